@@ -1,0 +1,34 @@
+"""Find hateful memes: embed a collection once, then train, score and search on a CPU."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING
+
+# Both report to their makers by default, and read these settings once, when they are imported.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+from memesift.errors import InputError, MemesiftError
+
+if TYPE_CHECKING:
+    from memesift.heads.model import Model
+    from memesift.pipeline.embed import embed
+    from memesift.pipeline.evaluate import evaluate
+    from memesift.pipeline.info import info
+    from memesift.pipeline.score import score
+    from memesift.pipeline.similar import similar
+    from memesift.pipeline.train import train
+
+__all__ = ["InputError", "MemesiftError", "Model", "embed", "evaluate", "info", "score", "similar", "train"]
+
+
+def __getattr__(name: str) -> object:
+    """Import on first use, so that `memesift --help` does not wait for scikit-learn."""
+    if name not in __all__:
+        raise AttributeError(f"module 'memesift' has no attribute {name!r}")
+    module = "memesift.heads.model" if name == "Model" else f"memesift.pipeline.{name}"
+    return getattr(importlib.import_module(module), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

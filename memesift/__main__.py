@@ -1,0 +1,5 @@
+"""`python -m memesift`"""
+
+from memesift.cli import main
+
+main()

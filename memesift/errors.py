@@ -1,0 +1,21 @@
+"""The errors that a user can cause or meet."""
+
+
+class MemesiftError(Exception):
+    """The work failed. The message says why and what to do."""
+
+
+class InputError(MemesiftError):
+    """The call was wrong, or an input can't be used at all."""
+
+
+class ItemError(InputError):
+    """One row or picture can't be used. Batch verbs list it as a `Problem` and go on."""
+
+
+class StoreError(MemesiftError):
+    """A store is damaged or can't be written."""
+
+
+class CheckpointError(MemesiftError):
+    """A checkpoint can't be fetched or loaded."""

@@ -1,0 +1,124 @@
+"""The plain records that the rooms hand to each other."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Kind = Literal["vector", "tokens", "text"]
+Reads = Literal["picture", "text", "both"]
+
+
+def digest(content: bytes | str) -> str:
+    """The first 128 bits of SHA-256, in hex: the address of a picture, a text or an identity."""
+    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[:32]
+
+
+def unit(vectors: Array) -> Array:
+    """In float32 and of length 1, along the last axis. The store keeps vectors as encoders give them."""
+    vectors = np.asarray(vectors, dtype=np.float32)
+    scaled: Array = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-12)
+    return scaled
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An input that could not be used. `line` counts rows in Parquet, and is None for a bare picture."""
+
+    file: str
+    line: int | None
+    id: str | None
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.file}{'' if self.line is None else f':{self.line}'}: {self.cause}"
+
+
+@dataclass(frozen=True)
+class Meme:
+    """One row of a data set."""
+
+    dataset: str
+    id: str
+    picture: Path
+    picture_hash: str | None = None  # known once the file has been read
+    text: str | None = None
+    text_source: Literal["given", "ocr"] | None = None
+    label: int | None = None  # 1 is the class to flag
+    columns: Mapping[str, str] = field(default_factory=dict)  # every label column, as written
+    listings: frozenset[tuple[str, str]] = frozenset()  # (split, the source that lists the meme in it)
+    file: str | None = None
+    line: int | None = None
+
+    @property
+    def splits(self) -> list[str]:
+        return sorted({split for split, _ in self.listings})
+
+    def address(self, reads: Reads) -> str | None:
+        """The hash of what a feature reads from this meme, or None while that part is unknown."""
+        if reads == "picture":
+            return self.picture_hash
+        if self.text is None:
+            return None
+        if reads == "text":
+            return digest(self.text)
+        return self.picture_hash and digest(self.picture_hash + digest(self.text))
+
+    def problem(self, cause: object) -> Problem:
+        if self.line is None:
+            return Problem(str(self.picture), None, self.id, str(cause))
+        return Problem(str(self.file), self.line, self.id, f"{self.picture}: {cause}")
+
+
+@dataclass(frozen=True)
+class Identity:
+    """All that decides a feature's values."""
+
+    encoder: str
+    kind: Kind
+    reads: Reads
+    revision: str  # a hub commit, or "sha256:..." over a local folder's files
+    checkpoint: str = field(compare=False)  # only where to find the revision: a moved folder keeps its key
+    options: Mapping[str, str | int | float | bool] = field(default_factory=dict)
+    decoder: int | None = None  # the picture decoder's version, for features that read pictures
+    parents: tuple[Identity, ...] = ()  # the features that this one is made from
+
+    @cached_property
+    def key(self) -> str:
+        decisive = self.to_json() | {"parents": [parent.key for parent in self.parents]}
+        del decisive["checkpoint"]
+        return digest(json.dumps(decisive, sort_keys=True))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "encoder": self.encoder,
+            "kind": self.kind,
+            "reads": self.reads,
+            "revision": self.revision,
+            "checkpoint": self.checkpoint,
+            "options": dict(self.options),
+            "decoder": self.decoder,
+            "parents": [parent.to_json() for parent in self.parents],
+        }
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Identity:
+        return cls(**{**fields, "parents": tuple(map(cls.from_json, fields["parents"]))})
+
+
+@dataclass(frozen=True)
+class Value:
+    """A feature's value for one input: an array for vectors (d,) and tokens (t, d), else a text."""
+
+    array: Array | None = None
+    text: str | None = None
+    details: Mapping[str, Any] | None = None  # JSON that goes with it, such as word boxes

@@ -1,0 +1,41 @@
+"""What the name of a split means."""
+
+import re
+from collections.abc import Iterable
+
+_ROLES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
+    **dict.fromkeys(["test", "testing", "holdout"], "test"),
+}
+_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+", name.lower())
+
+
+def canonical(split: str) -> str:
+    """`Training` is `train`; `dev_seen` stays `dev_seen`."""
+    split = split.strip().lower()
+    return _SPELLINGS.get(split, split)
+
+
+def role(split: str) -> str | None:
+    """`train`, `val` or `test`; None for a name that says none of them, or several."""
+    roles = {_ROLES[word] for word in _words(split) if word in _ROLES}
+    return roles.pop() if len(roles) == 1 else None
+
+
+def held_out(splits: Iterable[str]) -> bool:
+    """Whether a meme in these splits must be kept from training."""
+    return any(role(split) in ("val", "test") for split in splits)
+
+
+def from_file_name(stem: str) -> str | None:
+    """`Testing_meme_dataset` gives `test`, and `dev_unseen` gives `dev_unseen`."""
+    if role(stem) is None:
+        return None
+    words = _words(stem)
+    split = canonical(next(word for word in words if word in _ROLES))
+    return "_".join([split, *(word for word in words if word in ("seen", "unseen"))])
