@@ -1,0 +1,1 @@
+"""Label files, folders and pictures in; memes and decoded pictures out."""

@@ -1,0 +1,80 @@
+"""Open all the sources of one job, and settle what they must agree on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from memesift.errors import InputError
+from memesift.sources import columns
+from memesift.sources.folder import Pictures
+from memesift.sources.label_file import LabelFile
+from memesift.sources.labels import map_labels
+from memesift.sources.layout import PictureFolder, find_picture_folder
+from memesift.sources.pictures import is_picture
+
+Source = LabelFile | Pictures
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user says about the sources. Whatever is left out is recognised."""
+
+    images: Path | None = None
+    dataset: str | None = None
+    split: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+    positive: Sequence[str] = ()
+    labelled: bool = True  # scoring ignores labels, so it must not stumble over them
+
+
+def open_sources(paths: Sequence[Path], reading: Reading) -> tuple[list[Source], list[str]]:
+    """The sources, and notes on what the user might not expect."""
+    columns.check_roles(reading.columns)
+    if reading.images is not None and not reading.images.is_dir():
+        raise InputError(f"--images {reading.images}: no such folder")
+    sources = [_open(path, reading) for path in paths]
+    files = [source for source in sources if isinstance(source, LabelFile)]
+    for role, name in reading.columns.items():
+        if not any(role in file.roles for file in files):
+            known = ", ".join(dict.fromkeys(column for file in files for column in file.table.columns))
+            raise InputError(f"--column {role}={name}: no such column. The columns are {known or 'none'}.")
+    hint = None
+    for file in sorted(files, key=lambda file: not file.has_text):
+        hint = file.images = _picture_folder(file, reading.images, hint)
+    if reading.labelled:
+        places = {value: place for file in files for value, place in file.label_places.items()}
+        labels = map_labels(places, reading.positive)
+        for file in files:
+            file.labels = labels
+    return sources, _notes(sources, files, reading)
+
+
+def _open(path: Path, reading: Reading) -> Source:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    if path.is_dir() or is_picture(path):
+        return Pictures(path, reading.dataset, reading.split)
+    return LabelFile(path, reading.columns, reading.dataset, reading.split)
+
+
+def _picture_folder(file: LabelFile, images: Path | None, hint: Path | None) -> Path:
+    if images is None:
+        return find_picture_folder(file.path, file.sample, hint) if file.sample else file.images
+    if len(file.sample) > 1 and not PictureFolder(images).count(file.sample):
+        raise InputError(f"--images {images}: holds none of {file.path}'s pictures, such as {file.sample[0]!r}")
+    return images
+
+
+def _notes(sources: list[Source], files: list[LabelFile], reading: Reading) -> list[str]:
+    notes = []
+    for source in sources:
+        if isinstance(source, Pictures) and (others := source.passed_over):
+            notes.append(f"{source.path}: passed over {len(others)} files that are no pictures, like {others[0]}")
+    for file in files:
+        if not file.table.encoding.startswith("utf"):
+            notes.append(f"{file.path}: not UTF-8, so read as {file.table.encoding.removeprefix('sloppy-')}")
+        spare = ", ".join(column for column in file.table.columns if column not in file.roles.values())
+        for role in ("text", "label") if reading.labelled else ("text",):
+            if spare and not any(role in f.roles for f in files if f.dataset == file.dataset):
+                notes.append(f"{file.path}: no {role} column. If it is among {spare}, use --column {role}=NAME.")
+    return notes

@@ -1,0 +1,55 @@
+"""Label values as people write them, mapped to 1 and 0 only where that is certain."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+
+from memesift.errors import InputError
+from memesift.sources.columns import plain
+
+_BAD = r"(hate|hateful|hate ?speech|harmful|offensive?|misogynous|misogynistic|toxic|abusive)"
+_POSITIVE = re.compile(rf"1|true|yes|y|((somewhat|partially|slightly|very|hateful) )?{_BAD}")
+_NEGATIVE = re.compile(rf"0|false|no|n|harmless|benign|(not|non|no) ?{_BAD}")
+_MISSING = {"na", "n a", "nan", "null"}
+
+
+def _spelling(value: str) -> str:
+    if number := re.fullmatch(r"\+?(-?\d+)([.,]0*)?", value.strip()):
+        return number[1]
+    return plain(value) or value.strip()
+
+
+def is_missing(value: str) -> bool:
+    return _spelling(value) in _MISSING
+
+
+def _verdict(value: str) -> int | None:
+    spelling = _spelling(value)
+    return 1 if _POSITIVE.fullmatch(spelling) else 0 if _NEGATIVE.fullmatch(spelling) else None
+
+
+def to_binary(values: Iterable[str], positive: Sequence[str] = ()) -> dict[str, int | None]:
+    """Value -> 1, 0, or None where it is uncertain. With `positive`, every other value is 0."""
+    values = [value for value in values if not is_missing(value)]
+    if not positive:
+        return {value: _verdict(value) for value in values}
+    wanted = set(map(_spelling, positive))
+    return {value: int(_spelling(value) in wanted) for value in values}
+
+
+def map_labels(places: Mapping[str, str], positive: Sequence[str]) -> dict[str, int | None]:
+    """As `to_binary`, but refuses to guess. `places` says where each value first stands."""
+    mapping = to_binary(places, positive)
+    listed = ", ".join(map(repr, list(mapping)[:20])) + (", ..." if len(mapping) > 20 else "")
+    if unsure := [value for value, label in mapping.items() if label is None]:
+        flags = [value for value, label in mapping.items() if label == 1] or unsure[:1]
+        raise InputError(
+            f"{places[unsure[0]]}: can't tell whether the label {unsure[0]!r} is positive. "
+            f"The values are {listed}. Name each positive one, as in "
+            f"{' '.join(f'--positive {shlex.quote(value)}' for value in flags)} (the others become negative), "
+            "or choose another column with --column label=NAME."
+        )
+    spellings = set(map(_spelling, mapping))
+    if absent := [value for value in positive if _spelling(value) not in spellings]:
+        raise InputError(f"--positive {absent[0]!r} matches no label. The values are {listed or 'none'}.")
+    return mapping
