@@ -1,0 +1,98 @@
+"""Turn a checkpoint's name into a folder on disk and the exact revision in it."""
+
+import hashlib
+import logging
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from memesift.errors import CheckpointError, InputError
+from memesift.records import Identity
+
+log = logging.getLogger(__name__)
+
+_LOCAL = "sha256:"
+_SETTINGS = (".json", ".txt", ".model")
+_WEIGHTS = (".safetensors", ".bin")  # by preference. torch reads .bin with its weights-only loader
+
+
+def resolve(checkpoint: str) -> tuple[str, str]:
+    """Where a checkpoint is, and its revision. Takes a folder, `owner/name` or `owner/name@revision`."""
+    folder = Path(checkpoint).expanduser()
+    if folder.is_dir():
+        return str(folder.resolve()), _folder_revision(folder)
+    if checkpoint.startswith((".", "~")) or folder.is_absolute() or checkpoint.count("/") > 1:
+        raise InputError(f"{checkpoint}: no such checkpoint folder")
+    name, _, revision = checkpoint.partition("@")
+    return name, _snapshot(name, revision or None).name
+
+
+def fetch(identity: Identity) -> Path:
+    """The folder that holds exactly this identity's revision."""
+    if not identity.revision.startswith(_LOCAL):
+        return _snapshot(identity.checkpoint, identity.revision)
+    folder = Path(identity.checkpoint)
+    if not folder.is_dir():
+        raise CheckpointError(f"{folder}: the checkpoint folder of `{identity.encoder}` is gone. Put it back.")
+    if _folder_revision(folder) != identity.revision:
+        raise CheckpointError(
+            f"{folder}: its files have changed since `{identity.encoder}` was embedded, so new values would not "
+            f"fit the old. Restore them, or embed under a new name: --features {identity.encoder}.new={folder}"
+        )
+    return folder
+
+
+def hash_files(root: Path, files: Iterable[Path]) -> str:
+    lines = [f"{file.relative_to(root).as_posix()} {_hash(file, file.stat().st_ctime_ns)}" for file in files]
+    return _LOCAL + hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest()
+
+
+@cache
+def _hash(file: Path, changed: int) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def _folder_revision(folder: Path) -> str:
+    files = [
+        file
+        for file in folder.rglob("*")
+        if file.suffix in _SETTINGS + _WEIGHTS and not file.relative_to(folder).parts[0].startswith(".")
+    ]
+    if not any(file.suffix in _WEIGHTS for file in files):
+        raise InputError(f"{folder}: not a checkpoint, since it holds no .safetensors or .bin weights")
+    return hash_files(folder, files)
+
+
+def _snapshot(name: str, revision: str | None) -> Path:
+    # The disk comes first: a checkpoint that is there costs no request and needs no network.
+    if folder := _download(name, revision, offline=True):
+        return folder
+    log.info("Downloading %s", name)
+    if folder := _download(name, revision, offline=False):
+        return folder
+    raise CheckpointError(f"{name}: has no .safetensors or .bin weights")
+
+
+def _download(name: str, revision: str | None, *, offline: bool) -> Path | None:
+    from huggingface_hub import snapshot_download
+
+    for weights in _WEIGHTS:
+        try:
+            folder = snapshot_download(
+                name,
+                revision=revision,
+                allow_patterns=[f"*{suffix}" for suffix in (*_SETTINGS, weights)],
+                ignore_patterns=["onnx/*", "openvino/*"],
+                local_files_only=offline,
+            )
+        except Exception as error:  # the hub's own errors, and whatever its HTTP client raises
+            if offline:
+                return None
+            raise CheckpointError(
+                f"Can't download {name}: {str(error).strip().splitlines()[0]} Check the name and the network, "
+                "or copy the checkpoint here and name its folder: --features NAME=FOLDER."
+            ) from error
+        if any(Path(folder).glob(f"*{weights}")):
+            return Path(folder)
+    return None

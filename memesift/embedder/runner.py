@@ -1,0 +1,101 @@
+"""Load encoders when they are first needed, and run them in bounded batches."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from memesift.embedder import registry
+from memesift.embedder.encoder import Encoder
+from memesift.errors import ItemError, MemesiftError
+from memesift.records import Identity, Value
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def prefetch(work: Callable[[T], R], items: Iterable[T], *, ahead: Callable[[], int], threads: int) -> Iterator[R]:
+    """`map(work, items)`, with threads working up to `ahead()` items in front of the consumer."""
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="memesift")
+    running: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) > ahead():
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class Runner:
+    def __init__(self, device: str = "auto") -> None:
+        self._device = device
+        self._encoders: dict[str, Encoder | MemesiftError] = {}
+        self._loading = threading.Lock()
+        self.encoded = 0  # inputs run through an encoder
+        self.window = 32  # pictures worth collecting before encoding them
+
+    def _encoder(self, identity: Identity) -> Encoder:
+        with self._loading:
+            if identity.key not in self._encoders:
+                log.info("Loading %s (%s)", identity.encoder, identity.checkpoint)
+                try:
+                    loaded = self._encoders[identity.key] = registry.load(identity, self._device)
+                    self.window = max(self.window, 2 * loaded.batch_size)
+                except MemesiftError as error:
+                    self._encoders[identity.key] = error  # so that each waiting thread does not try again
+        encoder = self._encoders[identity.key]
+        if isinstance(encoder, MemesiftError):
+            raise encoder
+        return encoder
+
+    def prepare(self, identity: Identity, item: Any) -> Any:
+        """Safe to call from several threads."""
+        return self._encoder(identity).prepare(item)
+
+    def encode(self, identity: Identity, prepared: Sequence[Any]) -> list[Value | ItemError]:
+        """Values as a store holds them, so that a meme scores the same from the cache and afresh."""
+        values: list[Value] = []
+        while len(values) < len(prepared):
+            encoder = self._encoder(identity)
+            batch = prepared[len(values) : len(values) + encoder.batch_size]
+            try:
+                values += encoder.encode(batch)
+                continue
+            except (MemoryError, RuntimeError) as error:
+                if not _is_out_of_memory(error):
+                    raise
+                if len(batch) == 1:
+                    raise MemesiftError(
+                        f"`{identity.encoder}` ran out of memory on a single input. "
+                        "Free some, or use a smaller checkpoint or another --device."
+                    ) from error
+            # Outside the handler, whose traceback keeps the failed batch's tensors alive.
+            from memesift.embedder.devices import release_memory
+
+            release_memory()
+            encoder.batch_size = len(batch) // 2
+            log.warning("Out of memory: `%s` goes on in batches of %d", identity.encoder, encoder.batch_size)
+        self.encoded += len(values)
+        return [_rounded(identity, value) for value in values]
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    message = str(error).lower()
+    return isinstance(error, MemoryError) or "out of memory" in message or "allocate memory" in message
+
+
+def _rounded(identity: Identity, value: Value) -> Value | ItemError:
+    if value.array is None:
+        return value
+    if not (np.abs(value.array) <= np.finfo(np.float16).max).all():  # NaN fails this too
+        return ItemError(f"`{identity.encoder}` gave values that are not finite in float16")
+    return Value(value.array.astype(np.float16), value.text, value.details)

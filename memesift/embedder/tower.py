@@ -1,0 +1,88 @@
+"""Run a torch network on a device, in bfloat16 wherever that leaves its vectors the same."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from memesift.embedder import devices
+from memesift.records import Value
+
+log = logging.getLogger(__name__)
+
+Batch = Mapping[str, Tensor]
+
+_STACKS = ("layers", "layer", "resblocks", "blocks")  # what libraries call a transformer's repeated layers
+_PROBES = 2
+_LEAST_COSINE = 0.9995  # on the probes, so that the rest keep the 0.999 that an identity promises
+
+
+class Tower:
+    """Only the repeated layers multiply in bfloat16; embeddings, norms, residuals and pooling stay float32.
+
+    A whole SigLIP 2 in bfloat16 falls below a cosine of 0.999 on some memes. As other checkpoints may be
+    touchier still, the first inputs are run both ways, and float32 stays unless they agree.
+    """
+
+    def __init__(self, network: nn.Module, forward: Callable[[Batch], Tensor], device: str) -> None:
+        self.device = devices.choose(device)
+        self._network = network.eval().requires_grad_(False).to(self.device)
+        self._forward = forward
+        self._settled = not devices.has_bfloat16(self.device)
+
+    @torch.no_grad()
+    def __call__(self, batch: Batch) -> list[Value]:
+        batch = {name: devices.send(tensor, self.device) for name, tensor in batch.items()}
+        if not self._settled:
+            self._try_bfloat16({name: tensor[:_PROBES] for name, tensor in batch.items()})
+            self._settled = True
+        return [Value(vector) for vector in self._forward(batch).float().cpu().numpy()]  # (n, d)
+
+    def _try_bfloat16(self, probe: Batch) -> None:
+        exact = self._forward(probe)
+        layers = list(_layers(self._network))
+        agrees = False
+        try:
+            for layer in layers:
+                layer.forward = torch.autocast(self.device.type, torch.bfloat16)(layer.forward)
+            agrees = bool(torch.cosine_similarity(self._forward(probe).float(), exact).min() >= _LEAST_COSINE)
+        finally:
+            for layer in layers:
+                if not agrees:
+                    vars(layer).pop("forward", None)
+        if not agrees:
+            log.info("bfloat16 changes this checkpoint's vectors, so it runs in float32")
+            return
+        # Not the first layer: OpenCLIP takes the residual's type from that one's weights.
+        for linear in (module for layer in layers[1:] for module in layer.modules()):
+            if isinstance(linear, nn.Linear):
+                linear.to(torch.bfloat16)  # once, instead of for every batch
+
+
+def _layers(module: nn.Module) -> Iterator[nn.Module]:
+    for name, child in module.named_children():
+        if name in _STACKS and isinstance(child, nn.ModuleList | nn.Sequential):
+            yield from child
+        else:
+            yield from _layers(child)
+
+
+def stack(items: Sequence[Batch]) -> Batch:
+    return {name: torch.cat([item[name] for item in items]) for name in items[0]}
+
+
+@contextmanager
+def quiet_loading() -> Iterator[None]:
+    """transformers warns about token ids that SigLIP never uses, and draws a bar for every load."""
+    verbosity, bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+        if bars:
+            transformers.logging.enable_progress_bar()
