@@ -1,0 +1,146 @@
+"""The SQLite catalog: its schema, and the transactions that everything else in a store runs in."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from memesift import files
+from memesift.errors import InputError, StoreError
+
+FORMAT = 1
+_APPLICATION = int.from_bytes(b"meme")
+_PATIENCE = 600  # seconds to wait for another process's commit
+
+_SCHEMA = """
+CREATE TABLE memes (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    dataset TEXT NOT NULL,
+    id TEXT NOT NULL,
+    picture TEXT NOT NULL,
+    text TEXT,
+    text_source TEXT,
+    label INTEGER,
+    columns TEXT NOT NULL,
+    listings TEXT NOT NULL,
+    picture_hash TEXT NOT NULL,
+    text_hash TEXT,
+    both_hash TEXT,
+    added TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ')),
+    UNIQUE (id, dataset)
+);
+CREATE INDEX memes_by_picture ON memes (picture_hash);
+CREATE INDEX memes_by_text ON memes (text_hash);
+CREATE INDEX memes_by_both ON memes (both_hash);
+CREATE TABLE identities (
+    key TEXT PRIMARY KEY,
+    identity TEXT NOT NULL,
+    shape TEXT,
+    rows INTEGER NOT NULL DEFAULT 0,
+    indexed_rows INTEGER NOT NULL DEFAULT 0,
+    index_checksum INTEGER
+);
+CREATE TABLE features (name TEXT PRIMARY KEY, identity TEXT NOT NULL REFERENCES identities);
+CREATE TABLE entries (
+    identity TEXT NOT NULL REFERENCES identities,
+    input TEXT NOT NULL,
+    row INTEGER,
+    text TEXT,
+    details TEXT,
+    checksum INTEGER NOT NULL,
+    PRIMARY KEY (input, identity)
+);
+CREATE UNIQUE INDEX entries_by_row ON entries (identity, row);
+CREATE TABLE tombstones (identity TEXT NOT NULL REFERENCES identities, row INTEGER NOT NULL)
+"""
+
+# For `WHERE x IN {LIST}` with one JSON array as the parameter, which has no limit on its length.
+LIST = "(SELECT value FROM json_each(?))"
+
+
+class Catalog:
+    """A rollback journal, not WAL: readers then need no write access, and no log keeps deleted text.
+
+    SQLite's own lock is the store's. Arrays and indexes change only inside `writing()`.
+    """
+
+    def __init__(self, folder: Path, *, create: bool) -> None:
+        self.folder = folder
+        self._lock = threading.RLock()
+        path = folder / "catalog.sqlite"
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"{folder}: a store is a folder, and this is a file")
+        if not path.exists() and (folder / "features").exists():
+            raise StoreError(f"{folder}: {path.name} is gone. Restore it, or embed into a new store.")
+        if not path.exists() and not create:
+            raise self._absent()
+        with self._reporting():
+            if create:
+                files.make_folder(folder)
+            address = f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
+            self._db = sqlite3.connect(
+                address, uri=True, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
+            )
+        try:
+            self._start(create)
+        except BaseException:
+            self.close()
+            raise
+
+    def _absent(self) -> InputError:
+        return InputError(f"{self.folder}: no store here. Make one with: memesift embed SOURCE --store DIR")
+
+    def _start(self, create: bool) -> None:
+        with self._reporting():
+            self._db.row_factory = sqlite3.Row
+            self._db.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")
+        with self.writing() if create else self.reading() as db:
+            if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                if not create:
+                    raise self._absent()
+                for statement in _SCHEMA.split(";"):
+                    db.execute(statement)
+                db.execute(f"PRAGMA application_id = {_APPLICATION}")
+                db.execute(f"PRAGMA user_version = {FORMAT}")
+            if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
+                raise InputError(f"{self.folder}: its catalog.sqlite is not memesift's")
+            if (found := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+                raise InputError(
+                    f"{self.folder}: a store of format {found}, and this memesift reads up to {FORMAT}. Upgrade it."
+                )
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """One consistent view. Commits wait for it, so keep it short."""
+        with self._transaction("BEGIN") as db:
+            yield db
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """One commit. Other writers wait their turn."""
+        with self._transaction("BEGIN IMMEDIATE") as db:
+            yield db
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[sqlite3.Connection]:
+        with self._lock, self._reporting():
+            if self._db.in_transaction:
+                yield self._db
+                return
+            self._db.execute(begin)
+            with self._db:
+                yield self._db
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.OperationalError, OSError) as error:
+            raise StoreError(f"{self.folder}: {error}. What was committed before is safe.") from error
+        except sqlite3.DatabaseError as error:
+            raise StoreError(f"{self.folder}: the catalog is damaged ({error}). Restore it from a copy.") from error

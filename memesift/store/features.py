@@ -1,0 +1,138 @@
+"""Features by name, and their values by the hash of the input."""
+
+import json
+import sqlite3
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from memesift.errors import InputError, StoreError
+from memesift.records import Array, Identity, Value
+from memesift.store.catalog import LIST, Catalog
+
+if TYPE_CHECKING:
+    from memesift.store.arrays import Rows
+
+
+def _checksum(array: Array | None, text: str | None, details: str | None) -> int:
+    start = 0 if array is None else zlib.crc32(array.astype("<f2").tobytes())
+    return zlib.crc32(f"{text}\0{details}".encode(), start)
+
+
+class Features:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    def named(self) -> dict[str, Identity]:
+        with self._catalog.reading() as db:
+            rows = db.execute(
+                "SELECT name, identities.identity FROM features JOIN identities ON features.identity = key "
+                "ORDER BY name"
+            )
+            return {name: Identity.from_json(json.loads(identity)) for name, identity in rows}
+
+    def identities(self) -> list[Identity]:
+        """With those that have no name, such as the OCR that ran for memes without text."""
+        with self._catalog.reading() as db:
+            return [Identity.from_json(json.loads(row[0])) for row in db.execute("SELECT identity FROM identities")]
+
+    def name(self, name: str, identity: Identity, *, replace: bool = False) -> None:
+        with self._catalog.writing() as db:
+            self._register(db, identity)
+            if (holder := self.named().get(name)) == identity:
+                return
+            if holder and not replace:
+                raise InputError(f"Another job has just given the name `{name}` to {holder.checkpoint}.")
+            db.execute("INSERT OR REPLACE INTO features VALUES (?, ?)", (name, identity.key))
+
+    def _register(self, db: sqlite3.Connection, identity: Identity) -> None:
+        db.execute(
+            "INSERT INTO identities (key, identity) VALUES (?, ?) "
+            "ON CONFLICT DO UPDATE SET identity = excluded.identity WHERE identity != excluded.identity",
+            (identity.key, json.dumps(identity.to_json(), sort_keys=True)),
+        )
+
+    def state(self, identity: Identity) -> sqlite3.Row:
+        with self._catalog.reading() as db:
+            row: sqlite3.Row = db.execute("SELECT * FROM identities WHERE key = ?", (identity.key,)).fetchone()
+        return row
+
+    def rows(self, identity: Identity) -> "Rows":
+        from memesift.store.arrays import Rows  # Zarr is slow to import, and `info` does without
+
+        return Rows(self._catalog.folder / "features" / identity.key, json.loads(self.state(identity)["shape"]))
+
+    def coverage(self, identity: Identity) -> int:
+        """How many memes have this feature."""
+        join = f"memes JOIN entries ON input = {identity.reads}_hash AND identity = ?"
+        with self._catalog.reading() as db:
+            return int(db.execute(f"SELECT count(*) FROM {join}", (identity.key,)).fetchone()[0])
+
+    def _entries(self, identity: Identity, inputs: Iterable[str]) -> list[sqlite3.Row]:
+        with self._catalog.reading() as db:
+            # The + keeps SQLite from walking all of an identity's entries by their rows.
+            query = f"SELECT * FROM entries WHERE input IN {LIST} AND +identity = ?"
+            return db.execute(query, (json.dumps(list(inputs)), identity.key)).fetchall()
+
+    def present(self, identity: Identity, inputs: Iterable[str]) -> set[str]:
+        return {entry["input"] for entry in self._entries(identity, inputs)}
+
+    def get(self, identity: Identity, inputs: Iterable[str]) -> dict[str, Value]:
+        """The values that the store has, each checked."""
+        with self._catalog.reading():
+            values = self.check(identity, self._entries(identity, inputs))
+        if damaged := sum(value is None for value in values.values()):
+            folder = self._catalog.folder
+            raise StoreError(
+                f"{folder}: {damaged} values of `{identity.encoder}` are damaged. "
+                f"Encode them again with: memesift embed --store {folder} --repair"
+            )
+        return {address: value for address, value in values.items() if value is not None}
+
+    def check(self, identity: Identity, entries: Sequence[sqlite3.Row]) -> dict[str, Value | None]:
+        """Input -> its value, or None where that is not what was written."""
+        arrays: Sequence[Array | None] = [None] * len(entries)
+        if entries and identity.kind != "text":
+            arrays = list(self.rows(identity).read([entry["row"] for entry in entries]))
+        return {
+            entry["input"]: Value(array, entry["text"], entry["details"] and json.loads(entry["details"]))
+            if _checksum(array, entry["text"], entry["details"]) == entry["checksum"]
+            else None
+            for entry, array in zip(entries, arrays, strict=True)
+        }
+
+    def put(self, identity: Identity, values: Mapping[str, Value]) -> None:
+        with self._catalog.writing() as db:
+            self._register(db, identity)
+            taken = self.present(identity, values)  # another writer may have been quicker
+            new = {address: value for address, value in values.items() if address not in taken}
+            first = self.state(identity)["rows"]
+            if new and identity.kind != "text":
+                self._append(db, identity, first, list(new.values()))
+            for row, (address, value) in enumerate(new.items(), first):
+                details = None if value.details is None else json.dumps(value.details, ensure_ascii=False)
+                checksum = _checksum(value.array, value.text, details)
+                fields = (identity.key, address, None if identity.kind == "text" else row, value.text, details)
+                db.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?)", (*fields, checksum))
+
+    def _append(self, db: sqlite3.Connection, identity: Identity, first: int, values: list[Value]) -> None:
+        block = np.array([value.array for value in values])
+        if not (np.abs(block) <= np.finfo(np.float16).max).all():
+            raise InputError(f"`{identity.encoder}`: values that are not finite in float16 can't be stored")
+        shape = json.dumps(block.shape[1:])
+        if (stored := self.state(identity)["shape"]) not in (None, shape):
+            raise InputError(f"`{identity.encoder}`: values of shape {shape}, where the store's have {stored}")
+        query = "UPDATE identities SET shape = ?, rows = ? WHERE key = ?"
+        db.execute(query, (shape, first + len(block), identity.key))
+        self.rows(identity).append(first, block.astype(np.float16))
+
+    def drop(self, inputs: Iterable[str], identity: Identity | None = None) -> None:
+        """Entries go at once. Their rows wait, as tombstones, for `Store.tidy`."""
+        condition = f"input IN {LIST} AND identity = coalesce(?, identity)"
+        parameters = (json.dumps(list(inputs)), identity and identity.key)
+        with self._catalog.writing() as db:
+            buried = f"SELECT identity, row FROM entries WHERE {condition} AND row IS NOT NULL"
+            db.execute(f"INSERT INTO tombstones {buried}", parameters)
+            db.execute(f"DELETE FROM entries WHERE {condition}", parameters)

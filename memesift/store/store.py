@@ -1,0 +1,64 @@
+"""A store's parts, and the changes that touch more than one of them."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Self
+
+from memesift.records import Identity, Meme, Value
+from memesift.store.catalog import Catalog
+from memesift.store.features import Features
+from memesift.store.memes import Memes
+
+
+class Store:
+    def __init__(self, folder: Path, *, create: bool = False) -> None:
+        self.folder = folder
+        self.catalog = Catalog(folder, create=create)
+        self.memes = Memes(self.catalog)
+        self.features = Features(self.catalog)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.catalog.close()
+
+    def values(self, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:
+        addresses = [meme.address(identity.reads) for meme in memes]
+        found = self.features.get(identity, filter(None, addresses))
+        return [found.get(address or "") for address in addresses]
+
+    def commit(
+        self,
+        memes: Sequence[Meme],
+        values: Iterable[tuple[Identity, dict[str, Value]]],
+        relisted: frozenset[str] = frozenset(),
+    ) -> None:
+        """Memes and their new values, all or nothing. No value outlives the last meme that has its input."""
+        with self.catalog.writing():
+            loose = self.memes.put(memes, relisted)
+            for identity, by_input in values:
+                unused = set(self.memes.unused(by_input))
+                self.features.put(identity, {a: value for a, value in by_input.items() if a not in unused})
+            if loose:
+                self.features.drop(self.memes.unused(loose))
+
+    def delete(self, memes: Sequence[Meme]) -> None:
+        """Gone from searches at the first commit, and from the files on return. Shared values stay."""
+        with self.catalog.writing():
+            self.features.drop(self.memes.unused(self.memes.remove(memes)))
+        self.tidy()
+
+    def tidy(self) -> None:
+        """Erase the tombstones' rows, also those of a killed writer, and bring the indexes up to date."""
+        from memesift.store.index import Index
+
+        for identity in self.features.identities():
+            with self.catalog.writing() as db:
+                dead = [row for (row,) in db.execute("SELECT row FROM tombstones WHERE identity = ?", (identity.key,))]
+                if dead:
+                    self.features.rows(identity).scrub(self.features.state(identity)["rows"], dead)
+                    db.execute("DELETE FROM tombstones WHERE identity = ?", (identity.key,))
+                index = Index(self.catalog, self.features, identity)
+                if identity.kind == "vector" and (dead or not index.is_current()):
+                    index.save(without=dead)

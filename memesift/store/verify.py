@@ -1,0 +1,47 @@
+"""Check every byte of a store against its checksums."""
+
+from collections.abc import Iterator
+
+from memesift.records import Identity, digest
+from memesift.store.store import Store
+
+_PAGE = 2000
+
+
+def damaged_inputs(store: Store, identity: Identity) -> Iterator[str]:
+    """A page at a time, so that writers get their turns."""
+    query = "SELECT rowid, * FROM entries WHERE +identity = ? AND rowid > ? ORDER BY rowid LIMIT ?"
+    after = 0
+    while True:
+        with store.catalog.reading() as db:
+            entries = db.execute(query, (identity.key, after, _PAGE)).fetchall()
+            values = store.features.check(identity, entries)
+        if not entries:
+            return
+        after = entries[-1]["rowid"]
+        yield from (address for address, value in values.items() if value is None)
+
+
+def verify(store: Store) -> list[str]:
+    """What is damaged, in words. Indexes are left out: one that fails its checksum is never used."""
+    with store.catalog.reading() as db:
+        faults = [f"catalog: {fault}" for (fault,) in db.execute("PRAGMA integrity_check") if fault != "ok"]
+        for meme in db.execute("SELECT dataset, id, text, text_hash FROM memes WHERE text IS NOT NULL"):
+            if digest(meme["text"]) != meme["text_hash"]:
+                faults.append(f"catalog: the text of {meme['id']} in {meme['dataset']} is damaged")
+    names = {identity.key: name for name, identity in store.features.named().items()}
+    for identity in store.features.identities():
+        if count := sum(1 for _ in damaged_inputs(store, identity)):
+            faults.append(f"{names.get(identity.key, identity.encoder)}: {count} values are damaged")
+    return faults
+
+
+def drop_damaged(store: Store) -> int:
+    """Forget the damaged values, so that they count as missing."""
+    count = 0
+    for identity in store.features.identities():
+        inputs = list(damaged_inputs(store, identity))
+        store.features.drop(inputs, identity)
+        count += len(inputs)
+    store.tidy()
+    return count
