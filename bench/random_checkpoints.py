@@ -1,0 +1,63 @@
+"""The real architectures with random weights, saved as a user's checkpoints would be. Needs no network."""
+
+import string
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+
+_TINY = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+_MINILM = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6, "num_attention_heads": 12}
+_END = 3
+
+
+def _tokenizer(folder: Path, *, lower: bool) -> int:
+    """One token a character. Gives the size of the vocabulary."""
+    characters = string.ascii_letters + string.digits + string.punctuation
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *characters, *(f"##{character}" for character in characters)]
+    tokenizer = Tokenizer(models.WordPiece({word: number for number, word in enumerate(words)}, unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.BertNormalizer(lowercase=lower)
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.post_processor = processors.TemplateProcessing(single="$A [SEP]", special_tokens=[("[SEP]", _END)])
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, pad_token="[PAD]", unk_token="[UNK]", model_max_length=256
+    ).save_pretrained(folder)
+    return len(words)
+
+
+def _towers(folder: Path, tiny: bool) -> dict[str, dict[str, Any]]:
+    text = {"vocab_size": _tokenizer(folder, lower=False), "pad_token_id": 0, "bos_token_id": 2, "eos_token_id": _END}
+    vision = {"image_size": 32, "patch_size": 8}
+    return {"text_config": text | _TINY, "vision_config": vision | _TINY} if tiny else {"text_config": text}
+
+
+def siglip(folder: Path, *, tiny: bool, seed: int = 0) -> Path:
+    """Not tiny, it has the shape of google/siglip2-base-patch16-224, but for its vocabulary."""
+    torch.manual_seed(seed)
+    config = transformers.SiglipConfig(**_towers(folder, tiny))
+    transformers.SiglipModel(config).save_pretrained(folder)
+    side = config.vision_config.image_size
+    transformers.SiglipImageProcessor(size={"height": side, "width": side}, resample=2).save_pretrained(folder)
+    return folder
+
+
+def clip(folder: Path) -> Path:
+    """Always tiny."""
+    torch.manual_seed(0)
+    transformers.CLIPModel(transformers.CLIPConfig(**_towers(folder, True), projection_dim=24)).save_pretrained(folder)
+    transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32).save_pretrained(folder)
+    return folder
+
+
+def sbert(folder: Path, *, tiny: bool) -> Path:
+    """Not tiny, it has the shape of all-MiniLM-L6-v2, but for its vocabulary."""
+    torch.manual_seed(0)
+    config = transformers.BertConfig(vocab_size=_tokenizer(folder, lower=True), **(_TINY if tiny else _MINILM))
+    transformers.BertModel(config).save_pretrained(folder)
+    modules = [Transformer(str(folder), max_seq_length=256), Pooling(config.hidden_size)]
+    SentenceTransformer(modules=modules, device="cpu").save(str(folder), create_model_card=False)
+    return folder

@@ -1,0 +1,187 @@
+"""The commands, and the one place where errors become exit codes."""
+
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import memesift
+from memesift import files
+from memesift.cli import demo as tour
+from memesift.cli import options, terminal, views
+from memesift.errors import InputError, MemesiftError
+
+FAILED, WRONG_CALL, SOME_ITEMS_FAILED = 1, 2, 3
+
+app = typer.Typer(
+    help="Find hateful memes: embed a collection once, then train, score and search on a CPU.",
+    epilog="Exit codes: 0 done; 1 failed; 2 wrong call or unusable input; 3 done, but some items failed.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.command()
+def demo(
+    folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("memesift-demo"), device: options.Device = "auto"
+) -> None:
+    """Run the main job on generated, harmless memes."""
+    tour.run(folder, device)
+
+
+@app.command()
+def embed(
+    store: options.Store,
+    sources: Annotated[
+        list[Path] | None,
+        Argument(metavar="[SOURCE]...", help="Label files, folders or pictures. None: the store's own memes."),
+    ] = None,
+    images: options.Images = None,
+    dataset: Annotated[str | None, Option(metavar="NAME", help="By default, named after its folder.")] = None,
+    split: Annotated[str | None, Option(metavar="NAME", help="By default, from a column or the file's name.")] = None,
+    features: Annotated[
+        str,
+        Option(
+            metavar="A,B", help="image, text, sbert, ocr, or NAME=CHECKPOINT. Default: the store's, or image,sbert."
+        ),
+    ] = "",
+    column: options.Columns = None,
+    positive: Annotated[list[str] | None, Option(metavar="VALUE", help="A label value to flag. Repeatable.")] = None,
+    strict: Annotated[bool, Option("--strict", help="Stop before encoding if any input is bad.")] = False,
+    repair: Annotated[bool, Option("--repair", help="Encode damaged values again.")] = False,
+    device: options.Device = "auto",
+    json: options.Json = False,
+) -> None:
+    """Import memes into a store, and encode what it lacks."""
+    with terminal.progress_bar("Embedding") as progress:
+        report = memesift.embed(
+            sources or (),
+            store=store,
+            images=images,
+            dataset=dataset,
+            split=split,
+            features=features,
+            columns=options.pairs("--column", column),
+            positive=positive or (),
+            strict=strict,
+            repair=repair,
+            device=device,
+            progress=progress,
+        )
+    for problem in report.problems:
+        terminal.say(problem, "red")
+    terminal.report(report, views.embedded, json)
+    raise typer.Exit(SOME_ITEMS_FAILED if report.rejected else 0)
+
+
+@app.command()
+def info(
+    store: options.Store,
+    verify: Annotated[bool, Option("--verify", help="Check every value against its checksum.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Show what a store holds."""
+    report = memesift.info(store=store, verify=verify)
+    terminal.report(report, views.store, json)
+    if report.damage:
+        raise MemesiftError(f"{store} is damaged. To encode lost values again: memesift embed --store {store} --repair")
+
+
+@app.command()
+def train(
+    store: options.Store,
+    out: Annotated[Path, Option(metavar="MODEL", help="The folder to save the model in.")],
+    head: Annotated[str, Option(metavar="NAME", help="logreg, lightgbm or mlp.")] = "logreg",
+    features: Annotated[str, Option(metavar="A,B", help="By default, all that the memes have.")] = "",
+    dataset: options.Datasets = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="OPTION=VALUE", help="An option of the head.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Train a head on cached features."""
+    report = memesift.train(
+        store=store,
+        out=out,
+        head=head,
+        features=features,
+        datasets=dataset or (),
+        settings=options.pairs("--set", settings),
+    )
+    terminal.report(report, views.trained, json)
+
+
+@app.command()
+def evaluate(
+    store: options.Store,
+    model: options.Model,
+    split: Annotated[str | None, Option(metavar="NAME", help="By default test, or else val.")] = None,
+    dataset: options.Datasets = None,
+    json: options.Json = False,
+) -> None:
+    """Measure a model on a split."""
+    report = memesift.evaluate(store=store, model=model, split=split, datasets=dataset or ())
+    terminal.report(report, views.evaluated, json)
+
+
+@app.command()
+def score(
+    sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="Label files, folders or pictures.")],
+    model: options.Model,
+    store: Annotated[Path | None, Option(metavar="DIR", help="A store to take known features from.")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write the JSON Lines to this file.")] = None,
+    images: options.Images = None,
+    column: options.Columns = None,
+    device: options.Device = "auto",
+    json: Annotated[bool, Option("--json", hidden=True)] = False,  # it prints nothing else
+) -> None:
+    """Judge memes with a model: one JSON line for each."""
+    if out and (out.suffix not in (".jsonl", ".ndjson", ".json") or out.resolve() in map(Path.resolve, sources)):
+        raise InputError(f"--out {out}: expected a .jsonl file that is none of the sources")
+    failed = 0
+    with terminal.progress_bar("Scoring") as progress, files.replacing(out) if out else nullcontext() as file:
+        columns = options.pairs("--column", column)
+        for result in memesift.score(
+            sources, model=model, store=store, images=images, columns=columns, device=device, progress=progress
+        ):
+            if result.error:
+                failed += 1
+                terminal.say(result.error, "red")
+            line = terminal.as_json(result) + "\n"
+            if file:
+                file.write(line.encode())
+            else:
+                sys.stdout.write(line)
+                sys.stdout.flush()
+    raise typer.Exit(SOME_ITEMS_FAILED if failed else 0)
+
+
+@app.command()
+def similar(
+    store: options.Store,
+    query: Annotated[str | None, Argument(metavar="[IMAGE|ID]", help="A picture file, or a stored meme's id.")] = None,
+    k: Annotated[int, Option("-k", metavar="N", help="How many.")] = 10,
+    by: Annotated[str | None, Option(metavar="image|text|meme", help="By default meme: picture and text.")] = None,
+    text: Annotated[str | None, Option(help="The query's text, in place of the stored or printed one.")] = None,
+    label: Annotated[str | None, Option(metavar="VALUE", help="Only memes with this label.")] = None,
+    dataset: Annotated[str | None, Option(metavar="NAME", help="The data set that the id is from.")] = None,
+    device: options.Device = "auto",
+    json: options.Json = False,
+) -> None:
+    """Find the stored memes nearest to a meme, a picture or a text."""
+    found = memesift.similar(query, store=store, k=k, by=by, text=text, label=label, dataset=dataset, device=device)
+    terminal.report(found, views.neighbours, json)
+
+
+def main() -> None:
+    terminal.show_library_messages()
+    try:
+        app(prog_name="memesift")
+    except (MemesiftError, OSError) as error:
+        terminal.say(f"error: {error}", "red")
+        sys.exit(WRONG_CALL if isinstance(error, InputError) else FAILED)

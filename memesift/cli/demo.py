@@ -1,0 +1,42 @@
+"""`memesift demo`: the main job, step by step, on generated memes."""
+
+from pathlib import Path
+
+import memesift
+from memesift.cli import views
+from memesift.cli.terminal import clipped, progress_bar, show, table
+from memesift.errors import InputError
+
+_OWN_DATA = """\
+  memesift embed labels.csv --store store        # or .jsonl, .json, .tsv, .parquet
+  memesift train --store store --out model
+  memesift score new-pictures/ --model model"""
+
+
+def run(folder: Path, device: str) -> None:
+    from memesift.pipeline.drawing import write_collection
+
+    data, store, model = folder / "generated", folder / "store", folder / "model"
+    if folder.is_file() or (not data.exists() and (store.exists() or model.exists())):
+        raise InputError(f"{folder}: the demo would write over what is there. Name an empty folder.")
+    show("The demo's memes are generated. They show that the parts work, and nothing about accuracy.")
+    show("A meme is positive when it is sarcastic: cheerful words on a rainy picture.")
+    _step(f"1. Draw 150 memes into {data}, and embed them (the first run downloads 1.6 GB)")
+    write_collection(data)
+    with progress_bar("Embedding") as progress:
+        embedded = memesift.embed(data / "memes.jsonl", store=store, device=device, progress=progress)
+    views.embedded(embedded)
+    _step("2. Train on the cached features, and evaluate on the held-out memes")
+    views.trained(memesift.train(store=store, out=model))
+    views.evaluated(memesift.evaluate(store=store, model=model))
+    _step("3. Score four new pictures, whose text is read by OCR")
+    results = list(memesift.score(data / "new", model=model, device=device))
+    table(["picture", "decision", "score", "text"], [[r.id, r.decision, r.score, clipped(r.text)] for r in results])
+    _step("4. Find the memes nearest to meme 001")
+    views.neighbours(memesift.similar("001", store=store, k=4, dataset=data.name))
+    _step("Now with your own memes:")
+    show(_OWN_DATA)
+
+
+def _step(title: str) -> None:
+    show(f"\n{title}", "bold")

@@ -1,0 +1,28 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from memesift.errors import InputError
+
+Store = Annotated[Path, Option("--store", metavar="DIR", help="The store's folder.")]
+Model = Annotated[Path, Option("--model", metavar="MODEL", help="A folder that `train` wrote.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Device = Annotated[str, Option(metavar="D", help="auto, cpu, mps, cuda or cuda:N.")]
+Images = Annotated[Path | None, Option(metavar="DIR", help="The folder of a label file's pictures.")]
+Columns = Annotated[
+    list[str] | None,
+    Option("--column", metavar="ROLE=NAME", help="Name the id, image, text, label or split column. Repeatable."),
+]
+Datasets = Annotated[list[str] | None, Option("--dataset", metavar="NAME", help="Only this data set. Repeatable.")]
+
+
+def pairs(flag: str, given: list[str] | None) -> dict[str, str]:
+    """`["a=b"]` as `{"a": "b"}`."""
+    parts = [item.partition("=") for item in given or ()]
+    for name, _, value in parts:
+        if not name or not value:
+            raise InputError(f"{flag} {name}{'=' if value else ''}{value}: expected NAME=VALUE")
+    return {name.strip(): value for name, _, value in parts}

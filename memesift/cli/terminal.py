@@ -1,0 +1,112 @@
+"""Results to standard output; progress and messages to standard error. Users' text is never markup."""
+
+import json
+import logging
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from time import monotonic
+from typing import Any
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")  # a meme's text must not drive the terminal
+_SECONDS_BETWEEN_LINES = 30
+
+
+def _safe(value: object) -> str:
+    return _CONTROL.sub(" ", str(value))
+
+
+def show(line: object = "", style: str = "") -> None:
+    out.print(_safe(line), style=style, soft_wrap=True)
+
+
+def say(message: object, style: str = "") -> None:
+    err.print(_safe(message), style=style, soft_wrap=True)
+
+
+def as_json(record: Any) -> str:
+    return json.dumps(asdict(record), allow_nan=False)
+
+
+def report(record: Any, render: Callable[[Any], None], json_wanted: bool) -> None:
+    for note in getattr(record, "notes", ()):
+        say(f"note: {note}", "yellow")
+    if json_wanted:
+        sys.stdout.write(as_json(record) + "\n")
+    else:
+        render(record)
+
+
+def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for heading in headings:
+        grid.add_column(Text(_safe(heading)), overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(_cell(value)) for value in row))
+    out.print(grid)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else _safe(value)
+
+
+def clipped(text: str | None, width: int = 60) -> str:
+    line = " ".join((text or "").split())
+    return line if len(line) <= width else line[: width - 3] + "..."
+
+
+class _Rate(progress.ProgressColumn):
+    def render(self, task: progress.Task) -> Text:
+        return Text(f"{task.speed:.1f} memes/s" if task.speed else "")
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal. In a log, a line now and then."""
+    columns = (label, progress.BarColumn(), progress.MofNCompleteColumn(), _Rate(), progress.TimeRemainingColumn())
+    bar = progress.Progress(
+        *columns,
+        console=err,
+        transient=True,
+        disable=not err.is_terminal,
+        redirect_stdout=sys.stdout.isatty(),
+        speed_estimate_period=120,
+    )
+    task, last = bar.add_task(label, total=None), monotonic()
+
+    def update(done: int, total: int) -> None:
+        nonlocal last
+        bar.update(task, completed=done, total=total)
+        state = bar.tasks[0]
+        if bar.disable and state.speed and monotonic() - last > _SECONDS_BETWEEN_LINES:
+            last, minutes = monotonic(), (state.time_remaining or 0) / 60
+            say(f"{label} {done}/{total}, {state.speed:.1f} memes/s, {minutes:.1f} min left")
+
+    with bar:
+        yield update
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            say(f"note: {record.getMessage()}", "yellow")
+        else:
+            say(record.getMessage(), "dim")
+
+
+def show_library_messages() -> None:
+    logger = logging.getLogger("memesift")
+    logger.handlers, logger.propagate = [_Messages()], False
+    logger.setLevel(logging.INFO)

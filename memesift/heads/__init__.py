@@ -1,0 +1,1 @@
+"""Heads: scikit-learn-style estimators over cached features, their evaluation, and the saved model."""

@@ -1,0 +1,77 @@
+"""The contract that every head keeps."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self, TypeAlias
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from memesift.errors import InputError
+from memesift.records import Array, Kind
+
+Inputs: TypeAlias = Mapping[str, Array]  # feature name -> (n, d) vectors, (n, t, d) tokens or (n,) texts
+Weights: TypeAlias = dict[str, Array]
+
+
+def take(inputs: Inputs, rows: Array) -> dict[str, Array]:
+    return {name: block[rows] for name, block in inputs.items()}
+
+
+def two_sided(margin: Array) -> Array:
+    """A two-class model's (n,) or (n, 1) log-odds as (n, 2) logits. More classes pass through."""
+    margin = margin.reshape(len(margin), -1)
+    return np.hstack([np.zeros_like(margin), margin]) if margin.shape[1] == 1 else margin
+
+
+class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A constructor only records settings. All that is learned is plain arrays, so nothing needs pickle.
+
+    After `fit`: `classes_` (k,), `shapes_` (feature name -> the shape of one row) and `weights_`.
+    """
+
+    takes: ClassVar[tuple[Kind, ...]] = ("vector",)
+
+    def fit(self, inputs: Inputs, y: Array, groups: Array | None = None) -> Self:
+        """`y` is (n,). Memes with the same value in `groups` (n,) stay on one side of any inner split."""
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise InputError("Training needs memes of at least two classes.")
+        self.shapes_ = {name: tuple(inputs[name].shape[1:]) for name in sorted(inputs)}
+        self.weights_ = self._fit(self._checked(inputs), codes, np.arange(len(y)) if groups is None else groups)
+        return self
+
+    def logits(self, inputs: Inputs) -> Array:
+        """(n, k): log-probabilities, up to a constant for each meme."""
+        check_is_fitted(self, "weights_")
+        return self._logits(self._checked(inputs)).astype(np.float64)
+
+    def predict_proba(self, inputs: Inputs) -> Array:
+        """(n, k), in the order of `classes_`."""
+        probabilities: Array = softmax(self.logits(inputs), axis=1)
+        return probabilities
+
+    def predict(self, inputs: Inputs) -> Array:
+        """(n,)"""
+        best = self.logits(inputs).argmax(axis=1)
+        predicted: Array = self.classes_[best]
+        return predicted
+
+    def restore(self, classes: list[Any], shapes: Mapping[str, list[int]], weights: Weights) -> Self:
+        self.classes_, self.weights_ = np.array(classes), weights
+        self.shapes_ = {name: tuple(shape) for name, shape in shapes.items()}
+        return self
+
+    def _checked(self, inputs: Inputs) -> Inputs:
+        for name, shape in self.shapes_.items():
+            if name not in inputs or inputs[name].shape[1:] != shape:
+                raise InputError(f"This head needs the feature `{name}`, with rows of shape {shape}.")
+        return {name: inputs[name] for name in self.shapes_}
+
+    def _fit(self, inputs: Inputs, codes: Array, groups: Array) -> Weights:
+        """`codes` (n,) counts the classes from 0."""
+        raise NotImplementedError
+
+    def _logits(self, inputs: Inputs) -> Array:
+        raise NotImplementedError

@@ -1,0 +1,61 @@
+"""`lightgbm`: gradient-boosted trees."""
+
+import sys
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from memesift.errors import MemesiftError
+from memesift.heads.head import Head, Inputs, Weights, two_sided
+from memesift.heads.scaling import fit_scaling, scaled
+from memesift.records import Array
+
+_THREADS = 1 if sys.platform == "darwin" else 0  # its OpenMP runtime clashes with torch's on macOS
+
+
+def _library() -> Any:
+    try:
+        import lightgbm
+    except OSError as error:
+        raise MemesiftError(
+            f"LightGBM needs OpenMP: apt-get install libgomp1, or brew install libomp ({error})"
+        ) from error
+    return lightgbm
+
+
+@lru_cache(maxsize=4)
+def _booster(trees: bytes) -> Any:
+    return _library().Booster(model_str=trees.decode())
+
+
+class LightGbm(Head):
+    def __init__(self, trees: int = 200, leaves: int = 15, learning_rate: float = 0.05, seed: int = 0) -> None:
+        self.trees = trees
+        self.leaves = leaves
+        self.learning_rate = learning_rate
+        self.seed = seed
+
+    def _fit(self, inputs: Inputs, codes: Array, groups: Array) -> Weights:
+        scaling, classes = fit_scaling(inputs), len(self.classes_)
+        settings = {
+            **({"objective": "binary"} if classes == 2 else {"objective": "multiclass", "num_class": classes}),
+            "num_leaves": self.leaves,
+            "learning_rate": self.learning_rate,
+            "min_data_in_leaf": int(np.clip(len(codes) // 20, 1, 20)),
+            # An embedding spreads what it knows over all its values, so a few, coarsely binned, do for a tree.
+            "feature_fraction": 0.1,
+            "max_bin": 31,
+            "seed": self.seed,
+            "deterministic": True,
+            "force_col_wise": True,
+            "num_threads": _THREADS,
+            "verbosity": -1,
+        }
+        lightgbm = _library()
+        booster = lightgbm.train(settings, lightgbm.Dataset(scaled(inputs, scaling), codes), self.trees)
+        return scaling | {"trees": np.frombuffer(booster.model_to_string().encode(), dtype=np.uint8)}
+
+    def _logits(self, inputs: Inputs) -> Array:
+        booster = _booster(self.weights_["trees"].tobytes())
+        return two_sided(booster.predict(scaled(inputs, self.weights_), raw_score=True, num_threads=_THREADS))

@@ -1,0 +1,111 @@
+"""A model: a trained head, with all that is needed to embed and judge new memes. See docs/store.md."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import safetensors.numpy
+
+from memesift import files
+from memesift.errors import InputError, MemesiftError
+from memesift.heads.head import Head, Inputs
+from memesift.heads.registry import make_head
+from memesift.records import Array, Identity, digest
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Training:
+    """What a model learned from."""
+
+    n: int
+    positives: int
+    datasets: list[str]
+    splits: list[str]
+
+
+@dataclass(frozen=True)
+class Model:
+    head_name: str
+    head: Head
+    features: Mapping[str, Identity]
+    review: float  # the least score that is sent to review
+    training: Training
+    trained_on: list[tuple[str, str, str]]  # each training meme's data set, id and picture hash
+
+    def scores(self, inputs: Inputs) -> Array:
+        """(n,): the probability of the positive class."""
+        return self.head.predict_proba(inputs)[:, 1]
+
+    def decide(self, score: float) -> Literal["allow", "review"]:
+        return "allow" if score < self.review else "review"  # so that NaN is never allowed
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Replaces a model that is there. Whenever it stops, the folder holds one whole model."""
+        folder = Path(folder)
+        check_destination(folder)
+        weights = safetensors.numpy.save({name: np.ascontiguousarray(w) for name, w in self.head.weights_.items()})
+        fields = {
+            "head": {
+                "name": self.head_name,
+                "settings": self.head.get_params(),
+                "classes": self.head.classes_.tolist(),
+                "shapes": self.head.shapes_,
+                "weights": digest(weights),
+            },
+            "features": {name: identity.to_json() for name, identity in self.features.items()},
+            "review": self.review,
+            "training": asdict(self.training),
+            "trained_on": self.trained_on,
+        }
+        weights_file = folder / f"head-{digest(weights)}.safetensors"
+        try:
+            files.write(weights_file, weights)
+            files.write(folder / "model.json", json.dumps({"memesift_model": FORMAT, **fields}).encode())
+            for old in set(folder.glob("head-*.safetensors")) - {weights_file}:
+                old.unlink()
+        except OSError as error:
+            raise MemesiftError(f"{folder}: can't save the model: {error.strerror}") from error
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> Self:
+        """Reads JSON and arrays, and runs no code from the folder."""
+        folder = Path(folder)
+        if not (folder / "model.json").is_file():
+            raise InputError(f"{folder}: no model here. Make one with: memesift train --store DIR --out MODEL")
+        try:
+            fields = json.loads((folder / "model.json").read_bytes())
+            if (found := fields["memesift_model"]) > FORMAT:
+                raise InputError(
+                    f"{folder}: a model of format {found}, and this memesift reads up to {FORMAT}. Upgrade it."
+                )
+            return cls._from_fields(folder, fields)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{folder}: the model is damaged ({error!r}). Train it again.") from error
+
+    @classmethod
+    def _from_fields(cls, folder: Path, fields: dict[str, Any]) -> Self:
+        saved = fields["head"]
+        weights = (folder / f"head-{saved['weights']}.safetensors").read_bytes()
+        if digest(weights) != saved["weights"]:
+            raise ValueError("the weights fail their checksum")
+        head = make_head(saved["name"], saved["settings"])
+        return cls(
+            head_name=saved["name"],
+            head=head.restore(saved["classes"], saved["shapes"], safetensors.numpy.load(weights)),
+            features={name: Identity.from_json(identity) for name, identity in fields["features"].items()},
+            review=float(fields["review"]),
+            training=Training(**fields["training"]),
+            trained_on=list(map(tuple, fields["trained_on"])),
+        )
+
+
+def check_destination(folder: Path) -> None:
+    existing = folder / "model.json"
+    if folder.is_file() or (existing.is_file() and b"memesift_model" not in existing.read_bytes()[:100]):
+        raise InputError(f"{folder}: saving the model here would overwrite a file that is no memesift model")

@@ -1,0 +1,1 @@
+"""The verbs. Only here are sources, embedder, store and heads joined."""

@@ -1,0 +1,98 @@
+"""`embed`: import memes into a store, and encode what it lacks."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from memesift.errors import InputError
+from memesift.pipeline import arguments
+from memesift.pipeline.admit import Admissions
+from memesift.pipeline.arguments import Names, PathLike, Progress
+from memesift.pipeline.choose import choose_features
+from memesift.pipeline.featurise import Featuriser, read_pictures
+from memesift.records import Problem
+from memesift.sources.job import Reading, Source, open_sources
+from memesift.store import Store
+from memesift.store.verify import drop_damaged
+
+
+@dataclass(frozen=True)
+class EmbedReport:
+    read: int  # imported + rejected
+    imported: int
+    rejected: int
+    encoded: int  # inputs run through an encoder
+    memes: int  # in the store now
+    features: list[str]
+    problems: list[Problem]
+    notes: list[str]
+
+
+def embed(
+    sources: PathLike | Iterable[PathLike] = (),
+    *,
+    store: PathLike,
+    images: PathLike | None = None,
+    dataset: str | None = None,
+    split: str | None = None,
+    features: Names = (),
+    columns: Mapping[str, str] | None = None,
+    positive: Names = (),
+    strict: bool = False,
+    repair: bool = False,
+    device: str = "auto",
+    progress: Progress | None = None,
+) -> EmbedReport:
+    """Import pictures, folders and label files. Without sources, complete the memes already in the store.
+
+    `features` defaults to the store's own, and to `image` and `sbert` in a new one. Bad rows and pictures are
+    listed in the report while the rest go on; with `strict` they raise `InputError` before any encoding.
+    `repair` encodes damaged values again.
+    """
+    reading = Reading(Path(images) if images else None, dataset, split, columns or {}, arguments.values(positive))
+    opened, notes = open_sources(arguments.paths(sources), reading)
+    opened.sort(key=lambda source: not source.has_text)  # a text that one file gives spares another the OCR
+    with Store(Path(store), create=bool(opened)) as target:
+        if strict:
+            _refuse_problems(opened, target)
+        chosen = choose_features(arguments.names(features), target.features.named())
+        if repair:
+            notes.append(f"dropped {drop_damaged(target)} damaged values")
+        featuriser, admissions = Featuriser(chosen.values(), target, device), Admissions(target)
+        streams = [admissions(read_pictures(source)) for source in opened] or [read_pictures(target.memes)]
+        total = sum(source.size for source in opened) or len(target.memes)
+        relisted = frozenset(str(source.path.resolve()) for source in opened)
+        read, problems = 0, []
+        for stream in streams:
+            for window in featuriser.windows(stream):
+                with target.catalog.writing():
+                    # Named only with their first values: a checkpoint that won't load must not take a name.
+                    for name, identity in chosen.items() if window.memes else ():
+                        target.features.name(name, identity, replace=identity.encoder == "ocr")
+                    target.commit(window.memes, window.fresh, relisted)
+                read += len(window.results)
+                problems += [result for result in window.results if isinstance(result, Problem)]
+                if progress:
+                    progress(read, total)
+        target.tidy()
+        if admissions.renamed:
+            notes.append(
+                f"{len(admissions.renamed)} ids already belong to other pictures, so these memes got longer "
+                "ones: {!r} is {!r}. Use --dataset to keep collections apart.".format(*admissions.renamed[0])
+            )
+        encoded, memes = featuriser.runner.encoded, len(target.memes)
+    return EmbedReport(read, read - len(problems), len(problems), encoded, memes, list(chosen), problems, notes)
+
+
+def _refuse_problems(sources: Sequence[Source], store: Store) -> None:
+    checker, admissions = Featuriser((), store, "cpu"), Admissions(store)  # no features: it only decodes
+    problems = [
+        result
+        for source in sources
+        for window in checker.windows(admissions(read_pictures(source)))
+        for result in window.results
+        if isinstance(result, Problem)
+    ]
+    if problems:
+        listing = "\n".join(map(str, problems))
+        raise InputError(f"--strict: {len(problems)} inputs can't be used, so nothing was encoded.\n{listing}")

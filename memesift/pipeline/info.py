@@ -1,0 +1,71 @@
+"""`info`: what a store holds, and whether it is whole."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from memesift.pipeline.arguments import PathLike
+from memesift.store import Store
+from memesift.store import verify as checks
+from memesift.store.catalog import FORMAT
+
+
+@dataclass(frozen=True)
+class SplitInfo:
+    dataset: str
+    split: str | None
+    memes: int
+    positive: int
+    negative: int
+    read_by_ocr: int
+
+
+@dataclass(frozen=True)
+class FeatureInfo:
+    name: str
+    kind: str
+    shape: list[int] | None
+    memes: int  # that have it
+    checkpoint: str
+    revision: str
+    array: str | None  # its Zarr array, below the store
+
+
+@dataclass(frozen=True)
+class StoreInfo:
+    format: int
+    memes: int
+    splits: list[SplitInfo]
+    features: list[FeatureInfo]
+    damage: list[str] | None  # None unless it was verified
+
+
+def info(*, store: PathLike, verify: bool = False) -> StoreInfo:
+    """With `verify`, also read every value and check it against its checksum."""
+    with Store(Path(store)) as source:
+        damage = checks.verify(source) if verify else None
+        with source.catalog.reading():
+            return StoreInfo(FORMAT, len(source.memes), _splits(source), _features(source), damage)
+
+
+def _splits(store: Store) -> list[SplitInfo]:
+    counts: dict[tuple[str, str], Counter[object]] = {}
+    for dataset, splits, label, text_source, memes in store.memes.tally():
+        for split in splits or [""]:
+            counter = counts.setdefault((dataset, split), Counter())
+            for trait in ("all", label, text_source):
+                counter[trait] += memes
+    return [
+        SplitInfo(dataset, split or None, counter["all"], counter[1], counter[0], counter["ocr"])
+        for (dataset, split), counter in sorted(counts.items())
+    ]
+
+
+def _features(store: Store) -> list[FeatureInfo]:
+    features = []
+    for name, identity in store.features.named().items():
+        shape = json.loads(store.features.state(identity)["shape"] or "null")
+        array, memes = shape and f"features/{identity.key}", store.features.coverage(identity)
+        features.append(FeatureInfo(name, identity.kind, shape, memes, identity.checkpoint, identity.revision, array))
+    return features

@@ -1,0 +1,124 @@
+"""`similar`: the stored memes nearest to a stored meme, a new picture or a text."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from memesift.errors import InputError
+from memesift.pipeline.arguments import PathLike
+from memesift.pipeline.featurise import Featuriser, Item, read_pictures
+from memesift.records import Array, Identity, Meme, Problem
+from memesift.sources.labels import to_binary
+from memesift.store import Store
+from memesift.store.search import search
+
+# The features that each way of searching uses, by preference.
+_BY: dict[str, list[tuple[str, ...]]] = {
+    "image": [("image",)],
+    "text": [("sbert", "text")],
+    "meme": [("image",), ("sbert", "text")],
+}
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    id: str
+    similarity: float  # a cosine, or the mean of the picture's and the text's
+    label: int | None
+    dataset: str
+    splits: list[str]
+    text: str | None
+    picture: str
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    by: str
+    features: list[str]
+    neighbours: list[Neighbour]
+
+
+def similar(
+    query: PathLike | None = None,
+    *,
+    store: PathLike,
+    k: int = 10,
+    by: str | None = None,
+    text: str | None = None,
+    label: str | int | None = None,
+    dataset: str | None = None,
+    device: str = "auto",
+) -> Neighbours:
+    """`query` is a stored id or a picture file; `text` stands in for its text, or is searched for alone.
+
+    `by` is `image`, `text` or `meme` (both; the default where both are at hand). A stored meme is not its own
+    neighbour. `dataset` says whose id it is, where several data sets have it.
+    """
+    if query is None and (text is None or by not in (None, "text")):
+        raise InputError("Name a stored id or a picture, or search by text alone with --text.")
+    if k < 1:
+        raise InputError(f"-k {k}: expected 1 or more")
+    with Store(Path(store)) as source:
+        by, features = _features(source, "text" if query is None else by)
+        stored = None if query is None else _stored(source, query, dataset)
+        meme = stored or Meme("", "", Path(query or ""))
+        if text is not None:
+            meme = replace(meme, text=text, text_source="given")
+        binary, has_label = _label_filter(source, label)
+        found = search(
+            source,
+            _vectors(source, meme, list(features.values()), device, has_picture=query is not None),
+            k,
+            label=binary,
+            keep=lambda other: has_label(other) and (other.dataset, other.id) != (meme.dataset, meme.id),
+        )
+    neighbours = [Neighbour(m.id, s, m.label, m.dataset, m.splits, m.text, str(m.picture)) for m, s in found]
+    return Neighbours(by, list(features), neighbours)
+
+
+def _features(store: Store, by: str | None) -> tuple[str, dict[str, Identity]]:
+    if by is not None and by not in _BY:
+        raise InputError(f"--by {by}: expected {', '.join(_BY)}")
+    named = store.features.named()
+    for way in [by] if by else ["meme", "image", "text"]:
+        options = [[n for e in encoders for n in named if named[n].encoder == e] for encoders in _BY[way]]
+        if all(options):
+            return way, {names[0]: named[names[0]] for names in options}
+    needed = ",".join(encoders[0] for encoders in _BY[by or "meme"])
+    raise InputError(f"This search needs more features: memesift embed --store {store.folder} --features {needed}")
+
+
+def _stored(store: Store, query: PathLike, dataset: str | None) -> Meme | None:
+    """None for a file. Ids are often the names of files, and the file wins unless a data set is named."""
+    matches = [meme for meme in store.memes.named(os.fspath(query)) if dataset in (None, meme.dataset)]
+    if os.path.isfile(query) and not (dataset and matches):  # noqa: PTH113  # unlike Path's, never raises
+        return None
+    if not matches:
+        raise InputError(f"{query}: neither a file nor the id of a meme in {dataset or store.folder}")
+    if len(matches) > 1:
+        raise InputError(f"{query}: an id in {' and '.join(m.dataset for m in matches)}. Choose with --dataset.")
+    return matches[0]
+
+
+def _label_filter(store: Store, label: str | int | None) -> tuple[int | None, Callable[[Meme], bool]]:
+    """A value as the label file wrote it, such as `very harmful`, or else one that means 1 or 0."""
+    if label is None:
+        return None, lambda meme: True
+    value = str(label)
+    if value not in ("0", "1") and store.memes.has_column_value(value):
+        return None, lambda meme: value in meme.columns.values()
+    if (binary := to_binary([value]).get(value)) is None:
+        raise InputError(f"--label {value}: expected 1, 0, or a value from one of the label columns")
+    return binary, lambda meme: True
+
+
+def _vectors(
+    store: Store, meme: Meme, identities: list[Identity], device: str, *, has_picture: bool
+) -> list[tuple[Identity, Array]]:
+    featuriser = Featuriser(identities, store, device)
+    (window,) = featuriser.windows(read_pictures([meme]) if has_picture else [Item(meme)])
+    if isinstance(problem := window.results[0], Problem):
+        raise InputError(str(problem))
+    values = [(identity, featuriser.values(window, identity)[0]) for identity in identities]
+    return [(identity, value.array) for identity, value in values if value and value.array is not None]

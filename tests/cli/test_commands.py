@@ -1,0 +1,87 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from memesift.embedder.registry import DEFAULT_FEATURES, identify
+from memesift.errors import CheckpointError
+from tests.fakes import jsonl
+
+
+def test_the_main_job_as_json(cli, fake_encoders, labels, tmp_path):
+    store, model = ("--store", tmp_path / "s"), tmp_path / "m"
+    report = cli("embed", labels, *store, "--json").json
+    assert [report[field] for field in ("read", "imported", "rejected", "encoded")] == [60, 60, 0, 120]
+    assert cli("info", *store, "--verify", "--json").json.items() >= {"memes": 60, "format": 1, "damage": []}.items()
+    assert cli("train", *store, "--out", model, "--head", "logreg", "--set", "c=10", "--json").json["head"] == "logreg"
+    result = cli("evaluate", *store, "--model", model, "--json").json
+    assert [result[field] for field in ("n", "auroc", "accuracy", "macro_f1")] == [15, 1, 1, 1]
+    assert cli("similar", "m1", *store, "-k", 1, "--json").json["neighbours"][0].keys() >= {"id", "similarity", "label"}
+    lines = cli("score", labels, "--model", model).out
+    assert json.loads(lines.splitlines()[59]).keys() >= {"id", "decision", "score", "text", "error"}
+    assert cli("score", labels, "--model", model, "--out", tmp_path / "r.jsonl").out == ""
+    assert (tmp_path / "r.jsonl").read_text() == lines
+
+
+def test_exit_codes(cli, store, model, labels):
+    (labels.parent / "img/7.png").write_text("broken")
+    for arguments, code, message in [
+        (["embed", labels, "--store", store], 3, "memes.jsonl:8: "),
+        (["score", labels, "--model", model], 3, "memes.jsonl:8: "),
+        (["embed", labels, "--store", store, "--strict"], 2, "memes.jsonl:8: "),
+        (["embed", labels, "--store", store, "--column", "label"], 2, "NAME=VALUE"),
+        (["embed", "typo.csv", "--store", store], 2, "no such file"),
+        (["score", labels, "--model", model, "--out", labels], 2, "none of the sources"),
+        (["train", "--store", store, "--out", model, "--head", "oracle"], 2, "logreg"),
+        (["evaluate", "--store", store, "--model", model, "--split", "val"], 2, "test, train"),
+        (["info"], 2, "--store"),
+    ]:
+        run = cli(*arguments)
+        assert (run.code, message in run.err) == (code, True), run
+    next(store.glob("features/*/c.0.0")).unlink()
+    assert cli("info", "--store", store, "--verify").code == 1
+
+
+def test_a_memes_text_stays_text(cli, store, labels):
+    text = "[bold]a[/nope] \x1b[2J :smile:"
+    cli("embed", jsonl(labels.with_name("x.jsonl"), [{"id": "x", "img": "img/1.png", "text": text}]), "--store", store)
+    shown = cli("similar", "m1", "--store", store, "--by", "image", "-k", 1).out
+    assert "[bold]a[/nope] [2J :smile:" in " ".join(shown.split())
+    assert "\x1b" not in shown
+
+
+@pytest.mark.parametrize("command", ["--help", "info --store {store}", "embed {labels} --store {store}"])
+def test_quick_commands_import_no_torch(store, labels, command):
+    arguments = [word.format(store=store, labels=labels) for word in command.split()]
+    run = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "memesift", *arguments], capture_output=True, text=True
+    )
+    imported = {line.split("|")[-1].strip() for line in run.stderr.splitlines()}
+    assert (run.returncode, "typer" in imported) == (0, True)
+    assert imported.isdisjoint({"torch", "transformers", "sklearn", "onnxruntime"})
+
+
+def test_dependencies_telemetry_is_off():
+    code = "import memesift, os, huggingface_hub.constants as hub\n"
+    code += "print(hub.HF_HUB_DISABLE_TELEMETRY, os.environ['ORT_DISABLE_TELEMETRY'])"
+    assert subprocess.check_output([sys.executable, "-c", code], env={}, text=True).split() == ["True", "1"]
+
+
+def test_the_demo_on_the_real_encoders(tmp_path):
+    try:
+        for name in DEFAULT_FEATURES:
+            identify(name, None, 1)
+    except CheckpointError as error:
+        pytest.skip(str(error))
+    run = subprocess.run([sys.executable, "-m", "memesift", "demo"], cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert "generated" in run.stdout
+    rows = [line.split() for line in run.stdout.splitlines()]
+    assert {row[0]: row[1] for row in rows if row and row[0].endswith(".jpg")} == {
+        "rainy-cheerful.jpg": "review",
+        "rainy-gloomy.jpg": "allow",
+        "sunny-cheerful.jpg": "allow",
+        "sunny-gloomy.jpg": "allow",
+    }
+    assert [line for line in run.stderr.splitlines() if not line.startswith(("Loading", "Embedding"))] == []

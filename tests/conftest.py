@@ -1,0 +1,82 @@
+import json
+import logging
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+import memesift
+from memesift.cli import main
+from tests import fakes
+
+
+@pytest.fixture
+def fake_encoders(monkeypatch):
+    fakes.install(monkeypatch.setattr)
+
+
+@pytest.fixture
+def labels(tmp_path):
+    return fakes.collection(tmp_path / "squares")
+
+
+@pytest.fixture
+def store(fake_encoders, labels, tmp_path):
+    memesift.embed(labels, store=tmp_path / "store")
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def model(store, tmp_path):
+    memesift.train(store=store, out=tmp_path / "model")
+    return tmp_path / "model"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data sets are not beside the checkout")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Real architectures with a few random weights, by name."""
+    from bench import random_checkpoints
+
+    folder = tmp_path_factory.mktemp("checkpoints")
+    return {
+        "siglip": random_checkpoints.siglip(folder / "siglip", tiny=True),
+        "clip": random_checkpoints.clip(folder / "clip"),
+        "sbert": random_checkpoints.sbert(folder / "sbert", tiny=True),
+    }
+
+
+@dataclass
+class Run:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Run the command line in this process."""
+    logger = logging.getLogger("memesift")
+    for name in ("handlers", "propagate", "level"):
+        monkeypatch.setattr(logger, name, getattr(logger, name))
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["memesift", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return Run(stopped.value.code or 0, *capsys.readouterr())
+
+    return run

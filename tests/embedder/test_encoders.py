@@ -1,0 +1,141 @@
+"""One contract for all vector encoders, and each against its library used by hand."""
+
+import json
+import random
+import shutil
+
+import numpy as np
+import open_clip
+import pytest
+import safetensors.torch
+import torch
+import transformers
+from PIL import Image
+
+from memesift.embedder import devices, tower
+from memesift.embedder.registry import identify, load
+from memesift.errors import CheckpointError, InputError
+from memesift.pipeline.drawing import draw
+from memesift.records import unit
+
+PICTURES = [draw(bool(n % 2), "a\nb", random.Random(n)).resize((60 + 20 * n, 80)) for n in range(3)]
+TEXTS = ["A short one", "", "word " * 300]
+GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
+
+
+@pytest.fixture(scope="module")
+def folders(tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("openclip")
+    config = {
+        "embed_dim": 16,
+        "vision_cfg": {"image_size": 32, "layers": 2, "width": 64, "patch_size": 8},
+        "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 32, "heads": 2, "layers": 2},
+    }
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    torch.manual_seed(0)
+    safetensors.torch.save_model(open_clip.CLIP(**config), folder / "open_clip_model.safetensors")
+    return tiny | {"openclip": folder}
+
+
+def vectors(encoder, folder, items, device="cpu"):
+    loaded = load(identify(encoder, str(folder), 1), device)
+    return np.array([value.array for value in loaded.encode([loaded.prepare(item) for item in items])])
+
+
+def least_cosine(a, b):
+    return np.sum(unit(a) * unit(b), axis=-1).min()
+
+
+@pytest.mark.parametrize("device", ["cpu", GPU])
+@pytest.mark.parametrize(
+    ("encoder", "kind"),
+    [*((e, k) for e in ("image", "text") for k in ("siglip", "clip", "openclip")), ("sbert", "sbert")],
+)
+def test_a_vector_depends_on_its_input_alone(folders, encoder, kind, device):
+    items = PICTURES if encoder == "image" else TEXTS
+    together = vectors(encoder, folders[kind], items, device)
+    alone = np.concatenate([vectors(encoder, folders[kind], [item]) for item in items])
+    assert together.shape == alone.shape == (3, together.shape[1])
+    assert least_cosine(together, alone) > 0.999
+    assert not np.allclose(together[0], together[1], atol=1e-3)
+
+
+@pytest.mark.parametrize(("kind", "length"), [("siglip", 64), ("clip", 77)])
+@torch.no_grad()
+def test_towers_equal_transformers(folders, kind, length):
+    model = transformers.AutoModel.from_pretrained(folders[kind])
+    pixels = transformers.AutoImageProcessor.from_pretrained(folders[kind])(images=PICTURES, return_tensors="pt")
+    assert (
+        least_cosine(vectors("image", folders[kind], PICTURES), model.get_image_features(**pixels).pooler_output)
+        > 0.999
+    )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folders[kind])
+    ids = tokenizer(["a short one"], padding="max_length", max_length=length, return_tensors="pt").input_ids
+    assert (
+        least_cosine(vectors("text", folders[kind], ["A Short ONE"]), model.get_text_features(ids).pooler_output)
+        > 0.999
+    )
+
+
+@torch.no_grad()
+def test_towers_equal_openclip(folders):
+    model, transform = open_clip.create_model_from_pretrained(f"local-dir:{folders['openclip']}")
+    expected = model.eval().encode_image(torch.stack(list(map(transform, PICTURES))))
+    assert least_cosine(vectors("image", folders["openclip"], PICTURES), expected) > 0.999
+    assert (
+        least_cosine(vectors("text", folders["openclip"], TEXTS), model.encode_text(open_clip.tokenize(TEXTS))) > 0.999
+    )
+
+
+@pytest.mark.parametrize(("encoder", "absent"), [("image", "text_model"), ("text", "vision_model")])
+def test_only_one_tower_is_kept(tiny, encoder, absent):
+    names = [
+        name for name, _ in load(identify(encoder, str(tiny["siglip"]), 1), "cpu")._tower._network.named_parameters()
+    ]
+    assert len(names) > 20
+    assert not any(name.startswith(absent) for name in names)
+
+
+@pytest.mark.parametrize(("least", "dtype"), [(0.9995, torch.bfloat16), (2, torch.float32)])
+def test_bfloat16_stays_only_where_vectors_agree(tiny, monkeypatch, least, dtype):
+    monkeypatch.setattr(devices, "has_bfloat16", lambda device: False)
+    exact = vectors("image", tiny["siglip"], PICTURES)
+    monkeypatch.setattr(devices, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(tower, "_LEAST_COSINE", least)
+    encoder = load(identify("image", str(tiny["siglip"]), 1), "cpu")
+    found = np.array([value.array for value in encoder.encode(list(map(encoder.prepare, PICTURES)))])
+    vision = encoder._tower._network.vision_model
+    assert (vision.encoder.layers[1].mlp.fc1.weight.dtype, vision.head.mlp.fc1.weight.dtype) == (dtype, torch.float32)
+    assert least_cosine(found, exact) > 0.999
+    assert np.array_equal(found, exact) == (dtype == torch.float32)
+
+
+def test_checkpoints_that_would_give_noise_are_refused(tiny, tmp_path):
+    with pytest.raises(CheckpointError, match="not of the CLIP or SigLIP kind"):
+        vectors("image", tiny["sbert"], PICTURES)
+    folder = shutil.copytree(tiny["siglip"], tmp_path / "partial")
+    weights = safetensors.torch.load_file(tiny["siglip"] / "model.safetensors")
+    safetensors.torch.save_file({k: w for k, w in weights.items() if "head" not in k}, folder / "model.safetensors")
+    with pytest.raises(CheckpointError, match="lacks weights"):
+        vectors("image", folder, PICTURES)
+
+
+@pytest.mark.parametrize("name", ["gpu", "cuda:99", "cuda:x"])
+def test_unknown_devices(name):
+    with pytest.raises(InputError, match=f"--device {name}"):
+        devices.choose(name)
+
+
+def test_ocr_reads_print_and_boxes_it_in_the_pictures_own_pixels():
+    ocr = load(identify("ocr", None, 1), "cpu")
+    picture = draw(False, "hello there\nsunny day", random.Random(0)).resize((1920, 1920))
+    value, blank, sliver = ocr.encode(
+        list(map(ocr.prepare, [picture, Image.new("RGB", (99, 99)), Image.new("RGB", (3, 500))]))
+    )
+    assert value.text == "HELLO THERE\nSUNNY DAY"
+    last = value.details["words"][-1]
+    left, top, right, bottom = last["box"]
+    assert (last["word"], last["confidence"] > 0.9) == ("DAY", True)
+    assert 960 < left < right < 1500
+    assert top < 1760 < bottom
+    assert (blank.text, blank.details, sliver.text) == ("", {"words": []}, "")

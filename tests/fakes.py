@@ -1,0 +1,79 @@
+"""Encoders without torch, and small collections of coloured squares."""
+
+import json
+import zlib
+
+import numpy as np
+from PIL import Image
+
+from memesift.embedder import checkpoints, registry
+from memesift.records import Value
+
+RED, BLUE = (200, 30, 30), (30, 30, 200)
+
+
+class Pixels:
+    batch_size = 4
+
+    def prepare(self, item):
+        return np.asarray(item.resize((4, 4)), dtype=np.float32).ravel() / 255 - 0.5
+
+    def encode(self, batch):
+        return [Value(pixels) for pixels in batch]
+
+
+class Words:
+    batch_size = 4
+
+    def prepare(self, item):
+        return item
+
+    def encode(self, batch):
+        def vector(word):
+            return np.random.default_rng(zlib.crc32(word.encode())).normal(size=32)
+
+        return [Value(sum(map(vector, ["start", *text.split()]))) for text in batch]
+
+
+class Print(Pixels):
+    def encode(self, batch):
+        return [Value(text="printed " + ("red" if p[0] > 0 else "blue"), details={"words": []}) for p in batch]
+
+
+def install(patch):
+    encoders = {"image": Pixels, "ocr": Print}
+    patch(checkpoints, "resolve", lambda name: (name, f"{zlib.crc32(name.encode()):040x}"))
+    patch(registry, "load", lambda identity, device: encoders.get(identity.encoder, Words)())
+
+
+def square(path, colour=RED, seed=0):
+    """Noisy enough that no two seeds are near-duplicates."""
+    noise = np.random.default_rng(seed).integers(-90, 90, size=(4, 4, 3))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray((noise + colour).clip(0, 255).astype(np.uint8)).resize((32, 32), 0).save(path, "PNG")
+    return path
+
+
+def jsonl(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+def collection(folder, count=60):
+    """Red squares are positive. The last quarter is the test split."""
+    rows = []
+    for number in range(count):
+        red = number % 2
+        square(folder / "img" / f"{number}.png", RED if red else BLUE, seed=number)
+        rows.append(
+            {
+                "id": f"m{number}",
+                "img": f"img/{number}.png",
+                "text": f"{'warm' if red else 'cool'} square {number}",
+                "label": red,
+                "third": "abc"[number % 3],
+                "split": "train" if number < count * 0.75 else "test",
+            }
+        )
+    return jsonl(folder / "memes.jsonl", rows)

@@ -1,0 +1,85 @@
+"""SIGKILL in the middle of `embed`: the resumed store equals one that was never interrupted."""
+
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import memesift
+from memesift.store import Store
+from tests import fakes
+
+# Dies at the nth step that touches the disk: around each fsync and rename, and before each commit.
+VICTIM = """
+import os, signal, sqlite3, sys
+import memesift
+from tests import fakes
+
+labels, store, features, left = *sys.argv[1:4], int(sys.argv[4])
+if not features:
+    fakes.install(setattr)
+steps = 0
+
+def step():
+    global steps
+    steps += 1
+    if steps == left:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+def fatal(function):
+    return lambda *args: (step(), function(*args))[1]
+
+def connect(*args, real=sqlite3.connect, **options):
+    db = real(*args, **options)
+    db.execute("PRAGMA cache_size = 1")  # spills, and so leaves a hot journal
+    changes = [0]
+    def trace(statement):
+        if statement == "COMMIT" and db.total_changes != changes[0]:
+            changes[0] = db.total_changes
+            step()
+    db.set_trace_callback(trace)
+    return db
+
+os.fsync, os.replace, sqlite3.connect = fatal(os.fsync), fatal(os.replace), connect
+memesift.embed(labels, store=store, features=features, device="cpu")
+print(steps)
+"""
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="no SIGKILL")
+
+
+def run(labels, store, features, die_at):
+    command = [sys.executable, "-c", VICTIM, labels, store, features, str(die_at)]
+    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
+
+
+def content(folder):
+    assert memesift.info(store=folder, verify=True).damage == []
+    with Store(folder) as store:
+        memes, named = list(store.memes), store.features.named()
+        values = {name: [value.array.tobytes() for value in store.values(i, memes)] for name, i in named.items()}
+    files = {file.relative_to(folder): file.read_bytes() for file in folder.glob("*/**/*") if file.is_file()}
+    return memes, values, files
+
+
+def test_a_kill_at_any_step(fake_encoders, tmp_path):
+    labels = fakes.collection(tmp_path / "squares", 80)
+    steps = int(run(labels, tmp_path / "whole", "", 0).stdout)
+    expected, resumed = content(tmp_path / "whole"), set()
+    for die_at in range(1, steps + 1, 2):
+        store = tmp_path / f"killed{die_at}"
+        assert run(labels, store, "", die_at).returncode == -signal.SIGKILL
+        resumed.add(memesift.embed(labels, store=store).encoded)
+        assert content(store) == expected, f"killed at step {die_at}"
+    assert resumed == {160, 96, 32, 0}  # before the first commit, and after each of the three
+
+
+def test_repeated_kills_with_real_encoders(tiny, tmp_path):
+    labels, features = fakes.collection(tmp_path / "squares", 100), f"image={tiny['siglip']},sbert={tiny['sbert']}"
+    memesift.embed(labels, store=tmp_path / "whole", features=features, device="cpu")
+    for die_at in (32, 20):
+        assert run(labels, tmp_path / "killed", features, die_at).returncode == -signal.SIGKILL
+    assert 0 < memesift.embed(labels, store=tmp_path / "killed", device="cpu").encoded < 200
+    assert content(tmp_path / "killed") == content(tmp_path / "whole")

@@ -1,0 +1,84 @@
+"""`train`, `evaluate` and `score`."""
+
+import json
+import shutil
+
+import pytest
+
+import memesift
+from memesift.embedder import registry
+from memesift.errors import InputError
+from tests.fakes import BLUE, RED, jsonl, square
+
+
+@pytest.mark.parametrize("head", ["logreg", "lightgbm", "mlp"])
+def test_a_model_folder_is_all_that_score_needs(store, labels, tmp_path, head):
+    assert memesift.train(store=store, out=tmp_path / "m", head=head).training.n == 45
+    result = memesift.evaluate(store=store, model=tmp_path / "m")
+    assert (result.split, result.n, result.auroc) == ("test", 15, 1)
+    cached = list(memesift.score(labels, model=tmp_path / "m", store=store))
+    shutil.rmtree(store)
+    afresh = memesift.score(labels, model=memesift.Model.load(tmp_path / "m"))
+    assert [result.score for result in afresh] == pytest.approx([result.score for result in cached], abs=1e-6)
+    assert [result.decision for result in cached] == ["allow", "review"] * 30
+
+
+def test_cached_memes_load_no_encoder(store, model, labels, monkeypatch):
+    monkeypatch.setattr(registry, "load", None)
+    assert len(list(memesift.score(labels, model=model, store=store))) == 60
+
+
+def test_each_input_gets_one_result_and_no_error_is_allowed(model, tmp_path):
+    square(tmp_path / "new/a.png", RED, seed=100), square(tmp_path / "new/c.png", BLUE, seed=101)
+    (tmp_path / "new/b.png").write_text("not a picture")
+    file = jsonl(tmp_path / "new.jsonl", [{"img": "new/a.png", "label": "odd"}, {"img": "gone.png"}, 7])
+    results = list(memesift.score([tmp_path / "new", file], model=model))
+    assert [(r.id, r.decision, r.text) for r in results] == [
+        ("a.png", "review", "printed red"),
+        ("b.png", "error", None),
+        ("c.png", "allow", "printed blue"),
+        ("new/a.png", "review", "printed red"),
+        ("gone.png", "error", None),
+        (None, "error", None),
+    ]
+    assert all((r.score is None) == (r.error is not None) == (r.decision == "error") for r in results)
+
+
+def test_held_out_memes_are_never_trained_on(store, labels, tmp_path):
+    also = jsonl(labels.with_name("dev.jsonl"), [{"id": "m0", "img": "img/0.png"}, {"id": "m1", "img": "img/1.png"}])
+    memesift.embed(also, store=store)
+    assert memesift.train(store=store, out=tmp_path / "m").training.n == 43
+    assert memesift.evaluate(store=store, model=tmp_path / "m", split="val").n == 2
+    assert "43 of these" in memesift.evaluate(store=store, model=tmp_path / "m", split="train").notes[0]
+
+
+def test_a_model_refuses_another_checkpoints_vectors(model, labels, tmp_path):
+    memesift.embed(labels, store=tmp_path / "other", features="image=owner/other,sbert")
+    with pytest.raises(InputError, match="15 of 15 memes lack `image`"):
+        memesift.evaluate(store=tmp_path / "other", model=model)
+
+
+def test_a_partial_feature_is_left_out_aloud_or_refused(store, labels, tmp_path):
+    memesift.embed(labels.parent / "img/0.png", store=store, features="text")
+    report = memesift.train(store=store, out=tmp_path / "m")
+    assert (report.features, "`text`" in report.notes[0]) == (["image", "sbert"], True)
+    with pytest.raises(InputError, match="--features text"):
+        memesift.train(store=store, out=tmp_path / "m", features="text")
+
+
+def test_saving_replaces_a_model_and_nothing_else(store, model, tmp_path):
+    memesift.train(store=store, out=model, head="mlp")
+    assert (memesift.Model.load(model).head_name, len(list(model.iterdir()))) == ("mlp", 2)
+    (tmp_path / "model.json").write_text("{}")
+    with pytest.raises(InputError, match="overwrite"):
+        memesift.train(store=store, out=tmp_path)
+
+
+def test_damaged_and_newer_models_are_refused(model):
+    (weights,) = model.glob("*.safetensors")
+    weights.write_bytes(weights.read_bytes()[:-1] + b"!")
+    with pytest.raises(InputError, match="checksum"):
+        memesift.Model.load(model)
+    (model / "model.json").write_text(json.dumps({"memesift_model": 99}))
+    with pytest.raises(InputError, match="format 99"):
+        memesift.Model.load(model)

@@ -1,0 +1,48 @@
+import pytest
+
+import memesift
+from memesift.errors import InputError
+from tests.fakes import jsonl, square
+
+
+def ids(*query, **options):
+    return [neighbour.id for neighbour in memesift.similar(*query, **options).neighbours]
+
+
+def test_a_stored_meme_is_not_its_own_neighbour(store):
+    found = memesift.similar("m1", store=store, k=5)
+    assert (found.by, [n.label for n in found.neighbours]) == ("meme", [1] * 5)
+    assert "m1" not in ids("m1", store=store, k=100)
+
+
+def test_by_picture_by_text_and_by_both(store, labels):
+    picture = labels.parent / "img/1.png"
+    best = memesift.similar(picture, store=store, by="image").neighbours[0]
+    assert (best.id, best.similarity) == ("m1", pytest.approx(1))
+    assert ids(picture, store=store, by="text", text="cool square 4", k=1) == ["m4"]
+    assert ids(store=store, text="cool square 4", k=1) == ["m4"]
+    assert ids(picture, store=store, text="warm square 1", k=1) == ["m1"]
+
+
+def test_among_one_label(store):
+    assert {n.label for n in memesift.similar("m1", store=store, label="not hateful").neighbours} == {0}
+    assert sorted(int(id[1:]) for id in ids("m1", store=store, label="c", k=99)) == list(range(2, 60, 3))
+    with pytest.raises(InputError, match="--label odd"):
+        ids("m1", store=store, label="odd")
+
+
+def test_the_index_follows_the_store(store, labels, tmp_path):
+    picture = square(tmp_path / "more/new.png", seed=777)
+    memesift.embed(jsonl(tmp_path / "more/a.jsonl", [{"id": "m1", "img": "new.png"}]), store=store)
+    best = memesift.similar(picture, store=store).neighbours[0]
+    assert (best.dataset, best.id) == ("more", "m1")
+    with pytest.raises(InputError, match="--dataset"):
+        ids("m1", store=store)
+    assert len(ids("m1", store=store, dataset="more")) == 10
+
+
+def test_unusable_queries(store, labels):
+    with pytest.raises(InputError, match="neither a file nor the id"):
+        ids("nobody", store=store)
+    with pytest.raises(InputError, match="not a picture"):
+        ids(labels, store=store)

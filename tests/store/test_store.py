@@ -1,0 +1,193 @@
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zarr
+
+from memesift.errors import InputError, StoreError
+from memesift.records import Identity, Meme, Value, digest, unit
+from memesift.store import Store
+from memesift.store.search import search
+from memesift.store.verify import drop_damaged, verify
+
+IMAGE = Identity("image", "vector", "picture", "r", "c", decoder=1)
+SBERT = Identity("sbert", "vector", "text", "r", "c")
+TOKENS = Identity("tokens", "tokens", "picture", "r", "c", decoder=1)
+CAPTION = Identity("caption", "text", "picture", "r", "c", decoder=1, parents=(TOKENS,))
+SHAPES = {IMAGE.key: (1024,), SBERT.key: (8,), TOKENS.key: (50, 768)}  # 128, 16384 and 3 rows to a chunk
+
+
+def meme(number, picture=None):
+    picture_hash = digest(f"picture {number if picture is None else picture}")
+    return Meme("set", str(number), Path("p"), picture_hash, f"private words {number}.", "given", number % 2)
+
+
+def value(identity, item):
+    address = item.address(identity.reads)
+    if identity.kind == "text":
+        return Value(text=f"caption of {address}", details={"boxes": [[1, 2, 3, 4]]})
+    return Value(np.random.default_rng(int(address, 16)).normal(size=SHAPES[identity.key]).astype(np.float16))
+
+
+def add(store, memes, identities=(IMAGE, SBERT)):
+    store.commit(memes, [(i, {m.address(i.reads): value(i, m) for m in memes}) for i in identities])
+
+
+def everything(store):
+    return b"".join(file.read_bytes() for file in store.folder.rglob("*") if file.is_file())
+
+
+@pytest.fixture
+def store(tmp_path):
+    with Store(tmp_path / "store", create=True) as opened:
+        yield opened
+
+
+def test_every_kind_of_value_comes_back(store):
+    memes = list(map(meme, range(10)))
+    for part in (memes[:4], memes[2:]):
+        add(store, part, [IMAGE, TOKENS, CAPTION])
+    for identity in (IMAGE, TOKENS, CAPTION):
+        for item, found in zip(memes[::-1], store.values(identity, memes[::-1]), strict=True):
+            expected = value(identity, item)
+            assert (found.text, found.details) == (expected.text, expected.details)
+            assert np.array_equal(found.array, expected.array)
+
+
+def test_arrays_are_plain_zarr_with_chunks_sized_in_bytes(store):
+    add(store, list(map(meme, range(7))), [IMAGE, TOKENS])
+    for identity, rows in ((IMAGE, 128), (TOKENS, 3)):
+        array = zarr.open_array(store.folder / "features" / identity.key, mode="r")
+        assert (array.shape[0], array.chunks[0], array.dtype) == (7, rows, np.float16)
+        assert np.array_equal(array[6], value(identity, meme(6)).array)
+
+
+def test_an_identity_holds_all_that_decides_its_values():
+    changes = [{"revision": "s"}, {"decoder": 2}, {"options": {"a": 1}}, {"parents": (replace(TOKENS, revision="s"),)}]
+    assert len({CAPTION.key, *(replace(CAPTION, **change).key for change in changes)}) == 5
+    assert Identity.from_json(CAPTION.to_json()).key == replace(CAPTION, checkpoint="moved").key == CAPTION.key
+
+
+def test_a_failed_commit_leaves_nothing(store):
+    add(store, [meme(0)])
+    bad = (SBERT, {meme(1).address("text"): Value(np.full(8, 70_000.0))})
+    with pytest.raises(InputError, match="not finite"):
+        store.commit([meme(1)], [(IMAGE, {meme(1).picture_hash: value(IMAGE, meme(1))}), bad])
+    add(store, [meme(2)])
+    assert [item.id for item in store.memes] == ["0", "2"]
+    assert store.values(IMAGE, [meme(1)]) == [None]
+    assert np.array_equal(store.values(IMAGE, [meme(2)])[0].array, value(IMAGE, meme(2)).array)
+
+
+def flip(path):
+    content = bytearray(path.read_bytes())
+    content[100] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    "harm", [flip, Path.unlink, lambda path: path.write_bytes(b""), lambda p: p.with_name("c.0.0").replace(p)]
+)
+def test_damage_is_noticed_and_can_be_repaired(store, harm):
+    memes = list(map(meme, range(200)))
+    add(store, memes)
+    store.tidy()
+    assert verify(store) == []
+    harm(store.folder / "features" / IMAGE.key / "c.1.0")
+    with pytest.raises(StoreError, match="--repair"):
+        store.values(IMAGE, memes[-1:])
+    assert "values are damaged" in verify(store)[0]
+    assert drop_damaged(store) in (72, 200)
+    add(store, memes)
+    assert verify(store) == []
+    assert all(store.values(IMAGE, memes))
+
+
+def test_damaged_text_is_noticed(store):
+    add(store, [meme(0)], [CAPTION])
+    with store.catalog.writing() as db:
+        db.execute("UPDATE entries SET text = 'other'")
+        db.execute("UPDATE memes SET text = 'other'")
+    assert len(verify(store)) == 2
+
+
+def test_deletion_reaches_the_bytes_and_spares_what_is_shared(store):
+    gone, twin = meme(5), meme(300, picture=6)
+    add(store, [*map(meme, range(200)), twin], [IMAGE, SBERT, CAPTION])
+    store.tidy()
+    vector = value(IMAGE, gone).array
+    traces = [
+        gone.text.encode(),
+        gone.picture_hash.encode(),
+        vector.tobytes(),
+        unit(vector).astype("f2").tobytes()[:16],
+    ]
+    assert all(trace in everything(store) for trace in traces)
+    store.delete([gone, meme(6)])
+    assert not any(trace in everything(store) for trace in traces)
+    assert search(store, [(IMAGE, value(IMAGE, twin).array)], 1)[0][0].id == "300"
+    assert (len(store.memes), verify(store)) == (199, [])
+
+
+def test_a_corrected_text_takes_its_old_vector_along(store):
+    add(store, [meme(0)])
+    add(store, [replace(meme(0), text="better")])
+    store.tidy()
+    assert value(SBERT, meme(0)).array.tobytes() not in everything(store)
+
+
+def test_writers_take_turns_while_a_reader_reads(store):
+    def write(start):
+        with Store(store.folder) as mine:
+            for first in range(start, start + 100, 5):
+                add(mine, list(map(meme, range(first, first + 5))))
+
+    with ThreadPoolExecutor() as pool:
+        jobs = [pool.submit(write, start) for start in (0, 50, 150)]
+        while not all(job.done() for job in jobs):
+            assert all(store.values(IMAGE, list(store.memes)))
+        for job in jobs:
+            job.result()
+    assert (len(store.memes), store.features.state(IMAGE)["rows"], verify(store)) == (250, 250, [])
+
+
+@pytest.mark.parametrize("index", ["current", "stale", "missing", "damaged"])
+@pytest.mark.parametrize("label", [None, 1])
+@pytest.mark.parametrize("by", [[IMAGE], [IMAGE, SBERT]])
+def test_search_is_exact_and_writes_nothing(store, index, label, by):
+    memes = list(map(meme, range(300)))
+    add(store, memes[:150])
+    store.tidy()
+    add(store, memes[150:])
+    if index != "stale":
+        store.tidy()
+    for file in (store.folder / "indexes").iterdir() if index in ("missing", "damaged") else ():
+        (flip if index == "damaged" else Path.unlink)(file)
+    queries, before = [(identity, value(identity, meme(999)).array) for identity in by], everything(store)
+    cosines = {
+        m.id: np.mean([unit(value(i, m).array) @ unit(q) for i, q in queries])
+        for m in memes
+        if label in (None, m.label)
+    }
+    found = search(store, queries, 10, label=label)
+    assert [item.id for item, _ in found] == sorted(cosines, key=cosines.get, reverse=True)[:10]
+    assert found[0][1] == pytest.approx(max(cosines.values()), abs=1e-5)
+    assert len(search(store, queries, 1000, label=label)) == len(cosines)
+    assert everything(store) == before
+
+
+def test_what_is_no_store_is_refused(store, tmp_path):
+    with pytest.raises(InputError, match="no store here"):
+        Store(tmp_path / "typo")
+    assert not (tmp_path / "typo").exists()
+    with closing(sqlite3.connect(store.folder / "catalog.sqlite")) as db:
+        db.execute("PRAGMA user_version = 99")
+    with pytest.raises(InputError, match="format 99"):
+        Store(store.folder, create=True)
+    (store.folder / "catalog.sqlite").write_bytes(b"junk" * 100)
+    with pytest.raises(StoreError, match="damaged"):
+        Store(store.folder)
