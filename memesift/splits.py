@@ -1,6 +1,7 @@
 """What the name of a split means."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 _ROLES = {
@@ -17,7 +18,7 @@ def _words(name: str) -> list[str]:
 
 def canonical(split: str) -> str:
     """`Training` is `train`; `dev_seen` stays `dev_seen`."""
-    split = split.strip().lower()
+    split = unicodedata.normalize("NFKC", split).strip(" .").lower()
     return _SPELLINGS.get(split, split)
 
 

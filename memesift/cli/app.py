@@ -179,7 +179,7 @@ def similar(
 
 
 def main() -> None:
-    terminal.show_library_messages()
+    terminal.set_up()
     try:
         app(prog_name="memesift")
     except (MemesiftError, OSError) as error:

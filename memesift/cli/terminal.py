@@ -1,5 +1,6 @@
 """Results to standard output; progress and messages to standard error. Users' text is never markup."""
 
+import io
 import json
 import logging
 import re
@@ -106,7 +107,10 @@ class _Messages(logging.Handler):
             say(record.getMessage(), "dim")
 
 
-def show_library_messages() -> None:
+def set_up() -> None:
+    """Show the library's messages, and let no meme's text be too foreign for the terminal's encoding."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     logger = logging.getLogger("memesift")
     logger.handlers, logger.propagate = [_Messages()], False
     logger.setLevel(logging.INFO)

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import onnxruntime
 from PIL import Image, ImageOps
 from rapidocr import RapidOCR
 
-from memesift.records import Identity, Value
+from memesift.records import Array, Identity, Value
 
 _MOST_ASPECT = 4  # the detector scales the short side up, so a narrow picture is padded first
 
@@ -47,10 +48,30 @@ class Ocr:
 
     def _read(self, page: Page) -> Value:
         result = self._engine(page.pixels)  # never a string, which RapidOCR would take for an address
+        if not getattr(result, "txts", None):
+            return Value(text="", details={"words": []})
+        lines = _reading_order(result.boxes)
         words = []
-        for line in result.word_results if getattr(result, "txts", None) else ():
-            for word, confidence, corners in line:
+        # RapidOCR gives no word boxes at all if it fails to place one piece's words.
+        pieces = result.word_results if len(result.word_results) == len(result.txts) else None
+        for piece in chain(*lines):
+            whole = [(result.txts[piece], result.scores[piece], result.boxes[piece])]
+            for word, confidence, corners in pieces[piece] if pieces and isinstance(pieces[piece], tuple) else whole:
                 points = np.array(corners) * page.scale  # (4, 2)
                 box = [round(edge) for edge in (*points.min(axis=0), *points.max(axis=0))]
                 words.append({"word": word, "box": box, "confidence": round(float(confidence), 3)})
-        return Value(text="\n".join(getattr(result, "txts", None) or ()), details={"words": words})
+        text = "\n".join(" ".join(result.txts[piece] for piece in line) for line in lines)
+        return Value(text=text, details={"words": words})
+
+
+def _reading_order(boxes: Array) -> list[list[int]]:
+    """Pieces of print (n, 4, 2) as lines. RapidOCR's own fixed tolerance shuffles the words of large print."""
+    middles, heights = boxes[..., 1].mean(axis=1), np.ptp(boxes[..., 1], axis=1)
+    lines: list[list[int]] = []
+    for piece in np.argsort(middles, kind="stable").tolist():
+        first = lines[-1][0] if lines else piece
+        if lines and middles[piece] - middles[first] < 0.4 * min(heights[piece], heights[first]):
+            lines[-1].append(piece)
+        else:
+            lines.append([piece])
+    return [sorted(line, key=lambda piece: boxes[piece, :, 0].mean()) for line in lines]

@@ -35,9 +35,9 @@ def draw(rainy: bool, text: str, rng: random.Random) -> Image.Image:
         for degrees in range(0, 360, 30):
             pen.pieslice((x - 75, y - 75, x + 75, y + 75), degrees, degrees + 9, fill=(255, 225, 90))
         pen.circle((x, y), rng.randint(36, 46), fill=(255, 205, 40))
-    font = ImageFont.load_default(26)  # its spaces are narrow, hence two for one
-    for line, height in zip(text.upper().replace(" ", "  ").split("\n"), (32, _SIZE - 32), strict=True):
-        pen.text((_SIZE / 2, height), line, font=font, anchor="mm", fill="white", stroke_width=3, stroke_fill="black")
+    for line, middle in zip(text.upper().split("\n"), (28, _SIZE - 28), strict=True):
+        pen.rectangle((0, middle - 28, _SIZE, middle + 28), fill="black")
+        pen.text((_SIZE / 2, middle), line, font=ImageFont.load_default(26), anchor="mm", fill="white")
     return picture
 
 

@@ -14,8 +14,8 @@ _MISSING = {"na", "n a", "nan", "null"}
 
 
 def _spelling(value: str) -> str:
-    if number := re.fullmatch(r"\+?(-?\d+)([.,]0*)?", value.strip()):
-        return number[1]
+    if re.fullmatch(r"[-+]?\d{1,15}([.,]\d*)?([eE][-+]?\d{1,2})?", value.strip()):
+        return f"{float(value.replace(',', '.')):.15g}"
     return plain(value) or value.strip()
 
 

@@ -51,7 +51,7 @@ class Table:
         if self._text is None:
             return self._parquet()
         text = self._text.removeprefix("\ufeff")
-        if "\0" in text[:4096]:
+        if "\0" in text[:16]:
             raise InputError(
                 f"{self.path}: neither a picture nor a label file. "
                 "Label files are JSON Lines, a JSON array, CSV, TSV or Parquet."

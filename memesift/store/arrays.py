@@ -70,8 +70,9 @@ class Rows:
             content = self._read_chunk(array, chunk)
             content[dead[dead // self.chunk == chunk] % self.chunk] = np.nan
             self._write(array, chunk, content[: committed - chunk * self.chunk])
-        for partial in self._folder.glob("*.partial"):
-            partial.unlink()
+        for file in self._folder.glob("c.*"):
+            if int(file.name.split(".")[1]) * self.chunk >= committed:
+                file.unlink()
         files.sync_folder(self._folder)
 
     def _write(self, array: Any, chunk: int, rows: Array) -> None:

@@ -60,8 +60,6 @@ class Index:
 
     def save(self, without: Sequence[int]) -> None:
         with self._catalog.writing() as db:
-            for partial in self._path.parent.glob("*.partial"):  # from a killed writer
-                partial.unlink()
             index = self.load()
             index.remove_ids(np.asarray(without, dtype=np.int64))
             content = faiss.serialize_index(index).tobytes()

@@ -1,5 +1,6 @@
 """A store's parts, and the changes that touch more than one of them."""
 
+import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self
@@ -47,18 +48,34 @@ class Store:
         """Gone from searches at the first commit, and from the files on return. Shared values stay."""
         with self.catalog.writing():
             self.features.drop(self.memes.unused(self.memes.remove(memes)))
-        self.tidy()
+        self.tidy(erase=True)
 
-    def tidy(self) -> None:
-        """Erase the tombstones' rows, also those of a killed writer, and bring the indexes up to date."""
+    def tidy(self, *, erase: bool = False) -> None:
+        """Finish what killed writers left, scrub the tombstones' rows, and bring the indexes up to date.
+
+        `erase` also scrubs arrays without tombstones, for rows that were written and never committed.
+        """
         from memesift.store.index import Index
 
+        self._sweep()
         for identity in self.features.identities():
             with self.catalog.writing() as db:
+                committed = self.features.state(identity)["rows"]
                 dead = [row for (row,) in db.execute("SELECT row FROM tombstones WHERE identity = ?", (identity.key,))]
-                if dead:
-                    self.features.rows(identity).scrub(self.features.state(identity)["rows"], dead)
+                if dead or (erase and committed):
+                    self.features.rows(identity).scrub(committed, dead)
                     db.execute("DELETE FROM tombstones WHERE identity = ?", (identity.key,))
                 index = Index(self.catalog, self.features, identity)
                 if identity.kind == "vector" and (dead or not index.is_current()):
                     index.save(without=dead)
+
+    def _sweep(self) -> None:
+        """Remove half-written files, and arrays whose first commit never came."""
+        with self.catalog.writing() as db:
+            for pattern in ("features/*/*.partial", "indexes/*.partial"):
+                for partial in self.folder.glob(pattern):
+                    partial.unlink()
+            known = {key for (key,) in db.execute("SELECT key FROM identities WHERE rows > 0")}
+            for array in self.folder.glob(f"features/{'[0-9a-f]' * 32}"):
+                if array.name not in known:
+                    shutil.rmtree(array)

@@ -1,6 +1,6 @@
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -131,6 +131,18 @@ def test_deletion_reaches_the_bytes_and_spares_what_is_shared(store):
     assert not any(trace in everything(store) for trace in traces)
     assert search(store, [(IMAGE, value(IMAGE, twin).array)], 1)[0][0].id == "300"
     assert (len(store.memes), verify(store)) == (199, [])
+
+
+def test_deletion_reaches_rows_that_were_never_committed(store):
+    add(store, [meme(0)], [IMAGE])
+    add(store, [meme(1)], [CAPTION])
+    with suppress(KeyboardInterrupt), store.catalog.writing():
+        add(store, [meme(1)], [IMAGE, SBERT])
+        raise KeyboardInterrupt
+    traces = [value(identity, meme(1)).array.tobytes() for identity in (IMAGE, SBERT)]
+    assert all(trace in everything(store) for trace in traces)
+    store.delete([meme(1)])
+    assert not any(trace in everything(store) for trace in traces)
 
 
 def test_a_corrected_text_takes_its_old_vector_along(store):
