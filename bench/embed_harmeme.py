@@ -8,14 +8,12 @@ import resource
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 from bench import common
 
 
 def main() -> None:
-    parser = common.parser(__doc__)
-    parser.add_argument("--store", type=Path, required=True)
+    parser = common.parser(__doc__, store=True)
     args = parser.parse_args()
     if args.store.exists():
         parser.error("the store must not exist yet")

@@ -12,6 +12,8 @@ from memesift.errors import InputError, MemesiftError
 
 if TYPE_CHECKING:
     from memesift.heads.model import Model
+    from memesift.pipeline.audit import audit
+    from memesift.pipeline.compare import compare
     from memesift.pipeline.embed import embed
     from memesift.pipeline.evaluate import evaluate
     from memesift.pipeline.info import info
@@ -19,7 +21,19 @@ if TYPE_CHECKING:
     from memesift.pipeline.similar import similar
     from memesift.pipeline.train import train
 
-__all__ = ["InputError", "MemesiftError", "Model", "embed", "evaluate", "info", "score", "similar", "train"]
+__all__ = [
+    "InputError",
+    "MemesiftError",
+    "Model",
+    "audit",
+    "compare",
+    "embed",
+    "evaluate",
+    "info",
+    "score",
+    "similar",
+    "train",
+]
 
 
 def __getattr__(name: str) -> object:

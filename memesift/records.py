@@ -115,6 +115,10 @@ class Identity:
         return cls(**{**fields, "parents": tuple(map(cls.from_json, fields["parents"]))})
 
 
+# A meme's own text, as a feature that every store has and no encoder makes.
+WORDS = Identity("words", "text", "text", revision="", checkpoint="the meme's text")
+
+
 @dataclass(frozen=True)
 class Value:
     """A feature's value for one input: an array for vectors (d,) and tokens (t, d), else a text."""

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from memesift.embedder import checkpoints, registry
+from memesift.embedder.encoder import note_truncation
 from memesift.records import Value
 
 RED, BLUE = (200, 30, 30), (30, 30, 200)
@@ -30,9 +31,13 @@ class Words:
 
     def encode(self, batch):
         def vector(word):
-            return np.random.default_rng(zlib.crc32(word.encode())).normal(size=32)
+            return np.random.default_rng(zlib.crc32(word.encode())).normal(size=48)
 
-        return [Value(sum(map(vector, ["start", *text.split()]))) for text in batch]
+        def meaning(word):  # the two colours mean what they look like, as in a CLIP model
+            return {"red": np.tile([3.0, 0, -3], 16), "blue": np.tile([-3.0, 0, 3], 16)}.get(word, vector(word))
+
+        values = [Value(sum(map(meaning, ["start", *text.split()]))) for text in batch]
+        return note_truncation(values, [len(text.split()) for text in batch], 100)
 
 
 class Print(Pixels):

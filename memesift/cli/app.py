@@ -51,7 +51,7 @@ def embed(
         ),
     ] = "",
     column: options.Columns = None,
-    positive: Annotated[list[str] | None, Option(metavar="VALUE", help="A label value to flag. Repeatable.")] = None,
+    positive: options.Positive = None,
     strict: Annotated[bool, Option("--strict", help="Stop before encoding if any input is bad.")] = False,
     repair: Annotated[bool, Option("--repair", help="Encode damaged values again.")] = False,
     device: options.Device = "auto",
@@ -96,22 +96,36 @@ def info(
 def train(
     store: options.Store,
     out: Annotated[Path, Option(metavar="MODEL", help="The folder to save the model in.")],
-    head: Annotated[str, Option(metavar="NAME", help="logreg, lightgbm or mlp.")] = "logreg",
-    features: Annotated[str, Option(metavar="A,B", help="By default, all that the memes have.")] = "",
+    head: Annotated[str, Option(metavar="NAME", help="auto, logreg, lightgbm, mlp, fusion, knn or policy.")] = "auto",
+    features: options.Features = "",
     dataset: options.Datasets = None,
+    target: options.Target = None,
+    positive: options.Positive = None,
+    policy: options.Policy = None,
     settings: Annotated[
         list[str] | None, Option("--set", metavar="OPTION=VALUE", help="An option of the head.")
     ] = None,
+    prevalence: Annotated[
+        str | None, Option(metavar="P", help="The share of positives in use, as 0.005 or 0.5%.")
+    ] = None,
+    review: Annotated[str | None, Option(metavar="GOAL", help="recall=R, precision=P or budget=B.")] = None,
+    block: Annotated[str | None, Option(metavar="precision=P", help="Without it, nothing is blocked.")] = None,
     json: options.Json = False,
 ) -> None:
-    """Train a head on cached features."""
+    """Train a head on cached features, and set its thresholds."""
     report = memesift.train(
         store=store,
         out=out,
         head=head,
         features=features,
         datasets=dataset or (),
+        target=target,
+        positive=positive or (),
+        policy=policy,
         settings=options.pairs("--set", settings),
+        prevalence=prevalence,
+        review=review,
+        block=block,
     )
     terminal.report(report, views.trained, json)
 
@@ -120,13 +134,60 @@ def train(
 def evaluate(
     store: options.Store,
     model: options.Model,
-    split: Annotated[str | None, Option(metavar="NAME", help="By default test, or else val.")] = None,
+    split: Annotated[str | None, Option(metavar="NAME", help="By default test, or else val. Or: all.")] = None,
     dataset: options.Datasets = None,
+    by: Annotated[str | None, Option(metavar="COLUMN", help="Also give the figures for each of its values.")] = None,
     json: options.Json = False,
 ) -> None:
-    """Measure a model on a split."""
-    report = memesift.evaluate(store=store, model=model, split=split, datasets=dataset or ())
+    """Measure a model on a split, with and without leaked memes."""
+    report = memesift.evaluate(store=store, model=model, split=split, datasets=dataset or (), by=by)
     terminal.report(report, views.evaluated, json)
+
+
+@app.command()
+def compare(
+    store: options.Store,
+    heads: Annotated[str, Option(metavar="A,B", help="By default, all.")] = "",
+    features: options.Features = "",
+    dataset: options.Datasets = None,
+    target: options.Target = None,
+    positive: options.Positive = None,
+    policy: options.Policy = None,
+    seeds: Annotated[int, Option(metavar="N")] = 3,
+    folds: Annotated[int, Option(metavar="N")] = 5,
+    group: Annotated[str | None, Option(metavar="COLUMN", help="Keep each of its values in one fold.")] = None,
+    split: Annotated[str | None, Option(metavar="NAME", help="Test on this split, and make no folds.")] = None,
+    test_on: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Test on this other data set. Repeatable.")
+    ] = None,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with plots and errors.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Cross-validate heads side by side, without touching the test split."""
+    with terminal.progress_bar("Comparing", "runs") as progress:
+        comparison = memesift.compare(
+            store=store,
+            heads=heads,
+            features=features,
+            datasets=dataset or (),
+            target=target,
+            positive=positive or (),
+            policy=policy,
+            seeds=seeds,
+            folds=folds,
+            group=group,
+            split=split,
+            test_on=test_on or (),
+            report=report,
+            progress=progress,
+        )
+    terminal.report(comparison, views.compared, json)
+
+
+@app.command()
+def audit(store: options.Store, dataset: options.Datasets = None, json: options.Json = False) -> None:
+    """Find leaks between splits, doubtful labels and truncated texts."""
+    terminal.report(memesift.audit(store=store, datasets=dataset or ()), views.audited, json)
 
 
 @app.command()

@@ -17,6 +17,12 @@ Columns = Annotated[
     Option("--column", metavar="ROLE=NAME", help="Name the id, image, text, label or split column. Repeatable."),
 ]
 Datasets = Annotated[list[str] | None, Option("--dataset", metavar="NAME", help="Only this data set. Repeatable.")]
+Features = Annotated[str, Option("--features", metavar="A,B", help="By default, all that the memes have.")]
+Target = Annotated[str | None, Option("--target", metavar="COLUMN", help="Predict this column instead of the label.")]
+Positive = Annotated[list[str] | None, Option("--positive", metavar="VALUE", help="A label value to flag. Repeatable.")]
+Policy = Annotated[
+    Path | None, Option("--policy", metavar="FILE", help="What to flag, in plain words. By default, hate.")
+]
 
 
 def pairs(flag: str, given: list[str] | None) -> dict[str, str]:

@@ -40,12 +40,12 @@ def as_json(record: Any) -> str:
 
 
 def report(record: Any, render: Callable[[Any], None], json_wanted: bool) -> None:
-    for note in getattr(record, "notes", ()):
-        say(f"note: {note}", "yellow")
     if json_wanted:
         sys.stdout.write(as_json(record) + "\n")
     else:
         render(record)
+    for note in getattr(record, "notes", ()):
+        say(f"note: {note}", "yellow")
 
 
 def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
@@ -70,11 +70,11 @@ def clipped(text: str | None, width: int = 60) -> str:
 
 class _Rate(progress.ProgressColumn):
     def render(self, task: progress.Task) -> Text:
-        return Text(f"{task.speed:.1f} memes/s" if task.speed else "")
+        return Text(f"{task.speed:.1f} {task.fields['unit']}/s" if task.speed else "")
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+def progress_bar(label: str, unit: str = "memes") -> Iterator[Callable[[int, int], None]]:
     """A bar on a terminal. In a log, a line now and then."""
     columns = (label, progress.BarColumn(), progress.MofNCompleteColumn(), _Rate(), progress.TimeRemainingColumn())
     bar = progress.Progress(
@@ -85,7 +85,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
         redirect_stdout=sys.stdout.isatty(),
         speed_estimate_period=120,
     )
-    task, last = bar.add_task(label, total=None), monotonic()
+    task, last = bar.add_task(label, total=None, unit=unit), monotonic()
 
     def update(done: int, total: int) -> None:
         nonlocal last
@@ -93,7 +93,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
         state = bar.tasks[0]
         if bar.disable and state.speed and monotonic() - last > _SECONDS_BETWEEN_LINES:
             last, minutes = monotonic(), (state.time_remaining or 0) / 60
-            say(f"{label} {done}/{total}, {state.speed:.1f} memes/s, {minutes:.1f} min left")
+            say(f"{label} {done}/{total}, {state.speed:.1f} {unit}/s, {minutes:.1f} min left")
 
     with bar:
         yield update

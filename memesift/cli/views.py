@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from memesift.cli.terminal import clipped, show, table
 
 if TYPE_CHECKING:
+    from memesift.heads.metrics import Measures
+    from memesift.heads.thresholds import Outlook
+    from memesift.pipeline.audit import Audit, Member
+    from memesift.pipeline.compare import Comparison
     from memesift.pipeline.embed import EmbedReport
     from memesift.pipeline.evaluate import Evaluation
     from memesift.pipeline.info import StoreInfo
     from memesift.pipeline.similar import Neighbours
     from memesift.pipeline.train import TrainReport
+
+_EXAMPLES = 5
 
 
 def embedded(report: EmbedReport) -> None:
@@ -46,29 +53,123 @@ def store(info: StoreInfo) -> None:
         show("\n" + ("\n".join(info.damage) or "Every value matches its checksum."))
 
 
+def _with_interval(measures: Measures, name: str, form: str = ".3f") -> str | None:
+    if name not in measures.intervals:
+        return None
+    low, high = measures.intervals[name]
+    return f"{getattr(measures, name):{form}} ({low:{form}}, {high:{form}})"
+
+
+def _percent(share: float | None) -> str | None:
+    return None if share is None else f"{100 * share:.3g}%"
+
+
+def _outlooks(outlooks: list[Outlook]) -> None:
+    for outlook in outlooks:
+        show(
+            f"\n{outlook.decision} from a score of {outlook.threshold:.3f}: flags {_percent(outlook.flagged)} of memes"
+        )
+        if outlook.precision_interval and outlook.prevalence and outlook.recall is not None:
+            true = 100_000 * outlook.prevalence
+            caught = true * outlook.recall
+            false = 100_000 * outlook.flagged - caught
+            low, high = map(_percent, outlook.precision_interval)
+            show(f"  recall {_percent(outlook.recall)}, false positives {_percent(outlook.false_positive_rate)}")
+            prevalence, precision = _percent(outlook.prevalence), _percent(outlook.precision)
+            show(f"  at a prevalence of {prevalence}, precision is {precision} ({low} to {high})", "bold")
+            show(f"  of 100,000 memes it catches {caught:,.0f} of {true:,.0f}, and wrongly flags {false:,.0f}")
+
+
 def trained(report: TrainReport) -> None:
     training = report.training
-    show(
-        f"Trained {report.head} on {', '.join(report.features)}: {training.n:,} memes of "
-        f"{', '.join(training.datasets)}, {training.positives:,} of them positive."
-    )
-    show(f"Saved in {report.model}")
+    counts = [f"{count:,} {name}" for name, count in training.classes.items()]
+    classes = f"{training.classes['1']:,} positive" if list(training.classes) == ["0", "1"] else ", ".join(counts)
+    show(f"Saved {report.model}: {report.head} on {', '.join(report.features)}")
+    show(f"From {training.n:,} memes of {', '.join(training.datasets)} ({classes or 'no labels'})")
+    if report.held_out:
+        show(f"AUROC out of fold, with its 95% interval: {_with_interval(report.held_out, 'auroc')}")
+    if not report.calibrated:
+        show("Its scores are uncalibrated: they rank memes, and are no probabilities.")
+    _outlooks(report.thresholds)
 
 
 def evaluated(result: Evaluation) -> None:
-    low, high = result.auroc_interval
+    rows: dict[str, Measures] = {result.split: result}
+    if result.leaked and result.without_leaked:
+        rows[f"without {result.leaked} leaked"] = result.without_leaked
     table(
-        ["split", "memes", "positive", "AUROC (95% interval)", "accuracy", "macro-F1"],
+        ["", "memes", "AUROC (95% interval)", "AP", "acc.", "F1", "ECE"],
         [
-            [
-                result.split,
-                result.n,
-                result.positives,
-                f"{result.auroc:.3f} ({low:.3f} to {high:.3f})",
-                result.accuracy,
-                result.macro_f1,
-            ]
+            [name, m.n, _with_interval(m, "auroc"), m.average_precision, m.accuracy, m.macro_f1, m.calibration_error]
+            for name, m in rows.items()
         ],
+    )
+    if result.by:
+        show()
+        table(
+            [result.by, "memes", "positive", "AUROC (95% interval)", "recall", "false pos."],
+            [
+                [
+                    s.value,
+                    s.n,
+                    s.positives,
+                    _with_interval(s, "auroc"),
+                    _percent(s.recall),
+                    _percent(s.false_positive_rate),
+                ]
+                for s in result.slices
+            ],
+        )
+    _outlooks(result.thresholds)
+
+
+def compared(comparison: Comparison) -> None:
+    show(f"{comparison.protocol}\n{comparison.n:,} memes, seeds: {comparison.seeds}, 95% intervals in brackets\n")
+    table(
+        ["head", "AUROC", "to the best, paired"],
+        [
+            [row.head, _with_interval(row, "auroc"), _with_interval(row, "difference", "+.3f") if place else None]
+            for place, row in enumerate(comparison.heads)
+        ],
+    )
+    show()
+    table(
+        ["head", "avg. precision", "accuracy", "macro-F1", "calib. error", "fit"],
+        [
+            [row.head, row.average_precision, row.accuracy, row.macro_f1, row.calibration_error, f"{row.seconds:.2f} s"]
+            for row in comparison.heads
+        ],
+    )
+
+
+def _named(member: Member) -> str:
+    return f"{member.id} ({', '.join(member.splits) or member.dataset}, label {member.label})"
+
+
+def audited(audit: Audit) -> None:
+    def section(title: str, summary: list[str], lines: list[str]) -> None:
+        show(f"\n{title}: {len(lines):,}", "bold")
+        for line in [*summary, *(f"- {line}" for line in lines[:_EXAMPLES])]:
+            show(f"  {line}")
+
+    show(f"{audit.memes:,} memes. Each list shows its first {_EXAMPLES}; --json gives all.")
+    pairs = Counter(
+        ("/".join(d.meme.splits), "the same file" if d.identical else "a near-duplicate", "/".join(d.twin.splits))
+        for d in audit.duplicates
+    )
+    section(
+        "Duplicates across splits",
+        [f"{n} in {split} have {kind} in {other or 'no split'}" for (split, kind, other), n in sorted(pairs.items())],
+        [f"{_named(d.meme)} and {_named(d.twin)}" for d in audit.duplicates],
+    )
+    section("Pictures with conflicting labels", [], [" and ".join(map(_named, c.memes[:4])) for c in audit.conflicts])
+    doubts = [f"{_named(d.meme)}: its label has a probability of {d.probability:.3f}" for d in audit.label_errors]
+    section("Likely label errors, to look at", [], doubts)
+    limits = Counter((t.feature, t.tokens) for t in audit.truncated)
+    section(
+        "Truncated texts",
+        [f"`{feature}` read the first {tokens} tokens of {count}" for (feature, tokens), count in limits.items()],
+        [f"{_named(t.meme)} in `{t.feature}`" for t in audit.truncated],
     )
 
 

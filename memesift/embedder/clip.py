@@ -9,6 +9,7 @@ from PIL import Image
 from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
 from memesift.embedder import devices
+from memesift.embedder.encoder import note_truncation
 from memesift.embedder.tower import Batch, Tower, quiet_loading, stack
 from memesift.records import Value
 
@@ -67,4 +68,5 @@ class ClipTexts:
             return_attention_mask=not self._siglip,
             return_tensors="pt",
         )
-        return self._tower(tokens)  # input_ids: (n, length)
+        lengths = list(map(len, self._tokenizer(list(batch), verbose=False).input_ids))
+        return note_truncation(self._tower(tokens), lengths, self._length)  # input_ids: (n, length)

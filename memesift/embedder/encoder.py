@@ -1,9 +1,18 @@
 """What an encoder is."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 from memesift.records import Value
+
+
+def note_truncation(values: list[Value], lengths: Sequence[int], limit: int) -> list[Value]:
+    """Mark the values of texts that had more tokens than the encoder takes, for `audit` to list."""
+    return [
+        replace(value, details={"truncated_at": limit}) if length > limit else value
+        for value, length in zip(values, lengths, strict=True)
+    ]
 
 
 class Encoder(Protocol):

@@ -7,6 +7,7 @@ import open_clip
 from PIL import Image
 
 from memesift.embedder import devices
+from memesift.embedder.encoder import note_truncation
 from memesift.embedder.tower import Batch, Tower, quiet_loading, stack
 from memesift.records import Value
 
@@ -39,4 +40,8 @@ class OpenClipTexts:
         return item
 
     def encode(self, batch: Sequence[str]) -> list[Value]:
-        return self._tower({"tokens": self._tokenizer(list(batch))})  # (n, context length)
+        tokens = self._tokenizer(list(batch))  # (n, limit)
+        limit = tokens.shape[1]
+        # It gives no lengths. A text was cut if more room changes its last token.
+        cut = self._tokenizer(list(batch), context_length=limit + 1)[:, limit - 1] != tokens[:, -1]
+        return note_truncation(self._tower({"tokens": tokens}), (limit + cut).tolist(), limit)

@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from memesift.embedder import checkpoints
@@ -45,6 +45,13 @@ def identify(encoder: str, checkpoint: str | None, decoder: int) -> Identity:
         checkpoint, revision = spec.checkpoint, checkpoints.hash_files(models, models.glob("*.onnx"))
     version = None if spec.reads == "text" else decoder
     return Identity(encoder, spec.kind, spec.reads, revision, checkpoint, spec.options, version)
+
+
+def for_words(identity: Identity) -> Identity | None:
+    """The encoder that puts plain words into this feature's space, if there is one."""
+    if identity.encoder == "image":
+        return replace(identity, encoder="text", reads="text", decoder=None)
+    return identity if identity.encoder in ("text", "sbert") else None
 
 
 def load(identity: Identity, device: str) -> Encoder:

@@ -7,6 +7,7 @@ import torch
 from sentence_transformers import SentenceTransformer
 
 from memesift.embedder import devices
+from memesift.embedder.encoder import note_truncation
 from memesift.embedder.tower import quiet_loading
 from memesift.records import Value
 
@@ -27,4 +28,8 @@ class Sbert:
 
     def encode(self, batch: Sequence[str]) -> list[Value]:
         vectors = self._model.encode(list(batch), batch_size=len(batch), show_progress_bar=False)  # (n, d)
-        return [Value(vector) for vector in vectors]
+        values, tokenizer = [Value(vector) for vector in vectors], self._model.tokenizer
+        if not callable(tokenizer):  # static word vectors have no limit
+            return values
+        lengths = list(map(len, tokenizer(list(batch), verbose=False).input_ids))
+        return note_truncation(values, lengths, self._model.max_seq_length)

@@ -1,11 +1,11 @@
 """Cross-validation folds that keep near-duplicates together."""
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from sklearn.base import clone
 
-from memesift.heads.head import Head, Inputs, take
 from memesift.records import Array, unit
 
 NEAR_DUPLICATE = 0.95  # cosine between two `image` vectors
@@ -13,21 +13,32 @@ NEAR_DUPLICATE = 0.95  # cosine between two `image` vectors
 Folds = list[tuple[Array, Array]]  # (training rows, held-out rows)
 
 
-def duplicate_groups(pictures: list[str], vectors: Array | None) -> Array:
-    """(n,) group numbers. Memes are linked by the same picture hash, or by near picture vectors (n, d)."""
-    _, first, same = np.unique(pictures, return_index=True, return_inverse=True)
-    if vectors is None:
+def duplicate_groups(pictures: Sequence[str], vectors: Mapping[str, Array]) -> Array:
+    """(n,) group numbers. Memes are linked by the same picture hash, or by near vectors of those hashes."""
+    hashes, same = np.unique(pictures, return_inverse=True)
+    if not vectors:
         return same
-    distinct = unit(vectors[first])
+    absent = np.zeros_like(next(iter(vectors.values())))
+    distinct = unit(np.array([vectors.get(key, absent) for key in hashes.tolist()]))
     step = max(1, 20_000_000 // len(distinct))
     links = [
         np.argwhere(distinct[start : start + step] @ distinct[start:].T >= NEAR_DUPLICATE) + start
         for start in range(0, len(distinct), step)
     ]
-    pairs = np.concatenate(links).T
-    graph = coo_array((np.ones(pairs.shape[1], dtype=bool), tuple(pairs)), shape=(len(distinct),) * 2)
-    groups: Array = connected_components(graph, directed=False)[1][same]
-    return groups
+    starts, ends = np.concatenate(links).T
+    return _components(starts, ends, len(distinct))[same]
+
+
+def join_groups(some: Array, others: Array) -> Array:
+    """(n,) groups in which memes are together if either grouping has them together."""
+    offset = some.max() + 1
+    return _components(some, others + offset, offset + others.max() + 1)[some]
+
+
+def _components(starts: Array, ends: Array, count: int) -> Array:
+    graph = coo_array((np.ones(len(starts), dtype=bool), (starts, ends)), shape=(count, count))
+    components: Array = connected_components(graph, directed=False)[1]
+    return components
 
 
 def grouped_folds(y: Array, groups: Array, count: int, seed: int) -> Folds:
@@ -49,12 +60,3 @@ def grouped_folds(y: Array, groups: Array, count: int, seed: int) -> Folds:
     folds = [(np.flatnonzero(fold_of[members] != f), np.flatnonzero(fold_of[members] == f)) for f in range(count)]
     folds = [fold for fold in folds if len(fold[1])]
     return folds if all(len(set(codes[training])) == tally.shape[1] for training, _ in folds) else []
-
-
-def out_of_fold(head: Head, inputs: Inputs, y: Array, groups: Array, folds: Folds) -> Array:
-    """(n, k) logits, each from a head that saw neither that meme nor its group."""
-    logits = np.zeros((len(y), len(np.unique(y))))
-    for training, held in folds:
-        fitted = clone(head).fit(take(inputs, training), y[training], groups[training])
-        logits[held] = fitted.logits(take(inputs, held))
-    return logits

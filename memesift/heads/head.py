@@ -1,18 +1,42 @@
 """The contract that every head keeps."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
+from threadpoolctl import ThreadpoolController
 
 from memesift.errors import InputError
 from memesift.records import Array, Kind
 
 Inputs: TypeAlias = Mapping[str, Array]  # feature name -> (n, d) vectors, (n, t, d) tokens or (n,) texts
 Weights: TypeAlias = dict[str, Array]
+
+# NumPy and SciPy each bring a BLAS whose idle threads spin. On matrices this small they slow each other down.
+_BLAS = ThreadpoolController().select(user_api="blas")
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """A policy's lines in one feature's space."""
+
+    flag: Array  # (p, d)
+    allow: Array  # (q, d)
+
+
+@dataclass(frozen=True)
+class About:
+    """What is known of the features beyond their values. A head that needs it has an argument `about`.
+
+    It is handed over for training only: whatever the head needs later goes into its weights.
+    """
+
+    pictures: frozenset[str] = frozenset({"image"})  # the features that describe the picture
+    prompts: Mapping[str, Prompts] = field(default_factory=dict)
 
 
 def take(inputs: Inputs, rows: Array) -> dict[str, Array]:
@@ -32,6 +56,13 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """
 
     takes: ClassVar[tuple[Kind, ...]] = ("vector",)
+    learns: ClassVar[bool] = True  # from labels
+    uses_policy: ClassVar[bool] = False
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options that a user may set, and that a model saves."""
+        return {name: value for name, value in self.get_params().items() if name != "about"}
 
     def fit(self, inputs: Inputs, y: Array, groups: Array | None = None) -> Self:
         """`y` is (n,). Memes with the same value in `groups` (n,) stay on one side of any inner split."""
@@ -39,7 +70,8 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if len(self.classes_) < 2:
             raise InputError("Training needs memes of at least two classes.")
         self.shapes_ = {name: tuple(inputs[name].shape[1:]) for name in sorted(inputs)}
-        self.weights_ = self._fit(self._checked(inputs), codes, np.arange(len(y)) if groups is None else groups)
+        with _BLAS.limit(limits=1):
+            self.weights_ = self._fit(self._checked(inputs), codes, np.arange(len(y)) if groups is None else groups)
         return self
 
     def logits(self, inputs: Inputs) -> Array:

@@ -30,7 +30,7 @@ def _booster(trees: bytes) -> Any:
 
 
 class LightGbm(Head):
-    def __init__(self, trees: int = 200, leaves: int = 15, learning_rate: float = 0.05, seed: int = 0) -> None:
+    def __init__(self, trees: int = 150, leaves: int = 7, learning_rate: float = 0.05, seed: int = 0) -> None:
         self.trees = trees
         self.leaves = leaves
         self.learning_rate = learning_rate

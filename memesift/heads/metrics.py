@@ -1,44 +1,135 @@
-"""How good scores are, and how sure that is."""
+"""How good predictions are, and how sure that is."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import log_softmax, softmax
 
 from memesift.records import Array
 
 RESAMPLES = 1000
+_BINS = 10
+_CELLS = 4_000_000
 
 Interval = tuple[float, float]
+Draws = dict[str, Array]  # each measure on the memes as they are, then on every resample: (1 + RESAMPLES,)
 
 
-def resamples(groups: Array, seed: int = 0) -> Iterator[Array]:
-    """Bootstrap weights (n,). Whole groups are drawn, since near-duplicates are not independent evidence."""
+@dataclass(frozen=True)
+class Predictions:
+    logits: Array  # (n, k): they rank
+    predicted: Array | None = None  # (n,) class codes
+    probabilities: Array | None = None  # (n, k), only if calibrated
+
+    def take(self, rows: Array) -> "Predictions":
+        parts = (self.predicted, self.probabilities)
+        return Predictions(self.logits[rows], *(None if part is None else part[rows] for part in parts))
+
+    @property
+    def shares(self) -> Array:
+        """(n, k): the probabilities, or what stands in for them where there is no calibration."""
+        shares: Array = softmax(self.logits, axis=1) if self.probabilities is None else self.probabilities
+        return shares
+
+    def ranking(self, code: int) -> Array:
+        """(n,) scores of one class against the rest, without the ties of probabilities that round to 1."""
+        if self.logits.shape[1] == 2:
+            margins: Array = self.logits[:, code] - self.logits[:, 1 - code]
+            return margins
+        logs: Array = log_softmax(self.logits, axis=1)[:, code]
+        return logs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measures:
+    """None where a measure has no meaning. With several classes, each is the mean over one-against-the-rest."""
+
+    n: int
+    auroc: float | None
+    average_precision: float | None
+    accuracy: float | None
+    macro_f1: float | None
+    calibration_error: float | None
+    intervals: dict[str, Interval]  # 95%
+
+
+def _weights(groups: Array) -> Iterator[Array]:
+    """Blocks (b, n) of bootstrap weights. Whole groups are drawn: near-duplicates are no independent evidence.
+
+    Always the same for the same groups, so that the draws of two heads are paired.
+    """
     members = np.unique(groups, return_inverse=True)[1]
-    count, random = members.max() + 1, np.random.default_rng(seed)
-    for _ in range(RESAMPLES):
-        yield np.bincount(random.integers(count, size=count), minlength=count)[members]
+    count, random, step = members.max() + 1, np.random.default_rng(0), max(1, _CELLS // len(groups))
+    yield np.ones((1, len(groups)))
+    for start in range(0, RESAMPLES, step):
+        picks = random.integers(count, size=(min(step, RESAMPLES - start), count))
+        yield np.array([np.bincount(row, minlength=count) for row in picks], dtype=float)[:, members]
+
+
+def _ranked(positive: Array, scores: Array, weights: Array) -> tuple[Array, Array]:
+    """AUROC and average precision, (b,) each."""
+    order = np.argsort(-scores)
+    ends = np.r_[np.flatnonzero(np.diff(scores[order])), len(order) - 1]  # of each run of ties
+    ordered = weights.take(order, axis=1)
+    true, seen = ((ordered * part).cumsum(axis=1).take(ends, axis=1) for part in (positive[order], 1))
+    gained, false = np.diff(true, axis=1, prepend=0), seen - true
+    above = false - np.diff(false, axis=1, prepend=0) / 2
+    pairs = np.where(false[:, -1] > 0, true[:, -1] * false[:, -1], np.nan)
+    auroc = 1 - (gained * above).sum(axis=1) / pairs
+    return auroc, (gained * true / seen.clip(min=1e-9)).sum(axis=1) / np.where(pairs > 0, true[:, -1], np.nan)
+
+
+def _measure(run: Predictions, codes: Array, weights: Array) -> Draws:
+    count, total = run.logits.shape[1], weights.sum(axis=1)
+    present = np.unique(codes)
+    ranked = np.array([_ranked(codes == c, run.ranking(c), weights) for c in ([1] if count == 2 else present)])
+    draws = dict(zip(("auroc", "average_precision"), _mean_of_defined(ranked), strict=True))
+    if run.predicted is not None:
+        truth, guess = np.eye(count)[codes], np.eye(count)[run.predicted]
+        draws["accuracy"] = weights @ (codes == run.predicted) / total
+        draws["macro_f1"] = _mean_of_defined((2 * weights @ (truth * guess) / (weights @ (truth + guess))).T)
+    if run.probabilities is not None:
+        # Two classes: the positive's probability. More: the likeliest class's.
+        about = np.ones_like(codes) if count == 2 else run.probabilities.argmax(axis=1)
+        claimed = run.probabilities[np.arange(len(codes)), about]
+        bins = np.eye(_BINS)[(claimed * _BINS).astype(int).clip(max=_BINS - 1)]
+        draws["calibration_error"] = np.abs(weights @ (bins * (claimed - (codes == about))[:, None])).sum(1) / total
+    return draws
+
+
+def _mean_of_defined(by_class: Array) -> Array:
+    mean: Array = np.nansum(by_class, axis=0) / np.isfinite(by_class).sum(axis=0)
+    return mean
+
+
+def bootstrap(runs: Sequence[Predictions], codes: Array, groups: Array) -> Draws:
+    """The mean over runs, such as one for each seed."""
+    blocks = []
+    with np.errstate(divide="ignore", invalid="ignore"):  # a resample may lack a class
+        for weights in _weights(groups):
+            each = [_measure(run, codes, weights) for run in runs]
+            blocks.append({name: np.mean([draws[name] for draws in each], axis=0) for name in each[0]})
+    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
 
 def interval(draws: Array) -> Interval:
-    """The middle 95%."""
-    low, high = np.nanpercentile(draws, [2.5, 97.5])
+    low, high = np.nanpercentile(draws[1:], [2.5, 97.5])
     return float(low), float(high)
 
 
-class Ranking:
-    """Scores sorted once, so that a thousand weighted AUROCs cost little."""
+def summarise(draws: Draws, n: int) -> Measures:
+    defined = {name: values for name, values in draws.items() if np.isfinite(values[0])}
+    if (error := defined.get("calibration_error")) is not None:
+        # Resampling only ever adds noise to a sum of absolute gaps. Move the draws back around the estimate.
+        defined["calibration_error"] = np.r_[error[0], (error[1:] - np.median(error[1:]) + error[0]).clip(min=0)]
+    names = ("auroc", "average_precision", "accuracy", "macro_f1", "calibration_error")
+    return Measures(
+        n=n,
+        intervals={name: interval(values) for name, values in defined.items()},
+        **{name: float(defined[name][0]) if name in defined else None for name in names},
+    )
 
-    def __init__(self, positive: Array, scores: Array) -> None:
-        self._positive = positive.astype(float)
-        self._rank = np.unique(scores, return_inverse=True)[1]
 
-    def auroc(self, weights: Array | float = 1.0) -> float:
-        positives = np.bincount(self._rank, self._positive * weights)
-        negatives = np.bincount(self._rank, (1 - self._positive) * weights)
-        pairs = positives.sum() * negatives.sum()
-        return float(positives @ (negatives.cumsum() - negatives / 2) / pairs) if pairs else np.nan
-
-
-def auroc_with_interval(positive: Array, scores: Array, groups: Array) -> tuple[float, Interval]:
-    ranking = Ranking(positive, scores)
-    return ranking.auroc(), interval(np.array([ranking.auroc(weights) for weights in resamples(groups)]))
+def measure(run: Predictions, codes: Array, groups: Array) -> Measures:
+    return summarise(bootstrap([run], codes, groups), len(codes))

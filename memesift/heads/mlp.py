@@ -1,22 +1,19 @@
 """`mlp`: a small fully connected network."""
 
-import warnings
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 
+from memesift.heads import stopping
 from memesift.heads.head import Head, Inputs, Weights, two_sided
 from memesift.heads.scaling import fit_scaling, scaled
 from memesift.records import Array
 
-_BATCH = 128
-
 
 class Mlp(Head):
-    """Trains for a set number of steps, not epochs: a small collection needs more passes than a large one."""
-
-    def __init__(self, width: int = 128, layers: int = 1, decay: float = 0.1, steps: int = 300, seed: int = 0) -> None:
+    def __init__(self, width: int = 128, layers: int = 1, decay: float = 0.1, steps: int = 5000, seed: int = 0) -> None:
         self.width = width
         self.layers = layers
         self.decay = decay
@@ -24,25 +21,28 @@ class Mlp(Head):
         self.seed = seed
 
     def _fit(self, inputs: Inputs, codes: Array, groups: Array) -> Weights:
-        weights, batch = fit_scaling(inputs), min(_BATCH, len(codes))
-        epochs = max(3, round(self.steps * batch / len(codes)))
-        network = MLPClassifier(
-            (self.width,) * self.layers,
-            alpha=self.decay,
-            batch_size=batch,
-            max_iter=epochs,
-            n_iter_no_change=epochs,
-            random_state=self.seed,
-        )
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # stopping early is meant
-            network.fit(scaled(inputs, weights), codes)
-        for layer, (matrix, bias) in enumerate(zip(network.coefs_, network.intercepts_, strict=True)):
-            weights |= {f"matrix.{layer}": matrix, f"bias.{layer}": bias}
-        return weights
+        scaling = fit_scaling(inputs)
+        matrix = scaled(inputs, scaling)
 
-    def _logits(self, inputs: Inputs) -> Array:
-        values = scaled(inputs, self.weights_)
+        def rounds(rows: Array) -> Iterator[Weights]:
+            shape, size = (self.width,) * self.layers, min(stopping.BATCH, len(rows))
+            network = MLPClassifier(shape, alpha=self.decay, batch_size=size, shuffle=False, random_state=self.seed)
+            batches = stopping.batches(rows, self.seed)
+            while True:
+                chosen = np.concatenate(list(islice(batches, stopping.ROUND)))
+                network.partial_fit(matrix[chosen], codes[chosen], classes=np.unique(codes))
+                layers = {"matrix": network.coefs_, "bias": network.intercepts_}
+                yield {f"{part}.{n}": array for part, arrays in layers.items() for n, array in enumerate(arrays)}
+
+        return scaling | stopping.train(
+            rounds, lambda w, rows: self._forward(w, matrix[rows]), codes, groups, self.steps
+        )
+
+    def _forward(self, weights: Weights, values: Array) -> Array:
         for layer in range(self.layers + 1):
             values = np.maximum(values, 0) if layer else values
-            values = values @ self.weights_[f"matrix.{layer}"] + self.weights_[f"bias.{layer}"]
+            values = values @ weights[f"matrix.{layer}"] + weights[f"bias.{layer}"]
         return two_sided(values)
+
+    def _logits(self, inputs: Inputs) -> Array:
+        return self._forward(self.weights_, scaled(inputs, self.weights_))

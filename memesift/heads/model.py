@@ -5,15 +5,19 @@ import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import safetensors.numpy
 
 from memesift import files
 from memesift.errors import InputError, MemesiftError
+from memesift.heads.calibration import Calibration
 from memesift.heads.head import Head, Inputs
 from memesift.heads.registry import make_head
+from memesift.heads.target import Target
+from memesift.heads.thresholds import Thresholds
+from memesift.heads.wording import Wording
 from memesift.records import Array, Identity, digest
 
 FORMAT = 1
@@ -24,7 +28,7 @@ class Training:
     """What a model learned from."""
 
     n: int
-    positives: int
+    classes: dict[str, int]  # how many memes of each; empty if no label was used
     datasets: list[str]
     splits: list[str]
 
@@ -34,16 +38,18 @@ class Model:
     head_name: str
     head: Head
     features: Mapping[str, Identity]
-    review: float  # the least score that is sent to review
+    target: Target
+    calibration: Calibration | None  # without one, scores only rank
+    thresholds: Thresholds
+    policy: Wording | None
     training: Training
     trained_on: list[tuple[str, str, str]]  # each training meme's data set, id and picture hash
 
-    def scores(self, inputs: Inputs) -> Array:
-        """(n,): the probability of the positive class."""
-        return self.head.predict_proba(inputs)[:, 1]
-
-    def decide(self, score: float) -> Literal["allow", "review"]:
-        return "allow" if score < self.review else "review"  # so that NaN is never allowed
+    def probabilities(self, inputs: Inputs) -> Array:
+        """(n, k), in the order of `target.classes`."""
+        if self.calibration is None:
+            return self.head.predict_proba(inputs)
+        return self.calibration.probabilities(self.head.logits(inputs))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Replaces a model that is there. Whenever it stops, the folder holds one whole model."""
@@ -53,13 +59,16 @@ class Model:
         fields = {
             "head": {
                 "name": self.head_name,
-                "settings": self.head.get_params(),
+                "settings": self.head.settings,
                 "classes": self.head.classes_.tolist(),
                 "shapes": self.head.shapes_,
                 "weights": digest(weights),
             },
             "features": {name: identity.to_json() for name, identity in self.features.items()},
-            "review": self.review,
+            "target": asdict(self.target),
+            "calibration": self.calibration and asdict(self.calibration),
+            "thresholds": asdict(self.thresholds),
+            "policy": self.policy and asdict(self.policy),
             "training": asdict(self.training),
             "trained_on": self.trained_on,
         }
@@ -99,7 +108,10 @@ class Model:
             head_name=saved["name"],
             head=head.restore(saved["classes"], saved["shapes"], safetensors.numpy.load(weights)),
             features={name: Identity.from_json(identity) for name, identity in fields["features"].items()},
-            review=float(fields["review"]),
+            target=Target(**fields["target"]),
+            calibration=fields["calibration"] and Calibration(**fields["calibration"]),
+            thresholds=Thresholds(**fields["thresholds"]),
+            policy=fields["policy"] and Wording(**fields["policy"]),
             training=Training(**fields["training"]),
             trained_on=list(map(tuple, fields["trained_on"])),
         )

@@ -3,13 +3,28 @@
 import math
 from collections.abc import Mapping
 
+from sklearn.base import clone
+
 from memesift.errors import InputError
+from memesift.heads.auto import Auto
+from memesift.heads.fusion import Fusion
 from memesift.heads.head import Head
+from memesift.heads.knn import Knn
 from memesift.heads.lightgbm import LightGbm
 from memesift.heads.logreg import LogReg
 from memesift.heads.mlp import Mlp
+from memesift.heads.policy import Policy
 
-HEADS: dict[str, type[Head]] = {"logreg": LogReg, "lightgbm": LightGbm, "mlp": Mlp}
+HEADS: dict[str, type[Head]] = {
+    "auto": Auto,
+    "logreg": LogReg,
+    "lightgbm": LightGbm,
+    "mlp": Mlp,
+    "fusion": Fusion,
+    "knn": Knn,
+    "policy": Policy,
+}
+_MAY_BE_ZERO = ("seed", "retrieval", "dropout", "decay", "sharpness")
 
 
 def make_head(name: str, settings: Mapping[str, object] | None = None) -> Head:
@@ -17,21 +32,28 @@ def make_head(name: str, settings: Mapping[str, object] | None = None) -> Head:
     if name not in HEADS:
         raise InputError(f"No head is called {name!r}. The heads are {', '.join(HEADS)}.")
     head = HEADS[name]()
-    defaults = head.get_params()
+    defaults = head.settings
     for option, value in (settings or {}).items():
         if option not in defaults:
-            raise InputError(f"`{name}` has no option {option!r}. Its options are {', '.join(defaults)}.")
+            raise InputError(f"`{name}` has no option {option!r}. Its options are {', '.join(defaults) or 'none'}.")
         head.set_params(**{option: _number(option, value, defaults[option])})
     return head
 
 
+def offer(head: Head, **arguments: object) -> Head:
+    """A copy of the head, with those of these arguments that it takes."""
+    taken = {name: value for name, value in arguments.items() if name in head.get_params(deep=False)}
+    copy: Head = clone(head).set_params(**taken)
+    return copy
+
+
 def _number(option: str, value: object, default: float) -> float:
-    may_be_zero = default == 0
+    least = 2 if option in ("leaves", "block") else 0 if option in _MAY_BE_ZERO else math.ulp(0)
     try:
         number = type(default)(str(value))
     except ValueError:
         number = math.nan
-    if not math.isfinite(number) or number < 0 or (number == 0 and not may_be_zero):
+    if not least <= number < 2**31:
         kind = "a whole number" if isinstance(default, int) else "a number"
-        raise InputError(f"{option}={value}: expected {kind} {'from' if may_be_zero else 'above'} 0")
+        raise InputError(f"{option}={value}: expected {kind} {f'from {least}' if least in (0, 2) else 'above 0'}")
     return number

@@ -1,13 +1,13 @@
 """Pick labelled memes from a store, and read their features as a head takes them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from memesift import splits
 from memesift.errors import InputError
 from memesift.heads.folds import duplicate_groups
-from memesift.records import Array, Identity, Kind, Meme, Value
+from memesift.records import WORDS, Array, Identity, Kind, Meme, Value
 from memesift.store import Store
 
 
@@ -22,6 +22,8 @@ def in_split(memes: Sequence[Meme], split: str | None) -> tuple[str, list[Meme]]
     """The split meant, and its memes. By default the test split, or else the validation split."""
     known = sorted({name for meme in memes for name in meme.splits})
     wanted = splits.canonical(split or "")
+    if wanted == "all" and wanted not in known:
+        return wanted, list(memes)
     for role in (wanted,) if split else ("test", "val"):
         matches = [wanted] if wanted in known else [name for name in known if splits.role(name) == role]
         if len(matches) == 1:
@@ -29,16 +31,17 @@ def in_split(memes: Sequence[Meme], split: str | None) -> tuple[str, list[Meme]]
         if matches:
             raise InputError(f"There are several {role} splits: {', '.join(matches)}. Choose with --split.")
     raise InputError(
-        f"No labelled meme is in a {split or 'test or validation'} split. The splits are "
-        f"{', '.join(known) or 'none'}. Embed held-out memes with --split test."
+        f"No meme is in a {split or 'test or validation'} split. The splits are "
+        f"{', '.join(known) or 'none'}. Embed held-out memes with --split test, or use --split all."
     )
 
 
 def pick_features(
-    store: Store, names: Sequence[str], kinds: Iterable[Kind], memes: Sequence[Meme]
+    store: Store, names: Sequence[str], kinds: Sequence[Kind], memes: Sequence[Meme]
 ) -> tuple[dict[str, Identity], list[str]]:
-    """The features named, or all of these kinds that the memes have. Also notes on those left out."""
-    usable = {name: identity for name, identity in store.features.named().items() if identity.kind in kinds}
+    """The features named, or all the vectors that the memes have, and their words. Also notes on those left out."""
+    known = store.features.named() | {"words": WORDS}
+    usable = {name: identity for name, identity in known.items() if identity.kind in kinds}
     if unknown := [name for name in names if name not in usable]:
         raise InputError(
             f"{store.folder}: has no feature `{unknown[0]}` that this head takes. It has "
@@ -46,11 +49,13 @@ def pick_features(
         )
     if names:
         return {name: usable[name] for name in names}, []
-    lacking = {name: count for name, identity in usable.items() if (count := _lacking(store, identity, memes))}
-    if len(lacking) == len(usable):
+    lacking = {name: _lacking(store, identity, memes) for name, identity in usable.items() if identity.kind == "vector"}
+    if all(lacking.values()):
         raise InputError(f"No feature covers all these memes. Complete them: memesift embed --store {store.folder}")
-    notes = [f"left out `{name}`, which {count} of the memes lack" for name, count in lacking.items()]
-    return {name: identity for name, identity in usable.items() if name not in lacking}, notes
+    picked = {name: usable[name] for name, count in lacking.items() if not count}
+    if "words" in usable and any(identity.reads == "text" for identity in picked.values()):
+        picked["words"] = WORDS
+    return picked, [f"left out `{name}`, which {count} of the memes lack" for name, count in lacking.items() if count]
 
 
 def _lacking(store: Store, identity: Identity, memes: Sequence[Meme]) -> int:
@@ -70,6 +75,10 @@ def read_inputs(store: Store, features: Mapping[str, Identity], memes: Sequence[
     for name, identity in features.items():
         values = [value for value in store.values(identity, memes) if value is not None]
         if len(values) < len(memes):
+            if identity == WORDS:
+                raise InputError(
+                    f"Some memes have no text. Read it: memesift embed --store {store.folder} --features sbert"
+                )
             request = name if name in store.features.named() else f"{name}={identity.checkpoint}"
             raise InputError(
                 f"{len(memes) - len(values)} of {len(memes)} memes lack `{name}` from {identity.checkpoint} at "
@@ -80,9 +89,11 @@ def read_inputs(store: Store, features: Mapping[str, Identity], memes: Sequence[
 
 
 def groups_of(store: Store, memes: Sequence[Meme]) -> Array:
-    """Near-duplicates by `image` where the store has it, whichever features a head uses."""
-    image = store.features.named().get("image")
-    vectors = None
-    if image and not _lacking(store, image, memes):
-        vectors = read_inputs(store, {"image": image}, memes)["image"]
-    return duplicate_groups([meme.picture_hash or "" for meme in memes], vectors)
+    return picture_groups(store, [meme.picture_hash or "" for meme in memes])
+
+
+def picture_groups(store: Store, pictures: Sequence[str]) -> Array:
+    """Near-duplicates by an `image` feature, whichever features a head uses. Without one, equal files only."""
+    image = next((identity for identity in store.features.named().values() if identity.encoder == "image"), None)
+    found = store.features.get(image, set(pictures)) if image else {}
+    return duplicate_groups(pictures, {key: value.array for key, value in found.items() if value.array is not None})

@@ -10,6 +10,7 @@ from memesift.pipeline.admit import Admissions
 from memesift.pipeline.arguments import Names, PathLike, Progress
 from memesift.pipeline.choose import choose_features
 from memesift.pipeline.featurise import Featuriser, read_pictures
+from memesift.pipeline.prompts import cache_built_in
 from memesift.records import Problem
 from memesift.sources.job import Reading, Source, open_sources
 from memesift.store import Store
@@ -81,6 +82,7 @@ def embed(
                 "ones: {!r} is {!r}. Use --dataset to keep collections apart.".format(*admissions.renamed[0])
             )
         encoded, memes = featuriser.runner.encoded, len(target.memes)
+        notes += cache_built_in(target, featuriser.runner)
     return EmbedReport(read, read - len(problems), len(problems), encoded, memes, list(chosen), problems, notes)
 
 

@@ -1,45 +1,114 @@
 """`evaluate`: measure a model on one split of a store."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from sklearn.metrics import f1_score
 
 from memesift.errors import InputError
-from memesift.heads.metrics import Interval, auroc_with_interval
+from memesift.heads import fitting
+from memesift.heads.metrics import Measures, measure
 from memesift.heads.model import Model
-from memesift.pipeline import arguments, cached
+from memesift.heads.thresholds import Curve, Outlook
+from memesift.pipeline import arguments, cached, examples
 from memesift.pipeline.arguments import Names, PathLike
+from memesift.records import Array, Meme
 from memesift.store import Store
 
+_MOST_SLICES = 100
 
-@dataclass(frozen=True)
-class Evaluation:
+
+@dataclass(frozen=True, kw_only=True)
+class Slice(Measures):
+    value: str | None  # None for the memes that lack the column
+    positives: int | None  # these three are None where a model flags no class in particular
+    recall: float | None  # at the review threshold
+    false_positive_rate: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Measures):
+    """The measures are the official ones, over every labelled meme of the split."""
+
     split: str
-    n: int
-    positives: int
-    auroc: float
-    auroc_interval: Interval
-    accuracy: float
-    macro_f1: float
+    leaked: int  # memes whose picture, or a near-duplicate of it, the model was trained on
+    without_leaked: Measures | None
+    thresholds: list[Outlook]
+    by: str | None
+    slices: list[Slice]
     notes: list[str]
 
 
-def evaluate(*, store: PathLike, model: PathLike | Model, split: str | None = None, datasets: Names = ()) -> Evaluation:
-    """By default on the test split, or the validation split where there is none."""
+def evaluate(
+    *, store: PathLike, model: PathLike | Model, split: str | None = None, datasets: Names = (), by: str | None = None
+) -> Evaluation:
+    """By default on the test split, or the validation split where there is none. `all` is every labelled meme.
+
+    `by` slices by a label column, or by `dataset`, `split` or `text_source`.
+    """
     trained = model if isinstance(model, Model) else Model.load(model)
+    target, seen = trained.target, trained.trained_on if trained.training.classes else []
     with Store(Path(store)) as source:
-        labelled = [meme for meme in cached.memes_of(source, arguments.values(datasets)) if meme.label is not None]
-        split, memes = cached.in_split(labelled, split)
-        scores = trained.scores(cached.read_inputs(source, trained.features, memes))
-        groups = cached.groups_of(source, memes)
-    y = np.array([meme.label for meme in memes])
-    if len(set(y)) < 2:
-        raise InputError(f"All {len(y)} labelled memes in `{split}` have the label {y[0]}. AUROC needs both.")
-    seen = {picture for *_, picture in trained.trained_on}
-    leaked = sum(meme.picture_hash in seen for meme in memes)
-    notes = [f"{leaked} of these memes have a picture that the model was trained on"] if leaked else []
-    auroc, interval = auroc_with_interval(y, scores, groups)
-    accuracy, macro_f1 = float(np.mean((scores >= 0.5) == y)), float(f1_score(y, scores >= 0.5, average="macro"))
-    return Evaluation(split, len(y), int(y.sum()), auroc, interval, accuracy, macro_f1, notes)
+        split, members = cached.in_split(cached.memes_of(source, arguments.values(datasets)), split)
+        memes, notes = examples.labelled(members, target)
+        if not memes:
+            raise InputError(f"None of the {len(members)} memes in `{split}` has a label that this model knows.")
+        data = examples.read_examples(source, memes, target, trained.features)
+        linked = cached.picture_groups(source, [meme.picture_hash or "" for meme in memes] + [m[2] for m in seen])
+    leaked = np.isin(linked[: len(memes)], linked[len(memes) :])
+    known = set(seen)
+    if tuned := sum((meme.dataset, meme.id, meme.picture_hash) in known for meme in memes):
+        notes.append(f"the model was tuned on {tuned:,} of these {len(memes):,} memes, so the figures flatter it")
+    if len(set(data.codes)) < 2:
+        notes.append("all these memes have the same label, so there is no AUROC")
+
+    run = fitting.predictions(trained.head.logits(data.inputs), trained.calibration)
+    scores, positive = target.scores(run.shares), target.flagged(data.codes)
+    flagged = scores >= trained.thresholds.review
+    if run.predicted is None:  # 0.5 means nothing to an uncalibrated score
+        run = replace(run, predicted=flagged.astype(int) if target.is_binary else run.logits.argmax(axis=1))
+
+    def measured(rows: Array) -> Measures:
+        return measure(run.take(rows), data.codes[rows], data.groups[rows])
+
+    def sliced(value: str | None, rows: Array) -> Slice:
+        rates = [
+            flagged[side].mean() if target.allowed and side.any() else None
+            for side in (rows & positive, rows & ~positive)
+        ]
+        count = int(positive[rows].sum()) if target.allowed else None
+        return Slice(
+            value=value, positives=count, recall=rates[0], false_positive_rate=rates[1], **vars(measured(rows))
+        )
+
+    two_sided = positive.any() and not positive.all()
+    return Evaluation(
+        **vars(measured(np.arange(len(memes)))),
+        split=split,
+        leaked=int(leaked.sum()),
+        without_leaked=None if leaked.all() else measured(~leaked),
+        thresholds=Curve(scores, positive, trained.thresholds.prevalence).outlooks(trained.thresholds)
+        if two_sided
+        else [],
+        by=by,
+        slices=[sliced(value, rows) for value, rows in _slices(memes, by).items()] if by else [],
+        notes=notes,
+    )
+
+
+def _slices(memes: Sequence[Meme], by: str) -> dict[str | None, Array]:
+    """Each value, and which memes (n,) have it."""
+    built_in: dict[str, Callable[[Meme], str | None]] = {
+        "dataset": lambda meme: meme.dataset,
+        "split": lambda meme: ", ".join(meme.splits) or None,
+        "text_source": lambda meme: meme.text_source,
+    }
+    if by in built_in and not any(by in meme.columns for meme in memes):
+        values = list(map(built_in[by], memes))
+    else:
+        column = examples.find_column(memes, by)
+        values = [meme.columns.get(column) for meme in memes]
+    if len(distinct := sorted(set(values), key=lambda value: (value is None, value))) > _MOST_SLICES:
+        raise InputError(f"--by {by}: has {len(distinct)} values, and the limit is {_MOST_SLICES}")
+    return {value: np.array([other == value for other in values]) for value in distinct}

@@ -12,7 +12,7 @@ from typing import Any
 from memesift.embedder.runner import Runner, prefetch
 from memesift.errors import ItemError
 from memesift.pipeline.choose import ocr_identity
-from memesift.records import Identity, Meme, Problem, Value, digest
+from memesift.records import WORDS, Identity, Meme, Problem, Value, digest
 from memesift.sources import pictures
 from memesift.store import Store
 
@@ -61,7 +61,8 @@ class Featuriser:
     def __init__(self, identities: Iterable[Identity], store: Store | None, device: str) -> None:
         unique = list({identity.key: identity for identity in identities}.values())
         self._of_pictures = [identity for identity in unique if identity.reads == "picture"]
-        self._of_texts = [identity for identity in unique if identity.reads == "text"]
+        self._of_texts = [identity for identity in unique if identity.reads == "text" and identity != WORDS]
+        self._needs_text = any(identity.reads == "text" for identity in unique)
         self._store = store
         self.runner = Runner(device)
 
@@ -83,6 +84,8 @@ class Featuriser:
 
     def values(self, window: Window, identity: Identity) -> list[Value | None]:
         """For `window.memes`. None only if the value was deleted from the store in the meantime."""
+        if identity == WORDS:
+            return [Value(text=meme.text) for meme in window.memes]
         fresh = next((values for encoded, values in window.fresh if encoded == identity), {})
         stored = self._store.values(identity, window.memes) if self._store else [None] * len(window.memes)
         addresses = [meme.address(identity.reads) or "" for meme in window.memes]
@@ -94,7 +97,7 @@ class Featuriser:
     def _missing(self, meme: Meme) -> list[Identity]:
         """The picture features that this meme needs and the store lacks."""
         needed = list(self._of_pictures)
-        if meme.text is None and self._of_texts and self._ocr not in needed:
+        if meme.text is None and self._needs_text and self._ocr not in needed:
             needed.append(self._ocr)
         return [identity for identity in needed if not self._present(identity, [meme.picture_hash or ""])]
 
@@ -125,7 +128,7 @@ class Featuriser:
                     self._prepare(item)
                 wanted.setdefault(identity.key, (identity, []))[1].append(item)
         fresh = [(identity, self._run(identity, users)) for identity, users in wanted.values()]
-        if self._of_texts:
+        if self._needs_text:
             self._add_printed_text([item for item in items if item.meme.text is None], fresh)
         for identity in self._of_texts:
             fresh.append((identity, self._run_texts(identity, [item for item in items if not item.problem])))

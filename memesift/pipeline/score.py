@@ -14,7 +14,7 @@ from memesift.pipeline import arguments
 from memesift.pipeline.arguments import PathLike, Progress
 from memesift.pipeline.cached import as_input
 from memesift.pipeline.featurise import Featuriser, Window, read_pictures
-from memesift.records import Meme, Problem
+from memesift.records import Array, Meme, Problem
 from memesift.sources.job import Reading, Source, open_sources
 from memesift.sources.pictures import DECODER_VERSION
 from memesift.store import Store
@@ -27,6 +27,8 @@ class Result:
     id: str | None  # None for a row that is too broken to have one
     decision: Literal["allow", "review", "block", "error"]
     score: float | None = None
+    calibrated: bool | None = None  # whether the score is a probability, or only ranks
+    classes: dict[str, float] | None = None  # each one's probability, for a target that is not 1 or 0
     text: str | None = None
     text_source: Literal["given", "ocr"] | None = None
     picture: str | None = None
@@ -61,32 +63,44 @@ def _stream(
     with Store(store) if store else nullcontext() as cache:
         featuriser = Featuriser(model.features.values(), cache, device)
         for window in featuriser.windows(read_pictures(chain(*sources))):
-            scores = iter(_scores(model, featuriser, window))
+            rows = iter(_probabilities(model, featuriser, window))
             for item in window.results:
-                yield _failed(item) if isinstance(item, Problem) else _judged(item, next(scores), model)
+                yield _failed(item) if isinstance(item, Problem) else _judged(item, next(rows), model)
             done += len(window.results)
             if progress:
                 progress(done, total)
 
 
-def _scores(model: Model, featuriser: Featuriser, window: Window) -> list[float | None]:
+def _probabilities(model: Model, featuriser: Featuriser, window: Window) -> list[Array | None]:
     values = {name: featuriser.values(window, identity) for name, identity in model.features.items()}
     whole = [place for place, row in enumerate(zip(*values.values(), strict=True)) if all(row)]
     inputs = {
         name: as_input(identity, [value for place in whole if (value := values[name][place])])
         for name, identity in model.features.items()
     }
-    scores = dict(zip(whole, model.scores(inputs).tolist(), strict=True)) if whole else {}
-    return [scores.get(place) for place in range(len(window.memes))]
+    rows = dict(zip(whole, model.probabilities(inputs), strict=True)) if whole else {}
+    return [rows.get(place) for place in range(len(window.memes))]
 
 
 def _failed(problem: Problem) -> Result:
     return Result(problem.id, "error", error=str(problem))
 
 
-def _judged(meme: Meme, score: float | None, model: Model) -> Result:
-    if score is None:
+def _judged(meme: Meme, probabilities: Array | None, model: Model) -> Result:
+    if probabilities is None:
         return _failed(meme.problem("its features left the store while this job ran. Score it again."))
+    score = float(model.target.scores(probabilities[None])[0])
     if not 0 <= score <= 1:
         return _failed(meme.problem("the model gave no finite score"))
-    return Result(meme.id, model.decide(score), score, meme.text, meme.text_source, str(meme.picture))
+    return Result(
+        id=meme.id,
+        decision=model.thresholds.decide(score),
+        score=score,
+        calibrated=model.calibration is not None,
+        classes=None
+        if model.target.is_binary
+        else dict(zip(model.target.classes, probabilities.tolist(), strict=True)),
+        text=meme.text,
+        text_source=meme.text_source,
+        picture=str(meme.picture),
+    )

@@ -1,5 +1,6 @@
-"""`train`: fit a head on a store's cached features, and save the model."""
+"""`train`: fit a head on a store's cached features, calibrate it, set its thresholds, and save the model."""
 
+import random
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +9,17 @@ import numpy as np
 
 from memesift import splits
 from memesift.errors import InputError
+from memesift.heads import fitting
+from memesift.heads.metrics import Measures, measure
 from memesift.heads.model import Model, Training, check_destination
-from memesift.heads.registry import make_head
-from memesift.pipeline import arguments, cached
+from memesift.heads.registry import make_head, offer
+from memesift.heads.thresholds import Goals, Outlook, settle
+from memesift.pipeline import arguments, cached, examples
 from memesift.pipeline.arguments import Names, PathLike
+from memesift.records import Meme
 from memesift.store import Store
+
+_MOST_UNLABELLED = 20_000  # enough to set a policy's scale and a review budget
 
 
 @dataclass(frozen=True)
@@ -20,7 +27,10 @@ class TrainReport:
     model: str
     head: str
     features: list[str]
+    calibrated: bool
     training: Training
+    held_out: Measures | None  # cross-validated on the training memes
+    thresholds: list[Outlook]
     notes: list[str]
 
 
@@ -28,33 +38,73 @@ def train(
     *,
     store: PathLike,
     out: PathLike,
-    head: str = "logreg",
+    head: str = "auto",
     features: Names = (),
     datasets: Names = (),
+    target: str | None = None,
+    positive: Names = (),
+    policy: PathLike | None = None,
     settings: Mapping[str, object] | None = None,
+    prevalence: float | str | None = None,
+    review: str | None = None,
+    block: str | None = None,
 ) -> TrainReport:
-    """Train on the labelled memes that are in no validation or test split, and save the model in `out`."""
-    estimator = make_head(head, settings)
+    """Train on the memes that are in no validation or test split, and save the model in `out`.
+
+    `review` is `"recall=0.8"`, `"precision=0.5"` or `"budget=0.02"`, and `block` is `"precision=0.99"`. They are
+    met at `prevalence`, the share of positives among the memes that the model will score.
+    """
+    estimator, goals = make_head(head, settings), Goals.parse(prevalence, review, block)
+    if policy is not None and not estimator.uses_policy:
+        raise InputError(f"`{head}` makes no use of --policy. `auto` and `policy` do.")
     check_destination(Path(out))
     with Store(Path(store)) as source:
         pool = [m for m in cached.memes_of(source, arguments.values(datasets)) if not splits.held_out(m.splits)]
-        memes = [meme for meme in pool if meme.label is not None]
-        y = np.array([meme.label for meme in memes])
-        if len(set(y)) < 2:
-            raise InputError(
-                f"{store}: training needs positive and negative memes outside the validation and test splits, and "
-                f"there are {int(y.sum())} and {int(len(y) - y.sum())}. `memesift info` shows the labels."
-            )
-        identities, notes = cached.pick_features(source, arguments.names(features), estimator.takes, memes)
-        estimator.fit(cached.read_inputs(source, identities, memes), y, cached.groups_of(source, memes))
-    if len(pool) > len(memes):
-        notes.append(f"left out {len(pool) - len(memes)} memes without a label")
-    training = Training(
-        n=len(memes),
-        positives=int(y.sum()),
-        datasets=sorted({meme.dataset for meme in memes}),
-        splits=sorted({split for meme in memes for split in meme.splits}),
+        if not pool:
+            raise InputError(f"{store}: has no memes outside the validation and test splits")
+        goal = examples.choose_target(pool, target, arguments.values(positive))
+        wording = examples.choose_policy(policy, goal) if estimator.uses_policy else None
+        memes, notes = examples.labelled(pool, goal)
+        counts = np.bincount([examples.code_of(m, goal) or 0 for m in memes], minlength=len(goal.classes))
+        if not (has_labels := bool(counts.all())):
+            if wording is None or (estimator.learns and target is not None):
+                raise InputError(
+                    f"{store}: `{head}` needs positive and negative memes outside the validation and test splits, "
+                    f"and there are {counts[1]} and {counts[0]}. Without labels, use --head policy."
+                )
+            notes = [f"with {counts[1]} positive and {counts[0]} negative labels, the policy alone ranks the memes"]
+            head, estimator = "policy", make_head("policy")
+            memes = random.Random(0).sample(pool, min(len(pool), _MOST_UNLABELLED))
+        identities, left_out = cached.pick_features(source, arguments.names(features), estimator.takes, memes)
+        estimator = offer(estimator, about=examples.describe(source, identities, wording))
+        if has_labels:
+            data = examples.read_examples(source, memes, goal, identities)
+            fitted = fitting.fit(estimator, data.inputs, data.codes, data.groups)
+        else:
+            inputs = cached.read_inputs(source, identities, memes)
+            fitted = fitting.fit(estimator, inputs, np.zeros(len(memes)), np.arange(len(memes)))
+
+    held_out = fitted.held_out
+    scores = goal.scores(held_out.shares) if held_out else None
+    thresholds, outlooks, remarks = settle(
+        goals, goal, scores, data.codes if has_labels else None, calibrated=fitted.calibration is not None
     )
+    identities = {name: identities[name] for name in fitted.head.shapes_}
+    training = _summary(memes, dict(zip(goal.classes, counts.tolist(), strict=True)) if has_labels else {})
     trained_on = [(meme.dataset, meme.id, meme.picture_hash or "") for meme in memes]
-    Model(head, estimator, identities, 0.5, training, trained_on).save(out)
-    return TrainReport(str(out), head, list(identities), training, notes)
+    Model(head, fitted.head, identities, goal, fitted.calibration, thresholds, wording, training, trained_on).save(out)
+    return TrainReport(
+        model=str(out),
+        head=head,
+        features=list(identities),
+        calibrated=fitted.calibration is not None,
+        training=training,
+        held_out=measure(held_out, data.codes, data.groups) if held_out and has_labels else None,
+        thresholds=outlooks,
+        notes=notes + left_out + remarks,
+    )
+
+
+def _summary(memes: list[Meme], classes: dict[str, int]) -> Training:
+    in_splits = {split for meme in memes for split in meme.splits}
+    return Training(len(memes), classes, sorted({meme.dataset for meme in memes}), sorted(in_splits))

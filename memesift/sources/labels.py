@@ -13,19 +13,20 @@ _NEGATIVE = re.compile(rf"0|false|no|n|harmless|benign|(not|non|no) ?{_BAD}")
 _MISSING = {"na", "n a", "nan", "null"}
 
 
-def _spelling(value: str) -> str:
+def spelling(value: str) -> str:
+    """The same for `1` and `1.0`, and for `Not_Hateful` and `not hateful`."""
     if re.fullmatch(r"[-+]?\d{1,15}([.,]\d*)?([eE][-+]?\d{1,2})?", value.strip()):
         return f"{float(value.replace(',', '.')):.15g}"
     return plain(value) or value.strip()
 
 
 def is_missing(value: str) -> bool:
-    return _spelling(value) in _MISSING
+    return spelling(value) in _MISSING
 
 
 def _verdict(value: str) -> int | None:
-    spelling = _spelling(value)
-    return 1 if _POSITIVE.fullmatch(spelling) else 0 if _NEGATIVE.fullmatch(spelling) else None
+    word = spelling(value)
+    return 1 if _POSITIVE.fullmatch(word) else 0 if _NEGATIVE.fullmatch(word) else None
 
 
 def to_binary(values: Iterable[str], positive: Sequence[str] = ()) -> dict[str, int | None]:
@@ -33,8 +34,8 @@ def to_binary(values: Iterable[str], positive: Sequence[str] = ()) -> dict[str, 
     values = [value for value in values if not is_missing(value)]
     if not positive:
         return {value: _verdict(value) for value in values}
-    wanted = set(map(_spelling, positive))
-    return {value: int(_spelling(value) in wanted) for value in values}
+    wanted = set(map(spelling, positive))
+    return {value: int(spelling(value) in wanted) for value in values}
 
 
 def map_labels(places: Mapping[str, str], positive: Sequence[str]) -> dict[str, int | None]:
@@ -49,7 +50,7 @@ def map_labels(places: Mapping[str, str], positive: Sequence[str]) -> dict[str, 
             f"{' '.join(f'--positive {shlex.quote(value)}' for value in flags)} (the others become negative), "
             "or choose another column with --column label=NAME."
         )
-    spellings = set(map(_spelling, mapping))
-    if absent := [value for value in positive if _spelling(value) not in spellings]:
+    spellings = set(map(spelling, mapping))
+    if absent := [value for value in positive if spelling(value) not in spellings]:
         raise InputError(f"--positive {absent[0]!r} matches no label. The values are {listed or 'none'}.")
     return mapping

@@ -52,6 +52,13 @@ CREATE TABLE entries (
     PRIMARY KEY (input, identity)
 );
 CREATE UNIQUE INDEX entries_by_row ON entries (identity, row);
+CREATE TABLE prompts (
+    identity TEXT NOT NULL,
+    text TEXT NOT NULL,
+    vector BLOB NOT NULL,
+    checksum INTEGER NOT NULL,
+    PRIMARY KEY (identity, text)
+);
 CREATE TABLE tombstones (identity TEXT NOT NULL REFERENCES identities, row INTEGER NOT NULL)
 """
 

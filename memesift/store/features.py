@@ -4,7 +4,7 @@ import json
 import sqlite3
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -78,6 +78,12 @@ class Features:
 
     def present(self, identity: Identity, inputs: Iterable[str]) -> set[str]:
         return {entry["input"] for entry in self._entries(identity, inputs)}
+
+    def details(self, identity: Identity) -> dict[str, Any]:
+        """Input -> the details of its value, where it has any."""
+        with self._catalog.reading() as db:
+            query = "SELECT input, details FROM entries WHERE identity = ? AND details IS NOT NULL"
+            return {address: json.loads(details) for address, details in db.execute(query, (identity.key,))}
 
     def get(self, identity: Identity, inputs: Iterable[str]) -> dict[str, Value]:
         """The values that the store has, each checked."""

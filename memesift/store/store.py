@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
-from memesift.records import Identity, Meme, Value
+from memesift.records import WORDS, Identity, Meme, Value
 from memesift.store.catalog import Catalog
 from memesift.store.features import Features
 from memesift.store.memes import Memes
+from memesift.store.prompts import Prompts
 
 
 class Store:
@@ -17,6 +18,7 @@ class Store:
         self.catalog = Catalog(folder, create=create)
         self.memes = Memes(self.catalog)
         self.features = Features(self.catalog)
+        self.prompts = Prompts(self.catalog)
 
     def __enter__(self) -> Self:
         return self
@@ -25,6 +27,8 @@ class Store:
         self.catalog.close()
 
     def values(self, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:
+        if identity == WORDS:
+            return [None if meme.text is None else Value(text=meme.text) for meme in memes]
         addresses = [meme.address(identity.reads) for meme in memes]
         found = self.features.get(identity, filter(None, addresses))
         return [found.get(address or "") for address in addresses]

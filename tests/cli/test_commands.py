@@ -24,6 +24,23 @@ def test_the_main_job_as_json(cli, fake_encoders, labels, tmp_path):
     assert (tmp_path / "r.jsonl").read_text() == lines
 
 
+def test_every_report_prints_both_ways(cli, store, tmp_path):
+    model = ["--model", tmp_path / "m"]
+    for arguments, field, words in [
+        (
+            ["train", "--out", model[1], "--prevalence", "0.5%", "--review", "recall=0.8"],
+            "thresholds",
+            "prevalence of 0.5%",
+        ),
+        (["evaluate", *model, "--by", "third"], "slices", "false pos."),
+        (["compare", "--heads", "logreg,policy", "--seeds", 1], "heads", "logreg, text only"),
+        (["audit"], "memes", "Duplicates across splits"),
+        (["info"], "features", "sbert"),
+    ]:
+        assert cli(*arguments, "--store", store, "--json").json[field]
+        assert words in cli(*arguments, "--store", store).out
+
+
 def test_exit_codes(cli, store, model, labels):
     (labels.parent / "img/7.png").write_text("broken")
     for arguments, code, message in [
@@ -60,6 +77,13 @@ def test_quick_commands_import_no_torch(store, labels, command):
     imported = {line.split("|")[-1].strip() for line in run.stderr.splitlines()}
     assert (run.returncode, "typer" in imported) == (0, True)
     assert imported.isdisjoint({"torch", "transformers", "sklearn", "onnxruntime"})
+
+
+def test_training_needs_no_torch_and_writes_nothing_to_the_store(store, tmp_path):
+    before = (store / "catalog.sqlite").read_bytes()
+    code = "import sys, memesift; memesift.train(store=sys.argv[1], out=sys.argv[2]); print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code, store, tmp_path / "m"], text=True) == "False\n"
+    assert (store / "catalog.sqlite").read_bytes() == before
 
 
 def test_dependencies_telemetry_is_off():

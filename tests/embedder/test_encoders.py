@@ -87,6 +87,12 @@ def test_towers_equal_openclip(folders):
     )
 
 
+@pytest.mark.parametrize(("kind", "limit"), [("siglip", 64), ("clip", 77), ("openclip", 77), ("sbert", 256)])
+def test_truncation_is_recorded(folders, kind, limit):
+    encoder = load(identify("sbert" if kind == "sbert" else "text", str(folders[kind]), 1), "cpu")
+    assert [value.details for value in encoder.encode(TEXTS)] == [None, None, {"truncated_at": limit}]
+
+
 @pytest.mark.parametrize(("encoder", "absent"), [("image", "text_model"), ("text", "vision_model")])
 def test_only_one_tower_is_kept(tiny, encoder, absent):
     names = [

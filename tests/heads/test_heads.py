@@ -9,20 +9,19 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import roc_auc_score
 
 from memesift.errors import InputError
-from memesift.heads.folds import duplicate_groups, grouped_folds
+from memesift.heads.fusion_training import nearest_of_each_side
 from memesift.heads.head import take
-from memesift.heads.metrics import Ranking, auroc_with_interval
 from memesift.heads.registry import HEADS, make_head
 
-every_head = pytest.mark.parametrize("name", HEADS)
+every_head = pytest.mark.parametrize("name", [name for name, head in HEADS.items() if head.learns])
 
 
 def blobs(classes=2, n=240):
-    """The signal is in the small, faint feature, beside a wide and loud one."""
+    """Most of the signal is in the small, faint feature, beside a wide and loud one."""
     random = np.random.default_rng(0)
     y = np.arange(n) % classes
     signal = random.normal(size=(classes, 20))[y] + random.normal(size=(n, 20)) * 0.7
-    return {"faint": signal / 1000, "loud": random.normal(size=(n, 60)) * 1000}, y
+    return {"faint": signal / 1000, "image": (signal[:, :1] + random.normal(size=(n, 60))) * 1000}, y
 
 
 @every_head
@@ -44,7 +43,7 @@ def test_heads_repeat_themselves_and_survive_as_plain_data(name):
     head = make_head(name).fit(inputs, y)
     expected = head.logits(inputs)
     assert clone(head).fit(dict(reversed(inputs.items())), y).logits(inputs) == pytest.approx(expected, abs=1e-5)
-    settings, shapes = json.loads(json.dumps([head.get_params(), head.shapes_]))
+    settings, shapes = json.loads(json.dumps([head.settings, head.shapes_]))
     assert np.array_equal(make_head(name, settings).restore([0, 1], shapes, head.weights_).logits(inputs), expected)
     assert head.logits(take(inputs, np.array([5]))) == pytest.approx(expected[5:6], abs=1e-4)
 
@@ -57,7 +56,7 @@ def test_heads_refuse_misuse(name):
     with pytest.raises(InputError, match="two classes"):
         make_head(name).fit(inputs, y * 0)
     with pytest.raises(InputError, match="`faint`"):
-        make_head(name).fit(inputs, y).predict({"loud": inputs["loud"], "faint": inputs["loud"]})
+        make_head(name).fit(inputs, y).predict({"image": inputs["image"], "faint": inputs["image"]})
 
 
 @pytest.mark.parametrize("settings", [{"c": "much"}, {"c": -1}, {"c": "nan"}, {"c": 0}, {"depth": 3}])
@@ -66,34 +65,35 @@ def test_bad_settings(settings):
         make_head("logreg", settings)
 
 
-def test_near_duplicates_are_linked_through_each_other():
-    angles = np.radians([0, 15, 30, 90, 180, 180])
-    groups = duplicate_groups(list("abcdee"), np.stack([np.cos(angles), np.sin(angles)], axis=1))
-    assert [int((groups == group).sum()) for group in groups] == [3, 3, 3, 1, 2, 2]
+def pairs(n, seed):
+    """The label is whether picture and text match. Each side alone, and any sum of the two, is chance."""
+    random = np.random.default_rng(seed)
+    kinds, centres = random.integers(2, size=(2, n)), np.random.default_rng(0).normal(size=(2, 2, 32))
+    image, text = (centres[side, kinds[side]] + random.normal(size=(n, 32)) for side in (0, 1))
+    return {"image": image, "sbert": text}, (kinds[0] == kinds[1]).astype(int)
 
 
-def test_folds_keep_groups_whole_and_classes_even():
-    random = np.random.default_rng(0)
-    y, groups = (random.random(1000) < 0.1).astype(int), random.integers(400, size=1000)
-    folds = grouped_folds(y, groups, 5, seed=0)
-    assert sorted(np.concatenate([held for _, held in folds])) == list(range(1000))
-    for training, held in folds:
-        assert set(groups[training]).isdisjoint(groups[held])
-        assert abs(y[held].sum() - y.sum() / 5) <= 2
-        assert abs(len(held) - 200) <= 10
-    assert not np.array_equal(folds[0][1], grouped_folds(y, groups, 5, seed=1)[0][1])
-    assert grouped_folds(np.array([0, 0, 1, 1]), np.array([0, 1, 2, 2]), 5, seed=0) == []
+@pytest.mark.parametrize(
+    ("name", "settings", "wins"),
+    [("logreg", {}, False), ("fusion", {}, True), ("fusion", {"retrieval": 1}, True), ("auto", {}, True)],
+)
+def test_a_label_that_needs_the_pair(name, settings, wins):
+    inputs, y = pairs(400, seed=2)
+    auroc = roc_auc_score(y, make_head(name, settings).fit(*pairs(400, seed=1)).predict_proba(inputs)[:, 1])
+    assert auroc > 0.97 if wins else auroc < 0.6
 
 
-def test_auroc_equals_scikit_learns_with_ties_and_weights():
-    random = np.random.default_rng(0)
-    y, scores, weights = random.integers(2, size=200), random.integers(9, size=200), random.integers(3, size=200)
-    assert Ranking(y, scores).auroc(weights) == pytest.approx(roc_auc_score(y, scores, sample_weight=weights))
+def test_retrieval_finds_friends_outside_the_group_and_changes_the_fit():
+    angles = np.radians([0, 1, 20, 30, 90])
+    joint = np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
+    friends, foes = nearest_of_each_side(joint, np.array([0, 0, 0, 1, 1]), np.array([0, 0, 1, 2, 3]))
+    assert (friends.tolist(), foes.tolist()) == ([2, 2, 1, 4, 3], [3, 3, 3, 2, 2])
+    plain, guided = (make_head("fusion", {"retrieval": r, "steps": 10}).fit(*pairs(50, 1)) for r in (0, 1))
+    assert not np.allclose(plain.weights_["hidden.weight"], guided.weights_["hidden.weight"])
 
 
-def test_copies_do_not_narrow_the_interval():
-    y = np.arange(80) % 2
-    scores, groups = y + np.random.default_rng(0).normal(size=80), np.arange(80)
-    auroc, (low, high) = auroc_with_interval(y, scores, groups)
-    assert low < auroc < high
-    assert auroc_with_interval(*(np.tile(part, 5) for part in (y, scores, groups)))[1] == pytest.approx((low, high))
+def test_knn_follows_a_new_label_without_training():
+    inputs, y = blobs()
+    head, odd = make_head("knn").fit(take(inputs, np.arange(1, 240)), y[1:]), take(inputs, np.array([0]))
+    assert head.predict(odd) == [0]
+    assert head.partial_fit(odd, np.array([1])).predict(odd) == [1]

@@ -11,7 +11,7 @@ from memesift.errors import InputError
 from tests.fakes import BLUE, RED, jsonl, square
 
 
-@pytest.mark.parametrize("head", ["logreg", "lightgbm", "mlp"])
+@pytest.mark.parametrize("head", ["auto", "logreg", "lightgbm", "mlp", "fusion", "knn"])
 def test_a_model_folder_is_all_that_score_needs(store, labels, tmp_path, head):
     assert memesift.train(store=store, out=tmp_path / "m", head=head).training.n == 45
     result = memesift.evaluate(store=store, model=tmp_path / "m")
@@ -49,7 +49,7 @@ def test_held_out_memes_are_never_trained_on(store, labels, tmp_path):
     memesift.embed(also, store=store)
     assert memesift.train(store=store, out=tmp_path / "m").training.n == 43
     assert memesift.evaluate(store=store, model=tmp_path / "m", split="val").n == 2
-    assert "43 of these" in memesift.evaluate(store=store, model=tmp_path / "m", split="train").notes[0]
+    assert "tuned on 43 of these 45" in memesift.evaluate(store=store, model=tmp_path / "m", split="train").notes[0]
 
 
 def test_a_model_refuses_another_checkpoints_vectors(model, labels, tmp_path):
@@ -61,7 +61,7 @@ def test_a_model_refuses_another_checkpoints_vectors(model, labels, tmp_path):
 def test_a_partial_feature_is_left_out_aloud_or_refused(store, labels, tmp_path):
     memesift.embed(labels.parent / "img/0.png", store=store, features="text")
     report = memesift.train(store=store, out=tmp_path / "m")
-    assert (report.features, "`text`" in report.notes[0]) == (["image", "sbert"], True)
+    assert (report.features, "`text`" in report.notes[1]) == (["image", "sbert", "words"], True)
     with pytest.raises(InputError, match="--features text"):
         memesift.train(store=store, out=tmp_path / "m", features="text")
 

@@ -1,0 +1,129 @@
+"""The ways in which `auto` finds two memes alike.
+
+picture, text   Gaussian kernels on centred vectors; the mean where a side has several features
+pair            their product: alike in picture and in text at once
+words           TF-IDF of words and word pairs
+topics          how near the text is to each line of the policy
+"""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy.sparse import csr_array, hstack
+from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.preprocessing import normalize
+
+from memesift.heads.head import About, Inputs, Weights
+from memesift.records import Array, unit
+
+# "picture/NAME" and "text/NAME": centred vectors (n, d). "words": sparse (n, terms). "topics": (n, lines).
+Views: TypeAlias = Mapping[str, Any]
+
+_SHARPNESS = 2.0
+_LINEAR = ("words", "topics")
+_CELLS = 20_000_000  # of a kernel at a time, when scoring
+# Hashed, so that a model holds no meme's text.
+_HASHER = HashingVectorizer(
+    n_features=2**22, ngram_range=(1, 2), token_pattern=r"\w+", alternate_sign=False, norm=None, dtype=np.float32
+)
+
+
+def fit_views(inputs: Inputs, about: About) -> Weights:
+    weights: Weights = {}
+    for name, block in inputs.items():
+        if block.ndim == 1:
+            terms, counts = np.unique(_HASHER.transform(block).indices, return_counts=True)
+            rarity = np.log((1 + len(block)) / (1 + np.r_[counts, 0])) + 1  # the last is for unseen terms
+            weights |= {f"terms.{name}": terms.astype(np.int64), f"rarity.{name}": rarity.astype(np.float32)}
+            continue
+        side, vectors = "picture" if name in about.pictures else "text", unit(block)
+        weights[f"mean.{side}/{name}"] = vectors.mean(axis=0)
+        if side == "text" and name in about.prompts:
+            lines = unit(np.vstack([about.prompts[name].flag, about.prompts[name].allow])).T  # (d, lines)
+            lines = lines / (vectors @ lines).std(axis=0).clip(min=1e-3)
+            lines -= lines.mean(axis=1, keepdims=True)  # being near to all lines alike says nothing
+            weights[f"lines.{name}"] = lines / (vectors @ lines).std(axis=0).clip(min=1e-3)
+    return weights
+
+
+def views(inputs: Inputs, weights: Weights) -> Views:
+    found: dict[str, Any] = {}
+    words, topics = [], []
+    for name, block in inputs.items():
+        if block.ndim == 1:
+            words.append(_tf_idf(block, weights[f"terms.{name}"], weights[f"rarity.{name}"]))
+            continue
+        view = f"picture/{name}" if f"mean.picture/{name}" in weights else f"text/{name}"
+        # Embeddings crowd into a narrow cone. Around its axis, cosines use their whole range.
+        offsets = unit(block) - weights[f"mean.{view}"]
+        found[view] = unit(offsets)
+        if f"lines.{name}" in weights:
+            topics.append(offsets @ weights[f"lines.{name}"])
+    if words:
+        found["words"] = hstack(words, format="csr") * np.float32(len(words) ** -0.5)
+    if topics:
+        found["topics"] = np.hstack(topics) * np.float32(sum(part.shape[1] for part in topics) ** -0.5)
+    return found
+
+
+def _tf_idf(texts: Array, terms: Array, rarity: Array) -> Any:
+    """Unseen terms count towards a text's length, and then drop out."""
+    counts = _HASHER.transform(texts)
+    places = np.searchsorted(terms, counts.indices)
+    places[np.r_[terms, -1][places] != counts.indices] = len(terms)
+    counts.data = (1 + np.log(counts.data)) * rarity[places]
+    return csr_array((normalize(counts).data, places, counts.indptr), shape=(len(texts), len(terms) + 1))[:, :-1]
+
+
+def names(of: Views) -> list[str]:
+    kinds = list(dict.fromkeys(view.partition("/")[0] for view in of))
+    return kinds + ["pair"] * ({"picture", "text"} <= set(kinds))
+
+
+def _gaussian(some: Views, others: Views) -> dict[str, Array]:
+    """`picture`, `text` and `pair`, each (n, m), as far as there are features for them."""
+    kernels: dict[str, Array] = {}
+    for side in ("picture", "text"):
+        members = [view for view in some if view.startswith(f"{side}/")]
+        for view in members:
+            kernel = some[view] @ others[view].T
+            kernel *= _SHARPNESS
+            kernel -= np.float32(_SHARPNESS + np.log(len(members)))
+            np.exp(kernel, out=kernel)
+            kernels[side] = kernels[side] + kernel if side in kernels else kernel
+    if len(kernels) == 2:
+        kernels["pair"] = kernels["picture"] * kernels["text"]
+    return kernels
+
+
+def matrices(of: Views) -> dict[str, Array]:
+    """Each kernel among these memes, (n, n)."""
+    kernels = _gaussian(of, of)
+    if "words" in of:
+        kernels["words"] = (of["words"] @ of["words"].T).toarray()
+    if "topics" in of:
+        kernels["topics"] = of["topics"] @ of["topics"].T
+    return kernels
+
+
+def remember(of: Views, duals: Weights) -> Weights:
+    """What `apply` needs. A linear kernel folds into weights; a Gaussian one keeps the memes' vectors."""
+    weights = {f"memes.{view}": vectors.astype(np.float16) for view, vectors in of.items() if view not in _LINEAR}
+    for name, dual in duals.items():
+        weights[f"dual.{name}"] = (of[name].T @ dual if name in _LINEAR else dual).astype(np.float32)
+    return weights
+
+
+def apply(to: Views, weights: Weights) -> Array:
+    """(n, k): the sum over kernels of kernel @ dual weights."""
+    count = next(iter(to.values())).shape[0]
+    total = np.zeros((count, weights[f"dual.{names(to)[0]}"].shape[1]))
+    for name in set(_LINEAR) & set(to):
+        total += to[name] @ weights[f"dual.{name}"]
+    if memes := {view: weights[f"memes.{view}"].astype(np.float32) for view in to if view not in _LINEAR}:
+        step = max(1, _CELLS // len(next(iter(memes.values()))))
+        for start in range(0, count, step):
+            for name, kernel in _gaussian({view: to[view][start : start + step] for view in memes}, memes).items():
+                total[start : start + step] += kernel @ weights[f"dual.{name}"]
+    return total

@@ -1,0 +1,51 @@
+"""`knn`: a vote of the nearest labelled memes."""
+
+import sys
+from typing import Self
+
+import faiss
+import numpy as np
+
+from memesift.errors import InputError
+from memesift.heads.head import Head, Inputs, Weights
+from memesift.heads.scaling import fit_scaling, scaled_blocks
+from memesift.records import Array, unit
+
+if sys.platform == "darwin":
+    faiss.omp_set_num_threads(1)  # its OpenMP runtime clashes with torch's there
+
+
+class Knn(Head):
+    """Nearer memes count for more, so one label on a repost outvotes many on loosely similar memes."""
+
+    def __init__(self, k: int = 100, sharpness: float = 2.0) -> None:
+        self.k = k
+        self.sharpness = sharpness
+
+    def _fit(self, inputs: Inputs, codes: Array, groups: Array) -> Weights:
+        scaling = fit_scaling(inputs)
+        return scaling | {"memes": _points(inputs, scaling).astype(np.float16), "codes": codes}
+
+    def partial_fit(self, inputs: Inputs, y: Array) -> Self:
+        """Add labelled memes. They vote from the next call on, and nothing is trained."""
+        if not np.isin(y, self.classes_).all():
+            raise InputError(f"Expected labels among {self.classes_.tolist()}.")
+        points = _points(self._checked(inputs), self.weights_).astype(np.float16)
+        self.weights_["memes"] = np.vstack([self.weights_["memes"], points])
+        self.weights_["codes"] = np.r_[self.weights_["codes"], np.searchsorted(self.classes_, y)]
+        return self
+
+    def _logits(self, inputs: Inputs) -> Array:
+        memes, codes = self.weights_["memes"].astype(np.float32), self.weights_["codes"]
+        points = _points(inputs, self.weights_)
+        cosines, nearest = faiss.knn(points, memes, min(self.k, len(memes)), metric=faiss.METRIC_INNER_PRODUCT)
+        say = (1.01 - cosines.clip(max=1).astype(float)) ** -self.sharpness  # (n, k neighbours)
+        votes = np.stack([(say * (codes[nearest] == code)).sum(axis=1) for code in range(len(self.classes_))], axis=1)
+        shares = np.bincount(codes) / len(codes)
+        logits: Array = np.log(votes / say.sum(axis=1, keepdims=True) + 0.05 * shares)  # never quite certain
+        return logits
+
+
+def _points(inputs: Inputs, weights: Weights) -> Array:
+    """Of length 1, so that an inner product is the mean of the features' cosines."""
+    return unit(np.hstack([unit(block) for block in scaled_blocks(inputs, weights).values()]))

@@ -1,0 +1,27 @@
+"""What a model predicts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from memesift.records import Array
+
+
+@dataclass(frozen=True)
+class Target:
+    column: str | None  # None: the label that `embed` mapped
+    classes: list[str]  # a class's place here is its code
+    allowed: list[int]  # the codes of the classes that need no review; empty if that is not known
+    positive: list[str]  # the values that the user named as positive, if any
+
+    @property
+    def is_binary(self) -> bool:
+        return self.classes == ["0", "1"]
+
+    def scores(self, probabilities: Array) -> Array:
+        """(n,): the probability of a class that is not allowed, or else of the likeliest class."""
+        flagged: Array = np.delete(probabilities, self.allowed, axis=1).sum(axis=1).clip(max=1)
+        return flagged if self.allowed else probabilities.max(axis=1)
+
+    def flagged(self, codes: Array) -> Array:
+        return ~np.isin(codes, self.allowed)

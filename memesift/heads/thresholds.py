@@ -1,0 +1,173 @@
+"""Choose the review and block thresholds, and say what they will do at the user's prevalence."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+from scipy.special import betaincinv
+
+from memesift.errors import InputError
+from memesift.heads.target import Target
+from memesift.records import Array
+
+
+@dataclass(frozen=True)
+class Goal:
+    measure: str  # recall, precision, or budget: the share of all memes that are flagged
+    value: float
+
+    def __str__(self) -> str:
+        return f"{self.measure}={self.value:g}"
+
+    @classmethod
+    def parse(cls, flag: str, text: str, measures: tuple[str, ...]) -> Self:
+        measure, _, value = (part.strip() for part in text.partition("="))
+        if measure not in measures:
+            raise InputError(f"{flag} {text}: expected {' or '.join(f'{name}=SHARE' for name in measures)}")
+        return cls(measure, _share(f"{flag} {measure}=", value))
+
+
+_EVEN = 0.5
+_DEFAULT_BUDGET = Goal("budget", 0.05)  # for scores that only rank
+
+
+@dataclass(frozen=True)
+class Goals:
+    prevalence: float | None = None
+    review: Goal | None = None
+    block: Goal | None = None
+
+    @classmethod
+    def parse(cls, prevalence: float | str | None, review: str | None, block: str | None) -> Self:
+        return cls(
+            None if prevalence is None else _share("--prevalence ", prevalence),
+            None if review is None else Goal.parse("--review", review, ("recall", "precision", "budget")),
+            None if block is None else Goal.parse("--block", block, ("precision",)),
+        )
+
+
+def _share(flag: str, given: str | float) -> float:
+    """`0.005` or `0.5%`."""
+    text = str(given).strip()
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 < share <= 1:
+        raise InputError(f"{flag}{given}: expected a share above 0 and up to 1, such as 0.05 or 5%")
+    return share
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """The least score for each decision."""
+
+    review: float
+    block: float | None = None
+    prevalence: float | None = None  # as the user stated it
+
+    def decide(self, score: float) -> Literal["allow", "review", "block"]:
+        if self.block is not None and score >= self.block:
+            return "block"
+        return "allow" if score < self.review else "review"  # so that NaN is never allowed
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What a threshold does to memes of which `prevalence` are positive. Without labels, only `flagged` is known."""
+
+    decision: str
+    threshold: float
+    flagged: float
+    prevalence: float | None = None
+    recall: float | None = None
+    false_positive_rate: float | None = None
+    precision: float | None = None
+    precision_interval: tuple[float, float] | None = None  # 95%, from the doubt about the false positive rate
+
+
+class Curve:
+    """Held-out scores, reweighted to a prevalence."""
+
+    def __init__(self, scores: Array, positive: Array, prevalence: float | None) -> None:
+        self.prevalence = float(positive.mean()) if prevalence is None else prevalence
+        self._positives, self._negatives = np.sort(scores[positive]), np.sort(scores[~positive])
+        # Midway between scores, so that a new meme on either side of a gap is judged like its neighbours.
+        levels = np.unique(scores)
+        self._levels = np.r_[levels[0] / 2, (levels[:-1] + levels[1:]) / 2]
+
+    def _rates(self, thresholds: Array, quantile: float | None = None) -> dict[str, Array]:
+        hits, alarms = (len(side) - np.searchsorted(side, thresholds) for side in (self._positives, self._negatives))
+        # Jeffreys' half a count: no false positive among 2,000 does not mean none among a million.
+        a, b = alarms + 0.5, len(self._negatives) - alarms + 0.5
+        false_rate = a / (a + b) if quantile is None else betaincinv(a, b, quantile)
+        recall = hits / len(self._positives)
+        flagged = self.prevalence * recall + (1 - self.prevalence) * false_rate
+        precision = self.prevalence * recall / flagged.clip(min=1e-12)
+        return {"recall": recall, "false_positive_rate": false_rate, "flagged": flagged, "precision": precision}
+
+    def threshold(self, goal: Goal, *, surely: bool = False) -> float | None:
+        """None if no threshold meets the goal. `surely` asks that of the lower end of the interval."""
+        rates = self._rates(self._levels, 0.975 if surely else None)
+        if goal.measure == "recall":
+            return float(self._levels[rates["recall"] >= goal.value].max())
+        met = rates["flagged"] <= goal.value if goal.measure == "budget" else rates["precision"] >= goal.value
+        return float(self._levels[met].min()) if met.any() else None
+
+    def shortfall(self, goal: Goal, *, surely: bool = False) -> str:
+        rates = self._rates(self._levels, 0.975 if surely else None)
+        best = rates["flagged"].min() if goal.measure == "budget" else rates["precision"].max()
+        return (
+            f"at a prevalence of {100 * self.prevalence:.3g}%, {len(self._positives):,} positive and "
+            f"{len(self._negatives):,} negative memes show a {goal.measure} of {100 * best:.3g}% at best"
+        )
+
+    def outlooks(self, thresholds: Thresholds) -> list[Outlook]:
+        outlooks = []
+        for decision, threshold in (("review", thresholds.review), ("block", thresholds.block)):
+            if threshold is not None:
+                rates, low, high = (self._rates(np.array([threshold]), q) for q in (None, 0.975, 0.025))
+                span = float(low["precision"][0]), float(high["precision"][0])
+                values = {name: float(rate[0]) for name, rate in rates.items()}
+                outlooks.append(
+                    Outlook(decision, threshold, prevalence=self.prevalence, precision_interval=span, **values)
+                )
+        return outlooks
+
+
+def settle(
+    goals: Goals, target: Target, scores: Array | None, codes: Array | None, *, calibrated: bool
+) -> tuple[Thresholds, list[Outlook], list[str]]:
+    """Thresholds from held-out scores (n,), if there are any, and their classes, if they have any. And notes."""
+    if not target.allowed or scores is None:
+        reason = "too few labels to hold any out" if target.allowed else "no class that is known to be harmless"
+        if goals != Goals():
+            raise InputError(f"Thresholds can't be chosen with {reason}.")
+        if target.allowed:
+            return Thresholds(_EVEN), [], [f"there are {reason}, so the scores are uncalibrated"]
+        return Thresholds(0.0), [], [f"there is {reason}, so `score` gives each class's probability and allows nothing"]
+    review = goals.review or (None if calibrated else _DEFAULT_BUDGET)
+    if codes is None:
+        if review is None or review.measure != "budget" or goals.block:
+            raise InputError("Recall and precision need labels. Without them, use --review budget=SHARE.")
+        threshold = float(np.quantile(scores, 1 - review.value))
+        notes = [f"{len(scores)} memes are too few to place a budget well"] * (len(scores) * review.value < 5)
+        outlook = Outlook("review", threshold, float(np.mean(scores >= threshold)))
+        return Thresholds(threshold, None, goals.prevalence), [outlook], notes
+    curve, notes = Curve(scores, target.flagged(codes), goals.prevalence), []
+    least = _EVEN if review is None else curve.threshold(review)
+    if least is None:
+        if goals.review:
+            raise InputError(f"--review {goals.review} is out of reach: {curve.shortfall(goals.review)}.")
+        least = float(scores.max())
+    block = curve.threshold(goals.block, surely=True) if goals.block else None
+    if goals.block and block is None:
+        notes.append(f"block stays off: {curve.shortfall(goals.block, surely=True)}, allowing for chance")
+    if goals.prevalence is None:
+        notes.append(
+            f"precision is at the training memes' prevalence of {100 * curve.prevalence:.3g}%. "
+            "Where positives are rarer it is far lower: state yours with --prevalence"
+        )
+    thresholds = Thresholds(least, None if block is None else max(block, least), goals.prevalence)
+    return thresholds, curve.outlooks(thresholds), notes

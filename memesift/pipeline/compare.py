@@ -1,0 +1,181 @@
+"""`compare`: every head on the same memes and folds, with intervals."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from memesift import splits
+from memesift.errors import InputError
+from memesift.heads import fitting
+from memesift.heads.folds import grouped_folds
+from memesift.heads.head import Head, take
+from memesift.heads.metrics import Draws, Measures, Predictions, bootstrap, interval, summarise
+from memesift.heads.registry import offer
+from memesift.heads.target import Target
+from memesift.pipeline import arguments, cached, examples
+from memesift.pipeline.arguments import Names, PathLike, Progress
+from memesift.pipeline.contenders import Contender, Heads, choose_heads, line_up
+from memesift.pipeline.examples import Examples
+from memesift.records import Array, Meme
+from memesift.store import Store
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row(Measures):
+    head: str
+    features: list[str]
+    difference: float  # in AUROC to the best row; its paired interval is `intervals["difference"]`
+    seconds: float  # of one fit
+
+
+@dataclass(frozen=True)
+class Comparison:
+    protocol: str
+    n: int
+    seeds: int
+    heads: list[Row]  # best first
+    notes: list[str]
+
+
+def compare(
+    *,
+    store: PathLike,
+    heads: Heads = (),
+    features: Names = (),
+    datasets: Names = (),
+    target: str | None = None,
+    positive: Names = (),
+    policy: PathLike | None = None,
+    seeds: int = 3,
+    folds: int = 5,
+    group: str | None = None,
+    split: str | None = None,
+    test_on: Names = (),
+    report: PathLike | None = None,
+    progress: Progress | None = None,
+) -> Comparison:
+    """Cross-validate on the labelled memes outside the test split, with near-duplicates kept in one fold.
+
+    `heads` takes names and `(name, scikit-learn classifier)` pairs. `group` is a column, such as a template's
+    name, whose memes also stay together. With `split` or `test_on` (other data sets), each head trains as `train`
+    does and is tested there instead. `report` is an HTML file to write.
+    """
+    if seeds < 1 or folds < 2:
+        raise InputError("A comparison needs at least 1 seed and 2 folds.")
+    if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--report {report}: expected a name that ends in .html")
+    chosen = choose_heads(heads)
+    with Store(Path(store)) as source:
+        pool, tested, protocol = _parties(source, arguments.values(datasets), split, arguments.values(test_on))
+        goal = examples.choose_target(pool, target, arguments.values(positive))
+        (pool, notes), (tested, more) = examples.labelled(pool, goal), examples.labelled(tested, goal)
+        for memes in (pool, tested) if protocol else (pool,):
+            _check_classes(memes, goal, every=memes is pool)
+        identities, left_out = cached.pick_features(
+            source, arguments.names(features), ("vector", "text"), pool + tested
+        )
+        wanted = not chosen or any(head.uses_policy for head in chosen.values())
+        about = examples.describe(source, identities, examples.choose_policy(policy, goal) if wanted else None)
+        data = examples.read_examples(source, pool + tested, goal, identities)
+    notes += more + left_out
+    if group:
+        data = examples.regrouped(data, group)
+    training, held = np.arange(len(pool)), np.arange(len(pool) if protocol else 0, len(data.memes))
+    if protocol and (leaked := int(np.isin(data.groups[held], data.groups[training]).sum())):
+        notes.append(f"{leaked} of the tested memes have a near-duplicate among the training memes")
+
+    contenders, runs, seconds = line_up(chosen, identities, about), {}, {}
+    for number, contender in enumerate(contenders):
+        results = []
+        for seed in range(seeds if not protocol or "seed" in contender.head.settings else 1):
+            head = offer(contender.head, seed=seed)
+            if protocol:
+                results.append(_train_and_test(head, contender, data, training, held))
+            else:
+                results.append(_cross_validate(head, contender, data, folds, seed))
+            if progress:
+                progress(number * seeds + seed + 1, len(contenders) * seeds)
+        runs[contender.name] = [run for run, _ in results]
+        seconds[contender.name] = float(np.median([time for _, time in results]))
+
+    draws = {name: bootstrap(seeded, data.codes[held], data.groups[held]) for name, seeded in runs.items()}
+    contenders.sort(key=lambda contender: -draws[contender.name]["auroc"][0])
+    best = draws[contenders[0].name]["auroc"]
+    rows = [_row(c, draws[c.name], best, len(held), seconds[c.name]) for c in contenders]
+    if not protocol:
+        count = len(grouped_folds(data.codes, data.groups, folds, 0))
+        names = ", ".join(sorted({meme.dataset for meme in pool}))
+        protocol = f"{count}-fold cross-validation on {names}, without any test split, duplicates kept in one fold"
+    comparison = Comparison(protocol, len(held), seeds, rows, notes)
+    if report is not None:
+        from memesift.pipeline.report import write_report  # matplotlib is slow to import
+
+        first_runs = {row.head: runs[row.head][0] for row in rows}
+        write_report(
+            Path(report), asdict(comparison), first_runs, [data.memes[row] for row in held], data.codes[held], goal
+        )
+    return comparison
+
+
+def _parties(
+    store: Store, datasets: Sequence[str], split: str | None, test_on: Sequence[str]
+) -> tuple[list[Meme], list[Meme], str | None]:
+    """The memes to learn from, those to test on, and that protocol in words. No protocol means folds."""
+    if both := set(datasets) & set(test_on):
+        raise InputError(f"--test-on {both.pop()}: it is also trained on. Test on one of its splits with --split.")
+    own = [meme for meme in cached.memes_of(store, datasets) if meme.dataset not in test_on]
+    if not (split or test_on):
+        return _outside_test(own), [], None
+    others = cached.memes_of(store, test_on) if test_on else own
+    name, tested = cached.in_split(others, split) if split else ("all but any test split", _outside_test(others))
+    taken = {(meme.dataset, meme.id) for meme in tested}
+    pool = [meme for meme in own if not splits.held_out(meme.splits) and (meme.dataset, meme.id) not in taken]
+    trained, tried = (", ".join(sorted({meme.dataset for meme in memes})) for memes in (pool, tested))
+    return pool, tested, f"trained on {trained}, tested on {tried} ({name})"
+
+
+def _outside_test(memes: Sequence[Meme]) -> list[Meme]:
+    return [meme for meme in memes if "test" not in map(splits.role, meme.splits)]
+
+
+def _check_classes(memes: Sequence[Meme], target: Target, *, every: bool) -> None:
+    found = {examples.code_of(meme, target) for meme in memes}
+    if len(found) < (len(target.classes) if every else 2):
+        side = "learn from" if every else "test on"
+        raise InputError(
+            f"The {len(memes)} labelled memes to {side} hold {len(found)} classes. A comparison needs two."
+        )
+
+
+def _cross_validate(
+    head: Head, contender: Contender, data: Examples, count: int, seed: int
+) -> tuple[Predictions, float]:
+    if not (folds := grouped_folds(data.codes, data.groups, count, seed)):
+        raise InputError(
+            "There are too few memes for folds: each class needs at least two that are no near-duplicates. "
+            "Add labels, or merge rare classes with --positive."
+        )
+    inputs = {name: data.inputs[name] for name in contender.features}
+    return fitting.cross_validate(head, inputs, data.codes, data.groups, folds)
+
+
+def _train_and_test(
+    head: Head, contender: Contender, data: Examples, training: Array, held: Array
+) -> tuple[Predictions, float]:
+    inputs = {name: data.inputs[name] for name in contender.features}
+    fitted = fitting.fit(head, take(inputs, training), data.codes[training], data.groups[training])
+    return fitting.predictions(fitted.head.logits(take(inputs, held)), fitted.calibration), fitted.seconds
+
+
+def _row(contender: Contender, draws: Draws, best: Array, n: int, seconds: float) -> Row:
+    measures, difference = summarise(draws, n), draws["auroc"] - best
+    measures.intervals["difference"] = interval(difference)
+    return Row(
+        head=contender.name,
+        features=contender.features,
+        difference=float(difference[0]),
+        seconds=seconds,
+        **vars(measures),
+    )

@@ -1,0 +1,26 @@
+"""Vectors of the built-in policy's lines, kept so that training needs no encoder."""
+
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+
+from memesift.records import Array, Identity
+from memesift.store.catalog import Catalog
+
+
+class Prompts:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    def get(self, identity: Identity) -> dict[str, Array]:
+        """Line -> vector. One that fails its checksum counts as absent."""
+        with self._catalog.reading() as db:
+            rows = db.execute("SELECT text, vector, checksum FROM prompts WHERE identity = ?", (identity.key,))
+            return {text: np.frombuffer(blob, "<f2") for text, blob, checksum in rows if zlib.crc32(blob) == checksum}
+
+    def put(self, identity: Identity, vectors: Mapping[str, Array]) -> None:
+        blobs = {text: vector.astype("<f2").tobytes() for text, vector in vectors.items()}
+        with self._catalog.writing() as db:
+            rows = [(identity.key, text, blob, zlib.crc32(blob)) for text, blob in blobs.items()]
+            db.executemany("INSERT OR REPLACE INTO prompts VALUES (?, ?, ?, ?)", rows)

@@ -1,0 +1,88 @@
+"""`auto`, and the policy that it starts from."""
+
+import numpy as np
+import pytest
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics import roc_auc_score
+
+from memesift.errors import InputError
+from memesift.heads import ridge
+from memesift.heads.auto import Auto
+from memesift.heads.head import About, Prompts
+from memesift.heads.policy import Policy
+from memesift.heads.wording import BUILT_IN, Wording, read_policy
+
+AXIS = np.eye(200)[:1]
+RIGHT, WRONG = (About(prompts={"image": Prompts(sign * AXIS, -sign * AXIS)}) for sign in (1, -1))
+
+
+def faint(n, seed):
+    y = np.arange(n) % 2
+    return {"image": np.random.default_rng(seed).normal(size=(n, 200)) + 1.5 * y[:, None] * AXIS}, y
+
+
+def auroc(head):
+    inputs, y = faint(2000, seed=99)
+    return roc_auc_score(y, head.predict_proba(inputs)[:, 1])
+
+
+def test_few_labels_do_not_undo_a_good_policy():
+    alone = auroc(Policy(RIGHT).fit(faint(100, 0)[0]))
+    assert alone > 0.8
+    assert np.mean([auroc(Auto(RIGHT).fit(*faint(20, seed))) for seed in range(5)]) > alone - 0.01
+    assert np.mean([auroc(Auto().fit(*faint(20, seed))) for seed in range(5)]) < alone - 0.1
+
+
+def test_enough_labels_overrule_a_wrong_policy():
+    assert auroc(Auto(WRONG).fit(*faint(1000, 0))) > auroc(Auto().fit(*faint(1000, 0))) - 0.01
+
+
+def test_a_fit_in_parts_is_about_as_good_and_knows_it():
+    inputs, y = faint(1200, 0)
+    whole, parts = Auto().fit(inputs, y), Auto(block=300).fit(inputs, y)
+    assert auroc(parts) == pytest.approx(auroc(whole), abs=0.02)
+    assert roc_auc_score(y, parts.held_out_logits_[:, 1]) == pytest.approx(auroc(parts), abs=0.04)
+
+
+@pytest.mark.parametrize("block", [2000, 100])
+def test_held_out_scores_owe_nothing_to_duplicates(block):
+    random = np.random.default_rng(0)
+    copies = np.repeat(np.arange(200), 3)
+    inputs, y = {"image": random.normal(size=(200, 50))[copies]}, random.integers(2, size=200)[copies]
+    assert roc_auc_score(y, Auto(block=block).fit(inputs, y, copies).held_out_logits_[:, 1]) < 0.6
+    assert roc_auc_score(y, Auto(block=block).fit(inputs, y).held_out_logits_[:, 1]) > 0.9
+
+
+def test_words_are_learned_and_not_kept():
+    texts = np.array([f"{'zebra' if n % 2 else 'horse'} number{n}" for n in range(40)] + ["", "?"], dtype=object)
+    head = Auto().fit({"words": texts}, np.arange(42) % 2)
+    assert head.predict({"words": np.array(["a Zebra!", "the horse"], dtype=object)}).tolist() == [1, 0]
+    assert np.isfinite(head.logits({"words": np.array(["", "unheard"], dtype=object)})).all()
+    assert not any(b"zebra" in array.tobytes() for array in head.weights_.values())
+    blank = {"words": np.array([""] * 4, dtype=object)}
+    assert Auto().fit(blank, np.arange(4) % 2).predict_proba(blank) == pytest.approx(0.5)
+
+
+def test_leaving_a_group_out_equals_fitting_without_it():
+    random = np.random.default_rng(0)
+    points, targets, groups = random.normal(size=(30, 5)), random.normal(size=(30, 2)), random.integers(15, size=30)
+    _, errors = ridge.solve((points @ points.T).astype(np.float32), 2.0, targets, groups)
+    for group in set(groups):
+        out = groups == group
+        predicted = KernelRidge(alpha=2.0).fit(points[~out], targets[~out]).predict(points[out])
+        assert errors[out] == pytest.approx(targets[out] - predicted, abs=1e-3)
+
+
+def test_policy_files(tmp_path):
+    file = tmp_path / "policy.txt"
+    file.write_text("# mine\r\nFLAG:\r\n- rain: heavy\r\n\r\n* snow\r\nallow: sun\r\n", encoding="utf-16")
+    assert read_policy(file) == Wording(["rain: heavy", "snow"], ["sun"])
+    assert len(read_policy(BUILT_IN).lines) == 26
+    for text, message in [
+        ("rain", "policy.txt:1: expected the heading"),
+        ("Flag:\nrain\nAlow:\nsun", "policy.txt:3: expected the heading"),
+        ("Flag:\nrain", "under `Allow:`"),
+    ]:
+        file.write_text(text)
+        with pytest.raises(InputError, match=message):
+            read_policy(file)

@@ -1,0 +1,132 @@
+"""Folds, measures, calibration and thresholds."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn import metrics
+
+from memesift.errors import InputError
+from memesift.heads import fitting
+from memesift.heads.calibration import Calibration
+from memesift.heads.folds import duplicate_groups, grouped_folds, join_groups
+from memesift.heads.head import two_sided
+from memesift.heads.metrics import Predictions, measure
+from memesift.heads.registry import make_head
+from memesift.heads.target import Target
+from memesift.heads.thresholds import Goals, Thresholds, settle
+
+BINARY = Target(None, ["0", "1"], [0], [])
+
+
+def sizes(groups):
+    return [int((groups == group).sum()) for group in groups]
+
+
+def test_near_duplicates_are_linked_through_each_other():
+    angles = np.radians([0, 15, 30, 90])
+    groups = duplicate_groups(list("abcdeef"), dict(zip("abcd", np.c_[np.cos(angles), np.sin(angles)], strict=True)))
+    assert sizes(groups) == [3, 3, 3, 1, 2, 2, 1]
+    assert sizes(join_groups(groups, np.array([0, 1, 2, 2, 3, 4, 5]))) == [4, 4, 4, 4, 2, 2, 1]
+
+
+def test_folds_keep_groups_whole_and_classes_even():
+    random = np.random.default_rng(0)
+    y, groups = (random.random(1000) < 0.1).astype(int), random.integers(400, size=1000)
+    folds = grouped_folds(y, groups, 5, seed=0)
+    assert sorted(np.concatenate([held for _, held in folds])) == list(range(1000))
+    for training, held in folds:
+        assert set(groups[training]).isdisjoint(groups[held])
+        assert abs(y[held].sum() - y.sum() / 5) <= 2
+        assert abs(len(held) - 200) <= 10
+    assert not np.array_equal(folds[0][1], grouped_folds(y, groups, 5, seed=1)[0][1])
+    assert grouped_folds(np.array([0, 0, 1, 1]), np.array([0, 1, 2, 2]), 5, seed=0) == []
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_measures_equal_scikit_learns(classes):
+    random = np.random.default_rng(0)
+    y = random.integers(classes, size=300)
+    logits = random.integers(3, size=(300, 2)) + np.eye(2)[y] if classes == 2 else random.normal(size=(300, 4))
+    run = Predictions(logits, logits.argmax(axis=1))
+    truth, scores = (y, logits[:, 1] - logits[:, 0]) if classes == 2 else (np.eye(4)[y], run.shares)
+    found = measure(run, y, np.arange(300))
+    assert found.auroc == pytest.approx(metrics.roc_auc_score(truth, scores))
+    assert found.average_precision == pytest.approx(metrics.average_precision_score(truth, scores))
+    assert found.accuracy == pytest.approx(metrics.accuracy_score(y, run.predicted))
+    assert found.macro_f1 == pytest.approx(metrics.f1_score(y, run.predicted, average="macro"))
+    assert found.calibration_error is None
+
+
+def test_intervals_have_the_textbook_width_and_copies_do_not_narrow_them():
+    y, groups = np.arange(400) % 2, np.arange(400)
+    run = Predictions(two_sided(y * 1.0), np.where(groups < 320, y, 1 - y))
+    low, high = measure(run, y, groups).intervals["accuracy"]
+    assert (high - low) / 2 == pytest.approx(1.96 * (0.8 * 0.2 / 400) ** 0.5, rel=0.12)
+    copies = np.tile(groups, 5)
+    assert measure(run.take(copies), y[copies], copies).intervals["accuracy"] == pytest.approx((low, high))
+
+
+def test_calibration_mends_overconfidence():
+    random = np.random.default_rng(0)
+    true = random.normal(size=4000) * 1.5 - 1
+    y, logits = (random.random(4000) < expit(true)).astype(int), two_sided(4 * true + 2)
+    assert Calibration.fit(logits, y).probabilities(logits)[:, 1] == pytest.approx(expit(true), abs=0.04)
+    before, after = (fitting.predictions(logits, c) for c in (Calibration(1, [0, 0]), Calibration.fit(logits, y)))
+    assert measure(after, y, np.arange(4000)).calibration_error < 0.03
+    assert measure(before, y, np.arange(4000)).calibration_error > 0.12
+    assert Calibration.fit(-logits, y).slope > 0
+
+
+@pytest.mark.parametrize("name", ["auto", "lightgbm", "knn"])
+def test_a_head_that_memorises_noise_claims_no_confidence(name):
+    random = np.random.default_rng(0)
+    inputs, y = {"image": random.normal(size=(300, 40))}, np.arange(300) % 2
+    fitted = fitting.fit(make_head(name), inputs, y, np.arange(300))
+    fresh = fitted.calibration.probabilities(fitted.head.logits({"image": random.normal(size=(200, 40))}))
+    assert np.abs(fresh[:, 1] - 0.5).mean() < 0.1
+
+
+# Evenly spread scores: from 0.5 on lie 80% of the positives and 5% of the negatives.
+SCORES = np.r_[
+    np.linspace(0.6, 0.99, 800), np.linspace(0.01, 0.4, 200), np.linspace(0.6, 0.7, 1000), np.linspace(0, 0.4, 19_000)
+]
+CODES = np.r_[np.ones(1000, dtype=int), np.zeros(20_000, dtype=int)]
+
+
+def settled(prevalence=None, review=None, block=None, rows=slice(None)):
+    return settle(Goals.parse(prevalence, review, block), BINARY, SCORES[rows], CODES[rows], calibrated=True)
+
+
+def test_precision_is_at_the_stated_prevalence():
+    thresholds, (outlook,), notes = settled("0.5%", "recall=0.8")
+    assert (outlook.recall, outlook.false_positive_rate, outlook.precision) == pytest.approx(
+        (0.8, 0.05, 0.074), abs=1e-3
+    )
+    assert outlook.precision_interval[0] < outlook.precision < outlook.precision_interval[1]
+    assert (thresholds.block, notes) == (None, [])
+    assert "--prevalence" in settled()[2][0]
+
+
+def test_budget_and_precision_goals():
+    assert 0.019 < settled(0.005, "budget=2%")[1][0].flagged <= 0.02
+    assert 0.5 <= settled(0.005, "precision=0.5")[1][0].precision < 0.51
+    thresholds, (_, block), _ = settled(0.005, "recall=0.8", "precision=0.9")
+    assert block.precision_interval[0] >= 0.9
+    assert [thresholds.decide(score) for score in (0.1, 0.65, 0.9)] == ["allow", "review", "block"]
+
+
+def test_a_few_clean_negatives_do_not_turn_block_on():
+    thresholds, _, (note,) = settled(0.005, None, "precision=0.9", rows=slice(None, None, 100))
+    assert (thresholds.block, note.startswith("block stays off")) == (None, True)
+    with pytest.raises(InputError, match="out of reach"):
+        settled(0.005, "precision=0.9", rows=slice(None, None, 100))
+
+
+@pytest.mark.parametrize("goals", [(5, None, None), ("nan", None, None), (None, "0.8", None), (None, None, "recall=1")])
+def test_bad_goals(goals):
+    with pytest.raises(InputError, match="expected"):
+        Goals.parse(*goals)
+
+
+def test_a_score_that_is_no_number_is_not_allowed():
+    assert Thresholds(0.5).decide(float("nan")) == "review"
