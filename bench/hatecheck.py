@@ -2,8 +2,8 @@
 
     python -m bench.hatecheck --store STORE
 
-Heads see text only (`sbert` and `words`), and are trained on memes; HateCheck is never trained on. Each
-threshold catches 80% of the training memes' positives out of fold. Intervals are Wilson's, 95%.
+Heads see text only (`sbert` and `words`), and are trained on memes; HateCheck is never trained on. Thresholds
+come from the training memes' held-out scores: 80% recall, or 5% false positives. Intervals are Wilson's, 95%.
 """
 
 import csv
@@ -14,11 +14,15 @@ from scipy.stats import binomtest
 from bench import common
 from memesift.embedder.runner import Runner
 from memesift.heads import fitting
-from memesift.heads.thresholds import Curve, Goal
 from memesift.pipeline.cached import as_input
 from memesift.store import Store
 
-MODELS = [("auto", ["multi3hate"]), ("auto", list(common.SETS)), ("policy", ["multi3hate"])]
+MODELS = [
+    ("auto", ["multi3hate"], "80% recall"),
+    ("auto", ["multi3hate"], "5% false"),
+    ("auto", list(common.SETS), "5% false"),
+    ("policy", ["multi3hate"], "5% false"),
+]
 
 
 def main() -> None:
@@ -32,14 +36,15 @@ def main() -> None:
         sbert = store.features.named()["sbert"]
     sentences = {"words": texts, "sbert": as_input(sbert, Runner().encode(sbert, list(texts)))}
     flags = []
-    for name, datasets in MODELS:
+    for name, datasets, goal in MODELS:
         one = common.labelled(args.store, datasets)
         head, inputs = one.head(name, ("sbert", "words"))
         fitted = fitting.fit(head, inputs, one.data.codes, one.data.groups)
-        threshold = Curve(fitted.held_out.shares[:, 1], one.data.codes == 1, None).threshold(Goal("recall", 0.8))
+        scores, positive = fitted.held_out.shares[:, 1], one.data.codes == 1
+        threshold = np.quantile(scores[positive], 0.2) if goal == "80% recall" else np.quantile(scores[~positive], 0.95)
         flags.append(fitting.predictions(fitted.head.logits(sentences), fitted.calibration).shares[:, 1] >= threshold)
     rows = {f"non-hateful: {target}": ~hateful & (targets == target) for target in sorted(set(targets))}
-    print("| Sentences | n |", *(f"`{name}`, {' + '.join(datasets)} |" for name, datasets in MODELS))
+    print("| Sentences | n |", *(f"`{name}`, {' + '.join(datasets)}, {goal} |" for name, datasets, goal in MODELS))
     for title, chosen in (rows | {"all non-hateful": ~hateful, "all hateful": hateful}).items():
         tests = [binomtest(int(flagged[chosen].sum()), int(chosen.sum())) for flagged in flags]
         cells = ["{:.0%} ({:.0%} to {:.0%})".format(t.statistic, *t.proportion_ci(method="wilson")) for t in tests]

@@ -60,7 +60,7 @@ def main() -> None:
             axes.plot(counts, mean, color=COLOURS[name], label=name, linestyle="--" if name == "policy" else "-")
             axes.fill_between(counts, mean - spread, mean + spread, color=COLOURS[name], alpha=0.12, linewidth=0)
         axes.set(title=title, xscale="log", xlabel="Labels", ylabel="AUROC")
-        axes.set_xticks(counts, map(str, counts))
+        axes.set_xticks(counts, map(str, counts), fontsize=8)
         axes.minorticks_off()
         axes.spines[["top", "right"]].set_visible(False)
         gains = aurocs["auto"] - aurocs["policy"]

@@ -7,6 +7,7 @@ Case and punctuation are ignored, and any run of white space counts as one space
 
 import csv
 import re
+from collections import Counter
 from pathlib import Path
 
 from rapidfuzz.distance import Levenshtein
@@ -31,6 +32,11 @@ def main() -> None:
     errors = [Levenshtein.distance(text, read[name]) for name, text in printed.items()]
     total = sum(map(len, printed.values()))
     print(f"{len(printed)} memes: {sum(errors)} errors in {total} characters, {sum(errors) / total:.2%}")
+    edits = Counter(edit.tag for name, text in printed.items() for edit in Levenshtein.editops(text, read[name]))
+    print(f"characters added {edits['insert']}, missed {edits['delete']}, misread {edits['replace']}")
+    squeezed = [(text.replace(" ", ""), read[name].replace(" ", "")) for name, text in printed.items()]
+    rate = sum(Levenshtein.distance(*pair) for pair in squeezed) / sum(len(text) for text, _ in squeezed)
+    print(f"ignoring spaces too: {rate:.2%}")
     print(f"{errors.count(0)} memes were read without an error")
 
 

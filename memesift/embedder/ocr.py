@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -19,21 +20,31 @@ class Page:
     pixels: Image.Image
     scale: float  # from these pixels back to the picture's
 
+    def box(self, corners: Any) -> list[int]:
+        """Left, top, right and bottom, in the picture's own pixels."""
+        points = np.array(corners) * self.scale  # (4, 2)
+        return [round(edge) for edge in (*points.min(axis=0), *points.max(axis=0))]
+
 
 class Ocr:
+    """A value's details hold `words`, and `unsure`: the pieces of print too doubtful to go into the text."""
+
     batch_size = 1
 
     def __init__(self, identity: Identity) -> None:
         onnxruntime.disable_telemetry_events()  # in case it was imported before memesift could say so
         self._max_side = int(identity.options["max_side"])
+        self._least_confidence = float(identity.options["least_confidence"])
         self._engine = RapidOCR(
             params={
                 "Global.log_level": "error",
                 "Global.use_cls": False,  # the check for upside-down lines costs time, and memes have few
                 "Global.return_word_box": True,
+                "Global.text_score": 0.0,
                 "Det.limit_side_len": int(identity.options["detect_side"]),
             }
         )
+        _favour_spaces(self._engine._load_rec_model(), float(identity.options["space_odds"]))
 
     def prepare(self, item: Image.Image) -> Page:
         scale = max(1.0, max(item.size) / self._max_side)
@@ -49,19 +60,36 @@ class Ocr:
     def _read(self, page: Page) -> Value:
         result = self._engine(page.pixels)  # never a string, which RapidOCR would take for an address
         if not getattr(result, "txts", None):
-            return Value(text="", details={"words": []})
-        lines = _reading_order(result.boxes)
-        words = []
-        # RapidOCR gives no word boxes at all if it fails to place one piece's words.
-        pieces = result.word_results if len(result.word_results) == len(result.txts) else None
-        for piece in chain(*lines):
-            whole = [(result.txts[piece], result.scores[piece], result.boxes[piece])]
-            for word, confidence, corners in pieces[piece] if pieces and isinstance(pieces[piece], tuple) else whole:
-                points = np.array(corners) * page.scale  # (4, 2)
-                box = [round(edge) for edge in (*points.min(axis=0), *points.max(axis=0))]
-                words.append({"word": word, "box": box, "confidence": round(float(confidence), 3)})
-        text = "\n".join(" ".join(result.txts[piece] for piece in line) for line in lines)
-        return Value(text=text, details={"words": words})
+            return Value(text="", details={"words": [], "unsure": []})
+
+        def described(word: str, confidence: float, corners: Any) -> dict[str, Any]:
+            return {"word": word, "box": page.box(corners), "confidence": round(float(confidence), 3)}
+
+        pieces = list(zip(result.txts, result.scores, result.boxes, strict=True))
+        sure = [place for place, score in enumerate(result.scores) if score >= self._least_confidence]
+        lines = [[sure[place] for place in line] for line in _reading_order(result.boxes[sure])]
+        # RapidOCR's word boxes go out of step if it fails to place one piece's words.
+        placed = len(result.word_results) == len(pieces) and all(isinstance(w, tuple) for w in result.word_results)
+        words = result.word_results if placed else [[piece] for piece in pieces]
+        return Value(
+            text="\n".join(" ".join(chain(*(result.txts[place].split() for place in line))) for line in lines),
+            details={
+                "words": [described(*word) for place in chain(*lines) for word in words[place]],
+                "unsure": [described(*piece) for place, piece in enumerate(pieces) if place not in sure],
+            },
+        )
+
+
+def _favour_spaces(recogniser: Any, odds: float) -> None:
+    """Meme fonts set words so tight that the recogniser prefers "nothing" to "space", and runs them together."""
+    decode = recogniser.postprocess_op
+
+    def decode_with_spaces(steps: Array, *arguments: Any, **options: Any) -> Any:
+        nothing, space = steps[..., 0], steps[..., -1]  # of (lines, steps, characters) probabilities
+        steps[..., -1] = np.where(nothing + space > 0.5, (space * odds).clip(max=1), space)
+        return decode(steps, *arguments, **options)
+
+    recogniser.postprocess_op = decode_with_spaces
 
 
 def _reading_order(boxes: Array) -> list[list[int]]:

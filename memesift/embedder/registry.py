@@ -11,6 +11,7 @@ from memesift.errors import CheckpointError, InputError, MemesiftError
 from memesift.records import Identity, Kind, Reads
 
 _SIGLIP2 = "google/siglip2-base-patch16-224"
+_OCR_OPTIONS = {"max_side": 1600, "detect_side": 736, "space_odds": 50, "least_confidence": 0.8}
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ ENCODERS = {
     "image": Spec("vector", "picture", _SIGLIP2),
     "text": Spec("vector", "text", _SIGLIP2),
     "sbert": Spec("vector", "text", "sentence-transformers/all-MiniLM-L6-v2"),
-    "ocr": Spec("text", "picture", "rapidocr", {"max_side": 1600, "detect_side": 736}),
+    "ocr": Spec("text", "picture", "rapidocr", _OCR_OPTIONS),
 }
 DEFAULT_FEATURES = ("image", "sbert")
 

@@ -10,7 +10,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from memesift.embedder import devices, tower
 from memesift.embedder.registry import identify, load
@@ -132,6 +132,14 @@ def test_unknown_devices(name):
         devices.choose(name)
 
 
+def test_ocr_keeps_tightly_set_words_apart():
+    picture = Image.new("RGB", (384, 96), "skyblue")
+    style = {"font": ImageFont.load_default(28), "anchor": "mm", "stroke_width": 3, "stroke_fill": "black"}
+    ImageDraw.Draw(picture).text((192, 48), "HELLO THERE", fill="white", **style)
+    ocr = load(identify("ocr", None, 1), "cpu")
+    assert ocr.encode([ocr.prepare(picture)])[0].text == "HELLO THERE"
+
+
 def test_ocr_reads_print_and_boxes_it_in_the_pictures_own_pixels():
     ocr = load(identify("ocr", None, 1), "cpu")
     picture = draw(False, "hello there\nsunny day", random.Random(0)).resize((1920, 1920))
@@ -144,4 +152,4 @@ def test_ocr_reads_print_and_boxes_it_in_the_pictures_own_pixels():
     assert (last["word"], last["confidence"] > 0.9) == ("DAY", True)
     assert 960 < left < right < 1500
     assert top < 1760 < bottom
-    assert (blank.text, blank.details, sliver.text) == ("", {"words": []}, "")
+    assert (blank.text, blank.details, sliver.text) == ("", {"words": [], "unsure": []}, "")
