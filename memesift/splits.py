@@ -6,14 +6,15 @@ from collections.abc import Iterable
 
 _ROLES = {
     **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
-    **dict.fromkeys(["test", "testing", "holdout"], "test"),
+    **dict.fromkeys(["val", "valid", "validation", "dev", "eval", "evaluation"], "val"),
+    **dict.fromkeys(["test", "testing", "holdout", "heldout"], "test"),
 }
 _SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 
 
 def _words(name: str) -> list[str]:
-    return re.findall(r"[a-z]+", name.lower())
+    """`TestData` and `testset` both hold the word `test`."""
+    return re.findall(r"[a-z]+", re.sub(r"(set|data)(?![a-z])", " ", name.lower()))
 
 
 def canonical(split: str) -> str:

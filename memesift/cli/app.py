@@ -202,7 +202,7 @@ def score(
     json: Annotated[bool, Option("--json", hidden=True)] = False,  # it prints nothing else
 ) -> None:
     """Judge memes with a model: one JSON line for each."""
-    if out and (out.suffix not in (".jsonl", ".ndjson", ".json") or out.resolve() in map(Path.resolve, sources)):
+    if out and (out.suffix not in (".jsonl", ".ndjson") or out.resolve() in map(Path.resolve, sources)):
         raise InputError(f"--out {out}: expected a .jsonl file that is none of the sources")
     failed = 0
     with terminal.progress_bar("Scoring") as progress, files.replacing(out) if out else nullcontext() as file:
@@ -243,6 +243,9 @@ def main() -> None:
     terminal.set_up()
     try:
         app(prog_name="memesift")
+    except UnicodeEncodeError as error:
+        terminal.say(f"error: {error.object[:200]}: this name or text is not valid UTF-8", "red")
+        sys.exit(WRONG_CALL)
     except (MemesiftError, OSError) as error:
         terminal.say(f"error: {error}", "red")
         sys.exit(WRONG_CALL if isinstance(error, InputError) else FAILED)

@@ -85,7 +85,8 @@ def trained(report: TrainReport) -> None:
     counts = [f"{count:,} {name}" for name, count in training.classes.items()]
     classes = f"{training.classes['1']:,} positive" if list(training.classes) == ["0", "1"] else ", ".join(counts)
     show(f"Saved {report.model}: {report.head} on {', '.join(report.features)}")
-    show(f"From {training.n:,} memes of {', '.join(training.datasets)} ({classes or 'no labels'})")
+    origin = ", ".join(training.datasets) + (f", split {', '.join(training.splits)}" if training.splits else "")
+    show(f"From {training.n:,} memes of {origin} ({classes or 'no labels'})")
     if report.held_out:
         show(f"AUROC out of fold, with its 95% interval: {_with_interval(report.held_out, 'auroc')}")
     if not report.calibrated:
@@ -94,6 +95,7 @@ def trained(report: TrainReport) -> None:
 
 
 def evaluated(result: Evaluation) -> None:
+    show(f"Memes of {', '.join(result.datasets)}")
     rows: dict[str, Measures] = {result.split: result}
     if result.leaked and result.without_leaked:
         rows[f"without {result.leaked} leaked"] = result.without_leaked

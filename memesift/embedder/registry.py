@@ -11,7 +11,7 @@ from memesift.errors import CheckpointError, InputError, MemesiftError
 from memesift.records import Identity, Kind, Reads
 
 _SIGLIP2 = "google/siglip2-base-patch16-224"
-_OCR_OPTIONS = {"max_side": 1600, "detect_side": 736, "space_odds": 50, "least_confidence": 0.8}
+_OCR_OPTIONS = {"max_side": 1600, "detect_side": 512, "space_odds": 50, "least_confidence": 0.8}
 
 
 @dataclass(frozen=True)

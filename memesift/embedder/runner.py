@@ -59,33 +59,50 @@ class Runner:
 
     def prepare(self, identity: Identity, item: Any) -> Any:
         """Safe to call from several threads."""
-        return self._encoder(identity).prepare(item)
+        encoder = self._encoder(identity)
+        try:
+            return encoder.prepare(item)
+        except Exception as error:  # one odd input must not end the job
+            raise _failure(identity, error) from error
 
     def encode(self, identity: Identity, prepared: Sequence[Any]) -> list[Value | ItemError]:
         """Values as a store holds them, so that a meme scores the same from the cache and afresh."""
-        values: list[Value] = []
+        values: list[Value | ItemError] = []
         while len(values) < len(prepared):
             encoder = self._encoder(identity)
             batch = prepared[len(values) : len(values) + encoder.batch_size]
-            try:
-                values += encoder.encode(batch)
+            if (results := _attempt(identity, encoder, batch)) is not None:
+                values += results
                 continue
-            except (MemoryError, RuntimeError) as error:
-                if not _is_out_of_memory(error):
-                    raise
-                if len(batch) == 1:
-                    raise MemesiftError(
-                        f"`{identity.encoder}` ran out of memory on a single input. "
-                        "Free some, or use a smaller checkpoint or another --device."
-                    ) from error
-            # Outside the handler, whose traceback keeps the failed batch's tensors alive.
+            if len(batch) == 1:
+                raise MemesiftError(
+                    f"`{identity.encoder}` ran out of memory on a single input. "
+                    "Free some, or use a smaller checkpoint or another --device."
+                )
             from memesift.embedder.devices import release_memory
 
             release_memory()
             encoder.batch_size = len(batch) // 2
             log.warning("Out of memory: `%s` goes on in batches of %d", identity.encoder, encoder.batch_size)
         self.encoded += len(values)
-        return [_rounded(identity, value) for value in values]
+        return values
+
+
+def _attempt(identity: Identity, encoder: Encoder, batch: Sequence[Any]) -> list[Value | ItemError] | None:
+    """None if memory ran out. After any other failure, the inputs are tried one by one."""
+    try:
+        return [_rounded(identity, value) for value in encoder.encode(batch)]
+    except Exception as error:
+        if _is_out_of_memory(error):
+            return None
+        if len(batch) == 1:
+            return [_failure(identity, error)]
+    alone = [_attempt(identity, encoder, [item]) for item in batch]
+    return [results[0] for results in alone if results] if all(alone) else None
+
+
+def _failure(identity: Identity, error: Exception) -> ItemError:
+    return ItemError(f"`{identity.encoder}` failed on it: {type(error).__name__}: {str(error)[:300]}")
 
 
 def _is_out_of_memory(error: Exception) -> bool:

@@ -89,10 +89,14 @@ def _prior(weights: Weights, inputs: Inputs) -> Array:
 
 
 def _parts(groups: Array, size: int) -> Iterator[Array]:
-    """Random parts of about equal size, cut between groups where they can be."""
-    members = np.unique(groups, return_inverse=True)[1]
-    order = np.argsort(np.random.default_rng(0).permutation(members.max() + 1)[members], kind="stable")
-    yield from map(np.sort, np.array_split(order, -(-len(order) // size)))
+    """Random parts of about equal size. Only a group that is larger than a part is ever cut."""
+    _, members, counts = np.unique(groups, return_inverse=True, return_counts=True)
+    order, starts = np.random.default_rng(0).permutation(len(counts)), np.zeros_like(counts)
+    starts[order] = counts[order].cumsum() - counts[order]
+    part_of = starts[members] * -(-len(groups) // size) // len(groups)
+    for part in np.unique(part_of):
+        rows = np.flatnonzero(part_of == part)
+        yield from np.array_split(rows, -(-len(rows) // (2 * size)))
 
 
 def _blend(

@@ -13,6 +13,9 @@ from memesift.heads.metrics import Predictions
 from memesift.records import Array
 
 FOLDS = 5
+# From this many memes on, a head's own leave-one-out logits stand in for folds. With fewer they run low, since
+# leaving a meme out tilts the others' base rate against its class.
+_MANY = 1000
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ def fit(head: Head, inputs: Inputs, codes: Array, groups: Array) -> Fitted:
     if not (folds := grouped_folds(codes, groups, FOLDS, seed=0)):
         return Fitted(fitted, None, None, seconds)
     logits = getattr(fitted, "held_out_logits_", None)
-    if logits is None:
+    if logits is None or len(codes) < _MANY:
         logits, _ = _out_of_fold(head, inputs, codes, groups, folds)
     calibration = Calibration.fit(logits, codes)
     return Fitted(fitted, calibration, predictions(logits, calibration), seconds)

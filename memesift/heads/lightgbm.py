@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from memesift.errors import MemesiftError
+from memesift.errors import InputError, MemesiftError
 from memesift.heads.head import Head, Inputs, Weights, two_sided
 from memesift.heads.scaling import fit_scaling, scaled
 from memesift.records import Array
@@ -53,7 +53,10 @@ class LightGbm(Head):
             "verbosity": -1,
         }
         lightgbm = _library()
-        booster = lightgbm.train(settings, lightgbm.Dataset(scaled(inputs, scaling), codes), self.trees)
+        try:
+            booster = lightgbm.train(settings, lightgbm.Dataset(scaled(inputs, scaling), codes), self.trees)
+        except lightgbm.basic.LightGBMError as error:
+            raise InputError(f"LightGBM refuses these settings or features: {error}") from error
         return scaling | {"trees": np.frombuffer(booster.model_to_string().encode(), dtype=np.uint8)}
 
     def _logits(self, inputs: Inputs) -> Array:

@@ -22,13 +22,14 @@ class Goal:
 
     @classmethod
     def parse(cls, flag: str, text: str, measures: tuple[str, ...]) -> Self:
-        measure, _, value = (part.strip() for part in text.partition("="))
+        measure, _, value = (part.strip() for part in str(text).partition("="))
         if measure not in measures:
             raise InputError(f"{flag} {text}: expected {' or '.join(f'{name}=SHARE' for name in measures)}")
         return cls(measure, _share(f"{flag} {measure}=", value))
 
 
-_EVEN = 0.5
+_FEW = 20
+_DEFAULT_RECALL = Goal("recall", 0.8)
 _DEFAULT_BUDGET = Goal("budget", 0.05)  # for scores that only rank
 
 
@@ -66,6 +67,10 @@ class Thresholds:
     review: float
     block: float | None = None
     prevalence: float | None = None  # as the user stated it
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.review <= (1 if self.block is None else self.block) <= 1:
+            raise ValueError("thresholds must rise from 0 to 1")
 
     def decide(self, score: float) -> Literal["allow", "review", "block"]:
         if self.block is not None and score >= self.block:
@@ -137,37 +142,48 @@ class Curve:
 
 
 def settle(
-    goals: Goals, target: Target, scores: Array | None, codes: Array | None, *, calibrated: bool
+    goals: Goals, target: Target, scores: Array, codes: Array | None, *, calibrated: bool
 ) -> tuple[Thresholds, list[Outlook], list[str]]:
-    """Thresholds from held-out scores (n,), if there are any, and their classes, if they have any. And notes."""
-    if not target.allowed or scores is None:
-        reason = "too few labels to hold any out" if target.allowed else "no class that is known to be harmless"
+    """Thresholds from scores (n,), with notes. `codes` are their classes, where the scores are held-out ones."""
+    if not target.allowed:
         if goals != Goals():
-            raise InputError(f"Thresholds can't be chosen with {reason}.")
-        if target.allowed:
-            return Thresholds(_EVEN), [], [f"there are {reason}, so the scores are uncalibrated"]
-        return Thresholds(0.0), [], [f"there is {reason}, so `score` gives each class's probability and allows nothing"]
-    review = goals.review or (None if calibrated else _DEFAULT_BUDGET)
+            raise InputError("Thresholds need a class that is harmless. Name the others with --positive.")
+        return Thresholds(0.0), [], ["no class is known to be harmless, so `score` allows nothing: see --positive"]
     if codes is None:
-        if review is None or review.measure != "budget" or goals.block:
-            raise InputError("Recall and precision need labels. Without them, use --review budget=SHARE.")
-        threshold = float(np.quantile(scores, 1 - review.value))
-        notes = [f"{len(scores)} memes are too few to place a budget well"] * (len(scores) * review.value < 5)
-        outlook = Outlook("review", threshold, float(np.mean(scores >= threshold)))
-        return Thresholds(threshold, None, goals.prevalence), [outlook], notes
-    curve, notes = Curve(scores, target.flagged(codes), goals.prevalence), []
-    least = _EVEN if review is None else curve.threshold(review)
-    if least is None:
+        return _by_budget(goals, scores)
+    positive = target.flagged(codes)
+    curve, notes = Curve(scores, positive, goals.prevalence), []
+    review = curve.threshold(goals.review or (_DEFAULT_RECALL if calibrated else _DEFAULT_BUDGET))
+    if review is None:
         if goals.review:
             raise InputError(f"--review {goals.review} is out of reach: {curve.shortfall(goals.review)}.")
-        least = float(scores.max())
+        review = float(scores.max())
+    if calibrated and not goals.review:
+        review = min(review, 0.5)  # 0.5 alone would allow everything where positives are rare
     block = curve.threshold(goals.block, surely=True) if goals.block else None
     if goals.block and block is None:
         notes.append(f"block stays off: {curve.shortfall(goals.block, surely=True)}, allowing for chance")
+    if block is not None and block <= review:
+        notes.append("all that reaches the review threshold is precise enough to block, so nothing goes to review")
+    if (fewest := min(positive.sum(), (~positive).sum())) < _FEW:
+        notes.append(f"with {fewest} memes of a class, these thresholds and their figures are rough")
     if goals.prevalence is None:
         notes.append(
             f"precision is at the training memes' prevalence of {100 * curve.prevalence:.3g}%. "
             "Where positives are rarer it is far lower: state yours with --prevalence"
         )
-    thresholds = Thresholds(least, None if block is None else max(block, least), goals.prevalence)
+    thresholds = Thresholds(review, None if block is None else max(block, review), goals.prevalence)
     return thresholds, curve.outlooks(thresholds), notes
+
+
+def _by_budget(goals: Goals, scores: Array) -> tuple[Thresholds, list[Outlook], list[str]]:
+    budget = goals.review or _DEFAULT_BUDGET
+    if budget.measure != "budget" or goals.block:
+        raise InputError("Recall and precision need two labels of each class. Until then, use --review budget=SHARE.")
+    review = float(np.quantile(scores, 1 - budget.value))
+    notes = [f"{len(scores)} memes are too few to place a budget well"] * (len(scores) * budget.value < 5)
+    return (
+        Thresholds(review, None, goals.prevalence),
+        [Outlook("review", review, float(np.mean(scores >= review)))],
+        notes,
+    )

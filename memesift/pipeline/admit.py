@@ -15,7 +15,23 @@ class Admissions:
     def __init__(self, store: Store | None) -> None:
         self._store = store
         self._seen: dict[tuple[str, str], Meme] = {}
-        self.renamed: list[tuple[str, str]] = []
+        self._renamed: list[tuple[str, str]] = []
+        self._changed: list[str] = []
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        if self._renamed:
+            notes.append(
+                f"{len(self._renamed)} ids already belong to other pictures, so these memes got longer ones: "
+                "{!r} is {!r}. Use --dataset to keep collections apart.".format(*self._renamed[0])
+            )
+        if self._changed:
+            notes.append(
+                f"{len(self._changed)} pictures have changed, such as that of {self._changed[0]!r}. "
+                "Those memes keep their old labels where no new ones were given."
+            )
+        return notes
 
     def __call__(self, items: Iterable[Item | Problem]) -> Iterator[Item | Problem]:
         for item in items:
@@ -37,7 +53,7 @@ class Admissions:
         if id is None:
             return _refuse(meme, f"the id {meme.id!r} has another picture in {meme.dataset}. Use another --dataset.")
         if "/" in id and id != meme.id:
-            self.renamed.append((meme.id, id))
+            self._renamed.append((meme.id, id))
         meme = replace(meme, id=id)
         if first := self._seen.get((meme.dataset, id)):
             for part, before, now in (("label", first.label, meme.label), ("text", first.text, meme.text)):
@@ -45,7 +61,10 @@ class Admissions:
                     return _refuse(meme, f"the id {id!r} has another {part} at {first.file}:{first.line}")
             meme = merge(first, meme)
         self._seen[meme.dataset, id] = meme
-        if meme.text is None and (old := self._stored(meme.dataset, id)) and old.picture_hash == meme.picture_hash:
+        old = self._stored(meme.dataset, id)
+        if old and old.picture_hash != meme.picture_hash:
+            self._changed.append(id)
+        elif old and meme.text is None:
             return replace(meme, text=old.text, text_source=old.text_source)  # spares the OCR
         return meme
 

@@ -22,4 +22,4 @@ def names(given: Names) -> list[str]:
 
 def values(given: Names) -> list[str]:
     """One value or several, which may hold commas."""
-    return [given] if isinstance(given, str) else list(map(str, given))
+    return [str(given)] if isinstance(given, str | int) else list(map(str, given))

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from memesift import splits
+from memesift.errors import InputError
 from memesift.heads import fitting
 from memesift.heads.registry import make_head, offer
 from memesift.pipeline import arguments, cached, examples
 from memesift.pipeline.arguments import Names, PathLike
-from memesift.records import Meme
+from memesift.records import Array, Meme
 from memesift.store import Store
 
 _UNLIKELY = 0.1  # a label is doubted below this held-out probability
@@ -125,20 +126,27 @@ def _label_errors(store: Store, memes: Sequence[Meme]) -> tuple[list[Doubt], lis
     judged = [meme for meme in memes if meme.label is not None]
     doubts, notes = [], []
     for members in _grouped(judged, (meme.dataset for meme in judged)):
-        head, held_out = make_head("auto"), None
-        if len({meme.label for meme in members}) == 2:
-            features, _ = cached.pick_features(store, [], head.takes, members)
-            data = examples.read_examples(store, members, examples.LABEL, features)
-            head = offer(head, about=examples.describe(store, features, None))
-            held_out = fitting.fit(head, data.inputs, data.codes, data.groups).held_out
-        if held_out is None or held_out.probabilities is None:
-            notes.append(f"{members[0].dataset} has too few labels to check them against each other")
+        try:
+            probabilities = _held_out_probabilities(store, members)
+        except InputError as error:
+            notes.append(f"the labels of {members[0].dataset} were not checked. {error}")
             continue
-        own = held_out.probabilities[np.arange(len(members)), data.codes]
+        codes = examples.codes_of(members, examples.LABEL)
+        own = probabilities[np.arange(len(members)), codes]
         # Where positives are rare, each is unlikely. Only a label less likely than its base rate is doubted.
-        doubted = own < np.minimum(_UNLIKELY, (np.bincount(data.codes) / len(members))[data.codes] / 2)
+        doubted = own < np.minimum(_UNLIKELY, (np.bincount(codes) / len(members))[codes] / 2)
         doubts += [Doubt(_member(members[row]), float(own[row])) for row in np.flatnonzero(doubted)]
     return sorted(doubts, key=lambda doubt: doubt.probability), notes
+
+
+def _held_out_probabilities(store: Store, memes: Sequence[Meme]) -> Array:
+    head = make_head("auto")
+    features, _ = cached.pick_features(store, [], head.takes, memes)
+    data = examples.read_examples(store, memes, examples.LABEL, features)
+    head = offer(head, about=examples.describe(store, features, None))
+    if (held_out := fitting.fit(head, data.inputs, data.codes, data.groups).held_out) is None:
+        raise InputError("They are too few to hold any out.")
+    return held_out.shares
 
 
 def _truncated(store: Store, memes: Sequence[Meme]) -> list[Truncation]:

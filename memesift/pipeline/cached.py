@@ -51,7 +51,9 @@ def pick_features(
         return {name: usable[name] for name in names}, []
     lacking = {name: _lacking(store, identity, memes) for name, identity in usable.items() if identity.kind == "vector"}
     if all(lacking.values()):
-        raise InputError(f"No feature covers all these memes. Complete them: memesift embed --store {store.folder}")
+        raise InputError(
+            f"No feature covers all these memes. Add some: memesift embed --store {store.folder} --features image,sbert"
+        )
     picked = {name: usable[name] for name, count in lacking.items() if not count}
     if "words" in usable and any(identity.reads == "text" for identity in picked.values()):
         picked["words"] = WORDS

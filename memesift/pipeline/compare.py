@@ -21,6 +21,8 @@ from memesift.pipeline.examples import Examples
 from memesift.records import Array, Meme
 from memesift.store import Store
 
+_FEW_GROUPS = 20
+
 
 @dataclass(frozen=True, kw_only=True)
 class Row(Measures):
@@ -86,6 +88,9 @@ def compare(
     if protocol and (leaked := int(np.isin(data.groups[held], data.groups[training]).sum())):
         notes.append(f"{leaked} of the tested memes have a near-duplicate among the training memes")
 
+    if (independent := len(set(data.groups[held]))) < _FEW_GROUPS:
+        notes.append(f"these memes form only {independent} independent groups, too few for the intervals to be trusted")
+
     contenders, runs, seconds = line_up(chosen, identities, about), {}, {}
     for number, contender in enumerate(contenders):
         results = []
@@ -141,7 +146,7 @@ def _outside_test(memes: Sequence[Meme]) -> list[Meme]:
 
 
 def _check_classes(memes: Sequence[Meme], target: Target, *, every: bool) -> None:
-    found = {examples.code_of(meme, target) for meme in memes}
+    found = set(examples.codes_of(memes, target))
     if len(found) < (len(target.classes) if every else 2):
         side = "learn from" if every else "test on"
         raise InputError(

@@ -27,8 +27,8 @@ def choose_heads(requests: Heads) -> dict[str, Head]:
     for request in arguments.names(requests) if isinstance(requests, str) else requests:
         if isinstance(request, str):
             name, head = request, make_head(request)
-        elif not (isinstance(request, tuple) and len(request) == 2):
-            raise InputError(f"heads: expected a name, or a (name, estimator) pair, and got {request!r}")
+        elif not (isinstance(request, tuple) and len(request) == 2) or isinstance(request[1], type):
+            raise InputError(f"heads: expected a name, or a (name, estimator()) pair, and got {request!r}")
         elif hasattr(request[1], "predict_proba") or hasattr(request[1], "decision_function"):
             name, head = request[0], Borrowed(request[1])
         else:

@@ -52,6 +52,10 @@ def embed(
     """
     reading = Reading(Path(images) if images else None, dataset, split, columns or {}, arguments.values(positive))
     opened, notes = open_sources(arguments.paths(sources), reading)
+    if not opened and (images or dataset or split):
+        raise InputError("--images, --dataset and --split describe sources, and none was named.")
+    if repair and (opened or features):
+        raise InputError("--repair works on the whole store. Run it without sources and --features.")
     opened.sort(key=lambda source: not source.has_text)  # a text that one file gives spares another the OCR
     with Store(Path(store), create=bool(opened)) as target:
         if strict:
@@ -76,13 +80,8 @@ def embed(
                 if progress:
                     progress(read, total)
         target.tidy()
-        if admissions.renamed:
-            notes.append(
-                f"{len(admissions.renamed)} ids already belong to other pictures, so these memes got longer "
-                "ones: {!r} is {!r}. Use --dataset to keep collections apart.".format(*admissions.renamed[0])
-            )
         encoded, memes = featuriser.runner.encoded, len(target.memes)
-        notes += cache_built_in(target, featuriser.runner)
+        notes += admissions.notes + cache_built_in(target, featuriser.runner)
     return EmbedReport(read, read - len(problems), len(problems), encoded, memes, list(chosen), problems, notes)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from memesift import splits
 from memesift.errors import InputError
 from memesift.heads import fitting
 from memesift.heads.metrics import Measures, measure
@@ -31,6 +32,7 @@ class Slice(Measures):
 class Evaluation(Measures):
     """The measures are the official ones, over every labelled meme of the split."""
 
+    datasets: list[str]
     split: str
     leaked: int  # memes whose picture, or a near-duplicate of it, the model was trained on
     without_leaked: Measures | None
@@ -45,17 +47,26 @@ def evaluate(
 ) -> Evaluation:
     """By default on the test split, or the validation split where there is none. `all` is every labelled meme.
 
+    Unless `datasets` are named, they are the model's own where the store holds out memes of those, and else all.
     `by` slices by a label column, or by `dataset`, `split` or `text_source`.
     """
     trained = model if isinstance(model, Model) else Model.load(model)
     target, seen = trained.target, trained.trained_on if trained.training.classes else []
     with Store(Path(store)) as source:
-        split, members = cached.in_split(cached.memes_of(source, arguments.values(datasets)), split)
+        members = cached.memes_of(source, arguments.values(datasets))
+        own = [meme for meme in members if meme.dataset in trained.training.datasets]
+        if not datasets and (own if split == "all" else any(splits.held_out(meme.splits) for meme in own)):
+            members = own
+        split, members = cached.in_split(members, split)
         memes, notes = examples.labelled(members, target)
         if not memes:
             raise InputError(f"None of the {len(members)} memes in `{split}` has a label that this model knows.")
         data = examples.read_examples(source, memes, target, trained.features)
         linked = cached.picture_groups(source, [meme.picture_hash or "" for meme in memes] + [m[2] for m in seen])
+        if unseen := len(source.memes.unused({picture for *_, picture in seen})):
+            notes.append(
+                f"{unseen:,} training pictures are not in this store, so only exact copies of them count as leaked"
+            )
     leaked = np.isin(linked[: len(memes)], linked[len(memes) :])
     known = set(seen)
     if tuned := sum((meme.dataset, meme.id, meme.picture_hash) in known for meme in memes):
@@ -85,6 +96,7 @@ def evaluate(
     two_sided = positive.any() and not positive.all()
     return Evaluation(
         **vars(measured(np.arange(len(memes)))),
+        datasets=sorted({meme.dataset for meme in memes}),
         split=split,
         leaked=int(leaked.sum()),
         without_leaked=None if leaked.all() else measured(~leaked),

@@ -34,8 +34,12 @@ class Examples:
 
 def read_examples(store: Store, memes: Sequence[Meme], target: Target, features: Mapping[str, Identity]) -> Examples:
     """`memes` are those that `labelled` gave."""
-    codes = np.array([code_of(meme, target) for meme in memes])
-    return Examples(list(memes), cached.read_inputs(store, features, memes), codes, cached.groups_of(store, memes))
+    inputs = cached.read_inputs(store, features, memes)
+    return Examples(list(memes), inputs, codes_of(memes, target), cached.groups_of(store, memes))
+
+
+def codes_of(memes: Sequence[Meme], target: Target) -> Array:
+    return np.array([code_of(meme, target) for meme in memes], dtype=int)
 
 
 def find_column(memes: Sequence[Meme], name: str) -> str:
@@ -62,7 +66,8 @@ def choose_target(memes: Sequence[Meme], name: str | None, positive: Sequence[st
         return Target(column, LABEL.classes, LABEL.allowed, [])
     if not 2 <= len(classes) <= _MOST_CLASSES:
         raise InputError(f"--target {name}: has {len(classes)} values, and a target needs 2 to {_MOST_CLASSES}")
-    allowed = [code for code, value in enumerate(classes) if meanings[value] == 0]
+    # Among several classes, "not harmful" is harmless, but 0 may be just the first kind of harm.
+    allowed = [code for code, value in enumerate(classes) if meanings[value] == 0 and labels.spelling(value) != "0"]
     return Target(column, classes, allowed if len(allowed) < len(classes) else [], [])
 
 

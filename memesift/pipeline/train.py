@@ -65,7 +65,9 @@ def train(
         goal = examples.choose_target(pool, target, arguments.values(positive))
         wording = examples.choose_policy(policy, goal) if estimator.uses_policy else None
         memes, notes = examples.labelled(pool, goal)
-        counts = np.bincount([examples.code_of(m, goal) or 0 for m in memes], minlength=len(goal.classes))
+        codes = examples.codes_of(memes, goal)
+        counts = np.bincount(codes, minlength=len(goal.classes))
+        sample = random.Random(0).sample(pool, min(len(pool), _MOST_UNLABELLED))
         if not (has_labels := bool(counts.all())):
             if wording is None or (estimator.learns and target is not None):
                 raise InputError(
@@ -73,35 +75,33 @@ def train(
                     f"and there are {counts[1]} and {counts[0]}. Without labels, use --head policy."
                 )
             notes = [f"with {counts[1]} positive and {counts[0]} negative labels, the policy alone ranks the memes"]
-            head, estimator = "policy", make_head("policy")
-            memes = random.Random(0).sample(pool, min(len(pool), _MOST_UNLABELLED))
+            head, estimator, memes, codes = "policy", make_head("policy"), sample, np.zeros(len(sample))
         identities, left_out = cached.pick_features(source, arguments.names(features), estimator.takes, memes)
-        estimator = offer(estimator, about=examples.describe(source, identities, wording))
-        if has_labels:
-            data = examples.read_examples(source, memes, goal, identities)
-            fitted = fitting.fit(estimator, data.inputs, data.codes, data.groups)
-        else:
-            inputs = cached.read_inputs(source, identities, memes)
-            fitted = fitting.fit(estimator, inputs, np.zeros(len(memes)), np.arange(len(memes)))
+        about = examples.describe(source, identities, wording)
+        if policy is not None and not about.prompts:
+            raise InputError("--policy needs a feature that words can be compared with: image, text or sbert.")
+        groups = cached.groups_of(source, memes) if has_labels else np.arange(len(memes))
+        fitted = fitting.fit(
+            offer(estimator, about=about), cached.read_inputs(source, identities, memes), codes, groups
+        )
+        identities = {name: identities[name] for name in fitted.head.shapes_}
+        held_out, calibrated = fitted.held_out if has_labels else None, fitted.calibration is not None
+        # With no labels to hold out, a budget is still possible: it is a share of all the memes.
+        shares = (
+            held_out.shares if held_out else fitted.head.predict_proba(cached.read_inputs(source, identities, sample))
+        )
 
-    held_out = fitted.held_out
-    scores = goal.scores(held_out.shares) if held_out else None
     thresholds, outlooks, remarks = settle(
-        goals, goal, scores, data.codes if has_labels else None, calibrated=fitted.calibration is not None
+        goals, goal, goal.scores(shares), codes if held_out else None, calibrated=calibrated
     )
-    identities = {name: identities[name] for name in fitted.head.shapes_}
     training = _summary(memes, dict(zip(goal.classes, counts.tolist(), strict=True)) if has_labels else {})
+    if odd := [split for split in training.splits if splits.role(split) is None]:
+        notes.append(f"trained on the split {', '.join(odd)}. Only names such as val, dev and test are held out")
     trained_on = [(meme.dataset, meme.id, meme.picture_hash or "") for meme in memes]
     Model(head, fitted.head, identities, goal, fitted.calibration, thresholds, wording, training, trained_on).save(out)
+    measures = measure(held_out, codes, groups) if held_out else None
     return TrainReport(
-        model=str(out),
-        head=head,
-        features=list(identities),
-        calibrated=fitted.calibration is not None,
-        training=training,
-        held_out=measure(held_out, data.codes, data.groups) if held_out and has_labels else None,
-        thresholds=outlooks,
-        notes=notes + left_out + remarks,
+        str(out), head, list(identities), calibrated, training, measures, outlooks, notes + left_out + remarks
     )
 
 

@@ -13,7 +13,7 @@ _NAMES = {
     "id": "id, meme id, image id",
     "text": "text, text transcription, text corrected, sentence, translation, text ocr, ocr text, meme text",
     "label": "label, labels 0, labels",
-    "split": "split",
+    "split": "split, set, subset, partition",
 }
 # A column named after what it judges is the label only if it has no rival.
 _VERDICTS = {"hate", "hateful", "is hateful", "hatespeech", "harmful", "misogynous", "offensive", "toxic"}

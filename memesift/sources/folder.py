@@ -7,7 +7,7 @@ from pathlib import Path
 from memesift import splits
 from memesift.errors import InputError
 from memesift.records import Meme, Problem
-from memesift.sources.layout import dataset_name, is_hidden
+from memesift.sources.layout import dataset_name, is_clutter
 from memesift.sources.pictures import is_picture
 
 
@@ -34,10 +34,10 @@ class Pictures:
         visited = set()
         for parent, folders, files in os.walk(self.path, onerror=self._unreadable.append, followlinks=True):
             visited.add(Path(parent).resolve())  # links may form a loop
-            folders[:] = sorted(
-                name for name in folders if not is_hidden(name) and Path(parent, name).resolve() not in visited
-            )
-            yield from (Path(parent, name) for name in sorted(files) if not is_hidden(name))
+            below = [Path(parent, name) for name in sorted(folders) if not is_clutter(name)]
+            self.passed_over += [folder for folder in below if folder.name.startswith(".")]
+            folders[:] = [f.name for f in below if not f.name.startswith(".") and f.resolve() not in visited]
+            yield from (Path(parent, name) for name in sorted(files) if not is_clutter(name))
 
     def __iter__(self) -> Iterator[Meme | Problem]:
         for error in self._unreadable:

@@ -32,7 +32,7 @@ def open_sources(paths: Sequence[Path], reading: Reading) -> tuple[list[Source],
     columns.check_roles(reading.columns)
     if reading.images is not None and not reading.images.is_dir():
         raise InputError(f"--images {reading.images}: no such folder")
-    sources = [_open(path, reading) for path in paths]
+    sources = [_open(path, reading, alone=len(paths) == 1) for path in paths]
     files = [source for source in sources if isinstance(source, LabelFile)]
     for role, name in reading.columns.items():
         if not any(role in file.roles for file in files):
@@ -49,8 +49,8 @@ def open_sources(paths: Sequence[Path], reading: Reading) -> tuple[list[Source],
     return sources, _notes(sources, files, reading)
 
 
-def _open(path: Path, reading: Reading) -> Source:
-    if not path.exists():
+def _open(path: Path, reading: Reading, *, alone: bool) -> Source:
+    if not path.exists() and (alone or not is_picture(path)):  # one missing picture must not stop the others
         raise InputError(f"{path}: no such file or folder")
     if path.is_dir() or is_picture(path):
         return Pictures(path, reading.dataset, reading.split)
@@ -69,7 +69,10 @@ def _notes(sources: list[Source], files: list[LabelFile], reading: Reading) -> l
     notes = []
     for source in sources:
         if isinstance(source, Pictures) and (others := source.passed_over):
-            notes.append(f"{source.path}: passed over {len(others)} files that are no pictures, like {others[0]}")
+            notes.append(f"{source.path}: passed over {len(others)} hidden folders or other files, like {others[0]}")
+    if reading.positive and reading.labelled:
+        negative = [repr(value) for value, label in files[0].labels.items() if label == 0]
+        notes.append(f"--positive leaves these labels negative: {', '.join(negative[:20]) or 'none'}")
     for file in files:
         if not file.table.encoding.startswith("utf"):
             notes.append(f"{file.path}: not UTF-8, so read as {file.table.encoding.removeprefix('sloppy-')}")

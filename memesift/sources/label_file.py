@@ -8,6 +8,7 @@ from memesift.errors import InputError, ItemError
 from memesift.records import Meme, Problem
 from memesift.sources import columns
 from memesift.sources.layout import PictureFolder, dataset_name
+from memesift.sources.pictures import SUFFIXES
 from memesift.sources.tables import Row, Table
 
 _SAMPLE = 50
@@ -20,12 +21,19 @@ class LabelFile:
         self.path = path
         self.dataset = dataset or dataset_name(path.absolute().parent)
         self.split = split
+        home = splits.canonical(path.absolute().parent.name)
+        self._named_split = splits.from_file_name(path.stem) or (home if home in ("train", "val", "test") else None)
         self.table = Table(path, lambda column: columns.is_key(column, chosen))
         broken = [isinstance(row, Problem) for row in self.table]
         if all(broken):
             raise InputError(str(next(iter(self.table), f"{path}: holds no rows")))
         self.size = len(broken)
         self.roles = columns.assign_roles(path, list(self.table.columns), chosen)
+        if "image" not in self.roles:  # then ids name the pictures, unless another column plainly does
+            cells = next(row for row in self.table if isinstance(row, Row)).cells
+            plainly = [column for column, cell in cells.items() if cell.strip().lower().endswith(tuple(SUFFIXES))]
+            if len(plainly) == 1 and plainly[0] not in self.roles.values():
+                self.roles["image"] = plainly[0]
         self.has_text = "text" in self.roles
         self.label_places: dict[str, str] = {}  # each label value, and where it first stands
         self.sample: list[str] = []  # picture names from all over the file
@@ -67,7 +75,7 @@ class LabelFile:
         text = row.cells.get(self.roles.get("text", ""))
         if text and self.roles["text"] == "Translation":
             text = text.replace(" <sep> ", "\n").replace("<sep>", "\n")  # Multi3Hate's line break
-        split = self.split or self._cell(row, "split") or splits.from_file_name(self.path.stem)
+        split = self.split or self._cell(row, "split") or self._named_split
         used = {column for role, column in self.roles.items() if role != "label"}
         return Meme(
             dataset=self.dataset,

@@ -29,8 +29,9 @@ def dataset_name(folder: Path) -> str:
     return next((f.name for f in (folder, *folder.parents) if not _is_part(f)), "") or "memes"
 
 
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+def is_clutter(name: str) -> bool:
+    """What macOS leaves beside the real files."""
+    return name.startswith("._") or name in (".DS_Store", "__MACOSX")
 
 
 def _fold(name: str) -> str:
@@ -89,13 +90,13 @@ class PictureFolder:
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
-            return [entry for entry in entries if not is_hidden(entry.name)]
+            return [entry for entry in entries if not is_clutter(entry.name)]
     except (OSError, ValueError):
         return []
 
 
 def _below(folders: list[Path]) -> list[Path]:
-    found = (Path(entry) for folder in folders for entry in _entries(folder) if entry.is_dir())
+    found = (Path(entry) for folder in folders for entry in _entries(folder) if entry.is_dir() and entry.name[0] != ".")
     return sorted(islice(found, _MOST_FOLDERS))
 
 

@@ -21,6 +21,7 @@ SUFFIXES = frozenset(
     {".apng", ".avif", ".avifs", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo"}
     | {".png", ".tif", ".tiff", ".webp"}
 )
+_UNSUPPORTED = frozenset({".ico", ".jp2", ".jxl", ".psd", ".svg"})  # pictures all the same: they get an error
 MAX_BYTES = 100_000_000
 MAX_PIXELS = 80_000_000
 MAX_ASPECT = 200  # encoders scale the short side up, so a sliver would grow without bound
@@ -40,7 +41,7 @@ def _formats() -> tuple[str, ...]:
 
 def is_picture(path: Path) -> bool:
     """Whether a file is meant to be a picture, by its name or else by its first bytes."""
-    if path.suffix.lower() in SUFFIXES:
+    if path.suffix.lower() in SUFFIXES | _UNSUPPORTED:
         return True
     if not path.is_file():
         return False

@@ -18,6 +18,7 @@ _DELIMITERS = ",\t;|"
 _TITLE_LINES = 20
 # Numbers stay as they were typed, and a raw tab inside a string is no reason to lose a row.
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
+_FILE_NAME = re.compile(r".+\.(png|jpe?g|gif|webp)", re.IGNORECASE)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -72,6 +73,9 @@ class Table:
         if not isinstance(record, dict):
             return self._problem(line, "expected an object with a picture and a text")
         cells = dict(_flatten(record))
+        for name in [name for name in cells if name not in self.columns]:  # `Label` in one row, `label` in the rest
+            if twin := next((c for c in self.columns if c.lower() == name.lower() and c not in cells), None):
+                cells[twin] = cells.pop(name)
         self.columns.update(dict.fromkeys(cells))
         return Row(line, {name: value for name, value in cells.items() if value.strip()})
 
@@ -160,6 +164,13 @@ def _record(lines: list[str], start: int, delimiter: str, width: int) -> tuple[l
         if delimiter == "\t" and len(fields) == width:  # TSV is often written without any quoting
             return fields, 1
         raise csv.Error(f"a quoted field is not closed properly, or is too long ({error})") from error
+    # A text that opens with a quote and a later one that closes with one make well-formed CSV of several rows.
+    spanned = [line.rstrip("\n").split(delimiter) for line in lines[start : start + reader.line_num]]
+    if len(spanned) > 1 and all(len(cells) == width for cells in spanned):
+        if delimiter == "\t":
+            return spanned[0], 1
+        if all(any(map(_FILE_NAME.fullmatch, cells)) for cells in spanned):
+            raise csv.Error("a quoted field is not closed before the next row")
     if "".join(fields).strip() and (len(fields) < width or "".join(fields[width:]).strip()):
         raise csv.Error(f"{len(fields)} fields where the header has {width}")
     return fields, reader.line_num

@@ -14,7 +14,8 @@ _READS: tuple[Reads, ...] = ("picture", "text", "both")
 
 
 def merge(old: Meme, new: Meme, relisted: frozenset[str] = frozenset()) -> Meme:
-    """`new`, with what only `old` knows. Splits from the `relisted` sources are as `new` has them."""
+    """`new`, with what only `old` knows. If `new` names splits, they replace those from the `relisted` sources."""
+    relisted = relisted if new.listings else frozenset()
     listings = new.listings | {listing for listing in old.listings if listing[1] not in relisted}
     label = old.label if new.label is None else new.label
     merged = replace(new, label=label, columns={**old.columns, **new.columns}, listings=listings)

@@ -44,6 +44,10 @@ def test_values_beyond_float16_fail_their_item_alone(monkeypatch):
     assert [isinstance(v, ItemError) for v in run(monkeypatch, Hungry(8), [1, 70_000, np.nan])] == [False, True, True]
 
 
+def test_an_input_that_breaks_the_encoder_fails_alone(monkeypatch):
+    assert [isinstance(v, ItemError) for v in run(monkeypatch, Hungry(8), [1, "odd", 3])] == [False, True, False]
+
+
 def test_prefetch_works_ahead_in_order_and_within_its_bound():
     taken, ahead = [], threading.Event()
 

@@ -86,6 +86,16 @@ def test_a_head_that_memorises_noise_claims_no_confidence(name):
     assert np.abs(fresh[:, 1] - 0.5).mean() < 0.1
 
 
+def test_few_random_labels_score_chance_out_of_fold():
+    aurocs, y = [], np.arange(60) % 2
+    for seed in range(20):
+        fitted = fitting.fit(
+            make_head("auto"), {"image": np.random.default_rng(seed).normal(size=(60, 200))}, y, np.arange(60)
+        )
+        aurocs.append(metrics.roc_auc_score(y, fitted.held_out.ranking(1)))
+    assert np.mean(aurocs) == pytest.approx(0.5, abs=0.06)
+
+
 # Evenly spread scores: from 0.5 on lie 80% of the positives and 5% of the negatives.
 SCORES = np.r_[
     np.linspace(0.6, 0.99, 800), np.linspace(0.01, 0.4, 200), np.linspace(0.6, 0.7, 1000), np.linspace(0, 0.4, 19_000)
@@ -116,7 +126,7 @@ def test_budget_and_precision_goals():
 
 
 def test_a_few_clean_negatives_do_not_turn_block_on():
-    thresholds, _, (note,) = settled(0.005, None, "precision=0.9", rows=slice(None, None, 100))
+    thresholds, _, (note, _) = settled(0.005, None, "precision=0.9", rows=slice(None, None, 100))
     assert (thresholds.block, note.startswith("block stays off")) == (None, True)
     with pytest.raises(InputError, match="out of reach"):
         settled(0.005, "precision=0.9", rows=slice(None, None, 100))

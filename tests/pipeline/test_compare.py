@@ -98,6 +98,9 @@ def test_training_on_one_set_and_testing_on_another(store, labels):
     result = memesift.compare(store=store, heads="logreg", test_on="inverse")
     assert (result.heads[0].auroc, "trained on squares, tested on inverse" in result.protocol) == (0, True)
     assert "45 of the tested memes" in result.notes[0]
+    memesift.train(store=store, out=store / "m", datasets="squares")
+    own, other = (memesift.evaluate(store=store, model=store / "m", datasets=names) for names in ([], ["inverse"]))
+    assert (own.datasets, own.auroc, other.datasets, other.auroc) == (["squares"], 1, ["inverse"], 0)
 
 
 def test_the_page_is_self_contained_and_text_stays_text(store, labels, tmp_path):

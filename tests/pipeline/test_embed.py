@@ -113,6 +113,13 @@ def test_a_later_job_corrects_and_never_erases(tmp_path):
     assert (meme.text, meme.label, meme.splits, meme.columns) == ("hi", 1, ["test"], {"label": "1", "mood": "calm"})
 
 
+def test_a_split_outlives_a_job_that_names_none(tmp_path):
+    square(tmp_path / "gold/a.png")
+    memesift.embed(tmp_path / "gold", store=tmp_path / "s", split="test")
+    memesift.embed(tmp_path / "gold", store=tmp_path / "s", features="text")
+    assert stored(tmp_path / "s")["a.png"].splits == ["test"]
+
+
 def test_files_join_by_id_without_ocr(tmp_path):
     square(tmp_path / "7.jpg")
     files = [
@@ -126,7 +133,7 @@ def test_files_join_by_id_without_ocr(tmp_path):
 def test_swapped_pictures_keep_their_vectors(store, labels):
     one, two, spare = (labels.parent / "img" / f"{name}.png" for name in (0, 59, "spare"))
     one.rename(spare), two.rename(one), spare.rename(two)
-    assert memesift.embed(labels, store=store).rejected == 0
+    assert "2 pictures have changed" in memesift.embed(labels, store=store).notes[0]
     assert [feature.memes for feature in memesift.info(store=store).features] == [60, 60]
 
 

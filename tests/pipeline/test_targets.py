@@ -37,11 +37,21 @@ def test_day_one_needs_no_labels(store, labels, policy, tmp_path, head):
             memesift.train(store=bare, out=tmp_path / "m", **options)
 
 
-def test_one_label_of_each_class_trains_and_says_that_it_is_uncalibrated(fake_encoders, labels, tmp_path):
-    few = relabelled(labels, tmp_path, lambda number, row: row | {"label": row["label"] if number < 2 else None})
-    report = memesift.train(store=few, out=tmp_path / "m")
-    assert (report.head, report.training.n, report.calibrated) == ("auto", 2, False)
-    assert "uncalibrated" in report.notes[-1]
+@pytest.mark.parametrize("positives", [1, 2, 3])
+def test_the_first_positive_labels_do_not_silence_the_model(fake_encoders, labels, tmp_path, positives):
+    def forget(number, row):
+        return row | {"label": None} if row["label"] and number > 2 * positives else row
+
+    report = memesift.train(store=relabelled(labels, tmp_path, forget), out=tmp_path / "m")
+    assert (report.head, report.training.classes["1"], report.calibrated) == ("auto", positives, positives > 1)
+    flagged = [int(r.id[1:]) for r in memesift.score(labels, model=tmp_path / "m") if r.decision == "review"]
+    assert sum(number % 2 for number in flagged) >= 3
+
+
+def test_zero_among_several_classes_is_not_taken_for_harmless(fake_encoders, labels, tmp_path):
+    store = relabelled(labels, tmp_path, lambda number, row: row | {"kind": number % 3})
+    memesift.train(store=store, out=tmp_path / "m", target="kind")
+    assert {result.decision for result in memesift.score(labels, model=tmp_path / "m")} == {"review"}
 
 
 def test_graded_labels(fake_encoders, labels, tmp_path):

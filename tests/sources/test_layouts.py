@@ -137,6 +137,20 @@ def test_positive_settles_labels_and_catches_typos(tmp_path):
         labelled(tmp_path, [0, 1, 2], positive=["3"])
 
 
+@pytest.mark.parametrize(
+    ("file", "split"),
+    [("testset.csv", ["test"]), ("TestData.csv", ["test"]), ("test/labels.csv", ["test"]), ("contest.csv", [])],
+)
+def test_splits_in_names(tmp_path, file, split):
+    square(tmp_path / "a.png")
+    assert read(write(tmp_path / file, "img\na.png\n"), images=tmp_path)[0].splits == split
+
+
+def test_a_column_of_file_names_wins_over_ids(tmp_path):
+    square(tmp_path / "1.png"), square(tmp_path / "5.png")
+    assert read(write(tmp_path / "a.csv", "id,meme\n1,5.png\n"))[0].picture.name == "5.png"
+
+
 def test_chosen_columns_and_split(tmp_path):
     square(tmp_path / "a.png")
     file = write(tmp_path / "train.csv", "Foto;Spruch;Urteil;text\na.png;hallo;1;other\n")
@@ -149,13 +163,13 @@ def test_chosen_columns_and_split(tmp_path):
 
 
 def test_folders_are_read_by_content_and_say_what_they_pass_over(tmp_path):
-    for name in ("b.png", "deep/a", ".hidden.png", "__MACOSX/b.png"):
+    for name in ("b.png", "deep/a", ".dot.png", "._b.png", ".cache/b.png", "__MACOSX/b.png", "c.jxl"):
         square(tmp_path / name)
     write(tmp_path / "notes.txt", "hello")
     (tmp_path / "deep" / "loop").symlink_to(tmp_path)
     (source,), (note,) = open_sources([tmp_path], Reading())
-    assert [meme.id for meme in source] == ["b.png", "deep/a"]
-    assert "notes.txt" in note
+    assert [meme.id for meme in source] == [".dot.png", "b.png", "c.jxl", "deep/a"]
+    assert "passed over 2" in note
 
 
 def test_the_published_sets(shared):

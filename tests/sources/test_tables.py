@@ -69,6 +69,17 @@ def test_a_stray_quote_costs_one_row(tmp_path):
     assert [row.cells["img"] for row in rows if not isinstance(row, Problem)] == ["b", "c"]
 
 
+def test_two_stray_quotes_do_not_swallow_the_rows_between(tmp_path):
+    content = 'img,text,label\na.png,"he said,0\nb.png,plain,0\nc.png,the end",1\n'
+    assert [row.cells["label"] for row in read(tmp_path, content.replace(",", "\t"))] == ["0", "0", "1"]
+    assert [isinstance(row, Problem) for row in read(tmp_path, content)] == [True, False, False]
+    assert read(tmp_path, 'img,text\na.png,"one\ntwo, three"\n')[0].cells["text"] == "one\ntwo, three"
+
+
+def test_json_keys_may_change_case(tmp_path):
+    assert read(tmp_path, '{"img": "a"}\n{"IMG": "b"}\n')[1].cells == {"img": "b"}
+
+
 def test_unquoted_tsv_keeps_its_quotes(tmp_path):
     assert read(tmp_path, 'img\ttext\na\t"hi" she said\n')[0].cells["text"] == '"hi" she said'
 
