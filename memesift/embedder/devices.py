@@ -25,6 +25,11 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
+def has_onednn(device: torch.device) -> bool:
+    on_x86 = device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx2"))
+    return on_x86 and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
 def batch_size(device: torch.device) -> int:
     return {"cuda": 128, "mps": 32}.get(device.type, 8)
 

@@ -1,8 +1,9 @@
 """Run a torch network on a device, in bfloat16 wherever that leaves its vectors the same."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 import transformers
@@ -31,17 +32,22 @@ class Tower:
         self.device = devices.choose(device)
         self._network = network.eval().requires_grad_(False).to(self.device)
         self._forward = forward
-        self._settled = not devices.has_bfloat16(self.device)
+        self._settled = False
 
     @torch.no_grad()
     def __call__(self, batch: Batch) -> list[Value]:
         batch = {name: devices.send(tensor, self.device) for name, tensor in batch.items()}
         if not self._settled:
-            self._try_bfloat16({name: tensor[:_PROBES] for name, tensor in batch.items()})
+            probe = {name: tensor[:_PROBES] for name, tensor in batch.items()}
+            if not (devices.has_bfloat16(self.device) and self._try_bfloat16(probe)) and devices.has_onednn(
+                self.device
+            ):
+                for linear in _linears(_layers(self._network)):
+                    linear.forward = partial(_onednn_linear, linear)  # type: ignore[method-assign]
             self._settled = True
         return [Value(vector) for vector in self._forward(batch).float().cpu().numpy()]  # (n, d)
 
-    def _try_bfloat16(self, probe: Batch) -> None:
+    def _try_bfloat16(self, probe: Batch) -> bool:
         exact = self._forward(probe)
         layers = list(_layers(self._network))
         agrees = False
@@ -55,11 +61,21 @@ class Tower:
                     vars(layer).pop("forward", None)
         if not agrees:
             log.info("bfloat16 changes this checkpoint's vectors, so it runs in float32")
-            return
+            return False
         # Not the first layer: OpenCLIP takes the residual's type from that one's weights.
-        for linear in (module for layer in layers[1:] for module in layer.modules()):
-            if isinstance(linear, nn.Linear):
-                linear.to(torch.bfloat16)  # once, instead of for every batch
+        for linear in _linears(layers[1:]):
+            linear.to(torch.bfloat16)  # once, instead of for every batch
+        return True
+
+
+def _onednn_linear(linear: nn.Linear, inputs: Tensor) -> Tensor:
+    """The same float32 product. torch's own goes through MKL, which is up to twice as slow on AMD's processors."""
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, linear.weight, linear.bias, "none", [], "")
+    return outputs
+
+
+def _linears(layers: Iterable[nn.Module]) -> list[nn.Linear]:
+    return [module for layer in layers for module in layer.modules() if isinstance(module, nn.Linear)]
 
 
 def _layers(module: nn.Module) -> Iterator[nn.Module]:

@@ -37,6 +37,11 @@ def folders(tiny, tmp_path_factory):
     return tiny | {"openclip": folder}
 
 
+@pytest.fixture(params=["float32", "bfloat16"])
+def precision(request, monkeypatch):
+    monkeypatch.setattr(devices, "has_bfloat16", lambda device: request.param == "bfloat16")
+
+
 def vectors(encoder, folder, items, device="cpu"):
     loaded = load(identify(encoder, str(folder), 1), device)
     return np.array([value.array for value in loaded.encode([loaded.prepare(item) for item in items])])
@@ -62,7 +67,7 @@ def test_a_vector_depends_on_its_input_alone(folders, encoder, kind, device):
 
 @pytest.mark.parametrize(("kind", "length"), [("siglip", 64), ("clip", 77)])
 @torch.no_grad()
-def test_towers_equal_transformers(folders, kind, length):
+def test_towers_equal_transformers(folders, kind, length, precision):
     model = transformers.AutoModel.from_pretrained(folders[kind])
     pixels = transformers.AutoImageProcessor.from_pretrained(folders[kind])(images=PICTURES, return_tensors="pt")
     assert (
@@ -78,7 +83,7 @@ def test_towers_equal_transformers(folders, kind, length):
 
 
 @torch.no_grad()
-def test_towers_equal_openclip(folders):
+def test_towers_equal_openclip(folders, precision):
     model, transform = open_clip.create_model_from_pretrained(f"local-dir:{folders['openclip']}")
     expected = model.eval().encode_image(torch.stack(list(map(transform, PICTURES))))
     assert least_cosine(vectors("image", folders["openclip"], PICTURES), expected) > 0.999
