@@ -4,6 +4,7 @@ import string
 from pathlib import Path
 from typing import Any
 
+import timm
 import torch
 import transformers
 from sentence_transformers import SentenceTransformer
@@ -15,7 +16,7 @@ _MINILM = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6
 _END = 3
 
 
-def _tokenizer(folder: Path, *, lower: bool) -> int:
+def save_tokenizer(folder: Path, *, lower: bool) -> int:
     """One token a character. Gives the size of the vocabulary."""
     characters = string.ascii_letters + string.digits + string.punctuation
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *characters, *(f"##{character}" for character in characters)]
@@ -24,13 +25,23 @@ def _tokenizer(folder: Path, *, lower: bool) -> int:
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.post_processor = processors.TemplateProcessing(single="$A [SEP]", special_tokens=[("[SEP]", _END)])
     transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizer, pad_token="[PAD]", unk_token="[UNK]", model_max_length=256
+        tokenizer_object=tokenizer,
+        pad_token="[PAD]",
+        unk_token="[UNK]",
+        cls_token="[CLS]",
+        sep_token="[SEP]",
+        model_max_length=256,
     ).save_pretrained(folder)
     return len(words)
 
 
 def _towers(folder: Path, tiny: bool) -> dict[str, dict[str, Any]]:
-    text = {"vocab_size": _tokenizer(folder, lower=False), "pad_token_id": 0, "bos_token_id": 2, "eos_token_id": _END}
+    text = {
+        "vocab_size": save_tokenizer(folder, lower=False),
+        "pad_token_id": 0,
+        "bos_token_id": 2,
+        "eos_token_id": _END,
+    }
     vision = {"image_size": 32, "patch_size": 8}
     return {"text_config": text | _TINY, "vision_config": vision | _TINY} if tiny else {"text_config": text}
 
@@ -56,8 +67,31 @@ def clip(folder: Path) -> Path:
 def sbert(folder: Path, *, tiny: bool) -> Path:
     """Not tiny, it has the shape of all-MiniLM-L6-v2, but for its vocabulary."""
     torch.manual_seed(0)
-    config = transformers.BertConfig(vocab_size=_tokenizer(folder, lower=True), **(_TINY if tiny else _MINILM))
+    config = transformers.BertConfig(vocab_size=save_tokenizer(folder, lower=True), **(_TINY if tiny else _MINILM))
     transformers.BertModel(config).save_pretrained(folder)
     modules = [Transformer(str(folder), max_seq_length=256), Pooling(config.hidden_size)]
     SentenceTransformer(modules=modules, device="cpu").save(str(folder), create_model_card=False)
+    return folder
+
+
+def git(folder: Path, *, tiny: bool, vocabulary: str | None = None) -> Path:
+    """Not tiny, it has the shape of microsoft/git-base-coco. `vocabulary` is a checkpoint with a tokenizer."""
+    torch.manual_seed(0)
+    words = save_tokenizer(folder, lower=True)
+    if vocabulary:
+        transformers.AutoTokenizer.from_pretrained(vocabulary).save_pretrained(folder)
+    # Wide weights, so that what a tiny one says depends on the picture.
+    shape = {**_TINY, "vocab_size": words, "initializer_range": 0.2} if tiny else {}
+    vision = {**_TINY, "image_size": 32, "patch_size": 8} if tiny else {}
+    config = transformers.GitConfig(vision_config=vision, bos_token_id=2, eos_token_id=_END, **shape)
+    transformers.GitForCausalLM(config).save_pretrained(folder)
+    side = config.vision_config.image_size
+    transformers.CLIPImageProcessor(size={"shortest_edge": side}, crop_size=side).save_pretrained(folder)
+    return folder
+
+
+def cnn(folder: Path, architecture: str) -> Path:
+    """Any of timm's, at its real size."""
+    torch.manual_seed(0)
+    timm.models.save_for_hf(timm.create_model(architecture), folder, safe_serialization=True)
     return folder

@@ -30,6 +30,11 @@ def unit(vectors: Array) -> Array:
     return scaled
 
 
+def packed(text: str) -> Array:
+    """A text as an array of bytes, so that it can be saved among weights. `array.tobytes().decode()` undoes it."""
+    return np.frombuffer(text.encode(), dtype=np.uint8)
+
+
 @dataclass(frozen=True)
 class Problem:
     """An input that could not be used. `line` counts rows in Parquet, and is None for a bare picture."""
@@ -73,6 +78,15 @@ class Meme:
             return digest(self.text)
         return self.picture_hash and digest(self.picture_hash + digest(self.text))
 
+    def given(self, identity: Identity) -> Value | None:
+        """The value that this meme brings along: its text for `words`, and its caption column for a `caption`."""
+        text = None
+        if identity.encoder == "words":
+            text = self.text
+        elif identity.encoder == "caption" and not identity.parents:  # an inpainted one is always made
+            text = next((cell for column, cell in self.columns.items() if cell and is_caption(column)), None)
+        return None if text is None else Value(text=text)
+
     def problem(self, cause: object) -> Problem:
         if self.line is None:
             return Problem(str(self.picture), None, self.id, str(cause))
@@ -98,6 +112,11 @@ class Identity:
         del decisive["checkpoint"]
         return digest(json.dumps(decisive, sort_keys=True))
 
+    @property
+    def source(self) -> Identity:
+        """The identity that its values are kept under. The names of the top tags are part of the tags' values."""
+        return self.parents[0] if self.encoder == "tag_names" else self
+
     def to_json(self) -> dict[str, Any]:
         return {
             "encoder": self.encoder,
@@ -117,6 +136,12 @@ class Identity:
 
 # A meme's own text, as a feature that every store has and no encoder makes.
 WORDS = Identity("words", "text", "text", revision="", checkpoint="the meme's text")
+# Captions that only a label file can give.
+GIVEN_CAPTION = Identity("caption", "text", "picture", revision="", checkpoint="the caption column")
+
+
+def is_caption(column: str) -> bool:
+    return column.strip().casefold() == "caption"
 
 
 @dataclass(frozen=True)

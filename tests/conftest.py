@@ -50,6 +50,8 @@ def tiny(tmp_path_factory):
     return {
         "siglip": random_checkpoints.siglip(folder / "siglip", tiny=True),
         "clip": random_checkpoints.clip(folder / "clip"),
+        "git": random_checkpoints.git(folder / "git", tiny=True),
+        "cnn": random_checkpoints.cnn(folder / "cnn", "test_resnet"),
         "sbert": random_checkpoints.sbert(folder / "sbert", tiny=True),
     }
 

@@ -8,6 +8,7 @@ from PIL import Image
 
 from memesift.embedder import checkpoints, registry
 from memesift.embedder.encoder import note_truncation
+from memesift.embedder.tags import Tags
 from memesift.records import Value
 
 RED, BLUE = (200, 30, 30), (30, 30, 200)
@@ -48,7 +49,11 @@ class Print(Pixels):
 def install(patch):
     encoders = {"image": Pixels, "ocr": Print}
     patch(checkpoints, "resolve", lambda name: (name, f"{zlib.crc32(name.encode()):040x}"))
-    patch(registry, "load", lambda identity, device: encoders.get(identity.encoder, Words)())
+    patch(
+        registry,
+        "load",
+        lambda i, device: Tags(i, Words()) if i.encoder == "tags" else encoders.get(i.encoder, Words)(),
+    )
 
 
 def square(path, colour=RED, seed=0):

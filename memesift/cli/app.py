@@ -47,7 +47,9 @@ def embed(
     features: Annotated[
         str,
         Option(
-            metavar="A,B", help="image, text, sbert, ocr, or NAME=CHECKPOINT. Default: the store's, or image,sbert."
+            metavar="A,B",
+            help="image, text, sbert, ocr, tags, segments, git, tokens, caption or paper. Each may be NAME=CHECKPOINT "
+            "or NAME+inpaint. Default: the store's, or image,sbert.",
         ),
     ] = "",
     column: options.Columns = None,
@@ -96,37 +98,45 @@ def info(
 def train(
     store: options.Store,
     out: Annotated[Path, Option(metavar="MODEL", help="The folder to save the model in.")],
-    head: Annotated[str, Option(metavar="NAME", help="auto, logreg, lightgbm, mlp, fusion, knn or policy.")] = "auto",
+    head: Annotated[
+        str, Option(metavar="NAME", help="auto, logreg, lightgbm, mlp, fusion, knn, policy, git or bilstm.")
+    ] = "auto",
     features: options.Features = "",
     dataset: options.Datasets = None,
+    then: options.Then = None,
+    balance: options.Balance = False,
     target: options.Target = None,
     positive: options.Positive = None,
     policy: options.Policy = None,
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="OPTION=VALUE", help="An option of the head.")
-    ] = None,
+    settings: options.Settings = None,
     prevalence: Annotated[
         str | None, Option(metavar="P", help="The share of positives in use, as 0.005 or 0.5%.")
     ] = None,
     review: Annotated[str | None, Option(metavar="GOAL", help="recall=R, precision=P or budget=B.")] = None,
     block: Annotated[str | None, Option(metavar="precision=P", help="Without it, nothing is blocked.")] = None,
+    device: options.Device = "auto",
     json: options.Json = False,
 ) -> None:
     """Train a head on cached features, and set its thresholds."""
-    report = memesift.train(
-        store=store,
-        out=out,
-        head=head,
-        features=features,
-        datasets=dataset or (),
-        target=target,
-        positive=positive or (),
-        policy=policy,
-        settings=options.pairs("--set", settings),
-        prevalence=prevalence,
-        review=review,
-        block=block,
-    )
+    with terminal.progress_bar("Training", "steps") as progress:
+        report = memesift.train(
+            store=store,
+            out=out,
+            head=head,
+            features=features,
+            datasets=dataset or (),
+            then=then,
+            balance=balance,
+            target=target,
+            positive=positive or (),
+            policy=policy,
+            settings=options.pairs("--set", settings),
+            prevalence=prevalence,
+            review=review,
+            block=block,
+            device=device,
+            progress=progress,
+        )
     terminal.report(report, views.trained, json)
 
 
@@ -147,12 +157,15 @@ def evaluate(
 @app.command()
 def compare(
     store: options.Store,
-    heads: Annotated[str, Option(metavar="A,B", help="By default, all.")] = "",
+    heads: Annotated[str, Option(metavar="A,B", help="By default, all but git and bilstm.")] = "",
     features: options.Features = "",
     dataset: options.Datasets = None,
+    then: options.Then = None,
+    balance: options.Balance = False,
     target: options.Target = None,
     positive: options.Positive = None,
     policy: options.Policy = None,
+    settings: options.Settings = None,
     seeds: Annotated[int, Option(metavar="N")] = 3,
     folds: Annotated[int, Option(metavar="N")] = 5,
     group: Annotated[str | None, Option(metavar="COLUMN", help="Keep each of its values in one fold.")] = None,
@@ -161,6 +174,7 @@ def compare(
         list[str] | None, Option(metavar="NAME", help="Test on this other data set. Repeatable.")
     ] = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with plots and errors.")] = None,
+    device: options.Device = "auto",
     json: options.Json = False,
 ) -> None:
     """Cross-validate heads side by side, without touching the test split."""
@@ -173,12 +187,16 @@ def compare(
             target=target,
             positive=positive or (),
             policy=policy,
+            then=then,
+            balance=balance,
+            settings=options.pairs("--set", settings),
             seeds=seeds,
             folds=folds,
             group=group,
             split=split,
             test_on=test_on or (),
             report=report,
+            device=device,
             progress=progress,
         )
     terminal.report(comparison, views.compared, json)

@@ -18,6 +18,9 @@ Columns = Annotated[
 ]
 Datasets = Annotated[list[str] | None, Option("--dataset", metavar="NAME", help="Only this data set. Repeatable.")]
 Features = Annotated[str, Option("--features", metavar="A,B", help="By default, all that the memes have.")]
+Then = Annotated[str | None, Option("--then", metavar="NAME", help="After all data sets, train on this one alone.")]
+Balance = Annotated[bool, Option("--balance", help="Cut every class down to the size of the rarest.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="OPTION=VALUE", help="An option of a head. Repeatable.")]
 Target = Annotated[str | None, Option("--target", metavar="COLUMN", help="Predict this column instead of the label.")]
 Positive = Annotated[list[str] | None, Option("--positive", metavar="VALUE", help="A label value to flag. Repeatable.")]
 Policy = Annotated[

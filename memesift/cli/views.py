@@ -86,9 +86,11 @@ def trained(report: TrainReport) -> None:
     classes = f"{training.classes['1']:,} positive" if list(training.classes) == ["0", "1"] else ", ".join(counts)
     show(f"Saved {report.model}: {report.head} on {', '.join(report.features)}")
     origin = ", ".join(training.datasets) + (f", split {', '.join(training.splits)}" if training.splits else "")
+    origin += f", then {training.then} alone" * bool(training.then)
     show(f"From {training.n:,} memes of {origin} ({classes or 'no labels'})")
     if report.held_out:
-        show(f"AUROC out of fold, with its 95% interval: {_with_interval(report.held_out, 'auroc')}")
+        auroc = _with_interval(report.held_out, "auroc")
+        show(f"AUROC on {report.held_out.n:,} held-out memes, with its 95% interval: {auroc}")
     if not report.calibrated:
         show("Its scores are uncalibrated: they rank memes, and are no probabilities.")
     _outlooks(report.thresholds)

@@ -90,9 +90,17 @@ def _download(name: str, revision: str | None, *, offline: bool) -> Path | None:
             if offline:
                 return None
             raise CheckpointError(
-                f"Can't download {name}: {str(error).strip().splitlines()[0]} Check the name and the network, "
+                f"Can't download {name}: {_cause(error)}. Check the name and the network, "
                 "or copy the checkpoint here and name its folder: --features NAME=FOLDER."
             ) from error
         if any(Path(folder).glob(f"*{weights}")):
             return Path(folder)
     return None
+
+
+def _cause(error: BaseException) -> str:
+    """The hub wraps a refusal in advice about its cache."""
+    for link in (error, error.__cause__):
+        if status := getattr(getattr(link, "response", None), "status_code", None):
+            return f"the hub answered {status}"
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")

@@ -4,34 +4,28 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from PIL import Image
-from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
+from transformers import AutoModel
 
 from memesift.embedder import devices
 from memesift.embedder.encoder import note_truncation
-from memesift.embedder.tower import Batch, Tower, quiet_loading, stack
+from memesift.embedder.loading import load_picture_processor, load_tokenizer, pretrained
+from memesift.embedder.tower import Batch, Tower, stack
 from memesift.records import Value
 
 
 def _load(folder: Path, *, without: str) -> Any:
     """The model with one tower taken off. Weights are memory-mapped, so those of that tower are not read."""
-    model, report = AutoModel.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
-    )
+    model = pretrained(AutoModel, folder, unused=(without,))
     if not (hasattr(model, "get_image_features") and hasattr(model, "get_text_features")):
         raise ValueError(f"it is a {model.config.model_type} model, and not of the CLIP or SigLIP kind")
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith(without)):
-        raise ValueError(f"it lacks weights, such as {missing[0]}")  # transformers would make them up
     delattr(model, without)
     return model
 
 
 class ClipPictures:
     def __init__(self, folder: Path, device: str) -> None:
-        with quiet_loading():
-            model = _load(folder, without="text_model")
-            self._processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+        model, self._processor = _load(folder, without="text_model"), load_picture_processor(folder)
         self._tower = Tower(model, lambda batch: model.get_image_features(**batch).pooler_output, device)
         self.batch_size = devices.batch_size(self._tower.device)
 
@@ -44,11 +38,7 @@ class ClipPictures:
 
 class ClipTexts:
     def __init__(self, folder: Path, device: str) -> None:
-        with quiet_loading():
-            model = _load(folder, without="vision_model")
-            self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        if len(self._tokenizer) <= len(self._tokenizer.all_special_tokens):
-            raise ValueError("it lacks its tokenizer's files")  # transformers would make an empty one
+        model, self._tokenizer = _load(folder, without="vision_model"), load_tokenizer(folder)
         self._siglip = model.config.model_type.startswith("siglip")
         self._length = model.config.text_config.max_position_embeddings
         self._tower = Tower(model, lambda batch: model.get_text_features(**batch).pooler_output, device)

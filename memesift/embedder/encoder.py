@@ -16,7 +16,7 @@ def note_truncation(values: list[Value], lengths: Sequence[int], limit: int) -> 
 
 
 class Encoder(Protocol):
-    """Built as `Encoder(identity, device)`. Its two steps are apart so that they can overlap."""
+    """Its two steps are apart so that they can overlap."""
 
     batch_size: int
 
@@ -24,4 +24,7 @@ class Encoder(Protocol):
         """One RGB picture or one text, made small and ready. Runs in several threads at once."""
 
     def encode(self, batch: Sequence[Any]) -> list[Value]:
-        """One value for each prepared item, whatever else is in the batch."""
+        """One value for each prepared item, whatever else is in the batch.
+
+        An encoder that reads both prepares the picture alone, and gets (prepared picture, text) pairs here.
+        """

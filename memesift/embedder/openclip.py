@@ -8,7 +8,8 @@ from PIL import Image
 
 from memesift.embedder import devices
 from memesift.embedder.encoder import note_truncation
-from memesift.embedder.tower import Batch, Tower, quiet_loading, stack
+from memesift.embedder.loading import quiet_loading
+from memesift.embedder.tower import Batch, Tower, stack
 from memesift.records import Value
 
 

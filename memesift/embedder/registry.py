@@ -11,6 +11,7 @@ from memesift.errors import CheckpointError, InputError, MemesiftError
 from memesift.records import Identity, Kind, Reads
 
 _SIGLIP2 = "google/siglip2-base-patch16-224"
+_GIT = "microsoft/git-base-coco"
 _OCR_OPTIONS = {"max_side": 1600, "detect_side": 512, "space_odds": 50, "least_confidence": 0.8}
 
 
@@ -27,6 +28,11 @@ ENCODERS = {
     "text": Spec("vector", "text", _SIGLIP2),
     "sbert": Spec("vector", "text", "sentence-transformers/all-MiniLM-L6-v2"),
     "ocr": Spec("text", "picture", "rapidocr", _OCR_OPTIONS),
+    "tags": Spec("vector", "picture", _SIGLIP2, {"concepts": 1, "named": 5}),
+    "segments": Spec("vector", "picture", "legacy_xception.tf_in1k", {"regions": 3, "threshold": 1.0}),
+    "git": Spec("vector", "both", _GIT, {"length": 256}),
+    "tokens": Spec("tokens", "picture", _GIT),
+    "caption": Spec("text", "picture", _GIT, {"beams": 4, "length_penalty": 0.6, "length": 40}),
 }
 DEFAULT_FEATURES = ("image", "sbert")
 
@@ -34,24 +40,49 @@ DEFAULT_FEATURES = ("image", "sbert")
 def identify(encoder: str, checkpoint: str | None, decoder: int) -> Identity:
     """The identity of an encoder with this checkpoint, or with its default one."""
     spec = ENCODERS[encoder]
-    if encoder != "ocr":
+    if encoder == "tags":
+        return tags_of(identify("image", checkpoint, decoder))
+    if encoder == "segments":
+        from memesift.embedder import cnns
+
+        checkpoint, revision = cnns.resolve(checkpoint or spec.checkpoint)
+    elif encoder != "ocr":
         checkpoint, revision = checkpoints.resolve(checkpoint or spec.checkpoint)
     elif checkpoint not in (None, spec.checkpoint):
         raise InputError(f"ocr={checkpoint}: `ocr` runs the models that come with RapidOCR, and takes no other")
     else:
-        package = importlib.util.find_spec("rapidocr")
-        if package is None or package.origin is None:
-            raise CheckpointError("OCR needs RapidOCR: pip install rapidocr")
-        models = Path(package.origin).with_name("models")
-        checkpoint, revision = spec.checkpoint, checkpoints.hash_files(models, models.glob("*.onnx"))
+        checkpoint, revision = spec.checkpoint, _ocr_revision()
     version = None if spec.reads == "text" else decoder
     return Identity(encoder, spec.kind, spec.reads, revision, checkpoint, spec.options, version)
+
+
+def _ocr_revision() -> str:
+    package = importlib.util.find_spec("rapidocr")
+    if package is None or package.origin is None:
+        raise CheckpointError("OCR needs RapidOCR: pip install rapidocr")
+    models = Path(package.origin).with_name("models")
+    return checkpoints.hash_files(models, models.glob("*.onnx"))
+
+
+def tags_of(image: Identity) -> Identity:
+    return replace(image, encoder="tags", options=ENCODERS["tags"].options, parents=(image,))
+
+
+def inpainted(identity: Identity, ocr: Identity) -> Identity:
+    """The same feature, of the picture without its print."""
+    if identity.encoder == "tags":
+        return replace(identity, parents=(inpainted(identity.parents[0], ocr),))
+    if "inpaint" in identity.options:
+        return identity
+    from memesift.embedder.inpaint import VERSION
+
+    return replace(identity, options={**identity.options, "inpaint": VERSION}, parents=(ocr,))
 
 
 def for_words(identity: Identity) -> Identity | None:
     """The encoder that puts plain words into this feature's space, if there is one."""
     if identity.encoder == "image":
-        return replace(identity, encoder="text", reads="text", decoder=None)
+        return replace(identity, encoder="text", reads="text", decoder=None, options={}, parents=())
     return identity if identity.encoder in ("text", "sbert") else None
 
 
@@ -65,17 +96,44 @@ def load(identity: Identity, device: str) -> Encoder:
 
 
 def _load(identity: Identity, device: str) -> Encoder:
-    if identity.encoder not in ENCODERS:
-        raise CheckpointError(f"This memesift has no encoder `{identity.encoder}`. Upgrade it.")
-    if identity.encoder == "ocr":
-        from memesift.embedder.ocr import Ocr
+    """Each library is imported only when it is needed: together they take many seconds."""
+    match identity.encoder:
+        case "image" | "text":
+            return _load_clip(identity, device)
+        case "sbert":
+            from memesift.embedder.sbert import Sbert
 
-        return Ocr(identity)
+            return Sbert(checkpoints.fetch(identity), device)
+        case "ocr":
+            from memesift.embedder.ocr import Ocr
+
+            if identity.revision != _ocr_revision():
+                raise CheckpointError("RapidOCR's models are not the ones that this inpainted feature was made with.")
+            return Ocr(identity)
+        case "tags" if words := for_words(identity.parents[0]):
+            from memesift.embedder.tags import Tags
+
+            return Tags(identity, load(words, device))
+        case "segments":
+            from memesift.embedder import cnns, segments
+
+            return segments.Segments(identity, cnns.load(identity), device)
+        case "git" | "caption":
+            from memesift.embedder.git import Captions, GitVectors
+
+            return (GitVectors if identity.encoder == "git" else Captions)(
+                identity, checkpoints.fetch(identity), device
+            )
+        case "tokens" | "pixels":
+            from memesift.embedder.tokens import Pixels, Tokens
+
+            folder, grid = checkpoints.fetch(identity), int(identity.options.get("grid", 0))
+            return Tokens(folder, device, grid) if identity.encoder == "tokens" else Pixels(folder)
+    raise CheckpointError(f"This memesift has no encoder `{identity.encoder}`. Upgrade it.")
+
+
+def _load_clip(identity: Identity, device: str) -> Encoder:
     folder = checkpoints.fetch(identity)
-    if identity.encoder == "sbert":
-        from memesift.embedder.sbert import Sbert
-
-        return Sbert(folder, device)
     if (folder / "open_clip_config.json").exists() and not (folder / "preprocessor_config.json").exists():
         from memesift.embedder.openclip import OpenClipPictures, OpenClipTexts
 

@@ -57,10 +57,16 @@ class Runner:
             raise encoder
         return encoder
 
-    def prepare(self, identity: Identity, item: Any) -> Any:
-        """Safe to call from several threads."""
+    def prepare(self, identity: Identity, item: Any, parents: Sequence[Value] = ()) -> Any:
+        """`item` is a picture or a text, and `parents` its values of `identity.parents`. Safe in several threads."""
         encoder = self._encoder(identity)
         try:
+            if identity.encoder == "tags":
+                item = parents[0].array
+            elif "inpaint" in identity.options:
+                from memesift.embedder.inpaint import inpaint
+
+                item = inpaint(item, parents[0].details or {})
             return encoder.prepare(item)
         except Exception as error:  # one odd input must not end the job
             raise _failure(identity, error) from error

@@ -8,7 +8,7 @@ from sentence_transformers import SentenceTransformer
 
 from memesift.embedder import devices
 from memesift.embedder.encoder import note_truncation
-from memesift.embedder.tower import quiet_loading
+from memesift.embedder.loading import quiet_loading
 from memesift.records import Value
 
 

@@ -2,11 +2,9 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from functools import partial
 
 import torch
-import transformers
 from torch import Tensor, nn
 
 from memesift.embedder import devices
@@ -39,9 +37,8 @@ class Tower:
         batch = {name: devices.send(tensor, self.device) for name, tensor in batch.items()}
         if not self._settled:
             probe = {name: tensor[:_PROBES] for name, tensor in batch.items()}
-            if not (devices.has_bfloat16(self.device) and self._try_bfloat16(probe)) and devices.has_onednn(
-                self.device
-            ):
+            in_bfloat16 = devices.has_bfloat16(self.device) and self._try_bfloat16(probe)
+            if not in_bfloat16 and devices.has_onednn(self.device):
                 for linear in _linears(_layers(self._network)):
                     linear.forward = partial(_onednn_linear, linear)  # type: ignore[method-assign]
             self._settled = True
@@ -54,7 +51,8 @@ class Tower:
         try:
             for layer in layers:
                 layer.forward = torch.autocast(self.device.type, torch.bfloat16)(layer.forward)
-            agrees = bool(torch.cosine_similarity(self._forward(probe).float(), exact).min() >= _LEAST_COSINE)
+            cosines = torch.cosine_similarity(self._forward(probe).float().flatten(1), exact.flatten(1))
+            agrees = bool(cosines.min() >= _LEAST_COSINE)
         finally:
             for layer in layers:
                 if not agrees:
@@ -88,17 +86,3 @@ def _layers(module: nn.Module) -> Iterator[nn.Module]:
 
 def stack(items: Sequence[Batch]) -> Batch:
     return {name: torch.cat([item[name] for item in items]) for name in items[0]}
-
-
-@contextmanager
-def quiet_loading() -> Iterator[None]:
-    """transformers warns about token ids that SigLIP never uses, and draws a bar for every load."""
-    verbosity, bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        transformers.logging.set_verbosity(verbosity)
-        if bars:
-            transformers.logging.enable_progress_bar()

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import clone
 
 from memesift.heads.calibration import Calibration
+from memesift.heads.course import Course
 from memesift.heads.folds import Folds, grouped_folds
 from memesift.heads.head import Head, Inputs, take
 from memesift.heads.metrics import Predictions
@@ -22,7 +23,8 @@ _MANY = 1000
 class Fitted:
     head: Head
     calibration: Calibration | None  # None for `policy`, and where the labels are too few to hold any out
-    held_out: Predictions | None  # for the training memes
+    held_out: Predictions | None  # for `rows`
+    rows: Array  # the memes of the last stage; for a slow head, only those that it stopped by
     seconds: float  # of the head's own fit
 
 
@@ -33,38 +35,54 @@ def predictions(logits: Array, calibration: Calibration | None) -> Predictions:
     return Predictions(logits, probabilities.argmax(axis=1), probabilities)
 
 
-def _out_of_fold(head: Head, inputs: Inputs, codes: Array, groups: Array, folds: Folds) -> tuple[Array, float]:
+def _out_of_fold(
+    head: Head, inputs: Inputs, codes: Array, groups: Array, folds: Folds, course: Course
+) -> tuple[Array, float]:
     """(n, k) logits, each from a head that saw neither that meme nor its group. And the median fit's seconds."""
     logits, seconds = np.zeros((len(codes), codes.max() + 1)), []
     for training, held in folds:
         start = perf_counter()
-        fitted = clone(head).fit(take(inputs, training), codes[training], groups[training])
+        fitted = clone(head).fit(take(inputs, training), codes[training], groups[training], course.take(training))
         seconds.append(perf_counter() - start)
         logits[held] = fitted.logits(take(inputs, held))
     return logits, float(np.median(seconds))
 
 
-def fit(head: Head, inputs: Inputs, codes: Array, groups: Array) -> Fitted:
+def fit(head: Head, inputs: Inputs, codes: Array, groups: Array, course: Course = Course()) -> Fitted:
     start = perf_counter()
-    fitted = clone(head).fit(inputs, codes, groups)
-    seconds = perf_counter() - start
+    fitted = clone(head).fit(inputs, codes, groups, course)
+    seconds, rows = perf_counter() - start, np.flatnonzero(course.goal(len(codes)))
     if not head.learns:
-        return Fitted(fitted, None, Predictions(fitted.logits(inputs)), seconds)
-    if not (folds := grouped_folds(codes, groups, FOLDS, seed=0)):
-        return Fitted(fitted, None, None, seconds)
-    logits = getattr(fitted, "held_out_logits_", None)
-    if logits is None or len(codes) < _MANY:
-        logits, _ = _out_of_fold(head, inputs, codes, groups, folds)
-    calibration = Calibration.fit(logits, codes)
-    return Fitted(fitted, calibration, predictions(logits, calibration), seconds)
+        return Fitted(fitted, None, Predictions(fitted.logits(inputs)[rows]), rows, seconds)
+    if head.slow:
+        rows, logits = fitted.validation_, fitted.validation_logits_
+    elif not (folds := staged_folds(codes, groups, FOLDS, 0, course)):
+        return Fitted(fitted, None, None, rows, seconds)
+    elif len(codes) >= _MANY and not course.balance and hasattr(fitted, "held_out_logits_"):
+        logits = fitted.held_out_logits_
+    else:
+        logits = _out_of_fold(head, inputs, codes, groups, folds, course)[0][rows]
+    calibration = Calibration.fit(logits, codes[rows])
+    return Fitted(fitted, calibration, predictions(logits, calibration), rows, seconds)
 
 
-def cross_validate(head: Head, inputs: Inputs, codes: Array, groups: Array, folds: Folds) -> tuple[Predictions, float]:
-    """Every choice that a head makes is made inside a fold. Each fold is calibrated on the others' scores."""
-    logits, seconds = _out_of_fold(head, inputs, codes, groups, folds)
+def staged_folds(codes: Array, groups: Array, count: int, seed: int, course: Course) -> Folds:
+    """Only the last stage's memes are held out. Their near-duplicates in other data sets leave with them."""
+    rows = np.flatnonzero(course.goal(len(codes)))
+    folds = grouped_folds(codes[rows], groups[rows], count, seed)
+    return [(np.flatnonzero(~np.isin(groups, groups[rows[held]])), rows[held]) for _, held in folds]
+
+
+def cross_validate(
+    head: Head, inputs: Inputs, codes: Array, groups: Array, folds: Folds, course: Course = Course()
+) -> tuple[Predictions, float]:
+    """For the last stage's memes, with every choice made inside a fold. Each is calibrated on the others' scores."""
+    logits, seconds = _out_of_fold(head, inputs, codes, groups, folds, course)
+    goal = course.goal(len(codes))
     if not head.learns:
-        return Predictions(logits), seconds
+        return Predictions(logits[goal]), seconds
     probabilities = np.zeros_like(logits)
     for training, held in folds:
-        probabilities[held] = Calibration.fit(logits[training], codes[training]).probabilities(logits[held])
-    return Predictions(logits, probabilities.argmax(axis=1), probabilities), seconds
+        others = training[goal[training]]
+        probabilities[held] = Calibration.fit(logits[others], codes[others]).probabilities(logits[held])
+    return Predictions(logits, probabilities.argmax(axis=1), probabilities).take(goal), seconds

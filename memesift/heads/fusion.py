@@ -6,6 +6,7 @@ import numpy as np
 
 from memesift.errors import InputError
 from memesift.heads import stopping
+from memesift.heads.course import Course
 from memesift.heads.head import About, Head, Inputs, Weights
 from memesift.heads.scaling import fit_scaling, scaled
 from memesift.records import Array, unit
@@ -13,6 +14,8 @@ from memesift.records import Array, unit
 
 class Fusion(Head):
     """`retrieval` above 0 adds that much of Mei et al.'s retrieval-guided contrastive loss (RGCL)."""
+
+    staged = True
 
     def __init__(
         self,
@@ -30,7 +33,7 @@ class Fusion(Head):
         self.retrieval = retrieval
         self.seed = seed
 
-    def _fit(self, inputs: Inputs, codes: Array, groups: Array) -> Weights:
+    def _learn(self, inputs: Inputs, codes: Array, groups: Array, course: Course) -> Weights:
         from memesift.heads.fusion_training import rounds  # only training needs torch
 
         pictures = np.array([name in self.about.pictures for name in inputs])
@@ -42,7 +45,10 @@ class Fusion(Head):
         x, t = _sides(inputs, weights)
         options = {name: value for name, value in self.settings.items() if name != "steps"}
         training = partial(rounds, x, t, codes, groups, **options)
-        return weights | stopping.train(training, lambda w, r: _forward(w, x[r], t[r]), codes, groups, self.steps)
+        stages = course.stages(codes, seed=self.seed)
+        return weights | stopping.train(
+            training, lambda w, r: _forward(w, x[r], t[r]), codes, groups, stages, most_steps=self.steps, seed=self.seed
+        )
 
     def _logits(self, inputs: Inputs) -> Array:
         return _forward(self.weights_, *_sides(inputs, self.weights_))

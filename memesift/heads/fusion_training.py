@@ -35,20 +35,21 @@ def rounds(
     codes: Array,
     groups: Array,
     rows: Array,
+    batches: Iterator[Array],
     *,
     width: int,
     dropout: float,
     retrieval: float,
     seed: int,
 ) -> Iterator[Weights]:
-    """Train on these rows without end. torch's global random state is left as it was."""
+    """Train on batches of these sorted rows. torch's global random state is left as it was."""
     x, t, y = (torch.from_numpy(array[rows]) for array in (pictures, texts, codes))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network = _Network(x.shape[1], t.shape[1], int(codes.max()) + 1, width)
     optimiser = torch.optim.AdamW(network.parameters(), lr=1e-3, weight_decay=0.1)
     random, epoch = torch.Generator().manual_seed(seed), -(-len(rows) // stopping.BATCH)
-    for step, batch in enumerate(stopping.batches(np.arange(len(rows)), seed)):
+    for step, batch in enumerate(map(rows.searchsorted, batches)):
         if retrieval and step % epoch == 0:
             known = unit(network(x, t).detach().numpy())
             nearest = nearest_of_each_side(known, codes[rows], groups[rows])

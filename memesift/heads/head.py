@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import ThreadpoolController
 
 from memesift.errors import InputError
+from memesift.heads.course import Course
 from memesift.records import Array, Kind
 
 Inputs: TypeAlias = Mapping[str, Array]  # feature name -> (n, d) vectors, (n, t, d) tokens or (n,) texts
@@ -37,6 +38,10 @@ class About:
 
     pictures: frozenset[str] = frozenset({"image"})  # the features that describe the picture
     prompts: Mapping[str, Prompts] = field(default_factory=dict)
+    start: Mapping[str, Array] = field(default_factory=dict)  # what a fine-tuned head starts from
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # nothing changes it, and scikit-learn's `clone` would copy a whole decoder
 
 
 def take(inputs: Inputs, rows: Array) -> dict[str, Array]:
@@ -58,20 +63,23 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     takes: ClassVar[tuple[Kind, ...]] = ("vector",)
     learns: ClassVar[bool] = True  # from labels
     uses_policy: ClassVar[bool] = False
+    staged: ClassVar[bool] = False  # whether it can go on learning in a second stage
+    slow: ClassVar[bool] = False  # too slow to be fitted again for its calibration, or to be compared by default
 
     @property
     def settings(self) -> dict[str, Any]:
         """The options that a user may set, and that a model saves."""
         return {name: value for name, value in self.get_params().items() if name != "about"}
 
-    def fit(self, inputs: Inputs, y: Array, groups: Array | None = None) -> Self:
+    def fit(self, inputs: Inputs, y: Array, groups: Array | None = None, course: Course = Course()) -> Self:
         """`y` is (n,). Memes with the same value in `groups` (n,) stay on one side of any inner split."""
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError("Training needs memes of at least two classes.")
         self.shapes_ = {name: tuple(inputs[name].shape[1:]) for name in sorted(inputs)}
+        groups = np.arange(len(y)) if groups is None else groups
         with _BLAS.limit(limits=1):
-            self.weights_ = self._fit(self._checked(inputs), codes, np.arange(len(y)) if groups is None else groups)
+            self.weights_ = self._learn(self._checked(inputs), codes, groups, course)
         return self
 
     def logits(self, inputs: Inputs) -> Array:
@@ -101,8 +109,14 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 raise InputError(f"This head needs the feature `{name}`, with rows of shape {shape}.")
         return {name: inputs[name] for name in self.shapes_}
 
+    def _learn(self, inputs: Inputs, codes: Array, groups: Array, course: Course) -> Weights:
+        """`codes` (n,) counts the classes from 0. A `staged` head overrides this, and any other `_fit`."""
+        rows, *later = course.stages(codes, seed=self.settings.get("seed", 0))
+        if later:
+            raise InputError("This head can't be trained in stages.")
+        return self._fit(take(inputs, rows) if course.balance else inputs, codes[rows], groups[rows])
+
     def _fit(self, inputs: Inputs, codes: Array, groups: Array) -> Weights:
-        """`codes` (n,) counts the classes from 0."""
         raise NotImplementedError
 
     def _logits(self, inputs: Inputs) -> Array:

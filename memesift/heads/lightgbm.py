@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from memesift.errors import InputError, MemesiftError
+from memesift.heads.course import Course
 from memesift.heads.head import Head, Inputs, Weights, two_sided
 from memesift.heads.scaling import fit_scaling, scaled
-from memesift.records import Array
+from memesift.records import Array, packed
 
 _THREADS = 1 if sys.platform == "darwin" else 0  # its OpenMP runtime clashes with torch's on macOS
 
@@ -30,19 +31,20 @@ def _booster(trees: bytes) -> Any:
 
 
 class LightGbm(Head):
+    staged = True
+
     def __init__(self, trees: int = 150, leaves: int = 7, learning_rate: float = 0.05, seed: int = 0) -> None:
         self.trees = trees
         self.leaves = leaves
         self.learning_rate = learning_rate
         self.seed = seed
 
-    def _fit(self, inputs: Inputs, codes: Array, groups: Array) -> Weights:
+    def _learn(self, inputs: Inputs, codes: Array, groups: Array, course: Course) -> Weights:
         scaling, classes = fit_scaling(inputs), len(self.classes_)
         settings = {
             **({"objective": "binary"} if classes == 2 else {"objective": "multiclass", "num_class": classes}),
             "num_leaves": self.leaves,
             "learning_rate": self.learning_rate,
-            "min_data_in_leaf": int(np.clip(len(codes) // 20, 1, 20)),
             # An embedding spreads what it knows over all its values, so a few, coarsely binned, do for a tree.
             "feature_fraction": 0.1,
             "max_bin": 31,
@@ -52,12 +54,16 @@ class LightGbm(Head):
             "num_threads": _THREADS,
             "verbosity": -1,
         }
-        lightgbm = _library()
+        lightgbm, matrix = _library(), scaled(inputs, scaling)
+        booster: Any = None
         try:
-            booster = lightgbm.train(settings, lightgbm.Dataset(scaled(inputs, scaling), codes), self.trees)
+            for rows in course.stages(codes, seed=self.seed):  # a later stage adds trees to the earlier one's
+                data = lightgbm.Dataset(matrix[rows], codes[rows])
+                least = {"min_data_in_leaf": int(np.clip(len(rows) // 20, 1, 20))}
+                booster = lightgbm.train(settings | least, data, self.trees, init_model=booster)
         except lightgbm.basic.LightGBMError as error:
             raise InputError(f"LightGBM refuses these settings or features: {error}") from error
-        return scaling | {"trees": np.frombuffer(booster.model_to_string().encode(), dtype=np.uint8)}
+        return scaling | {"trees": packed(booster.model_to_string())}
 
     def _logits(self, inputs: Inputs) -> Array:
         booster = _booster(self.weights_["trees"].tobytes())

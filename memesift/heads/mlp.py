@@ -7,12 +7,15 @@ import numpy as np
 from sklearn.neural_network import MLPClassifier
 
 from memesift.heads import stopping
+from memesift.heads.course import Course
 from memesift.heads.head import Head, Inputs, Weights, two_sided
 from memesift.heads.scaling import fit_scaling, scaled
 from memesift.records import Array
 
 
 class Mlp(Head):
+    staged = True
+
     def __init__(self, width: int = 128, layers: int = 1, decay: float = 0.1, steps: int = 5000, seed: int = 0) -> None:
         self.width = width
         self.layers = layers
@@ -20,23 +23,26 @@ class Mlp(Head):
         self.steps = steps
         self.seed = seed
 
-    def _fit(self, inputs: Inputs, codes: Array, groups: Array) -> Weights:
+    def _learn(self, inputs: Inputs, codes: Array, groups: Array, course: Course) -> Weights:
         scaling = fit_scaling(inputs)
         matrix = scaled(inputs, scaling)
 
-        def rounds(rows: Array) -> Iterator[Weights]:
-            shape, size = (self.width,) * self.layers, min(stopping.BATCH, len(rows))
-            network = MLPClassifier(shape, alpha=self.decay, batch_size=size, shuffle=False, random_state=self.seed)
-            batches = stopping.batches(rows, self.seed)
+        def rounds(rows: Array, batches: Iterator[Array]) -> Iterator[Weights]:
+            network = MLPClassifier(
+                (self.width,) * self.layers, alpha=self.decay, shuffle=False, random_state=self.seed
+            )
             while True:
                 chosen = np.concatenate(list(islice(batches, stopping.ROUND)))
+                network.batch_size = min(stopping.BATCH, len(rows), len(chosen))
                 network.partial_fit(matrix[chosen], codes[chosen], classes=np.unique(codes))
                 layers = {"matrix": network.coefs_, "bias": network.intercepts_}
                 yield {f"{part}.{n}": array for part, arrays in layers.items() for n, array in enumerate(arrays)}
 
-        return scaling | stopping.train(
-            rounds, lambda w, rows: self._forward(w, matrix[rows]), codes, groups, self.steps
-        )
+        def logits(weights: Weights, rows: Array) -> Array:
+            return self._forward(weights, matrix[rows])
+
+        stages = course.stages(codes, seed=self.seed)
+        return scaling | stopping.train(rounds, logits, codes, groups, stages, most_steps=self.steps, seed=self.seed)
 
     def _forward(self, weights: Weights, values: Array) -> Array:
         for layer in range(self.layers + 1):

@@ -31,6 +31,8 @@ class Training:
     classes: dict[str, int]  # how many memes of each; empty if no label was used
     datasets: list[str]
     splits: list[str]
+    then: str | None  # the data set of a second stage
+    balanced: bool
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Model:
     thresholds: Thresholds
     policy: Wording | None
     training: Training
-    trained_on: list[tuple[str, str, str]]  # each training meme's data set, id and picture hash
+    trained_on: list[tuple[str, str, str]]  # each training or validation meme's data set, id and picture hash
 
     def probabilities(self, inputs: Inputs) -> Array:
         """(n, k), in the order of `target.classes`."""

@@ -5,6 +5,7 @@ from typing import Self
 import numpy as np
 
 from memesift.errors import InputError
+from memesift.heads.course import Course
 from memesift.heads.head import About, Head, Inputs, Weights, two_sided
 from memesift.records import Array, unit
 
@@ -41,7 +42,9 @@ class Policy(Head):
     def __init__(self, about: About = About()) -> None:
         self.about = about
 
-    def fit(self, inputs: Inputs, y: Array | None = None, groups: Array | None = None) -> Self:
+    def fit(
+        self, inputs: Inputs, y: Array | None = None, groups: Array | None = None, course: Course = Course()
+    ) -> Self:
         """Labels are ignored. The memes only set the scale."""
         usable = {name: block for name, block in sorted(inputs.items()) if name in self.about.prompts}
         if not usable:

@@ -14,6 +14,7 @@ from memesift.heads.lightgbm import LightGbm
 from memesift.heads.logreg import LogReg
 from memesift.heads.mlp import Mlp
 from memesift.heads.policy import Policy
+from memesift.heads.tuned import BiLstm, Git
 
 HEADS: dict[str, type[Head]] = {
     "auto": Auto,
@@ -23,8 +24,11 @@ HEADS: dict[str, type[Head]] = {
     "fusion": Fusion,
     "knn": Knn,
     "policy": Policy,
+    "git": Git,
+    "bilstm": BiLstm,
 }
 _MAY_BE_ZERO = ("seed", "retrieval", "dropout", "decay", "sharpness")
+_ANSWERS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 def make_head(name: str, settings: Mapping[str, object] | None = None) -> Head:
@@ -36,7 +40,7 @@ def make_head(name: str, settings: Mapping[str, object] | None = None) -> Head:
     for option, value in (settings or {}).items():
         if option not in defaults:
             raise InputError(f"`{name}` has no option {option!r}. Its options are {', '.join(defaults) or 'none'}.")
-        head.set_params(**{option: _number(option, value, defaults[option])})
+        head.set_params(**{option: _typed(option, value, defaults[option])})
     return head
 
 
@@ -45,6 +49,14 @@ def offer(head: Head, **arguments: object) -> Head:
     taken = {name: value for name, value in arguments.items() if name in head.get_params(deep=False)}
     copy: Head = clone(head).set_params(**taken)
     return copy
+
+
+def _typed(option: str, value: object, default: object) -> object:
+    if isinstance(default, bool):
+        if (answer := _ANSWERS.get(str(value).lower())) is None:
+            raise InputError(f"{option}={value}: expected true or false")
+        return answer
+    return _number(option, value, default) if isinstance(default, int | float) else str(value)
 
 
 def _number(option: str, value: object, default: float) -> float:

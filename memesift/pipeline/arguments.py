@@ -1,6 +1,7 @@
 """The forms that the verbs' arguments take."""
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeAlias
@@ -20,6 +21,20 @@ def names(given: Names) -> list[str]:
     return [name.strip() for name in (given.split(",") if isinstance(given, str) else given) if name.strip()]
 
 
+def features(given: Names) -> list[str]:
+    """As `names`, with `paper` spelled out. A request that names one of its parts takes that part's place."""
+    requests = names(given)
+    named = {re.split(r"[\s=+]", request)[0] for request in requests}
+    rest = [part for part in ("git", "sbert", "segments") if part not in named]
+    return [name for request in requests for name in (rest if request == "paper" else [request])]
+
+
 def values(given: Names) -> list[str]:
     """One value or several, which may hold commas."""
     return [str(given)] if isinstance(given, str | int) else list(map(str, given))
+
+
+def with_goal(datasets: Names, then: str | None) -> list[str]:
+    """The data sets to train on. That of a second stage is among them, named or not. None stands for all."""
+    named = values(datasets)
+    return [*named, then] if named and then else named

@@ -152,8 +152,8 @@ def _held_out_probabilities(store: Store, memes: Sequence[Meme]) -> Array:
 def _truncated(store: Store, memes: Sequence[Meme]) -> list[Truncation]:
     found = []
     for name, identity in store.features.named().items():
-        details = store.features.details(identity) if identity.reads == "text" else {}
+        details = store.features.details(identity) if identity.reads != "picture" else {}
         for meme in memes:
-            if limit := details.get(meme.address("text") or "", {}).get("truncated_at"):
+            if limit := details.get(meme.address(identity.reads) or "", {}).get("truncated_at"):
                 found.append(Truncation(_member(meme), name, limit))
     return found

@@ -1,13 +1,16 @@
 """Pick labelled memes from a store, and read their features as a head takes them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from memesift import splits
 from memesift.errors import InputError
 from memesift.heads.folds import duplicate_groups
-from memesift.records import WORDS, Array, Identity, Kind, Meme, Value
+from memesift.pipeline.choose import written
+from memesift.pipeline.featurise import Featuriser, read_pictures
+from memesift.records import GIVEN_CAPTION, WORDS, Array, Identity, Kind, Meme, Problem, Value
 from memesift.store import Store
 
 
@@ -39,55 +42,106 @@ def in_split(memes: Sequence[Meme], split: str | None) -> tuple[str, list[Meme]]
 def pick_features(
     store: Store, names: Sequence[str], kinds: Sequence[Kind], memes: Sequence[Meme]
 ) -> tuple[dict[str, Identity], list[str]]:
-    """The features named, or all the vectors that the memes have, and their words. Also notes on those left out."""
-    known = store.features.named() | {"words": WORDS}
-    usable = {name: identity for name, identity in known.items() if identity.kind in kinds}
+    """The features named, or else a head's default ones among those that all the memes have. Also notes."""
+    stored = store.features.named()
+    known = _stand_in_captions(stored, memes) | stored | {"words": WORDS}
+    usable = {name: identity for name, identity in sorted(known.items()) if identity.kind in kinds}
     if unknown := [name for name in names if name not in usable]:
         raise InputError(
             f"{store.folder}: has no feature `{unknown[0]}` that this head takes. It has "
             f"{', '.join(usable) or 'none'}. Add one with: memesift embed --store {store.folder} --features NAME"
         )
     if names:
-        return {name: usable[name] for name in names}, []
-    lacking = {name: _lacking(store, identity, memes) for name, identity in usable.items() if identity.kind == "vector"}
-    if all(lacking.values()):
-        raise InputError(
-            f"No feature covers all these memes. Add some: memesift embed --store {store.folder} --features image,sbert"
-        )
-    picked = {name: usable[name] for name, count in lacking.items() if not count}
-    if "words" in usable and any(identity.reads == "text" for identity in picked.values()):
+        picked, notes = {name: usable[name] for name in names}, list[str]()
+    else:
+        # A head of vectors does without stand-in captions, which would tie its model to a label file's column.
+        offered = {n: i for n, i in usable.items() if n in stored or "vector" not in kinds}
+        picked, notes = _defaults(store, offered, kinds, memes)
+    for name, identity in picked.items():
+        if identity == GIVEN_CAPTION:
+            notes.append("`caption` is the caption column, so `score` will need that column too")
+        elif identity.encoder == "tag_names":
+            notes.append(f"`{name}` is the names of the top tags, since the store has no captions")
+    return picked, notes
+
+
+def _stand_in_captions(stored: Mapping[str, Identity], memes: Sequence[Meme]) -> dict[str, Identity]:
+    """Where no captioner has run: the caption column, or else the top tags. `tags.X` gives `caption.X`."""
+    captions = {
+        name.replace("tags", "caption", 1): replace(tags, encoder="tag_names", kind="text", options={}, parents=(tags,))
+        for name, tags in stored.items()
+        if tags.encoder == "tags"
+    }
+    return captions | ({"caption": GIVEN_CAPTION} if any(meme.given(GIVEN_CAPTION) for meme in memes) else {})
+
+
+def _defaults(
+    store: Store, offered: Mapping[str, Identity], kinds: Sequence[Kind], memes: Sequence[Meme]
+) -> tuple[dict[str, Identity], list[str]]:
+    """Every vector, one token sequence, one caption, and the meme's words."""
+    lacking = {n: _lacking(store, i, memes) for n, i in offered.items() if i.encoder not in ("ocr", "words")}
+    picked: dict[str, Identity] = {}
+    for name, count in lacking.items():
+        if not count and (
+            offered[name].kind == "vector" or offered[name].kind not in {i.kind for i in picked.values()}
+        ):
+            picked[name] = offered[name]
+    for kind, features in (("vector", "image,sbert"), ("tokens", "tokens")):
+        if kind in kinds and not any(identity.kind == kind for identity in picked.values()):
+            raise InputError(
+                "No feature that this head takes covers all these memes. "
+                f"Add some: memesift embed --store {store.folder} --features {features}"
+            )
+    if "text" in kinds and ("vector" not in kinds or any(identity.reads != "picture" for identity in picked.values())):
         picked["words"] = WORDS
     return picked, [f"left out `{name}`, which {count} of the memes lack" for name, count in lacking.items() if count]
 
 
 def _lacking(store: Store, identity: Identity, memes: Sequence[Meme]) -> int:
-    addresses = [meme.address(identity.reads) for meme in memes]
-    present = store.features.present(identity, filter(None, addresses))
+    addresses = [meme.address(identity.reads) for meme in memes if not meme.given(identity)]
+    present = store.features.present(identity.source, filter(None, addresses))
     return sum(address not in present for address in addresses)
 
 
 def as_input(identity: Identity, values: Sequence[Value]) -> Array:
+    """Tokens stay in float16, since they are large."""
     if identity.kind == "text":
         return np.array([value.text for value in values], dtype=object)
-    return np.array([value.array for value in values], dtype=np.float32)
+    return np.array([value.array for value in values], dtype=np.float32 if identity.kind == "vector" else np.float16)
 
 
 def read_inputs(store: Store, features: Mapping[str, Identity], memes: Sequence[Meme]) -> dict[str, Array]:
     inputs = {}
     for name, identity in features.items():
-        values = [value for value in store.values(identity, memes) if value is not None]
-        if len(values) < len(memes):
-            if identity == WORDS:
-                raise InputError(
-                    f"Some memes have no text. Read it: memesift embed --store {store.folder} --features sbert"
-                )
-            request = name if name in store.features.named() else f"{name}={identity.checkpoint}"
-            raise InputError(
-                f"{len(memes) - len(values)} of {len(memes)} memes lack `{name}` from {identity.checkpoint} at "
-                f"{identity.revision[:15]}. Add it with: memesift embed --store {store.folder} --features {request}"
-            )
+        found = _pixels(store, identity, memes) if identity.encoder == "pixels" else store.values(identity, memes)
+        values = [value for value in found if value is not None]
+        if missing := len(memes) - len(values):
+            raise InputError(_how_to_add(store, name, identity, f"{missing} of {len(memes)} memes"))
         inputs[name] = as_input(identity, values)
     return inputs
+
+
+def _how_to_add(store: Store, name: str, identity: Identity, some: str) -> str:
+    command = f"memesift embed --store {store.folder} --features"
+    if identity == WORDS:
+        return f"{some} have no text. Read it: {command} sbert"
+    if identity == GIVEN_CAPTION:
+        return f"{some} have nothing in the caption column. Fill it in, or have those captioned: {command} caption"
+    name = name.replace("caption", "tags", 1) if identity.encoder == "tag_names" else name
+    origin = written(identity.source)
+    request = name if name in store.features.named() else f"{name}={origin}"
+    return f"{some} lack `{name}` from {origin} at {identity.revision[:15]}. Add it with: {command} {request}"
+
+
+def _pixels(store: Store, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:
+    """Read afresh from the pictures' files: a store holds no pictures."""
+    featuriser, values = Featuriser([identity], store, "cpu"), []
+    for window in featuriser.windows(read_pictures(memes)):
+        for result in window.results:
+            if isinstance(result, Problem):
+                raise InputError(f"A model that works end to end needs every picture. {result}")
+        values += featuriser.values(window, identity)
+    return values
 
 
 def groups_of(store: Store, memes: Sequence[Meme]) -> Array:

@@ -2,12 +2,58 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
+from memesift.embedder import registry
 from memesift.embedder.registry import DEFAULT_FEATURES, ENCODERS, identify
 from memesift.errors import InputError
 from memesift.records import Identity
 from memesift.sources.pictures import DECODER_VERSION
+
+_REQUEST = re.compile(
+    r"(?P<name>(?P<encoder>\w+)(\.[\w-]+)?)\s*(=\s*(?P<checkpoint>.*?))?(?P<options>(\+inpaint|\+grid=[1-9]\d{0,3})*)"
+)
+
+
+@dataclass(frozen=True)
+class _Request:
+    name: str
+    encoder: str
+    checkpoint: str | None
+    inpaint: bool
+    grid: int | None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        parts = _REQUEST.fullmatch(text)
+        if not parts or parts["encoder"] not in ENCODERS:
+            raise InputError(
+                f"--features {text}: expected paper or one of {', '.join(ENCODERS)}, in the form "
+                "NAME[.VARIANT][=CHECKPOINT][+inpaint][+grid=N], such as image.clip=openai/clip-vit-base-patch32"
+            )
+        encoder, inpaint, grid = parts["encoder"], "inpaint" in parts["options"], re.search(r"\d+", parts["options"])
+        if inpaint and (ENCODERS[encoder].reads == "text" or encoder == "ocr"):
+            raise InputError(f"--features {text}: +inpaint is for features that look at the picture's scene")
+        if grid and encoder != "tokens":
+            raise InputError(f"--features {text}: +grid is for `tokens`")
+        return cls(parts["name"], encoder, parts["checkpoint"] or None, inpaint, int(grid[0]) if grid else None)
+
+    def identity(self, known: Mapping[str, Identity]) -> Identity:
+        """A name that is known keeps its checkpoint and options, and a new variant starts from its plain name's."""
+        base = None if self.encoder == "ocr" else known.get(self.name)  # only the installed OCR can run
+        if base is None and self.encoder == "tags" and not self.checkpoint:
+            image = known.get(self.name.replace("tags", "image", 1)) or known.get("image")
+            base = image and registry.tags_of(image)
+        if base is None and self.encoder != "ocr" and not self.checkpoint:
+            base = known.get(self.encoder)
+        # The same hub name means the same commit, whatever the hub or its cache has moved on to.
+        if base is None or (self.checkpoint and (self.checkpoint != base.checkpoint or Path(self.checkpoint).is_dir())):
+            base = identify(self.encoder, self.checkpoint, DECODER_VERSION)
+        if self.grid:
+            base = replace(base, options={**base.options, "grid": self.grid})
+        return registry.inpainted(base, ocr_identity()) if self.inpaint else base
 
 
 def ocr_identity() -> Identity:
@@ -15,25 +61,23 @@ def ocr_identity() -> Identity:
 
 
 def choose_features(requests: Sequence[str], stored: Mapping[str, Identity]) -> dict[str, Identity]:
-    """Each request is `ENCODER[.VARIANT][=CHECKPOINT]`. A store's names keep the identities that they have."""
-    chosen: dict[str, Identity] = {}
-    for request in requests or list(stored) or DEFAULT_FEATURES:
-        name, _, checkpoint = (part.strip() for part in request.partition("="))
-        encoder = name.partition(".")[0]
-        if encoder not in ENCODERS or not re.fullmatch(r"\w+(\.[\w-]+)?", name):
+    """Each request is `ENCODER[.VARIANT][=CHECKPOINT][+OPTION]...`. Without any, the store's own or the default."""
+    parsed = list(map(_Request.parse, requests or list(stored) or DEFAULT_FEATURES))
+    known = dict(stored)
+    for request in sorted(parsed, key=lambda request: (request.encoder == "tags", request.name != request.encoder)):
+        identity, holder = request.identity(known), known.get(request.name)
+        if holder and identity != holder and request.encoder != "ocr":
             raise InputError(
-                f"--features {request}: expected one of {', '.join(ENCODERS)}, "
-                "or a variant such as image.clip=openai/clip-vit-base-patch32"
+                f"`{request.name}` is {written(holder)} at {holder.revision[:15]} in this store, and "
+                f"{written(identity)} is not that. Keep both side by side with a new name: "
+                f"--features {request.encoder}.NAME={written(identity)}"
             )
-        # The installed OCR is the only one that can run, and no head reads it directly.
-        known = None if encoder == "ocr" else chosen.get(name) or stored.get(name)
-        if known and (not checkpoint or (checkpoint == known.checkpoint and not Path(checkpoint).is_dir())):
-            chosen[name] = known  # whatever commit the hub or its cache has moved on to
-        else:
-            chosen[name] = identify(encoder, checkpoint or None, DECODER_VERSION)
-        if known and chosen[name] != known:
-            raise InputError(
-                f"`{name}` is {known.checkpoint} at {known.revision[:15]} in this store, and {checkpoint} is not "
-                f"that. Keep both side by side with a new name: --features {encoder}.NAME={checkpoint}"
-            )
-    return chosen
+        known[request.name] = identity
+    return {request.name: known[request.name] for request in parsed}
+
+
+def written(identity: Identity) -> str:
+    """Its checkpoint and options, as a user would ask for them."""
+    options = (identity.parents[0] if identity.encoder == "tags" else identity).options
+    grid = f"+grid={options['grid']}" if "grid" in options else ""
+    return identity.checkpoint + grid + "+inpaint" * ("inpaint" in options)

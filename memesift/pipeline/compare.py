@@ -1,7 +1,8 @@
 """`compare`: every head on the same memes and folds, with intervals."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,15 +10,16 @@ import numpy as np
 from memesift import splits
 from memesift.errors import InputError
 from memesift.heads import fitting
-from memesift.heads.folds import grouped_folds
+from memesift.heads.course import Course
 from memesift.heads.head import Head, take
 from memesift.heads.metrics import Draws, Measures, Predictions, bootstrap, interval, summarise
 from memesift.heads.registry import offer
 from memesift.heads.target import Target
 from memesift.pipeline import arguments, cached, examples
 from memesift.pipeline.arguments import Names, PathLike, Progress
-from memesift.pipeline.contenders import Contender, Heads, choose_heads, line_up
+from memesift.pipeline.contenders import Contender, Heads, ablations, choose_heads, deal_features, line_up
 from memesift.pipeline.examples import Examples
+from memesift.pipeline.outfit import is_validation, plan
 from memesift.records import Array, Meme
 from memesift.store import Store
 
@@ -47,15 +49,19 @@ def compare(
     heads: Heads = (),
     features: Names = (),
     datasets: Names = (),
+    then: str | None = None,
+    balance: bool = False,
     target: str | None = None,
     positive: Names = (),
     policy: PathLike | None = None,
+    settings: Mapping[str, object] | None = None,
     seeds: int = 3,
     folds: int = 5,
     group: str | None = None,
     split: str | None = None,
     test_on: Names = (),
     report: PathLike | None = None,
+    device: str = "auto",
     progress: Progress | None = None,
 ) -> Comparison:
     """Cross-validate on the labelled memes outside the test split, with near-duplicates kept in one fold.
@@ -63,43 +69,53 @@ def compare(
     `heads` takes names and `(name, scikit-learn classifier)` pairs. `group` is a column, such as a template's
     name, whose memes also stay together. With `split` or `test_on` (other data sets), each head trains as `train`
     does and is tested there instead. `report` is an HTML file to write.
+
+    Each of `settings` goes to the heads that have it. `then` and `balance` are as in `train`; with `then`, only
+    that data set's memes are measured.
     """
     if seeds < 1 or folds < 2:
         raise InputError("A comparison needs at least 1 seed and 2 folds.")
     if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--report {report}: expected a name that ends in .html")
-    chosen = choose_heads(heads)
+    heads = heads if isinstance(heads, str) else list(heads)
+    chosen = choose_heads(heads, settings or {}, then)
     with Store(Path(store)) as source:
-        pool, tested, protocol = _parties(source, arguments.values(datasets), split, arguments.values(test_on))
+        pool, spare, tested, protocol = _parties(
+            source, arguments.with_goal(datasets, then), split, arguments.values(test_on), then
+        )
         goal = examples.choose_target(pool, target, arguments.values(positive))
         (pool, notes), (tested, more) = examples.labelled(pool, goal), examples.labelled(tested, goal)
+        spare = examples.labelled(spare, goal)[0] if any(head.slow for head in chosen.values()) else []
         for memes in (pool, tested) if protocol else (pool,):
             _check_classes(memes, goal, every=memes is pool)
-        identities, left_out = cached.pick_features(
-            source, arguments.names(features), ("vector", "text"), pool + tested
-        )
-        wanted = not chosen or any(head.uses_policy for head in chosen.values())
-        about = examples.describe(source, identities, examples.choose_policy(policy, goal) if wanted else None)
-        data = examples.read_examples(source, pool + tested, goal, identities)
+        memes = pool + spare + tested
+        dealt, left_out = deal_features(chosen, source, arguments.features(features), memes)
+        wording = examples.choose_policy(policy, goal) if any(head.uses_policy for head in chosen.values()) else None
+        about = examples.describe(source, dict(ChainMap(*map(dict, dealt.values()))), wording)
+        contenders = line_up(chosen, dealt, source, about, named=bool(heads))
+        contenders += [] if then else ablations(contenders)
+        data = examples.read_examples(source, memes, goal, dict(ChainMap(*(dict(c.features) for c in contenders))))
     notes += more + left_out
     if group:
         data = examples.regrouped(data, group)
-    training, held = np.arange(len(pool)), np.arange(len(pool) if protocol else 0, len(data.memes))
-    if protocol and (leaked := int(np.isin(data.groups[held], data.groups[training]).sum())):
+    course = plan(memes, list(chosen.values()), then, balance, device)
+    training, validation, held = np.split(np.arange(len(memes)), [len(pool), len(pool) + len(spare)])
+    if not protocol:
+        held = np.flatnonzero(course.goal(len(memes)))
+    elif leaked := int(np.isin(data.groups[held], data.groups[training]).sum()):
         notes.append(f"{leaked} of the tested memes have a near-duplicate among the training memes")
-
     if (independent := len(set(data.groups[held]))) < _FEW_GROUPS:
         notes.append(f"these memes form only {independent} independent groups, too few for the intervals to be trusted")
 
-    contenders, runs, seconds = line_up(chosen, identities, about), {}, {}
+    runs, seconds = {}, {}
     for number, contender in enumerate(contenders):
-        results = []
+        results, inputs = [], {name: data.inputs[name] for name in contender.features}
         for seed in range(seeds if not protocol or "seed" in contender.head.settings else 1):
-            head = offer(contender.head, seed=seed)
+            head, own = offer(contender.head, seed=seed), replace(data, inputs=inputs)
             if protocol:
-                results.append(_train_and_test(head, contender, data, training, held))
+                results.append(_train_and_test(head, own, course, training, validation, held))
             else:
-                results.append(_cross_validate(head, contender, data, folds, seed))
+                results.append(_cross_validate(head, own, course, folds, seed))
             if progress:
                 progress(number * seeds + seed + 1, len(contenders) * seeds)
         runs[contender.name] = [run for run, _ in results]
@@ -110,9 +126,10 @@ def compare(
     best = draws[contenders[0].name]["auroc"]
     rows = [_row(c, draws[c.name], best, len(held), seconds[c.name]) for c in contenders]
     if not protocol:
-        count = len(grouped_folds(data.codes, data.groups, folds, 0))
+        count = len(fitting.staged_folds(data.codes, data.groups, folds, 0, course))
         names = ", ".join(sorted({meme.dataset for meme in pool}))
         protocol = f"{count}-fold cross-validation on {names}, without any test split, duplicates kept in one fold"
+    protocol += f", with a second stage on {then}" * bool(then) + ", with balanced classes" * balance
     comparison = Comparison(protocol, len(held), seeds, rows, notes)
     if report is not None:
         from memesift.pipeline.report import write_report  # matplotlib is slow to import
@@ -125,20 +142,21 @@ def compare(
 
 
 def _parties(
-    store: Store, datasets: Sequence[str], split: str | None, test_on: Sequence[str]
-) -> tuple[list[Meme], list[Meme], str | None]:
-    """The memes to learn from, those to test on, and that protocol in words. No protocol means folds."""
+    store: Store, datasets: Sequence[str], split: str | None, test_on: Sequence[str], then: str | None
+) -> tuple[list[Meme], list[Meme], list[Meme], str | None]:
+    """The memes to learn from, to stop by and to test on, and that protocol in words. No protocol means folds."""
     if both := set(datasets) & set(test_on):
         raise InputError(f"--test-on {both.pop()}: it is also trained on. Test on one of its splits with --split.")
     own = [meme for meme in cached.memes_of(store, datasets) if meme.dataset not in test_on]
     if not (split or test_on):
-        return _outside_test(own), [], None
-    others = cached.memes_of(store, test_on) if test_on else own
+        return _outside_test(own), [], [], None
+    others = cached.memes_of(store, test_on or [then or ""]) if test_on or then else own
     name, tested = cached.in_split(others, split) if split else ("all but any test split", _outside_test(others))
     taken = {(meme.dataset, meme.id) for meme in tested}
-    pool = [meme for meme in own if not splits.held_out(meme.splits) and (meme.dataset, meme.id) not in taken]
+    rest = [meme for meme in own if (meme.dataset, meme.id) not in taken]
+    pool = [meme for meme in rest if not splits.held_out(meme.splits)]
     trained, tried = (", ".join(sorted({meme.dataset for meme in memes})) for memes in (pool, tested))
-    return pool, tested, f"trained on {trained}, tested on {tried} ({name})"
+    return pool, list(filter(is_validation, rest)), tested, f"trained on {trained}, tested on {tried} ({name})"
 
 
 def _outside_test(memes: Sequence[Meme]) -> list[Meme]:
@@ -154,24 +172,22 @@ def _check_classes(memes: Sequence[Meme], target: Target, *, every: bool) -> Non
         )
 
 
-def _cross_validate(
-    head: Head, contender: Contender, data: Examples, count: int, seed: int
-) -> tuple[Predictions, float]:
-    if not (folds := grouped_folds(data.codes, data.groups, count, seed)):
+def _cross_validate(head: Head, data: Examples, course: Course, count: int, seed: int) -> tuple[Predictions, float]:
+    if not (folds := fitting.staged_folds(data.codes, data.groups, count, seed, course)):
         raise InputError(
             "There are too few memes for folds: each class needs at least two that are no near-duplicates. "
             "Add labels, or merge rare classes with --positive."
         )
-    inputs = {name: data.inputs[name] for name in contender.features}
-    return fitting.cross_validate(head, inputs, data.codes, data.groups, folds)
+    return fitting.cross_validate(head, data.inputs, data.codes, data.groups, folds, course)
 
 
 def _train_and_test(
-    head: Head, contender: Contender, data: Examples, training: Array, held: Array
+    head: Head, data: Examples, course: Course, training: Array, validation: Array, held: Array
 ) -> tuple[Predictions, float]:
-    inputs = {name: data.inputs[name] for name in contender.features}
-    fitted = fitting.fit(head, take(inputs, training), data.codes[training], data.groups[training])
-    return fitting.predictions(fitted.head.logits(take(inputs, held)), fitted.calibration), fitted.seconds
+    rows = np.r_[training, validation] if head.slow else training
+    course = replace(course.take(rows), validation=np.isin(rows, validation))
+    fitted = fitting.fit(head, take(data.inputs, rows), data.codes[rows], data.groups[rows], course)
+    return fitting.predictions(fitted.head.logits(take(data.inputs, held)), fitted.calibration), fitted.seconds
 
 
 def _row(contender: Contender, draws: Draws, best: Array, n: int, seconds: float) -> Row:
@@ -179,7 +195,7 @@ def _row(contender: Contender, draws: Draws, best: Array, n: int, seconds: float
     measures.intervals["difference"] = interval(difference)
     return Row(
         head=contender.name,
-        features=contender.features,
+        features=list(contender.features),
         difference=float(difference[0]),
         seconds=seconds,
         **vars(measures),

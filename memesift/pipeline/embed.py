@@ -11,8 +11,9 @@ from memesift.pipeline.arguments import Names, PathLike, Progress
 from memesift.pipeline.choose import choose_features
 from memesift.pipeline.featurise import Featuriser, read_pictures
 from memesift.pipeline.prompts import cache_built_in
-from memesift.records import Problem
+from memesift.records import Problem, is_caption
 from memesift.sources.job import Reading, Source, open_sources
+from memesift.sources.label_file import LabelFile
 from memesift.store import Store
 from memesift.store.verify import drop_damaged
 
@@ -60,7 +61,11 @@ def embed(
     with Store(Path(store), create=bool(opened)) as target:
         if strict:
             _refuse_problems(opened, target)
-        chosen = choose_features(arguments.names(features), target.features.named())
+        requests, stored = arguments.features(features), target.features.named()
+        if "caption" in requests and "caption" not in stored and opened and all(map(_has_captions, opened)):
+            requests.remove("caption")
+            notes.append("`caption` is taken from the caption column, so no captioner ran")
+        chosen = choose_features(requests, stored)
         if repair:
             notes.append(f"dropped {drop_damaged(target)} damaged values")
         featuriser, admissions = Featuriser(chosen.values(), target, device), Admissions(target)
@@ -83,6 +88,11 @@ def embed(
         encoded, memes = featuriser.runner.encoded, len(target.memes)
         notes += admissions.notes + cache_built_in(target, featuriser.runner)
     return EmbedReport(read, read - len(problems), len(problems), encoded, memes, list(chosen), problems, notes)
+
+
+def _has_captions(source: Source) -> bool:
+    spare = set(source.table.columns) - set(source.roles.values()) if isinstance(source, LabelFile) else set()
+    return any(map(is_caption, spare))
 
 
 def _refuse_problems(sources: Sequence[Source], store: Store) -> None:

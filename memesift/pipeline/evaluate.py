@@ -54,7 +54,8 @@ def evaluate(
     target, seen = trained.target, trained.trained_on if trained.training.classes else []
     with Store(Path(store)) as source:
         members = cached.memes_of(source, arguments.values(datasets))
-        own = [meme for meme in members if meme.dataset in trained.training.datasets]
+        meant_for = [trained.training.then] if trained.training.then else trained.training.datasets
+        own = [meme for meme in members if meme.dataset in meant_for]
         if not datasets and (own if split == "all" else any(splits.held_out(meme.splits) for meme in own)):
             members = own
         split, members = cached.in_split(members, split)

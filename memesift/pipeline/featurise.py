@@ -4,7 +4,7 @@ Threads read, hash, decode and resize ahead. The caller's thread encodes a windo
 """
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -12,12 +12,14 @@ from typing import Any
 from memesift.embedder.runner import Runner, prefetch
 from memesift.errors import ItemError
 from memesift.pipeline.choose import ocr_identity
-from memesift.records import WORDS, Identity, Meme, Problem, Value, digest
+from memesift.records import GIVEN_CAPTION, Identity, Meme, Problem, Value, digest
 from memesift.sources import pictures
 from memesift.store import Store
 
 _THREADS = min(16, os.cpu_count() or 1)
 _MOST_MEMES = 512  # in a window, however few of them need encoding
+
+Fresh = list[tuple[Identity, dict[str, Value]]]
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Item:
     content: bytes | None = None  # the picture's file, until it is decoded
     prepared: dict[str, Any] = field(default_factory=dict)  # by identity key
     problem: Problem | None = None
+    lacking: bool = False  # whether a thread found any picture feature missing
 
 
 @dataclass
@@ -33,7 +36,7 @@ class Window:
     """One result for each input, in order, and the values that were encoded for them."""
 
     results: list[Meme | Problem]
-    fresh: list[tuple[Identity, dict[str, Value]]]
+    fresh: Fresh
 
     @property
     def memes(self) -> list[Meme]:
@@ -59,10 +62,9 @@ def read_pictures(memes: Iterable[Meme | Problem]) -> Iterator[Item | Problem]:
 
 class Featuriser:
     def __init__(self, identities: Iterable[Identity], store: Store | None, device: str) -> None:
-        unique = list({identity.key: identity for identity in identities}.values())
-        self._of_pictures = [identity for identity in unique if identity.reads == "picture"]
-        self._of_texts = [identity for identity in unique if identity.reads == "text" and identity != WORDS]
-        self._needs_text = any(identity.reads == "text" for identity in unique)
+        unique = list({identity.source.key: identity.source for identity in identities}.values())
+        self._of_pictures = [identity for identity in unique if identity.reads != "text"]
+        self._of_texts = [identity for identity in unique if identity.reads != "picture"]
         self._store = store
         self.runner = Runner(device)
 
@@ -73,9 +75,9 @@ class Featuriser:
     def windows(self, items: Iterable[Item | Problem]) -> Iterator[Window]:
         window: list[Item | Problem] = []
         unencoded = 0
-        for item in prefetch(self._prepare, items, ahead=lambda: self.runner.window, threads=_THREADS):
+        for item in prefetch(self._look_ahead, items, ahead=lambda: self.runner.window, threads=_THREADS):
             window.append(item)
-            unencoded += isinstance(item, Item) and bool(item.prepared) and bool(self._missing(item.meme))
+            unencoded += isinstance(item, Item) and item.lacking and bool(self._missing_of_picture(item.meme))
             if unencoded >= self.runner.window or len(window) >= _MOST_MEMES:
                 yield self._encode(window)
                 window, unencoded = [], 0
@@ -84,33 +86,39 @@ class Featuriser:
 
     def values(self, window: Window, identity: Identity) -> list[Value | None]:
         """For `window.memes`. None only if the value was deleted from the store in the meantime."""
-        if identity == WORDS:
-            return [Value(text=meme.text) for meme in window.memes]
-        fresh = next((values for encoded, values in window.fresh if encoded == identity), {})
+        fresh = {a: value for made, values in window.fresh if made == identity.source for a, value in values.items()}
         stored = self._store.values(identity, window.memes) if self._store else [None] * len(window.memes)
-        addresses = [meme.address(identity.reads) or "" for meme in window.memes]
-        return [fresh.get(address, value) for address, value in zip(addresses, stored, strict=True)]
+        return [
+            meme.given(identity) or fresh.get(meme.address(identity.reads) or "", value)
+            for meme, value in zip(window.memes, stored, strict=True)
+        ]
 
-    def _present(self, identity: Identity, addresses: Iterable[str]) -> set[str]:
-        return self._store.features.present(identity, addresses) if self._store else set()
+    def _missing(self, meme: Meme, identities: Iterable[Identity]) -> list[Identity]:
+        """Those that neither the meme nor the store has, each after the missing ones that it is made from."""
+        missing = []
+        for identity in identities:
+            address = meme.address(identity.reads) or ""
+            if not (meme.given(identity) or (self._store and self._store.features.present(identity, [address]))):
+                missing += [*self._missing(meme, identity.parents), identity]
+        return list({identity.key: identity for identity in missing}.values())
 
-    def _missing(self, meme: Meme) -> list[Identity]:
-        """The picture features that this meme needs and the store lacks."""
-        needed = list(self._of_pictures)
-        if meme.text is None and self._needs_text and self._ocr not in needed:
-            needed.append(self._ocr)
-        return [identity for identity in needed if not self._present(identity, [meme.picture_hash or ""])]
+    def _missing_of_picture(self, meme: Meme) -> list[Identity]:
+        to_read = [self._ocr] if meme.text is None and self._of_texts else []
+        return self._missing(meme, self._of_pictures + to_read)
 
-    def _prepare(self, item: Item | Problem) -> Item | Problem:
+    def _look_ahead(self, item: Item | Problem) -> Item | Problem:
         """Keeps only what the encoders take, since a decoded picture can be hundreds of MB."""
         if isinstance(item, Item):
             content, item.content = item.content, None
-            missing = [identity for identity in self._missing(item.meme) if identity.key not in item.prepared]
+            missing = self._missing_of_picture(item.meme)
+            item.lacking, ready = bool(missing), [identity for identity in missing if not identity.parents]
             try:
-                # Without a picture feature, a new picture is still decoded: a broken one is no meme.
-                if missing or (content is not None and not self._of_pictures and not self._is_known(item.meme)):
-                    picture = pictures.decode(_reread(item.meme) if content is None else content)
-                    item.prepared |= {identity.key: self.runner.prepare(identity, picture) for identity in missing}
+                if GIVEN_CAPTION in missing:
+                    raise ItemError("has no caption, and this model takes them from a label file's `caption` column")
+                # A new picture is decoded even if no feature needs it: a broken one is no meme.
+                if ready or (content is not None and not self._is_known(item.meme)):
+                    picture = pictures.decode(reread(item.meme) if content is None else content)
+                    item.prepared |= {identity.key: self.runner.prepare(identity, picture) for identity in ready}
             except ItemError as error:
                 item.problem = item.meme.problem(error)
         return item
@@ -119,23 +127,47 @@ class Featuriser:
         return bool(self._store and not self._store.memes.unused([meme.picture_hash or ""]))
 
     def _encode(self, window: Sequence[Item | Problem]) -> Window:
+        """What is missing is asked again here, as the store has moved on since the threads looked."""
         items = [item for item in window if isinstance(item, Item)]
-        wanted: dict[str, tuple[Identity, list[Item]]] = {}
-        for item in items:
-            # Asked again, as the store has moved on since the thread looked.
-            for identity in () if item.problem else self._missing(item.meme):
-                if identity.key not in item.prepared:
-                    self._prepare(item)
-                wanted.setdefault(identity.key, (identity, []))[1].append(item)
-        fresh = [(identity, self._run(identity, users)) for identity, users in wanted.values()]
-        if self._needs_text:
+        fresh: Fresh = []
+        self._make(items, fresh, lambda meme: [i for i in self._missing_of_picture(meme) if i.reads == "picture"])
+        if self._of_texts:
             self._add_printed_text([item for item in items if item.meme.text is None], fresh)
-        for identity in self._of_texts:
-            fresh.append((identity, self._run_texts(identity, [item for item in items if not item.problem])))
+            by_length = sorted(items, key=lambda item: len(item.meme.text or ""))  # so that batches need little padding
+            self._make(
+                by_length, fresh, lambda meme: [i for i in self._missing(meme, self._of_texts) if i.reads != "picture"]
+            )
         results = [item if isinstance(item, Problem) else item.problem or item.meme for item in window]
         return Window(results, [(identity, values) for identity, values in fresh if values])
 
-    def _add_printed_text(self, items: list[Item], fresh: list[tuple[Identity, dict[str, Value]]]) -> None:
+    def _make(self, items: list[Item], fresh: Fresh, missing: Callable[[Meme], list[Identity]]) -> None:
+        wanted: dict[str, tuple[Identity, list[Item]]] = {}
+        for item in items:
+            for identity in () if item.problem else missing(item.meme):
+                wanted.setdefault(identity.key, (identity, []))[1].append(item)
+        for identity, users in sorted(wanted.values(), key=lambda pair: _depth(pair[0])):
+            self._prepare_rest(identity, [i for i in users if not i.problem and identity.key not in i.prepared], fresh)
+            fresh.append((identity, self._run(identity, users)))
+
+    def _prepare_rest(self, identity: Identity, items: list[Item], fresh: Fresh) -> None:
+        """Texts, and the features that had to wait for those that they are made from."""
+        window = Window([item.meme for item in items], fresh)
+        columns = [self.values(window, parent) for parent in identity.parents]
+
+        def prepare(place: int) -> None:
+            item, parents = items[place], [value for column in columns if (value := column[place])]
+            try:
+                if len(parents) < len(columns):
+                    raise ItemError("one of its features left the store while this job ran. Run it again.")
+                blind = identity.reads == "text" or identity.encoder == "tags"
+                shown = item.meme.text if blind else pictures.decode(reread(item.meme))
+                item.prepared[identity.key] = self.runner.prepare(identity, shown, parents)
+            except ItemError as error:
+                item.problem = item.meme.problem(error)
+
+        list(prefetch(prepare, range(len(items)), ahead=lambda: _THREADS, threads=_THREADS))
+
+    def _add_printed_text(self, items: list[Item], fresh: Fresh) -> None:
         if not items:
             return
         window = Window([item.meme for item in items], fresh)
@@ -145,18 +177,13 @@ class Featuriser:
             elif not item.problem:
                 item.problem = item.meme.problem("its text left the store while this job ran. Run it again.")
 
-    def _run_texts(self, identity: Identity, items: list[Item]) -> dict[str, Value]:
-        present = self._present(identity, [item.meme.address("text") or "" for item in items])
-        lacking = [item for item in items if item.meme.address("text") not in present]
-        lacking.sort(key=lambda item: len(item.meme.text or ""))  # so that a batch needs little padding
-        for item in lacking:
-            item.prepared[identity.key] = self.runner.prepare(identity, item.meme.text)
-        return self._run(identity, lacking)
-
     def _run(self, identity: Identity, items: list[Item]) -> dict[str, Value]:
         """Each distinct input once."""
         ready = [(item.meme.address(identity.reads) or "", item) for item in items if not item.problem]
-        inputs = {address: item.prepared.pop(identity.key) for address, item in ready}
+        inputs = {}
+        for address, item in ready:
+            prepared = item.prepared.pop(identity.key)
+            inputs[address] = (prepared, item.meme.text) if identity.reads == "both" else prepared
         outputs = dict(zip(inputs, self.runner.encode(identity, list(inputs.values())), strict=True))
         for address, item in ready:
             if isinstance(outputs[address], ItemError):
@@ -164,7 +191,11 @@ class Featuriser:
         return {address: value for address, value in outputs.items() if isinstance(value, Value)}
 
 
-def _reread(meme: Meme) -> bytes:
+def _depth(identity: Identity) -> int:
+    return max((1 + _depth(parent) for parent in identity.parents), default=0)
+
+
+def reread(meme: Meme) -> bytes:
     content = pictures.read(meme.picture)
     if digest(content) != meme.picture_hash:
         raise ItemError("the picture has changed since it was imported. Embed its source again.")

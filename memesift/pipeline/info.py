@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from memesift.pipeline.arguments import PathLike
+from memesift.pipeline.choose import written
 from memesift.store import Store
 from memesift.store import verify as checks
 from memesift.store.catalog import FORMAT
@@ -27,7 +28,7 @@ class FeatureInfo:
     kind: str
     shape: list[int] | None
     memes: int  # that have it
-    checkpoint: str
+    checkpoint: str  # with its options, such as +inpaint
     revision: str
     array: str | None  # its Zarr array, below the store
 
@@ -67,5 +68,5 @@ def _features(store: Store) -> list[FeatureInfo]:
     for name, identity in store.features.named().items():
         shape = json.loads(store.features.state(identity)["shape"] or "null")
         array, memes = shape and f"features/{identity.key}", store.features.coverage(identity)
-        features.append(FeatureInfo(name, identity.kind, shape, memes, identity.checkpoint, identity.revision, array))
+        features.append(FeatureInfo(name, identity.kind, shape, memes, written(identity), identity.revision, array))
     return features

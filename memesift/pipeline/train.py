@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +12,16 @@ from memesift.errors import InputError
 from memesift.heads import fitting
 from memesift.heads.metrics import Measures, measure
 from memesift.heads.model import Model, Training, check_destination
-from memesift.heads.registry import make_head, offer
+from memesift.heads.registry import make_head
 from memesift.heads.thresholds import Goals, Outlook, settle
 from memesift.pipeline import arguments, cached, examples
-from memesift.pipeline.arguments import Names, PathLike
+from memesift.pipeline.arguments import Names, PathLike, Progress
+from memesift.pipeline.outfit import check_course, is_validation, outfit, plan
 from memesift.records import Meme
 from memesift.store import Store
 
 _MOST_UNLABELLED = 20_000  # enough to set a policy's scale and a review budget
+_CHECKPOINT = "training.safetensors"
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class TrainReport:
     features: list[str]
     calibrated: bool
     training: Training
-    held_out: Measures | None  # cross-validated on the training memes
+    held_out: Measures | None  # cross-validated on the training memes; for `git` and `bilstm`, on the validation memes
     thresholds: list[Outlook]
     notes: list[str]
 
@@ -41,6 +43,8 @@ def train(
     head: str = "auto",
     features: Names = (),
     datasets: Names = (),
+    then: str | None = None,
+    balance: bool = False,
     target: str | None = None,
     positive: Names = (),
     policy: PathLike | None = None,
@@ -48,18 +52,27 @@ def train(
     prevalence: float | str | None = None,
     review: str | None = None,
     block: str | None = None,
+    device: str = "auto",
+    progress: Progress | None = None,
 ) -> TrainReport:
     """Train on the memes that are in no validation or test split, and save the model in `out`.
 
     `review` is `"recall=0.8"`, `"precision=0.5"` or `"budget=0.02"`, and `block` is `"precision=0.99"`. They are
     met at `prevalence`, the share of positives among the memes that the model will score.
+
+    `then` names a data set for a second stage, after all of `datasets`. `balance` cuts every class down to the rarest.
+    `device` and `progress` are for `git` and `bilstm`, which stop by the validation split and resume from `out`.
     """
     estimator, goals = make_head(head, settings), Goals.parse(prevalence, review, block)
     if policy is not None and not estimator.uses_policy:
         raise InputError(f"`{head}` makes no use of --policy. `auto` and `policy` do.")
+    if (then or balance) and not estimator.learns:
+        raise InputError(f"`{head}` learns from no labels, so --then and --balance mean nothing to it.")
+    check_course(head, estimator, then)
     check_destination(Path(out))
     with Store(Path(store)) as source:
-        pool = [m for m in cached.memes_of(source, arguments.values(datasets)) if not splits.held_out(m.splits)]
+        members = cached.memes_of(source, arguments.with_goal(datasets, then))
+        pool = [meme for meme in members if not splits.held_out(meme.splits)]
         if not pool:
             raise InputError(f"{store}: has no memes outside the validation and test splits")
         goal = examples.choose_target(pool, target, arguments.values(positive))
@@ -76,16 +89,26 @@ def train(
                 )
             notes = [f"with {counts[1]} positive and {counts[0]} negative labels, the policy alone ranks the memes"]
             head, estimator, memes, codes = "policy", make_head("policy"), sample, np.zeros(len(sample))
-        identities, left_out = cached.pick_features(source, arguments.names(features), estimator.takes, memes)
+        learned = len(memes)
+        if estimator.slow:
+            memes = memes + examples.labelled(list(filter(is_validation, members)), goal)[0]
+            codes = examples.codes_of(memes, goal)
+        identities, left_out = cached.pick_features(source, arguments.features(features), estimator.takes, memes)
         about = examples.describe(source, identities, wording)
         if policy is not None and not about.prompts:
             raise InputError("--policy needs a feature that words can be compared with: image, text or sbert.")
         groups = cached.groups_of(source, memes) if has_labels else np.arange(len(memes))
-        fitted = fitting.fit(
-            offer(estimator, about=about), cached.read_inputs(source, identities, memes), codes, groups
+        course = replace(
+            plan(memes, [estimator], then, balance, device),
+            validation=np.arange(len(memes)) >= learned,
+            checkpoint=Path(out, _CHECKPOINT),
+            progress=progress,
         )
+        estimator, identities = outfit(estimator, source, identities, about)
+        fitted = fitting.fit(estimator, cached.read_inputs(source, identities, memes), codes, groups, course)
         identities = {name: identities[name] for name in fitted.head.shapes_}
         held_out, calibrated = fitted.held_out if has_labels else None, fitted.calibration is not None
+        codes, groups = codes[fitted.rows], groups[fitted.rows]
         # With no labels to hold out, a budget is still possible: it is a share of all the memes.
         shares = (
             held_out.shares if held_out else fitted.head.predict_proba(cached.read_inputs(source, identities, sample))
@@ -94,17 +117,24 @@ def train(
     thresholds, outlooks, remarks = settle(
         goals, goal, goal.scores(shares), codes if held_out else None, calibrated=calibrated
     )
-    training = _summary(memes, dict(zip(goal.classes, counts.tolist(), strict=True)) if has_labels else {})
+    classes = dict(zip(goal.classes, counts.tolist(), strict=True)) if has_labels else {}
+    training = _summary(memes[:learned], classes, then, balance)
+    if balance and has_labels:
+        notes.append("--balance cut every class down to the rarest. Scores and thresholds are still for all the memes")
+    if estimator.slow:
+        notes.append(f"{len(codes)} validation memes chose the epoch and set the thresholds, so their figures run high")
     if odd := [split for split in training.splits if splits.role(split) is None]:
         notes.append(f"trained on the split {', '.join(odd)}. Only names such as val, dev and test are held out")
     trained_on = [(meme.dataset, meme.id, meme.picture_hash or "") for meme in memes]
     Model(head, fitted.head, identities, goal, fitted.calibration, thresholds, wording, training, trained_on).save(out)
+    for leftover in Path(out).glob(f"{_CHECKPOINT}*") if estimator.slow else ():
+        leftover.unlink()
     measures = measure(held_out, codes, groups) if held_out else None
     return TrainReport(
         str(out), head, list(identities), calibrated, training, measures, outlooks, notes + left_out + remarks
     )
 
 
-def _summary(memes: list[Meme], classes: dict[str, int]) -> Training:
+def _summary(memes: list[Meme], classes: dict[str, int], then: str | None, balance: bool) -> Training:
     in_splits = {split for meme in memes for split in meme.splits}
-    return Training(len(memes), classes, sorted({meme.dataset for meme in memes}), sorted(in_splits))
+    return Training(len(memes), classes, sorted({meme.dataset for meme in memes}), sorted(in_splits), then, balance)

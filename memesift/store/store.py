@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
-from memesift.records import WORDS, Identity, Meme, Value
+from memesift.records import Identity, Meme, Value
 from memesift.store.catalog import Catalog
 from memesift.store.features import Features
 from memesift.store.memes import Memes
@@ -27,11 +27,9 @@ class Store:
         self.catalog.close()
 
     def values(self, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:
-        if identity == WORDS:
-            return [None if meme.text is None else Value(text=meme.text) for meme in memes]
         addresses = [meme.address(identity.reads) for meme in memes]
-        found = self.features.get(identity, filter(None, addresses))
-        return [found.get(address or "") for address in addresses]
+        found = self.features.get(identity.source, filter(None, addresses))
+        return [meme.given(identity) or found.get(a or "") for meme, a in zip(memes, addresses, strict=True)]
 
     def commit(
         self,

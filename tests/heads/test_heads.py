@@ -13,7 +13,7 @@ from memesift.heads.fusion_training import nearest_of_each_side
 from memesift.heads.head import take
 from memesift.heads.registry import HEADS, make_head
 
-every_head = pytest.mark.parametrize("name", [name for name, head in HEADS.items() if head.learns])
+every_head = pytest.mark.parametrize("name", [name for name, head in HEADS.items() if head.learns and not head.slow])
 
 
 def blobs(classes=2, n=240):

@@ -1,0 +1,75 @@
+"""What the networks of the fine-tuned heads share."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Self
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer
+from torch import Tensor, nn
+
+from memesift.heads.head import Inputs, Weights, take
+from memesift.records import Array
+
+_BATCH = 16
+
+
+@contextmanager
+def seeded(seed: int, device: str = "cpu") -> Iterator[None]:
+    """torch's global random state is put back afterwards."""
+    on_gpu = device.startswith("cuda")
+    with torch.random.fork_rng(devices=[torch.device(device)] if on_gpu else []):
+        (torch.manual_seed if on_gpu else torch.default_generator.manual_seed)(seed)
+        yield
+
+
+def text_lengths(inputs: Inputs) -> Array:
+    """(n,) characters. Batches of like lengths need little padding."""
+    lengths: Array = np.sum([list(map(len, block)) for block in inputs.values() if block.ndim == 1], axis=0)
+    return lengths
+
+
+class Network(nn.Module):
+    """`forward(*collate(inputs))` gives logits (n, k)."""
+
+    def __init__(self, weights: Weights, length: int) -> None:
+        super().__init__()
+        self.tokenizer = Tokenizer.from_str(weights["tokenizer"].tobytes().decode())
+        self.tokenizer.no_padding()
+        self.tokenizer.enable_truncation(length)
+
+    def collate(self, inputs: Inputs) -> tuple[Tensor, ...]:
+        raise NotImplementedError
+
+    def token_ids(self, texts: Array) -> list[list[int]]:
+        return [self.tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
+
+    def load(self, weights: Weights, *, whole: bool) -> Self:
+        """Unless it must be `whole`, the parts that have no weights yet stay random."""
+        known = {name: torch.tensor(weights[name]) for name in self.state_dict() if name in weights}
+        self.load_state_dict(known, strict=whole)
+        return self
+
+    def arrays(self) -> Weights:
+        return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
+
+    def logits(self, inputs: Inputs) -> Tensor:
+        device = next(self.parameters()).device
+        logits: Tensor = self(*(tensor.to(device) for tensor in self.collate(inputs)))
+        return logits.float()
+
+    @torch.no_grad()
+    def predict(self, inputs: Inputs, rows: Array | None = None) -> Array:
+        lengths = text_lengths(inputs)
+        rows = np.arange(len(lengths)) if rows is None else rows
+        order = np.argsort(lengths[rows], kind="stable")
+        batches = np.array_split(rows[order], -(-len(rows) // _BATCH))
+        logits: Array = np.concatenate([self.logits(take(inputs, batch)).cpu().numpy() for batch in batches])
+        return logits[np.argsort(order)]
+
+
+def padded(sequences: Sequence[list[int]], fill: int) -> tuple[Tensor, Tensor]:
+    """Ids (n, longest), padded on the right, and the lengths (n,)."""
+    rows = [torch.tensor(ids, dtype=torch.long) for ids in sequences]
+    return nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=fill), torch.tensor(list(map(len, rows)))

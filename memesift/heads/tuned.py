@@ -1,0 +1,145 @@
+"""`git` and `bilstm`: networks that take minutes or hours to train. Importing this needs no torch."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from memesift.errors import InputError
+from memesift.heads.course import Course
+from memesift.heads.folds import grouped_folds
+from memesift.heads.head import About, Head, Inputs, Weights
+from memesift.records import Array
+
+if TYPE_CHECKING:
+    from memesift.heads.network import Network
+
+_MANY = 2000  # memes, from which a tenth is enough to stop by
+
+
+class Tuned(Head):
+    """It starts from `about.start`, is trained once, and stops early on validation memes.
+
+    After `fit`: `validation_`, the rows of the last stage's validation memes, and their `validation_logits_`.
+    """
+
+    slow = True
+    staged = True
+    about: About
+    epochs: int
+    patience: int
+    learning_rate: float
+    batch: int
+    seed: int
+    _built: tuple[Weights, Network] | None = None
+
+    def new_network(self, weights: Weights) -> Network:
+        raise NotImplementedError
+
+    @property
+    def network(self) -> Network:
+        """The fitted network, on the CPU."""
+        if self._built is None or self._built[0] is not self.weights_:
+            from memesift.heads.network import seeded
+
+            with seeded(0):
+                self._built = self.weights_, self.new_network(self.weights_).load(self.weights_, whole=True).eval()
+        return self._built[1]
+
+    def _learn(self, inputs: Inputs, codes: Array, groups: Array, course: Course) -> Weights:
+        from memesift.heads.epochs import Trainer
+        from memesift.heads.network import seeded
+
+        if not (start := dict(self.about.start)):
+            raise InputError("This head needs pretrained weights to start from. Train it with memesift.train.")
+        held, goal = _validation(codes, groups, course), course.goal(len(codes))
+        stages = course.stages(codes, ~held, self.seed)
+        checks = [np.flatnonzero(held), np.flatnonzero(held & goal)][: len(stages)]
+        with seeded(self.seed):
+            network = self.new_network(start).load(start, whole=False)
+        trainer = Trainer(network, inputs, codes, self.settings, course)
+        trainer.run(stages, checks)
+        self.validation_, self.validation_logits_ = checks[-1], trainer.logits(checks[-1])
+        return start | network.arrays()
+
+    def _logits(self, inputs: Inputs) -> Array:
+        return self.network.predict(inputs)
+
+
+def _validation(codes: Array, groups: Array, course: Course) -> Array:
+    """(n,) booleans. Where the given memes lack a class of the last stage, some training memes join them."""
+    given = np.zeros(len(codes), dtype=bool) if course.validation is None else course.validation
+    goal = course.goal(len(codes))
+    if len(set(codes[given & goal])) == len(set(codes)):
+        return given
+    rows = np.flatnonzero(goal & ~given)
+    for _, held in grouped_folds(codes[rows], groups[rows], 10 if len(rows) >= _MANY else 5, seed=0)[:1]:
+        return given | np.isin(groups, groups[rows[held]])
+    raise InputError("There are too few memes to hold any out, and this head needs some to know when to stop.")
+
+
+class Git(Tuned):
+    """GIT's decoder and a linear classifier over the picture's tokens and "text [SEP] caption" (Nguyen)."""
+
+    takes = ("tokens", "text")
+
+    def __init__(
+        self,
+        about: About = About(),
+        decoder: str = "",
+        end_to_end: bool = False,
+        length: int = 128,
+        epochs: int = 20,
+        patience: int = 3,
+        learning_rate: float = 5e-5,
+        batch: int = 8,
+        seed: int = 0,
+    ) -> None:
+        self.about = about
+        self.decoder = decoder
+        self.end_to_end = end_to_end
+        self.length = length
+        self.epochs = epochs
+        self.patience = patience
+        self.learning_rate = learning_rate
+        self.batch = batch
+        self.seed = seed
+
+    def new_network(self, weights: Weights) -> Network:
+        from memesift.heads.git_network import GitNetwork
+
+        return GitNetwork(weights, self.shapes_, len(self.classes_), self.length)
+
+
+class BiLstm(Tuned):
+    """Two bidirectional LSTM layers over the caption and the text, on frozen word vectors (Badour and Brown)."""
+
+    takes = ("text",)
+
+    def __init__(
+        self,
+        about: About = About(),
+        glove: str = "",
+        width: int = 64,
+        length: int = 128,
+        epochs: int = 20,
+        patience: int = 3,
+        learning_rate: float = 1e-3,
+        batch: int = 32,
+        seed: int = 0,
+    ) -> None:
+        self.about = about
+        self.glove = glove
+        self.width = width
+        self.length = length
+        self.epochs = epochs
+        self.patience = patience
+        self.learning_rate = learning_rate
+        self.batch = batch
+        self.seed = seed
+
+    def new_network(self, weights: Weights) -> Network:
+        from memesift.heads.bilstm_network import BiLstmNetwork
+
+        return BiLstmNetwork(weights, len(self.classes_), self.width, self.length)

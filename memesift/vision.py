@@ -1,0 +1,41 @@
+"""A vision transformer as a source of tokens. The `tokens` feature runs it, and end-to-end training tunes it."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Self
+
+import torch
+import transformers
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class VisionTokens(nn.Module):
+    def __init__(self, tower: Any, grid: int) -> None:
+        """A `grid` above 0 averages the patches down to that many on each side."""
+        super().__init__()
+        self.tower = tower
+        self.grid = grid
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """(n, 3, h, w) to (n, t, d)."""
+        tokens: Tensor = self.tower(pixel_values=pixels).last_hidden_state
+        side = math.isqrt(tokens.shape[1])
+        if not 0 < self.grid < side:
+            return tokens
+        extras, patches = tokens[:, : -(side**2)], tokens[:, -(side**2) :]  # a class token comes first
+        pooled = functional.adaptive_avg_pool2d(patches.transpose(1, 2).unflatten(2, (side, side)), self.grid)
+        return torch.cat([extras, pooled.flatten(2).transpose(1, 2)], dim=1)
+
+    def to_json(self) -> dict[str, Any]:
+        """The architecture, without weights."""
+        config = {name: value for name, value in self.tower.config.to_dict().items() if name != "_name_or_path"}
+        return {"class": type(self.tower).__name__, "config": config, "grid": self.grid}
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        architecture = getattr(transformers, fields["class"], None)
+        if not (isinstance(architecture, type) and issubclass(architecture, transformers.PreTrainedModel)):
+            raise ValueError(f"transformers has no model called {fields['class']}")
+        tower: Any = architecture
+        return cls(tower(tower.config_class.from_dict(dict(fields["config"]))), fields["grid"])

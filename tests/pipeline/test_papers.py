@@ -1,0 +1,130 @@
+"""The papers' systems through the ordinary verbs."""
+
+import json
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import memesift
+from memesift.embedder import devices, registry
+from memesift.errors import InputError
+from memesift.pipeline import cached
+from memesift.store import Store
+from tests import fakes
+
+QUICK = {"epochs": 2, "learning_rate": 3e-3}
+
+
+@pytest.fixture(scope="module")
+def desk(tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("papers")
+    features = f"paper,git={tiny['git']},sbert={tiny['sbert']},segments={tiny['cnn']}"
+    report = memesift.embed(fakes.collection(folder / "squares", 40), store=folder / "store", features=features)
+    assert (sorted(report.features), report.encoded) == (["git", "sbert", "segments"], 120)
+    memesift.embed(store=folder / "store", features=f"tokens={tiny['git']},caption={tiny['git']}")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("head", "features", "settings"),
+    [
+        ("logreg", "paper", {}),
+        ("lightgbm", "paper", {}),
+        ("mlp", "segments,sbert", {"layers": 2}),
+        ("bilstm", "", QUICK),
+        ("git", "", QUICK),
+        ("git", "tokens,words", QUICK | {"end_to_end": True}),
+    ],
+)
+def test_a_model_scores_afresh_as_from_the_cache(desk, tmp_path, monkeypatch, head, features, settings):
+    store, model, labels = desk / "store", tmp_path / "model", desk / "squares/memes.jsonl"
+    with monkeypatch.context() as patch:
+        if not settings.get("end_to_end"):
+            patch.delattr(registry, "load")  # no encoder runs
+        report = memesift.train(store=store, out=model, head=head, features=features, settings=settings)
+    assert features or report.features == ["caption", "tokens", "words"][:: 1 + (head == "bilstm")]
+    assert sorted(file.suffix for file in model.iterdir()) == [".json", ".safetensors"]
+    assert memesift.evaluate(store=store, model=model).auroc > 0.8
+    fresh, known = ([r.score for r in memesift.score(labels, model=model, store=cache)] for cache in (None, store))
+    assert fresh == pytest.approx(known, abs=0.03)
+
+
+def test_end_to_end_tunes_the_picture_encoder_and_stores_no_picture(desk, tiny, tmp_path):
+    report = memesift.train(store=desk / "store", out=tmp_path, head="git", settings=QUICK | {"end_to_end": "true"})
+    name = "vision_model.encoder.layers.0.mlp.fc1.weight"
+    before = safetensors.numpy.load_file(tiny["git"] / "model.safetensors")[f"git.image_encoder.{name}"]
+    assert 0 < np.abs(memesift.Model.load(tmp_path).head.weights_[f"vision.tower.{name}"] - before).max() < 0.1
+    with Store(desk / "store") as store:
+        assert "pixels" in set(report.features) - {identity.encoder for identity in store.features.identities()}
+
+
+def test_compare_takes_the_fine_tuned_heads_only_by_name(desk, cli):
+    arguments = ["compare", "--store", desk / "store", "--seeds", 1, "--json"]
+    rows = cli(*arguments, "--heads", "git,bilstm,logreg", "--split", "test", "--set", "epochs=1").json["heads"]
+    features = {row["head"]: row["features"] for row in rows}
+    assert (features["git"], features["logreg, text only"]) == (["caption", "tokens", "words"], ["sbert"])
+    assert "git" not in [row["head"] for row in cli(*arguments, "--folds", 2, "--features", "sbert").json["heads"]]
+    assert "none of these heads" in cli(*arguments, "--set", "epochs=1").err
+
+
+def test_a_decoder_and_word_vectors_of_ones_own(labels, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(devices, "has_bfloat16", lambda device: False)
+    store, model = tmp_path / "store", tmp_path / "model"
+    memesift.embed(labels, store=store, features=f"tokens={tiny['siglip']}+grid=2")
+    (glove := tmp_path / "glove.txt").write_text("warm 1 0\ncool 0 1\n")
+    for head, settings in (("git", {"decoder": tiny["sbert"]}), ("bilstm", {"glove": glove})):
+        memesift.train(store=store, out=model, head=head, settings=QUICK | {"epochs": 8} | settings)
+        assert memesift.evaluate(store=store, model=model).auroc > 0.9
+    glove.unlink()
+    assert all(result.error is None for result in memesift.score(labels, model=model))
+
+
+def test_inpainting_is_part_of_an_identity_and_tags_come_from_the_cache(store, labels, monkeypatch):
+    assert memesift.embed(store=store, features="tags").encoded == 60  # no picture is encoded again
+    box = {"words": [{"box": [0, 12, 32, 20]}], "unsure": []}
+    monkeypatch.setattr(fakes.Print, "encode", lambda _, batch: [fakes.Value(text="x", details=box) for _ in batch])
+    assert memesift.embed(store=store, features="tags.clean+inpaint").encoded == 3 * 60  # ocr, image, tags
+    assert memesift.embed(store=store, features="image.clean+inpaint").encoded == 0
+    assert memesift.embed(labels, store=store).encoded == 0
+    with Store(store) as opened:
+        names, memes = ["image", "image.clean", "caption.clean"], list(opened.memes)
+        found = cached.read_inputs(opened, cached.pick_features(opened, names, ("vector", "text"), memes)[0], memes)
+    assert np.abs(found["image"] - found["image.clean"]).max(axis=1).min() > 0.05
+    assert len(found["caption.clean"][0].split(", ")) == 5
+    for request, cause in (
+        ("image+inpaint", r"image.NAME=.*\+inpaint"),
+        ("sbert+inpaint", "scene"),
+        ("image+x", "form"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            memesift.embed(store=store, features=request)
+
+
+def test_a_caption_column_takes_the_captioners_place(labels, tiny, tmp_path):
+    rows = [json.loads(line) | {"text": "same"} for line in labels.read_text().splitlines()]
+    captioned = fakes.jsonl(labels.with_name("own.jsonl"), [r | {"Caption": "ab"[r["label"]]} for r in rows])
+    store, model = tmp_path / "store", tmp_path / "model"
+    assert memesift.embed(captioned, store=store, features=f"caption,sbert={tiny['sbert']}").encoded == 1
+    memesift.train(store=store, out=model, head="bilstm", settings=QUICK)
+    assert memesift.evaluate(store=store, model=model).auroc == 1
+    assert {result.decision for result in memesift.score(captioned, model=model)} == {"allow", "review"}
+    assert all("has no caption" in result.error for result in memesift.score(labels, model=model))
+
+    fakes.square(labels.with_name("new.png"), seed=99)
+    mixed = fakes.jsonl(labels.with_name("new.jsonl"), [{"img": "new.png", "text": "same"}])
+    assert memesift.embed([captioned, mixed], store=store, features=f"caption={tiny['git']}").encoded == 1
+
+
+def test_mixed_staged_and_balanced_training(store, tmp_path, cli):
+    other = fakes.collection(tmp_path / "others", 24)
+    for number in range(24):
+        fakes.square(other.parent / f"img/{number}.png", (fakes.BLUE, fakes.RED)[number % 2], seed=100 + number)
+    memesift.embed(other, store=store)
+    common = ["--store", store, "--dataset", "squares", "--then", "others", "--json"]
+    report = cli("train", *common, "--out", tmp_path / "model", "--head", "mlp", "--balance").json
+    assert (report["training"]["n"], report["training"]["then"], report["held_out"]["n"]) == (63, "others", 18)
+    assert memesift.evaluate(store=store, model=tmp_path / "model").datasets == ["others"]
+    comparison = cli("compare", *common, "--seeds", 1, "--folds", 2, "--set", "steps=20").json
+    assert (comparison["n"], {row["head"] for row in comparison["heads"]}) == (18, {"lightgbm", "mlp", "fusion"})
+    assert "whatever order" in cli("train", *common, "--out", tmp_path / "model").err
