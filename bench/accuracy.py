@@ -18,7 +18,7 @@ SEEDS = range(100, 110)  # none of which was used while the heads were designed
 PLAIN = ("logreg", ("image", "text", "sbert"))
 ROWS = [
     PLAIN,
-    *((name, common.DEFAULT) for name in HEADS),
+    *((name, common.DEFAULT) for name, head in HEADS.items() if not head.slow),
     ("auto", ("image", "text", "sbert", "words")),
     ("logreg", ("image",)),
     ("logreg", ("sbert",)),

@@ -67,8 +67,6 @@ def main() -> None:
     parser.add_argument("--git-base", default="microsoft/git-base")
     parser.add_argument("--cnn", help="default: Xception, or with --stand-ins ResNet-18")
     args = parser.parse_args()
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("memesift").setLevel(logging.INFO)
 
     tuning: dict[str, object] = {"epochs": args.epochs, "end_to_end": args.end_to_end}
     if args.stand_ins:
@@ -110,4 +108,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("memesift").setLevel(logging.INFO)
     main()

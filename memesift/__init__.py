@@ -16,10 +16,16 @@ if TYPE_CHECKING:
     from memesift.pipeline.compare import compare
     from memesift.pipeline.embed import embed
     from memesift.pipeline.evaluate import evaluate
+    from memesift.pipeline.explain import explain
+    from memesift.pipeline.explain_split import explain_split
     from memesift.pipeline.info import info
     from memesift.pipeline.score import score
     from memesift.pipeline.similar import similar
     from memesift.pipeline.train import train
+else:
+    # `explain` is a room and a verb. Python binds a subpackage's name only at its first import, so the verb gets it.
+    importlib.import_module("memesift.explain")
+    del globals()["explain"]
 
 __all__ = [
     "InputError",
@@ -29,6 +35,8 @@ __all__ = [
     "compare",
     "embed",
     "evaluate",
+    "explain",
+    "explain_split",
     "info",
     "score",
     "similar",

@@ -24,7 +24,7 @@ class VisionTokens(nn.Module):
         if not 0 < self.grid < side:
             return tokens
         extras, patches = tokens[:, : -(side**2)], tokens[:, -(side**2) :]  # a class token comes first
-        pooled = functional.adaptive_avg_pool2d(patches.transpose(1, 2).unflatten(2, (side, side)), self.grid)
+        pooled = functional.adaptive_avg_pool2d(patches.transpose(1, 2).reshape(len(tokens), -1, side, side), self.grid)
         return torch.cat([extras, pooled.flatten(2).transpose(1, 2)], dim=1)
 
     def to_json(self) -> dict[str, Any]:

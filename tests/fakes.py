@@ -43,11 +43,18 @@ class Words:
 
 class Print(Pixels):
     def encode(self, batch):
-        return [Value(text="printed " + ("red" if p[0] > 0 else "blue"), details={"words": []}) for p in batch]
+        return [
+            Value(text="printed " + ("red" if p[0] > 0 else "blue"), details={"words": [], "unsure": []}) for p in batch
+        ]
+
+
+class Pair(Pixels):
+    def encode(self, batch):
+        return [Value(np.r_[pixels, len(text)]) for pixels, text in batch]
 
 
 def install(patch):
-    encoders = {"image": Pixels, "ocr": Print}
+    encoders = {"image": Pixels, "segments": Pixels, "ocr": Print, "git": Pair}
     patch(checkpoints, "resolve", lambda name: (name, f"{zlib.crc32(name.encode()):040x}"))
     patch(
         registry,

@@ -11,7 +11,7 @@ from typer import Argument, Option
 import memesift
 from memesift import files
 from memesift.cli import demo as tour
-from memesift.cli import options, terminal, views
+from memesift.cli import explanations, options, terminal, views
 from memesift.errors import InputError, MemesiftError
 
 FAILED, WRONG_CALL, SOME_ITEMS_FAILED = 1, 2, 3
@@ -255,6 +255,46 @@ def similar(
     """Find the stored memes nearest to a meme, a picture or a text."""
     found = memesift.similar(query, store=store, k=k, by=by, text=text, label=label, dataset=dataset, device=device)
     terminal.report(found, views.neighbours, json)
+
+
+@app.command()
+def explain(
+    model: options.Model,
+    query: Annotated[str | None, Argument(metavar="[IMAGE|ID]", help="A picture file, or a stored meme's id.")] = None,
+    store: Annotated[Path | None, Option(metavar="DIR", help="For ids, the background and the neighbours.")] = None,
+    text: Annotated[str | None, Option(help="The meme's text, in place of the stored or printed one.")] = None,
+    dataset: Annotated[str | None, Option(metavar="NAME", help="The data set of the id or the split.")] = None,
+    split: Annotated[str | None, Option(metavar="NAME", help="Explain this whole split, or: all.")] = None,
+    method: Annotated[str, Option(metavar="shap|ig|cached", help="How to find words and regions, or not to.")] = "shap",
+    baseline: Annotated[str, Option(metavar="pad|zero", help="What words start from, for ig.")] = "pad",
+    steps: Annotated[int, Option(metavar="N", help="The most that ig may take.")] = 256,
+    out: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page.")] = None,
+    device: options.Device = "auto",
+    json: options.Json = False,
+) -> None:
+    """Say why a meme got its score, or what drives a model over a split."""
+    if query is not None and split is None:
+        found = memesift.explain(
+            query,
+            model=model,
+            store=store,
+            text=text,
+            dataset=dataset,
+            method=method,
+            baseline=baseline,
+            steps=steps,
+            out=out,
+            device=device,
+        )
+        terminal.report(found, explanations.explained, json)
+        return
+    if query is not None or split is None or store is None or text is not None or method == "ig":
+        raise InputError("Name one picture or id. Or give --split and --store, without --text and --method.")
+    with terminal.progress_bar("Explaining") as progress:
+        whole = memesift.explain_split(
+            store=store, model=model, split=split, datasets=dataset or (), out=out, device=device, progress=progress
+        )
+    terminal.report(whole, explanations.explained_split, json)
 
 
 def main() -> None:

@@ -3,14 +3,15 @@
 from pathlib import Path
 
 import memesift
-from memesift.cli import views
+from memesift.cli import explanations, views
 from memesift.cli.terminal import clipped, progress_bar, show, table
 from memesift.errors import InputError
 
 _OWN_DATA = """\
   memesift embed labels.csv --store store        # or .jsonl, .json, .tsv, .parquet
   memesift train --store store --out model
-  memesift score new-pictures/ --model model"""
+  memesift score new-pictures/ --model model
+  memesift explain new-pictures/one.jpg --model model --store store --out why.html"""
 
 
 def run(folder: Path, device: str) -> None:
@@ -34,6 +35,9 @@ def run(folder: Path, device: str) -> None:
     table(["picture", "decision", "score", "text"], [[r.id, r.decision, r.score, clipped(r.text)] for r in results])
     _step("4. Find the memes nearest to meme 001")
     views.neighbours(memesift.similar("001", store=store, k=4, dataset=data.name))
+    _step(f"5. Explain one score, and write {folder / 'explanation.html'}")
+    picture, page = data / "new" / "rainy-cheerful.jpg", folder / "explanation.html"
+    explanations.explained(memesift.explain(picture, model=model, store=store, out=page, device=device))
     _step("Now with your own memes:")
     show(_OWN_DATA)
 

@@ -31,6 +31,11 @@ def show(line: object = "", style: str = "") -> None:
     out.print(_safe(line), style=style, soft_wrap=True)
 
 
+def show_tinted(pieces: Iterable[tuple[str, str | None]]) -> None:
+    """One line of (text, background colour) pieces."""
+    out.print(Text.assemble(*((_safe(text), f"#000000 on {tint}" if tint else "") for text, tint in pieces)))
+
+
 def say(message: object, style: str = "") -> None:
     err.print(_safe(message), style=style, soft_wrap=True)
 

@@ -7,7 +7,7 @@ from typing import Any
 from PIL import Image
 from transformers import AutoModel
 
-from memesift.embedder import devices
+from memesift.embedder import devices, tracing
 from memesift.embedder.encoder import note_truncation
 from memesift.embedder.loading import load_picture_processor, load_tokenizer, pretrained
 from memesift.embedder.tower import Batch, Tower, stack
@@ -26,37 +26,47 @@ def _load(folder: Path, *, without: str) -> Any:
 class ClipPictures:
     def __init__(self, folder: Path, device: str) -> None:
         model, self._processor = _load(folder, without="text_model"), load_picture_processor(folder)
-        self._tower = Tower(model, lambda batch: model.get_image_features(**batch).pooler_output, device)
-        self.batch_size = devices.batch_size(self._tower.device)
+        self.tower = Tower(model, lambda batch: model.get_image_features(**batch).pooler_output, device)
+        self.batch_size = devices.batch_size(self.tower.device)
 
     def prepare(self, item: Image.Image) -> Batch:
         return dict(self._processor(images=item, return_tensors="pt"))  # pixel_values: (1, 3, h, w)
 
     def encode(self, batch: Sequence[Batch]) -> list[Value]:
-        return self._tower(stack(batch))
+        return self.tower(stack(batch))
 
 
 class ClipTexts:
     def __init__(self, folder: Path, device: str) -> None:
         model, self._tokenizer = _load(folder, without="vision_model"), load_tokenizer(folder)
+        self._table = model.text_model.embeddings.token_embedding
         self._siglip = model.config.model_type.startswith("siglip")
         self._length = model.config.text_config.max_position_embeddings
-        self._tower = Tower(model, lambda batch: model.get_text_features(**batch).pooler_output, device)
-        self.batch_size = 2 * devices.batch_size(self._tower.device)
+        self.tower = Tower(model, lambda batch: model.get_text_features(**batch).pooler_output, device)
+        self.batch_size = 2 * devices.batch_size(self.tower.device)
 
     def prepare(self, item: str) -> str:
         return item.lower()  # as in training. SigLIP 2's tokenizer does not do it
 
-    def encode(self, batch: Sequence[str]) -> list[Value]:
+    def _tokens(self, texts: list[str], **extra: bool) -> Any:
         # SigLIP pools the last position, and was trained on unmasked padding up to it.
-        tokens = self._tokenizer(
-            list(batch),
+        return self._tokenizer(
+            texts,
             padding="max_length" if self._siglip else "longest",
             padding_side="right",
             max_length=self._length,
             truncation=True,
             return_attention_mask=not self._siglip,
             return_tensors="pt",
+            **extra,
         )
+
+    def encode(self, batch: Sequence[str]) -> list[Value]:
         lengths = list(map(len, self._tokenizer(list(batch), verbose=False).input_ids))
-        return note_truncation(self._tower(tokens), lengths, self._length)  # input_ids: (n, length)
+        return note_truncation(self.tower(self._tokens(list(batch))), lengths, self._length)
+
+    def trace(self, text: str, *, zero: bool) -> tracing.Trace | None:
+        if not self._tokenizer.is_fast:  # it can't say where a token stands in the text
+            return None
+        tokens = self._tokens([self.prepare(text)], return_offsets_mapping=True)
+        return tracing.of_text(self._table, self.tower.traced, tokens, None if zero else self._tokenizer.pad_token_id)

@@ -29,8 +29,8 @@ class GitVectors:
     def __init__(self, identity: Identity, folder: Path, device: str) -> None:
         self._model, self._pixels, self._tokenizer = _load(GitModel, folder), Pixels(folder), load_tokenizer(folder)
         self._length = min(int(identity.options["length"]), self._model.config.max_position_embeddings)
-        self._tower = Tower(self._model, self._pooled, device)
-        self.batch_size = devices.batch_size(self._tower.device)
+        self.tower = Tower(self._model, self._pooled, device)
+        self.batch_size = devices.batch_size(self.tower.device)
 
     def prepare(self, item: Image.Image) -> Batch:
         return self._pixels.prepare(item)
@@ -47,7 +47,7 @@ class GitVectors:
             return_tensors="pt",
         )
         lengths = list(map(len, self._tokenizer(texts, verbose=False).input_ids))
-        return note_truncation(self._tower({**tokens, **stack(pictures)}), lengths, self._length)
+        return note_truncation(self.tower({**tokens, **stack(pictures)}), lengths, self._length)
 
     def _pooled(self, batch: Batch) -> Tensor:
         ids, real = batch["input_ids"], batch["attention_mask"]  # (n, length)

@@ -18,14 +18,14 @@ class OpenClipPictures:
         with quiet_loading():
             model, self._transform = open_clip.create_model_from_pretrained(f"local-dir:{folder}")
         visual = model.visual
-        self._tower = Tower(visual, lambda batch: visual(batch["pixels"]), device)
-        self.batch_size = devices.batch_size(self._tower.device)
+        self.tower = Tower(visual, lambda batch: visual(batch["pixels"]), device)
+        self.batch_size = devices.batch_size(self.tower.device)
 
     def prepare(self, item: Image.Image) -> Batch:
         return {"pixels": self._transform(item)[None]}  # (1, 3, h, w)
 
     def encode(self, batch: Sequence[Batch]) -> list[Value]:
-        return self._tower(stack(batch))
+        return self.tower(stack(batch))
 
 
 class OpenClipTexts:
@@ -34,8 +34,8 @@ class OpenClipTexts:
             model = open_clip.create_model_from_pretrained(f"local-dir:{folder}", return_transform=False)
             self._tokenizer = open_clip.get_tokenizer(f"local-dir:{folder}")
         del model.visual
-        self._tower = Tower(model, lambda batch: model.encode_text(batch["tokens"]), device)
-        self.batch_size = 2 * devices.batch_size(self._tower.device)
+        self.tower = Tower(model, lambda batch: model.encode_text(batch["tokens"]), device)
+        self.batch_size = 2 * devices.batch_size(self.tower.device)
 
     def prepare(self, item: str) -> str:
         return item
@@ -45,4 +45,4 @@ class OpenClipTexts:
         limit = tokens.shape[1]
         # It gives no lengths. A text was cut if more room changes its last token.
         cut = self._tokenizer(list(batch), context_length=limit + 1)[:, limit - 1] != tokens[:, -1]
-        return note_truncation(self._tower({"tokens": tokens}), (limit + cut).tolist(), limit)
+        return note_truncation(self.tower({"tokens": tokens}), (limit + cut).tolist(), limit)

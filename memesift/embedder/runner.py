@@ -43,7 +43,7 @@ class Runner:
         self.encoded = 0  # inputs run through an encoder
         self.window = 32  # pictures worth collecting before encoding them
 
-    def _encoder(self, identity: Identity) -> Encoder:
+    def encoder(self, identity: Identity) -> Encoder:
         with self._loading:
             if identity.key not in self._encoders:
                 log.info("Loading %s (%s)", identity.encoder, identity.checkpoint)
@@ -59,7 +59,7 @@ class Runner:
 
     def prepare(self, identity: Identity, item: Any, parents: Sequence[Value] = ()) -> Any:
         """`item` is a picture or a text, and `parents` its values of `identity.parents`. Safe in several threads."""
-        encoder = self._encoder(identity)
+        encoder = self.encoder(identity)
         try:
             if identity.encoder == "tags":
                 item = parents[0].array
@@ -75,7 +75,7 @@ class Runner:
         """Values as a store holds them, so that a meme scores the same from the cache and afresh."""
         values: list[Value | ItemError] = []
         while len(values) < len(prepared):
-            encoder = self._encoder(identity)
+            encoder = self.encoder(identity)
             batch = prepared[len(values) : len(values) + encoder.batch_size]
             if (results := _attempt(identity, encoder, batch)) is not None:
                 values += results

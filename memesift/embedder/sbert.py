@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from sentence_transformers import SentenceTransformer
 
-from memesift.embedder import devices
+from memesift.embedder import devices, tracing
 from memesift.embedder.encoder import note_truncation
 from memesift.embedder.loading import quiet_loading
 from memesift.records import Value
@@ -33,3 +33,17 @@ class Sbert:
             return values
         lengths = list(map(len, tokenizer(list(batch), verbose=False).input_ids))
         return note_truncation(values, lengths, self._model.max_seq_length)
+
+    def trace(self, text: str, *, zero: bool) -> tracing.Trace | None:
+        tokenizer, network = self._model.tokenizer, getattr(self._model[0], "auto_model", None)
+        if network is None or not getattr(tokenizer, "is_fast", False) or self._model.default_prompt_name:
+            return None
+        length = self._model.max_seq_length
+        tokens = tokenizer([text], truncation=True, max_length=length, return_offsets_mapping=True, return_tensors="pt")
+        self._model.eval().requires_grad_(False)
+        return tracing.of_text(
+            network.get_input_embeddings(),
+            lambda batch: self._model(batch)["sentence_embedding"],
+            tokens,
+            None if zero else tokenizer.pad_token_id,
+        )

@@ -40,8 +40,8 @@ class Tokens(Pixels):
     def __init__(self, folder: Path, device: str, grid: int) -> None:
         vision = load_vision(folder, grid)
         super().__init__(folder)
-        self._tower = Tower(vision, lambda batch: vision(batch["pixels"]), device)
-        self.batch_size = devices.batch_size(self._tower.device)
+        self.tower = Tower(vision, lambda batch: vision(batch["pixels"]), device)
+        self.batch_size = devices.batch_size(self.tower.device)
 
     def encode(self, batch: Sequence[Batch]) -> list[Value]:
-        return self._tower(stack(batch))
+        return self.tower(stack(batch))

@@ -35,14 +35,26 @@ class Tower:
     @torch.no_grad()
     def __call__(self, batch: Batch) -> list[Value]:
         batch = {name: devices.send(tensor, self.device) for name, tensor in batch.items()}
-        if not self._settled:
-            probe = {name: tensor[:_PROBES] for name, tensor in batch.items()}
-            in_bfloat16 = devices.has_bfloat16(self.device) and self._try_bfloat16(probe)
-            if not in_bfloat16 and devices.has_onednn(self.device):
-                for linear in _linears(_layers(self._network)):
-                    linear.forward = partial(_onednn_linear, linear)  # type: ignore[method-assign]
-            self._settled = True
+        self._settle(batch)
         return [Value(vector) for vector in self._forward(batch).float().cpu().numpy()]  # (n, d)
+
+    def traced(self, batch: Batch) -> Tensor:
+        """The same values, on the CPU and with gradients."""
+        batch = {name: tensor.to(self.device) for name, tensor in batch.items()}
+        if all(tensor.is_floating_point() for tensor in batch.values()):  # a text's batch is swapped in by a hook
+            self._settle(batch)
+        return self._forward(batch).float().cpu()
+
+    @torch.no_grad()
+    def _settle(self, batch: Batch) -> None:
+        if self._settled:
+            return
+        probe = {name: tensor[:_PROBES] for name, tensor in batch.items()}
+        in_bfloat16 = devices.has_bfloat16(self.device) and self._try_bfloat16(probe)
+        if not in_bfloat16 and devices.has_onednn(self.device):
+            for linear in _linears(_layers(self._network)):
+                linear.forward = partial(_onednn_linear, linear)  # type: ignore[method-assign]
+        self._settled = True
 
     def _try_bfloat16(self, probe: Batch) -> bool:
         exact = self._forward(probe)
@@ -68,6 +80,8 @@ class Tower:
 
 def _onednn_linear(linear: nn.Linear, inputs: Tensor) -> Tensor:
     """The same float32 product. torch's own goes through MKL, which is up to twice as slow on AMD's processors."""
+    if inputs.requires_grad:  # oneDNN's has no gradient
+        return nn.functional.linear(inputs, linear.weight, linear.bias)
     outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, linear.weight, linear.bias, "none", [], "")
     return outputs
 

@@ -1,1 +1,1 @@
-"""Pages and plots for people. This room is handed plain data, and knows no other."""
+"""Explanations, pages and plots for people. This room is handed plain data and functions to call."""

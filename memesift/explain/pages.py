@@ -7,9 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import jinja2
-from PIL import Image, ImageOps
+import numpy as np
+from PIL import Image
+from scipy import ndimage
 
-from memesift.explain.plots import line_style
+from memesift.explain import colours
+from memesift.explain.findings import Detail
+from memesift.explain.parts import Area, paint
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("memesift.explain"),
@@ -18,6 +22,8 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.globals |= {"scale": colours.scale, "tint": colours.tint}
+_SIDE = 480
 
 
 @dataclass(frozen=True)
@@ -34,16 +40,46 @@ def _address(kind: str, content: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def thumbnail(picture: Image.Image) -> str:
-    content = io.BytesIO()
-    ImageOps.contain(picture, (480, 480)).save(content, "JPEG", quality=80)
+def thumbnail(picture: Image.Image | None) -> str | None:
+    if picture is None:
+        return None
+    content, small = io.BytesIO(), picture.copy()
+    small.thumbnail((_SIDE, _SIDE))
+    small.save(content, "JPEG", quality=80)
     return _address("jpeg", content.getvalue())
 
 
 def comparison_page(
     comparison: Mapping[str, Any], plots: Mapping[str, bytes], errors: Mapping[str, Sequence[Card]]
 ) -> str:
+    from memesift.explain.plots import line_style  # matplotlib is slow to import
+
     pictures = {title: _address("svg+xml", svg) for title, svg in plots.items()}
     return _TEMPLATES.get_template("comparison.html").render(
         **comparison, plots=pictures, errors=errors, line_style=line_style
     )
+
+
+def explanation_page(explanation: Detail, picture: Image.Image | None, neighbours: Sequence[Card]) -> str:
+    mapped = picture if explanation.regions else None
+    return _TEMPLATES.get_template("explanation.html").render(
+        it=explanation,
+        picture=thumbnail(picture),
+        heat=mapped and thumbnail(colours.heat_map(mapped, explanation, _SIDE)),
+        marks=_marks(mapped.size, explanation) if mapped else [],
+        region_names=[f"{number}. {region.name}" for number, region in enumerate(explanation.regions, 1)],
+        neighbours=neighbours,
+    )
+
+
+def _marks(size: tuple[int, int], detail: Detail) -> list[tuple[float, float]]:
+    """Where each region's number goes, in percent across and down: at its point furthest from any other region."""
+    owners = Image.fromarray(paint(size, [Area(region.boxes, region.printed) for region in detail.regions]))
+    cells = np.pad(np.asarray(owners.resize((100, 100), Image.Resampling.NEAREST)), 1, constant_values=255)
+    depths = (ndimage.distance_transform_edt(cells == place) for place in range(len(detail.regions)))
+    points = (np.clip(np.unravel_index(depth.argmax(), depth.shape), 4, 96).tolist() for depth in depths)
+    return [(across, down) for down, across in points]
+
+
+def split_page(explanation: Mapping[str, Any], examples: Sequence[Sequence[Card]]) -> str:
+    return _TEMPLATES.get_template("split.html").render(**explanation, examples=examples)

@@ -35,7 +35,7 @@ _RECIPES = [
 ]
 _TRUST = {0.0: 1, 0.05: 2, 0.1: 1}  # how far one unit of the policy's score moves a probability -> belief
 _TEMPER = 0.25  # on the evidence: a few hundred labels can't tell close recipes apart, so they are averaged
-_TO_LOGITS = 3.0
+TO_LOGITS = 3.0
 
 
 class Auto(Head):
@@ -71,13 +71,13 @@ class Auto(Head):
             if len(others := np.setdiff1d(np.arange(len(codes)), rows)):
                 fitted = kernels.apply(take(views, others), kernels.remember(take(views, rows), part_duals))
                 held_out[others] += (weights["base"] + trust * prior[others] + fitted) / len(parts)
-        self.held_out_logits_ = _TO_LOGITS * held_out
+        self.held_out_logits_ = TO_LOGITS * held_out
         return weights | kernels.remember(views, duals)
 
     def _logits(self, inputs: Inputs) -> Array:
         weights = self.weights_
         fitted = kernels.apply(kernels.views(inputs, weights), weights)
-        logits: Array = _TO_LOGITS * (weights["base"] + weights["trust"] * _prior(weights, inputs) + fitted)
+        logits: Array = TO_LOGITS * (weights["base"] + weights["trust"] * _prior(weights, inputs) + fitted)
         return logits
 
 

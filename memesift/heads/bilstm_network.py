@@ -24,10 +24,13 @@ class BiLstmNetwork(Network):
 
     def collate(self, inputs: Inputs) -> tuple[Tensor, ...]:
         """The word vectors (n, longest, d) of the captions and then the text, and their lengths."""
-        parts = [self.token_ids(inputs[name]) for name in sorted(inputs, key=lambda name: name == "words")]
+        parts = [self.token_ids(inputs[name]) for name in _in_order(inputs)]
         ids, lengths = padded([list(chain(*texts)) or [-1] for texts in zip(*parts, strict=True)], -1)
         vectors = torch.tensor(self.table[ids.numpy()], dtype=torch.float32) * self.scale
         return vectors * (ids >= 0)[..., None], lengths  # an empty text is one vector of zeros
+
+    def origins(self, inputs: Inputs) -> list[tuple[str, tuple[int, int]]]:
+        return [origin for name in _in_order(inputs) for origin in self.token_spans(inputs, name)]
 
     def forward(self, vectors: Tensor, lengths: Tensor) -> Tensor:
         with torch.autocast(vectors.device.type, enabled=False):  # a recurrence adds up its rounding errors
@@ -37,3 +40,7 @@ class BiLstmNetwork(Network):
             _, (ends, _) = self.lstm(packed)  # (layers * 2, n, width)
             logits: Tensor = self.classifier(self.dropout(torch.cat([ends[-2], ends[-1]], dim=1)))
         return logits
+
+
+def _in_order(inputs: Inputs) -> list[str]:
+    return sorted(inputs, key=lambda name: (name == "words", name))

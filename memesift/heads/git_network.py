@@ -41,6 +41,10 @@ class GitNetwork(Network):
         sequences = [[self.marks["cls"], *chain(*texts)] for texts in zip(*parts, strict=True)]
         return torch.tensor(inputs[self.picture], dtype=torch.float32), *padded(sequences, self.marks["pad"])
 
+    def origins(self, inputs: Inputs) -> list[tuple[str, tuple[int, int]]]:
+        mark = ("", (0, 0))
+        return [mark, *chain(*([*self.token_spans(inputs, name), mark] for name in self.texts))]
+
     def forward(self, picture: Tensor, ids: Tensor, lengths: Tensor) -> Tensor:
         tokens = self.vision(picture) if self.vision else picture
         logits: Tensor = self.classifier(self.pooled(tokens, self.embeddings.word_embeddings(ids), lengths))

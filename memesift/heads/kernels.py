@@ -20,7 +20,7 @@ from memesift.records import Array, unit
 # "picture/NAME" and "text/NAME": centred vectors (n, d). "words": sparse (n, terms). "topics": (n, lines).
 Views: TypeAlias = Mapping[str, Any]
 
-_SHARPNESS = 2.0
+SHARPNESS = 2.0
 _LINEAR = ("words", "topics")
 _CELLS = 20_000_000  # of a kernel at a time, when scoring
 # Hashed, so that a model holds no meme's text.
@@ -88,8 +88,8 @@ def _gaussian(some: Views, others: Views) -> dict[str, Array]:
         members = [view for view in some if view.startswith(f"{side}/")]
         for view in members:
             kernel = some[view] @ others[view].T
-            kernel *= _SHARPNESS
-            kernel -= np.float32(_SHARPNESS + np.log(len(members)))
+            kernel *= SHARPNESS
+            kernel -= np.float32(SHARPNESS + np.log(len(members)))
             np.exp(kernel, out=kernel)
             kernels[side] = kernels[side] + kernel if side in kernels else kernel
     if len(kernels) == 2:

@@ -42,6 +42,13 @@ class Network(nn.Module):
     def collate(self, inputs: Inputs) -> tuple[Tensor, ...]:
         raise NotImplementedError
 
+    def origins(self, inputs: Inputs) -> list[tuple[str, tuple[int, int]]]:
+        """For one meme: the feature and the characters that each token stands for. A mark stands for none."""
+        raise NotImplementedError
+
+    def token_spans(self, inputs: Inputs, name: str) -> list[tuple[str, tuple[int, int]]]:
+        return [(name, span) for span in self.tokenizer.encode(inputs[name][0], add_special_tokens=False).offsets]
+
     def token_ids(self, texts: Array) -> list[list[int]]:
         return [self.tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
 

@@ -45,6 +45,7 @@ class Tuned(Head):
 
             with seeded(0):
                 self._built = self.weights_, self.new_network(self.weights_).load(self.weights_, whole=True).eval()
+                self._built[1].requires_grad_(False)
         return self._built[1]
 
     def _learn(self, inputs: Inputs, codes: Array, groups: Array, course: Course) -> Weights:

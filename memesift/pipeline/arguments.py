@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeAlias
 
+from memesift.errors import InputError
+
 PathLike: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Iterable[str]
 Progress: TypeAlias = Callable[[int, int], None]  # called with (done, total)
@@ -38,3 +40,9 @@ def with_goal(datasets: Names, then: str | None) -> list[str]:
     """The data sets to train on. That of a second stage is among them, named or not. None stands for all."""
     named = values(datasets)
     return [*named, then] if named and then else named
+
+
+def page(flag: str, file: PathLike | None) -> Path | None:
+    if file is not None and Path(file).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{flag} {file}: expected a name that ends in .html")
+    return None if file is None else Path(file)

@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from memesift import splits
+from memesift.embedder.runner import Runner
 from memesift.errors import InputError
 from memesift.heads.folds import duplicate_groups
+from memesift.heads.model import Training
 from memesift.pipeline.choose import written
 from memesift.pipeline.featurise import Featuriser, read_pictures
 from memesift.records import GIVEN_CAPTION, WORDS, Array, Identity, Kind, Meme, Problem, Value
@@ -37,6 +39,15 @@ def in_split(memes: Sequence[Meme], split: str | None) -> tuple[str, list[Meme]]
         f"No meme is in a {split or 'test or validation'} split. The splits are "
         f"{', '.join(known) or 'none'}. Embed held-out memes with --split test, or use --split all."
     )
+
+
+def meant_for(store: Store, training: Training, datasets: Sequence[str], split: str | None) -> tuple[str, list[Meme]]:
+    """As `in_split`. Unless `datasets` are named, they are a model's own where the store holds out memes of those."""
+    members = memes_of(store, datasets)
+    own = [meme for meme in members if meme.dataset in ([training.then] if training.then else training.datasets)]
+    if not datasets and (own if split == "all" else any(splits.held_out(meme.splits) for meme in own)):
+        members = own
+    return in_split(members, split)
 
 
 def pick_features(
@@ -135,7 +146,7 @@ def _how_to_add(store: Store, name: str, identity: Identity, some: str) -> str:
 
 def _pixels(store: Store, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:
     """Read afresh from the pictures' files: a store holds no pictures."""
-    featuriser, values = Featuriser([identity], store, "cpu"), []
+    featuriser, values = Featuriser([identity], store, Runner()), []
     for window in featuriser.windows(read_pictures(memes)):
         for result in window.results:
             if isinstance(result, Problem):

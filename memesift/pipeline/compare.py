@@ -75,8 +75,7 @@ def compare(
     """
     if seeds < 1 or folds < 2:
         raise InputError("A comparison needs at least 1 seed and 2 folds.")
-    if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--report {report}: expected a name that ends in .html")
+    page = arguments.page("--report", report)
     heads = heads if isinstance(heads, str) else list(heads)
     chosen = choose_heads(heads, settings or {}, then)
     with Store(Path(store)) as source:
@@ -131,13 +130,11 @@ def compare(
         protocol = f"{count}-fold cross-validation on {names}, without any test split, duplicates kept in one fold"
     protocol += f", with a second stage on {then}" * bool(then) + ", with balanced classes" * balance
     comparison = Comparison(protocol, len(held), seeds, rows, notes)
-    if report is not None:
+    if page:
         from memesift.pipeline.report import write_report  # matplotlib is slow to import
 
         first_runs = {row.head: runs[row.head][0] for row in rows}
-        write_report(
-            Path(report), asdict(comparison), first_runs, [data.memes[row] for row in held], data.codes[held], goal
-        )
+        write_report(page, asdict(comparison), first_runs, [data.memes[row] for row in held], data.codes[held], goal)
     return comparison
 
 

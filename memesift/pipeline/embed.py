@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from memesift.embedder.runner import Runner
 from memesift.errors import InputError
 from memesift.pipeline import arguments
 from memesift.pipeline.admit import Admissions
@@ -68,7 +69,7 @@ def embed(
         chosen = choose_features(requests, stored)
         if repair:
             notes.append(f"dropped {drop_damaged(target)} damaged values")
-        featuriser, admissions = Featuriser(chosen.values(), target, device), Admissions(target)
+        featuriser, admissions = Featuriser(chosen.values(), target, Runner(device)), Admissions(target)
         streams = [admissions(read_pictures(source)) for source in opened] or [read_pictures(target.memes)]
         total = sum(source.size for source in opened) or len(target.memes)
         relisted = frozenset(str(source.path.resolve()) for source in opened)
@@ -96,7 +97,7 @@ def _has_captions(source: Source) -> bool:
 
 
 def _refuse_problems(sources: Sequence[Source], store: Store) -> None:
-    checker, admissions = Featuriser((), store, "cpu"), Admissions(store)  # no features: it only decodes
+    checker, admissions = Featuriser((), store, Runner()), Admissions(store)  # no features: it only decodes
     problems = [
         result
         for source in sources

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from memesift import splits
 from memesift.errors import InputError
 from memesift.heads import fitting
 from memesift.heads.metrics import Measures, measure
@@ -53,12 +52,7 @@ def evaluate(
     trained = model if isinstance(model, Model) else Model.load(model)
     target, seen = trained.target, trained.trained_on if trained.training.classes else []
     with Store(Path(store)) as source:
-        members = cached.memes_of(source, arguments.values(datasets))
-        meant_for = [trained.training.then] if trained.training.then else trained.training.datasets
-        own = [meme for meme in members if meme.dataset in meant_for]
-        if not datasets and (own if split == "all" else any(splits.held_out(meme.splits) for meme in own)):
-            members = own
-        split, members = cached.in_split(members, split)
+        split, members = cached.meant_for(source, trained.training, arguments.values(datasets), split)
         memes, notes = examples.labelled(members, target)
         if not memes:
             raise InputError(f"None of the {len(members)} memes in `{split}` has a label that this model knows.")

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from memesift.embedder.runner import Runner, prefetch
-from memesift.errors import ItemError
+from memesift.errors import InputError, ItemError
 from memesift.pipeline.choose import ocr_identity
 from memesift.records import GIVEN_CAPTION, Identity, Meme, Problem, Value, digest
 from memesift.sources import pictures
@@ -61,12 +61,12 @@ def read_pictures(memes: Iterable[Meme | Problem]) -> Iterator[Item | Problem]:
 
 
 class Featuriser:
-    def __init__(self, identities: Iterable[Identity], store: Store | None, device: str) -> None:
+    def __init__(self, identities: Iterable[Identity], store: Store | None, runner: Runner) -> None:
         unique = list({identity.source.key: identity.source for identity in identities}.values())
         self._of_pictures = [identity for identity in unique if identity.reads != "text"]
         self._of_texts = [identity for identity in unique if identity.reads != "picture"]
         self._store = store
-        self.runner = Runner(device)
+        self.runner = runner
 
     @cached_property
     def _ocr(self) -> Identity:
@@ -189,6 +189,20 @@ class Featuriser:
             if isinstance(outputs[address], ItemError):
                 item.problem = item.meme.problem(outputs[address])
         return {address: value for address, value in outputs.items() if isinstance(value, Value)}
+
+
+def features_of(
+    meme: Meme, identities: Sequence[Identity], store: Store | None, runner: Runner
+) -> tuple[Meme, list[Value]]:
+    """One meme, with its picture's hash and any text that had to be read, and its values."""
+    featuriser = Featuriser(identities, store, runner)
+    (window,) = featuriser.windows(read_pictures([meme]) if meme.picture.name else [Item(meme)])  # or a text alone
+    if isinstance(result := window.results[0], Problem):
+        raise InputError(str(result))
+    values = [value for identity in identities if (value := featuriser.values(window, identity)[0])]
+    if len(values) < len(identities):
+        raise InputError(str(meme.problem("its features have just left the store. Try again.")))
+    return result, values
 
 
 def _depth(identity: Identity) -> int:

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from memesift import files
-from memesift.errors import ItemError
 from memesift.explain import pages, plots
 from memesift.heads.metrics import Predictions
 from memesift.heads.target import Target
-from memesift.records import Array, Meme, digest
+from memesift.records import Array, Meme
 from memesift.sources import pictures
 
 _ERRORS = 6  # of each kind
@@ -51,16 +50,8 @@ def write_report(
             f"{meme.id} in {meme.dataset}",
             f"label {target.classes[codes[row]]}, {verdict}",
             meme.text,
-            _thumbnail(meme),
+            pages.thumbnail(pictures.if_unchanged(meme.picture, meme.picture_hash)),
         )
 
     errors = {title: list(map(card, rows)) for title, rows in kinds.items()}
     files.write(file, pages.comparison_page(comparison, plots.comparison_plots(truth, series), errors).encode())
-
-
-def _thumbnail(meme: Meme) -> str | None:
-    try:
-        content = pictures.read(meme.picture)
-        return pages.thumbnail(pictures.decode(content)) if digest(content) == meme.picture_hash else None
-    except ItemError:
-        return None  # the page says that the picture is gone

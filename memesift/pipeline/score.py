@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal
 
+from memesift.embedder.runner import Runner
 from memesift.errors import InputError
 from memesift.heads.model import Model
 from memesift.pipeline import arguments
@@ -46,9 +47,7 @@ def score(
     progress: Progress | None = None,
 ) -> Iterator[Result]:
     """One result for each input, in order, as the work goes on. A `store` is only read, as a cache."""
-    trained = model if isinstance(model, Model) else Model.load(model)
-    if any(identity.decoder not in (None, DECODER_VERSION) for identity in trained.features.values()):
-        raise InputError("This model's pictures were decoded by another version of memesift. Use that version.")
+    trained = load_model(model)
     reading = Reading(images=Path(images) if images else None, columns=columns or {}, labelled=False)
     opened, notes = open_sources(arguments.paths(sources), reading)
     for note in notes:
@@ -56,12 +55,20 @@ def score(
     return _stream(opened, trained, Path(store) if store else None, device, progress)
 
 
+def load_model(model: PathLike | Model) -> Model:
+    """For use on pictures that this version decodes."""
+    trained = model if isinstance(model, Model) else Model.load(model)
+    if any(identity.decoder not in (None, DECODER_VERSION) for identity in trained.features.values()):
+        raise InputError("This model's pictures were decoded by another version of memesift. Use that version.")
+    return trained
+
+
 def _stream(
     sources: Sequence[Source], model: Model, store: Path | None, device: str, progress: Progress | None
 ) -> Iterator[Result]:
     done, total = 0, sum(source.size for source in sources)
     with Store(store) if store else nullcontext() as cache:
-        featuriser = Featuriser(model.features.values(), cache, device)
+        featuriser = Featuriser(model.features.values(), cache, Runner(device))
         for window in featuriser.windows(read_pictures(chain(*sources))):
             rows = iter(_probabilities(model, featuriser, window))
             for item in window.results:

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from memesift.embedder.runner import Runner
 from memesift.errors import InputError
 from memesift.pipeline.arguments import PathLike
-from memesift.pipeline.featurise import Featuriser, Item, read_pictures
-from memesift.records import Array, Identity, Meme, Problem
+from memesift.pipeline.featurise import features_of
+from memesift.records import Identity, Meme
 from memesift.sources.labels import to_binary
 from memesift.store import Store
 from memesift.store.search import search
@@ -30,6 +31,7 @@ class Neighbour:
     splits: list[str]
     text: str | None
     picture: str
+    picture_hash: str | None
 
 
 @dataclass(frozen=True)
@@ -61,20 +63,41 @@ def similar(
         raise InputError(f"-k {k}: expected 1 or more")
     with Store(Path(store)) as source:
         by, features = _features(source, "text" if query is None else by)
-        stored = None if query is None else _stored(source, query, dataset)
+        stored = None if query is None else stored_meme(source, query, dataset)
         meme = stored or Meme("", "", Path(query or ""))
         if text is not None:
             meme = replace(meme, text=text, text_source="given")
         binary, has_label = _label_filter(source, label)
-        found = search(
-            source,
-            _vectors(source, meme, list(features.values()), device, has_picture=query is not None),
-            k,
-            label=binary,
-            keep=lambda other: has_label(other) and (other.dataset, other.id) != (meme.dataset, meme.id),
-        )
-    neighbours = [Neighbour(m.id, s, m.label, m.dataset, m.splits, m.text, str(m.picture)) for m, s in found]
+        neighbours = _near(source, meme, list(features.values()), k, Runner(device), binary, has_label)
     return Neighbours(by, list(features), neighbours)
+
+
+def labelled_near(store: Store, meme: Meme, k: int, runner: Runner) -> list[Neighbour]:
+    """The nearest labelled memes. Empty where the store has no labels, or no feature to search by."""
+    if not k or all(label is None for _, _, label, *_ in store.memes.tally()):
+        return []
+    try:
+        identities = list(_features(store, None)[1].values())
+    except InputError:
+        return []
+    return _near(store, meme, identities, k, runner, None, lambda other: other.label is not None)
+
+
+def _near(
+    store: Store,
+    meme: Meme,
+    identities: list[Identity],
+    k: int,
+    runner: Runner,
+    label: int | None,
+    keep: Callable[[Meme], bool],
+) -> list[Neighbour]:
+    values = features_of(meme, identities, store, runner)[1]
+    queries = [(identity, v.array) for identity, v in zip(identities, values, strict=True) if v.array is not None]
+    found = search(
+        store, queries, k, label=label, keep=lambda m: keep(m) and (m.dataset, m.id) != (meme.dataset, meme.id)
+    )
+    return [Neighbour(m.id, s, m.label, m.dataset, m.splits, m.text, str(m.picture), m.picture_hash) for m, s in found]
 
 
 def _features(store: Store, by: str | None) -> tuple[str, dict[str, Identity]]:
@@ -89,7 +112,7 @@ def _features(store: Store, by: str | None) -> tuple[str, dict[str, Identity]]:
     raise InputError(f"This search needs more features: memesift embed --store {store.folder} --features {needed}")
 
 
-def _stored(store: Store, query: PathLike, dataset: str | None) -> Meme | None:
+def stored_meme(store: Store, query: PathLike, dataset: str | None) -> Meme | None:
     """None for a file. Ids are often the names of files, and the file wins unless a data set is named."""
     matches = [meme for meme in store.memes.named(os.fspath(query)) if dataset in (None, meme.dataset)]
     if os.path.isfile(query) and not (dataset and matches):  # noqa: PTH113  # unlike Path's, never raises
@@ -111,14 +134,3 @@ def _label_filter(store: Store, label: str | int | None) -> tuple[int | None, Ca
     if (binary := to_binary([value]).get(value)) is None:
         raise InputError(f"--label {value}: expected 1, 0, or a value from one of the label columns")
     return binary, lambda meme: True
-
-
-def _vectors(
-    store: Store, meme: Meme, identities: list[Identity], device: str, *, has_picture: bool
-) -> list[tuple[Identity, Array]]:
-    featuriser = Featuriser(identities, store, device)
-    (window,) = featuriser.windows(read_pictures([meme]) if has_picture else [Item(meme)])
-    if isinstance(problem := window.results[0], Problem):
-        raise InputError(str(problem))
-    values = [(identity, featuriser.values(window, identity)[0]) for identity in identities]
-    return [(identity, value.array) for identity, value in values if value and value.array is not None]

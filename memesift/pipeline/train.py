@@ -118,7 +118,7 @@ def train(
         goals, goal, goal.scores(shares), codes if held_out else None, calibrated=calibrated
     )
     classes = dict(zip(goal.classes, counts.tolist(), strict=True)) if has_labels else {}
-    training = _summary(memes[:learned], classes, then, balance)
+    training = _summary(memes[:learned], classes, then, balance and has_labels)
     if balance and has_labels:
         notes.append("--balance cut every class down to the rarest. Scores and thresholds are still for all the memes")
     if estimator.slow:

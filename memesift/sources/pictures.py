@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from memesift.errors import ItemError
+from memesift.records import digest
 
 # Part of every picture feature's identity. Raise it when the same bytes would give other pixels.
 DECODER_VERSION = 1
@@ -135,3 +136,12 @@ def _alpha(image: Image.Image, packing: str) -> Image.Image | None:
     key = np.array(key) * {"L;2": 85, "L;4": 17}.get(packing, 1) // (256 if packing == "RGB;16B" else 1)
     opaque = (np.atleast_3d(np.asarray(image)) != key).any(axis=2)
     return Image.fromarray(opaque.astype(np.uint8) * 255)
+
+
+def if_unchanged(file: Path | str, picture_hash: str | None) -> Image.Image | None:
+    """The picture, or None if it has moved or changed."""
+    try:
+        content = read(Path(file))
+        return decode(content) if digest(content) == picture_hash else None
+    except ItemError:
+        return None

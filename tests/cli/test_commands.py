@@ -101,6 +101,7 @@ def test_the_demo_on_the_real_encoders(tmp_path):
     run = subprocess.run([sys.executable, "-m", "memesift", "demo"], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert "generated" in run.stdout
+    assert "flagged this meme for review" in (tmp_path / "memesift-demo/explanation.html").read_text("utf-8")
     rows = [line.split() for line in run.stdout.splitlines()]
     assert {row[0]: row[1] for row in rows if row and row[0].endswith(".jpg")} == {
         "rainy-cheerful.jpg": "review",

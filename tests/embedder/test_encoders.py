@@ -101,7 +101,7 @@ def test_truncation_is_recorded(folders, kind, limit):
 @pytest.mark.parametrize(("encoder", "absent"), [("image", "text_model"), ("text", "vision_model")])
 def test_only_one_tower_is_kept(tiny, encoder, absent):
     names = [
-        name for name, _ in load(identify(encoder, str(tiny["siglip"]), 1), "cpu")._tower._network.named_parameters()
+        name for name, _ in load(identify(encoder, str(tiny["siglip"]), 1), "cpu").tower._network.named_parameters()
     ]
     assert len(names) > 20
     assert not any(name.startswith(absent) for name in names)
@@ -115,7 +115,7 @@ def test_bfloat16_stays_only_where_vectors_agree(tiny, monkeypatch, least, dtype
     monkeypatch.setattr(tower, "_LEAST_COSINE", least)
     encoder = load(identify("image", str(tiny["siglip"]), 1), "cpu")
     found = np.array([value.array for value in encoder.encode(list(map(encoder.prepare, PICTURES)))])
-    vision = encoder._tower._network.vision_model
+    vision = encoder.tower._network.vision_model
     assert (vision.encoder.layers[1].mlp.fc1.weight.dtype, vision.head.mlp.fc1.weight.dtype) == (dtype, torch.float32)
     assert least_cosine(found, exact) > 0.999
     assert np.array_equal(found, exact) == (dtype == torch.float32)

@@ -7,6 +7,7 @@ import pytest
 import safetensors.numpy
 
 import memesift
+from bench import papers
 from memesift.embedder import devices, registry
 from memesift.errors import InputError
 from memesift.pipeline import cached
@@ -128,3 +129,15 @@ def test_mixed_staged_and_balanced_training(store, tmp_path, cli):
     comparison = cli("compare", *common, "--seeds", 1, "--folds", 2, "--set", "steps=20").json
     assert (comparison["n"], {row["head"] for row in comparison["heads"]}) == (18, {"lightgbm", "mlp", "fusion"})
     assert "whatever order" in cli("train", *common, "--out", tmp_path / "model").err
+
+
+def test_the_papers_benchmark_runs_every_row(tiny, tmp_path, monkeypatch, capsys):
+    store = tmp_path / "store"
+    for name, count in (("own", 12), ("other", 8)):
+        features = f"image={tiny['siglip']},sbert={tiny['sbert']}"
+        memesift.embed(fakes.collection(tmp_path / name, count), store=store, features=features)
+    flags = f"--target own --mix other --epochs 1 --git {tiny['git']} --git-base {tiny['git']} --cnn {tiny['cnn']}"
+    monkeypatch.setattr("sys.argv", ["papers", "--store", str(store), "--models", str(tmp_path), *flags.split()])
+    papers.main()
+    rows = [line for line in capsys.readouterr().out.splitlines() if " to " in line and line.startswith(" |")]
+    assert len(rows) == 7 + 2 + 1

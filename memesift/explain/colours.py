@@ -1,0 +1,44 @@
+"""Values as colours: orange raises the score and blue lowers it. Colour-blind readers tell the two apart."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from memesift.explain.findings import Detail
+from memesift.explain.parts import Area, paint
+
+RAISES, LOWERS = (230, 97, 0), (0, 114, 178)
+_STRONGEST = 0.6  # opacity: black text stays readable on it, and a picture under it
+
+
+def scale(values: Sequence[float]) -> float:
+    """The value that gets the full colour. Where all are slight, none does."""
+    return max([0.2, *map(abs, values)])
+
+
+def tint(value: float, full: float) -> str:
+    """On white, as `#rrggbb`."""
+    share = _STRONGEST * min(1, abs(value) / full)
+    return "#" + "".join(f"{round(255 + share * (c - 255)):02x}" for c in (RAISES if value > 0 else LOWERS))
+
+
+def heat_map(picture: Image.Image, detail: Detail, side: int) -> Image.Image:
+    """The picture in grey, at most `side` wide and high, under the colours of its pixels or else of its regions."""
+    shown = picture.convert("L")
+    shown.thumbnail((side, side))
+    painted = Image.fromarray(paint(picture.size, [Area(region.boxes, region.printed) for region in detail.regions]))
+    owners = np.asarray(painted.resize(shown.size, Image.Resampling.NEAREST))
+    if detail.heat is not None:
+        grid = np.array(detail.heat, dtype=np.float32)
+        values = np.asarray(Image.fromarray(grid).resize(shown.size, Image.Resampling.BICUBIC))
+        values = values / max(float(np.quantile(np.abs(grid), 0.99)), 1e-6)
+    else:
+        worth = np.array([region.value for region in detail.regions])
+        values = (worth / scale(worth.tolist()))[owners]
+    opacity = _STRONGEST * np.abs(values).clip(max=1)[..., None]
+    grey = 60 + 0.75 * np.asarray(shown)[..., None]  # lightened, so that colours show on black too
+    pixels = grey + opacity * (np.where(values[..., None] > 0, RAISES, LOWERS) - grey)
+    pixels[ndimage.morphological_gradient(owners, size=2) > 0] = 255  # the regions' borders
+    return Image.fromarray(pixels.astype(np.uint8))

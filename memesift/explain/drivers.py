@@ -1,0 +1,51 @@
+"""What drives a model over many memes: terms that go with its logits, and groups of pictures that look alike."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import Ridge
+
+from memesift.records import Array, unit
+
+_LISTED = 15
+_LEAST_MEMES = 4
+_SHRINKAGE = 5.0  # in memes: a rare term must have a strong effect to be listed
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    value: float  # what its presence goes with, in logits, with the other terms held equal
+    memes: int
+
+
+def words_of(text: str) -> list[str]:
+    return re.findall(r"\w+(?:[.'\u2019]\w+)*", text.casefold())  # a watermark's address stays whole
+
+
+def strongest_terms(terms: Sequence[Sequence[str]], values: Array) -> list[Term]:
+    """By a ridge regression of `values` (n,) on which terms each meme has. The strongest either way, highest first."""
+    counter = CountVectorizer(analyzer=list, binary=True, min_df=_LEAST_MEMES)
+    try:
+        present = counter.fit_transform(terms).astype(float)
+    except ValueError:  # no term is common enough
+        return []
+    effects, counts = Ridge(_SHRINKAGE).fit(present, values).coef_, np.asarray(present.sum(axis=0)).ravel()
+    names, chosen = counter.get_feature_names_out(), np.argsort(-np.abs(effects))[:_LISTED]
+    return [Term(names[n], float(effects[n]), int(counts[n])) for n in chosen[np.argsort(-effects[chosen])]]
+
+
+def look_alikes(vectors: Array) -> list[Array]:
+    """Groups of rows whose pictures are alike, each with its most typical first."""
+    points = unit(unit(vectors) - unit(vectors).mean(axis=0))
+    count = min(24, len(np.unique(points, axis=0)) // 10)
+    if count < 2:
+        return []
+    clusters = KMeans(count, n_init=3, random_state=0).fit(points)
+    groups = [np.flatnonzero(clusters.labels_ == number) for number in range(count)]
+    typical = np.sum(points * clusters.cluster_centers_[clusters.labels_], axis=1)
+    return [rows[np.argsort(-typical[rows])] for rows in groups if len(rows) >= _LEAST_MEMES]

@@ -1,0 +1,86 @@
+"""What an explanation holds. Every value is in logits, and a positive one raises the score."""
+
+from dataclasses import dataclass, field
+
+from memesift.explain.parts import Box, Parts
+from memesift.records import Array
+
+
+@dataclass(frozen=True)
+class Word:
+    word: str
+    value: float
+
+
+@dataclass(frozen=True)
+class Region:
+    name: str  # such as "printed text at the top"
+    printed: bool
+    box: Box  # around all its `boxes`, in the picture's pixels
+    boxes: list[Box]  # of a part of the scene, without the print that lies on it
+    value: float
+
+
+@dataclass(frozen=True)
+class Convergence:
+    delta: float  # the attributions' sum, minus the logit's change from the baseline
+    steps: int
+    converged: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Detail:
+    """Words and regions. Their `shares` add up to the logit minus `baseline`."""
+
+    baseline: float | None = None  # the logit with every word and region taken away
+    words: list[Word] = field(default_factory=list)
+    regions: list[Region] = field(default_factory=list)
+    shares: dict[str, float] = field(default_factory=dict)  # picture and text; by gradients also caption and marks
+    heat: list[list[float]] | None = None  # Integrated Gradients' pixel attributions, summed on a grid
+    convergence: Convergence | None = None
+
+    @staticmethod
+    def of(parts: Parts, by_area: Array, by_word: Array) -> "Detail":
+        regions = []
+        for area, value in zip(parts.areas, by_area.tolist(), strict=True):
+            name = f"{'printed text' if area.printed else 'scene'} {_place_name(area.box, parts.picture.size)}"
+            regions.append(Region(name, area.printed, area.box, area.boxes, value))
+        words = [Word(parts.text[a:b], value) for (a, b), value in zip(parts.spans, by_word.tolist(), strict=True)]
+        shares = {"picture": float(by_area.sum()), "text": float(by_word.sum())}
+        return Detail(words=words, regions=regions, shares=shares)
+
+
+def _place_name(box: Box, size: tuple[int, int]) -> str:
+    """`at the top left`, `on the right` or `in the middle`."""
+    across, down = ((box[axis] + box[axis + 2]) / 2 / size[axis] for axis in (0, 1))
+    row = "top" if down < 0.38 else "bottom" if down > 0.62 else ""
+    column = "left" if across < 0.38 else "right" if across > 0.62 else ""
+    return f"at the {row} {column}".strip() if row else f"on the {column}" if column else "in the middle"
+
+
+_WORTH_NAMING = 0.25  # of the strongest part's value
+
+
+def reason(decision: str, modalities: dict[str, float], detail: Detail) -> str:
+    """One sentence for the poster. It holds words of their own meme and of no other, and no score."""
+    if decision == "allow":
+        return "An automated check did not flag this meme."
+    opening = f"An automated check {'blocked this meme' if decision == 'block' else 'flagged this meme for review'}"
+    least = _WORTH_NAMING * max([1e-6, *(part.value for part in detail.words), *(p.value for p in detail.regions)])
+    strongest = sorted((word for word in detail.words if word.value >= least), key=lambda word: -word.value)
+    words = list(dict.fromkeys(" ".join(word.word.split()).strip(".,;:!?\"'") or word.word for word in strongest))[:3]
+    causes = [(strongest[0].value, f"the word{'s' * (' ' in ' '.join(words))} {_listed(words)}")] if words else []
+    for region in sorted(detail.regions, key=lambda region: -region.value)[:1]:
+        causes += [(region.value, f"the {region.name}")] * (region.value >= least)
+    if not (detail.words or detail.regions):
+        sides = {"its text": modalities.get("text", 0.0)}
+        sides["its picture"] = sum(modalities.values()) - sides["its text"]
+        causes = [(value, side) for side, value in sides.items() if value > max(0, _WORTH_NAMING * max(sides.values()))]
+    if not causes:
+        return f"{opening}, with no single word or part of the picture standing out."
+    return f"{opening}, mainly because of {' and '.join(cause for _, cause in sorted(causes, reverse=True))}."
+
+
+def _listed(words: list[str]) -> str:
+    *others, last = (f"\u201c{word}\u201d" for word in words)
+    return f"{', '.join(others)} and {last}" if others else last

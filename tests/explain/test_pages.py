@@ -1,0 +1,70 @@
+"""The pages in headless Chromium."""
+
+import os
+import shutil
+
+import pytest
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+
+import memesift
+
+HOSTILE = "<script>document.title='x'</script> <b>bold</b> \"><img src=x> " + "long" * 60
+QUIET = (
+    "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        pytest.skip("needs chromium and chromedriver on the path")
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    for flag in QUIET.split() + ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0):
+        options.add_argument(f"--{flag}")
+    # With the driver named, Selenium downloads nothing and reports nothing.
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        yield opened
+
+
+def visit(browser, file, width):
+    size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+    browser.get(file.as_uri())
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+    pictures = browser.find_elements(By.CSS_SELECTOR, ".card img")
+    assert all(picture.get_property("naturalWidth") for picture in pictures)
+    assert all("blur" in picture.value_of_css_property("filter") for picture in pictures)
+    return pictures
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_the_explanation(browser, model, store, tmp_path, width):
+    found = memesift.explain("m1", model=model, store=store, text=HOSTILE, out=tmp_path / "page.html")
+    meme, heat, *neighbours = visit(browser, tmp_path / "page.html", width)
+    assert (browser.title, len(neighbours)) == ("memesift: explanation", 4)
+    assert browser.find_elements(By.CSS_SELECTOR, "script, .words b, .words img") == []
+    shown = browser.find_element(By.TAG_NAME, "body").text
+    assert "<b>bold</b>" in shown
+    assert found.reason in shown
+    assert f"{found.thresholds.review:.3f}" in shown
+    meme.click()
+    assert [picture.value_of_css_property("filter") for picture in (meme, heat, neighbours[0])] == [
+        "none",
+        "none",
+        "blur(24px)",
+    ]
+
+    (tmp_path / "notebook.html").write_text(found._repr_html_(), encoding="utf-8")
+    browser.get((tmp_path / "notebook.html").as_uri())
+    browser.switch_to.frame(0)
+    assert "<b>bold</b>" in browser.find_element(By.TAG_NAME, "body").text
+
+
+def test_the_other_pages_fit_a_phone(browser, model, store, tmp_path):
+    memesift.explain_split(model=model, store=store, split="all", out=tmp_path / "split.html")
+    memesift.compare(store=store, heads="logreg", target="third", seeds=1, report=tmp_path / "comparison.html")
+    assert visit(browser, tmp_path / "split.html", 360)
+    assert visit(browser, tmp_path / "comparison.html", 360)

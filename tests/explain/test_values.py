@@ -1,0 +1,120 @@
+"""Shapley values and Integrated Gradients against their definitions."""
+
+import random
+from itertools import combinations
+from math import factorial
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from memesift.explain.findings import Detail, Region, Word, reason
+from memesift.explain.gradients import integrate
+from memesift.explain.masking import masked_values
+from memesift.explain.parts import Parts, cut_up, paint, word_spans
+from memesift.explain.shapley import Player, share_out
+from memesift.heads import smooth
+from memesift.heads.head import About, Prompts
+from memesift.heads.registry import make_head, offer
+from memesift.pipeline.drawing import draw
+from tests.heads.test_heads import blobs
+
+WEIGHTS = np.random.default_rng(0).normal(size=(8, 5))
+
+
+def tangled(rows):
+    """(n, 8) to (n,), with interactions of every order."""
+    return np.tanh(rows @ WEIGHTS).prod(axis=1) + rows[:, 0] * rows[:, 7]
+
+
+def brute_force(worth, count):
+    def gains(player):
+        others = [other for other in range(count) if other != player]
+        for size in range(count):
+            odds = factorial(size) * factorial(count - size - 1) / factorial(count)
+            yield from (odds * (worth({*some, player}) - worth(set(some))) for some in combinations(others, size))
+
+    return [sum(gains(player)) for player in range(count)]
+
+
+def test_cached_values_equal_brute_force_on_eight_players():
+    meme, background = np.split(np.random.default_rng(1).normal(size=(6, 8)), [1])
+    players = [Player(str(n), "picture", {"wide": np.array([n])}) for n in range(7)]
+    players.append(Player("7", "text", {"last": None}))
+    found = share_out(
+        lambda inputs: tangled(np.hstack([inputs["wide"], inputs["last"]])),
+        players,
+        *({"wide": rows[:, :7], "last": rows[:, 7:]} for rows in (meme, background)),
+    )
+
+    def worth(some):
+        return tangled(np.where(np.isin(range(8), list(some)), meme, background)).mean()
+
+    assert list(found.values.values()) == pytest.approx(brute_force(worth, 8))
+    assert found.base + sum(found.values.values()) == pytest.approx(tangled(meme)[0])
+    assert found.interaction == pytest.approx(worth(range(8)) - worth(range(7)) - worth([7]) + worth([]))
+
+
+def test_masked_values_equal_brute_force_on_eight_players():
+    areas, words, baseline = masked_values(lambda pairs: tangled(np.array([a + w for a, w in pairs]) + 0.3), 3, 5)
+    expected = brute_force(lambda some: tangled(np.isin(range(8), list(some))[None] + 0.3)[0], 8)
+    assert [*areas, *words] == pytest.approx(expected)
+    assert baseline + areas.sum() + words.sum() == pytest.approx(tangled(np.full((1, 8), 1.3))[0])
+
+
+def test_with_many_words_values_are_sampled_and_still_add_up():
+    state = np.random.get_state()[1].copy()
+    areas, words, baseline = masked_values(lambda pairs: np.array([5.0 + a[1] * w[3] + w[9] for a, w in pairs]), 6, 40)
+    assert (areas[1], words[3], words[9], baseline) == pytest.approx((0.5, 0.5, 1, 5))
+    assert np.abs([*areas, *words]).sum() == pytest.approx(2)  # the others get nothing
+    assert np.array_equal(np.random.get_state()[1], state)
+
+
+def test_steps_rise_where_the_path_is_steep_and_a_shortfall_is_reported():
+    def cliff(x, y):
+        return torch.sigmoid(400 * (x[:, 0] - 0.7)) + y[:, 0] ** 2
+
+    ends = [torch.zeros(1, 1)] * 2, [torch.ones(1, 1)] * 2
+    found, cut_short = integrate(cliff, *ends, 256), integrate(cliff, *ends, 16)
+    assert [float(part) for part in found.attributions] == pytest.approx([1, 1], abs=0.04)
+    assert (found.converged, cut_short.converged, cut_short.steps) == (True, False, 16)
+    assert sum(map(float, cut_short.attributions)) - 2 == pytest.approx(cut_short.delta, abs=1e-4)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("name", ["auto", "logreg", "mlp", "fusion", "policy"])
+def test_the_differentiable_heads_equal_their_originals(name, classes):
+    (inputs, y), noise = blobs(classes, 60), np.random.default_rng(0)
+    lines = {name: Prompts(*noise.normal(size=(2, 3, block.shape[1]))) for name, block in inputs.items()}
+    head = offer(make_head(name), about=About(prompts=lines), steps=20, layers=2).fit(inputs, y)
+    found = smooth.differentiable(head)({name: torch.tensor(x, dtype=torch.float32) for name, x in inputs.items()})
+    assert found.numpy() == pytest.approx(head.logits(inputs), abs=2e-3)
+
+
+def test_print_gets_regions_of_its_own_and_the_scene_is_shared_out():
+    picture = draw(True, "a\nb", random.Random(0))
+    areas = cut_up(picture, [(-5, 10, 100, 40), (110, 12, 200, 40), (50, 340, 300, 999), (500, 0, 600, 9)])
+    assert [area.box for area in areas if area.printed] == [(0, 10, 200, 40), (50, 340, 300, 384)]
+    assert len(np.unique(paint(picture.size, areas))) == len(areas) == 6
+    assert sum((a.box[2] - a.box[0]) * (a.box[3] - a.box[1]) for a in areas if not a.printed) == 384**2
+    for size in ((1, 1), (3, 400)):
+        assert cut_up(Image.new("RGB", size), [(0, 0, *size)])[-1].box == (0, 0, *size)
+
+
+def test_words():
+    text = " one  two\n雨天 "
+    assert Parts(None, [], text, word_spans(text)).text_with([False, True, True, False]) == "two\n雨"
+    phrases = word_spans("word " * 500)
+    assert (len(phrases), phrases[-1][1]) == (46, 2499)
+
+
+def test_the_reason():
+    words = [Word("lovely,", 2), Word("the", 0.1), Word("weather", 1), Word("sun", -3)]
+    detail = Detail(words=words, regions=[Region("scene at the top", False, (0, 0, 1, 1), [], 3)])
+    assert reason("review", {}, detail).endswith(
+        "because of the scene at the top and the words “lovely” and “weather”."
+    )
+    assert reason("block", {"picture": 1, "text": -1}, Detail()).endswith("this meme, mainly because of its picture.")
+    assert "standing out" in reason("review", {}, Detail(words=words[3:]))
+    assert "lovely" not in reason("allow", {}, detail)

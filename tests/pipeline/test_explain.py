@@ -1,0 +1,157 @@
+"""`explain` for every kind of head, and for a split."""
+
+import json
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+import memesift
+from memesift.embedder import devices
+from memesift.errors import InputError
+from memesift.heads.registry import HEADS
+from tests import fakes
+from tests.pipeline.test_papers import QUICK, desk  # noqa: F401
+
+
+def adds_up(found, tolerance=1e-3):
+    parts = sum(part.value for part in (*found.words, *found.regions))
+    assert expit(found.logit) == pytest.approx(found.score, abs=1e-4)
+    assert found.shares["picture"] + found.shares["text"] == pytest.approx(parts, abs=1e-4)
+    assert found.baseline + sum(found.shares.values()) == pytest.approx(found.logit, abs=tolerance)
+
+
+@pytest.mark.parametrize("head", [name for name, kind in HEADS.items() if not kind.slow])
+def test_every_head_is_explained_with_the_score_that_it_gives(store, labels, tmp_path, head):
+    memesift.train(store=store, out=tmp_path / "model", head=head)
+    found = memesift.explain("m47", model=tmp_path / "model", store=store)
+    (scored,) = (result for result in memesift.score(labels, model=tmp_path / "model") if result.id == "m47")
+    assert (found.score, found.decision) == (pytest.approx(scored.score, abs=1e-4), scored.decision)
+    assert ([word.word for word in found.words], list(found.modalities)) == (
+        ["warm", "square", "47"],
+        ["picture", "text"],
+    )
+    assert [neighbour.label for neighbour in found.neighbours] == [1] * 4
+    adds_up(found)
+
+
+@pytest.fixture
+def planted(fake_encoders, tmp_path):
+    """Positives have the word `zebra`, and a white top right corner."""
+    rows, random = [], np.random.default_rng(0)
+    for number in range(120):
+        file, words = (
+            fakes.square(tmp_path / f"{number}.png", (70, 70, 70), number),
+            random.choice(list("abcdefgh"), 6).tolist(),
+        )
+        if number % 2:
+            picture, words[number % 6] = fakes.Image.open(file), "zebra"
+            picture.paste("white", (20, 0, 32, 12))
+            picture.save(file)
+        rows.append({"img": file.name, "text": " ".join(words), "label": number % 2})
+    memesift.embed(fakes.jsonl(tmp_path / "memes.jsonl", rows), store=tmp_path / "store")
+    memesift.train(store=tmp_path / "store", out=tmp_path / "model")
+    return {"store": tmp_path / "store", "model": tmp_path / "model"}
+
+
+def test_a_planted_word_and_a_planted_region_rank_first(planted, tmp_path):
+    found = memesift.explain(tmp_path / "7.png", text="a b zebra c d", **planted)
+    assert max(found.words, key=lambda word: word.value).word == "zebra"
+    left, top, right, bottom = max(found.regions, key=lambda region: region.value).box
+    assert (left >= 12, top, right, bottom <= 20) == (True, 0, 32, True)
+    assert "“zebra”" in found.reason
+
+
+def test_a_split_shows_the_shortcut(planted, cli, tmp_path):
+    flags = [part for name, path in planted.items() for part in (f"--{name}", path)]
+    found = cli("explain", "--split", "all", *flags, "--json", "--out", tmp_path / "split.html").json
+    assert (found["words"][0]["name"], found["words"][0]["memes"]) == ("zebra", 60)
+    assert found["words"][0]["value"] > 10 * abs(found["words"][1]["value"])
+    assert all(int(id.removesuffix(".png")) % 2 for id in found["groups"][0]["examples"])
+    assert "zebra (60)" in cli("explain", "--split", "all", *flags).out
+    assert "zebra (60)" in (tmp_path / "split.html").read_text("utf-8")
+
+
+def test_the_command(model, store, labels, cli, tmp_path):
+    file = labels.parent / "img/1.png"
+    found = cli("explain", file, "--model", model, "--json").json
+    assert (found["text"], found["neighbours"], len(found["notes"])) == ("printed red", [], 1)
+    assert {"box", "value"} <= set(found["regions"][0])
+    assert "\x1b" not in cli("explain", file, "--model", model, "--text", "\x1b[2J [bold]x").out
+    assert cli("explain", file, "--model", model, "--text", "", "--json").json["words"] == []
+    file.unlink()
+    assert (
+        cli(
+            "explain", "m1", "--model", model, "--store", store, "--method", "cached", "--out", tmp_path / "a.html"
+        ).code
+        == 0
+    )
+    for wrong in (
+        ["m1", "--store", store],
+        ["m1"],
+        [],
+        ["m3", "--store", store, "--baseline", "zero"],
+        ["--split", "all"],
+    ):
+        assert cli("explain", "--model", model, *wrong).code == 2
+
+
+def test_several_classes_and_named_tags(store, tmp_path):
+    memesift.embed(store=store, features="tags")
+    memesift.train(store=store, out=tmp_path / "model", head="logreg", target="third")
+    found = memesift.explain("m5", model=tmp_path / "model", store=store)
+    assert sum(name.startswith("tag: ") for name in found.modalities) == 3
+    adds_up(found)
+
+
+@pytest.mark.parametrize(
+    ("head", "features", "settings"),
+    [
+        ("git", "tokens,words,caption", QUICK),
+        ("git", "tokens,words", QUICK | {"end_to_end": True}),
+        ("bilstm", "caption,words", QUICK),
+        ("auto", "image,text,sbert,words", {}),
+        ("mlp", "image,segments,sbert,git", {}),
+    ],
+)
+def test_integrated_gradients_is_complete(desk, tiny, tmp_path, monkeypatch, head, features, settings):  # noqa: F811
+    monkeypatch.setattr(devices, "has_bfloat16", lambda device: False)
+    where = {"store": desk / "store", "model": tmp_path}
+    if "image" in features:
+        memesift.embed(store=where["store"], features=f"image={tiny['clip']},text={tiny['siglip']}")
+    memesift.train(store=where["store"], out=tmp_path, head=head, features=features, settings=settings)
+    for baseline in ("pad", "zero") if head == "git" else ("pad",):
+        found = memesift.explain("m31", method="ig", baseline=baseline, **where)
+        if baseline == "pad":
+            assert found.convergence.converged
+            adds_up(found, 0.02 * max(abs(found.logit - found.baseline), 0.1))
+        total = found.baseline + sum(found.shares.values())
+        assert total - found.logit == pytest.approx(found.convergence.delta, abs=2e-3)
+        assert all(word.value for word in found.words)
+    if head == "bilstm":
+        assert found.word_by_word[-1].value == pytest.approx(found.score, abs=1e-4)
+    else:
+        assert np.sum(found.heat) == pytest.approx(found.shares["picture"], abs=1e-3)
+    assert json.dumps(found.html())
+
+
+def test_the_gradients_baseline_is_a_black_picture(desk, tiny, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(devices, "has_bfloat16", lambda device: False)
+    memesift.embed(desk / "squares/memes.jsonl", store=tmp_path / "store", features=f"image={tiny['clip']}")
+    memesift.train(store=tmp_path / "store", out=tmp_path, head="logreg")
+    picture = fakes.Image.new("RGB", (96, 32))
+    picture.save(tmp_path / "black.png")
+    picture.paste("red", (56, 0, 64, 8))  # CLIP sees the middle third alone
+    picture.save(tmp_path / "spot.png")
+    found = memesift.explain(tmp_path / "spot.png", model=tmp_path, method="ig")
+    assert expit(found.baseline) == pytest.approx(
+        next(memesift.score(tmp_path / "black.png", model=tmp_path)).score, abs=5e-3
+    )
+    rows, columns = np.nonzero(found.heat)
+    assert (rows.max(), columns.min(), columns.max()) == (6, 16, 18)
+
+
+def test_heads_without_gradients_say_so(store, tmp_path):
+    memesift.train(store=store, out=tmp_path / "model", head="knn")
+    with pytest.raises(InputError, match="`knn` has no gradient"):
+        memesift.explain("m1", model=tmp_path / "model", store=store, method="ig")
