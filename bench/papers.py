@@ -1,6 +1,6 @@
 """Nguyen's Table I and Badour and Brown's two systems on any data sets, beside their published figures.
 
-    python -m bench.papers --store STORE --target hateful_memes --mix mami --split dev_seen
+    python -m bench.papers --store STORE --target hateful_memes --mix mami --split test_seen
     python -m bench.papers --store STORE --target harmeme --mix multioff --stand-ins --epochs 2
 
 The store holds the data sets, imported by `memesift embed`. Features that it lacks are added. Every row is an
@@ -13,6 +13,8 @@ from pathlib import Path
 
 import memesift
 from bench import common
+from memesift import splits
+from memesift.records import digest
 
 NGUYEN = "best test epoch, 1,000 balanced memes"
 BADOUR = "their own 80% split"
@@ -68,6 +70,9 @@ def main() -> None:
     parser.add_argument("--cnn", help="default: Xception, or with --stand-ins ResNet-18")
     args = parser.parse_args()
 
+    if splits.role(args.split) != "test":
+        parser.error("--split must be a test split: the validation memes choose the epoch")
+
     tuning: dict[str, object] = {"epochs": args.epochs, "end_to_end": args.end_to_end}
     if args.stand_ins:
         tuning["decoder"] = MINILM
@@ -82,8 +87,10 @@ def main() -> None:
         raise SystemExit("\n".join(map(str, report.problems)))
 
     print("| System | Checkpoints | AUROC | Accuracy | Published AUROC, accuracy | Published protocol |")
-    for number, row in enumerate(rows("" if args.stand_ins else ".base", tuning)):
-        folder = args.models / f"{args.target}-{number}"
+    for row in rows("" if args.stand_ins else ".base", tuning):
+        folder = args.models / digest(
+            repr((row, args.store.resolve(), args.target, args.mix, args.glove, features, cnn))
+        )
         if not (folder / "model.json").exists():
             memesift.train(
                 store=args.store,

@@ -22,8 +22,9 @@ _EXAMPLES = 5
 
 
 def embedded(report: EmbedReport) -> None:
+    names = ", ".join(report.features) or "no feature"
     show(f"Read {report.read:,} memes: {report.imported:,} imported, {report.rejected:,} rejected.")
-    show(f"Encoded {report.encoded:,} inputs for {', '.join(report.features)}. The store holds {report.memes:,} memes.")
+    show(f"Encoded {report.encoded:,} inputs for {names}. The store holds {report.memes:,} memes.")
 
 
 def store(info: StoreInfo) -> None:

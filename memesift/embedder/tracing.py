@@ -9,6 +9,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+_SIDE = 1024  # only a picture's proportions decide where its pixels go
+
 
 @dataclass(frozen=True)
 class Trace:
@@ -22,6 +24,8 @@ class Trace:
 def of_picture(encoder: Any, prepared: Mapping[str, Tensor], size: tuple[int, int]) -> Trace:
     """From a black picture. Encoders stretch and crop in their own ways, so a ramp of colours shows where pixels go."""
     ((name, pixels),) = prepared.items()
+    shrink = max(1, max(size) / _SIDE)
+    size = max(1, round(size[0] / shrink)), max(1, round(size[1] / shrink))
     across, down = np.meshgrid(*(np.linspace(0, 255, side) for side in size))
     ramp = Image.fromarray(np.dstack([across, down, down]).round().astype(np.uint8))
     black, white, ramped = (

@@ -40,5 +40,5 @@ def heat_map(picture: Image.Image, detail: Detail, side: int) -> Image.Image:
     opacity = _STRONGEST * np.abs(values).clip(max=1)[..., None]
     grey = 60 + 0.75 * np.asarray(shown)[..., None]  # lightened, so that colours show on black too
     pixels = grey + opacity * (np.where(values[..., None] > 0, RAISES, LOWERS) - grey)
-    pixels[ndimage.morphological_gradient(owners, size=2) > 0] = 255  # the regions' borders
+    pixels[ndimage.maximum_filter(owners, 2) != ndimage.minimum_filter(owners, 2)] = 255  # the regions' borders
     return Image.fromarray(pixels.astype(np.uint8))

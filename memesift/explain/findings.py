@@ -58,6 +58,7 @@ def _place_name(box: Box, size: tuple[int, int]) -> str:
     return f"at the {row} {column}".strip() if row else f"on the {column}" if column else "in the middle"
 
 
+JOINT = "picture with text"  # the modality of features that read both
 _WORTH_NAMING = 0.25  # of the strongest part's value
 
 
@@ -66,19 +67,28 @@ def reason(decision: str, modalities: dict[str, float], detail: Detail) -> str:
     if decision == "allow":
         return "An automated check did not flag this meme."
     opening = f"An automated check {'blocked this meme' if decision == 'block' else 'flagged this meme for review'}"
-    least = _WORTH_NAMING * max([1e-6, *(part.value for part in detail.words), *(p.value for p in detail.regions)])
+    whole = _whole_sides(modalities, detail)
+    least = _WORTH_NAMING * max(
+        [1e-6, *whole.values(), *(w.value for w in detail.words), *(r.value for r in detail.regions)]
+    )
+    causes = [(value, side) for side, value in whole.items() if value >= least]
     strongest = sorted((word for word in detail.words if word.value >= least), key=lambda word: -word.value)
-    words = list(dict.fromkeys(" ".join(word.word.split()).strip(".,;:!?\"'") or word.word for word in strongest))[:3]
-    causes = [(strongest[0].value, f"the word{'s' * (' ' in ' '.join(words))} {_listed(words)}")] if words else []
+    if words := list(dict.fromkeys(" ".join(w.word.split()).strip(".,;:!?\"'") or w.word for w in strongest))[:3]:
+        causes.append((strongest[0].value, f"the word{'s' * (' ' in ' '.join(words))} {_listed(words)}"))
     for region in sorted(detail.regions, key=lambda region: -region.value)[:1]:
         causes += [(region.value, f"the {region.name}")] * (region.value >= least)
-    if not (detail.words or detail.regions):
-        sides = {"its text": modalities.get("text", 0.0)}
-        sides["its picture"] = sum(modalities.values()) - sides["its text"]
-        causes = [(value, side) for side, value in sides.items() if value > max(0, _WORTH_NAMING * max(sides.values()))]
     if not causes:
         return f"{opening}, with no single word or part of the picture standing out."
     return f"{opening}, mainly because of {' and '.join(cause for _, cause in sorted(causes, reverse=True))}."
+
+
+def _whole_sides(modalities: dict[str, float], detail: Detail) -> dict[str, float]:
+    """What the words and regions don't account for, since the method could not look into it."""
+    text, joint = modalities.get("text", 0.0), modalities.get(JOINT, 0.0)
+    sides = {} if detail.words else {"its text": text}
+    if not any(region.value for region in detail.regions):
+        sides |= {"its picture": sum(modalities.values()) - text - joint, "its picture and text together": joint}
+    return sides
 
 
 def _listed(words: list[str]) -> str:

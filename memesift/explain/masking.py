@@ -14,11 +14,13 @@ _MOST_EXACT = 12  # players
 
 
 def masked_values(
-    logits: Callable[[Sequence[tuple[Kept, Kept]]], Array], areas: int, words: int
+    logits: Callable[[Sequence[tuple[Kept, Kept]]], Array], areas: int, words: int, *, joint: bool = False
 ) -> tuple[Array, Array, float]:
     """The areas' values, the words' values, and the logit with everything masked. Together they give the meme's.
 
     `logits` takes pairs of (areas kept, words kept), and should encode each masked picture and text only once.
+    A `joint` model pays for every pair, so it gets fewer.
+
     With few words the values are exact. Otherwise they are means over random orders, each run forwards and
     backwards; the order of a word's arrival then holds the picture still, so that the picture's noise stays out.
     """
@@ -30,10 +32,10 @@ def masked_values(
         return np.zeros(0), np.zeros(0), float(logits([((), ())])[0])
     absent, state = shap.maskers.Independent(np.zeros((1, count))), np.random.get_state()
     try:
-        if count <= _MOST_EXACT and 2**words <= _TEXTS:
+        if count <= _MOST_EXACT and 2 ** (count if joint else words) <= _TEXTS:
             explainer, budget = shap.explainers.Exact(play, absent), 2**count + 1
         else:
-            orders = min(32, max(4, _TEXTS // (2 * words)))
+            orders = min(32, max(4, _TEXTS // (2 * (count if joint else words))))
             explainer, budget = shap.explainers.Permutation(play, absent, seed=0), orders * (2 * count + 1)
         found = explainer(np.ones((1, count)), max_evals=budget, batch_size=1024, silent=True)
     finally:

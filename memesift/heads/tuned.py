@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,8 @@ from memesift.records import Array
 
 if TYPE_CHECKING:
     from memesift.heads.network import Network
+
+log = logging.getLogger(__name__)
 
 _MANY = 2000  # memes, from which a tenth is enough to stop by
 
@@ -55,7 +58,10 @@ class Tuned(Head):
         if not (start := dict(self.about.start)):
             raise InputError("This head needs pretrained weights to start from. Train it with memesift.train.")
         held, goal = _validation(codes, groups, course), course.goal(len(codes))
-        stages = course.stages(codes, ~held, self.seed)
+        apart = ~np.isin(groups, groups[held])
+        if twins := int(np.sum(~apart & ~held)):
+            log.warning("%d training memes are left out, since they are near-duplicates of validation memes", twins)
+        stages = course.stages(codes, apart, self.seed)
         checks = [np.flatnonzero(held), np.flatnonzero(held & goal)][: len(stages)]
         with seeded(self.seed):
             network = self.new_network(start).load(start, whole=False)

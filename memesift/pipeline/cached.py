@@ -71,6 +71,8 @@ def pick_features(
     for name, identity in picked.items():
         if identity == GIVEN_CAPTION:
             notes.append("`caption` is the caption column, so `score` will need that column too")
+        elif identity.encoder == "caption" and (count := sum(bool(meme.given(identity)) for meme in memes)):
+            notes.append(f"for {count:,} memes, the caption column takes the place of `{name}`")
         elif identity.encoder == "tag_names":
             notes.append(f"`{name}` is the names of the top tags, since the store has no captions")
     return picked, notes
@@ -83,7 +85,8 @@ def _stand_in_captions(stored: Mapping[str, Identity], memes: Sequence[Meme]) ->
         for name, tags in stored.items()
         if tags.encoder == "tags"
     }
-    return captions | ({"caption": GIVEN_CAPTION} if any(meme.given(GIVEN_CAPTION) for meme in memes) else {})
+    cells = [meme.given(GIVEN_CAPTION) for meme in memes]
+    return captions | ({"caption": GIVEN_CAPTION} if (all if "caption" in captions else any)(cells) else {})
 
 
 def _defaults(

@@ -12,9 +12,8 @@ from memesift.pipeline.arguments import Names, PathLike, Progress
 from memesift.pipeline.choose import choose_features
 from memesift.pipeline.featurise import Featuriser, read_pictures
 from memesift.pipeline.prompts import cache_built_in
-from memesift.records import Problem, is_caption
+from memesift.records import Problem
 from memesift.sources.job import Reading, Source, open_sources
-from memesift.sources.label_file import LabelFile
 from memesift.store import Store
 from memesift.store.verify import drop_damaged
 
@@ -63,10 +62,12 @@ def embed(
         if strict:
             _refuse_problems(opened, target)
         requests, stored = arguments.features(features), target.features.named()
-        if "caption" in requests and "caption" not in stored and opened and all(map(_has_captions, opened)):
+        if "caption" in requests and "caption" not in stored and opened and all(s.has_captions for s in opened):
             requests.remove("caption")
             notes.append("`caption` is taken from the caption column, so no captioner ran")
-        chosen = choose_features(requests, stored)
+            chosen = choose_features(requests, stored) if requests else {}
+        else:
+            chosen = choose_features(requests, stored)
         if repair:
             notes.append(f"dropped {drop_damaged(target)} damaged values")
         featuriser, admissions = Featuriser(chosen.values(), target, Runner(device)), Admissions(target)
@@ -89,11 +90,6 @@ def embed(
         encoded, memes = featuriser.runner.encoded, len(target.memes)
         notes += admissions.notes + cache_built_in(target, featuriser.runner)
     return EmbedReport(read, read - len(problems), len(problems), encoded, memes, list(chosen), problems, notes)
-
-
-def _has_captions(source: Source) -> bool:
-    spare = set(source.table.columns) - set(source.roles.values()) if isinstance(source, LabelFile) else set()
-    return any(map(is_caption, spare))
 
 
 def _refuse_problems(sources: Sequence[Source], store: Store) -> None:

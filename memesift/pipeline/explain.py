@@ -175,7 +175,8 @@ def _by_masking(subject: Subject) -> Detail:
     parts = subject.parts
     areas, words = len(parts.areas), len(parts.spans)
     variants = Variants(subject, parts.picture_with, parts.text_with, ((True,) * areas, (True,) * words))
-    by_area, by_word, baseline = masked_values(variants.logits, areas, words)
+    joint = any(one.reads == "both" or one.kind == "tokens" for one in subject.model.features.values())
+    by_area, by_word, baseline = masked_values(variants.logits, areas, words, joint=joint)
     return replace(Detail.of(parts, by_area, by_word), baseline=baseline)
 
 

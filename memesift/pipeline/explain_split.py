@@ -11,9 +11,10 @@ import numpy as np
 from memesift import files
 from memesift.embedder.registry import tags_of
 from memesift.embedder.runner import Runner
-from memesift.errors import InputError
+from memesift.errors import CheckpointError, InputError
 from memesift.explain import drivers, pages
 from memesift.explain.drivers import Term
+from memesift.explain.findings import JOINT
 from memesift.heads.head import take
 from memesift.heads.model import Model
 from memesift.pipeline import arguments, cached
@@ -85,7 +86,7 @@ def explain_split(
                 progress(row + 1, len(memes))
         values = {name: np.array([row[name] for row in rows]) for name in rows[0]}
         printed = source.values(ocr_identity(), memes)
-        vectors, tags = _looks(source, memes, Runner(device))
+        vectors, tags = _looks(source, memes, Runner(device), notes)
     if None in printed:
         notes.append(f"print that is not in a meme's text, such as a watermark, shows after: {_ADD_OCR.format(store)}")
     words = [
@@ -93,7 +94,7 @@ def explain_split(
         for meme, ocr in zip(memes, printed, strict=True)
     ]
     total = np.sum(list(values.values()), axis=0)
-    of_picture = total - values.get("text", 0)
+    of_picture = total - values.get("text", 0) - values.get(JOINT, 0)
     alike = sorted(drivers.look_alikes(vectors) if vectors is not None else [], key=lambda r: -of_picture[r].mean())
     alike = [group for group in alike[:_GROUPS] if of_picture[group].mean() > 0]
     found = SplitExplanation(
@@ -124,14 +125,20 @@ def explain_split(
 _ADD_OCR = "memesift embed --store {} --features ocr"
 
 
-def _looks(store: Store, memes: Sequence[Meme], runner: Runner) -> tuple[Array | None, list[list[str]]]:
+def _looks(
+    store: Store, memes: Sequence[Meme], runner: Runner, notes: list[str]
+) -> tuple[Array | None, list[list[str]]]:
     """The memes' `image` vectors and top tags, whichever features the model uses. Tags are made where they lack."""
     image = next((identity for identity in store.features.named().values() if identity.encoder == "image"), None)
     found = [value for value in store.values(image, memes) if value] if image else []
     if image is None or len(found) < len(memes):
         return None, [[] for _ in memes]
-    tags = [features_of(meme, [tags_of(image)], store, runner)[1][0].text or "" for meme in memes]
-    return cached.as_input(image, found), [names.split(", ") for names in tags]
+    try:
+        tags = [(features_of(meme, [tags_of(image)], store, runner)[1][0].text or "").split(", ") for meme in memes]
+    except CheckpointError as error:
+        tags = [[] for _ in memes]
+        notes.append(f"there are no tags. {error}")
+    return cached.as_input(image, found), tags
 
 
 def _typical(terms: Sequence[Sequence[str]], group: Array) -> list[str]:

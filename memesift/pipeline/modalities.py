@@ -7,6 +7,7 @@ import numpy as np
 
 from memesift.embedder import tags
 from memesift.errors import InputError
+from memesift.explain.findings import JOINT
 from memesift.explain.shapley import Player, Shares, share_out
 from memesift.heads.head import Inputs, take
 from memesift.heads.model import Model
@@ -62,7 +63,7 @@ def _players(features: Mapping[str, Identity], meme: Inputs, name_tags: bool) ->
                 add(f"tag: {tags.concepts(identity)[column]}", "picture", name, np.array([column]))
             add("other tags" if name_tags else "tags", "picture", name, order[named:])
         elif identity.reads == "both":
-            add("picture with text", "both", name)
+            add(JOINT, "both", name)
         elif identity.kind == "text" and identity.reads == "picture":
             add("printed text" if identity.encoder == "ocr" else "caption", "picture", name)
         else:

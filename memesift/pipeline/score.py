@@ -50,6 +50,9 @@ def score(
     trained = load_model(model)
     reading = Reading(images=Path(images) if images else None, columns=columns or {}, labelled=False)
     opened, notes = open_sources(arguments.paths(sources), reading)
+    captioners = [i for i in trained.features.values() if i.encoder == "caption" and i.revision and not i.parents]
+    if captioners and any(source.has_captions for source in opened):
+        notes.append(f"the caption column takes the place of the captions of {captioners[0].checkpoint}")
     for note in notes:
         log.warning("%s", note)
     return _stream(opened, trained, Path(store) if store else None, device, progress)

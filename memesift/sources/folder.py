@@ -14,7 +14,7 @@ from memesift.sources.pictures import is_picture
 class Pictures:
     """A picture's id is its path below the folder that was named."""
 
-    has_text = False
+    has_text = has_captions = False
 
     def __init__(self, path: Path, dataset: str | None, split: str | None) -> None:
         self.path = path

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from memesift import splits
 from memesift.errors import InputError, ItemError
-from memesift.records import Meme, Problem
+from memesift.records import Meme, Problem, is_caption
 from memesift.sources import columns
 from memesift.sources.layout import PictureFolder, dataset_name
 from memesift.sources.pictures import SUFFIXES
@@ -35,6 +35,7 @@ class LabelFile:
             if len(plainly) == 1 and plainly[0] not in self.roles.values():
                 self.roles["image"] = plainly[0]
         self.has_text = "text" in self.roles
+        self.has_captions = any(map(is_caption, set(self.table.columns) - set(self.roles.values())))
         self.label_places: dict[str, str] = {}  # each label value, and where it first stands
         self.sample: list[str] = []  # picture names from all over the file
         for index, row in enumerate(self.table):

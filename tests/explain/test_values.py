@@ -116,5 +116,7 @@ def test_the_reason():
         "because of the scene at the top and the words “lovely” and “weather”."
     )
     assert reason("block", {"picture": 1, "text": -1}, Detail()).endswith("this meme, mainly because of its picture.")
+    assert reason("review", {"picture": 6}, Detail(words=words[1:2])).endswith("because of its picture.")
+    assert reason("review", {"picture with text": 6}, Detail()).endswith("because of its picture and text together.")
     assert "standing out" in reason("review", {}, Detail(words=words[3:]))
     assert "lovely" not in reason("allow", {}, detail)

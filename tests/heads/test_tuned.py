@@ -90,6 +90,13 @@ def test_validation_memes_stop_training_and_are_never_learned(new):
     assert roc_auc_score(y, fitted.head.predict_proba(inputs)[:, 1]) > 0.9  # though most labels say otherwise
 
 
+def test_near_duplicates_of_validation_memes_are_not_trained_on(new, caplog):
+    totals = []
+    course = Course(validation=np.arange(64) >= 48, progress=lambda _, total: totals.append(total))
+    new("bilstm", epochs=1).fit(*riddle("bilstm", 64), np.arange(64) % 48, course)
+    assert (totals[0], "16 training memes are left out" in caplog.text) == (2, True)
+
+
 @pytest.mark.parametrize("name", [name for name, head in HEADS.items() if head.staged])
 def test_a_second_stage_overrules_the_first(new, name):
     """The target's labels are the opposite of the larger set's."""

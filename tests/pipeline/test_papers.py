@@ -106,7 +106,8 @@ def test_a_caption_column_takes_the_captioners_place(labels, tiny, tmp_path):
     rows = [json.loads(line) | {"text": "same"} for line in labels.read_text().splitlines()]
     captioned = fakes.jsonl(labels.with_name("own.jsonl"), [r | {"Caption": "ab"[r["label"]]} for r in rows])
     store, model = tmp_path / "store", tmp_path / "model"
-    assert memesift.embed(captioned, store=store, features=f"caption,sbert={tiny['sbert']}").encoded == 1
+    assert memesift.embed(captioned, store=store, features="caption").encoded == 0
+    memesift.embed(store=store, features=f"sbert={tiny['sbert']}")
     memesift.train(store=store, out=model, head="bilstm", settings=QUICK)
     assert memesift.evaluate(store=store, model=model).auroc == 1
     assert {result.decision for result in memesift.score(captioned, model=model)} == {"allow", "review"}
