@@ -1,0 +1,52 @@
+"""The manual's examples run."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import memesift
+from memesift.embedder import checkpoints, cnns
+from tests import fakes
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCKS = [
+    pytest.param(language, code, id=f"{page.stem}-{number}")
+    for page in PAGES
+    for number, (language, code) in enumerate(re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+    if language == "python" or (language == "sh" and code.startswith("memesift"))
+]
+
+
+@pytest.fixture
+def desk(fake_encoders, tmp_path, monkeypatch):
+    """A folder with the files that the examples name."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cnns, "resolve", checkpoints.resolve)
+    rows = ["id,image,text,label,split"]
+    for n in range(40):
+        fakes.square(Path(f"{n}.png"), fakes.RED if n % 2 else fakes.BLUE, seed=n)
+        rows.append(f"{n:03},{n}.png,square {n},{n % 2},{'train' if n < 30 else 'test'}")
+    Path("labels.csv").write_text("\n".join(rows))
+    Path("weather.txt").write_text("Flag:\nrain\nAllow:\nsun")
+    shutil.copy(fakes.square(Path("uploads/new.png"), seed=99), "new.png")
+    memesift.embed("labels.csv", store="store")
+    memesift.train(store="store", out="model")
+
+
+@pytest.mark.parametrize(("language", "code"), BLOCKS)
+def test_examples(desk, cli, language, code):
+    if language == "python":
+        exec(code, {})
+    for line in code.splitlines() if language == "sh" else ():
+        run = cli(*shlex.split(line, comments=True)[1:])
+        assert run.code == 0, run.err
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
