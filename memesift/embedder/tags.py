@@ -21,7 +21,7 @@ def concepts(identity: Identity) -> list[str]:
 class Tags:
     """A value holds each concept's cosine, and as its text the names of the nearest few."""
 
-    batch_size = 256
+    batch_size = _BATCH
 
     def __init__(self, identity: Identity, text_tower: Encoder) -> None:
         self._names, self._named = concepts(identity), int(identity.options["named"])
