@@ -41,14 +41,16 @@ def trainer(store: Store, settings: dict[str, object], device: str) -> Trainer:
 def main(work: Path) -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--git", action="store_true")
-    parser.add_argument("--memes", type=int, default=32)
+    parser.add_argument("--grid", type=int, help="with --git, pool its patches to this many on each side")
+    parser.add_argument("--memes", type=int, default=16)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
     (work / "memes.jsonl").write_text("\n".join(map(json.dumps, harmeme(args.data, args.memes))))
     tokens, settings = f"{SIGLIP2}+grid=4", {"decoder": MINILM}
     if args.git:
-        tokens, settings = random_checkpoints.git(work / "git", tiny=False, vocabulary=MINILM), {}
+        folder = random_checkpoints.git(work / "git", tiny=False, vocabulary=MINILM)
+        tokens, settings = f"{folder}+grid={args.grid}" if args.grid else folder, {}
     memesift.embed(work / "memes.jsonl", store=work / "store", features=f"tokens={tokens}", device=args.device)
     with Store(work / "store") as store:
         sides = [trainer(store, settings | {"end_to_end": whole}, args.device) for whole in (False, True)]

@@ -133,6 +133,7 @@ def test_mixed_staged_and_balanced_training(store, tmp_path, cli):
 
 
 def test_the_papers_benchmark_runs_every_row(tiny, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("memesift.heads.folds.NEAR_DUPLICATE", 2)  # to random weights, all pictures look alike
     store = tmp_path / "store"
     for name, count in (("own", 12), ("other", 8)):
         features = f"image={tiny['siglip']},sbert={tiny['sbert']}"
