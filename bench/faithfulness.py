@@ -81,7 +81,8 @@ def main(model: str) -> None:
             )
     means = np.array([np.mean(pairs, axis=0), *(rng.choice(pairs, len(pairs)).mean(axis=0) for _ in range(1000))])
     print(f"{len(pairs)} memes: the logit falls by {means[0, 0]:.2f}, and by {means[0, 1]:.2f} for the controls")
-    print(f"ratio: {common.estimate(means[:, 0] / means[:, 1], '.2f')}")
+    # Not a ratio, which has no meaning where the controls' fall is near 0.
+    print(f"the fall, minus twice the controls': {common.estimate(means[:, 0] - 2 * means[:, 1], '+.2f')}")
     for method, times in seconds.items():
         print(f"{method}: median {statistics.median(times[1:]):.3f} s, slowest {max(times[1:]):.3f} s")
     if args.method == "ig":
