@@ -2,11 +2,12 @@
 
 import hashlib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from memesift.errors import CheckpointError, InputError
+from memesift.errors import CheckpointError, InputError, MemesiftError
 from memesift.records import Identity
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,17 @@ def fetch(identity: Identity) -> Path:
             f"fit the old. Restore them, or embed under a new name: --features {identity.encoder}.new={folder}"
         )
     return folder
+
+
+@contextmanager
+def blamed(identity: Identity, purpose: str) -> Iterator[None]:
+    """Whatever goes wrong inside is reported as this checkpoint's fault."""
+    try:
+        yield
+    except MemesiftError:
+        raise
+    except Exception as error:  # a folder of someone's files can fail in any way
+        raise CheckpointError(f"Can't load {identity.checkpoint} as {purpose}: {error}") from error
 
 
 def hash_files(root: Path, files: Iterable[Path]) -> str:

@@ -39,7 +39,7 @@ class ClipPictures:
 class ClipTexts:
     def __init__(self, folder: Path, device: str) -> None:
         model, self._tokenizer = _load(folder, without="vision_model"), load_tokenizer(folder)
-        self._table = model.text_model.embeddings.token_embedding
+        self._text_model = model.text_model
         self._siglip = model.config.model_type.startswith("siglip")
         self._length = model.config.text_config.max_position_embeddings
         self.tower = Tower(model, lambda batch: model.get_text_features(**batch).pooler_output, device)
@@ -66,7 +66,8 @@ class ClipTexts:
         return note_truncation(self.tower(self._tokens(list(batch))), lengths, self._length)
 
     def trace(self, text: str, *, zero: bool) -> tracing.Trace | None:
-        if not self._tokenizer.is_fast:  # it can't say where a token stands in the text
+        table = getattr(self._text_model.embeddings, "token_embedding", None)
+        if table is None or not self._tokenizer.is_fast:  # a slow one can't say where a token stands in the text
             return None
         tokens = self._tokens([self.prepare(text)], return_offsets_mapping=True)
-        return tracing.of_text(self._table, self.tower.traced, tokens, None if zero else self._tokenizer.pad_token_id)
+        return tracing.of_text(table, self.tower.traced, tokens, None if zero else self._tokenizer.pad_token_id)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from memesift.embedder import checkpoints
 from memesift.embedder.encoder import Encoder
-from memesift.errors import CheckpointError, InputError, MemesiftError
+from memesift.errors import CheckpointError, InputError
 from memesift.records import Identity, Kind, Reads
 
 _SIGLIP2 = "google/siglip2-base-patch16-224"
@@ -87,12 +87,8 @@ def for_words(identity: Identity) -> Identity | None:
 
 
 def load(identity: Identity, device: str) -> Encoder:
-    try:
+    with checkpoints.blamed(identity, f"`{identity.encoder}`"):
         return _load(identity, device)
-    except MemesiftError:
-        raise
-    except Exception as error:  # a folder of someone's files can fail in any way
-        raise CheckpointError(f"Can't load {identity.checkpoint} as `{identity.encoder}`: {error}") from error
 
 
 def _load(identity: Identity, device: str) -> Encoder:

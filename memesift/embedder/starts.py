@@ -13,7 +13,6 @@ from transformers import AutoModel
 from memesift.embedder import checkpoints
 from memesift.embedder.loading import load_tokenizer, pretrained
 from memesift.embedder.tokens import load_vision
-from memesift.errors import CheckpointError, MemesiftError
 from memesift.records import Array, Identity, packed
 
 _BERT_FAMILY = ("git", "bert", "roberta", "xlm-roberta", "camembert", "distilbert")
@@ -32,12 +31,8 @@ _FROM_DISTILBERT = {
 
 @contextmanager
 def _loading(identity: Identity, purpose: str) -> Iterator[Path]:
-    try:
+    with checkpoints.blamed(identity, purpose):
         yield checkpoints.fetch(identity)
-    except MemesiftError:
-        raise
-    except Exception as error:  # a folder of someone's files can fail in any way
-        raise CheckpointError(f"Can't load {identity.checkpoint} as {purpose}: {error}") from error
 
 
 def is_git(identity: Identity) -> bool:

@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from memesift.explain.findings import Detail
 from memesift.explain.parts import Area, paint
+from memesift.records import Array
 
 RAISES, LOWERS = (230, 97, 0), (0, 114, 178)
 _STRONGEST = 0.6  # opacity: black text stays readable on it, and a picture under it
@@ -24,12 +25,17 @@ def tint(value: float, full: float) -> str:
     return "#" + "".join(f"{round(255 + share * (c - 255)):02x}" for c in (RAISES if value > 0 else LOWERS))
 
 
+def region_map(detail: Detail, size: tuple[int, int], shown: tuple[int, int]) -> Array:
+    """The place of each pixel's region, for a picture of `size` that is drawn at `shown`."""
+    owners = Image.fromarray(paint(size, [Area(region.boxes, region.printed) for region in detail.regions]))
+    return np.asarray(owners.resize(shown, Image.Resampling.NEAREST))
+
+
 def heat_map(picture: Image.Image, detail: Detail, side: int) -> Image.Image:
     """The picture in grey, at most `side` wide and high, under the colours of its pixels or else of its regions."""
     shown = picture.convert("L")
     shown.thumbnail((side, side))
-    painted = Image.fromarray(paint(picture.size, [Area(region.boxes, region.printed) for region in detail.regions]))
-    owners = np.asarray(painted.resize(shown.size, Image.Resampling.NEAREST))
+    owners = region_map(detail, picture.size, shown.size)
     if detail.heat is not None:
         grid = np.array(detail.heat, dtype=np.float32)
         values = np.asarray(Image.fromarray(grid).resize(shown.size, Image.Resampling.BICUBIC))

@@ -20,7 +20,7 @@ _FLOOR = 0.1  # a smaller change of the logit counts as this much
 @dataclass(frozen=True)
 class Integral:
     attributions: list[Tensor]  # shaped as the inputs
-    baseline: float  # the logit at the path's start
+    change: float  # of the logit, along the path
     delta: float  # the attributions' sum, minus the logit's change
     steps: int
     converged: bool
@@ -63,7 +63,7 @@ def integrate(
         converged = abs(sum(deltas)) <= TOLERANCE * change and sum(map(abs, deltas)) <= _ROUGHNESS * change
         if converged or steps + 2 * _STEPS > most_steps:
             parts = [torch.stack(part).sum(dim=0) for part in zip(*(s.attributions for s in stretches), strict=True)]
-            return Integral(parts, height(0), sum(deltas), steps, converged)
+            return Integral(parts, height(1) - height(0), sum(deltas), steps, converged)
         worst = stretches.pop(max(range(len(deltas)), key=lambda place: abs(deltas[place])))
         middle = (worst.start + worst.end) / 2
         stretches += [cover(worst.start, middle), cover(middle, worst.end)]

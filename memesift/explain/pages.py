@@ -13,7 +13,6 @@ from scipy import ndimage
 
 from memesift.explain import colours
 from memesift.explain.findings import Detail
-from memesift.explain.parts import Area, paint
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("memesift.explain"),
@@ -74,8 +73,7 @@ def explanation_page(explanation: Detail, picture: Image.Image | None, neighbour
 
 def _marks(size: tuple[int, int], detail: Detail) -> list[tuple[float, float]]:
     """Where each region's number goes, in percent across and down: at its point furthest from any other region."""
-    owners = Image.fromarray(paint(size, [Area(region.boxes, region.printed) for region in detail.regions]))
-    cells = np.pad(np.asarray(owners.resize((100, 100), Image.Resampling.NEAREST)), 1, constant_values=255)
+    cells = np.pad(colours.region_map(detail, size, (100, 100)), 1, constant_values=255)
     depths = (ndimage.distance_transform_edt(cells == place) for place in range(len(detail.regions)))
     points = (np.clip(np.unravel_index(depth.argmax(), depth.shape), 4, 96).tolist() for depth in depths)
     return [(across, down) for down, across in points]

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from memesift.heads import stopping
 from memesift.heads.head import Weights
+from memesift.heads.network import seeded
 from memesift.records import Array, unit
 
 _TEMPERATURE = 0.1
@@ -44,8 +45,7 @@ def rounds(
 ) -> Iterator[Weights]:
     """Train on batches of these sorted rows. torch's global random state is left as it was."""
     x, t, y = (torch.from_numpy(array[rows]) for array in (pictures, texts, codes))
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         network = _Network(x.shape[1], t.shape[1], int(codes.max()) + 1, width)
     optimiser = torch.optim.AdamW(network.parameters(), lr=1e-3, weight_decay=0.1)
     random, epoch = torch.Generator().manual_seed(seed), -(-len(rows) // stopping.BATCH)

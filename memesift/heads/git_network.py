@@ -46,16 +46,16 @@ class GitNetwork(Network):
         return [mark, *chain(*([*self.token_spans(inputs, name), mark] for name in self.texts))]
 
     def forward(self, picture: Tensor, ids: Tensor, lengths: Tensor) -> Tensor:
-        tokens = self.vision(picture) if self.vision else picture
-        logits: Tensor = self.classifier(self.pooled(tokens, self.embeddings.word_embeddings(ids), lengths))
-        return logits
+        return self.classify(picture, self.embeddings.word_embeddings(ids), lengths)
 
-    def pooled(self, tokens: Tensor, words: Tensor, lengths: Tensor) -> Tensor:
-        """The state of each text's last token, which alone has seen everything. `words` is (n, longest, width)."""
+    def classify(self, picture: Tensor, words: Tensor, lengths: Tensor) -> Tensor:
+        """From each text's last token, which alone has seen everything. `words` is (n, longest, width)."""
+        tokens = self.vision(picture) if self.vision else picture
         seen, count = self.visual_projection(tokens), tokens.shape[1]
         states = torch.cat([seen, self.embeddings(inputs_embeds=words.clone())], dim=1)  # it adds in place
         # Picture tokens see each other, and text is causal, so the padding on the right reaches nothing.
         mask = torch.full((states.shape[1],) * 2, -torch.inf, device=states.device).triu(1)
         mask[:count, :count] = 0
         last: Tensor = self.encoder(states, attention_mask=mask[None, None]).last_hidden_state
-        return last[torch.arange(len(last)), count + lengths - 1]
+        logits: Tensor = self.classifier(last[torch.arange(len(last)), count + lengths - 1])
+        return logits

@@ -30,10 +30,6 @@ class Tuned(Head):
     slow = True
     staged = True
     about: About
-    epochs: int
-    patience: int
-    learning_rate: float
-    batch: int
     seed: int
     _built: tuple[Weights, Network] | None = None
 

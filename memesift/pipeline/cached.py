@@ -158,12 +158,16 @@ def _pixels(store: Store, identity: Identity, memes: Sequence[Meme]) -> list[Val
     return values
 
 
+def image_feature(store: Store) -> Identity | None:
+    return next((identity for identity in store.features.named().values() if identity.encoder == "image"), None)
+
+
 def groups_of(store: Store, memes: Sequence[Meme]) -> Array:
     return picture_groups(store, [meme.picture_hash or "" for meme in memes])
 
 
 def picture_groups(store: Store, pictures: Sequence[str]) -> Array:
     """Near-duplicates by an `image` feature, whichever features a head uses. Without one, equal files only."""
-    image = next((identity for identity in store.features.named().values() if identity.encoder == "image"), None)
+    image = image_feature(store)
     found = store.features.get(image, set(pictures)) if image else {}
     return duplicate_groups(pictures, {key: value.array for key, value in found.items() if value.array is not None})

@@ -1,6 +1,5 @@
 """`compare`: every head on the same memes and folds, with intervals."""
 
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from memesift.heads.registry import offer
 from memesift.heads.target import Target
 from memesift.pipeline import arguments, cached, examples
 from memesift.pipeline.arguments import Names, PathLike, Progress
-from memesift.pipeline.contenders import Contender, Heads, ablations, choose_heads, deal_features, line_up
+from memesift.pipeline.contenders import Contender, Heads, ablations, choose_heads, deal_features, line_up, merged
 from memesift.pipeline.examples import Examples
 from memesift.pipeline.outfit import is_validation, plan
 from memesift.records import Array, Meme
@@ -90,10 +89,10 @@ def compare(
         memes = pool + spare + tested
         dealt, left_out = deal_features(chosen, source, arguments.features(features), memes)
         wording = examples.choose_policy(policy, goal) if any(head.uses_policy for head in chosen.values()) else None
-        about = examples.describe(source, dict(ChainMap(*map(dict, dealt.values()))), wording)
+        about = examples.describe(source, merged(dealt.values()), wording)
         contenders = line_up(chosen, dealt, source, about, named=bool(heads))
         contenders += [] if then else ablations(contenders)
-        data = examples.read_examples(source, memes, goal, dict(ChainMap(*(dict(c.features) for c in contenders))))
+        data = examples.read_examples(source, memes, goal, merged(contender.features for contender in contenders))
     notes += more + left_out
     if group:
         data = examples.regrouped(data, group)

@@ -94,5 +94,9 @@ def ablations(contenders: Sequence[Contender]) -> list[Contender]:
     return rows
 
 
+def merged(all_features: Iterable[Features]) -> Features:
+    return {name: identity for features in all_features for name, identity in features.items()}
+
+
 def _vectors(all_features: Iterable[Features]) -> Features:
-    return {name: one for features in all_features for name, one in features.items() if one.kind == "vector"}
+    return {name: identity for name, identity in merged(all_features).items() if identity.kind == "vector"}

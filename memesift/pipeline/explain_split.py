@@ -129,7 +129,7 @@ def _looks(
     store: Store, memes: Sequence[Meme], runner: Runner, notes: list[str]
 ) -> tuple[Array | None, list[list[str]]]:
     """The memes' `image` vectors and top tags, whichever features the model uses. Tags are made where they lack."""
-    image = next((identity for identity in store.features.named().values() if identity.encoder == "image"), None)
+    image = cached.image_feature(store)
     found = [value for value in store.values(image, memes) if value] if image else []
     if image is None or len(found) < len(memes):
         return None, [[] for _ in memes]

@@ -45,12 +45,12 @@ def by_gradients(subject: Subject, *, zero: bool, most_steps: int) -> tuple[Deta
 
     found = integrate(logit, [t.baseline for t in traces.values()], [t.input for t in traces.values()], most_steps)
     detail = _gathered(subject, traces, dict(zip(traces, found.attributions, strict=True)), own_words)
-    change = sum(float(part.sum()) for part in found.attributions) - found.delta
     notes = [f"`{name}` has no gradient, so it is held as it is, and its effect lies in the baseline" for name in held]
     if not found.converged:
         notes.append(f"Integrated Gradients has not converged in {found.steps} steps. Allow more with --steps")
     convergence = Convergence(found.delta, found.steps, found.converged)
-    return replace(detail, baseline=float(subject.margin(subject.inputs)[0]) - change, convergence=convergence), notes
+    baseline = float(subject.margin(subject.inputs)[0]) - found.change
+    return replace(detail, baseline=baseline, convergence=convergence), notes
 
 
 def _encoder(subject: Subject, name: str, zero: bool) -> Trace | None:
@@ -79,15 +79,11 @@ def _head(subject: Subject, zero: bool) -> tuple[Head, dict[str, Trace], Sequenc
         trace = Trace(lambda batch: batch, torch.zeros_like(words), words, spans=spans)
         return lambda values: network(values[_TEXTS], lengths.expand(len(values[_TEXTS]))), {_TEXTS: trace}, own
 
-    def decoder(values: Mapping[str, Tensor]) -> Tensor:
-        tokens = network.vision(values[network.picture]) if network.vision else values[network.picture]
-        logits: Tensor = network.classifier(network.pooled(tokens, values[_TEXTS], lengths))
-        return logits
-
     ends = tracing.word_vectors(
         network.embeddings.word_embeddings, words, spans, None if zero else network.marks["pad"]
     )
-    return decoder, {_TEXTS: Trace(lambda batch: batch, *ends, spans=spans)}, own
+    trace = Trace(lambda batch: batch, *ends, spans=spans)
+    return lambda values: network.classify(values[network.picture], values[_TEXTS], lengths), {_TEXTS: trace}, own
 
 
 def _gathered(

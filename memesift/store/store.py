@@ -27,9 +27,10 @@ class Store:
         self.catalog.close()
 
     def values(self, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:
-        addresses = [meme.address(identity.reads) for meme in memes]
+        given = [meme.given(identity) for meme in memes]
+        addresses = [None if value else meme.address(identity.reads) for meme, value in zip(memes, given, strict=True)]
         found = self.features.get(identity.source, filter(None, addresses))
-        return [meme.given(identity) or found.get(a or "") for meme, a in zip(memes, addresses, strict=True)]
+        return [value or found.get(address or "") for value, address in zip(given, addresses, strict=True)]
 
     def commit(
         self,
