@@ -43,7 +43,7 @@ def find(name: str, columns: Iterable[str]) -> str | None:
     return name if name in matches else next(iter(matches), None)
 
 
-def assign_roles(file: Path, columns: list[str], chosen: Mapping[str, str]) -> dict[str, str]:
+def assign_roles(file: Path, columns: list[str], chosen: Mapping[str, str], *, required: bool = True) -> dict[str, str]:
     """Role -> column. A role that was chosen is never guessed, even where this file lacks the column."""
     roles = {role: column for role, name in chosen.items() if (column := find(name, columns))}
     free = {plain(column): column for column in reversed(columns) if column not in roles.values()}
@@ -54,7 +54,7 @@ def assign_roles(file: Path, columns: list[str], chosen: Mapping[str, str]) -> d
         verdicts = sorted(free[name] for name in _VERDICTS.intersection(free))
         if len(verdicts) == 1:
             roles["label"] = verdicts[0]
-    if "image" not in roles and "id" not in roles:
+    if required and "image" not in roles and "id" not in roles:
         raise InputError(
             f"{file}: no column names the pictures. Its columns are {', '.join(columns)[:300] or 'none'}. "
             "Choose one with --column image=NAME."

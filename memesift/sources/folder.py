@@ -5,46 +5,58 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from memesift import splits
-from memesift.errors import InputError
 from memesift.records import Meme, Problem
 from memesift.sources.layout import dataset_name, is_clutter
+from memesift.sources.members import is_archive
 from memesift.sources.pictures import is_picture
 
 
 class Pictures:
-    """A picture's id is its path below the folder that was named."""
+    """A picture's id is its path below the folder that was named. One folder's names are in memory at a time."""
 
     has_text = has_captions = False
 
     def __init__(self, path: Path, dataset: str | None, split: str | None) -> None:
         self.path = path
         self._root = path if path.is_dir() else path.parent
-        self._dataset = dataset or dataset_name(self._root)
+        self.dataset = dataset or dataset_name(self._root)
         self._listings = frozenset([(splits.canonical(split), str(path.resolve()))] if split else [])
-        self._unreadable: list[OSError] = []
-        self._files: list[Path] = []
-        self.passed_over: list[Path] = []
-        for file in self._walk() if path.is_dir() else [path]:
-            (self._files if is_picture(file) else self.passed_over).append(file)
-        self.size = len(self._files) + len(self._unreadable)
-        if not self.size:
-            raise InputError(f"{path}: holds no pictures")
+        self.size = 0
+        self.archives: list[Path] = []  # sources of their own
+        self.passed_over: tuple[int, str] = (0, "")  # how many files and hidden folders, and one of them
+        for entry in self._walk():
+            if isinstance(entry, OSError) or _is_meant(entry):
+                self.size += 1
+            elif is_archive(entry):
+                self.archives.append(entry)
+            else:
+                self.passed_over = self.passed_over[0] + 1, self.passed_over[1] or str(entry)
 
-    def _walk(self) -> Iterator[Path]:
-        visited = set()
-        for parent, folders, files in os.walk(self.path, onerror=self._unreadable.append, followlinks=True):
+    def _walk(self) -> Iterator[Path | OSError]:
+        """Files, and the hidden folders that are not entered."""
+        if not self.path.is_dir():
+            yield self.path
+            return
+        visited, unreadable = set(), list[OSError]()
+        for parent, folders, files in os.walk(self.path, onerror=unreadable.append, followlinks=True):
             visited.add(Path(parent).resolve())  # links may form a loop
             below = [Path(parent, name) for name in sorted(folders) if not is_clutter(name)]
-            self.passed_over += [folder for folder in below if folder.name.startswith(".")]
+            yield from (folder for folder in below if folder.name.startswith("."))
             folders[:] = [f.name for f in below if not f.name.startswith(".") and f.resolve() not in visited]
             yield from (Path(parent, name) for name in sorted(files) if not is_clutter(name))
+        yield from unreadable
 
     def __iter__(self) -> Iterator[Meme | Problem]:
-        for error in self._unreadable:
-            yield Problem(str(error.filename), None, None, f"can't be listed: {error.strerror}")
-        for file in self._files:
-            name = file.relative_to(self._root).as_posix()
-            if (printable := name.encode(errors="replace").decode()) != name:
-                yield Problem(str(self._root / printable), None, printable, "its name is not UTF-8. Rename it.")
-            else:
-                yield Meme(self._dataset, name, file, listings=self._listings)
+        for entry in self._walk():
+            if isinstance(entry, OSError):
+                yield Problem(str(entry.filename), None, None, f"can't be listed: {entry.strerror}")
+            elif _is_meant(entry):
+                name = entry.relative_to(self._root).as_posix()
+                if (printable := name.encode(errors="replace").decode()) != name:
+                    yield Problem(str(self._root / printable), None, printable, "its name is not UTF-8. Rename it.")
+                else:
+                    yield Meme(self.dataset, name, entry, listings=self._listings)
+
+
+def _is_meant(entry: Path) -> bool:
+    return is_picture(entry) and not (entry.name.startswith(".") and entry.is_dir())

@@ -6,13 +6,17 @@ from pathlib import Path
 
 from memesift.errors import InputError
 from memesift.sources import columns
+from memesift.sources.archives import Archive
 from memesift.sources.folder import Pictures
 from memesift.sources.label_file import LabelFile
 from memesift.sources.labels import map_labels
 from memesift.sources.layout import PictureFolder, find_picture_folder
+from memesift.sources.members import is_archive
 from memesift.sources.pictures import is_picture
+from memesift.sources.pipe import Pipe
+from memesift.sources.tables import open_table
 
-Source = LabelFile | Pictures
+Source = LabelFile | Pictures | Pipe
 
 
 @dataclass(frozen=True)
@@ -32,29 +36,41 @@ def open_sources(paths: Sequence[Path], reading: Reading) -> tuple[list[Source],
     columns.check_roles(reading.columns)
     if reading.images is not None and not reading.images.is_dir():
         raise InputError(f"--images {reading.images}: no such folder")
-    sources = [_open(path, reading, alone=len(paths) == 1) for path in paths]
+    sources = [source for path in paths for source in _open(path, reading, alone=len(paths) == 1)]
     files = [source for source in sources if isinstance(source, LabelFile)]
+    piped = any(isinstance(source, Pipe) for source in sources)
     for role, name in reading.columns.items():
-        if not any(role in file.roles for file in files):
+        if not piped and not any(role in file.roles for file in files):
             known = ", ".join(dict.fromkeys(column for file in files for column in file.table.columns))
             raise InputError(f"--column {role}={name}: no such column. The columns are {known or 'none'}.")
     hint = None
     for file in sorted(files, key=lambda file: not file.has_text):
         hint = file.images = _picture_folder(file, reading.images, hint)
-    if reading.labelled:
-        places = {value: place for file in files for value, place in file.label_places.items()}
+    if reading.labelled and (files or not piped):
+        places = {value: place for file in files for value, place in file.label_places().items()}
         labels = map_labels(places, reading.positive)
         for file in files:
             file.labels = labels
     return sources, _notes(sources, files, reading)
 
 
-def _open(path: Path, reading: Reading, *, alone: bool) -> Source:
+def _open(path: Path, reading: Reading, *, alone: bool) -> list[Source]:
+    if str(path) == "-":
+        positive = reading.positive if reading.labelled else None
+        return [Pipe(reading.images or Path(), reading.columns, reading.dataset or "stdin", reading.split, positive)]
     if not path.exists() and (alone or not is_picture(path)):  # one missing picture must not stop the others
         raise InputError(f"{path}: no such file or folder")
+    sources: list[Source]
     if path.is_dir() or is_picture(path):
-        return Pictures(path, reading.dataset, reading.split)
-    return LabelFile(path, reading.columns, reading.dataset, reading.split)
+        folder = Pictures(path, reading.dataset, reading.split)
+        archives = [Archive(file, f"{file.relative_to(path).as_posix()}/") for file in folder.archives]
+        sources = [folder, *(LabelFile(one, reading.columns, folder.dataset, reading.split) for one in archives)]
+    else:
+        table = Archive(path) if is_archive(path) else open_table(path, lambda c: columns.is_key(c, reading.columns))
+        sources = [LabelFile(table, reading.columns, reading.dataset, reading.split)]
+    if not any(source.size for source in sources):
+        raise InputError(f"{path}: holds no pictures")
+    return sources
 
 
 def _picture_folder(file: LabelFile, images: Path | None, hint: Path | None) -> Path:
@@ -67,13 +83,20 @@ def _picture_folder(file: LabelFile, images: Path | None, hint: Path | None) -> 
 
 def _notes(sources: list[Source], files: list[LabelFile], reading: Reading) -> list[str]:
     notes = []
-    for source in sources:
-        if isinstance(source, Pictures) and (others := source.passed_over):
-            notes.append(f"{source.path}: passed over {len(others)} hidden folders or other files, like {others[0]}")
-    if reading.positive and reading.labelled:
+    for holder in (*sources, *(file.table for file in files)):
+        if isinstance(holder, Pictures | Archive) and holder.passed_over[0]:
+            count, example = holder.passed_over
+            notes.append(f"{holder.path}: passed over {count} hidden folders or other files, like {example}")
+    if reading.positive and reading.labelled and files:
         negative = [repr(value) for value, label in files[0].labels.items() if label == 0]
         notes.append(f"--positive leaves these labels negative: {', '.join(negative[:20]) or 'none'}")
-    for file in files:
+    shards = [file for file in files if isinstance(file.table, Archive)]
+    if described := [file for file in shards if file.has_captions and not file.has_text]:
+        notes.append(
+            f"{described[0].path}: a sample's .txt counts as its caption, and OCR reads the print. "
+            "If the .txt is the meme's own text, use --column text=caption."
+        )
+    for file in (file for file in files if file not in shards):
         if not file.table.encoding.startswith("utf"):
             notes.append(f"{file.path}: not UTF-8, so read as {file.table.encoding.removeprefix('sloppy-')}")
         spare = ", ".join(column for column in file.table.columns if column not in file.roles.values())

@@ -8,8 +8,8 @@ from memesift.errors import InputError
 from memesift.sources.columns import plain
 
 _BAD = r"(hate|hateful|hate ?speech|harmful|offensive?|misogynous|misogynistic|toxic|abusive)"
-_POSITIVE = re.compile(rf"1|true|yes|y|((somewhat|partially|slightly|very|hateful) )?{_BAD}")
-_NEGATIVE = re.compile(rf"0|false|no|n|harmless|benign|(not|non|no) ?{_BAD}")
+_POSITIVE = re.compile(rf"1|true|yes|y|block|((somewhat|partially|slightly|very|hateful) )?{_BAD}")
+_NEGATIVE = re.compile(rf"0|false|no|n|allow|harmless|benign|(not|non|no) ?{_BAD}")
 _MISSING = {"na", "n a", "nan", "null"}
 
 

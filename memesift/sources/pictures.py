@@ -3,17 +3,18 @@
 import io
 import os
 import warnings
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from memesift.errors import ItemError
+from memesift.errors import InputError, ItemError
 from memesift.records import digest
+from memesift.sources import members
 
 # Part of every picture feature's identity. Raise it when the same bytes would give other pixels.
 DECODER_VERSION = 1
@@ -24,6 +25,7 @@ SUFFIXES = frozenset(
 )
 _UNSUPPORTED = frozenset({".ico", ".jp2", ".jxl", ".psd", ".svg"})  # pictures all the same: they get an error
 MAX_BYTES = 100_000_000
+TOO_LARGE = f"larger than the limit of {MAX_BYTES // 10**6} MB"
 MAX_PIXELS = 80_000_000
 MAX_ASPECT = 200  # encoders scale the short side up, so a sliver would grow without bound
 
@@ -42,41 +44,76 @@ def _formats() -> tuple[str, ...]:
 
 def is_picture(path: Path) -> bool:
     """Whether a file is meant to be a picture, by its name or else by its first bytes."""
-    if path.suffix.lower() in SUFFIXES | _UNSUPPORTED:
-        return True
-    if not path.is_file():
-        return False
+    return is_named_so(path.name) or (path.is_file() and starts_as_one(path))
+
+
+def is_named_so(name: str) -> bool:
+    return PurePosixPath(name).suffix.lower() in SUFFIXES | _UNSUPPORTED
+
+
+def starts_as_one(file: Path | bytes) -> bool:
     try:
-        with Image.open(path, formats=_formats()):
+        with Image.open(file if isinstance(file, Path) else io.BytesIO(file), formats=_formats()):
             return True
     except Image.DecompressionBombError:
         return True
     except Exception:  # the decoders raise many kinds
-        return False
+        # A member is judged by its beginning, which is too little for some decoders.
+        return isinstance(file, bytes) and (file[:3] == b"\xff\xd8\xff" or file[8:12] in (b"WEBP", b"avif", b"heic"))
 
 
 def read(path: Path) -> bytes:
     try:
         if not path.is_file():  # opening a pipe would block
-            raise ItemError("not a file" if path.exists() else "no such picture")
+            if (content := _read_inside(path)) is None:
+                raise ItemError("not a file" if path.exists() else "no such picture")
+            return content
         with path.open("rb") as file:
             if os.fstat(file.fileno()).st_size > MAX_BYTES:
-                raise ItemError(f"larger than the limit of {MAX_BYTES // 10**6} MB")
+                raise ItemError(TOO_LARGE)
             return file.read()
     except OSError as error:
         raise ItemError(f"can't be read: {error.strerror}") from error
 
 
+def _read_inside(path: Path) -> bytes | None:
+    """`shard.tar/1.jpg` is a member of that archive, and `train.parquet/1` the picture in its first row."""
+    if (holder := next((parent for parent in path.parents if parent.is_file()), None)) is None:
+        return None
+    name = PurePosixPath(path.relative_to(holder).as_posix())
+    if members.is_archive(holder):
+        return members.read_member(holder, name, MAX_BYTES + 1)
+    from memesift.sources.parquet import read_row
+
+    with suppress(InputError, ValueError):
+        return read_row(holder, int(str(name)))
+    return None
+
+
 def decode(content: bytes) -> Image.Image:
     """The first frame, upright, in sRGB."""
+    with opened(content) as image:
+        return shown(image)
+
+
+def shown(image: Image.Image) -> Image.Image:
+    """The current frame. It may change `image`."""
+    packing = str(image.tile[0].args) if image.format == "PNG" and image.tile else ""  # type: ignore[attr-defined]
+    image.load()  # only a full decode notices truncation
+    return _flatten(_upright(image), packing)
+
+
+@contextmanager
+def opened(content: bytes) -> Iterator[Image.Image]:
+    """Whatever goes wrong inside is reported as this picture's fault."""
     if not content:
         raise ItemError("the file is empty")
+    if len(content) > MAX_BYTES:
+        raise ItemError(TOO_LARGE)
     try:
         with Image.open(io.BytesIO(content), formats=_formats()) as image:
-            _check_size(*image.size)
-            packing = str(image.tile[0].args) if image.format == "PNG" else ""  # gone after loading
-            image.load()  # only a full decode notices truncation
-            return _flatten(_upright(image), packing)
+            check_size(*image.size)
+            yield image
     except ItemError:
         raise
     except UnidentifiedImageError as error:
@@ -87,7 +124,7 @@ def decode(content: bytes) -> Image.Image:
         raise ItemError(f"damaged picture: {error}") from error
 
 
-def _check_size(width: int, height: int) -> None:
+def check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise ItemError(f"{width} x {height} is larger than the limit of {MAX_PIXELS // 10**6} megapixels")
     if max(width, height) > MAX_ASPECT * min(width, height):

@@ -6,7 +6,7 @@ import pytest
 
 from memesift.errors import InputError
 from memesift.records import Problem
-from memesift.sources.tables import Table
+from memesift.sources.tables import open_table
 
 ROWS = [{"img": "01.png", "text": 'a "café",\nopen'}, {"img": "2.png", "text": "NA"}]
 CSV = 'img,text\n01.png,"a ""café"",\nopen"\n2.png,NA\n'
@@ -15,7 +15,7 @@ CSV = 'img,text\n01.png,"a ""café"",\nopen"\n2.png,NA\n'
 def read(tmp_path, content):
     path = tmp_path / "labels.any"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return list(Table(path, lambda column: column == "img"))
+    return list(open_table(path, lambda column: column == "img"))
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_unquoted_tsv_keeps_its_quotes(tmp_path):
         ('[{"img": "a"},\n{"img"', r"labels.any:2: invalid JSON"),
         ('[{"img": "a"}]\n[{"img": "b"}]', "more follows"),
         ('{\n "a": 1\n}', "spans lines"),
-        (b"PK\3\4\0\0", "neither a picture nor a label file"),
+        (b"PK\3\4\0\0", "neither a picture, an archive nor a label file"),
         (b"PAR1 and no more", "Parquet"),
         ("img,text,text\n", "repeats text"),
     ],

@@ -1,0 +1,95 @@
+"""The pictures in a zip or tar archive as rows. Files of the same name give their cells, as in a WebDataset shard."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+
+import ftfy
+
+from memesift.records import Problem
+from memesift.sources import members, pictures
+from memesift.sources.layout import is_clutter
+from memesift.sources.rows import Embedded, Row, Rows, printable
+
+_SIDECARS = (".json", ".txt", ".cls")
+_MOST_SIDECAR = 1_000_000
+_MOST_IN_SAMPLE = 8
+
+
+@dataclass
+class _Sample:
+    """Neighbouring members whose names differ only in the extension."""
+
+    key: PurePosixPath | None = None
+    pictures: list[tuple[int, Embedded] | Problem] = field(default_factory=list)
+    sidecars: dict[str, str] = field(default_factory=dict)
+
+
+class Archive(Rows):
+    """`prefix` goes before the members' names in their ids. The keys of a shard's samples do without."""
+
+    embeds = True
+
+    def __init__(self, path: Path, prefix: str = "") -> None:
+        super().__init__(path)
+        self._prefix = prefix
+        self.passed_over: tuple[int, str] = (0, "")  # how many members are no pictures, and one of them
+
+    def __iter__(self) -> Iterator[Row | Problem]:
+        return self._rows(pictures.MAX_BYTES + 1)
+
+    def survey(self) -> Iterator[Row | Problem]:
+        return self._rows(0)
+
+    def _rows(self, most: int) -> Iterator[Row | Problem]:
+        sample, number, self.passed_over = _Sample(), 0, (0, "")
+        try:
+            in_place = members.can_seek(self.path)
+            for number, member in enumerate(members.members(self.path), 1):
+                if not member.name.name or any(map(is_clutter, member.name.parts)):
+                    continue
+                key = member.name.parent / member.name.stem
+                if key != sample.key or len(sample.pictures) == _MOST_IN_SAMPLE:
+                    yield from self._finish(sample)
+                    sample = _Sample(key)
+                self._add(sample, number, member, most, in_place)
+        except members.DAMAGE as error:
+            yield from self._finish(sample)
+            yield self.problem(number + 1, f"the archive can't be read from here on: {str(error).splitlines()[-1]}")
+        else:
+            yield from self._finish(sample)
+
+    def _add(self, sample: _Sample, number: int, member: members.Member, most: int, in_place: bool) -> None:
+        name, suffix = printable(str(member.name)), member.name.suffix.lower()
+        try:
+            if suffix in _SIDECARS and member.size <= _MOST_SIDECAR:
+                sample.sidecars[suffix] = ftfy.guess_bytes(member.read(_MOST_SIDECAR))[0].removeprefix("\ufeff")
+            elif not (pictures.is_named_so(name) or pictures.starts_as_one(member.read(1 << 16))):
+                self._pass_over(name)
+            elif member.size > pictures.MAX_BYTES:
+                sample.pictures.append(self.problem(number, f"{name}: {pictures.TOO_LARGE}", self._prefix + name))
+            else:
+                fleeting = not in_place or ".." in member.name.parts or name != str(member.name)
+                sample.pictures.append((number, Embedded(name, self.path / name, member.read(most), fleeting)))
+        except members.DAMAGE as error:
+            sample.pictures.append(self.problem(number, f"{name} can't be read: {error}", self._prefix + name))
+
+    def _pass_over(self, name: str) -> None:
+        self.passed_over = self.passed_over[0] + 1, self.passed_over[1] or name
+
+    def _finish(self, sample: _Sample) -> Iterator[Row | Problem]:
+        for suffix in () if sample.pictures else sample.sidecars:
+            self._pass_over(printable(f"{sample.key}{suffix}"))
+        # img2dataset's .txt is the web page's description of the picture, and not the print in it.
+        cells = {name: sample.sidecars[s] for s, name in ((".txt", "caption"), (".cls", "cls")) if s in sample.sidecars}
+        for found in sample.pictures:
+            if isinstance(found, Problem):
+                yield found
+                continue
+            number, picture = found
+            picture = replace(picture, name=self._prefix + picture.name)
+            row = self.json_row(number, sample.sidecars.get(".json", "{}"), picture)
+            if isinstance(row, Row):
+                key = row.cells.get("key") if len(sample.pictures) == 1 else None
+                row = self.row(number, cells | row.cells, replace(picture, name=key or picture.name))
+            yield row

@@ -1,0 +1,76 @@
+"""Turn a row into a meme, once it is known what its columns mean."""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from memesift import splits
+from memesift.errors import ItemError
+from memesift.records import Meme, Problem, digest
+from memesift.sources.layout import PictureFolder
+from memesift.sources.rows import Embedded, Row
+
+
+def is_inline(name: str) -> bool:
+    return name.startswith("data:")
+
+
+class Listing:
+    """`split` overrides the split column, and `named_split` stands in for it."""
+
+    def __init__(self, path: Path, dataset: str, split: str | None, named_split: str | None = None) -> None:
+        self.path, self.dataset = path, dataset
+        self._split, self._named_split = split, named_split
+        self._source = str(path.resolve())
+        self.roles: dict[str, str] = {}
+        self.labels: Mapping[str, int | None] = {}
+
+    def cell(self, row: Row, role: str) -> str | None:
+        value = row.cells.get(self.roles.get(role, ""))
+        return value and value.strip()
+
+    def picture_name(self, row: Row) -> str | None:
+        return row.picture.name if row.picture else self.cell(row, "image" if "image" in self.roles else "id")
+
+    def id(self, row: Row) -> str | None:
+        name = self.picture_name(row)
+        return self.cell(row, "id") or (digest(name)[:16] if name and is_inline(name) else name)
+
+    def meme(self, row: Row, folder: PictureFolder) -> Meme | Problem:
+        try:
+            return self._meme(row, folder)
+        except ItemError as error:
+            return Problem(str(self.path), row.line, self.id(row), str(error))
+
+    def _meme(self, row: Row, folder: PictureFolder) -> Meme:
+        name = self.picture_name(row)
+        if not name:
+            column = self.roles.get("image") or self.roles.get("id") or "its picture"
+            raise ItemError(f"names no picture: {column} is empty")
+        text = row.cells.get(self.roles.get("text", ""))
+        if text and self.roles["text"] == "Translation":
+            text = text.replace(" <sep> ", "\n").replace("<sep>", "\n")  # Multi3Hate's line break
+        split = self._split or self.cell(row, "split") or self._named_split
+        used = {column for role, column in self.roles.items() if role != "label"}
+        inside = row.picture or (_decoded(name) if is_inline(name) else None)
+        meme = Meme(
+            dataset=self.dataset,
+            id=self.id(row) or name,
+            picture=inside.place if inside else folder.find(name),
+            text=text,
+            text_source="given" if text else None,
+            label=self.labels.get(self.cell(row, "label") or ""),
+            columns={column: value.strip() for column, value in row.cells.items() if column not in used},
+            listings=frozenset([(splits.canonical(split), self._source)] if split else []),
+            file=str(self.path),
+            line=row.line,
+        )
+        return replace(meme, content=inside.content, fleeting=inside.fleeting) if inside else meme
+
+
+def _decoded(address: str) -> Embedded:
+    try:
+        return Embedded("", Path(), base64.b64decode(address.partition(";base64,")[2]), fleeting=True)
+    except ValueError as error:
+        raise ItemError(f"its data: address is not base64 ({error})") from error

@@ -1,0 +1,88 @@
+"""Records of any origin as rows of text cells."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from memesift.records import Problem
+
+# Numbers stay as they were typed, and a raw tab inside a string is no reason to lose a row.
+JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """A picture inside the file that lists it."""
+
+    name: str  # its id, where no column gives one
+    place: Path
+    content: bytes  # empty in a survey
+    fleeting: bool = False  # whether `place` does not lead back to it
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    cells: dict[str, str]  # empty cells are left out
+    picture: Embedded | None = None
+
+
+class Rows:
+    """What label files, archives and standard input have in common."""
+
+    embeds = False  # whether rows bring their pictures along
+    encoding = "utf-8"
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.columns: dict[str, None] = {}  # an ordered set, complete once every row has been read
+
+    def __iter__(self) -> Iterator[Row | Problem]:
+        raise NotImplementedError
+
+    def survey(self) -> Iterator[Row | Problem]:
+        """The same rows, without the pictures' bytes where that saves time."""
+        return iter(self)
+
+    def problem(self, line: int, cause: str, id: str | None = None) -> Problem:
+        return Problem(str(self.path), line, id, cause)
+
+    def row(self, line: int, record: object, picture: Embedded | None = None) -> Row | Problem:
+        if not isinstance(record, dict):
+            return self.problem(line, "expected an object with a picture and a text")
+        cells = dict(_flatten(record))
+        for name in [name for name in cells if name not in self.columns]:  # `Label` in one row, `label` in the rest
+            if twin := next((c for c in self.columns if c.lower() == name.lower() and c not in cells), None):
+                cells[twin] = cells.pop(name)
+        self.columns.update(dict.fromkeys(cells))
+        return Row(line, {name: value for name, value in cells.items() if value.strip()}, picture)
+
+    def json_row(self, line: int, text: str, picture: Embedded | None = None) -> Row | Problem:
+        id = picture.name if picture else None
+        try:
+            return self.row(line, JSON.decode(text.rstrip()), picture)
+        except json.JSONDecodeError as error:
+            return self.problem(line, f"invalid JSON at column {error.colno}: {error.msg}", id)
+        except RecursionError:
+            return self.problem(line, "JSON nested too deeply", id)
+
+
+def printable(text: str) -> str:
+    """Half an emoji, as in a clipped post, can't be hashed or stored."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def _flatten(record: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Every cell as text. `{"labels": ["a", "b"]}` gives the columns `labels.0` and `labels.1`."""
+    for key, value in record.items():
+        name = printable(f"{prefix}{key}".strip())
+        if isinstance(value, dict | list):
+            yield from _flatten(value if isinstance(value, dict) else dict(enumerate(value)), f"{name}.")
+        elif value is None or value != value:  # NaN is how pandas writes a gap
+            yield name, ""
+        elif name and not isinstance(value, bytes):
+            yield name, str(value).lower() if isinstance(value, bool) else printable(str(value))
