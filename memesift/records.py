@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Kind = Literal["vector", "tokens", "text"]
 Reads = Literal["picture", "text", "both"]
+Vote = Literal["positive", "negative", "not a meme"]
+Verdict = Literal[Vote, "tie"]
 
 
 def digest(content: bytes | str) -> str:
@@ -37,7 +39,7 @@ def packed(text: str) -> Array:
 
 @dataclass(frozen=True)
 class Problem:
-    """An input that could not be used. `line` counts rows in Parquet, and is None for a bare picture."""
+    """An input that could not be used. `line` also counts Parquet rows and archive members; a bare picture has none."""
 
     file: str
     line: int | None
@@ -54,7 +56,7 @@ class Meme:
 
     dataset: str
     id: str
-    picture: Path
+    picture: Path  # inside an archive or a Parquet file, the path goes on below that file's
     picture_hash: str | None = None  # known once the file has been read
     text: str | None = None
     text_source: Literal["given", "ocr"] | None = None
@@ -63,6 +65,9 @@ class Meme:
     listings: frozenset[tuple[str, str]] = frozenset()  # (split, the source that lists the meme in it)
     file: str | None = None
     line: int | None = None
+    verdict: Verdict | None = None  # of its raters' votes, which then decide `label`
+    content: bytes | None = field(default=None, compare=False, repr=False)  # a picture that has no file of its own
+    fleeting: bool = False  # whether `content` can't be read again from `picture`, so that a store keeps a copy
 
     @property
     def splits(self) -> list[str]:
@@ -89,8 +94,8 @@ class Meme:
 
     def problem(self, cause: object) -> Problem:
         if self.line is None:
-            return Problem(str(self.picture), None, self.id, str(cause))
-        return Problem(str(self.file), self.line, self.id, f"{self.picture}: {cause}")
+            return Problem(str(self.picture) if self.picture.name else self.id, None, self.id, str(cause))
+        return Problem(str(self.file), self.line, self.id, f"{self.picture}: " * bool(self.picture.name) + str(cause))
 
 
 @dataclass(frozen=True)
@@ -142,6 +147,18 @@ GIVEN_CAPTION = Identity("caption", "text", "picture", revision="", checkpoint="
 
 def is_caption(column: str) -> bool:
     return column.strip().casefold() == "caption"
+
+
+@dataclass(frozen=True)
+class Known:
+    """One entry of a bank: a stored meme, or a hash from someone's list."""
+
+    pdq: str | None  # None for a picture too plain to hash
+    printed: str | None  # as OCR reads it. None if that is unknown or unreadable
+    text: str | None = None  # as it was given
+    dataset: str | None = None
+    id: str | None = None
+    picture_hash: str | None = None
 
 
 @dataclass(frozen=True)

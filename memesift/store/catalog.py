@@ -1,5 +1,6 @@
 """The SQLite catalog: its schema, and the transactions that everything else in a store runs in."""
 
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -21,7 +22,11 @@ CREATE TABLE memes (
     picture TEXT NOT NULL,
     text TEXT,
     text_source TEXT,
-    label INTEGER,
+    given_label INTEGER,
+    verdict TEXT,
+    label INTEGER GENERATED ALWAYS AS (
+        CASE WHEN verdict IS NULL THEN given_label WHEN verdict = 'positive' THEN 1 WHEN verdict = 'negative' THEN 0 END
+    ),
     columns TEXT NOT NULL,
     listings TEXT NOT NULL,
     picture_hash TEXT NOT NULL,
@@ -33,6 +38,25 @@ CREATE TABLE memes (
 CREATE INDEX memes_by_picture ON memes (picture_hash);
 CREATE INDEX memes_by_text ON memes (text_hash);
 CREATE INDEX memes_by_both ON memes (both_hash);
+CREATE INDEX memes_by_label ON memes (label) WHERE label IS NOT NULL;
+CREATE TABLE votes (
+    meme INTEGER NOT NULL REFERENCES memes,
+    rater TEXT NOT NULL,
+    vote TEXT NOT NULL,
+    PRIMARY KEY (meme, rater)
+);
+CREATE TABLE banks (name TEXT PRIMARY KEY, action TEXT NOT NULL);
+CREATE TABLE known (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    bank TEXT NOT NULL REFERENCES banks,
+    meme INTEGER REFERENCES memes,
+    picture_hash TEXT,
+    pdq TEXT,
+    printed TEXT,
+    text TEXT
+);
+CREATE INDEX known_by_meme ON known (meme, pdq);
+CREATE TABLE forgotten (mark TEXT PRIMARY KEY, time REAL NOT NULL) WITHOUT ROWID;
 CREATE TABLE identities (
     key TEXT PRIMARY KEY,
     identity TEXT NOT NULL,
@@ -64,6 +88,7 @@ CREATE TABLE tombstones (identity TEXT NOT NULL REFERENCES identities, row INTEG
 
 # For `WHERE x IN {LIST}` with one JSON array as the parameter, which has no limit on its length.
 LIST = "(SELECT value FROM json_each(?))"
+MEME_KEY = "(SELECT key FROM memes WHERE id = ? AND dataset = ?)"
 
 
 class Catalog:
@@ -116,6 +141,10 @@ class Catalog:
                 raise InputError(
                     f"{self.folder}: a store of format {found}, and this memesift reads up to {FORMAT}. Upgrade it."
                 )
+
+    @property
+    def is_writable(self) -> bool:
+        return all(os.access(path, os.W_OK) for path in (self.folder, self.folder / "catalog.sqlite"))
 
     def close(self) -> None:
         with self._lock:

@@ -1,15 +1,19 @@
 """The catalog's memes."""
 
 import json
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
+from datetime import UTC, datetime
+from itertools import chain
 
 from memesift.records import Meme, Reads
-from memesift.store.catalog import LIST, Catalog
+from memesift.store.catalog import LIST, MEME_KEY, Catalog
+from memesift.store.copies import copy_of
 
 _PAGE = 5000
+IS_MEME = "verdict IS NOT 'not a meme'"  # the others are kept only so that the vote can be taken back
 _READS: tuple[Reads, ...] = ("picture", "text", "both")
 
 
@@ -24,34 +28,6 @@ def merge(old: Meme, new: Meme, relisted: frozenset[str] = frozenset()) -> Meme:
     return merged
 
 
-def _meme(row: sqlite3.Row) -> Meme:
-    return Meme(
-        dataset=row["dataset"],
-        id=row["id"],
-        picture=Path(row["picture"]),
-        picture_hash=row["picture_hash"],
-        text=row["text"],
-        text_source=row["text_source"],
-        label=row["label"],
-        columns=json.loads(row["columns"]),
-        listings=frozenset(map(tuple, json.loads(row["listings"]))),
-    )
-
-
-def _fields(meme: Meme) -> dict[str, object]:
-    return {
-        "dataset": meme.dataset,
-        "id": meme.id,
-        "picture": str(meme.picture.absolute()),
-        "text": meme.text,
-        "text_source": meme.text_source,
-        "label": meme.label,
-        "columns": json.dumps(meme.columns, ensure_ascii=False, sort_keys=True),
-        "listings": json.dumps(sorted(meme.listings)),
-        **{f"{reads}_hash": meme.address(reads) for reads in _READS},
-    }
-
-
 def _addresses(meme: Meme) -> set[str]:
     return {address for reads in _READS if (address := meme.address(reads))}
 
@@ -59,10 +35,39 @@ def _addresses(meme: Meme) -> set[str]:
 class Memes:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
+        self._folder = catalog.folder.absolute()
+
+    def _meme(self, row: sqlite3.Row) -> Meme:
+        return Meme(
+            dataset=row["dataset"],
+            id=row["id"],
+            picture=self._folder / row["picture"],  # only the path of a kept copy is relative
+            picture_hash=row["picture_hash"],
+            text=row["text"],
+            text_source=row["text_source"],
+            label=row["label"],
+            columns=json.loads(row["columns"]),
+            listings=frozenset(map(tuple, json.loads(row["listings"]))),
+            verdict=row["verdict"],
+        )
+
+    def _fields(self, meme: Meme) -> dict[str, object]:
+        picture, copy = meme.picture.absolute(), copy_of(meme.picture_hash or "")
+        return {
+            "dataset": meme.dataset,
+            "id": meme.id,
+            "picture": copy if meme.fleeting or picture == self._folder / copy else str(picture),
+            "text": meme.text,
+            "text_source": meme.text_source,
+            "columns": json.dumps(meme.columns, ensure_ascii=False, sort_keys=True),
+            "listings": json.dumps(sorted(meme.listings)),
+            **{f"{reads}_hash": meme.address(reads) for reads in _READS},
+        }
 
     def _select(self, condition: str, *parameters: object) -> list[Meme]:
         with self._catalog.reading() as db:
-            return list(map(_meme, db.execute(f"SELECT * FROM memes WHERE {condition} ORDER BY key", parameters)))
+            rows = db.execute(f"SELECT * FROM memes WHERE {condition}", parameters).fetchall()
+        return list(map(self._meme, sorted(rows, key=lambda row: row["key"])))
 
     def get(self, dataset: str, id: str) -> Meme | None:
         return next(iter(self._select("id = ? AND dataset = ?", id, dataset)), None)
@@ -71,31 +76,57 @@ class Memes:
         """The memes with this id, one at most from each data set."""
         return self._select("id = ?", id)
 
+    def variants(self, id: str) -> list[Meme]:
+        """The memes that `score` kept as `ID#HASH`, since another had the id."""
+        found = self._select("id > ? AND id < ?", f"{id}#", f"{id}$")
+        return [meme for meme in found if re.fullmatch(r"#[0-9a-f]{8}", meme.id.removeprefix(id))]
+
     def reading(self, reads: Reads, addresses: Iterable[str]) -> list[Meme]:
         """The memes whose picture, text or both have one of these hashes."""
-        return self._select(f"{reads}_hash IN {LIST}", json.dumps(list(addresses)))
+        return self._select(f"{reads}_hash IN {LIST} AND {IS_MEME}", json.dumps(list(addresses)))
 
-    def __iter__(self) -> Iterator[Meme]:
-        """In pages, so that no lock is held while the caller works."""
-        after = 0
+    def _pages(self, condition: str, *parameters: object) -> Iterator[list[Meme]]:
+        """No lock is held while the caller works."""
+        after, query = 0, f"SELECT * FROM memes WHERE key > ? AND {condition} ORDER BY key LIMIT {_PAGE}"
         while True:
             with self._catalog.reading() as db:
-                page = db.execute("SELECT * FROM memes WHERE key > ? ORDER BY key LIMIT ?", (after, _PAGE))
-                rows = page.fetchall()
+                rows = db.execute(query, (after, *parameters)).fetchall()
             if not rows:
                 return
             after = rows[-1]["key"]
-            yield from map(_meme, rows)
+            yield list(map(self._meme, rows))
+
+    def __iter__(self) -> Iterator[Meme]:
+        return chain.from_iterable(self._pages(IS_MEME))
+
+    def added_before(self, moment: datetime) -> Iterator[list[Meme]]:
+        return self._pages("added < ?", f"{moment.astimezone(UTC).isoformat()[:19]}Z")
+
+    def labelled(self) -> list[Meme]:
+        return self._select("label IS NOT NULL")
+
+    def datasets(self) -> list[str]:
+        with self._catalog.reading() as db:
+            return [name for (name,) in db.execute("SELECT DISTINCT dataset FROM memes ORDER BY dataset")]
+
+    def has_labels(self) -> bool:
+        with self._catalog.reading() as db:
+            return bool(db.execute("SELECT 1 FROM memes WHERE label IS NOT NULL").fetchone())
+
+    def unlabelled(self, most: int) -> list[Meme]:
+        """A random sample, where there are more."""
+        keys = f"SELECT key FROM memes WHERE label IS NULL AND {IS_MEME} ORDER BY random() LIMIT ?"
+        return self._select(f"key IN ({keys})", most)
 
     def __len__(self) -> int:
         with self._catalog.reading() as db:
-            return int(db.execute("SELECT count(*) FROM memes").fetchone()[0])
+            return int(db.execute(f"SELECT count(*) FROM memes WHERE {IS_MEME}").fetchone()[0])
 
     def tally(self) -> list[tuple[str, list[str], int | None, str | None, int]]:
         """(data set, splits, label, text source, how many memes) for each combination."""
         groups = "dataset, listings, label, text_source"
         with self._catalog.reading() as db:
-            rows = db.execute(f"SELECT {groups}, count(*) FROM memes GROUP BY {groups}").fetchall()
+            rows = db.execute(f"SELECT {groups}, count(*) FROM memes WHERE {IS_MEME} GROUP BY {groups}").fetchall()
         return [(row[0], sorted(dict(json.loads(row[1]))), row[2], row[3], row[4]) for row in rows]
 
     def has_column_value(self, value: str) -> bool:
@@ -105,25 +136,29 @@ class Memes:
     def put(self, memes: Sequence[Meme], relisted: frozenset[str]) -> set[str]:
         """Add or merge. Gives the hashes that these memes had and don't have any more."""
         dropped: set[str] = set()
+        where = "id = :id AND dataset = :dataset"
         with self._catalog.writing() as db:
             for meme in memes:
                 old = self.get(meme.dataset, meme.id)
                 new = meme if old is None else merge(old, meme, relisted)
-                fields = _fields(new)
+                fields = self._fields(new)
                 names, slots = ", ".join(fields), ", ".join(f":{name}" for name in fields)
                 if old is None:
                     db.execute(f"INSERT INTO memes ({names}) VALUES ({slots})", fields)
-                elif fields != _fields(old):
-                    where = "id = :id AND dataset = :dataset"
+                elif fields != self._fields(old):
                     db.execute(f"UPDATE memes SET ({names}) = ({slots}) WHERE {where}", fields)
                     dropped |= _addresses(old) - _addresses(new)
+                if meme.label is not None and meme.verdict is None:  # a verdict is the votes' own
+                    query = f"UPDATE memes SET given_label = :label WHERE {where} AND given_label IS NOT :label"
+                    db.execute(query, fields | {"label": meme.label})
         return dropped
 
     def remove(self, memes: Sequence[Meme]) -> set[str]:
-        """Gives the hashes that these memes had."""
+        """With their votes and their entries in banks. Gives the hashes that these memes had."""
         with self._catalog.writing() as db:
             stored = [old for meme in memes if (old := self.get(meme.dataset, meme.id))]
-            db.executemany("DELETE FROM memes WHERE id = ? AND dataset = ?", [(m.id, m.dataset) for m in stored])
+            for table, column in (("votes", "meme"), ("known", "meme"), ("memes", "key")):
+                db.executemany(f"DELETE FROM {table} WHERE {column} = {MEME_KEY}", [(m.id, m.dataset) for m in stored])
         return set().union(*map(_addresses, stored))
 
     def unused(self, addresses: Iterable[str]) -> list[str]:

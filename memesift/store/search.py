@@ -18,7 +18,7 @@ def search(
     queries: Sequence[tuple[Identity, Array]],
     k: int,
     *,
-    label: int | None = None,
+    labels: Sequence[int] = (),
     keep: Callable[[Meme], bool] = lambda meme: True,
 ) -> list[tuple[Meme, float]]:
     """Exact, by Fagin's rule: widen each feature's search until no unseen meme could be among the best."""
@@ -26,7 +26,7 @@ def search(
         if not all(store.features.state(identity)["rows"] for identity, _ in queries):
             return []
         indexes = [Index(store.catalog, store.features, identity).load() for identity, _ in queries]
-        among = [None if label is None else _labelled_rows(store, identity, label) for identity, _ in queries]
+        among = [_labelled_rows(store, identity, labels) if labels else None for identity, _ in queries]
         width = 4 * k
         while True:
             candidates: dict[tuple[str, str], Meme] = {}
@@ -35,7 +35,7 @@ def search(
                 rows, bound = nearest(index, query, width, rows_allowed)
                 bounds.append(bound)
                 for meme in _memes_at(store, identity, rows):
-                    if label in (None, meme.label) and keep(meme):
+                    if (not labels or meme.label in labels) and keep(meme):
                         candidates[meme.dataset, meme.id] = meme
             best = _ranked(store, queries, list(candidates.values()))[:k]
             bound = float(np.mean(bounds))
@@ -44,10 +44,11 @@ def search(
             width *= 4
 
 
-def _labelled_rows(store: Store, identity: Identity, label: int) -> Array:
-    query = f"SELECT row FROM memes JOIN entries ON input = {identity.reads}_hash WHERE identity = ? AND label = ?"
+def _labelled_rows(store: Store, identity: Identity, labels: Sequence[int]) -> Array:
+    join = f"memes CROSS JOIN entries ON input = {identity.reads}_hash AND identity = ?"
+    query = f"SELECT row FROM {join} WHERE label IN {LIST} AND label IS NOT NULL"
     with store.catalog.reading() as db:
-        return np.array([row for (row,) in db.execute(query, (identity.key, label))], dtype=np.int64)
+        return np.array([row for (row,) in db.execute(query, (identity.key, json.dumps(labels)))], dtype=np.int64)
 
 
 def _memes_at(store: Store, identity: Identity, rows: list[int]) -> list[Meme]:

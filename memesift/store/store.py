@@ -1,15 +1,20 @@
 """A store's parts, and the changes that touch more than one of them."""
 
 import shutil
+import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
 from memesift.records import Identity, Meme, Value
+from memesift.store import copies
+from memesift.store.banks import Banks
 from memesift.store.catalog import Catalog
 from memesift.store.features import Features
+from memesift.store.forgotten import Forgotten
 from memesift.store.memes import Memes
 from memesift.store.prompts import Prompts
+from memesift.store.votes import Votes
 
 
 class Store:
@@ -19,6 +24,10 @@ class Store:
         self.memes = Memes(self.catalog)
         self.features = Features(self.catalog)
         self.prompts = Prompts(self.catalog)
+        self.votes = Votes(self.catalog)
+        self.banks = Banks(self.catalog)
+        self.forgotten = Forgotten(self.catalog)
+        self.since = time.time()  # when this job began: what is forgotten after that stays out
 
     def __enter__(self) -> Self:
         return self
@@ -37,21 +46,27 @@ class Store:
         memes: Sequence[Meme],
         values: Iterable[tuple[Identity, dict[str, Value]]],
         relisted: frozenset[str] = frozenset(),
-    ) -> None:
-        """Memes and their new values, all or nothing. No value outlives the last meme that has its input."""
+    ) -> list[Meme]:
+        """Memes and their new values, all or nothing. No value outlives the last meme that has its input.
+
+        Gives the memes that were stored: not those that have been forgotten since this job began.
+        """
         with self.catalog.writing():
+            memes = [meme for meme in memes if not self.forgotten.since(self.since, meme)]
+            copies.keep(self.catalog, memes)
             loose = self.memes.put(memes, relisted)
             for identity, by_input in values:
                 unused = set(self.memes.unused(by_input))
                 self.features.put(identity, {a: value for a, value in by_input.items() if a not in unused})
             if loose:
                 self.features.drop(self.memes.unused(loose))
+        return memes
 
     def delete(self, memes: Sequence[Meme]) -> None:
-        """Gone from searches at the first commit, and from the files on return. Shared values stay."""
+        """Gone from searches on return, and from the files after `tidy(erase=True)`. Shared values stay."""
         with self.catalog.writing():
+            self.forgotten.mark((meme.dataset, meme.id) for meme in memes)
             self.features.drop(self.memes.unused(self.memes.remove(memes)))
-        self.tidy(erase=True)
 
     def tidy(self, *, erase: bool = False) -> None:
         """Finish what killed writers left, scrub the tombstones' rows, and bring the indexes up to date.
@@ -61,6 +76,7 @@ class Store:
         from memesift.store.index import Index
 
         self._sweep()
+        copies.sweep(self.catalog, self.memes.unused)
         for identity in self.features.identities():
             with self.catalog.writing() as db:
                 committed = self.features.state(identity)["rows"]

@@ -13,6 +13,7 @@ from memesift.records import Identity, Meme, Value, digest, unit
 from memesift.store import Store
 from memesift.store.search import search
 from memesift.store.verify import drop_damaged, verify
+from tests import fakes
 
 IMAGE = Identity("image", "vector", "picture", "r", "c", decoder=1)
 SBERT = Identity("sbert", "vector", "text", "r", "c")
@@ -38,7 +39,7 @@ def add(store, memes, identities=(IMAGE, SBERT)):
 
 
 def everything(store):
-    return b"".join(file.read_bytes() for file in store.folder.rglob("*") if file.is_file())
+    return fakes.everything(store.folder)
 
 
 @pytest.fixture
@@ -128,6 +129,7 @@ def test_deletion_reaches_the_bytes_and_spares_what_is_shared(store):
     ]
     assert all(trace in everything(store) for trace in traces)
     store.delete([gone, meme(6)])
+    store.tidy(erase=True)
     assert not any(trace in everything(store) for trace in traces)
     assert search(store, [(IMAGE, value(IMAGE, twin).array)], 1)[0][0].id == "300"
     assert (len(store.memes), verify(store)) == (199, [])
@@ -142,6 +144,7 @@ def test_deletion_reaches_rows_that_were_never_committed(store):
     traces = [value(identity, meme(1)).array.tobytes() for identity in (IMAGE, SBERT)]
     assert all(trace in everything(store) for trace in traces)
     store.delete([meme(1)])
+    store.tidy(erase=True)
     assert not any(trace in everything(store) for trace in traces)
 
 
@@ -180,15 +183,16 @@ def test_search_is_exact_and_writes_nothing(store, index, label, by):
     for file in (store.folder / "indexes").iterdir() if index in ("missing", "damaged") else ():
         (flip if index == "damaged" else Path.unlink)(file)
     queries, before = [(identity, value(identity, meme(999)).array) for identity in by], everything(store)
+    labels = [] if label is None else [label]
     cosines = {
         m.id: np.mean([unit(value(i, m).array) @ unit(q) for i, q in queries])
         for m in memes
         if label in (None, m.label)
     }
-    found = search(store, queries, 10, label=label)
+    found = search(store, queries, 10, labels=labels)
     assert [item.id for item, _ in found] == sorted(cosines, key=cosines.get, reverse=True)[:10]
     assert found[0][1] == pytest.approx(max(cosines.values()), abs=1e-5)
-    assert len(search(store, queries, 1000, label=label)) == len(cosines)
+    assert len(search(store, queries, 1000, labels=labels)) == len(cosines)
     assert everything(store) == before
 
 

@@ -1,0 +1,30 @@
+"""Copies of the pictures that could not be read again where they came from."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from memesift import files
+from memesift.records import Meme
+from memesift.store.catalog import Catalog
+
+
+def copy_of(picture_hash: str) -> str:
+    """Its path below the store."""
+    return f"pictures/{picture_hash[:2]}/{picture_hash}"
+
+
+def keep(catalog: Catalog, memes: Iterable[Meme]) -> None:
+    """Inside the commit that adds the memes, so that no sweep comes between."""
+    for meme in memes:
+        if meme.fleeting and not (file := catalog.folder / copy_of(meme.picture_hash or "")).exists():
+            files.write(file, meme.content or b"")
+
+
+def sweep(catalog: Catalog, unused: Callable[[Iterable[str]], list[str]]) -> None:
+    """Remove the copies that no meme has, and half-written ones."""
+    for folder in catalog.folder.glob("pictures/[0-9a-f][0-9a-f]"):
+        with catalog.writing():
+            if loose := unused(file.name for file in folder.iterdir()):
+                for name in loose:
+                    Path(folder, name).unlink()
+                files.sync_folder(folder)
