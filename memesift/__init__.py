@@ -13,42 +13,55 @@ from memesift.errors import InputError, MemesiftError
 if TYPE_CHECKING:
     from memesift.heads.model import Model
     from memesift.pipeline.audit import audit
+    from memesift.pipeline.bank import Banks
     from memesift.pipeline.compare import compare
     from memesift.pipeline.embed import embed
     from memesift.pipeline.evaluate import evaluate
     from memesift.pipeline.explain import explain
     from memesift.pipeline.explain_split import explain_split
+    from memesift.pipeline.export import export
+    from memesift.pipeline.forget import forget
     from memesift.pipeline.info import info
+    from memesift.pipeline.label import label
     from memesift.pipeline.score import score
+    from memesift.pipeline.scorer import Scorer
     from memesift.pipeline.similar import similar
     from memesift.pipeline.train import train
+    from memesift.pipeline.write_scores import write_scores
 else:
     # `explain` is a room and a verb. Python binds a subpackage's name only at its first import, so the verb gets it.
     importlib.import_module("memesift.explain")
     del globals()["explain"]
 
 __all__ = [
+    "Banks",
     "InputError",
     "MemesiftError",
     "Model",
+    "Scorer",
     "audit",
     "compare",
     "embed",
     "evaluate",
     "explain",
     "explain_split",
+    "export",
+    "forget",
     "info",
+    "label",
     "score",
     "similar",
     "train",
+    "write_scores",
 ]
+_HOMES = {"Banks": "pipeline.bank", "Model": "heads.model", "Scorer": "pipeline.scorer"}
 
 
 def __getattr__(name: str) -> object:
     """Import on first use, so that `memesift --help` does not wait for scikit-learn."""
     if name not in __all__:
         raise AttributeError(f"module 'memesift' has no attribute {name!r}")
-    module = "memesift.heads.model" if name == "Model" else f"memesift.pipeline.{name}"
+    module = "memesift." + _HOMES.get(name, f"pipeline.{name}")
     return getattr(importlib.import_module(module), name)
 
 

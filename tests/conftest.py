@@ -1,10 +1,13 @@
 import json
 import logging
+import os
+import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from selenium import webdriver
 
 import memesift
 from memesift.cli import main
@@ -82,3 +85,22 @@ def cli(monkeypatch, capsys):
         return Run(stopped.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+QUIET = (
+    "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        pytest.skip("needs chromium and chromedriver on the path")
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    for flag in QUIET.split() + ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0):
+        options.add_argument(f"--{flag}")
+    # With the driver named, Selenium downloads nothing and reports nothing.
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        yield opened

@@ -8,10 +8,11 @@ from PIL import Image
 
 from memesift.embedder import checkpoints, registry
 from memesift.embedder.encoder import note_truncation
+from memesift.embedder.pdq import Pdq
 from memesift.embedder.tags import Tags
 from memesift.records import Value
 
-RED, BLUE = (200, 30, 30), (30, 30, 200)
+RED, BLUE, FOREIGN = (200, 30, 30), (30, 30, 200), (0, 250, 200)
 
 
 class Pixels:
@@ -43,9 +44,12 @@ class Words:
 
 class Print(Pixels):
     def encode(self, batch):
-        return [
-            Value(text="printed " + ("red" if p[0] > 0 else "blue"), details={"words": [], "unsure": []}) for p in batch
-        ]
+        def read(pixels):
+            if pixels[1::3].mean() > 0.2:  # green stands for a foreign script
+                return Value(text="", details={"words": [], "unsure": [], "unread": True})
+            return Value(text="printed " + ("red" if pixels[0] > 0 else "blue"), details={"words": [], "unsure": []})
+
+        return list(map(read, batch))
 
 
 class Pair(Pixels):
@@ -56,11 +60,13 @@ class Pair(Pixels):
 def install(patch):
     encoders = {"image": Pixels, "segments": Pixels, "ocr": Print, "git": Pair}
     patch(checkpoints, "resolve", lambda name: (name, f"{zlib.crc32(name.encode()):040x}"))
-    patch(
-        registry,
-        "load",
-        lambda i, device: Tags(i, Words()) if i.encoder == "tags" else encoders.get(i.encoder, Words)(),
-    )
+
+    def load(identity, device):
+        if identity.encoder == "pdq":
+            return Pdq(identity)
+        return Tags(identity, Words()) if identity.encoder == "tags" else encoders.get(identity.encoder, Words)()
+
+    patch(registry, "load", load)
 
 
 def square(path, colour=RED, seed=0):
@@ -94,3 +100,7 @@ def collection(folder, count=60):
             }
         )
     return jsonl(folder / "memes.jsonl", rows)
+
+
+def everything(folder):
+    return b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())

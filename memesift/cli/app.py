@@ -1,7 +1,6 @@
 """The commands, and the one place where errors become exit codes."""
 
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -9,12 +8,10 @@ import typer
 from typer import Argument, Option
 
 import memesift
-from memesift import files
 from memesift.cli import demo as tour
-from memesift.cli import explanations, options, terminal, views
+from memesift.cli import explanations, moderation, options, terminal, views
+from memesift.cli.terminal import FAILED, WRONG_CALL
 from memesift.errors import InputError, MemesiftError
-
-FAILED, WRONG_CALL, SOME_ITEMS_FAILED = 1, 2, 3
 
 app = typer.Typer(
     help="Find hateful memes: embed a collection once, then train, score and search on a CPU.",
@@ -39,7 +36,10 @@ def embed(
     store: options.Store,
     sources: Annotated[
         list[Path] | None,
-        Argument(metavar="[SOURCE]...", help="Label files, folders or pictures. None: the store's own memes."),
+        Argument(
+            metavar="[SOURCE]...",
+            help="Label files, folders, archives, pictures or -. None: the store's memes.",
+        ),
     ] = None,
     images: options.Images = None,
     dataset: Annotated[str | None, Option(metavar="NAME", help="By default, named after its folder.")] = None,
@@ -48,8 +48,8 @@ def embed(
         str,
         Option(
             metavar="A,B",
-            help="image, text, sbert, ocr, tags, segments, git, tokens, caption or paper. Each may be NAME=CHECKPOINT "
-            "or NAME+inpaint. Default: the store's, or image,sbert.",
+            help="image, text, sbert, ocr, pdq, tags, segments, git, tokens, caption or paper. Each may be "
+            "NAME=CHECKPOINT or NAME+inpaint. Default: the store's, or image,sbert.",
         ),
     ] = "",
     column: options.Columns = None,
@@ -75,10 +75,7 @@ def embed(
             device=device,
             progress=progress,
         )
-    for problem in report.problems:
-        terminal.say(problem, "red")
     terminal.report(report, views.embedded, json)
-    raise typer.Exit(SOME_ITEMS_FAILED if report.rejected else 0)
 
 
 @app.command()
@@ -209,38 +206,6 @@ def audit(store: options.Store, dataset: options.Datasets = None, json: options.
 
 
 @app.command()
-def score(
-    sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="Label files, folders or pictures.")],
-    model: options.Model,
-    store: Annotated[Path | None, Option(metavar="DIR", help="A store to take known features from.")] = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Write the JSON Lines to this file.")] = None,
-    images: options.Images = None,
-    column: options.Columns = None,
-    device: options.Device = "auto",
-    json: Annotated[bool, Option("--json", hidden=True)] = False,  # it prints nothing else
-) -> None:
-    """Judge memes with a model: one JSON line for each."""
-    if out and (out.suffix not in (".jsonl", ".ndjson") or out.resolve() in map(Path.resolve, sources)):
-        raise InputError(f"--out {out}: expected a .jsonl file that is none of the sources")
-    failed = 0
-    with terminal.progress_bar("Scoring") as progress, files.replacing(out) if out else nullcontext() as file:
-        columns = options.pairs("--column", column)
-        for result in memesift.score(
-            sources, model=model, store=store, images=images, columns=columns, device=device, progress=progress
-        ):
-            if result.error:
-                failed += 1
-                terminal.say(result.error, "red")
-            line = terminal.as_json(result) + "\n"
-            if file:
-                file.write(line.encode())
-            else:
-                sys.stdout.write(line)
-                sys.stdout.flush()
-    raise typer.Exit(SOME_ITEMS_FAILED if failed else 0)
-
-
-@app.command()
 def similar(
     store: options.Store,
     query: Annotated[str | None, Argument(metavar="[IMAGE|ID]", help="A picture file, or a stored meme's id.")] = None,
@@ -295,6 +260,9 @@ def explain(
             store=store, model=model, split=split, datasets=dataset or (), out=out, device=device, progress=progress
         )
     terminal.report(whole, explanations.explained_split, json)
+
+
+app.add_typer(moderation.commands)
 
 
 def main() -> None:

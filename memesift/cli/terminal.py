@@ -16,6 +16,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+FAILED, WRONG_CALL, SOME_ITEMS_FAILED = 1, 2, 3
+
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
@@ -45,12 +47,17 @@ def as_json(record: Any) -> str:
 
 
 def report(record: Any, render: Callable[[Any], None], json_wanted: bool) -> None:
+    """Ends the command with its exit code if the record lists problems."""
+    for problem in (problems := getattr(record, "problems", ())):
+        say(problem, "red")
     if json_wanted:
         sys.stdout.write(as_json(record) + "\n")
     else:
         render(record)
     for note in getattr(record, "notes", ()):
         say(f"note: {note}", "yellow")
+    if problems:
+        sys.exit(SOME_ITEMS_FAILED)
 
 
 def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
@@ -94,11 +101,12 @@ def progress_bar(label: str, unit: str = "memes") -> Iterator[Callable[[int, int
 
     def update(done: int, total: int) -> None:
         nonlocal last
-        bar.update(task, completed=done, total=total)
+        bar.update(task, completed=done, total=total or None)
         state = bar.tasks[0]
         if bar.disable and state.speed and monotonic() - last > _SECONDS_BETWEEN_LINES:
             last, minutes = monotonic(), (state.time_remaining or 0) / 60
-            say(f"{label} {done}/{total}, {state.speed:.1f} {unit}/s, {minutes:.1f} min left")
+            rest = f", {minutes:.1f} min left" * bool(total)
+            say(f"{label} {done}/{total or '?'}, {state.speed:.1f} {unit}/s{rest}")
 
     with bar:
         yield update
@@ -106,7 +114,9 @@ def progress_bar(label: str, unit: str = "memes") -> Iterator[Callable[[int, int
 
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING:
+        if record.levelno >= logging.ERROR:
+            say(self.format(record), "red")
+        elif record.levelno >= logging.WARNING:
             say(f"note: {record.getMessage()}", "yellow")
         else:
             say(record.getMessage(), "dim")

@@ -11,12 +11,18 @@ if TYPE_CHECKING:
     from memesift.heads.metrics import Measures
     from memesift.heads.thresholds import Outlook
     from memesift.pipeline.audit import Audit, Member
+    from memesift.pipeline.bank import BankReport
     from memesift.pipeline.compare import Comparison
     from memesift.pipeline.embed import EmbedReport
     from memesift.pipeline.evaluate import Evaluation
+    from memesift.pipeline.export import ExportReport
+    from memesift.pipeline.forget import ForgetReport
     from memesift.pipeline.info import StoreInfo
+    from memesift.pipeline.label import LabelReport
     from memesift.pipeline.similar import Neighbours
     from memesift.pipeline.train import TrainReport
+    from memesift.pipeline.write_scores import JobReport
+    from memesift.store.banks import Bank
 
 _EXAMPLES = 5
 
@@ -50,6 +56,11 @@ def store(info: StoreInfo) -> None:
             for f in info.features
         ],
     )
+    if info.verdicts:
+        show("\nBy their votes: " + ", ".join(f"{count:,} {verdict}" for verdict, count in info.verdicts.items()))
+    if info.banks:
+        show()
+        _banks(info.banks)
     if info.damage is not None:
         show("\n" + ("\n".join(info.damage) or "Every value matches its checksum."))
 
@@ -183,3 +194,39 @@ def neighbours(found: Neighbours) -> None:
         ["id", "similarity", "label", "data set", "text"],
         [[n.id, n.similarity, n.label, n.dataset, clipped(n.text)] for n in found.neighbours],
     )
+
+
+def scored(report: JobReport) -> None:
+    counts = ", ".join(f"{report.decisions.get(name, 0):,} {name}" for name in ("allow", "review", "block", "error"))
+    resumed = f" {report.resumed:,} are from an earlier run." * bool(report.resumed)
+    show(f"Wrote {report.results:,} results to {report.out}: {counts}.{resumed}")
+
+
+def labelled(report: LabelReport) -> None:
+    show(f"Read {report.read:,} rows: {report.votes:,} votes, {report.blank:,} blank, {report.rejected:,} rejected.")
+    show(
+        f"Raters: {report.raters:,}. Of {report.memes:,} memes, {report.positive:,} are now positive, "
+        f"{report.negative:,} negative, {report.ties:,} tied and left open, and {report.not_memes:,} not a meme."
+    )
+
+
+def _banks(banks: list[Bank]) -> None:
+    table(["bank", "action", "entries"], [[bank.name, bank.action, bank.entries] for bank in banks])
+
+
+def banked(report: BankReport) -> None:
+    for verb, count in (("Added", report.added), ("Removed", report.removed), ("Exported", report.exported)):
+        if count:
+            show(f"{verb}: {count:,}\n")
+    _banks(report.banks)
+
+
+def forgotten(report: ForgetReport) -> None:
+    show(f"Forgot {report.forgotten:,} memes. The store holds {report.memes:,}.")
+    for stale in report.retrain:
+        held = ", and holds their vectors" * stale.holds_vectors
+        show(f"Train {stale.model} again: it was trained on {stale.memes:,} of them{held}.", "bold")
+
+
+def exported(report: ExportReport) -> None:
+    show(f"Wrote {report.memes:,} memes to {report.out}, with {', '.join(report.features) or 'no feature'}.")

@@ -12,7 +12,7 @@ from memesift.records import Identity, Kind, Reads
 
 _SIGLIP2 = "google/siglip2-base-patch16-224"
 _GIT = "microsoft/git-base-coco"
-_OCR_OPTIONS = {"max_side": 1600, "detect_side": 512, "space_odds": 50, "least_confidence": 0.8}
+_OCR_OPTIONS = {"max_side": 1600, "detect_side": 512, "space_odds": 50, "least_confidence": 0.8, "unread": 1}
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ ENCODERS = {
     "text": Spec("vector", "text", _SIGLIP2),
     "sbert": Spec("vector", "text", "sentence-transformers/all-MiniLM-L6-v2"),
     "ocr": Spec("text", "picture", "rapidocr", _OCR_OPTIONS),
+    "pdq": Spec("text", "picture", "pdq", {"max_side": 1024, "least_quality": 50}),
     "tags": Spec("vector", "picture", _SIGLIP2, {"concepts": 1, "named": 5}),
     "segments": Spec("vector", "picture", "legacy_xception.tf_in1k", {"regions": 3, "threshold": 1.0}),
     "git": Spec("vector", "both", _GIT, {"length": 256}),
@@ -46,17 +47,24 @@ def identify(encoder: str, checkpoint: str | None, decoder: int) -> Identity:
         from memesift.embedder import cnns
 
         checkpoint, revision = cnns.resolve(checkpoint or spec.checkpoint)
-    elif encoder != "ocr":
-        checkpoint, revision = checkpoints.resolve(checkpoint or spec.checkpoint)
-    elif checkpoint not in (None, spec.checkpoint):
-        raise InputError(f"ocr={checkpoint}: `ocr` runs the models that come with RapidOCR, and takes no other")
+    elif encoder == "pdq":
+        if checkpoint not in (None, spec.checkpoint):
+            raise InputError(f"pdq={checkpoint}: `pdq` is a hash, and takes no checkpoint")
+        checkpoint, revision = spec.checkpoint, "1"
+    elif encoder == "ocr":
+        folder = None if checkpoint in (None, spec.checkpoint) else Path(checkpoint or "").expanduser().resolve()
+        checkpoint, revision = str(folder or spec.checkpoint), _ocr_revision(folder)
     else:
-        checkpoint, revision = spec.checkpoint, _ocr_revision()
+        checkpoint, revision = checkpoints.resolve(checkpoint or spec.checkpoint)
     version = None if spec.reads == "text" else decoder
     return Identity(encoder, spec.kind, spec.reads, revision, checkpoint, spec.options, version)
 
 
-def _ocr_revision() -> str:
+def _ocr_revision(folder: Path | None) -> str:
+    if folder is not None:
+        if not any(folder.glob("*.onnx")):
+            raise InputError(f"{folder}: expected a folder with a PaddleOCR recogniser as an .onnx file")
+        return checkpoints.hash_files(folder, [*folder.glob("*.onnx"), *folder.glob("*.txt")])
     package = importlib.util.find_spec("rapidocr")
     if package is None or package.origin is None:
         raise CheckpointError("OCR needs RapidOCR: pip install rapidocr")
@@ -103,9 +111,14 @@ def _load(identity: Identity, device: str) -> Encoder:
         case "ocr":
             from memesift.embedder.ocr import Ocr
 
-            if identity.revision != _ocr_revision():
-                raise CheckpointError("RapidOCR's models are not the ones that this inpainted feature was made with.")
-            return Ocr(identity)
+            own = None if identity.checkpoint == ENCODERS["ocr"].checkpoint else Path(identity.checkpoint)
+            if identity.revision != _ocr_revision(own):
+                raise CheckpointError(f"{identity.checkpoint}: not the OCR models that this feature was made with")
+            return Ocr(identity, own)
+        case "pdq":
+            from memesift.embedder.pdq import Pdq
+
+            return Pdq(identity)
         case "tags" if words := for_words(identity.parents[0]):
             from memesift.embedder.tags import Tags
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from memesift.embedder import registry
 from memesift.embedder.encoder import Encoder
+from memesift.embedder.recent import Recent
 from memesift.errors import ItemError, MemesiftError
 from memesift.records import Identity, Value
 
@@ -18,6 +19,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_REMEMBERED_BYTES = 128_000_000
 
 
 def prefetch(work: Callable[[T], R], items: Iterable[T], *, ahead: Callable[[], int], threads: int) -> Iterator[R]:
@@ -36,8 +39,12 @@ def prefetch(work: Callable[[T], R], items: Iterable[T], *, ahead: Callable[[], 
 
 
 class Runner:
-    def __init__(self, device: str = "auto") -> None:
+    """Several threads may share one. With `remember`, `recent` has room for values."""
+
+    def __init__(self, device: str = "auto", *, remember: bool = False) -> None:
         self._device = device
+        self.recent = Recent(_REMEMBERED_BYTES * remember)
+        self._encoding = threading.Lock()
         self._encoders: dict[str, Encoder | MemesiftError] = {}
         self._loading = threading.Lock()
         self.encoded = 0  # inputs run through an encoder
@@ -77,7 +84,9 @@ class Runner:
         while len(values) < len(prepared):
             encoder = self.encoder(identity)
             batch = prepared[len(values) : len(values) + encoder.batch_size]
-            if (results := _attempt(identity, encoder, batch)) is not None:
+            with self._encoding:
+                results = _attempt(identity, encoder, batch)
+            if results is not None:
                 values += results
                 continue
             if len(batch) == 1:

@@ -39,11 +39,11 @@ def _address(kind: str, content: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def thumbnail(picture: Image.Image | None) -> str | None:
+def thumbnail(picture: Image.Image | None, side: int = _SIDE) -> str | None:
     if picture is None:
         return None
     content, small = io.BytesIO(), picture.copy()
-    small.thumbnail((_SIDE, _SIDE))
+    small.thumbnail((side, side))
     small.save(content, "JPEG", quality=80)
     return _address("jpeg", content.getvalue())
 

@@ -46,6 +46,7 @@ class Auto(Head):
 
     takes = ("vector", "text")
     uses_policy = True
+    remembers = True
 
     def __init__(self, about: About = About(), block: int = 2000) -> None:
         self.about = about

@@ -64,6 +64,7 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     learns: ClassVar[bool] = True  # from labels
     uses_policy: ClassVar[bool] = False
     staged: ClassVar[bool] = False  # whether it can go on learning in a second stage
+    remembers: ClassVar[bool] = False  # whether its weights hold the training memes' vectors
     slow: ClassVar[bool] = False  # too slow to be fitted again for its calibration, or to be compared by default
 
     @property

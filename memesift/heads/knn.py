@@ -18,6 +18,8 @@ if sys.platform == "darwin":
 class Knn(Head):
     """Nearer memes count for more, so one label on a repost outvotes many on loosely similar memes."""
 
+    remembers = True
+
     def __init__(self, k: int = 100, sharpness: float = 2.0) -> None:
         self.k = k
         self.sharpness = sharpness

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -33,6 +34,7 @@ class Training:
     splits: list[str]
     then: str | None  # the data set of a second stage
     balanced: bool
+    asked: dict[str, Any]  # the arguments of `train`, to train it again
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,15 @@ class Model:
             return self.head.predict_proba(inputs)
         return self.calibration.probabilities(self.head.logits(inputs))
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Replaces a model that is there. Whenever it stops, the folder holds one whole model."""
-        folder = Path(folder)
-        check_destination(folder)
+    @cached_property
+    def fingerprint(self) -> str:
+        """Differs between any two models that could decide differently."""
+        fields = self._serialised()[1] | {"features": {name: one.key for name, one in self.features.items()}}
+        return digest(json.dumps(fields, sort_keys=True))[:16]
+
+    def _serialised(self) -> tuple[bytes, dict[str, Any]]:
         weights = safetensors.numpy.save({name: np.ascontiguousarray(w) for name, w in self.head.weights_.items()})
-        fields = {
+        return weights, {
             "head": {
                 "name": self.head_name,
                 "settings": self.head.settings,
@@ -74,6 +79,12 @@ class Model:
             "training": asdict(self.training),
             "trained_on": self.trained_on,
         }
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Replaces a model that is there. Whenever it stops, the folder holds one whole model."""
+        folder = Path(folder)
+        check_destination(folder)
+        weights, fields = self._serialised()
         weights_file = folder / f"head-{digest(weights)}.safetensors"
         try:
             files.write(weights_file, weights)

@@ -33,6 +33,10 @@ class Admissions:
             )
         return notes
 
+    def stored(self) -> Iterator[Meme]:
+        """The admitted memes, as the store has them now."""
+        return filter(None, (self._stored(*name) for name in self._seen))
+
     def __call__(self, items: Iterable[Item | Problem]) -> Iterator[Item | Problem]:
         for item in items:
             if isinstance(item, Problem):
@@ -60,7 +64,7 @@ class Admissions:
                 if None not in (before, now) and before != now:
                     return _refuse(meme, f"the id {id!r} has another {part} at {first.file}:{first.line}")
             meme = merge(first, meme)
-        self._seen[meme.dataset, id] = meme
+        self._seen[meme.dataset, id] = replace(meme, content=None)
         old = self._stored(meme.dataset, id)
         if old and old.picture_hash != meme.picture_hash:
             self._changed.append(id)
@@ -76,13 +80,13 @@ class Admissions:
                 same_file = (twin.dataset, twin.picture.name) == (meme.dataset, meme.picture.name)
                 if same_file and twin.id.lstrip("0") == meme.id.lstrip("0"):
                     return twin.id
-        for id in (meme.id, *(f"{prefix}/{meme.id}" for prefix in (*meme.splits, meme.picture.parent.name))):
+        for id in (meme.id, *(f"{prefix}/{meme.id}" for prefix in (*meme.splits, meme.picture.parent.name) if prefix)):
             holder = self._seen.get((meme.dataset, id)) or self._stored(meme.dataset, id)
             # The same path with other bytes is an edited picture, and the same bytes elsewhere a moved one.
             if (
                 holder is None
                 or holder.picture_hash == meme.picture_hash
-                or holder.picture.resolve() == meme.picture.resolve()
+                or (meme.picture.name and holder.picture.resolve() == meme.picture.resolve())
             ):
                 return id
         return None

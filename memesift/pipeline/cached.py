@@ -17,7 +17,7 @@ from memesift.store import Store
 
 
 def memes_of(store: Store, datasets: Sequence[str]) -> list[Meme]:
-    known = sorted({dataset for dataset, *_ in store.memes.tally()})
+    known = store.memes.datasets() if datasets else []
     if unknown := [name for name in datasets if name not in known]:
         raise InputError(f"{store.folder}: no data set is called {unknown[0]!r}. It has {', '.join(known)}.")
     return [meme for meme in store.memes if not datasets or meme.dataset in datasets]
@@ -93,7 +93,7 @@ def _defaults(
     store: Store, offered: Mapping[str, Identity], kinds: Sequence[Kind], memes: Sequence[Meme]
 ) -> tuple[dict[str, Identity], list[str]]:
     """Every vector, one token sequence, one caption, and the meme's words."""
-    lacking = {n: _lacking(store, i, memes) for n, i in offered.items() if i.encoder not in ("ocr", "words")}
+    lacking = {n: _lacking(store, i, memes) for n, i in offered.items() if i.encoder not in ("ocr", "pdq", "words")}
     picked: dict[str, Identity] = {}
     for name, count in lacking.items():
         if not count and (

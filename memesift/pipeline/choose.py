@@ -34,7 +34,7 @@ class _Request:
                 "NAME[.VARIANT][=CHECKPOINT][+inpaint][+grid=N], such as image.clip=openai/clip-vit-base-patch32"
             )
         encoder, inpaint, grid = parts["encoder"], "inpaint" in parts["options"], re.search(r"\d+", parts["options"])
-        if inpaint and (ENCODERS[encoder].reads == "text" or encoder == "ocr"):
+        if inpaint and (ENCODERS[encoder].reads == "text" or encoder in ("ocr", "pdq")):
             raise InputError(f"--features {text}: +inpaint is for features that look at the picture's scene")
         if grid and encoder != "tokens":
             raise InputError(f"--features {text}: +grid is for `tokens`")
@@ -42,22 +42,29 @@ class _Request:
 
     def identity(self, known: Mapping[str, Identity]) -> Identity:
         """A name that is known keeps its checkpoint and options, and a new variant starts from its plain name's."""
-        base = None if self.encoder == "ocr" else known.get(self.name)  # only the installed OCR can run
+        if self.encoder == "ocr":
+            return identify("ocr", self.checkpoint, DECODER_VERSION) if self.checkpoint else ocr_identity(known)
+        base = known.get(self.name)
         if base is None and self.encoder == "tags" and not self.checkpoint:
             image = known.get(self.name.replace("tags", "image", 1)) or known.get("image")
             base = image and registry.tags_of(image)
-        if base is None and self.encoder != "ocr" and not self.checkpoint:
+        if base is None and not self.checkpoint:
             base = known.get(self.encoder)
         # The same hub name means the same commit, whatever the hub or its cache has moved on to.
         if base is None or (self.checkpoint and (self.checkpoint != base.checkpoint or Path(self.checkpoint).is_dir())):
             base = identify(self.encoder, self.checkpoint, DECODER_VERSION)
         if self.grid:
             base = replace(base, options={**base.options, "grid": self.grid})
-        return registry.inpainted(base, ocr_identity()) if self.inpaint else base
+        return registry.inpainted(base, ocr_identity(known)) if self.inpaint else base
 
 
-def ocr_identity() -> Identity:
-    return identify("ocr", None, DECODER_VERSION)
+def ocr_identity(named: Mapping[str, Identity] | None = None) -> Identity:
+    """With the models that `ocr` has among these features, as they are on the disk now. Or else RapidOCR's own."""
+    return identify("ocr", named["ocr"].checkpoint if named and "ocr" in named else None, DECODER_VERSION)
+
+
+def pdq_identity() -> Identity:
+    return identify("pdq", None, DECODER_VERSION)
 
 
 def choose_features(requests: Sequence[str], stored: Mapping[str, Identity]) -> dict[str, Identity]:

@@ -10,10 +10,11 @@ from memesift.pipeline import arguments
 from memesift.pipeline.admit import Admissions
 from memesift.pipeline.arguments import Names, PathLike, Progress
 from memesift.pipeline.choose import choose_features
-from memesift.pipeline.featurise import Featuriser, read_pictures
+from memesift.pipeline.featurise import Featuriser, Window, read_pictures
 from memesift.pipeline.prompts import cache_built_in
-from memesift.records import Problem
+from memesift.records import Identity, Problem
 from memesift.sources.job import Reading, Source, open_sources
+from memesift.sources.pipe import Pipe
 from memesift.store import Store
 from memesift.store.verify import drop_damaged
 
@@ -45,7 +46,7 @@ def embed(
     device: str = "auto",
     progress: Progress | None = None,
 ) -> EmbedReport:
-    """Import pictures, folders and label files. Without sources, complete the memes already in the store.
+    """Import pictures, folders, archives and label files. Without sources, complete the store's own memes.
 
     `features` defaults to the store's own, and to `image` and `sbert` in a new one. Bad rows and pictures are
     listed in the report while the rest go on; with `strict` they raise `InputError` before any encoding.
@@ -57,6 +58,8 @@ def embed(
         raise InputError("--images, --dataset and --split describe sources, and none was named.")
     if repair and (opened or features):
         raise InputError("--repair works on the whole store. Run it without sources and --features.")
+    if strict and any(isinstance(source, Pipe) for source in opened):
+        raise InputError("--strict reads its sources twice, so it can't take standard input.")
     opened.sort(key=lambda source: not source.has_text)  # a text that one file gives spares another the OCR
     with Store(Path(store), create=bool(opened)) as target:
         if strict:
@@ -70,26 +73,37 @@ def embed(
             chosen = choose_features(requests, stored)
         if repair:
             notes.append(f"dropped {drop_damaged(target)} damaged values")
-        featuriser, admissions = Featuriser(chosen.values(), target, Runner(device)), Admissions(target)
+        featuriser = Featuriser(chosen.values(), target, Runner(device), chosen.get("ocr"))
+        admissions, read, problems = Admissions(target), 0, []
         streams = [admissions(read_pictures(source)) for source in opened] or [read_pictures(target.memes)]
-        total = sum(source.size for source in opened) or len(target.memes)
+        total = sum(source.size for source in opened) if opened else len(target.memes)
         relisted = frozenset(str(source.path.resolve()) for source in opened)
-        read, problems = 0, []
         for stream in streams:
             for window in featuriser.windows(stream):
-                with target.catalog.writing():
-                    # Named only with their first values: a checkpoint that won't load must not take a name.
-                    for name, identity in chosen.items() if window.memes else ():
-                        target.features.name(name, identity, replace=identity.encoder == "ocr")
-                    target.commit(window.memes, window.fresh, relisted)
+                problems += _commit(target, window, chosen, relisted)
                 read += len(window.results)
-                problems += [result for result in window.results if isinstance(result, Problem)]
                 if progress:
                     progress(read, total)
+        if target.forgotten.any_since(target.since):  # it may have taken values that this job took for cached
+            for window in featuriser.windows(read_pictures(admissions.stored())):
+                target.commit(window.memes, window.fresh)
         target.tidy()
         encoded, memes = featuriser.runner.encoded, len(target.memes)
         notes += admissions.notes + cache_built_in(target, featuriser.runner)
     return EmbedReport(read, read - len(problems), len(problems), encoded, memes, list(chosen), problems, notes)
+
+
+def _commit(store: Store, window: Window, features: Mapping[str, Identity], relisted: frozenset[str]) -> list[Problem]:
+    with store.catalog.writing():
+        # Named only with their first values: a checkpoint that won't load must not take a name.
+        for name, identity in features.items() if window.memes else ():
+            store.features.name(name, identity, replace=identity.encoder == "ocr")
+        stored = {(meme.dataset, meme.id) for meme in store.commit(window.memes, window.fresh, relisted)}
+    return [
+        result if isinstance(result, Problem) else result.problem("it was forgotten while this job ran")
+        for result in window.results
+        if isinstance(result, Problem) or (result.dataset, result.id) not in stored
+    ]
 
 
 def _refuse_problems(sources: Sequence[Source], store: Store) -> None:

@@ -91,9 +91,9 @@ def labelled(memes: Sequence[Meme], target: Target) -> tuple[list[Meme], list[st
     return kept, [f"left out {len(memes) - len(kept):,} memes without {what}"] * (len(kept) < len(memes))
 
 
-def choose_policy(file: PathLike | None, target: Target) -> Wording | None:
+def choose_policy(file: PathLike | Wording | None, target: Target) -> Wording | None:
     if target.is_binary:
-        return read_policy(BUILT_IN if file is None else Path(file))
+        return file if isinstance(file, Wording) else read_policy(BUILT_IN if file is None else Path(file))
     if file is not None:
         raise InputError("A policy tells two classes apart. Name the values that it flags with --positive.")
     return None

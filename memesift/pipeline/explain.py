@@ -24,7 +24,7 @@ from memesift.heads.tuned import BiLstm
 from memesift.pipeline import arguments, similar
 from memesift.pipeline.arguments import PathLike
 from memesift.pipeline.modalities import background_of, modalities
-from memesift.pipeline.score import load_model
+from memesift.pipeline.models import load_model
 from memesift.pipeline.similar import Neighbour
 from memesift.pipeline.subject import Subject, Variants
 from memesift.records import Meme
@@ -109,7 +109,8 @@ def explain(
         meme = meme or Meme("", Path(query).name, Path(query))
         if text is not None:
             meme = replace(meme, text=text, text_source="given")
-        explanation = Explainer(trained, source, device)(meme, method, zero=baseline == "zero", steps=steps)
+        explainer = Explainer(trained, source, Runner(device, remember=True))
+        explanation = explainer(meme, method, zero=baseline == "zero", steps=steps)
     if page:
         files.write(page, explanation.html().encode())
     return explanation
@@ -118,8 +119,9 @@ def explain(
 class Explainer:
     """Keeps the encoders and the background between memes."""
 
-    def __init__(self, model: Model, store: Store | None, device: str) -> None:
-        self.model, self.store, self.runner = model, store, Runner(device)
+    def __init__(self, model: Model, store: Store | None, runner: Runner) -> None:
+        self.model, self.store, self.runner = model, store, runner
+        self._blank: Inputs | None = None
 
     @cached_property
     def _background(self) -> Inputs | None:
@@ -140,7 +142,7 @@ class Explainer:
             detail = _by_masking(subject)
         if (background := self._background) is None:
             blank = Variants(subject, lambda _: Image.new("RGB", (224, 224), "grey"), lambda _: "", (True, True))
-            background = blank.inputs([(False, False)])
+            background = self._blank = self._blank or blank.inputs([(False, False)])
             notes.append("no --store holds the training memes, so modalities are against a blank picture without text")
         shares, meme = modalities(subject.margin, subject.inputs, background), subject.meme
         logit = shares.base + sum(shares.values.values())
@@ -149,7 +151,7 @@ class Explainer:
         return Explanation(
             **vars(detail),
             id=meme.id,
-            picture=str(meme.picture.absolute()),
+            picture=str(meme.picture.absolute()) if meme.picture.name else "",
             picture_hash=meme.picture_hash or "",
             text=meme.text,
             head=self.model.head_name,

@@ -20,9 +20,9 @@ from memesift.heads.model import Model
 from memesift.pipeline import arguments, cached
 from memesift.pipeline.arguments import Names, PathLike, Progress
 from memesift.pipeline.choose import ocr_identity
-from memesift.pipeline.featurise import features_of
+from memesift.pipeline.featurise import Featuriser, read_pictures
 from memesift.pipeline.modalities import background_of, modalities
-from memesift.pipeline.score import load_model
+from memesift.pipeline.models import load_model
 from memesift.pipeline.subject import Margin
 from memesift.records import Array, Meme
 from memesift.sources import pictures
@@ -85,7 +85,7 @@ def explain_split(
             if progress:
                 progress(row + 1, len(memes))
         values = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-        printed = source.values(ocr_identity(), memes)
+        printed = source.values(ocr_identity(source.features.named()), memes)
         vectors, tags = _looks(source, memes, Runner(device), notes)
     if None in printed:
         notes.append(f"print that is not in a meme's text, such as a watermark, shows after: {_ADD_OCR.format(store)}")
@@ -134,7 +134,15 @@ def _looks(
     if image is None or len(found) < len(memes):
         return None, [[] for _ in memes]
     try:
-        tags = [(features_of(meme, [tags_of(image)], store, runner)[1][0].text or "").split(", ") for meme in memes]
+        featuriser = Featuriser([identity := tags_of(image)], store, runner)
+        windows = featuriser.windows(read_pictures(memes))
+        made = {
+            meme.picture_hash: (value.text or "").split(", ")
+            for window in windows
+            for meme, value in zip(window.memes, featuriser.values(window, identity), strict=True)
+            if value
+        }
+        tags = [made.get(meme.picture_hash, []) for meme in memes]
     except CheckpointError as error:
         tags = [[] for _ in memes]
         notes.append(f"there are no tags. {error}")

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from memesift.embedder.runner import Runner, prefetch
 from memesift.errors import InputError, ItemError
@@ -18,7 +18,10 @@ from memesift.store import Store
 
 _THREADS = min(16, os.cpu_count() or 1)
 _MOST_MEMES = 512  # in a window, however few of them need encoding
+_MOST_BYTES = 200_000_000  # of the fleeting pictures in a window
 
+T = TypeVar("T")
+R = TypeVar("R")
 Fresh = list[tuple[Identity, dict[str, Value]]]
 
 
@@ -52,58 +55,73 @@ def read_pictures(memes: Iterable[Meme | Problem]) -> Iterator[Item | Problem]:
         if meme.picture_hash:
             return Item(meme)
         try:
-            content = pictures.read(meme.picture)
+            content = pictures.read(meme.picture) if meme.content is None else meme.content
         except ItemError as error:
             return meme.problem(error)
-        return Item(replace(meme, picture_hash=digest(content)), content)
+        return Item(replace(meme, picture_hash=digest(content), content=content if meme.fleeting else None), content)
 
-    return prefetch(read, memes, ahead=lambda: 2 * _THREADS, threads=_THREADS)
+    return in_threads(read, memes)
+
+
+def in_threads(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    return prefetch(work, items, ahead=lambda: 2 * _THREADS, threads=_THREADS)
 
 
 class Featuriser:
-    def __init__(self, identities: Iterable[Identity], store: Store | None, runner: Runner) -> None:
+    """`ocr` reads the memes that come without text. By default it is the store's."""
+
+    def __init__(
+        self, identities: Iterable[Identity], store: Store | None, runner: Runner, ocr: Identity | None = None
+    ) -> None:
         unique = list({identity.source.key: identity.source for identity in identities}.values())
         self._of_pictures = [identity for identity in unique if identity.reads != "text"]
         self._of_texts = [identity for identity in unique if identity.reads != "picture"]
         self._store = store
+        self._chosen_ocr = ocr
         self.runner = runner
 
     @cached_property
-    def _ocr(self) -> Identity:
-        return ocr_identity()
+    def ocr(self) -> Identity:
+        return self._chosen_ocr or ocr_identity(self._store.features.named() if self._store else None)
 
     def windows(self, items: Iterable[Item | Problem]) -> Iterator[Window]:
         window: list[Item | Problem] = []
-        unencoded = 0
+        unencoded = held = 0
         for item in prefetch(self._look_ahead, items, ahead=lambda: self.runner.window, threads=_THREADS):
             window.append(item)
             unencoded += isinstance(item, Item) and item.lacking and bool(self._missing_of_picture(item.meme))
-            if unencoded >= self.runner.window or len(window) >= _MOST_MEMES:
+            held += len(item.meme.content or b"") if isinstance(item, Item) else 0
+            if unencoded >= self.runner.window or len(window) >= _MOST_MEMES or held >= _MOST_BYTES:
                 yield self._encode(window)
-                window, unencoded = [], 0
+                window, unencoded, held = [], 0, 0
         if window:
             yield self._encode(window)
 
     def values(self, window: Window, identity: Identity) -> list[Value | None]:
         """For `window.memes`. None only if the value was deleted from the store in the meantime."""
         fresh = {a: value for made, values in window.fresh if made == identity.source for a, value in values.items()}
-        stored = self._store.values(identity, window.memes) if self._store else [None] * len(window.memes)
-        return [
-            meme.given(identity) or fresh.get(meme.address(identity.reads) or "", value)
-            for meme, value in zip(window.memes, stored, strict=True)
+        memes = window.memes
+        addresses = [meme.address(identity.reads) or "" for meme in memes]
+        at_hand = [
+            meme.given(identity) or fresh.get(address) or self.runner.recent.get(identity.source, address)
+            for meme, address in zip(memes, addresses, strict=True)
         ]
+        rest = [meme for meme, value in zip(memes, at_hand, strict=True) if value is None]
+        stored = iter(self._store.values(identity, rest) if self._store and rest else ())
+        return [value or next(stored, None) for value in at_hand]
 
     def _missing(self, meme: Meme, identities: Iterable[Identity]) -> list[Identity]:
         """Those that neither the meme nor the store has, each after the missing ones that it is made from."""
         missing = []
         for identity in identities:
             address = meme.address(identity.reads) or ""
-            if not (meme.given(identity) or (self._store and self._store.features.present(identity, [address]))):
+            at_hand = meme.given(identity) or self.runner.recent.get(identity, address)
+            if not (at_hand or (self._store and self._store.features.present(identity, [address]))):
                 missing += [*self._missing(meme, identity.parents), identity]
         return list({identity.key: identity for identity in missing}.values())
 
     def _missing_of_picture(self, meme: Meme) -> list[Identity]:
-        to_read = [self._ocr] if meme.text is None and self._of_texts else []
+        to_read = [self.ocr] if meme.text is None and self._of_texts else []
         return self._missing(meme, self._of_pictures + to_read)
 
     def _look_ahead(self, item: Item | Problem) -> Item | Problem:
@@ -171,7 +189,7 @@ class Featuriser:
         if not items:
             return
         window = Window([item.meme for item in items], fresh)
-        for item, value in zip(items, self.values(window, self._ocr), strict=True):
+        for item, value in zip(items, self.values(window, self.ocr), strict=True):
             if value is not None:
                 item.meme = replace(item.meme, text=value.text, text_source="ocr")
             elif not item.problem:
@@ -188,15 +206,18 @@ class Featuriser:
         for address, item in ready:
             if isinstance(outputs[address], ItemError):
                 item.problem = item.meme.problem(outputs[address])
-        return {address: value for address, value in outputs.items() if isinstance(value, Value)}
+        values = {address: value for address, value in outputs.items() if isinstance(value, Value)}
+        for address, value in values.items():
+            self.runner.recent.put(identity, address, value)
+        return values
 
 
 def features_of(
     meme: Meme, identities: Sequence[Identity], store: Store | None, runner: Runner
 ) -> tuple[Meme, list[Value]]:
     """One meme, with its picture's hash and any text that had to be read, and its values."""
-    featuriser = Featuriser(identities, store, runner)
-    (window,) = featuriser.windows(read_pictures([meme]) if meme.picture.name else [Item(meme)])  # or a text alone
+    featuriser, only_text = Featuriser(identities, store, runner), not meme.picture.name and meme.content is None
+    (window,) = featuriser.windows([Item(meme)] if only_text else read_pictures([meme]))
     if isinstance(result := window.results[0], Problem):
         raise InputError(str(result))
     values = [value for identity in identities if (value := featuriser.values(window, identity)[0])]
@@ -210,7 +231,7 @@ def _depth(identity: Identity) -> int:
 
 
 def reread(meme: Meme) -> bytes:
-    content = pictures.read(meme.picture)
+    content = pictures.read(meme.picture) if meme.content is None else meme.content
     if digest(content) != meme.picture_hash:
         raise ItemError("the picture has changed since it was imported. Embed its source again.")
     return content

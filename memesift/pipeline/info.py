@@ -7,8 +7,10 @@ from pathlib import Path
 
 from memesift.pipeline.arguments import PathLike
 from memesift.pipeline.choose import written
+from memesift.records import Verdict
 from memesift.store import Store
 from memesift.store import verify as checks
+from memesift.store.banks import Bank
 from memesift.store.catalog import FORMAT
 
 
@@ -39,6 +41,8 @@ class StoreInfo:
     memes: int
     splits: list[SplitInfo]
     features: list[FeatureInfo]
+    verdicts: dict[Verdict, int]  # how many memes their votes make positive, negative, a tie or not a meme
+    banks: list[Bank]
     damage: list[str] | None  # None unless it was verified
 
 
@@ -47,7 +51,10 @@ def info(*, store: PathLike, verify: bool = False) -> StoreInfo:
     with Store(Path(store)) as source:
         damage = checks.verify(source) if verify else None
         with source.catalog.reading():
-            return StoreInfo(FORMAT, len(source.memes), _splits(source), _features(source), damage)
+            banks = list(source.banks.all().values())
+            return StoreInfo(
+                FORMAT, len(source.memes), _splits(source), _features(source), source.votes.verdicts(), banks, damage
+            )
 
 
 def _splits(store: Store) -> list[SplitInfo]:

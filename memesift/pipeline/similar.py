@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from memesift.embedder.runner import Runner
-from memesift.errors import InputError
+from memesift.errors import InputError, ItemError
 from memesift.pipeline.arguments import PathLike
 from memesift.pipeline.featurise import features_of
 from memesift.records import Identity, Meme
@@ -62,25 +62,28 @@ def similar(
     if k < 1:
         raise InputError(f"-k {k}: expected 1 or more")
     with Store(Path(store)) as source:
-        by, features = _features(source, "text" if query is None else by)
         stored = None if query is None else stored_meme(source, query, dataset)
         meme = stored or Meme("", "", Path(query or ""))
         if text is not None:
             meme = replace(meme, text=text, text_source="given")
-        binary, has_label = _label_filter(source, label)
-        neighbours = _near(source, meme, list(features.values()), k, Runner(device), binary, has_label)
-    return Neighbours(by, list(features), neighbours)
+        return near(source, meme, k, Runner(device), "text" if query is None else by, label)
+
+
+def near(store: Store, meme: Meme, k: int, runner: Runner, by: str | None, label: str | int | None) -> Neighbours:
+    by, features = _features(store, by)
+    found = _near(store, meme, list(features.values()), k, runner, *_label_filter(store, label))
+    return Neighbours(by, list(features), found)
 
 
 def labelled_near(store: Store, meme: Meme, k: int, runner: Runner) -> list[Neighbour]:
     """The nearest labelled memes. Empty where the store has no labels, or no feature to search by."""
-    if not k or all(label is None for _, _, label, *_ in store.memes.tally()):
+    if not k or not store.memes.has_labels():
         return []
     try:
         identities = list(_features(store, None)[1].values())
     except InputError:
         return []
-    return _near(store, meme, identities, k, runner, None, lambda other: other.label is not None)
+    return _near(store, meme, identities, k, runner, [0, 1], lambda other: True)
 
 
 def _near(
@@ -89,13 +92,13 @@ def _near(
     identities: list[Identity],
     k: int,
     runner: Runner,
-    label: int | None,
+    labels: list[int],
     keep: Callable[[Meme], bool],
 ) -> list[Neighbour]:
     values = features_of(meme, identities, store, runner)[1]
     queries = [(identity, v.array) for identity, v in zip(identities, values, strict=True) if v.array is not None]
     found = search(
-        store, queries, k, label=label, keep=lambda m: keep(m) and (m.dataset, m.id) != (meme.dataset, meme.id)
+        store, queries, k, labels=labels, keep=lambda m: keep(m) and (m.dataset, m.id) != (meme.dataset, meme.id)
     )
     return [Neighbour(m.id, s, m.label, m.dataset, m.splits, m.text, str(m.picture), m.picture_hash) for m, s in found]
 
@@ -119,18 +122,25 @@ def stored_meme(store: Store, query: PathLike, dataset: str | None) -> Meme | No
         return None
     if not matches:
         raise InputError(f"{query}: neither a file nor the id of a meme in {dataset or store.folder}")
+    return by_id(store, os.fspath(query), dataset)
+
+
+def by_id(store: Store, id: str, dataset: str | None) -> Meme:
+    matches = [meme for meme in store.memes.named(id) if dataset in (None, meme.dataset)]
+    if not matches:
+        raise ItemError(f"no meme in {dataset or 'the store'} has the id {id!r}")
     if len(matches) > 1:
-        raise InputError(f"{query}: an id in {' and '.join(m.dataset for m in matches)}. Choose with --dataset.")
+        raise ItemError(f"{id}: an id in {' and '.join(m.dataset for m in matches)}. Choose with --dataset.")
     return matches[0]
 
 
-def _label_filter(store: Store, label: str | int | None) -> tuple[int | None, Callable[[Meme], bool]]:
+def _label_filter(store: Store, label: str | int | None) -> tuple[list[int], Callable[[Meme], bool]]:
     """A value as the label file wrote it, such as `very harmful`, or else one that means 1 or 0."""
     if label is None:
-        return None, lambda meme: True
+        return [], lambda meme: True
     value = str(label)
     if value not in ("0", "1") and store.memes.has_column_value(value):
-        return None, lambda meme: value in meme.columns.values()
+        return [], lambda meme: value in meme.columns.values()
     if (binary := to_binary([value]).get(value)) is None:
         raise InputError(f"--label {value}: expected 1, 0, or a value from one of the label columns")
-    return binary, lambda meme: True
+    return [binary], lambda meme: True

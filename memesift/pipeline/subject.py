@@ -71,7 +71,9 @@ class Subject:
 
     @cached_property
     def ocr(self) -> Value:
-        return features_of(self.meme, [ocr_identity()], self._store, self.runner)[1][0]
+        return features_of(
+            self.meme, [ocr_identity(self._store.features.named() if self._store else None)], self._store, self.runner
+        )[1][0]
 
     @cached_property
     def parts(self) -> Parts:

@@ -4,6 +4,7 @@ import random
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from memesift.heads.metrics import Measures, measure
 from memesift.heads.model import Model, Training, check_destination
 from memesift.heads.registry import make_head
 from memesift.heads.thresholds import Goals, Outlook, settle
+from memesift.heads.wording import BUILT_IN, Wording, read_policy
 from memesift.pipeline import arguments, cached, examples
 from memesift.pipeline.arguments import Names, PathLike, Progress
 from memesift.pipeline.outfit import check_course, is_validation, outfit, plan
@@ -47,7 +49,7 @@ def train(
     balance: bool = False,
     target: str | None = None,
     positive: Names = (),
-    policy: PathLike | None = None,
+    policy: PathLike | Wording | None = None,
     settings: Mapping[str, object] | None = None,
     prevalence: float | str | None = None,
     review: str | None = None,
@@ -64,6 +66,15 @@ def train(
     `device` and `progress` are for `git` and `bilstm`, which stop by the validation split and resume from `out`.
     """
     estimator, goals = make_head(head, settings), Goals.parse(prevalence, review, block)
+    asked = {
+        "head": head,
+        "settings": estimator.settings,
+        "features": (features := arguments.features(features)),
+        "datasets": (datasets := arguments.values(datasets)),
+        "positive": (positive := arguments.values(positive)),
+        **{"then": then, "balance": balance, "target": target},
+        **{"prevalence": goals.prevalence, "review": review, "block": block},
+    }
     if policy is not None and not estimator.uses_policy:
         raise InputError(f"`{head}` makes no use of --policy. `auto` and `policy` do.")
     if (then or balance) and not estimator.learns:
@@ -75,7 +86,7 @@ def train(
         pool = [meme for meme in members if not splits.held_out(meme.splits)]
         if not pool:
             raise InputError(f"{store}: has no memes outside the validation and test splits")
-        goal = examples.choose_target(pool, target, arguments.values(positive))
+        goal = examples.choose_target(pool, target, positive)
         wording = examples.choose_policy(policy, goal) if estimator.uses_policy else None
         memes, notes = examples.labelled(pool, goal)
         codes = examples.codes_of(memes, goal)
@@ -93,7 +104,7 @@ def train(
         if estimator.slow:
             memes = memes + examples.labelled(list(filter(is_validation, members)), goal)[0]
             codes = examples.codes_of(memes, goal)
-        identities, left_out = cached.pick_features(source, arguments.features(features), estimator.takes, memes)
+        identities, left_out = cached.pick_features(source, features, estimator.takes, memes)
         about = examples.describe(source, identities, wording)
         if policy is not None and not about.prompts:
             raise InputError("--policy needs a feature that words can be compared with: image, text or sbert.")
@@ -118,7 +129,7 @@ def train(
         goals, goal, goal.scores(shares), codes if held_out else None, calibrated=calibrated
     )
     classes = dict(zip(goal.classes, counts.tolist(), strict=True)) if has_labels else {}
-    training = _summary(memes[:learned], classes, then, balance and has_labels)
+    training = _summary(memes[:learned], classes, then, balance and has_labels, asked)
     if balance and has_labels:
         notes.append("--balance cut every class down to the rarest. Scores and thresholds are still for all the memes")
     if estimator.slow:
@@ -135,6 +146,22 @@ def train(
     )
 
 
-def _summary(memes: list[Meme], classes: dict[str, int], then: str | None, balance: bool) -> Training:
+def _summary(
+    memes: list[Meme], classes: dict[str, int], then: str | None, balance: bool, asked: dict[str, Any]
+) -> Training:
     in_splits = {split for meme in memes for split in meme.splits}
-    return Training(len(memes), classes, sorted({meme.dataset for meme in memes}), sorted(in_splits), then, balance)
+    return Training(
+        len(memes), classes, sorted({meme.dataset for meme in memes}), sorted(in_splits), then, balance, asked
+    )
+
+
+def retrain(*, store: PathLike, model: PathLike) -> TrainReport:
+    """Train a model again as it was asked for, on the labels that there are now. `policy` goes on as `auto`."""
+    old = Model.load(model)
+    if old.head.slow or old.target.column is not None:
+        raise InputError("This model is slow to train, or predicts another column than the label. Use `train`.")
+    asked = dict(old.training.asked)
+    if asked["head"] == "policy":
+        asked |= {"head": "auto", "settings": {}}
+    built_in = old.policy == read_policy(BUILT_IN)
+    return train(store=store, out=model, policy=None if built_in else old.policy, **asked)

@@ -1,0 +1,124 @@
+"""`bank`: keep lists of known memes, to block or to allow."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from memesift import files
+from memesift.embedder.runner import Runner
+from memesift.errors import InputError
+from memesift.pipeline import arguments
+from memesift.pipeline.arguments import PathLike
+from memesift.pipeline.cached import image_feature
+from memesift.pipeline.choose import ocr_identity, pdq_identity
+from memesift.pipeline.featurise import Featuriser, read_pictures
+from memesift.pipeline.keep import keep
+from memesift.pipeline.matching import Traits
+from memesift.pipeline.similar import stored_meme
+from memesift.records import WORDS, Known, Meme, Problem
+from memesift.sources.hash_list import hash_lines, read_hashes
+from memesift.sources.job import Reading, open_sources
+from memesift.store import Store
+from memesift.store.banks import Action, Bank
+
+
+@dataclass(frozen=True)
+class BankReport:
+    banks: list[Bank]  # all of the store's, as they are now
+    added: int = 0
+    removed: int = 0
+    exported: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class Banks:
+    """The banks of a store. `score` and `serve` match memes against all of them."""
+
+    def __init__(self, store: PathLike) -> None:
+        self._folder = Path(store)
+
+    def list(self) -> BankReport:
+        with Store(self._folder) as store:
+            return BankReport(_all(store))
+
+    def add(
+        self,
+        name: str,
+        memes: PathLike | Iterable[PathLike] = (),
+        *,
+        hashes: PathLike | None = None,
+        action: Action | None = None,
+        dataset: str | None = None,
+        device: str = "auto",
+    ) -> BankReport:
+        """`memes` are stored ids, or sources as for `embed`, whose memes are stored. `hashes` is a hash list.
+
+        A new bank needs its `action`.
+        """
+        named = arguments.paths(memes)
+        if not name.strip() or not (named or hashes) or action not in (None, "block", "allow"):
+            raise InputError("Name a bank to block or to allow, and some memes or a list of --hashes.")
+        with Store(self._folder) as store:
+            if action is None and name not in store.banks.all():
+                raise InputError(f"The bank {name!r} is new. Say whether to --block or --allow its memes.")
+            action = action or store.banks.named(name).action
+            found = [*(read_hashes(Path(hashes)) if hashes else ()), *_described(store, named, dataset, device)]
+            entries = [one for one in found if isinstance(one, Known)]
+            added = store.banks.add(name, action, entries) if entries else 0
+            store.tidy()
+            notes = []
+            if bare := sum(entry.printed is None and entry.text is None for entry in entries):
+                notes.append(f"{bare:,} entries have no text to compare, so a meme with words matches them in doubt")
+            problems = [one for one in found if isinstance(one, Problem)]
+            return BankReport(_all(store), added=added, problems=problems, notes=notes)
+
+    def remove(self, name: str, entries: str | Iterable[str]) -> BankReport:
+        """Each is a meme's id or a PDQ hash. The memes stay in the store."""
+        wanted = set(arguments.values(entries))
+        with Store(self._folder) as store, store.catalog.writing():
+            found = [one for one in store.banks.entries(store.banks.named(name).name) if wanted & {one.id, one.pdq}]
+            if absent := wanted - {part for one in found for part in (one.id, one.pdq)}:
+                raise InputError(f"The bank {name!r} has no id or hash {min(absent)!r}. Nothing was removed.")
+            removed = sum(store.banks.remove(name, entry) for entry in found)
+            return BankReport(_all(store), removed=removed)
+
+    def drop(self, name: str) -> BankReport:
+        with Store(self._folder) as store:
+            removed = store.banks.named(name).entries
+            store.banks.drop(name)
+            return BankReport(_all(store), removed=removed)
+
+    def export(self, name: str, out: PathLike) -> BankReport:
+        """As a hash list, which holds the memes' texts."""
+        with Store(self._folder) as store:
+            entries = store.banks.entries(store.banks.named(name).name)
+            hashed = [entry for entry in entries if entry.pdq]
+            files.write(Path(out), "".join(hash_lines(hashed)).encode())
+            notes = [f"left out {entry.id}, whose picture is too plain to hash" for entry in entries if not entry.pdq]
+            return BankReport(_all(store), exported=len(hashed), notes=notes)
+
+
+def _all(store: Store) -> list[Bank]:
+    return list(store.banks.all().values())
+
+
+def _described(store: Store, named: list[Path], dataset: str | None, device: str) -> Iterator[Known | Problem]:
+    memes: list[Iterable[Meme | Problem]] = []
+    for path in named:
+        stored = None if path.is_dir() else stored_meme(store, os.fspath(path), dataset)
+        memes += [[stored]] if stored else open_sources([path], Reading(dataset=dataset, labelled=False))[0]
+    pdq, ocr, image = pdq_identity(), ocr_identity(store.features.named()), image_feature(store)
+    identities = [pdq, ocr, *([image] if image else [])]
+    featuriser = Featuriser([*identities, WORDS], store, Runner(device))
+    for window in featuriser.windows(read_pictures(meme for some in memes for meme in some)):
+        yield from (result for result in window.results if isinstance(result, Problem))
+        values = zip(featuriser.values(window, pdq), featuriser.values(window, ocr), strict=True)
+        for meme, kept, (hashed, read) in zip(
+            window.memes, keep(store, window.memes, window.fresh), values, strict=True
+        ):
+            if kept is None or hashed is None:
+                yield meme.problem("it was forgotten while this job ran")
+            else:
+                yield Traits.of(kept, hashed, None, read).known

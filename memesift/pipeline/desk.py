@@ -1,0 +1,79 @@
+"""What the labelling page does: offer the next memes, show one, and take a vote."""
+
+import random
+from dataclasses import dataclass
+
+import numpy as np
+
+from memesift.explain import pages
+from memesift.heads import choosing
+from memesift.pipeline import cached
+from memesift.pipeline.explain import Explainer, Explanation
+from memesift.pipeline.similar import by_id
+from memesift.records import Meme, Verdict, Vote
+from memesift.sources import pictures
+from memesift.store import Store
+
+BATCH = 25
+POOL = 3000  # unlabelled memes that each batch is chosen from
+_MOST_KNOWN = 1000
+
+
+@dataclass(frozen=True)
+class Offer:
+    dataset: str
+    id: str
+    at_random: bool
+
+
+@dataclass(frozen=True)
+class Sheet:
+    explanation: Explanation
+    picture: str | None  # a data: address. None if the file has moved or changed
+    neighbours: list[str | None]  # the pictures of the explanation's
+
+
+class Desk:
+    def __init__(self, store: Store, explainer: Explainer) -> None:
+        self._store, self._explainer, self._model = store, explainer, explainer.model
+
+    def offers(self, rater: str, skipped: set[tuple[str, str]]) -> list[Offer]:
+        """Among the memes without a label that this rater has not judged. Ties are among them."""
+        pool = [meme for meme in self._store.memes.unlabelled(POOL) if (meme.dataset, meme.id) not in skipped]
+        pool = self._whole([meme for meme in pool if meme.verdict is None or rater not in self._store.votes.on(meme)])
+        if not pool:
+            return []
+        labelled = self._store.memes.labelled()
+        known = self._whole(random.sample(labelled, min(len(labelled), _MOST_KNOWN)))
+        features, model = self._model.features, self._model
+        scores = model.target.scores(model.probabilities(cached.read_inputs(self._store, features, pool)))
+        vectors = {name: identity for name, identity in features.items() if identity.kind == "vector"}
+        inputs = cached.read_inputs(self._store, vectors, pool + known)
+        chosen = choosing.next_to_label(
+            [block for name, block in inputs.items() if features[name].reads == "picture"],
+            [block for name, block in inputs.items() if features[name].reads != "picture"],
+            choosing.interest(scores, calibrated=model.calibration is not None),
+            BATCH,
+            np.random.default_rng(),
+        )
+        return [Offer(pool[row].dataset, pool[row].id, at_random) for row, at_random in chosen]
+
+    def _whole(self, memes: list[Meme]) -> list[Meme]:
+        """Those that have the model's features."""
+        for identity in self._model.features.values():
+            addresses = [meme.address(identity.reads) or "" for meme in memes]
+            present = self._store.features.present(identity.source, addresses)
+            memes = [meme for meme, at in zip(memes, addresses, strict=True) if meme.given(identity) or at in present]
+        return memes
+
+    def sheet(self, dataset: str, id: str) -> Sheet:
+        found = self._explainer(by_id(self._store, id, dataset), "cached")
+        shown = [
+            (found.picture, found.picture_hash, 900),
+            *((n.picture, n.picture_hash, 320) for n in found.neighbours),
+        ]
+        own, *others = (pages.thumbnail(pictures.if_unchanged(file, hash), side) for file, hash, side in shown)
+        return Sheet(found, own, others)
+
+    def vote(self, dataset: str, id: str, rater: str, vote: Vote | None) -> Verdict | None:
+        return self._store.votes.cast(by_id(self._store, id, dataset), rater, vote)

@@ -1,0 +1,133 @@
+"""`export`: a store's labels and features, for other programs."""
+
+import json
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from memesift import files, splits
+from memesift.errors import InputError
+from memesift.pipeline import arguments, cached
+from memesift.pipeline.arguments import Names, PathLike
+from memesift.records import Array, Identity, Meme
+from memesift.store import Store
+
+_PAGE = 1000
+
+
+@dataclass(frozen=True)
+class ExportReport:
+    out: str
+    memes: int
+    features: list[str]
+    notes: list[str]
+
+
+def export(
+    *, store: PathLike, out: PathLike, features: Names = (), datasets: Names = (), split: str | None = None
+) -> ExportReport:
+    """One row for each meme, to a `.parquet` or `.npz` file. `features` defaults to every vector; `none` is none."""
+    path = Path(out)
+    if (write := {".parquet": _parquet, ".npz": _numpy}.get(path.suffix.lower())) is None:
+        raise InputError(f"--out {out}: expected a name that ends in .parquet or .npz")
+    with Store(Path(store)) as source:
+        stored, asked = source.features.named(), arguments.features(features)
+        if unknown := [name for name in asked if name not in (*stored, "none")]:
+            raise InputError(f"{store}: has no feature `{unknown[0]}`. It has {', '.join(stored) or 'none'}.")
+        chosen = {name: one for name, one in stored.items() if (name in asked if asked else one.kind == "vector")}
+        memes = cached.memes_of(source, arguments.values(datasets))
+        if split is not None:
+            memes = cached.in_split(memes, splits.canonical(split))[1]
+        reader = _Reader(source, memes, chosen)
+        with files.replacing(path) as file:
+            write(file, reader)
+    notes = [
+        f"{count:,} memes lack `{name}`, which is empty for them" for name, count in reader.lacking.items() if count
+    ]
+    return ExportReport(str(path), len(memes), list(chosen), notes)
+
+
+class _Reader:
+    """Features are read a page at a time."""
+
+    def __init__(self, store: Store, memes: Sequence[Meme], features: Mapping[str, Identity]) -> None:
+        self.store, self.memes, self.features = store, memes, features
+        self.lacking = dict.fromkeys(features, 0)
+
+    def pages(self) -> Iterator[Sequence[Meme]]:
+        return (self.memes[start : start + _PAGE] for start in range(0, len(self.memes), _PAGE))
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return tuple(json.loads(self.store.features.state(self.features[name])["shape"] or "[1]"))
+
+    def texts(self, name: str, memes: Sequence[Meme]) -> list[str | None]:
+        values = self.store.values(self.features[name], memes)
+        self.lacking[name] += sum(value is None for value in values)
+        return [value.text if value else None for value in values]
+
+    def arrays(self, name: str, memes: Sequence[Meme]) -> Array:
+        """In float32, with NaN where a meme lacks it."""
+        block = np.full((len(memes), *self.shape(name)), np.nan, dtype="<f4")
+        for row, value in enumerate(self.store.values(self.features[name], memes)):
+            self.lacking[name] += value is None
+            block[row] = np.nan if value is None else value.array
+        return block
+
+
+def _column(name: str) -> str:
+    return f"feature.{name}" if name == "text" else name  # `text` is the meme's own
+
+
+def _parquet(file: BinaryIO, reader: _Reader) -> None:
+    import pyarrow
+    import pyarrow.parquet
+
+    text, pairs = pyarrow.string(), pyarrow.map_(pyarrow.string(), pyarrow.string())
+    kinds = dict.fromkeys(("dataset", "id", "picture", "text", "text_source", "verdict"), text)
+    kinds |= {"label": pyarrow.int8(), "splits": pyarrow.list_(text), "votes": pairs, "columns": pairs}
+
+    def table(memes: Sequence[Meme]) -> Any:
+        rows = [
+            vars(m) | {"picture": str(m.picture), "splits": m.splits, "votes": reader.store.votes.on(m)} for m in memes
+        ]
+        whole = pyarrow.Table.from_pylist(rows, pyarrow.schema(kinds))
+        for name, identity in reader.features.items():
+            if identity.kind == "text":
+                column = pyarrow.array(reader.texts(name, memes), text)
+            else:
+                column = pyarrow.array(reader.arrays(name, memes).ravel())
+                for width in reversed(reader.shape(name)):
+                    column = pyarrow.FixedSizeListArray.from_arrays(column, width)
+            whole = whole.append_column(_column(name), column)
+        return whole
+
+    with pyarrow.parquet.ParquetWriter(file, table([]).schema) as writer:
+        for memes in reader.pages():
+            writer.write_table(table(memes))
+
+
+def _numpy(file: BinaryIO, reader: _Reader) -> None:
+    """It loads without pickle. Texts are left to Parquet, since NumPy pads each to the longest."""
+    if texts := [name for name, identity in reader.features.items() if identity.kind == "text"]:
+        raise InputError(f"`{texts[0]}` is text. Export it to a .parquet file.")
+    memes = reader.memes
+    plain = {
+        "dataset": np.array([meme.dataset for meme in memes], dtype=str),
+        "id": np.array([meme.id for meme in memes], dtype=str),
+        "split": np.array([",".join(meme.splits) for meme in memes], dtype=str),
+        "label": np.array([-1 if meme.label is None else meme.label for meme in memes], dtype=np.int8),
+    }
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in plain.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+        for name in reader.features:
+            with archive.open(f"{_column(name)}.npy", "w", force_zip64=True) as member:
+                header = {"descr": "<f4", "fortran_order": False, "shape": (len(memes), *reader.shape(name))}
+                np.lib.format.write_array_header_1_0(member, header)
+                for page in reader.pages():
+                    member.write(reader.arrays(name, page).tobytes())

@@ -1,0 +1,128 @@
+"""`forget`: take memes out of a store's files for good."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from memesift.errors import InputError
+from memesift.pipeline import arguments
+from memesift.pipeline.arguments import Names, PathLike
+from memesift.records import Meme, Problem
+from memesift.store import Store
+
+if TYPE_CHECKING:
+    from memesift.heads.model import Model
+
+_UNITS = {"s": "seconds", "h": "hours", "d": "days", "w": "weeks"}
+_EXAMPLES = 5
+
+
+@dataclass(frozen=True)
+class StaleModel:
+    model: str
+    memes: int  # forgotten ones that it was trained on
+    holds_vectors: bool
+
+
+@dataclass(frozen=True)
+class ForgetReport:
+    forgotten: int
+    memes: int  # in the store now
+    retrain: list[StaleModel]
+    problems: list[Problem]
+    notes: list[str]
+
+
+def forget(
+    ids: Names = (),
+    *,
+    store: PathLike,
+    older_than: str | timedelta | None = None,
+    dataset: str | None = None,
+    models: PathLike | Iterable[PathLike] = (),
+) -> ForgetReport:
+    """By id, or all that came into the store longer ago than `"30d"`, `"12h"` or `"4w"`, but for those in a bank.
+
+    Values that another meme shares stay. Of `models`, the report names those that were trained on these memes.
+    """
+    wanted = list(dict.fromkeys(arguments.values(ids)))
+    if bool(wanted) == (older_than is not None):
+        raise InputError("Name ids to forget, or give --older-than, and not both.")
+    before = None if older_than is None else _moment(older_than)
+    trained = {str(folder): _load(folder) for folder in arguments.paths(models)}
+    traces = {part for model in trained.values() for name, id, hash in model.trained_on for part in ((name, id), hash)}
+    count, problems, notes, gone = 0, list[Problem](), list[str](), set[object]()
+    with Store(Path(store)) as target:
+        batches = _aged(target, before, dataset, notes) if before else _named(target, wanted, dataset, problems, notes)
+        for memes in batches:
+            target.delete(memes)
+            count += len(memes)
+            gone |= traces & {part for meme in memes for part in ((meme.dataset, meme.id), meme.picture_hash)}
+        target.forgotten.prune()
+        target.tidy(erase=True)  # also when nothing was found: an earlier `forget` may have been killed
+        left = len(target.memes)
+    absent = {problem.id for problem in problems}
+    retrain = []
+    for folder, model in trained.items():
+        used = [
+            id
+            for name, id, hash in model.trained_on
+            if (name, id) in gone or hash in gone or (id in absent and dataset in (None, name))
+        ]
+        retrain += [StaleModel(folder, len(used), model.head.remembers)] * bool(used)
+    return ForgetReport(count, left, retrain, problems, notes)
+
+
+def _load(folder: Path) -> "Model":
+    from memesift.heads.model import Model  # scikit-learn is slow to import
+
+    return Model.load(folder)
+
+
+def _moment(age: str | timedelta) -> datetime:
+    if isinstance(age, str):
+        if not (parts := re.fullmatch(r"(\d{1,4}) ?(s|h|d|w)(econds?|ours?|ays?|eeks?)?", age.strip())):
+            raise InputError(f"--older-than {age}: expected a number with its unit, such as 12h, 30d or 4w")
+        age = timedelta(**{_UNITS[parts[2]]: int(parts[1])})
+    if age < timedelta(0):
+        raise InputError("--older-than: expected an age, which is never negative")
+    return datetime.now(UTC) - age
+
+
+def _aged(store: Store, before: datetime, dataset: str | None, notes: list[str]) -> Iterator[list[Meme]]:
+    if dataset is not None and dataset not in (known := store.memes.datasets()):
+        raise InputError(f"{store.folder}: no data set is called {dataset!r}. It has {', '.join(known) or 'none'}.")
+    spared = 0
+    for page in store.memes.added_before(before):
+        own = [meme for meme in page if dataset in (None, meme.dataset)]
+        free = [meme for meme in own if not store.banks.holding(meme)]
+        spared += len(own) - len(free)
+        yield free
+    if spared:
+        notes.append(f"{spared:,} old memes stay, because they are in a bank. Forget those by id")
+
+
+def _named(
+    store: Store, ids: list[str], dataset: str | None, problems: list[Problem], notes: list[str]
+) -> Iterator[list[Meme]]:
+    chosen: dict[tuple[str, str], Meme] = {}
+    store.forgotten.mark((dataset, id) for id in ids)  # first, since a running job may be about to add one
+    for id in ids:
+        found = [m for m in (*store.memes.named(id), *store.memes.variants(id)) if dataset in (None, m.dataset)]
+        if len(homes := sorted({meme.dataset for meme in found})) > 1:
+            raise InputError(f"{id}: an id in {' and '.join(homes)}. Choose with --dataset. Nothing was forgotten.")
+        if not found:
+            problems.append(Problem(str(store.folder), None, id, f"no meme has the id {id!r}"))
+        chosen |= {(meme.dataset, meme.id): meme for meme in found}
+    memes = list(chosen.values())
+    if banks := sorted({bank for meme in memes for bank in store.banks.holding(meme)}):
+        notes.append(f"their entries in these banks are gone too, so reposts no longer match: {', '.join(banks)}")
+    yield memes
+    for reads in ("picture", "text"):
+        addresses = {address for meme in memes if (address := meme.address(reads)) and (meme.text or reads != "text")}
+        if others := store.memes.reading(reads, addresses):
+            examples = ", ".join(f"{meme.id} in {meme.dataset}" for meme in others[:_EXAMPLES])
+            notes.append(f"{len(others):,} other memes have the same {reads}, whose values stay: {examples}")

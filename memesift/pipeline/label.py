@@ -1,0 +1,91 @@
+"""`label`: import raters' votes for stored memes. Nothing is encoded."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from memesift.errors import InputError, ItemError
+from memesift.pipeline import arguments
+from memesift.pipeline.arguments import Names, PathLike
+from memesift.pipeline.similar import by_id
+from memesift.records import Meme, Problem, Verdict
+from memesift.sources.ballots import Ballot, Ballots
+from memesift.store import Store
+
+UNNAMED = "unnamed"
+_COMMIT = 1000
+
+
+@dataclass(frozen=True)
+class LabelReport:
+    read: int  # votes + blank + rejected
+    votes: int
+    blank: int  # rows without a verdict
+    rejected: int
+    raters: int
+    memes: int  # that were voted on; the next four share them out by their verdicts now
+    positive: int
+    negative: int
+    ties: int
+    not_memes: int
+    problems: list[Problem]
+    notes: list[str]
+
+
+def label(
+    file: PathLike,
+    *,
+    store: PathLike,
+    dataset: str | None = None,
+    rater: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    positive: Names = (),
+    where: Mapping[str, str] | None = None,
+) -> LabelReport:
+    """Each row is one rater's vote on one id, and replaces that rater's earlier one. `rater` is for a file without
+    such a column. `where` keeps only the rows with these values in these columns.
+
+    A meme's label is then its votes' majority. A tie leaves it open, and one "not a meme" takes the item out.
+    """
+    ballots = Ballots(Path(file), columns or {}, arguments.values(positive), where or {})
+    problems: list[Problem] = []
+    cast: dict[tuple[str, str, str], Ballot] = {}
+    verdicts: dict[tuple[str, str], Verdict | None] = {}
+    rows, votes, blank = iter(ballots), 0, 0
+    with Store(Path(store)) as target:
+        while some := list(islice(rows, _COMMIT)):
+            with target.catalog.writing():
+                for ballot in some:
+                    if isinstance(ballot, Problem):
+                        problems.append(ballot)
+                    elif ballot.vote is None:
+                        blank += 1
+                    else:
+                        try:
+                            meme, name = _meme(target, ballot, dataset), ballot.rater or rater or UNNAMED
+                            _check(ballot, cast.setdefault((meme.dataset, meme.id, name), ballot))
+                        except ItemError as error:
+                            problems.append(Problem(str(file), ballot.line, ballot.id, str(error)))
+                            continue
+                        verdicts[meme.dataset, meme.id] = target.votes.cast(meme, name, ballot.vote)
+                        votes += 1
+    if not (votes or blank or problems):
+        raise InputError(f"{file}: no row meets --where")
+    tally = Counter(verdicts.values())
+    counts = tally["positive"], tally["negative"], tally["tie"], tally["not a meme"]
+    notes = [f"raters are named by the column {ballots.roles['rater']}"] if "rater" in ballots.roles else []
+    read, raters = votes + blank + len(problems), len({name for *_, name in cast})
+    return LabelReport(read, votes, blank, len(problems), raters, len(verdicts), *counts, problems, notes)
+
+
+def _check(ballot: Ballot, first: Ballot) -> None:
+    if first.vote != ballot.vote:
+        hint = "" if ballot.rater else " If the rows are from several raters, use --column rater=NAME."
+        raise ItemError(f"the same rater votes otherwise on {ballot.id!r} at line {first.line}.{hint}")
+
+
+def _meme(store: Store, ballot: Ballot, dataset: str | None) -> Meme:
+    guarded = ballot.id.startswith("'") and not store.memes.named(ballot.id)  # as `score` writes some ids in CSV
+    return by_id(store, ballot.id[guarded:], dataset or ballot.dataset)

@@ -1,0 +1,121 @@
+"""Find a meme in the banks. The picture and the text must both agree."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from memesift.pipeline.cached import image_feature
+from memesift.pipeline.phrases import agreement, letters
+from memesift.records import Array, Known, Meme, Value, unit
+from memesift.store import Store
+from memesift.store.banks import Action, Bank
+
+PDQ_DISTANCE = 31  # of 256 bits, as its makers advise
+LEAST_COSINE = 0.75
+LEAST_TEXT = 0.8
+_SAME_PICTURE = 0.95  # the cosine that is needed where the words are too few to tell
+_FEW_LETTERS = 10
+_CANDIDATES = 200
+
+
+@dataclass(frozen=True)
+class Match:
+    bank: str
+    action: Action
+    certain: bool  # False where a word differs or the texts can't be compared: a person should look
+    id: str | None  # None for a hash from a list
+    pdq: str | None
+    pdq_distance: int | None
+    picture_similarity: float | None
+    text_similarity: float | None
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What is compared of a meme."""
+
+    known: Known
+    vector: Array | None
+
+    @classmethod
+    def of(cls, meme: Meme, pdq: Value | None, image: Value | None, ocr: Value | None) -> "Traits":
+        printed = None if ocr is None or is_unread(ocr) else ocr.text
+        given = meme.text if meme.text_source == "given" else None
+        known = Known((pdq and pdq.text) or None, printed, given, meme.dataset, meme.id, meme.picture_hash)
+        return cls(known, None if image is None else image.array)
+
+
+def is_unread(ocr: Value) -> bool:
+    return bool(ocr.details and ocr.details.get("unread"))
+
+
+class Matcher:
+    """Holds the entries in memory: 3 KB for a stored meme, and a tenth of that for a hash."""
+
+    def __init__(self, entries: Sequence[tuple[Bank, Traits]]) -> None:
+        self._entries = entries
+        self._hashed = np.flatnonzero([traits.known.pdq is not None for _, traits in entries])
+        self._hashes = np.array([_bits(entries[row][1].known.pdq or "") for row in self._hashed.tolist()]).reshape(
+            -1, 4
+        )
+        self._embedded = np.flatnonzero([traits.vector is not None for _, traits in entries])
+        self._vectors = unit(np.array([entries[row][1].vector for row in self._embedded.tolist()]))
+
+    @classmethod
+    def from_store(cls, store: Store) -> "Matcher":
+        entries = [(bank, known) for bank in store.banks.all().values() for known in store.banks.entries(bank.name)]
+        image, hashes = image_feature(store), {known.picture_hash for _, known in entries if known.picture_hash}
+        vectors = {key: value.array for key, value in store.features.get(image, hashes).items()} if image else {}
+        return cls([(bank, Traits(known, vectors.get(known.picture_hash or ""))) for bank, known in entries])
+
+    def match(self, seen: Traits) -> Match | None:
+        """The best. One to block comes before one to allow, and a certain one before a doubtful one."""
+
+        def rank(match: Match) -> tuple[bool, bool, float, float]:
+            return match.action == "block", match.certain, match.text_similarity or 0, match.picture_similarity or 0
+
+        return max(self._matches(seen), key=rank, default=None)
+
+    def _matches(self, seen: Traits) -> Iterator[Match]:
+        distances, cosines = np.full(len(self._entries), 256), np.full(len(self._entries), -1.0)
+        if seen.known.pdq and len(self._hashed):
+            distances[self._hashed] = np.bitwise_count(self._hashes ^ _bits(seen.known.pdq)).sum(axis=1)
+        if seen.vector is not None and len(self._embedded):
+            cosines[self._embedded] = self._vectors @ unit(seen.vector)
+        alike = np.flatnonzero(cosines >= LEAST_COSINE)
+        for row in {*np.flatnonzero(distances <= PDQ_DISTANCE), *alike[np.argsort(-cosines[alike])[:_CANDIDATES]]}:
+            bank, traits = self._entries[row]
+            distance = int(distances[row]) if seen.known.pdq and traits.known.pdq else None
+            cosine = None if seen.vector is None or traits.vector is None else min(1.0, float(cosines[row]))
+            if match := _compare(bank, traits.known, seen.known, distance, cosine):
+                yield match
+
+
+def _bits(pdq: str) -> Array:
+    return np.frombuffer(bytes.fromhex(pdq), dtype=np.uint64)
+
+
+def _compare(bank: Bank, known: Known, seen: Known, distance: int | None, cosine: float | None) -> Match | None:
+    def found(similarity: float | None, certain: bool) -> Match:
+        return Match(bank.name, bank.action, certain, known.id, known.pdq, distance, cosine, similarity)
+
+    same_file = known.picture_hash == seen.picture_hash
+    same_hash = same_file or (distance is not None and distance <= PDQ_DISTANCE)
+    same_picture = same_hash or (cosine is not None and cosine >= _SAME_PICTURE)
+    if bank.action == "allow" and not same_hash:  # an embedding hardly moves when a small symbol is added
+        return None
+    if same_file and (seen.text is None or known.text is None):
+        return found(1.0, True)
+    # Like with like, where there is a choice: OCR also reads the signs and shirts that a given text leaves out.
+    theirs = known.printed if seen.text is None else known.text
+    theirs = (known.text or known.printed) if theirs is None else theirs
+    ours = seen.printed if seen.text is None else seen.text
+    if theirs is None and ours is not None and known.id is None and not letters(ours):
+        return found(None, True)  # a bare hash, and a picture without words
+    if theirs is None or ours is None:
+        return found(None, False) if same_hash else None
+    words = agreement(theirs, ours)
+    if words.similarity < LEAST_TEXT or not (same_picture or len(letters(theirs)) >= _FEW_LETTERS):
+        return None
+    return found(words.similarity, not words.reworded and not (bank.action == "allow" and words.added_lines))

@@ -1,0 +1,77 @@
+"""`Scorer`: load a model once, and score any stream of pictures."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Self, TypeAlias
+
+from PIL import Image
+
+from memesift.errors import InputError, ItemError
+from memesift.heads.model import Model
+from memesift.pipeline.arguments import PathLike
+from memesift.pipeline.results import Result
+from memesift.pipeline.scoring import Wishes, open_scoring
+from memesift.records import Meme, Problem
+from memesift.sources import frames
+from memesift.sources.rows import printable
+
+Picture: TypeAlias = PathLike | bytes | Image.Image
+
+
+class Scorer:
+    """The arguments are those of `score`, but a `store` is only read. Use it from one thread at a time."""
+
+    def __init__(
+        self,
+        model: PathLike | Model,
+        *,
+        store: PathLike | None = None,
+        explain: bool = False,
+        neighbours: int = 0,
+        ocr: PathLike | None = None,
+        device: str = "auto",
+    ) -> None:
+        self._open = ExitStack()
+        wishes = Wishes(explain=explain, neighbours=neighbours, ocr=ocr)
+        self._scoring = self._open.enter_context(open_scoring(model, store, wishes, device))
+
+    def close(self) -> None:
+        self._open.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def score(self, inputs: Iterable[Picture | tuple[Picture, str | None]]) -> Iterator[Result]:
+        """One result for each path, file content or PIL picture, in order. A pair also gives the text.
+
+        It reads some dozens of inputs ahead. A result's id is the path, or else the input's place from 0.
+        """
+        if isinstance(inputs, str | bytes | os.PathLike | Image.Image):
+            raise InputError("Expected several pictures. For one, pass a list of one.")
+        return (result for _, result in self._scoring.run(as_meme(str(n), one) for n, one in enumerate(inputs)))
+
+
+def as_meme(id: str, given: object) -> Meme | Problem:
+    picture, text = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
+    path = os.fspath(picture) if isinstance(picture, str | os.PathLike) else None
+    meme = Meme("", printable(id if path is None else path), Path(path or ""))
+    if not isinstance(text, str | None):
+        return meme.problem(f"expected a text, and got {type(text).__name__}")
+    if text and text.strip():
+        meme = replace(meme, text=printable(text), text_source="given")
+    if path is not None:
+        return meme
+    if isinstance(picture, Image.Image):
+        try:
+            picture = frames.file_of(picture)
+        except ItemError as error:
+            return meme.problem(error)
+    if isinstance(picture, bytes | bytearray | memoryview):
+        return replace(meme, content=bytes(picture), fleeting=True)
+    return meme.problem(f"expected a path, bytes or a PIL picture, and got {type(picture).__name__}")

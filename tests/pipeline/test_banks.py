@@ -1,0 +1,122 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import memesift
+from memesift.errors import InputError
+from memesift.pipeline.phrases import agreement
+from memesift.store import Store
+from tests.fakes import BLUE, RED, jsonl
+
+SAYING = "when the bus is late\nand it starts to rain"
+
+
+@pytest.mark.parametrize(
+    ("seen", "matches", "reworded"),
+    [
+        ("WHEN THEBUS IS LATE, and it starts to rain!", True, False),
+        ("when the bu5 is late\nand it starts to rain\n@daily.laughs", True, False),
+        ("when the bus is here\nand it starts to rain", True, True),
+        ("when the bus is not late\nand it starts to rain", True, True),
+        (SAYING + "\nnobody should ever say a thing like this one, not even in jest", False, True),
+        ("when the bus is late\nyou finish your book", False, True),
+        ("", False, True),
+    ],
+)
+def test_texts_agree_through_slips_and_watermarks(seen, matches, reworded):
+    found = agreement(SAYING, seen)
+    assert (found.similarity >= 0.8, found.reworded) == (matches, reworded)
+
+
+def scene(colour, seed, quality=95):
+    noise = np.random.default_rng(seed).integers(-90, 90, size=(16, 16, 1))
+    picture = Image.fromarray((noise + colour).clip(0, 255).astype(np.uint8)).resize(
+        (128, 128), Image.Resampling.BICUBIC
+    )
+    picture.save(file := io.BytesIO(), "JPEG", quality=quality)
+    return file.getvalue()
+
+
+@pytest.fixture
+def banks(store, tmp_path):
+    for name, colour, seed, action in (("bad", BLUE, 1, "block"), ("fine", RED, 2, "allow")):
+        (tmp_path / f"{name}.jpg").write_bytes(scene(colour, seed))
+        source = jsonl(tmp_path / f"{name}.jsonl", [{"id": name, "img": f"{name}.jpg", "text": SAYING}])
+        assert memesift.Banks(store).add(name, source, action=action).added == 1
+    return memesift.Banks(store)
+
+
+def judged(model, store, *inputs):
+    with memesift.Scorer(model, store=store) as scorer:
+        return [(r.decision, r.match and r.match.certain) for r in scorer.score(inputs)]
+
+
+def test_picture_and_text_must_both_agree(banks, model, store):
+    bad, fine, changed = scene(BLUE, 1, 50), scene(RED, 2, 50), SAYING.replace("late", "here")
+    assert judged(
+        model, store, (bad, SAYING), bad, (bad, changed), (bad, "a cool square"), (scene(RED, 3), SAYING)
+    ) == [
+        ("block", True),
+        ("block", True),
+        ("review", False),
+        ("allow", None),
+        ("review", None),
+    ]
+    assert judged(
+        model, store, (fine, SAYING), (fine, changed), (fine, f"{SAYING}\nwarm"), (scene(RED, 3), SAYING)
+    ) == [
+        ("allow", True),
+        ("review", False),
+        ("review", False),
+        ("review", None),
+    ]
+
+
+def test_blocking_wins_and_a_running_scorer_sees_changes(banks, model, store):
+    with memesift.Scorer(model, store=store) as scorer:
+
+        def decision():
+            return next(scorer.score([(scene(RED, 2, 50), SAYING)])).decision
+
+        assert (decision(), banks.add("bad", "fine").added, decision()) == ("allow", 1, "block")
+        assert (banks.add("bad", "fine").added, banks.remove("bad", "fine").removed, decision()) == (0, 1, "allow")
+        assert ([bank.name for bank in banks.drop("fine").banks], decision()) == (["bad"], "review")
+
+
+def test_hash_lists_go_out_and_come_in(banks, model, store, tmp_path):
+    file = tmp_path / "list.txt"
+    assert banks.export("bad", file).exported == 1
+    kind, signal = file.read_text().strip().split(" ", 1)
+    pdq, text = signal.split(",")
+    assert (kind, len(bytes.fromhex(pdq)), text) == ("pdq_ocr", 32, "printed blue")
+    repost = scene(BLUE, 1, 50)
+    for line, expected in ((f"pdq_ocr {signal}", ("block", True)), (f"pdq {pdq}", ("review", False))):
+        banks.drop("bad")
+        file.write_text(f"# a remark\n{line}\nvideo_md5 {'0' * 32}\n{pdq},100\n")
+        report = banks.add("bad", hashes=file, action="block")
+        assert (report.added, [problem.line for problem in report.problems]) == (1, [3, 4])
+        assert judged(model, store, repost, scene(BLUE, 9)) == [expected, ("allow", None)]
+    assert banks.remove("bad", pdq).removed == 1
+
+
+def test_wrong_calls(banks):
+    for call, message in [
+        (lambda: banks.add("new", "m1"), "--block or --allow"),
+        (lambda: banks.add("bad", "m1", action="allow"), "not one to allow"),
+        (lambda: banks.add("bad", "typo"), "neither a file nor"),
+        (lambda: banks.remove("bad", "m1"), "Nothing was removed"),
+        (lambda: banks.drop("typo"), "It has bad, fine"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            call()
+
+
+def test_forgetting_by_age_spares_a_bank_and_by_id_does_not(banks, store):
+    with Store(store) as opened, opened.catalog.writing() as db:
+        db.execute("UPDATE memes SET added = '2020-01-01T00:00:00Z'")
+    report = memesift.forget(store=store, older_than="30d")
+    assert (report.memes, "2 old memes stay" in report.notes[0]) == (2, True)
+    assert "no longer match: bad" in memesift.forget("bad", store=store).notes[0]
+    assert [bank.entries for bank in banks.list().banks] == [0, 1]

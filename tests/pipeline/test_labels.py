@@ -1,0 +1,116 @@
+"""`label` and `export`, and the order of labelling."""
+
+import csv
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+
+import memesift
+from memesift.embedder import registry
+from memesift.errors import InputError
+from memesift.heads.choosing import next_to_label
+from memesift.store import Store
+
+
+def labels_of(store, *ids):
+    with Store(store) as opened:
+        return [opened.memes.named(id)[0].label for id in ids]
+
+
+@pytest.fixture
+def vote(store, tmp_path):
+    def run(text, **options):
+        (tmp_path / "votes.csv").write_text(text.replace(" / ", "\n"))
+        return memesift.label(tmp_path / "votes.csv", store=store, **options)
+
+    return run
+
+
+def test_votes_combine_by_majority(vote, store, labels, tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "load", None)
+    report = vote(
+        "id,rater,verdict / m0,a,hateful / m0,b,1 / m0,c,no / "
+        "m1,a,1 / m1,b,0 / m2,a,0 / m2,b,0 / m2,c,Not a meme / m3,a,"
+    )
+    assert (report.votes, report.blank, report.raters, report.positive, report.ties, report.not_memes) == (
+        8,
+        1,
+        3,
+        1,
+        1,
+        1,
+    )
+    memesift.embed(labels, store=store), memesift.embed(store=store)  # neither undoes a vote
+    assert labels_of(store, "m0", "m1", "m2", "m3") == [1, None, None, 1]
+    assert (memesift.info(store=store).memes, memesift.train(store=store, out=tmp_path / "m").training.n) == (59, 43)
+    assert "m2" not in [found.id for found in memesift.similar("m0", store=store, k=100).neighbours]
+    vote("id,label / m1,1 / m2,0", rater="c")
+    assert (labels_of(store, "m1", "m2"), memesift.info(store=store).memes) == ([1, 0], 60)
+    with Store(store) as opened:
+        for rater in "abc":
+            opened.votes.cast(opened.memes.named("m0")[0], rater, None)
+    assert labels_of(store, "m0") == [0]
+
+
+def test_bad_rows_are_listed(vote):
+    report = vote("id,label / m0,1 / m0,1 / m0,0 / typo,1 / ,1")
+    assert [(problem.line, problem.cause[:14]) for problem in report.problems] == [
+        (4, "the same rater"),
+        (5, "no meme in the"),
+        (6, "names no meme:"),
+    ]
+    with pytest.raises(InputError, match=r"votes\.csv:3: can't tell"):
+        vote("id,label / m0,1 / m1,perhaps")
+    with pytest.raises(InputError, match="no label column"):
+        vote("id,decision / m0,review")
+
+
+def test_a_jobs_csv_comes_back_with_verdicts(model, store, labels, vote, tmp_path):
+    (labels.parent / "x.csv").write_text("id,img\nm0,img/1.png\n-7,img/3.png\n")
+    memesift.write_scores(labels.parent / "x.csv", model=model, store=store, out=tmp_path / "r.csv")
+    head, *rows = (tmp_path / "r.csv").read_text("utf-8-sig").replace("\r", "").splitlines()
+    assert vote(" / ".join([f"{head},verdict", *(f"{row},block" for row in rows)])).positive == 2
+    assert labels_of(store, "m0", "-7") == [0, 1]
+
+
+def test_multi3hates_votes_give_its_published_labels(fake_encoders, shared, tmp_path):
+    folder, store = shared / "multi3hate", tmp_path / "s"
+    memesift.embed(folder / "captions/en.csv", store=store, features="sbert")
+    report = memesift.label(folder / "votes.csv", store=store, where={"dataset_language": "en"})
+    assert (report.votes, report.rejected, report.memes) == (1388, 0, 300)
+    with (folder / "final_annotations.csv").open() as file:
+        published = {row["Meme ID"]: int(row["US"]) for row in csv.DictReader(file)}
+    ours = dict(zip(published, labels_of(store, *published), strict=True))
+    assert {id: label for id, label in ours.items() if label not in (None, published[id])} == {}
+
+
+def test_export(store, labels, vote, tmp_path):
+    vote("id,rater,label / m0,a,1 / m0,b,0")
+    memesift.embed(labels.parent / "img/1.png", store=store, features="ocr,text")
+    report = memesift.export(store=store, out=tmp_path / "all.npz")
+    assert (report.memes, report.features, len(report.notes)) == (61, ["image", "sbert", "text"], 2)
+    memesift.export(store=store, out=tmp_path / "all.parquet", features="image,ocr,text")
+    rows = pyarrow.parquet.read_table(tmp_path / "all.parquet").to_pylist(maps_as_pydicts="strict")
+    assert (rows[0]["label"], rows[0]["verdict"], rows[0]["votes"]) == (None, "tie", {"a": "positive", "b": "negative"})
+    assert (rows[1]["ocr"], rows[1]["text"], rows[2]["ocr"]) == ("printed red", "warm square 1", None)
+    with np.load(tmp_path / "all.npz") as arrays, Store(store) as opened:
+        vectors = [value.array for value in opened.values(opened.features.named()["image"], list(opened.memes))]
+        assert np.array_equal(arrays["image"], vectors)
+        assert np.array_equal([row["image"] for row in rows], vectors)
+        assert (arrays["label"][:3].tolist(), arrays["id"][1], np.isnan(arrays["sbert"][60]).all()) == (
+            [-1, 1, 0],
+            "m1",
+            True,
+        )
+    assert memesift.export(store=store, out=tmp_path / "t.parquet", split="test", features="none").memes == 15
+
+
+def test_the_order_seeks_doubt_crowds_and_what_is_unknown():
+    rng = np.random.default_rng(0)
+    crowd = np.repeat([0, 1, 2, 3, 1], [60, 60, 60, 3, 40])  # the last 40 are labelled
+    vectors = rng.normal(size=(4, 32))[crowd] + 0.3 * rng.normal(size=(len(crowd), 32))
+    chosen = next_to_label([vectors], [], np.where(crowd[:183] == 2, 0.001, 1.0), 20, rng)
+    assert [place for place, (_, at_random) in enumerate(chosen) if at_random] == [9, 19]
+    assert len({row for row, _ in chosen}) == 20
+    assert {crowd[row] for row, _ in chosen[:5]} == {0}
