@@ -1,0 +1,1 @@
+"""The HTTP routes and the labelling page. They need the extra `serve`."""

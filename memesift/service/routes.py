@@ -1,0 +1,130 @@
+"""The routes for programs. A picture comes as an upload or a stored id, and never as a path or an address."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, File, Form, Response, UploadFile
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from memesift.errors import InputError
+from memesift.pipeline import similar as search
+from memesift.pipeline.explain import Explanation
+from memesift.pipeline.results import Result
+from memesift.pipeline.scoring import Scoring
+from memesift.pipeline.similar import Neighbours
+from memesift.records import Meme
+from memesift.service.lanes import Lane, errands
+from memesift.service.metrics import Metrics
+from memesift.store import Store
+
+Text = Annotated[str | None, Form(max_length=20_000, description="The meme's text. Without it, OCR reads the print.")]
+Upload = Annotated[UploadFile | None, File(description="A picture, in place of an id.")]
+Id = Annotated[str | None, Form(description="A stored meme's id, in place of a picture.")]
+Home = Annotated[str | None, Form(description="The data set of that id.")]
+
+
+@dataclass(frozen=True)
+class Health:
+    status: str
+    model: str  # its fingerprint
+
+
+class Work:
+    """Scoring has a lane of its own, so that a slow explanation or a retraining never stops it."""
+
+    def __init__(self, scoring: Scoring, metrics: Metrics) -> None:
+        self.scoring, self.metrics = scoring, metrics
+        self.score = Lane(self._score, line=32, batch=32)
+        self.quick, self.slow = errands(16), errands(2)
+        metrics.waiting.set_function(lambda: self.score.waiting)
+
+    def _score(self, memes: Sequence[Meme]) -> list[Result]:
+        self.metrics.batches.observe(len(memes))
+        return [result for _, result in self.scoring.run(memes)]
+
+    @property
+    def store(self) -> Store:
+        if self.scoring.store is None:
+            raise InputError("This needs a store. Start the service with --store.")
+        return self.scoring.store
+
+    def close(self) -> None:
+        for lane in (self.score, self.quick, self.slow):
+            lane.close()
+
+
+def _with_text(meme: Meme, text: str | None) -> Meme:
+    return replace(meme, text=text, text_source="given") if text and text.strip() else meme
+
+
+async def _uploaded(picture: UploadFile, id: str | None) -> Meme:
+    return Meme("", id or picture.filename or "upload", Path(), content=await picture.read(), fleeting=True)
+
+
+def api(work: Work) -> APIRouter:
+    router, scoring = APIRouter(responses={503: {"description": "Overloaded"}}), work.scoring
+
+    async def finder(
+        picture: UploadFile | None, id: str | None, home: str | None, text: str | None
+    ) -> Callable[[], Meme]:
+        """The store is asked only in a lane, since it may have to wait for a writer."""
+        if (picture is None) == (id is None):
+            raise InputError("Send a picture or an id, and not both.")
+        uploaded = None if picture is None else await _uploaded(picture, None)
+        return lambda: _with_text(uploaded or search.by_id(work.store, id or "", home), text)
+
+    @router.post("/score", responses={422: {"description": "The picture can't be used", "model": Result}})
+    async def score(
+        response: Response,
+        picture: Annotated[UploadFile, File()],
+        text: Text = None,
+        id: Annotated[str | None, Form(description="Given back in the result. By default, the file's name.")] = None,
+    ) -> Result:
+        """Judge one meme. It is not stored."""
+        result = await work.score(_with_text(await _uploaded(picture, id), text))
+        work.metrics.decisions.labels(result.decision).inc()
+        response.status_code = 422 if result.error else 200
+        return result
+
+    @router.post("/similar", response_model=Neighbours)
+    async def similar(
+        picture: Upload = None,
+        id: Id = None,
+        dataset: Home = None,
+        text: Text = None,
+        k: Annotated[int, Form(ge=1, le=100)] = 10,
+        by: Annotated[Literal["image", "text", "meme"] | None, Form()] = None,
+        label: Annotated[str | None, Form()] = None,
+    ) -> Any:
+        """The stored memes nearest to a picture, a stored meme, or a text alone."""
+        if text and picture is None and id is None and by in (None, "text"):
+            alone = _with_text(Meme("", "", Path()), text)
+            return await work.quick(lambda: search.near(work.store, alone, k, scoring.runner, "text", label))
+        meme = await finder(picture, id, dataset, text)
+        return await work.quick(lambda: search.near(work.store, meme(), k, scoring.runner, by, label))
+
+    @router.post("/explain", response_model=Explanation)
+    async def explain(
+        picture: Upload = None,
+        id: Id = None,
+        dataset: Home = None,
+        text: Text = None,
+        method: Annotated[Literal["cached", "shap"], Form(description="`shap` adds words and regions.")] = "cached",
+    ) -> Any:
+        """Why the model gives a meme its score."""
+        meme = await finder(picture, id, dataset, text)
+        return await (work.quick if method == "cached" else work.slow)(lambda: scoring.explainer(meme(), method))
+
+    @router.get("/health")
+    async def health() -> Health:
+        """It answers only once the model and its encoders are loaded."""
+        return Health("ok", scoring.model.fingerprint)
+
+    @router.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """In Prometheus's text format."""
+        return Response(generate_latest(work.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    return router
