@@ -18,6 +18,7 @@ BLOCKS = [
     for page in PAGES
     for number, (language, code) in enumerate(re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
     if language == "python" or (language == "sh" and code.startswith("memesift"))
+    if page.stem != "moderation"  # its commands follow from each other: see test_week.py
 ]
 
 

@@ -3,10 +3,13 @@
 import json
 import random
 import shutil
+from pathlib import Path
 
+import matplotlib
 import numpy as np
 import open_clip
 import pytest
+import rapidocr
 import safetensors.torch
 import torch
 import transformers
@@ -157,4 +160,25 @@ def test_ocr_reads_print_and_boxes_it_in_the_pictures_own_pixels():
     assert (last["word"], last["confidence"] > 0.9) == ("DAY", True)
     assert 960 < left < right < 1500
     assert top < 1760 < bottom
-    assert (blank.text, blank.details, sliver.text) == ("", {"words": [], "unsure": []}, "")
+    assert (blank.text, blank.details, sliver.text) == ("", {"words": [], "unsure": [], "unread": False}, "")
+    assert not value.details["unread"]
+
+
+def test_ocr_says_when_it_cant_read_the_print():
+    ocr, picture = load(identify("ocr", None, 1), "cpu"), Image.new("RGB", (512, 256), "steelblue")
+    font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans-Bold.ttf"), 28)
+    ImageDraw.Draw(picture).text((256, 60), "дождь идёт целый день", font=font, anchor="mm", fill="white")
+    assert ocr.encode([ocr.prepare(picture)])[0].details["unread"]
+
+
+def test_other_ocr_models_come_from_a_folder(tmp_path):
+    with pytest.raises(InputError, match="recogniser"):
+        identify("ocr", str(tmp_path), 1)
+    shutil.copy(next(Path(rapidocr.__file__).with_name("models").glob("*rec*.onnx")), tmp_path / "my_rec.onnx")
+    identity, picture = identify("ocr", str(tmp_path), 1), draw(False, "hello there\nsunny day", random.Random(0))
+    ocr = load(identity, "cpu")
+    assert ocr.encode([ocr.prepare(picture)])[0].text == "HELLO THERE\nSUNNY DAY"
+    (tmp_path / "my_rec.onnx").write_text("junk")
+    for changed in (identity, identify("ocr", str(tmp_path), 1)):
+        with pytest.raises(CheckpointError):
+            load(changed, "cpu")
