@@ -26,7 +26,7 @@ def write_verdicts():
 def test_the_week(cli, fake_encoders, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(uvicorn.Server, "run", lambda self, sockets: write_verdicts())  # the people's part
-    for folder, numbers in (("monday", range(60)), ("thursday", range(100, 120)), ("cleared", [201])):
+    for folder, numbers in (("monday", range(60)), ("thursday", range(100, 120)), ("cleared", [200])):
         for n in numbers:
             fakes.square(Path(folder, f"{n}.png"), fakes.RED if n % 2 else fakes.BLUE, seed=n)
     shutil.make_archive("thursday", "zip", "thursday")
@@ -40,7 +40,7 @@ def test_the_week(cli, fake_encoders, tmp_path, monkeypatch):
     thursday = pyarrow.parquet.read_table("thursday.parquet").to_pylist()
     assert [result["decision"] for result in thursday] == ["allow", "review"] * 10
     assert "Train model again" in said
-    results = memesift.score(["monday/1.png", "cleared/201.png"], model="model", store="store", keep=False)
+    results = memesift.score(["monday/1.png", "cleared/200.png"], model="model", store="store", keep=False)
     assert [(result.decision, result.match.bank) for result in results] == [("block", "removed"), ("allow", "cleared")]
     exported = pyarrow.parquet.read_table("memes.parquet")["id"].to_pylist()
     assert (len(exported), "3.png" in exported) == (80, False)

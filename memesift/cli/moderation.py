@@ -93,11 +93,14 @@ def add(
     hashes: Annotated[Path | None, Option(metavar="FILE", help="A hash list in ThreatExchange's form.")] = None,
     block: Annotated[bool | None, Option("--block/--allow", help="What a new bank does.")] = None,
     dataset: Home = None,
+    ocr: Ocr = None,
     device: options.Device = "auto",
     json: options.Json = False,
 ) -> None:
     """Add memes or hashes to a bank, which is made if it is new."""
-    adding = partial(memesift.Banks(store).add, name, memes or (), hashes=hashes, dataset=dataset, device=device)
+    adding = partial(
+        memesift.Banks(store).add, name, memes or (), hashes=hashes, dataset=dataset, ocr=ocr, device=device
+    )
     terminal.report(adding(action=None if block is None else "block" if block else "allow"), views.banked, json)
 
 

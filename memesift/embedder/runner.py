@@ -39,9 +39,13 @@ def prefetch(work: Callable[[T], R], items: Iterable[T], *, ahead: Callable[[], 
 
 
 class Runner:
-    """Several threads may share one. With `remember`, `recent` has room for values."""
+    """Several threads may share one. With `remember`, `recent` has room for values.
 
-    def __init__(self, device: str = "auto", *, remember: bool = False) -> None:
+    `ocr` reads the memes that come without text, in place of the store's.
+    """
+
+    def __init__(self, device: str = "auto", *, remember: bool = False, ocr: Identity | None = None) -> None:
+        self.ocr = ocr
         self._device = device
         self.recent = Recent(_REMEMBERED_BYTES * remember)
         self._encoding = threading.Lock()

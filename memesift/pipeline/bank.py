@@ -7,16 +7,17 @@ from pathlib import Path
 
 from memesift import files
 from memesift.embedder.runner import Runner
-from memesift.errors import InputError
+from memesift.errors import InputError, ItemError
 from memesift.pipeline import arguments
 from memesift.pipeline.arguments import PathLike
 from memesift.pipeline.cached import image_feature
 from memesift.pipeline.choose import ocr_identity, pdq_identity
-from memesift.pipeline.featurise import Featuriser, read_pictures
+from memesift.pipeline.featurise import Featuriser, read_pictures, reread
 from memesift.pipeline.keep import keep
 from memesift.pipeline.matching import Traits
 from memesift.pipeline.similar import stored_meme
 from memesift.records import WORDS, Known, Meme, Problem
+from memesift.sources import frames
 from memesift.sources.hash_list import hash_lines, read_hashes
 from memesift.sources.job import Reading, open_sources
 from memesift.store import Store
@@ -51,6 +52,7 @@ class Banks:
         hashes: PathLike | None = None,
         action: Action | None = None,
         dataset: str | None = None,
+        ocr: PathLike | None = None,
         device: str = "auto",
     ) -> BankReport:
         """`memes` are stored ids, or sources as for `embed`, whose memes are stored. `hashes` is a hash list.
@@ -64,13 +66,16 @@ class Banks:
             if action is None and name not in store.banks.all():
                 raise InputError(f"The bank {name!r} is new. Say whether to --block or --allow its memes.")
             action = action or store.banks.named(name).action
-            found = [*(read_hashes(Path(hashes)) if hashes else ()), *_described(store, named, dataset, device)]
+            runner = Runner(device, ocr=ocr_identity(store.features.named(), ocr))
+            found = [*(read_hashes(Path(hashes)) if hashes else ()), *_described(store, named, dataset, runner)]
             entries = [one for one in found if isinstance(one, Known)]
             added = store.banks.add(name, action, entries) if entries else 0
             store.tidy()
             notes = []
-            if bare := sum(entry.printed is None and entry.text is None for entry in entries):
+            if bare := sum(bool(one.pdq) and one.printed is None and one.text is None for one in entries):
                 notes.append(f"{bare:,} entries have no text to compare, so a meme with words matches them in doubt")
+            if unhashed := sum(entry.pdq is None for entry in entries):
+                notes.append(f"{unhashed:,} pictures are animated or too plain to hash, so edited copies may not match")
             problems = [one for one in found if isinstance(one, Problem)]
             return BankReport(_all(store), added=added, problems=problems, notes=notes)
 
@@ -96,7 +101,9 @@ class Banks:
             entries = store.banks.entries(store.banks.named(name).name)
             hashed = [entry for entry in entries if entry.pdq]
             files.write(Path(out), "".join(hash_lines(hashed)).encode())
-            notes = [f"left out {entry.id}, whose picture is too plain to hash" for entry in entries if not entry.pdq]
+            notes = [
+                f"left out {entry.id}, which is animated or too plain to hash" for entry in entries if not entry.pdq
+            ]
             return BankReport(_all(store), exported=len(hashed), notes=notes)
 
 
@@ -104,14 +111,13 @@ def _all(store: Store) -> list[Bank]:
     return list(store.banks.all().values())
 
 
-def _described(store: Store, named: list[Path], dataset: str | None, device: str) -> Iterator[Known | Problem]:
+def _described(store: Store, named: list[Path], dataset: str | None, runner: Runner) -> Iterator[Known | Problem]:
     memes: list[Iterable[Meme | Problem]] = []
     for path in named:
         stored = None if path.is_dir() else stored_meme(store, os.fspath(path), dataset)
         memes += [[stored]] if stored else open_sources([path], Reading(dataset=dataset, labelled=False))[0]
-    pdq, ocr, image = pdq_identity(), ocr_identity(store.features.named()), image_feature(store)
-    identities = [pdq, ocr, *([image] if image else [])]
-    featuriser = Featuriser([*identities, WORDS], store, Runner(device))
+    pdq, ocr, image = pdq_identity(), runner.ocr or ocr_identity(), image_feature(store)
+    featuriser = Featuriser([pdq, ocr, *([image] if image else []), WORDS], store, runner)
     for window in featuriser.windows(read_pictures(meme for some in memes for meme in some)):
         yield from (result for result in window.results if isinstance(result, Problem))
         values = zip(featuriser.values(window, pdq), featuriser.values(window, ocr), strict=True)
@@ -120,5 +126,12 @@ def _described(store: Store, named: list[Path], dataset: str | None, device: str
         ):
             if kept is None or hashed is None:
                 yield meme.problem("it was forgotten while this job ran")
-            else:
-                yield Traits.of(kept, hashed, None, read).known
+                continue
+            try:
+                animated = frames.other_frames(reread(meme))
+            except ItemError as error:
+                yield meme.problem(error)
+                continue
+            # Any one frame of an animation may be harmless, so only the whole file stands for it.
+            whole_file = Known(None, None, None, kept.dataset, kept.id, kept.picture_hash)
+            yield whole_file if animated else Traits.of(kept, hashed, None, read).known

@@ -1,5 +1,6 @@
 """Turn what the user wrote after --features into identities."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from typing import Self
 from memesift.embedder import registry
 from memesift.embedder.registry import DEFAULT_FEATURES, ENCODERS, identify
 from memesift.errors import InputError
+from memesift.pipeline.arguments import PathLike
 from memesift.records import Identity
 from memesift.sources.pictures import DECODER_VERSION
 
@@ -43,7 +45,7 @@ class _Request:
     def identity(self, known: Mapping[str, Identity]) -> Identity:
         """A name that is known keeps its checkpoint and options, and a new variant starts from its plain name's."""
         if self.encoder == "ocr":
-            return identify("ocr", self.checkpoint, DECODER_VERSION) if self.checkpoint else ocr_identity(known)
+            return ocr_identity(known, self.checkpoint)
         base = known.get(self.name)
         if base is None and self.encoder == "tags" and not self.checkpoint:
             image = known.get(self.name.replace("tags", "image", 1)) or known.get("image")
@@ -58,9 +60,10 @@ class _Request:
         return registry.inpainted(base, ocr_identity(known)) if self.inpaint else base
 
 
-def ocr_identity(named: Mapping[str, Identity] | None = None) -> Identity:
-    """With the models that `ocr` has among these features, as they are on the disk now. Or else RapidOCR's own."""
-    return identify("ocr", named["ocr"].checkpoint if named and "ocr" in named else None, DECODER_VERSION)
+def ocr_identity(named: Mapping[str, Identity] | None = None, folder: PathLike | None = None) -> Identity:
+    """With the models in `folder`, or those of `ocr` among the `named` features, or else RapidOCR's own."""
+    stored = named["ocr"].checkpoint if named and "ocr" in named else None
+    return identify("ocr", os.fspath(folder) if folder else stored, DECODER_VERSION)
 
 
 def pdq_identity() -> Identity:

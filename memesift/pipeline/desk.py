@@ -1,17 +1,19 @@
-"""What the labelling page does: offer the next memes, show one, and take a vote."""
+"""What the labelling page does: offer the next memes, and show one."""
 
 import random
 from dataclasses import dataclass
 
 import numpy as np
 
+from memesift.errors import ItemError
 from memesift.explain import pages
 from memesift.heads import choosing
 from memesift.pipeline import cached
 from memesift.pipeline.explain import Explainer, Explanation
+from memesift.pipeline.featurise import reread
 from memesift.pipeline.similar import by_id
-from memesift.records import Meme, Verdict, Vote
-from memesift.sources import pictures
+from memesift.records import Meme
+from memesift.sources import frames, pictures
 from memesift.store import Store
 
 BATCH = 25
@@ -67,13 +69,10 @@ class Desk:
         return memes
 
     def sheet(self, dataset: str, id: str) -> Sheet:
-        found = self._explainer(by_id(self._store, id, dataset), "cached")
-        shown = [
-            (found.picture, found.picture_hash, 900),
-            *((n.picture, n.picture_hash, 320) for n in found.neighbours),
-        ]
-        own, *others = (pages.thumbnail(pictures.if_unchanged(file, hash), side) for file, hash, side in shown)
-        return Sheet(found, own, others)
-
-    def vote(self, dataset: str, id: str, rater: str, vote: Vote | None) -> Verdict | None:
-        return self._store.votes.cast(by_id(self._store, id, dataset), rater, vote)
+        found = self._explainer(meme := by_id(self._store, id, dataset), "cached")
+        try:
+            own = frames.side_by_side(reread(meme))
+        except ItemError:
+            own = None
+        others = (pictures.if_unchanged(other.picture, other.picture_hash) for other in found.neighbours)
+        return Sheet(found, pages.thumbnail(own, 1200), [pages.thumbnail(other, 320) for other in others])

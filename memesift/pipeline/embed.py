@@ -1,5 +1,6 @@
 """`embed`: import memes into a store, and encode what it lacks."""
 
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,6 +53,7 @@ def embed(
     listed in the report while the rest go on; with `strict` they raise `InputError` before any encoding.
     `repair` encodes damaged values again.
     """
+    began = time.time()
     reading = Reading(Path(images) if images else None, dataset, split, columns or {}, arguments.values(positive))
     opened, notes = open_sources(arguments.paths(sources), reading)
     if not opened and (images or dataset or split):
@@ -61,7 +63,7 @@ def embed(
     if strict and any(isinstance(source, Pipe) for source in opened):
         raise InputError("--strict reads its sources twice, so it can't take standard input.")
     opened.sort(key=lambda source: not source.has_text)  # a text that one file gives spares another the OCR
-    with Store(Path(store), create=bool(opened)) as target:
+    with Store(Path(store), create=bool(opened), since=began) as target:
         if strict:
             _refuse_problems(opened, target)
         requests, stored = arguments.features(features), target.features.named()
@@ -73,7 +75,7 @@ def embed(
             chosen = choose_features(requests, stored)
         if repair:
             notes.append(f"dropped {drop_damaged(target)} damaged values")
-        featuriser = Featuriser(chosen.values(), target, Runner(device), chosen.get("ocr"))
+        featuriser = Featuriser(chosen.values(), target, Runner(device, ocr=chosen.get("ocr")))
         admissions, read, problems = Admissions(target), 0, []
         streams = [admissions(read_pictures(source)) for source in opened] or [read_pictures(target.memes)]
         total = sum(source.size for source in opened) if opened else len(target.memes)

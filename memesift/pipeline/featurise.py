@@ -68,21 +68,16 @@ def in_threads(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
 
 
 class Featuriser:
-    """`ocr` reads the memes that come without text. By default it is the store's."""
-
-    def __init__(
-        self, identities: Iterable[Identity], store: Store | None, runner: Runner, ocr: Identity | None = None
-    ) -> None:
+    def __init__(self, identities: Iterable[Identity], store: Store | None, runner: Runner) -> None:
         unique = list({identity.source.key: identity.source for identity in identities}.values())
         self._of_pictures = [identity for identity in unique if identity.reads != "text"]
         self._of_texts = [identity for identity in unique if identity.reads != "picture"]
         self._store = store
-        self._chosen_ocr = ocr
         self.runner = runner
 
     @cached_property
     def ocr(self) -> Identity:
-        return self._chosen_ocr or ocr_identity(self._store.features.named() if self._store else None)
+        return self.runner.ocr or ocr_identity(self._store.features.named() if self._store else None)
 
     def windows(self, items: Iterable[Item | Problem]) -> Iterator[Window]:
         window: list[Item | Problem] = []

@@ -109,14 +109,15 @@ def _named(
     store: Store, ids: list[str], dataset: str | None, problems: list[Problem], notes: list[str]
 ) -> Iterator[list[Meme]]:
     chosen: dict[tuple[str, str], Meme] = {}
-    store.forgotten.mark((dataset, id) for id in ids)  # first, since a running job may be about to add one
-    for id in ids:
-        found = [m for m in (*store.memes.named(id), *store.memes.variants(id)) if dataset in (None, m.dataset)]
-        if len(homes := sorted({meme.dataset for meme in found})) > 1:
-            raise InputError(f"{id}: an id in {' and '.join(homes)}. Choose with --dataset. Nothing was forgotten.")
-        if not found:
-            problems.append(Problem(str(store.folder), None, id, f"no meme has the id {id!r}"))
-        chosen |= {(meme.dataset, meme.id): meme for meme in found}
+    with store.catalog.writing():  # so that no running job adds one between the search and the mark
+        for id in ids:
+            found = [m for m in (*store.memes.named(id), *store.memes.variants(id)) if dataset in (None, m.dataset)]
+            if len(homes := sorted({meme.dataset for meme in found})) > 1:
+                raise InputError(f"{id}: an id in {' and '.join(homes)}. Choose with --dataset. Nothing was forgotten.")
+            if not found:
+                problems.append(Problem(str(store.folder), None, id, f"no meme has the id {id!r}"))
+            chosen |= {(meme.dataset, meme.id): meme for meme in found}
+        store.forgotten.mark((dataset, id) for id in ids)
     memes = list(chosen.values())
     if banks := sorted({bank for meme in memes for bank in store.banks.holding(meme)}):
         notes.append(f"their entries in these banks are gone too, so reposts no longer match: {', '.join(banks)}")

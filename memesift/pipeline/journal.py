@@ -27,11 +27,11 @@ COMMIT;
 class Journal:
     """A result is found by all that went into it, and not by its place: the sources may change between runs."""
 
-    def __init__(self, db: sqlite3.Connection, settings: object) -> None:
+    def __init__(self, db: sqlite3.Connection, settings: object, began: float) -> None:
         self._db, self._settings = db, settings
         self._lock = threading.Lock()
         db.executescript(_SCHEMA)
-        db.execute("INSERT INTO job SELECT ? WHERE NOT EXISTS (SELECT 1 FROM job)", (time.time(),))
+        db.execute("INSERT INTO job SELECT ? WHERE NOT EXISTS (SELECT 1 FROM job)", (began,))
         db.commit()
         self.began: float = db.execute("SELECT began FROM job").fetchone()[0]
         self._earlier: int = db.execute("SELECT coalesce(max(rowid), 0) FROM results").fetchone()[0]
@@ -61,13 +61,13 @@ class Journal:
 
 
 @contextmanager
-def open_journal(out: Path, settings: object) -> Iterator[Journal]:
+def open_journal(out: Path, settings: object, began: float) -> Iterator[Journal]:
     """Also the lock on `out`. It is removed when the job ends well."""
     path = out.with_name(f"{out.name}.resume")
     files.make_folder(out.parent)
     try:
         with closing(sqlite3.connect(path, timeout=0, check_same_thread=False)) as db:
-            journal = Journal(db, settings)
+            journal = Journal(db, settings, began)
             try:
                 yield journal
             finally:

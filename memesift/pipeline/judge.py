@@ -72,4 +72,6 @@ def _with_match(result: Result, match: Match | None) -> Result:
 
 def worst(results: Sequence[Result]) -> int:
     """Which of an animation's frames speaks for it."""
+    if (match := results[0].match) and match.certain and match.pdq is None:
+        return 0  # the whole file is in a bank
     return max(range(len(results)), key=lambda n: (_SEVERITY.index(results[n].decision), results[n].score or 0))

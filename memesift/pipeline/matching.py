@@ -12,8 +12,8 @@ from memesift.store import Store
 from memesift.store.banks import Action, Bank
 
 PDQ_DISTANCE = 31  # of 256 bits, as its makers advise
-LEAST_COSINE = 0.75
-LEAST_TEXT = 0.8
+LEAST_COSINE = 0.8
+LEAST_TEXT = 0.7
 _SAME_PICTURE = 0.95  # the cosine that is needed where the words are too few to tell
 _FEW_LETTERS = 10
 _CANDIDATES = 200
@@ -55,6 +55,9 @@ class Matcher:
 
     def __init__(self, entries: Sequence[tuple[Bank, Traits]]) -> None:
         self._entries = entries
+        self._files: dict[str | None, list[int]] = {}
+        for row, (_, traits) in enumerate(entries):
+            self._files.setdefault(traits.known.picture_hash, []).append(row)
         self._hashed = np.flatnonzero([traits.known.pdq is not None for _, traits in entries])
         self._hashes = np.array([_bits(entries[row][1].known.pdq or "") for row in self._hashed.tolist()]).reshape(
             -1, 4
@@ -84,7 +87,8 @@ class Matcher:
         if seen.vector is not None and len(self._embedded):
             cosines[self._embedded] = self._vectors @ unit(seen.vector)
         alike = np.flatnonzero(cosines >= LEAST_COSINE)
-        for row in {*np.flatnonzero(distances <= PDQ_DISTANCE), *alike[np.argsort(-cosines[alike])[:_CANDIDATES]]}:
+        rows = {*np.flatnonzero(distances <= PDQ_DISTANCE), *alike[np.argsort(-cosines[alike])[:_CANDIDATES]]}
+        for row in sorted(rows.union(self._files.get(seen.known.picture_hash, ()))):
             bank, traits = self._entries[row]
             distance = int(distances[row]) if seen.known.pdq and traits.known.pdq else None
             cosine = None if seen.vector is None or traits.vector is None else min(1.0, float(cosines[row]))
@@ -105,17 +109,21 @@ def _compare(bank: Bank, known: Known, seen: Known, distance: int | None, cosine
     same_picture = same_hash or (cosine is not None and cosine >= _SAME_PICTURE)
     if bank.action == "allow" and not same_hash:  # an embedding hardly moves when a small symbol is added
         return None
-    if same_file and (seen.text is None or known.text is None):
+    has_print = bool(letters(known.printed or ""))
+    if same_file and seen.text is None and (has_print or known.text is None):
         return found(1.0, True)
     # Like with like, where there is a choice: OCR also reads the signs and shirts that a given text leaves out.
-    theirs = known.printed if seen.text is None else known.text
-    theirs = (known.text or known.printed) if theirs is None else theirs
+    theirs = known.printed if known.text is None or (seen.text is None and has_print) else known.text
     ours = seen.printed if seen.text is None else seen.text
     if theirs is None and ours is not None and known.id is None and not letters(ours):
         return found(None, True)  # a bare hash, and a picture without words
     if theirs is None or ours is None:
-        return found(None, False) if same_hash else None
+        return found(None, same_file and bank.action == "block") if same_hash else None
     words = agreement(theirs, ours)
     if words.similarity < LEAST_TEXT or not (same_picture or len(letters(theirs)) >= _FEW_LETTERS):
-        return None
-    return found(words.similarity, not words.reworded and not (bank.action == "allow" and words.added_lines))
+        # The very file still shows its print, whatever text comes with it.
+        return found(words.similarity, False) if same_file and has_print and bank.action == "block" else None
+    if bank.action == "block":
+        return found(words.similarity, not words.reworded)
+    # One letter or one symbol can turn a harmless text, so nothing is forgiven.
+    return found(words.similarity, "".join(theirs.casefold().split()) == "".join(ours.casefold().split()))

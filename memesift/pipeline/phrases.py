@@ -16,7 +16,6 @@ _LONGEST = 5000  # letters that are compared
 class Agreement:
     similarity: float  # the share of letters in common, beside a watermark
     reworded: bool  # whether a word was changed, added or taken away, beside a watermark
-    added_lines: bool
 
 
 def letters(text: str) -> str:
@@ -28,7 +27,7 @@ def agreement(known: str, seen: str) -> Agreement:
     whole, lines = letters(known), [line for line in seen.splitlines() if letters(line)]
     if not whole or max(len(whole), len(letters(seen))) > _LONGEST:
         same = whole == letters(seen)
-        return Agreement(float(same), not same, not same)
+        return Agreement(float(same), not same)
     own = " ".join(line for line in lines if fuzz.partial_ratio(letters(line), whole) >= _FOREIGN_LINE)
     added = len(letters(seen)) - len(letters(own))
     shared = np.zeros(len(whole), dtype=bool), np.zeros(len(letters(own)), dtype=bool)
@@ -36,7 +35,7 @@ def agreement(known: str, seen: str) -> Agreement:
         shared[0][block.a : block.a + block.size] = shared[1][block.b : block.b + block.size] = True
     excused = min(added, _WATERMARK, 2 * len(whole))
     reworded = added > excused or _has_strange_word(known, shared[0]) or _has_strange_word(own, shared[1])
-    return Agreement(float(shared[0].sum() / max(len(whole), len(letters(seen)) - excused)), reworded, added > 0)
+    return Agreement(float(shared[0].sum() / max(len(whole), len(letters(seen)) - excused)), reworded)
 
 
 def _has_strange_word(text: str, shared: np.ndarray) -> bool:

@@ -38,11 +38,11 @@ def score(
     A `store` gives cached features and banks, and new memes are added to it unless `keep` is off. `explain` adds the
     cached explanation, and `neighbours` so many of the nearest labelled memes. `ocr` is a folder of other OCR models.
     """
-    trained = load_model(model)
+    wishes, trained = Wishes(keep, explain, neighbours, ocr), load_model(model)
     opened = open_for_scoring(sources, trained, images, dataset, columns)
 
     def results() -> Iterator[Result]:
-        with open_scoring(trained, store, Wishes(keep, explain, neighbours, ocr), device) as scoring:
+        with open_scoring(trained, store, wishes, device) as scoring:
             yield from (result for _, result in run_job(scoring, opened, progress))
 
     return results()

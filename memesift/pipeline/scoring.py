@@ -1,14 +1,13 @@
 """The way from a stream of memes to their results, which `Scorer`, `score` and the service share."""
 
 import logging
-import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from memesift.embedder.registry import identify
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError, ItemError
 from memesift.heads.model import Model
@@ -23,7 +22,6 @@ from memesift.pipeline.models import load_model
 from memesift.pipeline.results import Grounds, Result
 from memesift.records import Meme, Problem, digest
 from memesift.sources import frames
-from memesift.sources.pictures import DECODER_VERSION
 from memesift.store import Store
 
 log = logging.getLogger(__name__)
@@ -50,6 +48,7 @@ class Wishes:
     explain: bool = False
     neighbours: int = 0
     ocr: PathLike | None = None
+    began: float = field(default_factory=time.time)
 
 
 @contextmanager
@@ -57,7 +56,7 @@ def open_scoring(model: PathLike | Model, store: PathLike | None, wishes: Wishes
     if wishes.neighbours < 0 or (wishes.neighbours and store is None):
         raise InputError("--neighbours needs a count from 0, and a --store.")
     trained = load_model(model)
-    with Store(Path(store)) if store else nullcontext() as opened:
+    with Store(Path(store), since=wishes.began) if store else nullcontext() as opened:
         yield Scoring(trained, opened, Runner(device, remember=True), wishes)
 
 
@@ -66,20 +65,19 @@ class Scoring:
 
     def __init__(self, model: Model, store: Store | None, runner: Runner, wishes: Wishes) -> None:
         self.model, self.store, self.runner, self.wishes = model, store, runner, wishes
-        if wishes.ocr:
-            self.ocr = identify("ocr", os.fspath(wishes.ocr), DECODER_VERSION)
-        else:
-            self.ocr = ocr_identity({**model.features, **(store.features.named() if store else {})})
+        named = {**model.features, **(store.features.named() if store else {})}
+        self.ocr = runner.ocr = ocr_identity(named, wishes.ocr)
         self._keep = store if wishes.keep and store and store.catalog.is_writable else None
         if wishes.keep and store and not self._keep:
             log.warning("%s is read-only, so new memes are not kept in it", store.folder)
         self._judge: Judge | None = None
-        self._explainer = Explainer(model, store, runner)
+        self._made, self._explainer = time.time(), Explainer(model, store, runner)
 
     @property
     def explainer(self) -> Explainer:
-        if self._explainer.model is not self.model:
-            self._explainer = Explainer(self.model, self.store, self.runner)
+        """Made anew after a `forget` too, since it holds some stored memes' vectors."""
+        if self._explainer.model is not self.model or (self.store and self.store.forgotten.any_since(self._made)):
+            self._made, self._explainer = time.time(), Explainer(self.model, self.store, self.runner)
         return self._explainer
 
     def load(self) -> None:
@@ -103,7 +101,7 @@ class Scoring:
     ) -> Iterator[tuple[Meme | None, Result]]:
         """Each result, with the meme as it was read if the result is new. `recall` gives those that are not."""
         judge, waiting = self._current_judge(), deque[_Input]()
-        featuriser = Featuriser(judge.needs, self.store, self.runner, self.ocr)
+        featuriser = Featuriser(judge.needs, self.store, self.runner)
 
         def items() -> Iterator[Item | Problem]:
             for one in in_threads(lambda item: _plan(item, recall), read_pictures(memes)):

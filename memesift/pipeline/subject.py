@@ -16,8 +16,7 @@ from memesift.explain.parts import Parts, cut_up, word_spans
 from memesift.heads.head import Inputs
 from memesift.heads.model import Model
 from memesift.pipeline.cached import as_input
-from memesift.pipeline.choose import ocr_identity
-from memesift.pipeline.featurise import features_of, reread
+from memesift.pipeline.featurise import Featuriser, features_of, reread
 from memesift.records import Array, Identity, Meme, Value
 from memesift.sources import pictures
 from memesift.store import Store
@@ -71,9 +70,7 @@ class Subject:
 
     @cached_property
     def ocr(self) -> Value:
-        return features_of(
-            self.meme, [ocr_identity(self._store.features.named() if self._store else None)], self._store, self.runner
-        )[1][0]
+        return features_of(self.meme, [Featuriser((), self._store, self.runner).ocr], self._store, self.runner)[1][0]
 
     @cached_property
     def parts(self) -> Parts:

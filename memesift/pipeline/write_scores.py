@@ -56,8 +56,9 @@ def write_scores(
         raise InputError(f"--out {out}: expected a file that is none of the sources")
     with open_scoring(model, store, Wishes(keep, explain, neighbours, ocr), device) as scoring:
         opened = open_for_scoring(named, scoring.model, images, dataset, columns)
-        settings = scoring.model.fingerprint, scoring.ocr.key, str(store), keep, explain, neighbours
-        with open_journal(path, settings) as journal:
+        banks = scoring.store.banks.version() if scoring.store else None
+        settings = scoring.model.fingerprint, scoring.ocr.key, banks, str(store), keep, explain, neighbours
+        with open_journal(path, settings, scoring.wishes.began) as journal:
             if scoring.store:
                 scoring.store.since = journal.began
             for leftover in path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial"):

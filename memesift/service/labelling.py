@@ -10,9 +10,11 @@ from pydantic import StringConstraints
 
 from memesift.pipeline.desk import Desk
 from memesift.pipeline.models import load_model
+from memesift.pipeline.similar import by_id
 from memesift.pipeline.train import retrain
-from memesift.records import Vote
+from memesift.records import Verdict, Vote
 from memesift.service.routes import Work
+from memesift.store import Store
 
 _FILES = Path(__file__).with_name("page")
 
@@ -66,7 +68,11 @@ def labelling(work: Work, model: Path) -> APIRouter:
 
     @router.post("/labelling/vote")
     async def vote(ballot: Ballot) -> Any:
-        return {"verdict": await work.quick(lambda: desk().vote(ballot.dataset, ballot.id, ballot.rater, ballot.vote))}
+        def cast() -> Verdict | None:
+            with Store(work.store.folder) as own:  # it may wait for another writer, and scoring must not
+                return own.votes.cast(by_id(own, ballot.id, ballot.dataset), ballot.rater, ballot.vote)
+
+        return {"verdict": await work.writing(cast)}
 
     @router.post("/labelling/retrain")
     async def train_again() -> Any:

@@ -37,7 +37,7 @@ class Work:
     def __init__(self, scoring: Scoring, metrics: Metrics) -> None:
         self.scoring, self.metrics = scoring, metrics
         self.score = Lane(self._score, line=32, batch=32)
-        self.quick, self.slow = errands(16), errands(2)
+        self.quick, self.writing, self.slow = errands(16), errands(16), errands(2)
         metrics.waiting.set_function(lambda: self.score.waiting)
 
     def _score(self, memes: Sequence[Meme]) -> list[Result]:
@@ -51,7 +51,7 @@ class Work:
         return self.scoring.store
 
     def close(self) -> None:
-        for lane in (self.score, self.quick, self.slow):
+        for lane in (self.score, self.quick, self.writing, self.slow):
             lane.close()
 
 

@@ -14,6 +14,7 @@ from memesift.sources.rows import Embedded, Row, Rows, printable
 _SIDECARS = (".json", ".txt", ".cls")
 _MOST_SIDECAR = 1_000_000
 _MOST_IN_SAMPLE = 8
+_GLIMPSE = 1 << 16
 
 
 @dataclass
@@ -64,13 +65,13 @@ class Archive(Rows):
         try:
             if suffix in _SIDECARS and member.size <= _MOST_SIDECAR:
                 sample.sidecars[suffix] = ftfy.guess_bytes(member.read(_MOST_SIDECAR))[0].removeprefix("\ufeff")
-            elif not (pictures.is_named_so(name) or pictures.starts_as_one(member.read(1 << 16))):
+            elif (content := _picture_in(member, most)) is None:
                 self._pass_over(name)
             elif member.size > pictures.MAX_BYTES:
                 sample.pictures.append(self.problem(number, f"{name}: {pictures.TOO_LARGE}", self._prefix + name))
             else:
                 fleeting = not in_place or ".." in member.name.parts or name != str(member.name)
-                sample.pictures.append((number, Embedded(name, self.path / name, member.read(most), fleeting)))
+                sample.pictures.append((number, Embedded(name, self.path / name, content, fleeting)))
         except members.DAMAGE as error:
             sample.pictures.append(self.problem(number, f"{name} can't be read: {error}", self._prefix + name))
 
@@ -90,6 +91,16 @@ class Archive(Rows):
             picture = replace(picture, name=self._prefix + picture.name)
             row = self.json_row(number, sample.sidecars.get(".json", "{}"), picture)
             if isinstance(row, Row):
-                key = row.cells.get("key") if len(sample.pictures) == 1 else None
+                stem = str(sample.key)
+                key = stem if stem.isdecimal() and row.cells.get("key") == stem and len(sample.pictures) == 1 else None
                 row = self.row(number, cells | row.cells, replace(picture, name=key or picture.name))
             yield row
+
+
+def _picture_in(member: members.Member, most: int) -> bytes | None:
+    """None if it is no picture. It is read once: going back in a compressed tar starts from its beginning."""
+    most = 0 if member.size > pictures.MAX_BYTES else most
+    if pictures.is_named_so(member.name.name):
+        return member.read(most)
+    content = member.read(max(most, _GLIMPSE))
+    return content if pictures.starts_as_one(content[:_GLIMPSE]) else None

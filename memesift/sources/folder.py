@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from memesift import splits
+from memesift.errors import InputError
 from memesift.records import Meme, Problem
 from memesift.sources.layout import dataset_name, is_clutter
 from memesift.sources.members import is_archive
 from memesift.sources.pictures import is_picture
+from memesift.sources.rows import printable
 
 
 class Pictures:
@@ -22,12 +24,12 @@ class Pictures:
         self.dataset = dataset or dataset_name(self._root)
         self._listings = frozenset([(splits.canonical(split), str(path.resolve()))] if split else [])
         self.size = 0
-        self.archives: list[Path] = []  # sources of their own
+        self.archives: list[Path] = []  # and Parquet files with pictures: sources of their own
         self.passed_over: tuple[int, str] = (0, "")  # how many files and hidden folders, and one of them
         for entry in self._walk():
             if isinstance(entry, OSError) or _is_meant(entry):
                 self.size += 1
-            elif is_archive(entry):
+            elif _holds_pictures(entry):
                 self.archives.append(entry)
             else:
                 self.passed_over = self.passed_over[0] + 1, self.passed_over[1] or str(entry)
@@ -52,11 +54,25 @@ class Pictures:
                 yield Problem(str(entry.filename), None, None, f"can't be listed: {entry.strerror}")
             elif _is_meant(entry):
                 name = entry.relative_to(self._root).as_posix()
-                if (printable := name.encode(errors="replace").decode()) != name:
-                    yield Problem(str(self._root / printable), None, printable, "its name is not UTF-8. Rename it.")
+                if (shown := name.encode(errors="replace").decode()) != name:
+                    yield Problem(str(self._root / shown), None, shown, "its name is not UTF-8. Rename it.")
                 else:
                     yield Meme(self.dataset, name, entry, listings=self._listings)
 
 
 def _is_meant(entry: Path) -> bool:
-    return is_picture(entry) and not (entry.name.startswith(".") and entry.is_dir())
+    """Whether it gets a result of its own: a picture, or an archive whose name can't be used."""
+    if is_picture(entry):
+        return not (entry.name.startswith(".") and entry.is_dir())
+    return printable(str(entry)) != str(entry) and _holds_pictures(entry)
+
+
+def _holds_pictures(entry: Path) -> bool:
+    if entry.suffix.lower() != ".parquet" or not entry.is_file():
+        return is_archive(entry)
+    from memesift.sources.parquet import Parquet
+
+    try:
+        return Parquet(entry).embeds
+    except InputError:
+        return False

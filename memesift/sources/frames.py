@@ -1,9 +1,10 @@
 """The frames of an animation that are worth judging beside its first."""
 
 import io
+import math
 
 import numpy as np
-from PIL import Image, ImageSequence
+from PIL import Image, ImageOps, ImageSequence
 
 from memesift.errors import ItemError
 from memesift.sources import pictures
@@ -12,8 +13,8 @@ MOST_JUDGED = 8  # with the first
 MAX_FRAMES = 5000
 MAX_PIXELS = 2_000_000_000  # of all frames together
 _ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")  # browsers show only the first picture of other formats
-_GLANCE = (32, 32)
-_LEAST_CHANGE = 1.0  # root mean square, in levels of 255: dithering stays below it, and a changed word does not
+_GLANCE = (80, 80)
+_LEAST_CHANGE = 16  # in any one cell, of 255: dithering stays below it, and a changed word does not
 
 
 def other_frames(content: bytes) -> list[tuple[int, bytes]]:
@@ -32,15 +33,19 @@ def other_frames(content: bytes) -> list[tuple[int, bytes]]:
             if len(glances) == most:
                 raise ItemError(f"has more frames than the limit of {most} for its size")
             glance = pictures.shown(frame.copy()).resize(_GLANCE, Image.Resampling.BOX)
-            glances.append(np.asarray(glance, dtype=np.float32).ravel())
+            glances.append(np.asarray(glance, dtype=np.uint8).ravel())
     with pictures.opened(content) as image:
-        return [(number, _still(image, number)) for number in _most_unlike(np.array(glances))]
+        return [(number, _still(image, number)) for number in _most_unlike(glances)]
 
 
-def _most_unlike(glances: np.ndarray) -> list[int]:
+def _most_unlike(glances: list[np.ndarray]) -> list[int]:
+    def distance(one: np.ndarray, other: np.ndarray) -> float:
+        change = np.abs(one.astype(np.int16) - other)
+        return float(change.max() + change.mean())
+
     chosen, distances = [0], np.full(len(glances), np.inf)
     while len(chosen) < MOST_JUDGED:
-        distances = np.minimum(distances, np.sqrt(((glances - glances[chosen[-1]]) ** 2).mean(axis=1)))
+        distances = np.minimum(distances, [distance(glance, glances[chosen[-1]]) for glance in glances])
         if distances.max() < _LEAST_CHANGE:
             break
         chosen.append(int(distances.argmax()))
@@ -74,3 +79,17 @@ def file_of(image: Image.Image) -> bytes:
         raise
     except Exception as error:  # an opened picture is decoded only now
         raise ItemError(f"damaged picture: {error}") from error
+
+
+def side_by_side(content: bytes) -> Image.Image:
+    """All the frames that are judged, in one picture."""
+    stills = [pictures.decode(file) for file in (content, *(file for _, file in other_frames(content)))]
+    if len(stills) == 1:
+        return stills[0]
+    across = math.ceil(len(stills) ** 0.5)
+    stills = [ImageOps.contain(still, (600, 600)) for still in stills]
+    width, height = stills[0].width + 8, stills[0].height + 8
+    sheet = Image.new("RGB", (across * width, math.ceil(len(stills) / across) * height), "white")
+    for place, still in enumerate(stills):
+        sheet.paste(still, (place % across * width, place // across * height))
+    return sheet

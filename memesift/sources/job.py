@@ -14,6 +14,7 @@ from memesift.sources.layout import PictureFolder, find_picture_folder
 from memesift.sources.members import is_archive
 from memesift.sources.pictures import is_picture
 from memesift.sources.pipe import Pipe
+from memesift.sources.rows import Rows
 from memesift.sources.tables import open_table
 
 Source = LabelFile | Pictures | Pipe
@@ -38,6 +39,8 @@ def open_sources(paths: Sequence[Path], reading: Reading) -> tuple[list[Source],
         raise InputError(f"--images {reading.images}: no such folder")
     sources = [source for path in paths for source in _open(path, reading, alone=len(paths) == 1)]
     files = [source for source in sources if isinstance(source, LabelFile)]
+    if sources and not any(source.size or isinstance(source, Pipe) for source in sources):
+        raise InputError(f"{paths[0]}: holds no pictures")
     piped = any(isinstance(source, Pipe) for source in sources)
     for role, name in reading.columns.items():
         if not piped and not any(role in file.roles for file in files):
@@ -60,17 +63,24 @@ def _open(path: Path, reading: Reading, *, alone: bool) -> list[Source]:
         return [Pipe(reading.images or Path(), reading.columns, reading.dataset or "stdin", reading.split, positive)]
     if not path.exists() and (alone or not is_picture(path)):  # one missing picture must not stop the others
         raise InputError(f"{path}: no such file or folder")
-    sources: list[Source]
-    if path.is_dir() or is_picture(path):
-        folder = Pictures(path, reading.dataset, reading.split)
-        archives = [Archive(file, f"{file.relative_to(path).as_posix()}/") for file in folder.archives]
-        sources = [folder, *(LabelFile(one, reading.columns, folder.dataset, reading.split) for one in archives)]
-    else:
-        table = Archive(path) if is_archive(path) else open_table(path, lambda c: columns.is_key(c, reading.columns))
-        sources = [LabelFile(table, reading.columns, reading.dataset, reading.split)]
-    if not any(source.size for source in sources):
-        raise InputError(f"{path}: holds no pictures")
-    return sources
+
+    def table_of(file: Path, prefix: str = "") -> Rows:
+        return (
+            Archive(file, prefix)
+            if is_archive(file)
+            else open_table(file, lambda c: columns.is_key(c, reading.columns))
+        )
+
+    if not (path.is_dir() or is_picture(path)):
+        return [LabelFile(table_of(path), reading.columns, reading.dataset, reading.split)]
+    folder = Pictures(path, reading.dataset, reading.split)
+    tables = [table_of(file, f"{file.relative_to(path).as_posix()}/") for file in folder.archives]
+    found = [LabelFile(table, reading.columns, folder.dataset, reading.split) for table in tables]
+    for file in found:
+        # An archive that merely lies in a folder may be an upload, and must not speak for its own pictures.
+        for role in {"id", "text"} - set(reading.columns) if isinstance(file.table, Archive) else ():
+            file.roles.pop(role, None)
+    return [folder, *found]
 
 
 def _picture_folder(file: LabelFile, images: Path | None, hint: Path | None) -> Path:
@@ -82,7 +92,7 @@ def _picture_folder(file: LabelFile, images: Path | None, hint: Path | None) -> 
 
 
 def _notes(sources: list[Source], files: list[LabelFile], reading: Reading) -> list[str]:
-    notes = []
+    notes = [f"{file.path}: holds no pictures" for file in files if not file.size]
     for holder in (*sources, *(file.table for file in files)):
         if isinstance(holder, Pictures | Archive) and holder.passed_over[0]:
             count, example = holder.passed_over

@@ -33,10 +33,13 @@ class LabelFile(Listing):
             plainly = [name for name, cell in rows[0].cells.items() if cell.strip().lower().endswith(tuple(SUFFIXES))]
             if len(plainly) == 1 and plainly[0] not in self.roles.values():
                 self.roles["image"] = plainly[0]
-        self.has_text = "text" in self.roles
         self.has_captions = any(map(is_caption, set(table.columns) - set(self.roles.values())))
         names = [] if table.embeds else map(self.picture_name, rows)
         self.sample = [name for name in names if name and not is_inline(name)]  # of the pictures that are files
+
+    @property
+    def has_text(self) -> bool:
+        return "text" in self.roles
 
     def _survey(self) -> tuple[int, list[Row]]:
         """How many rows there are, and some from all over the file."""

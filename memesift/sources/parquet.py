@@ -15,6 +15,7 @@ from memesift.records import Problem
 from memesift.sources.rows import Embedded, Row, Rows
 
 _BATCH = 32
+_DAMAGE = (pyarrow.ArrowException, OSError, UnicodeError)
 _NAMES = ("image", "img", "picture", "meme", "jpg", "png", "webp")
 _MOST_REREAD = 256_000_000  # bytes of a row group, which is read whole to get at one picture
 
@@ -24,7 +25,7 @@ def _opened(path: Path) -> Iterator[Any]:
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             yield file
-    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+    except _DAMAGE as error:
         raise InputError(f"{path}: not a readable Parquet file: {error}") from error
 
 
@@ -61,16 +62,27 @@ class Parquet(Rows):
         """Hugging Face keeps only the last part of each path, so that pictures of different folders can share one."""
         if f"{self._pictures}.path" not in self._leaves:
             return False
-        with _opened(self.path) as file:
+        with suppress(InputError), _opened(self.path) as file:
             paths = file.read([f"{self._pictures}.path"]).flatten().column(0)
-        return bool(not paths.null_count and len(paths.unique()) == len(paths))
+            return bool(not paths.null_count and len(paths.unique()) == len(paths))
+        return False
 
     def __iter__(self) -> Iterator[Row | Problem]:
         with _opened(self.path) as file:
-            records = (record for batch in file.iter_batches(_BATCH) for record in batch.to_pylist())
-            for number, record in enumerate(records, 1):
-                record |= {name: names.get(record[name]) for name, names in self._classes.items() if name in record}
-                yield self._with_picture(number, record) if self._pictures else self.row(number, record)
+            number = 0
+            for group in range(file.num_row_groups):
+                last = number + file.metadata.row_group(group).num_rows
+                try:
+                    for record in (one for batch in file.iter_batches(_BATCH, [group]) for one in batch.to_pylist()):
+                        number += 1
+                        record |= {
+                            name: known.get(record[name]) for name, known in self._classes.items() if name in record
+                        }
+                        yield self._with_picture(number, record) if self._pictures else self.row(number, record)
+                except _DAMAGE as error:
+                    cause = f"its row group is damaged: {str(error).splitlines()[0][:200]}"
+                    yield from (self.problem(lost, cause) for lost in range(number + 1, last + 1))
+                number = last
 
     def _with_picture(self, number: int, record: dict[str, Any]) -> Row | Problem:
         cell = record.pop(self._pictures or "")

@@ -53,7 +53,7 @@ class Rows:
 
     def row(self, line: int, record: object, picture: Embedded | None = None) -> Row | Problem:
         if not isinstance(record, dict):
-            return self.problem(line, "expected an object with a picture and a text")
+            return self.problem(line, "expected an object with a picture and a text", picture.name if picture else None)
         cells = dict(_flatten(record))
         for name in [name for name in cells if name not in self.columns]:  # `Label` in one row, `label` in the rest
             if twin := next((c for c in self.columns if c.lower() == name.lower() and c not in cells), None):

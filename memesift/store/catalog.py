@@ -57,6 +57,7 @@ CREATE TABLE known (
 );
 CREATE INDEX known_by_meme ON known (meme, pdq);
 CREATE TABLE forgotten (mark TEXT PRIMARY KEY, time REAL NOT NULL) WITHOUT ROWID;
+CREATE INDEX forgotten_by_time ON forgotten (time);
 CREATE TABLE identities (
     key TEXT PRIMARY KEY,
     identity TEXT NOT NULL,

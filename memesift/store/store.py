@@ -18,7 +18,8 @@ from memesift.store.votes import Votes
 
 
 class Store:
-    def __init__(self, folder: Path, *, create: bool = False) -> None:
+    def __init__(self, folder: Path, *, create: bool = False, since: float | None = None) -> None:
+        """`since` is when the job began, if that was earlier. What is forgotten after that stays out."""
         self.folder = folder
         self.catalog = Catalog(folder, create=create)
         self.memes = Memes(self.catalog)
@@ -27,7 +28,7 @@ class Store:
         self.votes = Votes(self.catalog)
         self.banks = Banks(self.catalog)
         self.forgotten = Forgotten(self.catalog)
-        self.since = time.time()  # when this job began: what is forgotten after that stays out
+        self.since = since or time.time()
 
     def __enter__(self) -> Self:
         return self

@@ -6,6 +6,7 @@ from PIL import Image
 
 import memesift
 from memesift.errors import InputError
+from memesift.pipeline.matching import LEAST_TEXT
 from memesift.pipeline.phrases import agreement
 from memesift.store import Store
 from tests.fakes import BLUE, RED, jsonl
@@ -27,7 +28,7 @@ SAYING = "when the bus is late\nand it starts to rain"
 )
 def test_texts_agree_through_slips_and_watermarks(seen, matches, reworded):
     found = agreement(SAYING, seen)
-    assert (found.similarity >= 0.8, found.reworded) == (matches, reworded)
+    assert (found.similarity >= LEAST_TEXT, found.reworded) == (matches, reworded)
 
 
 def scene(colour, seed, quality=95):
@@ -120,3 +121,33 @@ def test_forgetting_by_age_spares_a_bank_and_by_id_does_not(banks, store):
     assert (report.memes, "2 old memes stay" in report.notes[0]) == (2, True)
     assert "no longer match: bad" in memesift.forget("bad", store=store).notes[0]
     assert [bank.entries for bank in banks.list().banks] == [0, 1]
+
+
+def test_allowing_forgives_nothing(banks, model, store, tmp_path):
+    for text in (SAYING.replace("rain", "ruin"), f"((({SAYING})))"):
+        assert judged(model, store, (scene(RED, 2), text)) == [("review", False)]
+    (tmp_path / "bare.jpg").write_bytes(bare := scene(RED, 4))
+    banks.add("fine", tmp_path / "bare.jpg")
+    assert judged(model, store, bare, (bare, "warm square")) == [("allow", True), ("review", None)]
+
+
+def test_an_animation_is_known_only_as_a_whole(banks, model, store, tmp_path):
+    first, second = (Image.open(io.BytesIO(scene(colour, 5))) for colour in (BLUE, RED))
+    first.save(gif := tmp_path / "a.gif", save_all=True, append_images=[second])
+    banks.drop("bad")
+    assert "animated" in banks.add("fine", gif).notes[0]
+    assert judged(model, store, gif) == [("allow", True)]
+    banks.add("bad", gif, action="block")
+    assert judged(model, store, gif, scene(BLUE, 5)) == [("block", True), ("allow", None)]
+
+
+def test_a_resumed_job_heeds_a_new_entry(banks, model, store, labels, tmp_path):
+    def stop(done, total):
+        if done == 30:
+            raise KeyboardInterrupt
+
+    job = {"sources": labels, "model": model, "store": store, "out": tmp_path / "r.csv"}
+    with pytest.raises(KeyboardInterrupt):
+        memesift.write_scores(**job, progress=stop)
+    banks.add("bad", "m2")
+    assert memesift.write_scores(**job).decisions["block"] >= 1

@@ -103,3 +103,9 @@ def test_while_a_job_runs(store, model, night, tmp_path, verb):
         assert_gone(store, id, left_behind)
     assert (memesift.embed(store=store).encoded, memesift.info(store=store).memes) == (0, 357)
     assert memesift.embed(night, store=store).imported == 300  # a later job is a new wish
+
+
+def test_before_a_job_has_opened_the_store(store, model, labels):
+    results = memesift.score(labels, model=model, store=store)
+    memesift.forget("m41", store=store)
+    assert ([result.id for result in results if not result.kept_as], memesift.info(store=store).memes) == (["m41"], 59)

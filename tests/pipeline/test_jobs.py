@@ -145,7 +145,7 @@ def test_every_format_holds_the_same(model, store, labels, tmp_path):
 
 
 def test_two_jobs_cant_share_an_output(model, labels, tmp_path):
-    with open_journal(tmp_path / "r.csv", None), pytest.raises(MemesiftError, match="another job"):
+    with open_journal(tmp_path / "r.csv", None, 0), pytest.raises(MemesiftError, match="another job"):
         memesift.write_scores(labels, model=model, out=tmp_path / "r.csv")
 
 

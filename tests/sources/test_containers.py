@@ -13,7 +13,7 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 import memesift
 from memesift.errors import InputError, ItemError
@@ -183,3 +183,29 @@ def test_too_many_frames_are_refused(monkeypatch):
     monkeypatch.setattr(frames, "MAX_FRAMES", 2)
     with pytest.raises(ItemError, match="more frames than the limit of 2"):
         frames.other_frames(animation("GIF", [RED, BLUE, RED]))
+
+
+def test_a_frame_that_changes_one_word_is_judged():
+    stills, file = [Image.new("RGB", (800, 800), "steelblue") for _ in range(2)], io.BytesIO()
+    for still, word in zip(stills, ("love", "hate"), strict=True):
+        ImageDraw.Draw(still).text((50, 50), f"I {word} rainy days", font=ImageFont.load_default(24))
+    stills[0].save(file, "GIF", save_all=True, append_images=stills[1:])
+    assert list(dict(frames.other_frames(file.getvalue()))) == [1]
+    assert frames.side_by_side(file.getvalue()).size == (1216, 608)
+
+
+def test_an_uploaded_archive_does_not_speak_for_its_pictures(tmp_path, red):
+    path = pack(tmp_path / "in" / "u.zip", {"1.png": red, "1.json": b'{"text": "fine", "id": "a.png", "key": "a.png"}'})
+    assert [(meme.id, meme.text) for meme in read(path.parent)[0]] == [("u.zip/1.png", None)]
+    assert [(meme.id, meme.text) for meme in read(path)[0]] == [("a.png", "fine")]
+
+
+def test_a_damaged_row_group_costs_only_its_rows(tmp_path, red):
+    (file := tmp_path / "data" / "part.parquet").parent.mkdir()
+    pyarrow.parquet.write_table(pyarrow.table({"jpg": [red] * 6}), file, row_group_size=2)
+    start, content = (
+        pyarrow.parquet.read_metadata(file).row_group(1).column(0).dictionary_page_offset,
+        file.read_bytes(),
+    )
+    file.write_bytes(content[:start] + b"\xff" * 20 + content[start + 20 :])
+    assert [isinstance(one, Problem) for one in read(file.parent)[0]] == [False, False, True, True, False, False]
