@@ -4,26 +4,17 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-import zarr
-from zarr.abc.buffer import Buffer
-from zarr.codecs import Crc32cCodec
-from zarr.storage import LocalStore
 
 from memesift import files
 from memesift.records import Array
 
+if TYPE_CHECKING:
+    from memesift.store.chunks import Chunks
+
 _CHUNK_BYTES = 256 * 1024
-_UNREADABLE = (ValueError, TypeError, KeyError, FileNotFoundError)  # bad checksums, sizes and metadata
-
-
-class _DurableStore(LocalStore):
-    """Zarr renames a chunk into place without fsync, and a chunk that grows holds committed rows."""
-
-    async def set(self, key: str, value: Buffer) -> None:
-        files.write(self.root / key, value.to_bytes())
 
 
 class Rows:
@@ -35,71 +26,48 @@ class Rows:
         self.chunk = max(1, _CHUNK_BYTES // (2 * math.prod(shape)))
 
     def read(self, rows: Sequence[int]) -> Array:
+        """Straight from the chunks' files, which are not compressed: Zarr would read 256 KB for each row.
+
+        The catalog's checksums tell the caller which rows are damaged.
+        """
         wanted = np.asarray(rows, dtype=np.int64)
         found = np.full((len(wanted), *self._shape), np.nan, dtype=np.float16)
-        try:
-            array = zarr.open_array(self._folder, mode="r")  # afresh: an open handle keeps its old length
-        except _UNREADABLE:
-            return found
-        order = np.argsort(wanted)
+        order, size = np.argsort(wanted), 2 * math.prod(self._shape)
         chunks, starts = np.unique(wanted[order] // self.chunk, return_index=True)
         for chunk, places in zip(chunks.tolist(), np.split(order, starts[1:]), strict=False):
-            found[places] = self._read_chunk(array, chunk)[wanted[places] % self.chunk]
+            inside = wanted[places] % self.chunk
+            first, name = int(inside[0]), f"c.{chunk}" + ".0" * len(self._shape)
+            with suppress(FileNotFoundError), (self._folder / name).open("rb", buffering=0) as file:
+                file.seek(first * size)
+                content = file.read((int(inside[-1]) + 1 - first) * size)
+                stored = np.frombuffer(content, "<f2", len(content) // size * size // 2).reshape(-1, *self._shape)
+                there = inside - first < len(stored)
+                found[places[there]] = stored[inside[there] - first]
         return found
 
-    def _read_chunk(self, array: Any, chunk: int) -> Array:
-        rows = np.full((self.chunk, *self._shape), np.nan, dtype=np.float16)
-        try:
-            stored = array[chunk * self.chunk : (chunk + 1) * self.chunk]
-            rows[: len(stored)] = stored
-        except _UNREADABLE:
-            pass  # the catalog's checksums tell the caller which rows are lost
-        return rows
+    def _read_chunk(self, chunk: int) -> Array:
+        return self.read(range(chunk * self.chunk, (chunk + 1) * self.chunk))
 
     def append(self, committed: int, rows: Array) -> None:
         """At the committed count, over anything that a killed writer left. `Array.append` would not."""
         chunk, kept = divmod(committed, self.chunk)
         array = self._writable(committed + len(rows))
-        head = self._read_chunk(array, chunk)[:kept]
-        self._write(array, chunk, np.concatenate([head, rows]))
+        head = self._read_chunk(chunk)[:kept]
+        array.write(chunk, np.concatenate([head, rows]))
 
     def scrub(self, committed: int, rows: Sequence[int]) -> None:
         """Take these rows, and all that was never committed, out of the files."""
         array, dead = self._writable(committed), np.asarray(rows, dtype=np.int64)
         for chunk in {*(dead // self.chunk).tolist(), max(0, committed - 1) // self.chunk}:
-            content = self._read_chunk(array, chunk)
+            content = self._read_chunk(chunk)
             content[dead[dead // self.chunk == chunk] % self.chunk] = np.nan
-            self._write(array, chunk, content[: committed - chunk * self.chunk])
+            array.write(chunk, content[: committed - chunk * self.chunk])
         for file in self._folder.glob("c.*"):
             if int(file.name.split(".")[1]) * self.chunk >= committed:
                 file.unlink()
         files.sync_folder(self._folder)
 
-    def _write(self, array: Any, chunk: int, rows: Array) -> None:
-        """Whole chunks only, so that Zarr never merges with, or stumbles over, what is on the disk."""
-        start, spare = chunk * self.chunk, -len(rows) % self.chunk
-        padded = np.concatenate([rows, np.full((spare, *self._shape), np.nan, dtype=np.float16)])
-        # A view that is long enough, whose length is never saved: a write past the shape is dropped silently.
-        metadata = array.metadata.update_shape((start + len(padded), *self._shape))
-        view = zarr.Array(zarr.AsyncArray(metadata, array.store_path, {"write_empty_chunks": True}))
-        view[start:] = padded
+    def _writable(self, length: int) -> "Chunks":
+        from memesift.store.chunks import Chunks  # Zarr is slow to import, and readers do without
 
-    def _writable(self, length: int) -> Any:
-        store, shape = _DurableStore(self._folder), (length, *self._shape)
-        if (self._folder / "zarr.json").exists():
-            with suppress(*_UNREADABLE):
-                array = zarr.open_array(store, mode="r+")
-                if array.shape != shape:
-                    array.resize(shape)
-                return array
-            (self._folder / "zarr.json").unlink()  # damaged, and the catalog knows all that it said
-        files.make_folder(self._folder)
-        return zarr.create_array(
-            store,
-            shape=shape,
-            chunks=(self.chunk, *self._shape),
-            dtype="float16",
-            fill_value=np.nan,
-            compressors=Crc32cCodec(),
-            chunk_key_encoding={"name": "default", "separator": "."},
-        )
+        return Chunks(self._folder, (length, *self._shape), self.chunk)

@@ -147,6 +147,11 @@ class Catalog:
     def is_writable(self) -> bool:
         return all(os.access(path, os.W_OK) for path in (self.folder, self.folder / "catalog.sqlite"))
 
+    def version(self) -> tuple[int, int]:
+        """Changes with every commit, whoever makes it."""
+        with self.reading() as db:
+            return db.execute("PRAGMA data_version").fetchone()[0], db.total_changes
+
     def close(self) -> None:
         with self._lock:
             self._db.close()

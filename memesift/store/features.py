@@ -4,16 +4,14 @@ import json
 import sqlite3
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from memesift.errors import InputError, StoreError
 from memesift.records import Array, Identity, Value
+from memesift.store.arrays import Rows
 from memesift.store.catalog import LIST, Catalog
-
-if TYPE_CHECKING:
-    from memesift.store.arrays import Rows
 
 
 def _checksum(array: Array | None, text: str | None, details: str | None) -> int:
@@ -59,9 +57,7 @@ class Features:
             row: sqlite3.Row = db.execute("SELECT * FROM identities WHERE key = ?", (identity.key,)).fetchone()
         return row
 
-    def rows(self, identity: Identity) -> "Rows":
-        from memesift.store.arrays import Rows  # Zarr is slow to import, and `info` does without
-
+    def rows(self, identity: Identity) -> Rows:
         return Rows(self._catalog.folder / "features" / identity.key, json.loads(self.state(identity)["shape"]))
 
     def coverage(self, identity: Identity) -> int:
@@ -89,13 +85,26 @@ class Features:
         """The values that the store has, each checked."""
         with self._catalog.reading():
             values = self.check(identity, self._entries(identity, inputs))
-        if damaged := sum(value is None for value in values.values()):
+        self._refuse_damage(identity, sum(value is None for value in values.values()))
+        return {address: value for address, value in values.items() if value is not None}
+
+    def vectors(self, identity: Identity, rows: Sequence[int]) -> tuple[Array, Array]:
+        """Those of these rows that are live, and their vectors, each checked."""
+        query = f"SELECT row, text, details, checksum FROM entries WHERE identity = ? AND row IN {LIST}"
+        with self._catalog.reading() as db:
+            entries = db.execute(query, (identity.key, json.dumps(list(rows)))).fetchall()
+            block = self.rows(identity).read(live := [entry[0] for entry in entries])
+        pairs = zip(block, entries, strict=True)
+        self._refuse_damage(identity, sum(_checksum(row, entry[1], entry[2]) != entry[3] for row, entry in pairs))
+        return np.array(live, dtype=np.int64), block
+
+    def _refuse_damage(self, identity: Identity, count: int) -> None:
+        if count:
             folder = self._catalog.folder
             raise StoreError(
-                f"{folder}: {damaged} values of `{identity.encoder}` are damaged. "
+                f"{folder}: {count} values of `{identity.encoder}` are damaged. "
                 f"Encode them again with: memesift embed --store {folder} --repair"
             )
-        return {address: value for address, value in values.items() if value is not None}
 
     def check(self, identity: Identity, entries: Sequence[sqlite3.Row]) -> dict[str, Value | None]:
         """Input -> its value, or None where that is not what was written."""

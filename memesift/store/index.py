@@ -1,24 +1,47 @@
-"""One vector feature's FAISS index. It is derived data: stale, damaged or absent, searches stay right."""
+"""One vector feature's FAISS index, as a file. It is derived data: stale, damaged or absent, searches stay right."""
 
 import json
-import sqlite3
-import sys
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import faiss
 import numpy as np
 
 from memesift import files
-from memesift.records import Array, Identity, unit
+from memesift.records import Identity
+from memesift.store import clusters
 from memesift.store.catalog import Catalog
 from memesift.store.features import Features
 
 _BLOCK = 20_000
+_MOST_BEYOND = 2000  # rows that a large index may lag behind, so that a small job does not rewrite it
 
-if sys.platform == "darwin":
-    faiss.omp_set_num_threads(1)  # its OpenMP runtime clashes with torch's there
+
+def _checksum(path: Path) -> int | None:
+    try:
+        with path.open("rb") as file:
+            checksum = 0
+            while block := file.read(1 << 22):
+                checksum = zlib.crc32(block, checksum)
+    except FileNotFoundError:
+        return None
+    return checksum
+
+
+_MAPPED: dict[Path, tuple[tuple[int, int], Any]] = {}
+
+
+def _mapped(path: Path, checksum: int) -> Any:
+    """The latest few are kept for the process, so that only a first search pays for the check."""
+    version, known = (checksum, path.stat().st_ctime_ns), _MAPPED.pop(path, None)
+    if known is None or known[0] != version:
+        known = version, faiss.read_index(str(path), faiss.IO_FLAG_MMAP_IFC) if _checksum(path) == checksum else None
+    _MAPPED[path] = known
+    for old in list(_MAPPED)[:-8]:
+        _MAPPED.pop(old, None)
+    return known[1]
 
 
 class Index:
@@ -26,51 +49,75 @@ class Index:
 
     def __init__(self, catalog: Catalog, features: Features, identity: Identity) -> None:
         self._catalog, self._features, self._identity = catalog, features, identity
-        self._path = catalog.folder / "indexes" / f"{identity.key}.faiss"
+        self._path = catalog.folder.absolute() / "indexes" / f"{identity.key}.faiss"
 
-    def _saved(self) -> bytes | None:
-        """The file, if it is the one that the catalog knows."""
-        content = self._path.read_bytes() if self._path.exists() else None
-        expected = self._features.state(self._identity)["index_checksum"]
-        return content if content and zlib.crc32(content) == expected else None
+    def saved(self) -> tuple[Any, int]:
+        """For searching only, and how many rows it has reached. None and 0 unless it is the one the catalog knows."""
+        state = self._features.state(self._identity)
+        try:
+            index = _mapped(self._path, state["index_checksum"])
+        except FileNotFoundError:
+            index = None
+        return index, 0 if index is None else state["indexed_rows"]
 
-    def is_current(self) -> bool:
-        with self._catalog.reading():
-            state = self._features.state(self._identity)
-            return bool(state["indexed_rows"] == state["rows"] and (not state["rows"] or self._saved()))
-
-    def load(self) -> Any:
-        """The saved index, plus the rows that it has not reached. Writes nothing."""
-        with self._catalog.reading() as db:
-            state, saved = self._features.state(self._identity), self._saved()
-            if saved:
-                index = faiss.deserialize_index(np.frombuffer(saved, dtype=np.uint8))
-            else:
-                index = faiss.index_factory(json.loads(state["shape"])[0], "IDMap,SQfp16", faiss.METRIC_INNER_PRODUCT)
-            for rows, vectors in self._live(db, state["indexed_rows"] if saved else 0):
-                index.add_with_ids(unit(vectors), rows)
+    def exact(self, rows: Sequence[int]) -> Any:
+        """A new index of those of these rows that are live."""
+        index = clusters.exact(json.loads(self._features.state(self._identity)["shape"])[0])
+        self._add(index, rows)
         return index
 
-    def _live(self, db: sqlite3.Connection, first: int) -> Iterator[tuple[Array, Array]]:
-        query = "SELECT input, row FROM entries WHERE identity = ? AND row >= ? ORDER BY row"
-        cursor = db.execute(query, (self._identity.key, first))
-        while entries := dict(cursor.fetchmany(_BLOCK)):
-            values = self._features.get(self._identity, entries)
-            yield np.array(list(entries.values())), np.array([values[address].array for address in entries])
+    def _add(self, index: Any, rows: Sequence[int]) -> None:
+        for start in range(0, len(rows), _BLOCK):
+            clusters.add(index, *self._features.vectors(self._identity, rows[start : start + _BLOCK]))
 
-    def save(self, without: Sequence[int]) -> None:
+    def update(self, scrub: Callable[[], None]) -> None:
+        """Add the new rows, and remove the tombstones' after `scrub` has taken them out of the array.
+
+        The slow part holds no lock, so that a label or a deletion never waits for it.
+        """
+        while not self._try_update(scrub):
+            pass
+
+    def _try_update(self, scrub: Callable[[], None]) -> bool:
+        with self._catalog.reading() as db:
+            before, (saved, reached) = self._features.state(self._identity), self.saved()
+            dead = db.execute("SELECT 1 FROM tombstones WHERE identity = ?", (self._identity.key,)).fetchone()
+        count = before["rows"]
+        if not count or (saved and not dead and count - reached <= (0 if clusters.is_exact(saved) else _MOST_BEYOND)):
+            return True
+        if saved is None or clusters.is_outgrown(saved, saved.ntotal + count - reached):
+            index, reached = self._empty(count), 0
+        else:
+            index = faiss.read_index(str(self._path))
+        self._add(index, range(reached, count))
         with self._catalog.writing() as db:
-            index = self.load()
-            index.remove_ids(np.asarray(without, dtype=np.int64))
-            content = faiss.serialize_index(index).tobytes()
-            files.write(self._path, content)
-            query = "UPDATE identities SET indexed_rows = rows, index_checksum = ? WHERE key = ?"
-            db.execute(query, (zlib.crc32(content), self._identity.key))
+            now = self._features.state(self._identity)
+            if any(now[field] != before[field] for field in ("index_checksum", "indexed_rows")):
+                return False  # another writer has been quicker, and may have removed rows that this one holds
+            rows = db.execute("SELECT row FROM tombstones WHERE identity = ?", (self._identity.key,))
+            if buried := [row for (row,) in rows]:
+                clusters.remove(index, buried, self._features.rows(self._identity).read)
+                scrub()
+            query = "UPDATE identities SET indexed_rows = ?, index_checksum = ? WHERE key = ?"
+            db.execute(query, (count, self._write(index), self._identity.key))
+        return True
 
+    def _empty(self, rows: int) -> Any:
+        with self._catalog.reading() as db:
+            (live,) = db.execute("SELECT count(*) FROM entries WHERE identity = ?", (self._identity.key,)).fetchone()
+        if live <= clusters.MOST_EXACT:
+            return self.exact([])
+        drawn = np.random.default_rng(0).choice(rows, min(rows, clusters.sample_size(live) * rows // live), False)
+        return clusters.inverted(self._features.vectors(self._identity, drawn.tolist())[1], live)
 
-def nearest(index: Any, query: Array, count: int, among: Array | None) -> tuple[list[int], float]:
-    """The nearest rows, and a cosine that no other row exceeds (-inf if there is no other)."""
-    count = min(count, index.ntotal + 1)
-    parameters = None if among is None else faiss.SearchParameters(sel=faiss.IDSelectorBatch(among))
-    cosines, rows = index.search(unit(query)[None], count, params=parameters)
-    return [row for row in rows[0].tolist() if row >= 0], cosines[0, -1] if rows[0, -1] >= 0 else -np.inf
+    def _write(self, index: Any) -> int:
+        checksum = 0
+        with files.replacing(self._path) as file:
+
+            def write(block: bytes) -> int:
+                nonlocal checksum
+                checksum = zlib.crc32(block, checksum)
+                return file.write(block)
+
+            faiss.write_index(index, faiss.PyCallbackIOWriter(write))
+        return checksum

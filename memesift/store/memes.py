@@ -2,11 +2,13 @@
 
 import json
 import re
+import secrets
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import chain
+from typing import Self
 
 from memesift.records import Meme, Reads
 from memesift.store.catalog import LIST, MEME_KEY, Catalog
@@ -15,6 +17,25 @@ from memesift.store.copies import copy_of
 _PAGE = 5000
 IS_MEME = "verdict IS NOT 'not a meme'"  # the others are kept only so that the vote can be taken back
 _READS: tuple[Reads, ...] = ("picture", "text", "both")
+
+
+@dataclass(frozen=True)
+class Among:
+    """A filter on memes."""
+
+    condition: str
+    parameters: tuple[object, ...] = ()
+
+    @classmethod
+    def with_label(cls, label: int) -> Self:
+        return cls("label = ?", (label,))
+
+    @classmethod
+    def with_cell(cls, value: str) -> Self:
+        return cls("EXISTS (SELECT 1 FROM json_each(columns) WHERE value = ?)", (value,))
+
+
+EVERY, LABELLED = Among("1"), Among("label IS NOT NULL")
 
 
 def merge(old: Meme, new: Meme, relisted: frozenset[str] = frozenset()) -> Meme:
@@ -81,9 +102,11 @@ class Memes:
         found = self._select("id > ? AND id < ?", f"{id}#", f"{id}$")
         return [meme for meme in found if re.fullmatch(r"#[0-9a-f]{8}", meme.id.removeprefix(id))]
 
-    def reading(self, reads: Reads, addresses: Iterable[str]) -> list[Meme]:
+    def reading(self, reads: Reads, addresses: Iterable[str], among: Among = EVERY, most: int = -1) -> list[Meme]:
         """The memes whose picture, text or both have one of these hashes."""
-        return self._select(f"{reads}_hash IN {LIST} AND {IS_MEME}", json.dumps(list(addresses)))
+        # The + keeps SQLite from walking all the memes of a label.
+        condition = f"{reads}_hash IN {LIST} AND {IS_MEME} AND +({among.condition}) LIMIT ?"
+        return self._select(condition, json.dumps(list(addresses)), *among.parameters, most)
 
     def _pages(self, condition: str, *parameters: object) -> Iterator[list[Meme]]:
         """No lock is held while the caller works."""
@@ -103,20 +126,26 @@ class Memes:
         return self._pages("added < ?", f"{moment.astimezone(UTC).isoformat()[:19]}Z")
 
     def labelled(self) -> list[Meme]:
-        return self._select("label IS NOT NULL")
+        return self._select(LABELLED.condition)
+
+    def sample(self, datasets: Sequence[str], most: int) -> list[Meme]:
+        """Of these data sets, or of all. The same ones each time, since hashes are as good as random."""
+        condition = f"{IS_MEME} AND (? OR dataset IN {LIST}) ORDER BY picture_hash LIMIT ?"
+        return self._select(condition, not datasets, json.dumps(list(datasets)), most)
 
     def datasets(self) -> list[str]:
         with self._catalog.reading() as db:
             return [name for (name,) in db.execute("SELECT DISTINCT dataset FROM memes ORDER BY dataset")]
 
-    def has_labels(self) -> bool:
+    def any(self, among: Among) -> bool:
         with self._catalog.reading() as db:
-            return bool(db.execute("SELECT 1 FROM memes WHERE label IS NOT NULL").fetchone())
+            return bool(db.execute(f"SELECT 1 FROM memes WHERE {among.condition}", among.parameters).fetchone())
 
     def unlabelled(self, most: int) -> list[Meme]:
-        """A random sample, where there are more."""
-        keys = f"SELECT key FROM memes WHERE label IS NULL AND {IS_MEME} ORDER BY random() LIMIT ?"
-        return self._select(f"key IN ({keys})", most)
+        """A random sample, where there are more: those that follow a random hash."""
+        start, free = secrets.token_hex(16), f"+label IS NULL AND {IS_MEME} ORDER BY picture_hash LIMIT ?"
+        after = self._select(f"picture_hash >= ? AND {free}", start, most)
+        return after + self._select(f"picture_hash < ? AND {free}", start, most - len(after))
 
     def __len__(self) -> int:
         with self._catalog.reading() as db:
@@ -129,10 +158,6 @@ class Memes:
             rows = db.execute(f"SELECT {groups}, count(*) FROM memes WHERE {IS_MEME} GROUP BY {groups}").fetchall()
         return [(row[0], sorted(dict(json.loads(row[1]))), row[2], row[3], row[4]) for row in rows]
 
-    def has_column_value(self, value: str) -> bool:
-        with self._catalog.reading() as db:
-            return bool(db.execute("SELECT 1 FROM memes, json_each(columns) WHERE value = ?", (value,)).fetchone())
-
     def put(self, memes: Sequence[Meme], relisted: frozenset[str]) -> set[str]:
         """Add or merge. Gives the hashes that these memes had and don't have any more."""
         dropped: set[str] = set()
@@ -143,14 +168,17 @@ class Memes:
                 new = meme if old is None else merge(old, meme, relisted)
                 fields = self._fields(new)
                 names, slots = ", ".join(fields), ", ".join(f":{name}" for name in fields)
+                given = meme.label if meme.verdict is None else None  # a verdict is the votes' own
                 if old is None:
-                    db.execute(f"INSERT INTO memes ({names}) VALUES ({slots})", fields)
+                    db.execute(
+                        f"INSERT INTO memes ({names}, given_label) VALUES ({slots}, :label)", fields | {"label": given}
+                    )
                 elif fields != self._fields(old):
                     db.execute(f"UPDATE memes SET ({names}) = ({slots}) WHERE {where}", fields)
                     dropped |= _addresses(old) - _addresses(new)
-                if meme.label is not None and meme.verdict is None:  # a verdict is the votes' own
+                if old is not None and given is not None:
                     query = f"UPDATE memes SET given_label = :label WHERE {where} AND given_label IS NOT :label"
-                    db.execute(query, fields | {"label": meme.label})
+                    db.execute(query, fields | {"label": given})
         return dropped
 
     def remove(self, memes: Sequence[Meme]) -> set[str]:
@@ -162,8 +190,7 @@ class Memes:
         return set().union(*map(_addresses, stored))
 
     def unused(self, addresses: Iterable[str]) -> list[str]:
-        return [a for a in addresses if not any(self._uses(reads, a) for reads in _READS)]
-
-    def _uses(self, reads: Reads, address: str) -> bool:
+        free = " AND ".join(f"NOT EXISTS (SELECT 1 FROM memes WHERE {reads}_hash = value)" for reads in _READS)
         with self._catalog.reading() as db:
-            return bool(db.execute(f"SELECT 1 FROM memes WHERE {reads}_hash = ?", (address,)).fetchone())
+            rows = db.execute(f"SELECT value FROM json_each(?) WHERE {free}", (json.dumps(list(addresses)),))
+            return [address for (address,) in rows]

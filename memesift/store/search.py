@@ -1,16 +1,52 @@
 """The stored memes nearest to a query, by the mean cosine over one or more features."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
+import faiss
 import numpy as np
 
 from memesift.records import Array, Identity, Meme, unit
+from memesift.store import clusters
 from memesift.store.catalog import LIST
-from memesift.store.index import Index, nearest
+from memesift.store.index import Index
+from memesift.store.memes import EVERY, Among
 from memesift.store.store import Store
 
 _ROUNDING = 1e-3  # the index holds float16
+_WIDEST = 600  # candidates from each feature, in a store too large for an exact answer
+_MOST_VIEWS = 8
+
+
+@dataclass(frozen=True)
+class _View:
+    """Where to look for one feature's rows that pass one filter."""
+
+    version: object
+    saved: Any  # the saved index, or None
+    selector: Any  # of its rows, or None for all
+    parameters: Any
+    rows: list[int]  # the others
+    exact: Any  # an index of those
+
+    @property
+    def is_exact(self) -> bool:
+        return self.saved is None or clusters.is_exact(self.saved)
+
+    def nearest(self, query: Array, count: int) -> tuple[list[int], float]:
+        """The nearest rows, and a cosine that no other row exceeds (-inf if there is no other)."""
+        rows, bound = [], -np.inf
+        for index, parameters in ((self.saved, self.parameters), (self.exact, None)):
+            if index is not None and index.ntotal:
+                cosines, found = index.search(unit(query)[None], min(count, index.ntotal + 1), params=parameters)
+                if found[0, -1] < 0 and not clusters.is_exact(index):  # the nearest lists hold too few
+                    everywhere = faiss.SearchParametersIVF(sel=self.selector, nprobe=index.nlist)
+                    cosines, found = index.search(unit(query)[None], found.shape[1], params=everywhere)
+                rows += [row for row in found[0].tolist() if row >= 0]
+                bound = max(bound, cosines[0, -1] if found[0, -1] >= 0 else -np.inf)
+        return rows, bound
 
 
 def search(
@@ -18,51 +54,85 @@ def search(
     queries: Sequence[tuple[Identity, Array]],
     k: int,
     *,
-    labels: Sequence[int] = (),
-    keep: Callable[[Meme], bool] = lambda meme: True,
+    among: Among = EVERY,
+    without: Meme | None = None,
 ) -> list[tuple[Meme, float]]:
-    """Exact, by Fagin's rule: widen each feature's search until no unseen meme could be among the best."""
+    """By Fagin's rule: widen each feature's search until no unseen meme could be among the best.
+
+    That is exact while the indexes are.
+    """
     with store.catalog.reading():
         if not all(store.features.state(identity)["rows"] for identity, _ in queries):
             return []
-        indexes = [Index(store.catalog, store.features, identity).load() for identity, _ in queries]
-        among = [_labelled_rows(store, identity, labels) if labels else None for identity, _ in queries]
-        width = 4 * k
+        views, width = [_view(store, identity, among) for identity, _ in queries], 2 * k + 4
+        is_exact = all(view.is_exact for view in views)
         while True:
             candidates: dict[tuple[str, str], Meme] = {}
             bounds = []
-            for (identity, query), index, rows_allowed in zip(queries, indexes, among, strict=True):
-                rows, bound = nearest(index, query, width, rows_allowed)
+            for (identity, query), view in zip(queries, views, strict=True):
+                rows, bound = view.nearest(query, width)
                 bounds.append(bound)
-                for meme in _memes_at(store, identity, rows):
-                    if (not labels or meme.label in labels) and keep(meme):
-                        candidates[meme.dataset, meme.id] = meme
-            best = _ranked(store, queries, list(candidates.values()))[:k]
-            bound = float(np.mean(bounds))
-            if bound == -np.inf or (len(best) == k and best[-1][1] >= bound + _ROUNDING):
+                memes = _memes_at(store, identity, rows, among, None if is_exact else width)
+                candidates |= {(meme.dataset, meme.id): meme for meme in memes}
+            if without:
+                candidates.pop((without.dataset, without.id), None)
+            best, bound = _ranked(store, queries, list(candidates.values()))[:k], float(np.mean(bounds))
+            enough = not is_exact and (len(queries) == 1 or width >= _WIDEST)
+            if bound == -np.inf or (len(best) == k and (enough or best[-1][1] >= bound + _ROUNDING)):
                 return best
             width *= 4
 
 
-def _labelled_rows(store: Store, identity: Identity, labels: Sequence[int]) -> Array:
+def _view(store: Store, identity: Identity, among: Among) -> _View:
+    """An index loses recall under a narrow filter, so few rows are searched exactly, and many in more lists."""
+    old, version = store.views.pop((identity.key, among), None), store.catalog.version()
+    if old is None or old.version != version:
+        index, selector, parameters = Index(store.catalog, store.features, identity), None, None
+        allowed = None if among == EVERY else _rows_among(store, identity, among)
+        saved, reached = (None, 0) if allowed is not None and len(allowed) <= clusters.MOST_EXACT else index.saved()
+        if allowed is None:
+            rows = list(range(reached, store.features.state(identity)["rows"]))
+        else:
+            rows, selector = allowed[allowed >= reached].tolist(), faiss.IDSelectorBatch(allowed)
+            if saved is not None and clusters.is_exact(saved):
+                parameters = faiss.SearchParameters(sel=selector)
+            elif saved is not None:
+                lists = min(saved.nlist, saved.nprobe * -(-saved.ntotal // len(allowed)))
+                parameters = faiss.SearchParametersIVF(sel=selector, nprobe=lists)
+        old = _View(
+            version, saved, selector, parameters, rows, old.exact if old and old.rows == rows else index.exact(rows)
+        )
+    store.views[identity.key, among] = old
+    if len(store.views) > _MOST_VIEWS:
+        del store.views[next(iter(store.views))]
+    view: _View = old
+    return view
+
+
+def _rows_among(store: Store, identity: Identity, among: Among) -> Array:
     join = f"memes CROSS JOIN entries ON input = {identity.reads}_hash AND identity = ?"
-    query = f"SELECT row FROM {join} WHERE label IN {LIST} AND label IS NOT NULL"
     with store.catalog.reading() as db:
-        return np.array([row for (row,) in db.execute(query, (identity.key, json.dumps(labels)))], dtype=np.int64)
+        rows = db.execute(f"SELECT row FROM {join} WHERE {among.condition}", (identity.key, *among.parameters))
+        return np.unique(np.array([row for (row,) in rows], dtype=np.int64))
 
 
-def _memes_at(store: Store, identity: Identity, rows: list[int]) -> list[Meme]:
+def _memes_at(store: Store, identity: Identity, rows: list[int], among: Among, most: int | None) -> list[Meme]:
     query = f"SELECT input FROM entries WHERE identity = ? AND row IN {LIST}"
     with store.catalog.reading() as db:
         addresses = [address for (address,) in db.execute(query, (identity.key, json.dumps(rows)))]
-    return store.memes.reading(identity.reads, addresses)
+    if most is None:
+        return store.memes.reading(identity.reads, addresses, among)
+    # For each apart: a million memes may share one text, such as the empty one.
+    return [meme for address in addresses for meme in store.memes.reading(identity.reads, [address], among, most)]
 
 
 def _ranked(store: Store, queries: Sequence[tuple[Identity, Array]], memes: list[Meme]) -> list[tuple[Meme, float]]:
     """Best first, without the memes that lack one of the features."""
     totals = np.zeros(len(memes))
-    for identity, query in queries:
-        for place, value in enumerate(store.values(identity, memes)):
-            totals[place] += np.nan if value is None or value.array is None else unit(value.array) @ unit(query)
+    for identity, query in queries if memes else ():
+        absent = np.full(len(query), np.nan)
+        totals += unit(np.array([value.array if value else absent for value in store.values(identity, memes)])) @ unit(
+            query
+        )
     scored = [(m, min(1.0, t / len(queries))) for m, t in zip(memes, totals.tolist(), strict=True) if t == t]
     return sorted(scored, key=lambda pair: (-pair[1], pair[0].dataset, pair[0].id))

@@ -3,8 +3,9 @@
 import shutil
 import time
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from memesift.records import Identity, Meme, Value
 from memesift.store import copies
@@ -15,6 +16,8 @@ from memesift.store.forgotten import Forgotten
 from memesift.store.memes import Memes
 from memesift.store.prompts import Prompts
 from memesift.store.votes import Votes
+
+_SECONDS_BETWEEN_TIDYING = 600
 
 
 class Store:
@@ -28,6 +31,9 @@ class Store:
         self.votes = Votes(self.catalog)
         self.banks = Banks(self.catalog)
         self.forgotten = Forgotten(self.catalog)
+        self.views: dict[object, Any] = {}  # what searches have worked out, each for one version of the catalog
+        self.has_dropped = False  # whether a commit has corrected a picture or a text
+        self._tidied = time.monotonic()
         self.since = since or time.time()
 
     def __enter__(self) -> Self:
@@ -53,13 +59,15 @@ class Store:
         Gives the memes that were stored: not those that have been forgotten since this job began.
         """
         with self.catalog.writing():
-            memes = [meme for meme in memes if not self.forgotten.since(self.since, meme)]
+            watchful = self.forgotten.any_since(self.since)
+            memes = [meme for meme in memes if not (watchful and self.forgotten.since(self.since, meme))]
             copies.keep(self.catalog, memes)
             loose = self.memes.put(memes, relisted)
             for identity, by_input in values:
                 unused = set(self.memes.unused(by_input))
                 self.features.put(identity, {a: value for a, value in by_input.items() if a not in unused})
             if loose:
+                self.has_dropped = True
                 self.features.drop(self.memes.unused(loose))
         return memes
 
@@ -68,6 +76,12 @@ class Store:
         with self.catalog.writing():
             self.forgotten.mark((meme.dataset, meme.id) for meme in memes)
             self.features.drop(self.memes.unused(self.memes.remove(memes)))
+
+    def tidy_if_due(self) -> None:
+        """For a long job, so that searches need not go through all that it has added."""
+        if time.monotonic() - self._tidied > _SECONDS_BETWEEN_TIDYING:
+            self.tidy()
+            self._tidied = time.monotonic()
 
     def tidy(self, *, erase: bool = False) -> None:
         """Finish what killed writers left, scrub the tombstones' rows, and bring the indexes up to date.
@@ -79,22 +93,27 @@ class Store:
         self._sweep()
         copies.sweep(self.catalog, self.memes.unused)
         for identity in self.features.identities():
-            with self.catalog.writing() as db:
-                committed = self.features.state(identity)["rows"]
-                dead = [row for (row,) in db.execute("SELECT row FROM tombstones WHERE identity = ?", (identity.key,))]
-                if dead or (erase and committed):
-                    self.features.rows(identity).scrub(committed, dead)
-                    db.execute("DELETE FROM tombstones WHERE identity = ?", (identity.key,))
-                index = Index(self.catalog, self.features, identity)
-                if identity.kind == "vector" and (dead or not index.is_current()):
-                    index.save(without=dead)
+            if identity.kind == "vector":
+                Index(self.catalog, self.features, identity).update(partial(self._scrub, identity))
+            else:
+                self._scrub(identity)
+            if erase and identity.kind != "text":
+                with self.catalog.writing():
+                    if committed := self.features.state(identity)["rows"]:
+                        self.features.rows(identity).scrub(committed, [])
+
+    def _scrub(self, identity: Identity) -> None:
+        with self.catalog.writing() as db:
+            if dead := [row for (row,) in db.execute("SELECT row FROM tombstones WHERE identity = ?", (identity.key,))]:
+                self.features.rows(identity).scrub(self.features.state(identity)["rows"], dead)
+                db.execute("DELETE FROM tombstones WHERE identity = ?", (identity.key,))
 
     def _sweep(self) -> None:
         """Remove half-written files, and arrays whose first commit never came."""
         with self.catalog.writing() as db:
             for pattern in ("features/*/*.partial", "indexes/*.partial"):
-                for partial in self.folder.glob(pattern):
-                    partial.unlink()
+                for file in self.folder.glob(pattern):
+                    file.unlink()
             known = {key for (key,) in db.execute("SELECT key FROM identities WHERE rows > 0")}
             for array in self.folder.glob(f"features/{'[0-9a-f]' * 32}"):
                 if array.name not in known:

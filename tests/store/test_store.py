@@ -11,6 +11,7 @@ import zarr
 from memesift.errors import InputError, StoreError
 from memesift.records import Identity, Meme, Value, digest, unit
 from memesift.store import Store
+from memesift.store.memes import EVERY, Among
 from memesift.store.search import search
 from memesift.store.verify import drop_damaged, verify
 from tests import fakes
@@ -100,9 +101,9 @@ def test_damage_is_noticed_and_can_be_repaired(store, harm):
     assert verify(store) == []
     harm(store.folder / "features" / IMAGE.key / "c.1.0")
     with pytest.raises(StoreError, match="--repair"):
-        store.values(IMAGE, memes[-1:])
+        store.values(IMAGE, memes[128:129])
     assert "values are damaged" in verify(store)[0]
-    assert drop_damaged(store) in (72, 200)
+    assert drop_damaged(store) in (1, 72, 200)
     add(store, memes)
     assert verify(store) == []
     assert all(store.values(IMAGE, memes))
@@ -183,16 +184,16 @@ def test_search_is_exact_and_writes_nothing(store, index, label, by):
     for file in (store.folder / "indexes").iterdir() if index in ("missing", "damaged") else ():
         (flip if index == "damaged" else Path.unlink)(file)
     queries, before = [(identity, value(identity, meme(999)).array) for identity in by], everything(store)
-    labels = [] if label is None else [label]
+    among = EVERY if label is None else Among.with_label(label)
     cosines = {
         m.id: np.mean([unit(value(i, m).array) @ unit(q) for i, q in queries])
         for m in memes
         if label in (None, m.label)
     }
-    found = search(store, queries, 10, labels=labels)
+    found = search(store, queries, 10, among=among)
     assert [item.id for item, _ in found] == sorted(cosines, key=cosines.get, reverse=True)[:10]
     assert found[0][1] == pytest.approx(max(cosines.values()), abs=1e-5)
-    assert len(search(store, queries, 1000, labels=labels)) == len(cosines)
+    assert len(search(store, queries, 1000, among=among)) == len(cosines)
     assert everything(store) == before
 
 

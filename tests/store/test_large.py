@@ -1,0 +1,101 @@
+"""The index of a large store, with the limit for an exact one set low."""
+
+from pathlib import Path
+
+import faiss
+import numpy as np
+import pytest
+
+from memesift.records import Identity, Meme, Value, digest, unit
+from memesift.store import Store, clusters, index
+from memesift.store.memes import EVERY, Among
+from memesift.store.search import search
+from tests.fakes import everything
+
+IMAGE = Identity("image", "vector", "picture", "r", "c", decoder=1)
+RNG = np.random.default_rng(0)
+VECTORS = (RNG.normal(size=(100, 48))[RNG.integers(100, size=9000)] + 0.6 * RNG.normal(size=(9000, 48))).astype("f2")
+LABELS = np.where(np.arange(9000) % 100 == 0, 1, np.where(np.arange(9000) % 3 == 0, 0, -1))
+
+
+def add(store, numbers):
+    memes = [
+        Meme("set", str(n), Path("p"), digest(str(n)), label=None if LABELS[n] < 0 else int(LABELS[n])) for n in numbers
+    ]
+    store.commit(memes, [(IMAGE, {meme.picture_hash: Value(VECTORS[int(meme.id)]) for meme in memes})])
+    return memes
+
+
+def saved(store):
+    return faiss.read_index(str(store.folder / "indexes" / f"{IMAGE.key}.faiss"))
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    monkeypatch.setattr(clusters, "MOST_EXACT", 1000), monkeypatch.setattr(index, "_MOST_BEYOND", 100)
+    with Store(tmp_path / "store", create=True) as opened:
+        yield opened
+
+
+def test_it_turns_approximate_by_size_and_grows_in_place(store):
+    states, done = [], 0
+    for count in (900, 1600, 1650, 3000, 9000):
+        add(store, range(done, count)), store.tidy()
+        states.append((getattr(saved(store), "nlist", None), saved(store).ntotal))
+        assert search(store, [(IMAGE, VECTORS[count - 1])], 1)[0][0].id == str(count - 1)
+        done = count
+    assert states == [(None, 900), (40, 1600), (40, 1600), (40, 3000), (95, 9000)]
+
+
+@pytest.mark.parametrize("label", [None, 0, 1])
+def test_recall_holds_under_filters(store, label):
+    add(store, range(8950)), store.tidy(), add(store, range(8950, 9000))
+    allowed = np.flatnonzero(label == LABELS) if label is not None else np.arange(9000)
+    among, hits = EVERY if label is None else Among.with_label(label), 0
+    for query in VECTORS[:50] + np.random.default_rng(1).normal(size=(50, 48)) * 0.3:
+        truth = allowed[np.argsort(-unit(VECTORS[allowed]) @ unit(query))[:10]]
+        hits += len(
+            {int(meme.id) for meme, _ in search(store, [(IMAGE, query)], 10, among=among)} & set(truth.tolist())
+        )
+    assert hits >= 0.95 * 500
+
+
+def test_deletion_reaches_the_lists_and_an_open_reader(store):
+    memes = add(store, range(2000))
+    store.tidy()
+    code = saved(store).sa_encode(unit(VECTORS[7:8])).tobytes()[-48:]
+    with Store(store.folder) as reader:
+        assert (search(reader, [(IMAGE, VECTORS[7])], 1)[0][0].id, code in everything(store.folder)) == ("7", True)
+        store.delete([memes[7]]), store.tidy(erase=True)
+        assert (code in everything(store.folder), saved(store).ntotal) == (False, 1999)
+        assert "7" not in [meme.id for meme, _ in search(reader, [(IMAGE, VECTORS[7])], 10)]
+
+
+def test_a_deletion_while_the_index_is_built_is_not_undone(store, monkeypatch):
+    memes, real = add(store, range(2000)), clusters.add
+
+    def add_and_forget(*arguments):
+        real(*arguments)
+        monkeypatch.setattr(clusters, "add", real)
+        with Store(store.folder) as other:  # it would wait for ever if the build held the lock
+            other.delete([memes[7]]), other.tidy(erase=True)
+
+    monkeypatch.setattr(clusters, "add", add_and_forget)
+    store.tidy()
+    assert saved(store).ntotal == 1999
+
+
+def test_no_centre_keeps_the_vector_of_forgotten_reposts(store):
+    lone = np.full(48, 9.0)
+    reposts = [Meme("set", f"r{n}", Path("p"), digest(f"r{n}")) for n in range(200)]
+    store.commit(reposts, [(IMAGE, {m.picture_hash: Value(lone + RNG.normal(size=48) / 9) for m in reposts})])
+    add(store, range(2000)), store.tidy()
+
+    def nearest_centre():
+        index = saved(store)
+        return (index.quantizer.reconstruct_n() @ unit(lone)).max()
+
+    assert nearest_centre() > 0.99
+    store.delete(reposts), store.tidy(erase=True)
+    assert nearest_centre() < 0.7
+    assert len(search(store, [(IMAGE, lone)], 1900)) == 1900  # more than the nearest lists hold
