@@ -21,7 +21,7 @@ install: $(VENV)/installed
 $(VENV)/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "memesift needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev,serve]'
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev,ray,serve]'
 	touch $@
 
 # The two builds share one import name, so an extra can't swap them.

@@ -1,7 +1,12 @@
 """Encoders without torch, and small collections of coloured squares."""
 
+import contextlib
+import itertools
 import json
+import os
+import signal
 import zlib
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -103,4 +108,19 @@ def collection(folder, count=60):
 
 
 def everything(folder):
-    return b"".join(file.read_bytes() for file in folder.rglob("*") if file.is_file())
+    return b"".join(file.read_bytes() for file in sorted(folder.rglob("*")) if file.is_file())
+
+
+def install_in_worker():
+    """In a Ray worker. The first one to come to its 12th batch of pictures kills itself."""
+    install(setattr)
+    batches, encode = itertools.count(1), Pixels.encode
+
+    def mortal(self, batch):
+        if next(batches) == 12:
+            with contextlib.suppress(FileExistsError):
+                Path(os.environ["DIES_ONCE"]).touch(exist_ok=False)
+                os.kill(os.getpid(), signal.SIGKILL)
+        return encode(self, batch)
+
+    Pixels.encode = mortal

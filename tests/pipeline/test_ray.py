@@ -1,0 +1,67 @@
+"""A real Ray cluster on loopback, in a process of its own."""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+import memesift
+from memesift.store import Store
+from tests import fakes
+
+DRIVER = """
+import json, sys
+from dataclasses import asdict
+import memesift
+from memesift.embedder import cluster
+from tests import fakes
+import psutil
+
+fakes.install(setattr)
+cluster.connect(num_cpus=2, runtime_env={"worker_process_setup_hook": "tests.fakes.install_in_worker"})
+folder, labels, model = sys.argv[1:]
+first = memesift.embed([labels, f"{folder}/bare"], store=f"{folder}/ray", features="image,sbert,tags", engine="ray")
+again = memesift.embed([labels, f"{folder}/bare"], store=f"{folder}/ray", engine="ray")
+results = list(memesift.score([labels, f"{folder}/bare"], model=model, engine="ray"))
+family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+listening = {link.laddr.ip for one in family for link in one.net_connections() if link.status == "LISTEN"}
+print(json.dumps([asdict(first), again.encoded, list(map(asdict, results)), sorted(listening)]))
+"""
+
+
+def content(folder):
+    with Store(folder) as store:
+        memes = list(store.memes)
+        named = store.features.named().items()
+        return memes, {name: [(v.array.tobytes(), v.text) for v in store.values(one, memes)] for name, one in named}
+
+
+@pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="needs the extra `ray`")
+def test_it_equals_the_local_engine_though_a_worker_is_killed(model, labels, tmp_path):
+    for number in range(600):
+        fakes.square(tmp_path / "bare" / f"{number}.png", fakes.RED if number % 2 else fakes.BLUE, number % 550)
+    (tmp_path / "bare" / "77.png").write_text("broken")
+    root, sources = Path(__file__).parents[2], [labels, tmp_path / "bare"]
+    own = {"PYTHONPATH": str(root), "DIES_ONCE": str(tmp_path / "died"), "RAY_ADDRESS": "local"}
+    command = [sys.executable, "-c", DRIVER, tmp_path, labels, model]
+    run = subprocess.run(
+        command, cwd=root, env=os.environ | own, capture_output=True, text=True, timeout=400, check=False
+    )
+    assert (run.returncode, run.stdout[:1]) == (0, "["), run.stdout[:1000] + run.stderr
+    report, encoded_again, results, listening = json.loads(run.stdout)
+    assert (tmp_path / "died").exists()
+    assert set(listening) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+
+    local = memesift.embed(sources, store=tmp_path / "local", features="image,sbert,tags")
+    assert (report | {"encoded": 0}, encoded_again) == (asdict(local) | {"encoded": 0}, 0)
+    assert content(tmp_path / "ray") == content(tmp_path / "local")
+    expected = list(map(asdict, memesift.score(sources, model=model)))
+    assert [result.pop("score") for result in results] == pytest.approx(
+        [result.pop("score") for result in expected], abs=1e-6
+    )
+    assert results == expected
