@@ -142,9 +142,12 @@ class Curve:
 
 
 def settle(
-    goals: Goals, target: Target, scores: Array, codes: Array | None, *, calibrated: bool
+    goals: Goals, target: Target, scores: Array, codes: Array | None, *, calibrated: bool, traffic: Array | None = None
 ) -> tuple[Thresholds, list[Outlook], list[str]]:
-    """Thresholds from scores (n,), with notes. `codes` are their classes, where the scores are held-out ones."""
+    """Thresholds from scores (n,), with notes. `codes` are their classes, where the scores are held-out ones.
+
+    `traffic` are the scores of memes drawn regardless of their labels, on which a review budget is then placed.
+    """
     if not target.allowed:
         if goals != Goals():
             raise InputError("Thresholds need a class that is harmless. Name the others with --positive.")
@@ -154,6 +157,9 @@ def settle(
     positive = target.flagged(codes)
     curve, notes = Curve(scores, positive, goals.prevalence), []
     review = curve.threshold(goals.review or (_DEFAULT_RECALL if calibrated else _DEFAULT_BUDGET))
+    if goals.review and traffic is not None:
+        review = float(np.quantile(traffic, 1 - goals.review.value))
+        notes.append(f"the budget is a share of the store's memes, labelled or not ({len(traffic):,} were scored)")
     if review is None:
         if goals.review:
             raise InputError(f"--review {goals.review} is out of reach: {curve.shortfall(goals.review)}.")

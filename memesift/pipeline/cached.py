@@ -10,17 +10,17 @@ from memesift.embedder.runner import Runner
 from memesift.errors import InputError
 from memesift.heads.folds import duplicate_groups
 from memesift.heads.model import Training
-from memesift.pipeline.choose import written
 from memesift.pipeline.featurise import Featuriser, read_pictures
 from memesift.records import GIVEN_CAPTION, WORDS, Array, Identity, Kind, Meme, Problem, Value
 from memesift.store import Store
 
 
-def memes_of(store: Store, datasets: Sequence[str]) -> list[Meme]:
+def memes_of(store: Store, datasets: Sequence[str], *, labelled: bool = False) -> list[Meme]:
     known = store.memes.datasets() if datasets else []
     if unknown := [name for name in datasets if name not in known]:
         raise InputError(f"{store.folder}: no data set is called {unknown[0]!r}. It has {', '.join(known)}.")
-    return [meme for meme in store.memes if not datasets or meme.dataset in datasets]
+    memes = store.memes.labelled() if labelled else store.memes
+    return [meme for meme in memes if not datasets or meme.dataset in datasets]
 
 
 def in_split(memes: Sequence[Meme], split: str | None) -> tuple[str, list[Meme]]:
@@ -117,6 +117,15 @@ def _lacking(store: Store, identity: Identity, memes: Sequence[Meme]) -> int:
     return sum(address not in present for address in addresses)
 
 
+def having(store: Store, features: Mapping[str, Identity], memes: list[Meme]) -> list[Meme]:
+    """Those that have all these features."""
+    for identity in features.values():
+        addresses = [meme.address(identity.reads) or "" for meme in memes]
+        present = store.features.present(identity.source, addresses)
+        memes = [meme for meme, at in zip(memes, addresses, strict=True) if meme.given(identity) or at in present]
+    return memes
+
+
 def as_input(identity: Identity, values: Sequence[Value]) -> Array:
     """Tokens stay in float16, since they are large."""
     if identity.kind == "text":
@@ -142,7 +151,7 @@ def _how_to_add(store: Store, name: str, identity: Identity, some: str) -> str:
     if identity == GIVEN_CAPTION:
         return f"{some} have nothing in the caption column. Fill it in, or have those captioned: {command} caption"
     name = name.replace("caption", "tags", 1) if identity.encoder == "tag_names" else name
-    origin = written(identity.source)
+    origin = identity.source.written
     request = name if name in store.features.named() else f"{name}={origin}"
     return f"{some} lack `{name}` from {origin} at {identity.revision[:15]}. Add it with: {command} {request}"
 

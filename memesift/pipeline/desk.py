@@ -37,7 +37,7 @@ class Sheet:
 
 class Desk:
     def __init__(self, store: Store, explainer: Explainer) -> None:
-        self._store, self._explainer, self._model = store, explainer, explainer.model
+        self._store, self._explainer, self._model = store, explainer, explainer.trained
 
     def offers(self, rater: str, skipped: set[tuple[str, str]]) -> list[Offer]:
         """Among the memes without a label that this rater has not judged. Ties are among them."""
@@ -61,12 +61,7 @@ class Desk:
         return [Offer(pool[row].dataset, pool[row].id, at_random) for row, at_random in chosen]
 
     def _whole(self, memes: list[Meme]) -> list[Meme]:
-        """Those that have the model's features."""
-        for identity in self._model.features.values():
-            addresses = [meme.address(identity.reads) or "" for meme in memes]
-            present = self._store.features.present(identity.source, addresses)
-            memes = [meme for meme, at in zip(memes, addresses, strict=True) if meme.given(identity) or at in present]
-        return memes
+        return cached.having(self._store, self._model.features, memes)
 
     def sheet(self, dataset: str, id: str) -> Sheet:
         found = self._explainer(meme := by_id(self._store, id, dataset), "cached")

@@ -84,11 +84,12 @@ def code_of(meme: Meme, target: Target) -> int | None:
     return spellings.index(spelling) if (spelling := labels.spelling(value)) in spellings else None
 
 
-def labelled(memes: Sequence[Meme], target: Target) -> tuple[list[Meme], list[str]]:
-    """The memes that have one of the target's classes, and a note on the others."""
+def labelled(memes: Sequence[Meme], target: Target, total: int | None = None) -> tuple[list[Meme], list[str]]:
+    """The memes that have one of the target's classes, and a note on the others of the `total`."""
     kept = [meme for meme in memes if code_of(meme, target) is not None]
     what = "a label" if target.column is None else f"a known value of {target.column}"
-    return kept, [f"left out {len(memes) - len(kept):,} memes without {what}"] * (len(kept) < len(memes))
+    others = (total or len(memes)) - len(kept)
+    return kept, [f"left out {others:,} memes without {what}"] * (others > 0)
 
 
 def choose_policy(file: PathLike | Wording | None, target: Target) -> Wording | None:

@@ -1,10 +1,9 @@
 """`train`: fit a head on a store's cached features, calibrate it, set its thresholds, and save the model."""
 
-import random
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from memesift.heads.wording import BUILT_IN, Wording, read_policy
 from memesift.pipeline import arguments, cached, examples
 from memesift.pipeline.arguments import Names, PathLike, Progress
 from memesift.pipeline.outfit import check_course, is_validation, outfit, plan
-from memesift.records import Meme
+from memesift.records import Array, Meme
 from memesift.store import Store
 
 _MOST_UNLABELLED = 20_000  # enough to set a policy's scale and a review budget
@@ -82,16 +81,23 @@ def train(
     check_course(head, estimator, then)
     check_destination(Path(out))
     with Store(Path(store)) as source:
-        members = cached.memes_of(source, arguments.with_goal(datasets, then))
+        named = arguments.with_goal(datasets, then)
+        members = cached.memes_of(source, named, labelled=target is None)
         pool = [meme for meme in members if not splits.held_out(meme.splits)]
-        if not pool:
+        size = sum(
+            n for name, held, *_, n in source.memes.tally() if name in (named or [name]) and not splits.held_out(held)
+        )
+        if not size:
             raise InputError(f"{store}: has no memes outside the validation and test splits")
+
+        def sample() -> list[Meme]:
+            return [meme for meme in source.memes.sample(named, _MOST_UNLABELLED) if not splits.held_out(meme.splits)]
+
         goal = examples.choose_target(pool, target, positive)
         wording = examples.choose_policy(policy, goal) if estimator.uses_policy else None
-        memes, notes = examples.labelled(pool, goal)
+        memes, notes = examples.labelled(pool, goal, size)
         codes = examples.codes_of(memes, goal)
         counts = np.bincount(codes, minlength=len(goal.classes))
-        sample = random.Random(0).sample(pool, min(len(pool), _MOST_UNLABELLED))
         if not (has_labels := bool(counts.all())):
             if wording is None or (estimator.learns and target is not None):
                 raise InputError(
@@ -99,7 +105,8 @@ def train(
                     f"and there are {counts[1]} and {counts[0]}. Without labels, use --head policy."
                 )
             notes = [f"with {counts[1]} positive and {counts[0]} negative labels, the policy alone ranks the memes"]
-            head, estimator, memes, codes = "policy", make_head("policy"), sample, np.zeros(len(sample))
+            head, estimator, memes = "policy", make_head("policy"), sample()
+            codes = np.zeros(len(memes))
         learned = len(memes)
         if estimator.slow:
             memes = memes + examples.labelled(list(filter(is_validation, members)), goal)[0]
@@ -120,13 +127,16 @@ def train(
         identities = {name: identities[name] for name in fitted.head.shapes_}
         held_out, calibrated = fitted.held_out if has_labels else None, fitted.calibration is not None
         codes, groups = codes[fitted.rows], groups[fitted.rows]
-        # With no labels to hold out, a budget is still possible: it is a share of all the memes.
-        shares = (
-            held_out.shares if held_out else fitted.head.predict_proba(cached.read_inputs(source, identities, sample))
-        )
+        # A budget is a share of all the memes. It needs no labels, and those that were chosen for one would mislead.
+        by_budget = goals.review and goals.review.measure == "budget" and goals.prevalence is None and size > learned
+        traffic = None
+        if not held_out or (by_budget and not estimator.slow):
+            inputs = cached.read_inputs(source, identities, cached.having(source, identities, sample()) or memes)
+            traffic = goal.scores(fitting.predictions(fitted.head.logits(inputs), fitted.calibration).shares)
 
+    scores = goal.scores(held_out.shares) if held_out else cast(Array, traffic)
     thresholds, outlooks, remarks = settle(
-        goals, goal, goal.scores(shares), codes if held_out else None, calibrated=calibrated
+        goals, goal, scores, codes if held_out else None, calibrated=calibrated, traffic=traffic
     )
     classes = dict(zip(goal.classes, counts.tolist(), strict=True)) if has_labels else {}
     training = _summary(memes[:learned], classes, then, balance and has_labels, asked)

@@ -11,6 +11,7 @@ from memesift.embedder import registry
 from memesift.errors import InputError
 from memesift.heads.choosing import next_to_label
 from memesift.store import Store
+from tests.fakes import BLUE, square
 
 
 def labels_of(store, *ids):
@@ -114,3 +115,12 @@ def test_the_order_seeks_doubt_crowds_and_what_is_unknown():
     assert [place for place, (_, at_random) in enumerate(chosen) if at_random] == [9, 19]
     assert len({row for row, _ in chosen}) == 20
     assert {crowd[row] for row, _ in chosen[:5]} == {0}
+
+
+def test_a_budget_is_placed_on_all_the_memes(store, labels, tmp_path):
+    for number in range(255):
+        square(tmp_path / "traffic" / f"{number}.png", BLUE, 1000 + number)
+    memesift.embed(tmp_path / "traffic", store=store)
+    memesift.train(store=store, out=tmp_path / "m", review="budget=20%")
+    results = list(memesift.score([labels, tmp_path / "traffic"], model=tmp_path / "m", store=store))
+    assert sum(result.decision == "review" for result in results) == pytest.approx(0.2 * 315, abs=6)

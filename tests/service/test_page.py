@@ -18,7 +18,7 @@ def unlabelled(fake_encoders, tmp_path):
     for number, row in enumerate(rows):
         fakes.square(tmp_path / "new" / row["img"], fakes.RED if number % 2 else fakes.BLUE, number)
     memesift.embed(fakes.jsonl(tmp_path / "new/memes.jsonl", rows), store=tmp_path / "store")
-    memesift.train(store=tmp_path / "store", out=tmp_path / "model", prevalence=0.1)
+    memesift.train(store=tmp_path / "store", out=tmp_path / "model", review="budget=1%")
     return tmp_path / "model", tmp_path / "store"
 
 
@@ -76,7 +76,7 @@ def test_labelling(browser, serve, unlabelled, width, token):
     press("")
     assert "trained on 26 labels" in find("#status").text
     trained = memesift.Model.load(model)
-    assert (trained.head_name, trained.thresholds.prevalence) == ("auto", 0.1)
+    assert (trained.head_name, trained.training.asked["review"]) == ("auto", "budget=1%")
     assert client.get("/health").json()["model"] == trained.fingerprint
     for _ in range(3):
         press("0")
