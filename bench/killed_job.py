@@ -2,7 +2,7 @@
 
     python -m bench.killed_job --model MODEL
 
-Each kill is a SIGKILL at a random moment, 40 to 120 s into a run. Texts are given, and there is no store.
+Each kill is a SIGKILL at a random moment, 25 to 60 s into a run. It runs with --fast, given texts and no store.
 """
 
 import json
@@ -31,9 +31,10 @@ def main(scratch: Path) -> None:
     (listing := scratch / "job.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows), "utf-8")
     out = scratch / "results.jsonl"
     command = [sys.executable, "-m", "memesift", "score", listing, "--model", args.model, "--out", out, "--json"]
+    command += ["--fast"]
     for _ in range(3):
         try:
-            subprocess.run(command, capture_output=True, timeout=rng.uniform(40, 120), check=False)
+            subprocess.run(command, capture_output=True, timeout=rng.uniform(25, 60), check=False)
             sys.exit("The job ended before it could be killed.")
         except subprocess.TimeoutExpired as killed:
             print(f"killed after {killed.timeout:.0f} s", flush=True)

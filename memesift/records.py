@@ -122,6 +122,13 @@ class Identity:
         """The identity that its values are kept under. The names of the top tags are part of the tags' values."""
         return self.parents[0] if self.encoder == "tag_names" else self
 
+    @property
+    def written(self) -> str:
+        """Its checkpoint and options, as a user would ask for them."""
+        options = (self.parents[0] if self.encoder == "tags" else self).options
+        grid = f"+grid={options['grid']}" if "grid" in options else ""
+        return self.checkpoint + grid + "+fast" * ("fast" in options) + "+inpaint" * ("inpaint" in options)
+
     def to_json(self) -> dict[str, Any]:
         return {
             "encoder": self.encoder,

@@ -14,6 +14,11 @@ from memesift.cli import main
 from tests import fakes
 
 
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("MEMESIFT_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
 @pytest.fixture
 def fake_encoders(monkeypatch):
     fakes.install(monkeypatch.setattr)

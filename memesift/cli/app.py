@@ -56,7 +56,9 @@ def embed(
     positive: options.Positive = None,
     strict: Annotated[bool, Option("--strict", help="Stop before encoding if any input is bad.")] = False,
     repair: Annotated[bool, Option("--repair", help="Encode damaged values again.")] = False,
+    fast: options.Fast = False,
     device: options.Device = "auto",
+    engine: options.Engine = "local",
     json: options.Json = False,
 ) -> None:
     """Import memes into a store, and encode what it lacks."""
@@ -72,7 +74,9 @@ def embed(
             positive=positive or (),
             strict=strict,
             repair=repair,
+            fast=fast,
             device=device,
+            engine=engine,
             progress=progress,
         )
     terminal.report(report, views.embedded, json)

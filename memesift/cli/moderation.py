@@ -38,14 +38,16 @@ def score(
     explain: Annotated[bool, Option("--explain", help="Add the cached explanation.")] = False,
     neighbours: Annotated[int, Option(metavar="N", help="Add the nearest labelled memes.")] = 0,
     ocr: Ocr = None,
+    fast: options.Fast = False,
     device: options.Device = "auto",
+    engine: options.Engine = "local",
     json: Annotated[bool, Option("--json", help="With --out, print the summary as JSON.")] = False,
 ) -> None:
     """Judge memes with a model: one result for each."""
     with terminal.progress_bar("Scoring") as progress:
         job: dict[str, Any] = {"model": model, "store": store, "keep": keep, "images": images, "dataset": dataset}
         job |= {"columns": options.pairs("--column", column), "explain": explain, "neighbours": neighbours}
-        job |= {"ocr": ocr, "device": device, "progress": progress}
+        job |= {"ocr": ocr, "fast": fast, "device": device, "engine": engine, "progress": progress}
         report, failed = memesift.write_scores(sources, out=out, **job) if out else None, False
         for result in () if out else memesift.score(sources, **job):
             if result.error:
@@ -175,11 +177,14 @@ def serve(
     host: Annotated[str, Option(metavar="ADDRESS", help="Beyond loopback, MEMESIFT_TOKEN must be set.")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes a free one.")] = 8000,
     ocr: Ocr = None,
+    fast: options.Fast = False,
     device: options.Device = "auto",
 ) -> None:
     """Serve scores, similar memes, explanations and the labelling page over HTTP."""
     try:
+        from memesift.pipeline.scoring import Wishes
         from memesift.service.server import serve
     except ModuleNotFoundError as error:
         raise InputError(f"`serve` needs {error.name}. In memesift's folder, run: pip install '.[serve]'") from error
-    serve(model, store, host=host, port=port, token=os.environ.get("MEMESIFT_TOKEN"), ocr=ocr, device=device)
+    token, wishes = os.environ.get("MEMESIFT_TOKEN"), Wishes(ocr=ocr, fast=fast)
+    serve(model, store, host=host, port=port, token=token, wishes=wishes, device=device)

@@ -11,6 +11,8 @@ Store = Annotated[Path, Option("--store", metavar="DIR", help="The store's folde
 Model = Annotated[Path, Option("--model", metavar="MODEL", help="A folder that `train` wrote.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Device = Annotated[str, Option(metavar="D", help="auto, cpu, mps, cuda or cuda:N.")]
+Fast = Annotated[bool, Option("--fast", help="Encode and read pictures by the quick, slightly lossy CPU path.")]
+Engine = Annotated[str, Option(metavar="local|ray", help="Where the encoders run.")]
 Images = Annotated[Path | None, Option(metavar="DIR", help="The folder of a label file's pictures.")]
 Columns = Annotated[
     list[str] | None,

@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from PIL import Image
+from torch import Tensor
 from transformers import AutoModel
 
 from memesift.embedder import devices, tracing
 from memesift.embedder.encoder import note_truncation
 from memesift.embedder.loading import load_picture_processor, load_tokenizer, pretrained
 from memesift.embedder.tower import Batch, Tower, stack
-from memesift.records import Value
+from memesift.records import Array, Value
 
 
-def _load(folder: Path, *, without: str) -> Any:
+def load_tower(folder: Path, *, without: str) -> Any:
     """The model with one tower taken off. Weights are memory-mapped, so those of that tower are not read."""
     model = pretrained(AutoModel, folder, unused=(without,))
     if not (hasattr(model, "get_image_features") and hasattr(model, "get_text_features")):
@@ -23,14 +25,47 @@ def _load(folder: Path, *, without: str) -> Any:
     return model
 
 
+class Resizer:
+    """Pixels stay bytes until they are on the device, which makes them a quarter of the size on the way."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.processor = folder, load_picture_processor(folder)
+
+    def __call__(self, item: Image.Image) -> Array:
+        pixels: Array = self.processor(item, do_rescale=False, do_normalize=False, return_tensors="np").pixel_values
+        return pixels  # (1, 3, h, w) uint8
+
+    def as_batch(self, pixels: Array) -> Batch:
+        return {"pixel_values": torch.from_numpy(pixels)}
+
+    def normalised(self, pixels: Tensor) -> Tensor:
+        own = self.processor
+        pixels = pixels.float() * (own.rescale_factor if own.do_rescale else 1)
+        if not own.do_normalize:
+            return pixels
+        return (pixels - pixels.new_tensor(own.image_mean).view(-1, 1, 1)) / pixels.new_tensor(own.image_std).view(
+            -1, 1, 1
+        )
+
+
 class ClipPictures:
     def __init__(self, folder: Path, device: str) -> None:
-        model, self._processor = _load(folder, without="text_model"), load_picture_processor(folder)
-        self.tower = Tower(model, lambda batch: model.get_image_features(**batch).pooler_output, device)
+        model, resizer = load_tower(folder, without="text_model"), Resizer(folder)
+        self._processor = resizer.processor
+        self.resizer = resizer if model.config.model_type in ("siglip", "clip") else None  # others cut and pad too
+
+        def forward(batch: Batch) -> Tensor:
+            batch = {"pixel_values": resizer.normalised(batch["pixel_values"])} if self.resizer else batch
+            vectors: Tensor = model.get_image_features(**batch).pooler_output
+            return vectors
+
+        self.tower = Tower(model, forward, device)
         self.batch_size = devices.batch_size(self.tower.device)
 
     def prepare(self, item: Image.Image) -> Batch:
-        return dict(self._processor(images=item, return_tensors="pt"))  # pixel_values: (1, 3, h, w)
+        if self.resizer:
+            return self.resizer.as_batch(self.resizer(item))
+        return dict(self._processor(images=item, return_tensors="pt"))
 
     def encode(self, batch: Sequence[Batch]) -> list[Value]:
         return self.tower(stack(batch))
@@ -38,7 +73,7 @@ class ClipPictures:
 
 class ClipTexts:
     def __init__(self, folder: Path, device: str) -> None:
-        model, self._tokenizer = _load(folder, without="vision_model"), load_tokenizer(folder)
+        model, self._tokenizer = load_tower(folder, without="vision_model"), load_tokenizer(folder)
         self._text_model = model.text_model
         self._siglip = model.config.model_type.startswith("siglip")
         self._length = model.config.text_config.max_position_embeddings

@@ -13,6 +13,11 @@ from memesift.records import Identity, Kind, Reads
 _SIGLIP2 = "google/siglip2-base-patch16-224"
 _GIT = "microsoft/git-base-coco"
 _OCR_OPTIONS = {"max_side": 1600, "detect_side": 512, "space_odds": 50, "least_confidence": 0.8, "unread": 1}
+# Raise `fast` with any change to the values. `decoded_side` lets a JPEG be decoded at a fraction of its size.
+_FAST = {
+    "image": {"fast": 1, "decoded_side": 448},
+    "ocr": {"fast": 1, "first_side": 320, "last_side": 736, "least_height": 14},
+}
 
 
 @dataclass(frozen=True)
@@ -82,9 +87,20 @@ def inpainted(identity: Identity, ocr: Identity) -> Identity:
         return replace(identity, parents=(inpainted(identity.parents[0], ocr),))
     if "inpaint" in identity.options:
         return identity
+    if "fast" in identity.options:
+        raise InputError("+inpaint and +fast don't go together. Name the checkpoint, as in image.clean=NAME+inpaint.")
     from memesift.embedder.inpaint import VERSION
 
     return replace(identity, options={**identity.options, "inpaint": VERSION}, parents=(ocr,))
+
+
+def fast(identity: Identity) -> Identity:
+    """The same feature by its quick, lossy path, if it has one. Its values lie in the same space."""
+    if identity.encoder == "tags":
+        return replace(identity, parents=(fast(identity.parents[0]),))
+    if identity.encoder not in _FAST or identity.parents:
+        return identity
+    return replace(identity, options={**identity.options, **_FAST[identity.encoder]})
 
 
 def for_words(identity: Identity) -> Identity | None:
@@ -143,7 +159,14 @@ def _load(identity: Identity, device: str) -> Encoder:
 
 def _load_clip(identity: Identity, device: str) -> Encoder:
     folder = checkpoints.fetch(identity)
-    if (folder / "open_clip_config.json").exists() and not (folder / "preprocessor_config.json").exists():
+    is_open_clip = (folder / "open_clip_config.json").exists() and not (folder / "preprocessor_config.json").exists()
+    if "fast" in identity.options:
+        from memesift.embedder.fast import FastPictures
+
+        if is_open_clip:
+            raise ValueError("--fast takes checkpoints in transformers' format, and this is in OpenCLIP's")
+        return FastPictures(identity, folder)
+    if is_open_clip:
         from memesift.embedder.openclip import OpenClipPictures, OpenClipTexts
 
         return (OpenClipPictures if identity.reads == "picture" else OpenClipTexts)(folder, device)

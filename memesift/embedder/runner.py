@@ -2,10 +2,8 @@
 
 import logging
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,25 +15,7 @@ from memesift.records import Identity, Value
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 _REMEMBERED_BYTES = 128_000_000
-
-
-def prefetch(work: Callable[[T], R], items: Iterable[T], *, ahead: Callable[[], int], threads: int) -> Iterator[R]:
-    """`map(work, items)`, with threads working up to `ahead()` items in front of the consumer."""
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="memesift")
-    running: deque[Future[R]] = deque()
-    try:
-        for item in items:
-            running.append(pool.submit(work, item))
-            if len(running) > ahead():
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 class Runner:
@@ -46,12 +26,13 @@ class Runner:
 
     def __init__(self, device: str = "auto", *, remember: bool = False, ocr: Identity | None = None) -> None:
         self.ocr = ocr
-        self._device = device
+        self.device = device
         self.recent = Recent(_REMEMBERED_BYTES * remember)
         self._encoding = threading.Lock()
         self._encoders: dict[str, Encoder | MemesiftError] = {}
         self._loading = threading.Lock()
         self.encoded = 0  # inputs run through an encoder
+        self.on_gpu = False  # whether any encoder is
         self.window = 32  # pictures worth collecting before encoding them
 
     def encoder(self, identity: Identity) -> Encoder:
@@ -59,8 +40,9 @@ class Runner:
             if identity.key not in self._encoders:
                 log.info("Loading %s (%s)", identity.encoder, identity.checkpoint)
                 try:
-                    loaded = self._encoders[identity.key] = registry.load(identity, self._device)
+                    loaded = self._encoders[identity.key] = registry.load(identity, self.device)
                     self.window = max(self.window, 2 * loaded.batch_size)
+                    self.on_gpu |= hasattr(loaded, "tower") and loaded.tower.device.type == "cuda"
                 except MemesiftError as error:
                     self._encoders[identity.key] = error  # so that each waiting thread does not try again
         encoder = self._encoders[identity.key]

@@ -23,13 +23,14 @@ class Trace:
 
 def of_picture(encoder: Any, prepared: Mapping[str, Tensor], size: tuple[int, int]) -> Trace:
     """From a black picture. Encoders stretch and crop in their own ways, so a ramp of colours shows where pixels go."""
-    ((name, pixels),) = prepared.items()
+    ((name, pixels),) = ((name, pixels.float()) for name, pixels in prepared.items())
     shrink = max(1, max(size) / _SIDE)
     size = max(1, round(size[0] / shrink)), max(1, round(size[1] / shrink))
     across, down = np.meshgrid(*(np.linspace(0, 255, side) for side in size))
     ramp = Image.fromarray(np.dstack([across, down, down]).round().astype(np.uint8))
     black, white, ramped = (
-        encoder.prepare(picture)[name] for picture in (Image.new("RGB", size), Image.new("RGB", size, "white"), ramp)
+        encoder.prepare(picture)[name].float()
+        for picture in (Image.new("RGB", size), Image.new("RGB", size, "white"), ramp)
     )
     places = ((ramped - black) / (white - black))[0, :2].nan_to_num().clamp(0, 1)
     if not hasattr(encoder, "tower"):  # `pixels`, for a head that holds the picture encoder itself

@@ -68,6 +68,8 @@ class Banks:
             action = action or store.banks.named(name).action
             runner = Runner(device, ocr=ocr_identity(store.features.named(), ocr))
             found = [*(read_hashes(Path(hashes)) if hashes else ()), *_described(store, named, dataset, runner)]
+            if not found:
+                raise InputError(f"{hashes}: holds no hashes")
             entries = [one for one in found if isinstance(one, Known)]
             added = store.banks.add(name, action, entries) if entries else 0
             store.tidy()

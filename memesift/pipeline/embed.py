@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from memesift.embedder.runner import Runner
+from memesift.embedder.threads import prefetch
 from memesift.errors import InputError
 from memesift.pipeline import arguments
 from memesift.pipeline.admit import Admissions
 from memesift.pipeline.arguments import Names, PathLike, Progress
-from memesift.pipeline.choose import choose_features
+from memesift.pipeline.choose import choose_features, ocr_identity
+from memesift.pipeline.engines import engine_named
 from memesift.pipeline.featurise import Featuriser, Window, read_pictures
 from memesift.pipeline.prompts import cache_built_in
 from memesift.records import Identity, Problem
@@ -44,16 +46,18 @@ def embed(
     positive: Names = (),
     strict: bool = False,
     repair: bool = False,
+    fast: bool = False,
     device: str = "auto",
+    engine: str = "local",
     progress: Progress | None = None,
 ) -> EmbedReport:
     """Import pictures, folders, archives and label files. Without sources, complete the store's own memes.
 
     `features` defaults to the store's own, and to `image` and `sbert` in a new one. Bad rows and pictures are
     listed in the report while the rest go on; with `strict` they raise `InputError` before any encoding.
-    `repair` encodes damaged values again.
+    `repair` encodes damaged values again. `fast` takes the quick, lossy path for `image` and OCR.
     """
-    began = time.time()
+    began, make_featuriser = time.time(), engine_named(engine)
     reading = Reading(Path(images) if images else None, dataset, split, columns or {}, arguments.values(positive))
     opened, notes = open_sources(arguments.paths(sources), reading)
     if not opened and (images or dataset or split):
@@ -70,23 +74,34 @@ def embed(
         if "caption" in requests and "caption" not in stored and opened and all(s.has_captions for s in opened):
             requests.remove("caption")
             notes.append("`caption` is taken from the caption column, so no captioner ran")
-            chosen = choose_features(requests, stored) if requests else {}
+            chosen = choose_features(requests, stored, fast=fast) if requests else {}
         else:
-            chosen = choose_features(requests, stored)
+            chosen = choose_features(requests, stored, fast=fast)
         if repair:
             notes.append(f"dropped {drop_damaged(target)} damaged values")
-        featuriser = Featuriser(chosen.values(), target, Runner(device, ocr=chosen.get("ocr")))
+        ocr = ocr_identity(stored | chosen, fast=fast or None)
+        featuriser = make_featuriser(chosen.values(), target, runner := Runner(device, ocr=ocr))
         admissions, read, problems = Admissions(target), 0, []
         streams = [admissions(read_pictures(source)) for source in opened] or [read_pictures(target.memes)]
         total = sum(source.size for source in opened) if opened else len(target.memes)
         relisted = frozenset(str(source.path.resolve()) for source in opened)
-        for stream in streams:
-            for window in featuriser.windows(stream):
-                problems += _commit(target, window, chosen, relisted)
-                read += len(window.results)
-                if progress:
-                    progress(read, total)
-        if target.forgotten.any_since(target.since):  # it may have taken values that this job took for cached
+        with Store(target.folder, since=began) as writer:  # its own connection, so that a GPU need not wait for it
+
+            def commit(window: Window) -> tuple[int, list[Problem]]:
+                rejected = _commit(writer, window, chosen, relisted)
+                writer.tidy_if_due()
+                return len(window.results), rejected
+
+            for stream in streams:
+                for count, rejected in prefetch(
+                    commit, featuriser.windows(stream), ahead=lambda: runner.on_gpu, threads=1
+                ):
+                    read += count
+                    problems += rejected
+                    if progress:
+                        progress(read, total)
+        # A `forget`, or a commit that lagged behind, may have dropped values that this job took for cached.
+        if target.forgotten.any_since(began) or (runner.on_gpu and writer.has_dropped):
             for window in featuriser.windows(read_pictures(admissions.stored())):
                 target.commit(window.memes, window.fresh)
         target.tidy()

@@ -1,6 +1,7 @@
 """`explain`: why a model gave one meme its score, in modalities, words, regions and similar memes."""
 
 import html
+import time
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -117,15 +118,16 @@ def explain(
 
 
 class Explainer:
-    """Keeps the encoders and the background between memes."""
+    """Keeps the encoders and the background between memes. `trained` is the model before any `--fast`."""
 
-    def __init__(self, model: Model, store: Store | None, runner: Runner) -> None:
+    def __init__(self, model: Model, store: Store | None, runner: Runner, trained: Model | None = None) -> None:
+        self.trained, self.made = trained or model, time.time()
         self.model, self.store, self.runner = model, store, runner
         self._blank: Inputs | None = None
 
     @cached_property
     def _background(self) -> Inputs | None:
-        return background_of(self.model, self.store) if self.store else None
+        return background_of(self.trained, self.store) if self.store else None
 
     def subject(self, meme: Meme) -> Subject:
         return Subject(meme, self.model, self.store, self.runner)

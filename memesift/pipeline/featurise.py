@@ -3,20 +3,21 @@
 Threads read, hash, decode and resize ahead. The caller's thread encodes a window of memes at a time.
 """
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from memesift.embedder.runner import Runner, prefetch
+from memesift.embedder.runner import Runner
+from memesift.embedder.threads import cores, prefetch
 from memesift.errors import InputError, ItemError
+from memesift.pipeline import decoding
 from memesift.pipeline.choose import ocr_identity
 from memesift.records import GIVEN_CAPTION, Identity, Meme, Problem, Value, digest
 from memesift.sources import pictures
 from memesift.store import Store
 
-_THREADS = min(16, os.cpu_count() or 1)
+_THREADS = min(16, cores())
 _MOST_MEMES = 512  # in a window, however few of them need encoding
 _MOST_BYTES = 200_000_000  # of the fleeting pictures in a window
 
@@ -130,8 +131,9 @@ class Featuriser:
                     raise ItemError("has no caption, and this model takes them from a label file's `caption` column")
                 # A new picture is decoded even if no feature needs it: a broken one is no meme.
                 if ready or (content is not None and not self._is_known(item.meme)):
-                    picture = pictures.decode(reread(item.meme) if content is None else content)
-                    item.prepared |= {identity.key: self.runner.prepare(identity, picture) for identity in ready}
+                    item.prepared |= decoding.prepare(
+                        reread(item.meme) if content is None else content, ready, self.runner
+                    )
             except ItemError as error:
                 item.problem = item.meme.problem(error)
         return item
@@ -173,7 +175,7 @@ class Featuriser:
                 if len(parents) < len(columns):
                     raise ItemError("one of its features left the store while this job ran. Run it again.")
                 blind = identity.reads == "text" or identity.encoder == "tags"
-                shown = item.meme.text if blind else pictures.decode(reread(item.meme))
+                shown = item.meme.text if blind else pictures.decode(reread(item.meme), decoding.side_for(identity))
                 item.prepared[identity.key] = self.runner.prepare(identity, shown, parents)
             except ItemError as error:
                 item.problem = item.meme.problem(error)

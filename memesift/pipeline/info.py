@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from memesift.pipeline.arguments import PathLike
-from memesift.pipeline.choose import written
 from memesift.records import Verdict
 from memesift.store import Store
 from memesift.store import verify as checks
@@ -75,5 +74,5 @@ def _features(store: Store) -> list[FeatureInfo]:
     for name, identity in store.features.named().items():
         shape = json.loads(store.features.state(identity)["shape"] or "null")
         array, memes = shape and f"features/{identity.key}", store.features.coverage(identity)
-        features.append(FeatureInfo(name, identity.kind, shape, memes, written(identity), identity.revision, array))
+        features.append(FeatureInfo(name, identity.kind, shape, memes, identity.written, identity.revision, array))
     return features

@@ -16,6 +16,7 @@ from memesift.explain.findings import Convergence, Detail
 from memesift.explain.gradients import integrate
 from memesift.heads import smooth
 from memesift.heads.tuned import BiLstm, Git
+from memesift.pipeline.choose import is_fast
 from memesift.pipeline.subject import Subject
 
 _HEAT = 28  # cells on each side
@@ -55,7 +56,7 @@ def by_gradients(subject: Subject, *, zero: bool, most_steps: int) -> tuple[Deta
 
 def _encoder(subject: Subject, name: str, zero: bool) -> Trace | None:
     identity, runner = subject.model.features[name], subject.runner
-    if identity.encoder in ("image", "tokens", "pixels"):
+    if identity.encoder in ("image", "tokens", "pixels") and not is_fast(identity):
         prepared = runner.prepare(identity, subject.picture, [subject.ocr] * len(identity.parents))
         return (
             tracing.of_picture(runner.encoder(identity), prepared, subject.picture.size) if len(prepared) == 1 else None

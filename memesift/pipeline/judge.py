@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from memesift.embedder import registry
 from memesift.heads.model import Model
 from memesift.pipeline.cached import as_input, image_feature
 from memesift.pipeline.choose import pdq_identity
@@ -19,11 +20,12 @@ _SEVERITY = ("allow", "review", "block", "error")
 class Judge:
     """With the banks as they are when it is made."""
 
-    def __init__(self, model: Model, store: Store | None, ocr: Identity) -> None:
+    def __init__(self, model: Model, store: Store | None, ocr: Identity, *, fast: bool) -> None:
         self.model, self._ocr = model, ocr
         self.banks = store.banks.version() if store else (0, None)
         self._matcher = Matcher.from_store(store) if store and self.banks[0] else None
-        self._pdq, self._image = pdq_identity(), image_feature(store) if store else None
+        image = image_feature(store) if store else None
+        self._pdq, self._image = pdq_identity(), registry.fast(image) if image and fast else image
         for_banks = [self._pdq, WORDS, *([self._image] if self._image else [])] if self._matcher else []
         self.needs = [*model.features.values(), *for_banks]
 

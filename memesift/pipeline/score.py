@@ -30,15 +30,18 @@ def score(
     explain: bool = False,
     neighbours: int = 0,
     ocr: PathLike | None = None,
+    fast: bool = False,
     device: str = "auto",
+    engine: str = "local",
     progress: Progress | None = None,
 ) -> Iterator[Result]:
     """One result for each input, in order, as the work goes on.
 
     A `store` gives cached features and banks, and new memes are added to it unless `keep` is off. `explain` adds the
     cached explanation, and `neighbours` so many of the nearest labelled memes. `ocr` is a folder of other OCR models.
+    `fast` takes the quick, lossy path for `image` and OCR, whichever the model was trained on.
     """
-    wishes, trained = Wishes(keep, explain, neighbours, ocr), load_model(model)
+    wishes, trained = Wishes(keep, explain, neighbours, ocr, fast, engine), load_model(model)
     opened = open_for_scoring(sources, trained, images, dataset, columns)
 
     def results() -> Iterator[Result]:

@@ -32,10 +32,11 @@ class Scorer:
         explain: bool = False,
         neighbours: int = 0,
         ocr: PathLike | None = None,
+        fast: bool = False,
         device: str = "auto",
     ) -> None:
         self._open = ExitStack()
-        wishes = Wishes(explain=explain, neighbours=neighbours, ocr=ocr)
+        wishes = Wishes(explain=explain, neighbours=neighbours, ocr=ocr, fast=fast)
         self._scoring = self._open.enter_context(open_scoring(model, store, wishes, device))
 
     def close(self) -> None:

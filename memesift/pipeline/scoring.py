@@ -8,12 +8,14 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from memesift.embedder import registry
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError, ItemError
 from memesift.heads.model import Model
 from memesift.pipeline import similar
 from memesift.pipeline.arguments import PathLike
-from memesift.pipeline.choose import ocr_identity
+from memesift.pipeline.choose import is_fast, ocr_identity
+from memesift.pipeline.engines import engine_named
 from memesift.pipeline.explain import Explainer
 from memesift.pipeline.featurise import Featuriser, Fresh, Item, Window, in_threads, read_pictures
 from memesift.pipeline.judge import Judge, Values, worst
@@ -48,6 +50,8 @@ class Wishes:
     explain: bool = False
     neighbours: int = 0
     ocr: PathLike | None = None
+    fast: bool = False
+    engine: str = "local"
     began: float = field(default_factory=time.time)
 
 
@@ -61,24 +65,32 @@ def open_scoring(model: PathLike | Model, store: PathLike | None, wishes: Wishes
 
 
 class Scoring:
-    """`model` may be swapped. Each run takes it, and the banks, as they are at its start."""
-
     def __init__(self, model: Model, store: Store | None, runner: Runner, wishes: Wishes) -> None:
-        self.model, self.store, self.runner, self.wishes = model, store, runner, wishes
+        self.store, self.runner, self.wishes = store, runner, wishes
+        self._featuriser = engine_named(wishes.engine)
+        self.use(model)
         named = {**model.features, **(store.features.named() if store else {})}
-        self.ocr = runner.ocr = ocr_identity(named, wishes.ocr)
+        fast = wishes.fast or any(map(is_fast, model.features.values()))
+        self.ocr = runner.ocr = ocr_identity(named, wishes.ocr, fast=fast)
         self._keep = store if wishes.keep and store and store.catalog.is_writable else None
         if wishes.keep and store and not self._keep:
             log.warning("%s is read-only, so new memes are not kept in it", store.folder)
         self._judge: Judge | None = None
-        self._made, self._explainer = time.time(), Explainer(model, store, runner)
+
+    def use(self, model: Model) -> None:
+        """Each run takes the model, and the banks, as they are at its start."""
+        quick = {name: registry.fast(identity) for name, identity in model.features.items()}
+        self.model = replace(model, features=quick) if self.wishes.fast else model
+        self._trained = model
+        self._explainer: Explainer | None = None
 
     @property
     def explainer(self) -> Explainer:
         """Made anew after a `forget` too, since it holds some stored memes' vectors."""
-        if self._explainer.model is not self.model or (self.store and self.store.forgotten.any_since(self._made)):
-            self._made, self._explainer = time.time(), Explainer(self.model, self.store, self.runner)
-        return self._explainer
+        explainer = self._explainer
+        if explainer is None or (self.store and self.store.forgotten.any_since(explainer.made)):
+            explainer = self._explainer = Explainer(self.model, self.store, self.runner, self._trained)
+        return explainer
 
     def load(self) -> None:
         """The encoders, which otherwise wait for the first meme that needs them."""
@@ -93,7 +105,7 @@ class Scoring:
     def _current_judge(self) -> Judge:
         judge, banks = self._judge, self.store.banks.version() if self.store else (0, None)
         if judge is None or judge.model is not self.model or judge.banks != banks:
-            judge = self._judge = Judge(self.model, self.store, self.ocr)
+            judge = self._judge = Judge(self.model, self.store, self.ocr, fast=self.wishes.fast)
         return judge
 
     def run(
@@ -101,7 +113,7 @@ class Scoring:
     ) -> Iterator[tuple[Meme | None, Result]]:
         """Each result, with the meme as it was read if the result is new. `recall` gives those that are not."""
         judge, waiting = self._current_judge(), deque[_Input]()
-        featuriser = Featuriser(judge.needs, self.store, self.runner)
+        featuriser = self._featuriser(judge.needs, self.store, self.runner)
 
         def items() -> Iterator[Item | Problem]:
             for one in in_threads(lambda item: _plan(item, recall), read_pictures(memes)):
@@ -162,6 +174,7 @@ class Scoring:
         ]
         values = [(one, some) for one, some in (*fresh, *values) if some and one.encoder != "pixels"]
         kept = iter(keep(self._keep, [meme for meme, _ in firsts], values))
+        self._keep.tidy_if_due()
         return [next(kept) if meme.dataset else None for meme, _ in whole]
 
     def _conclude(self, one: _Input) -> Result:

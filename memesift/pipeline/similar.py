@@ -1,7 +1,6 @@
 """`similar`: the stored memes nearest to a stored meme, a new picture or a text."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from memesift.pipeline.featurise import features_of
 from memesift.records import Identity, Meme
 from memesift.sources.labels import to_binary
 from memesift.store import Store
+from memesift.store.memes import EVERY, LABELLED, Among
 from memesift.store.search import search
 
 # The features that each way of searching uses, by preference.
@@ -71,35 +71,27 @@ def similar(
 
 def near(store: Store, meme: Meme, k: int, runner: Runner, by: str | None, label: str | int | None) -> Neighbours:
     by, features = _features(store, by)
-    found = _near(store, meme, list(features.values()), k, runner, *_label_filter(store, label))
+    found = _near(store, meme, list(features.values()), k, runner, _label_filter(store, label))
     return Neighbours(by, list(features), found)
 
 
 def labelled_near(store: Store, meme: Meme, k: int, runner: Runner) -> list[Neighbour]:
     """The nearest labelled memes. Empty where the store has no labels, or no feature to search by."""
-    if not k or not store.memes.has_labels():
+    if not k or not store.memes.any(LABELLED):
         return []
     try:
         identities = list(_features(store, None)[1].values())
     except InputError:
         return []
-    return _near(store, meme, identities, k, runner, [0, 1], lambda other: True)
+    return _near(store, meme, identities, k, runner, LABELLED)
 
 
 def _near(
-    store: Store,
-    meme: Meme,
-    identities: list[Identity],
-    k: int,
-    runner: Runner,
-    labels: list[int],
-    keep: Callable[[Meme], bool],
+    store: Store, meme: Meme, identities: list[Identity], k: int, runner: Runner, among: Among
 ) -> list[Neighbour]:
     values = features_of(meme, identities, store, runner)[1]
     queries = [(identity, v.array) for identity, v in zip(identities, values, strict=True) if v.array is not None]
-    found = search(
-        store, queries, k, labels=labels, keep=lambda m: keep(m) and (m.dataset, m.id) != (meme.dataset, meme.id)
-    )
+    found = search(store, queries, k, among=among, without=meme)
     return [Neighbour(m.id, s, m.label, m.dataset, m.splits, m.text, str(m.picture), m.picture_hash) for m, s in found]
 
 
@@ -134,13 +126,13 @@ def by_id(store: Store, id: str, dataset: str | None) -> Meme:
     return matches[0]
 
 
-def _label_filter(store: Store, label: str | int | None) -> tuple[list[int], Callable[[Meme], bool]]:
+def _label_filter(store: Store, label: str | int | None) -> Among:
     """A value as the label file wrote it, such as `very harmful`, or else one that means 1 or 0."""
     if label is None:
-        return [], lambda meme: True
+        return EVERY
     value = str(label)
-    if value not in ("0", "1") and store.memes.has_column_value(value):
-        return [], lambda meme: value in meme.columns.values()
+    if value not in ("0", "1") and store.memes.any(Among.with_cell(value)):
+        return Among.with_cell(value)
     if (binary := to_binary([value]).get(value)) is None:
         raise InputError(f"--label {value}: expected 1, 0, or a value from one of the label columns")
-    return [binary], lambda meme: True
+    return Among.with_label(binary)

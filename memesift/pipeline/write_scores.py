@@ -43,7 +43,9 @@ def write_scores(
     explain: bool = False,
     neighbours: int = 0,
     ocr: PathLike | None = None,
+    fast: bool = False,
     device: str = "auto",
+    engine: str = "local",
     progress: Progress | None = None,
 ) -> JobReport:
     """As `score`, into a `.jsonl`, `.csv` or `.parquet` file that appears when it is complete.
@@ -54,7 +56,7 @@ def write_scores(
     write = writer_for(path)
     if path.resolve() in map(Path.resolve, named):
         raise InputError(f"--out {out}: expected a file that is none of the sources")
-    with open_scoring(model, store, Wishes(keep, explain, neighbours, ocr), device) as scoring:
+    with open_scoring(model, store, Wishes(keep, explain, neighbours, ocr, fast, engine), device) as scoring:
         opened = open_for_scoring(named, scoring.model, images, dataset, columns)
         banks = scoring.store.banks.version() if scoring.store else None
         settings = scoring.model.fingerprint, scoring.ocr.key, banks, str(store), keep, explain, neighbours

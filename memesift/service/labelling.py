@@ -78,7 +78,7 @@ def labelling(work: Work, model: Path) -> APIRouter:
     async def train_again() -> Any:
         def run() -> dict[str, Any]:
             report = retrain(store=work.store.folder, model=model)
-            work.scoring.model = load_model(model)
+            work.scoring.use(load_model(model))
             return asdict(report)
 
         return await work.slow(run)

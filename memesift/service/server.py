@@ -27,13 +27,13 @@ _SHORTEST_TOKEN = 16
 
 
 def serve(
-    model: Path, store: Path | None, *, host: str, port: int, token: str | None, ocr: Path | None, device: str
+    model: Path, store: Path | None, *, host: str, port: int, token: str | None, wishes: Wishes, device: str
 ) -> None:
     if (token or not is_loopback(host)) and len(token or "") < _SHORTEST_TOKEN:
         raise InputError(
             f"Set MEMESIFT_TOKEN to a secret of {_SHORTEST_TOKEN} characters or more. Only loopback can do without."
         )
-    with application(model, store, token=token, ocr=ocr, device=device) as app, _listen(host, port) as listener:
+    with application(model, store, token=token, wishes=wishes, device=device) as app, _listen(host, port) as listener:
         log.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
         uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False, proxy_headers=False)).run([listener])
 
@@ -47,10 +47,10 @@ def _listen(host: str, port: int) -> socket.socket:
 
 @contextmanager
 def application(
-    model: Path, store: Path | None, *, token: str | None = None, ocr: Path | None = None, device: str = "auto"
+    model: Path, store: Path | None, *, token: str | None = None, wishes: Wishes | None = None, device: str = "auto"
 ) -> Iterator[FastAPI]:
     metrics = Metrics()
-    with open_scoring(model, store, Wishes(ocr=ocr), device) as scoring, closing(Work(scoring, metrics)) as work:
+    with open_scoring(model, store, wishes or Wishes(), device) as scoring, closing(Work(scoring, metrics)) as work:
         scoring.load()
         app = FastAPI(
             title="memesift",

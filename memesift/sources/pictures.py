@@ -90,9 +90,11 @@ def _read_inside(path: Path) -> bytes | None:
     return None
 
 
-def decode(content: bytes) -> Image.Image:
-    """The first frame, upright, in sRGB."""
+def decode(content: bytes, least_side: int = 0) -> Image.Image:
+    """The first frame, upright, in sRGB. With `least_side`, a JPEG may come smaller, which is quicker."""
     with opened(content) as image:
+        if least_side and image.format in ("JPEG", "MPO"):
+            image.draft(None, (least_side, least_side))
         return shown(image)
 
 

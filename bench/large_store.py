@@ -1,0 +1,132 @@
+"""Import and search in a store of a million memes with generated, clustered 768-value vectors.
+
+    python -m bench.large_store --store NEW_FOLDER [--memes 1000000]
+
+Vectors lie around 20,000 centres, which lie around 200 themes; two of one centre have a cosine of about 0.75. Import
+is `embed`'s commits, 512 memes each, and its last step that builds the index, without files or encoders. Searches are
+`similar` by stored id, in a process of their own. One meme in a hundred has the label 1. Run again, it only searches.
+"""
+
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from memesift.records import Array, Identity, Meme, Value, digest, unit
+
+IMAGE = Identity("image", "vector", "picture", "generated", "generated", decoder=1)
+QUERIES, WINDOW = 200, 512
+
+
+def blocks(count: int) -> Iterator[tuple[int, Array]]:
+    rng = np.random.default_rng(0)
+    centres = rng.standard_normal((200, 768), "f4")[rng.integers(200, size=20_000)] + rng.standard_normal(
+        (20_000, 768), "f4"
+    )
+    for start in range(0, count, WINDOW):
+        size = min(WINDOW, count - start)
+        yield (
+            start,
+            (centres[rng.integers(len(centres), size=size)] + 0.8 * rng.standard_normal((size, 768), "f4")).astype(
+                "f2"
+            ),
+        )
+
+
+def build(folder: Path, count: int) -> float:
+    """Seconds, without those of making the memes up."""
+    from memesift.store import Store
+
+    seconds = 0.0
+    with Store(folder, create=True) as store:
+        store.features.name("image", IMAGE)
+        for start, block in blocks(count):
+            memes = [
+                Meme(
+                    "set",
+                    str(n),
+                    Path(f"{n}.jpg"),
+                    digest(f"picture {n}"),
+                    f"the words of meme {n}",
+                    "given",
+                    1 if n % 100 == 0 else None,
+                )
+                for n in range(start, start + len(block))
+            ]
+            values = {meme.picture_hash or "": Value(row) for meme, row in zip(memes, block, strict=True)}
+            began = time.perf_counter()
+            store.commit(memes, [(IMAGE, values)])
+            seconds += time.perf_counter() - began
+        began = time.perf_counter()
+        store.tidy()
+    print(f"{count:,} memes: commits {seconds:.1f} s, index {time.perf_counter() - began:.1f} s", flush=True)
+    return seconds + time.perf_counter() - began
+
+
+def truth(count: int) -> dict[str, Array]:
+    """The ten nearest to each of the first memes, by brute force: among all, and among those with the label."""
+    cosines, queries = np.zeros((QUERIES, count), "f4"), unit(next(blocks(count))[1][:QUERIES])
+    for start, block in blocks(count):
+        cosines[:, start : start + len(block)] = queries @ unit(block).T
+    np.fill_diagonal(cosines, -1)
+    return {
+        "all": np.array([np.argpartition(-row, 10)[:10] for row in cosines]),
+        "1%": 100 * np.argsort(-cosines[:, ::100])[:, :10],
+    }
+
+
+def searches(folder: Path) -> None:
+    began = time.perf_counter()
+    from memesift.embedder.runner import Runner
+    from memesift.pipeline.similar import by_id, near
+    from memesift.store import Store
+
+    report = {}
+    with Store(folder) as store:
+        for name, label in (("all", None), ("1%", 1)):
+            found, times = [], []
+            for number in range(QUERIES):
+                found.append(
+                    [
+                        int(one.id)
+                        for one in near(store, by_id(store, str(number), None), 10, Runner(), "image", label).neighbours
+                    ]
+                )
+                times.append(time.perf_counter() - began)
+                began = time.perf_counter()
+            report[name] = found, times
+    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line).split()[1]
+    print(json.dumps([report, int(peak) / 1e6]))
+
+
+def main() -> None:
+    from bench import common
+
+    parser = common.parser(__doc__, store=True)
+    parser.add_argument("--memes", type=int, default=1_000_000)
+    args = parser.parse_args()
+    if not args.store.exists():
+        with tempfile.TemporaryDirectory(dir=args.store.parent) as scratch:
+            tenth = build(Path(scratch, "store"), args.memes // 10)
+        print(f"import time grows {build(args.store, args.memes) / tenth:.1f} times")
+        print(f"peak memory of the import {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")
+    sizes = {part.name: sum(file.stat().st_size for file in [part, *part.rglob("*")]) for part in args.store.iterdir()}
+    print(", ".join(f"{name} {size / 1e9:.2f} GB" for name, size in sizes.items()))
+    code = "import sys, pathlib, bench.large_store as own; own.searches(pathlib.Path(sys.argv[1]))"
+    report, peak = json.loads(subprocess.check_output([sys.executable, "-c", code, args.store]))
+    for name, nearest in truth(args.memes).items():
+        found, times = report[name]
+        recall = np.mean([len(set(ours) & set(best.tolist())) / 10 for ours, best in zip(found, nearest, strict=True)])
+        median, slow = 1000 * np.quantile(times[1:], [0.5, 0.95])
+        print(f"{name}: first {times[0]:.2f} s, then {median:.1f} ms (95%: {slow:.1f}), recall@10 {recall:.3f}")
+    print(f"peak memory while searching {peak:.2f} GB, on {common.hardware()}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,130 @@
+"""The fast paths, with real architectures."""
+
+import random
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.torch
+import transformers
+from PIL import Image, ImageDraw, ImageFont
+
+import memesift
+from bench import random_checkpoints
+from memesift.embedder import fast, int8_graph, registry
+from memesift.embedder.runner import Runner
+from memesift.errors import CheckpointError, InputError
+from memesift.pipeline import decoding
+from memesift.pipeline.drawing import draw
+from memesift.records import unit
+from memesift.sources import pictures
+from tests import fakes
+
+PICTURES = [draw(bool(n % 2), "a\nb", random.Random(n)).resize((60 + 20 * n, 80)) for n in range(3)]
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("MEMESIFT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def vectors(folder, items, *, quick=True):
+    identity = registry.identify("image", str(folder), 1)
+    encoder = registry.load(registry.fast(identity) if quick else identity, "cpu")
+    return np.array([value.array for value in encoder.encode(list(map(encoder.prepare, items)))])
+
+
+@pytest.mark.parametrize("kind", ["siglip", "clip"])
+@pytest.mark.parametrize(("merged", "least"), [((0,) * 12, 0.999), (int8_graph.MERGED, 0.98)])
+def test_it_gives_nearly_the_exact_vectors(tiny, kind, merged, least, monkeypatch):
+    monkeypatch.setattr(int8_graph, "MERGED", merged)
+    quick, exact = vectors(tiny[kind], PICTURES), vectors(tiny[kind], PICTURES, quick=False)
+    assert np.sum(unit(quick) * unit(exact), axis=1).min() > least
+    assert np.array_equal(vectors(tiny[kind], PICTURES[1:2])[0], quick[1])
+
+
+def test_an_outlier_channel_does_not_ruin_it(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(int8_graph, "MERGED", (0,) * 12)
+    folder = shutil.copytree(tiny["siglip"], tmp_path / "outlier")
+    weights = safetensors.torch.load_file(tiny["siglip"] / "model.safetensors")
+    weights["vision_model.encoder.layers.0.mlp.fc1.bias"][0] = 1000
+    weights["vision_model.encoder.layers.0.mlp.fc2.weight"][:, 0] /= 1000
+    safetensors.torch.save_file(weights, folder / "model.safetensors")
+    assert np.sum(unit(vectors(folder, PICTURES)) * unit(vectors(folder, PICTURES, quick=False)), axis=1).min() > 0.999
+
+
+def test_the_conversion_is_checked_and_cached(tiny, cache, monkeypatch):
+    with monkeypatch.context() as strict:
+        strict.setattr(fast, "LEAST_COSINE", 1.1)
+        with pytest.raises(CheckpointError, match="cosine"):
+            vectors(tiny["siglip"], PICTURES)
+    assert not cache.exists()
+    first = vectors(tiny["siglip"], PICTURES)
+    (file,) = cache.iterdir()
+    file.write_bytes(file.read_bytes()[:-9] + b"damaged!!")
+    assert np.array_equal(vectors(tiny["siglip"], PICTURES), first)
+    monkeypatch.setattr(int8_graph, "write_graph", None)
+    assert np.array_equal(vectors(tiny["siglip"], PICTURES), first)
+
+
+def test_ocr_looks_closer_where_the_print_is_small():
+    ocr, small = (
+        registry.load(registry.fast(registry.identify("ocr", None, 1)), "cpu"),
+        Image.new("RGB", (900, 700), "white"),
+    )
+    ImageDraw.Draw(small).text((30, 300), "the bus is late again today", "black", ImageFont.load_default(13))
+    large = draw(False, "hello there\nsunny day", random.Random(0))
+    found = ocr.encode(list(map(ocr.prepare, [large, small, Image.new("RGB", (99, 99)), Image.new("RGB", (3, 500))])))
+    assert [value.text for value in found] == ["HELLO THERE\nSUNNY DAY", "the bus is late again today", "", ""]
+    assert 295 < found[1].details["words"][0]["box"][1] < 305
+
+
+def test_fast_values_have_an_identity_of_their_own(store, model, labels, tmp_path):
+    with pytest.raises(InputError, match="don't mix"):
+        memesift.embed(store=store, fast=True)
+    exact, quick = (
+        list(memesift.score(labels, model=model, store=store, fast=on, explain=True)) for on in (False, True)
+    )
+    assert (quick[0].model != exact[0].model, quick[1].explanation.base) == (True, exact[1].explanation.base)
+    memesift.embed(labels, store=tmp_path / "quick", fast=True)
+    assert memesift.embed(labels, store=tmp_path / "quick").encoded == 0  # it stays fast
+    assert memesift.info(store=tmp_path / "quick").features[0].checkpoint.endswith("+fast")
+    with pytest.raises(InputError, match="lack `image`"):
+        memesift.evaluate(store=tmp_path / "quick", model=model)
+
+
+def test_a_large_jpeg_is_decoded_at_a_fraction_of_its_size(tmp_path):
+    PICTURES[0].resize((2000, 1000)).save(tmp_path / "a.jpg")
+    content = (tmp_path / "a.jpg").read_bytes()
+    assert (pictures.decode(content).size, pictures.decode(content, 448).size) == ((2000, 1000), (1000, 500))
+
+
+def test_the_gpus_way_of_decoding_and_writing_changes_nothing(tiny, tmp_path, monkeypatch):
+    labels, features = fakes.collection(tmp_path / "squares", 100), f"image={tiny['siglip']}"
+    (labels.parent / "img/90.png").write_text("broken")
+    memesift.embed(labels, store=tmp_path / "plain", features=features, device="cpu")
+    sent, real = [], decoding._in_process
+    monkeypatch.setattr(decoding, "_in_process", lambda *arguments: sent.append(1) or real(*arguments))
+    monkeypatch.setattr(decoding, "_SHORT_JOB", 0), monkeypatch.setattr(decoding, "cores", lambda: 1)
+    monkeypatch.setattr(Runner, "on_gpu", property(lambda self: True, lambda self, value: None), raising=False)
+    report = memesift.embed(labels, store=tmp_path / "eager", features=features, device="cpu")
+    assert (len(sent), [problem.id for problem in report.problems]) == (100, ["m90"])
+    assert fakes.everything(tmp_path / "eager/features") == fakes.everything(tmp_path / "plain/features")
+
+
+def test_a_fast_variant_leaves_the_ocr_exact(store, model, labels, tmp_path):
+    memesift.embed(store=store, features="ocr,image.fast+fast")
+    assert memesift.embed(store=store).encoded == 0
+    assert memesift.write_scores(labels.parent / "img", model=model, store=store, out=tmp_path / "r.csv").encoded == 2
+
+
+def test_a_deep_tower_has_tokens_left(tmp_path):
+    folder, small = (
+        random_checkpoints.siglip(tmp_path / "deep", tiny=True),
+        {"hidden_size": 16, "num_attention_heads": 1},
+    )
+    vision = small | {"num_hidden_layers": 27, "intermediate_size": 16, "image_size": 32, "patch_size": 2}
+    text = small | {"num_hidden_layers": 1, "vocab_size": 8, "intermediate_size": 16}
+    transformers.SiglipModel(transformers.SiglipConfig(vision_config=vision, text_config=text)).save_pretrained(folder)
+    assert vectors(folder, PICTURES).shape == (3, 16)
