@@ -41,3 +41,8 @@ def from_file_name(stem: str) -> str | None:
     words = _words(stem)
     split = canonical(next(word for word in words if word in _ROLES))
     return "_".join([split, *(word for word in words if word in ("seen", "unseen"))])
+
+
+def from_folder_name(name: str) -> str | None:
+    """Only a bare name counts: `test` is a split, and `test memes` may be anything."""
+    return split if (split := canonical(name)) in ("train", "val", "dev", "test") else None

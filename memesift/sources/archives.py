@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 import ftfy
 
 from memesift.records import Problem
-from memesift.sources import members, pictures
+from memesift.sources import labels, members, pictures
 from memesift.sources.layout import is_clutter
 from memesift.sources.rows import Embedded, Row, Rows, printable
 
@@ -47,6 +47,8 @@ class Archive(Rows):
         try:
             in_place = members.can_seek(self.path)
             for number, member in enumerate(members.members(self.path), 1):
+                if number > members.MAX_MEMBERS:
+                    raise ValueError(f"it has more members than the limit of {members.MAX_MEMBERS:,}")
                 if not member.name.name or any(map(is_clutter, member.name.parts)):
                     continue
                 key = member.name.parent / member.name.stem
@@ -56,7 +58,7 @@ class Archive(Rows):
                 self._add(sample, number, member, most, in_place)
         except members.DAMAGE as error:
             yield from self._finish(sample)
-            yield self.problem(number + 1, f"the archive can't be read from here on: {str(error).splitlines()[-1]}")
+            yield self.problem(number + 1, f"the archive can't be read from here on: {members.cause(error)}")
         else:
             yield from self._finish(sample)
 
@@ -83,6 +85,8 @@ class Archive(Rows):
             self._pass_over(printable(f"{sample.key}{suffix}"))
         # img2dataset's .txt is the web page's description of the picture, and not the print in it.
         cells = {name: sample.sidecars[s] for s, name in ((".txt", "caption"), (".cls", "cls")) if s in sample.sidecars}
+        if named := next(filter(labels.names_a_class, reversed(sample.key.parent.parts if sample.key else ())), None):
+            cells["label"] = named
         for found in sample.pictures:
             if isinstance(found, Problem):
                 yield found

@@ -49,12 +49,18 @@ def open_sources(paths: Sequence[Path], reading: Reading) -> tuple[list[Source],
     hint = None
     for file in sorted(files, key=lambda file: not file.has_text):
         hint = file.images = _picture_folder(file, reading.images, hint)
-    if reading.labelled and (files or not piped):
-        places = {value: place for file in files for value, place in file.label_places().items()}
+    notes = _notes(sources, files, reading)
+    if reading.labelled and (listed := [source for source in sources if not isinstance(source, Pipe)]):
+        places = {value: place for source in listed for value, place in source.label_places().items()}
         labels = map_labels(places, reading.positive)
-        for file in files:
-            file.labels = labels
-    return sources, _notes(sources, files, reading)
+        for source in listed:
+            source.labels = labels
+            if isinstance(source, Pictures) and (classes := source.label_places()):
+                notes.append(f"{source.path}: labelled by the folders' names: {', '.join(classes)}")
+        if reading.positive:
+            negative = [repr(value) for value, label in labels.items() if label == 0]
+            notes.append(f"--positive leaves these labels negative: {', '.join(negative[:20]) or 'none'}")
+    return sources, notes
 
 
 def _open(path: Path, reading: Reading, *, alone: bool) -> list[Source]:
@@ -97,9 +103,6 @@ def _notes(sources: list[Source], files: list[LabelFile], reading: Reading) -> l
         if isinstance(holder, Pictures | Archive) and holder.passed_over[0]:
             count, example = holder.passed_over
             notes.append(f"{holder.path}: passed over {count} hidden folders or other files, like {example}")
-    if reading.positive and reading.labelled and files:
-        negative = [repr(value) for value, label in files[0].labels.items() if label == 0]
-        notes.append(f"--positive leaves these labels negative: {', '.join(negative[:20]) or 'none'}")
     shards = [file for file in files if isinstance(file.table, Archive)]
     if described := [file for file in shards if file.has_captions and not file.has_text]:
         notes.append(

@@ -21,8 +21,7 @@ class LabelFile(Listing):
 
     def __init__(self, table: Rows, chosen: Mapping[str, str], dataset: str | None, split: str | None) -> None:
         path, self.table = table.path, table
-        home = splits.canonical(path.absolute().parent.name)
-        named_split = splits.from_file_name(path.stem) or (home if home in ("train", "val", "test") else None)
+        named_split = splits.from_file_name(path.stem) or splits.from_folder_name(path.absolute().parent.name)
         super().__init__(path, dataset or dataset_name(path.absolute().parent), split, named_split)
         self.images = path.absolute().parent  # it and `labels` are settled by `open_sources`, which sees every file
         self.size, rows = self._survey()

@@ -20,7 +20,7 @@ _MOST_FOLDERS = 100
 
 
 def _is_part(folder: Path) -> bool:
-    return plain(folder.name) in _PARTS or splits.canonical(folder.name) in ("train", "val", "dev", "test")
+    return plain(folder.name) in _PARTS or bool(splits.from_folder_name(folder.name))
 
 
 def dataset_name(folder: Path) -> str:

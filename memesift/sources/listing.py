@@ -11,6 +11,13 @@ from memesift.records import Meme, Problem, digest
 from memesift.sources.layout import PictureFolder
 from memesift.sources.rows import Embedded, Row
 
+MAX_TEXT = 100_000  # characters
+
+
+def check_text(text: str | None) -> None:
+    if text and len(text) > MAX_TEXT:
+        raise ItemError(f"its text is longer than the limit of {MAX_TEXT:,} characters")
+
 
 def is_inline(name: str) -> bool:
     return name.startswith("data:")
@@ -49,6 +56,7 @@ class Listing:
             column = self.roles.get("image") or self.roles.get("id") or "its picture"
             raise ItemError(f"names no picture: {column} is empty")
         text = row.cells.get(self.roles.get("text", ""))
+        check_text(text)
         if text and self.roles["text"] == "Translation":
             text = text.replace(" <sep> ", "\n").replace("<sep>", "\n")  # Multi3Hate's line break
         split = self._split or self.cell(row, "split") or self._named_split

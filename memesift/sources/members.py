@@ -1,6 +1,7 @@
 """The files inside zip and tar archives. Nothing is ever unpacked to the disk."""
 
 import lzma
+import re
 import tarfile
 import zipfile
 import zlib
@@ -9,9 +10,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
-from typing import Self
+from typing import Any, Self
 
 SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+MAX_MEMBERS = 5_000_000
+MAX_SKIPPED = 2_000_000_000  # bytes of one member of a compressed tar, which must be unpacked to get past it
+_MOST_HEADER = 1_000_000
 # zipfile raises RuntimeError for a password or an unknown compression.
 DAMAGE = (OSError, EOFError, ValueError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
@@ -57,6 +61,12 @@ class _Header(tarfile.TarInfo):
                 raise
             raise tarfile.ReadError(f"it is cut short or damaged ({error})") from error
 
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:
+        """tarfile's place for subclasses to step in. It would read a long name or a PAX header of any size."""
+        if self.type in (b"L", b"K", b"x", b"g", b"X") and self.size > _MOST_HEADER:
+            raise tarfile.ReadError(f"a header is larger than the limit of {_MOST_HEADER // 10**6} MB")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
 
 def members(path: Path) -> Iterator[Member]:
     """Each can be read until the next is asked for. Raises one of `DAMAGE`."""
@@ -69,8 +79,16 @@ def members(path: Path) -> Iterator[Member]:
     with tarfile.open(path, tarinfo=_Header) as tar:
         while header := tar.next():
             tar.members.clear()  # type: ignore[attr-defined]  # it would remember every one
+            if header.size > MAX_SKIPPED and not _is_plain_tar(path):
+                raise tarfile.ReadError(f"{header.name} unpacks past the limit of {MAX_SKIPPED // 10**9} GB")
             if not header.isdir():
                 yield Member(_name(header.name), header.size, partial(_untar, tar, header), header.offset_data)
+
+
+def cause(error: Exception) -> str:
+    """tarfile lists what each compression made of a file that it could not open. Only one is of interest."""
+    tried = [text for text in re.findall(r"- method \w+: \w+\(.(.*).\)", str(error)) if not text.startswith("not a")]
+    return tried[0] if tried else str(error)
 
 
 def _name(written: str) -> PurePosixPath:

@@ -15,6 +15,7 @@ from memesift.sources import columns, labels
 from memesift.sources.layout import PictureFolder
 from memesift.sources.listing import Listing
 from memesift.sources.rows import Row, Rows
+from memesift.sources.text import MAX_LINE, bounded_lines
 
 _PAUSE = 0.2  # seconds without a line, after which the lines so far are answered
 
@@ -42,7 +43,7 @@ class Pipe:
 
         def fill() -> None:
             try:
-                for numbered in enumerate(sys.stdin.buffer, 1):
+                for numbered in enumerate(bounded_lines(sys.stdin.buffer, MAX_LINE), 1):
                     lines.put(numbered)
                 lines.put(None)
             except OSError as error:

@@ -2,13 +2,19 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from memesift.errors import InputError
 from memesift.records import Problem
+from memesift.sources.text import MAX_LINE, TOO_LONG
 
+TITLE_LINES = 20  # that may stand above a header
+MAX_COLUMNS = 5000
 # Numbers stay as they were typed, and a raw tab inside a string is no reason to lose a row.
 JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -48,21 +54,31 @@ class Rows:
         """The same rows, without the pictures' bytes where that saves time."""
         return iter(self)
 
+    def name_columns(self, names: list[str], line: int) -> None:
+        if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+            raise InputError(f"{self.path}:{line}: the header repeats {', '.join(sorted(repeated))}")
+        self.columns.update(dict.fromkeys(filter(None, names)))
+
     def problem(self, line: int, cause: str, id: str | None = None) -> Problem:
         return Problem(str(self.path), line, id, cause)
 
     def row(self, line: int, record: object, picture: Embedded | None = None) -> Row | Problem:
         if not isinstance(record, dict):
             return self.problem(line, "expected an object with a picture and a text", picture.name if picture else None)
-        cells = dict(_flatten(record))
-        for name in [name for name in cells if name not in self.columns]:  # `Label` in one row, `label` in the rest
-            if twin := next((c for c in self.columns if c.lower() == name.lower() and c not in cells), None):
-                cells[twin] = cells.pop(name)
+        cells = dict(islice(_flatten(record), MAX_COLUMNS + 1))
+        if len(self.columns) + sum(name not in self.columns for name in cells) > MAX_COLUMNS:
+            return self.problem(line, f"has more columns than the limit of {MAX_COLUMNS:,}. A list counts by its items")
+        if new := [name for name in cells if name not in self.columns]:  # `Label` in one row, `label` in the rest
+            twins = {column.lower(): column for column in self.columns if column not in cells}
+            for name in (name for name in new if name.lower() in twins):
+                cells[twins.pop(name.lower())] = cells.pop(name)
         self.columns.update(dict.fromkeys(cells))
         return Row(line, {name: value for name, value in cells.items() if value.strip()}, picture)
 
     def json_row(self, line: int, text: str, picture: Embedded | None = None) -> Row | Problem:
         id = picture.name if picture else None
+        if len(text) > MAX_LINE:
+            return self.problem(line, TOO_LONG, id)
         try:
             return self.row(line, JSON.decode(text.rstrip()), picture)
         except json.JSONDecodeError as error:

@@ -1,4 +1,4 @@
-"""Rows of text from JSON Lines, a JSON array, CSV, TSV or Parquet, told apart by content."""
+"""Rows of text from JSON Lines, a JSON array, CSV, TSV, Parquet or Excel, told apart by content."""
 
 import csv
 import json
@@ -9,11 +9,11 @@ from pathlib import Path
 
 from memesift.errors import InputError
 from memesift.records import Problem
-from memesift.sources.rows import JSON, Row, Rows
-from memesift.sources.text import Lookahead, guess_encoding, read_lines
+from memesift.sources.rows import JSON, TITLE_LINES, Row, Rows
+from memesift.sources.text import MAX_LINE, TOO_LONG, Lookahead, guess_encoding, read_lines
 
 _DELIMITERS = ",\t;|"
-_TITLE_LINES = 20
+_MOST_ARRAY = 500_000_000  # bytes of a JSON array, which is held in memory
 _FILE_NAME = re.compile(r".+\.(png|jpe?g|gif|webp)", re.IGNORECASE)
 
 
@@ -30,6 +30,12 @@ def open_table(path: Path, is_key: Callable[[str], bool]) -> Rows:
         from memesift.sources.parquet import Parquet
 
         return Parquet(path)
+    if start == b"PK\3\4":
+        from memesift.sources.workbook import Workbook
+
+        return Workbook(path, is_key)
+    if start == b"\xd0\xcf\x11\xe0":
+        raise InputError(f"{path}: an old .xls workbook, or one with a password. Save it as .xlsx or CSV, without one.")
     return TextTable(path, is_key)
 
 
@@ -42,15 +48,19 @@ class TextTable(Rows):
         self._is_key = is_key
 
     def __iter__(self) -> Iterator[Row | Problem]:
-        first = list(islice(read_lines(self.path, self.encoding), _TITLE_LINES))
+        first = [line[:100_000] for line in islice(read_lines(self.path, self.encoding), TITLE_LINES)]
         start, lines = "".join(first), read_lines(self.path, self.encoding)
         if "\0" in start[:16]:
             raise InputError(
                 f"{self.path}: neither a picture, an archive nor a label file. "
-                "Label files are JSON Lines, a JSON array, CSV, TSV or Parquet."
+                "Label files are JSON Lines, a JSON array, CSV, TSV, Parquet or .xlsx."
             )
         if re.match(r"\s*\[\s*[{\]]", start):
-            return self._json_array("".join(lines))
+            if self.path.stat().st_size > _MOST_ARRAY:
+                raise InputError(
+                    f"{self.path}: a JSON array past the limit of {_MOST_ARRAY // 10**6} MB. Use JSON Lines."
+                )
+            return self._json_array("".join(read_lines(self.path, self.encoding, _MOST_ARRAY)))
         # The first line of JSON Lines may be a broken one, and a CSV cell may hold JSON.
         has_objects = any(re.match(r'\s*\{\s*"', line) for line in first)
         if re.match(r"\s*\{", start) or (has_objects and self._header(first) is None):
@@ -84,18 +94,16 @@ class TextTable(Rows):
         """The index and the delimiter of the first line that names a picture or id column."""
         for index, line in enumerate(lines):
             for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
-                if any(map(self._is_key, next(csv.reader([line[:100_000]], delimiter=delimiter), []))):
+                if any(map(self._is_key, next(csv.reader([line], delimiter=delimiter), []))):
                     return index, delimiter
         return None
 
     def _delimited(self, first: list[str], lines: Lookahead) -> Iterator[Row | Problem]:
         index, delimiter = self._header(first) or (0, max(_DELIMITERS, key=first[0].count))
-        names = [name.strip() for name in next(csv.reader([first[index][:100_000]], delimiter=delimiter))]
+        names = [name.strip() for name in next(csv.reader([first[index]], delimiter=delimiter))]
         while names and not names[-1]:
             names.pop()
-        if repeated := {name for name in names if name and names.count(name) > 1}:
-            raise InputError(f"{self.path}:{index + 1}: the header repeats {', '.join(sorted(repeated))}")
-        self.columns.update(dict.fromkeys(filter(None, names)))
+        self.name_columns(names, index + 1)
         lines.skip(index + 1)
         while lines.peek(1):
             try:
@@ -112,6 +120,8 @@ class TextTable(Rows):
 
 def _record(lines: Lookahead, delimiter: str, width: int) -> tuple[list[str], int]:
     """The fields of the next record, and the number of lines that it takes."""
+    if len(lines.peek(1)[0]) > MAX_LINE:
+        raise csv.Error(TOO_LONG)
     reader = csv.reader(lines, delimiter=delimiter, strict=True)
     try:
         fields = next(reader)

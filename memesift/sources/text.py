@@ -5,11 +5,14 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import IO, AnyStr
 
 import ftfy
 
 from memesift.errors import InputError
 
+MAX_LINE = 140_000_000  # characters: room for the largest picture as a data: address
+TOO_LONG = f"the line is longer than the limit of {MAX_LINE // 10**6} million characters"
 _BLOCK = 1 << 20
 
 
@@ -18,7 +21,9 @@ def guess_encoding(path: Path) -> str:
         with path.open("rb") as file:
             if file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
                 return "utf-16"
-            while block := file.read(_BLOCK) + file.readline():
+            while block := file.read(_BLOCK):
+                for _ in range(3):  # so that it ends on a whole character of UTF-8
+                    block += file.read(1) if b"\x80" <= file.peek(1)[:1] < b"\xc0" else b""
                 if (encoding := ftfy.guess_bytes(block)[1]) != "utf-8":
                     return encoding
     except (OSError, UnicodeError) as error:
@@ -26,12 +31,21 @@ def guess_encoding(path: Path) -> str:
     return "utf-8"
 
 
-def read_lines(path: Path, encoding: str) -> Iterator[str]:
+def bounded_lines(file: IO[AnyStr], most: int) -> Iterator[AnyStr]:
+    """Of a longer line, one character more than `most`. The rest is passed over without being held."""
+    while line := file.readline(most + 1):
+        rest = line if len(line) > most else line[:0]
+        while rest and rest[-1:] not in ("\n", b"\n"):
+            rest = file.readline(_BLOCK)
+        yield line
+
+
+def read_lines(path: Path, encoding: str, most: int = MAX_LINE) -> Iterator[str]:
     try:
         with path.open(encoding=encoding) as file:
-            if first := file.readline().removeprefix("\ufeff"):
-                yield first
-            yield from file
+            for number, line in enumerate(bounded_lines(file, most)):
+                if line := line if number else line.removeprefix("\ufeff"):
+                    yield line
     except (OSError, UnicodeError) as error:
         raise InputError(f"{path}: can't be read: {error}") from error
 

@@ -1,0 +1,72 @@
+"""Rows from an Excel workbook: the one sheet that lists pictures or ids."""
+
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import openpyxl
+
+from memesift.errors import InputError, MemesiftError
+from memesift.records import Problem
+from memesift.sources.rows import TITLE_LINES, Row, Rows
+
+MAX_UNPACKED = 1_000_000_000
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with zipfile.ZipFile(path) as parts:
+            if sum(part.file_size for part in parts.infolist()) > MAX_UNPACKED:
+                raise InputError(f"{path}: unpacks past the limit of {MAX_UNPACKED // 10**9} GB. Save it as CSV.")
+        with path.open("rb") as file:  # by a name, openpyxl would go by its extension
+            with warnings.catch_warnings(action="ignore"):  # on styles and other parts that hold no cells
+                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            with closing(book):
+                yield book
+    except MemesiftError:
+        raise
+    except Exception as error:  # its parsers raise many kinds
+        raise InputError(f"{path}: neither an .xlsx workbook nor named as a .zip archive ({error})") from error
+
+
+def _text(cell: Any) -> object:
+    """As the sheet shows it: 7 in the format 000 is the id 007."""
+    value = int(cell.value) if isinstance(cell.value, float) and cell.value.is_integer() else cell.value
+    if type(value) is int and re.fullmatch("0+", cell.number_format or ""):
+        return str(value).zfill(len(cell.number_format))
+    return value.replace("_x000D_", "") if isinstance(value, str) else value
+
+
+def _lines(sheet: Any) -> Iterator[tuple[int, list[object]]]:
+    sheet.reset_dimensions()  # some programs write wrong ones, and rows beyond them would be lost
+    return enumerate(([_text(cell) for cell in row] for row in sheet.iter_rows()), 1)
+
+
+class Workbook(Rows):
+    def __init__(self, path: Path, is_key: Callable[[str], bool]) -> None:
+        super().__init__(path)
+        headers = {}
+        with _opened(path) as book:
+            for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
+                for line, cells in islice(_lines(sheet), TITLE_LINES):
+                    if any(isinstance(cell, str) and is_key(cell) for cell in cells):
+                        headers[sheet.title] = line, ["" if cell is None else str(cell).strip() for cell in cells]
+                        break
+        if not headers:
+            raise InputError(f"{path}: no sheet has a column of pictures or ids. Choose with --column image=NAME.")
+        if len(headers) > 1:
+            raise InputError(f"{path}: the sheets {' and '.join(headers)} list memes. Save each as a file of its own.")
+        ((self._sheet, (self._header, self._names)),) = headers.items()
+        self.name_columns(self._names, self._header)
+
+    def __iter__(self) -> Iterator[Row | Problem]:
+        with _opened(self.path) as book:
+            for line, cells in islice(_lines(book[self._sheet]), self._header, None):
+                if any(cell is not None and str(cell).strip() for cell in cells):
+                    yield self.row(line, {name: cell for name, cell in zip(self._names, cells, strict=False) if name})

@@ -1,0 +1,154 @@
+"""Label files and folders as people save them, and past the limits."""
+
+import csv
+import gzip
+import io
+import json
+import subprocess
+import sys
+import tarfile
+import zipfile
+
+import openpyxl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as some
+
+from memesift.errors import InputError
+from memesift.records import Meme, Problem
+from memesift.sources.job import Reading, open_sources
+from memesift.sources.tables import open_table
+from tests.fakes import square
+
+SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=150)
+
+
+def read(*paths, **reading):
+    return [meme for source in open_sources(paths, Reading(**reading))[0] for meme in source]
+
+
+def test_a_workbook(tmp_path):
+    square(tmp_path / "007.png"), square(tmp_path / "b.png")
+    book = openpyxl.Workbook()
+    for row in (
+        ["Our memes"],
+        [],
+        [" ID", "Text", None, "Label"],
+        [7, "NA", None, True],
+        [],
+        ["b", "two\nlines", "x", 0.0],
+    ):
+        book.active.append(row)
+    book.active["A4"].number_format = "000"
+    book.create_sheet("notes").append(["nothing here"])
+    book.save(file := tmp_path / "labels.csv")
+    assert [(m.id, m.picture.name, m.text, m.label, m.line) for m in read(file)] == [
+        ("007", "007.png", "NA", 1, 4),
+        ("b", "b.png", "two\nlines", 0, 6),
+    ]
+    book.create_sheet("more").append(["id"])
+    book.save(file)
+    with pytest.raises(InputError, match="Sheet and more list memes"):
+        read(file)
+
+
+def test_folders_named_after_their_class(tmp_path):
+    names = ["1/a.png", "test/Not Hateful/x/a.png", "train/hateful/a.png", "train/not_hateful/a.png"]
+    with zipfile.ZipFile(tmp_path / "set.zip", "w") as archive:
+        for name in names:
+            archive.write(square(tmp_path / "set" / name), name)
+    assert [(m.label, m.splits) for m in read(tmp_path / "set")] == [
+        (None, []),
+        (0, ["test"]),
+        (1, ["train"]),
+        (0, ["train"]),
+    ]
+    assert [m.label for m in read(tmp_path / "set.zip")] == [None, 0, 1, 0]
+    both = read(tmp_path / "set/train/hateful", tmp_path / "set/train/not_hateful")
+    assert [(m.dataset, m.label) for m in both] == [("set", 1), ("set", 0)]
+    assert {m.label for m in read(tmp_path / "set", labelled=False)} == {None}
+
+
+CELLS = some.text(some.characters(codec="cp1252", exclude_categories=["Cc"], include_characters="\n\t"), max_size=12)
+
+
+@SEEDED
+@given(
+    texts=some.lists(CELLS, min_size=1, max_size=6),
+    delimiter=some.sampled_from(",;\t|"),
+    encoding=some.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    ending=some.sampled_from(["\n", "\r\n"]),
+    title=some.booleans(),
+)
+def test_what_a_csv_writer_wrote_comes_back(tmp_path_factory, texts, delimiter, encoding, ending, title):
+    rows = [["img", "text", "n"], *([f"{n}.png", text, "1"] for n, text in enumerate(texts))]
+    csv.writer(written := io.StringIO(), delimiter=delimiter, lineterminator=ending).writerows(
+        [["A title"]] * title + rows
+    )
+    (file := tmp_path_factory.getbasetemp() / "any.csv").write_bytes(written.getvalue().encode(encoding))
+    found = [row.cells.get("text", "") for row in open_table(file, lambda column: column == "img")]
+    assert found == [text if text.strip() else "" for text in texts]
+
+
+PIECES = [
+    b'{"img": "a.png"}',
+    b"img,text\n",
+    b"a.png",
+    b"\n",
+    b"\r",
+    b'"',
+    b",",
+    b"[",
+    b"]",
+    b"{",
+    b"\0",
+    b"\xff\xfe",
+    b"\xe9",
+]
+
+
+@SEEDED
+@given(
+    some.lists(
+        some.sampled_from([*PIECES, b"PAR1", b"PK\3\4", b"data:", b"\\ud800"]) | some.binary(max_size=4), max_size=12
+    )
+)
+def test_any_bytes_give_rows_or_a_clear_error(tmp_path_factory, pieces):
+    square((folder := tmp_path_factory.getbasetemp() / "fuzz") / "a.png")
+    (folder / "labels").write_bytes(b"".join(pieces))
+    try:
+        found = read(folder / "labels")
+    except InputError as error:
+        found = [Problem(str(error), None, None, "")]
+    assert all(isinstance(one, Meme) or "labels" in one.file for one in found)
+
+
+CAPPED = """
+import resource, sys
+from pathlib import Path
+from memesift.sources.job import Reading, open_sources
+from memesift.sources import pictures
+resource.setrlimit(resource.RLIMIT_DATA, (1_500_000_000,) * 2), resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+for source in open_sources(list(map(Path, sys.argv[1:])), Reading())[0]:
+    for meme in source:
+        print(getattr(meme, "cause", "fine"))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs resource limits")
+def test_past_a_limit_only_that_item_is_refused(tmp_path):
+    square(tmp_path / "a.png")
+    with (tmp_path / "rows.jsonl").open("w") as file:
+        for row in ({"text": "x" * 100_001}, {"vector": [0] * 6000}, {}):
+            print(json.dumps({"img": "a.png"} | row), file=file)
+        file.truncate(file.tell() + 150_000_000), file.seek(0, 2), file.write('\n{"img": "a.png"}')
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("big.png", bytes(100_000_001))
+    for name, kind in (("member.tar.gz", tarfile.REGTYPE), ("header.tar.gz", tarfile.XHDTYPE)):
+        header = tarfile.TarInfo("big.png")
+        header.type, header.size = kind, 4 * 10**9
+        (tmp_path / name).write_bytes(gzip.compress(header.tobuf() + bytes(4096)))
+    names = ["rows.jsonl", "a.zip", "member.tar.gz", "header.tar.gz"]
+    said = subprocess.check_output([sys.executable, "-c", CAPPED, *(tmp_path / name for name in names)], text=True)
+    expected = ["100,000 char", "5,000", "fine", "140 million", "fine", "100 MB", "2 GB", "1 MB"]
+    assert [part in line for part, line in zip(expected, said.splitlines(), strict=True)] == [True] * 8, said
