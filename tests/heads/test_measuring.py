@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 from sklearn import metrics
 
@@ -14,6 +15,7 @@ from memesift.heads.metrics import Predictions, measure
 from memesift.heads.registry import make_head
 from memesift.heads.target import Target
 from memesift.heads.thresholds import Goals, Thresholds, settle
+from memesift.records import unit
 
 BINARY = Target(None, ["0", "1"], [0], [])
 
@@ -140,3 +142,13 @@ def test_bad_goals(goals):
 
 def test_a_score_that_is_no_number_is_not_allowed():
     assert Thresholds(0.5).decide(float("nan")) == "review"
+
+
+def test_the_shortcut_to_near_duplicates_misses_none():
+    rng = np.random.default_rng(0)
+    vectors = (rng.normal(size=(400, 200)) + 1)[rng.integers(400, size=1500)] + 0.34 * rng.normal(size=(1500, 200))
+    names = [f"{number:04}" for number in range(len(vectors))]
+    expected = connected_components(unit(vectors) @ unit(vectors).T >= 0.95)[1]
+    found = duplicate_groups(names, dict(zip(names, vectors, strict=True)))
+    assert 500 < len(set(expected)) < 1400
+    assert np.unique(found, return_inverse=True)[1].tolist() == expected.tolist()
