@@ -22,6 +22,7 @@ from PIL import Image
 import memesift
 from bench import common
 from memesift.embedder.runner import Runner
+from memesift.heads.model import Model
 from memesift.pipeline import cached
 from memesift.pipeline.explain import Explainer, Explanation
 from memesift.pipeline.subject import Subject, Variants
@@ -65,7 +66,7 @@ def main(model: str) -> None:
     memesift.train(store=args.store, out=model, features=common.DEFAULT, datasets="harmeme")
     rng, pairs, found, seconds = np.random.default_rng(0), [], [], {"cached": [], args.method: []}
     with Store(args.store) as store:
-        explainer = Explainer(memesift.Model.load(model), store, Runner("cpu"))
+        explainer = Explainer(Model.load(model), store, Runner("cpu"))
         memes = cached.in_split(cached.memes_of(store, ["harmeme"]), "val")[1]
         flagged = [meme for meme in memes if explainer(meme, "cached", neighbours=0).decision != "allow"]
         for meme in random.Random(0).sample(flagged, args.memes):

@@ -25,6 +25,7 @@ from bench import common
 from bench.embed_speed import harmeme
 from memesift.embedder import checkpoints, registry
 from memesift.embedder.runner import Runner
+from memesift.heads.model import Model
 from memesift.pipeline.featurise import Featuriser, read_pictures
 from memesift.records import Array, Identity, Meme
 
@@ -62,7 +63,8 @@ def picture_ways(image: Identity) -> dict[str, Way]:
     return ways | {"exact": ours(image), "--fast": ours(registry.fast(image))}
 
 
-def decision_ways(model: memesift.Model) -> dict[str, Way]:
+def decision_ways(folder: Path) -> dict[str, Way]:
+    model = Model.load(folder)
     pictures, ocr = (
         plain_pictures(checkpoints.fetch(model.features["image"])),
         RapidOCR(params={"Global.log_level": "error"}),
@@ -75,7 +77,7 @@ def decision_ways(model: memesift.Model) -> dict[str, Way]:
             {"image": pictures(files), "sbert": sbert.encode(texts), "words": np.array(texts, object)}
         )
 
-    exact, quick = (memesift.Scorer(model, fast=on, device="cpu") for on in (False, True))
+    exact, quick = (memesift.Scorer(folder, fast=on, device="cpu") for on in (False, True))
     return {
         "plain loop": plain,
         "exact": lambda files: list(exact.score(files)),
@@ -99,7 +101,7 @@ def main() -> None:
             [Path(r["img"]) for r in harmeme(args.data, count)],
         )
     else:
-        ways = decision_ways(memesift.Model.load(args.model))
+        ways = decision_ways(args.model)
         files = random.Random(0).sample(sorted((args.data / "multi3hate/memes/en").iterdir()), count)
     rates: dict[str, list[float]] = {name: [] for name in ways}
     for way in ways.values():

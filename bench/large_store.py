@@ -84,7 +84,8 @@ def truth(count: int) -> dict[str, Array]:
 def searches(folder: Path) -> None:
     began = time.perf_counter()
     from memesift.embedder.runner import Runner
-    from memesift.pipeline.similar import by_id, near
+    from memesift.pipeline.lookup import by_id
+    from memesift.pipeline.similar import near
     from memesift.store import Store
 
     report = {}

@@ -14,6 +14,7 @@ from pathlib import Path
 import memesift
 from bench import common
 from memesift import splits
+from memesift.heads.model import Model
 from memesift.records import digest
 
 NGUYEN = "best test epoch, 1,000 balanced memes"
@@ -102,8 +103,8 @@ def main() -> None:
                 balance=row.balanced,
                 settings={"glove": args.glove} if row.head == "bilstm" else row.settings,
             )
-        model = memesift.Model.load(folder)
-        found = memesift.evaluate(store=args.store, model=model, split=args.split, datasets=args.target)
+        model = Model.load(folder)
+        found = memesift.evaluate(store=args.store, model=folder, split=args.split, datasets=args.target)
         used = [f"{name}: {i.encoder} of {i.checkpoint}" for name, i in model.features.items() if name != "words"]
         used += [f"{key}: {model.head.settings[key]}" for key in ("decoder", "glove") if model.head.settings.get(key)]
         ours = [

@@ -1,4 +1,7 @@
-"""Find hateful memes: embed a collection once, then train, score and search on a CPU."""
+"""Find hateful memes: embed a collection once, then train, score and search on a CPU.
+
+The names in `__all__`, and the records that they return, are the public API. Every submodule is private.
+"""
 
 import importlib
 import os
@@ -11,7 +14,6 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 from memesift.errors import InputError, MemesiftError
 
 if TYPE_CHECKING:
-    from memesift.heads.model import Model
     from memesift.pipeline.audit import audit
     from memesift.pipeline.bank import Banks
     from memesift.pipeline.compare import compare
@@ -37,7 +39,6 @@ __all__ = [
     "Banks",
     "InputError",
     "MemesiftError",
-    "Model",
     "Scorer",
     "audit",
     "compare",
@@ -54,15 +55,14 @@ __all__ = [
     "train",
     "write_scores",
 ]
-_HOMES = {"Banks": "pipeline.bank", "Model": "heads.model", "Scorer": "pipeline.scorer"}
+_HOMES = {"Banks": "bank", "Scorer": "scorer"}
 
 
 def __getattr__(name: str) -> object:
     """Import on first use, so that `memesift --help` does not wait for scikit-learn."""
     if name not in __all__:
         raise AttributeError(f"module 'memesift' has no attribute {name!r}")
-    module = "memesift." + _HOMES.get(name, f"pipeline.{name}")
-    return getattr(importlib.import_module(module), name)
+    return getattr(importlib.import_module(f"memesift.pipeline.{_HOMES.get(name, name)}"), name)
 
 
 def __dir__() -> list[str]:

@@ -38,4 +38,6 @@ class VisionTokens(nn.Module):
         if not (isinstance(architecture, type) and issubclass(architecture, transformers.PreTrainedModel)):
             raise ValueError(f"transformers has no model called {fields['class']}")
         tower: Any = architecture
-        return cls(tower(tower.config_class.from_dict(dict(fields["config"]))), fields["grid"])
+        # Such a setting can name a kernel on the hub, which transformers would download and run.
+        config = {name: value for name, value in fields["config"].items() if "implementation" not in name}
+        return cls(tower(tower.config_class.from_dict(config)), fields["grid"])

@@ -8,7 +8,7 @@ from memesift.cli.terminal import clipped, progress_bar, show, table
 from memesift.errors import InputError
 
 _OWN_DATA = """\
-  memesift embed labels.csv --store store        # or .jsonl, .json, .tsv, .parquet
+  memesift embed labels.csv --store store        # or .jsonl, .json, .tsv, .xlsx, .parquet
   memesift train --store store --out model
   memesift score new-pictures/ --model model
   memesift explain new-pictures/one.jpg --model model --store store --out why.html"""

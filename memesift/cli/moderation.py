@@ -16,9 +16,7 @@ from memesift.errors import InputError
 commands = typer.Typer()
 bank = typer.Typer(help="Keep lists of known memes, to block or to allow.", no_args_is_help=True)
 
-Ocr = Annotated[Path | None, Option(metavar="DIR", help="A folder of other OCR models, for other scripts.")]
 BankName = Annotated[str, Argument(metavar="BANK")]
-Home = Annotated[str | None, Option("--dataset", metavar="NAME", help="The data set that the ids are from.")]
 
 
 @commands.command()
@@ -33,11 +31,11 @@ def score(
     ] = None,
     keep: Annotated[bool, Option(help="Whether new memes are added to the store.")] = True,
     images: options.Images = None,
-    dataset: Annotated[str | None, Option(metavar="NAME", help="By default, named after its folder.")] = None,
+    dataset: options.NewDataset = None,
     column: options.Columns = None,
     explain: Annotated[bool, Option("--explain", help="Add the cached explanation.")] = False,
     neighbours: Annotated[int, Option(metavar="N", help="Add the nearest labelled memes.")] = 0,
-    ocr: Ocr = None,
+    ocr: options.Ocr = None,
     fast: options.Fast = False,
     device: options.Device = "auto",
     engine: options.Engine = "local",
@@ -65,7 +63,7 @@ def score(
 def label(
     file: Annotated[Path, Argument(metavar="FILE", help="Rows of an id, a verdict and perhaps a rater.")],
     store: options.Store,
-    dataset: Home = None,
+    dataset: options.Home = None,
     rater: Annotated[str | None, Option(metavar="NAME", help="Whose votes these are, if no column says.")] = None,
     column: Annotated[
         list[str] | None, Option(metavar="ROLE=NAME", help="Name the id, label, rater or dataset column. Repeatable.")
@@ -94,8 +92,8 @@ def add(
     memes: Annotated[list[str] | None, Argument(metavar="[ID|SOURCE]...", help="Stored ids, or any sources.")] = None,
     hashes: Annotated[Path | None, Option(metavar="FILE", help="A hash list in ThreatExchange's form.")] = None,
     block: Annotated[bool | None, Option("--block/--allow", help="What a new bank does.")] = None,
-    dataset: Home = None,
-    ocr: Ocr = None,
+    dataset: options.Home = None,
+    ocr: options.Ocr = None,
     device: options.Device = "auto",
     json: options.Json = False,
 ) -> None:
@@ -145,7 +143,7 @@ def forget(
     store: options.Store,
     ids: Annotated[list[str] | None, Argument(metavar="[ID]...")] = None,
     older_than: Annotated[str | None, Option(metavar="AGE", help="All stored longer than 12h, 30d or 4w.")] = None,
-    dataset: Home = None,
+    dataset: options.Home = None,
     model: Annotated[
         list[Path] | None, Option("--model", metavar="MODEL", help="Say if it was trained on them. Repeatable.")
     ] = None,
@@ -176,7 +174,7 @@ def serve(
     store: Annotated[Path | None, Option(metavar="DIR", help="For banks, similar memes and labelling.")] = None,
     host: Annotated[str, Option(metavar="ADDRESS", help="Beyond loopback, MEMESIFT_TOKEN must be set.")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes a free one.")] = 8000,
-    ocr: Ocr = None,
+    ocr: options.Ocr = None,
     fast: options.Fast = False,
     device: options.Device = "auto",
 ) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from memesift.errors import InputError
 
@@ -18,6 +18,11 @@ Columns = Annotated[
     list[str] | None,
     Option("--column", metavar="ROLE=NAME", help="Name the id, image, text, label or split column. Repeatable."),
 ]
+Ocr = Annotated[Path | None, Option(metavar="DIR", help="A folder of other OCR models, for other scripts.")]
+Home = Annotated[str | None, Option("--dataset", metavar="NAME", help="Where several data sets have an id: which.")]
+NewDataset = Annotated[str | None, Option("--dataset", metavar="NAME", help="By default, named after its folder.")]
+Query = Annotated[str | None, Argument(metavar="[IMAGE|ID]", help="A picture file, or a stored meme's id.")]
+Text = Annotated[str | None, Option("--text", help="The meme's text, in place of the stored or printed one.")]
 Datasets = Annotated[list[str] | None, Option("--dataset", metavar="NAME", help="Only this data set. Repeatable.")]
 Features = Annotated[str, Option("--features", metavar="A,B", help="By default, all that the memes have.")]
 Then = Annotated[str | None, Option("--then", metavar="NAME", help="After all data sets, train on this one alone.")]

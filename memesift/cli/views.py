@@ -96,7 +96,7 @@ def trained(report: TrainReport) -> None:
     training = report.training
     counts = [f"{count:,} {name}" for name, count in training.classes.items()]
     classes = f"{training.classes['1']:,} positive" if list(training.classes) == ["0", "1"] else ", ".join(counts)
-    show(f"Saved {report.model}: {report.head} on {', '.join(report.features)}")
+    show(f"Saved {report.model}: {report.head} on {', '.join(report.features)}, fingerprint {report.fingerprint}")
     origin = ", ".join(training.datasets) + (f", split {', '.join(training.splits)}" if training.splits else "")
     origin += f", then {training.then} alone" * bool(training.then)
     show(f"From {training.n:,} memes of {origin} ({classes or 'no labels'})")

@@ -1,12 +1,10 @@
 """`knn`: a vote of the nearest labelled memes."""
 
 import sys
-from typing import Self
 
 import faiss
 import numpy as np
 
-from memesift.errors import InputError
 from memesift.heads.head import Head, Inputs, Weights
 from memesift.heads.scaling import fit_scaling, scaled_blocks
 from memesift.records import Array, unit
@@ -27,15 +25,6 @@ class Knn(Head):
     def _fit(self, inputs: Inputs, codes: Array, groups: Array) -> Weights:
         scaling = fit_scaling(inputs)
         return scaling | {"memes": _points(inputs, scaling).astype(np.float16), "codes": codes}
-
-    def partial_fit(self, inputs: Inputs, y: Array) -> Self:
-        """Add labelled memes. They vote from the next call on, and nothing is trained."""
-        if not np.isin(y, self.classes_).all():
-            raise InputError(f"Expected labels among {self.classes_.tolist()}.")
-        points = _points(self._checked(inputs), self.weights_).astype(np.float16)
-        self.weights_["memes"] = np.vstack([self.weights_["memes"], points])
-        self.weights_["codes"] = np.r_[self.weights_["codes"], np.searchsorted(self.classes_, y)]
-        return self
 
     def _logits(self, inputs: Inputs) -> Array:
         memes, codes = self.weights_["memes"].astype(np.float32), self.weights_["codes"]

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import safetensors.numpy
+from safetensors import SafetensorError
 
 from memesift import files
 from memesift.errors import InputError, MemesiftError
@@ -87,10 +88,13 @@ class Model:
         weights, fields = self._serialised()
         weights_file = folder / f"head-{digest(weights)}.safetensors"
         try:
-            files.write(weights_file, weights)
-            files.write(folder / "model.json", json.dumps({"memesift_model": FORMAT, **fields}).encode())
-            for old in set(folder.glob("head-*.safetensors")) - {weights_file}:
-                old.unlink()
+            files.make_folder(folder)
+            with files.locked(folder):
+                files.write(weights_file, weights)
+                files.write(folder / "model.json", json.dumps({"memesift_model": FORMAT, **fields}).encode())
+                leftovers = ("head-*.safetensors", "head-*.partial", "model.json.*.partial")
+                for old in {file for pattern in leftovers for file in folder.glob(pattern)} - {weights_file}:
+                    old.unlink()
         except OSError as error:
             raise MemesiftError(f"{folder}: can't save the model: {error.strerror}") from error
 
@@ -101,14 +105,15 @@ class Model:
         if not (folder / "model.json").is_file():
             raise InputError(f"{folder}: no model here. Make one with: memesift train --store DIR --out MODEL")
         try:
-            fields = json.loads((folder / "model.json").read_bytes())
-            if (found := fields["memesift_model"]) > FORMAT:
-                raise InputError(
-                    f"{folder}: a model of format {found}, and this memesift reads up to {FORMAT}. Upgrade it."
-                )
-            return cls._from_fields(folder, fields)
-        except (OSError, ValueError, KeyError, TypeError) as error:
+            with files.locked(folder, shared=True):
+                fields = json.loads((folder / "model.json").read_bytes())
+                if (found := fields["memesift_model"]) <= FORMAT:
+                    return cls._from_fields(folder, fields)
+        except PermissionError as error:
+            raise InputError(f"{error.filename}: can't be read: {error.strerror}") from error
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, InputError, SafetensorError) as error:
             raise InputError(f"{folder}: the model is damaged ({error!r}). Train it again.") from error
+        raise InputError(f"{folder}: a model of format {found}, and this memesift reads up to {FORMAT}. Upgrade it.")
 
     @classmethod
     def _from_fields(cls, folder: Path, fields: dict[str, Any]) -> Self:

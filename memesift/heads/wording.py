@@ -20,6 +20,10 @@ class Wording:
     def lines(self) -> list[str]:
         return [*self.flag, *self.allow]
 
+    def __str__(self) -> str:
+        """As a policy file."""
+        return "\n- ".join(["Flag:", *self.flag]) + "\n" + "\n- ".join(["Allow:", *self.allow])
+
 
 def read_policy(path: Path) -> Wording:
     """One description a line, under the headings `Flag:` and `Allow:`. A line that starts with # is a remark."""

@@ -14,8 +14,8 @@ from memesift.pipeline.cached import image_feature
 from memesift.pipeline.choose import ocr_identity, pdq_identity
 from memesift.pipeline.featurise import Featuriser, read_pictures, reread
 from memesift.pipeline.keep import keep
+from memesift.pipeline.lookup import stored_meme
 from memesift.pipeline.matching import Traits
-from memesift.pipeline.similar import stored_meme
 from memesift.records import WORDS, Known, Meme, Problem
 from memesift.sources import frames
 from memesift.sources.hash_list import hash_lines, read_hashes

@@ -11,7 +11,7 @@ from memesift.heads import choosing
 from memesift.pipeline import cached
 from memesift.pipeline.explain import Explainer, Explanation
 from memesift.pipeline.featurise import reread
-from memesift.pipeline.similar import by_id
+from memesift.pipeline.lookup import by_id
 from memesift.records import Meme
 from memesift.sources import frames, pictures
 from memesift.store import Store

@@ -42,14 +42,14 @@ class Evaluation(Measures):
 
 
 def evaluate(
-    *, store: PathLike, model: PathLike | Model, split: str | None = None, datasets: Names = (), by: str | None = None
+    *, store: PathLike, model: PathLike, split: str | None = None, datasets: Names = (), by: str | None = None
 ) -> Evaluation:
     """By default on the test split, or the validation split where there is none. `all` is every labelled meme.
 
     Unless `datasets` are named, they are the model's own where the store holds out memes of those, and else all.
     `by` slices by a label column, or by `dataset`, `split` or `text_source`.
     """
-    trained = model if isinstance(model, Model) else Model.load(model)
+    trained = Model.load(model)
     target, seen = trained.target, trained.trained_on if trained.training.classes else []
     with Store(Path(store)) as source:
         split, members = cached.meant_for(source, trained.training, arguments.values(datasets), split)

@@ -92,9 +92,9 @@ def labelled(memes: Sequence[Meme], target: Target, total: int | None = None) ->
     return kept, [f"left out {others:,} memes without {what}"] * (others > 0)
 
 
-def choose_policy(file: PathLike | Wording | None, target: Target) -> Wording | None:
+def choose_policy(file: PathLike | None, target: Target) -> Wording | None:
     if target.is_binary:
-        return file if isinstance(file, Wording) else read_policy(BUILT_IN if file is None else Path(file))
+        return read_policy(BUILT_IN if file is None else Path(file))
     if file is not None:
         raise InputError("A policy tells two classes apart. Name the values that it flags with --positive.")
     return None

@@ -24,6 +24,7 @@ from memesift.heads.thresholds import Thresholds
 from memesift.heads.tuned import BiLstm
 from memesift.pipeline import arguments, similar
 from memesift.pipeline.arguments import PathLike
+from memesift.pipeline.lookup import stored_meme
 from memesift.pipeline.modalities import background_of, modalities
 from memesift.pipeline.models import load_model
 from memesift.pipeline.similar import Neighbour
@@ -80,7 +81,7 @@ class Explanation(Detail):
 def explain(
     query: PathLike,
     *,
-    model: PathLike | Model,
+    model: PathLike,
     store: PathLike | None = None,
     text: str | None = None,
     dataset: str | None = None,
@@ -104,7 +105,7 @@ def explain(
         raise InputError(f"--steps {steps}: expected 16 or more")
     page, trained = arguments.page("--out", out), load_model(model)
     with Store(Path(store)) if store else nullcontext() as source:
-        meme = similar.stored_meme(source, query, dataset) if source else None
+        meme = stored_meme(source, query, dataset) if source else None
         if meme is None and not Path(query).is_file():
             raise InputError(f"{query}: no such file. For a stored meme's id, name its --store.")
         meme = meme or Meme("", Path(query).name, Path(query))

@@ -16,7 +16,6 @@ from memesift.explain import drivers, pages
 from memesift.explain.drivers import Term
 from memesift.explain.findings import JOINT
 from memesift.heads.head import take
-from memesift.heads.model import Model
 from memesift.pipeline import arguments, cached
 from memesift.pipeline.arguments import Names, PathLike, Progress
 from memesift.pipeline.choose import ocr_identity
@@ -59,7 +58,7 @@ class SplitExplanation:
 def explain_split(
     *,
     store: PathLike,
-    model: PathLike | Model,
+    model: PathLike,
     split: str | None = None,
     datasets: Names = (),
     out: PathLike | None = None,

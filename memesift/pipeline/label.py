@@ -9,7 +9,7 @@ from pathlib import Path
 from memesift.errors import InputError, ItemError
 from memesift.pipeline import arguments
 from memesift.pipeline.arguments import Names, PathLike
-from memesift.pipeline.similar import by_id
+from memesift.pipeline.lookup import by_id
 from memesift.records import Meme, Problem, Verdict
 from memesift.sources.ballots import Ballot, Ballots
 from memesift.store import Store

@@ -6,8 +6,8 @@ from memesift.pipeline.arguments import PathLike
 from memesift.sources.pictures import DECODER_VERSION
 
 
-def load_model(model: PathLike | Model) -> Model:
-    trained = model if isinstance(model, Model) else Model.load(model)
+def load_model(folder: PathLike) -> Model:
+    trained = Model.load(folder)
     if any(identity.decoder not in (None, DECODER_VERSION) for identity in trained.features.values()):
         raise InputError("This model's pictures were decoded by another version of memesift. Use that version.")
     return trained

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 def score(
     sources: PathLike | Iterable[PathLike],
     *,
-    model: PathLike | Model,
+    model: PathLike,
     store: PathLike | None = None,
     keep: bool = True,
     images: PathLike | None = None,

@@ -10,12 +10,13 @@ from typing import Self, TypeAlias
 from PIL import Image
 
 from memesift.errors import InputError, ItemError
-from memesift.heads.model import Model
 from memesift.pipeline.arguments import PathLike
+from memesift.pipeline.models import load_model
 from memesift.pipeline.results import Result
 from memesift.pipeline.scoring import Wishes, open_scoring
 from memesift.records import Meme, Problem
 from memesift.sources import frames
+from memesift.sources.listing import check_text
 from memesift.sources.rows import printable
 
 Picture: TypeAlias = PathLike | bytes | Image.Image
@@ -26,7 +27,7 @@ class Scorer:
 
     def __init__(
         self,
-        model: PathLike | Model,
+        model: PathLike,
         *,
         store: PathLike | None = None,
         explain: bool = False,
@@ -37,7 +38,7 @@ class Scorer:
     ) -> None:
         self._open = ExitStack()
         wishes = Wishes(explain=explain, neighbours=neighbours, ocr=ocr, fast=fast)
-        self._scoring = self._open.enter_context(open_scoring(model, store, wishes, device))
+        self._scoring = self._open.enter_context(open_scoring(load_model(model), store, wishes, device))
 
     def close(self) -> None:
         self._open.close()
@@ -51,7 +52,7 @@ class Scorer:
     def score(self, inputs: Iterable[Picture | tuple[Picture, str | None]]) -> Iterator[Result]:
         """One result for each path, file content or PIL picture, in order. A pair also gives the text.
 
-        It reads some dozens of inputs ahead. A result's id is the path, or else the input's place from 0.
+        It reads up to a few hundred inputs ahead. A result's id is the path, or else the input's place from 0.
         """
         if isinstance(inputs, str | bytes | os.PathLike | Image.Image):
             raise InputError("Expected several pictures. For one, pass a list of one.")
@@ -64,6 +65,10 @@ def as_meme(id: str, given: object) -> Meme | Problem:
     meme = Meme("", printable(id if path is None else path), Path(path or ""))
     if not isinstance(text, str | None):
         return meme.problem(f"expected a text, and got {type(text).__name__}")
+    try:
+        check_text(text)
+    except ItemError as error:
+        return meme.problem(error)
     if text and text.strip():
         meme = replace(meme, text=printable(text), text_source="given")
     if path is not None:

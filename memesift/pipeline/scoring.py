@@ -20,7 +20,6 @@ from memesift.pipeline.explain import Explainer
 from memesift.pipeline.featurise import Featuriser, Fresh, Item, Window, in_threads, read_pictures
 from memesift.pipeline.judge import Judge, Values, worst
 from memesift.pipeline.keep import keep
-from memesift.pipeline.models import load_model
 from memesift.pipeline.results import Grounds, Result
 from memesift.records import Meme, Problem, digest
 from memesift.sources import frames
@@ -56,12 +55,11 @@ class Wishes:
 
 
 @contextmanager
-def open_scoring(model: PathLike | Model, store: PathLike | None, wishes: Wishes, device: str) -> Iterator["Scoring"]:
+def open_scoring(model: Model, store: PathLike | None, wishes: Wishes, device: str) -> Iterator["Scoring"]:
     if wishes.neighbours < 0 or (wishes.neighbours and store is None):
         raise InputError("--neighbours needs a count from 0, and a --store.")
-    trained = load_model(model)
     with Store(Path(store), since=wishes.began) if store else nullcontext() as opened:
-        yield Scoring(trained, opened, Runner(device, remember=True), wishes)
+        yield Scoring(model, opened, Runner(device, remember=True), wishes)
 
 
 class Scoring:

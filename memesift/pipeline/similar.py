@@ -1,13 +1,13 @@
 """`similar`: the stored memes nearest to a stored meme, a new picture or a text."""
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from memesift.embedder.runner import Runner
-from memesift.errors import InputError, ItemError
+from memesift.errors import InputError
 from memesift.pipeline.arguments import PathLike
 from memesift.pipeline.featurise import features_of
+from memesift.pipeline.lookup import stored_meme
 from memesift.records import Identity, Meme
 from memesift.sources.labels import to_binary
 from memesift.store import Store
@@ -105,25 +105,6 @@ def _features(store: Store, by: str | None) -> tuple[str, dict[str, Identity]]:
             return way, {names[0]: named[names[0]] for names in options}
     needed = ",".join(encoders[0] for encoders in _BY[by or "meme"])
     raise InputError(f"This search needs more features: memesift embed --store {store.folder} --features {needed}")
-
-
-def stored_meme(store: Store, query: PathLike, dataset: str | None) -> Meme | None:
-    """None for a file. Ids are often the names of files, and the file wins unless a data set is named."""
-    matches = [meme for meme in store.memes.named(os.fspath(query)) if dataset in (None, meme.dataset)]
-    if os.path.isfile(query) and not (dataset and matches):  # noqa: PTH113  # unlike Path's, never raises
-        return None
-    if not matches:
-        raise InputError(f"{query}: neither a file nor the id of a meme in {dataset or store.folder}")
-    return by_id(store, os.fspath(query), dataset)
-
-
-def by_id(store: Store, id: str, dataset: str | None) -> Meme:
-    matches = [meme for meme in store.memes.named(id) if dataset in (None, meme.dataset)]
-    if not matches:
-        raise ItemError(f"no meme in {dataset or 'the store'} has the id {id!r}")
-    if len(matches) > 1:
-        raise ItemError(f"{id}: an id in {' and '.join(m.dataset for m in matches)}. Choose with --dataset.")
-    return matches[0]
 
 
 def _label_filter(store: Store, label: str | int | None) -> Among:

@@ -14,7 +14,6 @@ from memesift.heads.metrics import Measures, measure
 from memesift.heads.model import Model, Training, check_destination
 from memesift.heads.registry import make_head
 from memesift.heads.thresholds import Goals, Outlook, settle
-from memesift.heads.wording import BUILT_IN, Wording, read_policy
 from memesift.pipeline import arguments, cached, examples
 from memesift.pipeline.arguments import Names, PathLike, Progress
 from memesift.pipeline.outfit import check_course, is_validation, outfit, plan
@@ -28,6 +27,7 @@ _CHECKPOINT = "training.safetensors"
 @dataclass(frozen=True)
 class TrainReport:
     model: str
+    fingerprint: str  # as each of its results gives it
     head: str
     features: list[str]
     calibrated: bool
@@ -48,7 +48,7 @@ def train(
     balance: bool = False,
     target: str | None = None,
     positive: Names = (),
-    policy: PathLike | Wording | None = None,
+    policy: PathLike | None = None,
     settings: Mapping[str, object] | None = None,
     prevalence: float | str | None = None,
     review: str | None = None,
@@ -147,12 +147,14 @@ def train(
     if odd := [split for split in training.splits if splits.role(split) is None]:
         notes.append(f"trained on the split {', '.join(odd)}. Only names such as val, dev and test are held out")
     trained_on = [(meme.dataset, meme.id, meme.picture_hash or "") for meme in memes]
-    Model(head, fitted.head, identities, goal, fitted.calibration, thresholds, wording, training, trained_on).save(out)
+    model = Model(head, fitted.head, identities, goal, fitted.calibration, thresholds, wording, training, trained_on)
+    model.save(out)
     for leftover in Path(out).glob(f"{_CHECKPOINT}*") if estimator.slow else ():
         leftover.unlink()
     measures = measure(held_out, codes, groups) if held_out else None
+    notes += left_out + remarks
     return TrainReport(
-        str(out), head, list(identities), calibrated, training, measures, outlooks, notes + left_out + remarks
+        str(out), model.fingerprint, head, list(identities), calibrated, training, measures, outlooks, notes
     )
 
 
@@ -163,15 +165,3 @@ def _summary(
     return Training(
         len(memes), classes, sorted({meme.dataset for meme in memes}), sorted(in_splits), then, balance, asked
     )
-
-
-def retrain(*, store: PathLike, model: PathLike) -> TrainReport:
-    """Train a model again as it was asked for, on the labels that there are now. `policy` goes on as `auto`."""
-    old = Model.load(model)
-    if old.head.slow or old.target.column is not None:
-        raise InputError("This model is slow to train, or predicts another column than the label. Use `train`.")
-    asked = dict(old.training.asked)
-    if asked["head"] == "policy":
-        asked |= {"head": "auto", "settings": {}}
-    built_in = old.policy == read_policy(BUILT_IN)
-    return train(store=store, out=model, policy=None if built_in else old.policy, **asked)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from memesift import files
 from memesift.errors import InputError
-from memesift.heads.model import Model
 from memesift.pipeline import arguments
 from memesift.pipeline.arguments import PathLike, Progress
 from memesift.pipeline.journal import open_journal
+from memesift.pipeline.models import load_model
 from memesift.pipeline.outputs import writer_for
 from memesift.pipeline.results import Result
 from memesift.pipeline.score import open_for_scoring, run_job
@@ -34,7 +34,7 @@ def write_scores(
     sources: PathLike | Iterable[PathLike],
     *,
     out: PathLike,
-    model: PathLike | Model,
+    model: PathLike,
     store: PathLike | None = None,
     keep: bool = True,
     images: PathLike | None = None,
@@ -56,7 +56,9 @@ def write_scores(
     write = writer_for(path)
     if path.resolve() in map(Path.resolve, named):
         raise InputError(f"--out {out}: expected a file that is none of the sources")
-    with open_scoring(model, store, Wishes(keep, explain, neighbours, ocr, fast, engine), device) as scoring:
+    with open_scoring(
+        load_model(model), store, Wishes(keep, explain, neighbours, ocr, fast, engine), device
+    ) as scoring:
         opened = open_for_scoring(named, scoring.model, images, dataset, columns)
         banks = scoring.store.banks.version() if scoring.store else None
         settings = scoring.model.fingerprint, scoring.ocr.key, banks, str(store), keep, explain, neighbours

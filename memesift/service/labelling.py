@@ -9,9 +9,9 @@ from fastapi.responses import FileResponse
 from pydantic import StringConstraints
 
 from memesift.pipeline.desk import Desk
+from memesift.pipeline.lookup import by_id
 from memesift.pipeline.models import load_model
-from memesift.pipeline.similar import by_id
-from memesift.pipeline.train import retrain
+from memesift.pipeline.retrain import retrain
 from memesift.records import Verdict, Vote
 from memesift.service.routes import Work
 from memesift.store import Store

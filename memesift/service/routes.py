@@ -11,15 +11,17 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from memesift.errors import InputError
 from memesift.pipeline import similar as search
 from memesift.pipeline.explain import Explanation
+from memesift.pipeline.lookup import by_id
 from memesift.pipeline.results import Result
 from memesift.pipeline.scoring import Scoring
 from memesift.pipeline.similar import Neighbours
 from memesift.records import Meme
 from memesift.service.lanes import Lane, errands
 from memesift.service.metrics import Metrics
+from memesift.sources.listing import MAX_TEXT
 from memesift.store import Store
 
-Text = Annotated[str | None, Form(max_length=20_000, description="The meme's text. Without it, OCR reads the print.")]
+Text = Annotated[str | None, Form(max_length=MAX_TEXT, description="The meme's text. Without it, OCR reads the print.")]
 Upload = Annotated[UploadFile | None, File(description="A picture, in place of an id.")]
 Id = Annotated[str | None, Form(description="A stored meme's id, in place of a picture.")]
 Home = Annotated[str | None, Form(description="The data set of that id.")]
@@ -73,7 +75,7 @@ def api(work: Work) -> APIRouter:
         if (picture is None) == (id is None):
             raise InputError("Send a picture or an id, and not both.")
         uploaded = None if picture is None else await _uploaded(picture, None)
-        return lambda: _with_text(uploaded or search.by_id(work.store, id or "", home), text)
+        return lambda: _with_text(uploaded or by_id(work.store, id or "", home), text)
 
     @router.post("/score", responses={422: {"description": "The picture can't be used", "model": Result}})
     async def score(

@@ -13,6 +13,7 @@ from fastapi.responses import JSONResponse
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from memesift.errors import InputError, MemesiftError
+from memesift.pipeline.models import load_model
 from memesift.pipeline.scoring import Wishes, open_scoring
 from memesift.service.guard import Guard, is_loopback, overloaded
 from memesift.service.labelling import labelling
@@ -50,7 +51,10 @@ def application(
     model: Path, store: Path | None, *, token: str | None = None, wishes: Wishes | None = None, device: str = "auto"
 ) -> Iterator[FastAPI]:
     metrics = Metrics()
-    with open_scoring(model, store, wishes or Wishes(), device) as scoring, closing(Work(scoring, metrics)) as work:
+    with (
+        open_scoring(load_model(model), store, wishes or Wishes(), device) as scoring,
+        closing(Work(scoring, metrics)) as work,
+    ):
         scoring.load()
         app = FastAPI(
             title="memesift",

@@ -14,6 +14,13 @@ FORMAT = 1
 _APPLICATION = int.from_bytes(b"meme")
 _PATIENCE = 600  # seconds to wait for another process's commit
 
+_CAUSES = {
+    "SQLITE_READONLY_ROLLBACK": "a writer was killed. Open the store once with write access, as by `memesift info`",
+    "SQLITE_READONLY": "the store is read-only, and this must write to it",
+    "SQLITE_FULL": "the disk is full. Make room, and run this again",
+    "SQLITE_IOERR": "the disk failed to read or write. If it is full, make room, and run this again",
+    "SQLITE_BUSY": f"another program has kept the store locked for {_PATIENCE // 60} minutes",
+}
 _SCHEMA = """
 CREATE TABLE memes (
     key INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -183,6 +190,8 @@ class Catalog:
         try:
             yield
         except (sqlite3.OperationalError, OSError) as error:
-            raise StoreError(f"{self.folder}: {error}. What was committed before is safe.") from error
+            code = getattr(error, "sqlite_errorname", "")
+            cause = next((cause for start, cause in _CAUSES.items() if code.startswith(start)), "")
+            raise StoreError(f"{self.folder}: {cause or error}. What was committed before is safe.") from error
         except sqlite3.DatabaseError as error:
             raise StoreError(f"{self.folder}: the catalog is damaged ({error}). Restore it from a copy.") from error

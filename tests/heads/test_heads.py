@@ -92,8 +92,8 @@ def test_retrieval_finds_friends_outside_the_group_and_changes_the_fit():
     assert not np.allclose(plain.weights_["hidden.weight"], guided.weights_["hidden.weight"])
 
 
-def test_knn_follows_a_new_label_without_training():
+def test_knn_follows_one_new_label():
     inputs, y = blobs()
-    head, odd = make_head("knn").fit(take(inputs, np.arange(1, 240)), y[1:]), take(inputs, np.array([0]))
-    assert head.predict(odd) == [0]
-    assert head.partial_fit(odd, np.array([1])).predict(odd) == [1]
+    odd = take(inputs, np.array([0]))
+    assert make_head("knn").fit(take(inputs, np.arange(1, 240)), y[1:]).predict(odd) == [0]
+    assert make_head("knn").fit(inputs, np.r_[1, y[1:]]).predict(odd) == [1]

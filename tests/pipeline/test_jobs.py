@@ -16,6 +16,7 @@ from PIL import Image
 
 import memesift
 from memesift.errors import InputError, MemesiftError
+from memesift.heads.model import Model
 from memesift.pipeline.journal import open_journal
 from memesift.store import Store
 from memesift.store.catalog import Catalog
@@ -42,17 +43,16 @@ def test_a_scorer_takes_paths_bytes_and_pictures(model, tmp_path):
     assert [result.decision for result in results] == ["review"] * 5 + ["error"] * 4
     assert [result.id for result in results[1:4]] == [str(path), "2", "3"]
     assert [result.score for result in results[:4]] == pytest.approx([results[0].score] * 4)
-    trained = memesift.Model.load(model)
+    trained = Model.load(model)
     assert (results[4].text, results[0].threshold) == ("warm", trained.thresholds.review)
     assert {result.model for result in results} == {trained.fingerprint}
 
 
 def test_the_fingerprint_follows_the_thresholds(store, model, tmp_path):
-    (
-        memesift.train(store=store, out=tmp_path / "same"),
-        memesift.train(store=store, out=tmp_path / "m", review="recall=0.5"),
-    )
-    first, same, other = (memesift.Model.load(f).fingerprint for f in (model, tmp_path / "same", tmp_path / "m"))
+    report = memesift.train(store=store, out=tmp_path / "same")
+    memesift.train(store=store, out=tmp_path / "m", review="recall=0.5")
+    assert report.fingerprint == Model.load(model).fingerprint
+    first, same, other = (Model.load(f).fingerprint for f in (model, tmp_path / "same", tmp_path / "m"))
     assert first == same != other
 
 

@@ -2,12 +2,15 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import memesift
 from memesift.embedder import registry
-from memesift.errors import InputError
+from memesift.errors import InputError, MemesiftError
+from memesift.heads.model import Model
+from memesift.pipeline.retrain import retrain
 from tests.fakes import BLUE, RED, jsonl, square
 
 
@@ -18,7 +21,7 @@ def test_a_model_folder_is_all_that_score_needs(store, labels, tmp_path, head):
     assert (result.split, result.n, result.auroc) == ("test", 15, 1)
     cached = list(memesift.score(labels, model=tmp_path / "m", store=store))
     shutil.rmtree(store)
-    afresh = memesift.score(labels, model=memesift.Model.load(tmp_path / "m"))
+    afresh = memesift.score(labels, model=tmp_path / "m")
     assert [result.score for result in afresh] == pytest.approx([result.score for result in cached], abs=1e-6)
     assert [result.decision for result in cached] == ["allow", "review"] * 30
 
@@ -68,7 +71,7 @@ def test_a_partial_feature_is_left_out_aloud_or_refused(store, labels, tmp_path)
 
 def test_saving_replaces_a_model_and_nothing_else(store, model, tmp_path):
     memesift.train(store=store, out=model, head="mlp")
-    assert (memesift.Model.load(model).head_name, len(list(model.iterdir()))) == ("mlp", 2)
+    assert (Model.load(model).head_name, len(list(model.iterdir()))) == ("mlp", 2)
     (tmp_path / "model.json").write_text("{}")
     with pytest.raises(InputError, match="overwrite"):
         memesift.train(store=store, out=tmp_path)
@@ -78,7 +81,36 @@ def test_damaged_and_newer_models_are_refused(model):
     (weights,) = model.glob("*.safetensors")
     weights.write_bytes(weights.read_bytes()[:-1] + b"!")
     with pytest.raises(InputError, match="checksum"):
-        memesift.Model.load(model)
+        Model.load(model)
     (model / "model.json").write_text(json.dumps({"memesift_model": 99}))
     with pytest.raises(InputError, match="format 99"):
-        memesift.Model.load(model)
+        Model.load(model)
+
+
+def test_two_writers_and_a_reader_always_find_a_whole_model(store, model, tmp_path):
+    memesift.train(store=store, out=tmp_path / "other", head="logreg")
+    both = [Model.load(folder) for folder in (model, tmp_path / "other")]
+    (model / "model.json.0123abcd.partial").touch()
+    with ThreadPoolExecutor() as pool:
+        saves = pool.map(lambda one: [one.save(model) for _ in range(30)], both)
+        seen = {Model.load(model).fingerprint for _ in range(100)}
+        list(saves)
+    assert seen <= {one.fingerprint for one in both}
+    assert len(list(model.iterdir())) == 2
+
+
+def test_a_model_folder_runs_no_code(tiny, labels, tmp_path):
+    """Not even by way of a checkpoint that comes with it."""
+    checkpoint, ran = shutil.copytree(tiny["sbert"], tmp_path / "model/sbert"), tmp_path / "ran"
+    (checkpoint / "own.py").write_text(f"open({str(ran)!r}, 'w').close()\nclass Own: ...")
+    (checkpoint / "modules.json").write_text(json.dumps([{"idx": 0, "name": "0", "path": "", "type": "own.Own"}]))
+    with pytest.raises(MemesiftError, match="Can't load"):
+        memesift.embed(labels, store=tmp_path / "store", features=f"sbert={checkpoint}", device="cpu")
+    assert not ran.exists()
+
+
+def test_a_custom_policy_survives_retraining(store, tmp_path):
+    (tmp_path / "policy.txt").write_text("Flag:\n- #red\nAllow: flag: blue\ncool")
+    memesift.train(store=store, out=tmp_path / "m", head="policy", policy=tmp_path / "policy.txt")
+    assert retrain(store=store, model=tmp_path / "m").head == "auto"
+    assert Model.load(tmp_path / "m").policy.lines == ["#red", "flag: blue", "cool"]

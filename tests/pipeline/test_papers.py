@@ -10,6 +10,7 @@ import memesift
 from bench import papers
 from memesift.embedder import devices, registry
 from memesift.errors import InputError
+from memesift.heads.model import Model
 from memesift.pipeline import cached
 from memesift.store import Store
 from tests import fakes
@@ -55,7 +56,7 @@ def test_end_to_end_tunes_the_picture_encoder_and_stores_no_picture(desk, tiny, 
     report = memesift.train(store=desk / "store", out=tmp_path, head="git", settings=QUICK | {"end_to_end": "true"})
     name = "vision_model.encoder.layers.0.mlp.fc1.weight"
     before = safetensors.numpy.load_file(tiny["git"] / "model.safetensors")[f"git.image_encoder.{name}"]
-    assert 0 < np.abs(memesift.Model.load(tmp_path).head.weights_[f"vision.tower.{name}"] - before).max() < 0.1
+    assert 0 < np.abs(Model.load(tmp_path).head.weights_[f"vision.tower.{name}"] - before).max() < 0.1
     with Store(desk / "store") as store:
         assert "pixels" in set(report.features) - {identity.encoder for identity in store.features.identities()}
 

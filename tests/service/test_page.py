@@ -6,6 +6,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
 import memesift
+from memesift.heads.model import Model
 from memesift.store import Store
 from tests import fakes
 
@@ -75,7 +76,7 @@ def test_labelling(browser, serve, unlabelled, width, token):
     find("#retrain").click()
     press("")
     assert "trained on 26 labels" in find("#status").text
-    trained = memesift.Model.load(model)
+    trained = Model.load(model)
     assert (trained.head_name, trained.training.asked["review"]) == ("auto", "budget=1%")
     assert client.get("/health").json()["model"] == trained.fingerprint
     for _ in range(3):

@@ -1,0 +1,100 @@
+"""The commands that fill a store, and look into it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import memesift
+from memesift.cli import options, terminal, views
+from memesift.errors import MemesiftError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def embed(
+    store: options.Store,
+    sources: Annotated[
+        list[Path] | None,
+        Argument(
+            metavar="[SOURCE]...",
+            help="Label files, folders, archives, pictures or -. None: the store's memes.",
+        ),
+    ] = None,
+    images: options.Images = None,
+    dataset: options.NewDataset = None,
+    split: Annotated[str | None, Option(metavar="NAME", help="By default, from a column or the file's name.")] = None,
+    features: Annotated[
+        str,
+        Option(
+            metavar="A,B",
+            help="image, text, sbert, ocr, pdq, tags, segments, git, tokens, caption or paper. Each may be "
+            "NAME=CHECKPOINT or NAME+inpaint. Default: the store's, or image,sbert.",
+        ),
+    ] = "",
+    column: options.Columns = None,
+    positive: options.Positive = None,
+    strict: Annotated[bool, Option("--strict", help="Stop before encoding if any input is bad.")] = False,
+    repair: Annotated[bool, Option("--repair", help="Encode damaged values again.")] = False,
+    fast: options.Fast = False,
+    device: options.Device = "auto",
+    engine: options.Engine = "local",
+    json: options.Json = False,
+) -> None:
+    """Import memes into a store, and encode what it lacks."""
+    with terminal.progress_bar("Embedding") as progress:
+        report = memesift.embed(
+            sources or (),
+            store=store,
+            images=images,
+            dataset=dataset,
+            split=split,
+            features=features,
+            columns=options.pairs("--column", column),
+            positive=positive or (),
+            strict=strict,
+            repair=repair,
+            fast=fast,
+            device=device,
+            engine=engine,
+            progress=progress,
+        )
+    terminal.report(report, views.embedded, json)
+
+
+@commands.command()
+def info(
+    store: options.Store,
+    verify: Annotated[bool, Option("--verify", help="Check every value against its checksum.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Show what a store holds."""
+    report = memesift.info(store=store, verify=verify)
+    terminal.report(report, views.store, json)
+    if report.damage:
+        raise MemesiftError(f"{store} is damaged. To encode lost values again: memesift embed --store {store} --repair")
+
+
+@commands.command()
+def similar(
+    store: options.Store,
+    query: options.Query = None,
+    k: Annotated[int, Option("-k", metavar="N", help="How many.")] = 10,
+    by: Annotated[str | None, Option(metavar="image|text|meme", help="By default meme: picture and text.")] = None,
+    text: options.Text = None,
+    label: Annotated[str | None, Option(metavar="VALUE", help="Only memes with this label.")] = None,
+    dataset: options.Home = None,
+    device: options.Device = "auto",
+    json: options.Json = False,
+) -> None:
+    """Find the stored memes nearest to a meme, a picture or a text."""
+    found = memesift.similar(query, store=store, k=k, by=by, text=text, label=label, dataset=dataset, device=device)
+    terminal.report(found, views.neighbours, json)
+
+
+@commands.command()
+def audit(store: options.Store, dataset: options.Datasets = None, json: options.Json = False) -> None:
+    """Find leaks between splits, doubtful labels and truncated texts."""
+    terminal.report(memesift.audit(store=store, datasets=dataset or ()), views.audited, json)
