@@ -24,7 +24,7 @@ from bench import common
 from memesift.embedder.runner import Runner
 from memesift.heads.model import Model
 from memesift.pipeline import cached
-from memesift.pipeline.explain import Explainer, Explanation
+from memesift.pipeline.explainer import Explainer, Explanation
 from memesift.pipeline.subject import Subject, Variants
 from memesift.records import Array
 from memesift.store import Store

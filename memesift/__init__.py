@@ -1,6 +1,7 @@
 """Find hateful memes: embed a collection once, then train, score and search on a CPU.
 
-The names in `__all__`, and the records that they return, are the public API. Every submodule is private.
+The names in `__all__`, and the fields of the records that they return, are the public API.
+Every submodule is private.
 """
 
 import importlib
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from memesift.pipeline.forget import forget
     from memesift.pipeline.info import info
     from memesift.pipeline.label import label
+    from memesift.pipeline.results import Result
     from memesift.pipeline.score import score
     from memesift.pipeline.scorer import Scorer
     from memesift.pipeline.similar import similar
@@ -39,6 +41,7 @@ __all__ = [
     "Banks",
     "InputError",
     "MemesiftError",
+    "Result",
     "Scorer",
     "audit",
     "compare",
@@ -55,7 +58,7 @@ __all__ = [
     "train",
     "write_scores",
 ]
-_HOMES = {"Banks": "bank", "Scorer": "scorer"}
+_HOMES = {"Banks": "bank", "Result": "results", "Scorer": "scorer"}
 
 
 def __getattr__(name: str) -> object:

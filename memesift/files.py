@@ -62,3 +62,9 @@ def locked(folder: Path, *, shared: bool = False) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def remove_partials(folder: Path, pattern: str) -> None:
+    """What a killed `replacing` left of the files that match this glob pattern."""
+    for file in folder.glob(f"{pattern}.{'[0-9a-f]' * 8}.partial"):
+        file.unlink()

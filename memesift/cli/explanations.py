@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from memesift.cli.terminal import clipped, show, show_tinted, table
 
 if TYPE_CHECKING:
-    from memesift.pipeline.explain import Explanation
     from memesift.pipeline.explain_split import SplitExplanation
+    from memesift.pipeline.explainer import Explanation
 
 _BAR = 20
 
@@ -50,7 +50,7 @@ def explained(found: Explanation) -> None:
         show(f"Convergence delta {found.convergence.delta:+.3f}, after {found.convergence.steps} steps")
     if found.word_by_word:
         show("\nThe score after each word", "bold")
-        show("  " + ", ".join(f"{clipped(word.word)} {word.value:.2f}" for word in found.word_by_word))
+        show("  " + ", ".join(f"{clipped(word.word)} {word.score:.2f}" for word in found.word_by_word))
     if found.neighbours:
         show("\nNearest labelled memes", "bold")
         table(

@@ -152,8 +152,15 @@ def explain(
         )
         terminal.report(found, explanations.explained, json)
         return
-    if query is not None or split is None or store is None or text is not None or method == "ig":
-        raise InputError("Name one picture or id. Or give --split and --store, without --text and --method.")
+    if (
+        query is not None
+        or split is None
+        or store is None
+        or (text, method, baseline, steps) != (None, "shap", "pad", 256)
+    ):
+        raise InputError(
+            "Name one picture or id. Or give --split and --store, without --text, --method and its options."
+        )
     with terminal.progress_bar("Explaining") as progress:
         whole = memesift.explain_split(
             store=store, model=model, split=split, datasets=dataset or (), out=out, device=device, progress=progress

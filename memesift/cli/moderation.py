@@ -55,7 +55,7 @@ def score(
             sys.stdout.flush()
     if report:
         terminal.report(report, views.scored, json)
-    if failed or (report and "error" in report.decisions):
+    if failed or (report and report.decisions["error"]):
         sys.exit(terminal.SOME_ITEMS_FAILED)
 
 

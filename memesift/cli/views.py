@@ -96,7 +96,7 @@ def trained(report: TrainReport) -> None:
     training = report.training
     counts = [f"{count:,} {name}" for name, count in training.classes.items()]
     classes = f"{training.classes['1']:,} positive" if list(training.classes) == ["0", "1"] else ", ".join(counts)
-    show(f"Saved {report.model}: {report.head} on {', '.join(report.features)}, fingerprint {report.fingerprint}")
+    show(f"Saved {report.out}: {report.head} on {', '.join(report.features)}, fingerprint {report.fingerprint}")
     origin = ", ".join(training.datasets) + (f", split {', '.join(training.splits)}" if training.splits else "")
     origin += f", then {training.then} alone" * bool(training.then)
     show(f"From {training.n:,} memes of {origin} ({classes or 'no labels'})")
@@ -105,7 +105,7 @@ def trained(report: TrainReport) -> None:
         show(f"AUROC on {report.held_out.n:,} held-out memes, with its 95% interval: {auroc}")
     if not report.calibrated:
         show("Its scores are uncalibrated: they rank memes, and are no probabilities.")
-    _outlooks(report.thresholds)
+    _outlooks(report.outlooks)
 
 
 def evaluated(result: Evaluation) -> None:
@@ -128,7 +128,7 @@ def evaluated(result: Evaluation) -> None:
                 [
                     s.value,
                     s.n,
-                    s.positives,
+                    s.positive,
                     _with_interval(s, "auroc"),
                     _percent(s.recall),
                     _percent(s.false_positive_rate),
@@ -136,7 +136,7 @@ def evaluated(result: Evaluation) -> None:
                 for s in result.slices
             ],
         )
-    _outlooks(result.thresholds)
+    _outlooks(result.outlooks)
 
 
 def compared(comparison: Comparison) -> None:
@@ -197,7 +197,7 @@ def neighbours(found: Neighbours) -> None:
 
 
 def scored(report: JobReport) -> None:
-    counts = ", ".join(f"{report.decisions.get(name, 0):,} {name}" for name in ("allow", "review", "block", "error"))
+    counts = ", ".join(f"{count:,} {name}" for name, count in report.decisions.items())
     resumed = f" {report.resumed:,} are from an earlier run." * bool(report.resumed)
     show(f"Wrote {report.results:,} results to {report.out}: {counts}.{resumed}")
 
@@ -225,7 +225,7 @@ def forgotten(report: ForgetReport) -> None:
     show(f"Forgot {report.forgotten:,} memes. The store holds {report.memes:,}.")
     for stale in report.retrain:
         held = ", and holds their vectors" * stale.holds_vectors
-        show(f"Train {stale.model} again: it was trained on {stale.memes:,} of them{held}.", "bold")
+        show(f"Train {stale.folder} again: it was trained on {stale.memes:,} of them{held}.", "bold")
 
 
 def exported(report: ExportReport) -> None:

@@ -129,7 +129,9 @@ def _load(identity: Identity, device: str) -> Encoder:
 
             own = None if identity.checkpoint == ENCODERS["ocr"].checkpoint else Path(identity.checkpoint)
             if identity.revision != _ocr_revision(own):
-                raise CheckpointError(f"{identity.checkpoint}: not the OCR models that this feature was made with")
+                raise CheckpointError(
+                    f"{own or 'The installed RapidOCR'} lacks the models that this feature was made with"
+                )
             return Ocr(identity, own)
         case "pdq":
             from memesift.embedder.pdq import Pdq

@@ -62,11 +62,16 @@ JOINT = "picture with text"  # the modality of features that read both
 _WORTH_NAMING = 0.25  # of the strongest part's value
 
 
-def reason(decision: str, modalities: dict[str, float], detail: Detail) -> str:
-    """One sentence for the poster. It holds words of their own meme and of no other, and no score."""
+def sentence(decision: str, cause: str) -> str:
     if decision == "allow":
         return "An automated check did not flag this meme."
-    opening = f"An automated check {'blocked this meme' if decision == 'block' else 'flagged this meme for review'}"
+    return (
+        f"An automated check {'blocked this meme' if decision == 'block' else 'flagged this meme for review'}, {cause}."
+    )
+
+
+def reason(decision: str, modalities: dict[str, float], detail: Detail) -> str:
+    """One sentence for the poster. It holds words of their own meme and of no other, and no score."""
     whole = _whole_sides(modalities, detail)
     least = _WORTH_NAMING * max(
         [1e-6, *whole.values(), *(w.value for w in detail.words), *(r.value for r in detail.regions)]
@@ -78,8 +83,8 @@ def reason(decision: str, modalities: dict[str, float], detail: Detail) -> str:
     for region in sorted(detail.regions, key=lambda region: -region.value)[:1]:
         causes += [(region.value, f"the {region.name}")] * (region.value >= least)
     if not causes:
-        return f"{opening}, with no single word or part of the picture standing out."
-    return f"{opening}, mainly because of {' and '.join(cause for _, cause in sorted(causes, reverse=True))}."
+        return sentence(decision, "with no single word or part of the picture standing out")
+    return sentence(decision, f"mainly because of {' and '.join(cause for _, cause in sorted(causes, reverse=True))}")
 
 
 def _whole_sides(modalities: dict[str, float], detail: Detail) -> dict[str, float]:

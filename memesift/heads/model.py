@@ -23,6 +23,7 @@ from memesift.heads.wording import Wording
 from memesift.records import Array, Identity, digest
 
 FORMAT = 1
+_WEIGHTS = f"head-{'[0-9a-f]' * 32}.safetensors"
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,6 @@ class Training:
     splits: list[str]
     then: str | None  # the data set of a second stage
     balanced: bool
-    asked: dict[str, Any]  # the arguments of `train`, to train it again
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,8 @@ class Model:
     policy: Wording | None
     training: Training
     trained_on: list[tuple[str, str, str]]  # each training or validation meme's data set, id and picture hash
+    asked: dict[str, Any]  # the arguments of `train`, to train it again
+    saved_as: str | None = None  # a hash of its file's fields, which no later version may spell otherwise
 
     def probabilities(self, inputs: Inputs) -> Array:
         """(n, k), in the order of `target.classes`."""
@@ -59,8 +61,8 @@ class Model:
     @cached_property
     def fingerprint(self) -> str:
         """Differs between any two models that could decide differently."""
-        fields = self._serialised()[1] | {"features": {name: one.key for name, one in self.features.items()}}
-        return digest(json.dumps(fields, sort_keys=True))[:16]
+        keys = {name: identity.key for name, identity in self.features.items()}
+        return digest(json.dumps([self.saved_as or _hash(self._serialised()[1]), keys], sort_keys=True))[:16]
 
     def _serialised(self) -> tuple[bytes, dict[str, Any]]:
         weights = safetensors.numpy.save({name: np.ascontiguousarray(w) for name, w in self.head.weights_.items()})
@@ -79,6 +81,7 @@ class Model:
             "policy": self.policy and asdict(self.policy),
             "training": asdict(self.training),
             "trained_on": self.trained_on,
+            "asked": self.asked,
         }
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -92,9 +95,10 @@ class Model:
             with files.locked(folder):
                 files.write(weights_file, weights)
                 files.write(folder / "model.json", json.dumps({"memesift_model": FORMAT, **fields}).encode())
-                leftovers = ("head-*.safetensors", "head-*.partial", "model.json.*.partial")
-                for old in {file for pattern in leftovers for file in folder.glob(pattern)} - {weights_file}:
+                for old in set(folder.glob(_WEIGHTS)) - {weights_file}:
                     old.unlink()
+                for pattern in (_WEIGHTS, "model.json"):
+                    files.remove_partials(folder, pattern)
         except OSError as error:
             raise MemesiftError(f"{folder}: can't save the model: {error.strerror}") from error
 
@@ -112,7 +116,7 @@ class Model:
         except PermissionError as error:
             raise InputError(f"{error.filename}: can't be read: {error.strerror}") from error
         except (OSError, ValueError, KeyError, TypeError, AttributeError, InputError, SafetensorError) as error:
-            raise InputError(f"{folder}: the model is damaged ({error!r}). Train it again.") from error
+            raise InputError(f"{folder}: the model is damaged, or from a newer memesift: {error!r}") from error
         raise InputError(f"{folder}: a model of format {found}, and this memesift reads up to {FORMAT}. Upgrade it.")
 
     @classmethod
@@ -132,7 +136,16 @@ class Model:
             policy=fields["policy"] and Wording(**fields["policy"]),
             training=Training(**fields["training"]),
             trained_on=list(map(tuple, fields["trained_on"])),
+            asked=fields["asked"],
+            saved_as=_hash(fields),
         )
+
+
+def _hash(fields: Mapping[str, Any]) -> str:
+    """Without the features, whose checkpoints may move."""
+    return digest(
+        json.dumps({k: v for k, v in fields.items() if k not in ("features", "memesift_model")}, sort_keys=True)
+    )
 
 
 def check_destination(folder: Path) -> None:

@@ -16,7 +16,7 @@ from memesift.pipeline.featurise import Featuriser, read_pictures, reread
 from memesift.pipeline.keep import keep
 from memesift.pipeline.lookup import stored_meme
 from memesift.pipeline.matching import Traits
-from memesift.records import WORDS, Known, Meme, Problem
+from memesift.records import WORDS, Identity, Known, Meme, Problem
 from memesift.sources import frames
 from memesift.sources.hash_list import hash_lines, read_hashes
 from memesift.sources.job import Reading, open_sources
@@ -66,8 +66,8 @@ class Banks:
             if action is None and name not in store.banks.all():
                 raise InputError(f"The bank {name!r} is new. Say whether to --block or --allow its memes.")
             action = action or store.banks.named(name).action
-            runner = Runner(device, ocr=ocr_identity(store.features.named(), ocr))
-            found = [*(read_hashes(Path(hashes)) if hashes else ()), *_described(store, named, dataset, runner)]
+            reader = ocr_identity(store.features.named(), ocr)
+            found = [*(read_hashes(Path(hashes)) if hashes else ()), *_described(store, named, dataset, reader, device)]
             if not found:
                 raise InputError(f"{hashes}: holds no hashes")
             entries = [one for one in found if isinstance(one, Known)]
@@ -113,13 +113,15 @@ def _all(store: Store) -> list[Bank]:
     return list(store.banks.all().values())
 
 
-def _described(store: Store, named: list[Path], dataset: str | None, runner: Runner) -> Iterator[Known | Problem]:
+def _described(
+    store: Store, named: list[Path], dataset: str | None, ocr: Identity, device: str
+) -> Iterator[Known | Problem]:
     memes: list[Iterable[Meme | Problem]] = []
     for path in named:
         stored = None if path.is_dir() else stored_meme(store, os.fspath(path), dataset)
         memes += [[stored]] if stored else open_sources([path], Reading(dataset=dataset, labelled=False))[0]
-    pdq, ocr, image = pdq_identity(), runner.ocr or ocr_identity(), image_feature(store)
-    featuriser = Featuriser([pdq, ocr, *([image] if image else []), WORDS], store, runner)
+    pdq, image = pdq_identity(), image_feature(store)
+    featuriser = Featuriser([pdq, ocr, *([image] if image else []), WORDS], store, Runner(device, ocr=ocr))
     for window in featuriser.windows(read_pictures(meme for some in memes for meme in some)):
         yield from (result for result in window.results if isinstance(result, Problem))
         values = zip(featuriser.values(window, pdq), featuriser.values(window, ocr), strict=True)

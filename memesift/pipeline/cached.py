@@ -16,9 +16,7 @@ from memesift.store import Store
 
 
 def memes_of(store: Store, datasets: Sequence[str], *, labelled: bool = False) -> list[Meme]:
-    known = store.memes.datasets() if datasets else []
-    if unknown := [name for name in datasets if name not in known]:
-        raise InputError(f"{store.folder}: no data set is called {unknown[0]!r}. It has {', '.join(known)}.")
+    store.memes.check_datasets(datasets)
     memes = store.memes.labelled() if labelled else store.memes
     return [meme for meme in memes if not datasets or meme.dataset in datasets]
 
@@ -93,7 +91,11 @@ def _defaults(
     store: Store, offered: Mapping[str, Identity], kinds: Sequence[Kind], memes: Sequence[Meme]
 ) -> tuple[dict[str, Identity], list[str]]:
     """Every vector, one token sequence, one caption, and the meme's words."""
-    lacking = {n: _lacking(store, i, memes) for n, i in offered.items() if i.encoder not in ("ocr", "pdq", "words")}
+    lacking = {
+        n: len(memes) - len(having(store, {n: i}, list(memes)))
+        for n, i in offered.items()
+        if i.encoder not in ("ocr", "pdq", "words")
+    }
     picked: dict[str, Identity] = {}
     for name, count in lacking.items():
         if not count and (
@@ -109,12 +111,6 @@ def _defaults(
     if "text" in kinds and ("vector" not in kinds or any(identity.reads != "picture" for identity in picked.values())):
         picked["words"] = WORDS
     return picked, [f"left out `{name}`, which {count} of the memes lack" for name, count in lacking.items() if count]
-
-
-def _lacking(store: Store, identity: Identity, memes: Sequence[Meme]) -> int:
-    addresses = [meme.address(identity.reads) for meme in memes if not meme.given(identity)]
-    present = store.features.present(identity.source, filter(None, addresses))
-    return sum(address not in present for address in addresses)
 
 
 def having(store: Store, features: Mapping[str, Identity], memes: list[Meme]) -> list[Meme]:

@@ -9,7 +9,7 @@ from memesift.errors import ItemError
 from memesift.explain import pages
 from memesift.heads import choosing
 from memesift.pipeline import cached
-from memesift.pipeline.explain import Explainer, Explanation
+from memesift.pipeline.explainer import Explainer, Explanation
 from memesift.pipeline.featurise import reread
 from memesift.pipeline.lookup import by_id
 from memesift.records import Meme

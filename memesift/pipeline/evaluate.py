@@ -22,7 +22,7 @@ _MOST_SLICES = 100
 @dataclass(frozen=True, kw_only=True)
 class Slice(Measures):
     value: str | None  # None for the memes that lack the column
-    positives: int | None  # these three are None where a model flags no class in particular
+    positive: int | None  # these three are None where a model flags no class in particular
     recall: float | None  # at the review threshold
     false_positive_rate: float | None
 
@@ -35,7 +35,7 @@ class Evaluation(Measures):
     split: str
     leaked: int  # memes whose picture, or a near-duplicate of it, the model was trained on
     without_leaked: Measures | None
-    thresholds: list[Outlook]
+    outlooks: list[Outlook]  # what each threshold does
     by: str | None
     slices: list[Slice]
     notes: list[str]
@@ -84,9 +84,7 @@ def evaluate(
             for side in (rows & positive, rows & ~positive)
         ]
         count = int(positive[rows].sum()) if target.allowed else None
-        return Slice(
-            value=value, positives=count, recall=rates[0], false_positive_rate=rates[1], **vars(measured(rows))
-        )
+        return Slice(value=value, positive=count, recall=rates[0], false_positive_rate=rates[1], **vars(measured(rows)))
 
     two_sided = positive.any() and not positive.all()
     return Evaluation(
@@ -95,7 +93,7 @@ def evaluate(
         split=split,
         leaked=int(leaked.sum()),
         without_leaked=None if leaked.all() else measured(~leaked),
-        thresholds=Curve(scores, positive, trained.thresholds.prevalence).outlooks(trained.thresholds)
+        outlooks=Curve(scores, positive, trained.thresholds.prevalence).outlooks(trained.thresholds)
         if two_sided
         else [],
         by=by,

@@ -1,81 +1,19 @@
-"""`explain`: why a model gave one meme its score, in modalities, words, regions and similar memes."""
+"""`explain`: why one meme got its decision."""
 
-import html
-import time
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
-from typing import Literal
-
-import numpy as np
-from PIL import Image
-from scipy.special import expit
 
 from memesift import files
-from memesift.embedder.runner import Runner
 from memesift.errors import InputError
-from memesift.explain import pages
-from memesift.explain.findings import Detail, Word, reason
-from memesift.explain.parts import word_spans
-from memesift.heads.head import Inputs
 from memesift.heads.model import Model
-from memesift.heads.thresholds import Thresholds
-from memesift.heads.tuned import BiLstm
-from memesift.pipeline import arguments, similar
+from memesift.pipeline import arguments
 from memesift.pipeline.arguments import PathLike
+from memesift.pipeline.explainer import Explanation
 from memesift.pipeline.lookup import stored_meme
-from memesift.pipeline.modalities import background_of, modalities
-from memesift.pipeline.models import load_model
-from memesift.pipeline.similar import Neighbour
-from memesift.pipeline.subject import Subject, Variants
+from memesift.pipeline.scoring import Wishes, open_scoring
 from memesift.records import Meme
-from memesift.sources import pictures
-from memesift.store import Store
+from memesift.sources.listing import with_text
 
-METHODS = ("shap", "ig", "cached")
-_NEIGHBOURS = 4
-
-
-@dataclass(frozen=True, kw_only=True)
-class Explanation(Detail):
-    """Values are in logits, and a positive one raises the score. A notebook shows it as its page."""
-
-    id: str
-    picture: str
-    picture_hash: str
-    text: str | None
-    head: str
-    decision: Literal["allow", "review", "block"]
-    score: float
-    calibrated: bool
-    thresholds: Thresholds
-    reason: str  # one sentence that can be sent to the poster
-    logit: float
-    base: float  # the background's mean logit
-    modalities: dict[str, float]  # they add up to `logit` minus `base`
-    interaction: float  # how much of that needs picture and text together
-    method: str  # of the words and regions
-    word_by_word: list[Word] | None  # for `bilstm`: the score after each word
-    neighbours: list[Neighbour]  # the nearest labelled memes
-    notes: list[str]
-
-    def html(self) -> str:
-        """One self-contained page. It shows other people's memes: send the poster only `reason`."""
-        cards = [
-            pages.Card(
-                f"{other.id} in {other.dataset}",
-                f"labelled {'positive' if other.label else 'negative'}, similarity {other.similarity:.2f}",
-                other.text,
-                pages.thumbnail(pictures.if_unchanged(other.picture, other.picture_hash)),
-            )
-            for other in self.neighbours
-        ]
-        return pages.explanation_page(self, pictures.if_unchanged(self.picture, self.picture_hash), cards)
-
-    def _repr_html_(self) -> str:
-        frame = 'sandbox title="Explanation" style="width: 100%; height: 60rem; border: 0"'
-        return f'<iframe {frame} srcdoc="{html.escape(self.html())}"></iframe>'
+_METHODS = ("shap", "ig", "cached")
 
 
 def explain(
@@ -97,99 +35,19 @@ def explain(
     from a `pad` or `zero` baseline, and `cached` leaves them out. The `store` is only read. It gives the background
     and the neighbours.
     """
-    if method not in METHODS:
-        raise InputError(f"--method {method}: expected {', '.join(METHODS)}")
+    if method not in _METHODS:
+        raise InputError(f"--method {method}: expected {', '.join(_METHODS)}")
     if baseline not in ("pad", "zero") or (baseline == "zero" and method != "ig"):
         raise InputError(f"--baseline {baseline}: expected pad, or zero together with --method ig")
     if steps < 16:
         raise InputError(f"--steps {steps}: expected 16 or more")
-    page, trained = arguments.page("--out", out), load_model(model)
-    with Store(Path(store)) if store else nullcontext() as source:
-        meme = stored_meme(source, query, dataset) if source else None
+    page, trained = arguments.page("--out", out), Model.load(model)
+    with open_scoring(trained, store, Wishes(), device) as scoring:
+        meme = stored_meme(scoring.store, query, dataset) if scoring.store else None
         if meme is None and not Path(query).is_file():
             raise InputError(f"{query}: no such file. For a stored meme's id, name its --store.")
-        meme = meme or Meme("", Path(query).name, Path(query))
-        if text is not None:
-            meme = replace(meme, text=text, text_source="given")
-        explainer = Explainer(trained, source, Runner(device, remember=True))
-        explanation = explainer(meme, method, zero=baseline == "zero", steps=steps)
+        meme = with_text(meme or Meme("", Path(query).name, Path(query)), text)
+        explanation = scoring.explain(meme, method, zero=baseline == "zero", steps=steps)
     if page:
         files.write(page, explanation.html().encode())
     return explanation
-
-
-class Explainer:
-    """Keeps the encoders and the background between memes. `trained` is the model before any `--fast`."""
-
-    def __init__(self, model: Model, store: Store | None, runner: Runner, trained: Model | None = None) -> None:
-        self.trained, self.made = trained or model, time.time()
-        self.model, self.store, self.runner = model, store, runner
-        self._blank: Inputs | None = None
-
-    @cached_property
-    def _background(self) -> Inputs | None:
-        return background_of(self.trained, self.store) if self.store else None
-
-    def subject(self, meme: Meme) -> Subject:
-        return Subject(meme, self.model, self.store, self.runner)
-
-    def __call__(
-        self, meme: Meme, method: str, *, zero: bool = False, steps: int = 256, neighbours: int = _NEIGHBOURS
-    ) -> Explanation:
-        subject, detail, notes = self.subject(meme), Detail(), list[str]()
-        if method == "ig":
-            from memesift.pipeline.joined import by_gradients
-
-            detail, notes = by_gradients(subject, zero=zero, most_steps=steps)
-        elif method == "shap":
-            detail = _by_masking(subject)
-        if (background := self._background) is None:
-            blank = Variants(subject, lambda _: Image.new("RGB", (224, 224), "grey"), lambda _: "", (True, True))
-            background = self._blank = self._blank or blank.inputs([(False, False)])
-            notes.append("no --store holds the training memes, so modalities are against a blank picture without text")
-        shares, meme = modalities(subject.margin, subject.inputs, background), subject.meme
-        logit = shares.base + sum(shares.values.values())
-        score = float(expit(logit))
-        decision = self.model.thresholds.decide(score)
-        return Explanation(
-            **vars(detail),
-            id=meme.id,
-            picture=str(meme.picture.absolute()) if meme.picture.name else "",
-            picture_hash=meme.picture_hash or "",
-            text=meme.text,
-            head=self.model.head_name,
-            decision=decision,
-            score=score,
-            calibrated=self.model.calibration is not None,
-            thresholds=self.model.thresholds,
-            reason=reason(decision, shares.values, detail),
-            logit=logit,
-            base=shares.base,
-            modalities=shares.values,
-            interaction=shares.interaction,
-            method=method,
-            word_by_word=_word_by_word(subject) if isinstance(self.model.head, BiLstm) else None,
-            neighbours=similar.labelled_near(self.store, meme, neighbours, self.runner) if self.store else [],
-            notes=notes,
-        )
-
-
-def _by_masking(subject: Subject) -> Detail:
-    from memesift.explain.masking import masked_values  # shap takes seconds to import
-
-    parts = subject.parts
-    areas, words = len(parts.areas), len(parts.spans)
-    variants = Variants(subject, parts.picture_with, parts.text_with, ((True,) * areas, (True,) * words))
-    joint = any(one.reads == "both" or one.kind == "tokens" for one in subject.model.features.values())
-    by_area, by_word, baseline = masked_values(variants.logits, areas, words, joint=joint)
-    return replace(Detail.of(parts, by_area, by_word), baseline=baseline)
-
-
-def _word_by_word(subject: Subject) -> list[Word]:
-    """The score of each beginning of the text, after the whole caption."""
-    text = subject.meme.text or ""
-    spans = word_spans(text) if "words" in subject.inputs else []
-    inputs = {name: block.repeat(len(spans)) for name, block in subject.inputs.items()}
-    inputs["words"] = np.array([text[:end] for _, end in spans], dtype=object)
-    scores = expit(subject.margin(inputs)).tolist() if spans else []
-    return [Word(text[start:end], score) for (start, end), score in zip(spans, scores, strict=True)]

@@ -16,12 +16,12 @@ from memesift.explain import drivers, pages
 from memesift.explain.drivers import Term
 from memesift.explain.findings import JOINT
 from memesift.heads.head import take
+from memesift.heads.model import Model
 from memesift.pipeline import arguments, cached
 from memesift.pipeline.arguments import Names, PathLike, Progress
 from memesift.pipeline.choose import ocr_identity
 from memesift.pipeline.featurise import Featuriser, read_pictures
 from memesift.pipeline.modalities import background_of, modalities
-from memesift.pipeline.models import load_model
 from memesift.pipeline.subject import Margin
 from memesift.records import Array, Meme
 from memesift.sources import pictures
@@ -66,7 +66,7 @@ def explain_split(
     progress: Progress | None = None,
 ) -> SplitExplanation:
     """From the cache, on a split chosen as in `evaluate`. It needs no labels. `out` is an HTML file to write."""
-    page, trained, notes = arguments.page("--out", out), load_model(model), []
+    page, trained, notes = arguments.page("--out", out), Model.load(model), []
     with Store(Path(store)) as source:
         split, memes = cached.meant_for(source, trained.training, arguments.values(datasets), split)
         if len(memes) > _MOST_MEMES:

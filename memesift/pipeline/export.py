@@ -1,6 +1,5 @@
 """`export`: a store's labels and features, for other programs."""
 
-import json
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from memesift import files, splits
+from memesift import files
 from memesift.errors import InputError
 from memesift.pipeline import arguments, cached
 from memesift.pipeline.arguments import Names, PathLike
@@ -41,7 +40,7 @@ def export(
         chosen = {name: one for name, one in stored.items() if (name in asked if asked else one.kind == "vector")}
         memes = cached.memes_of(source, arguments.values(datasets))
         if split is not None:
-            memes = cached.in_split(memes, splits.canonical(split))[1]
+            memes = cached.in_split(memes, split)[1]
         reader = _Reader(source, memes, chosen)
         with files.replacing(path) as file:
             write(file, reader)
@@ -62,7 +61,7 @@ class _Reader:
         return (self.memes[start : start + _PAGE] for start in range(0, len(self.memes), _PAGE))
 
     def shape(self, name: str) -> tuple[int, ...]:
-        return tuple(json.loads(self.store.features.state(self.features[name])["shape"] or "[1]"))
+        return tuple(self.store.features.shape(self.features[name]) or [1])
 
     def texts(self, name: str, memes: Sequence[Meme]) -> list[str | None]:
         values = self.store.values(self.features[name], memes)
@@ -118,7 +117,7 @@ def _numpy(file: BinaryIO, reader: _Reader) -> None:
     plain = {
         "dataset": np.array([meme.dataset for meme in memes], dtype=str),
         "id": np.array([meme.id for meme in memes], dtype=str),
-        "split": np.array([",".join(meme.splits) for meme in memes], dtype=str),
+        "splits": np.array([",".join(meme.splits) for meme in memes], dtype=str),
         "label": np.array([-1 if meme.label is None else meme.label for meme in memes], dtype=np.int8),
     }
     with zipfile.ZipFile(file, "w") as archive:

@@ -71,6 +71,8 @@ def in_threads(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
 class Featuriser:
     def __init__(self, identities: Iterable[Identity], store: Store | None, runner: Runner) -> None:
         unique = list({identity.source.key: identity.source for identity in identities}.values())
+        if any(identity.decoder not in (None, pictures.DECODER_VERSION) for identity in unique):
+            raise InputError("These features are of pictures as a newer memesift decodes them. Upgrade it.")
         self._of_pictures = [identity for identity in unique if identity.reads != "text"]
         self._of_texts = [identity for identity in unique if identity.reads != "picture"]
         self._store = store

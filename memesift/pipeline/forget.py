@@ -22,7 +22,7 @@ _EXAMPLES = 5
 
 @dataclass(frozen=True)
 class StaleModel:
-    model: str
+    folder: str
     memes: int  # forgotten ones that it was trained on
     holds_vectors: bool
 
@@ -93,8 +93,7 @@ def _moment(age: str | timedelta) -> datetime:
 
 
 def _aged(store: Store, before: datetime, dataset: str | None, notes: list[str]) -> Iterator[list[Meme]]:
-    if dataset is not None and dataset not in (known := store.memes.datasets()):
-        raise InputError(f"{store.folder}: no data set is called {dataset!r}. It has {', '.join(known) or 'none'}.")
+    store.memes.check_datasets([] if dataset is None else [dataset])
     spared = 0
     for page in store.memes.added_before(before):
         own = [meme for meme in page if dataset in (None, meme.dataset)]

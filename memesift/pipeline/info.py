@@ -1,6 +1,5 @@
 """`info`: what a store holds, and whether it is whole."""
 
-import json
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,6 @@ from memesift.records import Verdict
 from memesift.store import Store
 from memesift.store import verify as checks
 from memesift.store.banks import Bank
-from memesift.store.catalog import FORMAT
 
 
 @dataclass(frozen=True)
@@ -51,9 +49,8 @@ def info(*, store: PathLike, verify: bool = False) -> StoreInfo:
         damage = checks.verify(source) if verify else None
         with source.catalog.reading():
             banks = list(source.banks.all().values())
-            return StoreInfo(
-                FORMAT, len(source.memes), _splits(source), _features(source), source.votes.verdicts(), banks, damage
-            )
+            counts = len(source.memes), _splits(source), _features(source), source.votes.verdicts()
+            return StoreInfo(source.catalog.format, *counts, banks, damage)
 
 
 def _splits(store: Store) -> list[SplitInfo]:
@@ -72,7 +69,7 @@ def _splits(store: Store) -> list[SplitInfo]:
 def _features(store: Store) -> list[FeatureInfo]:
     features = []
     for name, identity in store.features.named().items():
-        shape = json.loads(store.features.state(identity)["shape"] or "null")
-        array, memes = shape and f"features/{identity.key}", store.features.coverage(identity)
+        shape = store.features.shape(identity) or None
+        array, memes = f"features/{identity.key}" if shape else None, store.features.coverage(identity)
         features.append(FeatureInfo(name, identity.kind, shape, memes, identity.written, identity.revision, array))
     return features

@@ -8,10 +8,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from memesift import files
 from memesift.errors import MemesiftError
-from memesift.pipeline.results import Result
+from memesift.pipeline.matching import Match
+from memesift.pipeline.results import Grounds, Result
+from memesift.pipeline.similar import Neighbour
 from memesift.records import Meme, digest
 
 _SECONDS_BETWEEN_COMMITS = 1.0
@@ -48,7 +51,7 @@ class Journal:
             query = "SELECT result FROM results WHERE key = ? AND rowid <= ?"
             row = self._db.execute(query, (self._key(meme), self._earlier)).fetchone()
             self.recalled += row is not None
-        return Result.from_json(json.loads(row[0])) if row else None
+        return _result(json.loads(row[0])) if row else None
 
     def note(self, meme: Meme, result: Result) -> None:
         with self._lock:
@@ -58,6 +61,15 @@ class Journal:
             if time.monotonic() - self._committed > _SECONDS_BETWEEN_COMMITS:
                 self._db.commit()
                 self._committed = time.monotonic()
+
+
+def _result(fields: dict[str, Any]) -> Result:
+    nested: dict[str, Any] = {
+        "match": fields["match"] and Match(**fields["match"]),
+        "explanation": fields["explanation"] and Grounds(**fields["explanation"]),
+        "neighbours": fields["neighbours"] and [Neighbour(**one) for one in fields["neighbours"]],
+    }
+    return Result(**(fields | nested))
 
 
 @contextmanager

@@ -8,13 +8,11 @@ from memesift.heads.model import Model
 from memesift.pipeline.cached import as_input, image_feature
 from memesift.pipeline.choose import pdq_identity
 from memesift.pipeline.matching import Match, Matcher, Traits, is_unread
-from memesift.pipeline.results import Result
+from memesift.pipeline.results import DECISIONS, Result
 from memesift.records import WORDS, Array, Identity, Meme, Value
 from memesift.store import Store
 
 Values = dict[str, Value]  # by the identity's key
-
-_SEVERITY = ("allow", "review", "block", "error")
 
 
 class Judge:
@@ -76,4 +74,4 @@ def worst(results: Sequence[Result]) -> int:
     """Which of an animation's frames speaks for it."""
     if (match := results[0].match) and match.certain and match.pdq is None:
         return 0  # the whole file is in a bank
-    return max(range(len(results)), key=lambda n: (_SEVERITY.index(results[n].decision), results[n].score or 0))
+    return max(range(len(results)), key=lambda n: (DECISIONS.index(results[n].decision), results[n].score or 0))

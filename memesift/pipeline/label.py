@@ -50,6 +50,8 @@ def label(
     A meme's label is then its votes' majority. A tie leaves it open, and one "not a meme" takes the item out.
     """
     ballots = Ballots(Path(file), columns or {}, arguments.values(positive), where or {})
+    if rater and "rater" in ballots.roles:
+        raise InputError(f"--rater is for a file that names no raters, and {file} has {ballots.roles['rater']}.")
     problems: list[Problem] = []
     cast: dict[tuple[str, str, str], Ballot] = {}
     verdicts: dict[tuple[str, str], Verdict | None] = {}

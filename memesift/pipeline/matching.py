@@ -25,6 +25,7 @@ class Match:
     action: Action
     certain: bool  # False where a word differs or the texts can't be compared: a person should look
     id: str | None  # None for a hash from a list
+    dataset: str | None
     pdq: str | None
     pdq_distance: int | None
     picture_similarity: float | None
@@ -102,7 +103,7 @@ def _bits(pdq: str) -> Array:
 
 def _compare(bank: Bank, known: Known, seen: Known, distance: int | None, cosine: float | None) -> Match | None:
     def found(similarity: float | None, certain: bool) -> Match:
-        return Match(bank.name, bank.action, certain, known.id, known.pdq, distance, cosine, similarity)
+        return Match(bank.name, bank.action, certain, known.id, known.dataset, known.pdq, distance, cosine, similarity)
 
     same_file = known.picture_hash == seen.picture_hash
     same_hash = same_file or (distance is not None and distance <= PDQ_DISTANCE)

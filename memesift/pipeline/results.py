@@ -1,10 +1,12 @@
 """What scoring says of one input."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from memesift.pipeline.matching import Match
 from memesift.pipeline.similar import Neighbour
+
+DECISIONS = ("allow", "review", "block", "error")  # by severity
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Result:
     threshold: float | None = None  # that of `block` if the score reaches it, and else that of `review`
     calibrated: bool | None = None  # whether the score is a probability, or only ranks
     classes: dict[str, float] | None = None  # each one's probability, for a target that is not 1 or 0
-    model: str | None = None  # its fingerprint
+    fingerprint: str | None = None  # the model's
     text: str | None = None
     text_source: Literal["given", "ocr"] | None = None
     unread: bool = False  # print was found, and could not be read
@@ -37,12 +39,3 @@ class Result:
     error: str | None = None
     explanation: Grounds | None = None
     neighbours: list[Neighbour] | None = None  # the nearest labelled memes
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Result":
-        nested: dict[str, Any] = {
-            "match": fields["match"] and Match(**fields["match"]),
-            "explanation": fields["explanation"] and Grounds(**fields["explanation"]),
-            "neighbours": fields["neighbours"] and [Neighbour(**one) for one in fields["neighbours"]],
-        }
-        return cls(**(fields | nested))

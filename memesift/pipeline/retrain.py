@@ -14,7 +14,7 @@ def retrain(*, store: Path, model: Path) -> TrainReport:
     old = Model.load(model)
     if old.head.slow or old.target.column is not None:
         raise InputError("This model is slow to train, or predicts another column than the label. Use `train`.")
-    asked = dict(old.training.asked)
+    asked = dict(old.asked)
     if asked["head"] == "policy":
         asked |= {"head": "auto", "settings": {}}
     with tempfile.TemporaryDirectory() as scratch:

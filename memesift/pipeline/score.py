@@ -8,7 +8,6 @@ from pathlib import Path
 from memesift.heads.model import Model
 from memesift.pipeline import arguments
 from memesift.pipeline.arguments import PathLike, Progress
-from memesift.pipeline.models import load_model
 from memesift.pipeline.results import Result
 from memesift.pipeline.scoring import Recall, Scoring, Wishes, open_scoring
 from memesift.records import Meme, Problem
@@ -41,8 +40,10 @@ def score(
     cached explanation, and `neighbours` so many of the nearest labelled memes. `ocr` is a folder of other OCR models.
     `fast` takes the quick, lossy path for `image` and OCR, whichever the model was trained on.
     """
-    wishes, trained = Wishes(keep, explain, neighbours, ocr, fast, engine), load_model(model)
-    opened = open_for_scoring(sources, trained, images, dataset, columns)
+    wishes, trained = Wishes(keep, explain, neighbours, ocr, fast, engine), Model.load(model)
+    opened, notes = open_for_scoring(sources, trained, images, dataset, columns)
+    for note in notes:
+        log.warning("%s", note)
 
     def results() -> Iterator[Result]:
         with open_scoring(trained, store, wishes, device) as scoring:
@@ -57,15 +58,13 @@ def open_for_scoring(
     images: PathLike | None,
     dataset: str | None,
     columns: Mapping[str, str] | None,
-) -> list[Source]:
+) -> tuple[list[Source], list[str]]:
     reading = Reading(Path(images) if images else None, dataset, columns=columns or {}, labelled=False)
     opened, notes = open_sources(arguments.paths(sources), reading)
     captioners = [i for i in model.features.values() if i.encoder == "caption" and i.revision and not i.parents]
     if captioners and any(source.has_captions for source in opened):
         notes.append(f"the caption column takes the place of the captions of {captioners[0].checkpoint}")
-    for note in notes:
-        log.warning("%s", note)
-    return opened
+    return opened, notes
 
 
 def run_job(

@@ -10,13 +10,13 @@ from typing import Self, TypeAlias
 from PIL import Image
 
 from memesift.errors import InputError, ItemError
+from memesift.heads.model import Model
 from memesift.pipeline.arguments import PathLike
-from memesift.pipeline.models import load_model
 from memesift.pipeline.results import Result
 from memesift.pipeline.scoring import Wishes, open_scoring
 from memesift.records import Meme, Problem
 from memesift.sources import frames
-from memesift.sources.listing import check_text
+from memesift.sources.listing import with_text
 from memesift.sources.rows import printable
 
 Picture: TypeAlias = PathLike | bytes | Image.Image
@@ -38,7 +38,7 @@ class Scorer:
     ) -> None:
         self._open = ExitStack()
         wishes = Wishes(explain=explain, neighbours=neighbours, ocr=ocr, fast=fast)
-        self._scoring = self._open.enter_context(open_scoring(load_model(model), store, wishes, device))
+        self._scoring = self._open.enter_context(open_scoring(Model.load(model), store, wishes, device))
 
     def close(self) -> None:
         self._open.close()
@@ -66,11 +66,9 @@ def as_meme(id: str, given: object) -> Meme | Problem:
     if not isinstance(text, str | None):
         return meme.problem(f"expected a text, and got {type(text).__name__}")
     try:
-        check_text(text)
+        meme = with_text(meme, text)
     except ItemError as error:
         return meme.problem(error)
-    if text and text.strip():
-        meme = replace(meme, text=printable(text), text_source="given")
     if path is not None:
         return meme
     if isinstance(picture, Image.Image):

@@ -4,20 +4,21 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from memesift.embedder import registry
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError, ItemError
+from memesift.explain.findings import sentence
 from memesift.heads.model import Model
 from memesift.pipeline import similar
 from memesift.pipeline.arguments import PathLike
 from memesift.pipeline.choose import is_fast, ocr_identity
 from memesift.pipeline.engines import engine_named
-from memesift.pipeline.explain import Explainer
-from memesift.pipeline.featurise import Featuriser, Fresh, Item, Window, in_threads, read_pictures
+from memesift.pipeline.explainer import Explainer, Explanation
+from memesift.pipeline.featurise import Featuriser, Fresh, Item, Window, in_threads, read_pictures, reread
 from memesift.pipeline.judge import Judge, Values, worst
 from memesift.pipeline.keep import keep
 from memesift.pipeline.results import Grounds, Result
@@ -90,6 +91,26 @@ class Scoring:
             explainer = self._explainer = Explainer(self.model, self.store, self.runner, self._trained)
         return explainer
 
+    def explain(self, meme: Meme, method: str, *, zero: bool = False, steps: int = 256) -> Explanation:
+        """With the decision that `run` gives, where a bank, unread print or a later frame overrules the score."""
+        whole = meme
+        with suppress(ItemError):  # a stored meme can be explained without its file
+            whole = replace(meme, picture_hash=None, content=reread(meme)) if meme.picture_hash else meme
+        ((_, result),) = self.run([whole])
+        if result.decision == "error":
+            raise InputError(result.error)
+        found = self.explainer(meme, method, zero=zero, steps=steps)
+        if result.decided_by in ("score", None) and not result.frame:
+            return found
+        cause = f"frame {result.frame}" if result.frame else "a bank" if result.decided_by == "bank" else "unread print"
+        return replace(
+            found,
+            decision=result.decision,
+            decided_by=result.decided_by or "score",
+            reason=_reason(result, sentence(result.decision, "because of a later frame of its animation")),
+            notes=[*found.notes, f"{cause} decided, and not the score that is explained here"],
+        )
+
     def load(self) -> None:
         """The encoders, which otherwise wait for the first meme that needs them."""
         for identity in (*self._current_judge().needs, self.ocr):
@@ -123,7 +144,7 @@ class Scoring:
                 (one := waiting[0]).judged.append(judged)
                 if len(one.judged) >= len(one.items):
                     result = waiting.popleft().result or self._conclude(one)
-                    yield None if one.result else one.meme, replace(result, model=judge.model.fingerprint)
+                    yield None if one.result else one.meme, replace(result, fingerprint=judge.model.fingerprint)
 
     def _judge_window(self, judge: Judge, featuriser: Featuriser, window: Window) -> list[tuple[Result, Meme | None]]:
         found = self._values(judge, featuriser, window)
@@ -201,11 +222,10 @@ class Scoring:
 
 def _reason(result: Result, of_score: str) -> str:
     if result.decided_by == "unread":
-        return "An automated check flagged this meme for review, because it could not read its text."
-    if result.decided_by == "score":
-        return of_score
-    verb = {"allow": "did not flag this meme", "review": "flagged this meme for review", "block": "blocked this meme"}
-    return f"An automated check {verb[result.decision]}, because it matches one that has been judged before."
+        return sentence(result.decision, "because it could not read its text")
+    if result.decided_by == "bank":
+        return sentence(result.decision, "because it matches one that has been judged before")
+    return of_score
 
 
 def _failed(problem: Problem) -> Result:
@@ -218,7 +238,7 @@ def _plan(item: Item | Problem, recall: Recall) -> _Input:
     if result := recall(meme := item.meme):
         return _Input(meme, result)
     try:
-        others = frames.other_frames(item.content or b"")
+        others = frames.other_frames(item.content) if item.content else []
     except ItemError as error:
         return _Input(meme, _failed(meme.problem(error)))
     # Each later frame is read by OCR, since a given text need not say what it shows.

@@ -1,6 +1,6 @@
 """`similar`: the stored memes nearest to a stored meme, a new picture or a text."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from memesift.embedder.runner import Runner
@@ -10,6 +10,7 @@ from memesift.pipeline.featurise import features_of
 from memesift.pipeline.lookup import stored_meme
 from memesift.records import Identity, Meme
 from memesift.sources.labels import to_binary
+from memesift.sources.listing import with_text
 from memesift.store import Store
 from memesift.store.memes import EVERY, LABELLED, Among
 from memesift.store.search import search
@@ -57,15 +58,13 @@ def similar(
     `by` is `image`, `text` or `meme` (both; the default where both are at hand). A stored meme is not its own
     neighbour. `dataset` says whose id it is, where several data sets have it.
     """
-    if query is None and (text is None or by not in (None, "text")):
+    if query is None and (not (text or "").strip() or by not in (None, "text")):
         raise InputError("Name a stored id or a picture, or search by text alone with --text.")
     if k < 1:
         raise InputError(f"-k {k}: expected 1 or more")
     with Store(Path(store)) as source:
         stored = None if query is None else stored_meme(source, query, dataset)
-        meme = stored or Meme("", "", Path(query or ""))
-        if text is not None:
-            meme = replace(meme, text=text, text_source="given")
+        meme = with_text(stored or Meme("", "", Path(query or "")), text)
         return near(source, meme, k, Runner(device), "text" if query is None else by, label)
 
 

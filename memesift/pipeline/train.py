@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
-from memesift import splits
+from memesift import files, splits
 from memesift.errors import InputError
 from memesift.heads import fitting
 from memesift.heads.metrics import Measures, measure
@@ -26,14 +26,14 @@ _CHECKPOINT = "training.safetensors"
 
 @dataclass(frozen=True)
 class TrainReport:
-    model: str
+    out: str
     fingerprint: str  # as each of its results gives it
     head: str
     features: list[str]
     calibrated: bool
     training: Training
     held_out: Measures | None  # cross-validated on the training memes; for `git` and `bilstm`, on the validation memes
-    thresholds: list[Outlook]
+    outlooks: list[Outlook]  # what each threshold does
     notes: list[str]
 
 
@@ -139,7 +139,9 @@ def train(
         goals, goal, scores, codes if held_out else None, calibrated=calibrated, traffic=traffic
     )
     classes = dict(zip(goal.classes, counts.tolist(), strict=True)) if has_labels else {}
-    training = _summary(memes[:learned], classes, then, balance and has_labels, asked)
+    homes = sorted({meme.dataset for meme in memes[:learned]})
+    in_splits = sorted({split for meme in memes[:learned] for split in meme.splits})
+    training = Training(learned, classes, homes, in_splits, then, balance and has_labels)
     if balance and has_labels:
         notes.append("--balance cut every class down to the rarest. Scores and thresholds are still for all the memes")
     if estimator.slow:
@@ -147,21 +149,15 @@ def train(
     if odd := [split for split in training.splits if splits.role(split) is None]:
         notes.append(f"trained on the split {', '.join(odd)}. Only names such as val, dev and test are held out")
     trained_on = [(meme.dataset, meme.id, meme.picture_hash or "") for meme in memes]
-    model = Model(head, fitted.head, identities, goal, fitted.calibration, thresholds, wording, training, trained_on)
+    model = Model(
+        head, fitted.head, identities, goal, fitted.calibration, thresholds, wording, training, trained_on, asked
+    )
     model.save(out)
-    for leftover in Path(out).glob(f"{_CHECKPOINT}*") if estimator.slow else ():
-        leftover.unlink()
+    if estimator.slow:
+        Path(out, _CHECKPOINT).unlink(missing_ok=True)
+        files.remove_partials(Path(out), _CHECKPOINT)
     measures = measure(held_out, codes, groups) if held_out else None
     notes += left_out + remarks
     return TrainReport(
         str(out), model.fingerprint, head, list(identities), calibrated, training, measures, outlooks, notes
-    )
-
-
-def _summary(
-    memes: list[Meme], classes: dict[str, int], then: str | None, balance: bool, asked: dict[str, Any]
-) -> Training:
-    in_splits = {split for meme in memes for split in meme.splits}
-    return Training(
-        len(memes), classes, sorted({meme.dataset for meme in memes}), sorted(in_splits), then, balance, asked
     )

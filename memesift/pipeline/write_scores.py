@@ -2,19 +2,18 @@
 
 import glob
 import logging
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from memesift import files
 from memesift.errors import InputError
+from memesift.heads.model import Model
 from memesift.pipeline import arguments
 from memesift.pipeline.arguments import PathLike, Progress
 from memesift.pipeline.journal import open_journal
-from memesift.pipeline.models import load_model
 from memesift.pipeline.outputs import writer_for
-from memesift.pipeline.results import Result
+from memesift.pipeline.results import DECISIONS, Result
 from memesift.pipeline.score import open_for_scoring, run_job
 from memesift.pipeline.scoring import Wishes, open_scoring
 
@@ -28,6 +27,7 @@ class JobReport:
     decisions: dict[str, int]
     resumed: int  # results that an earlier run had
     encoded: int  # inputs run through an encoder
+    notes: list[str]
 
 
 def write_scores(
@@ -52,21 +52,20 @@ def write_scores(
 
     The same call after a kill scores only the inputs that had no result yet, or an error. Errors are also logged.
     """
-    path, named, counts = Path(out), arguments.paths(sources), Counter[str]()
+    path, named, counts = Path(out), arguments.paths(sources), dict.fromkeys(DECISIONS, 0)
     write = writer_for(path)
     if path.resolve() in map(Path.resolve, named):
         raise InputError(f"--out {out}: expected a file that is none of the sources")
     with open_scoring(
-        load_model(model), store, Wishes(keep, explain, neighbours, ocr, fast, engine), device
+        Model.load(model), store, Wishes(keep, explain, neighbours, ocr, fast, engine), device
     ) as scoring:
-        opened = open_for_scoring(named, scoring.model, images, dataset, columns)
+        opened, notes = open_for_scoring(named, scoring.model, images, dataset, columns)
         banks = scoring.store.banks.version() if scoring.store else None
         settings = scoring.model.fingerprint, scoring.ocr.key, banks, str(store), keep, explain, neighbours
         with open_journal(path, settings, scoring.wishes.began) as journal:
             if scoring.store:
                 scoring.store.since = journal.began
-            for leftover in path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial"):
-                leftover.unlink()
+            files.remove_partials(path.parent, glob.escape(path.name))
 
             def results() -> Iterator[Result]:
                 for meme, result in run_job(scoring, opened, progress, journal.recall):
@@ -79,4 +78,4 @@ def write_scores(
 
             with files.replacing(path) as file:
                 write(file, results())
-    return JobReport(str(path), counts.total(), dict(counts), journal.recalled, scoring.runner.encoded)
+    return JobReport(str(path), sum(counts.values()), counts, journal.recalled, scoring.runner.encoded, notes)

@@ -8,9 +8,9 @@ from fastapi import APIRouter
 from fastapi.responses import FileResponse
 from pydantic import StringConstraints
 
+from memesift.heads.model import Model
 from memesift.pipeline.desk import Desk
 from memesift.pipeline.lookup import by_id
-from memesift.pipeline.models import load_model
 from memesift.pipeline.retrain import retrain
 from memesift.records import Verdict, Vote
 from memesift.service.routes import Work
@@ -78,7 +78,7 @@ def labelling(work: Work, model: Path) -> APIRouter:
     async def train_again() -> Any:
         def run() -> dict[str, Any]:
             report = retrain(store=work.store.folder, model=model)
-            work.scoring.use(load_model(model))
+            work.scoring.use(Model.load(model))
             return asdict(report)
 
         return await work.slow(run)

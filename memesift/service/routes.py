@@ -1,7 +1,7 @@
 """The routes for programs. A picture comes as an upload or a stored id, and never as a path or an address."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from memesift.errors import InputError
 from memesift.pipeline import similar as search
-from memesift.pipeline.explain import Explanation
+from memesift.pipeline.explainer import Explanation
 from memesift.pipeline.lookup import by_id
 from memesift.pipeline.results import Result
 from memesift.pipeline.scoring import Scoring
@@ -18,7 +18,7 @@ from memesift.pipeline.similar import Neighbours
 from memesift.records import Meme
 from memesift.service.lanes import Lane, errands
 from memesift.service.metrics import Metrics
-from memesift.sources.listing import MAX_TEXT
+from memesift.sources.listing import MAX_TEXT, with_text
 from memesift.store import Store
 
 Text = Annotated[str | None, Form(max_length=MAX_TEXT, description="The meme's text. Without it, OCR reads the print.")]
@@ -30,7 +30,7 @@ Home = Annotated[str | None, Form(description="The data set of that id.")]
 @dataclass(frozen=True)
 class Health:
     status: str
-    model: str  # its fingerprint
+    fingerprint: str  # the model's
 
 
 class Work:
@@ -57,10 +57,6 @@ class Work:
             lane.close()
 
 
-def _with_text(meme: Meme, text: str | None) -> Meme:
-    return replace(meme, text=text, text_source="given") if text and text.strip() else meme
-
-
 async def _uploaded(picture: UploadFile, id: str | None) -> Meme:
     return Meme("", id or picture.filename or "upload", Path(), content=await picture.read(), fleeting=True)
 
@@ -75,7 +71,7 @@ def api(work: Work) -> APIRouter:
         if (picture is None) == (id is None):
             raise InputError("Send a picture or an id, and not both.")
         uploaded = None if picture is None else await _uploaded(picture, None)
-        return lambda: _with_text(uploaded or by_id(work.store, id or "", home), text)
+        return lambda: with_text(uploaded or by_id(work.store, id or "", home), text)
 
     @router.post("/score", responses={422: {"description": "The picture can't be used", "model": Result}})
     async def score(
@@ -85,7 +81,7 @@ def api(work: Work) -> APIRouter:
         id: Annotated[str | None, Form(description="Given back in the result. By default, the file's name.")] = None,
     ) -> Result:
         """Judge one meme. It is not stored."""
-        result = await work.score(_with_text(await _uploaded(picture, id), text))
+        result = await work.score(with_text(await _uploaded(picture, id), text))
         work.metrics.decisions.labels(result.decision).inc()
         response.status_code = 422 if result.error else 200
         return result
@@ -101,8 +97,8 @@ def api(work: Work) -> APIRouter:
         label: Annotated[str | None, Form()] = None,
     ) -> Any:
         """The stored memes nearest to a picture, a stored meme, or a text alone."""
-        if text and picture is None and id is None and by in (None, "text"):
-            alone = _with_text(Meme("", "", Path()), text)
+        if text and text.strip() and picture is None and id is None and by in (None, "text"):
+            alone = with_text(Meme("", "", Path()), text)
             return await work.quick(lambda: search.near(work.store, alone, k, scoring.runner, "text", label))
         meme = await finder(picture, id, dataset, text)
         return await work.quick(lambda: search.near(work.store, meme(), k, scoring.runner, by, label))
@@ -117,7 +113,7 @@ def api(work: Work) -> APIRouter:
     ) -> Any:
         """Why the model gives a meme its score."""
         meme = await finder(picture, id, dataset, text)
-        return await (work.quick if method == "cached" else work.slow)(lambda: scoring.explainer(meme(), method))
+        return await (work.quick if method == "cached" else work.slow)(lambda: scoring.explain(meme(), method))
 
     @router.get("/health")
     async def health() -> Health:

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from memesift.errors import InputError, MemesiftError
-from memesift.pipeline.models import load_model
+from memesift.heads.model import Model
 from memesift.pipeline.scoring import Wishes, open_scoring
 from memesift.service.guard import Guard, is_loopback, overloaded
 from memesift.service.labelling import labelling
@@ -52,7 +53,7 @@ def application(
 ) -> Iterator[FastAPI]:
     metrics = Metrics()
     with (
-        open_scoring(load_model(model), store, wishes or Wishes(), device) as scoring,
+        open_scoring(Model.load(model), store, wishes or Wishes(), device) as scoring,
         closing(Work(scoring, metrics)) as work,
     ):
         scoring.load()
@@ -62,7 +63,7 @@ def application(
             docs_url=None,  # both pages would load scripts from elsewhere
             redoc_url=None,
             telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-            exception_handlers={MemesiftError: _failed, OverloadError: _failed},
+            exception_handlers={MemesiftError: _failed, OverloadError: _failed, RequestValidationError: _failed},
         )
         app.include_router(api(work))
         app.include_router(labelling(work, model))
@@ -74,6 +75,8 @@ def application(
 async def _failed(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, OverloadError):
         return overloaded()
+    if isinstance(error, RequestValidationError):
+        error = InputError("; ".join(f"{one['loc'][-1]}: {one['msg']}" for one in error.errors()))
     if not isinstance(error, InputError):
         log.error("%s", error)
     return JSONResponse({"detail": str(error)}, 422 if isinstance(error, InputError) else 500)

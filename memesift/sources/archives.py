@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 import ftfy
 
 from memesift.records import Problem
-from memesift.sources import labels, members, pictures
+from memesift.sources import members, pictures
 from memesift.sources.layout import is_clutter
 from memesift.sources.rows import Embedded, Row, Rows, printable
 
@@ -85,8 +85,6 @@ class Archive(Rows):
             self._pass_over(printable(f"{sample.key}{suffix}"))
         # img2dataset's .txt is the web page's description of the picture, and not the print in it.
         cells = {name: sample.sidecars[s] for s, name in ((".txt", "caption"), (".cls", "cls")) if s in sample.sidecars}
-        if named := next(filter(labels.names_a_class, reversed(sample.key.parent.parts if sample.key else ())), None):
-            cells["label"] = named
         for found in sample.pictures:
             if isinstance(found, Problem):
                 yield found

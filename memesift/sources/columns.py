@@ -16,7 +16,7 @@ _NAMES = {
     "split": "split, set, subset, partition",
 }
 # A column named after what it judges is the label only if it has no rival.
-_VERDICTS = {"hate", "hateful", "is hateful", "hatespeech", "harmful", "misogynous", "offensive", "toxic"}
+_VERDICTS = {"abusive", "hate", "hateful", "is hateful", "hatespeech", "harmful", "misogynous", "offensive", "toxic"}
 
 
 def plain(name: str) -> str:
@@ -30,11 +30,9 @@ def check_roles(chosen: Mapping[str, str]) -> None:
 
 
 def is_key(column: str, chosen: Mapping[str, str]) -> bool:
-    """Whether a column can lead to a picture."""
-    return any(
-        plain(column) in _NAMES[role].split(", ") or (role in chosen and plain(column) == plain(chosen[role]))
-        for role in ("image", "id")
-    )
+    """Whether a column can lead to a picture. One that was chosen has no rivals, such as a title's `Name:`."""
+    own = [plain(chosen[role]) for role in ("image", "id") if role in chosen]
+    return plain(column) in (own or f"{_NAMES['image']}, {_NAMES['id']}".split(", "))
 
 
 def find(name: str, columns: Iterable[str]) -> str | None:

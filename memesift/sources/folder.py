@@ -1,17 +1,18 @@
 """One picture, or a folder of pictures, as a source of memes."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 
 from memesift import splits
 from memesift.errors import InputError
 from memesift.records import Meme, Problem
-from memesift.sources.labels import names_a_class
 from memesift.sources.layout import dataset_name, is_clutter
 from memesift.sources.members import is_archive
 from memesift.sources.pictures import is_picture
 from memesift.sources.rows import printable
+from memesift.sources.shelves import Shelves
 
 
 class Pictures:
@@ -19,45 +20,42 @@ class Pictures:
 
     has_text = has_captions = False
 
-    def __init__(self, path: Path, dataset: str | None, split: str | None) -> None:
-        self.path = path
+    def __init__(self, path: Path, dataset: str | None, split: str | None, shelves: Shelves | None = None) -> None:
+        self.path, self._shelves, self._source = path, shelves, str(path.resolve())
         self._root = path if path.is_dir() else path.parent
-        own = self._root.resolve()
-        self._own_class = own.name if path.is_dir() and names_a_class(own.name) else None
-        self.dataset = dataset or dataset_name(own.parent if self._own_class else own)
-        self._split, self._source = split, str(path.resolve())
-        self.labels: Mapping[str, int | None] = {}  # settled by `open_sources`
-        self._places: dict[str, str] = {}
+        self._home = self._root.resolve()
+        is_class = path.is_dir() and (shelves or Shelves(())).is_class(self._home)
+        self.dataset = dataset or dataset_name(self._home.parent if is_class else self._home)
+        self._top = self._home.parent.parent if is_class else self._home.parent  # as in test/hateful
+        self._listings = frozenset([(splits.canonical(split), self._source)] if split else [])
         self.size = 0
         self.archives: list[Path] = []  # and Parquet files with pictures: sources of their own
         self.passed_over: tuple[int, str] = (0, "")  # how many files and hidden folders, and one of them
+        self._damaged: list[Problem] = []
+        for folder, _ in groupby(self._survey(), lambda file: file.parent):
+            if shelves:
+                shelves.survey([self._home / folder.relative_to(self._root)], self._top)
+
+    def _survey(self) -> Iterator[Path]:
+        """Counts what there is, and gives the pictures."""
         for entry in self._walk():
             if isinstance(entry, OSError) or _is_meant(entry):
                 self.size += 1
-                if isinstance(entry, Path) and (named := self._class_of(entry)):
-                    self._places.setdefault(named, str(entry.parent))
-            elif _holds_pictures(entry):
-                self.archives.append(entry)
-            else:
-                self.passed_over = self.passed_over[0] + 1, self.passed_over[1] or str(entry)
-
-    def _class_of(self, file: Path) -> str | None:
-        """The nearest folder above it that is named after a class."""
-        return next(filter(names_a_class, reversed(file.relative_to(self._root).parent.parts)), self._own_class)
-
-    def label_places(self) -> dict[str, str]:
-        return self._places
+                yield from [entry] if isinstance(entry, Path) else []
+                continue
+            try:
+                if _holds_pictures(entry):
+                    self.archives.append(entry)
+                else:
+                    self.passed_over = self.passed_over[0] + 1, self.passed_over[1] or str(entry)
+            except InputError as error:
+                self.size += 1
+                self._damaged.append(Problem(str(entry), None, None, str(error).removeprefix(f"{entry}: ")))
 
     def _meme(self, name: str, file: Path) -> Meme:
-        named = self._class_of(file)
-        split = splits.canonical(self._split) if self._split else splits.from_folder_name(name.partition("/")[0])
-        return Meme(
-            self.dataset,
-            name,
-            file,
-            label=self.labels.get(named or ""),
-            columns={"label": named} if named else {},
-            listings=frozenset([(split, self._source)] if split else []),
+        meme = Meme(self.dataset, name, file, listings=self._listings)
+        return (
+            self._shelves.applied(meme, (self._home / name).parent, self._top, self._source) if self._shelves else meme
         )
 
     def _walk(self) -> Iterator[Path | OSError]:
@@ -84,13 +82,14 @@ class Pictures:
                     yield Problem(str(self._root / shown), None, shown, "its name is not UTF-8. Rename it.")
                 else:
                     yield self._meme(name, entry)
+        yield from self._damaged
 
 
 def _is_meant(entry: Path) -> bool:
     """Whether it gets a result of its own: a picture, or an archive whose name can't be used."""
     if is_picture(entry):
         return not (entry.name.startswith(".") and entry.is_dir())
-    return printable(str(entry)) != str(entry) and _holds_pictures(entry)
+    return printable(str(entry)) != str(entry) and (is_archive(entry) or entry.suffix.lower() == ".parquet")
 
 
 def _holds_pictures(entry: Path) -> bool:
@@ -98,7 +97,4 @@ def _holds_pictures(entry: Path) -> bool:
         return is_archive(entry)
     from memesift.sources.parquet import Parquet
 
-    try:
-        return Parquet(entry).embeds
-    except InputError:
-        return False
+    return Parquet(entry).embeds

@@ -15,6 +15,7 @@ from memesift.sources.members import is_archive
 from memesift.sources.pictures import is_picture
 from memesift.sources.pipe import Pipe
 from memesift.sources.rows import Rows
+from memesift.sources.shelves import Shelves
 from memesift.sources.tables import open_table
 
 Source = LabelFile | Pictures | Pipe
@@ -37,7 +38,8 @@ def open_sources(paths: Sequence[Path], reading: Reading) -> tuple[list[Source],
     columns.check_roles(reading.columns)
     if reading.images is not None and not reading.images.is_dir():
         raise InputError(f"--images {reading.images}: no such folder")
-    sources = [source for path in paths for source in _open(path, reading, alone=len(paths) == 1)]
+    shelves = Shelves(reading.positive) if reading.labelled else None
+    sources = [source for path in paths for source in _open(path, reading, shelves, alone=len(paths) == 1)]
     files = [source for source in sources if isinstance(source, LabelFile)]
     if sources and not any(source.size or isinstance(source, Pipe) for source in sources):
         raise InputError(f"{paths[0]}: holds no pictures")
@@ -50,20 +52,19 @@ def open_sources(paths: Sequence[Path], reading: Reading) -> tuple[list[Source],
     for file in sorted(files, key=lambda file: not file.has_text):
         hint = file.images = _picture_folder(file, reading.images, hint)
     notes = _notes(sources, files, reading)
-    if reading.labelled and (listed := [source for source in sources if not isinstance(source, Pipe)]):
-        places = {value: place for source in listed for value, place in source.label_places().items()}
-        labels = map_labels(places, reading.positive)
-        for source in listed:
-            source.labels = labels
-            if isinstance(source, Pictures) and (classes := source.label_places()):
-                notes.append(f"{source.path}: labelled by the folders' names: {', '.join(classes)}")
-        if reading.positive:
-            negative = [repr(value) for value, label in labels.items() if label == 0]
+    notes += shelves.settle() if shelves else []
+    if shelves and (files or not piped):
+        places = {value: place for file in files for value, place in file.label_places().items()}
+        labels = map_labels(shelves.names() | places, reading.positive)
+        for file in files:
+            file.labels = labels
+        if reading.positive and places:
+            negative = [repr(value) for value in places if labels.get(value) == 0]
             notes.append(f"--positive leaves these labels negative: {', '.join(negative[:20]) or 'none'}")
     return sources, notes
 
 
-def _open(path: Path, reading: Reading, *, alone: bool) -> list[Source]:
+def _open(path: Path, reading: Reading, shelves: Shelves | None, *, alone: bool) -> list[Source]:
     if str(path) == "-":
         positive = reading.positive if reading.labelled else None
         return [Pipe(reading.images or Path(), reading.columns, reading.dataset or "stdin", reading.split, positive)]
@@ -78,8 +79,12 @@ def _open(path: Path, reading: Reading, *, alone: bool) -> list[Source]:
         )
 
     if not (path.is_dir() or is_picture(path)):
-        return [LabelFile(table_of(path), reading.columns, reading.dataset, reading.split)]
-    folder = Pictures(path, reading.dataset, reading.split)
+        return [
+            LabelFile(
+                table_of(path), reading.columns, reading.dataset, reading.split, shelves if is_archive(path) else None
+            )
+        ]
+    folder = Pictures(path, reading.dataset, reading.split, shelves if path.is_dir() else None)
     tables = [table_of(file, f"{file.relative_to(path).as_posix()}/") for file in folder.archives]
     found = [LabelFile(table, reading.columns, folder.dataset, reading.split) for table in tables]
     for file in found:

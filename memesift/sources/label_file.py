@@ -11,6 +11,7 @@ from memesift.sources.layout import PictureFolder, dataset_name
 from memesift.sources.listing import Listing, is_inline
 from memesift.sources.pictures import SUFFIXES
 from memesift.sources.rows import Row, Rows
+from memesift.sources.shelves import Shelves
 
 _SAMPLE = 50
 _MOST_LABELS = 10_000
@@ -19,8 +20,16 @@ _MOST_LABELS = 10_000
 class LabelFile(Listing):
     """Surveyed when opened, so that a file that can't be used stops the job before it starts."""
 
-    def __init__(self, table: Rows, chosen: Mapping[str, str], dataset: str | None, split: str | None) -> None:
-        path, self.table = table.path, table
+    def __init__(
+        self,
+        table: Rows,
+        chosen: Mapping[str, str],
+        dataset: str | None,
+        split: str | None,
+        shelves: Shelves | None = None,
+    ) -> None:
+        """`shelves` is for an archive whose folders may give labels and splits."""
+        path, self.table, self._shelves = table.path, table, shelves
         named_split = splits.from_file_name(path.stem) or splits.from_folder_name(path.absolute().parent.name)
         super().__init__(path, dataset or dataset_name(path.absolute().parent), split, named_split)
         self.images = path.absolute().parent  # it and `labels` are settled by `open_sources`, which sees every file
@@ -45,6 +54,8 @@ class LabelFile(Listing):
         count, rows, rng = 0, list[Row](), random.Random(0)
         for count, row in enumerate(self.table.survey(), 1):
             if isinstance(row, Row):
+                if self._shelves and row.picture:
+                    self._shelves.survey([row.picture.place.parent], self.path)
                 place = len(rows) if len(rows) < _SAMPLE else rng.randrange(count)
                 if place < _SAMPLE:
                     rows[place : place + 1] = [Row(row.line, {name: cell[:4096] for name, cell in row.cells.items()})]
@@ -62,4 +73,8 @@ class LabelFile(Listing):
 
     def __iter__(self) -> Iterator[Meme | Problem]:
         folder = PictureFolder(self.images)
-        return (row if isinstance(row, Problem) else self.meme(row, folder) for row in self.table)
+        for row in self.table:
+            meme = row if isinstance(row, Problem) else self.meme(row, folder)
+            if self._shelves and isinstance(meme, Meme):
+                meme = self._shelves.applied(meme, meme.picture.parent, self.path, self._source)
+            yield meme

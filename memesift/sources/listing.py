@@ -9,14 +9,20 @@ from memesift import splits
 from memesift.errors import ItemError
 from memesift.records import Meme, Problem, digest
 from memesift.sources.layout import PictureFolder
-from memesift.sources.rows import Embedded, Row
+from memesift.sources.rows import Embedded, Row, printable
 
 MAX_TEXT = 100_000  # characters
 
 
-def check_text(text: str | None) -> None:
+def _check(text: str | None) -> None:
     if text and len(text) > MAX_TEXT:
         raise ItemError(f"its text is longer than the limit of {MAX_TEXT:,} characters")
+
+
+def with_text(meme: Meme, text: str | None) -> Meme:
+    """A blank text is none, so that OCR reads the print."""
+    _check(text)
+    return replace(meme, text=printable(text), text_source="given") if text and text.strip() else meme
 
 
 def is_inline(name: str) -> bool:
@@ -56,7 +62,9 @@ class Listing:
             column = self.roles.get("image") or self.roles.get("id") or "its picture"
             raise ItemError(f"names no picture: {column} is empty")
         text = row.cells.get(self.roles.get("text", ""))
-        check_text(text)
+        _check(text)
+        if text in ("#NAME?", "#VALUE!", "#REF!"):  # what becomes of a text that starts with = or -
+            raise ItemError(f"its text is a spreadsheet's error, {text}. Restore it, or empty it for OCR to read")
         if text and self.roles["text"] == "Translation":
             text = text.replace(" <sep> ", "\n").replace("<sep>", "\n")  # Multi3Hate's line break
         split = self._split or self.cell(row, "split") or self._named_split

@@ -19,14 +19,14 @@ MAX_UNPACKED = 1_000_000_000
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Path, *, formulas: bool = False) -> Iterator[Any]:
     try:
         with zipfile.ZipFile(path) as parts:
             if sum(part.file_size for part in parts.infolist()) > MAX_UNPACKED:
                 raise InputError(f"{path}: unpacks past the limit of {MAX_UNPACKED // 10**9} GB. Save it as CSV.")
         with path.open("rb") as file:  # by a name, openpyxl would go by its extension
             with warnings.catch_warnings(action="ignore"):  # on styles and other parts that hold no cells
-                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+                book = openpyxl.load_workbook(file, read_only=True, data_only=not formulas)
             with closing(book):
                 yield book
     except MemesiftError:
@@ -64,6 +64,17 @@ class Workbook(Rows):
             raise InputError(f"{path}: the sheets {' and '.join(headers)} list memes. Save each as a file of its own.")
         ((self._sheet, (self._header, self._names)),) = headers.items()
         self.name_columns(self._names, self._header)
+        self._refuse_bare_formulas()
+
+    def _refuse_bare_formulas(self) -> None:
+        """A program that writes formulas without their results leaves cells that would read as empty."""
+        with _opened(self.path, formulas=True) as written, _opened(self.path) as shown:
+            cells = (cell for row in written[self._sheet].iter_rows() for cell in row if cell.data_type == "f")
+            for cell in islice(cells, 1):
+                if (result := shown[self._sheet].cell(cell.row, cell.column)).value is None and result.data_type == "n":
+                    raise InputError(
+                        f"{self.path}:{cell.row}: a formula has no result yet. Open the file, and save it."
+                    )
 
     def __iter__(self) -> Iterator[Row | Problem]:
         with _opened(self.path) as book:

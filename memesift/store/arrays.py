@@ -14,7 +14,7 @@ from memesift.records import Array
 if TYPE_CHECKING:
     from memesift.store.chunks import Chunks
 
-_CHUNK_BYTES = 256 * 1024
+_CHUNK_BYTES = 256 * 1024  # part of the format: readers find a row by it
 
 
 class Rows:

@@ -63,7 +63,8 @@ class Banks:
                     continue  # it has just been forgotten
                 added += not self.remove(name, one)
                 fields = (name, one.id, one.dataset, one.picture_hash, one.pdq, one.printed, one.text)
-                db.execute(f"INSERT INTO known VALUES (NULL, ?, {MEME_KEY}, ?, ?, ?, ?)", fields)
+                columns = "bank, meme, picture_hash, pdq, printed, text"
+                db.execute(f"INSERT INTO known ({columns}) VALUES (?, {MEME_KEY}, ?, ?, ?, ?)", fields)
         return added
 
     def remove(self, name: str, entry: Known) -> int:

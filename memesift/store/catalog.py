@@ -50,6 +50,7 @@ CREATE TABLE votes (
     meme INTEGER NOT NULL REFERENCES memes,
     rater TEXT NOT NULL,
     vote TEXT NOT NULL,
+    added TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ')),
     PRIMARY KEY (meme, rater)
 );
 CREATE TABLE banks (name TEXT PRIMARY KEY, action TEXT NOT NULL);
@@ -60,7 +61,8 @@ CREATE TABLE known (
     picture_hash TEXT,
     pdq TEXT,
     printed TEXT,
-    text TEXT
+    text TEXT,
+    added TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))
 );
 CREATE INDEX known_by_meme ON known (meme, pdq);
 CREATE TABLE forgotten (mark TEXT PRIMARY KEY, time REAL NOT NULL) WITHOUT ROWID;
@@ -115,6 +117,8 @@ class Catalog:
             raise StoreError(f"{folder}: {path.name} is gone. Restore it, or embed into a new store.")
         if not path.exists() and not create:
             raise self._absent()
+        if not path.exists() and (taken := [name for name in ("pictures", "indexes") if (folder / name).exists()]):
+            raise InputError(f"{folder}: a store needs the name `{taken[0]}` in it for itself. Name a new folder.")
         with self._reporting():
             if create:
                 files.make_folder(folder)
@@ -145,9 +149,10 @@ class Catalog:
                 db.execute(f"PRAGMA user_version = {FORMAT}")
             if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
                 raise InputError(f"{self.folder}: its catalog.sqlite is not memesift's")
-            if (found := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+            self.format: int = db.execute("PRAGMA user_version").fetchone()[0]
+            if self.format > FORMAT:
                 raise InputError(
-                    f"{self.folder}: a store of format {found}, and this memesift reads up to {FORMAT}. Upgrade it."
+                    f"{self.folder}: has format {self.format}, and this memesift reads up to {FORMAT}. Upgrade it."
                 )
 
     @property

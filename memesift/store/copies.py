@@ -1,11 +1,14 @@
 """Copies of the pictures that could not be read again where they came from."""
 
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from memesift import files
 from memesift.records import Meme
 from memesift.store.catalog import Catalog
+
+_OWN = re.compile(r"[0-9a-f]{32}(\.[0-9a-f]{8}\.partial)?")
 
 
 def copy_of(picture_hash: str) -> str:
@@ -24,7 +27,7 @@ def sweep(catalog: Catalog, unused: Callable[[Iterable[str]], list[str]]) -> Non
     """Remove the copies that no meme has, and half-written ones."""
     for folder in catalog.folder.glob("pictures/[0-9a-f][0-9a-f]"):
         with catalog.writing():
-            if loose := unused(file.name for file in folder.iterdir()):
+            if loose := unused(file.name for file in folder.iterdir() if _OWN.fullmatch(file.name)):
                 for name in loose:
                     Path(folder, name).unlink()
                 files.sync_folder(folder)

@@ -57,8 +57,12 @@ class Features:
             row: sqlite3.Row = db.execute("SELECT * FROM identities WHERE key = ?", (identity.key,)).fetchone()
         return row
 
+    def shape(self, identity: Identity) -> list[int]:
+        """Of one row. Empty for a text, and before the first value."""
+        return list(json.loads(self.state(identity)["shape"] or "[]"))
+
     def rows(self, identity: Identity) -> Rows:
-        return Rows(self._catalog.folder / "features" / identity.key, json.loads(self.state(identity)["shape"]))
+        return Rows(self._catalog.folder / "features" / identity.key, self.shape(identity))
 
     def coverage(self, identity: Identity) -> int:
         """How many memes have this feature."""

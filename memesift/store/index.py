@@ -1,6 +1,5 @@
 """One vector feature's FAISS index, as a file. It is derived data: stale, damaged or absent, searches stay right."""
 
-import json
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -62,7 +61,7 @@ class Index:
 
     def exact(self, rows: Sequence[int]) -> Any:
         """A new index of those of these rows that are live."""
-        index = clusters.exact(json.loads(self._features.state(self._identity)["shape"])[0])
+        index = clusters.exact(self._features.shape(self._identity)[0])
         self._add(index, rows)
         return index
 

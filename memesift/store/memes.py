@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from itertools import chain
 from typing import Self
 
+from memesift.errors import InputError
 from memesift.records import Meme, Reads
 from memesift.store.catalog import LIST, MEME_KEY, Catalog
 from memesift.store.copies import copy_of
@@ -133,9 +134,12 @@ class Memes:
         condition = f"{IS_MEME} AND (? OR dataset IN {LIST}) ORDER BY picture_hash LIMIT ?"
         return self._select(condition, not datasets, json.dumps(list(datasets)), most)
 
-    def datasets(self) -> list[str]:
+    def check_datasets(self, names: Sequence[str]) -> None:
         with self._catalog.reading() as db:
-            return [name for (name,) in db.execute("SELECT DISTINCT dataset FROM memes ORDER BY dataset")]
+            known = [name for (name,) in db.execute("SELECT DISTINCT dataset FROM memes ORDER BY 1")] if names else []
+        if unknown := [name for name in names if name not in known]:
+            has = ", ".join(known) or "none"
+            raise InputError(f"{self._catalog.folder}: no data set is called {unknown[0]!r}. It has {has}.")
 
     def any(self, among: Among) -> bool:
         with self._catalog.reading() as db:

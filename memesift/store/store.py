@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from memesift import files
 from memesift.records import Identity, Meme, Value
 from memesift.store import copies
 from memesift.store.banks import Banks
@@ -111,9 +112,8 @@ class Store:
     def _sweep(self) -> None:
         """Remove half-written files, and arrays whose first commit never came."""
         with self.catalog.writing() as db:
-            for pattern in ("features/*/*.partial", "indexes/*.partial"):
-                for file in self.folder.glob(pattern):
-                    file.unlink()
+            for pattern in ("features/*/*", "indexes/*"):
+                files.remove_partials(self.folder, pattern)
             known = {key for (key,) in db.execute("SELECT key FROM identities WHERE rows > 0")}
             for array in self.folder.glob(f"features/{'[0-9a-f]' * 32}"):
                 if array.name not in known:

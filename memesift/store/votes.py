@@ -32,7 +32,7 @@ class Votes:
         with self._catalog.writing() as db:
             db.execute(f"DELETE FROM votes WHERE meme = {MEME_KEY} AND rater = ?", (meme.id, meme.dataset, rater))
             if vote:
-                query = "INSERT INTO votes SELECT key, ?, ? FROM memes WHERE id = ? AND dataset = ?"
+                query = "INSERT INTO votes (meme, rater, vote) SELECT key, ?, ? FROM memes WHERE id = ? AND dataset = ?"
                 db.execute(query, (rater, vote, meme.id, meme.dataset))
             verdict = verdict_of(self.on(meme).values())
             db.execute("UPDATE memes SET verdict = ? WHERE id = ? AND dataset = ?", (verdict, meme.id, meme.dataset))

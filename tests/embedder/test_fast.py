@@ -86,7 +86,10 @@ def test_fast_values_have_an_identity_of_their_own(store, model, labels, tmp_pat
     exact, quick = (
         list(memesift.score(labels, model=model, store=store, fast=on, explain=True)) for on in (False, True)
     )
-    assert (quick[0].model != exact[0].model, quick[1].explanation.base) == (True, exact[1].explanation.base)
+    assert (quick[0].fingerprint != exact[0].fingerprint, quick[1].explanation.base) == (
+        True,
+        exact[1].explanation.base,
+    )
     memesift.embed(labels, store=tmp_path / "quick", fast=True)
     assert memesift.embed(labels, store=tmp_path / "quick").encoded == 0  # it stays fast
     assert memesift.info(store=tmp_path / "quick").features[0].checkpoint.endswith("+fast")

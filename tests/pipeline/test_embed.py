@@ -166,3 +166,11 @@ def test_repair_encodes_only_what_was_damaged(store):
     assert memesift.info(store=store, verify=True).damage == ["image: 60 values are damaged"]
     assert memesift.embed(store=store, repair=True).encoded == 60
     assert memesift.info(store=store, verify=True).damage == []
+
+
+def test_a_store_leaves_a_users_pictures_alone(store, tmp_path):
+    own = [square(folder / "pictures/01/a.png") for folder in (tmp_path, store)]
+    with pytest.raises(InputError, match="Name a new folder"):
+        memesift.embed(tmp_path / "pictures", store=tmp_path)
+    assert memesift.embed(store / "pictures", store=store).imported == 1
+    assert [file.exists() for file in own] == [True, True]

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.special import expit
 
 import memesift
@@ -78,7 +79,7 @@ def test_the_command(model, store, labels, cli, tmp_path):
     assert (found["text"], found["neighbours"], len(found["notes"])) == ("printed red", [], 1)
     assert {"box", "value"} <= set(found["regions"][0])
     assert "\x1b" not in cli("explain", file, "--model", model, "--text", "\x1b[2J [bold]x").out
-    assert cli("explain", file, "--model", model, "--text", "", "--json").json["words"] == []
+    assert cli("explain", file, "--model", model, "--text", "", "--json").json["text"] == "printed red"
     file.unlink()
     assert (
         cli(
@@ -129,7 +130,7 @@ def test_integrated_gradients_is_complete(desk, tiny, tmp_path, monkeypatch, hea
         assert total - found.logit == pytest.approx(found.convergence.delta, abs=2e-3)
         assert all(word.value for word in found.words)
     if head == "bilstm":
-        assert found.word_by_word[-1].value == pytest.approx(found.score, abs=1e-4)
+        assert found.word_by_word[-1].score == pytest.approx(found.score, abs=1e-4)
     else:
         assert np.sum(found.heat) == pytest.approx(found.shares["picture"], abs=1e-3)
     assert json.dumps(found.html())
@@ -155,3 +156,14 @@ def test_heads_without_gradients_say_so(store, tmp_path):
     memesift.train(store=store, out=tmp_path / "model", head="knn")
     with pytest.raises(InputError, match="`knn` has no gradient"):
         memesift.explain("m1", model=tmp_path / "model", store=store, method="ig")
+
+
+def test_the_decision_is_that_of_score(store, model, tmp_path):
+    assert memesift.explain("m0", model=model, store=store, method="cached").decision == "allow"
+    memesift.Banks(store).add("known", "m0", action="block")
+    found = memesift.explain("m0", model=model, store=store, method="cached")
+    assert (found.decision, found.decided_by, "judged before" in found.reason) == ("block", "bank", True)
+    first, second = (Image.open(fakes.square(tmp_path / "frame.png", c)).copy() for c in (fakes.BLUE, fakes.RED))
+    first.save(tmp_path / "flash.png", save_all=True, append_images=[second])
+    found = memesift.explain(tmp_path / "flash.png", model=model, method="cached")
+    assert (found.decision, "later frame" in found.reason) == ("review", True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -32,6 +33,7 @@ from memesift.cli import main
 from tests import fakes
 import memesift.store.chunks, memesift.store.index
 fakes.install(setattr)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell turns it off for a job in the background
 [getattr(memesift, name) for name in memesift.__all__]
 command, faults, steps = sys.argv[1].split(), sys.argv[2].split(), [0]
 
@@ -78,7 +80,8 @@ def state(folder):
         values = [
             v.array.tobytes() for i in store.features.named().values() for v in store.values(i, list(store.memes))
         ]
-    results = [file.read_text(errors="replace").replace(str(folder), "") for file in folder.glob("results.*")]
+    written = (file.read_text(errors="replace").replace(str(folder), "") for file in folder.glob("results.*"))
+    results = [re.sub(r"(\.\d{3})\d+", r"\1", text) for text in written]  # a batch's size moves the last digits
     return memes, values, results, Model.load(folder / "model").fingerprint
 
 

@@ -45,7 +45,7 @@ def test_a_scorer_takes_paths_bytes_and_pictures(model, tmp_path):
     assert [result.score for result in results[:4]] == pytest.approx([results[0].score] * 4)
     trained = Model.load(model)
     assert (results[4].text, results[0].threshold) == ("warm", trained.thresholds.review)
-    assert {result.model for result in results} == {trained.fingerprint}
+    assert {result.fingerprint for result in results} == {trained.fingerprint}
 
 
 def test_the_fingerprint_follows_the_thresholds(store, model, tmp_path):
@@ -134,7 +134,12 @@ def test_every_format_holds_the_same(model, store, labels, tmp_path):
     expected = list(map(asdict, memesift.score(**job)))
     assert (len(expected[0]["neighbours"]), list(expected[0]["explanation"]["modalities"])) == (2, ["picture", "text"])
     for suffix in ("jsonl", "csv", "parquet"):
-        assert memesift.write_scores(**job, out=tmp_path / f"out/r.{suffix}").decisions == {"review": 1, "error": 1}
+        assert memesift.write_scores(**job, out=tmp_path / f"out/r.{suffix}").decisions == {
+            "allow": 0,
+            "review": 1,
+            "block": 0,
+            "error": 1,
+        }
     assert names(tmp_path / "out") == ["r.csv", "r.jsonl", "r.parquet"]
     assert list(map(json.loads, (tmp_path / "out/r.jsonl").read_text().splitlines())) == expected
     assert pyarrow.parquet.read_table(tmp_path / "out/r.parquet").to_pylist(maps_as_pydicts="strict") == expected

@@ -8,6 +8,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import memesift
@@ -37,8 +38,8 @@ print(json.dumps([asdict(first), again.encoded, list(map(asdict, results)), sort
 def content(folder):
     with Store(folder) as store:
         memes = list(store.memes)
-        named = store.features.named().items()
-        return memes, {name: [(v.array.tobytes(), v.text) for v in store.values(one, memes)] for name, one in named}
+        values = [value for one in store.features.named().values() for value in store.values(one, memes)]
+    return memes, [value.text for value in values], np.concatenate([value.array for value in values])
 
 
 @pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="needs the extra `ray`")
@@ -59,7 +60,9 @@ def test_it_equals_the_local_engine_though_a_worker_is_killed(model, labels, tmp
 
     local = memesift.embed(sources, store=tmp_path / "local", features="image,sbert,tags")
     assert (report | {"encoded": 0}, encoded_again) == (asdict(local) | {"encoded": 0}, 0)
-    assert content(tmp_path / "ray") == content(tmp_path / "local")
+    (*there, numbers), (*here, own_numbers) = content(tmp_path / "ray"), content(tmp_path / "local")
+    assert there == here
+    np.testing.assert_allclose(numbers, own_numbers, rtol=1e-3, atol=1e-6)  # the last bit depends on a batch's size
     expected = list(map(asdict, memesift.score(sources, model=model)))
     assert [result.pop("score") for result in results] == pytest.approx(
         [result.pop("score") for result in expected], abs=1e-6

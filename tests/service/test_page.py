@@ -77,8 +77,8 @@ def test_labelling(browser, serve, unlabelled, width, token):
     press("")
     assert "trained on 26 labels" in find("#status").text
     trained = Model.load(model)
-    assert (trained.head_name, trained.training.asked["review"]) == ("auto", "budget=1%")
-    assert client.get("/health").json()["model"] == trained.fingerprint
+    assert (trained.head_name, trained.asked["review"]) == ("auto", "budget=1%")
+    assert client.get("/health").json()["fingerprint"] == trained.fingerprint
     for _ in range(3):
         press("0")
     assert "No meme is left" in find("#status").text

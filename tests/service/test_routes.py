@@ -21,7 +21,7 @@ def test_the_routes(serve, model, store, upload, tmp_path):
     result = client.post("/score", files=upload).json()
     assert (result["id"], result["decision"], result["text"]) == ("new.png", "review", "printed red")
     assert result["score"] == pytest.approx(next(memesift.score(tmp_path / "new.png", model=model)).score)
-    assert client.get("/health").json() == {"status": "ok", "model": result["model"]}
+    assert client.get("/health").json() == {"status": "ok", "fingerprint": result["fingerprint"]}
     broken = client.post("/score", files={"picture": ("b.png", b"junk")}, data={"id": "7", "text": "t"})
     assert (broken.status_code, broken.json()["decision"], broken.json()["id"]) == (422, "error", "7")
     for query in (

@@ -52,21 +52,54 @@ def test_a_workbook(tmp_path):
         read(file)
 
 
-def test_folders_named_after_their_class(tmp_path):
-    names = ["1/a.png", "test/Not Hateful/x/a.png", "train/hateful/a.png", "train/not_hateful/a.png"]
-    with zipfile.ZipFile(tmp_path / "set.zip", "w") as archive:
+def shelved(folder, *names):
+    with zipfile.ZipFile(folder.with_suffix(".zip"), "w") as archive:
         for name in names:
-            archive.write(square(tmp_path / "set" / name), name)
-    assert [(m.label, m.splits) for m in read(tmp_path / "set")] == [
-        (None, []),
-        (0, ["test"]),
-        (1, ["train"]),
-        (0, ["train"]),
+            archive.write(square(folder / name), f"{folder.name}/{name}")
+    return folder
+
+
+@pytest.mark.parametrize("suffix", ["", ".zip"])
+def test_folders_named_after_their_class(tmp_path, suffix):
+    names = ["1/a.png", "test/Not Hateful/x/a.png", "train/hateful/a.png", "train/not_hateful/a.png"]
+    source = shelved(tmp_path / "hatespeech", *names).with_suffix(suffix)
+    expected = [(None, []), (0, ["test"]), (1, ["train"]), (0, ["train"])]
+    assert [(m.label, m.splits) for m in read(source)] == expected
+    assert {(m.label, *m.splits) for m in read(source, labelled=False)} == {(None,)}
+
+
+def test_class_folders_as_sources(tmp_path):
+    folder = shelved(tmp_path / "set", "test/hateful/a.png", "test/not_hateful/a.png") / "test"
+    for sources in ([folder], sorted(folder.iterdir())):
+        assert [(m.dataset, m.label, *m.splits) for m in read(*sources)] == [("set", 1, "test"), ("set", 0, "test")]
+
+
+@pytest.mark.parametrize("suffix", ["", ".zip"])
+def test_one_class_alone_may_be_a_topic(tmp_path, suffix):
+    source = shelved(tmp_path / "set", "hate/a.png", "other/a.png").with_suffix(suffix)
+    assert [m.label for m in read(source)] == [None, None]
+    assert "--positive 'hate'" in open_sources([source], Reading())[1][0]
+    assert [[m.label for m in read(source, positive=[name])] for name in ("hate", "other")] == [[1, 0], [0, 1]]
+
+
+def test_what_a_spreadsheet_did_to_a_cell(tmp_path):
+    square(tmp_path / "a.png")
+    book = openpyxl.Workbook()
+    for row in (["Name", "ours"], ["shown", "text"], ["a.png", "#NAME?"]):
+        book.active.append(row)
+    book.save(file := tmp_path / "labels.xlsx")
+    assert [(one.line, "spreadsheet's error" in one.cause) for one in read(file, columns={"image": "shown"})] == [
+        (3, True)
     ]
-    assert [m.label for m in read(tmp_path / "set.zip")] == [None, 0, 1, 0]
-    both = read(tmp_path / "set/train/hateful", tmp_path / "set/train/not_hateful")
-    assert [(m.dataset, m.label) for m in both] == [("set", 1), ("set", 0)]
-    assert {m.label for m in read(tmp_path / "set", labelled=False)} == {None}
+    book.active["B3"] = "=A3"
+    book.save(file)
+    with pytest.raises(InputError, match=r"labels\.xlsx:3: a formula has no result"):
+        read(file, columns={"image": "shown"})
+
+
+def test_a_damaged_shard_in_a_folder_is_listed(tmp_path):
+    (tmp_path / "part.parquet").write_bytes(b"PAR1 cut short")
+    assert ["not a readable Parquet" in one.cause for one in read(tmp_path)] == [True]
 
 
 CELLS = some.text(some.characters(codec="cp1252", exclude_categories=["Cc"], include_characters="\n\t"), max_size=12)
