@@ -1,0 +1,85 @@
+"""Stores and models in each released format open, whole, and give the scores that they gave then."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pyarrow.parquet
+import pytest
+
+import memesift
+from memesift.embedder import checkpoints, registry
+from memesift.errors import CheckpointError
+from memesift.heads import model
+from memesift.records import digest
+from memesift.store import Store, catalog
+from tests.fakes import jsonl
+
+HERE = Path(__file__).parent
+MODELS = sorted(HERE.glob("format-*/models/*"))
+FORMATS = sorted(HERE.glob("format-*"))
+
+
+def contents(folder):
+    """Each meme, with a hash of its values."""
+    memesift.export(store=folder / "store", out=folder / "all.parquet", features="image,sbert,tokens")
+    return [
+        [row[field] for field in ("dataset", "id", "text", "text_source", "label", "verdict", "splits")]
+        + [dict(row["votes"]), digest(json.dumps([row["image"], row["sbert"], row["tokens"]]))]
+        for row in pyarrow.parquet.read_table(folder / "all.parquet").to_pylist()
+    ]
+
+
+def listing(folder):
+    with Store(folder / "store") as store:
+        rows = [{"id": meme.id, "img": str(meme.picture), "text": meme.text} for meme in store.memes]
+    return jsonl(folder / "memes.jsonl", rows[-6:])
+
+
+def scores(folder, head, store):
+    results = memesift.score(listing(folder), model=folder / "models" / head, store=store, keep=False, device="cpu")
+    return {result.id: [result.decision, result.fingerprint, result.score] for result in results}
+
+
+def test_the_formats_that_are_written_have_samples():
+    assert {HERE / f"format-{number}" for number in (catalog.FORMAT, model.FORMAT)} <= set(FORMATS)
+
+
+@pytest.fixture
+def copy(request, tmp_path):
+    folder = shutil.copytree(request.param, tmp_path / "copy")
+    return folder, json.loads((folder / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("copy", FORMATS, indirect=True, ids=lambda path: path.name)
+def test_a_store(copy, monkeypatch):
+    (folder, expected), store = copy, copy[0] / "store"
+    monkeypatch.delattr(registry, "load")
+    found = memesift.info(store=store, verify=True)
+    assert (found.damage, [(bank.name, bank.entries) for bank in found.banks]) == ([], [("known", 1)])
+    assert contents(folder) == expected["store"]
+    assert memesift.embed(store=store).encoded == 0
+    assert [one.label for one in memesift.similar("001", store=store, k=3).neighbours] == [1] * 3
+    assert memesift.forget("002", store=store).memes == found.memes - 1
+    assert memesift.train(store=store, out=folder / "new").held_out.auroc > 0.9
+
+
+@pytest.mark.parametrize(("copy", "head"), [(path.parents[1], path.name) for path in MODELS], indirect=["copy"])
+def test_a_model(copy, head):
+    folder, expected = copy
+    then = {id: [*rest, pytest.approx(score, abs=1e-3)] for id, (*rest, score) in expected["scores"][head].items()}
+    assert scores(folder, head, folder / "store") == then
+
+
+@pytest.mark.parametrize("copy", FORMATS, indirect=True, ids=lambda path: path.name)
+def test_new_vectors_fit_an_old_model(copy):
+    folder, expected = copy
+    try:
+        for name in registry.DEFAULT_FEATURES:
+            checkpoints.fetch(model.Model.load(folder / "models/logreg").features[name])
+    except CheckpointError as error:
+        pytest.skip(str(error))
+    now, then = (
+        [score for *_, score in one.values()] for one in (scores(folder, "logreg", None), expected["scores"]["logreg"])
+    )
+    assert now == pytest.approx(then, abs=0.01)
