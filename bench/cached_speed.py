@@ -1,8 +1,11 @@
 """Wall time of the commands that run on cached features, with their defaults and Python's start-up.
 
 python -m bench.cached_speed --store STORE
+
+For the two quick ones, the median of nine runs.
 """
 
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,12 +17,13 @@ from bench import common
 def main() -> None:
     args = common.parser(__doc__, store=True).parse_args()
     with tempfile.TemporaryDirectory() as model:
-        for command in (["info"], ["train", "--out", model], ["compare"], ["audit"]):
-            start = time.perf_counter()
-            subprocess.run(
-                [sys.executable, "-m", "memesift", *command, "--store", args.store], check=True, capture_output=True
-            )
-            print(f"{command[0]}: {time.perf_counter() - start:.1f} s")
+        for command, *own in (["--help"], ["info"], ["train", "--out", model], ["compare"], ["audit"]):
+            line, seconds = [sys.executable, "-m", "memesift", command, *own, "--store", args.store], []
+            for _ in range(9 if command in ("--help", "info") else 1):
+                start = time.perf_counter()
+                subprocess.run(line, check=True, capture_output=True)
+                seconds.append(time.perf_counter() - start)
+            print(f"{command}: {statistics.median(seconds):.2f} s", flush=True)
     print(common.hardware())
 
 

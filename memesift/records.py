@@ -8,12 +8,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+    Array: TypeAlias = NDArray[Any]
+else:
+    Array = Any
+
+# NumPy is imported only where it is used, here and in the store: it would be a fifth of the time of `info`.
 Kind = Literal["vector", "tokens", "text"]
 Reads = Literal["picture", "text", "both"]
 Vote = Literal["positive", "negative", "not a meme"]
@@ -27,6 +31,8 @@ def digest(content: bytes | str) -> str:
 
 def unit(vectors: Array) -> Array:
     """In float32 and of length 1, along the last axis. The store keeps vectors as encoders give them."""
+    import numpy as np
+
     vectors = np.asarray(vectors, dtype=np.float32)
     scaled: Array = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-12)
     return scaled
@@ -34,6 +40,8 @@ def unit(vectors: Array) -> Array:
 
 def packed(text: str) -> Array:
     """A text as an array of bytes, so that it can be saved among weights. `array.tobytes().decode()` undoes it."""
+    import numpy as np
+
     return np.frombuffer(text.encode(), dtype=np.uint8)
 
 

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import memesift
 from memesift.cli import options, terminal, views
+from memesift.cli.progress import progress_bar
 from memesift.errors import MemesiftError
 
 commands = typer.Typer()
@@ -44,7 +45,7 @@ def embed(
     json: options.Json = False,
 ) -> None:
     """Import memes into a store, and encode what it lacks."""
-    with terminal.progress_bar("Embedding") as progress:
+    with progress_bar("Embedding") as progress:
         report = memesift.embed(
             sources or (),
             store=store,

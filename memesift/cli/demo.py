@@ -4,7 +4,8 @@ from pathlib import Path
 
 import memesift
 from memesift.cli import explanations, views
-from memesift.cli.terminal import clipped, progress_bar, show, table
+from memesift.cli.progress import progress_bar
+from memesift.cli.terminal import clipped, show, table
 from memesift.errors import InputError
 
 _OWN_DATA = """\

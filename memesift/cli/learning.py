@@ -8,6 +8,7 @@ from typer import Option
 
 import memesift
 from memesift.cli import explanations, options, terminal, views
+from memesift.cli.progress import progress_bar
 from memesift.errors import InputError
 
 commands = typer.Typer()
@@ -37,7 +38,7 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Train a head on cached features, and set its thresholds."""
-    with terminal.progress_bar("Training", "steps") as progress:
+    with progress_bar("Training", "steps") as progress:
         report = memesift.train(
             store=store,
             out=out,
@@ -97,7 +98,7 @@ def compare(
     json: options.Json = False,
 ) -> None:
     """Cross-validate heads side by side, without touching the test split."""
-    with terminal.progress_bar("Comparing", "runs") as progress:
+    with progress_bar("Comparing", "runs") as progress:
         comparison = memesift.compare(
             store=store,
             heads=heads,
@@ -161,7 +162,7 @@ def explain(
         raise InputError(
             "Name one picture or id. Or give --split and --store, without --text, --method and its options."
         )
-    with terminal.progress_bar("Explaining") as progress:
+    with progress_bar("Explaining") as progress:
         whole = memesift.explain_split(
             store=store, model=model, split=split, datasets=dataset or (), out=out, device=device, progress=progress
         )

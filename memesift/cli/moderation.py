@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 import memesift
 from memesift.cli import options, terminal, views
+from memesift.cli.progress import progress_bar
 from memesift.errors import InputError
 
 commands = typer.Typer()
@@ -42,7 +43,7 @@ def score(
     json: Annotated[bool, Option("--json", help="With --out, print the summary as JSON.")] = False,
 ) -> None:
     """Judge memes with a model: one result for each."""
-    with terminal.progress_bar("Scoring") as progress:
+    with progress_bar("Scoring") as progress:
         job: dict[str, Any] = {"model": model, "store": store, "keep": keep, "images": images, "dataset": dataset}
         job |= {"columns": options.pairs("--column", column), "explain": explain, "neighbours": neighbours}
         job |= {"ocr": ocr, "fast": fast, "device": device, "engine": engine, "progress": progress}

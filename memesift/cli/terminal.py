@@ -5,13 +5,11 @@ import json
 import logging
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
-from time import monotonic
 from typing import Any
 
-from rich import box, progress
+from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -22,7 +20,6 @@ out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")  # a meme's text must not drive the terminal
-_SECONDS_BETWEEN_LINES = 30
 
 
 def _safe(value: object) -> str:
@@ -78,38 +75,6 @@ def _cell(value: object) -> str:
 def clipped(text: str | None, width: int = 60) -> str:
     line = " ".join((text or "").split())
     return line if len(line) <= width else line[: width - 3] + "..."
-
-
-class _Rate(progress.ProgressColumn):
-    def render(self, task: progress.Task) -> Text:
-        return Text(f"{task.speed:.1f} {task.fields['unit']}/s" if task.speed else "")
-
-
-@contextmanager
-def progress_bar(label: str, unit: str = "memes") -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal. In a log, a line now and then."""
-    columns = (label, progress.BarColumn(), progress.MofNCompleteColumn(), _Rate(), progress.TimeRemainingColumn())
-    bar = progress.Progress(
-        *columns,
-        console=err,
-        transient=True,
-        disable=not err.is_terminal,
-        redirect_stdout=sys.stdout.isatty(),
-        speed_estimate_period=120,
-    )
-    task, last = bar.add_task(label, total=None, unit=unit), monotonic()
-
-    def update(done: int, total: int) -> None:
-        nonlocal last
-        bar.update(task, completed=done, total=total or None)
-        state = bar.tasks[0]
-        if bar.disable and state.speed and monotonic() - last > _SECONDS_BETWEEN_LINES:
-            last, minutes = monotonic(), (state.time_remaining or 0) / 60
-            rest = f", {minutes:.1f} min left" * bool(total)
-            say(f"{label} {done}/{total or '?'}, {state.speed:.1f} {unit}/s{rest}")
-
-    with bar:
-        yield update
 
 
 class _Messages(logging.Handler):

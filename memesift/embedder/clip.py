@@ -43,9 +43,8 @@ class Resizer:
         pixels = pixels.float() * (own.rescale_factor if own.do_rescale else 1)
         if not own.do_normalize:
             return pixels
-        return (pixels - pixels.new_tensor(own.image_mean).view(-1, 1, 1)) / pixels.new_tensor(own.image_std).view(
-            -1, 1, 1
-        )
+        mean, deviation = (pixels.new_tensor(part).view(-1, 1, 1) for part in (own.image_mean, own.image_std))
+        return (pixels - mean) / deviation
 
 
 class ClipPictures:

@@ -35,6 +35,7 @@ _RECIPES = [
 ]
 _TRUST = {0.0: 1, 0.05: 2, 0.1: 1}  # how far one unit of the policy's score moves a probability -> belief
 _TEMPER = 0.25  # on the evidence: a few hundred labels can't tell close recipes apart, so they are averaged
+_MOST_JUDGES = 8  # parts that give a meme its held-out score. With all of them, time would grow with the square
 TO_LOGITS = 3.0
 
 
@@ -60,18 +61,19 @@ class Auto(Head):
         views, prior = kernels.views(inputs, weights), _prior(weights, inputs)
         parts = list(_parts(groups, self.block))
         duals = {name: np.zeros(targets.shape, dtype=np.float32) for name in kernels.names(views)}
-        held_out = np.zeros(targets.shape)
-        for rows in parts:
+        held_out, judges = np.zeros(targets.shape), min(len(parts), _MOST_JUDGES)
+        for number, rows in enumerate(parts):
             trust, part_duals, errors = _blend(
                 take(views, rows), (targets - weights["base"])[rows], prior[rows], groups[rows], len(parts)
             )
             weights["trust"] += trust / len(parts)
-            held_out[rows] += (targets[rows] - errors) / len(parts)
+            held_out[rows] += (targets[rows] - errors) / judges
             for name, dual in part_duals.items():
                 duals[name][rows] = dual / len(parts)
-            if len(others := np.setdiff1d(np.arange(len(codes)), rows)):
+            if judges > 1:
+                others = np.concatenate([parts[number - step] for step in range(1, judges)])
                 fitted = kernels.apply(take(views, others), kernels.remember(take(views, rows), part_duals))
-                held_out[others] += (weights["base"] + trust * prior[others] + fitted) / len(parts)
+                held_out[others] += (weights["base"] + trust * prior[others] + fitted) / judges
         self.held_out_logits_ = TO_LOGITS * held_out
         return weights | kernels.remember(views, duals)
 

@@ -215,6 +215,9 @@ def features_of(
     meme: Meme, identities: Sequence[Identity], store: Store | None, runner: Runner
 ) -> tuple[Meme, list[Value]]:
     """One meme, with its picture's hash and any text that had to be read, and its values."""
+    stored = [store.values(identity, [meme])[0] for identity in identities] if store and meme.picture_hash else [None]
+    if all(stored):
+        return meme, [value for value in stored if value]
     featuriser, only_text = Featuriser(identities, store, runner), not meme.picture.name and meme.content is None
     (window,) = featuriser.windows([Item(meme)] if only_text else read_pictures([meme]))
     if isinstance(result := window.results[0], Problem):

@@ -1,5 +1,6 @@
 """One feature's rows, as a plain Zarr v3 array of float16."""
 
+import io
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -30,19 +31,19 @@ class Rows:
 
         The catalog's checksums tell the caller which rows are damaged.
         """
-        wanted = np.asarray(rows, dtype=np.int64)
-        found = np.full((len(wanted), *self._shape), np.nan, dtype=np.float16)
-        order, size = np.argsort(wanted), 2 * math.prod(self._shape)
-        chunks, starts = np.unique(wanted[order] // self.chunk, return_index=True)
-        for chunk, places in zip(chunks.tolist(), np.split(order, starts[1:]), strict=False):
-            inside = wanted[places] % self.chunk
-            first, name = int(inside[0]), f"c.{chunk}" + ".0" * len(self._shape)
-            with suppress(FileNotFoundError), (self._folder / name).open("rb", buffering=0) as file:
-                file.seek(first * size)
-                content = file.read((int(inside[-1]) + 1 - first) * size)
-                stored = np.frombuffer(content, "<f2", len(content) // size * size // 2).reshape(-1, *self._shape)
-                there = inside - first < len(stored)
-                found[places[there]] = stored[inside[there] - first]
+        found, size = np.full((len(rows), *self._shape), np.nan, dtype="<f2"), 2 * math.prod(self._shape)
+        by_chunk: dict[int, list[tuple[int, int]]] = {}
+        for place, row in enumerate(rows):
+            by_chunk.setdefault(row // self.chunk, []).append((row % self.chunk * size, place))
+        target, ending = found.view(np.uint8).reshape(len(rows), size), ".0" * len(self._shape)
+        for chunk, wanted in by_chunk.items():
+            first, last = min(wanted)[0], max(wanted)[0]
+            with suppress(FileNotFoundError), io.FileIO(f"{self._folder}/c.{chunk}{ending}") as file:
+                file.seek(first)
+                content = np.frombuffer(file.read(last + size - first), np.uint8)
+                for start, place in wanted:
+                    if start - first + size <= len(content):
+                        target[place] = content[start - first : start - first + size]
         return found
 
     def _read_chunk(self, chunk: int) -> Array:

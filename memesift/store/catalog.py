@@ -139,6 +139,7 @@ class Catalog:
         with self._reporting():
             self._db.row_factory = sqlite3.Row
             self._db.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")
+            self._db.execute("PRAGMA cache_size = -32000")  # KB: a commit that outgrows it must sync several times
         with self.writing() if create else self.reading() as db:
             if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 if not create:

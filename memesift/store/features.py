@@ -4,14 +4,14 @@ import json
 import sqlite3
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from memesift.errors import InputError, StoreError
 from memesift.records import Array, Identity, Value
-from memesift.store.arrays import Rows
 from memesift.store.catalog import LIST, Catalog
+
+if TYPE_CHECKING:
+    from memesift.store.arrays import Rows
 
 
 def _checksum(array: Array | None, text: str | None, details: str | None) -> int:
@@ -61,7 +61,9 @@ class Features:
         """Of one row. Empty for a text, and before the first value."""
         return list(json.loads(self.state(identity)["shape"] or "[]"))
 
-    def rows(self, identity: Identity) -> Rows:
+    def rows(self, identity: Identity) -> "Rows":
+        from memesift.store.arrays import Rows
+
         return Rows(self._catalog.folder / "features" / identity.key, self.shape(identity))
 
     def coverage(self, identity: Identity) -> int:
@@ -94,6 +96,8 @@ class Features:
 
     def vectors(self, identity: Identity, rows: Sequence[int]) -> tuple[Array, Array]:
         """Those of these rows that are live, and their vectors, each checked."""
+        import numpy as np
+
         query = f"SELECT row, text, details, checksum FROM entries WHERE identity = ? AND row IN {LIST}"
         with self._catalog.reading() as db:
             entries = db.execute(query, (identity.key, json.dumps(list(rows)))).fetchall()
@@ -137,6 +141,8 @@ class Features:
                 db.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?)", (*fields, checksum))
 
     def _append(self, db: sqlite3.Connection, identity: Identity, first: int, values: list[Value]) -> None:
+        import numpy as np
+
         block = np.array([value.array for value in values])
         if not (np.abs(block) <= np.finfo(np.float16).max).all():
             raise InputError(f"`{identity.encoder}`: values that are not finite in float16 can't be stored")

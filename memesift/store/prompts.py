@@ -3,8 +3,6 @@
 import zlib
 from collections.abc import Mapping
 
-import numpy as np
-
 from memesift.records import Array, Identity
 from memesift.store.catalog import Catalog
 
@@ -15,6 +13,8 @@ class Prompts:
 
     def get(self, identity: Identity) -> dict[str, Array]:
         """Line -> vector. One that fails its checksum counts as absent."""
+        import numpy as np
+
         with self._catalog.reading() as db:
             rows = db.execute("SELECT text, vector, checksum FROM prompts WHERE identity = ?", (identity.key,))
             return {text: np.frombuffer(blob, "<f2") for text, blob, checksum in rows if zlib.crc32(blob) == checksum}

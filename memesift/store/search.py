@@ -64,7 +64,8 @@ def search(
     with store.catalog.reading():
         if not all(store.features.state(identity)["rows"] for identity, _ in queries):
             return []
-        views, width = [_view(store, identity, among) for identity, _ in queries], 2 * k + 4
+        views = [_view(store, identity, among) for identity, _ in queries]
+        width = k + k // 2 + 2 if len(queries) == 1 else 2 * k + 4
         is_exact = all(view.is_exact for view in views)
         while True:
             candidates: dict[tuple[str, str], Meme] = {}
@@ -120,8 +121,9 @@ def _memes_at(store: Store, identity: Identity, rows: list[int], among: Among, m
     query = f"SELECT input FROM entries WHERE identity = ? AND row IN {LIST}"
     with store.catalog.reading() as db:
         addresses = [address for (address,) in db.execute(query, (identity.key, json.dumps(rows)))]
-    if most is None:
-        return store.memes.reading(identity.reads, addresses, among)
+    limit = -1 if most is None else most + len(addresses)
+    if len(memes := store.memes.reading(identity.reads, addresses, among, limit)) != limit or most is None:
+        return memes
     # For each apart: a million memes may share one text, such as the empty one.
     return [meme for address in addresses for meme in store.memes.reading(identity.reads, [address], among, most)]
 
@@ -131,8 +133,7 @@ def _ranked(store: Store, queries: Sequence[tuple[Identity, Array]], memes: list
     totals = np.zeros(len(memes))
     for identity, query in queries if memes else ():
         absent = np.full(len(query), np.nan)
-        totals += unit(np.array([value.array if value else absent for value in store.values(identity, memes)])) @ unit(
-            query
-        )
+        vectors = np.array([value.array if value else absent for value in store.values(identity, memes)])
+        totals += unit(vectors) @ unit(query)
     scored = [(m, min(1.0, t / len(queries))) for m, t in zip(memes, totals.tolist(), strict=True) if t == t]
     return sorted(scored, key=lambda pair: (-pair[1], pair[0].dataset, pair[0].id))

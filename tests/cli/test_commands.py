@@ -77,6 +77,7 @@ def test_quick_commands_import_no_torch(store, labels, command):
     imported = {line.split("|")[-1].strip() for line in run.stderr.splitlines()}
     assert (run.returncode, "typer" in imported) == (0, True)
     assert imported.isdisjoint({"torch", "transformers", "sklearn", "onnxruntime"})
+    assert ("numpy" in imported) == command.startswith("embed")
 
 
 def test_training_needs_no_torch_and_writes_nothing_to_the_store(store, tmp_path):

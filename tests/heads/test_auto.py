@@ -6,7 +6,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import roc_auc_score
 
 from memesift.errors import InputError
-from memesift.heads import ridge
+from memesift.heads import auto, ridge
 from memesift.heads.auto import Auto
 from memesift.heads.head import About, Prompts
 from memesift.heads.policy import Policy
@@ -86,3 +86,13 @@ def test_policy_files(tmp_path):
         file.write_text(text)
         with pytest.raises(InputError, match=message):
             read_policy(file)
+
+
+def test_held_out_scores_from_some_parts_are_like_those_from_all(monkeypatch):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=1000)
+    inputs = {"image": (rng.normal(size=(1000, 8)) + y[:, None]).astype("f4")}
+    some = auto.Auto(block=50).fit(inputs, y).held_out_logits_[:, 1]
+    monkeypatch.setattr(auto, "_MOST_JUDGES", 20)
+    every = auto.Auto(block=50).fit(inputs, y).held_out_logits_[:, 1]
+    assert 0 < np.abs(some - every).mean() < 0.15 * every.std()

@@ -32,9 +32,12 @@ def step():
 def fatal(function):
     return lambda *args: (step(), function(*args))[1]
 
+class Spilling(sqlite3.Connection):  # and so a kill leaves a hot journal
+    def execute(self, sql, *values):
+        return super().execute("PRAGMA cache_size = 1" if "cache_size" in sql else sql, *values)
+
 def connect(*args, real=sqlite3.connect, **options):
-    db = real(*args, **options)
-    db.execute("PRAGMA cache_size = 1")  # spills, and so leaves a hot journal
+    db = real(*args, factory=Spilling, **options)
     changes = [0]
     def trace(statement):
         if statement == "COMMIT" and db.total_changes != changes[0]:
