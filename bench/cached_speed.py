@@ -18,7 +18,8 @@ def main() -> None:
     args = common.parser(__doc__, store=True).parse_args()
     with tempfile.TemporaryDirectory() as model:
         for command, *own in (["--help"], ["info"], ["train", "--out", model], ["compare"], ["audit"]):
-            line, seconds = [sys.executable, "-m", "memesift", command, *own, "--store", args.store], []
+            line, seconds = [sys.executable, "-m", "memesift", command, *own], []
+            line += [] if command == "--help" else ["--store", args.store]
             for _ in range(9 if command in ("--help", "info") else 1):
                 start = time.perf_counter()
                 subprocess.run(line, check=True, capture_output=True)

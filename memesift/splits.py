@@ -44,5 +44,5 @@ def from_file_name(stem: str) -> str | None:
 
 
 def from_folder_name(name: str) -> str | None:
-    """Only a bare name counts: `test` is a split, and `test memes` may be anything."""
-    return split if (split := canonical(name)) in ("train", "val", "dev", "test") else None
+    """Only a bare name counts: `test_set` is a split, and `test memes` may be anything."""
+    return from_file_name(name) if set(_words(name)) <= {*_ROLES, "seen", "unseen"} else None

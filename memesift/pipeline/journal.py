@@ -88,4 +88,5 @@ def open_journal(out: Path, settings: object, began: float) -> Iterator[Journal]
     except sqlite3.Error as error:
         if getattr(error, "sqlite_errorname", None) == "SQLITE_BUSY":
             raise MemesiftError(f"{out}: another job is writing it") from error
-        raise MemesiftError(f"{path}: {error}. If it is damaged, delete it, and the job starts afresh.") from error
+        advice = "If the disk is full, make room. If the file is damaged, delete it, and the job starts afresh."
+        raise MemesiftError(f"{path}: {error}. {advice}") from error

@@ -93,13 +93,14 @@ class Scoring:
 
     def explain(self, meme: Meme, method: str, *, zero: bool = False, steps: int = 256) -> Explanation:
         """With the decision that `run` gives, where a bank, unread print or a later frame overrules the score."""
-        whole = meme
+        found = self.explainer(meme, method, zero=zero, steps=steps)
         with suppress(ItemError):  # a stored meme can be explained without its file
-            whole = replace(meme, picture_hash=None, content=reread(meme)) if meme.picture_hash else meme
-        ((_, result),) = self.run([whole])
+            meme = replace(meme, picture_hash=None, content=reread(meme)) if meme.picture_hash else meme
+        ((_, result),) = self.run([meme])
+        if result.error and meme.picture_hash:
+            return replace(found, notes=[*found.notes, "its picture is gone, so the banks were not checked"])
         if result.decision == "error":
             raise InputError(result.error)
-        found = self.explainer(meme, method, zero=zero, steps=steps)
         if result.decided_by in ("score", None) and not result.frame:
             return found
         cause = f"frame {result.frame}" if result.frame else "a bank" if result.decided_by == "bank" else "unread print"

@@ -30,9 +30,10 @@ def check_roles(chosen: Mapping[str, str]) -> None:
 
 
 def is_key(column: str, chosen: Mapping[str, str]) -> bool:
-    """Whether a column can lead to a picture. One that was chosen has no rivals, such as a title's `Name:`."""
-    own = [plain(chosen[role]) for role in ("image", "id") if role in chosen]
-    return plain(column) in (own or f"{_NAMES['image']}, {_NAMES['id']}".split(", "))
+    """Whether a column can lead to a picture. Once one is chosen, a title's `Name:` or `File:` does not."""
+    own = {plain(chosen[role]) for role in ("image", "id") if role in chosen}
+    known = {name for role in ("image", "id") for name in _NAMES[role].split(", ")}
+    return plain(column) in own | (known - {"name", "file"} if own else known)
 
 
 def find(name: str, columns: Iterable[str]) -> str | None:

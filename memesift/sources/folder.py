@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from memesift.sources.layout import dataset_name, is_clutter
 from memesift.sources.members import is_archive
 from memesift.sources.pictures import is_picture
 from memesift.sources.rows import printable
-from memesift.sources.shelves import Shelves
+from memesift.sources.shelves import Shelf, Shelves
 
 
 class Pictures:
@@ -21,20 +22,27 @@ class Pictures:
     has_text = has_captions = False
 
     def __init__(self, path: Path, dataset: str | None, split: str | None, shelves: Shelves | None = None) -> None:
-        self.path, self._shelves, self._source = path, shelves, str(path.resolve())
+        self.path, self._split, self._source = path, split and splits.canonical(split), str(path.resolve())
         self._root = path if path.is_dir() else path.parent
-        self._home = self._root.resolve()
-        is_class = path.is_dir() and (shelves or Shelves(())).is_class(self._home)
-        self.dataset = dataset or dataset_name(self._home.parent if is_class else self._home)
-        self._top = self._home.parent.parent if is_class else self._home.parent  # as in test/hateful
-        self._listings = frozenset([(splits.canonical(split), self._source)] if split else [])
+        self._home = home = self._root.resolve()
+        self.dataset = dataset or dataset_name(home)
+        # In `test/hateful`, the folder above speaks too.
+        top = home.parent.parent if shelves and shelves.is_class(home) else home.parent
+        self._shelf = Shelf(shelves, top) if shelves else None
         self.size = 0
         self.archives: list[Path] = []  # and Parquet files with pictures: sources of their own
         self.passed_over: tuple[int, str] = (0, "")  # how many files and hidden folders, and one of them
         self._damaged: list[Problem] = []
         for folder, _ in groupby(self._survey(), lambda file: file.parent):
-            if shelves:
-                shelves.survey([self._home / folder.relative_to(self._root)], self._top)
+            if self._shelf:
+                self._shelf.survey(self._resolved(folder))
+
+    def _resolved(self, folder: Path) -> Path:
+        return self._home / folder.relative_to(self._root)
+
+    def shelf_of(self, archive: Path) -> Shelf | None:
+        """Only the folders above it count, since it may be an upload."""
+        return replace(self._shelf, only=self._resolved(archive.parent)) if self._shelf else None
 
     def _survey(self) -> Iterator[Path]:
         """Counts what there is, and gives the pictures."""
@@ -53,10 +61,11 @@ class Pictures:
                 self._damaged.append(Problem(str(entry), None, None, str(error).removeprefix(f"{entry}: ")))
 
     def _meme(self, name: str, file: Path) -> Meme:
-        meme = Meme(self.dataset, name, file, listings=self._listings)
-        return (
-            self._shelves.applied(meme, (self._home / name).parent, self._top, self._source) if self._shelves else meme
-        )
+        split, meme = self._split, Meme(self.dataset, name, file)
+        if self._shelf:
+            folder = self._resolved(file.parent)
+            split, meme = split or self._shelf.split(folder), self._shelf.labelled(meme, folder)
+        return replace(meme, listings=frozenset([(split, self._source)])) if split else meme
 
     def _walk(self) -> Iterator[Path | OSError]:
         """Files, and the hidden folders that are not entered."""

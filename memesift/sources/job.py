@@ -15,7 +15,7 @@ from memesift.sources.members import is_archive
 from memesift.sources.pictures import is_picture
 from memesift.sources.pipe import Pipe
 from memesift.sources.rows import Rows
-from memesift.sources.shelves import Shelves
+from memesift.sources.shelves import Shelf, Shelves
 from memesift.sources.tables import open_table
 
 Source = LabelFile | Pictures | Pipe
@@ -79,14 +79,13 @@ def _open(path: Path, reading: Reading, shelves: Shelves | None, *, alone: bool)
         )
 
     if not (path.is_dir() or is_picture(path)):
-        return [
-            LabelFile(
-                table_of(path), reading.columns, reading.dataset, reading.split, shelves if is_archive(path) else None
-            )
-        ]
+        shelf = Shelf(shelves, path) if shelves and is_archive(path) else None
+        return [LabelFile(table_of(path), reading.columns, reading.dataset, reading.split, shelf)]
     folder = Pictures(path, reading.dataset, reading.split, shelves if path.is_dir() else None)
     tables = [table_of(file, f"{file.relative_to(path).as_posix()}/") for file in folder.archives]
-    found = [LabelFile(table, reading.columns, folder.dataset, reading.split) for table in tables]
+    found = [
+        LabelFile(one, reading.columns, folder.dataset, reading.split, folder.shelf_of(one.path)) for one in tables
+    ]
     for file in found:
         # An archive that merely lies in a folder may be an upload, and must not speak for its own pictures.
         for role in {"id", "text"} - set(reading.columns) if isinstance(file.table, Archive) else ():

@@ -11,7 +11,7 @@ from memesift.sources.layout import PictureFolder, dataset_name
 from memesift.sources.listing import Listing, is_inline
 from memesift.sources.pictures import SUFFIXES
 from memesift.sources.rows import Row, Rows
-from memesift.sources.shelves import Shelves
+from memesift.sources.shelves import Shelf
 
 _SAMPLE = 50
 _MOST_LABELS = 10_000
@@ -26,11 +26,12 @@ class LabelFile(Listing):
         chosen: Mapping[str, str],
         dataset: str | None,
         split: str | None,
-        shelves: Shelves | None = None,
+        shelf: Shelf | None = None,
     ) -> None:
-        """`shelves` is for an archive whose folders may give labels and splits."""
-        path, self.table, self._shelves = table.path, table, shelves
-        named_split = splits.from_file_name(path.stem) or splits.from_folder_name(path.absolute().parent.name)
+        """`shelf` is for an archive whose folders may give labels and splits."""
+        path, self.table, self._shelf = table.path, table, shelf
+        home = splits.from_folder_name(path.absolute().parent.name)
+        named_split = splits.from_file_name(path.stem) or (None if home == "dev" else home)  # ~/dev holds anything
         super().__init__(path, dataset or dataset_name(path.absolute().parent), split, named_split)
         self.images = path.absolute().parent  # it and `labels` are settled by `open_sources`, which sees every file
         self.size, rows = self._survey()
@@ -54,8 +55,8 @@ class LabelFile(Listing):
         count, rows, rng = 0, list[Row](), random.Random(0)
         for count, row in enumerate(self.table.survey(), 1):
             if isinstance(row, Row):
-                if self._shelves and row.picture:
-                    self._shelves.survey([row.picture.place.parent], self.path)
+                if self._shelf and row.picture:
+                    self._shelf.survey(row.picture.place.parent)
                 place = len(rows) if len(rows) < _SAMPLE else rng.randrange(count)
                 if place < _SAMPLE:
                     rows[place : place + 1] = [Row(row.line, {name: cell[:4096] for name, cell in row.cells.items()})]
@@ -74,7 +75,10 @@ class LabelFile(Listing):
     def __iter__(self) -> Iterator[Meme | Problem]:
         folder = PictureFolder(self.images)
         for row in self.table:
-            meme = row if isinstance(row, Problem) else self.meme(row, folder)
-            if self._shelves and isinstance(meme, Meme):
-                meme = self._shelves.applied(meme, meme.picture.parent, self.path, self._source)
-            yield meme
+            if isinstance(row, Problem):
+                yield row
+            elif self._shelf and row.picture:
+                meme = self.meme(row, folder, self._shelf.split(place := row.picture.place.parent))
+                yield meme if isinstance(meme, Problem) else self._shelf.labelled(meme, place)
+            else:
+                yield self.meme(row, folder)

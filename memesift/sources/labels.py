@@ -29,9 +29,9 @@ def _verdict(value: str) -> int | None:
     return 1 if _POSITIVE.fullmatch(word) else 0 if _NEGATIVE.fullmatch(word) else None
 
 
-def names_a_class(folder: str) -> bool:
-    """`hateful` and `not_hateful` do. `1` or `y` may well be one folder of many that share out the files."""
-    return _verdict(folder) is not None and bool(re.search(rf"{_BAD}|harmless|benign", spelling(folder)))
+def class_of(folder: str) -> int | None:
+    """`hateful` and `not_hateful` name one. `1` or `y` may well be one folder of many that share out the files."""
+    return _verdict(folder) if re.search(rf"{_BAD}|harmless|benign", spelling(folder)) else None
 
 
 def to_binary(values: Iterable[str], positive: Sequence[str] = ()) -> dict[str, int | None]:

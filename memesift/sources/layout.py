@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from memesift import splits
 from memesift.errors import InputError, ItemError
 from memesift.sources.columns import plain
+from memesift.sources.labels import class_of
 from memesift.sources.pictures import SUFFIXES
 
 # Folders that are one part of a data set, so that the data set's own folder is further up.
@@ -20,6 +21,8 @@ _MOST_FOLDERS = 100
 
 
 def _is_part(folder: Path) -> bool:
+    if (own := class_of(folder.name)) is not None:  # a class, if the other lies beside it, and else a topic
+        return any(class_of(entry.name) == 1 - own for entry in _entries(folder.parent))
     return plain(folder.name) in _PARTS or bool(splits.from_folder_name(folder.name))
 
 

@@ -50,13 +50,14 @@ class Listing:
         name = self.picture_name(row)
         return self.cell(row, "id") or (digest(name)[:16] if name and is_inline(name) else name)
 
-    def meme(self, row: Row, folder: PictureFolder) -> Meme | Problem:
+    def meme(self, row: Row, folder: PictureFolder, split: str | None = None) -> Meme | Problem:
+        """`split` is that of the picture's own folder."""
         try:
-            return self._meme(row, folder)
+            return self._meme(row, folder, split)
         except ItemError as error:
             return Problem(str(self.path), row.line, self.id(row), str(error))
 
-    def _meme(self, row: Row, folder: PictureFolder) -> Meme:
+    def _meme(self, row: Row, folder: PictureFolder, split: str | None) -> Meme:
         name = self.picture_name(row)
         if not name:
             column = self.roles.get("image") or self.roles.get("id") or "its picture"
@@ -67,7 +68,7 @@ class Listing:
             raise ItemError(f"its text is a spreadsheet's error, {text}. Restore it, or empty it for OCR to read")
         if text and self.roles["text"] == "Translation":
             text = text.replace(" <sep> ", "\n").replace("<sep>", "\n")  # Multi3Hate's line break
-        split = self._split or self.cell(row, "split") or self._named_split
+        split = self._split or self.cell(row, "split") or split or self._named_split
         used = {column for role, column in self.roles.items() if role != "label"}
         inside = row.picture or (_decoded(name) if is_inline(name) else None)
         meme = Meme(

@@ -1,67 +1,92 @@
 """What folders' names say of the pictures in them: `test/not_hateful/1.png` has a split and a label."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from itertools import takewhile
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, takewhile
 from pathlib import Path
 
 from memesift import splits
 from memesift.records import Meme
-from memesift.sources.labels import names_a_class, spelling, to_binary
+from memesift.sources.labels import class_of, spelling
 
 
 class Shelves:
-    """A class's name may also be a topic's, as in `hate/`. So it labels only where the job has another class.
+    """The folders of one job. A class's name may also be a topic's, as in `hate/`, so it needs the other class.
 
-    A value in `positive` is a class too, and makes every other folder of pictures a negative one.
+    A folder that `positive` names is a class too, and makes those beside it negative.
     """
 
     def __init__(self, positive: Sequence[str]) -> None:
-        self._positive, self._chosen = positive, set(map(spelling, positive))
+        self._positive = set(map(spelling, positive))
+        self._chosen: set[Path] = set()
+        self._homes: set[Path] = set()  # of the chosen
         self._classes: set[Path] = set()
         self._topics: set[Path] = set()
-        self._is_chosen = False
+        self._splits: set[str] = set()
 
     def is_class(self, folder: Path) -> bool:
-        return names_a_class(folder.name) or spelling(folder.name) in self._chosen
+        return class_of(folder.name) is not None or spelling(folder.name) in self._positive
 
-    def survey(self, folders: Iterable[Path], top: Path) -> None:
-        """`folders` hold pictures. Only the names from below `top` speak for them."""
-        for folder in folders:
-            named = list(filter(self.is_class, _down_to(folder, top)))
-            self._classes.update(named[:1])
-            self._topics.update(named[1:])
+    def survey(self, folders: Sequence[Path]) -> None:
+        """Those above one picture, the nearest first."""
+        named = [folder for folder in folders if class_of(folder.name) is not None]
+        self._classes.update(named)
+        self._topics.update(out for inner, out in combinations(named, 2) if class_of(inner.name) != class_of(out.name))
+        self._chosen.update(folder for folder in folders if spelling(folder.name) in self._positive)
+        self._splits.update(filter(None, [_split(folders)]))
 
     def settle(self) -> list[str]:
         """After every survey. Gives notes."""
         self._classes -= self._topics
-        names = sorted({folder.name for folder in self._classes})
-        self._is_chosen = any(spelling(name) in self._chosen for name in names)
-        if not names:
-            return []
-        if self._is_chosen or 0 in to_binary(names).values():
-            rest = "are negative" if self._is_chosen else "have no label"
-            return [f"labelled by the folders {', '.join(names)}. Pictures in other folders {rest}"]
+        self._homes = {folder.parent for folder in self._chosen}
+        notes = [f"folders give the splits {', '.join(sorted(self._splits))}"] * bool(self._splits)
+        if self._chosen:
+            return [*notes, f"the folders {', '.join(self.names())} are positive, and those beside them negative"]
+        if any(class_of(name) == 0 for name in self.names()):
+            return [*notes, f"labelled by the folders {', '.join(self.names())}. Other pictures have no label"]
+        for name in list(self.names())[:1]:
+            notes.append(
+                f"no folder names a second class, so {name} gave no label. If it is one: --positive {shlex.quote(name)}"
+            )
         self._classes.clear()
-        return [f"no folder names a second class, so {names[0]} gave no label. If it is one: --positive '{names[0]}'"]
+        return notes
 
     def names(self) -> dict[str, str]:
         """Each class, and a folder of it."""
-        return {folder.name: str(folder) for folder in sorted(self._classes)}
+        return {folder.name: str(folder) for folder in sorted(self._chosen or self._classes)}
 
-    def applied(self, meme: Meme, folder: Path, top: Path, source: str) -> Meme:
-        """With the label and the split that it lacks."""
-        folders = _down_to(folder, top)
-        split = next(filter(None, (splits.from_folder_name(folder.name) for folder in folders)), None)
-        if split and not meme.listings:
-            meme = replace(meme, listings=frozenset([(split, source)]))
-        named = [folder for folder in folders if folder in self._classes] or folders * self._is_chosen
-        if meme.label is not None or not named:
-            return meme
-        name = named[0].name
-        label = to_binary([name], self._positive if self._is_chosen else ()).get(name)
-        return replace(meme, label=label, columns={"label": name, **meme.columns})
+    def label(self, folders: Sequence[Path]) -> tuple[str, int | None] | None:
+        if not self._chosen:
+            return next(((folder.name, class_of(folder.name)) for folder in folders if folder in self._classes), None)
+        beside = [f for f in folders if (f.parent in self._homes and not _split([f])) or class_of(f.name) == 0]
+        found = [(folder.name, 1) for folder in folders if folder in self._chosen] + [(f.name, 0) for f in beside]
+        return next(iter(found), None)
 
 
-def _down_to(folder: Path, top: Path) -> list[Path]:
-    return list(takewhile(lambda one: one != top, [folder, *folder.parents]))
+@dataclass(frozen=True)
+class Shelf:
+    """One source's folders: those below `top`. All its pictures count as lying in `only`, if that is given."""
+
+    shelves: Shelves
+    top: Path
+    only: Path | None = None
+
+    def _folders(self, folder: Path) -> list[Path]:
+        folder = self.only or folder
+        return list(takewhile(lambda one: one != self.top, [folder, *folder.parents]))
+
+    def survey(self, folder: Path) -> None:
+        self.shelves.survey(self._folders(folder))
+
+    def split(self, folder: Path) -> str | None:
+        return _split(self._folders(folder))
+
+    def labelled(self, meme: Meme, folder: Path) -> Meme:
+        if meme.label is None and (found := self.shelves.label(self._folders(folder))):
+            return replace(meme, label=found[1], columns={"label": found[0], **meme.columns})
+        return meme
+
+
+def _split(folders: Sequence[Path]) -> str | None:
+    return next(filter(None, (splits.from_folder_name(folder.name) for folder in folders)), None)

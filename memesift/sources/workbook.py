@@ -17,6 +17,8 @@ from memesift.sources.rows import TITLE_LINES, Row, Rows
 
 MAX_UNPACKED = 1_000_000_000
 
+warnings.filterwarnings("ignore", module=r"openpyxl\.")  # on styles and other parts that hold no cells
+
 
 @contextmanager
 def _opened(path: Path, *, formulas: bool = False) -> Iterator[Any]:
@@ -25,8 +27,7 @@ def _opened(path: Path, *, formulas: bool = False) -> Iterator[Any]:
             if sum(part.file_size for part in parts.infolist()) > MAX_UNPACKED:
                 raise InputError(f"{path}: unpacks past the limit of {MAX_UNPACKED // 10**9} GB. Save it as CSV.")
         with path.open("rb") as file:  # by a name, openpyxl would go by its extension
-            with warnings.catch_warnings(action="ignore"):  # on styles and other parts that hold no cells
-                book = openpyxl.load_workbook(file, read_only=True, data_only=not formulas)
+            book = openpyxl.load_workbook(file, read_only=True, data_only=not formulas)
             with closing(book):
                 yield book
     except MemesiftError:
@@ -43,9 +44,13 @@ def _text(cell: Any) -> object:
     return value.replace("_x000D_", "") if isinstance(value, str) else value
 
 
-def _lines(sheet: Any) -> Iterator[tuple[int, list[object]]]:
+def _rows(sheet: Any) -> Any:
     sheet.reset_dimensions()  # some programs write wrong ones, and rows beyond them would be lost
-    return enumerate(([_text(cell) for cell in row] for row in sheet.iter_rows()), 1)
+    return sheet.iter_rows()
+
+
+def _lines(sheet: Any) -> Iterator[tuple[int, list[object]]]:
+    return enumerate(([_text(cell) for cell in row] for row in _rows(sheet)), 1)
 
 
 class Workbook(Rows):
@@ -67,11 +72,17 @@ class Workbook(Rows):
         self._refuse_bare_formulas()
 
     def _refuse_bare_formulas(self) -> None:
-        """A program that writes formulas without their results leaves cells that would read as empty."""
-        with _opened(self.path, formulas=True) as written, _opened(self.path) as shown:
-            cells = (cell for row in written[self._sheet].iter_rows() for cell in row if cell.data_type == "f")
-            for cell in islice(cells, 1):
-                if (result := shown[self._sheet].cell(cell.row, cell.column)).value is None and result.data_type == "n":
+        """A program that writes formulas without their results leaves cells that would read as empty, or as 0."""
+        with _opened(self.path, formulas=True) as book:
+            formulas = {cell.coordinate for row in _rows(book[self._sheet]) for cell in row if cell.data_type == "f"}
+        if not formulas:
+            return
+        with _opened(self.path) as book, zipfile.ZipFile(self.path) as parts:
+            pending = b'fullCalcOnLoad="1"' in parts.read("xl/workbook.xml")  # its results may all be 0
+            for cell in (cell for row in _rows(book[self._sheet]) for cell in row):
+                if getattr(cell, "coordinate", None) in formulas and (
+                    pending or (cell.value, cell.data_type) == (None, "n")
+                ):
                     raise InputError(
                         f"{self.path}:{cell.row}: a formula has no result yet. Open the file, and save it."
                     )

@@ -163,6 +163,8 @@ def test_the_decision_is_that_of_score(store, model, tmp_path):
     memesift.Banks(store).add("known", "m0", action="block")
     found = memesift.explain("m0", model=model, store=store, method="cached")
     assert (found.decision, found.decided_by, "judged before" in found.reason) == ("block", "bank", True)
+    (tmp_path / "squares/img/2.png").unlink()
+    assert "not checked" in memesift.explain("m2", model=model, store=store, method="cached").notes[-1]
     first, second = (Image.open(fakes.square(tmp_path / "frame.png", c)).copy() for c in (fakes.BLUE, fakes.RED))
     first.save(tmp_path / "flash.png", save_all=True, append_images=[second])
     found = memesift.explain(tmp_path / "flash.png", model=model, method="cached")

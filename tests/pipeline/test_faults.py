@@ -101,6 +101,7 @@ def test_after_a_fault_the_same_call_finishes_the_work(verb, store, model, tmp_p
     expected = state(tmp_path / "whole")
     for number, (fault, (said, code)) in enumerate(zip(faults, endings, strict=True)):
         assert (code, "Traceback" in said, "error: " in said) == (ENDINGS[fault], False, fault == "full"), said
+        assert fault != "full" or re.search("File too large|make room", said, re.IGNORECASE), said
         survivors = state(folder := tmp_path / str(number))[0]  # it opens, whole
         assert {meme[0] for meme in before[0]} & {meme[0] for meme in expected[0]} <= {meme[0] for meme in survivors}
         monkeypatch.chdir(folder)
@@ -118,6 +119,7 @@ def test_a_read_only_store_serves_readers_and_refuses_writers(store, model, labe
         "evaluate --model model",
         "score squares/img/1.png --model model",
     ]
+    writers = ["forget m1", "label votes.csv", "embed squares/memes.jsonl --dataset again"]
     with tempfile.TemporaryDirectory() as folder:  # pytest's own are closed to other users
         monkeypatch.chdir(shutil.copytree(store.parent, folder, dirs_exist_ok=True))
         Path("votes.csv").write_text("id,label\nm1,0\n")
@@ -128,9 +130,17 @@ def test_a_read_only_store_serves_readers_and_refuses_writers(store, model, labe
         os.setresuid(own or 65534, own or 65534, own)  # root could write all the same
         try:
             read = [cli(*line.split(), "--store", "store") for line in readers]
-            refused = [cli(*line.split(), "--store", "store") for line in ("forget m1", "label votes.csv")]
+            refused = [cli(*line.split(), "--store", "store") for line in writers]
         finally:
             os.setresuid(own, own, own)
         assert [run.code for run in read] == [0] * 5, read
-        assert [(run.code, "is read-only" in run.err) for run in refused] == [(1, True)] * 2, refused
+        assert [(run.code, "is read-only" in run.err) for run in refused] == [(1, True)] * 3, refused
         assert fakes.everything(Path("store")) == before
+
+
+def test_a_lost_index_is_built_again(store):
+    before, indexes = memesift.similar("m1", store=store), {file: file.read_bytes() for file in store.glob("indexes/*")}
+    lost, damaged = indexes
+    lost.unlink(), damaged.write_bytes(b"!")
+    assert memesift.similar("m1", store=store) == before
+    assert (memesift.embed(store=store).encoded, {file: file.read_bytes() for file in indexes}) == (0, indexes)

@@ -13,9 +13,12 @@ import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as some
+from PIL import Image
 
+import memesift
 from memesift.errors import InputError
 from memesift.records import Meme, Problem
+from memesift.sources import frames, members, tables, workbook
 from memesift.sources.job import Reading, open_sources
 from memesift.sources.tables import open_table
 from tests.fakes import square
@@ -78,8 +81,51 @@ def test_class_folders_as_sources(tmp_path):
 def test_one_class_alone_may_be_a_topic(tmp_path, suffix):
     source = shelved(tmp_path / "set", "hate/a.png", "other/a.png").with_suffix(suffix)
     assert [m.label for m in read(source)] == [None, None]
-    assert "--positive 'hate'" in open_sources([source], Reading())[1][0]
+    assert "--positive hate" in open_sources([source], Reading())[1][0]
     assert [[m.label for m in read(source, positive=[name])] for name in ("hate", "other")] == [[1, 0], [0, 1]]
+
+
+def test_folders_below_and_beside_a_class(tmp_path):
+    names = ["holdout/a.png", "train/hateful/misogynous/a.png", "train/hateful/other/a.png", "train/not_hateful/a.png"]
+    archive = shelved(folder := tmp_path / "training_data", *names).with_suffix(".zip")
+    expected = [(None, "holdout"), (1, "train"), (1, "train"), (0, "train")]
+    for source, positive in ((folder, []), (folder, ["hateful"]), (archive, [])):
+        assert [(m.label, *m.splits) for m in read(source, positive=positive)] == expected
+    archive.rename(folder / "train/hateful/upload.zip")
+    assert [(m.label, *m.splits) for m in read(folder)[4:]] == [(1, "train")] * 4
+    assert read(square(tmp_path / "hate/a.png").parent)[0].dataset == "hate"
+
+
+def test_limits_on_whole_files(tmp_path, monkeypatch):
+    archive = shelved(tmp_path / "set", "a.png", "b.png").with_suffix(".zip")
+    monkeypatch.setattr(members, "MAX_MEMBERS", 1)
+    assert ["more members" in getattr(one, "cause", "") for one in read(archive)] == [False, True]
+    monkeypatch.setattr(tables, "_MOST_ARRAY", 10)
+    monkeypatch.setattr(workbook, "MAX_UNPACKED", 10)
+    (tmp_path / "a.json").write_text('[{"img": "set/a.png"}]')
+    openpyxl.Workbook().save(tmp_path / "a.xlsx")
+    for name in ("a.json", "a.xlsx"):
+        with pytest.raises(InputError, match="past the limit"):
+            read(tmp_path / name)
+    Image.new("RGB", (8, 8)).save(moving := io.BytesIO(), "GIF", append_images=[Image.new("RGB", (8, 8), "red")])
+    monkeypatch.setattr(frames, "MAX_PIXELS", 100)
+    with pytest.raises(InputError, match="more frames"):
+        frames.other_frames(moving.getvalue())
+
+
+def test_an_archive_writes_nothing_outside_the_store(fake_encoders, tmp_path):
+    with tarfile.open(file := square(tmp_path / "in/a.png").with_name("a.tar.gz"), "w:gz") as archive:
+        for name in ("../up.png", f"{tmp_path}/absolute.png"):
+            (header := tarfile.TarInfo(name)).size = (tmp_path / "in/a.png").stat().st_size
+            archive.addfile(header, io.BytesIO((tmp_path / "in/a.png").read_bytes()))
+    assert memesift.embed(file, store=tmp_path / "store").imported == 2
+    assert [path.name for path in tmp_path.rglob("*.png")] == ["a.png"]
+
+
+def test_texts_that_look_like_nothing_stay(tmp_path):
+    square(tmp_path / "a.png")
+    (tmp_path / "a.csv").write_text("id,img,text\n1,a.png,None\n2,a.png,NA\n3,a.png,null\n")
+    assert [meme.text for meme in read(tmp_path / "a.csv")] == ["None", "NA", "null"]
 
 
 def test_what_a_spreadsheet_did_to_a_cell(tmp_path):
