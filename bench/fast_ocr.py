@@ -3,8 +3,8 @@
     python -m bench.fast_ocr [--memes N]
 
 Character errors are on Multi3Hate's English memes, as in bench.ocr_errors. Words are those that the default reads
-in MultiOFF's test pictures, counted with repeats. The settings were chosen on the German memes and on MultiOFF's
-training pictures.
+in MultiOFF's test pictures, counted with repeats. The default often runs words together, so the second figure also
+counts those that we read apart. The settings were chosen on the German memes and on MultiOFF's training pictures.
 """
 
 import csv
@@ -22,6 +22,12 @@ from bench import common
 from bench.ocr_errors import letters
 from memesift.embedder import registry
 from memesift.sources import pictures
+
+
+def runs(text: str, most: int) -> Counter[str]:
+    """Its words, and runs of up to `most` of them without their spaces."""
+    words = text.split()
+    return Counter("".join(words[at : at + n]) for n in range(1, most + 1) for at in range(len(words) - n + 1))
 
 
 def main() -> None:
@@ -50,14 +56,10 @@ def main() -> None:
     for name, texts in zip(("default", "--fast"), both, strict=True):
         print(f"{name}: {share(list(map(Levenshtein.distance, truth, texts)), list(map(len, truth)))} character errors")
     shots = rows("multioff/Split Dataset/Testing_meme_dataset.csv")
-    theirs, ours = (
-        [Counter(text.split()) for text in side]
-        for side in read([args.data / "multioff/Labelled Images" / row["image_name"] for row in shots])
-    )
-    found = [(one & other).total() for one, other in zip(theirs, ours, strict=True)]
-    print(
-        f"--fast finds {share(found, [one.total() for one in theirs])} of the default's words, in {len(shots)} pictures"
-    )
+    theirs, ours = read([args.data / "multioff/Labelled Images" / row["image_name"] for row in shots])
+    for name, most in (("as they are", 1), ("or split into several", 6)):
+        found = [(runs(one, 1) & runs(other, most)).total() for one, other in zip(theirs, ours, strict=True)]
+        print(f"--fast finds {share(found, [len(one.split()) for one in theirs])} of the default's words, {name}")
 
 
 if __name__ == "__main__":

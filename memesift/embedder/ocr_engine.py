@@ -44,7 +44,7 @@ class Engine(RapidOCR):  # type: ignore[misc]
             return super().detect_and_crop(picture, steps)
         side, steps["padding_1"] = (picture.shape[0] * picture.shape[1]) ** 0.5, {"top": 0, "left": 0}
         found = self._detect(picture, scale := self._options["first_side"] / side)
-        wanted = min(1.0, 1.5 * scale)  # where nothing was found
+        wanted = 2.0  # where nothing was found
         if found.boxes is not None:
             needed = self._options["least_height"] / min(extent(box)[1] for box in found.boxes)
             wanted = 1.5 * needed if needed > scale else scale

@@ -16,7 +16,7 @@ _OCR_OPTIONS = {"max_side": 1600, "detect_side": 512, "space_odds": 50, "least_c
 # Raise `fast` with any change to the values. `decoded_side` lets a JPEG be decoded at a fraction of its size.
 _FAST = {
     "image": {"fast": 1, "decoded_side": 448},
-    "ocr": {"fast": 1, "first_side": 320, "last_side": 736, "least_height": 14},
+    "ocr": {"fast": 1, "first_side": 400, "last_side": 864, "least_height": 18},
 }
 
 
