@@ -97,7 +97,7 @@ def compare(
     device: options.Device = "auto",
     json: options.Json = False,
 ) -> None:
-    """Cross-validate heads side by side, without touching the test split."""
+    """Cross-validate heads side by side, without the test split."""
     with progress_bar("Comparing", "runs") as progress:
         comparison = memesift.compare(
             store=store,
@@ -137,7 +137,7 @@ def explain(
     device: options.Device = "auto",
     json: options.Json = False,
 ) -> None:
-    """Say why a meme got its score, or what drives a model over a split."""
+    """Say why a meme got its score, or what drives a model."""
     if query is not None and split is None:
         found = memesift.explain(
             query,

@@ -179,7 +179,7 @@ def serve(
     fast: options.Fast = False,
     device: options.Device = "auto",
 ) -> None:
-    """Serve scores, similar memes, explanations and the labelling page over HTTP."""
+    """Serve scores, explanations and a labelling page over HTTP."""
     try:
         from memesift.pipeline.scoring import Wishes
         from memesift.service.server import serve

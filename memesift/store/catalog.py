@@ -1,5 +1,6 @@
 """The SQLite catalog: its schema, and the transactions that everything else in a store runs in."""
 
+import errno
 import os
 import sqlite3
 import threading
@@ -196,7 +197,8 @@ class Catalog:
         try:
             yield
         except (sqlite3.OperationalError, OSError) as error:
-            code = getattr(error, "sqlite_errorname", "")
+            is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            code = "SQLITE_FULL" if is_full else getattr(error, "sqlite_errorname", "")
             cause = next((cause for start, cause in _CAUSES.items() if code.startswith(start)), "")
             raise StoreError(f"{self.folder}: {cause or error}. What was committed before is safe.") from error
         except sqlite3.DatabaseError as error:
