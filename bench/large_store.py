@@ -4,10 +4,12 @@
 
 Vectors lie around 20,000 centres, which lie around 200 themes; two of one centre have a cosine of about 0.75. Import
 is `embed`'s commits, 512 memes each, and its last step that builds the index, without files or encoders. Searches are
-`similar` by stored id, in a process of their own. One meme in a hundred has the label 1. Run again, it only searches.
+`similar` by stored id, in a process of their own: cold, with the store's files dropped from the page cache, and then
+warm, with all of them read. One meme in a hundred has the label 1. Run again, it only searches.
 """
 
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -106,6 +108,15 @@ def searches(folder: Path) -> None:
     print(json.dumps([report, int(peak) / 1e6]))
 
 
+def set_page_cache(folder: Path, *, warm: bool) -> None:
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            if not warm:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            while warm and file.read(1 << 22):
+                pass
+
+
 def main() -> None:
     from bench import common
 
@@ -120,13 +131,17 @@ def main() -> None:
     sizes = {part.name: sum(file.stat().st_size for file in [part, *part.rglob("*")]) for part in args.store.iterdir()}
     print(", ".join(f"{name} {size / 1e9:.2f} GB" for name, size in sizes.items()))
     code = "import sys, pathlib, bench.large_store as own; own.searches(pathlib.Path(sys.argv[1]))"
-    report, peak = json.loads(subprocess.check_output([sys.executable, "-c", code, args.store]))
-    for name, nearest in truth(args.memes).items():
-        found, times = report[name]
-        recall = np.mean([len(set(ours) & set(best.tolist())) / 10 for ours, best in zip(found, nearest, strict=True)])
-        median, slow = 1000 * np.quantile(times[1:], [0.5, 0.95])
-        print(f"{name}: first {times[0]:.2f} s, then {median:.1f} ms (95%: {slow:.1f}), recall@10 {recall:.3f}")
-    print(f"peak memory while searching {peak:.2f} GB, on {common.hardware()}")
+    nearest = truth(args.memes)
+    for state in ("cold", "warm"):
+        set_page_cache(args.store, warm=state == "warm")
+        report, peak = json.loads(subprocess.check_output([sys.executable, "-c", code, args.store]))
+        print(f"{state}, with a peak memory of {peak:.2f} GB")
+        for name, (found, times) in report.items():
+            pairs = zip(found, nearest[name].tolist(), strict=True)
+            recall = np.mean([len(set(ours) & set(best)) / 10 for ours, best in pairs])
+            median, slow = 1000 * np.quantile(times[1:], [0.5, 0.95])
+            print(f"  {name}: first {times[0]:.2f} s, then {median:.1f} ms (95%: {slow:.1f}), recall@10 {recall:.3f}")
+    print(common.hardware())
 
 
 if __name__ == "__main__":
