@@ -111,10 +111,11 @@ def searches(folder: Path) -> None:
 def set_page_cache(folder: Path, *, warm: bool) -> None:
     for path in filter(Path.is_file, folder.rglob("*")):
         with path.open("rb") as file:
-            if not warm:
+            if warm:
+                while file.read(1 << 22):
+                    pass
+            else:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            while warm and file.read(1 << 22):
-                pass
 
 
 def main() -> None:
