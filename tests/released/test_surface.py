@@ -1,0 +1,54 @@
+"""What a released program calls is still there, and what a released store holds is still found."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from memesift.embedder import checkpoints, cnns
+from memesift.pipeline.choose import choose_features
+from memesift.records import Meme, digest
+from tests.released.surface import surface
+
+HERE = Path(__file__).parent
+KEYS = json.loads((HERE / "keys-1.json").read_text())
+
+
+@pytest.mark.parametrize("file", sorted(HERE.glob("surface-*.txt")), ids=lambda file: file.stem)
+def test_nothing_public_is_gone_or_newly_required(file):
+    then, now = set(file.read_text().splitlines()), surface()
+    assert {fact for fact in then - now if not fact.startswith("required ")} == set()
+    released = {fact.partition(" ")[2] for fact in then if fact.startswith(("name ", "command "))}
+    required = [re.match(r"required (.*?)(\(| -| argument )", fact) for fact in now - then]
+    assert [found.string for found in required if found and found[1] in released] == []
+
+
+@pytest.fixture
+def named_revisions(monkeypatch):
+    """A revision is the checkpoint's name, so that a changed default changes the key without a download."""
+    for module in (checkpoints, cnns):
+        monkeypatch.setattr(module, "resolve", lambda name: (name, name))
+
+
+@pytest.mark.usefixtures("named_revisions")
+@pytest.mark.parametrize("feature", KEYS)
+def test_cache_keys(feature):
+    (identity,) = choose_features([feature], {}).values()
+    assert identity.key == KEYS[feature]
+
+
+@pytest.mark.usefixtures("named_revisions")
+@pytest.mark.parametrize("suffix", ["", "+fast"])
+def test_the_default_features_keep_their_keys(suffix):
+    chosen = choose_features([], {}, fast=bool(suffix))
+    assert (chosen["image"].key, chosen["sbert"].key) == (KEYS[f"image{suffix}"], KEYS["sbert"])
+
+
+def test_input_hashes():
+    meme = Meme("", "", Path(), digest(b"a file"), "caf\u00e9")
+    assert [meme.address(reads) for reads in ("picture", "text", "both")] == [
+        "7365d029861e32c521f8089b00a6fb32",
+        "850f7dc43910ff890f8879c0ed26fe69",
+        "4f45a3f65e0aff04614aa9fdb084f91e",
+    ]
