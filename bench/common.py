@@ -1,11 +1,22 @@
 """What the benchmarks share: the public data sets, and what machine this is."""
 
 import argparse
+import io
+import json
 import os
 import platform
+import random
+import subprocess
+import tarfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from PIL import Image
+
+from memesift.embedder.probes import probes
 from memesift.heads.head import About, Head, Inputs
 from memesift.heads.metrics import interval
 from memesift.heads.registry import make_head, offer
@@ -51,10 +62,56 @@ def estimate(draws: Array, form: str = ".3f") -> str:
     return f"{draws[0]:{form}} ({low:{form}} to {high:{form}})"
 
 
+def label_file(path: Path, files: Sequence[Path], *, text: bool = True) -> Path:
+    """JSON Lines with a distinct text of some 150 characters for each file, and labels in turn."""
+    words = "when the bus is late and it starts to rain but you find your umbrella under the sofa".split()  # noqa: SIM905
+    rng = random.Random(0)
+    with path.open("w") as out:
+        for number, file in enumerate(files):
+            row = {"id": f"m{number}", "img": str(file.relative_to(path.parent)), "label": number % 2}
+            print(json.dumps(row | ({"text": " ".join(rng.choices(words, k=32))} if text else {})), file=out)
+    return path
+
+
+def distinct_memes(folder: Path, count: int, suffix: str, data: Path) -> list[Path]:
+    """Crops of MultiOFF's and Multi3Hate's memes, of about 640 x 640. Without the data, of generated images."""
+    originals = sorted([*data.glob("multioff/Labelled Images/*"), *data.glob("multi3hate/memes/en/*")])
+    random.Random(0).shuffle(originals)
+    generated = [] if originals else probes(50)
+
+    def write(number: int) -> Path:
+        rng, file = random.Random(number), folder / f"{number}{suffix}"
+        image = Image.open(originals[number % len(originals)]).convert("RGB") if originals else rng.choice(generated)
+        left, top, right, bottom = (rng.uniform(0, 0.03) * side for side in image.size * 2)
+        scale = 640 / (image.width * image.height) ** 0.5
+        size = round(image.width * scale), round(image.height * scale)
+        cropped = image.resize(size, box=(left, top, image.width - right, image.height - bottom))
+        cropped.save(file, quality=85, compress_level=1)
+        return file
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        return list(threads.map(write, range(count)))
+
+
+def release(commit: str, folder: Path) -> Path:
+    """An earlier memesift. Python takes it when it starts in that folder."""
+    archive = subprocess.check_output(["git", "archive", commit, "memesift"], cwd=Path(__file__).parents[1])
+    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        tar.extractall(folder, filter="data")
+    return folder
+
+
+def stages(report: Any) -> str:
+    times = ", ".join(f"{stage} {seconds:.2f}" for stage, seconds in report.timing.stages.items())
+    return f"Seconds: {times}. Bottleneck: {report.timing.bottleneck}"
+
+
 def hardware(device: str = "cpu") -> str:
     import torch
 
-    cpu = torch.cpu.get_capabilities()
+    from memesift.embedder.devices import cpu_features
+
+    cpu = cpu_features()
     bfloat16 = "with" if cpu.get("avx512_bf16") else "without"
     text = f"{os.cpu_count()} cores of {cpu.get('cpu_name') or platform.processor()} {bfloat16} AVX-512 bfloat16"
     return f"{torch.cuda.get_device_name(device)} and {text}" if device.startswith("cuda") else text

@@ -7,6 +7,7 @@ exact `image` vector and with its fast one. Intervals are from a bootstrap over 
 """
 
 import numpy as np
+from memesift.pipeline.featurise import Featuriser, read_pictures
 from sklearn.metrics import roc_auc_score
 
 from bench import common
@@ -16,7 +17,6 @@ from memesift.heads import fitting
 from memesift.heads.folds import grouped_folds
 from memesift.heads.head import take
 from memesift.pipeline.cached import read_inputs
-from memesift.pipeline.featurise import Featuriser, read_pictures
 from memesift.records import unit
 from memesift.store import Store
 

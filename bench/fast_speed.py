@@ -17,6 +17,7 @@ import memesift  # isort: skip  # first: it turns the other libraries' telemetry
 import numpy as np
 import torch
 import transformers
+from memesift.pipeline.featurise import Featuriser, read_pictures
 from PIL import Image
 from rapidocr import RapidOCR
 from sentence_transformers import SentenceTransformer
@@ -26,7 +27,6 @@ from bench.embed_speed import harmeme
 from memesift.embedder import checkpoints, registry
 from memesift.embedder.runner import Runner
 from memesift.heads.model import Model
-from memesift.pipeline.featurise import Featuriser, read_pictures
 from memesift.records import Array, Identity, Meme
 
 Way = Callable[[Sequence[Path]], object]

@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image
 
 from bench import common
-from memesift.embedder.registry import for_words
+from memesift.embedder.registry import encoder_of
 from memesift.pipeline.cached import read_inputs
 from memesift.records import Meme, Value, digest, unit
 from memesift.store import Store
@@ -54,7 +54,9 @@ def generate(source: Store, folder: Path, times: int) -> None:
     with Store(folder / "store", create=True) as store:
         for name, identity in features.items():
             store.features.name(name, identity)
-            store.prompts.put(for_words(identity), source.prompts.get(for_words(identity)))
+            store.prompts.put(
+                encoder_of(identity).for_prompts(), source.prompts.get(encoder_of(identity).for_prompts())
+            )
             pairs = zip(memes, vectors[name].astype("f2"), strict=True)
             store.commit(memes, [(identity, {meme.address(identity.reads): Value(row) for meme, row in pairs})])
         store.tidy()

@@ -20,14 +20,19 @@ def letters(text: str) -> str:
     return " ".join(re.sub(r"[^\w\s]", "", text.replace("<sep>", " ").lower()).split())
 
 
+def printed_texts(data: Path, language: str) -> dict[str, str]:
+    """By file name."""
+    with (data / "multi3hate/captions" / f"{language}.csv").open(encoding="utf-8", newline="") as file:
+        return {f"{row['Meme ID']}.jpg": letters(row["Translation"]) for row in csv.DictReader(file)}
+
+
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--model", type=Path, required=True)
     parser.add_argument("--language", default="en", choices=["en", "de"])
     args = parser.parse_args()
     folder = args.data / "multi3hate"
-    with (folder / "captions" / f"{args.language}.csv").open(encoding="utf-8", newline="") as file:
-        printed = {f"{row['Meme ID']}.jpg": letters(row["Translation"]) for row in csv.DictReader(file)}
+    printed = printed_texts(args.data, args.language)
     read = {r.id: letters(r.text or "") for r in memesift.score(folder / "memes" / args.language, model=args.model)}
     errors = [Levenshtein.distance(text, read[name]) for name, text in printed.items()]
     total = sum(map(len, printed.values()))

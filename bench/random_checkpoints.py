@@ -46,10 +46,12 @@ def _towers(folder: Path, tiny: bool) -> dict[str, dict[str, Any]]:
     return {"text_config": text | _TINY, "vision_config": vision | _TINY} if tiny else {"text_config": text}
 
 
-def siglip(folder: Path, *, tiny: bool, seed: int = 0) -> Path:
+def siglip(folder: Path, *, tiny: bool, seed: int = 0, layers: int | None = None) -> Path:
     """Not tiny, it has the shape of google/siglip2-base-patch16-224, but for its vocabulary."""
     torch.manual_seed(seed)
     config = transformers.SiglipConfig(**_towers(folder, tiny))
+    for tower in (config.vision_config, config.text_config) if layers else ():
+        tower.num_hidden_layers = layers
     transformers.SiglipModel(config).save_pretrained(folder)
     side = config.vision_config.image_size
     transformers.SiglipImageProcessor(size={"height": side, "width": side}, resample=2).save_pretrained(folder)

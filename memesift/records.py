@@ -22,11 +22,16 @@ Kind = Literal["vector", "tokens", "text"]
 Reads = Literal["picture", "text", "both"]
 Vote = Literal["positive", "negative", "not a meme"]
 Verdict = Literal[Vote, "tie"]
+JOINT = "picture with text"  # the modality of features that read both
 
 
 def digest(content: bytes | str) -> str:
     """The first 128 bits of SHA-256, in hex: the address of a picture, a text or an identity."""
     return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[:32]
+
+
+def both_address(picture_hash: str, text_hash: str) -> str:
+    return digest(picture_hash + text_hash)
 
 
 def unit(vectors: Array) -> Array:
@@ -89,16 +94,13 @@ class Meme:
             return None
         if reads == "text":
             return digest(self.text)
-        return self.picture_hash and digest(self.picture_hash + digest(self.text))
+        return self.picture_hash and both_address(self.picture_hash, digest(self.text))
 
-    def given(self, identity: Identity) -> Value | None:
-        """The value that this meme brings along: its text for `words`, and its caption column for a `caption`."""
-        text = None
-        if identity.encoder == "words":
-            text = self.text
-        elif identity.encoder == "caption" and not identity.parents:  # an inpainted one is always made
-            text = next((cell for column, cell in self.columns.items() if cell and is_caption(column)), None)
-        return None if text is None else Value(text=text)
+    def changed(self, **fields: Any) -> Meme:
+        """As `dataclasses.replace`, in a fifth of the time: every meme of a job is copied several times."""
+        meme = object.__new__(Meme)
+        vars(meme).update(vars(self), **fields)
+        return meme
 
     def problem(self, cause: object) -> Problem:
         if self.line is None:
@@ -126,14 +128,10 @@ class Identity:
         return digest(json.dumps(decisive, sort_keys=True))
 
     @property
-    def source(self) -> Identity:
-        """The identity that its values are kept under. The names of the top tags are part of the tags' values."""
-        return self.parents[0] if self.encoder == "tag_names" else self
-
-    @property
     def written(self) -> str:
         """Its checkpoint and options, as a user would ask for them."""
-        options = (self.parents[0] if self.encoder == "tags" else self).options
+        made_from = [parent for parent in self.parents if parent.revision == self.revision]
+        options = (made_from[0] if made_from else self).options
         grid = f"+grid={options['grid']}" if "grid" in options else ""
         return self.checkpoint + grid + "+fast" * ("fast" in options) + "+inpaint" * ("inpaint" in options)
 
@@ -152,12 +150,6 @@ class Identity:
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Identity:
         return cls(**{**fields, "parents": tuple(map(cls.from_json, fields["parents"]))})
-
-
-# A meme's own text, as a feature that every store has and no encoder makes.
-WORDS = Identity("words", "text", "text", revision="", checkpoint="the meme's text")
-# Captions that only a label file can give.
-GIVEN_CAPTION = Identity("caption", "text", "picture", revision="", checkpoint="the caption column")
 
 
 def is_caption(column: str) -> bool:

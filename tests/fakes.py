@@ -12,29 +12,25 @@ import numpy as np
 from PIL import Image
 
 from memesift.embedder import checkpoints, registry
-from memesift.embedder.encoder import note_truncation
-from memesift.embedder.pdq import Pdq
-from memesift.embedder.tags import Tags
-from memesift.records import Value
+from memesift.embedder.encoder import Encoded, Encoder
 
 RED, BLUE, FOREIGN = (200, 30, 30), (30, 30, 200), (0, 250, 200)
 
 
-class Pixels:
-    batch_size = 4
+def thumbnail(image):
+    return np.asarray(image.resize((4, 4)), dtype=np.float32).ravel() / 255 - 0.5
 
-    def prepare(self, item):
-        return np.asarray(item.resize((4, 4)), dtype=np.float32).ravel() / 255 - 0.5
+
+class Pixels(Encoder):
+    batch_size = 4
+    preprocess = staticmethod(thumbnail)
 
     def encode(self, batch):
-        return [Value(pixels) for pixels in batch]
+        return batch
 
 
-class Words:
+class Words(Encoder):
     batch_size = 4
-
-    def prepare(self, item):
-        return item
 
     def encode(self, batch):
         def vector(word):
@@ -43,23 +39,23 @@ class Words:
         def meaning(word):  # the two colours mean what they look like, as in a CLIP model
             return {"red": np.tile([3.0, 0, -3], 16), "blue": np.tile([-3.0, 0, 3], 16)}.get(word, vector(word))
 
-        values = [Value(sum(map(meaning, ["start", *text.split()]))) for text in batch]
-        return note_truncation(values, [len(text.split()) for text in batch], 100)
+        vectors = [sum(map(meaning, ["start", *text.split()])) for text in batch]
+        return Encoded(vectors, details=[{"truncated_at": 100} if len(text.split()) > 100 else None for text in batch])
 
 
 class Print(Pixels):
     def encode(self, batch):
         def read(pixels):
             if pixels[1::3].mean() > 0.2:  # green stands for a foreign script
-                return Value(text="", details={"words": [], "unsure": [], "unread": True})
-            return Value(text="printed " + ("red" if pixels[0] > 0 else "blue"), details={"words": [], "unsure": []})
+                return "", {"words": [], "unsure": [], "unread": True}
+            return "printed " + ("red" if pixels[0] > 0 else "blue"), {"words": [], "unsure": []}
 
-        return list(map(read, batch))
+        return Encoded(None, *zip(*map(read, batch), strict=True))
 
 
 class Pair(Pixels):
     def encode(self, batch):
-        return [Value(np.r_[pixels, len(text)]) for pixels, text in batch]
+        return [np.r_[pixels, len(text)] for pixels, text in batch]
 
 
 def install(patch):
@@ -67,9 +63,10 @@ def install(patch):
     patch(checkpoints, "resolve", lambda name: (name, f"{zlib.crc32(name.encode()):040x}"))
 
     def load(identity, device):
-        if identity.encoder == "pdq":
-            return Pdq(identity)
-        return Tags(identity, Words()) if identity.encoder == "tags" else encoders.get(identity.encoder, Words)()
+        if identity.encoder in ("pdq", "tags"):  # these need no torch
+            (real := registry.encoder_of(identity)).load(device)
+            return real
+        return encoders.get(identity.encoder, Words)(identity)
 
     patch(registry, "load", load)
 

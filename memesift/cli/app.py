@@ -1,5 +1,6 @@
 """The program, and the one place where errors become exit codes."""
 
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -14,7 +15,8 @@ from memesift.errors import InputError, MemesiftError
 
 app = typer.Typer(
     help="Find hateful memes: embed a collection once, then train, score and search on a CPU.",
-    epilog="Exit codes: 0 done; 1 failed; 2 wrong call or unusable input; 3 done, but some items failed; 130 stopped.",
+    epilog="Exit codes: 0 done; 1 failed; 2 wrong call or unusable input; 3 done, but some items failed; "
+    "130 or 143 stopped.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -50,6 +52,8 @@ for group in (collection, learning, moderation):
 
 def main() -> None:
     terminal.set_up()
+    # Unwind as for Ctrl-C, so that what is done is saved. Without a handler, process 1 would ignore it.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="memesift")
     except UnicodeEncodeError as error:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from memesift.pipeline.embed import EmbedReport
     from memesift.pipeline.evaluate import Evaluation
     from memesift.pipeline.export import ExportReport
+    from memesift.pipeline.extraction.timing import Timing
     from memesift.pipeline.forget import ForgetReport
     from memesift.pipeline.info import StoreInfo
     from memesift.pipeline.label import LabelReport
@@ -25,12 +26,22 @@ if TYPE_CHECKING:
     from memesift.store.banks import Bank
 
 _EXAMPLES = 5
+_LONG_JOB = 10  # seconds
 
 
 def embedded(report: EmbedReport) -> None:
     names = ", ".join(report.features) or "no feature"
     show(f"Read {report.read:,} memes: {report.imported:,} imported, {report.rejected:,} rejected.")
     show(f"Encoded {report.encoded:,} inputs for {names}. The store holds {report.memes:,} memes.")
+    _timing(report.timing, report.read)
+
+
+def _timing(timing: Timing, memes: int) -> None:
+    if timing.seconds >= _LONG_JOB and timing.bottleneck:
+        stages = ", ".join(f"{stage} {seconds:,.1f}" for stage, seconds in timing.stages.items() if seconds >= 0.05)
+        rate = memes / timing.seconds
+        show(f"Took {timing.seconds:,.0f} s, {rate:,.1f} memes/s. The bottleneck was `{timing.bottleneck}`.")
+        show(f"Seconds in each stage: {stages}.", "dim")
 
 
 def store(info: StoreInfo) -> None:
@@ -200,6 +211,7 @@ def scored(report: JobReport) -> None:
     counts = ", ".join(f"{count:,} {name}" for name, count in report.decisions.items())
     resumed = f" {report.resumed:,} are from an earlier run." * bool(report.resumed)
     show(f"Wrote {report.results:,} results to {report.out}: {counts}.{resumed}")
+    _timing(report.timing, report.results)
 
 
 def labelled(report: LabelReport) -> None:

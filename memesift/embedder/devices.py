@@ -1,5 +1,8 @@
 """Choose a device, and know what it is good at."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 
 from memesift.errors import InputError
@@ -22,12 +25,34 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies bfloat16 itself. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return device.type == "cpu" and bool(cpu_features().get("avx512_bf16"))
+
+
+def half_types(device: torch.device) -> list[torch.dtype]:
+    """Those that are faster than float32 here. float16 comes first, since it keeps three more bits."""
+    has_float16 = device.type == "mps" or (device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0))
+    return [torch.float16] * has_float16 + [torch.bfloat16] * has_bfloat16(device)
 
 
 def has_onednn(device: torch.device) -> bool:
-    on_x86 = device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx2"))
-    return on_x86 and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    """Whether oneDNN's float32 products beat MKL's, which torch uses. They do where MKL leaves AVX-512 idle."""
+    has_avx512 = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return has_avx512 and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def cpu_features() -> Mapping[str, Any]:
+    """Empty before torch had the call, which leaves a CPU on the plain float32 path."""
+    features: Mapping[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    return features
+
+
+def compiles(device: torch.device) -> bool:
+    """On a CPU, `torch.compile` needs a C++ compiler, and gains little."""
+    return device.type == "cuda"
+
+
+def decodes_jpegs(device: torch.device) -> bool:
+    return device.type == "cuda"
 
 
 def batch_size(device: torch.device) -> int:
@@ -35,7 +60,8 @@ def batch_size(device: torch.device) -> int:
 
 
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    if device.type == "cuda":
+    """Without waiting for the work that is queued there."""
+    if device.type == "cuda" and tensor.device.type == "cpu":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 

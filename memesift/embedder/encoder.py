@@ -1,30 +1,201 @@
-"""What an encoder is."""
+"""The base class of all encoders: what one declares, and what it does."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, Protocol
+from __future__ import annotations
 
-from memesift.records import Value
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from memesift.embedder import checkpoints
+from memesift.embedder.preprocessing import Shrink
+from memesift.errors import CheckpointError, InputError
+from memesift.records import JOINT, Array, Identity, Kind, Meme, Reads, Value
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from memesift.embedder.tracing import Trace
+
+Options = Mapping[str, str | int | float | bool]
+Map = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 
-def note_truncation(values: list[Value], lengths: Sequence[int], limit: int) -> list[Value]:
-    """Mark the values of texts that had more tokens than the encoder takes, for `audit` to list."""
-    return [
-        replace(value, details={"truncated_at": limit}) if length > limit else value
-        for value, length in zip(values, lengths, strict=True)
-    ]
+@dataclass(frozen=True)
+class Encoded:
+    """A batch's values. Each part that is there has one entry for each input."""
+
+    arrays: Any = None  # (n, d) or (n, t, d). A tensor may still be on its device: the runner fetches it later
+    texts: Sequence[str] | None = None
+    details: Sequence[Mapping[str, Any] | None] | None = None  # JSON, such as word boxes
+
+    @classmethod
+    def of(cls, output: Any) -> Encoded:
+        return output if isinstance(output, Encoded) else cls(output)
+
+    def fetched(self) -> Array:
+        """`arrays` in NumPy, once the device has made them."""
+        import numpy as np
+
+        return np.asarray(self.arrays.detach().float().cpu() if hasattr(self.arrays, "detach") else self.arrays)
 
 
-class Encoder(Protocol):
-    """Its two steps are apart so that they can overlap."""
+@dataclass(frozen=True)
+class Part:
+    """Columns of a feature that an explanation counts together. Parts of one name are joined across features."""
 
-    batch_size: int
+    name: str
+    columns: Array | None = None  # None for all
 
-    def prepare(self, item: Any) -> Any:
-        """One RGB picture or one text, made small and ready. Runs in several threads at once."""
 
-    def encode(self, batch: Sequence[Any]) -> list[Value]:
-        """One value for each prepared item, whatever else is in the batch.
+class Encoder:
+    """Turns images, texts or both into one feature. A subclass sets `name`, and writes `load` and `encode`.
 
-        An encoder that reads both prepares the picture alone, and gets (prepared picture, text) pairs here.
+    Making an instance is cheap, and only records the identity. Until `load`, it needs no checkpoint.
+    """
+
+    name: ClassVar[str]  # as `--features` and stored identities spell it
+    reads: ClassVar[Reads] = "picture"
+    kind: ClassVar[Kind] = "vector"
+    checkpoint: ClassVar[str] = ""  # the default one
+    options: ClassVar[Options] = {}  # all else that decides its values. They are part of the cache key
+    modifiers: ClassVar[tuple[str, ...]] = ()  # which of +fast, +inpaint and +grid it takes
+    fast_options: ClassVar[Options] = {}  # what +fast adds
+
+    requestable: ClassVar[bool] = True  # whether `--features` takes it
+    stored: ClassVar[bool] = True  # whether its values go into a store
+    replaceable: ClassVar[bool] = False  # whether a store's name for it may move to another identity
+    derived: ClassVar[bool] = False  # whether it is computed from its parents' values alone
+    column: ClassVar[str | None] = None  # a label file's column that can take its place
+    trains_by_default: ClassVar[bool] = True
+    search_rank: ClassVar[int | None] = None  # `similar` uses the lowest of each side. None if it is not searched
+    perturbed: ClassVar[bool] = True  # whether an explanation encodes it again for a masked meme
+
+    # `load` may change these three.
+    batch_size: int = 32
+    jpeg_device: Any = None  # a torch device, if `encode` also takes uint8 tensors that were decoded there
+    # From an RGB image to what `encode` takes. It runs in worker processes, so it must not hold the model.
+    preprocess: Callable[[Image.Image], Any] = Shrink(1024)
+    # The runner sets this. `self.map(function, items)` spreads CPU work over the job's workers.
+    map: Map = map
+
+    def __init__(self, identity: Identity) -> None:
+        self.identity = identity
+
+    # Encoding
+
+    def load(self, device: str) -> None:
+        """Import libraries and read weights. `device` is as the user wrote it: see `devices.choose`."""
+        raise CheckpointError(f"This memesift has no encoder `{self.identity.encoder}`. Upgrade it.")
+
+    def encode(self, batch: Sequence[Any]) -> Encoded | Any:
+        """One value for each input, whatever else is in the batch. A bare array or tensor stands for `arrays`.
+
+        An input is a preprocessed image, a text, a pair of the two, or if `derived` a list of its parents' values.
         """
+        raise NotImplementedError
+
+    @property
+    def inputs_at_once(self) -> int:
+        """How many inputs a job should collect for it. Several such lots wait in memory, preprocessed."""
+        return 4 * self.batch_size
+
+    def compile(self) -> None:
+        """Called once in a job so long that a minute spent on a faster network repays."""
+
+    # Identities
+
+    @classmethod
+    def resolve(cls, checkpoint: str) -> tuple[str, str]:
+        """Where a checkpoint is, and its revision. An encoder without weights has the revision 1."""
+        return checkpoints.resolve(checkpoint) if checkpoint else (cls.name, "1")
+
+    @classmethod
+    def identify(cls, checkpoint: str | None, decoder: int) -> Identity:
+        """With this checkpoint, or the default one. `decoder` is the image decoder's version."""
+        where, revision = cls.resolve(checkpoint or cls.checkpoint)
+        version = None if cls.reads == "text" else decoder
+        return Identity(cls.name, cls.kind, cls.reads, revision, where, cls.options, version)
+
+    @classmethod
+    def choose(cls, name: str, checkpoint: str | None, known: Mapping[str, Identity], decoder: int) -> Identity:
+        """What `name=checkpoint` means beside the `known` features. A new variant starts from its plain name's."""
+        base = known.get(name) or (None if checkpoint else known.get(cls.name))
+        # The same hub name means the same commit, whatever the hub or its cache has moved on to.
+        if base is None or (checkpoint and (checkpoint != base.checkpoint or Path(checkpoint).is_dir())):
+            return cls.identify(checkpoint, decoder)
+        return base
+
+    def fast(self) -> Identity:
+        """The same feature by its quick, lossy path, if it has one. Its values lie in the same space."""
+        if self.identity.parents:
+            return self.identity
+        return replace(self.identity, options={**self.identity.options, **self.fast_options})
+
+    def inpainted(self, ocr: Identity) -> Identity:
+        """The same feature, of the image without its text."""
+        from memesift.embedder.inpaint import VERSION
+
+        if "inpaint" in self.identity.options:
+            return self.identity
+        if "fast" in self.identity.options:
+            raise InputError(
+                "+inpaint and +fast don't go together. Name the checkpoint, as in image.clean=NAME+inpaint."
+            )
+        return replace(self.identity, options={**self.identity.options, "inpaint": VERSION}, parents=(ocr,))
+
+    def for_prompts(self) -> Identity | None:
+        """The text encoder that puts a policy's words into this feature's space, if there is one."""
+        return None
+
+    # Values that are not encoded
+
+    @property
+    def source(self) -> Identity:
+        """The identity that its values are kept under."""
+        return self.identity
+
+    def given(self, meme: Meme) -> Value | None:
+        """The value that a meme brings along, which is then neither encoded nor stored."""
+        return None
+
+    def require(self, meme: Meme) -> None:
+        """Raise `ItemError` for a meme that brings no value along, if none can be encoded for it."""
+
+    # Training
+
+    def stand_ins(self, name: str) -> dict[str, Identity]:
+        """Other features that a store offers because it has this one, under this name."""
+        return {}
+
+    def note(self, name: str, memes: Sequence[Meme]) -> str | None:
+        """What someone who trains on it should know."""
+        return None
+
+    def advice(self, name: str, command: str, known: Mapping[str, Identity]) -> str:
+        """Ends "N memes ...", for those that lack it. `command` adds features to a store that has the `known` ones."""
+        origin = self.identity.written
+        request = name if name in known else f"{name}={origin}"
+        return f"lack `{name}` from {origin} at {self.identity.revision[:15]}. Add it with: {command} {request}"
+
+    # Attribution
+
+    def parts(self, value: Array, *, detailed: bool) -> list[Part]:
+        """How Shapley values split one meme's value. Only `detailed` parts may differ from meme to meme."""
+        return [Part(JOINT if self.identity.reads == "both" else self.identity.reads)]
+
+    @property
+    def differentiable(self) -> bool:
+        """Whether `trace` is worth loading it for."""
+        return False
+
+    def trace(self, item: Any, *, zero: bool) -> Trace | None:
+        """Itself as a differentiable function of an image or a text. With `zero`, words start from zero vectors."""
+        return None
+
+
+def truncations(tokenizer: Any, texts: Sequence[str], limit: int) -> list[dict[str, int] | None]:
+    """Details that mark the texts with more tokens than an encoder takes, for `audit` to list."""
+    long = [text for text in texts if not text.isascii() or len(text) + 8 > limit]  # a token has a character at least
+    lengths = dict(zip(long, map(len, tokenizer(long, verbose=False).input_ids), strict=True)) if long else {}
+    return [{"truncated_at": limit} if lengths.get(text, 0) > limit else None for text in texts]

@@ -6,18 +6,20 @@ import platform
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime
 import torch
-from PIL import Image
 
 from memesift import files
-from memesift.embedder.loading import load_picture_processor
-from memesift.embedder.threads import cores
-from memesift.records import Array, Identity, Value, digest, unit
+from memesift.embedder import devices
+from memesift.embedder.cores import cores
+from memesift.embedder.image_inputs import ImageInputs
+from memesift.embedder.loading import load_clip
+from memesift.records import Array, Identity, digest, unit
 
 log = logging.getLogger(__name__)
 
@@ -25,32 +27,31 @@ LEAST_COSINE = 0.93  # on probes that took no part in the calibration
 _CALIBRATED, _CHECKED = 8, 4
 
 
-class FastPictures:
-    """Each core takes whole pictures, which scales better than sharing out each product."""
+class Int8Tower:
+    """Each core takes whole images, which scales better than sharing out each product."""
 
     def __init__(self, identity: Identity, folder: Path) -> None:
-        self._processor, self._workers = load_picture_processor(folder), cores()
-        self.batch_size = 8 * self._workers
+        self.inputs, self._threads = ImageInputs.from_folder(folder), cores()
+        self.batch_size = 8 * self._threads
         levels = _levels()
         stem = digest(f"{identity.revision} {identity.options['fast']} {levels}")
         self._session = _cached(stem) or self._convert(folder, stem, levels)
 
-    def prepare(self, item: Image.Image) -> Array:
-        pixels: Array = self._processor(images=item, return_tensors="np").pixel_values  # (1, 3, h, w)
-        return pixels
+    def __call__(self, batch: Sequence[Array]) -> Array:
+        with ThreadPoolExecutor(self._threads) as pool:
+            return np.array(list(pool.map(partial(_run, self._session), self._pixels(batch).numpy()[:, None])))
 
-    def encode(self, batch: Sequence[Array]) -> list[Value]:
-        with ThreadPoolExecutor(self._workers) as pool:
-            return list(pool.map(lambda pixels: Value(_run(self._session, pixels)), batch))
+    def _pixels(self, batch: Sequence[Array]) -> torch.Tensor:
+        return self.inputs.normalised(self.inputs.tensors(batch))["pixel_values"]  # (n, 3, h, w)
 
     def _convert(self, folder: Path, stem: str, levels: int) -> Any:
-        from memesift.embedder import clip, int8_graph, probes
+        from memesift.embedder import int8_graph, probes
 
-        model = clip.load_tower(folder, without="text_model").eval()
+        model = load_clip(folder, without="text_model").eval()
         if model.config.model_type not in ("siglip", "clip"):
             raise ValueError(f"--fast takes fixed-size SigLIP and CLIP towers, and this is {model.config.model_type}")
         log.info("Loading it for the first time with --fast: converting it")
-        pixels = torch.tensor(np.vstack([self.prepare(one) for one in probes.probes(_CALIBRATED + _CHECKED)]))
+        pixels = self._pixels(list(map(self.inputs.preprocess, probes.probes(_CALIBRATED + _CHECKED))))
         content = int8_graph.write_graph(model, int8_graph.channel_ranges(model, pixels[:_CALIBRATED]), levels)
         session, unseen = _session(content), pixels[_CALIBRATED:]
         with torch.no_grad():
@@ -67,7 +68,7 @@ class FastPictures:
 
 def _levels() -> int:
     """Without VNNI, x86 adds pairs of products in 16 bits, which full-range weights would overflow."""
-    has = torch.cpu.get_capabilities()
+    has = devices.cpu_features()
     narrow = platform.machine().lower() in ("x86_64", "amd64") and not (has.get("avx512_vnni") or has.get("avx_vnni"))
     return 63 if narrow else 127
 

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 import transformers
 
+from memesift.vision import VisionTokens
+
 
 @contextmanager
 def quiet_loading() -> Iterator[None]:
@@ -45,3 +47,30 @@ def load_tokenizer(folder: Path) -> Any:
 def load_picture_processor(folder: Path) -> Any:
     with quiet_loading():
         return transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+
+
+def load_clip(folder: Path, *, without: str) -> Any:
+    """CLIP or SigLIP with one tower taken off. Weights are memory-mapped, so those of that tower are not read."""
+    model = pretrained(transformers.AutoModel, folder, unused=(without,))
+    if not (hasattr(model, "get_image_features") and hasattr(model, "get_text_features")):
+        raise ValueError(f"it is a {model.config.model_type} model, and not of the CLIP or SigLIP kind")
+    delattr(model, without)
+    return model
+
+
+def is_open_clip(folder: Path) -> bool:
+    return (folder / "open_clip_config.json").exists() and not (folder / "preprocessor_config.json").exists()
+
+
+def load_git(architecture: Any, folder: Path) -> Any:
+    if (kind := transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False).model_type) != "git":
+        raise ValueError(f"it is a {kind} model, and not GIT")
+    return pretrained(architecture, folder)
+
+
+def load_vision(folder: Path, grid: int) -> VisionTokens:
+    model = pretrained(transformers.AutoModel, folder, unused=("text_model", "pooler"))
+    tower = getattr(model, "image_encoder", getattr(model, "vision_model", model))
+    if not hasattr(tower.config, "patch_size"):
+        raise ValueError(f"it is a {model.config.model_type} model, and holds no vision transformer")
+    return VisionTokens(tower, grid)

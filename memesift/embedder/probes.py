@@ -1,4 +1,4 @@
-"""Pictures that every installation has, to calibrate and check a converted tower on."""
+"""Images that every installation has, to calibrate a converted tower on, and to check an encoder with."""
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont

@@ -2,6 +2,8 @@
 
 import threading
 from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from memesift.records import Identity, Value
 
@@ -11,21 +13,26 @@ def _size(value: Value) -> int:
 
 
 class Recent:
-    def __init__(self, most_bytes: int) -> None:
-        self._room = most_bytes
+    def __init__(self, max_bytes: int) -> None:
+        self._room = max_bytes
         self._values: OrderedDict[tuple[str, str], Value] = OrderedDict()
         self._lock = threading.Lock()
 
-    def get(self, identity: Identity, address: str) -> Value | None:
+    def get(self, identity: Identity, addresses: Iterable[str]) -> dict[str, Value]:
+        found = {}
         with self._lock:
-            if (key := (identity.key, address)) in self._values:
-                self._values.move_to_end(key)
-            return self._values.get(key)
+            for address in addresses:
+                if (key := (identity.key, address)) in self._values:
+                    self._values.move_to_end(key)
+                    found[address] = self._values[key]
+        return found
 
-    def put(self, identity: Identity, address: str, value: Value) -> None:
+    def put(self, identity: Identity, values: Mapping[str, Value]) -> None:
         with self._lock:
-            if (key := (identity.key, address)) not in self._values:
-                self._values[key] = value
-                self._room -= _size(value)
+            for address, value in values.items():
+                if (key := (identity.key, address)) not in self._values:
+                    # A copy, since a row of a batch would keep all of it in memory.
+                    self._values[key] = value if value.array is None else replace(value, array=value.array.copy())
+                    self._room -= _size(value)
             while self._room < 0:
                 self._room += _size(self._values.popitem(last=False)[1])

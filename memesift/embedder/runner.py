@@ -1,14 +1,19 @@
-"""Load encoders when they are first needed, and run them in bounded batches."""
+"""Load encoders when they are first needed, run them in batches, and tell a bad input from a broken encoder."""
 
 import logging
 import threading
 from collections.abc import Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from memesift.embedder import registry
-from memesift.embedder.encoder import Encoder
+from memesift.embedder import preprocessing, registry
+from memesift.embedder.encoder import Encoded, Encoder, Map
+from memesift.embedder.preprocessing import cause, failure
+from memesift.embedder.probes import probes
 from memesift.embedder.recent import Recent
 from memesift.errors import ItemError, MemesiftError
 from memesift.records import Identity, Value
@@ -27,83 +32,129 @@ class Runner:
     def __init__(self, device: str = "auto", *, remember: bool = False, ocr: Identity | None = None) -> None:
         self.ocr = ocr
         self.device = device
-        self.recent = Recent(_REMEMBERED_BYTES * remember)
-        self._encoding = threading.Lock()
+        self.recent = Recent(_REMEMBERED_BYTES) if remember else None
         self._encoders: dict[str, Encoder | MemesiftError] = {}
+        self._compiled: set[str] = set()
         self._loading = threading.Lock()
-        self.encoded = 0  # inputs run through an encoder
-        self.on_gpu = False  # whether any encoder is
-        self.window = 32  # pictures worth collecting before encoding them
+        self._encoding = threading.Lock()
+
+    @cached_property
+    def thread(self) -> ThreadPoolExecutor:
+        """Where jobs encode. It outlives them, since torch keeps its thread pool and its caches for each thread."""
+        return ThreadPoolExecutor(1, "memesift-encode")
 
     def encoder(self, identity: Identity) -> Encoder:
-        with self._loading:
-            if identity.key not in self._encoders:
-                log.info("Loading %s (%s)", identity.encoder, identity.checkpoint)
-                try:
-                    loaded = self._encoders[identity.key] = registry.load(identity, self.device)
-                    self.window = max(self.window, 2 * loaded.batch_size)
-                    self.on_gpu |= hasattr(loaded, "tower") and loaded.tower.device.type == "cuda"
-                except MemesiftError as error:
-                    self._encoders[identity.key] = error  # so that each waiting thread does not try again
+        if identity.key not in self._encoders:
+            self._load(identity)
         encoder = self._encoders[identity.key]
         if isinstance(encoder, MemesiftError):
             raise encoder
         return encoder
 
-    def prepare(self, identity: Identity, item: Any, parents: Sequence[Value] = ()) -> Any:
-        """`item` is a picture or a text, and `parents` its values of `identity.parents`. Safe in several threads."""
+    def _load(self, identity: Identity) -> None:
+        with self._loading:
+            if identity.key not in self._encoders:
+                log.info("Loading %s (%s)", identity.encoder, identity.checkpoint)
+                try:
+                    self._encoders[identity.key] = registry.load(identity, self.device)
+                except MemesiftError as error:
+                    self._encoders[identity.key] = error  # so that each waiting thread does not try again
+
+    def compile(self, identity: Identity) -> None:
+        if identity.key not in self._compiled:
+            self._compiled.add(identity.key)
+            self.encoder(identity).compile()
+
+    def prepare(
+        self, identity: Identity, image: Image.Image | None = None, text: str = "", parents: Sequence[Value] = ()
+    ) -> Any:
+        """One input for `encode`, made in the caller's thread. `parents` are its values of `identity.parents`."""
+        encoder, prepared = self.encoder(identity), None
+        if image is not None and needs_image(encoder):
+            try:
+                prepared = preprocessing.prepare(encoder.preprocess, image, boxes_to_inpaint(identity, parents))
+            except Exception as error:  # one odd input must not end the job
+                raise failure(identity.encoder, error) from error
+        return input_of(encoder, prepared, text, parents)
+
+    def encode(
+        self, identity: Identity, inputs: Sequence[Any], map: Map = map, stop: threading.Event | None = None
+    ) -> list[Value | ItemError]:
+        """Values as a store holds them, so that a meme scores the same from the cache and afresh.
+
+        `map` runs work on the job's workers. Once `stop` is set, it raises `CancelledError` before the next batch.
+        """
+        if not inputs:
+            return []
+        order = list(range(len(inputs)))
+        if identity.reads != "picture" and not registry.encoder_of(identity).derived:  # little padding in a batch
+            order.sort(key=lambda row: len(inputs[row] if identity.reads == "text" else inputs[row][1]))
+        values = self._isolating(identity, [inputs[row] for row in order], map, stop)
+        return [values[place] for place in np.argsort(order).tolist()]
+
+    def _isolating(
+        self, identity: Identity, inputs: Sequence[Any], map: Map, stop: threading.Event | None
+    ) -> list[Value | ItemError]:
+        """After a failure, each half is tried alone, until the inputs that cause it are found."""
         encoder = self.encoder(identity)
         try:
-            if identity.encoder == "tags":
-                item = parents[0].array
-            elif "inpaint" in identity.options:
-                from memesift.embedder.inpaint import inpaint
+            return [*self._run(identity, inputs, map, stop)]
+        except CancelledError:
+            raise
+        except Exception as error:
+            blamed = failure(identity.encoder, error)
+            out_of_memory = _is_out_of_memory(error)
+        if out_of_memory:
+            _halve(identity, encoder, min(len(inputs), encoder.batch_size))
+            return self._isolating(identity, inputs, map, stop)
+        self._check_health(identity)
+        if len(inputs) == 1:
+            return [blamed]
+        halves = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
+        return [value for half in halves for value in self._isolating(identity, half, map, stop)]
 
-                item = inpaint(item, parents[0].details or {})
-            return encoder.prepare(item)
-        except Exception as error:  # one odd input must not end the job
-            raise _failure(identity, error) from error
-
-    def encode(self, identity: Identity, prepared: Sequence[Any]) -> list[Value | ItemError]:
-        """Values as a store holds them, so that a meme scores the same from the cache and afresh."""
-        values: list[Value | ItemError] = []
-        while len(values) < len(prepared):
-            encoder = self.encoder(identity)
-            batch = prepared[len(values) : len(values) + encoder.batch_size]
+    def _run(self, identity: Identity, inputs: Sequence[Any], map: Map, stop: threading.Event | None) -> list[Value]:
+        """Every batch is queued on the device before the first is waited for."""
+        encoder, queued = self.encoder(identity), []
+        size = encoder.batch_size
+        for start in range(0, len(inputs), size):
+            if stop and stop.is_set():
+                raise CancelledError
+            batch = inputs[start : start + size]
             with self._encoding:
-                results = _attempt(identity, encoder, batch)
-            if results is not None:
-                values += results
-                continue
-            if len(batch) == 1:
-                raise MemesiftError(
-                    f"`{identity.encoder}` ran out of memory on a single input. "
-                    "Free some, or use a smaller checkpoint or another --device."
-                )
-            from memesift.embedder.devices import release_memory
+                encoder.map = map
+                queued.append((encoder.encode(batch), len(batch)))
+        return [value for encoded, count in queued for value in _values(encoded, count)]
 
-            release_memory()
-            encoder.batch_size = len(batch) // 2
-            log.warning("Out of memory: `%s` goes on in batches of %d", identity.encoder, encoder.batch_size)
-        self.encoded += len(values)
-        return values
+    def _check_health(self, identity: Identity) -> None:
+        """An encoder that fails on a plain input is broken, as after a CUDA error, and no meme is to blame."""
+        try:
+            self._plain_value(identity)
+        except Exception as error:
+            raise MemesiftError(
+                f"`{identity.encoder}` fails on every input, so the job has stopped: {cause(error)}"
+            ) from error
 
-
-def _attempt(identity: Identity, encoder: Encoder, batch: Sequence[Any]) -> list[Value | ItemError] | None:
-    """None if memory ran out. After any other failure, the inputs are tried one by one."""
-    try:
-        return [_rounded(identity, value) for value in encoder.encode(batch)]
-    except Exception as error:
-        if _is_out_of_memory(error):
-            return None
-        if len(batch) == 1:
-            return [_failure(identity, error)]
-    alone = [_attempt(identity, encoder, [item]) for item in batch]
-    return [results[0] for results in alone if results] if all(alone) else None
+    def _plain_value(self, identity: Identity) -> Value:
+        parents = [self._plain_value(parent) for parent in identity.parents]
+        plain = self.prepare(identity, probes(1)[0], "a plain text", parents)
+        return self._run(identity, [plain], map, None)[0]
 
 
-def _failure(identity: Identity, error: Exception) -> ItemError:
-    return ItemError(f"`{identity.encoder}` failed on it: {type(error).__name__}: {str(error)[:300]}")
+def needs_image(encoder: Encoder) -> bool:
+    return encoder.identity.reads != "text" and not encoder.derived
+
+
+def boxes_to_inpaint(identity: Identity, parents: Sequence[Value]) -> Any:
+    return parents[0].details if "inpaint" in identity.options else None
+
+
+def input_of(encoder: Encoder, prepared: Any, text: str | None, parents: Sequence[Value]) -> Any:
+    """What `Encoder.encode` takes for one meme."""
+    if encoder.derived:
+        return parents
+    reads = encoder.identity.reads
+    return prepared if reads == "picture" else text if reads == "text" else (prepared, text)
 
 
 def _is_out_of_memory(error: Exception) -> bool:
@@ -111,9 +162,27 @@ def _is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or "out of memory" in message or "allocate memory" in message
 
 
-def _rounded(identity: Identity, value: Value) -> Value | ItemError:
-    if value.array is None:
-        return value
-    if not (np.abs(value.array) <= np.finfo(np.float16).max).all():  # NaN fails this too
-        return ItemError(f"`{identity.encoder}` gave values that are not finite in float16")
-    return Value(value.array.astype(np.float16), value.text, value.details)
+def _halve(identity: Identity, encoder: Encoder, size: int) -> None:
+    if size == 1:
+        raise MemesiftError(
+            f"`{identity.encoder}` ran out of memory on a single input. "
+            "Free some, or use a smaller checkpoint or another --device."
+        )
+    from memesift.embedder.devices import release_memory
+
+    release_memory()
+    encoder.batch_size = size // 2
+    log.warning("Out of memory: `%s` goes on in batches of %d", identity.encoder, encoder.batch_size)
+
+
+def _values(output: Any, count: int) -> list[Value]:
+    encoded, arrays = Encoded.of(output), None
+    if encoded.arrays is not None:
+        arrays = encoded.fetched()
+        if not (np.abs(arrays) <= np.finfo(np.float16).max).all():  # NaN fails this too
+            raise ValueError("its values are not finite in float16")
+        arrays = arrays.astype(np.float16)
+    columns = [[None] * count if part is None else part for part in (arrays, encoded.texts, encoded.details)]
+    if wrong := [len(column) for column in columns if len(column) != count]:
+        raise ValueError(f"it gave {wrong[0]} values for {count} inputs")
+    return [Value(*row) for row in zip(*columns, strict=True)]

@@ -11,8 +11,7 @@ import numpy as np
 from transformers import AutoModel
 
 from memesift.embedder import checkpoints
-from memesift.embedder.loading import load_tokenizer, pretrained
-from memesift.embedder.tokens import load_vision
+from memesift.embedder.loading import load_tokenizer, load_vision, pretrained
 from memesift.records import Array, Identity, packed
 
 _BERT_FAMILY = ("git", "bert", "roberta", "xlm-roberta", "camembert", "distilbert")

@@ -1,26 +1,24 @@
-"""Run a torch network on a device, in bfloat16 wherever that leaves its vectors the same."""
+"""Run a torch network on a device: in half precision, and compiled, wherever that leaves its vectors the same."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from memesift.embedder import devices
-from memesift.records import Value
 
 log = logging.getLogger(__name__)
 
 Batch = Mapping[str, Tensor]
 
+MIN_COSINE = 0.9995  # on the probes, so that the rest keep the 0.999 that an identity promises
 _STACKS = ("layers", "layer", "resblocks", "blocks")  # what libraries call a transformer's repeated layers
-_PROBES = 2
-_LEAST_COSINE = 0.9995  # on the probes, so that the rest keep the 0.999 that an identity promises
 
 
 class Tower:
-    """Only the repeated layers multiply in bfloat16; embeddings, norms, residuals and pooling stay float32.
+    """Only the repeated layers multiply in half precision; embeddings, norms, residuals and pooling stay float32.
 
     A whole SigLIP 2 in bfloat16 falls below a cosine of 0.999 on some memes. As other checkpoints may be
     touchier still, the first inputs are run both ways, and float32 stays unless they agree.
@@ -28,15 +26,26 @@ class Tower:
 
     def __init__(self, network: nn.Module, forward: Callable[[Batch], Tensor], device: str) -> None:
         self.device = devices.choose(device)
-        self._network = network.eval().requires_grad_(False).to(self.device)
+        self.network = network.eval().requires_grad_(False).to(self.device)
+        self.dtype: torch.dtype | None = None  # of the layers, once the first batch has settled it
         self._forward = forward
-        self._settled = False
+        self._compiled: dict[tuple[torch.Size, ...], Callable[[Batch], Tensor]] = {}
+        self._to_compile = 0  # the size of the batch to compile for, when one comes
 
     @torch.no_grad()
-    def __call__(self, batch: Batch) -> list[Value]:
+    def __call__(self, batch: Batch) -> Tensor:
+        """(n, d) on the device, which may still be working on it."""
         batch = {name: devices.send(tensor, self.device) for name, tensor in batch.items()}
         self._settle(batch)
-        return [Value(vector) for vector in self._forward(batch).float().cpu().numpy()]  # (n, d)
+        shapes = tuple(tensor.shape for tensor in batch.values())
+        if shapes[0][0] == self._to_compile:
+            self._to_compile = 0
+            self._compiled[shapes] = self._try_compiling(batch)
+        return self._compiled.get(shapes, self._forward)(batch)
+
+    def compile(self, batch_size: int) -> None:
+        """For the shapes of the next full batch. Other shapes run as before, so nothing is compiled twice."""
+        self._to_compile = batch_size if devices.compiles(self.device) else 0
 
     def traced(self, batch: Batch) -> Tensor:
         """The same values, on the CPU and with gradients."""
@@ -47,35 +56,47 @@ class Tower:
 
     @torch.no_grad()
     def _settle(self, batch: Batch) -> None:
-        if self._settled:
+        if self.dtype is not None:
             return
-        probe = {name: tensor[:_PROBES] for name, tensor in batch.items()}
-        in_bfloat16 = devices.has_bfloat16(self.device) and self._try_bfloat16(probe)
-        if not in_bfloat16 and devices.has_onednn(self.device):
-            for linear in _linears(_layers(self._network)):
+        probe = {name: tensor[: 2 if self.device.type == "cpu" else 32] for name, tensor in batch.items()}
+        halves = devices.half_types(self.device)
+        exact = self._forward(probe) if halves else torch.empty(0)
+        self.dtype = next((half for half in halves if self._try_half(half, probe, exact)), torch.float32)
+        if halves and self.dtype == torch.float32:
+            log.info("Half precision changes this checkpoint's vectors, so it runs in float32")
+        if self.dtype == torch.float32 and devices.has_onednn(self.device):
+            for linear in _linears(_layers(self.network)):
                 linear.forward = partial(_onednn_linear, linear)  # type: ignore[method-assign]
-        self._settled = True
 
-    def _try_bfloat16(self, probe: Batch) -> bool:
-        exact = self._forward(probe)
-        layers = list(_layers(self._network))
+    def _try_half(self, dtype: torch.dtype, probe: Batch, exact: Tensor) -> bool:
+        layers = list(_layers(self.network))
         agrees = False
         try:
             for layer in layers:
-                layer.forward = torch.autocast(self.device.type, torch.bfloat16)(layer.forward)
-            cosines = torch.cosine_similarity(self._forward(probe).float().flatten(1), exact.flatten(1))
-            agrees = bool(cosines.min() >= _LEAST_COSINE)
+                layer.forward = torch.autocast(self.device.type, dtype)(layer.forward)
+            agrees = _agree(self._forward(probe), exact)
         finally:
-            for layer in layers:
-                if not agrees:
-                    vars(layer).pop("forward", None)
-        if not agrees:
-            log.info("bfloat16 changes this checkpoint's vectors, so it runs in float32")
-            return False
+            for layer in () if agrees else layers:
+                vars(layer).pop("forward", None)
         # Not the first layer: OpenCLIP takes the residual's type from that one's weights.
-        for linear in _linears(layers[1:]):
-            linear.to(torch.bfloat16)  # once, instead of for every batch
-        return True
+        for linear in _linears(layers[1:]) if agrees else ():
+            linear.to(dtype)  # once, instead of for every batch
+        return agrees
+
+    def _try_compiling(self, batch: Batch) -> Callable[[Batch], Tensor]:
+        log.info("Compiling the network for the rest of this job")
+        try:
+            compiled = torch.compile(self._forward, dynamic=False)
+            if _agree(compiled(batch), self._forward(batch)):
+                return compiled
+            log.info("Compiling changes its vectors, so it runs as it is")
+        except Exception as error:  # such as a missing compiler
+            log.info("It can't be compiled, so it runs as it is: %s", str(error).partition("\n")[0])
+        return self._forward
+
+
+def _agree(vectors: Tensor, exact: Tensor) -> bool:
+    return bool(torch.cosine_similarity(vectors.float().flatten(1), exact.float().flatten(1)).min() >= MIN_COSINE)
 
 
 def _onednn_linear(linear: nn.Linear, inputs: Tensor) -> Tensor:
@@ -96,7 +117,3 @@ def _layers(module: nn.Module) -> Iterator[nn.Module]:
             yield from child
         else:
             yield from _layers(child)
-
-
-def stack(items: Sequence[Batch]) -> Batch:
-    return {name: torch.cat([item[name] for item in items]) for name in items[0]}

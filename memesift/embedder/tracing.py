@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -21,21 +20,23 @@ class Trace:
     spans: Sequence[tuple[int, int]] = ()  # each token's characters in the text; empty ones for marks like [SEP]
 
 
-def of_picture(encoder: Any, prepared: Mapping[str, Tensor], size: tuple[int, int]) -> Trace:
-    """From a black picture. Encoders stretch and crop in their own ways, so a ramp of colours shows where pixels go."""
-    ((name, pixels),) = ((name, pixels.float()) for name, pixels in prepared.items())
-    shrink = max(1, max(size) / _SIDE)
-    size = max(1, round(size[0] / shrink)), max(1, round(size[1] / shrink))
+def of_image(
+    prepare: Callable[[Image.Image], Mapping[str, Tensor]],
+    run: Callable[[Mapping[str, Tensor]], Tensor],
+    image: Image.Image,
+) -> Trace | None:
+    """From a black image. Encoders stretch and crop in their own ways, so a ramp of colours shows where pixels go."""
+    if list(prepared := prepare(image)) != ["pixel_values"]:
+        return None
+    shrink = max(1, max(image.size) / _SIDE)
+    size = max(1, round(image.width / shrink)), max(1, round(image.height / shrink))
     across, down = np.meshgrid(*(np.linspace(0, 255, side) for side in size))
     ramp = Image.fromarray(np.dstack([across, down, down]).round().astype(np.uint8))
     black, white, ramped = (
-        encoder.prepare(picture)[name].float()
-        for picture in (Image.new("RGB", size), Image.new("RGB", size, "white"), ramp)
+        prepare(one)["pixel_values"].float() for one in (Image.new("RGB", size), Image.new("RGB", size, "white"), ramp)
     )
     places = ((ramped - black) / (white - black))[0, :2].nan_to_num().clamp(0, 1)
-    if not hasattr(encoder, "tower"):  # `pixels`, for a head that holds the picture encoder itself
-        return Trace(lambda batch: batch, black, pixels, places)
-    return Trace(lambda batch: encoder.tower.traced({name: batch}), black, pixels, places)
+    return Trace(lambda batch: run({"pixel_values": batch}), black, prepared["pixel_values"].float(), places)
 
 
 def of_text(

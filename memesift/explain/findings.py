@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from memesift.explain.parts import Box, Parts
-from memesift.records import Array
+from memesift.records import JOINT, Array
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,6 @@ def _place_name(box: Box, size: tuple[int, int]) -> str:
     return f"at the {row} {column}".strip() if row else f"on the {column}" if column else "in the middle"
 
 
-JOINT = "picture with text"  # the modality of features that read both
 _WORTH_NAMING = 0.25  # of the strongest part's value
 
 

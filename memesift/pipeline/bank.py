@@ -6,17 +6,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from memesift import files
+from memesift.embedder.encoders.words import WORDS
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError, ItemError
 from memesift.pipeline import arguments
 from memesift.pipeline.arguments import PathLike
 from memesift.pipeline.cached import image_feature
 from memesift.pipeline.choose import ocr_identity, pdq_identity
-from memesift.pipeline.featurise import Featuriser, read_pictures, reread
+from memesift.pipeline.extraction.decoding import reread
+from memesift.pipeline.extraction.extractor import extract
 from memesift.pipeline.keep import keep
 from memesift.pipeline.lookup import stored_meme
 from memesift.pipeline.matching import Traits
-from memesift.records import WORDS, Identity, Known, Meme, Problem
+from memesift.records import Identity, Known, Meme, Problem
 from memesift.sources import frames
 from memesift.sources.hash_list import hash_lines, read_hashes
 from memesift.sources.job import Reading, open_sources
@@ -121,13 +123,11 @@ def _described(
         stored = None if path.is_dir() else stored_meme(store, os.fspath(path), dataset)
         memes += [[stored]] if stored else open_sources([path], Reading(dataset=dataset, labelled=False))[0]
     pdq, image = pdq_identity(), image_feature(store)
-    featuriser = Featuriser([pdq, ocr, *([image] if image else []), WORDS], store, Runner(device, ocr=ocr))
-    for window in featuriser.windows(read_pictures(meme for some in memes for meme in some)):
-        yield from (result for result in window.results if isinstance(result, Problem))
-        values = zip(featuriser.values(window, pdq), featuriser.values(window, ocr), strict=True)
-        for meme, kept, (hashed, read) in zip(
-            window.memes, keep(store, window.memes, window.fresh), values, strict=True
-        ):
+    features, all_memes = [pdq, ocr, *([image] if image else []), WORDS], (meme for some in memes for meme in some)
+    for batch in extract(all_memes, features, store, Runner(device, ocr=ocr)):
+        yield from (item for item in batch.items if isinstance(item, Problem))
+        kept_as = keep(store, batch.memes, batch.all_values(features))
+        for meme, kept, hashed, read in zip(batch.memes, kept_as, batch.values(pdq), batch.values(ocr), strict=True):
             if kept is None or hashed is None:
                 yield meme.problem("it was forgotten while this job ran")
                 continue

@@ -1,17 +1,19 @@
 """Pick labelled memes from a store, and read their features as a head takes them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from memesift import splits
+from memesift.embedder.encoders.caption import GIVEN_CAPTION
+from memesift.embedder.encoders.words import WORDS
+from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError
 from memesift.heads.folds import duplicate_groups
 from memesift.heads.model import Training
-from memesift.pipeline.featurise import Featuriser, read_pictures
-from memesift.records import GIVEN_CAPTION, WORDS, Array, Identity, Kind, Meme, Problem, Value
+from memesift.pipeline.extraction.extractor import extract
+from memesift.records import Array, Identity, Kind, Meme, Problem, Reads, Value
 from memesift.store import Store
 
 
@@ -53,7 +55,7 @@ def pick_features(
 ) -> tuple[dict[str, Identity], list[str]]:
     """The features named, or else a head's default ones among those that all the memes have. Also notes."""
     stored = store.features.named()
-    known = _stand_in_captions(stored, memes) | stored | {"words": WORDS}
+    known = _stand_ins(stored, memes) | stored | {"words": WORDS}
     usable = {name: identity for name, identity in sorted(known.items()) if identity.kind in kinds}
     if unknown := [name for name in names if name not in usable]:
         raise InputError(
@@ -66,25 +68,15 @@ def pick_features(
         # A head of vectors does without stand-in captions, which would tie its model to a label file's column.
         offered = {n: i for n, i in usable.items() if n in stored or "vector" not in kinds}
         picked, notes = _defaults(store, offered, kinds, memes)
-    for name, identity in picked.items():
-        if identity == GIVEN_CAPTION:
-            notes.append("`caption` is the caption column, so `score` will need that column too")
-        elif identity.encoder == "caption" and (count := sum(bool(meme.given(identity)) for meme in memes)):
-            notes.append(f"for {count:,} memes, the caption column takes the place of `{name}`")
-        elif identity.encoder == "tag_names":
-            notes.append(f"`{name}` is the names of the top tags, since the store has no captions")
+    notes += filter(None, (encoder_of(identity).note(name, memes) for name, identity in picked.items()))
     return picked, notes
 
 
-def _stand_in_captions(stored: Mapping[str, Identity], memes: Sequence[Meme]) -> dict[str, Identity]:
-    """Where no captioner has run: the caption column, or else the top tags. `tags.X` gives `caption.X`."""
-    captions = {
-        name.replace("tags", "caption", 1): replace(tags, encoder="tag_names", kind="text", options={}, parents=(tags,))
-        for name, tags in stored.items()
-        if tags.encoder == "tags"
-    }
-    cells = [meme.given(GIVEN_CAPTION) for meme in memes]
-    return captions | ({"caption": GIVEN_CAPTION} if (all if "caption" in captions else any)(cells) else {})
+def _stand_ins(stored: Mapping[str, Identity], memes: Sequence[Meme]) -> dict[str, Identity]:
+    """Where no captioner has run: the caption column, or else what another feature offers, such as the top tags."""
+    offered = {new: one for name, own in stored.items() for new, one in encoder_of(own).stand_ins(name).items()}
+    cells = map(encoder_of(GIVEN_CAPTION).given, memes)
+    return offered | ({"caption": GIVEN_CAPTION} if (all if "caption" in offered else any)(cells) else {})
 
 
 def _defaults(
@@ -94,7 +86,7 @@ def _defaults(
     lacking = {
         n: len(memes) - len(having(store, {n: i}, list(memes)))
         for n, i in offered.items()
-        if i.encoder not in ("ocr", "pdq", "words")
+        if encoder_of(i).trains_by_default
     }
     picked: dict[str, Identity] = {}
     for name, count in lacking.items():
@@ -116,9 +108,9 @@ def _defaults(
 def having(store: Store, features: Mapping[str, Identity], memes: list[Meme]) -> list[Meme]:
     """Those that have all these features."""
     for identity in features.values():
-        addresses = [meme.address(identity.reads) or "" for meme in memes]
-        present = store.features.present(identity.source, addresses)
-        memes = [meme for meme, at in zip(memes, addresses, strict=True) if meme.given(identity) or at in present]
+        encoder, addresses = encoder_of(identity), [meme.address(identity.reads) or "" for meme in memes]
+        present = store.features.present(encoder.source, addresses)
+        memes = [meme for meme, at in zip(memes, addresses, strict=True) if encoder.given(meme) or at in present]
     return memes
 
 
@@ -132,39 +124,44 @@ def as_input(identity: Identity, values: Sequence[Value]) -> Array:
 def read_inputs(store: Store, features: Mapping[str, Identity], memes: Sequence[Meme]) -> dict[str, Array]:
     inputs = {}
     for name, identity in features.items():
-        found = _pixels(store, identity, memes) if identity.encoder == "pixels" else store.values(identity, memes)
+        encoder = encoder_of(identity)
+        found = stored_values(store, identity, memes) if encoder.stored else _afresh(store, identity, memes)
         values = [value for value in found if value is not None]
         if missing := len(memes) - len(values):
-            raise InputError(_how_to_add(store, name, identity, f"{missing} of {len(memes)} memes"))
+            advice = encoder.advice(name, f"memesift embed --store {store.folder} --features", store.features.named())
+            raise InputError(f"{missing} of {len(memes)} memes {advice}")
         inputs[name] = as_input(identity, values)
     return inputs
 
 
-def _how_to_add(store: Store, name: str, identity: Identity, some: str) -> str:
-    command = f"memesift embed --store {store.folder} --features"
-    if identity == WORDS:
-        return f"{some} have no text. Read it: {command} sbert"
-    if identity == GIVEN_CAPTION:
-        return f"{some} have nothing in the caption column. Fill it in, or have those captioned: {command} caption"
-    name = name.replace("caption", "tags", 1) if identity.encoder == "tag_names" else name
-    origin = identity.source.written
-    request = name if name in store.features.named() else f"{name}={origin}"
-    return f"{some} lack `{name}` from {origin} at {identity.revision[:15]}. Add it with: {command} {request}"
+def stored_values(store: Store, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:
+    """A value that a meme brings along, such as its caption, comes first."""
+    encoder = encoder_of(identity)
+    given = list(map(encoder.given, memes))
+    found = iter(store.values(encoder.source, [meme for meme, value in zip(memes, given, strict=True) if not value]))
+    return [value or next(found) for value in given]
 
 
-def _pixels(store: Store, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:
-    """Read afresh from the pictures' files: a store holds no pictures."""
-    featuriser, values = Featuriser([identity], store, Runner()), []
-    for window in featuriser.windows(read_pictures(memes)):
-        for result in window.results:
-            if isinstance(result, Problem):
-                raise InputError(f"A model that works end to end needs every picture. {result}")
-        values += featuriser.values(window, identity)
+def _afresh(store: Store, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:
+    """From the pictures' files: a store holds no pictures."""
+    values = []
+    for batch in extract(memes, [identity], store, Runner()):
+        for item in batch.items:
+            if isinstance(item, Problem):
+                raise InputError(f"A model that works end to end needs every picture. {item}")
+        values += batch.values(identity)
     return values
 
 
+def searched(named: Mapping[str, Identity], side: Reads) -> list[str]:
+    """The features that tell how alike two memes are on this side, the best first."""
+    ranks = {name: encoder_of(identity).search_rank for name, identity in named.items() if identity.reads == side}
+    return sorted((name for name, rank in ranks.items() if rank is not None), key=lambda name: ranks[name] or 0)
+
+
 def image_feature(store: Store) -> Identity | None:
-    return next((identity for identity in store.features.named().values() if identity.encoder == "image"), None)
+    named = store.features.named()
+    return next((named[name] for name in searched(named, "picture")), None)
 
 
 def groups_of(store: Store, memes: Sequence[Meme]) -> Array:

@@ -10,7 +10,7 @@ from memesift.explain import pages
 from memesift.heads import choosing
 from memesift.pipeline import cached
 from memesift.pipeline.explainer import Explainer, Explanation
-from memesift.pipeline.featurise import reread
+from memesift.pipeline.extraction.decoding import reread
 from memesift.pipeline.lookup import by_id
 from memesift.records import Meme
 from memesift.sources import frames, pictures

@@ -1,22 +1,25 @@
 """`embed`: import memes into a store, and encode what it lacks."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
+from memesift.embedder import registry
 from memesift.embedder.runner import Runner
-from memesift.embedder.threads import prefetch
 from memesift.errors import InputError
 from memesift.pipeline import arguments
-from memesift.pipeline.admit import Admissions
 from memesift.pipeline.arguments import Names, PathLike, Progress
 from memesift.pipeline.choose import choose_features, ocr_identity
-from memesift.pipeline.engines import engine_named
-from memesift.pipeline.featurise import Featuriser, Window, read_pictures
+from memesift.pipeline.extraction.batch import Item
+from memesift.pipeline.extraction.extractor import Extractor, executor_named
+from memesift.pipeline.extraction.ids import IdResolver
+from memesift.pipeline.extraction.timing import Stopwatch, Timing
+from memesift.pipeline.extraction.writer import Writer
 from memesift.pipeline.prompts import cache_built_in
 from memesift.records import Identity, Problem
-from memesift.sources.job import Reading, Source, open_sources
+from memesift.sources.job import Reading, Source, bursts, open_sources
 from memesift.sources.pipe import Pipe
 from memesift.store import Store
 from memesift.store.verify import drop_damaged
@@ -32,6 +35,7 @@ class EmbedReport:
     features: list[str]
     problems: list[Problem]
     notes: list[str]
+    timing: Timing = field(compare=False)
 
 
 def embed(
@@ -57,9 +61,11 @@ def embed(
     listed in the report while the rest go on; with `strict` they raise `InputError` before any encoding.
     `repair` encodes damaged values again. `fast` takes the quick, lossy path for `image` and OCR.
     """
-    began, make_featuriser = time.time(), engine_named(engine)
+    began, stopwatch = time.time(), Stopwatch()
+    executor_named(engine)  # a wrong name is refused before anything is read
     reading = Reading(Path(images) if images else None, dataset, split, columns or {}, arguments.values(positive))
-    opened, notes = open_sources(arguments.paths(sources), reading)
+    with stopwatch("list"):
+        opened, notes = open_sources(arguments.paths(sources), reading)
     if not opened and (images or dataset or split):
         raise InputError("--images, --dataset and --split describe sources, and none was named.")
     if repair and (opened or features):
@@ -71,67 +77,62 @@ def embed(
         if strict:
             _refuse_problems(opened, target)
         requests, stored = arguments.features(features), target.features.named()
-        if "caption" in requests and "caption" not in stored and opened and all(s.has_captions for s in opened):
-            requests.remove("caption")
-            notes.append("`caption` is taken from the caption column, so no captioner ran")
-            chosen = choose_features(requests, stored, fast=fast) if requests else {}
-        else:
-            chosen = choose_features(requests, stored, fast=fast)
+        given = [name for name in requests if name not in stored and _is_given(name, opened)]
+        notes += [f"`{name}` is taken from the {name} column, so no captioner ran" for name in given]
+        requests = [name for name in requests if name not in given]
+        chosen = choose_features(requests, stored, fast=fast) if requests or not given else {}
         if repair:
             notes.append(f"dropped {drop_damaged(target)} damaged values")
-        ocr = ocr_identity(stored | chosen, fast=fast or None)
-        featuriser = make_featuriser(chosen.values(), target, runner := Runner(device, ocr=ocr))
-        admissions, read, problems = Admissions(target), 0, []
-        streams = [admissions(read_pictures(source)) for source in opened] or [read_pictures(target.memes)]
+        runner = Runner(device, ocr=ocr_identity(stored | chosen, fast=fast or None))
         total = sum(source.size for source in opened) if opened else len(target.memes)
-        relisted = frozenset(str(source.path.resolve()) for source in opened)
-        with Store(target.folder, since=began) as writer:  # its own connection, so that a GPU need not wait for it
-
-            def commit(window: Window) -> tuple[int, list[Problem]]:
-                rejected = _commit(writer, window, chosen, relisted)
-                writer.tidy_if_due()
-                return len(window.results), rejected
-
-            for stream in streams:
-                for count, rejected in prefetch(
-                    commit, featuriser.windows(stream), ahead=lambda: runner.on_gpu, threads=1
-                ):
-                    read += count
-                    problems += rejected
-                    if progress:
-                        progress(read, total)
-        # A `forget`, or a commit that lagged behind, may have dropped values that this job took for cached.
-        if target.forgotten.any_since(began) or (runner.on_gpu and writer.has_dropped):
-            for window in featuriser.windows(read_pictures(admissions.stored())):
-                target.commit(window.memes, window.fresh)
-        target.tidy()
-        encoded, memes = featuriser.runner.encoded, len(target.memes)
-        notes += admissions.notes + cache_built_in(target, featuriser.runner)
-    return EmbedReport(read, read - len(problems), len(problems), encoded, memes, list(chosen), problems, notes)
+        job = Extractor(chosen.values(), target, runner, engine=engine, total=total, fetch=False, stopwatch=stopwatch)
+        with job:
+            read, problems, remarks = _import(
+                job, opened, target, chosen, lambda done: progress and progress(done, total)
+            )
+        with stopwatch("index"):
+            target.tidy()
+        with stopwatch("load"):
+            notes += remarks + cache_built_in(target, runner)
+        counts = read, read - len(problems), len(problems), job.encoded, len(target.memes)
+    return EmbedReport(*counts, list(chosen), problems, notes, stopwatch.timing())
 
 
-def _commit(store: Store, window: Window, features: Mapping[str, Identity], relisted: frozenset[str]) -> list[Problem]:
-    with store.catalog.writing():
-        # Named only with their first values: a checkpoint that won't load must not take a name.
-        for name, identity in features.items() if window.memes else ():
-            store.features.name(name, identity, replace=identity.encoder == "ocr")
-        stored = {(meme.dataset, meme.id) for meme in store.commit(window.memes, window.fresh, relisted)}
-    return [
-        result if isinstance(result, Problem) else result.problem("it was forgotten while this job ran")
-        for result in window.results
-        if isinstance(result, Problem) or (result.dataset, result.id) not in stored
-    ]
+def _is_given(request: str, sources: Sequence[Source]) -> bool:
+    """Whether every source has a column that takes this feature's place."""
+    encoder = registry.classes().get(request)
+    return bool(encoder and encoder.column and sources and all(source.has_captions for source in sources))
+
+
+def _import(
+    job: Extractor,
+    sources: Sequence[Source],
+    store: Store,
+    features: Mapping[str, Identity],
+    progress: Callable[[int], object],
+) -> tuple[int, list[Problem], list[str]]:
+    """How many inputs were read, those that failed, and notes."""
+    ids = IdResolver(store)
+    relisted = frozenset(str(source.path.resolve()) for source in sources)
+    writer = Writer(store, features, relisted, job.stopwatch, ids.committed, progress)
+
+    def resolve(items: list[Item], _: object) -> list[Item]:
+        with job.stopwatch("look up"):
+            return ids(items)
+
+    for burst in bursts(sources) if sources else [store.memes]:
+        writer.write(job.run(burst, resolve if sources else None))
+    # A `forget` or a correction may have dropped values that this job had found in the store.
+    for batch in job.run(store.memes.get_many(writer.incomplete).values()):
+        store.commit([], batch.new_values())
+    return writer.read, writer.problems, ids.notes
 
 
 def _refuse_problems(sources: Sequence[Source], store: Store) -> None:
-    checker, admissions = Featuriser((), store, Runner()), Admissions(store)  # no features: it only decodes
-    problems = [
-        result
-        for source in sources
-        for window in checker.windows(admissions(read_pictures(source)))
-        for result in window.results
-        if isinstance(result, Problem)
-    ]
+    ids = IdResolver(store)
+    with Extractor((), store, Runner()) as checker:  # no features: it only decodes
+        batches = checker.run(chain(*sources), lambda items, _: ids(items))
+        problems = [item for batch in batches for item in batch.items if isinstance(item, Problem)]
     if problems:
         listing = "\n".join(map(str, problems))
         raise InputError(f"--strict: {len(problems)} inputs can't be used, so nothing was encoded.\n{listing}")

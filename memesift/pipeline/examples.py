@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from memesift.embedder.registry import for_words
+from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError
 from memesift.heads.folds import join_groups
@@ -103,7 +103,7 @@ def choose_policy(file: PathLike | None, target: Target) -> Wording | None:
 def describe(store: Store, features: Mapping[str, Identity], policy: Wording | None) -> About:
     prompts, runner = {}, Runner()
     for name, identity in features.items():
-        if policy and (encoder := for_words(identity)):
+        if policy and (encoder := encoder_of(identity).for_prompts()):
             vectors = line_vectors(store, encoder, policy.lines, runner)
             prompts[name] = Prompts(
                 *(np.array([vectors[line] for line in side]) for side in (policy.flag, policy.allow))

@@ -9,21 +9,20 @@ from pathlib import Path
 import numpy as np
 
 from memesift import files
-from memesift.embedder.registry import tags_of
+from memesift.embedder.encoders.tags import Tags
 from memesift.embedder.runner import Runner
 from memesift.errors import CheckpointError, InputError
 from memesift.explain import drivers, pages
 from memesift.explain.drivers import Term
-from memesift.explain.findings import JOINT
 from memesift.heads.head import take
 from memesift.heads.model import Model
 from memesift.pipeline import arguments, cached
 from memesift.pipeline.arguments import Names, PathLike, Progress
 from memesift.pipeline.choose import ocr_identity
-from memesift.pipeline.featurise import Featuriser, read_pictures
+from memesift.pipeline.extraction.extractor import extract
 from memesift.pipeline.modalities import background_of, modalities
 from memesift.pipeline.subject import Margin
-from memesift.records import Array, Meme
+from memesift.records import JOINT, Array, Meme
 from memesift.sources import pictures
 from memesift.store import Store
 
@@ -80,7 +79,7 @@ def explain_split(
         )
         margin, rows = Margin.of(trained, inputs), []
         for row in range(len(memes)):
-            rows.append(modalities(margin, take(inputs, np.array([row])), background, name_tags=False).values)
+            rows.append(modalities(margin, take(inputs, np.array([row])), background, detailed=False).values)
             if progress:
                 progress(row + 1, len(memes))
         values = {name: np.array([row[name] for row in rows]) for name in rows[0]}
@@ -133,12 +132,11 @@ def _looks(
     if image is None or len(found) < len(memes):
         return None, [[] for _ in memes]
     try:
-        featuriser = Featuriser([identity := tags_of(image)], store, runner)
-        windows = featuriser.windows(read_pictures(memes))
+        identity = Tags.of(image)
         made = {
             meme.picture_hash: (value.text or "").split(", ")
-            for window in windows
-            for meme, value in zip(window.memes, featuriser.values(window, identity), strict=True)
+            for batch in extract(memes, [identity], store, runner)
+            for meme, value in zip(batch.memes, batch.values(identity), strict=True)
             if value
         }
         tags = [made.get(meme.picture_hash, []) for meme in memes]

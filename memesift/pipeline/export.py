@@ -64,14 +64,14 @@ class _Reader:
         return tuple(self.store.features.shape(self.features[name]) or [1])
 
     def texts(self, name: str, memes: Sequence[Meme]) -> list[str | None]:
-        values = self.store.values(self.features[name], memes)
+        values = cached.stored_values(self.store, self.features[name], memes)
         self.lacking[name] += sum(value is None for value in values)
         return [value.text if value else None for value in values]
 
     def arrays(self, name: str, memes: Sequence[Meme]) -> Array:
         """In float32, with NaN where a meme lacks it."""
         block = np.full((len(memes), *self.shape(name)), np.nan, dtype="<f4")
-        for row, value in enumerate(self.store.values(self.features[name], memes)):
+        for row, value in enumerate(cached.stored_values(self.store, self.features[name], memes)):
             self.lacking[name] += value is None
             block[row] = np.nan if value is None else value.array
         return block

@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 from memesift.embedder import tracing
+from memesift.embedder.inpaint import inpaint
+from memesift.embedder.registry import encoder_of
 from memesift.embedder.tracing import Trace
 from memesift.errors import InputError
 from memesift.explain.findings import Convergence, Detail
 from memesift.explain.gradients import integrate
 from memesift.heads import smooth
 from memesift.heads.tuned import BiLstm, Git
-from memesift.pipeline.choose import is_fast
 from memesift.pipeline.subject import Subject
 
 _HEAT = 28  # cells on each side
@@ -55,14 +56,13 @@ def by_gradients(subject: Subject, *, zero: bool, most_steps: int) -> tuple[Deta
 
 
 def _encoder(subject: Subject, name: str, zero: bool) -> Trace | None:
-    identity, runner = subject.model.features[name], subject.runner
-    if identity.encoder in ("image", "tokens", "pixels") and not is_fast(identity):
-        prepared = runner.prepare(identity, subject.picture, [subject.ocr] * len(identity.parents))
-        return (
-            tracing.of_picture(runner.encoder(identity), prepared, subject.picture.size) if len(prepared) == 1 else None
-        )
-    encoder: Any = runner.encoder(identity) if identity.reads == "text" else None
-    return encoder.trace(subject.meme.text or "", zero=zero) if hasattr(encoder, "trace") else None
+    identity = subject.model.features[name]
+    if not encoder_of(identity).differentiable:
+        return None
+    if identity.reads == "text":
+        return subject.runner.encoder(identity).trace(subject.meme.text or "", zero=zero)
+    image = inpaint(subject.picture, subject.ocr.details or {}) if identity.parents else subject.picture
+    return subject.runner.encoder(identity).trace(image, zero=zero)
 
 
 def _head(subject: Subject, zero: bool) -> tuple[Head, dict[str, Trace], Sequence[bool]]:

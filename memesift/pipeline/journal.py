@@ -2,11 +2,9 @@
 
 import json
 import sqlite3
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +14,7 @@ from memesift.pipeline.matching import Match
 from memesift.pipeline.results import Grounds, Result
 from memesift.pipeline.similar import Neighbour
 from memesift.records import Meme, digest
+from memesift.store.catalog import LIST, for_rows
 
 _SECONDS_BETWEEN_COMMITS = 1.0
 _SCHEMA = """
@@ -32,7 +31,7 @@ class Journal:
 
     def __init__(self, db: sqlite3.Connection, settings: object, began: float) -> None:
         self._db, self._settings = db, settings
-        self._lock = threading.Lock()
+        self._noted: list[tuple[str, str]] = []
         db.executescript(_SCHEMA)
         db.execute("INSERT INTO job SELECT ? WHERE NOT EXISTS (SELECT 1 FROM job)", (began,))
         db.commit()
@@ -45,22 +44,27 @@ class Journal:
         read = meme.dataset, meme.id, str(meme.picture), meme.picture_hash, meme.text, meme.columns
         return digest(json.dumps([self._settings, read]))
 
-    def recall(self, meme: Meme) -> Result | None:
+    def recall(self, memes: list[Meme]) -> list[Result | None]:
         """What an earlier run gave."""
-        with self._lock:
-            query = "SELECT result FROM results WHERE key = ? AND rowid <= ?"
-            row = self._db.execute(query, (self._key(meme), self._earlier)).fetchone()
-            self.recalled += row is not None
-        return _result(json.loads(row[0])) if row else None
+        if not self._earlier:
+            return [None] * len(memes)
+        keys, query = (
+            list(map(self._key, memes)),
+            f"SELECT key, result FROM results WHERE key IN {LIST} AND +rowid <= ?",
+        )
+        found = dict(self._db.execute(query, (json.dumps(keys), self._earlier)))
+        self.recalled += sum(key in found for key in keys)
+        return [_result(json.loads(found[key])) if key in found else None for key in keys]
 
     def note(self, meme: Meme, result: Result) -> None:
-        with self._lock:
-            self._db.execute(
-                "INSERT OR IGNORE INTO results VALUES (?, ?)", (self._key(meme), json.dumps(asdict(result)))
-            )
-            if time.monotonic() - self._committed > _SECONDS_BETWEEN_COMMITS:
-                self._db.commit()
-                self._committed = time.monotonic()
+        self._noted.append((self._key(meme), json.dumps(result, default=vars)))
+        if time.monotonic() - self._committed > _SECONDS_BETWEEN_COMMITS:
+            self.commit()
+
+    def commit(self) -> None:
+        for_rows(self._db, "INSERT OR IGNORE INTO results {rows}", self._noted)
+        self._db.commit()
+        self._noted, self._committed = [], time.monotonic()
 
 
 def _result(fields: dict[str, Any]) -> Result:
@@ -78,12 +82,12 @@ def open_journal(out: Path, settings: object, began: float) -> Iterator[Journal]
     path = out.with_name(f"{out.name}.resume")
     files.make_folder(out.parent)
     try:
-        with closing(sqlite3.connect(path, timeout=0, check_same_thread=False)) as db:
+        with closing(sqlite3.connect(path, timeout=0)) as db:
             journal = Journal(db, settings, began)
             try:
                 yield journal
             finally:
-                db.commit()
+                journal.commit()
         path.unlink()
     except sqlite3.Error as error:
         if getattr(error, "sqlite_errorname", None) == "SQLITE_BUSY":

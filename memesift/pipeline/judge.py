@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from memesift.embedder import registry
+from memesift.embedder.encoders.words import WORDS
 from memesift.heads.model import Model
 from memesift.pipeline.cached import as_input, image_feature
 from memesift.pipeline.choose import pdq_identity
 from memesift.pipeline.matching import Match, Matcher, Traits, is_unread
 from memesift.pipeline.results import DECISIONS, Result
-from memesift.records import WORDS, Array, Identity, Meme, Value
+from memesift.records import Array, Identity, Meme, Value
 from memesift.store import Store
 
 Values = dict[str, Value]  # by the identity's key
@@ -23,7 +24,7 @@ class Judge:
         self.banks = store.banks.version() if store else (0, None)
         self._matcher = Matcher.from_store(store) if store and self.banks[0] else None
         image = image_feature(store) if store else None
-        self._pdq, self._image = pdq_identity(), registry.fast(image) if image and fast else image
+        self._pdq, self._image = pdq_identity(), registry.encoder_of(image).fast() if image and fast else image
         for_banks = [self._pdq, WORDS, *([self._image] if self._image else [])] if self._matcher else []
         self.needs = [*model.features.values(), *for_banks]
 

@@ -1,32 +1,32 @@
 """Add memes to a store in passing, without changing any that it has."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from memesift.pipeline.featurise import Fresh
+from memesift.pipeline.extraction.batch import NewValues
 from memesift.records import Meme, is_caption
 from memesift.store import Store
 
 
-def keep(store: Store, memes: Sequence[Meme], values: Fresh) -> list[Meme | None]:
+def keep(store: Store, memes: Sequence[Meme], values: NewValues) -> list[Meme | None]:
     """Each as it is stored: as `ID#HASH` if another meme has its id. None if it has just been forgotten."""
-    kept: list[Meme | None] = []
-    new: dict[tuple[str, str], Meme] = {}
+    choices = [(meme.id, f"{meme.id}#{(meme.address('both') or meme.picture_hash or '')[:8]}") for meme in memes]
+    kept, new = [], []
     with store.catalog.writing():
-        for meme in memes:
-            stored = None
-            for id in (meme.id, f"{meme.id}#{(meme.address('both') or meme.picture_hash or '')[:8]}"):
-                stored = new.get((meme.dataset, id)) or store.memes.get(meme.dataset, id)
-                if stored is None:
-                    captions = {column: cell for column, cell in meme.columns.items() if is_caption(column)}
-                    stored = replace(meme, id=id, label=None, columns=captions)
-                    if not store.forgotten.since(store.since, meme):
-                        new[meme.dataset, id] = stored
-                if stored.picture_hash == meme.picture_hash and (
-                    meme.text_source != "given" or stored.text == meme.text
-                ):
-                    break
-            gone = stored is None or any(store.forgotten.since(store.since, one) for one in (meme, stored))
-            kept.append(None if gone else stored)
-        store.commit(list(new.values()), values)
-    return kept
+        known = store.memes.get_many((meme.dataset, id) for meme, ids in zip(memes, choices, strict=True) for id in ids)
+        forgotten = store.forgotten.since(store.since, memes)
+        for meme, ids in zip(memes, choices, strict=True):
+            id = next(id for id in ids if id == ids[-1] or _is_same(known.get((meme.dataset, id), meme), meme))
+            if (meme.dataset, meme.id) in forgotten:
+                kept.append(meme)
+                continue
+            if (meme.dataset, id) not in known:
+                captions = {column: cell for column, cell in meme.columns.items() if is_caption(column)}
+                new.append(known.setdefault((meme.dataset, id), meme.changed(id=id, label=None, columns=captions)))
+            kept.append(known[meme.dataset, id])
+        store.commit(new, values)
+        forgotten = store.forgotten.since(store.since, kept)
+    return [None if (meme.dataset, meme.id) in forgotten else meme for meme in kept]
+
+
+def _is_same(stored: Meme, meme: Meme) -> bool:
+    return stored.picture_hash == meme.picture_hash and (meme.text_source != "given" or stored.text == meme.text)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from memesift.embedder import tags
+from memesift.embedder.encoder import Part
+from memesift.embedder.registry import encoder_of
 from memesift.errors import InputError
-from memesift.explain.findings import JOINT
 from memesift.explain.shapley import Player, Shares, share_out
 from memesift.heads.head import Inputs, take
 from memesift.heads.model import Model
@@ -19,7 +19,6 @@ from memesift.store import Store
 _BACKGROUND = 32
 _ROWS = 4096  # for the head to score: more players get a smaller background
 _SLOW_ROWS = 64
-_NAMED_TAGS = 3
 
 
 def background_of(model: Model, store: Store) -> Inputs | None:
@@ -36,36 +35,22 @@ def background_of(model: Model, store: Store) -> Inputs | None:
         return None
 
 
-def modalities(margin: Margin, meme: Inputs, background: Inputs, *, name_tags: bool = True) -> Shares:
-    players = _players(margin.model.features, meme, name_tags)
+def modalities(margin: Margin, meme: Inputs, background: Inputs, *, detailed: bool = True) -> Shares:
+    players = _players(margin.model.features, meme, detailed)
     size = max(2, (_SLOW_ROWS if margin.model.head.slow else _ROWS) >> len(players))
     rows = np.arange(min(size, len(next(iter(background.values())))))
     return share_out(margin, players, meme, take(background, rows))
 
 
-def _players(features: Mapping[str, Identity], meme: Inputs, name_tags: bool) -> list[Player]:
+def _players(features: Mapping[str, Identity], meme: Inputs, detailed: bool) -> list[Player]:
     """Features that say the same thing, such as `sbert` and `words`, are one player."""
     parts: dict[tuple[str, str], dict[str, Array | None]] = {}
-
-    def add(player: str, side: str, feature: str, columns: Array | None = None) -> None:
-        parts.setdefault((player, side), {})[feature] = columns
-
-    for name, identity in sorted(features.items(), key=lambda pair: pair[1].encoder == "tags"):
-        if identity.encoder == "segments":
-            whole, *crops = np.split(np.arange(meme[name].shape[1]), 1 + int(identity.options["regions"]))
-            add("picture", "picture", name, whole)
-            for number, columns in enumerate(crops, 1):
-                add(f"segment {number}", "picture", name, columns)
-        elif identity.encoder == "tags":
-            first = not any(player == "other tags" for player, _ in parts)
-            order, named = np.argsort(-meme[name][0]), _NAMED_TAGS * (first and name_tags)
-            for column in order[:named]:
-                add(f"tag: {tags.concepts(identity)[column]}", "picture", name, np.array([column]))
-            add("other tags" if name_tags else "tags", "picture", name, order[named:])
-        elif identity.reads == "both":
-            add(JOINT, "both", name)
-        elif identity.kind == "text" and identity.reads == "picture":
-            add("printed text" if identity.encoder == "ocr" else "caption", "picture", name)
-        else:
-            add(identity.reads, identity.reads, name)
+    described: set[str] = set()
+    for name, identity in sorted(features.items(), key=lambda pair: encoder_of(pair[1]).derived):
+        own = encoder_of(identity).parts(meme[name][0], detailed=detailed)
+        if detailed and identity.encoder in described and encoder_of(identity).derived:
+            own = [Part(own[-1].name)]  # only an encoder's first feature gets parts by name: each doubles the work
+        described.add(identity.encoder)
+        for part in own:
+            parts.setdefault((part.name, identity.reads), {})[name] = part.columns
     return [Player(player, side, columns) for (player, side), columns in parts.items()]

@@ -8,6 +8,7 @@ import numpy as np
 
 from memesift import splits
 from memesift.embedder import checkpoints
+from memesift.embedder.encoders.tokens import Pixels
 from memesift.errors import InputError
 from memesift.heads.course import Course
 from memesift.heads.head import About, Head, Weights
@@ -30,7 +31,7 @@ def outfit(
         tokens = features[pictures[0]]
         about = replace(about, start=_decoder(head, store, tokens))
         if head.end_to_end:
-            features["pixels"] = replace(features.pop(pictures[0]), encoder="pixels")
+            features["pixels"] = Pixels.of(features.pop(pictures[0]))
     elif isinstance(head, BiLstm):
         about = replace(about, start=_word_table(head, store))
     return offer(head, about=about), features

@@ -2,16 +2,16 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
 from pathlib import Path
 
+from memesift.embedder import registry
 from memesift.heads.model import Model
 from memesift.pipeline import arguments
 from memesift.pipeline.arguments import PathLike, Progress
 from memesift.pipeline.results import Result
 from memesift.pipeline.scoring import Recall, Scoring, Wishes, open_scoring
-from memesift.records import Meme, Problem
-from memesift.sources.job import Reading, Source, open_sources
+from memesift.records import Meme
+from memesift.sources.job import Reading, Source, bursts, open_sources
 from memesift.sources.pipe import Pipe
 
 log = logging.getLogger(__name__)
@@ -61,20 +61,18 @@ def open_for_scoring(
 ) -> tuple[list[Source], list[str]]:
     reading = Reading(Path(images) if images else None, dataset, columns=columns or {}, labelled=False)
     opened, notes = open_sources(arguments.paths(sources), reading)
-    captioners = [i for i in model.features.values() if i.encoder == "caption" and i.revision and not i.parents]
-    if captioners and any(source.has_captions for source in opened):
-        notes.append(f"the caption column takes the place of the captions of {captioners[0].checkpoint}")
+    for encoder in map(registry.encoder_of, model.features.values()):
+        made = encoder.identity.revision and not encoder.identity.parents
+        if encoder.column and made and any(source.has_captions for source in opened):
+            notes.append(f"the {encoder.column} column takes the place of the values of {encoder.identity.checkpoint}")
     return opened, notes
 
 
 def run_job(
-    scoring: Scoring, sources: Sequence[Source], progress: Progress | None, recall: Recall = lambda meme: None
+    scoring: Scoring, sources: Sequence[Source], progress: Progress | None, recall: Recall | None = None
 ) -> Iterator[tuple[Meme | None, Result]]:
-    runs: Iterable[Iterable[Meme | Problem]] = [chain(*sources)]
-    total = sum(source.size for source in sources)
-    if any(isinstance(source, Pipe) for source in sources):
-        runs, total = chain(*(source.bursts() if isinstance(source, Pipe) else [source] for source in sources)), 0
-    for done, pair in enumerate((pair for run in runs for pair in scoring.run(run, recall)), 1):
+    total = 0 if any(isinstance(source, Pipe) for source in sources) else sum(source.size for source in sources)
+    for done, pair in enumerate(scoring.run(bursts(sources), recall, total), 1):
         yield pair
         if progress:
             progress(done, total)

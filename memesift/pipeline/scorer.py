@@ -1,11 +1,13 @@
 """`Scorer`: load a model once, and score any stream of pictures."""
 
 import os
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import count, islice
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import Self, TypeAlias, TypeVar
 
 from PIL import Image
 
@@ -20,6 +22,9 @@ from memesift.sources.listing import with_text
 from memesift.sources.rows import printable
 
 Picture: TypeAlias = PathLike | bytes | Image.Image
+T = TypeVar("T")
+
+_PATIENCE = 0.1  # seconds
 
 
 class Scorer:
@@ -52,11 +57,36 @@ class Scorer:
     def score(self, inputs: Iterable[Picture | tuple[Picture, str | None]]) -> Iterator[Result]:
         """One result for each path, file content or PIL picture, in order. A pair also gives the text.
 
-        It reads up to a few hundred inputs ahead. A result's id is the path, or else the input's place from 0.
+        It reads up to a few thousand inputs ahead, in the caller's thread, but answers one that was slow in coming
+        at once. A result's id is the path, or else the input's place from 0.
         """
         if isinstance(inputs, str | bytes | os.PathLike | Image.Image):
             raise InputError("Expected several pictures. For one, pass a list of one.")
-        return (result for _, result in self._scoring.run(as_meme(str(n), one) for n, one in enumerate(inputs)))
+        total = len(inputs) if isinstance(inputs, Sized) else 0
+        runs, places = [inputs] if total else _bursts(inputs), map(str, count())
+        memes = ((as_meme(next(places), one) for one in run) for run in runs)
+        return (result for _, result in self._scoring.run(memes, total=total))
+
+
+def _bursts(inputs: Iterable[T]) -> Iterator[Iterator[T]]:
+    """The first input alone, and then runs that each end once they have been waited for long enough."""
+    rest, ended = iter(inputs), False
+
+    def burst(patience: float) -> Iterator[T]:
+        nonlocal ended
+        while patience >= 0:
+            began = time.monotonic()
+            try:
+                one = next(rest)
+            except StopIteration:
+                ended = True
+                return
+            patience -= time.monotonic() - began
+            yield one
+
+    yield islice(burst(0), 1)
+    while not ended:
+        yield burst(_PATIENCE)
 
 
 def as_meme(id: str, given: object) -> Meme | Problem:

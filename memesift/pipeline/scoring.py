@@ -16,19 +16,21 @@ from memesift.heads.model import Model
 from memesift.pipeline import similar
 from memesift.pipeline.arguments import PathLike
 from memesift.pipeline.choose import is_fast, ocr_identity
-from memesift.pipeline.engines import engine_named
 from memesift.pipeline.explainer import Explainer, Explanation
-from memesift.pipeline.featurise import Featuriser, Fresh, Item, Window, in_threads, read_pictures, reread
-from memesift.pipeline.judge import Judge, Values, worst
+from memesift.pipeline.extraction import decoding
+from memesift.pipeline.extraction.batch import Batch, Item
+from memesift.pipeline.extraction.extractor import Extractor, executor_named
+from memesift.pipeline.extraction.timing import Stopwatch
+from memesift.pipeline.extraction.workers import Workers
+from memesift.pipeline.judge import Judge, worst
 from memesift.pipeline.keep import keep
 from memesift.pipeline.results import Grounds, Result
-from memesift.records import Meme, Problem, digest
-from memesift.sources import frames
+from memesift.records import Identity, Meme, Problem, digest
 from memesift.store import Store
 
 log = logging.getLogger(__name__)
 
-Recall = Callable[[Meme], Result | None]
+Recall = Callable[[list[Meme]], list[Result | None]]
 
 _PLACEHOLDER = Problem("", None, None, "")  # keeps a finished input's place in the stream
 
@@ -66,7 +68,8 @@ def open_scoring(model: Model, store: PathLike | None, wishes: Wishes, device: s
 class Scoring:
     def __init__(self, model: Model, store: Store | None, runner: Runner, wishes: Wishes) -> None:
         self.store, self.runner, self.wishes = store, runner, wishes
-        self._featuriser = engine_named(wishes.engine)
+        executor_named(wishes.engine)  # a wrong name is refused at once
+        self.stopwatch, self.encoded = Stopwatch(), 0  # inputs that the last run has encoded
         self.use(model)
         named = {**model.features, **(store.features.named() if store else {})}
         fast = wishes.fast or any(map(is_fast, model.features.values()))
@@ -78,7 +81,7 @@ class Scoring:
 
     def use(self, model: Model) -> None:
         """Each run takes the model, and the banks, as they are at its start."""
-        quick = {name: registry.fast(identity) for name, identity in model.features.items()}
+        quick = {name: registry.encoder_of(identity).fast() for name, identity in model.features.items()}
         self.model = replace(model, features=quick) if self.wishes.fast else model
         self._trained = model
         self._explainer: Explainer | None = None
@@ -95,8 +98,8 @@ class Scoring:
         """With the decision that `run` gives, where a bank, unread print or a later frame overrules the score."""
         found = self.explainer(meme, method, zero=zero, steps=steps)
         with suppress(ItemError):  # a stored meme can be explained without its file
-            meme = replace(meme, picture_hash=None, content=reread(meme)) if meme.picture_hash else meme
-        ((_, result),) = self.run([meme])
+            meme = replace(meme, picture_hash=None, content=decoding.reread(meme)) if meme.picture_hash else meme
+        ((_, result),) = self.run([[meme]])
         if result.error and meme.picture_hash:
             return replace(found, notes=[*found.notes, "its picture is gone, so the banks were not checked"])
         if result.decision == "error":
@@ -116,11 +119,12 @@ class Scoring:
         """The encoders, which otherwise wait for the first meme that needs them."""
         for identity in (*self._current_judge().needs, self.ocr):
             if identity.revision:
-                self.runner.encoder(identity.source)
+                self.runner.encoder(registry.encoder_of(identity).source)
 
     def finish(self) -> None:
         if self._keep:
-            self._keep.tidy()
+            with self.stopwatch("index"):
+                self._keep.tidy()
 
     def _current_judge(self) -> Judge:
         judge, banks = self._judge, self.store.banks.version() if self.store else (0, None)
@@ -129,73 +133,53 @@ class Scoring:
         return judge
 
     def run(
-        self, memes: Iterable[Meme | Problem], recall: Recall = lambda meme: None
+        self, bursts: Iterable[Iterable[Item]], recall: Recall | None = None, total: int = 0
     ) -> Iterator[tuple[Meme | None, Result]]:
-        """Each result, with the meme as it was read if the result is new. `recall` gives those that are not."""
+        """Each result, with the meme as it was read if the result is new. `recall` gives those that are not.
+
+        All of one burst is answered before the next is asked for.
+        """
         judge, waiting = self._current_judge(), deque[_Input]()
-        featuriser = self._featuriser(judge.needs, self.store, self.runner)
+        job = Extractor(
+            judge.needs, self.store, self.runner, engine=self.wishes.engine, total=total, stopwatch=self.stopwatch
+        )
 
-        def items() -> Iterator[Item | Problem]:
-            for one in in_threads(lambda item: _plan(item, recall), read_pictures(memes)):
+        def admit(items: list[Item], animated: list[int]) -> Iterator[Item]:
+            for one in _inputs(items, animated, recall, job.executor.workers):
                 waiting.append(one)
-                yield from one.items if one.items else (_PLACEHOLDER,)
+                yield from one.items or (_PLACEHOLDER,)
 
-        for window in featuriser.windows(items()):
-            for judged in self._judge_window(judge, featuriser, window):
-                (one := waiting[0]).judged.append(judged)
-                if len(one.judged) >= len(one.items):
-                    result = waiting.popleft().result or self._conclude(one)
-                    yield None if one.result else one.meme, replace(result, fingerprint=judge.model.fingerprint)
+        with job:
+            for burst in bursts:
+                for batch in job.run(map(_to_be_read, burst), admit, find_animations=True):
+                    self.encoded = job.encoded
+                    for judged in self._judge_batch(judge, batch):
+                        (one := waiting[0]).judged.append(judged)
+                        if len(one.judged) >= len(one.items):
+                            result = waiting.popleft().result or self._conclude(one)
+                            yield None if one.result else one.meme, replace(result, fingerprint=judge.model.fingerprint)
 
-    def _judge_window(self, judge: Judge, featuriser: Featuriser, window: Window) -> list[tuple[Result, Meme | None]]:
-        found = self._values(judge, featuriser, window)
-        whole = [pair for pair in found if not isinstance(pair, Problem)]
-        kept = self._kept(judge, whole, window.fresh)
-        results = iter(zip(judge(whole), whole, kept, strict=True))
-        judged: list[tuple[Result, Meme | None]] = []
-        for pair in found:
-            if isinstance(pair, Problem):
-                judged.append((_failed(pair), None))
-            else:
-                result, (meme, _), stored = next(results)
-                judged.append((replace(result, kept_as=stored.id if stored else None), meme))
-        return judged
+    def _judge_batch(self, judge: Judge, batch: Batch) -> list[tuple[Result, Meme | None]]:
+        memes, features = batch.memes, [*judge.needs, self.ocr]
+        with self.stopwatch("score"):
+            columns = {identity.key: batch.values(identity) for identity in features}
+            rows = [
+                {key: value for key, value in zip(columns, row, strict=True) if value}
+                for row in zip(*columns.values(), strict=True)
+            ]
+            results = judge(list(zip(memes, rows, strict=True)))
+        judged = iter(zip(results, memes, self._kept(batch, features), strict=True))
+        return [(_failed(item), None) if isinstance(item, Problem) else _with_id(*next(judged)) for item in batch.items]
 
-    def _values(
-        self, judge: Judge, featuriser: Featuriser, window: Window, *, again: bool = True
-    ) -> list[tuple[Meme, Values] | Problem]:
-        columns = {one.key: featuriser.values(window, one) for one in (*judge.needs, self.ocr)}
-        rows = iter(zip(*columns.values(), strict=True))
-        found: list[tuple[Meme, Values] | Problem] = []
-        for meme in window.results:
-            if isinstance(meme, Problem):
-                found.append(meme)
-                continue
-            values = {key: value for key, value in zip(columns, next(rows), strict=True) if value}
-            read = meme.text_source == "ocr"
-            if all(one.key in values for one in (*judge.needs, *[self.ocr] * read)):
-                found.append((meme, values))
-            elif again:  # `forget` has just taken a value that was cached
-                (anew,) = featuriser.windows([Item(replace(meme, text=None, text_source=None) if read else meme)])
-                found += self._values(judge, featuriser, anew, again=False)
-            else:
-                found.append(meme.problem("its features left the store while this job ran. Score it again."))
-        return found
-
-    def _kept(self, judge: Judge, whole: list[tuple[Meme, Values]], fresh: Fresh) -> list[Meme | None]:
-        if not self._keep or not whole:
-            return [None] * len(whole)
-        firsts = [(meme, values) for meme, values in whole if meme.dataset]  # later frames are in no data set
-        # All the values, and not only the fresh ones: the store may never have had, or may have lost, the others.
-        sources = [(one.source, one.key) for one in (*judge.needs, self.ocr)]
-        values = [
-            (one, {m.address(one.reads) or "": own[key] for m, own in firsts if key in own and not m.given(one)})
-            for one, key in sources
-        ]
-        values = [(one, some) for one, some in (*fresh, *values) if some and one.encoder != "pixels"]
-        kept = iter(keep(self._keep, [meme for meme, _ in firsts], values))
-        self._keep.tidy_if_due()
-        return [next(kept) if meme.dataset else None for meme, _ in whole]
+    def _kept(self, batch: Batch, features: list[Identity]) -> list[Meme | None]:
+        firsts = [meme for meme in batch.memes if meme.dataset]  # later frames are in no data set
+        if not self._keep or not firsts:
+            return [None] * len(batch.memes)
+        with self.stopwatch("write"):
+            kept = iter(keep(self._keep, firsts, batch.all_values(features)))
+        with self.stopwatch("index"):
+            self._keep.tidy_if_due()
+        return [next(kept) if meme.dataset else None for meme in batch.memes]
 
     def _conclude(self, one: _Input) -> Result:
         results = [result for result, _ in one.judged]
@@ -233,16 +217,37 @@ def _failed(problem: Problem) -> Result:
     return Result(problem.id, "error", error=str(problem))
 
 
-def _plan(item: Item | Problem, recall: Recall) -> _Input:
-    if isinstance(item, Problem):
-        return _Input(result=_failed(item))
-    if result := recall(meme := item.meme):
-        return _Input(meme, result)
-    try:
-        others = frames.other_frames(item.content) if item.content else []
-    except ItemError as error:
-        return _Input(meme, _failed(meme.problem(error)))
-    # Each later frame is read by OCR, since a given text need not say what it shows.
-    bare = replace(meme, dataset="", text=None, text_source=None, fleeting=True)
-    later = [Item(replace(bare, picture_hash=digest(content), content=content)) for _, content in others]
-    return _Input(meme, None, [item, *later], [0, *(number for number, _ in others)])
+def _with_id(result: Result, meme: Meme, stored: Meme | None) -> tuple[Result, Meme]:
+    return replace(result, kept_as=stored.id) if stored else result, meme
+
+
+def _to_be_read(item: Item) -> Item:
+    """A stored meme's text is looked up again if OCR gave it, since only that value says whether it is `unread`."""
+    return item.changed(text=None, text_source=None) if isinstance(item, Meme) and item.text_source == "ocr" else item
+
+
+def _inputs(items: list[Item], animated: list[int], recall: Recall | None, workers: Workers) -> Iterator[_Input]:
+    memes = {row: item for row, item in enumerate(items) if isinstance(item, Meme)}
+    earlier = dict(zip(memes, recall(list(memes.values())), strict=True)) if recall else {}
+    to_split = [row for row in animated if not earlier.get(row)]
+    frames: dict[int, list[tuple[int, bytes]] | ItemError] = {}
+    for row, item in enumerate(items):
+        if to_split[:1] == [row]:  # a few at a time, since their frames are large
+            some, to_split = to_split[: 2 * workers.count], to_split[2 * workers.count :]
+            files = [(decoding.file_of(memes[one]), memes[one].picture_hash) for one in some]
+            frames = dict(zip(some, workers.submit("decode", decoding.later_frames, files)(), strict=True))
+        if isinstance(item, Problem):
+            yield _Input(result=_failed(item))
+        elif result := earlier.get(row):
+            yield _Input(item, result)
+        elif isinstance(others := frames.get(row, []), ItemError):
+            yield _Input(item, _failed(item.problem(others)))
+        else:
+            later = [_frame(item, content) for _, content in others]
+            yield _Input(item, None, [item, *later], [0, *(number for number, _ in others)])
+
+
+def _frame(meme: Meme, content: bytes) -> Meme:
+    """Each later frame is read by OCR, since a given text need not say what it shows."""
+    bare = meme.changed(dataset="", text=None, text_source=None)
+    return bare.changed(picture_hash=digest(content), content=content, fleeting=True)

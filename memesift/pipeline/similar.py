@@ -3,24 +3,21 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from memesift.embedder import registry
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError
 from memesift.pipeline.arguments import PathLike
-from memesift.pipeline.featurise import features_of
+from memesift.pipeline.cached import searched
+from memesift.pipeline.extraction.extractor import features_of
 from memesift.pipeline.lookup import stored_meme
-from memesift.records import Identity, Meme
+from memesift.records import Identity, Meme, Reads
 from memesift.sources.labels import to_binary
 from memesift.sources.listing import with_text
 from memesift.store import Store
 from memesift.store.memes import EVERY, LABELLED, Among
 from memesift.store.search import search
 
-# The features that each way of searching uses, by preference.
-_BY: dict[str, list[tuple[str, ...]]] = {
-    "image": [("image",)],
-    "text": [("sbert", "text")],
-    "meme": [("image",), ("sbert", "text")],
-}
+_SIDES: dict[str, tuple[Reads, ...]] = {"image": ("picture",), "text": ("text",), "meme": ("picture", "text")}
 
 
 @dataclass(frozen=True)
@@ -95,14 +92,15 @@ def _near(
 
 
 def _features(store: Store, by: str | None) -> tuple[str, dict[str, Identity]]:
-    if by is not None and by not in _BY:
-        raise InputError(f"--by {by}: expected {', '.join(_BY)}")
+    if by is not None and by not in _SIDES:
+        raise InputError(f"--by {by}: expected {', '.join(_SIDES)}")
     named = store.features.named()
     for way in [by] if by else ["meme", "image", "text"]:
-        options = [[n for e in encoders for n in named if named[n].encoder == e] for encoders in _BY[way]]
+        options = [searched(named, side) for side in _SIDES[way]]
         if all(options):
             return way, {names[0]: named[names[0]] for names in options}
-    needed = ",".join(encoders[0] for encoders in _BY[by or "meme"])
+    kinds = registry.classes().values()
+    needed = ",".join(one.name for one in kinds if one.search_rank == 0 and one.reads in _SIDES[by or "meme"])
     raise InputError(f"This search needs more features: memesift embed --store {store.folder} --features {needed}")
 
 

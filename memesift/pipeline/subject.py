@@ -10,13 +10,15 @@ from PIL import Image
 from scipy.special import logsumexp
 
 from memesift.embedder.inpaint import printed_boxes
-from memesift.embedder.runner import Runner
+from memesift.embedder.registry import encoder_of
+from memesift.embedder.runner import Runner, needs_image
 from memesift.errors import InputError, ItemError, MemesiftError
 from memesift.explain.parts import Parts, cut_up, word_spans
 from memesift.heads.head import Inputs
 from memesift.heads.model import Model
 from memesift.pipeline.cached import as_input
-from memesift.pipeline.featurise import Featuriser, features_of, reread
+from memesift.pipeline.extraction.decoding import reread
+from memesift.pipeline.extraction.extractor import features_of, ocr_of
 from memesift.records import Array, Identity, Meme, Value
 from memesift.sources import pictures
 from memesift.store import Store
@@ -59,6 +61,7 @@ class Subject:
         self.meme, values = features_of(meme, list(model.features.values()), store, runner)
         self.values = dict(zip(model.features, values, strict=True))
         self.inputs = {name: as_input(model.features[name], [value]) for name, value in self.values.items()}
+        self._others = {model.features[name].key: value for name, value in self.values.items()}
         self.margin = Margin.of(model, self.inputs)
 
     @cached_property
@@ -70,12 +73,20 @@ class Subject:
 
     @cached_property
     def ocr(self) -> Value:
-        return features_of(self.meme, [Featuriser((), self._store, self.runner).ocr], self._store, self.runner)[1][0]
+        return self.value(ocr_of(self._store, self.runner))
+
+    def value(self, identity: Identity) -> Value:
+        """Of the meme as it is."""
+        if identity.key not in self._others:
+            self._others[identity.key] = features_of(self.meme, [identity], self._store, self.runner)[1][0]
+        return self._others[identity.key]
 
     @cached_property
     def parts(self) -> Parts:
         """Only the sides that the model reads are cut up."""
-        reads = {identity.reads for identity in self.model.features.values() if not self.meme.given(identity)}
+        reads = {
+            identity.reads for identity in self.model.features.values() if not encoder_of(identity).given(self.meme)
+        }
         areas = cut_up(self.picture, printed_boxes(self.ocr.details or {})) if reads - {"text"} else []
         text = self.meme.text or ""
         reads_text = any(identity.reads != "picture" for identity in self.model.features.values())
@@ -93,12 +104,13 @@ class Variants:
     ) -> None:
         self._subject, self._picture, self._text = subject, picture, text
         self._known: dict[Hashable, Value] = {
-            _key(identity.source, original): subject.values[name] for name, identity in subject.model.features.items()
+            _key(encoder_of(identity).source, original): subject.values[name]
+            for name, identity in subject.model.features.items()
         }
 
     def inputs(self, variants: Sequence[Variant]) -> Mapping[str, Array]:
         features = self._subject.model.features
-        return {name: as_input(one, self._values(one.source, variants)) for name, one in features.items()}
+        return {name: as_input(one, self._values(encoder_of(one).source, variants)) for name, one in features.items()}
 
     def logits(self, variants: Sequence[Variant]) -> Array:
         size = 64 if self._subject.model.head.slow else 1024  # tokens are large
@@ -107,17 +119,20 @@ class Variants:
 
     def _values(self, identity: Identity, variants: Sequence[Variant]) -> list[Value]:
         subject = self._subject
-        if identity.encoder == "words":
-            return [Value(text=self._text(text)) for _, text in variants]
-        if fixed := subject.ocr if identity.encoder == "ocr" else subject.meme.given(identity):
-            return [fixed] * len(variants)
+        encoder = encoder_of(identity)
+        if not encoder.perturbed:
+            return [subject.value(identity)] * len(variants)
+        if encoder.given(subject.meme):
+            texts = [self._text(text) for _, text in variants]
+            return [given for text in texts if (given := encoder.given(subject.meme.changed(text=text)))]
         new = {key: variant for variant in variants if (key := _key(identity, variant)) not in self._known}
         columns = [self._values(parent, list(new.values())) for parent in identity.parents]
-        prepared = []
-        for (picture, text), *parents in zip(new.values(), *columns, strict=True):
-            shown = self._text(text) if identity.reads == "text" else self._picture(picture)
-            ready = subject.runner.prepare(identity, shown, parents)
-            prepared.append((ready, self._text(text)) if identity.reads == "both" else ready)
+        prepared = [
+            subject.runner.prepare(
+                identity, self._picture(picture) if needs_image(encoder) else None, self._text(text), parents
+            )
+            for (picture, text), *parents in zip(new.values(), *columns, strict=True)
+        ]
         for key, value in zip(new, subject.runner.encode(identity, prepared), strict=True):
             if isinstance(value, ItemError):
                 raise MemesiftError(str(subject.meme.problem(value)))

@@ -3,7 +3,7 @@
 import glob
 import logging
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from memesift import files
@@ -11,6 +11,7 @@ from memesift.errors import InputError
 from memesift.heads.model import Model
 from memesift.pipeline import arguments
 from memesift.pipeline.arguments import PathLike, Progress
+from memesift.pipeline.extraction.timing import Timing
 from memesift.pipeline.journal import open_journal
 from memesift.pipeline.outputs import writer_for
 from memesift.pipeline.results import DECISIONS, Result
@@ -28,6 +29,7 @@ class JobReport:
     resumed: int  # results that an earlier run had
     encoded: int  # inputs run through an encoder
     notes: list[str]
+    timing: Timing = field(compare=False)
 
 
 def write_scores(
@@ -78,4 +80,5 @@ def write_scores(
 
             with files.replacing(path) as file:
                 write(file, results())
-    return JobReport(str(path), sum(counts.values()), counts, journal.recalled, scoring.runner.encoded, notes)
+    timing = scoring.stopwatch.timing()
+    return JobReport(str(path), sum(counts.values()), counts, journal.recalled, scoring.encoded, notes, timing)

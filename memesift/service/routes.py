@@ -44,7 +44,7 @@ class Work:
 
     def _score(self, memes: Sequence[Meme]) -> list[Result]:
         self.metrics.batches.observe(len(memes))
-        return [result for _, result in self.scoring.run(memes)]
+        return [result for _, result in self.scoring.run([memes])]
 
     @property
     def store(self) -> Store:

@@ -17,6 +17,21 @@ _GLANCE = (80, 80)
 _LEAST_CHANGE = 16  # in any one cell, of 255: dithering stays below it, and a changed word does not
 
 
+def is_animated(content: bytes) -> bool:
+    """Also if that can't be told, so that `other_frames` gives the cause."""
+    if content.startswith(b"\xff\xd8"):
+        return False
+    try:
+        with pictures.opened(content) as image:
+            return _moves(image)
+    except ItemError:
+        return True
+
+
+def _moves(image: Image.Image) -> bool:
+    return image.format in _ANIMATED and bool(getattr(image, "is_animated", False))
+
+
 def other_frames(content: bytes) -> list[tuple[int, bytes]]:
     """Each one's number from 0, and its pixels as a PNG file. Empty for a still picture.
 
@@ -25,7 +40,7 @@ def other_frames(content: bytes) -> list[tuple[int, bytes]]:
     if content.startswith(b"\xff\xd8"):
         return []
     with pictures.opened(content) as image:
-        if image.format not in _ANIMATED or not getattr(image, "is_animated", False):
+        if not _moves(image):
             return []
         most, glances = min(MAX_FRAMES, MAX_PIXELS // (image.width * image.height)), list[np.ndarray]()
         for frame in ImageSequence.Iterator(image):
@@ -69,7 +84,7 @@ def file_of(image: Image.Image) -> bytes:
     """A caller's picture as a file, with all its frames if it is animated. `image` stays as it is."""
     try:
         pictures.check_size(*image.size)
-        if image.format not in _ANIMATED or not getattr(image, "is_animated", False):
+        if not _moves(image):
             return _as_png(image)
         file, shown = io.BytesIO(), image.tell()
         image.save(file, image.format, save_all=True)

@@ -1,10 +1,12 @@
 """Open all the sources of one job, and settle what they must agree on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, groupby
 from pathlib import Path
 
 from memesift.errors import InputError
+from memesift.records import Meme, Problem
 from memesift.sources import columns
 from memesift.sources.archives import Archive
 from memesift.sources.folder import Pictures
@@ -62,6 +64,15 @@ def open_sources(paths: Sequence[Path], reading: Reading) -> tuple[list[Source],
             negative = [repr(value) for value in places if labels.get(value) == 0]
             notes.append(f"--positive leaves these labels negative: {', '.join(negative[:20]) or 'none'}")
     return sources, notes
+
+
+def bursts(sources: Sequence[Source]) -> Iterator[Iterable[Meme | Problem]]:
+    """All their rows, in runs after each of which the next may be long in coming."""
+    for is_piped, alike in groupby(sources, lambda source: isinstance(source, Pipe)):
+        if is_piped:
+            yield from chain.from_iterable(source.bursts() for source in alike if isinstance(source, Pipe))
+        else:
+            yield chain(*alike)
 
 
 def _open(path: Path, reading: Reading, shelves: Shelves | None, *, alone: bool) -> list[Source]:

@@ -51,9 +51,10 @@ class PictureFolder:
     def find(self, name: str) -> Path:
         if "://" in name:
             raise ItemError(f"{name} is a web address. Download the pictures first, and name the files.")
-        relative = PurePosixPath(name.strip().replace("\\", "/"))
-        if os.path.isfile(self.root / relative):  # noqa: PTH113  # unlike Path's, never raises
-            return self.root / relative
+        written = name.strip().replace("\\", "/")
+        if os.path.isfile(plain_path := self.root / written):  # noqa: PTH113  # unlike Path's, never raises
+            return plain_path
+        relative = PurePosixPath(written)
         parts = relative.parts
         if len(parts) > 1 and parts[0] == self.root.name and not self._listing(self.root).get(_fold(parts[0])):
             parts = parts[1:]  # `img/1.png` with --images img

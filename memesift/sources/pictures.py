@@ -1,9 +1,10 @@
 """Decode a picture by its content, to the RGB pixels that a browser shows on a white page."""
 
 import io
+import math
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -28,6 +29,7 @@ MAX_BYTES = 100_000_000
 TOO_LARGE = f"larger than the limit of {MAX_BYTES // 10**6} MB"
 MAX_PIXELS = 80_000_000
 MAX_ASPECT = 200  # encoders scale the short side up, so a sliver would grow without bound
+_PLAIN_PIXELS = 4_000_000
 
 # Pillow remarks on odd metadata that it then copes with. Filters are global, and decoding runs in threads.
 warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -62,16 +64,16 @@ def starts_as_one(file: Path | bytes) -> bool:
         return isinstance(file, bytes) and (file[:3] == b"\xff\xd8\xff" or file[8:12] in (b"WEBP", b"avif", b"heic"))
 
 
-def read(path: Path) -> bytes:
+def read(path: Path | str) -> bytes:
     try:
-        if not path.is_file():  # opening a pipe would block
-            if (content := _read_inside(path)) is None:
-                raise ItemError("not a file" if path.exists() else "no such picture")
+        if not os.path.isfile(path):  # noqa: PTH113  # opening a pipe would block
+            if (content := _read_inside(Path(path))) is None:
+                raise ItemError("not a file" if Path(path).exists() else "no such picture")
             return content
-        with path.open("rb") as file:
+        with io.FileIO(path) as file:
             if os.fstat(file.fileno()).st_size > MAX_BYTES:
                 raise ItemError(TOO_LARGE)
-            return file.read()
+            return file.readall()
     except OSError as error:
         raise ItemError(f"can't be read: {error.strerror}") from error
 
@@ -90,19 +92,37 @@ def _read_inside(path: Path) -> bytes | None:
     return None
 
 
-def decode(content: bytes, least_side: int = 0) -> Image.Image:
-    """The first frame, upright, in sRGB. With `least_side`, a JPEG may come smaller, which is quicker."""
+def decode(content: bytes, least_side: int = 0, reserve: Callable[[int], object] = int) -> Image.Image:
+    """The first frame, upright, in sRGB. With `least_side`, a JPEG may come smaller, which is quicker.
+
+    `reserve` is told the number of pixels before they take any memory.
+    """
     with opened(content) as image:
         if least_side and image.format in ("JPEG", "MPO"):
             image.draft(None, (least_side, least_side))
+        reserve(image.width * image.height)
         return shown(image)
+
+
+def is_plain_jpeg(content: bytes) -> bool:
+    """Whether any JPEG decoder shows it as `decode` does: whole, upright, in RGB without a profile, and not large."""
+    if not (content.startswith(b"\xff\xd8") and content.endswith(b"\xff\xd9")):
+        return False
+    with opened(content) as image:
+        return _is_plain(image) and math.prod(image.size) <= _PLAIN_PIXELS
+
+
+def _is_plain(image: Image.Image) -> bool:
+    """EXIF and XMP can turn an image, and Adobe's marker changes what its channels mean."""
+    unusual = ("icc_profile", "exif", "xmp", "adobe")
+    return image.format == "JPEG" and image.mode == "RGB" and image.info.keys().isdisjoint(unusual)
 
 
 def shown(image: Image.Image) -> Image.Image:
     """The current frame. It may change `image`."""
     packing = str(image.tile[0].args) if image.format == "PNG" and image.tile else ""  # type: ignore[attr-defined]
     image.load()  # only a full decode notices truncation
-    return _flatten(_upright(image), packing)
+    return image if _is_plain(image) else _flatten(_upright(image), packing)
 
 
 @contextmanager

@@ -1,11 +1,12 @@
 """JSON Lines on standard input as a source of memes. It is read once, as it comes."""
 
-import queue
+import select
 import sys
-import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
+from typing import Any
 
 import ftfy
 
@@ -15,9 +16,40 @@ from memesift.sources import columns, labels
 from memesift.sources.layout import PictureFolder
 from memesift.sources.listing import Listing
 from memesift.sources.rows import Row, Rows
-from memesift.sources.text import MAX_LINE, bounded_lines
+from memesift.sources.text import MAX_LINE
 
-_PAUSE = 0.2  # seconds without a line, after which the lines so far are answered
+_PATIENCE = 0.2  # seconds of waiting for input, in all, after which the lines so far are answered
+_BLOCK = 1 << 20
+
+
+def _lines(file: Any) -> Iterator[bytes | None]:
+    """None marks a pause. Of a line past the limit, only so much is held as shows that.
+
+    No thread reads ahead, since one that waits for input can't be stopped, and aborts the interpreter's exit.
+    """
+    start, patience = bytearray(), _PATIENCE
+    while True:
+        began = time.monotonic()
+        if _is_ready(file, patience):
+            patience = max(0.0, patience - (time.monotonic() - began))
+        else:
+            yield None
+            patience = _PATIENCE
+        if not (block := file.read1(_BLOCK)):
+            yield from [bytes(start)] if start else []
+            return
+        *ended, rest = block.split(b"\n")
+        for line in ended:
+            yield bytes(start + line)
+            start.clear()
+        start += rest[: MAX_LINE + 1 - len(start)]
+
+
+def _is_ready(file: Any, seconds: float) -> bool:
+    try:
+        return bool(select.select([file], [], [], seconds)[0])
+    except (OSError, ValueError):  # Windows can't tell for a pipe, so each block is answered
+        return False
 
 
 class Pipe:
@@ -37,35 +69,18 @@ class Pipe:
         return chain.from_iterable(self.bursts())
 
     def bursts(self) -> Iterator[Iterator[Meme | Problem]]:
-        """Runs of lines that came without a pause. A program that waits for each answer gets it."""
-        lines: queue.Queue[tuple[int, bytes] | OSError | None] = queue.Queue(16)
-        ended = False
+        """Runs of lines. One ends when it has been waited for long enough, so a trickle is answered at once."""
+        lines, number = _lines(sys.stdin.buffer), 0
 
-        def fill() -> None:
-            try:
-                for numbered in enumerate(bounded_lines(sys.stdin.buffer, MAX_LINE), 1):
-                    lines.put(numbered)
-                lines.put(None)
-            except OSError as error:
-                lines.put(error)
+        def burst(first: bytes) -> Iterator[Meme | Problem]:
+            nonlocal number
+            folder = PictureFolder(self._images)
+            for line in takewhile(lambda line: line is not None, chain([first], lines)):
+                number += 1
+                if line and line.strip():
+                    yield self._meme(number, line, folder)
 
-        def burst() -> Iterator[Meme | Problem]:
-            nonlocal ended
-            folder, line = PictureFolder(self._images), lines.get()
-            while isinstance(line, tuple):
-                if line[1].strip():
-                    yield self._meme(*line, folder)
-                try:
-                    line = lines.get(timeout=_PAUSE)
-                except queue.Empty:
-                    return
-            if line is not None:
-                raise line
-            ended = True
-
-        threading.Thread(target=fill, daemon=True).start()
-        while not ended:
-            yield burst()
+        return (burst(line) for line in lines if line is not None)
 
     def _meme(self, number: int, line: bytes, folder: PictureFolder) -> Meme | Problem:
         rows = Rows(self.path)

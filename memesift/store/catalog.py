@@ -4,9 +4,11 @@ import errno
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from memesift import files
 from memesift.errors import InputError, StoreError
@@ -100,6 +102,20 @@ CREATE TABLE tombstones (identity TEXT NOT NULL REFERENCES identities, row INTEG
 # For `WHERE x IN {LIST}` with one JSON array as the parameter, which has no limit on its length.
 LIST = "(SELECT value FROM json_each(?))"
 MEME_KEY = "(SELECT key FROM memes WHERE id = ? AND dataset = ?)"
+_MAX_PARAMETERS = 30_000  # SQLite allows 32,766
+
+
+def for_rows(db: sqlite3.Connection, statement: str, rows: Sequence[Sequence[object]], *after: object) -> list[Any]:
+    """Run a statement whose `{rows}` stands for `VALUES (?, ...), ...`: once for some thousand rows, and not for each.
+
+    Unlike `LIST`, it keeps a text whole that holds a NUL. `after` are the parameters that follow.
+    """
+    found, step = [], _MAX_PARAMETERS // len(rows[0]) if rows else 1
+    for start in range(0, len(rows), step):
+        some = rows[start : start + step]
+        values = "VALUES " + ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
+        found += db.execute(statement.format(rows=values), [*chain.from_iterable(some), *after]).fetchall()
+    return found
 
 
 class Catalog:

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from memesift.errors import InputError, StoreError
 from memesift.records import Array, Identity, Value
-from memesift.store.catalog import LIST, Catalog
+from memesift.store.catalog import LIST, Catalog, for_rows
 
 if TYPE_CHECKING:
     from memesift.store.arrays import Rows
 
 
 def _checksum(array: Array | None, text: str | None, details: str | None) -> int:
-    start = 0 if array is None else zlib.crc32(array.astype("<f2").tobytes())
+    start = 0 if array is None else zlib.crc32(array.astype("<f2", copy=False).tobytes())
     return zlib.crc32(f"{text}\0{details}".encode(), start)
 
 
@@ -48,7 +48,7 @@ class Features:
     def _register(self, db: sqlite3.Connection, identity: Identity) -> None:
         db.execute(
             "INSERT INTO identities (key, identity) VALUES (?, ?) "
-            "ON CONFLICT DO UPDATE SET identity = excluded.identity WHERE identity != excluded.identity",
+            "ON CONFLICT (key) DO UPDATE SET identity = excluded.identity WHERE identity != excluded.identity",
             (identity.key, json.dumps(identity.to_json(), sort_keys=True)),
         )
 
@@ -72,14 +72,15 @@ class Features:
         with self._catalog.reading() as db:
             return int(db.execute(f"SELECT count(*) FROM {join}", (identity.key,)).fetchone()[0])
 
-    def _entries(self, identity: Identity, inputs: Iterable[str]) -> list[sqlite3.Row]:
+    def _entries(self, identity: Identity, inputs: Iterable[str], columns: str = "*") -> list[sqlite3.Row]:
         with self._catalog.reading() as db:
             # The + keeps SQLite from walking all of an identity's entries by their rows.
-            query = f"SELECT * FROM entries WHERE input IN {LIST} AND +identity = ?"
+            query = f"SELECT {columns} FROM entries WHERE input IN {LIST} AND +identity = ?"
             return db.execute(query, (json.dumps(list(inputs)), identity.key)).fetchall()
 
     def present(self, identity: Identity, inputs: Iterable[str]) -> set[str]:
-        return {entry["input"] for entry in self._entries(identity, inputs)}
+        ((found,),) = self._entries(identity, inputs, "group_concat(input)")
+        return set(found.split(",")) if found else set()
 
     def details(self, identity: Identity) -> dict[str, Any]:
         """Input -> the details of its value, where it has any."""
@@ -134,11 +135,12 @@ class Features:
             first = self.state(identity)["rows"]
             if new and identity.kind != "text":
                 self._append(db, identity, first, list(new.values()))
+            entries = []
             for row, (address, value) in enumerate(new.items(), first):
                 details = None if value.details is None else json.dumps(value.details, ensure_ascii=False)
-                checksum = _checksum(value.array, value.text, details)
-                fields = (identity.key, address, None if identity.kind == "text" else row, value.text, details)
-                db.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?)", (*fields, checksum))
+                place, checksum = None if identity.kind == "text" else row, _checksum(value.array, value.text, details)
+                entries.append((identity.key, address, place, value.text, details, checksum))
+            for_rows(db, "INSERT INTO entries {rows}", entries)
 
     def _append(self, db: sqlite3.Connection, identity: Identity, first: int, values: list[Value]) -> None:
         import numpy as np

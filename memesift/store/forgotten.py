@@ -2,10 +2,11 @@
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from memesift.records import Meme, digest
-from memesift.store.catalog import Catalog
+from memesift.store.catalog import LIST, Catalog
 
 _KEPT = 30 * 24 * 3600  # seconds: longer than any job runs
 
@@ -32,8 +33,12 @@ class Forgotten:
         with self._catalog.reading() as db:
             return bool(db.execute("SELECT 1 FROM forgotten WHERE time >= ?", (moment,)).fetchone())
 
-    def since(self, moment: float, meme: Meme) -> bool:
-        marks = _mark(meme.dataset, meme.id), _mark(None, meme.id)
+    def since(self, moment: float, memes: Sequence[Meme]) -> set[tuple[str, str]]:
+        """The dataset and id of those of these memes that were forgotten at that moment or later."""
+        if not self.any_since(moment):
+            return set()
+        marks = {(meme.dataset, meme.id): {_mark(meme.dataset, meme.id), _mark(None, meme.id)} for meme in memes}
+        query = f"SELECT mark FROM forgotten WHERE mark IN {LIST} AND +time >= ?"
         with self._catalog.reading() as db:
-            query = "SELECT 1 FROM forgotten WHERE mark IN (?, ?) AND time >= ?"
-            return bool(db.execute(query, (*marks, moment)).fetchone())
+            found = {mark for (mark,) in db.execute(query, (json.dumps([*chain(*marks.values())]), moment))}
+        return {name for name, own in marks.items() if own & found}

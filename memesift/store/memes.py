@@ -4,15 +4,17 @@ import json
 import re
 import secrets
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from itertools import chain
-from typing import Self
+from typing import Any, Literal, NamedTuple, Self
 
 from memesift.errors import InputError
-from memesift.records import Meme, Reads
-from memesift.store.catalog import LIST, MEME_KEY, Catalog
+from memesift.records import Meme, Reads, both_address, digest
+from memesift.store.catalog import LIST, MEME_KEY, Catalog, for_rows
 from memesift.store.copies import copy_of
 
 _PAGE = 5000
@@ -38,15 +40,49 @@ class Among:
 
 EVERY, LABELLED = Among("1"), Among("label IS NOT NULL")
 
+Name = tuple[str, str]  # a dataset and an id
+
+
+class Row(NamedTuple):
+    """What a source says of a meme, in the catalog's own form."""
+
+    dataset: str
+    id: str
+    picture: str
+    picture_hash: str | None
+    text: str | None
+    text_source: Literal["given", "ocr"] | None
+    columns: str  # JSON
+    listings: str  # JSON
+    given_label: int | None
+
+    def hashes(self) -> tuple[str | None, str | None]:
+        """Of its text, and of both its image and its text."""
+        text = None if self.text is None else digest(self.text)
+        return text, text and self.picture_hash and both_address(self.picture_hash, text)
+
+
+_ROW = ", ".join(Row._fields)
+_UPSERT = (
+    f"INSERT INTO memes ({_ROW}, text_hash, both_hash) {{rows}} ON CONFLICT (id, dataset) DO UPDATE SET "
+    + ", ".join(f"{column} = excluded.{column}" for column in (*Row._fields[2:], "text_hash", "both_hash"))
+)
+_to_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
+
+
+@lru_cache(1024)
+def _listings_json(listings: frozenset[tuple[str, str]]) -> str:
+    return json.dumps(sorted(listings))
+
 
 def merge(old: Meme, new: Meme, relisted: frozenset[str] = frozenset()) -> Meme:
     """`new`, with what only `old` knows. If `new` names splits, they replace those from the `relisted` sources."""
     relisted = relisted if new.listings else frozenset()
     listings = new.listings | {listing for listing in old.listings if listing[1] not in relisted}
     label = old.label if new.label is None else new.label
-    merged = replace(new, label=label, columns={**old.columns, **new.columns}, listings=listings)
+    merged = new.changed(label=label, columns={**old.columns, **new.columns}, listings=listings)
     if new.text_source != "given" and old.text is not None and old.picture_hash == new.picture_hash:
-        return replace(merged, text=old.text, text_source=old.text_source)
+        return merged.changed(text=old.text, text_source=old.text_source)
     return merged
 
 
@@ -59,7 +95,7 @@ class Memes:
         self._catalog = catalog
         self._folder = catalog.folder.absolute()
 
-    def _meme(self, row: sqlite3.Row) -> Meme:
+    def _meme(self, row: sqlite3.Row | dict[str, Any]) -> Meme:
         return Meme(
             dataset=row["dataset"],
             id=row["id"],
@@ -73,18 +109,30 @@ class Memes:
             verdict=row["verdict"],
         )
 
-    def _fields(self, meme: Meme) -> dict[str, object]:
-        picture, copy = meme.picture.absolute(), copy_of(meme.picture_hash or "")
-        return {
-            "dataset": meme.dataset,
-            "id": meme.id,
-            "picture": copy if meme.fleeting or picture == self._folder / copy else str(picture),
-            "text": meme.text,
-            "text_source": meme.text_source,
-            "columns": json.dumps(meme.columns, ensure_ascii=False, sort_keys=True),
-            "listings": json.dumps(sorted(meme.listings)),
-            **{f"{reads}_hash": meme.address(reads) for reads in _READS},
-        }
+    def _row(self, meme: Meme, label: int | None) -> Row:
+        picture = str(meme.picture if meme.picture.is_absolute() else meme.picture.absolute())
+        if meme.fleeting or picture.endswith(meme.picture_hash or ""):
+            copy = copy_of(meme.picture_hash or "")
+            picture = copy if meme.fleeting or picture == str(self._folder / copy) else picture
+        columns, listings = _to_json(meme.columns) if meme.columns else "{}", _listings_json(meme.listings)
+        return Row(
+            meme.dataset, meme.id, picture, meme.picture_hash, meme.text, meme.text_source, columns, listings, label
+        )
+
+    def _by_name(self, columns: str, names: Iterable[Name]) -> list[Any]:
+        ids: defaultdict[str, list[tuple[str]]] = defaultdict(list)
+        for dataset, id in names:
+            ids[dataset].append((id,))
+        query = f"SELECT {columns} FROM memes WHERE id IN ({{rows}}) AND dataset = ?"
+        with self._catalog.reading() as db:
+            return [row for dataset, own in ids.items() for row in for_rows(db, query, own, dataset)]
+
+    def rows(self, names: Iterable[Name]) -> dict[Name, Row]:
+        """Those that are stored, as the catalog has them, which is several times quicker than `get_many`."""
+        return {row[:2]: Row._make(row) for row in self._by_name(_ROW, names)}
+
+    def get_many(self, names: Iterable[Name]) -> dict[Name, Meme]:
+        return {(row["dataset"], row["id"]): self._meme(row) for row in self._by_name("*", names)}
 
     def _select(self, condition: str, *parameters: object) -> list[Meme]:
         with self._catalog.reading() as db:
@@ -97,6 +145,13 @@ class Memes:
     def named(self, id: str) -> list[Meme]:
         """The memes with this id, one at most from each data set."""
         return self._select("id = ?", id)
+
+    def numbered_alike(self, memes: Sequence[Meme]) -> list[Row]:
+        """Those that have one of these memes' images, and one of their ids but for leading zeros."""
+        query = f"SELECT {_ROW} FROM memes WHERE picture_hash IN {LIST} AND ltrim(id, '0') IN {LIST} ORDER BY key"
+        lists = [meme.picture_hash for meme in memes], [meme.id.lstrip("0") for meme in memes]
+        with self._catalog.reading() as db:
+            return list(map(Row._make, db.execute(query, tuple(map(json.dumps, lists)))))
 
     def variants(self, id: str) -> list[Meme]:
         """The memes that `score` kept as `ID#HASH`, since another had the id."""
@@ -155,6 +210,11 @@ class Memes:
         with self._catalog.reading() as db:
             return int(db.execute(f"SELECT count(*) FROM memes WHERE {IS_MEME}").fetchone()[0])
 
+    def ever_added(self) -> int:
+        """About how many there are, or have been, without counting them."""
+        with self._catalog.reading() as db:
+            return int(db.execute("SELECT coalesce(max(key), 0) FROM memes").fetchone()[0])
+
     def tally(self) -> list[tuple[str, list[str], int | None, str | None, int]]:
         """(data set, splits, label, text source, how many memes) for each combination."""
         groups = "dataset, listings, label, text_source"
@@ -164,26 +224,25 @@ class Memes:
 
     def put(self, memes: Sequence[Meme], relisted: frozenset[str]) -> set[str]:
         """Add or merge. Gives the hashes that these memes had and don't have any more."""
-        dropped: set[str] = set()
-        where = "id = :id AND dataset = :dataset"
         with self._catalog.writing() as db:
+            before = self.rows((meme.dataset, meme.id) for meme in memes)
+            changed: dict[Name, Row] = {}
             for meme in memes:
-                old = self.get(meme.dataset, meme.id)
-                new = meme if old is None else merge(old, meme, relisted)
-                fields = self._fields(new)
-                names, slots = ", ".join(fields), ", ".join(f":{name}" for name in fields)
+                old = changed.get(name := (meme.dataset, meme.id)) or before.get(name)
                 given = meme.label if meme.verdict is None else None  # a verdict is the votes' own
-                if old is None:
-                    db.execute(
-                        f"INSERT INTO memes ({names}, given_label) VALUES ({slots}, :label)", fields | {"label": given}
-                    )
-                elif fields != self._fields(old):
-                    db.execute(f"UPDATE memes SET ({names}) = ({slots}) WHERE {where}", fields)
-                    dropped |= _addresses(old) - _addresses(new)
-                if old is not None and given is not None:
-                    query = f"UPDATE memes SET given_label = :label WHERE {where} AND given_label IS NOT :label"
-                    db.execute(query, fields | {"label": given})
-        return dropped
+                new = self._row(meme, old.given_label if old and given is None else given)
+                if old and new != old:
+                    new = self._row(merge(self.as_meme(old), meme, relisted), new.given_label)
+                if new != old:
+                    changed[name] = new
+            for_rows(db, _UPSERT, [(*row, *row.hashes()) for row in changed.values()])
+        pairs = [(before[name], new) for name, new in changed.items() if name in before]
+        lost = [{old.picture_hash, *old.hashes()} - {new.picture_hash, *new.hashes()} for old, new in pairs]
+        return set(filter(None, chain.from_iterable(lost)))
+
+    def as_meme(self, row: Row) -> Meme:
+        """Without its votes."""
+        return self._meme(row._asdict() | {"label": row.given_label, "verdict": None})
 
     def remove(self, memes: Sequence[Meme]) -> set[str]:
         """With their votes and their entries in banks. Gives the hashes that these memes had."""

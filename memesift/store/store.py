@@ -33,7 +33,6 @@ class Store:
         self.banks = Banks(self.catalog)
         self.forgotten = Forgotten(self.catalog)
         self.views: dict[object, Any] = {}  # what searches have worked out, each for one version of the catalog
-        self.has_dropped = False  # whether a commit has corrected a picture or a text
         self._tidied = time.monotonic()
         self.since = since or time.time()
 
@@ -44,10 +43,9 @@ class Store:
         self.catalog.close()
 
     def values(self, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:
-        given = [meme.given(identity) for meme in memes]
-        addresses = [None if value else meme.address(identity.reads) for meme, value in zip(memes, given, strict=True)]
-        found = self.features.get(identity.source, filter(None, addresses))
-        return [value or found.get(address or "") for value, address in zip(given, addresses, strict=True)]
+        addresses = [meme.address(identity.reads) for meme in memes]
+        found = self.features.get(identity, filter(None, addresses))
+        return [found.get(address or "") for address in addresses]
 
     def commit(
         self,
@@ -60,15 +58,14 @@ class Store:
         Gives the memes that were stored: not those that have been forgotten since this job began.
         """
         with self.catalog.writing():
-            watchful = self.forgotten.any_since(self.since)
-            memes = [meme for meme in memes if not (watchful and self.forgotten.since(self.since, meme))]
+            forgotten = self.forgotten.since(self.since, memes)
+            memes = [meme for meme in memes if (meme.dataset, meme.id) not in forgotten]
             copies.keep(self.catalog, memes)
             loose = self.memes.put(memes, relisted)
             for identity, by_input in values:
                 unused = set(self.memes.unused(by_input))
                 self.features.put(identity, {a: value for a, value in by_input.items() if a not in unused})
             if loose:
-                self.has_dropped = True
                 self.features.drop(self.memes.unused(loose))
         return memes
 

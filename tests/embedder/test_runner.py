@@ -2,10 +2,10 @@ import threading
 
 import numpy as np
 import pytest
+from memesift.embedder.threads import prefetch
 
 from memesift.embedder import registry
 from memesift.embedder.runner import Runner
-from memesift.embedder.threads import prefetch
 from memesift.errors import ItemError, MemesiftError
 from memesift.records import Identity, Value
 

@@ -85,7 +85,9 @@ def test_a_decoder_and_word_vectors_of_ones_own(labels, tiny, tmp_path, monkeypa
 def test_inpainting_is_part_of_an_identity_and_tags_come_from_the_cache(store, labels, monkeypatch):
     assert memesift.embed(store=store, features="tags").encoded == 60  # no picture is encoded again
     box = {"words": [{"box": [0, 12, 32, 20]}], "unsure": []}
-    monkeypatch.setattr(fakes.Print, "encode", lambda _, batch: [fakes.Value(text="x", details=box) for _ in batch])
+    monkeypatch.setattr(
+        fakes.Print, "encode", lambda _, batch: fakes.Encoded(None, ["x"] * len(batch), [box] * len(batch))
+    )
     assert memesift.embed(store=store, features="tags.clean+inpaint").encoded == 3 * 60  # ocr, image, tags
     assert memesift.embed(store=store, features="image.clean+inpaint").encoded == 0
     assert memesift.embed(labels, store=store).encoded == 0

@@ -1,0 +1,44 @@
+"""`pdq`: Meta's perceptual hash, as 64 hex digits. It is empty for an image too plain to hash."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from memesift.embedder.encoder import Encoded, Encoder
+from memesift.embedder.preprocessing import Shrink
+from memesift.errors import InputError
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+
+class Pdq(Encoder):
+    name = "pdq"
+    kind = "text"
+    checkpoint = "pdq"
+    options = {"max_side": 1024, "least_quality": 50}
+    trains_by_default = False
+    batch_size = 128
+
+    @classmethod
+    def resolve(cls, checkpoint: str) -> tuple[str, str]:
+        if checkpoint != cls.checkpoint:
+            raise InputError(f"pdq={checkpoint}: `pdq` is a hash, and takes no checkpoint")
+        return checkpoint, "1"
+
+    def load(self, device: str) -> None:
+        options = self.identity.options
+        self.preprocess = partial(_hash, Shrink(int(options["max_side"])), int(options["least_quality"]))
+
+    def encode(self, batch: Sequence[str]) -> Encoded:
+        return Encoded(texts=batch)
+
+
+def _hash(shrink: Shrink, min_quality: int, image: Image.Image) -> str:
+    import numpy as np
+    import pdqhash
+
+    bits, quality = pdqhash.compute(np.ascontiguousarray(shrink(image)))  # it misreads an array that is not contiguous
+    return np.packbits(bits).tobytes().hex() if quality >= min_quality else ""

@@ -1,0 +1,101 @@
+"""`tags`: how near an `image` vector lies to each of a list of nameable concepts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from memesift.embedder import registry
+from memesift.embedder.encoder import Encoded, Encoder, Part
+from memesift.embedder.encoders.image import ImageEncoder
+from memesift.records import Array, Identity, Meme, Value, unit
+
+_EXPLAINED = 3  # tags that an explanation names
+
+
+class Tags(Encoder):
+    """A value holds each concept's cosine, and as its text the names of the nearest few."""
+
+    name = "tags"
+    options = {"concepts": 1, "named": 5}
+    modifiers = ("fast", "inpaint")
+    derived = True
+    batch_size = 128
+
+    @classmethod
+    def of(cls, image: Identity) -> Identity:
+        return replace(image, encoder=cls.name, options=cls.options, parents=(image,))
+
+    @classmethod
+    def identify(cls, checkpoint: str | None, decoder: int) -> Identity:
+        return cls.of(ImageEncoder.identify(checkpoint, decoder))
+
+    @classmethod
+    def choose(cls, name: str, checkpoint: str | None, known: Mapping[str, Identity], decoder: int) -> Identity:
+        """`tags.X` is of `image.X`, or else of `image`."""
+        image = known.get(name.replace(cls.name, ImageEncoder.name, 1)) or known.get(ImageEncoder.name)
+        if image and name not in known and not checkpoint:
+            return cls.of(image)
+        return super().choose(name, checkpoint, known, decoder)
+
+    @property
+    def _image(self) -> ImageEncoder:
+        return ImageEncoder(self.identity.parents[0])
+
+    def fast(self) -> Identity:
+        return replace(self.identity, parents=(self._image.fast(),))
+
+    def inpainted(self, ocr: Identity) -> Identity:
+        return replace(self.identity, parents=(self._image.inpainted(ocr),))
+
+    def concepts(self) -> list[str]:
+        """In the order of a value's scores. A list never changes: stores and models depend on it by its number."""
+        file = Path(__file__).with_name(f"concepts-{self.identity.options['concepts']}.txt")
+        lines = [line for line in file.read_text(encoding="utf-8").splitlines() if not line.startswith("#")]
+        return [name.strip() for line in lines for name in line.split(",") if name.strip()]
+
+    def load(self, device: str) -> None:
+        import numpy as np
+
+        self._names, tower = self.concepts(), registry.load(self._image.for_prompts(), device)
+        prompts, size = [f"a picture of {name}." for name in self._names], tower.batch_size
+        batches = [Encoded.of(tower.encode(prompts[start : start + size])) for start in range(0, len(prompts), size)]
+        self._vectors = unit(np.concatenate([batch.fetched() for batch in batches]))  # (concepts, d)
+
+    def encode(self, batch: Sequence[Sequence[Value]]) -> Encoded:
+        import numpy as np
+
+        cosines = unit(np.array([image.array for (image,) in batch])) @ self._vectors.T  # (n, concepts)
+        nearest = np.argsort(-cosines)[:, : int(self.identity.options["named"])].tolist()
+        return Encoded(cosines, [", ".join(self._names[place] for place in row) for row in nearest])
+
+    def stand_ins(self, name: str) -> dict[str, Identity]:
+        names = replace(self.identity, encoder=TagNames.name, kind="text", options={}, parents=(self.identity,))
+        return {name.replace("tags", "caption", 1): names}
+
+    def parts(self, value: Array, *, detailed: bool) -> list[Part]:
+        order, names = (-value).argsort(), self.concepts() if detailed else []
+        if not detailed:
+            return [Part("tags", order)]
+        named = [Part(f"tag: {names[order[rank]]}", order[rank : rank + 1]) for rank in range(_EXPLAINED)]
+        return [*named, Part("other tags", order[_EXPLAINED:])]
+
+
+class TagNames(Encoder):
+    """The names of the top tags, which stand in for a caption. They are part of the tags' values."""
+
+    name = "tag_names"
+    kind = "text"
+    requestable = False
+
+    @property
+    def source(self) -> Identity:
+        return self.identity.parents[0]
+
+    def note(self, name: str, memes: Sequence[Meme]) -> str:
+        return f"`{name}` is the names of the top tags, since the store has no captions"
+
+    def advice(self, name: str, command: str, known: Mapping[str, Identity]) -> str:
+        return Tags(self.source).advice(name.replace("caption", "tags", 1), command, known)
+
+    def parts(self, value: Array, *, detailed: bool) -> list[Part]:
+        return [Part("caption")]

@@ -1,0 +1,69 @@
+"""`tokens`: an image's visual tokens, from GIT's image encoder or any other vision transformer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from memesift.embedder import checkpoints
+from memesift.embedder.encoder import Encoder
+from memesift.embedder.encoders.git import GIT
+from memesift.embedder.image_tower import ImageTower
+from memesift.records import Identity
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from memesift.embedder.tower import Batch
+    from memesift.embedder.tracing import Trace
+
+
+class Tokens(ImageTower):
+    name = "tokens"
+    kind = "tokens"
+    checkpoint = GIT
+    modifiers = ("inpaint", "grid")
+
+    def load(self, device: str) -> None:
+        from memesift.embedder.image_inputs import ImageInputs
+        from memesift.embedder.loading import load_vision
+
+        folder = checkpoints.fetch(self.identity)
+        vision = load_vision(folder, int(self.identity.options.get("grid", 0)))
+        self.set_up(ImageInputs.from_folder(folder), vision, lambda batch: vision(batch["pixel_values"]), device)
+
+
+class Pixels(Encoder):
+    """What the network of `tokens` would be given, (3, h, w), for a head that is trained end to end."""
+
+    name = "pixels"
+    kind = "tokens"
+    requestable = stored = False
+
+    @classmethod
+    def of(cls, tokens: Identity) -> Identity:
+        return replace(tokens, encoder=cls.name)
+
+    def load(self, device: str) -> None:
+        from memesift.embedder.image_inputs import ImageInputs
+
+        self._inputs = ImageInputs.from_folder(checkpoints.fetch(self.identity))
+        self.preprocess = self._inputs.preprocess
+
+    def encode(self, batch: Sequence[Any]) -> Any:
+        return self._normalised(batch)["pixel_values"]
+
+    def _normalised(self, batch: Sequence[Any]) -> Batch:
+        return self._inputs.normalised(self._inputs.tensors(batch))
+
+    @property
+    def differentiable(self) -> bool:
+        return True
+
+    def trace(self, item: Image.Image, *, zero: bool) -> Trace | None:
+        from memesift.embedder import tracing
+
+        return tracing.of_image(
+            lambda image: self._normalised([self.preprocess(image)]), lambda batch: batch["pixel_values"], item
+        )

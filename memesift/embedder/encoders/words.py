@@ -1,0 +1,22 @@
+"""`words`: a meme's own text, as a feature that every store has and nothing encodes."""
+
+from collections.abc import Mapping
+
+from memesift.embedder.encoder import Encoder
+from memesift.records import Identity, Meme, Value
+
+WORDS = Identity("words", "text", "text", revision="", checkpoint="the meme's text")
+
+
+class Words(Encoder):
+    name = "words"
+    reads = "text"
+    kind = "text"
+    requestable = False
+    trains_by_default = False  # `train` adds it wherever a head takes text
+
+    def given(self, meme: Meme) -> Value | None:
+        return None if meme.text is None else Value(text=meme.text)
+
+    def advice(self, name: str, command: str, known: Mapping[str, Identity]) -> str:
+        return f"have no text. Read it: {command} sbert"

@@ -1,0 +1,205 @@
+"""An ONNX graph as a torch module, for the plain operators of PaddleOCR's networks in opsets 11 and 12."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import onnx
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from memesift.embedder.ocr.padding import PaddingMask
+
+Numbers = Sequence[int]
+
+
+class _Step(NamedTuple):
+    operator: str
+    attributes: Mapping[str, Any]
+    function: Callable[..., Any]
+    inputs: list[str]
+    output: str
+
+
+class OnnxModule(nn.Module):
+    """One input and one output. Shapes and indices stay Python numbers, so that nothing waits for the device."""
+
+    def __init__(self, file: Path) -> None:
+        """Raises `NotImplementedError` for a graph that needs more than this has."""
+        super().__init__()
+        model = onnx.load(file)
+        graph = model.graph
+        if (opset := model.opset_import[0].version) not in (11, 12):
+            raise NotImplementedError(f"{file.name} is in ONNX opset {opset}")
+        self._numbers: dict[str, Any] = {}
+        self._weights: dict[str, str] = {}  # the graph's name -> the buffer's
+        for tensor in graph.initializer:
+            self._keep(tensor.name, tensor)
+        self._steps: list[_Step] = []
+        same: dict[str, str] = {}
+        for node in graph.node:
+            attributes = {one.name: onnx.helper.get_attribute_value(one) for one in node.attribute}
+            inputs = [same.get(name, name) for name in node.input]
+            if node.op_type == "Identity":
+                same[node.output[0]] = inputs[0]
+            elif node.op_type == "Constant":
+                self._keep(node.output[0], attributes["value"])
+            elif node.op_type in OPERATORS:
+                function = partial(OPERATORS[node.op_type], **attributes)
+                self._steps.append(_Step(node.op_type, attributes, function, inputs, node.output[0]))
+            else:
+                raise NotImplementedError(f"{file.name} has the operator {node.op_type}")
+        self._input, self._output = graph.input[0].name, same.get(graph.output[0].name, graph.output[0].name)
+        self._last_use = {name: step for step in self._steps for name in step.inputs}
+
+    def _keep(self, name: str, tensor: Any) -> None:
+        array = onnx.numpy_helper.to_array(tensor)
+        if array.dtype.kind != "f" or (array.ndim <= 1 and array.size <= 4):
+            self._numbers[name] = array.item() if array.dtype.kind == "f" and array.size == 1 else array.tolist()
+        else:
+            self._weights[name] = f"weight{len(self._weights)}"
+            self.register_buffer(self._weights[name], torch.tensor(array))
+
+    def forward(self, inputs: Tensor, mask: PaddingMask | None = None) -> Tensor:
+        values = {"": None, self._input: inputs, **self._numbers}
+        values |= {name: self._buffers[buffer] for name, buffer in self._weights.items()}
+        for step in self._steps:
+            run = partial(mask.run, step.operator, step.attributes, step.function) if mask else step.function
+            values[step.output] = run(*(values[name] for name in step.inputs))
+            for name in step.inputs:
+                if name and self._last_use[name] is step:
+                    values.pop(name, None)
+        result: Tensor = values[self._output]
+        return result
+
+
+def _require(condition: bool, what: str) -> None:
+    if not condition:
+        raise NotImplementedError(f"a network has {what}")
+
+
+def _padding(x: Tensor, kernel: Numbers, strides: Numbers, pads: Numbers, auto_pad: bytes, fill: float) -> Any:
+    """The input, with any padding that is uneven, and the even padding that is left to the operator."""
+    top, left, bottom, right = pads
+    if auto_pad == b"SAME_UPPER":
+        down, across = (
+            max(0, (-(-size // stride) - 1) * stride + reach - size)
+            for size, stride, reach in zip(x.shape[2:], strides, kernel, strict=True)
+        )
+        top, left, bottom, right = down // 2, across // 2, down - down // 2, across - across // 2
+    _require(auto_pad in (b"NOTSET", b"SAME_UPPER"), f"the padding {auto_pad!r}")
+    if (top, left) == (bottom, right):
+        return x, (top, left)
+    return functional.pad(x, (left, right, top, bottom), value=fill), 0
+
+
+def _conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    kernel_shape: Numbers = (),
+    strides: Numbers = (1, 1),
+    dilations: Numbers = (1, 1),
+    pads: Numbers = (0, 0, 0, 0),
+    auto_pad: bytes = b"NOTSET",
+    group: int = 1,
+) -> Tensor:
+    reach = [(side - 1) * gap + 1 for side, gap in zip(weight.shape[2:], dilations, strict=True)]
+    x, padding = _padding(x, reach, strides, pads, auto_pad, 0)
+    return functional.conv2d(x, weight, bias, strides, padding, dilations, group)
+
+
+def _conv_transpose(
+    x: Tensor,
+    weight: Tensor,
+    *,
+    strides: Numbers,
+    dilations: Numbers,
+    pads: Numbers,
+    group: int,
+    kernel_shape: Numbers = (),
+) -> Tensor:
+    _require(not any(pads), "a padded ConvTranspose")
+    return functional.conv_transpose2d(x, weight, None, strides, groups=group, dilation=dilations)
+
+
+def _pool(
+    function: Callable[..., Tensor],
+    x: Tensor,
+    *,
+    kernel_shape: Numbers,
+    strides: Numbers = (1, 1),
+    pads: Numbers = (0, 0, 0, 0),
+    auto_pad: bytes = b"NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+) -> Tensor:
+    _require(function is functional.max_pool2d or not (any(pads) or auto_pad != b"NOTSET"), "a padded AveragePool")
+    x, padding = _padding(x, kernel_shape, strides, pads, auto_pad, -torch.inf)
+    return function(x, kernel_shape, strides, padding, ceil_mode=bool(ceil_mode))
+
+
+def _resize(x: Tensor, region: Any, scales: Sequence[float], **how: bytes) -> Tensor:
+    _require(sorted(how.values()) == [b"asymmetric", b"floor", b"nearest"], f"a Resize by {how}")
+    resized: Tensor = functional.interpolate(x, scale_factor=tuple(scales[2:]), mode="nearest")
+    return resized
+
+
+def _slice(x: Any, starts: Numbers, ends: Numbers, axes: Numbers, steps: Numbers | None = None) -> Any:
+    ranges = dict(zip(axes, map(slice, starts, ends, steps or [1] * len(axes)), strict=True))
+    if isinstance(x, list):
+        return x[ranges[0]]
+    return x[tuple(ranges.get(axis, ranges.get(axis - x.ndim, slice(None))) for axis in range(x.ndim))]
+
+
+def _reshape(x: Any, shape: Numbers) -> Any:
+    if not isinstance(x, Tensor):  # a shape, or one of its sides
+        sides = x if isinstance(x, list) else [x]
+        return sides if shape else sides[0]
+    return x.reshape([size or x.shape[axis] for axis, size in enumerate(shape)])  # 0 keeps a side
+
+
+def _concat(*parts: Any, axis: int) -> Any:
+    return [number for part in parts for number in part] if isinstance(parts[0], list) else torch.cat(parts, axis)
+
+
+def _softmax(x: Tensor, *, axis: int) -> Tensor:
+    _require(axis % x.ndim == x.ndim - 1, "a Softmax over several axes")
+    return x.softmax(-1)
+
+
+OPERATORS: Mapping[str, Callable[..., Any]] = {
+    "Add": operator.add,
+    "AveragePool": partial(_pool, functional.avg_pool2d),
+    "BatchNormalization": lambda x, scale, bias, mean, variance, epsilon=1e-5, momentum=0: functional.batch_norm(
+        x, mean, variance, scale, bias, eps=epsilon
+    ),
+    "Concat": _concat,
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "Div": operator.truediv,
+    "Erf": torch.erf,
+    "GlobalAveragePool": lambda x: x.mean((2, 3), keepdim=True),
+    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: (alpha * x + beta).clamp(0, 1),
+    "MatMul": torch.matmul,
+    "MaxPool": partial(_pool, functional.max_pool2d),
+    "Mul": operator.mul,
+    "Pow": operator.pow,
+    "ReduceMean": lambda x, axes, keepdims=1: x.mean(axes, keepdim=bool(keepdims)),
+    "Relu": torch.relu,
+    "Reshape": _reshape,
+    "Resize": _resize,
+    "Shape": lambda x: list(x.shape),
+    "Sigmoid": torch.sigmoid,
+    "Slice": _slice,
+    "Softmax": _softmax,
+    "Sqrt": torch.sqrt,
+    "Squeeze": lambda x, axes: x[0] if isinstance(x, list) else x.squeeze(tuple(axes)),
+    "Sub": operator.sub,
+    "Transpose": lambda x, perm: x.permute(perm),
+    "Unsqueeze": lambda x, axes: x.unsqueeze(*axes) if isinstance(x, Tensor) else [x],
+}

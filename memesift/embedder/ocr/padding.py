@@ -1,0 +1,48 @@
+"""Let lines of several widths share a batch, and give each the values that it would have alone.
+
+Plain padding would not: the recogniser pools and attends over a line's whole width, so one meme in 25 would read
+differently.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from memesift.embedder import devices
+
+
+class PaddingMask:
+    """Follows each line's own width through the network, and hides the columns beyond it from every operator."""
+
+    def __init__(self, widths: Sequence[int], inputs: Tensor) -> None:
+        self.widths = np.array(widths)  # at the layer that has been reached
+        self._columns, self._device = inputs.shape[-1], inputs.device
+        self._beyond = self._mask()
+
+    def _mask(self) -> Tensor:
+        beyond = np.arange(self._columns) >= self.widths[:, None, None, None]  # (n, 1, 1, columns)
+        return devices.send(torch.from_numpy(beyond), self._device)
+
+    def run(self, operator: str, attributes: Mapping[str, Any], function: Callable[..., Any], x: Any, *rest: Any) -> Any:
+        if not (isinstance(x, Tensor) and x.ndim == 4 and x.shape[-1] == self._columns):
+            return function(x, *rest)
+        if operator == "GlobalAveragePool" or (operator == "ReduceMean" and attributes["axes"] == [2, 3]):
+            inside = (~self._beyond).sum(dim=3, keepdim=True)
+            return function(x.masked_fill(self._beyond, 0)) * (self._columns / inside)
+        if operator == "Softmax":  # attention, with the keys last
+            return function(x.masked_fill(self._beyond, -torch.inf))
+        if operator not in ("Conv", "MaxPool", "AveragePool"):
+            return function(x, *rest)
+        kernel, stride = attributes["kernel_shape"][1], attributes.get("strides", (1, 1))[1]
+        fill = torch.finfo(x.dtype).min if operator == "MaxPool" else 0
+        outputs = function(x.masked_fill(self._beyond, fill) if kernel > 1 else x, *rest)
+        if operator == "MaxPool":
+            outputs = outputs.masked_fill(outputs == fill, 0)  # or it would overflow further on
+        if stride > 1:
+            _, left, _, right = attributes.get("pads", (0, 0, 0, 0))
+            self.widths, self._columns = (self.widths + left + right - kernel) // stride + 1, outputs.shape[-1]
+            self._beyond = self._mask()
+        return outputs

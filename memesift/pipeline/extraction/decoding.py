@@ -1,0 +1,90 @@
+"""What workers do to one image: read and hash it, or decode it once for all features. No torch is imported."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from memesift.embedder import preprocessing
+from memesift.errors import ItemError
+from memesift.pipeline.extraction import budget
+from memesift.records import Meme, digest
+from memesift.sources import frames, pictures
+
+File = str | bytes  # a path, or the content of an image that has none
+
+
+class Step(NamedTuple):
+    """How one feature takes images."""
+
+    encoder: str
+    preprocess: Callable[[Any], Any]
+    decoded_side: int  # above 0, a JPEG may be decoded at a fraction of its size
+
+
+class Request(NamedTuple):
+    file: File
+    picture_hash: str | None
+    features: Mapping[str, Any]  # by identity key: the boxes to inpaint first, or None
+    for_device: bool  # whether a plain JPEG is to come back as it is
+
+    @property
+    def name(self) -> str:
+        return self.file if isinstance(self.file, str) else f"the image with the hash {self.picture_hash}"
+
+
+def file_of(meme: Meme) -> File:
+    return str(meme.picture) if meme.content is None else meme.content
+
+
+def _content(file: File) -> bytes:
+    return pictures.read(file) if isinstance(file, str) else file
+
+
+def _unchanged(file: File, picture_hash: str | None) -> bytes:
+    content = _content(file)
+    if isinstance(file, str) and digest(content) != picture_hash:
+        raise ItemError("the picture has changed since it was imported. Embed its source again.")
+    return content
+
+
+def reread(meme: Meme) -> bytes:
+    return _unchanged(file_of(meme), meme.picture_hash)
+
+
+def read(find_animations: bool, file: File) -> tuple[str, bool]:
+    """Its hash, and whether it is animated."""
+    content = _content(file)
+    return digest(content), find_animations and frames.is_animated(content)
+
+
+def later_frames(image: tuple[File, str | None]) -> list[tuple[int, bytes]]:
+    content = _unchanged(*image)
+    with pictures.opened(content) as opened:
+        pixels = opened.width * opened.height
+    with budget.current.reserve(2 * pixels):  # a frame, and the one that it is drawn over
+        return frames.other_frames(content)
+
+
+def decode(steps: Mapping[str, Step], request: Request) -> dict[str, Any] | bytes:
+    """Each feature's input, by identity key. Without features, it only checks that the image decodes."""
+    content = _unchanged(request.file, request.picture_hash)
+    if request.for_device and pictures.is_plain_jpeg(content):
+        return content
+    prepared: dict[str, Any] = {}
+    for side in {steps[key].decoded_side for key in request.features} or {0}:
+        keys = [key for key in request.features if steps[key].decoded_side == side]
+        prepared |= _at_scale(content, side, [(key, steps[key], request.features[key]) for key in keys])
+    return prepared
+
+
+def _at_scale(content: bytes, side: int, wanted: Sequence[tuple[str, Step, Any]]) -> dict[str, Any]:
+    prepared = {}
+    with ExitStack() as held:
+        image = pictures.decode(content, side, lambda pixels: held.enter_context(budget.current.reserve(pixels)))
+        for key, step, boxes in wanted:
+            try:
+                prepared[key] = preprocessing.prepare(step.preprocess, image, boxes)
+            except Exception as error:  # one odd image must not end the job
+                raise preprocessing.failure(step.encoder, error) from error
+        del image  # before others may take its place
+    return prepared

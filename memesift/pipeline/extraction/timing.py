@@ -1,0 +1,56 @@
+"""Where a job's time goes."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+T = TypeVar("T")
+
+STAGES = ("load", "list", "read", "look up", "decode", "encode", "write", "score", "index")
+_IN_TURN = ("list", "look up", "write", "score")  # in the caller's thread
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float  # of the whole job
+    stages: dict[str, float]  # how long each was busy. They overlap, and that of several workers is their mean
+    bottleneck: str | None
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self._began, self._lock = time.perf_counter(), threading.Lock()
+        self.seconds: dict[str, float] = Counter()  # type: ignore[assignment]
+
+    def add(self, stage: str, seconds: float) -> None:
+        with self._lock:
+            self.seconds[stage] += seconds
+
+    @contextmanager
+    def __call__(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.add(stage, time.perf_counter() - start)
+
+    def each(self, stage: str, items: Iterable[T]) -> Iterator[T]:
+        """Counts the time that it takes to produce them."""
+        start = time.perf_counter()
+        for item in items:
+            self.add(stage, time.perf_counter() - start)
+            yield item
+            start = time.perf_counter()
+
+    def timing(self) -> Timing:
+        """Stages that share a thread hold a job up together. The largest of them is named."""
+        stages = {stage: round(self.seconds[stage], 3) for stage in STAGES if stage in self.seconds}
+        shared = sum(stages.get(stage, 0) for stage in _IN_TURN)
+        bottleneck = max(
+            stages, key=lambda one: (shared if one in _IN_TURN else stages[one], stages[one]), default=None
+        )
+        return Timing(round(time.perf_counter() - self._began, 3), stages, bottleneck)
