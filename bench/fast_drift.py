@@ -7,7 +7,6 @@ exact `image` vector and with its fast one. Intervals are from a bootstrap over 
 """
 
 import numpy as np
-from memesift.pipeline.featurise import Featuriser, read_pictures
 from sklearn.metrics import roc_auc_score
 
 from bench import common
@@ -17,6 +16,7 @@ from memesift.heads import fitting
 from memesift.heads.folds import grouped_folds
 from memesift.heads.head import take
 from memesift.pipeline.cached import read_inputs
+from memesift.pipeline.extraction.extractor import extract
 from memesift.records import unit
 from memesift.store import Store
 
@@ -26,9 +26,9 @@ def main() -> None:
     one = common.labelled(folder, ["harmeme"])
     codes, groups = one.data.codes, one.data.groups
     with Store(folder) as store:
-        identity = registry.fast(store.features.named()["image"])
-        for window in Featuriser([identity], store, Runner("cpu")).windows(read_pictures(one.data.memes)):
-            store.commit([], window.fresh)
+        identity = registry.encoder_of(store.features.named()["image"]).fast()
+        for batch in extract(one.data.memes, [identity], store, Runner("cpu")):
+            store.commit([], batch.new_values())
         quick = read_inputs(store, {"image": identity}, one.data.memes)
     cosines = np.sum(unit(quick["image"]) * unit(one.data.inputs["image"]), axis=1)
     print(

@@ -21,6 +21,7 @@ from rapidocr import RapidOCR
 from bench import common
 from bench.ocr_errors import letters
 from memesift.embedder import registry
+from memesift.pipeline.choose import ocr_identity
 from memesift.sources import pictures
 
 
@@ -35,7 +36,7 @@ def main() -> None:
     parser.add_argument("--memes", type=int, default=100, help="of each set, at random")
     args, rng = parser.parse_args(), np.random.default_rng(0)
     default = RapidOCR(params={"Global.log_level": "error"})
-    quick = registry.load(registry.fast(registry.identify("ocr", None, 1)), "cpu")
+    quick = registry.load(ocr_identity(fast=True), "cpu")
 
     def rows(name: str) -> list[dict[str, str]]:
         with (args.data / name).open(encoding="utf-8", newline="") as file:
@@ -43,7 +44,7 @@ def main() -> None:
 
     def read(files: list[Path]) -> tuple[list[str], list[str]]:
         shown = [pictures.decode(pictures.read(file)) for file in files]
-        ours = [letters(value.text or "") for value in quick.encode(list(map(quick.prepare, shown)))]
+        ours = list(map(letters, quick.encode(list(map(quick.preprocess, shown))).texts))
         return [letters(" ".join(default(picture).txts or ())) for picture in shown], ours
 
     def share(parts: list[int], wholes: list[int]) -> str:

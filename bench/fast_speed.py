@@ -17,7 +17,6 @@ import memesift  # isort: skip  # first: it turns the other libraries' telemetry
 import numpy as np
 import torch
 import transformers
-from memesift.pipeline.featurise import Featuriser, read_pictures
 from PIL import Image
 from rapidocr import RapidOCR
 from sentence_transformers import SentenceTransformer
@@ -27,6 +26,7 @@ from bench.embed_speed import harmeme
 from memesift.embedder import checkpoints, registry
 from memesift.embedder.runner import Runner
 from memesift.heads.model import Model
+from memesift.pipeline.extraction.extractor import extract
 from memesift.records import Array, Identity, Meme
 
 Way = Callable[[Sequence[Path]], object]
@@ -47,8 +47,8 @@ def plain_pictures(folder: Path) -> Callable[[Sequence[Path]], Array]:
 
 
 def ours(identity: Identity) -> Way:
-    featuriser = Featuriser([identity], None, Runner("cpu"))
-    return lambda files: list(featuriser.windows(read_pictures(Meme("", file.name, file) for file in files)))
+    runner = Runner("cpu")
+    return lambda files: list(extract([Meme("", file.name, file) for file in files], [identity], None, runner))
 
 
 def picture_ways(image: Identity) -> dict[str, Way]:
@@ -60,7 +60,7 @@ def picture_ways(image: Identity) -> dict[str, Way]:
         )
     except Exception as error:
         print(f"sentence-transformers does not take this checkpoint: {error}")
-    return ways | {"exact": ours(image), "--fast": ours(registry.fast(image))}
+    return ways | {"exact": ours(image), "--fast": ours(registry.encoder_of(image).fast())}
 
 
 def decision_ways(folder: Path) -> dict[str, Way]:

@@ -1,80 +1,83 @@
-"""Pictures a second on a GPU: `embed`, a plain transformers loop, and the bare forward pass.
+"""Memes a second on a GPU: `embed` and `score`, beside a DataLoader loop and the bare tower. Needs no network.
 
-    python -m bench.gpu_speed [--offline] [--memes 20000]
+    python -m bench.gpu_speed [--memes 24000] [--device cuda]
 
-The pictures are distinct, generated JPEGs. `embed` and the loop load their models inside the timed part. The bare
-pass runs our tower on one batch that is already on the device, also compiled, to show whether that would pay.
+The networks have the default features' architectures and random weights; OCR's are real. The files are distinct, of
+about 640 x 640. PNGs get a sixth of `--memes`, and jobs with OCR a twelfth. "Whole" times the call, with its loading;
+"steady" is the rate from a third of the memes on. The loop and the bare tower run `image` alone, and store nothing.
 """
 
-import json
+import os
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import memesift  # isort: skip  # first: it turns the other libraries' telemetry off
 
 import torch
 import transformers
-from PIL import Image
 
-from bench import common, random_checkpoints
-from bench.embed_speed import generated
-from memesift.embedder import checkpoints, devices, registry
+from bench import common, loops, random_checkpoints
+from memesift.embedder import devices, registry
 
 
-@torch.no_grad()
-def plain_rate(files: list[str], folder: Path, device: str) -> float:
-    start = time.perf_counter()
-    model = transformers.AutoModel.from_pretrained(folder).to(device).eval()
-    processor = transformers.AutoImageProcessor.from_pretrained(folder)
-    for first in range(0, len(files), 64):
-        pixels = processor([Image.open(file).convert("RGB") for file in files[first : first + 64]], return_tensors="pt")
-        model.get_image_features(**pixels.to(device)).pooler_output.cpu()
-    return len(files) / (time.perf_counter() - start)
-
-
-@torch.no_grad()
-def bare_rates(file: str, folder: Path, device: str, batches: int) -> dict[str, float]:
+def bare_rates(folder: Path, device: str, batches: int) -> dict[str, float]:
+    """On one batch that is already on the device."""
     encoder, rates = registry.load(registry.identify("image", str(folder), 1), device), {}
-    prepared = [encoder.prepare(Image.open(file))] * encoder.batch_size
-    encoder.encode(prepared)  # settles the precision
-    batch, forward = (
-        {"pixel_values": torch.cat([one["pixel_values"] for one in prepared]).to(device)},
-        encoder.tower._forward,
-    )
-    for name, run in {
-        "bare": forward,
-        **({} if device == "cpu" else {"bare, compiled": torch.compile(forward)}),
-    }.items():
-        run(batch).cpu()
+    shape = encoder.batch_size, 3, encoder.preprocess.height, encoder.preprocess.width
+    batch = {"pixel_values": torch.randint(256, shape, dtype=torch.uint8, device=device)}
+    for name in ("bare tower", "bare tower, compiled")[: 1 + devices.compiles(encoder.tower.device)]:
+        encoder.tower(batch).cpu()  # settles the precision, or compiles
         start = time.perf_counter()
-        torch.cat([run(batch) for _ in range(batches)]).cpu()
-        rates[name] = batches * len(prepared) / (time.perf_counter() - start)
+        torch.cat([encoder.tower(batch) for _ in range(batches)]).cpu()
+        rates[f"{name}, {encoder.tower.dtype}"] = batches * shape[0] / (time.perf_counter() - start)
+        encoder.compile()
     return rates
+
+
+def measure(title: str, job: Callable[..., Any], count: int) -> None:
+    marks: list[tuple[int, float]] = []
+    start = time.perf_counter()
+    report = job(progress=lambda done, _: marks.append((done, time.perf_counter())))
+    whole = count / (time.perf_counter() - start)
+    (first, began), (last, ended) = next(mark for mark in marks if mark[0] >= count / 3), marks[-1]
+    steady = f"{(last - first) / (ended - began):,.1f}/s" if last - first >= count / 3 else "unknown"
+    print(f"{title}: whole {whole:,.1f}/s, steady {steady}\n  {common.stages(report)}", flush=True)
 
 
 def main(work: Path) -> None:
     parser = common.parser(__doc__)
-    parser.add_argument("--offline", action="store_true", help="the same architecture with random weights")
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--memes", type=int, default=20_000)
-    args = parser.parse_args()
+    parser.add_argument("--memes", type=int, default=24_000)
+    parser.add_argument("--tiny", action="store_true", help="small networks, to try this script on a CPU")
+    parser.add_argument("--offline", action="store_true", help="it always is")
+    args, began = parser.parse_args(), time.perf_counter()
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     device = str(devices.choose(args.device))
-    folder = (
-        random_checkpoints.siglip(work / "siglip", tiny=False)
-        if args.offline
-        else checkpoints.fetch(registry.identify("image", None, 1))
-    )
-    rows = generated(work, args.memes)
-    (work / "memes.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    rates = bare_rates(rows[0]["img"], folder, device, max(1, args.memes // 500))
-    rates["plain loop"] = plain_rate([row["img"] for row in rows], folder, device)
-    start = time.perf_counter()
-    memesift.embed(work / "memes.jsonl", store=work / "store", features=f"image={folder}", device=device)
-    rates["embed"] = len(rows) / (time.perf_counter() - start)
-    print(", ".join(f"{name} {rate:,.1f}/s" for name, rate in rates.items()), f"on {common.hardware(device)}")
-    to_loop, to_bare = rates["embed"] / rates["plain loop"], rates["embed"] / rates["bare"]
-    print(f"embed: {to_loop:.2f} times the loop, {to_bare:.0%} of the bare pass")
+    siglip = random_checkpoints.siglip(work / "siglip", tiny=args.tiny)
+    features = f"image={siglip},sbert={random_checkpoints.sbert(work / 'sbert', tiny=args.tiny)}"
+    print(f"{common.hardware(device)}, torch {torch.__version__}")
+    for name, rate in bare_rates(siglip, device, max(1, args.memes // 500)).items():
+        print(f"{name}: {rate:,.1f}/s", flush=True)
+    for suffix, count in ((".jpg", args.memes), (".png", args.memes // 6)):
+        files = common.distinct_memes(work, count, suffix, args.data)
+        if not (model := work / "model").exists():
+            few = common.label_file(work / "few.jsonl", files[:200])
+            memesift.embed(few, store=work / "few", features=features, device=device)
+            memesift.train(store=work / "few", out=model, head="policy")
+        rate = loops.data_loader_rate(files, siglip, device, workers=max(1, (os.cpu_count() or 1) - 1))
+        print(f"{suffix} DataLoader loop: {rate:,.1f}/s")
+        for text, some in (("text", files), ("OCR", files[: args.memes // 12])):
+            labels = common.label_file(work / f"{text}.jsonl", some, text=text == "text")
+            embed = partial(memesift.embed, labels, store=work / f"{text}{suffix}", features=features, device=device)
+            score = partial(memesift.write_scores, labels, model=model, out=work / "results.jsonl", device=device)
+            measure(f"{suffix} embed, with {text}", embed, len(some))
+            measure(f"{suffix} score, with {text}", score, len(some))
+    print(f"{time.perf_counter() - began:.0f} s in all")
 
 
 if __name__ == "__main__":

@@ -30,7 +30,9 @@ def data_loader_rate(files: Sequence[Path], checkpoint: Path, device: str, *, wo
     model = transformers.AutoModel.from_pretrained(checkpoint).to(device).eval()
     images, on_gpu = Images(files, transformers.AutoImageProcessor.from_pretrained(checkpoint)), device != "cpu"
     start = time.perf_counter()
-    loader = torch.utils.data.DataLoader(images, batch, num_workers=workers, collate_fn=images.collate, pin_memory=on_gpu)
+    loader = torch.utils.data.DataLoader(
+        images, batch, num_workers=workers, collate_fn=images.collate, pin_memory=on_gpu
+    )
     for pixels in loader:
         with torch.autocast(torch.device(device).type, enabled=on_gpu):
             model.get_image_features(pixel_values=pixels.to(device, non_blocking=True)).pooler_output.cpu()

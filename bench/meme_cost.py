@@ -30,11 +30,13 @@ def stub() -> None:
     from memesift.sources import job, layout, pictures
 
     rng = np.random.default_rng(0)
-    centres, noise = (rng.standard_normal((20_000, 768), "f4") for _ in range(2))
+    pool = rng.standard_normal((200, 768), "f4")[rng.integers(200, size=20_000)] + rng.standard_normal(
+        (20_000, 768), "f4"
+    )
 
     def vectors(identity, count):
-        width = 768 if identity.encoder != "sbert" else 384
-        return centres[rng.integers(20_000, size=count), :width] + 0.8 * noise[rng.integers(20_000, size=count), :width]
+        start = rng.integers(len(pool) - count)
+        return pool[start : start + count, : 384 if identity.encoder == "sbert" else 768]
 
     def load(identity, device):
         if hasattr(registry, "encoder_of"):
@@ -50,7 +52,10 @@ def stub() -> None:
         Workers.start_processes = lambda self: None
     checkpoints.resolve, registry.load = lambda name: (name, "stub"), load
     pictures.read, pictures.decode = lambda path: str(path).encode(), lambda *_: None
-    layout.PictureFolder.find, job.find_picture_folder = lambda self, name: self.root / name, lambda file, *_: file.parent
+    layout.PictureFolder.find, job.find_picture_folder = (
+        lambda self, name: self.root / name,
+        lambda file, *_: file.parent,
+    )
 
 
 def child(labels: str, features: str) -> None:
@@ -63,18 +68,26 @@ def child(labels: str, features: str) -> None:
         report = embed(labels, store=store, features=features)
         seconds = time.perf_counter() - start
     stages = report.timing.stages if hasattr(report, "timing") else {}
-    print(json.dumps([seconds, report.imported, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, stages]))
+    print(
+        json.dumps([seconds, report.imported, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, stages])
+    )
 
 
 def run(source: Path, work: Path, count: int, features: str) -> float:
     labels = work / f"{count}.jsonl"
     with labels.open("w") as file:
         for n in range(count):
-            print(json.dumps({"id": f"m{n}", "img": f"{n}.jpg", "text": f"the words of meme {n}", "label": n % 2}), file=file)
+            print(
+                json.dumps({"id": f"m{n}", "img": f"{n}.jpg", "text": f"the words of meme {n}", "label": n % 2}),
+                file=file,
+            )
     code = f"import runpy; runpy.run_path({__file__!r})['child']({str(labels)!r}, {features!r})"
     seconds, imported, peak, stages = json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=source))
     name = "now" if source == ROOT else "release 1"
-    print(f"{name}: {imported:,} memes in {seconds:.1f} s, {1e6 * seconds / imported:.0f} µs each, {peak:.2f} GB", stages or "")
+    print(
+        f"{name}: {imported:,} memes in {seconds:.1f} s, {1e6 * seconds / imported:.0f} µs each, {peak:.2f} GB",
+        stages or "",
+    )
     return seconds
 
 

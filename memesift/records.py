@@ -43,6 +43,16 @@ def unit(vectors: Array) -> Array:
     return scaled
 
 
+def half(arrays: Array) -> Array | None:
+    """In float16, as a store keeps them. None if a value is not finite there."""
+    import numpy as np
+
+    with np.errstate(over="ignore"):
+        rounded = arrays.astype(np.float16, copy=False)
+    exponents = rounded.view(np.uint16) & 0x7C00  # all ones in NaN and infinity. `isfinite` is ten times as slow
+    return None if (exponents == 0x7C00).any() else rounded
+
+
 def packed(text: str) -> Array:
     """A text as an array of bytes, so that it can be saved among weights. `array.tobytes().decode()` undoes it."""
     import numpy as np

@@ -25,6 +25,13 @@ def fake_encoders(monkeypatch):
 
 
 @pytest.fixture
+def two_cores(monkeypatch):
+    """`make test` gives torch one thread, which would also leave a job without parallel workers."""
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 2)
+
+
+@pytest.fixture
 def labels(tmp_path):
     return fakes.collection(tmp_path / "squares")
 

@@ -13,6 +13,7 @@ from PIL import Image
 
 from memesift.embedder import checkpoints, registry
 from memesift.embedder.encoder import Encoded, Encoder
+from memesift.sources import pictures
 
 RED, BLUE, FOREIGN = (200, 30, 30), (30, 30, 200), (0, 250, 200)
 
@@ -109,15 +110,20 @@ def everything(folder):
 
 
 def install_in_worker():
-    """In a Ray worker. The first one to come to its 12th batch of pictures kills itself."""
+    """In a Ray worker. The first to come to its 12th batch of pictures kills itself, and so does any on a green one.
+
+    None can read a folder called `private`.
+    """
     install(setattr)
-    batches, encode = itertools.count(1), Pixels.encode
+    batches, encode, read = itertools.count(1), Pixels.encode, pictures.read
 
     def mortal(self, batch):
+        if any(pixels[1::3].min() > 0.49 for pixels in batch):
+            os.kill(os.getpid(), signal.SIGKILL)
         if next(batches) == 12:
             with contextlib.suppress(FileExistsError):
                 Path(os.environ["DIES_ONCE"]).touch(exist_ok=False)
                 os.kill(os.getpid(), signal.SIGKILL)
         return encode(self, batch)
 
-    Pixels.encode = mortal
+    Pixels.encode, pictures.read = mortal, lambda path: read(str(path).replace("private", "elsewhere"))

@@ -16,7 +16,7 @@ from memesift.embedder.preprocessing import cause, failure
 from memesift.embedder.probes import probes
 from memesift.embedder.recent import Recent
 from memesift.errors import ItemError, MemesiftError
-from memesift.records import Identity, Value
+from memesift.records import Identity, Value, half
 
 log = logging.getLogger(__name__)
 
@@ -177,11 +177,8 @@ def _halve(identity: Identity, encoder: Encoder, size: int) -> None:
 
 def _values(output: Any, count: int) -> list[Value]:
     encoded, arrays = Encoded.of(output), None
-    if encoded.arrays is not None:
-        arrays = encoded.fetched()
-        if not (np.abs(arrays) <= np.finfo(np.float16).max).all():  # NaN fails this too
-            raise ValueError("its values are not finite in float16")
-        arrays = arrays.astype(np.float16)
+    if encoded.arrays is not None and (arrays := half(encoded.fetched())) is None:
+        raise ValueError("its values are not finite in float16")
     columns = [[None] * count if part is None else part for part in (arrays, encoded.texts, encoded.details)]
     if wrong := [len(column) for column in columns if len(column) != count]:
         raise ValueError(f"it gave {wrong[0]} values for {count} inputs")

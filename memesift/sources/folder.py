@@ -65,7 +65,7 @@ class Pictures:
         if self._shelf:
             folder = self._resolved(file.parent)
             split, meme = split or self._shelf.split(folder), self._shelf.labelled(meme, folder)
-        return replace(meme, listings=frozenset([(split, self._source)])) if split else meme
+        return meme.changed(listings=frozenset([(split, self._source)])) if split else meme
 
     def _walk(self) -> Iterator[Path | OSError]:
         """Files, and the hidden folders that are not entered."""

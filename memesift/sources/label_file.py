@@ -34,7 +34,9 @@ class LabelFile(Listing):
         named_split = splits.from_file_name(path.stem) or (None if home == "dev" else home)  # ~/dev holds anything
         super().__init__(path, dataset or dataset_name(path.absolute().parent), split, named_split)
         self.images = path.absolute().parent  # it and `labels` are settled by `open_sources`, which sees every file
-        self.size, rows = self._survey()
+        self._surveyed: str | None = None  # the column whose values are in `_places`
+        self._places: dict[str, str] = {}
+        self.size, rows = self._survey(chosen)
         if not rows and not table.embeds:
             raise InputError(str(next(table.survey(), f"{path}: holds no rows")))
         self.roles = columns.assign_roles(path, list(table.columns), chosen, required=not table.embeds)
@@ -50,27 +52,40 @@ class LabelFile(Listing):
     def has_text(self) -> bool:
         return "text" in self.roles
 
-    def _survey(self) -> tuple[int, list[Row]]:
-        """How many rows there are, and some from all over the file."""
+    def _survey(self, chosen: Mapping[str, str]) -> tuple[int, list[Row]]:
+        """How many rows there are, and some from all over the file.
+
+        It also notes the values of what the first row makes the label column, which mostly spares a second pass.
+        """
         count, rows, rng = 0, list[Row](), random.Random(0)
         for count, row in enumerate(self.table.survey(), 1):
             if isinstance(row, Row):
+                if not rows:
+                    roles = columns.assign_roles(self.path, list(self.table.columns), chosen, required=False)
+                    self._surveyed = roles.get("label")
+                self._note_label(row)
                 if self._shelf and row.picture:
                     self._shelf.survey(row.picture.place.parent)
-                place = len(rows) if len(rows) < _SAMPLE else rng.randrange(count)
+                place = len(rows) if len(rows) < _SAMPLE else int(rng.random() * count)
                 if place < _SAMPLE:
                     rows[place : place + 1] = [Row(row.line, {name: cell[:4096] for name, cell in row.cells.items()})]
         return count, sorted(rows, key=lambda row: row.line)
 
     def label_places(self) -> dict[str, str]:
         """Each label value, and where it first stands."""
-        places: dict[str, str] = {}
-        for row in self.table.survey() if "label" in self.roles else ():
-            if isinstance(row, Row) and (label := self.cell(row, "label")):
-                places.setdefault(label, f"{self.path}:{row.line}")
-                if len(places) > _MOST_LABELS:
-                    raise InputError(f"{self.path}: {self.roles['label']} has too many values to be a label")
-        return places
+        if self._surveyed != self.roles.get("label"):
+            self._surveyed, self._places = self.roles.get("label"), {}
+            for row in self.table.survey():
+                if isinstance(row, Row):
+                    self._note_label(row)
+        if len(self._places) > _MOST_LABELS:
+            raise InputError(f"{self.path}: {self.roles['label']} has too many values to be a label")
+        return self._places
+
+    def _note_label(self, row: Row) -> None:
+        label = row.cells.get(self._surveyed or "", "").strip()
+        if label and label not in self._places and len(self._places) <= _MOST_LABELS:
+            self._places[label] = f"{self.path}:{row.line}"
 
     def __iter__(self) -> Iterator[Meme | Problem]:
         folder = PictureFolder(self.images)

@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from memesift import splits
@@ -22,7 +21,7 @@ def _check(text: str | None) -> None:
 def with_text(meme: Meme, text: str | None) -> Meme:
     """A blank text is none, so that OCR reads the print."""
     _check(text)
-    return replace(meme, text=printable(text), text_source="given") if text and text.strip() else meme
+    return meme.changed(text=printable(text), text_source="given") if text and text.strip() else meme
 
 
 def is_inline(name: str) -> bool:
@@ -83,7 +82,7 @@ class Listing:
             file=str(self.path),
             line=row.line,
         )
-        return replace(meme, content=inside.content, fleeting=inside.fleeting) if inside else meme
+        return meme.changed(content=inside.content, fleeting=inside.fleeting) if inside else meme
 
 
 def _decoded(address: str) -> Embedded:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from memesift.errors import InputError
 from memesift.records import Problem
@@ -30,8 +30,7 @@ class Embedded:
     fleeting: bool = False  # whether `place` does not lead back to it
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     line: int
     cells: dict[str, str]  # empty cells are left out
     picture: Embedded | None = None
@@ -65,6 +64,9 @@ class Rows:
     def row(self, line: int, record: object, picture: Embedded | None = None) -> Row | Problem:
         if not isinstance(record, dict):
             return self.problem(line, "expected an object with a picture and a text", picture.name if picture else None)
+        if record.keys() <= self.columns.keys() and all(type(value) is str for value in record.values()):
+            # The usual row, three times as quickly: it has nothing nested, and no new column.
+            return Row(line, {name: printable(value) for name, value in record.items() if value.strip()}, picture)
         cells = dict(islice(_flatten(record), MAX_COLUMNS + 1))
         if len(self.columns) + sum(name not in self.columns for name in cells) > MAX_COLUMNS:
             return self.problem(line, f"has more columns than the limit of {MAX_COLUMNS:,}. A list counts by its items")
@@ -89,7 +91,7 @@ class Rows:
 
 def printable(text: str) -> str:
     """Half an emoji, as in a clipped post, can't be hashed or stored."""
-    return _SURROGATE.sub("\ufffd", text)
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def _flatten(record: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

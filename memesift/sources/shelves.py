@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations, takewhile
 from pathlib import Path
 
@@ -84,7 +84,7 @@ class Shelf:
 
     def labelled(self, meme: Meme, folder: Path) -> Meme:
         if meme.label is None and (found := self.shelves.label(self._folders(folder))):
-            return replace(meme, label=found[1], columns={"label": found[0], **meme.columns})
+            return meme.changed(label=found[1], columns={"label": found[0], **meme.columns})
         return meme
 
 

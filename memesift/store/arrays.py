@@ -53,8 +53,7 @@ class Rows:
         """At the committed count, over anything that a killed writer left. `Array.append` would not."""
         chunk, kept = divmod(committed, self.chunk)
         array = self._writable(committed + len(rows))
-        head = self._read_chunk(chunk)[:kept]
-        array.write(chunk, np.concatenate([head, rows]))
+        array.write(chunk, self.read(range(committed - kept, committed)), rows)
 
     def scrub(self, committed: int, rows: Sequence[int]) -> None:
         """Take these rows, and all that was never committed, out of the files."""

@@ -102,17 +102,17 @@ CREATE TABLE tombstones (identity TEXT NOT NULL REFERENCES identities, row INTEG
 # For `WHERE x IN {LIST}` with one JSON array as the parameter, which has no limit on its length.
 LIST = "(SELECT value FROM json_each(?))"
 MEME_KEY = "(SELECT key FROM memes WHERE id = ? AND dataset = ?)"
-_MAX_PARAMETERS = 30_000  # SQLite allows 32,766
+_MAX_ROWS = 512  # of one statement. Compiling it costs as much as running it, so full ones are reused
 
 
 def for_rows(db: sqlite3.Connection, statement: str, rows: Sequence[Sequence[object]], *after: object) -> list[Any]:
-    """Run a statement whose `{rows}` stands for `VALUES (?, ...), ...`: once for some thousand rows, and not for each.
+    """Run a statement whose `{rows}` stands for `VALUES (?, ...), ...`: once for some hundred rows, and not for each.
 
     Unlike `LIST`, it keeps a text whole that holds a NUL. `after` are the parameters that follow.
     """
-    found, step = [], _MAX_PARAMETERS // len(rows[0]) if rows else 1
-    for start in range(0, len(rows), step):
-        some = rows[start : start + step]
+    found = []
+    for start in range(0, len(rows), _MAX_ROWS):
+        some = rows[start : start + _MAX_ROWS]
         values = "VALUES " + ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
         found += db.execute(statement.format(rows=values), [*chain.from_iterable(some), *after]).fetchall()
     return found
@@ -156,7 +156,7 @@ class Catalog:
         with self._reporting():
             self._db.row_factory = sqlite3.Row
             self._db.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")
-            self._db.execute("PRAGMA cache_size = -32000")  # KB: a commit that outgrows it must sync several times
+            self._db.execute("PRAGMA cache_size = -128000")  # KB: a commit that outgrows it must sync several times
         with self.writing() if create else self.reading() as db:
             if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 if not create:
@@ -181,6 +181,10 @@ class Catalog:
         """Changes with every commit, whoever makes it."""
         with self.reading() as db:
             return db.execute("PRAGMA data_version").fetchone()[0], db.total_changes
+
+    def release_memory(self) -> None:
+        with self._lock, self._reporting():
+            self._db.execute("PRAGMA shrink_memory")
 
     def close(self) -> None:
         with self._lock:

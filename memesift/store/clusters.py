@@ -1,7 +1,7 @@
 """Make the FAISS index that suits a number of vectors: exact for a few, and inverted lists (IVF) for many."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import faiss
@@ -61,12 +61,21 @@ def _lists_to_search(centres: Any, sample: Array) -> int:
     return max(8, 1 + int(np.quantile((order == homes).argmax(axis=1), _REACHED)))
 
 
-def add(index: Any, rows: Array, vectors: Array) -> None:
-    vectors = unit(vectors)
-    if is_exact(index) or not faiss.get_num_gpus():
-        index.add_with_ids(vectors, rows)
+def make_room(index: Any, blocks: Iterable[Array]) -> Array:
+    """Each vector's list. Empty lists get their final size at once: grown by doubling, they take half as much again."""
+    centres = faiss.index_cpu_to_all_gpus(index.quantizer) if faiss.get_num_gpus() else index.quantizer
+    lists = np.concatenate([centres.assign(block.astype(np.float32), 1).ravel() for block in blocks])
+    for number, size in enumerate(np.bincount(lists[lists >= 0]).tolist() if not index.ntotal else ()):  # NaN gives -1
+        index.invlists.resize(number, size)
+        index.invlists.resize(number, 0)  # which keeps the memory
+    return lists
+
+
+def add(index: Any, rows: Array, vectors: Array, lists: Array | None) -> None:
+    if lists is None:
+        index.add_with_ids(unit(vectors), rows)
     else:
-        add_preassigned(index, vectors, faiss.index_cpu_to_all_gpus(index.quantizer).assign(vectors, 1).ravel(), rows)
+        add_preassigned(index, unit(vectors), lists, rows)
 
 
 def remove(index: Any, rows: list[int], read: Callable[[list[int]], Array]) -> None:

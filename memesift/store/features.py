@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from memesift.errors import InputError, StoreError
-from memesift.records import Array, Identity, Value
+from memesift.records import Array, Identity, Value, half
 from memesift.store.catalog import LIST, Catalog, for_rows
 
 if TYPE_CHECKING:
@@ -145,15 +145,14 @@ class Features:
     def _append(self, db: sqlite3.Connection, identity: Identity, first: int, values: list[Value]) -> None:
         import numpy as np
 
-        block = np.array([value.array for value in values])
-        if not (np.abs(block) <= np.finfo(np.float16).max).all():
+        if (block := half(np.array([value.array for value in values]))) is None:
             raise InputError(f"`{identity.encoder}`: values that are not finite in float16 can't be stored")
         shape = json.dumps(block.shape[1:])
         if (stored := self.state(identity)["shape"]) not in (None, shape):
             raise InputError(f"`{identity.encoder}`: values of shape {shape}, where the store's have {stored}")
         query = "UPDATE identities SET shape = ?, rows = ? WHERE key = ?"
         db.execute(query, (shape, first + len(block), identity.key))
-        self.rows(identity).append(first, block.astype(np.float16))
+        self.rows(identity).append(first, block)
 
     def drop(self, inputs: Iterable[str], identity: Identity | None = None) -> None:
         """Entries go at once. Their rows wait, as tombstones, for `Store.tidy`."""

@@ -14,7 +14,7 @@ from memesift.store import clusters
 from memesift.store.catalog import Catalog
 from memesift.store.features import Features
 
-_BLOCK = 20_000
+_BLOCK = 2048  # rows at a time: few enough for their memory to be reused
 _MOST_BEYOND = 2000  # rows that a large index may lag behind, so that a small job does not rewrite it
 
 
@@ -66,8 +66,13 @@ class Index:
         return index
 
     def _add(self, index: Any, rows: Sequence[int]) -> None:
-        for start in range(0, len(rows), _BLOCK):
-            clusters.add(index, *self._features.vectors(self._identity, rows[start : start + _BLOCK]))
+        """For inverted lists, `rows` is a range."""
+        blocks, lists = [rows[start : start + _BLOCK] for start in range(0, len(rows), _BLOCK)], None
+        if blocks and not clusters.is_exact(index):
+            lists = clusters.make_room(index, map(self._features.rows(self._identity).read, blocks))
+        for block in blocks:
+            live, vectors = self._features.vectors(self._identity, block)
+            clusters.add(index, live, vectors, None if lists is None else lists[live - rows[0]])
 
     def update(self, scrub: Callable[[], None]) -> None:
         """Add the new rows, and remove the tombstones' after `scrub` has taken them out of the array.

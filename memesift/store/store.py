@@ -89,6 +89,7 @@ class Store:
         from memesift.store.index import Index
 
         self._sweep()
+        self.catalog.release_memory()  # an index that is built needs it
         copies.sweep(self.catalog, self.memes.unused)
         for identity in self.features.identities():
             if identity.kind == "vector":

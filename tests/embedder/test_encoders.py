@@ -1,5 +1,6 @@
-"""One contract for all vector encoders, and each against its library used by hand."""
+"""Each tower against its library used by hand, and OCR on generated memes."""
 
+import functools
 import json
 import random
 import shutil
@@ -14,12 +15,16 @@ import safetensors.torch
 import torch
 import transformers
 from PIL import Image, ImageDraw, ImageFont
+from torchvision.transforms.v2 import functional
 
-from memesift.embedder import devices, tower
+from memesift.embedder import devices, resampling, tower
+from memesift.embedder.image_inputs import ImageInputs
+from memesift.embedder.preprocessing import Resize
 from memesift.embedder.registry import identify, load
 from memesift.errors import CheckpointError, InputError
 from memesift.pipeline.drawing import draw
 from memesift.records import unit
+from tests.embedder.helpers import encode
 
 PICTURES = [draw(bool(n % 2), "a\nb", random.Random(n)).resize((60 + 20 * n, 80)) for n in range(3)]
 TEXTS = ["A short one", "", "word " * 300]
@@ -47,7 +52,7 @@ def precision(request, monkeypatch):
 
 def vectors(encoder, folder, items, device="cpu"):
     loaded = load(identify(encoder, str(folder), 1), device)
-    return np.array([value.array for value in loaded.encode([loaded.prepare(item) for item in items])])
+    return np.array([value.array for value in encode(loaded, items)])
 
 
 def least_cosine(a, b):
@@ -57,9 +62,9 @@ def least_cosine(a, b):
 @pytest.mark.parametrize("device", ["cpu", GPU])
 @pytest.mark.parametrize(
     ("encoder", "kind"),
-    [*((e, k) for e in ("image", "text") for k in ("siglip", "clip", "openclip")), ("sbert", "sbert")],
+    [(encoder, kind) for encoder in ("image", "text") for kind in ("clip", "openclip")],
 )
-def test_a_vector_depends_on_its_input_alone(folders, encoder, kind, device):
+def test_in_other_formats_too_a_vector_depends_on_its_input_alone(folders, encoder, kind, device):
     items = PICTURES if encoder == "image" else TEXTS
     together = vectors(encoder, folders[kind], items, device)
     alone = np.concatenate([vectors(encoder, folders[kind], [item]) for item in items])
@@ -98,13 +103,13 @@ def test_towers_equal_openclip(folders, precision):
 @pytest.mark.parametrize(("kind", "limit"), [("siglip", 64), ("clip", 77), ("openclip", 77), ("sbert", 256)])
 def test_truncation_is_recorded(folders, kind, limit):
     encoder = load(identify("sbert" if kind == "sbert" else "text", str(folders[kind]), 1), "cpu")
-    assert [value.details for value in encoder.encode(TEXTS)] == [None, None, {"truncated_at": limit}]
+    assert [value.details for value in encode(encoder, TEXTS)] == [None, None, {"truncated_at": limit}]
 
 
 @pytest.mark.parametrize(("encoder", "absent"), [("image", "text_model"), ("text", "vision_model")])
 def test_only_one_tower_is_kept(tiny, encoder, absent):
     names = [
-        name for name, _ in load(identify(encoder, str(tiny["siglip"]), 1), "cpu").tower._network.named_parameters()
+        name for name, _ in load(identify(encoder, str(tiny["siglip"]), 1), "cpu").tower.network.named_parameters()
     ]
     assert len(names) > 20
     assert not any(name.startswith(absent) for name in names)
@@ -115,13 +120,65 @@ def test_bfloat16_stays_only_where_vectors_agree(tiny, monkeypatch, least, dtype
     monkeypatch.setattr(devices, "has_bfloat16", lambda device: False)
     exact = vectors("image", tiny["siglip"], PICTURES)
     monkeypatch.setattr(devices, "has_bfloat16", lambda device: True)
-    monkeypatch.setattr(tower, "_LEAST_COSINE", least)
+    monkeypatch.setattr(tower, "MIN_COSINE", least)
     encoder = load(identify("image", str(tiny["siglip"]), 1), "cpu")
-    found = np.array([value.array for value in encoder.encode(list(map(encoder.prepare, PICTURES)))])
-    vision = encoder.tower._network.vision_model
+    found = np.array([value.array for value in encode(encoder, PICTURES)])
+    vision = encoder.tower.network.vision_model
     assert (vision.encoder.layers[1].mlp.fc1.weight.dtype, vision.head.mlp.fc1.weight.dtype) == (dtype, torch.float32)
     assert least_cosine(found, exact) > 0.999
     assert np.array_equal(found, exact) == (dtype == torch.float32)
+
+
+@pytest.mark.parametrize(("least", "dtype"), [(0.9995, torch.float16), (2, torch.float32)])
+def test_a_gpu_tries_float16_first(tiny, monkeypatch, least, dtype):
+    monkeypatch.setattr(devices, "half_types", lambda device: [torch.float16, torch.bfloat16])
+    monkeypatch.setattr(tower, "MIN_COSINE", least)
+    encode(encoder := load(identify("image", str(tiny["siglip"]), 1), "cpu"), PICTURES)
+    assert encoder.tower.dtype == dtype
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("outcome", ["agrees", "differs", "fails"])
+def test_a_compiled_tower_takes_the_full_batches_if_it_agrees(tiny, monkeypatch, outcome):
+    runs = []
+
+    def backend(graph, inputs):
+        if outcome == "fails":
+            raise RuntimeError("no compiler")
+        return lambda *inputs: (
+            runs.append(1) or [one if outcome == "agrees" else one.flip(-1) for one in graph(*inputs)]
+        )
+
+    torch.compiler.reset()
+    monkeypatch.setattr(devices, "compiles", lambda device: True)
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=backend))
+    encoder = load(identify("image", str(tiny["siglip"]), 1), "cpu")
+    encoder.batch_size, expected = 3, [value.array for value in encode(encoder, PICTURES)]
+    encoder.compile()
+    encode(encoder, PICTURES)
+    runs.clear()
+    encode(encoder, PICTURES[:2])
+    assert runs == []
+    assert least_cosine([value.array for value in encode(encoder, PICTURES)], expected) > 0.9999
+    assert bool(runs) == (outcome == "agrees")
+
+
+@pytest.mark.parametrize("kind", [resampling.BILINEAR, resampling.BICUBIC])
+@pytest.mark.parametrize("size", [(1, 1), (31, 500), (224, 225), (640, 480), (2500, 1100)])
+def test_resizing_equals_torchvisions_bit_for_bit(size, kind):
+    pixels = np.random.default_rng(0).integers(256, size=(*size, 3), dtype=np.uint8)
+    expected = functional.resize(torch.from_numpy(pixels).permute(2, 0, 1), [224, 200], kind).permute(1, 2, 0)
+    assert np.array_equal(resampling.resize(Image.fromarray(pixels), 224, 200, kind), expected.numpy())
+
+
+@pytest.mark.parametrize(("settings", "plain"), [({}, True), ({"resample": 0}, False), ({"do_rescale": False}, False)])
+def test_a_processor_that_does_more_than_resize_runs_itself(tmp_path, settings, plain):
+    processor = transformers.CLIPImageProcessor(size={"shortest_edge": 40}, crop_size=32, **settings)
+    processor.save_pretrained(tmp_path)
+    inputs = ImageInputs.from_folder(tmp_path)
+    found = inputs.normalised(inputs.tensors(list(map(inputs.preprocess, PICTURES))))["pixel_values"]
+    assert isinstance(inputs.preprocess, Resize) == plain
+    assert torch.allclose(found, processor(images=PICTURES, return_tensors="pt").pixel_values, atol=1e-4)
 
 
 def test_checkpoints_that_would_give_noise_are_refused(tiny, tmp_path):
@@ -145,15 +202,13 @@ def test_ocr_keeps_tightly_set_words_apart():
     style = {"font": ImageFont.load_default(28), "anchor": "mm", "stroke_width": 3, "stroke_fill": "black"}
     ImageDraw.Draw(picture).text((192, 48), "HELLO THERE", fill="white", **style)
     ocr = load(identify("ocr", None, 1), "cpu")
-    assert ocr.encode([ocr.prepare(picture)])[0].text == "HELLO THERE"
+    assert encode(ocr, [picture])[0].text == "HELLO THERE"
 
 
 def test_ocr_reads_print_and_boxes_it_in_the_pictures_own_pixels():
     ocr = load(identify("ocr", None, 1), "cpu")
     picture = draw(False, "hello there\nsunny day", random.Random(0)).resize((1920, 1920))
-    value, blank, sliver = ocr.encode(
-        list(map(ocr.prepare, [picture, Image.new("RGB", (99, 99)), Image.new("RGB", (3, 500))]))
-    )
+    value, blank, sliver = encode(ocr, [picture, Image.new("RGB", (99, 99)), Image.new("RGB", (3, 500))])
     assert value.text == "HELLO THERE\nSUNNY DAY"
     last = value.details["words"][-1]
     left, top, right, bottom = last["box"]
@@ -168,7 +223,7 @@ def test_ocr_says_when_it_cant_read_the_print():
     ocr, picture = load(identify("ocr", None, 1), "cpu"), Image.new("RGB", (512, 256), "steelblue")
     font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans-Bold.ttf"), 28)
     ImageDraw.Draw(picture).text((256, 60), "дождь идёт целый день", font=font, anchor="mm", fill="white")
-    assert ocr.encode([ocr.prepare(picture)])[0].details["unread"]
+    assert encode(ocr, [picture])[0].details["unread"]
 
 
 def test_other_ocr_models_come_from_a_folder(tmp_path):
@@ -177,7 +232,7 @@ def test_other_ocr_models_come_from_a_folder(tmp_path):
     shutil.copy(next(Path(rapidocr.__file__).with_name("models").glob("*rec*.onnx")), tmp_path / "my_rec.onnx")
     identity, picture = identify("ocr", str(tmp_path), 1), draw(False, "hello there\nsunny day", random.Random(0))
     ocr = load(identity, "cpu")
-    assert ocr.encode([ocr.prepare(picture)])[0].text == "HELLO THERE\nSUNNY DAY"
+    assert encode(ocr, [picture])[0].text == "HELLO THERE\nSUNNY DAY"
     (tmp_path / "my_rec.onnx").write_text("junk")
     for changed in (identity, identify("ocr", str(tmp_path), 1)):
         with pytest.raises(CheckpointError):

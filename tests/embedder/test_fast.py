@@ -12,13 +12,11 @@ from PIL import Image, ImageDraw, ImageFont
 import memesift
 from bench import random_checkpoints
 from memesift.embedder import fast, int8_graph, registry
-from memesift.embedder.runner import Runner
 from memesift.errors import CheckpointError, InputError
-from memesift.pipeline import decoding
 from memesift.pipeline.drawing import draw
 from memesift.records import unit
 from memesift.sources import pictures
-from tests import fakes
+from tests.embedder.helpers import encode, encoder
 
 PICTURES = [draw(bool(n % 2), "a\nb", random.Random(n)).resize((60 + 20 * n, 80)) for n in range(3)]
 
@@ -31,8 +29,8 @@ def cache(tmp_path, monkeypatch):
 
 def vectors(folder, items, *, quick=True):
     identity = registry.identify("image", str(folder), 1)
-    encoder = registry.load(registry.fast(identity) if quick else identity, "cpu")
-    return np.array([value.array for value in encoder.encode(list(map(encoder.prepare, items)))])
+    loaded = registry.load(registry.encoder_of(identity).fast() if quick else identity, "cpu")
+    return np.array([value.array for value in encode(loaded, items)])
 
 
 @pytest.mark.parametrize("kind", ["siglip", "clip"])
@@ -70,12 +68,12 @@ def test_the_conversion_is_checked_and_cached(tiny, cache, monkeypatch):
 
 def test_ocr_looks_closer_where_the_print_is_small():
     ocr, small = (
-        registry.load(registry.fast(registry.identify("ocr", None, 1)), "cpu"),
+        encoder("ocr+fast"),
         Image.new("RGB", (900, 700), "white"),
     )
     ImageDraw.Draw(small).text((30, 300), "the bus is late again today", "black", ImageFont.load_default(13))
     large = draw(False, "hello there\nsunny day", random.Random(0))
-    found = ocr.encode(list(map(ocr.prepare, [large, small, Image.new("RGB", (99, 99)), Image.new("RGB", (3, 500))])))
+    found = encode(ocr, [large, small, Image.new("RGB", (99, 99)), Image.new("RGB", (3, 500))])
     assert [value.text for value in found] == ["HELLO THERE\nSUNNY DAY", "the bus is late again today", "", ""]
     assert 295 < found[1].details["words"][0]["box"][1] < 305
 
@@ -101,19 +99,6 @@ def test_a_large_jpeg_is_decoded_at_a_fraction_of_its_size(tmp_path):
     PICTURES[0].resize((2000, 1000)).save(tmp_path / "a.jpg")
     content = (tmp_path / "a.jpg").read_bytes()
     assert (pictures.decode(content).size, pictures.decode(content, 448).size) == ((2000, 1000), (1000, 500))
-
-
-def test_the_gpus_way_of_decoding_and_writing_changes_nothing(tiny, tmp_path, monkeypatch):
-    labels, features = fakes.collection(tmp_path / "squares", 100), f"image={tiny['siglip']}"
-    (labels.parent / "img/90.png").write_text("broken")
-    memesift.embed(labels, store=tmp_path / "plain", features=features, device="cpu")
-    sent, real = [], decoding._in_process
-    monkeypatch.setattr(decoding, "_in_process", lambda *arguments: sent.append(1) or real(*arguments))
-    monkeypatch.setattr(decoding, "_SHORT_JOB", 0), monkeypatch.setattr(decoding, "cores", lambda: 1)
-    monkeypatch.setattr(Runner, "on_gpu", property(lambda self: True, lambda self, value: None), raising=False)
-    report = memesift.embed(labels, store=tmp_path / "eager", features=features, device="cpu")
-    assert (len(sent), [problem.id for problem in report.problems]) == (100, ["m90"])
-    assert fakes.everything(tmp_path / "eager/features") == fakes.everything(tmp_path / "plain/features")
 
 
 def test_a_fast_variant_leaves_the_ocr_exact(store, model, labels, tmp_path):

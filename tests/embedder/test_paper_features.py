@@ -12,12 +12,14 @@ import transformers
 from PIL import Image, ImageDraw
 
 from bench import random_checkpoints
-from memesift.embedder import devices, segments, tags
+from memesift.embedder import devices
+from memesift.embedder.encoders import segments, tags
 from memesift.embedder.inpaint import inpaint, print_mask
 from memesift.embedder.registry import identify, load
 from memesift.errors import CheckpointError, InputError
-from memesift.pipeline.choose import choose_features
 from memesift.pipeline.drawing import draw
+from memesift.records import Value
+from tests.embedder.helpers import encode, encoder
 
 NOISE = [Image.fromarray(np.random.default_rng(n).integers(256, size=(3, 3, 3), dtype=np.uint8)) for n in range(5)]
 PICTURES = [picture.resize((48 + 9 * n, 40)) for n, picture in enumerate(NOISE)]
@@ -28,18 +30,12 @@ def float32(monkeypatch):
     monkeypatch.setattr(devices, "has_bfloat16", lambda device: False)
 
 
-def encoder(request):
-    return load(*choose_features([request], {}).values(), "cpu")
-
-
-def encode(loaded, items):
-    return loaded.encode([loaded.prepare(item) for item in items])
-
-
 @torch.no_grad()
 def test_git_is_the_last_token_of_a_full_pass_whatever_the_padding(tiny):
     loaded, texts = encoder(f"git={tiny['git']}"), ["a", "a longer text", "", "x " * 300]
-    values = loaded.encode([(loaded.prepare(picture), text) for picture, text in zip(PICTURES, texts, strict=False)])
+    values = encode(
+        loaded, [(loaded.preprocess(picture), text) for picture, text in zip(PICTURES, texts, strict=False)]
+    )
     model, tokenizer = (
         kind.from_pretrained(tiny["git"]) for kind in (transformers.GitModel, transformers.AutoTokenizer)
     )
@@ -58,7 +54,7 @@ def test_batched_captions_equal_single_ones_and_a_plain_beam_search(tiny):
     assert together == [encode(loaded, [picture])[0].text for picture in PICTURES]
     assert len(set(together)) > 1
     model = transformers.GitForCausalLM.from_pretrained(tiny["git"])
-    pixels = loaded.prepare(PICTURES[1])["pixels"]
+    pixels = transformers.AutoImageProcessor.from_pretrained(tiny["git"])(PICTURES[1], return_tensors="pt").pixel_values
     ids = model.generate(pixel_values=pixels, num_beams=4, length_penalty=0.6, max_new_tokens=40, use_cache=False)
     assert together[1] == transformers.AutoTokenizer.from_pretrained(tiny["git"]).decode(ids[0], True).strip()
 
@@ -134,8 +130,8 @@ def test_the_default_cnn_comes_from_timms_own_address(tmp_path, monkeypatch):
 
 def test_tags_name_the_concepts_nearest_to_a_vector(tiny):
     identity, words = identify("tags", str(tiny["siglip"]), 1), encoder(f"text={tiny['siglip']}")
-    (value,) = encode(load(identity, "cpu"), [encode(words, ["a picture of a goat."])[0].array * 7])
-    names = tags.concepts(identity)
+    (value,) = encode(load(identity, "cpu"), [[Value(encode(words, ["a picture of a goat."])[0].array * 7)]])
+    names = tags.Tags(identity).concepts()
     assert value.array[names.index("a goat")] == pytest.approx(1, abs=1e-4)
     assert value.text.split(", ")[0] == "a goat"
     assert len(names) == len(set(names)) == len(value.array)

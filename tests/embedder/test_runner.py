@@ -1,33 +1,37 @@
 import threading
+from concurrent.futures import CancelledError
 
 import numpy as np
 import pytest
-from memesift.embedder.threads import prefetch
 
 from memesift.embedder import registry
+from memesift.embedder.encoder import Encoder
 from memesift.embedder.runner import Runner
 from memesift.errors import ItemError, MemesiftError
-from memesift.records import Identity, Value
+from memesift.records import Identity
 
 IDENTITY = Identity("sbert", "vector", "text", "r", "c")
 
 
-class Hungry:
+class Hungry(Encoder):
+    """A text's vector is the number that it spells."""
+
     batch_size = 8
 
     def __init__(self, fits):
+        super().__init__(IDENTITY)
         self.fits, self.batches = fits, []
 
     def encode(self, batch):
         self.batches.append(len(batch))
         if len(batch) > self.fits:
             raise RuntimeError("CUDA out of memory. Tried to allocate 2 GiB")
-        return [Value(np.array([number], dtype=float)) for number in batch]
+        return np.array([[float(text.replace("a plain text", "0"))] for text in batch])
 
 
-def run(monkeypatch, encoder, items):
+def run(monkeypatch, encoder, items, **options):
     monkeypatch.setattr(registry, "load", lambda identity, device: encoder)
-    return Runner().encode(IDENTITY, items)
+    return Runner().encode(IDENTITY, list(map(str, items)), **options)
 
 
 def test_the_batch_halves_until_it_fits(monkeypatch):
@@ -49,21 +53,42 @@ def test_an_input_that_breaks_the_encoder_fails_alone(monkeypatch):
     assert [isinstance(v, ItemError) for v in run(monkeypatch, Hungry(8), [1, "odd", 3])] == [False, True, False]
 
 
-def test_prefetch_works_ahead_in_order_and_within_its_bound():
-    taken, ahead = [], threading.Event()
+def test_texts_are_batched_by_length_and_come_back_in_order(monkeypatch):
+    assert [value.array[0] for value in run(monkeypatch, Hungry(8), [1000, 1, 100, 10])] == [1000, 1, 100, 10]
 
-    def items():
-        for number in range(100):
-            taken.append(number)
-            yield number
 
-    def work(number):
-        if number == 3:
-            ahead.set()
-        return number
+@pytest.mark.parametrize(
+    ("broken", "cause"),
+    [
+        (lambda batch: 1 / 0, "ZeroDivisionError"),
+        (lambda batch: np.full((len(batch), 2), np.nan), "not finite"),
+        (lambda batch: np.ones((len(batch) + 1, 2)), "2 values for 1 inputs"),
+    ],
+)
+def test_an_encoder_that_fails_on_everything_blames_no_input(monkeypatch, broken, cause):
+    encoder = Hungry(8)
+    encoder.encode = broken
+    with pytest.raises(MemesiftError, match=f"fails on every input.*{cause}"):
+        run(monkeypatch, encoder, range(20))
 
-    results = prefetch(work, items(), ahead=lambda: 3, threads=2)
-    assert next(results) == 0
-    assert ahead.wait(30)
-    assert taken == [0, 1, 2, 3]
-    assert list(results) == list(range(1, 100))
+
+def test_every_batch_is_queued_before_the_first_is_fetched(monkeypatch):
+    events = []
+
+    class OnDevice(list):
+        def __array__(self, dtype=None, copy=None):
+            events.append("fetch")
+            return np.ones((len(self), 2))
+
+    encoder = Hungry(8)
+    encoder.encode = lambda batch: events.append("queue") or OnDevice(batch)
+    run(monkeypatch, encoder, range(20))
+    assert events == ["queue"] * 3 + ["fetch"] * 3
+
+
+def test_it_stops_between_batches(monkeypatch):
+    encoder, stop = Hungry(8), threading.Event()
+    encoder.encode = lambda batch: stop.set() or Hungry.encode(encoder, batch)
+    with pytest.raises(CancelledError):
+        run(monkeypatch, encoder, range(20), stop=stop)
+    assert encoder.batches == [8]

@@ -11,7 +11,9 @@ from memesift.embedder import devices, glove, starts
 from memesift.embedder.registry import identify, load
 from memesift.errors import CheckpointError, InputError
 from memesift.heads.git_network import GitNetwork
-from tests.embedder.test_paper_features import PICTURES, encode
+from tests.embedder import helpers
+from tests.embedder.helpers import encode
+from tests.embedder.test_paper_features import PICTURES
 
 TEXTS = {
     "caption": np.array(["a dog", "", "two cats on a mat"], dtype=object),
@@ -25,7 +27,7 @@ def test_the_decoder_on_cached_tokens_equals_a_full_git_pass(tiny, monkeypatch, 
     monkeypatch.setattr(devices, "has_bfloat16", lambda device: False)
     identity = identify("tokens", str(tiny["git"]), 1)
     encoder = load(identity, "cpu")
-    pixels = torch.cat([encoder.prepare(picture)["pixels"] for picture in PICTURES[:3]])
+    pixels = helpers.pixels(encoder, PICTURES[:3])
     picture = pixels.numpy() if end_to_end else np.array([value.array for value in encode(encoder, PICTURES[:3])])
     start = starts.decoder(identity, identity, with_tower=end_to_end)
     network = GitNetwork(start, {"caption": (), "tokens": picture.shape[1:], "words": ()}, 2, 128)

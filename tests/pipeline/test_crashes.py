@@ -82,9 +82,9 @@ def test_a_kill_at_any_step(fake_encoders, tmp_path):
 
 
 def test_repeated_kills_with_real_encoders(tiny, tmp_path):
-    labels, features = fakes.collection(tmp_path / "squares", 100), f"image={tiny['siglip']},sbert={tiny['sbert']}"
+    labels, features = fakes.collection(tmp_path / "squares", 200), f"image={tiny['siglip']},sbert={tiny['sbert']}"
     memesift.embed(labels, store=tmp_path / "whole", features=features, device="cpu")
     for die_at in (32, 20):
         assert run(labels, tmp_path / "killed", features, die_at).returncode == -signal.SIGKILL
-    assert 0 < memesift.embed(labels, store=tmp_path / "killed", device="cpu").encoded < 200
+    assert 0 < memesift.embed(labels, store=tmp_path / "killed", device="cpu").encoded < 400
     assert content(tmp_path / "killed") == content(tmp_path / "whole")

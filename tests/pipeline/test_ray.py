@@ -10,28 +10,35 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import memesift
 from memesift.store import Store
 from tests import fakes
 
 DRIVER = """
-import json, sys
+import json, os, sys
 from dataclasses import asdict
+import ray  # before memesift, which must keep the cluster on loopback all the same
 import memesift
-from memesift.embedder import cluster
+from memesift.pipeline.extraction import cluster
+from memesift.sources import pictures
 from tests import fakes
 import psutil
 
 fakes.install(setattr)
+read_here, read = set(), pictures.read
+pictures.read = lambda path: read_here.add(os.path.basename(path)) or read(path)
 cluster.connect(num_cpus=2, runtime_env={"worker_process_setup_hook": "tests.fakes.install_in_worker"})
 folder, labels, model = sys.argv[1:]
 first = memesift.embed([labels, f"{folder}/bare"], store=f"{folder}/ray", features="image,sbert,tags", engine="ray")
 again = memesift.embed([labels, f"{folder}/bare"], store=f"{folder}/ray", engine="ray")
 results = list(memesift.score([labels, f"{folder}/bare"], model=model, engine="ray"))
+fatal = [result.error for result in memesift.score(f"{folder}/fatal", model=model, engine="ray")]
 family = [psutil.Process(), *psutil.Process().children(recursive=True)]
 listening = {link.laddr.ip for one in family for link in one.net_connections() if link.status == "LISTEN"}
-print(json.dumps([asdict(first), again.encoded, list(map(asdict, results)), sorted(listening)]))
+results = list(map(asdict, results))
+print(json.dumps([asdict(first), again.encoded, results, sorted(listening), sorted(read_here), fatal]))
 """
 
 
@@ -47,6 +54,8 @@ def test_it_equals_the_local_engine_though_a_worker_is_killed(model, labels, tmp
     for number in range(600):
         fakes.square(tmp_path / "bare" / f"{number}.png", fakes.RED if number % 2 else fakes.BLUE, number % 550)
     (tmp_path / "bare" / "77.png").write_text("broken")
+    fakes.square(tmp_path / "bare" / "private" / "own.png", seed=999), fakes.square(tmp_path / "fatal" / "a.png")
+    Image.new("RGB", (9, 9), (0, 255, 0)).save(tmp_path / "fatal" / "green.png")
     root, sources = Path(__file__).parents[2], [labels, tmp_path / "bare"]
     own = {"PYTHONPATH": str(root), "DIES_ONCE": str(tmp_path / "died"), "RAY_ADDRESS": "local"}
     command = [sys.executable, "-c", DRIVER, tmp_path, labels, model]
@@ -54,12 +63,14 @@ def test_it_equals_the_local_engine_though_a_worker_is_killed(model, labels, tmp
         command, cwd=root, env=os.environ | own, capture_output=True, text=True, timeout=400, check=False
     )
     assert (run.returncode, run.stdout[:1]) == (0, "["), run.stdout[:1000] + run.stderr
-    report, encoded_again, results, listening = json.loads(run.stdout)
+    report, encoded_again, results, listening, read_by_driver, fatal = json.loads(run.stdout)
     assert (tmp_path / "died").exists()
     assert set(listening) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert read_by_driver == ["77.png", "own.png"]  # it splits animations, and a broken file may be one
+    assert fatal == [None, f"{tmp_path}/fatal/green.png: a Ray worker crashed on it, also when it was tried alone"]
 
     local = memesift.embed(sources, store=tmp_path / "local", features="image,sbert,tags")
-    assert (report | {"encoded": 0}, encoded_again) == (asdict(local) | {"encoded": 0}, 0)
+    assert (report | {"timing": 0}, encoded_again) == (asdict(local) | {"timing": 0}, 0)
     (*there, numbers), (*here, own_numbers) = content(tmp_path / "ray"), content(tmp_path / "local")
     assert there == here
     np.testing.assert_allclose(numbers, own_numbers, rtol=1e-3, atol=1e-6)  # the last bit depends on a batch's size

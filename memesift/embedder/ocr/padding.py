@@ -26,7 +26,9 @@ class PaddingMask:
         beyond = np.arange(self._columns) >= self.widths[:, None, None, None]  # (n, 1, 1, columns)
         return devices.send(torch.from_numpy(beyond), self._device)
 
-    def run(self, operator: str, attributes: Mapping[str, Any], function: Callable[..., Any], x: Any, *rest: Any) -> Any:
+    def run(
+        self, operator: str, attributes: Mapping[str, Any], function: Callable[..., Any], x: Any, *rest: Any
+    ) -> Any:
         if not (isinstance(x, Tensor) and x.ndim == 4 and x.shape[-1] == self._columns):
             return function(x, *rest)
         if operator == "GlobalAveragePool" or (operator == "ReduceMean" and attributes["axes"] == [2, 3]):

@@ -30,14 +30,18 @@ def batched(items: Iterable[Item]) -> Iterator[list[Item]]:
 class Slot:
     """Where a value goes once it is encoded. All the batches in flight that need it share one."""
 
-    __slots__ = ("__weakref__", "failed", "value")
+    __slots__ = ("failed", "value")
 
     def __init__(self) -> None:
         self.value: Value | None = None
         self.failed = False  # for one meme. Another with the same input may still succeed, from its own file
 
 
-@dataclass
+class Slots(defaultdict[str, dict[str, Slot]]):
+    """A class of its own, since a plain dict takes no weak reference."""
+
+
+@dataclass(slots=True)
 class Task:
     """The features to encode for one meme."""
 
@@ -60,7 +64,7 @@ class Batch:
 
     items: list[Item]
     cached: defaultdict[str, dict[str, Value | None]] = field(default_factory=lambda: defaultdict(dict))  # None: unread
-    slots: defaultdict[str, dict[str, Slot]] = field(default_factory=lambda: defaultdict(dict))
+    slots: Slots = field(default_factory=lambda: Slots(dict))
     identities: dict[str, Identity] = field(default_factory=dict)  # those that have slots
 
     @property
@@ -84,8 +88,9 @@ class Batch:
     def new_values(self) -> NewValues:
         """Those that the store lacked, even if an earlier batch has them too: its meme may have been rejected."""
         found: NewValues = []
+        memes = self.memes
         for key, identity in list(self.identities.items()):
-            slots, addresses = self.slots[key], (meme.address(identity.reads) or "" for meme in self.memes)
+            slots, addresses = self.slots[key], (meme.address(identity.reads) or "" for meme in memes)
             values = {address: slot.value for address in addresses if (slot := slots.get(address)) and slot.value}
             if values and registry.encoder_of(identity).stored:
                 found.append((identity, values))

@@ -4,6 +4,7 @@ The caller's thread lists, looks up, and takes the finished batches. Workers rea
 thread encodes. Each stage holds a few batches at the most.
 """
 
+import gc
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 Admit = Callable[[list[Item], list[int]], Iterable[Item]]
 
 LONG_JOB = 500  # memes, which repay the start of worker processes
+_GC_THRESHOLD = 100_000  # new objects
 _READ_AHEAD = 2  # batches
 _FIRST_TASKS = 32  # and then twice as many each time, so that the device starts soon
 
@@ -71,6 +73,7 @@ class Extractor:
         self.executor = executor_named(engine)(runner, self.stopwatch)
         self._total, self._done, self._max_tasks = total, 0, _FIRST_TASKS
         self._running: set[Future[Batch]] = set()
+        self._gc_thresholds: tuple[int, int, int] | None = None  # to restore
         self._counting = threading.Lock()
         self.encoded = 0  # inputs run through an encoder
 
@@ -81,6 +84,16 @@ class Extractor:
         running = [future for future in list(self._running) if not future.cancel()]
         self.executor.close()
         wait(running)
+        if self._gc_thresholds:
+            gc.set_threshold(*self._gc_thresholds)
+
+    def _expect_many(self) -> None:
+        self.executor.expect_many()
+        # The batches in flight would set off a full collection every second or so, and with torch's objects each
+        # stops the device's thread for a third of a second.
+        if 0 < gc.get_threshold()[0] < _GC_THRESHOLD:
+            self._gc_thresholds = gc.get_threshold()
+            gc.set_threshold(_GC_THRESHOLD)
 
     def run(
         self, items: Iterable[Item], admit: Admit | None = None, *, find_animations: bool = False
@@ -101,10 +114,10 @@ class Extractor:
         """Hash each image whose hash is not yet known."""
         queue: deque[tuple[list[Item], list[int], Callable[[], list[Read]]]] = deque()
         if self._total >= LONG_JOB:
-            self.executor.expect_many()
+            self._expect_many()
         for batch in self.stopwatch.each("list", batched(items)):
             if len(batch) == BATCH_SIZE or queue:
-                self.executor.expect_many()
+                self._expect_many()
             unread = {
                 row: item for row, item in enumerate(batch) if isinstance(item, Meme) and item.picture_hash is None
             }
@@ -149,7 +162,7 @@ class Extractor:
         while True:
             _drop_finished(batch, tasks)
             self._record(batch, tasks, outcomes())
-            prepared = {task.row: task.prepared for task in tasks}
+            prepared = {task.row: task.prepared for task in tasks if task.prepared}
             tasks, _ = self._lookup(batch, rows, first=False)
             if not tasks:
                 return

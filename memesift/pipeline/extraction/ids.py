@@ -1,5 +1,6 @@
 """Decide which meme each row of a job is: a new one, one that is known, or a clash."""
 
+import struct
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -12,23 +13,40 @@ from memesift.store.memes import Name, Row, merge
 
 
 class _Origin(NamedTuple):
-    """What many rows have in common, and share in memory."""
-
     file: str | None
     listings: frozenset[tuple[str, str]]
     label: int | None
 
 
-class IdResolver:
-    """Within one job rows must agree. Between jobs the later one is a correction.
+class _Seen:
+    """What a later row must agree with, for every id of a job. Each takes some 150 bytes."""
 
-    Of a meme that is committed, it remembers some 250 bytes: where its row was, and what a later one must agree with.
-    """
+    _RECORD = struct.Struct("<iqq")  # the origin's number, the line or 0, and the text's hash or 0
+
+    def __init__(self) -> None:
+        self._records: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
+        self._numbers: dict[tuple[object, ...], int] = {}
+        self._origins: list[_Origin] = []
+
+    def get(self, dataset: str, id: str) -> tuple[_Origin, int | None, int | None] | None:
+        if (record := self._records[dataset].get(id)) is None:
+            return None
+        number, line, text = self._RECORD.unpack(record)
+        return self._origins[number], line or None, text or None
+
+    def put(self, meme: Meme, text: int | None) -> None:
+        number = self._numbers.setdefault(origin := (meme.file, meme.listings, meme.label), len(self._origins))
+        if number == len(self._origins):
+            self._origins.append(_Origin(*origin))
+        self._records[meme.dataset][meme.id] = self._RECORD.pack(number, meme.line or 0, text or 0)
+
+
+class IdResolver:
+    """Within one job rows must agree. Between jobs the later one is a correction."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._seen: defaultdict[str, dict[str, tuple[_Origin, int | None, int | None]]] = defaultdict(dict)
-        self._origins: dict[tuple[object, ...], _Origin] = {}
+        self._seen = _Seen()
         self._uncommitted: dict[Name, Meme] = {}
         self._numbered: dict[
             tuple[str, str, str | None, str], str
@@ -72,8 +90,7 @@ class IdResolver:
         return [item if isinstance(item, Problem) else self._resolve(item) for item in items]
 
     def _resolve(self, meme: Meme) -> Item:
-        seen = self._seen[meme.dataset]
-        if first := seen.get(meme.id):
+        if first := self._seen.get(meme.dataset, meme.id):
             origin, line, _ = first
             if meme.file == origin.file and meme.line != line and meme.listings == origin.listings:
                 return _refuse(meme, f"the id {meme.id!r} repeats line {line}")
@@ -88,7 +105,7 @@ class IdResolver:
                 )
             meme = meme.changed(id=id)
         old, text = self._stored.get((meme.dataset, id)), None if meme.text is None else hash(meme.text)
-        if first := seen.get(id):
+        if first := self._seen.get(meme.dataset, id):
             origin, line, first_text = first
             for part, before, now in (("label", origin.label, meme.label), ("text", first_text, text)):
                 if None not in (before, now) and before != now:
@@ -96,8 +113,7 @@ class IdResolver:
             earlier = self._uncommitted.get((meme.dataset, id)) or (self._store.memes.as_meme(old) if old else meme)
             meme = merge(earlier.changed(label=origin.label, listings=origin.listings), meme)
             text = first_text if text is None else text
-        shared = (meme.file, meme.listings, meme.label)
-        seen[id] = self._origins.get(shared) or self._origins.setdefault(shared, _Origin(*shared)), meme.line, text
+        self._seen.put(meme, text)
         self._uncommitted[meme.dataset, id] = meme if meme.content is None else meme.changed(content=None)
         if old and old.picture_hash != meme.picture_hash:
             self._changed, self._first_changed = self._changed + 1, self._first_changed or id

@@ -24,6 +24,7 @@ Outcome = dict[str, Value] | ItemError  # of a task: its values by identity key
 Read = tuple[Meme, bool] | ItemError  # a meme with its hash, and whether it is animated
 
 _MIN_TASKS = 32
+_WARM_UP = 5  # seconds of encoding before its rate is believed: the first batches also pay for the device's start
 _COMPILE_REPAYS = 200  # seconds of encoding still to come: it takes up to a minute, and saves a third
 
 
@@ -133,8 +134,7 @@ class LocalExecutor:
         values = self._runner.encode(identity, inputs, self.workers.map, self._stop)
         self._stopwatch.add("encode", seconds := time.perf_counter() - start)
         self._busy[identity.key] += seconds
-        # After some seconds, since the first batches also pay for the device's start.
-        if self._busy[identity.key] > 5 and self._busy[identity.key] * self.left > _COMPILE_REPAYS:
+        if self._busy[identity.key] > _WARM_UP and self._busy[identity.key] * self.left > _COMPILE_REPAYS:
             self._runner.compile(identity)
         return values
 

@@ -1,7 +1,8 @@
 """The look-up stage: ask the store once for each feature of a batch, and turn what is missing into tasks."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from weakref import WeakValueDictionary
 
 from memesift.embedder import registry
@@ -9,7 +10,7 @@ from memesift.embedder.encoder import Encoder
 from memesift.embedder.recent import Recent
 from memesift.embedder.runner import needs_image
 from memesift.errors import ItemError
-from memesift.pipeline.extraction.batch import Batch, Slot, Task
+from memesift.pipeline.extraction.batch import Batch, Slot, Slots, Task
 from memesift.records import Identity, Meme
 from memesift.store import Store
 
@@ -31,8 +32,8 @@ class Lookup:
         self._identities, self._ocr = identities, ocr
         self._store, self._recent, self._fetch = store, recent, fetch
         self._needs_text = any(identity.reads != "picture" for identity in identities)
-        # A slot lives as long as a batch that holds it, and so until the store has its value.
-        self._in_flight: WeakValueDictionary[tuple[str, str], Slot] = WeakValueDictionary()
+        # A batch's slots live as long as the batch, and so until the store has their values.
+        self._in_flight: WeakValueDictionary[int, Slots] = WeakValueDictionary()
         self._claiming = threading.Lock()
 
     def __call__(self, batch: Batch, rows: Iterable[int], *, first: bool) -> tuple[list[Task], set[int]]:
@@ -61,7 +62,9 @@ class Lookup:
         cached, slots = batch.cached[identity.key], batch.slots[identity.key]
         asked = {address for address in addresses.values() if address and address not in slots}
         asked = {address for address in asked if address not in cached or (fetch and cached[address] is None)}
-        plan.claimed |= {(identity.key, address) for address in self._find(batch, identity, asked, fetch=fetch)}
+        with self._claiming:
+            claimed = self._find(batch, identity, asked, fetch=fetch) if asked else set()
+        plan.claimed[identity.key] |= claimed
         missing: Rows = {}
         for row, address in addresses.items():
             if address is None:
@@ -70,16 +73,17 @@ class Lookup:
                 missing[row] = memes[row]
         for parent in identity.parents if missing else ():
             self._need(plan, parent, missing, fetch=True)
-        for row, meme in missing.items():
-            plan.add(row, meme, encoder, addresses[row] or "")
+        plan.add(encoder, missing, addresses)
 
     def _find(self, batch: Batch, identity: Identity, addresses: set[str], *, fetch: bool) -> set[str]:
         """Give each a cached value or a slot. Returns those whose slot is new."""
         cached, slots = batch.cached[identity.key], batch.slots[identity.key]
         # In this order: a slot that is gone by now has been committed, so the store has its value.
-        if self._in_flight:
-            slots.update({one: slot for one in addresses if (slot := self._in_flight.get((identity.key, one)))})
-            addresses = {address for address in addresses if address not in slots}
+        self._in_flight[id(batch.slots)] = batch.slots
+        for table in list(self._in_flight.values()):
+            if shared := table.get(identity.key, {}).keys() & addresses:
+                slots.update({address: table[identity.key][address] for address in shared})
+                addresses = addresses - shared
         if self._recent and addresses:
             cached.update(found := self._recent.get(identity, addresses))
             addresses = addresses - found.keys()
@@ -90,8 +94,7 @@ class Lookup:
             )
             cached.update(stored)
             addresses = addresses - stored.keys()
-        with self._claiming:
-            slots.update({one: self._in_flight.setdefault((identity.key, one), Slot()) for one in addresses})
+        slots.update({address: Slot() for address in addresses})
         if slots:
             batch.identities[identity.key] = identity
         return addresses
@@ -117,8 +120,8 @@ class _Plan:
         self.batch, self._first = batch, first
         self.tasks: dict[int, Task] = {}
         self.unfinished: set[int] = set()
-        self.claimed: set[tuple[str, str]] = set()  # the slots that this round made
-        self._assigned: set[tuple[str, str]] = set()
+        self.claimed: defaultdict[str, set[str]] = defaultdict(set)  # the slots that this round made
+        self._assigned: defaultdict[str, set[str]] = defaultdict(set)
 
     def task(self, row: int, meme: Meme) -> Task:
         if row not in self.tasks:
@@ -130,21 +133,23 @@ class _Plan:
         if row in self.tasks and needs_image(encoder) and not encoder.identity.parents:
             self.tasks[row].later.append(encoder.identity)
 
-    def add(self, row: int, meme: Meme, encoder: Encoder, address: str) -> None:
+    def add(self, encoder: Encoder, memes: Rows, addresses: Mapping[int, str | None]) -> None:
         """Each distinct input gets one task, once the values that it is made from are there."""
-        identity, name = encoder.identity, (encoder.identity.key, address)
-        self.unfinished.add(row)
-        try:
-            encoder.require(meme)
-        except ItemError as error:
-            self.batch.items[row] = meme.problem(error)
-            return
-        parents = [value for parent in identity.parents if (value := self.batch.value(parent, meme))]
-        is_taken = name in self._assigned or (self._first and name not in self.claimed)
-        if len(parents) < len(identity.parents) or (is_taken and not self.batch.slots[identity.key][address].failed):
-            return
-        self._assigned.add(name)
-        task = self.task(row, meme)
-        if identity.key not in task.parents:
-            task.identities.append(identity)
-            task.parents[identity.key] = parents
+        identity, batch = encoder.identity, self.batch
+        slots, claimed, assigned = batch.slots[identity.key], self.claimed[identity.key], self._assigned[identity.key]
+        self.unfinished.update(memes)
+        for row, meme in memes.items():
+            try:
+                encoder.require(meme)
+            except ItemError as error:
+                batch.items[row] = meme.problem(error)
+                continue
+            address = addresses[row] or ""
+            is_taken = address in assigned or (self._first and address not in claimed)
+            parents = [value for parent in identity.parents if (value := batch.value(parent, meme))]
+            if len(parents) < len(identity.parents) or (is_taken and not slots[address].failed):
+                continue
+            assigned.add(address)
+            if identity.key not in (task := self.task(row, meme)).parents:
+                task.identities.append(identity)
+                task.parents[identity.key] = parents

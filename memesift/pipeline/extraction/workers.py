@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from memesift.embedder.cores import cores
 from memesift.errors import ItemError, MemesiftError
@@ -32,6 +33,7 @@ class Workers:
         self._threads: Executor | None = None
         self._processes: Any = None
         self._started: Future[Any] = Future()
+        self._futures: WeakSet[Future[Any]] = WeakSet()
         self._lock, self._closed = threading.Lock(), False
 
     @cached_property
@@ -47,10 +49,10 @@ class Workers:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-        if self._processes:
-            self._processes.shutdown(kill_workers=True)
-        if self._threads:
-            self._threads.shutdown(cancel_futures=True)
+        for future in list(self._futures):
+            future.cancel()
+        for pool in filter(None, (self._processes, self._threads)):
+            pool.shutdown()
 
     @property
     def are_ready(self) -> bool:
@@ -73,6 +75,7 @@ class Workers:
             self._threads = self._threads or ThreadPoolExecutor(self.count, "memesift")
             pool = self._threads if in_threads or self._processes is None else self._processes
             futures = [_submit(pool, function, share) for share in shares]
+            self._futures.update(futures)
         return lambda: [*chain(*map(partial(self._results, stage, pool, function), shares, futures))]
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
@@ -152,7 +155,7 @@ def _alone(function: Callable[[T], R], items: Sequence[T]) -> list[R | ItemError
         results: list[R | ItemError] = _submit(pool, function, items).result()[0]
         return results
     finally:
-        pool.shutdown(kill_workers=True)
+        pool.shutdown()
 
 
 def _process_pool(count: int) -> tuple[Any, Future[Any]]:
@@ -172,7 +175,7 @@ def _process_pool(count: int) -> tuple[Any, Future[Any]]:
 
 
 def _set_up(shared: budget.PixelBudget, parent: int) -> None:
-    """In a worker process. Ctrl-C is for its parent to handle, and it ends with that, even after a kill."""
+    """In a worker process. Signals are for its parent to handle, and it ends with that, even after a kill."""
     import memesift.pipeline.extraction.decoding  # noqa: F401
 
     def watch() -> None:
@@ -180,6 +183,7 @@ def _set_up(shared: budget.PixelBudget, parent: int) -> None:
             time.sleep(0.2)
         os._exit(1)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.SIG_IGN)
     budget.current, first = shared, os.getppid() if sys.platform == "win32" else parent
     threading.Thread(target=watch, daemon=True).start()

@@ -10,9 +10,10 @@ from memesift.records import Identity, Meme, Problem, Value
 from memesift.store import Store
 from memesift.store.memes import Name
 
-# Hashes fall on the indexes' pages at random, so a commit writes a page for nearly each of its memes, unless it grows
-# with the store. So batches that come quickly share one, until they hold this share of the store's memes.
-_COMMIT_SHARE = 1 / 40
+# Batches that come quickly share a commit, since each costs a dozen fsyncs. And hashes fall on the indexes' pages at
+# random, so a commit writes several pages for each of its memes, unless it grows with the store.
+_USUAL_COMMIT = 2048  # memes. A job's first commits are smaller
+_COMMIT_SHARE = 1 / 24  # of a larger store's memes
 _MAX_SECONDS = 2.0  # since the last commit
 _MAX_BYTES = 100_000_000  # of images and new values
 
@@ -44,7 +45,8 @@ class Writer:
             waiting.append((batch, values := batch.new_values()))
             count, held = count + len(batch.items), held + _bytes(batch, values)
             is_due = time.monotonic() - self._committed > _MAX_SECONDS
-            if is_due or count >= _COMMIT_SHARE * max(self._size, self.read) or held > _MAX_BYTES:
+            enough = max(min(self.read, _USUAL_COMMIT), _COMMIT_SHARE * max(self._size, self.read))
+            if is_due or count >= enough or held > _MAX_BYTES:
                 self._commit(waiting)
                 waiting, count, held = [], 0, 0
         if waiting:

@@ -1,0 +1,94 @@
+"""OCR's torch modules, run on the CPU, against ONNX Runtime."""
+
+import random
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from PIL import Image, ImageDraw, ImageFont
+
+from memesift.embedder import devices
+from memesift.embedder.encoders.ocr import _bundled
+from memesift.embedder.ocr import networks
+from memesift.embedder.ocr.padding import PaddingMask
+from memesift.embedder.ocr.pages import LINE_HEIGHT, Line
+from memesift.embedder.ocr.torch_networks import TorchNetworks
+from memesift.embedder.runner import Runner
+from memesift.pipeline.choose import ocr_identity
+from memesift.pipeline.drawing import draw
+from memesift.pipeline.extraction.timing import Stopwatch
+from memesift.pipeline.extraction.workers import Workers
+
+FILES = networks.ModelFiles.find(_bundled(), None)
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+
+
+def read(images, map=map):
+    runner, ocr = Runner("cpu"), ocr_identity()
+    return runner.encode(ocr, [runner.prepare(ocr, image) for image in images], map)
+
+
+def use_torch(monkeypatch, device="cpu"):
+    monkeypatch.setattr(networks, "load", lambda files, *_, **__: TorchNetworks(files, torch.device(device)))
+
+
+@pytest.mark.usefixtures("two_cores")
+@pytest.mark.parametrize("device", DEVICES)
+def test_torch_reads_what_onnx_runtime_does_with_workers_between_its_networks(monkeypatch, device):
+    page = Image.new("RGB", (640, 300), "white")
+    for row in range(8):
+        line = " ".join(["the bus is late again"] * 3)[: 7 + 8 * row]
+        ImageDraw.Draw(page).text((10, 10 + 35 * row), line, "black", ImageFont.load_default(20))
+    memes = [draw(False, text, random.Random(0)) for text in ("hello there\nsunny day", "rain\nall afternoon long")]
+    images = [*memes, page, Image.new("RGB", (20, 9))]
+    expected = read(images)
+    use_torch(monkeypatch, device)
+    (workers := Workers(Stopwatch())).start_processes()
+    try:
+        found = read(images, workers.map)
+    finally:
+        workers.close()
+    assert [value.text.count("\n") for value in expected] == [1, 1, 7, 0]
+    assert [value.text for value in found] == [value.text for value in expected]
+    boxes = [[word["box"] for value in some for word in value.details["words"]] for some in (found, expected)]
+    assert np.abs(np.subtract(*boxes)).max() <= 2
+
+
+def test_on_real_memes(shared, monkeypatch):
+    images = [Image.open(file).convert("RGB") for file in sorted(shared.glob("multi3hate/memes/de/*"))[:8]]
+    expected = [value.text for value in read(images)]
+    use_torch(monkeypatch)
+    assert all(expected)
+    assert [value.text for value in read(images)] == expected
+
+
+def test_lines_of_several_widths_share_a_batch_and_read_as_they_do_alone():
+    rng, widths = np.random.default_rng(0), (321, 350, 384)
+    noise = [rng.integers(256, size=(LINE_HEIGHT, width - 20, 3), dtype=np.uint8) for width in widths]
+    lines = [Line(pixels, pixels.shape[:2], width / LINE_HEIGHT) for pixels, width in zip(noise, widths, strict=True)]
+    (together,) = TorchNetworks(FILES, torch.device("cpu")).recognise([lines], 50)
+    alone = [line for (line,) in networks.OnnxNetworks(FILES).recognise([[line] for line in lines], 50)]
+    for ours, theirs in zip(together, alone, strict=True):
+        assert ours[0].tolist() == theirs[0].tolist()
+        assert ours[1] == pytest.approx(theirs[1], abs=1e-3)
+
+
+def test_a_recogniser_that_padding_changes_is_refused(monkeypatch):
+    real = PaddingMask.run
+    monkeypatch.setattr(
+        PaddingMask, "run", lambda self, operator, *rest: real(self, operator.replace("Reduce", ""), *rest)
+    )
+    with pytest.raises(NotImplementedError, match="padding changes"):
+        TorchNetworks(FILES, torch.device("cpu"))
+
+
+def test_a_network_with_other_operators_stays_on_onnx_runtime(tmp_path, monkeypatch, caplog):
+    model = onnx.load(FILES.recogniser)
+    next(node for node in model.graph.node if node.op_type == "Relu").op_type = "Softplus"
+    onnx.save(model, tmp_path / "my_rec.onnx")
+    monkeypatch.setattr(devices, "choose", lambda name: torch.device("cuda"))
+    monkeypatch.setattr(torch.nn.Module, "to", lambda self, device: self)
+    chosen = networks.load(networks.ModelFiles.find(_bundled(), tmp_path), "auto", fast=False)
+    assert isinstance(chosen, networks.OnnxNetworks)
+    assert "has the operator Softplus" in caplog.text
