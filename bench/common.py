@@ -21,7 +21,7 @@ from memesift.heads.head import About, Head, Inputs
 from memesift.heads.metrics import interval
 from memesift.heads.registry import make_head, offer
 from memesift.pipeline import cached, examples
-from memesift.records import Array
+from memesift.records import Array, unit
 from memesift.store import Store
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -99,6 +99,20 @@ def release(commit: str, folder: Path) -> Path:
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         tar.extractall(folder, filter="data")
     return folder
+
+
+def agreement(one: Path, other: Path) -> str:
+    """Of two stores' values for the first one's memes."""
+    lines = []
+    with Store(one) as ours, Store(other) as theirs:
+        memes = list(ours.memes)
+        for name, identity in ours.features.named().items():
+            pairs = list(zip(ours.values(identity, memes), theirs.values(identity, memes), strict=True))
+            if identity.kind == "text":
+                lines.append(f"`{name}`: the same text and details for {sum(a == b for a, b in pairs)} of {len(pairs)}")
+            else:
+                lines.append(f"`{name}`: least cosine {min(unit(a.array) @ unit(b.array) for a, b in pairs):.5f}")
+    return ". ".join(lines)
 
 
 def stages(report: Any) -> str:

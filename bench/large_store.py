@@ -1,19 +1,16 @@
-"""Import and search in a store of a million memes with generated, clustered 768-value vectors.
+"""Search in a store of a million memes with generated, clustered 768-value vectors.
 
     python -m bench.large_store --store NEW_FOLDER [--memes 1000000]
 
-Vectors lie around 20,000 centres, which lie around 200 themes; two of one centre have a cosine of about 0.75. Import
-is `embed`'s commits, 512 memes each, and its last step that builds the index, without files or encoders. Searches are
-`similar` by stored id, in a process of their own: cold, with the store's files dropped from the page cache, and then
-warm, with all of them read. One meme in a hundred has the label 1. Run again, it only searches.
+Vectors lie around 20,000 centres, which lie around 200 themes; two of one centre have a cosine of about 0.75. Searches
+are `similar` by stored id, in a process of their own: cold, with the store's files dropped from the page cache, and
+then warm, with all of them read. One meme in a hundred has the label 1. Run again, it only searches.
 """
 
 import json
 import os
-import resource
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,7 +20,7 @@ import numpy as np
 from memesift.records import Array, Identity, Meme, Value, digest, unit
 
 IMAGE = Identity("image", "vector", "picture", "generated", "generated", decoder=1)
-QUERIES, WINDOW = 200, 512
+QUERIES, BATCH = 200, 8192
 
 
 def blocks(count: int) -> Iterator[tuple[int, Array]]:
@@ -31,8 +28,8 @@ def blocks(count: int) -> Iterator[tuple[int, Array]]:
     centres = rng.standard_normal((200, 768), "f4")[rng.integers(200, size=20_000)] + rng.standard_normal(
         (20_000, 768), "f4"
     )
-    for start in range(0, count, WINDOW):
-        size = min(WINDOW, count - start)
+    for start in range(0, count, BATCH):
+        size = min(BATCH, count - start)
         yield (
             start,
             (centres[rng.integers(len(centres), size=size)] + 0.8 * rng.standard_normal((size, 768), "f4")).astype(
@@ -41,11 +38,9 @@ def blocks(count: int) -> Iterator[tuple[int, Array]]:
         )
 
 
-def build(folder: Path, count: int) -> float:
-    """Seconds, without those of making the memes up."""
+def build(folder: Path, count: int) -> None:
     from memesift.store import Store
 
-    seconds = 0.0
     with Store(folder, create=True) as store:
         store.features.name("image", IMAGE)
         for start, block in blocks(count):
@@ -62,13 +57,8 @@ def build(folder: Path, count: int) -> float:
                 for n in range(start, start + len(block))
             ]
             values = {meme.picture_hash or "": Value(row) for meme, row in zip(memes, block, strict=True)}
-            began = time.perf_counter()
             store.commit(memes, [(IMAGE, values)])
-            seconds += time.perf_counter() - began
-        began = time.perf_counter()
         store.tidy()
-    print(f"{count:,} memes: commits {seconds:.1f} s, index {time.perf_counter() - began:.1f} s", flush=True)
-    return seconds + time.perf_counter() - began
 
 
 def truth(count: int) -> dict[str, Array]:
@@ -125,10 +115,7 @@ def main() -> None:
     parser.add_argument("--memes", type=int, default=1_000_000)
     args = parser.parse_args()
     if not args.store.exists():
-        with tempfile.TemporaryDirectory(dir=args.store.parent) as scratch:
-            tenth = build(Path(scratch, "store"), args.memes // 10)
-        print(f"import time grows {build(args.store, args.memes) / tenth:.1f} times")
-        print(f"peak memory of the import {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")
+        build(args.store, args.memes)
     sizes = {part.name: sum(file.stat().st_size for file in [part, *part.rglob("*")]) for part in args.store.iterdir()}
     print(", ".join(f"{name} {size / 1e9:.2f} GB" for name, size in sizes.items()))
     code = "import sys, pathlib, bench.large_store as own; own.searches(pathlib.Path(sys.argv[1]))"

@@ -13,6 +13,10 @@ class ItemError(InputError):
     """One row or picture can't be used. Batch verbs list it as a `Problem` and go on."""
 
 
+class EncodingError(ItemError):
+    """An encoder failed on one input."""
+
+
 class StoreError(MemesiftError):
     """A store is damaged or can't be written."""
 

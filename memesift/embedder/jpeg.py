@@ -17,6 +17,10 @@ def decode(contents: Sequence[bytes], resizes: Sequence[Resize], device: torch.d
     resized: list[list[Tensor]] = [[] for _ in resizes]
     for start in range(0, len(contents), _AT_ONCE):
         files = [torch.frombuffer(bytearray(one), dtype=torch.uint8) for one in contents[start : start + _AT_ONCE]]
+        if (
+            device.type == "cuda"
+        ):  # nvJPEG writes on a stream of its own, perhaps to memory that queued work still reads
+            torch.cuda.current_stream(device).synchronize()
         images = decode_jpeg(files, ImageReadMode.RGB, device)  # each (3, h, w)
         for done, resize in zip(resized, resizes, strict=True):
             pixels = torch.stack([_resized(image, resize) for image in images])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from memesift.errors import ItemError
+from memesift.errors import EncodingError
 from memesift.records import Array
 
 if TYPE_CHECKING:
@@ -62,8 +62,8 @@ def prepare(preprocess: Callable[[Image.Image], Any], image: Image.Image, ocr: M
     return preprocess(image)
 
 
-def failure(encoder: str, error: Exception) -> ItemError:
-    return ItemError(f"`{encoder}` failed on it: {cause(error)}")
+def failure(encoder: str, error: Exception) -> EncodingError:
+    return EncodingError(f"`{encoder}` failed on it: {cause(error)}")
 
 
 def cause(error: Exception) -> str:

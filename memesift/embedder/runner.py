@@ -107,7 +107,7 @@ class Runner:
         if out_of_memory:
             _halve(identity, encoder, min(len(inputs), encoder.batch_size))
             return self._isolating(identity, inputs, map, stop)
-        self._check_health(identity)
+        self.check_health(identity)
         if len(inputs) == 1:
             return [blamed]
         halves = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
@@ -126,7 +126,7 @@ class Runner:
                 queued.append((encoder.encode(batch), len(batch)))
         return [value for encoded, count in queued for value in _values(encoded, count)]
 
-    def _check_health(self, identity: Identity) -> None:
+    def check_health(self, identity: Identity) -> None:
         """An encoder that fails on a plain input is broken, as after a CUDA error, and no meme is to blame."""
         try:
             self._plain_value(identity)

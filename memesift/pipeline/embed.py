@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -114,14 +115,14 @@ def _import(
     """How many inputs were read, those that failed, and notes."""
     ids = IdResolver(store)
     relisted = frozenset(str(source.path.resolve()) for source in sources)
-    writer = Writer(store, features, relisted, job.stopwatch, ids.committed, progress)
 
     def resolve(items: list[Item], _: object) -> list[Item]:
         with job.stopwatch("look up"):
             return ids(items)
 
-    for burst in bursts(sources) if sources else [store.memes]:
-        writer.write(job.run(burst, resolve if sources else None))
+    with closing(Writer(store, features, relisted, job.stopwatch, ids.committed, progress)) as writer:
+        for burst in bursts(sources) if sources else [store.memes]:
+            writer.write(job.run(burst, resolve if sources else None))
     # A `forget` or a correction may have dropped values that this job had found in the store.
     for batch in job.run(store.memes.get_many(writer.incomplete).values()):
         store.commit([], batch.new_values())

@@ -1,58 +1,60 @@
-"""Write whole chunks of a plain Zarr v3 array of float16, durably."""
+"""Write whole chunks of a plain Zarr v3 array of float16, durably.
 
-from contextlib import suppress
+Zarr describes the array, and we write its files: Zarr's own writer does no fsync, and takes milliseconds for a chunk.
+"""
+
+import json
+from functools import cache
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 import numpy as np
 import zarr
-from zarr.abc.buffer import Buffer
-from zarr.codecs import Crc32cCodec
-from zarr.storage import LocalStore
+from zarr.codecs import BytesCodec, Crc32cCodec
 
 from memesift import files
 from memesift.records import Array
 
-_UNREADABLE = (ValueError, TypeError, KeyError, FileNotFoundError)
 
-
-class _DurableStore(LocalStore):
-    """Zarr renames a chunk into place without fsync, and a chunk that grows holds committed rows."""
-
-    async def set(self, key: str, value: Buffer) -> None:
-        with files.replacing(self.root / key, sync=False) as file:  # `write` syncs the folder once for all
-            file.write(value.to_bytes())
+@cache
+def _metadata(chunk_shape: tuple[int, ...]) -> dict[str, Any]:
+    written: dict[str, Any] = {}
+    zarr.create_array(
+        written,
+        shape=chunk_shape,
+        chunks=chunk_shape,
+        dtype="float16",
+        fill_value=np.nan,
+        serializer=BytesCodec(endian="little"),
+        compressors=Crc32cCodec(),
+        chunk_key_encoding={"name": "default", "separator": "."},
+    )
+    return dict(json.loads(written["zarr.json"].to_bytes()))
 
 
 class Chunks:
-    """Opens the array, or makes it, and gives it this shape."""
+    """Gives the array this shape, and makes it if need be. What a killed writer left beyond that goes."""
 
     def __init__(self, folder: Path, shape: tuple[int, ...], chunk: int) -> None:
-        self._folder, self._chunk, self._row, store = folder, chunk, shape[1:], _DurableStore(folder)
-        if (folder / "zarr.json").exists():
-            with suppress(*_UNREADABLE):
-                self._array: Any = zarr.open_array(store, mode="r+")
-                if self._array.shape != shape:
-                    self._array.resize(shape)
-                return
-            (folder / "zarr.json").unlink()  # damaged, and the catalog knows all that it said
-        files.make_folder(folder)
-        self._array = zarr.create_array(
-            store,
-            shape=shape,
-            chunks=(chunk, *self._row),
-            dtype="float16",
-            fill_value=np.nan,
-            compressors=Crc32cCodec(),
-            chunk_key_encoding={"name": "default", "separator": "."},
-        )
+        self._folder, self._shape = folder, (chunk, *shape[1:])
+        for file in takewhile(Path.exists, map(self._file, count(-(-shape[0] // chunk)))):
+            file.unlink()
+        self._write(folder / "zarr.json", json.dumps(_metadata(self._shape) | {"shape": shape}, indent=2).encode())
 
-    def write(self, chunk: int, *parts: Array) -> None:
-        """From this chunk on. Whole chunks only, so that Zarr never merges with what is on the disk."""
-        start, spare = chunk * self._chunk, -sum(map(len, parts)) % self._chunk
-        padded = np.concatenate([*parts, np.full((spare, *self._row), np.nan, dtype=np.float16)])
-        # A view that is long enough, whose length is never saved: a write past the shape is dropped silently.
-        metadata = self._array.metadata.update_shape((start + len(padded), *self._row))
-        view = zarr.Array(zarr.AsyncArray(metadata, self._array.store_path, {"write_empty_chunks": True}))
-        view[start:] = padded
+    def _file(self, chunk: int) -> Path:
+        return self._folder / f"c.{chunk}{'.0' * (len(self._shape) - 1)}"
+
+    def _write(self, path: Path, content: bytes) -> None:
+        with files.replacing(path, sync=False) as file:
+            file.write(content)
+
+    def write(self, first: int, *parts: Array) -> None:
+        """Rows from the start of this chunk on. The last chunk is filled up with NaN."""
+        size, row = self._shape[0], self._shape[1:]
+        rows = np.concatenate([*parts, np.full((-sum(map(len, parts)) % size, *row), np.nan)], dtype="<f2")
+        for chunk, block in enumerate(rows.reshape(-1, *self._shape), first):
+            content = block.tobytes()
+            self._write(self._file(chunk), content + google_crc32c.value(content).to_bytes(4, "little"))
         files.sync_folder(self._folder)

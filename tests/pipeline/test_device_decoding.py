@@ -107,8 +107,10 @@ def test_pillow_takes_over_from_a_decoder_that_disagrees(tiny, uploads, tmp_path
     assert np.array_equal(found[1], expected[1])
 
 
-def test_a_feature_that_needs_pillow_keeps_the_image_in_the_workers(tiny, uploads, tmp_path, decoded):
-    assert memesift.embed(uploads, store=tmp_path / "s", features=f"image={tiny['siglip']},pdq", device="cpu").imported
+@pytest.mark.parametrize("more", [",pdq", "+inpaint"])
+def test_a_feature_that_needs_pillow_keeps_the_image_in_the_workers(tiny, uploads, tmp_path, decoded, more):
+    files, features = sorted(uploads.iterdir())[:2], f"image={tiny['siglip']}{more}"
+    assert memesift.embed(files, store=tmp_path / "s", features=features, device="cpu").imported == 2
     assert decoded == []
 
 

@@ -2,7 +2,9 @@
 
 import functools
 import gc
+import itertools
 import sqlite3
+import sys
 import threading
 import time
 
@@ -13,6 +15,7 @@ from memesift.cli import views
 from memesift.embedder import registry
 from memesift.pipeline.extraction import local
 from memesift.pipeline.extraction.timing import Stopwatch
+from memesift.pipeline.extraction.writer import Writer
 from memesift.sources import pictures
 from memesift.store import Store
 from tests import fakes
@@ -132,6 +135,35 @@ def test_a_lasting_fault_stops_the_job_and_blames_no_meme(model, tmp_path, cli, 
     assert (run.code, "illegal memory access" in run.err, "failed on it" in run.err + run.out) == (1, True, False)
     assert len(calls) < 25
     assert (memesift.info(store=tmp_path / "new").memes if verb == "embed" else run.out.count("\n")) == 32
+
+
+def test_so_does_preprocessing_that_fails_on_every_image(labels, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pdqhash", None)
+    with pytest.raises(memesift.MemesiftError, match=r"`pdq` fails on every input.*pdqhash"):
+        memesift.embed(labels, store=tmp_path / "s", features="pdq")
+
+
+def test_batches_that_wait_for_a_commit_are_saved_when_the_job_is_stopped(tmp_path, monkeypatch):
+    def stopped(batches):
+        yield from itertools.islice(batches, 3)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Writer, "write", lambda self, batches, real=Writer.write: real(self, stopped(batches)))
+    with pytest.raises(KeyboardInterrupt):
+        memesift.embed(listed(tmp_path, 200), store=tmp_path / "s")
+    assert memesift.info(store=tmp_path / "s").memes == 96
+
+
+def test_encoders_load_where_ctrl_c_can_stop_them(tmp_path, monkeypatch):
+    loaders, real = {}, registry.load
+
+    def load(identity, device):
+        loaders.setdefault(identity.encoder, threading.current_thread())
+        return real(identity, device)
+
+    monkeypatch.setattr(registry, "load", load)
+    memesift.embed(listed(tmp_path, 2, text=""), store=tmp_path / "s", features="sbert,tags")
+    assert loaders == dict.fromkeys(["ocr", "sbert", "image", "tags", "text"], threading.current_thread())
 
 
 def test_a_trickle_is_answered_at_once_and_read_in_the_callers_thread(model, tmp_path):

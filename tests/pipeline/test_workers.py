@@ -48,6 +48,17 @@ def test_processes_change_nothing(tiny, tmp_path, monkeypatch):
     assert fakes.everything(tmp_path / "eager/features") == fakes.everything(tmp_path / "plain/features")
 
 
+def test_threads_do_the_work_where_processes_cant_start(
+    fake_encoders, processes, labels, tmp_path, monkeypatch, caplog
+):
+    def refuse(count):
+        raise OSError(38, "Function not implemented")
+
+    monkeypatch.setattr(workers, "_process_pool", refuse)
+    assert memesift.embed(labels, store=tmp_path / "s").imported == 60
+    assert caplog.text.count("threads decode") == 1
+
+
 UNGUARDED = """
 import os, signal, sys
 import memesift

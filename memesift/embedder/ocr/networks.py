@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, Self
@@ -58,6 +59,9 @@ class Networks(Protocol):
     pages_at_once: int  # for each thread
     max_pixels: int  # of one batch
 
+    def in_float32(self) -> AbstractContextManager[object]:
+        """The other methods are called inside it."""
+
     def batch_width(self, padded_width: int) -> int:
         """Lines for which this is the same can share a batch."""
 
@@ -105,6 +109,9 @@ class OnnxNetworks:
             onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
             for file in (files.detector, files.recogniser)
         )
+
+    def in_float32(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def batch_width(self, padded_width: int) -> int:
         return padded_width

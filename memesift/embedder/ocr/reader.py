@@ -35,7 +35,7 @@ class Reader:
     def __call__(self, pages: Sequence[Page], on_workers: Map) -> list[Transcript]:
         size = self.networks.pages_at_once
         shares = [pages[start : start + size] for start in range(0, len(pages), size)]
-        with ThreadPoolExecutor(self.networks.threads) as threads:
+        with self.networks.in_float32(), ThreadPoolExecutor(self.networks.threads) as threads:
             return list(chain(*threads.map(partial(self._read, on_workers if size > 1 else map), shares)))
 
     def _read(self, on_workers: Map, pages: Sequence[Page]) -> list[Transcript]:

@@ -1,6 +1,7 @@
 """OCR's networks as torch modules, in batches across pages. Only bytes go to the device, and little comes back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -27,7 +28,8 @@ class TorchNetworks:
         self.max_pixels = 4_000_000 if device.type == "cuda" else 300_000  # a pixel takes up to 600 bytes on the way
         self.detector, self.recogniser = (OnnxModule(file).to(device) for file in (files.detector, files.recogniser))
         try:
-            self._check()
+            with self.in_float32():
+                self._check()
         except (TypeError, AttributeError, KeyError) as error:
             raise NotImplementedError(f"a network uses an operator in an unknown way: {error}") from error
 
@@ -40,6 +42,16 @@ class TorchNetworks:
         alone, masked = self.recogniser(lines[..., :101]), self.recogniser(lines, mask := PaddingMask([101], lines))
         if mask.widths[0] != alone.shape[1] or (masked[:, : alone.shape[1]] - alone).abs().max() > 0.02:
             raise NotImplementedError("padding changes what this recogniser reads")
+
+    @contextmanager
+    def in_float32(self) -> Iterator[None]:
+        """cuDNN would round the convolutions' inputs to TF32."""
+        settings = torch.backends.cudnn.conv
+        before, settings.fp32_precision = settings.fp32_precision, "ieee"
+        try:
+            yield
+        finally:
+            settings.fp32_precision = before
 
     def batch_width(self, padded_width: int) -> int:
         return -(-padded_width // _WIDTH_STEP) * _WIDTH_STEP

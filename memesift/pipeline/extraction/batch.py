@@ -65,7 +65,7 @@ class Batch:
     items: list[Item]
     cached: defaultdict[str, dict[str, Value | None]] = field(default_factory=lambda: defaultdict(dict))  # None: unread
     slots: Slots = field(default_factory=lambda: Slots(dict))
-    identities: dict[str, Identity] = field(default_factory=dict)  # those that have slots
+    identities: dict[str, Identity] = field(default_factory=dict)  # those that have slots, or will once OCR has run
 
     @property
     def memes(self) -> list[Meme]:

@@ -131,8 +131,10 @@ class Extractor:
         """A batch is cut to what its encoders take at once, so that a slow job still commits and answers often."""
         with self.stopwatch("look up"):
             tasks, unfinished = self._lookup(batch, range(len(batch.items)), first=True)
-        wanted = {identity.key: identity for task in tasks for identity in (*task.identities, *task.later)}
-        limit, start = self.executor.tasks_at_once(wanted.values()) if tasks else BATCH_SIZE, 0
+        wanted = [
+            identity for identity in list(batch.identities.values()) if identity.revision
+        ]  # the others have no network
+        limit, start = self.executor.tasks_at_once(wanted) if tasks else BATCH_SIZE, 0
         while start < len(batch.items):
             size = min(self._max_tasks, limit)
             own, tasks = tasks[:size], tasks[size:]
@@ -142,7 +144,7 @@ class Extractor:
             start = stop
 
     def _submit(self, batch: Batch, start: int, stop: int, tasks: list[Task], rows: list[int]) -> Future[Batch]:
-        if not rows:
+        if not rows and not tasks:
             done: Future[Batch] = Future()
             done.set_result(batch.part(start, stop))
             return done
@@ -163,7 +165,8 @@ class Extractor:
             _drop_finished(batch, tasks)
             self._record(batch, tasks, outcomes())
             prepared = {task.row: task.prepared for task in tasks if task.prepared}
-            tasks, _ = self._lookup(batch, rows, first=False)
+            tasks, unfinished = self._lookup(batch, rows, first=False)
+            rows = sorted(unfinished)
             if not tasks:
                 return
             for task in tasks:

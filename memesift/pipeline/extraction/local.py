@@ -11,7 +11,7 @@ from typing import Any
 from memesift.embedder import registry
 from memesift.embedder.encoder import Encoder
 from memesift.embedder.runner import Runner, boxes_to_inpaint, input_of, needs_image
-from memesift.errors import ItemError
+from memesift.errors import EncodingError, ItemError
 from memesift.pipeline.extraction import decoding
 from memesift.pipeline.extraction.batch import Task
 from memesift.pipeline.extraction.decoding import Request, Step
@@ -24,6 +24,7 @@ Outcome = dict[str, Value] | ItemError  # of a task: its values by identity key
 Read = tuple[Meme, bool] | ItemError  # a meme with its hash, and whether it is animated
 
 _MIN_TASKS = 32
+_MAX_SHARE = 64  # images for one worker at a time. A much larger answer is slow to pass on
 _WARM_UP = 5  # seconds of encoding before its rate is believed: the first batches also pay for the device's start
 _COMPILE_REPAYS = 200  # seconds of encoding still to come: it takes up to a minute, and saves a third
 
@@ -92,7 +93,8 @@ class LocalExecutor:
             for key, one in encoders.items()
             if needs_image(one)
         }
-        results = self.workers.submit("decode", partial(decoding.decode, steps), [request for _, request in wanted])
+        requests = [request for _, request in wanted]
+        results = self.workers.submit("decode", partial(decoding.decode, steps), requests, max_share=_MAX_SHARE)
 
         def collect() -> dict[int, ItemError]:
             failures, jpegs = {}, []
@@ -114,6 +116,9 @@ class LocalExecutor:
     def _encode(self, tasks: Sequence[Task], decoded: Callable[[], dict[int, ItemError]]) -> list[Outcome]:
         outcomes: dict[int, Outcome] = {task.row: {} for task in tasks}
         outcomes |= decoded()
+        failed = [task for task in tasks if isinstance(outcomes[task.row], EncodingError)]
+        for identity in {one.key: one for task in failed for one in (*task.identities, *task.later)}.values():
+            self._runner.check_health(identity)
         for identity in {identity.key: identity for task in tasks for identity in task.identities}.values():
             key, encoder, inputs = identity.key, registry.encoder_of(identity), dict[str | None, Any]()
             own = [task for task in tasks if key in task.parents and not isinstance(outcomes[task.row], ItemError)]

@@ -37,7 +37,7 @@ class Lookup:
         self._claiming = threading.Lock()
 
     def __call__(self, batch: Batch, rows: Iterable[int], *, first: bool) -> tuple[list[Task], set[int]]:
-        """The tasks that can start now, and all the rows that still lack something.
+        """The tasks that can start now, and the rows that need another look once those are done.
 
         Text that is read by OCR, and features that are made from others, take a further round. In the `first`, a value
         that an earlier batch is making gets no task.
@@ -54,7 +54,7 @@ class Lookup:
         if first:
             self._check_new_images(plan, memes)
         tasks = [task for row, task in sorted(plan.tasks.items()) if isinstance(batch.items[row], Meme)]
-        return tasks, plan.unfinished | set(plan.tasks)
+        return tasks, plan.unfinished
 
     def _need(self, plan: "_Plan", identity: Identity, memes: Rows, *, fetch: bool) -> None:
         encoder, batch = registry.encoder_of(identity), plan.batch
@@ -126,10 +126,13 @@ class _Plan:
     def task(self, row: int, meme: Meme) -> Task:
         if row not in self.tasks:
             self.tasks[row] = Task(row, meme)
+        self.tasks[row].meme = meme  # another thread may have read its text since the task was made
         return self.tasks[row]
 
     def wait_for_text(self, row: int, encoder: Encoder) -> None:
         self.unfinished.add(row)
+        if row in self.tasks:
+            self.batch.identities[encoder.identity.key] = encoder.identity
         if row in self.tasks and needs_image(encoder) and not encoder.identity.parents:
             self.tasks[row].later.append(encoder.identity)
 
@@ -137,7 +140,6 @@ class _Plan:
         """Each distinct input gets one task, once the values that it is made from are there."""
         identity, batch = encoder.identity, self.batch
         slots, claimed, assigned = batch.slots[identity.key], self.claimed[identity.key], self._assigned[identity.key]
-        self.unfinished.update(memes)
         for row, meme in memes.items():
             try:
                 encoder.require(meme)
@@ -148,6 +150,7 @@ class _Plan:
             is_taken = address in assigned or (self._first and address not in claimed)
             parents = [value for parent in identity.parents if (value := batch.value(parent, meme))]
             if len(parents) < len(identity.parents) or (is_taken and not slots[address].failed):
+                self.unfinished.add(row)
                 continue
             assigned.add(address)
             if identity.key not in (task := self.task(row, meme)).parents:

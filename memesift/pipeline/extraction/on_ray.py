@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain, pairwise
 from typing import Any
 
 import ray
@@ -181,8 +182,8 @@ def _encode(device: str, left: float, tasks: Sequence[Task]) -> tuple[list[Any],
     stopwatch.seconds.clear()
     executor.left = left
     size = executor.tasks_at_once({one.key: one for task in tasks for one in task.identities}.values())
-    started = [executor.start(tasks[start : start + size]) for start in range(0, len(tasks), size)]
-    outcomes = [outcome for outcomes in started for outcome in outcomes()]
+    started = (executor.start(tasks[start : start + size]) for start in range(0, len(tasks), size))
+    outcomes = [one for encode, _decoding_ahead in pairwise(chain(started, [list])) for one in encode()]
     return [
         _Unreached() if isinstance(outcome, ItemError) and not _is_readable(task.meme) else outcome
         for task, outcome in zip(tasks, outcomes, strict=True)

@@ -11,7 +11,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 STAGES = ("load", "list", "read", "look up", "decode", "encode", "write", "score", "index")
-_IN_TURN = ("list", "look up", "write", "score")  # in the caller's thread
+_IN_TURN = ("list", "look up", "write", "score")  # in one thread, or waiting for each other at the catalog
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Stopwatch:
             start = time.perf_counter()
 
     def timing(self) -> Timing:
-        """Stages that share a thread hold a job up together. The largest of them is named."""
+        """Stages that take turns hold a job up together. The largest of them is named."""
         stages = {stage: round(self.seconds[stage], 3) for stage in STAGES if stage in self.seconds}
         shared = sum(stages.get(stage, 0) for stage in _IN_TURN)
         bottleneck = max(

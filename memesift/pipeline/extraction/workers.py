@@ -1,5 +1,6 @@
 """A job's workers: threads, and processes in a job that is long enough to repay their start."""
 
+import logging
 import math
 import multiprocessing
 import os
@@ -20,6 +21,8 @@ from memesift.errors import ItemError, MemesiftError
 from memesift.pipeline.extraction import budget
 from memesift.pipeline.extraction.timing import Stopwatch
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -32,6 +35,7 @@ class Workers:
         self._stopwatch = stopwatch
         self._threads: Executor | None = None
         self._processes: Any = None
+        self._are_wanted = False
         self._started: Future[Any] = Future()
         self._futures: WeakSet[Future[Any]] = WeakSet()
         self._lock, self._closed = threading.Lock(), False
@@ -43,8 +47,12 @@ class Workers:
     def start_processes(self) -> None:
         """Threads share one interpreter, which can't decode as fast as a GPU encodes."""
         with self._lock:
-            if self._processes is None and self.count > 1 and not multiprocessing.current_process().daemon:
-                self._processes, self._started = _process_pool(self.count)
+            is_first, self._are_wanted = not self._are_wanted, True
+            if is_first and self.count > 1 and not multiprocessing.current_process().daemon:
+                try:
+                    self._processes, self._started = _process_pool(self.count)
+                except (OSError, NotImplementedError) as error:  # such as a container without /dev/shm
+                    log.warning("Worker processes can't start, so threads decode, more slowly: %s", error)
 
     def close(self) -> None:
         with self._lock:
@@ -59,7 +67,13 @@ class Workers:
         return self._started.done()
 
     def submit(
-        self, stage: str | None, function: Callable[[T], R], items: Sequence[T], *, in_threads: bool = False
+        self,
+        stage: str | None,
+        function: Callable[[T], R],
+        items: Sequence[T],
+        *,
+        in_threads: bool = False,
+        max_share: int = 0,
     ) -> Callable[[], list[R | ItemError]]:
         """Start on the items, a share for each worker. Calling what it returns waits for the results.
 
@@ -67,7 +81,7 @@ class Workers:
         """
         if not items:
             return list
-        size = math.ceil(len(items) / self.count)
+        size = min(math.ceil(len(items) / self.count), max_share or len(items))
         shares = [items[start : start + size] for start in range(0, len(items), size)]
         with self._lock:
             if self._closed:
@@ -135,7 +149,7 @@ def work(function: Callable[[T], R], items: Sequence[T]) -> tuple[list[R | ItemE
         try:
             results.append(function(item))
         except ItemError as error:
-            results.append(ItemError(str(error)))  # without its traceback, which holds the image
+            results.append(type(error)(str(error)))  # without its traceback, which holds the image
     return results, time.perf_counter() - start
 
 
@@ -163,8 +177,10 @@ def _process_pool(count: int) -> tuple[Any, Future[Any]]:
     from joblib.externals import loky
 
     single = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
+    # Or glibc gives each image's memory back, and faults it in again for the next.
+    reuse = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
     shared = budget.PixelBudget(loky.backend.get_context())
-    pool = loky.ProcessPoolExecutor(count, initializer=_set_up, initargs=(shared, os.getpid()), env=single)
+    pool = loky.ProcessPoolExecutor(count, initializer=_set_up, initargs=(shared, os.getpid()), env=single | reuse)
     if sys.platform == "linux":
         import fcntl
 
