@@ -3,12 +3,15 @@
     python -m bench.embed_speed               # the default checkpoints on HarMeme
     python -m bench.embed_speed --offline     # the same architectures with random weights, on generated JPEGs
 
+With `--avx2`, the libraries are held to AVX2 and float32, as on a processor without AVX-512.
 Both sides load their models inside the timed part. Exits with 1 if `embed` is slower or a cosine is below 0.999.
 """
 
 import json
+import os
 import random
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -79,10 +82,14 @@ def main(work: Path) -> bool:
     parser.add_argument("--memes", type=int, help="default: 256, or 2048 on a GPU")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--float32", action="store_true", help="as on hardware without bfloat16")
+    parser.add_argument("--avx2", action="store_true")
     args = parser.parse_args()
+    if args.avx2 and os.environ.get("ATEN_CPU_CAPABILITY") != "avx2":  # they are read at import
+        caps = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+        return not subprocess.run([sys.executable, *sys.orig_argv[1:]], env=os.environ | caps, check=False).returncode
     device = str(devices.choose(args.device))
     count, batch = args.memes or (256 if device == "cpu" else 2048), 8 if device == "cpu" else 64
-    if args.float32:
+    if args.float32 or args.avx2:
         devices.has_bfloat16 = lambda device: False
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

@@ -17,16 +17,15 @@ _BLOCK = 16  # output rows of one matrix product. Each draws on few input rows, 
 
 def resize(image: Image.Image, height: int, width: int, kind: int) -> Array:
     """An RGB image to (height, width, 3) uint8: across first and then down, rounding after each."""
-    planes = [np.frombuffer(image.tobytes("raw", channel), np.uint8) for channel in "RGB"]
-    rows = _resampled(np.concatenate(planes).reshape(-1, image.width).T, width, kind)  # (width, 3 * image.height)
-    resized = _resampled(rows.reshape(-1, image.height).T, height, kind)  # (height, width * 3)
-    return np.ascontiguousarray(resized.reshape(height, width, 3))
+    narrow = Image.frombytes("RGB", (image.height, width), _resampled(image, width, kind))
+    return _resampled(narrow, height, kind).reshape(height, width, 3)
 
 
-def _resampled(rows: Array, count: int, kind: int) -> Array:
-    """(n, m) uint8 to (count, m)."""
+def _resampled(image: Image.Image, count: int, kind: int) -> Array:
+    """With `count` columns, and transposed: (count, 3 * image.height) uint8. Products along rows are the quicker."""
+    rows = np.frombuffer(image.transpose(Image.Transpose.TRANSPOSE).tobytes(), np.uint8).reshape(image.width, -1)
     if len(rows) == count:
-        return rows
+        return rows.copy()
     resized = np.empty((count, rows.shape[1]), np.uint8)
     for start, (first, weights) in zip(range(0, count, _BLOCK), _weights(len(rows), count, kind), strict=True):
         sums = weights @ rows[first : first + weights.shape[1]].astype(weights.dtype)

@@ -46,7 +46,7 @@ class TorchNetworks:
     @contextmanager
     def in_float32(self) -> Iterator[None]:
         """cuDNN would round the convolutions' inputs to TF32."""
-        settings = torch.backends.cudnn.conv
+        settings = torch.backends.cudnn.conv  # type: ignore[attr-defined]
         before, settings.fp32_precision = settings.fp32_precision, "ieee"
         try:
             yield

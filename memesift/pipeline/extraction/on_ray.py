@@ -183,7 +183,8 @@ def _encode(device: str, left: float, tasks: Sequence[Task]) -> tuple[list[Any],
     executor.left = left
     size = executor.tasks_at_once({one.key: one for task in tasks for one in task.identities}.values())
     started = (executor.start(tasks[start : start + size]) for start in range(0, len(tasks), size))
-    outcomes = [one for encode, _decoding_ahead in pairwise(chain(started, [list])) for one in encode()]
+    ahead = pairwise(chain(started, [list[Outcome]]))  # so that one lot is decoded while another is encoded
+    outcomes = [one for encode, _ in ahead for one in encode()]
     return [
         _Unreached() if isinstance(outcome, ItemError) and not _is_readable(task.meme) else outcome
         for task, outcome in zip(tasks, outcomes, strict=True)
