@@ -9,9 +9,9 @@ scores, averaged over the seeds. Intervals are from a bootstrap over groups, and
 import numpy as np
 
 from bench import common
-from memesift.heads.fitting import cross_validate
-from memesift.heads.folds import grouped_folds
-from memesift.heads.metrics import bootstrap
+from memesift.heads.evaluation.cross_validation import cross_validate
+from memesift.heads.evaluation.folds import grouped_folds
+from memesift.heads.evaluation.metrics import bootstrap
 from memesift.heads.registry import HEADS, offer
 
 SEEDS = range(100, 110)  # none of which was used while the heads were designed

@@ -18,9 +18,9 @@ from scipy.stats import binomtest
 
 import memesift
 from bench import common
-from memesift.pipeline.matching import PDQ_DISTANCE, Matcher, Traits
+from memesift.banks.matching import PDQ_DISTANCE, Matcher, Traits
+from memesift.records import Bank
 from memesift.store import Store
-from memesift.store.banks import Bank
 
 Edit = Callable[[Image.Image, random.Random], Image.Image]
 

@@ -17,10 +17,10 @@ from typing import Any
 from PIL import Image
 
 from memesift.embedder.probes import probes
+from memesift.heads.evaluation.metrics import interval
 from memesift.heads.head import About, Head, Inputs
-from memesift.heads.metrics import interval
 from memesift.heads.registry import make_head, offer
-from memesift.pipeline import cached, examples
+from memesift.pipeline.training import examples, feature_selection, selection
 from memesift.records import Array, unit
 from memesift.store import Store
 
@@ -50,8 +50,8 @@ class Labelled:
 def labelled(folder: Path, datasets: list[str], features: tuple[str, ...] = DEFAULT) -> Labelled:
     """All but the test split, with the built-in policy. Multi3Hate's memes are also grouped by template."""
     with Store(folder) as store:
-        memes = [m for m in cached.memes_of(store, datasets) if m.label is not None and "test" not in m.splits]
-        identities, _ = cached.pick_features(store, features, ("vector", "text"), memes)
+        memes = [m for m in selection.memes_of(store, datasets) if m.label is not None and "test" not in m.splits]
+        identities, _ = feature_selection.pick_features(store, features, ("vector", "text"), memes)
         data = examples.read_examples(store, memes, examples.LABEL, identities)
         about = examples.describe(store, identities, examples.choose_policy(None, examples.LABEL))
     return Labelled(examples.regrouped(data, "Template Name") if "multi3hate" in datasets else data, about)

@@ -28,8 +28,8 @@ from sentence_transformers import SentenceTransformer
 from bench import common, random_checkpoints
 from memesift.embedder import checkpoints, devices
 from memesift.embedder.registry import identify
-from memesift.pipeline.cached import read_inputs
-from memesift.pipeline.drawing import draw
+from memesift.pipeline.demo import draw
+from memesift.pipeline.extraction.cached import read_inputs
 from memesift.records import Array, unit
 from memesift.store import Store
 

@@ -19,18 +19,19 @@ import numpy as np
 from bench import common, random_checkpoints
 from bench.embed_speed import harmeme
 from bench.papers import MINILM, SIGLIP2
-from memesift.heads.epochs import Trainer
+from memesift.heads.fine_tuned.trainer import Trainer
 from memesift.heads.head import About
 from memesift.heads.registry import make_head
-from memesift.pipeline import cached
-from memesift.pipeline.outfit import outfit, plan
+from memesift.pipeline.extraction import cached
+from memesift.pipeline.training import feature_selection
+from memesift.pipeline.training.initialisation import outfit, plan
 from memesift.store import Store
 
 
 def trainer(store: Store, settings: dict[str, object], device: str) -> Trainer:
     memes, head = list(store.memes), make_head("git", settings)
     head, features = outfit(
-        head, store, cached.pick_features(store, ["tokens", "words"], head.takes, memes)[0], About()
+        head, store, feature_selection.pick_features(store, ["tokens", "words"], head.takes, memes)[0], About()
     )
     inputs = cached.read_inputs(store, features, memes)
     head.restore([0, 1], {name: block.shape[1:] for name, block in inputs.items()}, {})

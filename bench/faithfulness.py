@@ -23,9 +23,9 @@ import memesift
 from bench import common
 from memesift.embedder.runner import Runner
 from memesift.heads.model import Model
-from memesift.pipeline import cached
-from memesift.pipeline.explainer import Explainer, Explanation
-from memesift.pipeline.subject import Subject, Variants
+from memesift.pipeline.attribution.explainer import Explainer, Explanation
+from memesift.pipeline.attribution.instance import Subject, Variants
+from memesift.pipeline.training import selection
 from memesift.records import Array
 from memesift.store import Store
 
@@ -67,7 +67,7 @@ def main(model: str) -> None:
     rng, pairs, found, seconds = np.random.default_rng(0), [], [], {"cached": [], args.method: []}
     with Store(args.store) as store:
         explainer = Explainer(Model.load(model), store, Runner("cpu"))
-        memes = cached.in_split(cached.memes_of(store, ["harmeme"]), "val")[1]
+        memes = selection.in_split(selection.memes_of(store, ["harmeme"]), "val")[1]
         flagged = [meme for meme in memes if explainer(meme, "cached", neighbours=0).decision != "allow"]
         for meme in random.Random(0).sample(flagged, args.memes):
             for method, times in seconds.items():

@@ -12,10 +12,10 @@ from sklearn.metrics import roc_auc_score
 from bench import common
 from memesift.embedder import registry
 from memesift.embedder.runner import Runner
-from memesift.heads import fitting
-from memesift.heads.folds import grouped_folds
+from memesift.heads.evaluation import cross_validation
+from memesift.heads.evaluation.folds import grouped_folds
 from memesift.heads.head import take
-from memesift.pipeline.cached import read_inputs
+from memesift.pipeline.extraction.cached import read_inputs
 from memesift.pipeline.extraction.extractor import extract
 from memesift.records import unit
 from memesift.store import Store
@@ -44,10 +44,10 @@ def main() -> None:
         (head, inputs), scores = one.head(name), np.zeros((2, 3, len(codes)))
         for row, seed in enumerate(range(100, 103)):
             for training, held in grouped_folds(codes, groups, 5, seed):
-                fitted = fitting.fit(head, take(inputs, training), codes[training], groups[training])
+                fitted = cross_validation.fit(head, take(inputs, training), codes[training], groups[training])
                 for side, given in enumerate((inputs, {**inputs, **quick})):
                     logits = fitted.head.logits(take(given, held))
-                    scores[side, row, held] = fitting.predictions(logits, fitted.calibration).shares[:, 1]
+                    scores[side, row, held] = cross_validation.predictions(logits, fitted.calibration).shares[:, 1]
         aurocs = np.array(
             [[np.mean([roc_auc_score(codes, s, sample_weight=w) for s in side]) for side in scores] for w in weights]
         )

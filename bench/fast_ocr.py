@@ -21,8 +21,8 @@ from rapidocr import RapidOCR
 from bench import common
 from bench.ocr_errors import letters
 from memesift.embedder import registry
-from memesift.pipeline.choose import ocr_identity
-from memesift.sources import pictures
+from memesift.pipeline.extraction.feature_specs import ocr_identity
+from memesift.sources import decoder
 
 
 def runs(text: str, most: int) -> Counter[str]:
@@ -43,7 +43,7 @@ def main() -> None:
             return random.Random(0).sample(every := list(csv.DictReader(file)), min(len(every), args.memes))
 
     def read(files: list[Path]) -> tuple[list[str], list[str]]:
-        shown = [pictures.decode(pictures.read(file)) for file in files]
+        shown = [decoder.decode(decoder.read(file)) for file in files]
         ours = list(map(letters, quick.encode(list(map(quick.preprocess, shown))).texts))
         return [letters(" ".join(default(picture).txts or ())) for picture in shown], ours
 

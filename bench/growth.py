@@ -19,7 +19,7 @@ from PIL import Image
 
 from bench import common
 from memesift.embedder.registry import encoder_of
-from memesift.pipeline.cached import read_inputs
+from memesift.pipeline.extraction.cached import read_inputs
 from memesift.records import Meme, Value, digest, unit
 from memesift.store import Store
 

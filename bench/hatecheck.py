@@ -13,8 +13,8 @@ from scipy.stats import binomtest
 
 from bench import common
 from memesift.embedder.runner import Runner
-from memesift.heads import fitting
-from memesift.pipeline.cached import as_input
+from memesift.heads.evaluation import cross_validation
+from memesift.pipeline.extraction.cached import as_input
 from memesift.store import Store
 
 MODELS = [
@@ -39,10 +39,12 @@ def main() -> None:
     for name, datasets, goal in MODELS:
         one = common.labelled(args.store, datasets)
         head, inputs = one.head(name, ("sbert", "words"))
-        fitted = fitting.fit(head, inputs, one.data.codes, one.data.groups)
+        fitted = cross_validation.fit(head, inputs, one.data.codes, one.data.groups)
         scores, positive = fitted.held_out.shares[:, 1], one.data.codes == 1
         threshold = np.quantile(scores[positive], 0.2) if goal == "80% recall" else np.quantile(scores[~positive], 0.95)
-        flags.append(fitting.predictions(fitted.head.logits(sentences), fitted.calibration).shares[:, 1] >= threshold)
+        flags.append(
+            cross_validation.predictions(fitted.head.logits(sentences), fitted.calibration).shares[:, 1] >= threshold
+        )
     rows = {f"non-hateful: {target}": ~hateful & (targets == target) for target in sorted(set(targets))}
     print("| Sentences | n |", *(f"`{name}`, {' + '.join(datasets)}, {goal} |" for name, datasets, goal in MODELS))
     for title, chosen in (rows | {"all non-hateful": ~hateful, "all hateful": hateful}).items():

@@ -24,9 +24,9 @@ from bench import common
 from bench.ocr_errors import letters
 from memesift.embedder.inpaint import inpaint, print_mask
 from memesift.embedder.runner import Runner
-from memesift.pipeline.choose import ocr_identity
+from memesift.pipeline.extraction.feature_specs import ocr_identity
 from memesift.records import Array, Value
-from memesift.sources import pictures
+from memesift.sources import decoder
 
 LINES = ["WHEN THE KETTLE BOILS", "AND NOBODY WANTS TEA", "ONE MORE CHAPTER", "THEN STRAIGHT TO BED", "MONDAY AGAIN"]
 RUNNER = Runner()
@@ -42,7 +42,7 @@ def hidden_words(folder: Path) -> list[Image.Image]:
     files, found, shown = {file.name: file for file in (folder / "memes/en").rglob("*.jpg")}, Counter[str](), []
     for row in rows:
         words = Counter(letters(row["Translation"]).split())
-        before = read(picture := pictures.decode(pictures.read(files[f"{row['Meme ID']}.jpg"])))
+        before = read(picture := decoder.decode(decoder.read(files[f"{row['Meme ID']}.jpg"])))
         after = read(clean := inpaint(picture, before.details))
         found["all"] += words.total()
         for name, value in (("before", before), ("after", after)):

@@ -12,10 +12,11 @@ from sklearn.metrics import roc_auc_score
 
 from bench import common
 from bench.learning_curve import margin
-from memesift.heads import choosing, fitting
-from memesift.heads.folds import grouped_folds
+from memesift.heads import active_learning
+from memesift.heads.evaluation import cross_validation
+from memesift.heads.evaluation.folds import grouped_folds
 from memesift.heads.head import take
-from memesift.pipeline.desk import BATCH
+from memesift.pipeline.scoring.review import BATCH
 from memesift.records import Array
 
 SEEDS = range(300, 320)
@@ -27,10 +28,13 @@ def page_order(one: common.Labelled, pool: Array, rng: np.random.Generator) -> A
     while len(labelled) < LABELS:
         learns, free = len(set(data.codes[labelled])) == 2, np.setdiff1d(pool, labelled)
         (head, inputs), rows = one.head("auto" if learns else "policy"), labelled if learns else pool
-        fitted = fitting.fit(head, take(inputs, rows), data.codes[rows], data.groups[rows])
-        scores = fitting.predictions(fitted.head.logits(take(inputs, free)), fitted.calibration).shares[:, 1]
-        wanted, both = choosing.interest(scores, calibrated=fitted.calibration is not None), np.r_[free, labelled]
-        chosen = choosing.next_to_label([inputs["image"][both]], [inputs["sbert"][both]], wanted, BATCH, rng)
+        fitted = cross_validation.fit(head, take(inputs, rows), data.codes[rows], data.groups[rows])
+        scores = cross_validation.predictions(fitted.head.logits(take(inputs, free)), fitted.calibration).shares[:, 1]
+        wanted, both = (
+            active_learning.interest(scores, calibrated=fitted.calibration is not None),
+            np.r_[free, labelled],
+        )
+        chosen = active_learning.next_to_label([inputs["image"][both]], [inputs["sbert"][both]], wanted, BATCH, rng)
         labelled = np.r_[labelled, free[[row for row, _ in chosen]]]
     return labelled
 

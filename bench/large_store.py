@@ -76,9 +76,9 @@ def truth(count: int) -> dict[str, Array]:
 def searches(folder: Path) -> None:
     began = time.perf_counter()
     from memesift.embedder.runner import Runner
-    from memesift.pipeline.lookup import by_id
-    from memesift.pipeline.similar import near
+    from memesift.pipeline.scoring.neighbours import near
     from memesift.store import Store
+    from memesift.store.find import by_id
 
     report = {}
     with Store(folder) as store:

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
 
 from bench import common
-from memesift.heads.folds import grouped_folds
+from memesift.heads.evaluation.folds import grouped_folds
 from memesift.heads.head import take
 from memesift.records import Array
 

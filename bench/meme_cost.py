@@ -27,7 +27,7 @@ def stub() -> None:
 
     from memesift.embedder import checkpoints, registry
     from memesift.records import Value
-    from memesift.sources import job, layout, pictures
+    from memesift.sources import decoder, layout, opening
 
     rng = np.random.default_rng(0)
     pool = rng.standard_normal((200, 768), "f4")[rng.integers(200, size=20_000)] + rng.standard_normal(
@@ -51,8 +51,8 @@ def stub() -> None:
 
         Workers.start_processes = lambda self: None
     checkpoints.resolve, registry.load = lambda name: (name, "stub"), load
-    pictures.read, pictures.decode = lambda path: str(path).encode(), lambda *_: None
-    layout.PictureFolder.find, job.find_picture_folder = (
+    decoder.read, decoder.decode = lambda path: str(path).encode(), lambda *_: None
+    layout.PictureFolder.find, opening.find_picture_folder = (
         lambda self, name: self.root / name,
         lambda file, *_: file.parent,
     )

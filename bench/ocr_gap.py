@@ -11,10 +11,10 @@ from sklearn.base import clone
 from bench import common
 from bench.accuracy import SEEDS
 from memesift.embedder.runner import Runner
-from memesift.heads.folds import grouped_folds
+from memesift.heads.evaluation.folds import grouped_folds
+from memesift.heads.evaluation.metrics import Predictions, bootstrap
 from memesift.heads.head import take
-from memesift.heads.metrics import Predictions, bootstrap
-from memesift.pipeline.cached import as_input
+from memesift.pipeline.extraction.cached import as_input
 from memesift.store import Store
 
 

@@ -18,7 +18,7 @@ from memesift.embedder import devices
 from memesift.embedder.ocr import networks
 from memesift.embedder.ocr.torch_networks import TorchNetworks
 from memesift.embedder.runner import Runner
-from memesift.pipeline.choose import ocr_identity
+from memesift.pipeline.extraction.feature_specs import ocr_identity
 
 
 def main() -> bool:

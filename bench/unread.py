@@ -16,9 +16,9 @@ from scipy.stats import binomtest
 
 from bench import common
 from memesift.embedder.runner import Runner
-from memesift.pipeline.choose import ocr_identity
+from memesift.pipeline.extraction.feature_specs import ocr_identity
 from memesift.records import Value
-from memesift.sources import pictures
+from memesift.sources import decoder
 
 PHRASES = {
     "NotoSans": "когда наконец пришла пятница|а кот снова спит на диване|завтра будет хорошая погода|я просто хотел "  # noqa: RUF001
@@ -48,7 +48,7 @@ def main() -> None:
     folder, rng, runner, ocr = args.data / "harmeme", random.Random(0), Runner("cpu"), ocr_identity()
     rows = (folder / "annotations" / f"{'train' if args.tuning else 'val'}.jsonl").read_text("utf-8").splitlines()
     names = [json.loads(row)["image"] for row in rng.sample(rows, 177)]
-    sets = {"English": [pictures.decode(pictures.read(folder / "images" / name)) for name in names]}
+    sets = {"English": [decoder.decode(decoder.read(folder / "images" / name)) for name in names]}
     for font, phrases in PHRASES.items():
         own, file = phrases.split("|")[int(args.tuning) :: 2], args.fonts / f"{font}-Bold.ttf"
         scenes = rng.sample(sets["English"], 30)

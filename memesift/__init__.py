@@ -15,23 +15,22 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 from memesift.errors import InputError, MemesiftError
 
 if TYPE_CHECKING:
+    from memesift.pipeline.attribution.whole_split import explain_split
     from memesift.pipeline.audit import audit
     from memesift.pipeline.bank import Banks
     from memesift.pipeline.compare import compare
     from memesift.pipeline.embed import embed
     from memesift.pipeline.evaluate import evaluate
     from memesift.pipeline.explain import explain
-    from memesift.pipeline.explain_split import explain_split
     from memesift.pipeline.export import export
     from memesift.pipeline.forget import forget
     from memesift.pipeline.info import info
     from memesift.pipeline.label import label
-    from memesift.pipeline.results import Result
-    from memesift.pipeline.score import score
-    from memesift.pipeline.scorer import Scorer
+    from memesift.pipeline.score import score, write_scores
+    from memesift.pipeline.scoring.results import Result
+    from memesift.pipeline.scoring.scorer import Scorer
     from memesift.pipeline.similar import similar
     from memesift.pipeline.train import train
-    from memesift.pipeline.write_scores import write_scores
 else:
     # `explain` is a room and a verb. Python binds a subpackage's name only at its first import, so the verb gets it.
     importlib.import_module("memesift.explain")
@@ -58,14 +57,20 @@ __all__ = [
     "train",
     "write_scores",
 ]
-_HOMES = {"Banks": "bank", "Result": "results", "Scorer": "scorer"}
+_MODULES = {  # below `pipeline`, where it is not the name's own
+    "Banks": "bank",
+    "Result": "scoring.results",
+    "Scorer": "scoring.scorer",
+    "explain_split": "attribution.whole_split",
+    "write_scores": "score",
+}
 
 
 def __getattr__(name: str) -> object:
     """Import on first use, so that `memesift --help` does not wait for scikit-learn."""
     if name not in __all__:
         raise AttributeError(f"module 'memesift' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"memesift.pipeline.{_HOMES.get(name, name)}"), name)
+    return getattr(importlib.import_module(f"memesift.pipeline.{_MODULES.get(name, name)}"), name)
 
 
 def __dir__() -> list[str]:

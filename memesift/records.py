@@ -21,6 +21,7 @@ else:
 Kind = Literal["vector", "tokens", "text"]
 Reads = Literal["picture", "text", "both"]
 Vote = Literal["positive", "negative", "not a meme"]
+Action = Literal["block", "allow"]
 Verdict = Literal[Vote, "tie"]
 JOINT = "picture with text"  # the modality of features that read both
 
@@ -164,6 +165,13 @@ class Identity:
 
 def is_caption(column: str) -> bool:
     return column.strip().casefold() == "caption"
+
+
+@dataclass(frozen=True)
+class Bank:
+    name: str
+    action: Action
+    entries: int
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from PIL import Image
 
 from memesift.embedder import checkpoints, registry
 from memesift.embedder.encoder import Encoded, Encoder
-from memesift.sources import pictures
+from memesift.sources import decoder
 
 RED, BLUE, FOREIGN = (200, 30, 30), (30, 30, 200), (0, 250, 200)
 
@@ -115,7 +115,7 @@ def install_in_worker():
     None can read a folder called `private`.
     """
     install(setattr)
-    batches, encode, read = itertools.count(1), Pixels.encode, pictures.read
+    batches, encode, read = itertools.count(1), Pixels.encode, decoder.read
 
     def mortal(self, batch):
         if any(pixels[1::3].min() > 0.49 for pixels in batch):
@@ -126,4 +126,4 @@ def install_in_worker():
                 os.kill(os.getpid(), signal.SIGKILL)
         return encode(self, batch)
 
-    Pixels.encode, pictures.read = mortal, lambda path: read(str(path).replace("private", "elsewhere"))
+    Pixels.encode, decoder.read = mortal, lambda path: read(str(path).replace("private", "elsewhere"))

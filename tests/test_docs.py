@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import memesift
-from memesift.embedder import checkpoints, cnns
+from memesift.embedder import checkpoints, timm_models
 from tests import fakes
 
 ROOT = Path(__file__).parents[1]
@@ -26,7 +26,7 @@ BLOCKS = [
 def desk(fake_encoders, tmp_path, monkeypatch):
     """A folder with the files that the examples name."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cnns, "resolve", checkpoints.resolve)
+    monkeypatch.setattr(timm_models, "resolve", checkpoints.resolve)
     rows = ["id,image,text,label,split"]
     for n in range(40):
         fakes.square(Path(f"{n}.png"), fakes.RED if n % 2 else fakes.BLUE, seed=n)

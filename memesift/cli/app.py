@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from memesift.cli import collection, learning, moderation, options, terminal
 from memesift.cli import demo as tour
+from memesift.cli import model_commands, moderation_commands, options, store_commands, terminal
 from memesift.cli.terminal import FAILED, WRONG_CALL
 from memesift.errors import InputError, MemesiftError
 
@@ -46,7 +46,7 @@ def demo(
     tour.run(folder, device)
 
 
-for group in (collection, learning, moderation):
+for group in (store_commands, model_commands, moderation_commands):
     app.add_typer(group.commands)
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import memesift
-from memesift.cli import explanations, views
+from memesift.cli import explanation_views, views
 from memesift.cli.progress import progress_bar
 from memesift.cli.terminal import clipped, show, table
 from memesift.errors import InputError
@@ -16,7 +16,7 @@ _OWN_DATA = """\
 
 
 def run(folder: Path, device: str) -> None:
-    from memesift.pipeline.drawing import write_collection
+    from memesift.pipeline.demo import write_collection
 
     data, store, model = folder / "generated", folder / "store", folder / "model"
     if folder.is_file() or (not data.exists() and (store.exists() or model.exists())):
@@ -38,7 +38,7 @@ def run(folder: Path, device: str) -> None:
     views.neighbours(memesift.similar("001", store=store, k=4, dataset=data.name))
     _step(f"5. Explain one score, and write {folder / 'explanation.html'}")
     picture, page = data / "new" / "rainy-cheerful.jpg", folder / "explanation.html"
-    explanations.explained(memesift.explain(picture, model=model, store=store, out=page, device=device))
+    explanation_views.explained(memesift.explain(picture, model=model, store=store, out=page, device=device))
     _step("Now with your own memes:")
     show(_OWN_DATA)
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from memesift.cli.terminal import clipped, show, table
 
 if TYPE_CHECKING:
-    from memesift.heads.metrics import Measures
-    from memesift.heads.thresholds import Outlook
+    from memesift.heads.evaluation.metrics import Measures
+    from memesift.heads.evaluation.thresholds import Outlook
     from memesift.pipeline.audit import Audit, Member
     from memesift.pipeline.bank import BankReport
     from memesift.pipeline.compare import Comparison
@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from memesift.pipeline.forget import ForgetReport
     from memesift.pipeline.info import StoreInfo
     from memesift.pipeline.label import LabelReport
-    from memesift.pipeline.similar import Neighbours
+    from memesift.pipeline.score import JobReport
+    from memesift.pipeline.scoring.neighbours import Neighbours
     from memesift.pipeline.train import TrainReport
-    from memesift.pipeline.write_scores import JobReport
-    from memesift.store.banks import Bank
+    from memesift.records import Bank
 
 _EXAMPLES = 5
 _LONG_JOB = 10  # seconds

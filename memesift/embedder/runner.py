@@ -12,9 +12,9 @@ from PIL import Image
 
 from memesift.embedder import preprocessing, registry
 from memesift.embedder.encoder import Encoded, Encoder, Map
+from memesift.embedder.memory_cache import Recent
 from memesift.embedder.preprocessing import cause, failure
 from memesift.embedder.probes import probes
-from memesift.embedder.recent import Recent
 from memesift.errors import ItemError, MemesiftError
 from memesift.records import Identity, Value, half
 

@@ -6,8 +6,8 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from memesift.explain.findings import Detail
-from memesift.explain.parts import Area, paint
+from memesift.explain.attributions import Detail
+from memesift.explain.segmentation import Area, paint
 from memesift.records import Array
 
 RAISES, LOWERS = (230, 97, 0), (0, 114, 178)

@@ -12,7 +12,7 @@ from PIL import Image
 from scipy import ndimage
 
 from memesift.explain import colours
-from memesift.explain.findings import Detail
+from memesift.explain.attributions import Detail
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("memesift.explain"),

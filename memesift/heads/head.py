@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import ThreadpoolController
 
 from memesift.errors import InputError
-from memesift.heads.course import Course
+from memesift.heads.fit_options import Course
 from memesift.records import Array, Kind
 
 Inputs: TypeAlias = Mapping[str, Array]  # feature name -> (n, d) vectors, (n, t, d) tokens or (n,) texts

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from memesift.errors import InputError, MemesiftError
-from memesift.heads.course import Course
+from memesift.heads.fit_options import Course
 from memesift.heads.head import Head, Inputs, Weights, two_sided
 from memesift.heads.scaling import fit_scaling, scaled
 from memesift.records import Array, packed

@@ -6,8 +6,8 @@ from itertools import islice
 import numpy as np
 from sklearn.neural_network import MLPClassifier
 
-from memesift.heads import stopping
-from memesift.heads.course import Course
+from memesift.heads import early_stopping
+from memesift.heads.fit_options import Course
 from memesift.heads.head import Head, Inputs, Weights, two_sided
 from memesift.heads.scaling import fit_scaling, scaled
 from memesift.records import Array
@@ -32,8 +32,8 @@ class Mlp(Head):
                 (self.width,) * self.layers, alpha=self.decay, shuffle=False, random_state=self.seed
             )
             while True:
-                chosen = np.concatenate(list(islice(batches, stopping.ROUND)))
-                network.batch_size = min(stopping.BATCH, len(rows), len(chosen))
+                chosen = np.concatenate(list(islice(batches, early_stopping.ROUND)))
+                network.batch_size = min(early_stopping.BATCH, len(rows), len(chosen))
                 network.partial_fit(matrix[chosen], codes[chosen], classes=np.unique(codes))
                 layers = {"matrix": network.coefs_, "bias": network.intercepts_}
                 yield {f"{part}.{n}": array for part, arrays in layers.items() for n, array in enumerate(arrays)}
@@ -42,7 +42,9 @@ class Mlp(Head):
             return self._forward(weights, matrix[rows])
 
         stages = course.stages(codes, seed=self.seed)
-        return scaling | stopping.train(rounds, logits, codes, groups, stages, most_steps=self.steps, seed=self.seed)
+        return scaling | early_stopping.train(
+            rounds, logits, codes, groups, stages, most_steps=self.steps, seed=self.seed
+        )
 
     def _forward(self, weights: Weights, values: Array) -> Array:
         for layer in range(self.layers + 1):

@@ -14,12 +14,12 @@ from safetensors import SafetensorError
 
 from memesift import files
 from memesift.errors import InputError, MemesiftError
-from memesift.heads.calibration import Calibration
+from memesift.heads.evaluation.calibration import Calibration
+from memesift.heads.evaluation.thresholds import Thresholds
 from memesift.heads.head import Head, Inputs
+from memesift.heads.policy_file import Wording
 from memesift.heads.registry import make_head
 from memesift.heads.target import Target
-from memesift.heads.thresholds import Thresholds
-from memesift.heads.wording import Wording
 from memesift.records import Array, Identity, digest
 
 FORMAT = 1

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from memesift.errors import InputError
-from memesift.heads.course import Course
+from memesift.heads.fit_options import Course
 from memesift.heads.head import About, Head, Inputs, Weights, two_sided
 from memesift.records import Array, unit
 

@@ -6,15 +6,16 @@ from collections.abc import Mapping
 from sklearn.base import clone
 
 from memesift.errors import InputError
-from memesift.heads.auto import Auto
-from memesift.heads.fusion import Fusion
+from memesift.heads.auto.head import Auto
+from memesift.heads.fine_tuned.bilstm import BiLstm
+from memesift.heads.fine_tuned.git import Git
+from memesift.heads.fusion.head import Fusion
 from memesift.heads.head import Head
 from memesift.heads.knn import Knn
 from memesift.heads.lightgbm import LightGbm
 from memesift.heads.logreg import LogReg
 from memesift.heads.mlp import Mlp
 from memesift.heads.policy import Policy
-from memesift.heads.tuned import BiLstm, Git
 
 HEADS: dict[str, type[Head]] = {
     "auto": Auto,

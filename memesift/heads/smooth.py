@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, normalize
 
-from memesift.heads.auto import TO_LOGITS, Auto
-from memesift.heads.fusion import Fusion
+from memesift.heads.auto.head import TO_LOGITS, Auto
+from memesift.heads.auto.kernels import SHARPNESS
+from memesift.heads.fusion.head import Fusion
 from memesift.heads.head import Head
-from memesift.heads.kernels import SHARPNESS
 from memesift.heads.logreg import LogReg
 from memesift.heads.mlp import Mlp
 from memesift.heads.policy import Policy

@@ -1,1 +1,1 @@
-"""The verbs. Only here are sources, embedder, store and heads joined."""
+"""One file for each command. The subpackages hold what the commands share."""

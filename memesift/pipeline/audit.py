@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from memesift import splits
+from memesift import arguments, splits
+from memesift.arguments import Names, PathLike
 from memesift.errors import InputError
-from memesift.heads import fitting
+from memesift.heads.evaluation import cross_validation
 from memesift.heads.registry import make_head, offer
-from memesift.pipeline import arguments, cached, examples
-from memesift.pipeline.arguments import Names, PathLike
+from memesift.pipeline.training import examples, feature_selection, grouping, selection
 from memesift.records import Array, Meme
 from memesift.store import Store
 
@@ -67,7 +67,7 @@ class Audit:
 def audit(*, store: PathLike, datasets: Names = ()) -> Audit:
     """Find duplicates across splits, pictures with conflicting labels, likely label errors and truncated texts."""
     with Store(Path(store)) as source:
-        memes = cached.memes_of(source, arguments.values(datasets))
+        memes = selection.memes_of(source, arguments.values(datasets))
         doubts, notes = _label_errors(source, memes)
         return Audit(len(memes), _leaks(source, memes), _conflicts(memes), doubts, _truncated(source, memes), notes)
 
@@ -94,7 +94,7 @@ def _leaks(store: Store, memes: Sequence[Meme]) -> list[Leak]:
     if not any(map(_stage, memes)):
         return []
     leaks = []
-    for group in _grouped(memes, cached.groups_of(store, memes).tolist()):
+    for group in _grouped(memes, grouping.groups_of(store, memes).tolist()):
         group.sort(key=_stage)
         first_with = {meme.picture_hash: meme for meme in reversed(group)}
         for meme in group:
@@ -141,10 +141,10 @@ def _label_errors(store: Store, memes: Sequence[Meme]) -> tuple[list[Doubt], lis
 
 def _held_out_probabilities(store: Store, memes: Sequence[Meme]) -> Array:
     head = make_head("auto")
-    features, _ = cached.pick_features(store, [], head.takes, memes)
+    features, _ = feature_selection.pick_features(store, [], head.takes, memes)
     data = examples.read_examples(store, memes, examples.LABEL, features)
     head = offer(head, about=examples.describe(store, features, None))
-    if (held_out := fitting.fit(head, data.inputs, data.codes, data.groups).held_out) is None:
+    if (held_out := cross_validation.fit(head, data.inputs, data.codes, data.groups).held_out) is None:
         raise InputError("They are too few to hold any out.")
     return held_out.shares
 

@@ -5,25 +5,23 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from memesift import files
+from memesift import arguments, files
+from memesift.arguments import PathLike
+from memesift.banks.matching import Traits
 from memesift.embedder.encoders.words import WORDS
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError, ItemError
-from memesift.pipeline import arguments
-from memesift.pipeline.arguments import PathLike
-from memesift.pipeline.cached import image_feature
-from memesift.pipeline.choose import ocr_identity, pdq_identity
+from memesift.pipeline.extraction.cached import image_feature
 from memesift.pipeline.extraction.decoding import reread
 from memesift.pipeline.extraction.extractor import extract
-from memesift.pipeline.keep import keep
-from memesift.pipeline.lookup import stored_meme
-from memesift.pipeline.matching import Traits
-from memesift.records import Identity, Known, Meme, Problem
+from memesift.pipeline.extraction.feature_specs import ocr_identity, pdq_identity
+from memesift.pipeline.scoring.keep import keep
+from memesift.records import Action, Bank, Identity, Known, Meme, Problem
 from memesift.sources import frames
 from memesift.sources.hash_list import hash_lines, read_hashes
-from memesift.sources.job import Reading, open_sources
+from memesift.sources.opening import Reading, open_sources
 from memesift.store import Store
-from memesift.store.banks import Action, Bank
+from memesift.store.find import stored_meme
 
 
 @dataclass(frozen=True)

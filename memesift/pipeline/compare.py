@@ -6,19 +6,27 @@ from pathlib import Path
 
 import numpy as np
 
-from memesift import splits
+from memesift import arguments, splits
+from memesift.arguments import Names, PathLike, Progress
 from memesift.errors import InputError
-from memesift.heads import fitting
-from memesift.heads.course import Course
+from memesift.heads.evaluation import cross_validation
+from memesift.heads.evaluation.metrics import Draws, Measures, Predictions, bootstrap, interval, summarise
+from memesift.heads.fit_options import Course
 from memesift.heads.head import Head, take
-from memesift.heads.metrics import Draws, Measures, Predictions, bootstrap, interval, summarise
 from memesift.heads.registry import offer
 from memesift.heads.target import Target
-from memesift.pipeline import arguments, cached, examples
-from memesift.pipeline.arguments import Names, PathLike, Progress
-from memesift.pipeline.contenders import Contender, Heads, ablations, choose_heads, deal_features, line_up, merged
-from memesift.pipeline.examples import Examples
-from memesift.pipeline.outfit import is_validation, plan
+from memesift.pipeline.training import examples, selection
+from memesift.pipeline.training.candidates import (
+    Contender,
+    Heads,
+    ablations,
+    choose_heads,
+    deal_features,
+    line_up,
+    merged,
+)
+from memesift.pipeline.training.examples import Examples
+from memesift.pipeline.training.initialisation import is_validation, plan
 from memesift.records import Array, Meme
 from memesift.store import Store
 
@@ -124,13 +132,13 @@ def compare(
     best = draws[contenders[0].name]["auroc"]
     rows = [_row(c, draws[c.name], best, len(held), seconds[c.name]) for c in contenders]
     if not protocol:
-        count = len(fitting.staged_folds(data.codes, data.groups, folds, 0, course))
+        count = len(cross_validation.staged_folds(data.codes, data.groups, folds, 0, course))
         names = ", ".join(sorted({meme.dataset for meme in pool}))
         protocol = f"{count}-fold cross-validation on {names}, without any test split, duplicates kept in one fold"
     protocol += f", with a second stage on {then}" * bool(then) + ", with balanced classes" * balance
     comparison = Comparison(protocol, len(held), seeds, rows, notes)
     if page:
-        from memesift.pipeline.report import write_report  # matplotlib is slow to import
+        from memesift.pipeline.training.comparison_report import write_report  # matplotlib is slow to import
 
         first_runs = {row.head: runs[row.head][0] for row in rows}
         write_report(page, asdict(comparison), first_runs, [data.memes[row] for row in held], data.codes[held], goal)
@@ -143,11 +151,11 @@ def _parties(
     """The memes to learn from, to stop by and to test on, and that protocol in words. No protocol means folds."""
     if both := set(datasets) & set(test_on):
         raise InputError(f"--test-on {both.pop()}: it is also trained on. Test on one of its splits with --split.")
-    own = [meme for meme in cached.memes_of(store, datasets) if meme.dataset not in test_on]
+    own = [meme for meme in selection.memes_of(store, datasets) if meme.dataset not in test_on]
     if not (split or test_on):
         return _outside_test(own), [], [], None
-    others = cached.memes_of(store, test_on or [then or ""]) if test_on or then else own
-    name, tested = cached.in_split(others, split) if split else ("all but any test split", _outside_test(others))
+    others = selection.memes_of(store, test_on or [then or ""]) if test_on or then else own
+    name, tested = selection.in_split(others, split) if split else ("all but any test split", _outside_test(others))
     taken = {(meme.dataset, meme.id) for meme in tested}
     rest = [meme for meme in own if (meme.dataset, meme.id) not in taken]
     pool = [meme for meme in rest if not splits.held_out(meme.splits)]
@@ -169,12 +177,12 @@ def _check_classes(memes: Sequence[Meme], target: Target, *, every: bool) -> Non
 
 
 def _cross_validate(head: Head, data: Examples, course: Course, count: int, seed: int) -> tuple[Predictions, float]:
-    if not (folds := fitting.staged_folds(data.codes, data.groups, count, seed, course)):
+    if not (folds := cross_validation.staged_folds(data.codes, data.groups, count, seed, course)):
         raise InputError(
             "There are too few memes for folds: each class needs at least two that are no near-duplicates. "
             "Add labels, or merge rare classes with --positive."
         )
-    return fitting.cross_validate(head, data.inputs, data.codes, data.groups, folds, course)
+    return cross_validation.cross_validate(head, data.inputs, data.codes, data.groups, folds, course)
 
 
 def _train_and_test(
@@ -182,8 +190,8 @@ def _train_and_test(
 ) -> tuple[Predictions, float]:
     rows = np.r_[training, validation] if head.slow else training
     course = replace(course.take(rows), validation=np.isin(rows, validation))
-    fitted = fitting.fit(head, take(data.inputs, rows), data.codes[rows], data.groups[rows], course)
-    return fitting.predictions(fitted.head.logits(take(data.inputs, held)), fitted.calibration), fitted.seconds
+    fitted = cross_validation.fit(head, take(data.inputs, rows), data.codes[rows], data.groups[rows], course)
+    return cross_validation.predictions(fitted.head.logits(take(data.inputs, held)), fitted.calibration), fitted.seconds
 
 
 def _row(contender: Contender, draws: Draws, best: Array, n: int, seconds: float) -> Row:

@@ -7,21 +7,21 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
+from memesift import arguments
+from memesift.arguments import Names, PathLike, Progress
 from memesift.embedder import registry
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError
-from memesift.pipeline import arguments
-from memesift.pipeline.arguments import Names, PathLike, Progress
-from memesift.pipeline.choose import choose_features, ocr_identity
 from memesift.pipeline.extraction.batch import Item
 from memesift.pipeline.extraction.extractor import Extractor, executor_named
+from memesift.pipeline.extraction.feature_specs import choose_features, ocr_identity
 from memesift.pipeline.extraction.ids import IdResolver
 from memesift.pipeline.extraction.timing import Stopwatch, Timing
 from memesift.pipeline.extraction.writer import Writer
-from memesift.pipeline.prompts import cache_built_in
+from memesift.pipeline.training.policy_vectors import cache_built_in
 from memesift.records import Identity, Problem
-from memesift.sources.job import Reading, Source, bursts, open_sources
-from memesift.sources.pipe import Pipe
+from memesift.sources.opening import Reading, Source, bursts, open_sources
+from memesift.sources.stdin import Pipe
 from memesift.store import Store
 from memesift.store.verify import drop_damaged
 

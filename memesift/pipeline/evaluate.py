@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from memesift import arguments
+from memesift.arguments import Names, PathLike
 from memesift.errors import InputError
-from memesift.heads import fitting
-from memesift.heads.metrics import Measures, measure
+from memesift.heads.evaluation import cross_validation
+from memesift.heads.evaluation.metrics import Measures, measure
+from memesift.heads.evaluation.thresholds import Curve, Outlook
 from memesift.heads.model import Model
-from memesift.heads.thresholds import Curve, Outlook
-from memesift.pipeline import arguments, cached, examples
-from memesift.pipeline.arguments import Names, PathLike
+from memesift.pipeline.training import examples, grouping, selection
 from memesift.records import Array, Meme
 from memesift.store import Store
 
@@ -52,12 +53,12 @@ def evaluate(
     trained = Model.load(model)
     target, seen = trained.target, trained.trained_on if trained.training.classes else []
     with Store(Path(store)) as source:
-        split, members = cached.meant_for(source, trained.training, arguments.values(datasets), split)
+        split, members = selection.meant_for(source, trained.training, arguments.values(datasets), split)
         memes, notes = examples.labelled(members, target)
         if not memes:
             raise InputError(f"None of the {len(members)} memes in `{split}` has a label that this model knows.")
         data = examples.read_examples(source, memes, target, trained.features)
-        linked = cached.picture_groups(source, [meme.picture_hash or "" for meme in memes] + [m[2] for m in seen])
+        linked = grouping.picture_groups(source, [meme.picture_hash or "" for meme in memes] + [m[2] for m in seen])
         if unseen := len(source.memes.unused({picture for *_, picture in seen})):
             notes.append(
                 f"{unseen:,} training pictures are not in this store, so only exact copies of them count as leaked"
@@ -69,7 +70,7 @@ def evaluate(
     if len(set(data.codes)) < 2:
         notes.append("all these memes have the same label, so there is no AUROC")
 
-    run = fitting.predictions(trained.head.logits(data.inputs), trained.calibration)
+    run = cross_validation.predictions(trained.head.logits(data.inputs), trained.calibration)
     scores, positive = target.scores(run.shares), target.flagged(data.codes)
     flagged = scores >= trained.thresholds.review
     if run.predicted is None:  # 0.5 means nothing to an uncalibrated score

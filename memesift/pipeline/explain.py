@@ -2,16 +2,15 @@
 
 from pathlib import Path
 
-from memesift import files
+from memesift import arguments, files
+from memesift.arguments import PathLike
 from memesift.errors import InputError
 from memesift.heads.model import Model
-from memesift.pipeline import arguments
-from memesift.pipeline.arguments import PathLike
-from memesift.pipeline.explainer import Explanation
-from memesift.pipeline.lookup import stored_meme
-from memesift.pipeline.scoring import Wishes, open_scoring
+from memesift.pipeline.attribution.explainer import Explanation
+from memesift.pipeline.scoring.session import Wishes, open_scoring
 from memesift.records import Meme
-from memesift.sources.listing import with_text
+from memesift.sources.row_mapper import with_text
+from memesift.store.find import stored_meme
 
 _METHODS = ("shap", "ig", "cached")
 

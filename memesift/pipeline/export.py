@@ -8,10 +8,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from memesift import files
+from memesift import arguments, files
+from memesift.arguments import Names, PathLike
 from memesift.errors import InputError
-from memesift.pipeline import arguments, cached
-from memesift.pipeline.arguments import Names, PathLike
+from memesift.pipeline.extraction import cached
+from memesift.pipeline.training import selection
 from memesift.records import Array, Identity, Meme
 from memesift.store import Store
 
@@ -38,9 +39,9 @@ def export(
         if unknown := [name for name in asked if name not in (*stored, "none")]:
             raise InputError(f"{store}: has no feature `{unknown[0]}`. It has {', '.join(stored) or 'none'}.")
         chosen = {name: one for name, one in stored.items() if (name in asked if asked else one.kind == "vector")}
-        memes = cached.memes_of(source, arguments.values(datasets))
+        memes = selection.memes_of(source, arguments.values(datasets))
         if split is not None:
-            memes = cached.in_split(memes, split)[1]
+            memes = selection.in_split(memes, split)[1]
         reader = _Reader(source, memes, chosen)
         with files.replacing(path) as file:
             write(file, reader)

@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from memesift import arguments
+from memesift.arguments import Names, PathLike
 from memesift.errors import InputError
-from memesift.pipeline import arguments
-from memesift.pipeline.arguments import Names, PathLike
 from memesift.records import Meme, Problem
 from memesift.store import Store
 

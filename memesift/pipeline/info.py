@@ -4,11 +4,10 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from memesift.pipeline.arguments import PathLike
-from memesift.records import Verdict
+from memesift.arguments import PathLike
+from memesift.records import Bank, Verdict
 from memesift.store import Store
 from memesift.store import verify as checks
-from memesift.store.banks import Bank
 
 
 @dataclass(frozen=True)

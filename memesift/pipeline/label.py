@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from memesift import arguments
+from memesift.arguments import Names, PathLike
 from memesift.errors import InputError, ItemError
-from memesift.pipeline import arguments
-from memesift.pipeline.arguments import Names, PathLike
-from memesift.pipeline.lookup import by_id
 from memesift.records import Meme, Problem, Verdict
-from memesift.sources.ballots import Ballot, Ballots
+from memesift.sources.vote_file import Ballot, Ballots
 from memesift.store import Store
+from memesift.store.find import by_id
 
 UNNAMED = "unnamed"
 _COMMIT = 1000

@@ -1,5 +1,6 @@
 """`train`: fit a head on a store's cached features, calibrate it, set its thresholds, and save the model."""
 
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,16 +8,18 @@ from typing import cast
 
 import numpy as np
 
-from memesift import files, splits
+from memesift import arguments, files, splits
+from memesift.arguments import Names, PathLike, Progress
 from memesift.errors import InputError
-from memesift.heads import fitting
-from memesift.heads.metrics import Measures, measure
+from memesift.heads.evaluation import cross_validation
+from memesift.heads.evaluation.metrics import Measures, measure
+from memesift.heads.evaluation.thresholds import Goals, Outlook, settle
 from memesift.heads.model import Model, Training, check_destination
+from memesift.heads.policy_file import BUILT_IN, read_policy
 from memesift.heads.registry import make_head
-from memesift.heads.thresholds import Goals, Outlook, settle
-from memesift.pipeline import arguments, cached, examples
-from memesift.pipeline.arguments import Names, PathLike, Progress
-from memesift.pipeline.outfit import check_course, is_validation, outfit, plan
+from memesift.pipeline.extraction import cached
+from memesift.pipeline.training import examples, feature_selection, grouping, selection
+from memesift.pipeline.training.initialisation import check_course, is_validation, outfit, plan
 from memesift.records import Array, Meme
 from memesift.store import Store
 
@@ -82,7 +85,7 @@ def train(
     check_destination(Path(out))
     with Store(Path(store)) as source:
         named = arguments.with_goal(datasets, then)
-        members = cached.memes_of(source, named, labelled=target is None)
+        members = selection.memes_of(source, named, labelled=target is None)
         pool = [meme for meme in members if not splits.held_out(meme.splits)]
         size = sum(
             n for name, held, *_, n in source.memes.tally() if name in (named or [name]) and not splits.held_out(held)
@@ -111,11 +114,11 @@ def train(
         if estimator.slow:
             memes = memes + examples.labelled(list(filter(is_validation, members)), goal)[0]
             codes = examples.codes_of(memes, goal)
-        identities, left_out = cached.pick_features(source, features, estimator.takes, memes)
+        identities, left_out = feature_selection.pick_features(source, features, estimator.takes, memes)
         about = examples.describe(source, identities, wording)
         if policy is not None and not about.prompts:
             raise InputError("--policy needs a feature that words can be compared with: image, text or sbert.")
-        groups = cached.groups_of(source, memes) if has_labels else np.arange(len(memes))
+        groups = grouping.groups_of(source, memes) if has_labels else np.arange(len(memes))
         course = replace(
             plan(memes, [estimator], then, balance, device),
             validation=np.arange(len(memes)) >= learned,
@@ -123,7 +126,7 @@ def train(
             progress=progress,
         )
         estimator, identities = outfit(estimator, source, identities, about)
-        fitted = fitting.fit(estimator, cached.read_inputs(source, identities, memes), codes, groups, course)
+        fitted = cross_validation.fit(estimator, cached.read_inputs(source, identities, memes), codes, groups, course)
         identities = {name: identities[name] for name in fitted.head.shapes_}
         held_out, calibrated = fitted.held_out if has_labels else None, fitted.calibration is not None
         codes, groups = codes[fitted.rows], groups[fitted.rows]
@@ -132,7 +135,7 @@ def train(
         traffic = None
         if not held_out or (by_budget and not estimator.slow):
             inputs = cached.read_inputs(source, identities, cached.having(source, identities, sample()) or memes)
-            traffic = goal.scores(fitting.predictions(fitted.head.logits(inputs), fitted.calibration).shares)
+            traffic = goal.scores(cross_validation.predictions(fitted.head.logits(inputs), fitted.calibration).shares)
 
     scores = goal.scores(held_out.shares) if held_out else cast(Array, traffic)
     thresholds, outlooks, remarks = settle(
@@ -161,3 +164,18 @@ def train(
     return TrainReport(
         str(out), model.fingerprint, head, list(identities), calibrated, training, measures, outlooks, notes
     )
+
+
+def retrain(*, store: Path, model: Path) -> TrainReport:
+    """`policy` goes on as `auto`."""
+    old = Model.load(model)
+    if old.head.slow or old.target.column is not None:
+        raise InputError("This model is slow to train, or predicts another column than the label. Use `train`.")
+    asked = dict(old.asked)
+    if asked["head"] == "policy":
+        asked |= {"head": "auto", "settings": {}}
+    with tempfile.TemporaryDirectory() as scratch:
+        if old.policy not in (None, read_policy(BUILT_IN)):
+            asked["policy"] = Path(scratch, "policy.txt")
+            asked["policy"].write_text(str(old.policy), "utf-8")
+        return train(store=store, out=model, **asked)

@@ -9,12 +9,12 @@ from fastapi.responses import FileResponse
 from pydantic import StringConstraints
 
 from memesift.heads.model import Model
-from memesift.pipeline.desk import Desk
-from memesift.pipeline.lookup import by_id
-from memesift.pipeline.retrain import retrain
+from memesift.pipeline.scoring.review import Desk
+from memesift.pipeline.train import retrain
 from memesift.records import Verdict, Vote
 from memesift.service.routes import Work
 from memesift.store import Store
+from memesift.store.find import by_id
 
 _FILES = Path(__file__).with_name("page")
 

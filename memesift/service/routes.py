@@ -9,17 +9,16 @@ from fastapi import APIRouter, File, Form, Response, UploadFile
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from memesift.errors import InputError
-from memesift.pipeline import similar as search
-from memesift.pipeline.explainer import Explanation
-from memesift.pipeline.lookup import by_id
-from memesift.pipeline.results import Result
-from memesift.pipeline.scoring import Scoring
-from memesift.pipeline.similar import Neighbours
+from memesift.pipeline.attribution.explainer import Explanation
+from memesift.pipeline.scoring.neighbours import Neighbours, near
+from memesift.pipeline.scoring.results import Result
+from memesift.pipeline.scoring.session import Scoring
 from memesift.records import Meme
-from memesift.service.lanes import Lane, errands
 from memesift.service.metrics import Metrics
-from memesift.sources.listing import MAX_TEXT, with_text
+from memesift.service.workers import Lane, errands
+from memesift.sources.row_mapper import MAX_TEXT, with_text
 from memesift.store import Store
+from memesift.store.find import by_id
 
 Text = Annotated[str | None, Form(max_length=MAX_TEXT, description="The meme's text. Without it, OCR reads the print.")]
 Upload = Annotated[UploadFile | None, File(description="A picture, in place of an id.")]
@@ -99,9 +98,9 @@ def api(work: Work) -> APIRouter:
         """The stored memes nearest to a picture, a stored meme, or a text alone."""
         if text and text.strip() and picture is None and id is None and by in (None, "text"):
             alone = with_text(Meme("", "", Path()), text)
-            return await work.quick(lambda: search.near(work.store, alone, k, scoring.runner, "text", label))
+            return await work.quick(lambda: near(work.store, alone, k, scoring.runner, "text", label))
         meme = await finder(picture, id, dataset, text)
-        return await work.quick(lambda: search.near(work.store, meme(), k, scoring.runner, by, label))
+        return await work.quick(lambda: near(work.store, meme(), k, scoring.runner, by, label))
 
     @router.post("/explain", response_model=Explanation)
     async def explain(

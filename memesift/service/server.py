@@ -15,12 +15,12 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from memesift.errors import InputError, MemesiftError
 from memesift.heads.model import Model
-from memesift.pipeline.scoring import Wishes, open_scoring
+from memesift.pipeline.scoring.session import Wishes, open_scoring
 from memesift.service.guard import Guard, is_loopback, overloaded
 from memesift.service.labelling import labelling
-from memesift.service.lanes import OverloadError
 from memesift.service.metrics import Metrics
 from memesift.service.routes import Work, api
+from memesift.service.workers import OverloadError
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 import ftfy
 
 from memesift.records import Problem
-from memesift.sources import members, pictures
+from memesift.sources import archive_members, decoder
 from memesift.sources.layout import is_clutter
 from memesift.sources.rows import Embedded, Row, Rows, printable
 
@@ -37,7 +37,7 @@ class Archive(Rows):
         self.passed_over: tuple[int, str] = (0, "")  # how many members are no pictures, and one of them
 
     def __iter__(self) -> Iterator[Row | Problem]:
-        return self._rows(pictures.MAX_BYTES + 1)
+        return self._rows(decoder.MAX_BYTES + 1)
 
     def survey(self) -> Iterator[Row | Problem]:
         return self._rows(0)
@@ -45,10 +45,10 @@ class Archive(Rows):
     def _rows(self, most: int) -> Iterator[Row | Problem]:
         sample, number, self.passed_over = _Sample(), 0, (0, "")
         try:
-            in_place = members.can_seek(self.path)
-            for number, member in enumerate(members.members(self.path), 1):
-                if number > members.MAX_MEMBERS:
-                    raise ValueError(f"it has more members than the limit of {members.MAX_MEMBERS:,}")
+            in_place = archive_members.can_seek(self.path)
+            for number, member in enumerate(archive_members.members(self.path), 1):
+                if number > archive_members.MAX_MEMBERS:
+                    raise ValueError(f"it has more members than the limit of {archive_members.MAX_MEMBERS:,}")
                 if not member.name.name or any(map(is_clutter, member.name.parts)):
                     continue
                 key = member.name.parent / member.name.stem
@@ -56,25 +56,25 @@ class Archive(Rows):
                     yield from self._finish(sample)
                     sample = _Sample(key)
                 self._add(sample, number, member, most, in_place)
-        except members.DAMAGE as error:
+        except archive_members.DAMAGE as error:
             yield from self._finish(sample)
-            yield self.problem(number + 1, f"the archive can't be read from here on: {members.cause(error)}")
+            yield self.problem(number + 1, f"the archive can't be read from here on: {archive_members.cause(error)}")
         else:
             yield from self._finish(sample)
 
-    def _add(self, sample: _Sample, number: int, member: members.Member, most: int, in_place: bool) -> None:
+    def _add(self, sample: _Sample, number: int, member: archive_members.Member, most: int, in_place: bool) -> None:
         name, suffix = printable(str(member.name)), member.name.suffix.lower()
         try:
             if suffix in _SIDECARS and member.size <= _MOST_SIDECAR:
                 sample.sidecars[suffix] = ftfy.guess_bytes(member.read(_MOST_SIDECAR))[0].removeprefix("\ufeff")
             elif (content := _picture_in(member, most)) is None:
                 self._pass_over(name)
-            elif member.size > pictures.MAX_BYTES:
-                sample.pictures.append(self.problem(number, f"{name}: {pictures.TOO_LARGE}", self._prefix + name))
+            elif member.size > decoder.MAX_BYTES:
+                sample.pictures.append(self.problem(number, f"{name}: {decoder.TOO_LARGE}", self._prefix + name))
             else:
                 fleeting = not in_place or ".." in member.name.parts or name != str(member.name)
                 sample.pictures.append((number, Embedded(name, self.path / name, content, fleeting)))
-        except members.DAMAGE as error:
+        except archive_members.DAMAGE as error:
             sample.pictures.append(self.problem(number, f"{name} can't be read: {error}", self._prefix + name))
 
     def _pass_over(self, name: str) -> None:
@@ -99,10 +99,10 @@ class Archive(Rows):
             yield row
 
 
-def _picture_in(member: members.Member, most: int) -> bytes | None:
+def _picture_in(member: archive_members.Member, most: int) -> bytes | None:
     """None if it is no picture. It is read once: going back in a compressed tar starts from its beginning."""
-    most = 0 if member.size > pictures.MAX_BYTES else most
-    if pictures.is_named_so(member.name.name):
+    most = 0 if member.size > decoder.MAX_BYTES else most
+    if decoder.is_named_so(member.name.name):
         return member.read(most)
     content = member.read(max(most, _GLIMPSE))
-    return content if pictures.starts_as_one(content[:_GLIMPSE]) else None
+    return content if decoder.starts_as_one(content[:_GLIMPSE]) else None

@@ -9,11 +9,11 @@ from pathlib import Path
 from memesift import splits
 from memesift.errors import InputError
 from memesift.records import Meme, Problem
+from memesift.sources.archive_members import is_archive
+from memesift.sources.decoder import is_picture
+from memesift.sources.folder_labels import Shelf, Shelves
 from memesift.sources.layout import dataset_name, is_clutter
-from memesift.sources.members import is_archive
-from memesift.sources.pictures import is_picture
 from memesift.sources.rows import printable
-from memesift.sources.shelves import Shelf, Shelves
 
 
 class Pictures:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps, ImageSequence
 
 from memesift.errors import ItemError
-from memesift.sources import pictures
+from memesift.sources import decoder
 
 MOST_JUDGED = 8  # with the first
 MAX_FRAMES = 5000
@@ -22,7 +22,7 @@ def is_animated(content: bytes) -> bool:
     if content.startswith(b"\xff\xd8"):
         return False
     try:
-        with pictures.opened(content) as image:
+        with decoder.opened(content) as image:
             return _moves(image)
     except ItemError:
         return True
@@ -39,17 +39,17 @@ def other_frames(content: bytes) -> list[tuple[int, bytes]]:
     """
     if content.startswith(b"\xff\xd8"):
         return []
-    with pictures.opened(content) as image:
+    with decoder.opened(content) as image:
         if not _moves(image):
             return []
         most, glances = min(MAX_FRAMES, MAX_PIXELS // (image.width * image.height)), list[np.ndarray]()
         for frame in ImageSequence.Iterator(image):
-            pictures.check_size(*frame.size)  # a GIF may grow
+            decoder.check_size(*frame.size)  # a GIF may grow
             if len(glances) == most:
                 raise ItemError(f"has more frames than the limit of {most} for its size")
-            glance = pictures.shown(frame.copy()).resize(_GLANCE, Image.Resampling.BOX)
+            glance = decoder.shown(frame.copy()).resize(_GLANCE, Image.Resampling.BOX)
             glances.append(np.asarray(glance, dtype=np.uint8).ravel())
-    with pictures.opened(content) as image:
+    with decoder.opened(content) as image:
         return [(number, _still(image, number)) for number in _most_unlike(glances)]
 
 
@@ -74,7 +74,7 @@ def _still(image: Image.Image, number: int) -> bytes:
 
 def _as_png(image: Image.Image) -> bytes:
     """The pixels that `image` shows, without loss."""
-    file, flat = io.BytesIO(), pictures.shown(image.copy())
+    file, flat = io.BytesIO(), decoder.shown(image.copy())
     flat.info.clear()  # its colour profile has been applied
     flat.save(file, "PNG", compress_level=1)
     return file.getvalue()
@@ -83,7 +83,7 @@ def _as_png(image: Image.Image) -> bytes:
 def file_of(image: Image.Image) -> bytes:
     """A caller's picture as a file, with all its frames if it is animated. `image` stays as it is."""
     try:
-        pictures.check_size(*image.size)
+        decoder.check_size(*image.size)
         if not _moves(image):
             return _as_png(image)
         file, shown = io.BytesIO(), image.tell()
@@ -98,7 +98,7 @@ def file_of(image: Image.Image) -> bytes:
 
 def side_by_side(content: bytes) -> Image.Image:
     """All the frames that are judged, in one picture."""
-    stills = [pictures.decode(file) for file in (content, *(file for _, file in other_frames(content)))]
+    stills = [decoder.decode(file) for file in (content, *(file for _, file in other_frames(content)))]
     if len(stills) == 1:
         return stills[0]
     across = math.ceil(len(stills) ** 0.5)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from memesift.records import Known, Problem
-from memesift.sources.text import guess_encoding, read_lines
+from memesift.sources.lines import guess_encoding, read_lines
 
 _LINE = re.compile(r"(?:(?P<kind>pdq|pdq_ocr)[\s,]+)?(?P<hash>[0-9a-f]{64})(?:,(?P<text>.*))?", re.IGNORECASE)
 

@@ -7,11 +7,11 @@ from memesift import splits
 from memesift.errors import InputError
 from memesift.records import Meme, Problem, is_caption
 from memesift.sources import columns
+from memesift.sources.decoder import SUFFIXES
+from memesift.sources.folder_labels import Shelf
 from memesift.sources.layout import PictureFolder, dataset_name
-from memesift.sources.listing import Listing, is_inline
-from memesift.sources.pictures import SUFFIXES
+from memesift.sources.row_mapper import Listing, is_inline
 from memesift.sources.rows import Row, Rows
-from memesift.sources.shelves import Shelf
 
 _SAMPLE = 50
 _MOST_LABELS = 10_000

@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 from memesift import splits
 from memesift.errors import InputError, ItemError
 from memesift.sources.columns import plain
+from memesift.sources.decoder import SUFFIXES
 from memesift.sources.labels import class_of
-from memesift.sources.pictures import SUFFIXES
 
 # Folders that are one part of a data set, so that the data set's own folder is further up.
 _PARTS = {

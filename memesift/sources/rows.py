@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from memesift.errors import InputError
 from memesift.records import Problem
-from memesift.sources.text import MAX_LINE, TOO_LONG
+from memesift.sources.lines import MAX_LINE, TOO_LONG
 
 TITLE_LINES = 20  # that may stand above a header
 MAX_COLUMNS = 5000

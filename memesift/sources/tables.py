@@ -9,8 +9,8 @@ from pathlib import Path
 
 from memesift.errors import InputError
 from memesift.records import Problem
+from memesift.sources.lines import MAX_LINE, TOO_LONG, Lookahead, guess_encoding, read_lines
 from memesift.sources.rows import JSON, TITLE_LINES, Row, Rows
-from memesift.sources.text import MAX_LINE, TOO_LONG, Lookahead, guess_encoding, read_lines
 
 _DELIMITERS = ",\t;|"
 _MOST_ARRAY = 500_000_000  # bytes of a JSON array, which is held in memory

@@ -1,21 +1,10 @@
 """Named lists of known memes, to block or to allow."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal
 
 from memesift.errors import InputError
-from memesift.records import Known, Meme
+from memesift.records import Action, Bank, Known, Meme
 from memesift.store.catalog import MEME_KEY, Catalog
-
-Action = Literal["block", "allow"]
-
-
-@dataclass(frozen=True)
-class Bank:
-    name: str
-    action: Action
-    entries: int
 
 
 class Banks:

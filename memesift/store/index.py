@@ -10,7 +10,7 @@ import numpy as np
 
 from memesift import files
 from memesift.records import Identity
-from memesift.store import clusters
+from memesift.store import ivf
 from memesift.store.catalog import Catalog
 from memesift.store.features import Features
 
@@ -61,18 +61,18 @@ class Index:
 
     def exact(self, rows: Sequence[int]) -> Any:
         """A new index of those of these rows that are live."""
-        index = clusters.exact(self._features.shape(self._identity)[0])
+        index = ivf.exact(self._features.shape(self._identity)[0])
         self._add(index, rows)
         return index
 
     def _add(self, index: Any, rows: Sequence[int]) -> None:
         """For inverted lists, `rows` is a range."""
         blocks, lists = [rows[start : start + _BLOCK] for start in range(0, len(rows), _BLOCK)], None
-        if blocks and not clusters.is_exact(index):
-            lists = clusters.make_room(index, map(self._features.rows(self._identity).read, blocks))
+        if blocks and not ivf.is_exact(index):
+            lists = ivf.make_room(index, map(self._features.rows(self._identity).read, blocks))
         for block in blocks:
             live, vectors = self._features.vectors(self._identity, block)
-            clusters.add(index, live, vectors, None if lists is None else lists[live - rows[0]])
+            ivf.add(index, live, vectors, None if lists is None else lists[live - rows[0]])
 
     def update(self, scrub: Callable[[], None]) -> None:
         """Add the new rows, and remove the tombstones' after `scrub` has taken them out of the array.
@@ -87,9 +87,9 @@ class Index:
             before, (saved, reached) = self._features.state(self._identity), self.saved()
             dead = db.execute("SELECT 1 FROM tombstones WHERE identity = ?", (self._identity.key,)).fetchone()
         count = before["rows"]
-        if not count or (saved and not dead and count - reached <= (0 if clusters.is_exact(saved) else _MOST_BEYOND)):
+        if not count or (saved and not dead and count - reached <= (0 if ivf.is_exact(saved) else _MOST_BEYOND)):
             return True
-        if saved is None or clusters.is_outgrown(saved, saved.ntotal + count - reached):
+        if saved is None or ivf.is_outgrown(saved, saved.ntotal + count - reached):
             index, reached = self._empty(count), 0
         else:
             index = faiss.read_index(str(self._path))
@@ -100,7 +100,7 @@ class Index:
                 return False  # another writer has been quicker, and may have removed rows that this one holds
             rows = db.execute("SELECT row FROM tombstones WHERE identity = ?", (self._identity.key,))
             if buried := [row for (row,) in rows]:
-                clusters.remove(index, buried, self._features.rows(self._identity).read)
+                ivf.remove(index, buried, self._features.rows(self._identity).read)
                 scrub()
             query = "UPDATE identities SET indexed_rows = ?, index_checksum = ? WHERE key = ?"
             db.execute(query, (count, self._write(index), self._identity.key))
@@ -109,10 +109,10 @@ class Index:
     def _empty(self, rows: int) -> Any:
         with self._catalog.reading() as db:
             (live,) = db.execute("SELECT count(*) FROM entries WHERE identity = ?", (self._identity.key,)).fetchone()
-        if live <= clusters.MOST_EXACT:
+        if live <= ivf.MOST_EXACT:
             return self.exact([])
-        drawn = np.random.default_rng(0).choice(rows, min(rows, clusters.sample_size(live) * rows // live), False)
-        return clusters.inverted(self._features.vectors(self._identity, drawn.tolist())[1], live)
+        drawn = np.random.default_rng(0).choice(rows, min(rows, ivf.sample_size(live) * rows // live), False)
+        return ivf.inverted(self._features.vectors(self._identity, drawn.tolist())[1], live)
 
     def _write(self, index: Any) -> int:
         checksum = 0

@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple, Self
 from memesift.errors import InputError
 from memesift.records import Meme, Reads, both_address, digest
 from memesift.store.catalog import LIST, MEME_KEY, Catalog, for_rows
-from memesift.store.copies import copy_of
+from memesift.store.image_copies import copy_of
 
 _PAGE = 5000
 IS_MEME = "verdict IS NOT 'not a meme'"  # the others are kept only so that the vote can be taken back

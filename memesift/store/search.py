@@ -9,7 +9,7 @@ import faiss
 import numpy as np
 
 from memesift.records import Array, Identity, Meme, unit
-from memesift.store import clusters
+from memesift.store import ivf
 from memesift.store.catalog import LIST
 from memesift.store.index import Index
 from memesift.store.memes import EVERY, Among
@@ -33,7 +33,7 @@ class _View:
 
     @property
     def is_exact(self) -> bool:
-        return self.saved is None or clusters.is_exact(self.saved)
+        return self.saved is None or ivf.is_exact(self.saved)
 
     def nearest(self, query: Array, count: int) -> tuple[list[int], float]:
         """The nearest rows, and a cosine that no other row exceeds (-inf if there is no other)."""
@@ -41,7 +41,7 @@ class _View:
         for index, parameters in ((self.saved, self.parameters), (self.exact, None)):
             if index is not None and index.ntotal:
                 cosines, found = index.search(unit(query)[None], min(count, index.ntotal + 1), params=parameters)
-                if found[0, -1] < 0 and not clusters.is_exact(index):  # the nearest lists hold too few
+                if found[0, -1] < 0 and not ivf.is_exact(index):  # the nearest lists hold too few
                     everywhere = faiss.SearchParametersIVF(sel=self.selector, nprobe=index.nlist)
                     cosines, found = index.search(unit(query)[None], found.shape[1], params=everywhere)
                 rows += [row for row in found[0].tolist() if row >= 0]
@@ -90,12 +90,12 @@ def _view(store: Store, identity: Identity, among: Among) -> _View:
     if old is None or old.version != version:
         index, selector, parameters = Index(store.catalog, store.features, identity), None, None
         allowed = None if among == EVERY else _rows_among(store, identity, among)
-        saved, reached = (None, 0) if allowed is not None and len(allowed) <= clusters.MOST_EXACT else index.saved()
+        saved, reached = (None, 0) if allowed is not None and len(allowed) <= ivf.MOST_EXACT else index.saved()
         if allowed is None:
             rows = list(range(reached, store.features.state(identity)["rows"]))
         else:
             rows, selector = allowed[allowed >= reached].tolist(), faiss.IDSelectorBatch(allowed)
-            if saved is not None and clusters.is_exact(saved):
+            if saved is not None and ivf.is_exact(saved):
                 parameters = faiss.SearchParameters(sel=selector)
             elif saved is not None:
                 lists = min(saved.nlist, saved.nprobe * -(-saved.ntotal // len(allowed)))

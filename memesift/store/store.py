@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from memesift import files
 from memesift.records import Identity, Meme, Value
-from memesift.store import copies
+from memesift.store import image_copies
 from memesift.store.banks import Banks
 from memesift.store.catalog import Catalog
 from memesift.store.features import Features
@@ -60,7 +60,7 @@ class Store:
         with self.catalog.writing():
             forgotten = self.forgotten.since(self.since, memes)
             memes = [meme for meme in memes if (meme.dataset, meme.id) not in forgotten]
-            copies.keep(self.catalog, memes)
+            image_copies.keep(self.catalog, memes)
             loose = self.memes.put(memes, relisted)
             for identity, by_input in values:
                 unused = set(self.memes.unused(by_input))
@@ -90,7 +90,7 @@ class Store:
 
         self._sweep()
         self.catalog.release_memory()  # an index that is built needs it
-        copies.sweep(self.catalog, self.memes.unused)
+        image_copies.sweep(self.catalog, self.memes.unused)
         for identity in self.features.identities():
             if identity.kind == "vector":
                 Index(self.catalog, self.features, identity).update(partial(self._scrub, identity))

@@ -4,7 +4,7 @@ from PIL import Image
 
 from memesift.embedder.encoder import Encoded
 from memesift.embedder.registry import load
-from memesift.pipeline.choose import choose_features
+from memesift.pipeline.extraction.feature_specs import choose_features
 from memesift.records import Value
 
 

@@ -18,8 +18,8 @@ from memesift.embedder.encoders.words import WORDS
 from memesift.embedder.probes import probes
 from memesift.embedder.runner import Runner, needs_image
 from memesift.errors import ItemError
-from memesift.pipeline.choose import choose_features
 from memesift.pipeline.extraction.extractor import extract
+from memesift.pipeline.extraction.feature_specs import choose_features
 from memesift.records import Identity, Meme, unit
 from memesift.sources import frames
 

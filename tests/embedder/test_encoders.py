@@ -22,7 +22,7 @@ from memesift.embedder.image_inputs import ImageInputs
 from memesift.embedder.preprocessing import Resize
 from memesift.embedder.registry import identify, load
 from memesift.errors import CheckpointError, InputError
-from memesift.pipeline.drawing import draw
+from memesift.pipeline.demo import draw
 from memesift.records import unit
 from tests.embedder.helpers import encode
 

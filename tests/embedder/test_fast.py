@@ -11,11 +11,11 @@ from PIL import Image, ImageDraw, ImageFont
 
 import memesift
 from bench import random_checkpoints
-from memesift.embedder import fast, int8_graph, registry
+from memesift.embedder import int8_graph, int8_tower, registry
 from memesift.errors import CheckpointError, InputError
-from memesift.pipeline.drawing import draw
+from memesift.pipeline.demo import draw
 from memesift.records import unit
-from memesift.sources import pictures
+from memesift.sources import decoder
 from tests.embedder.helpers import encode, encoder
 
 PICTURES = [draw(bool(n % 2), "a\nb", random.Random(n)).resize((60 + 20 * n, 80)) for n in range(3)]
@@ -54,7 +54,7 @@ def test_an_outlier_channel_does_not_ruin_it(tiny, tmp_path, monkeypatch):
 
 def test_the_conversion_is_checked_and_cached(tiny, cache, monkeypatch):
     with monkeypatch.context() as strict:
-        strict.setattr(fast, "LEAST_COSINE", 1.1)
+        strict.setattr(int8_tower, "LEAST_COSINE", 1.1)
         with pytest.raises(CheckpointError, match="cosine"):
             vectors(tiny["siglip"], PICTURES)
     assert not cache.exists()
@@ -98,7 +98,7 @@ def test_fast_values_have_an_identity_of_their_own(store, model, labels, tmp_pat
 def test_a_large_jpeg_is_decoded_at_a_fraction_of_its_size(tmp_path):
     PICTURES[0].resize((2000, 1000)).save(tmp_path / "a.jpg")
     content = (tmp_path / "a.jpg").read_bytes()
-    assert (pictures.decode(content).size, pictures.decode(content, 448).size) == ((2000, 1000), (1000, 500))
+    assert (decoder.decode(content).size, decoder.decode(content, 448).size) == ((2000, 1000), (1000, 500))
 
 
 def test_a_fast_variant_leaves_the_ocr_exact(store, model, labels, tmp_path):

@@ -15,8 +15,8 @@ from memesift.embedder.ocr.padding import PaddingMask
 from memesift.embedder.ocr.pages import LINE_HEIGHT, Line
 from memesift.embedder.ocr.torch_networks import TorchNetworks
 from memesift.embedder.runner import Runner
-from memesift.pipeline.choose import ocr_identity
-from memesift.pipeline.drawing import draw
+from memesift.pipeline.demo import draw
+from memesift.pipeline.extraction.feature_specs import ocr_identity
 from memesift.pipeline.extraction.timing import Stopwatch
 from memesift.pipeline.extraction.workers import Workers
 

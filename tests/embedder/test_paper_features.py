@@ -17,7 +17,7 @@ from memesift.embedder.encoders import segments, tags
 from memesift.embedder.inpaint import inpaint, print_mask
 from memesift.embedder.registry import identify, load
 from memesift.errors import CheckpointError, InputError
-from memesift.pipeline.drawing import draw
+from memesift.pipeline.demo import draw
 from memesift.records import Value
 from tests.embedder.helpers import encode, encoder
 

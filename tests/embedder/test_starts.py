@@ -7,10 +7,10 @@ import transformers
 from tokenizers import Tokenizer
 
 from bench import random_checkpoints
-from memesift.embedder import devices, glove, starts
+from memesift.embedder import devices, glove, pretrained
 from memesift.embedder.registry import identify, load
 from memesift.errors import CheckpointError, InputError
-from memesift.heads.git_network import GitNetwork
+from memesift.heads.fine_tuned.git_network import GitNetwork
 from tests.embedder import helpers
 from tests.embedder.helpers import encode
 from tests.embedder.test_paper_features import PICTURES
@@ -29,7 +29,7 @@ def test_the_decoder_on_cached_tokens_equals_a_full_git_pass(tiny, monkeypatch, 
     encoder = load(identity, "cpu")
     pixels = helpers.pixels(encoder, PICTURES[:3])
     picture = pixels.numpy() if end_to_end else np.array([value.array for value in encode(encoder, PICTURES[:3])])
-    start = starts.decoder(identity, identity, with_tower=end_to_end)
+    start = pretrained.decoder(identity, identity, with_tower=end_to_end)
     network = GitNetwork(start, {"caption": (), "tokens": picture.shape[1:], "words": ()}, 2, 128)
     network.load(start, whole=False).eval().classifier = torch.nn.Identity()
     ours = network.predict(TEXTS | {"tokens": picture})
@@ -53,9 +53,9 @@ def test_a_bert_family_checkpoint_keeps_its_function_as_a_decoder(tiny, tmp_path
     source, tokens = identify("sbert", str(tmp_path), 1), identify("tokens", str(tiny["siglip"]), 1)
     if family == "gpt2":
         with pytest.raises(CheckpointError, match="gpt2 model, and none of git, bert"):
-            starts.decoder(source, tokens, with_tower=False)
+            pretrained.decoder(source, tokens, with_tower=False)
         return
-    start = starts.decoder(source, tokens, with_tower=False)
+    start = pretrained.decoder(source, tokens, with_tower=False)
     network = GitNetwork(start, {"tokens": (4, 32), "words": ()}, 2, 128).load(start, whole=False).eval()
     ids = torch.tensor([[2, 9, 17, 30, 3]])
     ours = network.encoder(network.embeddings(ids)).last_hidden_state

@@ -9,15 +9,15 @@ import pytest
 import torch
 from PIL import Image
 
-from memesift.explain.findings import Detail, Region, Word, reason
+from memesift.explain.attributions import Detail, Region, Word, reason
 from memesift.explain.gradients import integrate
 from memesift.explain.masking import masked_values
-from memesift.explain.parts import Parts, cut_up, paint, word_spans
+from memesift.explain.segmentation import Parts, cut_up, paint, word_spans
 from memesift.explain.shapley import Player, share_out
 from memesift.heads import smooth
 from memesift.heads.head import About, Prompts
 from memesift.heads.registry import make_head, offer
-from memesift.pipeline.drawing import draw
+from memesift.pipeline.demo import draw
 from tests.heads.test_heads import blobs
 
 WEIGHTS = np.random.default_rng(0).normal(size=(8, 5))

@@ -6,11 +6,11 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import roc_auc_score
 
 from memesift.errors import InputError
-from memesift.heads import auto, ridge
-from memesift.heads.auto import Auto
+from memesift.heads.auto import head, ridge
+from memesift.heads.auto.head import Auto
 from memesift.heads.head import About, Prompts
 from memesift.heads.policy import Policy
-from memesift.heads.wording import BUILT_IN, Wording, read_policy
+from memesift.heads.policy_file import BUILT_IN, Wording, read_policy
 
 AXIS = np.eye(200)[:1]
 RIGHT, WRONG = (About(prompts={"image": Prompts(sign * AXIS, -sign * AXIS)}) for sign in (1, -1))
@@ -92,7 +92,7 @@ def test_held_out_scores_from_some_parts_are_like_those_from_all(monkeypatch):
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=1000)
     inputs = {"image": (rng.normal(size=(1000, 8)) + y[:, None]).astype("f4")}
-    some = auto.Auto(block=50).fit(inputs, y).held_out_logits_[:, 1]
-    monkeypatch.setattr(auto, "_MOST_JUDGES", 20)
-    every = auto.Auto(block=50).fit(inputs, y).held_out_logits_[:, 1]
+    some = head.Auto(block=50).fit(inputs, y).held_out_logits_[:, 1]
+    monkeypatch.setattr(head, "_MOST_JUDGES", 20)
+    every = head.Auto(block=50).fit(inputs, y).held_out_logits_[:, 1]
     assert 0 < np.abs(some - every).mean() < 0.15 * every.std()

@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import roc_auc_score
 
 from memesift.errors import InputError
-from memesift.heads.fusion_training import nearest_of_each_side
+from memesift.heads.fusion.training import nearest_of_each_side
 from memesift.heads.head import take
 from memesift.heads.registry import HEADS, make_head
 

@@ -7,14 +7,15 @@ from scipy.special import expit
 from sklearn import metrics
 
 from memesift.errors import InputError
-from memesift.heads import fitting
-from memesift.heads.calibration import Calibration
-from memesift.heads.folds import duplicate_groups, grouped_folds, join_groups
+from memesift.heads.evaluation import cross_validation
+from memesift.heads.evaluation.calibration import Calibration
+from memesift.heads.evaluation.duplicates import duplicate_groups, join_groups
+from memesift.heads.evaluation.folds import grouped_folds
+from memesift.heads.evaluation.metrics import Predictions, measure
+from memesift.heads.evaluation.thresholds import Goals, Thresholds, settle
 from memesift.heads.head import two_sided
-from memesift.heads.metrics import Predictions, measure
 from memesift.heads.registry import make_head
 from memesift.heads.target import Target
-from memesift.heads.thresholds import Goals, Thresholds, settle
 from memesift.records import unit
 
 BINARY = Target(None, ["0", "1"], [0], [])
@@ -73,7 +74,9 @@ def test_calibration_mends_overconfidence():
     true = random.normal(size=4000) * 1.5 - 1
     y, logits = (random.random(4000) < expit(true)).astype(int), two_sided(4 * true + 2)
     assert Calibration.fit(logits, y).probabilities(logits)[:, 1] == pytest.approx(expit(true), abs=0.04)
-    before, after = (fitting.predictions(logits, c) for c in (Calibration(1, [0, 0]), Calibration.fit(logits, y)))
+    before, after = (
+        cross_validation.predictions(logits, c) for c in (Calibration(1, [0, 0]), Calibration.fit(logits, y))
+    )
     assert measure(after, y, np.arange(4000)).calibration_error < 0.03
     assert measure(before, y, np.arange(4000)).calibration_error > 0.12
     assert Calibration.fit(-logits, y).slope > 0
@@ -83,7 +86,7 @@ def test_calibration_mends_overconfidence():
 def test_a_head_that_memorises_noise_claims_no_confidence(name):
     random = np.random.default_rng(0)
     inputs, y = {"image": random.normal(size=(300, 40))}, np.arange(300) % 2
-    fitted = fitting.fit(make_head(name), inputs, y, np.arange(300))
+    fitted = cross_validation.fit(make_head(name), inputs, y, np.arange(300))
     fresh = fitted.calibration.probabilities(fitted.head.logits({"image": random.normal(size=(200, 40))}))
     assert np.abs(fresh[:, 1] - 0.5).mean() < 0.1
 
@@ -91,7 +94,7 @@ def test_a_head_that_memorises_noise_claims_no_confidence(name):
 def test_few_random_labels_score_chance_out_of_fold():
     aurocs, y = [], np.arange(60) % 2
     for seed in range(20):
-        fitted = fitting.fit(
+        fitted = cross_validation.fit(
             make_head("auto"), {"image": np.random.default_rng(seed).normal(size=(60, 200))}, y, np.arange(60)
         )
         aurocs.append(metrics.roc_auc_score(y, fitted.held_out.ranking(1)))

@@ -9,11 +9,11 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from memesift.embedder import starts
+from memesift.embedder import pretrained
 from memesift.embedder.registry import identify
 from memesift.errors import InputError
-from memesift.heads import fitting
-from memesift.heads.course import Course
+from memesift.heads.evaluation import cross_validation
+from memesift.heads.fit_options import Course
 from memesift.heads.head import About, take
 from memesift.heads.registry import HEADS, make_head, offer
 from tests.heads.test_heads import blobs
@@ -25,8 +25,8 @@ both = pytest.mark.parametrize("name", ["git", "bilstm"])
 def new(tiny):
     tokens = identify("tokens", str(tiny["git"]), 1)
     given = {
-        "git": starts.decoder(tokens, tokens, with_tower=False),
-        "bilstm": starts.word_table(identify("sbert", str(tiny["sbert"]), 1)),
+        "git": pretrained.decoder(tokens, tokens, with_tower=False),
+        "bilstm": pretrained.word_table(identify("sbert", str(tiny["sbert"]), 1)),
     }
     return lambda name, **settings: offer(
         make_head(name, {"learning_rate": 3e-3, "batch": 16, **settings}), about=About(start=given[name])
@@ -84,7 +84,9 @@ def test_validation_memes_stop_training_and_are_never_learned(new):
     inputs, _ = riddle("bilstm", 200)
     y, held, steps = (inputs["caption"] == "mop").astype(int), np.arange(200) >= 40, []
     course = Course(validation=held, progress=lambda done, _: steps.append(done))
-    fitted = fitting.fit(new("bilstm", epochs=30, patience=2), inputs, np.where(held, 1 - y, y), np.arange(200), course)
+    fitted = cross_validation.fit(
+        new("bilstm", epochs=30, patience=2), inputs, np.where(held, 1 - y, y), np.arange(200), course
+    )
     assert len(steps) < 30
     assert fitted.rows.tolist() == list(range(40, 200))
     assert roc_auc_score(y, fitted.head.predict_proba(inputs)[:, 1]) > 0.9  # though most labels say otherwise
@@ -115,7 +117,10 @@ def test_a_second_stage_overrules_the_first(new, name):
 def test_balance_moves_the_head_and_calibration_moves_it_back(name):
     random = np.random.default_rng(0)
     inputs, y = {f: random.normal(size=(600, 8)) for f in ("image", "sbert")}, (np.arange(600) < 90).astype(int)
-    fitted, fresh = fitting.fit(make_head(name), inputs, y, np.arange(600), Course(balance=True)), take(inputs, y == 0)
+    fitted, fresh = (
+        cross_validation.fit(make_head(name), inputs, y, np.arange(600), Course(balance=True)),
+        take(inputs, y == 0),
+    )
     assert 0.3 < fitted.head.predict_proba({f: -x for f, x in fresh.items()})[:, 1].mean() < 0.7
     assert fitted.held_out.shares[:, 1].mean() == pytest.approx(0.15, abs=0.02)
 

@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 
 import memesift
+from memesift.banks.matching import LEAST_TEXT
+from memesift.banks.text_similarity import agreement
 from memesift.errors import InputError
-from memesift.pipeline.matching import LEAST_TEXT
-from memesift.pipeline.phrases import agreement
 from memesift.store import Store
 from tests.fakes import BLUE, RED, jsonl
 

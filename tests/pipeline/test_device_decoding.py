@@ -14,7 +14,7 @@ from memesift.embedder.probes import probes
 from memesift.errors import CheckpointError
 from memesift.pipeline.extraction import extractor
 from memesift.records import unit
-from memesift.sources import pictures
+from memesift.sources import decoder
 from memesift.store import Store
 
 IMAGES = probes(8)
@@ -76,8 +76,8 @@ def by_pillow(monkeypatch, *job):
 
 
 def test_only_plain_jpegs_are_the_devices():
-    assert pictures.is_plain_jpeg(saved(IMAGES[0]))
-    assert [name for name, content in unusual().items() if pictures.is_plain_jpeg(content)] == []
+    assert decoder.is_plain_jpeg(saved(IMAGES[0]))
+    assert [name for name, content in unusual().items() if decoder.is_plain_jpeg(content)] == []
 
 
 @pytest.mark.parametrize("device", DEVICES)

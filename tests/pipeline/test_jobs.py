@@ -17,7 +17,7 @@ from PIL import Image
 import memesift
 from memesift.errors import InputError, MemesiftError
 from memesift.heads.model import Model
-from memesift.pipeline.journal import open_journal
+from memesift.pipeline.scoring.journal import open_journal
 from memesift.store import Store
 from memesift.store.catalog import Catalog
 from tests.fakes import BLUE, FOREIGN, RED, everything, jsonl, square
@@ -157,7 +157,7 @@ def test_two_jobs_cant_share_an_output(model, labels, tmp_path):
 VICTIM = """
 import os, signal, sys
 import memesift
-from memesift.pipeline import journal
+from memesift.pipeline.scoring import journal
 from tests import fakes
 
 fakes.install(setattr)

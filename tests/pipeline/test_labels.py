@@ -9,7 +9,7 @@ import pytest
 import memesift
 from memesift.embedder import registry
 from memesift.errors import InputError
-from memesift.heads.choosing import next_to_label
+from memesift.heads.active_learning import next_to_label
 from memesift.store import Store
 from tests.fakes import BLUE, square
 

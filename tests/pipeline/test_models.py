@@ -10,7 +10,7 @@ import memesift
 from memesift.embedder import registry
 from memesift.errors import InputError, MemesiftError
 from memesift.heads.model import Model
-from memesift.pipeline.retrain import retrain
+from memesift.pipeline.train import retrain
 from tests.fakes import BLUE, RED, jsonl, square
 
 

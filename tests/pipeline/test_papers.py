@@ -11,7 +11,8 @@ from bench import papers
 from memesift.embedder import devices, registry
 from memesift.errors import InputError
 from memesift.heads.model import Model
-from memesift.pipeline import cached
+from memesift.pipeline.extraction import cached
+from memesift.pipeline.training import feature_selection
 from memesift.store import Store
 from tests import fakes
 
@@ -93,7 +94,9 @@ def test_inpainting_is_part_of_an_identity_and_tags_come_from_the_cache(store, l
     assert memesift.embed(labels, store=store).encoded == 0
     with Store(store) as opened:
         names, memes = ["image", "image.clean", "caption.clean"], list(opened.memes)
-        found = cached.read_inputs(opened, cached.pick_features(opened, names, ("vector", "text"), memes)[0], memes)
+        found = cached.read_inputs(
+            opened, feature_selection.pick_features(opened, names, ("vector", "text"), memes)[0], memes
+        )
     assert np.abs(found["image"] - found["image.clean"]).max(axis=1).min() > 0.05
     assert len(found["caption.clean"][0].split(", ")) == 5
     for request, cause in (
@@ -136,7 +139,9 @@ def test_mixed_staged_and_balanced_training(store, tmp_path, cli):
 
 
 def test_the_papers_benchmark_runs_every_row(tiny, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("memesift.heads.folds.NEAR_DUPLICATE", 2)  # to random weights, all pictures look alike
+    monkeypatch.setattr(
+        "memesift.heads.evaluation.duplicates.NEAR_DUPLICATE", 2
+    )  # to random weights, all pictures look alike
     store = tmp_path / "store"
     for name, count in (("own", 12), ("other", 8)):
         features = f"image={tiny['siglip']},sbert={tiny['sbert']}"

@@ -16,7 +16,7 @@ from memesift.embedder import registry
 from memesift.pipeline.extraction import local
 from memesift.pipeline.extraction.timing import Stopwatch
 from memesift.pipeline.extraction.writer import Writer
-from memesift.sources import pictures
+from memesift.sources import decoder
 from memesift.store import Store
 from tests import fakes
 
@@ -49,8 +49,8 @@ def test_the_catalog_gets_no_statement_for_each_meme(model, tmp_path, monkeypatc
 
 
 def test_an_image_is_decoded_once_for_all_features(tmp_path, monkeypatch):
-    decoded, real = [], pictures.decode
-    monkeypatch.setattr(pictures, "decode", lambda content, *rest: decoded.append(content) or real(content, *rest))
+    decoded, real = [], decoder.decode
+    monkeypatch.setattr(decoder, "decode", lambda content, *rest: decoded.append(content) or real(content, *rest))
     labels = listed(tmp_path, 70, text="")
     report = memesift.embed(labels, store=tmp_path / "s", features="image,sbert,pdq,git,tags,image.other=owner/other")
     assert (report.imported, len(decoded), len(set(decoded))) == (70, 70, 70)

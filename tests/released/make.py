@@ -18,7 +18,7 @@ from PIL import Image
 
 import memesift
 from bench import random_checkpoints
-from memesift.pipeline.drawing import draw
+from memesift.pipeline.demo import draw
 from tests.fakes import jsonl
 from tests.released.test_released import contents, scores
 

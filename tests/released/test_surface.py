@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from memesift.embedder import checkpoints, cnns
-from memesift.pipeline.choose import choose_features
+from memesift.embedder import checkpoints, timm_models
+from memesift.pipeline.extraction.feature_specs import choose_features
 from memesift.records import Meme, digest
 from tests.released.surface import surface
 
@@ -27,7 +27,7 @@ def test_nothing_public_is_gone_or_newly_required(file):
 @pytest.fixture
 def named_revisions(monkeypatch):
     """A revision is the checkpoint's name, so that a changed default changes the key without a download."""
-    for module in (checkpoints, cnns):
+    for module in (checkpoints, timm_models):
         monkeypatch.setattr(module, "resolve", lambda name: (name, name))
 
 

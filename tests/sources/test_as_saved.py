@@ -18,8 +18,8 @@ from PIL import Image
 import memesift
 from memesift.errors import InputError
 from memesift.records import Meme, Problem
-from memesift.sources import frames, members, tables, workbook
-from memesift.sources.job import Reading, open_sources
+from memesift.sources import archive_members, frames, tables, workbook
+from memesift.sources.opening import Reading, open_sources
 from memesift.sources.tables import open_table
 from tests.fakes import square
 
@@ -98,7 +98,7 @@ def test_folders_below_and_beside_a_class(tmp_path):
 
 def test_limits_on_whole_files(tmp_path, monkeypatch):
     archive = shelved(tmp_path / "set", "a.png", "b.png").with_suffix(".zip")
-    monkeypatch.setattr(members, "MAX_MEMBERS", 1)
+    monkeypatch.setattr(archive_members, "MAX_MEMBERS", 1)
     assert ["more members" in getattr(one, "cause", "") for one in read(archive)] == [False, True]
     monkeypatch.setattr(tables, "_MOST_ARRAY", 10)
     monkeypatch.setattr(workbook, "MAX_UNPACKED", 10)
@@ -205,8 +205,8 @@ def test_any_bytes_give_rows_or_a_clear_error(tmp_path_factory, pieces):
 CAPPED = """
 import resource, sys
 from pathlib import Path
-from memesift.sources.job import Reading, open_sources
-from memesift.sources import pictures
+from memesift.sources.opening import Reading, open_sources
+from memesift.sources import decoder
 resource.setrlimit(resource.RLIMIT_DATA, (1_500_000_000,) * 2), resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 for source in open_sources(list(map(Path, sys.argv[1:])), Reading())[0]:
     for meme in source:

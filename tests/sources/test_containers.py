@@ -18,8 +18,8 @@ from PIL import Image, ImageDraw, ImageFont
 import memesift
 from memesift.errors import InputError, ItemError
 from memesift.records import Problem
-from memesift.sources import frames, pictures
-from memesift.sources.job import Reading, open_sources
+from memesift.sources import decoder, frames
+from memesift.sources.opening import Reading, open_sources
 from memesift.store import Store
 from tests.fakes import BLUE, RED, square
 
@@ -67,7 +67,7 @@ def test_an_archives_pictures_can_be_read_again(fake_encoders, tmp_path, red, bl
     assert (report.imported, [problem.id for problem in report.problems]) == (3, ["z.jpg"])
     assert "passed over 1 " in report.notes[0]
     with Store(tmp_path / "s") as store:
-        found = {meme.id: pictures.read(meme.picture) for meme in store.memes}
+        found = {meme.id: decoder.read(meme.picture) for meme in store.memes}
     assert found == {"../up.png": blue, "x/1.png": red, "bare": blue}
     assert len(list(tmp_path.glob("s/pictures/*/*"))) == (2 if name.endswith(".gz") else 1)
     assert not (tmp_path / "up.png").exists()
@@ -105,7 +105,7 @@ def test_a_tar_that_is_cut_short_says_so(tmp_path, cut):
 
 
 def test_a_member_that_unpacks_past_the_limit_is_not_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(pictures, "MAX_BYTES", 1000)
+    monkeypatch.setattr(decoder, "MAX_BYTES", 1000)
     (problem,) = read(pack(tmp_path / "a.zip", {"big.png": bytes(5000)}))[0]
     assert "larger than the limit" in problem.cause
 
@@ -121,7 +121,7 @@ def test_parquet_as_hugging_face_writes_it(tmp_path, red, blue, paths, ids):
     pyarrow.parquet.write_table(table, tmp_path / "train-00.parquet", row_group_size=2)
     memes = read(tmp_path / "train-00.parquet")[0]
     assert ([meme.label for meme in memes], memes[0].id, memes[0].splits) == ([1, 0, None], ids, ["train"])
-    assert [pictures.read(meme.picture) for meme in memes] == [red, blue, blue]
+    assert [decoder.read(meme.picture) for meme in memes] == [red, blue, blue]
 
 
 def test_embed_from_standard_input(fake_encoders, tmp_path, red, blue, monkeypatch):
@@ -132,7 +132,7 @@ def test_embed_from_standard_input(fake_encoders, tmp_path, red, blue, monkeypat
     assert (report.imported, [(p.file, p.line) for p in report.problems]) == (2, [("<stdin>", n) for n in (3, 4, 5)])
     (tmp_path / "s").rename(tmp_path / "moved")
     with Store(tmp_path / "moved") as store:
-        assert [(m.id, m.label, pictures.read(m.picture)) for m in store.memes] == [
+        assert [(m.id, m.label, decoder.read(m.picture)) for m in store.memes] == [
             ("a", 1, red),
             ("blue.png", None, blue),
         ]
@@ -175,7 +175,7 @@ def test_a_flashed_frame_is_among_those_judged(kind):
     colours = [(0, 2 * n, 200) for n in range(60)]
     colours[37] = RED
     chosen = dict(frames.other_frames(animation(kind, colours)))
-    assert (len(chosen), pictures.decode(chosen[37]).getpixel((0, 0))) == (frames.MOST_JUDGED - 1, RED)
+    assert (len(chosen), decoder.decode(chosen[37]).getpixel((0, 0))) == (frames.MOST_JUDGED - 1, RED)
     assert frames.other_frames(animation(kind, [RED])) == []
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from memesift.errors import InputError
 from memesift.records import Meme, Problem
-from memesift.sources.job import Reading, open_sources
+from memesift.sources.opening import Reading, open_sources
 from tests.fakes import jsonl, square
 
 

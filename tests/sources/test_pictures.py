@@ -7,8 +7,8 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from memesift.errors import ItemError
-from memesift.sources import pictures
-from memesift.sources.pictures import decode
+from memesift.sources import decoder
+from memesift.sources.decoder import decode
 
 
 def saved(image, form="PNG", **options):
@@ -96,9 +96,9 @@ def test_refusals(content, cause):
 
 def test_oversized_files_are_not_read(tmp_path):
     with (tmp_path / "big.png").open("wb") as file:
-        file.truncate(pictures.MAX_BYTES + 1)
+        file.truncate(decoder.MAX_BYTES + 1)
     with pytest.raises(ItemError, match="limit of 100 MB"):
-        pictures.read(tmp_path / "big.png")
+        decoder.read(tmp_path / "big.png")
 
 
 def test_every_sample_format_decodes(shared):

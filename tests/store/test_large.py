@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from memesift.records import Identity, Meme, Value, digest, unit
-from memesift.store import Store, clusters, index
+from memesift.store import Store, index, ivf
 from memesift.store.memes import EVERY, Among
 from memesift.store.search import search
 from tests.fakes import everything
@@ -32,7 +32,7 @@ def saved(store):
 
 @pytest.fixture
 def store(tmp_path, monkeypatch):
-    monkeypatch.setattr(clusters, "MOST_EXACT", 1000), monkeypatch.setattr(index, "_MOST_BEYOND", 100)
+    monkeypatch.setattr(ivf, "MOST_EXACT", 1000), monkeypatch.setattr(index, "_MOST_BEYOND", 100)
     with Store(tmp_path / "store", create=True) as opened:
         yield opened
 
@@ -72,15 +72,15 @@ def test_deletion_reaches_the_lists_and_an_open_reader(store):
 
 
 def test_a_deletion_while_the_index_is_built_is_not_undone(store, monkeypatch):
-    memes, real = add(store, range(2000)), clusters.add
+    memes, real = add(store, range(2000)), ivf.add
 
     def add_and_forget(*arguments):
         real(*arguments)
-        monkeypatch.setattr(clusters, "add", real)
+        monkeypatch.setattr(ivf, "add", real)
         with Store(store.folder) as other:  # it would wait for ever if the build held the lock
             other.delete([memes[7]]), other.tidy(erase=True)
 
-    monkeypatch.setattr(clusters, "add", add_and_forget)
+    monkeypatch.setattr(ivf, "add", add_and_forget)
     store.tidy()
     assert saved(store).ntotal == 1999
 

@@ -26,7 +26,7 @@ class ImageEncoder(ImageTower):
 
         folder = checkpoints.fetch(self.identity)
         if self._is_fast:
-            from memesift.embedder.fast import Int8Tower
+            from memesift.embedder.int8_tower import Int8Tower
 
             if is_open_clip(folder):
                 raise ValueError("--fast takes checkpoints in transformers' format, and this is in OpenCLIP's")

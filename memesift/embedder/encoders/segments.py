@@ -57,19 +57,19 @@ class Segments(Encoder):
 
     @classmethod
     def resolve(cls, checkpoint: str) -> tuple[str, str]:
-        from memesift.embedder import cnns
+        from memesift.embedder import timm_models
 
-        return cnns.resolve(checkpoint)
+        return timm_models.resolve(checkpoint)
 
     def load(self, device: str) -> None:
         import torch
         from PIL import Image
         from timm.data import resolve_model_data_config
 
-        from memesift.embedder import cnns, devices
+        from memesift.embedder import devices, timm_models
         from memesift.embedder.image_inputs import ImageInputs
 
-        self._device, network = devices.choose(device), cnns.load(self.identity)
+        self._device, network = devices.choose(device), timm_models.load(self.identity)
         self._network = network.eval().requires_grad_(False).to(self._device, memory_format=torch.channels_last)
         config = resolve_model_data_config(network)
         _, height, width = config["input_size"]

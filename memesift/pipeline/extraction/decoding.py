@@ -8,7 +8,7 @@ from memesift.embedder import preprocessing
 from memesift.errors import ItemError
 from memesift.pipeline.extraction import budget
 from memesift.records import Meme, digest
-from memesift.sources import frames, pictures
+from memesift.sources import decoder, frames
 
 File = str | bytes  # a path, or the content of an image that has none
 
@@ -37,7 +37,7 @@ def file_of(meme: Meme) -> File:
 
 
 def _content(file: File) -> bytes:
-    return pictures.read(file) if isinstance(file, str) else file
+    return decoder.read(file) if isinstance(file, str) else file
 
 
 def _unchanged(file: File, picture_hash: str | None) -> bytes:
@@ -59,7 +59,7 @@ def read(find_animations: bool, file: File) -> tuple[str, bool]:
 
 def later_frames(image: tuple[File, str | None]) -> list[tuple[int, bytes]]:
     content = _unchanged(*image)
-    with pictures.opened(content) as opened:
+    with decoder.opened(content) as opened:
         pixels = opened.width * opened.height
     with budget.current.reserve(2 * pixels):  # a frame, and the one that it is drawn over
         return frames.other_frames(content)
@@ -68,7 +68,7 @@ def later_frames(image: tuple[File, str | None]) -> list[tuple[int, bytes]]:
 def decode(steps: Mapping[str, Step], request: Request) -> dict[str, Any] | bytes:
     """Each feature's input, by identity key. Without features, it only checks that the image decodes."""
     content = _unchanged(request.file, request.picture_hash)
-    if request.for_device and pictures.is_plain_jpeg(content):
+    if request.for_device and decoder.is_plain_jpeg(content):
         return content
     prepared: dict[str, Any] = {}
     for side in {steps[key].decoded_side for key in request.features} or {0}:
@@ -80,7 +80,7 @@ def decode(steps: Mapping[str, Step], request: Request) -> dict[str, Any] | byte
 def _at_scale(content: bytes, side: int, wanted: Sequence[tuple[str, Step, Any]]) -> dict[str, Any]:
     prepared = {}
     with ExitStack() as held:
-        image = pictures.decode(content, side, lambda pixels: held.enter_context(budget.current.reserve(pixels)))
+        image = decoder.decode(content, side, lambda pixels: held.enter_context(budget.current.reserve(pixels)))
         for key, step, boxes in wanted:
             try:
                 prepared[key] = preprocessing.prepare(step.preprocess, image, boxes)

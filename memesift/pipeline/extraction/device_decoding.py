@@ -13,7 +13,7 @@ from memesift.embedder.runner import Runner
 from memesift.errors import ItemError
 from memesift.pipeline.extraction.batch import Task
 from memesift.records import Array, unit
-from memesift.sources import pictures
+from memesift.sources import decoder
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class DeviceDecoding:
         probes = contents[: _PROBES - self._probed[encoder.identity.key]]
         if not probes:
             return True
-        pillows = self._vectors(encoder, [encoder.preprocess(pictures.decode(content)) for content in probes])
+        pillows = self._vectors(encoder, [encoder.preprocess(decoder.decode(content)) for content in probes])
         least = (pillows * self._vectors(encoder, _on_device(probes, [encoder])[0])).sum(axis=1).min()
         if not least >= MIN_COSINE:
             log.info("The device's JPEG decoder takes vectors to a cosine of %.4f, so Pillow decodes", least)

@@ -16,13 +16,13 @@ from typing import TYPE_CHECKING, Self
 from memesift.embedder import registry
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError, ItemError
-from memesift.pipeline.choose import ocr_identity
 from memesift.pipeline.extraction.batch import BATCH_SIZE, Batch, Item, Task, batched
+from memesift.pipeline.extraction.feature_specs import ocr_identity
 from memesift.pipeline.extraction.local import LocalExecutor, Outcome, Read
 from memesift.pipeline.extraction.lookup import Lookup
 from memesift.pipeline.extraction.timing import Stopwatch
 from memesift.records import Identity, Meme, Problem, Value
-from memesift.sources.pictures import DECODER_VERSION
+from memesift.sources.decoder import DECODER_VERSION
 from memesift.store import Store
 
 if TYPE_CHECKING:

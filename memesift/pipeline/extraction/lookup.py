@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from memesift.embedder import registry
 from memesift.embedder.encoder import Encoder
-from memesift.embedder.recent import Recent
+from memesift.embedder.memory_cache import Recent
 from memesift.embedder.runner import needs_image
 from memesift.errors import ItemError
 from memesift.pipeline.extraction.batch import Batch, Slot, Slots, Task

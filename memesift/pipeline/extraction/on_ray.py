@@ -19,7 +19,7 @@ from memesift.pipeline.extraction.local import LocalExecutor, Outcome, Read, wit
 from memesift.pipeline.extraction.timing import Stopwatch
 from memesift.pipeline.extraction.workers import Workers, isolate_crashes, work
 from memesift.records import Identity, Meme
-from memesift.sources import pictures
+from memesift.sources import decoder
 
 _CRASHES = (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError, ray.exceptions.NodeDiedError)
 
@@ -142,7 +142,7 @@ def _stamp(path: Any) -> tuple[int, int] | None:
 
 
 def _read_here(find_animations: bool, meme: Meme) -> tuple[Meme, bool]:
-    content = pictures.read(meme.picture) if meme.content is None else meme.content
+    content = decoder.read(meme.picture) if meme.content is None else meme.content
     picture_hash, animated = decoding.read(find_animations, content)
     return meme.changed(picture_hash=picture_hash), animated
 

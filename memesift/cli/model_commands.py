@@ -1,0 +1,169 @@
+"""The commands that train, measure and explain models."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import memesift
+from memesift.cli import explanation_views, options, terminal, views
+from memesift.cli.progress import progress_bar
+from memesift.errors import InputError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def train(
+    store: options.Store,
+    out: Annotated[Path, Option(metavar="MODEL", help="The folder to save the model in.")],
+    head: Annotated[
+        str, Option(metavar="NAME", help="auto, logreg, lightgbm, mlp, fusion, knn, policy, git or bilstm.")
+    ] = "auto",
+    features: options.Features = "",
+    dataset: options.Datasets = None,
+    then: options.Then = None,
+    balance: options.Balance = False,
+    target: options.Target = None,
+    positive: options.Positive = None,
+    policy: options.Policy = None,
+    settings: options.Settings = None,
+    prevalence: Annotated[
+        str | None, Option(metavar="P", help="The share of positives in use, as 0.005 or 0.5%.")
+    ] = None,
+    review: Annotated[str | None, Option(metavar="GOAL", help="recall=R, precision=P or budget=B.")] = None,
+    block: Annotated[str | None, Option(metavar="precision=P", help="Without it, nothing is blocked.")] = None,
+    device: options.Device = "auto",
+    json: options.Json = False,
+) -> None:
+    """Train a head on cached features, and set its thresholds."""
+    with progress_bar("Training", "steps") as progress:
+        report = memesift.train(
+            store=store,
+            out=out,
+            head=head,
+            features=features,
+            datasets=dataset or (),
+            then=then,
+            balance=balance,
+            target=target,
+            positive=positive or (),
+            policy=policy,
+            settings=options.pairs("--set", settings),
+            prevalence=prevalence,
+            review=review,
+            block=block,
+            device=device,
+            progress=progress,
+        )
+    terminal.report(report, views.trained, json)
+
+
+@commands.command()
+def evaluate(
+    store: options.Store,
+    model: options.Model,
+    split: Annotated[str | None, Option(metavar="NAME", help="By default test, or else val. Or: all.")] = None,
+    dataset: options.Datasets = None,
+    by: Annotated[str | None, Option(metavar="COLUMN", help="Also give the figures for each of its values.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Measure a model on a split, with and without leaked memes."""
+    report = memesift.evaluate(store=store, model=model, split=split, datasets=dataset or (), by=by)
+    terminal.report(report, views.evaluated, json)
+
+
+@commands.command()
+def compare(
+    store: options.Store,
+    heads: Annotated[str, Option(metavar="A,B", help="By default, all but git and bilstm.")] = "",
+    features: options.Features = "",
+    dataset: options.Datasets = None,
+    then: options.Then = None,
+    balance: options.Balance = False,
+    target: options.Target = None,
+    positive: options.Positive = None,
+    policy: options.Policy = None,
+    settings: options.Settings = None,
+    seeds: Annotated[int, Option(metavar="N")] = 3,
+    folds: Annotated[int, Option(metavar="N")] = 5,
+    group: Annotated[str | None, Option(metavar="COLUMN", help="Keep each of its values in one fold.")] = None,
+    split: Annotated[str | None, Option(metavar="NAME", help="Test on this split, and make no folds.")] = None,
+    test_on: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Test on this other data set. Repeatable.")
+    ] = None,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with plots and errors.")] = None,
+    device: options.Device = "auto",
+    json: options.Json = False,
+) -> None:
+    """Cross-validate heads side by side, without the test split."""
+    with progress_bar("Comparing", "runs") as progress:
+        comparison = memesift.compare(
+            store=store,
+            heads=heads,
+            features=features,
+            datasets=dataset or (),
+            target=target,
+            positive=positive or (),
+            policy=policy,
+            then=then,
+            balance=balance,
+            settings=options.pairs("--set", settings),
+            seeds=seeds,
+            folds=folds,
+            group=group,
+            split=split,
+            test_on=test_on or (),
+            report=report,
+            device=device,
+            progress=progress,
+        )
+    terminal.report(comparison, views.compared, json)
+
+
+@commands.command()
+def explain(
+    model: options.Model,
+    query: options.Query = None,
+    store: Annotated[Path | None, Option(metavar="DIR", help="For ids, the background and the neighbours.")] = None,
+    text: options.Text = None,
+    dataset: Annotated[str | None, Option(metavar="NAME", help="The data set of the id or the split.")] = None,
+    split: Annotated[str | None, Option(metavar="NAME", help="Explain this whole split, or: all.")] = None,
+    method: Annotated[str, Option(metavar="shap|ig|cached", help="How to find words and regions, or not to.")] = "shap",
+    baseline: Annotated[str, Option(metavar="pad|zero", help="What words start from, for ig.")] = "pad",
+    steps: Annotated[int, Option(metavar="N", help="The most that ig may take.")] = 256,
+    out: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page.")] = None,
+    device: options.Device = "auto",
+    json: options.Json = False,
+) -> None:
+    """Say why a meme got its score, or what drives a model."""
+    if query is not None and split is None:
+        found = memesift.explain(
+            query,
+            model=model,
+            store=store,
+            text=text,
+            dataset=dataset,
+            method=method,
+            baseline=baseline,
+            steps=steps,
+            out=out,
+            device=device,
+        )
+        terminal.report(found, explanation_views.explained, json)
+        return
+    if (
+        query is not None
+        or split is None
+        or store is None
+        or (text, method, baseline, steps) != (None, "shap", "pad", 256)
+    ):
+        raise InputError(
+            "Name one picture or id. Or give --split and --store, without --text, --method and its options."
+        )
+    with progress_bar("Explaining") as progress:
+        whole = memesift.explain_split(
+            store=store, model=model, split=split, datasets=dataset or (), out=out, device=device, progress=progress
+        )
+    terminal.report(whole, explanation_views.explained_split, json)

@@ -1,0 +1,189 @@
+"""The commands of daily moderation."""
+
+import os
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import memesift
+from memesift.cli import options, terminal, views
+from memesift.cli.progress import progress_bar
+from memesift.errors import InputError
+
+commands = typer.Typer()
+bank = typer.Typer(help="Keep lists of known memes, to block or to allow.", no_args_is_help=True)
+
+BankName = Annotated[str, Argument(metavar="BANK")]
+
+
+@commands.command()
+def score(
+    sources: Annotated[
+        list[Path], Argument(metavar="SOURCE...", help="Label files, folders, archives, pictures, or - for JSON Lines.")
+    ],
+    model: options.Model,
+    store: Annotated[Path | None, Option(metavar="DIR", help="For the cache and the banks.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="A .jsonl, .csv or .parquet file. The job resumes.")
+    ] = None,
+    keep: Annotated[bool, Option(help="Whether new memes are added to the store.")] = True,
+    images: options.Images = None,
+    dataset: options.NewDataset = None,
+    column: options.Columns = None,
+    explain: Annotated[bool, Option("--explain", help="Add the cached explanation.")] = False,
+    neighbours: Annotated[int, Option(metavar="N", help="Add the nearest labelled memes.")] = 0,
+    ocr: options.Ocr = None,
+    fast: options.Fast = False,
+    device: options.Device = "auto",
+    engine: options.Engine = "local",
+    json: Annotated[bool, Option("--json", help="With --out, print the summary as JSON.")] = False,
+) -> None:
+    """Judge memes with a model: one result for each."""
+    with progress_bar("Scoring") as progress:
+        job: dict[str, Any] = {"model": model, "store": store, "keep": keep, "images": images, "dataset": dataset}
+        job |= {"columns": options.pairs("--column", column), "explain": explain, "neighbours": neighbours}
+        job |= {"ocr": ocr, "fast": fast, "device": device, "engine": engine, "progress": progress}
+        report, failed = memesift.write_scores(sources, out=out, **job) if out else None, False
+        for result in () if out else memesift.score(sources, **job):
+            if result.error:
+                failed = True
+                terminal.say(result.error, "red")
+            sys.stdout.write(terminal.as_json(result) + "\n")
+            sys.stdout.flush()
+    if report:
+        terminal.report(report, views.scored, json)
+    if failed or (report and report.decisions["error"]):
+        sys.exit(terminal.SOME_ITEMS_FAILED)
+
+
+@commands.command()
+def label(
+    file: Annotated[Path, Argument(metavar="FILE", help="Rows of an id, a verdict and perhaps a rater.")],
+    store: options.Store,
+    dataset: options.Home = None,
+    rater: Annotated[str | None, Option(metavar="NAME", help="Whose votes these are, if no column says.")] = None,
+    column: Annotated[
+        list[str] | None, Option(metavar="ROLE=NAME", help="Name the id, label, rater or dataset column. Repeatable.")
+    ] = None,
+    positive: options.Positive = None,
+    where: Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Only such rows. Repeatable.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Import raters' votes on stored memes."""
+    report = memesift.label(
+        file,
+        store=store,
+        dataset=dataset,
+        rater=rater,
+        columns=options.pairs("--column", column),
+        positive=positive or (),
+        where=options.pairs("--where", where),
+    )
+    terminal.report(report, views.labelled, json)
+
+
+@bank.command()
+def add(
+    name: BankName,
+    store: options.Store,
+    memes: Annotated[list[str] | None, Argument(metavar="[ID|SOURCE]...", help="Stored ids, or any sources.")] = None,
+    hashes: Annotated[Path | None, Option(metavar="FILE", help="A hash list in ThreatExchange's form.")] = None,
+    block: Annotated[bool | None, Option("--block/--allow", help="What a new bank does.")] = None,
+    dataset: options.Home = None,
+    ocr: options.Ocr = None,
+    device: options.Device = "auto",
+    json: options.Json = False,
+) -> None:
+    """Add memes or hashes to a bank, which is made if it is new."""
+    adding = partial(
+        memesift.Banks(store).add, name, memes or (), hashes=hashes, dataset=dataset, ocr=ocr, device=device
+    )
+    terminal.report(adding(action=None if block is None else "block" if block else "allow"), views.banked, json)
+
+
+@bank.command()
+def remove(
+    name: BankName,
+    entries: Annotated[list[str], Argument(metavar="ID|HASH...")],
+    store: options.Store,
+    json: options.Json = False,
+) -> None:
+    """Take entries out of a bank."""
+    terminal.report(memesift.Banks(store).remove(name, entries), views.banked, json)
+
+
+@bank.command()
+def drop(name: BankName, store: options.Store, json: options.Json = False) -> None:
+    """Delete a whole bank. Its memes stay in the store."""
+    terminal.report(memesift.Banks(store).drop(name), views.banked, json)
+
+
+@bank.command("list")
+def list_banks(store: options.Store, json: options.Json = False) -> None:
+    """Show the banks."""
+    terminal.report(memesift.Banks(store).list(), views.banked, json)
+
+
+@bank.command("export")
+def export_bank(
+    name: BankName, store: options.Store, out: Annotated[Path, Option(metavar="FILE")], json: options.Json = False
+) -> None:
+    """Write a bank as a hash list in ThreatExchange's form."""
+    terminal.report(memesift.Banks(store).export(name, out), views.banked, json)
+
+
+commands.add_typer(bank, name="bank")
+
+
+@commands.command()
+def forget(
+    store: options.Store,
+    ids: Annotated[list[str] | None, Argument(metavar="[ID]...")] = None,
+    older_than: Annotated[str | None, Option(metavar="AGE", help="All stored longer than 12h, 30d or 4w.")] = None,
+    dataset: options.Home = None,
+    model: Annotated[
+        list[Path] | None, Option("--model", metavar="MODEL", help="Say if it was trained on them. Repeatable.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Remove memes from a store's files for good."""
+    report = memesift.forget(ids or (), store=store, older_than=older_than, dataset=dataset, models=model or ())
+    terminal.report(report, views.forgotten, json)
+
+
+@commands.command()
+def export(
+    store: options.Store,
+    out: Annotated[Path, Option(metavar="FILE", help="A .parquet or .npz file.")],
+    features: Annotated[str, Option(metavar="A,B", help="By default every vector. Or: none.")] = "",
+    dataset: options.Datasets = None,
+    split: Annotated[str | None, Option(metavar="NAME", help="Only this split.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Write labels and features for other programs."""
+    report = memesift.export(store=store, out=out, features=features, datasets=dataset or (), split=split)
+    terminal.report(report, views.exported, json)
+
+
+@commands.command()
+def serve(
+    model: options.Model,
+    store: Annotated[Path | None, Option(metavar="DIR", help="For banks, similar memes and labelling.")] = None,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Beyond loopback, MEMESIFT_TOKEN must be set.")] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes a free one.")] = 8000,
+    ocr: options.Ocr = None,
+    fast: options.Fast = False,
+    device: options.Device = "auto",
+) -> None:
+    """Serve scores, explanations and a labelling page over HTTP."""
+    try:
+        from memesift.pipeline.scoring.session import Wishes
+        from memesift.service.server import serve
+    except ModuleNotFoundError as error:
+        raise InputError(f"`serve` needs {error.name}. In memesift's folder, run: pip install '.[serve]'") from error
+    token, wishes = os.environ.get("MEMESIFT_TOKEN"), Wishes(ocr=ocr, fast=fast)
+    serve(model, store, host=host, port=port, token=token, wishes=wishes, device=device)

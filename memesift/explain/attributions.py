@@ -1,0 +1,100 @@
+"""What an explanation holds. Every value is in logits, and a positive one raises the score."""
+
+from dataclasses import dataclass, field
+
+from memesift.explain.segmentation import Box, Parts
+from memesift.records import JOINT, Array
+
+
+@dataclass(frozen=True)
+class Word:
+    word: str
+    value: float
+
+
+@dataclass(frozen=True)
+class Region:
+    name: str  # such as "printed text at the top"
+    printed: bool
+    box: Box  # around all its `boxes`, in the picture's pixels
+    boxes: list[Box]  # of a part of the scene, without the print that lies on it
+    value: float
+
+
+@dataclass(frozen=True)
+class Convergence:
+    delta: float  # the attributions' sum, minus the logit's change from the baseline
+    steps: int
+    converged: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Detail:
+    """Words and regions. Their `shares` add up to the logit minus `baseline`."""
+
+    baseline: float | None = None  # the logit with every word and region taken away
+    words: list[Word] = field(default_factory=list)
+    regions: list[Region] = field(default_factory=list)
+    shares: dict[str, float] = field(default_factory=dict)  # picture and text; by gradients also caption and marks
+    heat: list[list[float]] | None = None  # Integrated Gradients' pixel attributions, summed on a grid
+    convergence: Convergence | None = None
+
+    @staticmethod
+    def of(parts: Parts, by_area: Array, by_word: Array) -> "Detail":
+        regions = []
+        for area, value in zip(parts.areas, by_area.tolist(), strict=True):
+            name = f"{'printed text' if area.printed else 'scene'} {_place_name(area.box, parts.picture.size)}"
+            regions.append(Region(name, area.printed, area.box, area.boxes, value))
+        words = [Word(parts.text[a:b], value) for (a, b), value in zip(parts.spans, by_word.tolist(), strict=True)]
+        shares = {"picture": float(by_area.sum()), "text": float(by_word.sum())}
+        return Detail(words=words, regions=regions, shares=shares)
+
+
+def _place_name(box: Box, size: tuple[int, int]) -> str:
+    """`at the top left`, `on the right` or `in the middle`."""
+    across, down = ((box[axis] + box[axis + 2]) / 2 / size[axis] for axis in (0, 1))
+    row = "top" if down < 0.38 else "bottom" if down > 0.62 else ""
+    column = "left" if across < 0.38 else "right" if across > 0.62 else ""
+    return f"at the {row} {column}".strip() if row else f"on the {column}" if column else "in the middle"
+
+
+_WORTH_NAMING = 0.25  # of the strongest part's value
+
+
+def sentence(decision: str, cause: str) -> str:
+    if decision == "allow":
+        return "An automated check did not flag this meme."
+    return (
+        f"An automated check {'blocked this meme' if decision == 'block' else 'flagged this meme for review'}, {cause}."
+    )
+
+
+def reason(decision: str, modalities: dict[str, float], detail: Detail) -> str:
+    """One sentence for the poster. It holds words of their own meme and of no other, and no score."""
+    whole = _whole_sides(modalities, detail)
+    least = _WORTH_NAMING * max(
+        [1e-6, *whole.values(), *(w.value for w in detail.words), *(r.value for r in detail.regions)]
+    )
+    causes = [(value, side) for side, value in whole.items() if value >= least]
+    strongest = sorted((word for word in detail.words if word.value >= least), key=lambda word: -word.value)
+    if words := list(dict.fromkeys(" ".join(w.word.split()).strip(".,;:!?\"'") or w.word for w in strongest))[:3]:
+        causes.append((strongest[0].value, f"the word{'s' * (' ' in ' '.join(words))} {_listed(words)}"))
+    for region in sorted(detail.regions, key=lambda region: -region.value)[:1]:
+        causes += [(region.value, f"the {region.name}")] * (region.value >= least)
+    if not causes:
+        return sentence(decision, "with no single word or part of the picture standing out")
+    return sentence(decision, f"mainly because of {' and '.join(cause for _, cause in sorted(causes, reverse=True))}")
+
+
+def _whole_sides(modalities: dict[str, float], detail: Detail) -> dict[str, float]:
+    """What the words and regions don't account for, since the method could not look into it."""
+    text, joint = modalities.get("text", 0.0), modalities.get(JOINT, 0.0)
+    sides = {} if detail.words else {"its text": text}
+    if not any(region.value for region in detail.regions):
+        sides |= {"its picture": sum(modalities.values()) - text - joint, "its picture and text together": joint}
+    return sides
+
+
+def _listed(words: list[str]) -> str:
+    *others, last = (f"\u201c{word}\u201d" for word in words)
+    return f"{', '.join(others)} and {last}" if others else last

@@ -1,0 +1,61 @@
+"""How long to train a small network: until its loss on held-out training memes stops falling."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
+
+import numpy as np
+from scipy.special import log_softmax
+
+from memesift.heads.evaluation.folds import grouped_folds
+from memesift.heads.head import Weights
+from memesift.records import Array
+
+BATCH = 128
+ROUND = 10  # steps between two looks at the held-out memes
+_PATIENCE = 8  # rounds, or two epochs if that is more
+_WITHOUT_FOLDS = 10  # rounds
+
+# Trains afresh on these batches, which are drawn from these rows, and gives its weights after each round.
+Rounds = Callable[[Array, Iterator[Array]], Iterator[Weights]]
+
+
+def _batches(rows: Array, seed: int) -> Iterator[Array]:
+    """Shuffled passes over the rows, without end."""
+    random = np.random.default_rng(seed)
+    while True:
+        yield from np.array_split(random.permutation(rows), -(-len(rows) // BATCH))
+
+
+def train(
+    rounds: Rounds,
+    logits: Callable[[Weights, Array], Array],
+    codes: Array,
+    groups: Array,
+    stages: Sequence[Array],
+    *,
+    most_steps: int,
+    seed: int,
+) -> Weights:
+    """Find each stage's best length on four fifths of the memes, then train that long on all.
+
+    `logits` is called with (weights, rows). The fifth is held out of every stage, so that no earlier one has seen it.
+    """
+
+    def last_stage(parts: Sequence[Array], lengths: Sequence[int]) -> Iterator[Weights]:
+        before = [islice(_batches(rows, seed), ROUND * length) for rows, length in zip(parts, lengths, strict=False)]
+        batches = chain(*before, _batches(parts[-1], seed))
+        return islice(rounds(np.unique(np.concatenate(parts)), batches), sum(lengths), None)
+
+    most = -(-most_steps // ROUND)
+    lengths = [min(most, _WITHOUT_FOLDS)] * len(stages)
+    for count, rows in enumerate(stages):
+        for training, held in grouped_folds(codes[rows], groups[rows], 5, seed=0)[:1]:
+            held, patience, least = rows[held], max(_PATIENCE, 2 * len(training) // (BATCH * ROUND)), np.inf
+            parts = [part[~np.isin(groups[part], groups[held])] for part in stages[: count + 1]]
+            for length, weights in enumerate(islice(last_stage(parts, lengths[:count]), most), 1):
+                loss = -log_softmax(logits(weights, held), axis=1)[np.arange(len(held)), codes[held]].mean()
+                if loss < least - 1e-3:
+                    lengths[count], least = length, loss
+                elif length - lengths[count] >= patience:
+                    break
+    return next(islice(last_stage(stages, lengths[:-1]), lengths[-1] - 1, None))

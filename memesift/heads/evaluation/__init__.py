@@ -1,0 +1,1 @@
+"""Folds, duplicate groups, calibration, metrics and thresholds."""

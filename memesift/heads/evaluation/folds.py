@@ -1,0 +1,28 @@
+"""Cross-validation folds that keep near-duplicates together."""
+
+import numpy as np
+
+from memesift.records import Array
+
+Folds = list[tuple[Array, Array]]  # (training rows, held-out rows)
+
+
+def grouped_folds(y: Array, groups: Array, count: int, seed: int) -> Folds:
+    """Up to `count` folds with like shares of each class. Empty if some class sits in a single group."""
+    codes, members = np.unique(y, return_inverse=True)[1], np.unique(groups, return_inverse=True)[1]
+    tally = np.zeros((members.max() + 1, codes.max() + 1))  # (groups, classes)
+    np.add.at(tally, (members, codes), 1)
+    count = min(count, int((tally > 0).sum(axis=0).min()))
+    if count < 2:
+        return []
+    # Large groups first, each into the fold that has least of its classes. scikit-learn's grouped folds
+    # cost seconds on some thousand groups.
+    shares = tally / tally.sum(axis=0)
+    order = np.random.default_rng(seed).permutation(len(tally))
+    filled, fold_of = np.zeros((count, tally.shape[1])), np.zeros(len(tally), dtype=int)
+    for group in order[np.argsort(-tally[order].sum(axis=1), kind="stable")]:
+        fold_of[group] = (filled @ shares[group]).argmin()
+        filled[fold_of[group]] += shares[group]
+    folds = [(np.flatnonzero(fold_of[members] != f), np.flatnonzero(fold_of[members] == f)) for f in range(count)]
+    folds = [fold for fold in folds if len(fold[1])]
+    return folds if all(len(set(codes[training])) == tally.shape[1] for training, _ in folds) else []

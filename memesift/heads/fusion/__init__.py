@@ -1,0 +1,1 @@
+"""`fusion`: inference in NumPy, and training in torch."""

@@ -1,0 +1,87 @@
+"""Train `fusion`'s network with torch, with retrieval-guided contrastive learning as an option."""
+
+from collections.abc import Iterator
+
+import faiss
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from memesift.heads import early_stopping
+from memesift.heads.fine_tuned.network import seeded
+from memesift.heads.head import Weights
+from memesift.records import Array, unit
+
+_TEMPERATURE = 0.1
+_CANDIDATES = 32  # neighbours to look through for one outside a meme's own group
+
+
+class _Network(nn.Module):
+    def __init__(self, pictures: int, texts: int, classes: int, width: int) -> None:
+        super().__init__()
+        self.picture, self.text = nn.Linear(pictures, width), nn.Linear(texts, width)
+        self.hidden, self.out = nn.Linear(width, width), nn.Linear(width, classes)
+
+    def forward(self, pictures: Tensor, texts: Tensor, kept: Tensor | float = 1.0) -> Tensor:
+        """The joint embedding (n, width), before the last activation."""
+        fused = functional.normalize(self.picture(pictures)) * functional.normalize(self.text(texts))
+        joint: Tensor = self.hidden(fused * fused.shape[1] * kept)  # scaled to values of about 1
+        return joint
+
+
+def rounds(
+    pictures: Array,
+    texts: Array,
+    codes: Array,
+    groups: Array,
+    rows: Array,
+    batches: Iterator[Array],
+    *,
+    width: int,
+    dropout: float,
+    retrieval: float,
+    seed: int,
+) -> Iterator[Weights]:
+    """Train on batches of these sorted rows. torch's global random state is left as it was."""
+    x, t, y = (torch.from_numpy(array[rows]) for array in (pictures, texts, codes))
+    with seeded(seed):
+        network = _Network(x.shape[1], t.shape[1], int(codes.max()) + 1, width)
+    optimiser = torch.optim.AdamW(network.parameters(), lr=1e-3, weight_decay=0.1)
+    random, epoch = torch.Generator().manual_seed(seed), -(-len(rows) // early_stopping.BATCH)
+    for step, batch in enumerate(map(rows.searchsorted, batches)):
+        if retrieval and step % epoch == 0:
+            known = unit(network(x, t).detach().numpy())
+            nearest = nearest_of_each_side(known, codes[rows], groups[rows])
+            friends, foes = (torch.from_numpy(known[found]) for found in nearest)
+        kept = (torch.rand(2, len(batch), width, generator=random) >= dropout) / (1 - dropout)
+        with torch.enable_grad():
+            joint = network(x[batch], t[batch], kept[0])
+            loss = functional.cross_entropy(network.out(joint.relu() * kept[1]), y[batch])
+            if retrieval:
+                loss = loss + retrieval * _contrastive(joint, friends[batch], foes[batch], y[batch])
+        optimiser.zero_grad()
+        loss.backward()  # type: ignore[no-untyped-call]
+        optimiser.step()
+        if (step + 1) % early_stopping.ROUND == 0:
+            yield {name: tensor.numpy() for name, tensor in network.state_dict().items()}
+
+
+def nearest_of_each_side(joint: Array, codes: Array, groups: Array) -> tuple[Array, Array]:
+    """For each meme (n,): the nearest of its own class outside its group, and the nearest of another class."""
+    friends, foes = np.zeros(len(codes), dtype=int), np.zeros(len(codes), dtype=int)
+    for code in np.unique(codes):
+        same, other = np.flatnonzero(codes == code), np.flatnonzero(codes != code)
+        foes[same] = other[faiss.knn(joint[same], joint[other], 1, metric=faiss.METRIC_INNER_PRODUCT)[1][:, 0]]
+        count = min(_CANDIDATES, len(same))
+        near = same[faiss.knn(joint[same], joint[same], count, metric=faiss.METRIC_INNER_PRODUCT)[1]]
+        friends[same] = near[np.arange(len(same)), (groups[near] != groups[same, None]).argmax(axis=1)]
+    return friends, foes
+
+
+def _contrastive(joint: Tensor, friends: Tensor, foes: Tensor, y: Tensor) -> Tensor:
+    """Draw each meme to its friend, and away from its foe and from the batch's memes of other classes."""
+    joint = functional.normalize(joint)  # (b, width)
+    in_batch = (joint @ joint.T).masked_fill(y[:, None] == y, -torch.inf)  # (b, b)
+    cosines = torch.cat([(joint * friends).sum(1, keepdim=True), (joint * foes).sum(1, keepdim=True), in_batch], 1)
+    return functional.cross_entropy(cosines / _TEMPERATURE, torch.zeros_like(y))

@@ -1,0 +1,1 @@
+"""Joins encoders and heads to the methods in `memesift.explain`."""

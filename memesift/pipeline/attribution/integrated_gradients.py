@@ -1,0 +1,114 @@
+"""Join a model's encoders to its head, and attribute its logit to pixels and tokens by Integrated Gradients."""
+
+from bisect import bisect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from memesift.embedder import tracing
+from memesift.embedder.inpaint import inpaint
+from memesift.embedder.registry import encoder_of
+from memesift.embedder.tracing import Trace
+from memesift.errors import InputError
+from memesift.explain.attributions import Convergence, Detail
+from memesift.explain.gradients import integrate
+from memesift.heads import smooth
+from memesift.heads.fine_tuned.bilstm import BiLstm
+from memesift.heads.fine_tuned.git import Git
+from memesift.pipeline.attribution.instance import Subject
+
+_HEAT = 28  # cells on each side
+_TEXTS = "texts"  # the key of a fine-tuned head's own word vectors
+
+Head = Callable[[Mapping[str, Tensor]], Tensor]
+
+
+def by_gradients(subject: Subject, *, zero: bool, most_steps: int) -> tuple[Detail, list[str]]:
+    """Words start from [PAD], or with `zero` from vectors of zeros. Also gives notes."""
+    head, traces, own_words = _head(subject, zero)
+    held = {}
+    for name, block in subject.inputs.items():
+        if block.ndim > 1 and (trace := _encoder(subject, name, zero)):
+            traces[name] = trace
+        elif block.ndim > 1 or _TEXTS not in traces:
+            held[name] = torch.tensor(block, dtype=torch.float32) if block.ndim > 1 else None
+    if not traces:
+        raise InputError(f"None of {', '.join(held)} has a gradient. Use --method shap.")
+    (slope, biases), flagged = subject.margin.line, torch.tensor(subject.margin.flagged)
+
+    def logit(*batches: Tensor) -> Tensor:
+        values = {name: trace.forward(batch) for (name, trace), batch in zip(traces.items(), batches, strict=True)}
+        values |= {n: x.expand(len(batches[0]), *x.shape[1:]) for n, x in held.items() if x is not None}
+        logits = slope * head(values) + torch.tensor(biases, dtype=torch.float32)
+        return logits[:, flagged].logsumexp(dim=1) - logits[:, ~flagged].logsumexp(dim=1)
+
+    found = integrate(logit, [t.baseline for t in traces.values()], [t.input for t in traces.values()], most_steps)
+    detail = _gathered(subject, traces, dict(zip(traces, found.attributions, strict=True)), own_words)
+    notes = [f"`{name}` has no gradient, so it is held as it is, and its effect lies in the baseline" for name in held]
+    if not found.converged:
+        notes.append(f"Integrated Gradients has not converged in {found.steps} steps. Allow more with --steps")
+    convergence = Convergence(found.delta, found.steps, found.converged)
+    baseline = float(subject.margin(subject.inputs)[0]) - found.change
+    return replace(detail, baseline=baseline, convergence=convergence), notes
+
+
+def _encoder(subject: Subject, name: str, zero: bool) -> Trace | None:
+    identity = subject.model.features[name]
+    if not encoder_of(identity).differentiable:
+        return None
+    if identity.reads == "text":
+        return subject.runner.encoder(identity).trace(subject.meme.text or "", zero=zero)
+    image = inpaint(subject.picture, subject.ocr.details or {}) if identity.parents else subject.picture
+    return subject.runner.encoder(identity).trace(image, zero=zero)
+
+
+def _head(subject: Subject, zero: bool) -> tuple[Head, dict[str, Trace], Sequence[bool]]:
+    """Features to logits. A fine-tuned head has word vectors of its own: their trace, and which are the meme's."""
+    head = subject.model.head
+    if not isinstance(head, Git | BiLstm):
+        if forward := smooth.differentiable(head):
+            return forward, {}, []
+        raise InputError(f"`{subject.model.head_name}` has no gradient. Use --method shap.")
+    network: Any = head.network
+    origins = network.origins(subject.inputs)
+    spans, own = [span for _, span in origins], [name == "words" for name, _ in origins]
+    *_, words, lengths = network.collate(subject.inputs)
+    if isinstance(head, BiLstm):  # its padding is zeros
+        trace = Trace(lambda batch: batch, torch.zeros_like(words), words, spans=spans)
+        return lambda values: network(values[_TEXTS], lengths.expand(len(values[_TEXTS]))), {_TEXTS: trace}, own
+
+    ends = tracing.word_vectors(
+        network.embeddings.word_embeddings, words, spans, None if zero else network.marks["pad"]
+    )
+    trace = Trace(lambda batch: batch, *ends, spans=spans)
+    return lambda values: network.classify(values[network.picture], values[_TEXTS], lengths), {_TEXTS: trace}, own
+
+
+def _gathered(
+    subject: Subject, traces: Mapping[str, Trace], attributions: Mapping[str, Tensor], own_words: Sequence[bool]
+) -> Detail:
+    parts, heat = subject.parts, np.zeros((_HEAT, _HEAT))
+    by_area, by_word, rest = np.zeros(len(parts.areas)), np.zeros(len(parts.spans)), dict[str, float]()
+    starts = [start for start, _ in parts.spans]
+    for name, trace in traces.items():
+        if trace.places is not None:
+            values, (across, down) = attributions[name][0].sum(dim=0).numpy(), trace.places.numpy() * 0.9999
+            height, width = parts.owners.shape
+            np.add.at(by_area, parts.owners[(down * height).astype(int), (across * width).astype(int)], values)
+            np.add.at(heat, ((down * _HEAT).astype(int), (across * _HEAT).astype(int)), values)
+            continue
+        for place, ((start, end), value) in enumerate(zip(trace.spans, attributions[name][0].sum(1), strict=False)):
+            if start < end and name == _TEXTS and not own_words[place]:
+                rest["caption"] = rest.get("caption", 0) + float(value)
+            elif start < end and starts:  # by its last character: some tokens begin with a space
+                by_word[max(0, bisect(starts, end - 1) - 1)] += float(value)
+            elif value:
+                rest["marks"] = rest.get("marks", 0) + float(value)
+    detail = Detail.of(parts, by_area, by_word)
+    if not any(trace.places is not None for trace in traces.values()):
+        return replace(detail, regions=[], shares=detail.shares | rest)
+    return replace(detail, shares=detail.shares | rest, heat=heat.round(6).tolist())

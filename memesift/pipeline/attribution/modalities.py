@@ -1,0 +1,56 @@
+"""Share a logit out among picture, text, caption, segments and tags, from cached features alone."""
+
+import random
+from collections.abc import Mapping
+
+import numpy as np
+
+from memesift.embedder.encoder import Part
+from memesift.embedder.registry import encoder_of
+from memesift.errors import InputError
+from memesift.explain.shapley import Player, Shares, share_out
+from memesift.heads.head import Inputs, take
+from memesift.heads.model import Model
+from memesift.pipeline.attribution.instance import Margin
+from memesift.pipeline.extraction import cached
+from memesift.records import Array, Identity
+from memesift.store import Store
+
+_BACKGROUND = 32
+_ROWS = 4096  # for the head to score: more players get a smaller background
+_SLOW_ROWS = 64
+
+
+def background_of(model: Model, store: Store) -> Inputs | None:
+    """Some of the training memes, always the same. None if the store has none of them with the model's features."""
+    memes = []
+    for dataset, id, picture in random.Random(0).sample(model.trained_on, min(len(model.trained_on), 2000)):
+        if (meme := store.memes.get(dataset, id)) and meme.picture_hash == picture:
+            memes.append(meme)
+            if len(memes) == _BACKGROUND:
+                break
+    try:
+        return cached.read_inputs(store, model.features, memes) if memes else None
+    except InputError:
+        return None
+
+
+def modalities(margin: Margin, meme: Inputs, background: Inputs, *, detailed: bool = True) -> Shares:
+    players = _players(margin.model.features, meme, detailed)
+    size = max(2, (_SLOW_ROWS if margin.model.head.slow else _ROWS) >> len(players))
+    rows = np.arange(min(size, len(next(iter(background.values())))))
+    return share_out(margin, players, meme, take(background, rows))
+
+
+def _players(features: Mapping[str, Identity], meme: Inputs, detailed: bool) -> list[Player]:
+    """Features that say the same thing, such as `sbert` and `words`, are one player."""
+    parts: dict[tuple[str, str], dict[str, Array | None]] = {}
+    described: set[str] = set()
+    for name, identity in sorted(features.items(), key=lambda pair: encoder_of(pair[1]).derived):
+        own = encoder_of(identity).parts(meme[name][0], detailed=detailed)
+        if detailed and identity.encoder in described and encoder_of(identity).derived:
+            own = [Part(own[-1].name)]  # only an encoder's first feature gets parts by name: each doubles the work
+        described.add(identity.encoder)
+        for part in own:
+            parts.setdefault((part.name, identity.reads), {})[name] = part.columns
+    return [Player(player, side, columns) for (player, side), columns in parts.items()]

@@ -1,0 +1,71 @@
+"""Read cached features as the arrays that a head takes."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from memesift.embedder.registry import encoder_of
+from memesift.embedder.runner import Runner
+from memesift.errors import InputError
+from memesift.pipeline.extraction.extractor import extract
+from memesift.records import Array, Identity, Meme, Problem, Reads, Value
+from memesift.store import Store
+
+
+def having(store: Store, features: Mapping[str, Identity], memes: list[Meme]) -> list[Meme]:
+    """Those that have all these features."""
+    for identity in features.values():
+        encoder, addresses = encoder_of(identity), [meme.address(identity.reads) or "" for meme in memes]
+        present = store.features.present(encoder.source, addresses)
+        memes = [meme for meme, at in zip(memes, addresses, strict=True) if encoder.given(meme) or at in present]
+    return memes
+
+
+def as_input(identity: Identity, values: Sequence[Value]) -> Array:
+    """Tokens stay in float16, since they are large."""
+    if identity.kind == "text":
+        return np.array([value.text for value in values], dtype=object)
+    return np.array([value.array for value in values], dtype=np.float32 if identity.kind == "vector" else np.float16)
+
+
+def read_inputs(store: Store, features: Mapping[str, Identity], memes: Sequence[Meme]) -> dict[str, Array]:
+    inputs = {}
+    for name, identity in features.items():
+        encoder = encoder_of(identity)
+        found = stored_values(store, identity, memes) if encoder.stored else _afresh(store, identity, memes)
+        values = [value for value in found if value is not None]
+        if missing := len(memes) - len(values):
+            advice = encoder.advice(name, f"memesift embed --store {store.folder} --features", store.features.named())
+            raise InputError(f"{missing} of {len(memes)} memes {advice}")
+        inputs[name] = as_input(identity, values)
+    return inputs
+
+
+def stored_values(store: Store, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:
+    """A value that a meme brings along, such as its caption, comes first."""
+    encoder = encoder_of(identity)
+    given = list(map(encoder.given, memes))
+    found = iter(store.values(encoder.source, [meme for meme, value in zip(memes, given, strict=True) if not value]))
+    return [value or next(found) for value in given]
+
+
+def _afresh(store: Store, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:
+    """From the pictures' files: a store holds no pictures."""
+    values = []
+    for batch in extract(memes, [identity], store, Runner()):
+        for item in batch.items:
+            if isinstance(item, Problem):
+                raise InputError(f"A model that works end to end needs every picture. {item}")
+        values += batch.values(identity)
+    return values
+
+
+def searched(named: Mapping[str, Identity], side: Reads) -> list[str]:
+    """The features that tell how alike two memes are on this side, the best first."""
+    ranks = {name: encoder_of(identity).search_rank for name, identity in named.items() if identity.reads == side}
+    return sorted((name for name, rank in ranks.items() if rank is not None), key=lambda name: ranks[name] or 0)
+
+
+def image_feature(store: Store) -> Identity | None:
+    named = store.features.named()
+    return next((named[name] for name in searched(named, "picture")), None)

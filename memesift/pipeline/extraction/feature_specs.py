@@ -1,0 +1,98 @@
+"""Turn what the user wrote after --features into identities."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from memesift.arguments import PathLike
+from memesift.embedder import registry
+from memesift.embedder.encoder import Encoder
+from memesift.embedder.encoders.ocr import Ocr
+from memesift.embedder.encoders.pdq import Pdq
+from memesift.errors import InputError
+from memesift.records import Identity
+from memesift.sources.decoder import DECODER_VERSION
+
+_REQUEST = re.compile(
+    r"(?P<name>(?P<encoder>\w+)(\.[\w-]+)?)\s*(=\s*(?P<checkpoint>.*?))?(?P<options>(\+inpaint|\+fast|\+grid=[1-9]\d{0,3})*)"
+)
+_PURPOSES = {"fast": "takes a lossy path", "inpaint": "takes the text out of a scene", "grid": "pools tokens"}
+
+
+@dataclass(frozen=True)
+class _Request:
+    name: str
+    encoder: type[Encoder]
+    checkpoint: str | None
+    inpaint: bool
+    fast: bool
+    grid: int | None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        parts = _REQUEST.fullmatch(text)
+        offered = {name: kind for name, kind in registry.classes().items() if kind.requestable}
+        if not parts or parts["encoder"] not in offered:
+            raise InputError(
+                f"--features {text}: expected paper or one of {', '.join(offered)}, in the form "
+                "NAME[.VARIANT][=CHECKPOINT][+fast][+inpaint][+grid=N], such as image.clip=openai/clip-vit-base-patch32"
+            )
+        encoder, modifiers = offered[parts["encoder"]], re.findall(r"\+([a-z]+)", parts["options"])
+        for modifier in modifiers:
+            if modifier not in encoder.modifiers:
+                able = ", ".join(f"`{name}`" for name, kind in offered.items() if modifier in kind.modifiers)
+                raise InputError(f"--features {text}: +{modifier} {_PURPOSES[modifier]}, and is for {able}")
+        if (fast := "fast" in modifiers) and "inpaint" in modifiers:
+            raise InputError(f"--features {text}: +fast and +inpaint don't go together")
+        grid = re.search(r"\d+", parts["options"])
+        checkpoint = parts["checkpoint"] or None
+        return cls(parts["name"], encoder, checkpoint, "inpaint" in modifiers, fast, int(grid[0]) if grid else None)
+
+    def identity(self, known: Mapping[str, Identity], fast: bool) -> Identity:
+        identity = self.encoder.choose(self.name, self.checkpoint, known, DECODER_VERSION)
+        if self.grid:
+            identity = replace(identity, options={**identity.options, "grid": self.grid})
+        if self.inpaint:
+            identity = self.encoder(identity).inpainted(ocr_identity(known))
+        return self.encoder(identity).fast() if fast or self.fast else identity
+
+
+def ocr_identity(
+    named: Mapping[str, Identity] | None = None, folder: PathLike | None = None, *, fast: bool | None = None
+) -> Identity:
+    return Ocr.among(named or {}, folder, DECODER_VERSION, fast)
+
+
+def is_fast(identity: Identity) -> bool:
+    return "fast" in identity.options
+
+
+def pdq_identity() -> Identity:
+    return Pdq.identify(None, DECODER_VERSION)
+
+
+def choose_features(
+    requests: Sequence[str], stored: Mapping[str, Identity], *, fast: bool = False
+) -> dict[str, Identity]:
+    """Each request is `ENCODER[.VARIANT][=CHECKPOINT][+OPTION]...`. Without any, the store's own or the default."""
+    parsed = list(map(_Request.parse, requests or list(stored) or registry.DEFAULT_FEATURES))
+    known = dict(stored)
+    for request in sorted(parsed, key=lambda request: (request.encoder.derived, request.name != request.encoder.name)):
+        identity, holder = (
+            request.identity(known, fast),
+            None if request.encoder.replaceable else known.get(request.name),
+        )
+        if holder and fast and identity == request.encoder(holder).fast() != holder:
+            raise InputError(
+                f"--fast: this store's `{request.name}` is exact, and the two don't mix. Embed into a new store, or "
+                f"keep both: --features {request.encoder.name}.fast+fast"
+            )
+        if holder and identity != holder:
+            raise InputError(
+                f"`{request.name}` is {holder.written} at {holder.revision[:15]} in this store, and "
+                f"{identity.written} is not that. Keep both side by side with a new name: "
+                f"--features {request.encoder.name}.NAME={identity.written}"
+            )
+        known[request.name] = identity
+    return {request.name: known[request.name] for request in parsed}

@@ -1,0 +1,1 @@
+"""From memes to results: the scoring session, decisions, result files, resuming, and human review."""

@@ -1,0 +1,41 @@
+"""What scoring says of one input."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from memesift.banks.matching import Match
+from memesift.pipeline.scoring.neighbours import Neighbour
+
+DECISIONS = ("allow", "review", "block", "error")  # by severity
+
+
+@dataclass(frozen=True)
+class Grounds:
+    """The explanation that needs no further encoding. Values are in logits."""
+
+    reason: str  # one sentence that can be sent to the poster
+    base: float
+    modalities: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Result:
+    id: str | None  # None for a row that is too broken to have one
+    decision: Literal["allow", "review", "block", "error"]
+    score: float | None = None
+    decided_by: Literal["score", "bank", "unread"] | None = None
+    threshold: float | None = None  # that of `block` if the score reaches it, and else that of `review`
+    calibrated: bool | None = None  # whether the score is a probability, or only ranks
+    classes: dict[str, float] | None = None  # each one's probability, for a target that is not 1 or 0
+    fingerprint: str | None = None  # the model's
+    text: str | None = None
+    text_source: Literal["given", "ocr"] | None = None
+    unread: bool = False  # print was found, and could not be read
+    frame: int | None = None  # of an animation: the one, from 0, that decided
+    match: Match | None = None
+    picture: str | None = None
+    dataset: str | None = None
+    kept_as: str | None = None  # its id in the store
+    error: str | None = None
+    explanation: Grounds | None = None
+    neighbours: list[Neighbour] | None = None  # the nearest labelled memes

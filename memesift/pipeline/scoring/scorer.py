@@ -1,0 +1,111 @@
+"""`Scorer`: load a model once, and score any stream of pictures."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Sized
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import count, islice
+from pathlib import Path
+from typing import Self, TypeAlias, TypeVar
+
+from PIL import Image
+
+from memesift.arguments import PathLike
+from memesift.errors import InputError, ItemError
+from memesift.heads.model import Model
+from memesift.pipeline.scoring.results import Result
+from memesift.pipeline.scoring.session import Wishes, open_scoring
+from memesift.records import Meme, Problem
+from memesift.sources import frames
+from memesift.sources.row_mapper import with_text
+from memesift.sources.rows import printable
+
+Picture: TypeAlias = PathLike | bytes | Image.Image
+T = TypeVar("T")
+
+_PATIENCE = 0.1  # seconds
+
+
+class Scorer:
+    """The arguments are those of `score`, but a `store` is only read. Use it from one thread at a time."""
+
+    def __init__(
+        self,
+        model: PathLike,
+        *,
+        store: PathLike | None = None,
+        explain: bool = False,
+        neighbours: int = 0,
+        ocr: PathLike | None = None,
+        fast: bool = False,
+        device: str = "auto",
+    ) -> None:
+        self._open = ExitStack()
+        wishes = Wishes(explain=explain, neighbours=neighbours, ocr=ocr, fast=fast)
+        self._scoring = self._open.enter_context(open_scoring(Model.load(model), store, wishes, device))
+
+    def close(self) -> None:
+        self._open.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def score(self, inputs: Iterable[Picture | tuple[Picture, str | None]]) -> Iterator[Result]:
+        """One result for each path, file content or PIL picture, in order. A pair also gives the text.
+
+        It reads up to a few thousand inputs ahead, in the caller's thread, but answers one that was slow in coming
+        at once. A result's id is the path, or else the input's place from 0.
+        """
+        if isinstance(inputs, str | bytes | os.PathLike | Image.Image):
+            raise InputError("Expected several pictures. For one, pass a list of one.")
+        total = len(inputs) if isinstance(inputs, Sized) else 0
+        runs, places = [inputs] if total else _bursts(inputs), map(str, count())
+        memes = ((as_meme(next(places), one) for one in run) for run in runs)
+        return (result for _, result in self._scoring.run(memes, total=total))
+
+
+def _bursts(inputs: Iterable[T]) -> Iterator[Iterator[T]]:
+    """The first input alone, and then runs that each end once they have been waited for long enough."""
+    rest, ended = iter(inputs), False
+
+    def burst(patience: float) -> Iterator[T]:
+        nonlocal ended
+        while patience >= 0:
+            began = time.monotonic()
+            try:
+                one = next(rest)
+            except StopIteration:
+                ended = True
+                return
+            patience -= time.monotonic() - began
+            yield one
+
+    yield islice(burst(0), 1)
+    while not ended:
+        yield burst(_PATIENCE)
+
+
+def as_meme(id: str, given: object) -> Meme | Problem:
+    picture, text = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
+    path = os.fspath(picture) if isinstance(picture, str | os.PathLike) else None
+    meme = Meme("", printable(id if path is None else path), Path(path or ""))
+    if not isinstance(text, str | None):
+        return meme.problem(f"expected a text, and got {type(text).__name__}")
+    try:
+        meme = with_text(meme, text)
+    except ItemError as error:
+        return meme.problem(error)
+    if path is not None:
+        return meme
+    if isinstance(picture, Image.Image):
+        try:
+            picture = frames.file_of(picture)
+        except ItemError as error:
+            return meme.problem(error)
+    if isinstance(picture, bytes | bytearray | memoryview):
+        return replace(meme, content=bytes(picture), fleeting=True)
+    return meme.problem(f"expected a path, bytes or a PIL picture, and got {type(picture).__name__}")

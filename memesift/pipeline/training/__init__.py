@@ -1,0 +1,1 @@
+"""What `train`, `evaluate` and `compare` share: choosing rows and features, candidates, reports."""

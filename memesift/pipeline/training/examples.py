@@ -1,0 +1,120 @@
+"""Labelled memes with their features, ready for a head."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from memesift.arguments import PathLike
+from memesift.embedder.registry import encoder_of
+from memesift.embedder.runner import Runner
+from memesift.errors import InputError
+from memesift.heads.evaluation.duplicates import join_groups
+from memesift.heads.head import About, Prompts
+from memesift.heads.policy_file import BUILT_IN, Wording, read_policy
+from memesift.heads.target import Target
+from memesift.pipeline.extraction import cached
+from memesift.pipeline.training import grouping
+from memesift.pipeline.training.policy_vectors import line_vectors
+from memesift.records import Array, Identity, Meme
+from memesift.sources import columns, labels
+from memesift.store import Store
+
+_MOST_CLASSES = 50
+LABEL = Target(None, ["0", "1"], [0], [])
+
+
+@dataclass(frozen=True)
+class Examples:
+    memes: list[Meme]
+    inputs: dict[str, Array]
+    codes: Array
+    groups: Array
+
+
+def read_examples(store: Store, memes: Sequence[Meme], target: Target, features: Mapping[str, Identity]) -> Examples:
+    """`memes` are those that `labelled` gave."""
+    inputs = cached.read_inputs(store, features, memes)
+    return Examples(list(memes), inputs, codes_of(memes, target), grouping.groups_of(store, memes))
+
+
+def codes_of(memes: Sequence[Meme], target: Target) -> Array:
+    return np.array([code_of(meme, target) for meme in memes], dtype=int)
+
+
+def find_column(memes: Sequence[Meme], name: str) -> str:
+    known = list(dict.fromkeys(column for meme in memes for column in meme.columns))
+    if (column := columns.find(name, known)) is None:
+        raise InputError(f"These memes have no column {name!r}. Their columns are {', '.join(known) or 'none'}.")
+    return column
+
+
+def choose_target(memes: Sequence[Meme], name: str | None, positive: Sequence[str]) -> Target:
+    """A column of two values that mean 1 and 0 is binary, as is any with `positive`. Else each value is a class."""
+    if name is None:
+        if positive:
+            raise InputError("--positive names values of a column: choose it with --target.")
+        return LABEL
+    column = find_column(memes, name)
+    values = sorted({meme.columns[column] for meme in memes if column in meme.columns})
+    if positive:
+        labels.map_labels(dict.fromkeys(values, column), positive)  # catches a mistyped value
+        return Target(column, LABEL.classes, LABEL.allowed, list(positive))
+    meanings = labels.to_binary(values)
+    classes = list({labels.spelling(value): value for value in meanings}.values())
+    if len(classes) <= 2 and {meanings[value] for value in classes} in ({0, 1}, {0}, {1}):
+        return Target(column, LABEL.classes, LABEL.allowed, [])
+    if not 2 <= len(classes) <= _MOST_CLASSES:
+        raise InputError(f"--target {name}: has {len(classes)} values, and a target needs 2 to {_MOST_CLASSES}")
+    # Among several classes, "not harmful" is harmless, but 0 may be just the first kind of harm.
+    allowed = [code for code, value in enumerate(classes) if meanings[value] == 0 and labels.spelling(value) != "0"]
+    return Target(column, classes, allowed if len(allowed) < len(classes) else [], [])
+
+
+def code_of(meme: Meme, target: Target) -> int | None:
+    """None if the meme has no label, or one that is not among the target's classes."""
+    if target.column is None:
+        return meme.label
+    value = meme.columns.get(target.column)
+    if value is None or labels.is_missing(value):
+        return None
+    if target.is_binary:
+        return labels.to_binary([value], target.positive)[value]
+    spellings = list(map(labels.spelling, target.classes))
+    return spellings.index(spelling) if (spelling := labels.spelling(value)) in spellings else None
+
+
+def labelled(memes: Sequence[Meme], target: Target, total: int | None = None) -> tuple[list[Meme], list[str]]:
+    """The memes that have one of the target's classes, and a note on the others of the `total`."""
+    kept = [meme for meme in memes if code_of(meme, target) is not None]
+    what = "a label" if target.column is None else f"a known value of {target.column}"
+    others = (total or len(memes)) - len(kept)
+    return kept, [f"left out {others:,} memes without {what}"] * (others > 0)
+
+
+def choose_policy(file: PathLike | None, target: Target) -> Wording | None:
+    if target.is_binary:
+        return read_policy(BUILT_IN if file is None else Path(file))
+    if file is not None:
+        raise InputError("A policy tells two classes apart. Name the values that it flags with --positive.")
+    return None
+
+
+def describe(store: Store, features: Mapping[str, Identity], policy: Wording | None) -> About:
+    prompts, runner = {}, Runner()
+    for name, identity in features.items():
+        if policy and (encoder := encoder_of(identity).for_prompts()):
+            vectors = line_vectors(store, encoder, policy.lines, runner)
+            prompts[name] = Prompts(
+                *(np.array([vectors[line] for line in side]) for side in (policy.flag, policy.allow))
+            )
+    pictures = {name for name, identity in features.items() if identity.reads == "picture" and identity.kind != "text"}
+    return About(frozenset(pictures), prompts)
+
+
+def regrouped(data: Examples, name: str) -> Examples:
+    """Memes that share a value of this column join one group, with all their near-duplicates."""
+    column = find_column(data.memes, name)
+    values = [meme.columns.get(column, f" {row}") for row, meme in enumerate(data.memes)]  # no value starts so
+    return replace(data, groups=join_groups(data.groups, np.unique(values, return_inverse=True)[1]))

@@ -1,0 +1,66 @@
+"""Choose the stored features that a head is trained on."""
+
+from collections.abc import Mapping, Sequence
+
+from memesift.embedder.encoders.caption import GIVEN_CAPTION
+from memesift.embedder.encoders.words import WORDS
+from memesift.embedder.registry import encoder_of
+from memesift.errors import InputError
+from memesift.pipeline.extraction.cached import having
+from memesift.records import Identity, Kind, Meme
+from memesift.store import Store
+
+
+def pick_features(
+    store: Store, names: Sequence[str], kinds: Sequence[Kind], memes: Sequence[Meme]
+) -> tuple[dict[str, Identity], list[str]]:
+    """The features named, or else a head's default ones among those that all the memes have. Also notes."""
+    stored = store.features.named()
+    known = _stand_ins(stored, memes) | stored | {"words": WORDS}
+    usable = {name: identity for name, identity in sorted(known.items()) if identity.kind in kinds}
+    if unknown := [name for name in names if name not in usable]:
+        raise InputError(
+            f"{store.folder}: has no feature `{unknown[0]}` that this head takes. It has "
+            f"{', '.join(usable) or 'none'}. Add one with: memesift embed --store {store.folder} --features NAME"
+        )
+    if names:
+        picked, notes = {name: usable[name] for name in names}, list[str]()
+    else:
+        # A head of vectors does without stand-in captions, which would tie its model to a label file's column.
+        offered = {n: i for n, i in usable.items() if n in stored or "vector" not in kinds}
+        picked, notes = _defaults(store, offered, kinds, memes)
+    notes += filter(None, (encoder_of(identity).note(name, memes) for name, identity in picked.items()))
+    return picked, notes
+
+
+def _stand_ins(stored: Mapping[str, Identity], memes: Sequence[Meme]) -> dict[str, Identity]:
+    """Where no captioner has run: the caption column, or else what another feature offers, such as the top tags."""
+    offered = {new: one for name, own in stored.items() for new, one in encoder_of(own).stand_ins(name).items()}
+    cells = map(encoder_of(GIVEN_CAPTION).given, memes)
+    return offered | ({"caption": GIVEN_CAPTION} if (all if "caption" in offered else any)(cells) else {})
+
+
+def _defaults(
+    store: Store, offered: Mapping[str, Identity], kinds: Sequence[Kind], memes: Sequence[Meme]
+) -> tuple[dict[str, Identity], list[str]]:
+    """Every vector, one token sequence, one caption, and the meme's words."""
+    lacking = {
+        n: len(memes) - len(having(store, {n: i}, list(memes)))
+        for n, i in offered.items()
+        if encoder_of(i).trains_by_default
+    }
+    picked: dict[str, Identity] = {}
+    for name, count in lacking.items():
+        if not count and (
+            offered[name].kind == "vector" or offered[name].kind not in {i.kind for i in picked.values()}
+        ):
+            picked[name] = offered[name]
+    for kind, features in (("vector", "image,sbert"), ("tokens", "tokens")):
+        if kind in kinds and not any(identity.kind == kind for identity in picked.values()):
+            raise InputError(
+                "No feature that this head takes covers all these memes. "
+                f"Add some: memesift embed --store {store.folder} --features {features}"
+            )
+    if "text" in kinds and ("vector" not in kinds or any(identity.reads != "picture" for identity in picked.values())):
+        picked["words"] = WORDS
+    return picked, [f"left out `{name}`, which {count} of the memes lack" for name, count in lacking.items() if count]

@@ -1,0 +1,19 @@
+"""Group a store's memes by near-duplicate images."""
+
+from collections.abc import Sequence
+
+from memesift.heads.evaluation.duplicates import duplicate_groups
+from memesift.pipeline.extraction.cached import image_feature
+from memesift.records import Array, Meme
+from memesift.store import Store
+
+
+def groups_of(store: Store, memes: Sequence[Meme]) -> Array:
+    return picture_groups(store, [meme.picture_hash or "" for meme in memes])
+
+
+def picture_groups(store: Store, pictures: Sequence[str]) -> Array:
+    """Near-duplicates by an `image` feature, whichever features a head uses. Without one, equal files only."""
+    image = image_feature(store)
+    found = store.features.get(image, set(pictures)) if image else {}
+    return duplicate_groups(pictures, {key: value.array for key, value in found.items() if value.array is not None})

@@ -1,0 +1,33 @@
+"""Put a policy's lines into each feature's space."""
+
+from collections.abc import Sequence
+
+from memesift.embedder.registry import encoder_of
+from memesift.embedder.runner import Runner
+from memesift.errors import CheckpointError, ItemError
+from memesift.heads.policy_file import BUILT_IN, read_policy
+from memesift.records import Array, Identity
+from memesift.store import Store
+
+
+def line_vectors(store: Store, encoder: Identity, lines: Sequence[str], runner: Runner) -> dict[str, Array]:
+    """Line -> vector, from the store where it has them. Writes nothing."""
+    vectors = store.prompts.get(encoder)
+    missing = [line for line in lines if line not in vectors]
+    for line, value in zip(missing, runner.encode(encoder, missing), strict=True):
+        if isinstance(value, ItemError) or value.array is None:
+            raise CheckpointError(f"{encoder.checkpoint} can't encode the policy's line {line!r}")
+        vectors[line] = value.array
+    return vectors
+
+
+def cache_built_in(store: Store, runner: Runner) -> list[str]:
+    """Done by `embed`, so that a store can be trained on without torch or any checkpoint. Gives notes."""
+    lines, notes = read_policy(BUILT_IN).lines, []
+    for name, identity in store.features.named().items():
+        if (encoder := encoder_of(identity).for_prompts()) and not set(lines) <= set(store.prompts.get(encoder)):
+            try:
+                store.prompts.put(encoder, line_vectors(store, encoder, lines, runner))
+            except CheckpointError as error:
+                notes.append(f"`{name}` can't be compared with a policy, which `auto` and `policy` need: {error}")
+    return notes

@@ -1,0 +1,42 @@
+"""Select a store's memes by dataset and split."""
+
+from collections.abc import Sequence
+
+from memesift import splits
+from memesift.errors import InputError
+from memesift.heads.model import Training
+from memesift.records import Meme
+from memesift.store import Store
+
+
+def memes_of(store: Store, datasets: Sequence[str], *, labelled: bool = False) -> list[Meme]:
+    store.memes.check_datasets(datasets)
+    memes = store.memes.labelled() if labelled else store.memes
+    return [meme for meme in memes if not datasets or meme.dataset in datasets]
+
+
+def in_split(memes: Sequence[Meme], split: str | None) -> tuple[str, list[Meme]]:
+    """The split meant, and its memes. By default the test split, or else the validation split."""
+    known = sorted({name for meme in memes for name in meme.splits})
+    wanted = splits.canonical(split or "")
+    if wanted == "all" and wanted not in known:
+        return wanted, list(memes)
+    for role in (wanted,) if split else ("test", "val"):
+        matches = [wanted] if wanted in known else [name for name in known if splits.role(name) == role]
+        if len(matches) == 1:
+            return matches[0], [meme for meme in memes if matches[0] in meme.splits]
+        if matches:
+            raise InputError(f"There are several {role} splits: {', '.join(matches)}. Choose with --split.")
+    raise InputError(
+        f"No meme is in a {split or 'test or validation'} split. The splits are "
+        f"{', '.join(known) or 'none'}. Embed held-out memes with --split test, or use --split all."
+    )
+
+
+def meant_for(store: Store, training: Training, datasets: Sequence[str], split: str | None) -> tuple[str, list[Meme]]:
+    """As `in_split`. Unless `datasets` are named, they are a model's own where the store holds out memes of those."""
+    members = memes_of(store, datasets)
+    own = [meme for meme in members if meme.dataset in ([training.then] if training.then else training.datasets)]
+    if not datasets and (own if split == "all" else any(splits.held_out(meme.splits) for meme in own)):
+        members = own
+    return in_split(members, split)

@@ -1,0 +1,206 @@
+"""Decode a picture by its content, to the RGB pixels that a browser shows on a white page."""
+
+import io
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from memesift.errors import InputError, ItemError
+from memesift.records import digest
+from memesift.sources import archive_members
+
+# Part of every picture feature's identity. Raise it when the same bytes would give other pixels.
+DECODER_VERSION = 1
+
+SUFFIXES = frozenset(
+    {".apng", ".avif", ".avifs", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo"}
+    | {".png", ".tif", ".tiff", ".webp"}
+)
+_UNSUPPORTED = frozenset({".ico", ".jp2", ".jxl", ".psd", ".svg"})  # pictures all the same: they get an error
+MAX_BYTES = 100_000_000
+TOO_LARGE = f"larger than the limit of {MAX_BYTES // 10**6} MB"
+MAX_PIXELS = 80_000_000
+MAX_ASPECT = 200  # encoders scale the short side up, so a sliver would grow without bound
+_PLAIN_PIXELS = 4_000_000
+
+# Pillow remarks on odd metadata that it then copes with. Filters are global, and decoding runs in threads.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+@cache
+def _formats() -> tuple[str, ...]:
+    """Only these decoders ever see a file: Pillow would hand an EPS file named .jpg to Ghostscript."""
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    return ("JPEG", "PNG", "GIF", "WEBP", "AVIF", "HEIF", "BMP", "TIFF")
+
+
+def is_picture(path: Path) -> bool:
+    """Whether a file is meant to be a picture, by its name or else by its first bytes."""
+    return is_named_so(path.name) or (path.is_file() and starts_as_one(path))
+
+
+def is_named_so(name: str) -> bool:
+    return PurePosixPath(name).suffix.lower() in SUFFIXES | _UNSUPPORTED
+
+
+def starts_as_one(file: Path | bytes) -> bool:
+    try:
+        with Image.open(file if isinstance(file, Path) else io.BytesIO(file), formats=_formats()):
+            return True
+    except Image.DecompressionBombError:
+        return True
+    except Exception:  # the decoders raise many kinds
+        # A member is judged by its beginning, which is too little for some decoders.
+        return isinstance(file, bytes) and (file[:3] == b"\xff\xd8\xff" or file[8:12] in (b"WEBP", b"avif", b"heic"))
+
+
+def read(path: Path | str) -> bytes:
+    try:
+        if not os.path.isfile(path):  # noqa: PTH113  # opening a pipe would block
+            if (content := _read_inside(Path(path))) is None:
+                raise ItemError("not a file" if Path(path).exists() else "no such picture")
+            return content
+        with io.FileIO(path) as file:
+            if os.fstat(file.fileno()).st_size > MAX_BYTES:
+                raise ItemError(TOO_LARGE)
+            return file.readall()
+    except OSError as error:
+        raise ItemError(f"can't be read: {error.strerror}") from error
+
+
+def _read_inside(path: Path) -> bytes | None:
+    """`shard.tar/1.jpg` is a member of that archive, and `train.parquet/1` the picture in its first row."""
+    if (holder := next((parent for parent in path.parents if parent.is_file()), None)) is None:
+        return None
+    name = PurePosixPath(path.relative_to(holder).as_posix())
+    if archive_members.is_archive(holder):
+        return archive_members.read_member(holder, name, MAX_BYTES + 1)
+    from memesift.sources.parquet import read_row
+
+    with suppress(InputError, ValueError):
+        return read_row(holder, int(str(name)))
+    return None
+
+
+def decode(content: bytes, least_side: int = 0, reserve: Callable[[int], object] = int) -> Image.Image:
+    """The first frame, upright, in sRGB. With `least_side`, a JPEG may come smaller, which is quicker.
+
+    `reserve` is told the number of pixels before they take any memory.
+    """
+    with opened(content) as image:
+        if least_side and image.format in ("JPEG", "MPO"):
+            image.draft(None, (least_side, least_side))
+        reserve(image.width * image.height)
+        return shown(image)
+
+
+def is_plain_jpeg(content: bytes) -> bool:
+    """Whether any JPEG decoder shows it as `decode` does: whole, upright, in RGB without a profile, and not large."""
+    if not (content.startswith(b"\xff\xd8") and content.endswith(b"\xff\xd9")):
+        return False
+    with opened(content) as image:
+        return _is_plain(image) and math.prod(image.size) <= _PLAIN_PIXELS
+
+
+def _is_plain(image: Image.Image) -> bool:
+    """EXIF and XMP can turn an image, and Adobe's marker changes what its channels mean."""
+    unusual = ("icc_profile", "exif", "xmp", "adobe")
+    return image.format == "JPEG" and image.mode == "RGB" and image.info.keys().isdisjoint(unusual)
+
+
+def shown(image: Image.Image) -> Image.Image:
+    """The current frame. It may change `image`."""
+    packing = str(image.tile[0].args) if image.format == "PNG" and image.tile else ""  # type: ignore[attr-defined]
+    image.load()  # only a full decode notices truncation
+    return image if _is_plain(image) else _flatten(_upright(image), packing)
+
+
+@contextmanager
+def opened(content: bytes) -> Iterator[Image.Image]:
+    """Whatever goes wrong inside is reported as this picture's fault."""
+    if not content:
+        raise ItemError("the file is empty")
+    if len(content) > MAX_BYTES:
+        raise ItemError(TOO_LARGE)
+    try:
+        with Image.open(io.BytesIO(content), formats=_formats()) as image:
+            check_size(*image.size)
+            yield image
+    except ItemError:
+        raise
+    except UnidentifiedImageError as error:
+        raise ItemError(f"not a picture in a known format ({', '.join(_formats())})") from error
+    except Image.DecompressionBombError as error:
+        raise ItemError(f"larger than the limit of {MAX_PIXELS // 10**6} megapixels") from error
+    except Exception as error:  # the decoders raise many kinds on damaged data
+        raise ItemError(f"damaged picture: {error}") from error
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise ItemError(f"{width} x {height} is larger than the limit of {MAX_PIXELS // 10**6} megapixels")
+    if max(width, height) > MAX_ASPECT * min(width, height):
+        raise ItemError(f"{width} x {height} is thinner than the limit of {MAX_ASPECT} to 1")
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    with suppress(Exception):  # browsers show a picture whose EXIF block is broken
+        ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def _flatten(image: Image.Image, packing: str) -> Image.Image:
+    """Any mode to 8-bit RGB, with transparent parts white."""
+    info, alpha = image.info, _alpha(image, packing)
+    if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these, not scale them
+        levels = np.asarray(image, dtype=np.float32)
+        white = 65535 if image.mode != "F" else 1 if levels.max() <= 1 else 255
+        image = Image.fromarray((levels * (255 / white)).round().clip(0, 255).astype(np.uint8))
+    image.info.pop("transparency", None)
+    colour = image.convert("CMYK" if image.mode == "CMYK" else "L" if image.mode in ("L", "LA") else "RGB")
+    colour = _to_srgb(colour, info)
+    return colour if alpha is None else Image.composite(colour, Image.new("RGB", colour.size, "white"), alpha)
+
+
+def _to_srgb(image: Image.Image, info: Mapping[Any, Any]) -> Image.Image:
+    if profile := info.get("icc_profile"):
+        with suppress(ImageCms.PyCMSError):  # browsers ignore a broken profile
+            srgb = ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
+    elif (gamma := info.get("gamma")) and "srgb" not in info and abs(gamma * 2.2 - 1) > 0.05:
+        # A PNG's own gamma can hide one picture inside another, from whoever ignores it.
+        light = np.linspace(0, 1, 256) ** (1 / gamma)
+        curve = np.where(light < 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
+        image = image.point((255 * curve).round().astype(int).tolist() * len(image.getbands()))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _alpha(image: Image.Image, packing: str) -> Image.Image | None:
+    if not image.has_transparency_data:
+        return None
+    key = image.info.get("transparency")
+    if key is None or image.mode not in ("L", "I", "I;16", "RGB"):
+        return image.convert("RGBA").getchannel("A")
+    # One colour stands for "transparent". Pillow rescales the pixels of some PNGs, but not that colour.
+    key = np.array(key) * {"L;2": 85, "L;4": 17}.get(packing, 1) // (256 if packing == "RGB;16B" else 1)
+    opaque = (np.atleast_3d(np.asarray(image)) != key).any(axis=2)
+    return Image.fromarray(opaque.astype(np.uint8) * 255)
+
+
+def if_unchanged(file: Path | str, picture_hash: str | None) -> Image.Image | None:
+    """The picture, or None if it has moved or changed."""
+    try:
+        content = read(Path(file))
+        return decode(content) if digest(content) == picture_hash else None
+    except ItemError:
+        return None
