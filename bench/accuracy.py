@@ -12,13 +12,13 @@ from bench import common
 from memesift.heads.evaluation.cross_validation import cross_validate
 from memesift.heads.evaluation.folds import grouped_folds
 from memesift.heads.evaluation.metrics import bootstrap
-from memesift.heads.registry import HEADS, offer
+from memesift.heads.registry import HEADS, clone_with
 
 SEEDS = range(100, 110)  # none of which was used while the heads were designed
 PLAIN = ("logreg", ("image", "text", "sbert"))
 ROWS = [
     PLAIN,
-    *((name, common.DEFAULT) for name, head in HEADS.items() if not head.slow),
+    *((name, common.DEFAULT) for name, head in HEADS.items() if not head.fine_tuned),
     ("auto", ("image", "text", "sbert", "words")),
     ("logreg", ("image",)),
     ("logreg", ("sbert",)),
@@ -34,12 +34,12 @@ def main() -> None:
     for name, features in ROWS:
         draws = []
         for one in sets:
-            (head, inputs), codes, groups = one.head(name, features), one.data.codes, one.data.groups
+            (head, inputs), y, groups = one.head(name, features), one.data.y, one.data.groups
             runs = [
-                cross_validate(offer(head, seed=seed), inputs, codes, groups, grouped_folds(codes, groups, 5, seed))[0]
+                cross_validate(clone_with(head, seed=seed), inputs, y, groups, grouped_folds(y, groups, 5, seed))[0]
                 for seed in SEEDS
             ]
-            draws.append(bootstrap(runs, codes, groups)["auroc"])
+            draws.append(bootstrap(runs, y, groups)["auroc"])
         mean = np.mean(draws, axis=0)
         plain = mean if plain is None else plain
         cells = [*map(common.estimate, draws), f"{mean[0]:.3f}", common.estimate(mean - plain, "+.4f")]

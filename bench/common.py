@@ -1,4 +1,4 @@
-"""What the benchmarks share: the public data sets, and what machine this is."""
+"""What the benchmarks share: the public datasets, and what machine this is."""
 
 import argparse
 import io
@@ -18,10 +18,10 @@ from PIL import Image
 
 from memesift.embedder.probes import probes
 from memesift.heads.evaluation.metrics import interval
-from memesift.heads.head import About, Head, Inputs
-from memesift.heads.registry import make_head, offer
+from memesift.heads.head import FeatureContext, Head, Inputs
+from memesift.heads.registry import clone_with, make_head
 from memesift.pipeline.training import examples, feature_selection, selection
-from memesift.records import Array, unit
+from memesift.records import Array, l2_normalise
 from memesift.store import Store
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -40,10 +40,10 @@ def parser(description: str | None, *, store: bool = False) -> argparse.Argument
 @dataclass(frozen=True)
 class Labelled:
     data: examples.Examples
-    about: About
+    context: FeatureContext
 
     def head(self, name: str, features: tuple[str, ...] = DEFAULT) -> tuple[Head, Inputs]:
-        head = offer(make_head(name), about=self.about)
+        head = clone_with(make_head(name), context=self.context)
         return head, {f: self.data.inputs[f] for f in features if f != "words" or "text" in head.takes}
 
 
@@ -53,8 +53,8 @@ def labelled(folder: Path, datasets: list[str], features: tuple[str, ...] = DEFA
         memes = [m for m in selection.memes_of(store, datasets) if m.label is not None and "test" not in m.splits]
         identities, _ = feature_selection.pick_features(store, features, ("vector", "text"), memes)
         data = examples.read_examples(store, memes, examples.LABEL, identities)
-        about = examples.describe(store, identities, examples.choose_policy(None, examples.LABEL))
-    return Labelled(examples.regrouped(data, "Template Name") if "multi3hate" in datasets else data, about)
+        context = examples.feature_context(store, identities, examples.choose_policy(None, examples.LABEL))
+    return Labelled(examples.regrouped(data, "Template Name") if "multi3hate" in datasets else data, context)
 
 
 def estimate(draws: Array, form: str = ".3f") -> str:
@@ -111,7 +111,9 @@ def agreement(one: Path, other: Path) -> str:
             if identity.kind == "text":
                 lines.append(f"`{name}`: the same text and details for {sum(a == b for a, b in pairs)} of {len(pairs)}")
             else:
-                lines.append(f"`{name}`: least cosine {min(unit(a.array) @ unit(b.array) for a, b in pairs):.5f}")
+                lines.append(
+                    f"`{name}`: least cosine {min(l2_normalise(a.array) @ l2_normalise(b.array) for a, b in pairs):.5f}"
+                )
     return ". ".join(lines)
 
 

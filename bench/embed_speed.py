@@ -1,4 +1,4 @@
-"""Time `embed` beside a plain transformers loop, on the same checkpoints and pictures, and compare vectors.
+"""Time `embed` beside a plain transformers loop, on the same checkpoints and images, and compare vectors.
 
     python -m bench.embed_speed               # the default checkpoints on HarMeme
     python -m bench.embed_speed --offline     # the same architectures with random weights, on generated JPEGs
@@ -30,22 +30,22 @@ from memesift.embedder import checkpoints, devices
 from memesift.embedder.registry import identify
 from memesift.pipeline.demo import draw
 from memesift.pipeline.extraction.cached import read_inputs
-from memesift.records import Array, unit
+from memesift.records import Array, l2_normalise
 from memesift.store import Store
 
 Rows = list[dict[str, str]]
 
 
 def harmeme(data: Path, count: int) -> Rows:
-    """Distinct pictures and texts only, so that the cache gives memesift no head start."""
+    """Distinct images and texts only, so that the cache gives memesift no head start."""
     rows, seen = [], set()
     lines = (data / "harmeme/annotations/train.jsonl").read_text(encoding="utf-8").split("\n")[:-1]
     random.Random(0).shuffle(lines)
     for row in map(json.loads, lines):
-        picture = data.resolve() / "harmeme/images" / row["image"]
-        if len(rows) < count and seen.isdisjoint(keys := {row["text"], picture.read_bytes()}):
+        image = data.resolve() / "harmeme/images" / row["image"]
+        if len(rows) < count and seen.isdisjoint(keys := {row["text"], image.read_bytes()}):
             seen |= keys
-            rows.append({"id": row["id"], "img": str(picture), "text": row["text"]})
+            rows.append({"id": row["id"], "img": str(image), "text": row["text"]})
     return rows
 
 
@@ -63,16 +63,16 @@ def plain_loop(rows: Rows, siglip: Path, sbert: Path, device: str, batch: int) -
     model = transformers.AutoModel.from_pretrained(siglip).to(device).eval()
     processor = transformers.AutoImageProcessor.from_pretrained(siglip)
     tokenizer = transformers.AutoTokenizer.from_pretrained(siglip)
-    pictures, texts = [], []
+    images, texts = [], []
     for start in range(0, len(rows), batch):
         part = rows[start : start + batch]
         pixels = processor(images=[Image.open(row["img"]).convert("RGB") for row in part], return_tensors="pt")
-        pictures.append(model.get_image_features(**pixels.to(device)).pooler_output.cpu())
+        images.append(model.get_image_features(**pixels.to(device)).pooler_output.cpu())
         lowered = [row["text"].lower() for row in part]
         tokens = tokenizer(lowered, padding="max_length", max_length=64, truncation=True, return_tensors="pt")
         texts.append(model.get_text_features(input_ids=tokens.input_ids.to(device)).pooler_output.cpu())
     sentences = SentenceTransformer(str(sbert), device=device).encode([row["text"] for row in rows])
-    return {"image": torch.cat(pictures).numpy(), "text": torch.cat(texts).numpy(), "sbert": sentences}
+    return {"image": torch.cat(images).numpy(), "text": torch.cat(texts).numpy(), "sbert": sentences}
 
 
 def main(work: Path) -> bool:
@@ -116,7 +116,7 @@ def main(work: Path) -> bool:
     print(f"median: {statistics.median(ratios):.2f} times")
     with Store(work / "store0") as store:
         found = read_inputs(store, store.features.named(), list(store.memes))
-    cosines = {name: np.sum(unit(found[name]) * unit(expected[name]), axis=1) for name in found}
+    cosines = {name: np.sum(l2_normalise(found[name]) * l2_normalise(expected[name]), axis=1) for name in found}
     for name, cosine in cosines.items():
         print(f"{name}: cosine to the plain loop, mean {cosine.mean():.5f}, least {cosine.min():.5f}")
     return statistics.median(ratios) >= 1 and all(cosine.min() >= 0.999 for cosine in cosines.values())

@@ -3,7 +3,7 @@
     python -m bench.epoch_speed               # SigLIP 2 tokens on a 4 x 4 grid, and MiniLM as the decoder
     python -m bench.epoch_speed --git         # GIT-base's own architecture with all 197 tokens, random weights
 
-Both sides run the same batches of HarMeme memes in one process, after a warm-up. Reading the pictures is not timed.
+Both sides run the same batches of HarMeme memes in one process, after a warm-up. Reading the images is not timed.
 """
 
 import json
@@ -20,22 +20,22 @@ from bench import common, random_checkpoints
 from bench.embed_speed import harmeme
 from bench.papers import MINILM, SIGLIP2
 from memesift.heads.fine_tuned.trainer import Trainer
-from memesift.heads.head import About
+from memesift.heads.head import FeatureContext
 from memesift.heads.registry import make_head
 from memesift.pipeline.extraction import cached
 from memesift.pipeline.training import feature_selection
-from memesift.pipeline.training.initialisation import outfit, plan
+from memesift.pipeline.training.initialisation import init_head, plan
 from memesift.store import Store
 
 
 def trainer(store: Store, settings: dict[str, object], device: str) -> Trainer:
     memes, head = list(store.memes), make_head("git", settings)
-    head, features = outfit(
-        head, store, feature_selection.pick_features(store, ["tokens", "words"], head.takes, memes)[0], About()
+    head, features = init_head(
+        head, store, feature_selection.pick_features(store, ["tokens", "words"], head.takes, memes)[0], FeatureContext()
     )
     inputs = cached.read_inputs(store, features, memes)
     head.restore([0, 1], {name: block.shape[1:] for name, block in inputs.items()}, {})
-    network = head.new_network(head.about.start).load(head.about.start, whole=False)
+    network = head.new_network(head.context.start).load(head.context.start, whole=False)
     return Trainer(network, inputs, np.arange(len(memes)) % 2, head.settings, plan(memes, [head], None, False, device))
 
 

@@ -24,7 +24,7 @@ from bench import common
 from memesift.embedder.runner import Runner
 from memesift.heads.model import Model
 from memesift.pipeline.attribution.explainer import Explainer, Explanation
-from memesift.pipeline.attribution.instance import Subject, Variants
+from memesift.pipeline.attribution.instance import Instance, Perturbations
 from memesift.pipeline.training import selection
 from memesift.records import Array
 from memesift.store import Store
@@ -36,17 +36,15 @@ def top_fifth(values: list[float]) -> Array:
     return np.argsort(values)[::-1][: max(1, round(len(values) / 5))]
 
 
-def drops(subject: Subject, found: Explanation, rng: np.random.Generator) -> tuple[float, float]:
+def drops(instance: Instance, found: Explanation, rng: np.random.Generator) -> tuple[float, float]:
     """How far the logit falls without the top parts, and on average without the controls."""
-    parts, words = subject.parts, top_fifth([word.value for word in found.words])
-    holes = [np.isin(parts.owners, top_fifth([region.value for region in found.regions]))]
+    parts, words = instance.parts, top_fifth([word.value for word in found.words])
+    holes = [np.isin(parts.area_of_pixel, top_fifth([region.value for region in found.regions]))]
     holes += [np.roll(holes[0], rng.integers(holes[0].shape), (0, 1)) for _ in range(CONTROLS)]
     gone = [words, *(rng.permutation(len(parts.spans))[: len(words)] for _ in range(CONTROLS))]
 
-    def picture(number: int) -> Image.Image:
-        return Image.composite(
-            Image.new("RGB", parts.picture.size, "grey"), parts.picture, Image.fromarray(holes[number])
-        )
+    def image(number: int) -> Image.Image:
+        return Image.composite(Image.new("RGB", parts.image.size, "grey"), parts.image, Image.fromarray(holes[number]))
 
     def text(number: int) -> str:
         changed = parts.text
@@ -54,7 +52,9 @@ def drops(subject: Subject, found: Explanation, rng: np.random.Generator) -> tup
             changed = f"{changed[:start]}something{changed[end:]}"
         return changed
 
-    fallen = found.logit - Variants(subject, picture, text, (None, None)).logits([(n, n) for n in range(len(holes))])
+    fallen = found.logit - Perturbations(instance, image, text, (None, None)).logits(
+        [(n, n) for n in range(len(holes))]
+    )
     return fallen[0], fallen[1:].mean()
 
 
@@ -75,7 +75,7 @@ def main(model: str) -> None:
                 explanation = explainer(meme, method, neighbours=0)
                 times.append(time.perf_counter() - start)
             found.append(explanation)
-            pairs.append(drops(explainer.subject(meme), explanation, rng))
+            pairs.append(drops(explainer.instance(meme), explanation, rng))
             print(
                 f"{meme.id}: {pairs[-1][0]:+.2f} against {pairs[-1][1]:+.2f}, {times[-1]:.0f} s",
                 explanation.convergence or "",

@@ -17,39 +17,41 @@ from memesift.heads.evaluation.folds import grouped_folds
 from memesift.heads.head import take
 from memesift.pipeline.extraction.cached import read_inputs
 from memesift.pipeline.extraction.extractor import extract
-from memesift.records import unit
+from memesift.records import l2_normalise
 from memesift.store import Store
 
 
 def main() -> None:
     folder = common.parser(__doc__, store=True).parse_args().store
     one = common.labelled(folder, ["harmeme"])
-    codes, groups = one.data.codes, one.data.groups
+    y, groups = one.data.y, one.data.groups
     with Store(folder) as store:
         identity = registry.encoder_of(store.features.named()["image"]).fast()
         for batch in extract(one.data.memes, [identity], store, Runner("cpu")):
             store.commit([], batch.new_values())
         quick = read_inputs(store, {"image": identity}, one.data.memes)
-    cosines = np.sum(unit(quick["image"]) * unit(one.data.inputs["image"]), axis=1)
+    cosines = np.sum(l2_normalise(quick["image"]) * l2_normalise(one.data.inputs["image"]), axis=1)
     print(
         f"cosine: mean {cosines.mean():.3f}, 1st percentile {np.quantile(cosines, 0.01):.3f}, least {cosines.min():.3f}"
     )
     members, rng = np.unique(groups, return_inverse=True)[1], np.random.default_rng(0)
     size = members.max() + 1
     weights = [
-        np.ones(len(codes)),
+        np.ones(len(y)),
         *(np.bincount(rng.integers(size, size=size), minlength=size)[members] for _ in range(500)),
     ]
     for name in ("auto", "logreg"):
-        (head, inputs), scores = one.head(name), np.zeros((2, 3, len(codes)))
+        (head, inputs), scores = one.head(name), np.zeros((2, 3, len(y)))
         for row, seed in enumerate(range(100, 103)):
-            for training, held in grouped_folds(codes, groups, 5, seed):
-                fitted = cross_validation.fit(head, take(inputs, training), codes[training], groups[training])
+            for training, held in grouped_folds(y, groups, 5, seed):
+                fitted = cross_validation.fit(head, take(inputs, training), y[training], groups[training])
                 for side, given in enumerate((inputs, {**inputs, **quick})):
                     logits = fitted.head.logits(take(given, held))
-                    scores[side, row, held] = cross_validation.predictions(logits, fitted.calibration).shares[:, 1]
+                    scores[side, row, held] = cross_validation.predictions(logits, fitted.calibration).class_scores[
+                        :, 1
+                    ]
         aurocs = np.array(
-            [[np.mean([roc_auc_score(codes, s, sample_weight=w) for s in side]) for side in scores] for w in weights]
+            [[np.mean([roc_auc_score(y, s, sample_weight=w) for s in side]) for side in scores] for w in weights]
         )
         moved, flagged = scores[1] - scores[0], scores >= 0.5
         difference = common.estimate(aurocs[:, 1] - aurocs[:, 0], "+.4f")

@@ -3,8 +3,8 @@
     python -m bench.fast_ocr [--memes N]
 
 Character errors are on Multi3Hate's English memes, as in bench.ocr_errors. Words are those that the default reads
-in MultiOFF's test pictures, counted with repeats. The default often runs words together, so the second figure also
-counts those that we read apart. The settings were chosen on the German memes and on MultiOFF's training pictures.
+in MultiOFF's test images, counted with repeats. The default often runs words together, so the second figure also
+counts those that we read apart. The settings were chosen on the German memes and on MultiOFF's training images.
 """
 
 import csv
@@ -22,7 +22,7 @@ from bench import common
 from bench.ocr_errors import letters
 from memesift.embedder import registry
 from memesift.pipeline.extraction.feature_specs import ocr_identity
-from memesift.sources import decoder
+from memesift.sources import image_decoding
 
 
 def runs(text: str, most: int) -> Counter[str]:
@@ -43,9 +43,9 @@ def main() -> None:
             return random.Random(0).sample(every := list(csv.DictReader(file)), min(len(every), args.memes))
 
     def read(files: list[Path]) -> tuple[list[str], list[str]]:
-        shown = [decoder.decode(decoder.read(file)) for file in files]
+        shown = [image_decoding.decode(image_decoding.read(file)) for file in files]
         ours = list(map(letters, quick.encode(list(map(quick.preprocess, shown))).texts))
-        return [letters(" ".join(default(picture).txts or ())) for picture in shown], ours
+        return [letters(" ".join(default(image).txts or ())) for image in shown], ours
 
     def share(parts: list[int], wholes: list[int]) -> str:
         draws = np.vstack([np.arange(len(parts)), rng.integers(len(parts), size=(1000, len(parts)))])

@@ -1,7 +1,7 @@
 """Time `--fast` beside plain float32 loops in one process, with every model loaded beforehand.
 
-    python -m bench.fast_speed pictures                 # HarMeme pictures to `image` vectors
-    python -m bench.fast_speed decisions --model MODEL  # bare Multi3Hate pictures to decisions, OCR included
+    python -m bench.fast_speed images                 # HarMeme images to `image` vectors
+    python -m bench.fast_speed decisions --model MODEL  # bare Multi3Hate images to decisions, OCR included
 
 The plain loop is transformers in batches of 8; for decisions also default RapidOCR, SBERT and the same head.
 """
@@ -32,7 +32,7 @@ from memesift.records import Array, Identity, Meme
 Way = Callable[[Sequence[Path]], object]
 
 
-def plain_pictures(folder: Path) -> Callable[[Sequence[Path]], Array]:
+def plain_images(folder: Path) -> Callable[[Sequence[Path]], Array]:
     model = transformers.AutoModel.from_pretrained(folder).eval()
     processor = transformers.AutoImageProcessor.from_pretrained(folder)
 
@@ -51,8 +51,8 @@ def ours(identity: Identity) -> Way:
     return lambda files: list(extract([Meme("", file.name, file) for file in files], [identity], None, runner))
 
 
-def picture_ways(image: Identity) -> dict[str, Way]:
-    ways = {"plain loop": plain_pictures(folder := checkpoints.fetch(image))}
+def image_ways(image: Identity) -> dict[str, Way]:
+    ways = {"plain loop": plain_images(folder := checkpoints.fetch(image))}
     try:
         wrapped = SentenceTransformer(str(folder), device="cpu")
         ways["sentence-transformers"] = lambda files: wrapped.encode(
@@ -65,8 +65,8 @@ def picture_ways(image: Identity) -> dict[str, Way]:
 
 def decision_ways(folder: Path) -> dict[str, Way]:
     model = Model.load(folder)
-    pictures, ocr = (
-        plain_pictures(checkpoints.fetch(model.features["image"])),
+    images, ocr = (
+        plain_images(checkpoints.fetch(model.features["image"])),
         RapidOCR(params={"Global.log_level": "error"}),
     )
     sbert = SentenceTransformer(str(checkpoints.fetch(model.features["sbert"])), device="cpu")
@@ -74,7 +74,7 @@ def decision_ways(folder: Path) -> dict[str, Way]:
     def plain(files: Sequence[Path]) -> Array:
         texts = ["\n".join(ocr(Image.open(file).convert("RGB")).txts or ()) for file in files]
         return model.probabilities(
-            {"image": pictures(files), "sbert": sbert.encode(texts), "words": np.array(texts, object)}
+            {"image": images(files), "sbert": sbert.encode(texts), "words": np.array(texts, object)}
         )
 
     exact, quick = (memesift.Scorer(folder, fast=on, device="cpu") for on in (False, True))
@@ -87,7 +87,7 @@ def decision_ways(folder: Path) -> dict[str, Way]:
 
 def main() -> None:
     parser = common.parser(__doc__)
-    parser.add_argument("what", choices=["pictures", "decisions"])
+    parser.add_argument("what", choices=["images", "decisions"])
     parser.add_argument("--model", type=Path)
     parser.add_argument("--memes", type=int, default=32, help="in each round")
     parser.add_argument("--rounds", type=int, default=3)
@@ -95,9 +95,9 @@ def main() -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     count = args.memes * args.rounds + 2
-    if args.what == "pictures":
+    if args.what == "images":
         ways, files = (
-            picture_ways(registry.identify("image", None, 1)),
+            image_ways(registry.identify("image", None, 1)),
             [Path(r["img"]) for r in harmeme(args.data, count)],
         )
     else:
@@ -106,7 +106,7 @@ def main() -> None:
     rates: dict[str, list[float]] = {name: [] for name in ways}
     for way in ways.values():
         way(files[-2:])
-    for turn in range(args.rounds):  # each on new pictures, so that nothing is cached
+    for turn in range(args.rounds):  # each on new images, so that nothing is cached
         for name, way in ways.items():
             start = time.perf_counter()
             way(files[turn * args.memes : (turn + 1) * args.memes])

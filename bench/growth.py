@@ -2,7 +2,7 @@
 
     python -m bench.growth --store STORE
 
-Each row has a tiny generated picture. Its vectors blend those of two HarMeme memes with its label, with noise, and its
+Each row has a tiny generated image. Its vectors blend those of two HarMeme memes with its label, with noise, and its
 text shuffles their words. One in twenty is a near-duplicate of another. `score` takes the smaller model both times,
 and then the one of its own size. Times include Python's start-up.
 """
@@ -20,7 +20,7 @@ from PIL import Image
 from bench import common
 from memesift.embedder.registry import encoder_of
 from memesift.pipeline.extraction.cached import read_inputs
-from memesift.records import Meme, Value, digest, unit
+from memesift.records import Meme, Value, digest, l2_normalise
 from memesift.store import Store
 
 # A child's peak memory starts from its parent's, so each command runs below a small process.
@@ -32,15 +32,15 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 
 def generate(source: Store, folder: Path, times: int) -> None:
-    """A label file, and a store that has its vectors under another data set."""
+    """A label file, and a store that has its vectors under another dataset."""
     real, named, rng = source.memes.labelled(), source.features.named(), np.random.default_rng(0)
     features, labels = {name: named[name] for name in ("image", "sbert")}, np.array([meme.label for meme in real])
     firsts = np.tile(np.arange(len(real)), times)
     seconds = np.array([rng.choice(np.flatnonzero(labels == labels[first])) for first in firsts])
     vectors = {}
     for name, block in read_inputs(source, features, real).items():
-        noise = unit(rng.standard_normal((len(firsts), block.shape[1]), "f4"))
-        made = vectors[name] = unit(block)[firsts] + 0.5 * unit(block)[seconds] + 0.4 * noise
+        noise = l2_normalise(rng.standard_normal((len(firsts), block.shape[1]), "f4"))
+        made = vectors[name] = l2_normalise(block)[firsts] + 0.5 * l2_normalise(block)[seconds] + 0.4 * noise
         made[19::20] = made[18::20][: len(made[19::20])] + 0.1 * noise[19::20]
     (folder / "img").mkdir(parents=True)
     rows, memes = [], []
@@ -59,7 +59,7 @@ def generate(source: Store, folder: Path, times: int) -> None:
             )
             pairs = zip(memes, vectors[name].astype("f2"), strict=True)
             store.commit(memes, [(identity, {meme.address(identity.reads): Value(row) for meme, row in pairs})])
-        store.tidy()
+        store.compact()
 
 
 def main(scratch: Path) -> None:

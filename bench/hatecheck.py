@@ -36,17 +36,23 @@ def main() -> None:
         sbert = store.features.named()["sbert"]
     sentences = {"words": texts, "sbert": as_input(sbert, Runner().encode(sbert, list(texts)))}
     flags = []
-    for name, datasets, goal in MODELS:
+    for name, datasets, review_goal in MODELS:
         one = common.labelled(args.store, datasets)
         head, inputs = one.head(name, ("sbert", "words"))
-        fitted = cross_validation.fit(head, inputs, one.data.codes, one.data.groups)
-        scores, positive = fitted.held_out.shares[:, 1], one.data.codes == 1
-        threshold = np.quantile(scores[positive], 0.2) if goal == "80% recall" else np.quantile(scores[~positive], 0.95)
+        fitted = cross_validation.fit(head, inputs, one.data.y, one.data.groups)
+        scores, positive = fitted.held_out.class_scores[:, 1], one.data.y == 1
+        threshold = (
+            np.quantile(scores[positive], 0.2) if review_goal == "80% recall" else np.quantile(scores[~positive], 0.95)
+        )
         flags.append(
-            cross_validation.predictions(fitted.head.logits(sentences), fitted.calibration).shares[:, 1] >= threshold
+            cross_validation.predictions(fitted.head.logits(sentences), fitted.calibration).class_scores[:, 1]
+            >= threshold
         )
     rows = {f"non-hateful: {target}": ~hateful & (targets == target) for target in sorted(set(targets))}
-    print("| Sentences | n |", *(f"`{name}`, {' + '.join(datasets)}, {goal} |" for name, datasets, goal in MODELS))
+    print(
+        "| Sentences | n |",
+        *(f"`{name}`, {' + '.join(datasets)}, {review_goal} |" for name, datasets, review_goal in MODELS),
+    )
     for title, chosen in (rows | {"all non-hateful": ~hateful, "all hateful": hateful}).items():
         tests = [binomtest(int(flagged[chosen].sum()), int(chosen.sum())) for flagged in flags]
         cells = ["{:.0%} ({:.0%} to {:.0%})".format(t.statistic, *t.proportion_ci(method="wilson")) for t in tests]

@@ -1,9 +1,9 @@
-"""How well inpainting hides print from OCR, and how near it comes to the picture underneath.
+"""How well inpainting hides text from OCR, and how near it comes to the image underneath.
 
     python -m bench.inpainting --sheet inpainted.jpg
 
 1. Fifty English Multi3Hate memes: the share of their captions' words that OCR still finds.
-2. Clean photographs, from scikit-learn and matplotlib, with print added: the error inside the removed boxes, beside
+2. Clean photographs, from scikit-learn and matplotlib, with text added: the error inside the removed boxes, beside
    flat fills of the same boxes. One flat fill is the mean colour of the rest; the other, each box's own surroundings.
 
 The sheet shows the photographs. With --show-memes it shows the memes, which may be offensive.
@@ -22,18 +22,18 @@ from sklearn.datasets import load_sample_images
 
 from bench import common
 from bench.ocr_errors import letters
-from memesift.embedder.inpaint import inpaint, print_mask
+from memesift.embedder.inpaint import inpaint, text_mask
 from memesift.embedder.runner import Runner
 from memesift.pipeline.extraction.feature_specs import ocr_identity
 from memesift.records import Array, Value
-from memesift.sources import decoder
+from memesift.sources import image_decoding
 
 LINES = ["WHEN THE KETTLE BOILS", "AND NOBODY WANTS TEA", "ONE MORE CHAPTER", "THEN STRAIGHT TO BED", "MONDAY AGAIN"]
 RUNNER = Runner()
 
 
-def read(picture: Image.Image) -> Value:
-    return RUNNER.encode(ocr_identity(), [RUNNER.prepare(ocr_identity(), picture)])[0]
+def read(image: Image.Image) -> Value:
+    return RUNNER.encode(ocr_identity(), [RUNNER.prepare(ocr_identity(), image)])[0]
 
 
 def hidden_words(folder: Path) -> list[Image.Image]:
@@ -42,12 +42,12 @@ def hidden_words(folder: Path) -> list[Image.Image]:
     files, found, shown = {file.name: file for file in (folder / "memes/en").rglob("*.jpg")}, Counter[str](), []
     for row in rows:
         words = Counter(letters(row["Translation"]).split())
-        before = read(picture := decoder.decode(decoder.read(files[f"{row['Meme ID']}.jpg"])))
-        after = read(clean := inpaint(picture, before.details))
+        before = read(image := image_decoding.decode(image_decoding.read(files[f"{row['Meme ID']}.jpg"])))
+        after = read(clean := inpaint(image, before.details))
         found["all"] += words.total()
         for name, value in (("before", before), ("after", after)):
             found[name] += (words & Counter(letters(value.text).split())).total()
-        shown += [picture, clean]
+        shown += [image, clean]
     shares = (f"{found[name]} {name} inpainting ({found[name] / found['all']:.1%})" for name in ("before", "after"))
     print(f"Of {found['all']} words in 50 memes, OCR finds", " and ".join(shares))
     return shown
@@ -59,10 +59,10 @@ def flat_fills(printed: Array, holes: Array) -> dict[str, Array]:
     labels, count = ndimage.label(holes)
     for label in range(1, count + 1):
         each[labels == label] = printed[ndimage.binary_dilation(labels == label, iterations=5) & ~holes].mean(axis=0)
-    return {"flat, the picture's mean": whole, "flat, the surroundings' mean": each}
+    return {"flat, the image's mean": whole, "flat, the surroundings' mean": each}
 
 
-def restored_pictures() -> list[Image.Image]:
+def restored_images() -> list[Image.Image]:
     photos = [*map(Image.fromarray, load_sample_images().images)]
     photos.append(Image.open(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)).convert("RGB"))
     rng, errors, shown = random.Random(0), dict[str, list[float]](), []
@@ -74,7 +74,7 @@ def restored_pictures() -> list[Image.Image]:
             font = ImageFont.load_default(rng.randint(26, 36))
             pen.text((240, top), rng.choice(LINES), "white", font, "mm", stroke_width=2, stroke_fill="black")
         ocr = read(printed).details
-        holes, clean = np.asarray(print_mask(printed.size, ocr)) > 0, inpaint(printed, ocr)
+        holes, clean = np.asarray(text_mask(printed.size, ocr)) > 0, inpaint(printed, ocr)
         for name, result in ({"inpainted": np.asarray(clean)} | flat_fills(np.asarray(printed), holes)).items():
             errors.setdefault(name, []).append(np.abs(result.astype(float) - np.asarray(original))[holes].mean())
         shown += [printed, clean]
@@ -89,11 +89,11 @@ def main() -> None:
     parser.add_argument("--sheet", type=Path)
     parser.add_argument("--show-memes", action="store_true")
     args = parser.parse_args()
-    memes, photos = hidden_words(args.data / "multi3hate"), restored_pictures()
+    memes, photos = hidden_words(args.data / "multi3hate"), restored_images()
     if args.sheet:
         sheet = Image.new("RGB", (6 * 256, 4 * 256), "white")
-        for place, picture in enumerate((memes if args.show_memes else photos)[:24]):
-            sheet.paste(ImageOps.contain(picture, (252, 252)), (place % 6 * 256, place // 6 * 256))
+        for place, image in enumerate((memes if args.show_memes else photos)[:24]):
+            sheet.paste(ImageOps.contain(image, (252, 252)), (place % 6 * 256, place // 6 * 256))
         sheet.save(args.sheet)
 
 

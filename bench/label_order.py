@@ -26,12 +26,17 @@ LABELS = 250
 def page_order(one: common.Labelled, pool: Array, rng: np.random.Generator) -> Array:
     data, labelled = one.data, pool[:0]
     while len(labelled) < LABELS:
-        learns, free = len(set(data.codes[labelled])) == 2, np.setdiff1d(pool, labelled)
-        (head, inputs), rows = one.head("auto" if learns else "policy"), labelled if learns else pool
-        fitted = cross_validation.fit(head, take(inputs, rows), data.codes[rows], data.groups[rows])
-        scores = cross_validation.predictions(fitted.head.logits(take(inputs, free)), fitted.calibration).shares[:, 1]
+        has_both_classes, free = len(set(data.y[labelled])) == 2, np.setdiff1d(pool, labelled)
+        (head, inputs), rows = (
+            one.head("auto" if has_both_classes else "policy"),
+            labelled if has_both_classes else pool,
+        )
+        fitted = cross_validation.fit(head, take(inputs, rows), data.y[rows], data.groups[rows])
+        scores = cross_validation.predictions(fitted.head.logits(take(inputs, free)), fitted.calibration).class_scores[
+            :, 1
+        ]
         wanted, both = (
-            active_learning.interest(scores, calibrated=fitted.calibration is not None),
+            active_learning.priority(scores, calibrated=fitted.calibration is not None),
             np.r_[free, labelled],
         )
         chosen = active_learning.next_to_label([inputs["image"][both]], [inputs["sbert"][both]], wanted, BATCH, rng)
@@ -41,15 +46,15 @@ def page_order(one: common.Labelled, pool: Array, rng: np.random.Generator) -> A
 
 def main() -> None:
     one = common.labelled(common.parser(__doc__, store=True).parse_args().store, ["harmeme"])
-    codes, groups, (head, inputs) = one.data.codes, one.data.groups, one.head("auto")
+    y, groups, (head, inputs) = one.data.y, one.data.groups, one.head("auto")
 
     def auroc(training: Array, held: Array) -> float:
-        head.fit(take(inputs, training), codes[training], groups[training])
-        return float(roc_auc_score(codes[held], head.predict_proba(take(inputs, held))[:, 1]))
+        head.fit(take(inputs, training), y[training], groups[training])
+        return float(roc_auc_score(y[held], head.predict_proba(take(inputs, held))[:, 1]))
 
     rows = []
     for seed in SEEDS:
-        (pool, held), rng = grouped_folds(codes, groups, 5, seed)[0], np.random.default_rng(seed)
+        (pool, held), rng = grouped_folds(y, groups, 5, seed)[0], np.random.default_rng(seed)
         drawn = [np.mean([auroc(rng.permutation(pool)[:count], held) for _ in range(3)]) for count in (400, LABELS)]
         rows.append([*drawn, auroc(page_order(one, pool, rng), held)])
     aurocs = np.array(rows)

@@ -17,9 +17,9 @@ from pathlib import Path
 
 import numpy as np
 
-from memesift.records import Array, Identity, Meme, Value, digest, unit
+from memesift.records import Array, Identity, Meme, Value, digest, l2_normalise
 
-IMAGE = Identity("image", "vector", "picture", "generated", "generated", decoder=1)
+IMAGE = Identity("image", "vector", "image", "generated", "generated", decoder_version=1)
 QUERIES, BATCH = 200, 8192
 
 
@@ -49,23 +49,23 @@ def build(folder: Path, count: int) -> None:
                     "set",
                     str(n),
                     Path(f"{n}.jpg"),
-                    digest(f"picture {n}"),
+                    digest(f"image {n}"),
                     f"the words of meme {n}",
                     "given",
                     1 if n % 100 == 0 else None,
                 )
                 for n in range(start, start + len(block))
             ]
-            values = {meme.picture_hash or "": Value(row) for meme, row in zip(memes, block, strict=True)}
+            values = {meme.image_hash or "": Value(row) for meme, row in zip(memes, block, strict=True)}
             store.commit(memes, [(IMAGE, values)])
-        store.tidy()
+        store.compact()
 
 
 def truth(count: int) -> dict[str, Array]:
     """The ten nearest to each of the first memes, by brute force: among all, and among those with the label."""
-    cosines, queries = np.zeros((QUERIES, count), "f4"), unit(next(blocks(count))[1][:QUERIES])
+    cosines, queries = np.zeros((QUERIES, count), "f4"), l2_normalise(next(blocks(count))[1][:QUERIES])
     for start, block in blocks(count):
-        cosines[:, start : start + len(block)] = queries @ unit(block).T
+        cosines[:, start : start + len(block)] = queries @ l2_normalise(block).T
     np.fill_diagonal(cosines, -1)
     return {
         "all": np.array([np.argpartition(-row, 10)[:10] for row in cosines]),
@@ -127,8 +127,8 @@ def main() -> None:
         for name, (found, times) in report.items():
             pairs = zip(found, nearest[name].tolist(), strict=True)
             recall = np.mean([len(set(ours) & set(best)) / 10 for ours, best in pairs])
-            median, slow = 1000 * np.quantile(times[1:], [0.5, 0.95])
-            print(f"  {name}: first {times[0]:.2f} s, then {median:.1f} ms (95%: {slow:.1f}), recall@10 {recall:.3f}")
+            median, p95 = 1000 * np.quantile(times[1:], [0.5, 0.95])
+            print(f"  {name}: first {times[0]:.2f} s, then {median:.1f} ms (95%: {p95:.1f}), recall@10 {recall:.3f}")
     print(common.hardware())
 
 

@@ -24,19 +24,19 @@ COLOURS = {"auto": "#D55E00", "policy": "#000000", "logreg": "#0072B2"}
 
 def curves(one: common.Labelled) -> tuple[list[int], dict[str, Array]]:
     """The label counts, and for each head its AUROC (seeds, counts)."""
-    codes, groups = one.data.codes, one.data.groups
-    counts = [count for count in COUNTS if count < 0.48 * len(codes)]
+    y, groups = one.data.y, one.data.groups
+    counts = [count for count in COUNTS if count < 0.48 * len(y)]
     aurocs = {name: np.zeros((len(SEEDS), len(counts))) for name in COLOURS}
 
     def auroc(name: str, training: Array, held: Array) -> float:
-        if name != "policy" and len(set(codes[training])) < 2:  # `train` falls back to the policy
+        if name != "policy" and len(set(y[training])) < 2:  # `train` falls back to the policy
             return auroc("policy", training, held) if name == "auto" else 0.5
         head, inputs = one.head(name)
-        head.fit(take(inputs, training), codes[training], groups[training])
-        return float(roc_auc_score(codes[held], head.predict_proba(take(inputs, held))[:, 1]))
+        head.fit(take(inputs, training), y[training], groups[training])
+        return float(roc_auc_score(y[held], head.predict_proba(take(inputs, held))[:, 1]))
 
     for row, seed in enumerate(SEEDS):
-        pool, held = grouped_folds(codes, groups, 2, seed)[0]
+        pool, held = grouped_folds(y, groups, 2, seed)[0]
         pool = np.random.default_rng(seed).permutation(pool)
         aurocs["policy"][row] = auroc("policy", pool, held)
         for name in ("auto", "logreg"):

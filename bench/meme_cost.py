@@ -7,6 +7,7 @@ Each run is a whole call of `embed` on a label file, in a process of its own, in
 starts, so all the work is counted. Beside release 1 the features are `image` and `sbert`; for growth, `image` alone.
 """
 
+import importlib
 import json
 import resource
 import statistics
@@ -27,7 +28,13 @@ def stub() -> None:
 
     from memesift.embedder import checkpoints, registry
     from memesift.records import Value
-    from memesift.sources import decoder, layout, opening
+    from memesift.sources import layout
+
+    is_release_1 = not hasattr(registry, "encoder_of")
+    image_decoding, opening = (
+        importlib.import_module(f"memesift.sources.{name}")
+        for name in (("pictures", "job") if is_release_1 else ("image_decoding", "opening"))
+    )
 
     rng = np.random.default_rng(0)
     pool = rng.standard_normal((200, 768), "f4")[rng.integers(200, size=20_000)] + rng.standard_normal(
@@ -39,23 +46,22 @@ def stub() -> None:
         return pool[start : start + count, : 384 if identity.encoder == "sbert" else 768]
 
     def load(identity, device):
-        if hasattr(registry, "encoder_of"):
+        if not is_release_1:
             encoder = registry.encoder_of(identity)
             encoder.preprocess, encoder.encode = bool, lambda batch: vectors(identity, len(batch))
             encoder.batch_size = 128
             return encoder
         return SimpleNamespace(batch_size=128, prepare=bool, encode=lambda b: [*map(Value, vectors(identity, len(b)))])
 
-    if hasattr(registry, "encoder_of"):
+    if not is_release_1:
         from memesift.pipeline.extraction.workers import Workers
 
         Workers.start_processes = lambda self: None
     checkpoints.resolve, registry.load = lambda name: (name, "stub"), load
-    decoder.read, decoder.decode = lambda path: str(path).encode(), lambda *_: None
-    layout.PictureFolder.find, opening.find_picture_folder = (
-        lambda self, name: self.root / name,
-        lambda file, *_: file.parent,
-    )
+    image_decoding.read, image_decoding.decode = lambda path: str(path).encode(), lambda *_: None
+    finder = layout.PictureFolder if is_release_1 else layout.ImageFinder
+    finder.find = lambda self, name: self.root / name
+    opening.find_image_folder = opening.find_picture_folder = lambda file, *_: file.parent
 
 
 def child(labels: str, features: str) -> None:

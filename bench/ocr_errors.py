@@ -1,4 +1,4 @@
-"""Character errors in the text that `score` reads from Multi3Hate's bare pictures.
+"""Character errors in the text that `score` reads from Multi3Hate's bare images.
 
     python -m bench.ocr_errors --model MODEL
 

@@ -25,16 +25,16 @@ def main() -> None:
     print("| Set | Given text | OCR text | Difference, paired |")
     for dataset, title in common.SETS.items():
         one = common.labelled(args.store, [dataset], (*common.DEFAULT, "ocr"))
-        (head, given), codes, groups = one.head("auto"), one.data.codes, one.data.groups
+        (head, given), y, groups = one.head("auto"), one.data.y, one.data.groups
         texts = one.data.inputs["ocr"]
         read = {**given, "words": texts, "sbert": as_input(sbert, runner.encode(sbert, list(texts)))}
-        logits = np.zeros((2, len(SEEDS), len(codes), 2))
+        logits = np.zeros((2, len(SEEDS), len(y), 2))
         for row, seed in enumerate(SEEDS):
-            for training, held in grouped_folds(codes, groups, 5, seed):
-                fitted = clone(head).fit(take(given, training), codes[training], groups[training])
+            for training, held in grouped_folds(y, groups, 5, seed):
+                fitted = clone(head).fit(take(given, training), y[training], groups[training])
                 for side, inputs in enumerate((given, read)):
                     logits[side, row, held] = fitted.logits(take(inputs, held))
-        before, after = (bootstrap(list(map(Predictions, runs)), codes, groups)["auroc"] for runs in logits)
+        before, after = (bootstrap(list(map(Predictions, runs)), y, groups)["auroc"] for runs in logits)
         print(f"| {title} | {before[0]:.3f} | {after[0]:.3f} | {common.estimate(after - before, '+.3f')} |", flush=True)
 
 

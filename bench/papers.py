@@ -1,9 +1,9 @@
-"""Nguyen's Table I and Badour and Brown's two systems on any data sets, beside their published figures.
+"""Nguyen's Table I and Badour and Brown's two systems on any datasets, beside their published figures.
 
     python -m bench.papers --store STORE --target hateful_memes --mix mami --split test_seen
     python -m bench.papers --store STORE --target harmeme --mix multioff --stand-ins --epochs 2
 
-The store holds the data sets, imported by `memesift embed`. Features that it lacks are added. Every row is an
+The store holds the datasets, imported by `memesift embed`. Features that it lacks are added. Every row is an
 ordinary `train` and `evaluate`, with one seed. Finished rows are kept in --models, and a broken run resumes.
 """
 
@@ -31,15 +31,15 @@ class Row:
     features: str
     settings: dict[str, object] = field(default_factory=dict)
     mixed: bool = False
-    staged: bool = False
+    supports_stages: bool = False
     balanced: bool = False
 
 
 def rows(base: str, tuning: dict[str, object]) -> list[Row]:
     """`base` ends the names of git-base's features. Where it is empty, one checkpoint serves for both of Nguyen's."""
 
-    def nguyen(title: str, published: str, features: str, **course: bool) -> Row:
-        return Row(title, published, NGUYEN, "git", features, tuning, **course)
+    def nguyen(title: str, published: str, features: str, **options: bool) -> Row:
+        return Row(title, published, NGUYEN, "git", features, tuning, **options)
 
     best = "tokens,words,caption.clean"
     return [
@@ -48,7 +48,7 @@ def rows(base: str, tuning: dict[str, object]) -> list[Row]:
         nguyen("+ inpainted caption", "0.6675, 0.627", f"tokens{base},words,caption{base}-clean" if base else best),
         *[nguyen("COCO model + inpainted caption", "0.6956, 0.646", best)] * bool(base),
         nguyen("Mix", "0.7193, 0.658", best, mixed=True),
-        nguyen("Mix, then the target", "0.7226, 0.671", best, mixed=True, staged=True),
+        nguyen("Mix, then the target", "0.7226, 0.671", best, mixed=True, supports_stages=True),
         nguyen("Mix, balanced", "0.6804, 0.640", best, mixed=True, balanced=True),
         Row("Caption and text, BiLSTM", "0.648, 0.642", BADOUR, "bilstm", "caption,words"),
         Row("Segments and SBERT, three layers", "0.794, 0.750", BADOUR, "mlp", "segments,sbert", {"layers": 2}),
@@ -58,12 +58,12 @@ def rows(base: str, tuning: dict[str, object]) -> list[Row]:
 
 def main() -> None:
     parser = common.parser(__doc__, store=True)
-    parser.add_argument("--target", required=True, help="the data set to test on")
+    parser.add_argument("--target", required=True, help="the dataset to test on")
     parser.add_argument("--mix", required=True, nargs="+", help="those that the mixed rows add to it")
     parser.add_argument("--split", default="test")
     parser.add_argument("--models", type=Path, default=Path("paper-models"))
     parser.add_argument("--epochs", type=int, default=20, help="at most, for each stage of the git head")
-    parser.add_argument("--end-to-end", action="store_true", help="also tune the picture encoder, as Nguyen does")
+    parser.add_argument("--end-to-end", action="store_true", help="also tune the image encoder, as Nguyen does")
     parser.add_argument("--glove", default="", help="a GloVe file for the BiLSTM; by default SBERT's word table")
     parser.add_argument("--stand-ins", action="store_true", help="where GIT's and Xception's weights can't be had")
     parser.add_argument("--git", default="microsoft/git-base-coco")
@@ -99,7 +99,7 @@ def main() -> None:
                 head=row.head,
                 features=row.features,
                 datasets=[args.target, *args.mix * row.mixed],
-                then=args.target if row.staged else None,
+                then=args.target if row.supports_stages else None,
                 balance=row.balanced,
                 settings={"glove": args.glove} if row.head == "bilstm" else row.settings,
             )

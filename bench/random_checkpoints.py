@@ -17,7 +17,7 @@ _END = 3
 
 
 def save_tokenizer(folder: Path, *, lower: bool) -> int:
-    """One token a character. Gives the size of the vocabulary."""
+    """One token a character. Returns the size of the vocabulary."""
     characters = string.ascii_letters + string.digits + string.punctuation
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *characters, *(f"##{character}" for character in characters)]
     tokenizer = Tokenizer(models.WordPiece({word: number for number, word in enumerate(words)}, unk_token="[UNK]"))
@@ -82,7 +82,7 @@ def git(folder: Path, *, tiny: bool, vocabulary: str | None = None) -> Path:
     words = save_tokenizer(folder, lower=True)
     if vocabulary:
         transformers.AutoTokenizer.from_pretrained(vocabulary).save_pretrained(folder)
-    # Wide weights, so that what a tiny one says depends on the picture.
+    # Wide weights, so that what a tiny one says depends on the image.
     shape = {**_TINY, "vocab_size": words, "initializer_range": 0.2} if tiny else {}
     vision = {**_TINY, "image_size": 32, "patch_size": 8} if tiny else {}
     config = transformers.GitConfig(vision_config=vision, bos_token_id=2, eos_token_id=_END, **shape)

@@ -1,8 +1,8 @@
-"""Concurrent clients that post distinct HarMeme pictures, without text, to `memesift serve` on loopback.
+"""Concurrent clients that post distinct HarMeme images, without text, to `memesift serve` on loopback.
 
     python -m bench.service_load --model MODEL [--clients 16] [--seconds 60]
 
-A client sends its next picture as soon as it has a reply, and waits a second after a 503.
+A client sends its next image as soon as it has a reply, and waits a second after a 503.
 """
 
 import re

@@ -1,8 +1,8 @@
-"""How often print in a script that OCR lacks is noticed, and how often English memes are taken for that.
+"""How often text in a script that OCR lacks is noticed, and how often English memes are taken for that.
 
     python -m bench.unread --fonts FOLDER
 
-Harmless phrases are printed on HarMeme pictures whose own print was blurred away, in Noto Sans, which FOLDER must
+Harmless phrases are drawn on HarMeme images whose own text was blurred away, in Noto Sans, which FOLDER must
 hold. The English memes are HarMeme's validation split, as they are. The rule was set on the training split, with
 other phrases (--tuning). Intervals are Wilson's.
 """
@@ -18,7 +18,7 @@ from bench import common
 from memesift.embedder.runner import Runner
 from memesift.pipeline.extraction.feature_specs import ocr_identity
 from memesift.records import Value
-from memesift.sources import decoder
+from memesift.sources import image_decoding
 
 PHRASES = {
     "NotoSans": "когда наконец пришла пятница|а кот снова спит на диване|завтра будет хорошая погода|я просто хотел "  # noqa: RUF001
@@ -32,12 +32,12 @@ SCRIPTS = dict(zip(PHRASES, ("Cyrillic", "Arabic", "Devanagari"), strict=True))
 
 
 def printed_on(scene: Image.Image, lines: list[str], font: Path, rng: random.Random) -> Image.Image:
-    picture = scene.resize((512, 512)).filter(ImageFilter.GaussianBlur(12))
+    image = scene.resize((512, 512)).filter(ImageFilter.GaussianBlur(12))
     face, upper = ImageFont.truetype(font, rng.randint(18, 28)), rng.random() < 0.5
     for line, middle in zip(lines, (50, 460), strict=False):
         style = {"font": face, "anchor": "mm", "fill": "white", "stroke_width": 2, "stroke_fill": "black"}
-        ImageDraw.Draw(picture).text((256, middle), line.upper() if upper else line, **style)
-    return picture
+        ImageDraw.Draw(image).text((256, middle), line.upper() if upper else line, **style)
+    return image
 
 
 def main() -> None:
@@ -48,13 +48,13 @@ def main() -> None:
     folder, rng, runner, ocr = args.data / "harmeme", random.Random(0), Runner("cpu"), ocr_identity()
     rows = (folder / "annotations" / f"{'train' if args.tuning else 'val'}.jsonl").read_text("utf-8").splitlines()
     names = [json.loads(row)["image"] for row in rng.sample(rows, 177)]
-    sets = {"English": [decoder.decode(decoder.read(folder / "images" / name)) for name in names]}
+    sets = {"English": [image_decoding.decode(image_decoding.read(folder / "images" / name)) for name in names]}
     for font, phrases in PHRASES.items():
         own, file = phrases.split("|")[int(args.tuning) :: 2], args.fonts / f"{font}-Bold.ttf"
         scenes = rng.sample(sets["English"], 30)
         sets[SCRIPTS[font]] = [printed_on(scene, rng.sample(own, rng.randint(1, 2)), file, rng) for scene in scenes]
     for name, memes in sets.items():
-        values = [runner.encode(ocr, [runner.prepare(ocr, picture)])[0] for picture in memes]
+        values = [runner.encode(ocr, [runner.prepare(ocr, image)])[0] for image in memes]
         count = sum(bool(value.details and value.details["unread"]) for value in values if isinstance(value, Value))
         low, high = binomtest(count, len(memes)).proportion_ci(method="wilson")
         print(f"{name}: {count} of {len(memes)} are unread ({low:.0%} to {high:.0%})")

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from memesift.pipeline.similar import similar
     from memesift.pipeline.train import train
 else:
-    # `explain` is a room and a verb. Python binds a subpackage's name only at its first import, so the verb gets it.
+    # `explain` is a subpackage and a function. Python binds a subpackage only on first import, so the function wins.
     importlib.import_module("memesift.explain")
     del globals()["explain"]
 

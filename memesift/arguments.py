@@ -1,4 +1,4 @@
-"""The forms that the verbs' arguments take."""
+"""The forms that the commands' arguments take."""
 
 import os
 import re
@@ -36,8 +36,8 @@ def values(given: Names) -> list[str]:
     return [str(given)] if isinstance(given, str | int) else list(map(str, given))
 
 
-def with_goal(datasets: Names, then: str | None) -> list[str]:
-    """The data sets to train on. That of a second stage is among them, named or not. None stands for all."""
+def with_second_stage(datasets: Names, then: str | None) -> list[str]:
+    """The datasets to train on. That of a second stage is among them, named or not. None stands for all."""
     named = values(datasets)
     return [*named, then] if named and then else named
 

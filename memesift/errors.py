@@ -10,7 +10,7 @@ class InputError(MemesiftError):
 
 
 class ItemError(InputError):
-    """One row or picture can't be used. Batch verbs list it as a `Problem` and go on."""
+    """One row or image can't be used. Batch commands list it as a `Problem` and go on."""
 
 
 class EncodingError(ItemError):

@@ -1,4 +1,4 @@
-"""The plain records that the rooms hand to each other."""
+"""The plain records that the subpackages hand to each other."""
 
 from __future__ import annotations
 
@@ -19,23 +19,25 @@ else:
 
 # NumPy is imported only where it is used, here and in the store: it would be a fifth of the time of `info`.
 Kind = Literal["vector", "tokens", "text"]
-Reads = Literal["picture", "text", "both"]
+Reads = Literal["image", "text", "both"]
 Vote = Literal["positive", "negative", "not a meme"]
 Action = Literal["block", "allow"]
 Verdict = Literal[Vote, "tie"]
-JOINT = "picture with text"  # the modality of features that read both
+# Stores, models and the keys of `modalities` say "picture" for the image.
+STORED_READS: dict[Reads, str] = {"image": "picture", "text": "text", "both": "both"}
+IMAGE_MODALITY, JOINT = "picture", "picture with text"  # the second is that of features that read both
 
 
 def digest(content: bytes | str) -> str:
-    """The first 128 bits of SHA-256, in hex: the address of a picture, a text or an identity."""
+    """The first 128 bits of SHA-256, in hex: the address of an image, a text or an identity."""
     return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[:32]
 
 
-def both_address(picture_hash: str, text_hash: str) -> str:
-    return digest(picture_hash + text_hash)
+def both_address(image_hash: str, text_hash: str) -> str:
+    return digest(image_hash + text_hash)
 
 
-def unit(vectors: Array) -> Array:
+def l2_normalise(vectors: Array) -> Array:
     """In float32 and of length 1, along the last axis. The store keeps vectors as encoders give them."""
     import numpy as np
 
@@ -44,7 +46,7 @@ def unit(vectors: Array) -> Array:
     return scaled
 
 
-def half(arrays: Array) -> Array | None:
+def to_float16(arrays: Array) -> Array | None:
     """In float16, as a store keeps them. None if a value is not finite there."""
     import numpy as np
 
@@ -54,7 +56,7 @@ def half(arrays: Array) -> Array | None:
     return None if (exponents == 0x7C00).any() else rounded
 
 
-def packed(text: str) -> Array:
+def text_to_array(text: str) -> Array:
     """A text as an array of bytes, so that it can be saved among weights. `array.tobytes().decode()` undoes it."""
     import numpy as np
 
@@ -63,7 +65,7 @@ def packed(text: str) -> Array:
 
 @dataclass(frozen=True)
 class Problem:
-    """An input that could not be used. `line` also counts Parquet rows and archive members; a bare picture has none."""
+    """An input that could not be used. `line` also counts Parquet rows and archive members; an image file has none."""
 
     file: str
     line: int | None
@@ -76,12 +78,12 @@ class Problem:
 
 @dataclass(frozen=True)
 class Meme:
-    """One row of a data set."""
+    """One row of a dataset."""
 
     dataset: str
     id: str
-    picture: Path  # inside an archive or a Parquet file, the path goes on below that file's
-    picture_hash: str | None = None  # known once the file has been read
+    image: Path  # inside an archive or a Parquet file, the path goes on below that file's
+    image_hash: str | None = None  # known once the file has been read
     text: str | None = None
     text_source: Literal["given", "ocr"] | None = None
     label: int | None = None  # 1 is the class to flag
@@ -90,8 +92,8 @@ class Meme:
     file: str | None = None
     line: int | None = None
     verdict: Verdict | None = None  # of its raters' votes, which then decide `label`
-    content: bytes | None = field(default=None, compare=False, repr=False)  # a picture that has no file of its own
-    fleeting: bool = False  # whether `content` can't be read again from `picture`, so that a store keeps a copy
+    content: bytes | None = field(default=None, compare=False, repr=False)  # an image that has no file of its own
+    needs_copy: bool = False  # whether `content` can't be read again from `image`, so that a store keeps a copy
 
     @property
     def splits(self) -> list[str]:
@@ -99,13 +101,13 @@ class Meme:
 
     def address(self, reads: Reads) -> str | None:
         """The hash of what a feature reads from this meme, or None while that part is unknown."""
-        if reads == "picture":
-            return self.picture_hash
+        if reads == "image":
+            return self.image_hash
         if self.text is None:
             return None
         if reads == "text":
             return digest(self.text)
-        return self.picture_hash and both_address(self.picture_hash, digest(self.text))
+        return self.image_hash and both_address(self.image_hash, digest(self.text))
 
     def changed(self, **fields: Any) -> Meme:
         """As `dataclasses.replace`, in a fifth of the time: every meme of a job is copied several times."""
@@ -115,8 +117,8 @@ class Meme:
 
     def problem(self, cause: object) -> Problem:
         if self.line is None:
-            return Problem(str(self.picture) if self.picture.name else self.id, None, self.id, str(cause))
-        return Problem(str(self.file), self.line, self.id, f"{self.picture}: " * bool(self.picture.name) + str(cause))
+            return Problem(str(self.image) if self.image.name else self.id, None, self.id, str(cause))
+        return Problem(str(self.file), self.line, self.id, f"{self.image}: " * bool(self.image.name) + str(cause))
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,7 @@ class Identity:
     revision: str  # a hub commit, or "sha256:..." over a local folder's files
     checkpoint: str = field(compare=False)  # only where to find the revision: a moved folder keeps its key
     options: Mapping[str, str | int | float | bool] = field(default_factory=dict)
-    decoder: int | None = None  # the picture decoder's version, for features that read pictures
+    decoder_version: int | None = None  # of the image decoder, for features that read images
     parents: tuple[Identity, ...] = ()  # the features that this one is made from
 
     @cached_property
@@ -139,7 +141,7 @@ class Identity:
         return digest(json.dumps(decisive, sort_keys=True))
 
     @property
-    def written(self) -> str:
+    def spec(self) -> str:
         """Its checkpoint and options, as a user would ask for them."""
         made_from = [parent for parent in self.parents if parent.revision == self.revision]
         options = (made_from[0] if made_from else self).options
@@ -150,17 +152,20 @@ class Identity:
         return {
             "encoder": self.encoder,
             "kind": self.kind,
-            "reads": self.reads,
+            "reads": STORED_READS[self.reads],
             "revision": self.revision,
             "checkpoint": self.checkpoint,
             "options": dict(self.options),
-            "decoder": self.decoder,
+            "decoder": self.decoder_version,
             "parents": [parent.to_json() for parent in self.parents],
         }
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Identity:
-        return cls(**{**fields, "parents": tuple(map(cls.from_json, fields["parents"]))})
+        reads = {stored: reads for reads, stored in STORED_READS.items()}[fields["reads"]]
+        rest = {name: value for name, value in fields.items() if name not in ("reads", "decoder", "parents")}
+        parents = tuple(map(cls.from_json, fields["parents"]))
+        return cls(**rest, reads=reads, decoder_version=fields["decoder"], parents=parents)
 
 
 def is_caption(column: str) -> bool:
@@ -175,15 +180,15 @@ class Bank:
 
 
 @dataclass(frozen=True)
-class Known:
+class BankEntry:
     """One entry of a bank: a stored meme, or a hash from someone's list."""
 
-    pdq: str | None  # None for a picture too plain to hash
+    pdq: str | None  # None for an image too plain to hash
     printed: str | None  # as OCR reads it. None if that is unknown or unreadable
     text: str | None = None  # as it was given
     dataset: str | None = None
     id: str | None = None
-    picture_hash: str | None = None
+    image_hash: str | None = None
 
 
 @dataclass(frozen=True)
@@ -193,3 +198,16 @@ class Value:
     array: Array | None = None
     text: str | None = None
     details: Mapping[str, Any] | None = None  # JSON that goes with it, such as word boxes
+
+
+class NamesAnImage:
+    """Plain names for the released fields `picture` and `picture_hash`."""
+
+    @property
+    def image(self) -> Any:
+        """The image's path."""
+        return vars(self)["picture"]
+
+    @property
+    def image_hash(self) -> Any:
+        return vars(self).get("picture_hash")

@@ -52,7 +52,7 @@ def model(store, tmp_path):
 def shared():
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"
     if not folder.is_dir():
-        pytest.skip("the public data sets are not beside the checkout")
+        pytest.skip("the public datasets are not beside the checkout")
     return folder
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from memesift.embedder import checkpoints, registry
 from memesift.embedder.encoder import Encoded, Encoder
-from memesift.sources import decoder
+from memesift.sources import image_decoding
 
 RED, BLUE, FOREIGN = (200, 30, 30), (30, 30, 200), (0, 250, 200)
 
@@ -44,7 +44,7 @@ class Words(Encoder):
         return Encoded(vectors, details=[{"truncated_at": 100} if len(text.split()) > 100 else None for text in batch])
 
 
-class Print(Pixels):
+class FakeOcr(Pixels):
     def encode(self, batch):
         def read(pixels):
             if pixels[1::3].mean() > 0.2:  # green stands for a foreign script
@@ -60,7 +60,7 @@ class Pair(Pixels):
 
 
 def install(patch):
-    encoders = {"image": Pixels, "segments": Pixels, "ocr": Print, "git": Pair}
+    encoders = {"image": Pixels, "segments": Pixels, "ocr": FakeOcr, "git": Pair}
     patch(checkpoints, "resolve", lambda name: (name, f"{zlib.crc32(name.encode()):040x}"))
 
     def load(identity, device):
@@ -110,12 +110,12 @@ def everything(folder):
 
 
 def install_in_worker():
-    """In a Ray worker. The first to come to its 12th batch of pictures kills itself, and so does any on a green one.
+    """In a Ray worker. The first to come to its 12th batch of images kills itself, and so does any on a green one.
 
     None can read a folder called `private`.
     """
     install(setattr)
-    batches, encode, read = itertools.count(1), Pixels.encode, decoder.read
+    batches, encode, read = itertools.count(1), Pixels.encode, image_decoding.read
 
     def mortal(self, batch):
         if any(pixels[1::3].min() > 0.49 for pixels in batch):
@@ -126,4 +126,4 @@ def install_in_worker():
                 os.kill(os.getpid(), signal.SIGKILL)
         return encode(self, batch)
 
-    Pixels.encode, decoder.read = mortal, lambda path: read(str(path).replace("private", "elsewhere"))
+    Pixels.encode, image_decoding.read = mortal, lambda path: read(str(path).replace("private", "elsewhere"))

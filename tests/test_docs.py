@@ -23,7 +23,7 @@ BLOCKS = [
 
 
 @pytest.fixture
-def desk(fake_encoders, tmp_path, monkeypatch):
+def workspace(fake_encoders, tmp_path, monkeypatch):
     """A folder with the files that the examples name."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(timm_models, "resolve", checkpoints.resolve)
@@ -39,7 +39,7 @@ def desk(fake_encoders, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("language", "code"), BLOCKS)
-def test_examples(desk, cli, language, code):
+def test_examples(workspace, cli, language, code):
     if language == "python":
         exec(code, {})
     for line in code.splitlines() if language == "sh" else ():

@@ -1,4 +1,4 @@
-"""Whether two memes say the same, through OCR's slips and a watermark."""
+"""Text similarity that tolerates OCR errors and a watermark."""
 
 import unicodedata
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from rapidfuzz import fuzz
 from rapidfuzz.distance import LCSseq
 
 _WATERMARK = 24  # letters on lines of their own
-_FOREIGN_LINE = 70  # below this likeness, of 100, a line is not from the known text
+_FOREIGN_LINE = 70  # below this similarity, of 100, a line is not from the known text
 _LONGEST = 5000  # letters that are compared
 
 
@@ -39,6 +39,6 @@ def agreement(known: str, seen: str) -> Agreement:
 
 
 def _has_strange_word(text: str, shared: np.ndarray) -> bool:
-    """One wrong letter in a word is OCR's slip, and more are the writer's doing."""
+    """One wrong letter in a word is an OCR error, and more are an edit."""
     ends = np.cumsum([len(letters(word)) for word in text.split()], dtype=int)
     return any((~word).sum() >= 2 for word in np.split(shared, ends))

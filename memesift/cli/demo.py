@@ -22,7 +22,7 @@ def run(folder: Path, device: str) -> None:
     if folder.is_file() or (not data.exists() and (store.exists() or model.exists())):
         raise InputError(f"{folder}: the demo would write over what is there. Name an empty folder.")
     show("The demo's memes are generated. They show that the parts work, and nothing about accuracy.")
-    show("A meme is positive when it is sarcastic: cheerful words on a rainy picture.")
+    show("A meme is positive when it is sarcastic: cheerful words on a rainy image.")
     _step(f"1. Draw 150 memes into {data}, and embed them (the first run downloads 1.6 GB)")
     write_collection(data)
     with progress_bar("Embedding") as progress:
@@ -31,14 +31,14 @@ def run(folder: Path, device: str) -> None:
     _step("2. Train on the cached features, and evaluate on the held-out memes")
     views.trained(memesift.train(store=store, out=model))
     views.evaluated(memesift.evaluate(store=store, model=model))
-    _step("3. Score four new pictures, whose text is read by OCR")
+    _step("3. Score four new images, whose text is read by OCR")
     results = list(memesift.score(data / "new", model=model, device=device))
-    table(["picture", "decision", "score", "text"], [[r.id, r.decision, r.score, clipped(r.text)] for r in results])
+    table(["image", "decision", "score", "text"], [[r.id, r.decision, r.score, clipped(r.text)] for r in results])
     _step("4. Find the memes nearest to meme 001")
     views.neighbours(memesift.similar("001", store=store, k=4, dataset=data.name))
     _step(f"5. Explain one score, and write {folder / 'explanation.html'}")
-    picture, page = data / "new" / "rainy-cheerful.jpg", folder / "explanation.html"
-    explanation_views.explained(memesift.explain(picture, model=model, store=store, out=page, device=device))
+    image, page = data / "new" / "rainy-cheerful.jpg", folder / "explanation.html"
+    explanation_views.explained(memesift.explain(image, model=model, store=store, out=page, device=device))
     _step("Now with your own memes:")
     show(_OWN_DATA)
 

@@ -36,7 +36,7 @@ def explained(found: Explanation) -> None:
     show(found.reason)
     _bars(f"From the background's logit of {found.base:+.2f} to {found.logit:+.2f}", found.modalities)
     if abs(found.interaction) >= 0.005:
-        show(f"  of which {found.interaction:+.2f} needs picture and text together")
+        show(f"  of which {found.interaction:+.2f} needs image and text together")
     if found.words:
         full = scale([word.value for word in found.words])
         strongest = sorted(found.words, key=lambda word: -abs(word.value))[:5]
@@ -67,7 +67,7 @@ def explained_split(found: SplitExplanation) -> None:
             named = {f"{clipped(term.name, 30)} ({term.memes})": term.value for term in terms}
             _bars(f"{title} that go with a higher or lower score, and in how many memes", named)
     if found.groups:
-        show("\nLook-alike pictures that raise the score most", "bold")
+        show("\nLook-alike images that raise the score most", "bold")
         table(
             ["value", "memes", "typical words", "typical tags", "examples"],
             [[f"{g.value:+.2f}", g.memes, *map(", ".join, (g.words, g.tags, g.examples[:2]))] for g in found.groups],

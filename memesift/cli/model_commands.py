@@ -90,9 +90,7 @@ def compare(
     folds: Annotated[int, Option(metavar="N")] = 5,
     group: Annotated[str | None, Option(metavar="COLUMN", help="Keep each of its values in one fold.")] = None,
     split: Annotated[str | None, Option(metavar="NAME", help="Test on this split, and make no folds.")] = None,
-    test_on: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Test on this other data set. Repeatable.")
-    ] = None,
+    test_on: Annotated[list[str] | None, Option(metavar="NAME", help="Test on this other dataset. Repeatable.")] = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with plots and errors.")] = None,
     device: options.Device = "auto",
     json: options.Json = False,
@@ -128,7 +126,7 @@ def explain(
     query: options.Query = None,
     store: Annotated[Path | None, Option(metavar="DIR", help="For ids, the background and the neighbours.")] = None,
     text: options.Text = None,
-    dataset: Annotated[str | None, Option(metavar="NAME", help="The data set of the id or the split.")] = None,
+    dataset: Annotated[str | None, Option(metavar="NAME", help="The dataset of the id or the split.")] = None,
     split: Annotated[str | None, Option(metavar="NAME", help="Explain this whole split, or: all.")] = None,
     method: Annotated[str, Option(metavar="shap|ig|cached", help="How to find words and regions, or not to.")] = "shap",
     baseline: Annotated[str, Option(metavar="pad|zero", help="What words start from, for ig.")] = "pad",
@@ -159,9 +157,7 @@ def explain(
         or store is None
         or (text, method, baseline, steps) != (None, "shap", "pad", 256)
     ):
-        raise InputError(
-            "Name one picture or id. Or give --split and --store, without --text, --method and its options."
-        )
+        raise InputError("Name one image or id. Or give --split and --store, without --text, --method and its options.")
     with progress_bar("Explaining") as progress:
         whole = memesift.explain_split(
             store=store, model=model, split=split, datasets=dataset or (), out=out, device=device, progress=progress

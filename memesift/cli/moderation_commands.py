@@ -23,7 +23,7 @@ BankName = Annotated[str, Argument(metavar="BANK")]
 @commands.command()
 def score(
     sources: Annotated[
-        list[Path], Argument(metavar="SOURCE...", help="Label files, folders, archives, pictures, or - for JSON Lines.")
+        list[Path], Argument(metavar="SOURCE...", help="Label files, folders, archives, images, or - for JSON Lines.")
     ],
     model: options.Model,
     store: Annotated[Path | None, Option(metavar="DIR", help="For the cache and the banks.")] = None,
@@ -42,7 +42,7 @@ def score(
     engine: options.Engine = "local",
     json: Annotated[bool, Option("--json", help="With --out, print the summary as JSON.")] = False,
 ) -> None:
-    """Judge memes with a model: one result for each."""
+    """Score memes with a model: one result for each."""
     with progress_bar("Scoring") as progress:
         job: dict[str, Any] = {"model": model, "store": store, "keep": keep, "images": images, "dataset": dataset}
         job |= {"columns": options.pairs("--column", column), "explain": explain, "neighbours": neighbours}
@@ -64,7 +64,7 @@ def score(
 def label(
     file: Annotated[Path, Argument(metavar="FILE", help="Rows of an id, a verdict and perhaps a rater.")],
     store: options.Store,
-    dataset: options.Home = None,
+    dataset: options.DatasetOfId = None,
     rater: Annotated[str | None, Option(metavar="NAME", help="Whose votes these are, if no column says.")] = None,
     column: Annotated[
         list[str] | None, Option(metavar="ROLE=NAME", help="Name the id, label, rater or dataset column. Repeatable.")
@@ -93,7 +93,7 @@ def add(
     memes: Annotated[list[str] | None, Argument(metavar="[ID|SOURCE]...", help="Stored ids, or any sources.")] = None,
     hashes: Annotated[Path | None, Option(metavar="FILE", help="A hash list in ThreatExchange's form.")] = None,
     block: Annotated[bool | None, Option("--block/--allow", help="What a new bank does.")] = None,
-    dataset: options.Home = None,
+    dataset: options.DatasetOfId = None,
     ocr: options.Ocr = None,
     device: options.Device = "auto",
     json: options.Json = False,
@@ -144,7 +144,7 @@ def forget(
     store: options.Store,
     ids: Annotated[list[str] | None, Argument(metavar="[ID]...")] = None,
     older_than: Annotated[str | None, Option(metavar="AGE", help="All stored longer than 12h, 30d or 4w.")] = None,
-    dataset: options.Home = None,
+    dataset: options.DatasetOfId = None,
     model: Annotated[
         list[Path] | None, Option("--model", metavar="MODEL", help="Say if it was trained on them. Repeatable.")
     ] = None,
@@ -181,9 +181,9 @@ def serve(
 ) -> None:
     """Serve scores, explanations and a labelling page over HTTP."""
     try:
-        from memesift.pipeline.scoring.session import Wishes
+        from memesift.pipeline.scoring.session import ScoreOptions
         from memesift.service.server import serve
     except ModuleNotFoundError as error:
         raise InputError(f"`serve` needs {error.name}. In memesift's folder, run: pip install '.[serve]'") from error
-    token, wishes = os.environ.get("MEMESIFT_TOKEN"), Wishes(ocr=ocr, fast=fast)
-    serve(model, store, host=host, port=port, token=token, wishes=wishes, device=device)
+    token, scoring = os.environ.get("MEMESIFT_TOKEN"), ScoreOptions(ocr=ocr, fast=fast)
+    serve(model, store, host=host, port=port, token=token, options=scoring, device=device)

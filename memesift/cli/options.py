@@ -11,21 +11,23 @@ Store = Annotated[Path, Option("--store", metavar="DIR", help="The store's folde
 Model = Annotated[Path, Option("--model", metavar="MODEL", help="A folder that `train` wrote.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Device = Annotated[str, Option(metavar="D", help="auto, cpu, mps, cuda or cuda:N.")]
-Fast = Annotated[bool, Option("--fast", help="Encode and read pictures by the quick, slightly lossy CPU path.")]
+Fast = Annotated[bool, Option("--fast", help="Encode and read images by the quick, slightly lossy CPU path.")]
 Engine = Annotated[str, Option(metavar="local|ray", help="Where the encoders run.")]
-Images = Annotated[Path | None, Option(metavar="DIR", help="The folder of a label file's pictures.")]
+Images = Annotated[Path | None, Option(metavar="DIR", help="The folder of a label file's images.")]
 Columns = Annotated[
     list[str] | None,
     Option("--column", metavar="ROLE=NAME", help="Name the id, image, text, label or split column. Repeatable."),
 ]
 Ocr = Annotated[Path | None, Option(metavar="DIR", help="A folder of other OCR models, for other scripts.")]
-Home = Annotated[str | None, Option("--dataset", metavar="NAME", help="Where several data sets have an id: which.")]
+DatasetOfId = Annotated[
+    str | None, Option("--dataset", metavar="NAME", help="Where several datasets have an id: which.")
+]
 NewDataset = Annotated[str | None, Option("--dataset", metavar="NAME", help="By default, named after its folder.")]
-Query = Annotated[str | None, Argument(metavar="[IMAGE|ID]", help="A picture file, or a stored meme's id.")]
-Text = Annotated[str | None, Option("--text", help="The meme's text, in place of the stored or printed one.")]
-Datasets = Annotated[list[str] | None, Option("--dataset", metavar="NAME", help="Only this data set. Repeatable.")]
+Query = Annotated[str | None, Argument(metavar="[IMAGE|ID]", help="An image file, or a stored meme's id.")]
+Text = Annotated[str | None, Option("--text", help="The meme's text, in place of the stored one or OCR's.")]
+Datasets = Annotated[list[str] | None, Option("--dataset", metavar="NAME", help="Only this dataset. Repeatable.")]
 Features = Annotated[str, Option("--features", metavar="A,B", help="By default, all that the memes have.")]
-Then = Annotated[str | None, Option("--then", metavar="NAME", help="After all data sets, train on this one alone.")]
+Then = Annotated[str | None, Option("--then", metavar="NAME", help="After all datasets, train on this one alone.")]
 Balance = Annotated[bool, Option("--balance", help="Cut every class down to the size of the rarest.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="OPTION=VALUE", help="An option of a head. Repeatable.")]
 Target = Annotated[str | None, Option("--target", metavar="COLUMN", help="Predict this column instead of the label.")]

@@ -21,7 +21,7 @@ def embed(
         list[Path] | None,
         Argument(
             metavar="[SOURCE]...",
-            help="Label files, folders, archives, pictures or -. None: the store's memes.",
+            help="Label files, folders, archives, images or -. None: the store's memes.",
         ),
     ] = None,
     images: options.Images = None,
@@ -83,19 +83,19 @@ def similar(
     store: options.Store,
     query: options.Query = None,
     k: Annotated[int, Option("-k", metavar="N", help="How many.")] = 10,
-    by: Annotated[str | None, Option(metavar="image|text|meme", help="By default meme: picture and text.")] = None,
+    by: Annotated[str | None, Option(metavar="image|text|meme", help="By default meme: image and text.")] = None,
     text: options.Text = None,
     label: Annotated[str | None, Option(metavar="VALUE", help="Only memes with this label.")] = None,
-    dataset: options.Home = None,
+    dataset: options.DatasetOfId = None,
     device: options.Device = "auto",
     json: options.Json = False,
 ) -> None:
-    """Find the stored memes nearest to a meme, a picture or a text."""
+    """Find the stored memes nearest to a meme, an image or a text."""
     found = memesift.similar(query, store=store, k=k, by=by, text=text, label=label, dataset=dataset, device=device)
     terminal.report(found, views.neighbours, json)
 
 
 @commands.command()
 def audit(store: options.Store, dataset: options.Datasets = None, json: options.Json = False) -> None:
-    """Find leaks between splits, doubtful labels and truncated texts."""
+    """Find leaks between splits, likely label errors and truncated texts."""
     terminal.report(memesift.audit(store=store, datasets=dataset or ()), views.audited, json)

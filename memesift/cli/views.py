@@ -1,4 +1,4 @@
-"""How each verb's record reads in a terminal."""
+"""How each command's record reads in a terminal."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from memesift.cli.terminal import clipped, show, table
 
 if TYPE_CHECKING:
-    from memesift.heads.evaluation.metrics import Measures
-    from memesift.heads.evaluation.thresholds import Outlook
-    from memesift.pipeline.audit import Audit, Member
+    from memesift.heads.evaluation.metrics import Metrics
+    from memesift.heads.evaluation.thresholds import OperatingPoint
+    from memesift.pipeline.audit import Audit, MemeRef
     from memesift.pipeline.bank import BankReport
     from memesift.pipeline.compare import Comparison
     from memesift.pipeline.embed import EmbedReport
@@ -47,7 +47,7 @@ def _timing(timing: Timing, memes: int) -> None:
 def store(info: StoreInfo) -> None:
     show(f"{info.memes:,} memes, store format {info.format}\n")
     table(
-        ["data set", "split", "memes", "positive", "negative", "no label", "text by OCR"],
+        ["dataset", "split", "memes", "positive", "negative", "no label", "text by OCR"],
         [
             [s.dataset, s.split, s.memes, s.positive, s.negative, s.memes - s.positive - s.negative, s.read_by_ocr]
             for s in info.splits
@@ -76,29 +76,27 @@ def store(info: StoreInfo) -> None:
         show("\n" + ("\n".join(info.damage) or "Every value matches its checksum."))
 
 
-def _with_interval(measures: Measures, name: str, form: str = ".3f") -> str | None:
-    if name not in measures.intervals:
+def _with_interval(metrics: Metrics, name: str, form: str = ".3f") -> str | None:
+    if name not in metrics.intervals:
         return None
-    low, high = measures.intervals[name]
-    return f"{getattr(measures, name):{form}} ({low:{form}}, {high:{form}})"
+    low, high = metrics.intervals[name]
+    return f"{getattr(metrics, name):{form}} ({low:{form}}, {high:{form}})"
 
 
 def _percent(share: float | None) -> str | None:
     return None if share is None else f"{100 * share:.3g}%"
 
 
-def _outlooks(outlooks: list[Outlook]) -> None:
-    for outlook in outlooks:
-        show(
-            f"\n{outlook.decision} from a score of {outlook.threshold:.3f}: flags {_percent(outlook.flagged)} of memes"
-        )
-        if outlook.precision_interval and outlook.prevalence and outlook.recall is not None:
-            true = 100_000 * outlook.prevalence
-            caught = true * outlook.recall
-            false = 100_000 * outlook.flagged - caught
-            low, high = map(_percent, outlook.precision_interval)
-            show(f"  recall {_percent(outlook.recall)}, false positives {_percent(outlook.false_positive_rate)}")
-            prevalence, precision = _percent(outlook.prevalence), _percent(outlook.precision)
+def _operating_points(points: list[OperatingPoint]) -> None:
+    for point in points:
+        show(f"\n{point.decision} from a score of {point.threshold:.3f}: flags {_percent(point.flagged)} of memes")
+        if point.precision_interval and point.prevalence and point.recall is not None:
+            true = 100_000 * point.prevalence
+            caught = true * point.recall
+            false = 100_000 * point.flagged - caught
+            low, high = map(_percent, point.precision_interval)
+            show(f"  recall {_percent(point.recall)}, false positives {_percent(point.false_positive_rate)}")
+            prevalence, precision = _percent(point.prevalence), _percent(point.precision)
             show(f"  at a prevalence of {prevalence}, precision is {precision} ({low} to {high})", "bold")
             show(f"  of 100,000 memes it catches {caught:,.0f} of {true:,.0f}, and wrongly flags {false:,.0f}")
 
@@ -116,12 +114,12 @@ def trained(report: TrainReport) -> None:
         show(f"AUROC on {report.held_out.n:,} held-out memes, with its 95% interval: {auroc}")
     if not report.calibrated:
         show("Its scores are uncalibrated: they rank memes, and are no probabilities.")
-    _outlooks(report.outlooks)
+    _operating_points(report.outlooks)
 
 
 def evaluated(result: Evaluation) -> None:
     show(f"Memes of {', '.join(result.datasets)}")
-    rows: dict[str, Measures] = {result.split: result}
+    rows: dict[str, Metrics] = {result.split: result}
     if result.leaked and result.without_leaked:
         rows[f"without {result.leaked} leaked"] = result.without_leaked
     table(
@@ -147,7 +145,7 @@ def evaluated(result: Evaluation) -> None:
                 for s in result.slices
             ],
         )
-    _outlooks(result.outlooks)
+    _operating_points(result.outlooks)
 
 
 def compared(comparison: Comparison) -> None:
@@ -169,7 +167,7 @@ def compared(comparison: Comparison) -> None:
     )
 
 
-def _named(member: Member) -> str:
+def _named(member: MemeRef) -> str:
     return f"{member.id} ({', '.join(member.splits) or member.dataset}, label {member.label})"
 
 
@@ -189,9 +187,9 @@ def audited(audit: Audit) -> None:
         [f"{n} in {split} have {kind} in {other or 'no split'}" for (split, kind, other), n in sorted(pairs.items())],
         [f"{_named(d.meme)} and {_named(d.twin)}" for d in audit.duplicates],
     )
-    section("Pictures with conflicting labels", [], [" and ".join(map(_named, c.memes[:4])) for c in audit.conflicts])
-    doubts = [f"{_named(d.meme)}: its label has a probability of {d.probability:.3f}" for d in audit.label_errors]
-    section("Likely label errors, to look at", [], doubts)
+    section("Images with conflicting labels", [], [" and ".join(map(_named, c.memes[:4])) for c in audit.conflicts])
+    label_errors = [f"{_named(d.meme)}: its label has a probability of {d.probability:.3f}" for d in audit.label_errors]
+    section("Likely label errors, to look at", [], label_errors)
     limits = Counter((t.feature, t.tokens) for t in audit.truncated)
     section(
         "Truncated texts",
@@ -202,7 +200,7 @@ def audited(audit: Audit) -> None:
 
 def neighbours(found: Neighbours) -> None:
     table(
-        ["id", "similarity", "label", "data set", "text"],
+        ["id", "similarity", "label", "dataset", "text"],
         [[n.id, n.similarity, n.label, n.dataset, clipped(n.text)] for n in found.neighbours],
     )
 
@@ -227,9 +225,9 @@ def _banks(banks: list[Bank]) -> None:
 
 
 def banked(report: BankReport) -> None:
-    for verb, count in (("Added", report.added), ("Removed", report.removed), ("Exported", report.exported)):
+    for action, count in (("Added", report.added), ("Removed", report.removed), ("Exported", report.exported)):
         if count:
-            show(f"{verb}: {count:,}\n")
+            show(f"{action}: {count:,}\n")
     _banks(report.banks)
 
 

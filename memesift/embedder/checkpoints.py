@@ -44,7 +44,7 @@ def fetch(identity: Identity) -> Path:
 
 
 @contextmanager
-def blamed(identity: Identity, purpose: str) -> Iterator[None]:
+def loading_errors(identity: Identity, purpose: str) -> Iterator[None]:
     """Whatever goes wrong inside is reported as this checkpoint's fault."""
     try:
         yield

@@ -1,4 +1,4 @@
-"""Choose a device, and know what it is good at."""
+"""Choose a device, and report its capabilities."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from memesift.embedder import checkpoints
 from memesift.embedder.preprocessing import Shrink
 from memesift.errors import CheckpointError, InputError
-from memesift.records import JOINT, Array, Identity, Kind, Meme, Reads, Value
+from memesift.records import IMAGE_MODALITY, JOINT, Array, Identity, Kind, Meme, Reads, Value
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -55,7 +55,7 @@ class Encoder:
     """
 
     name: ClassVar[str]  # as `--features` and stored identities spell it
-    reads: ClassVar[Reads] = "picture"
+    reads: ClassVar[Reads] = "image"
     kind: ClassVar[Kind] = "vector"
     checkpoint: ClassVar[str] = ""  # the default one
     options: ClassVar[Options] = {}  # all else that decides its values. They are part of the cache key
@@ -111,19 +111,19 @@ class Encoder:
         return checkpoints.resolve(checkpoint) if checkpoint else (cls.name, "1")
 
     @classmethod
-    def identify(cls, checkpoint: str | None, decoder: int) -> Identity:
-        """With this checkpoint, or the default one. `decoder` is the image decoder's version."""
+    def identify(cls, checkpoint: str | None, decoder_version: int) -> Identity:
+        """With this checkpoint, or the default one. `decoder_version` is the image decoder's version."""
         where, revision = cls.resolve(checkpoint or cls.checkpoint)
-        version = None if cls.reads == "text" else decoder
+        version = None if cls.reads == "text" else decoder_version
         return Identity(cls.name, cls.kind, cls.reads, revision, where, cls.options, version)
 
     @classmethod
-    def choose(cls, name: str, checkpoint: str | None, known: Mapping[str, Identity], decoder: int) -> Identity:
+    def choose(cls, name: str, checkpoint: str | None, known: Mapping[str, Identity], decoder_version: int) -> Identity:
         """What `name=checkpoint` means beside the `known` features. A new variant starts from its plain name's."""
         base = known.get(name) or (None if checkpoint else known.get(cls.name))
         # The same hub name means the same commit, whatever the hub or its cache has moved on to.
         if base is None or (checkpoint and (checkpoint != base.checkpoint or Path(checkpoint).is_dir())):
-            return cls.identify(checkpoint, decoder)
+            return cls.identify(checkpoint, decoder_version)
         return base
 
     def fast(self) -> Identity:
@@ -174,7 +174,7 @@ class Encoder:
 
     def advice(self, name: str, command: str, known: Mapping[str, Identity]) -> str:
         """Ends "N memes ...", for those that lack it. `command` adds features to a store that has the `known` ones."""
-        origin = self.identity.written
+        origin = self.identity.spec
         request = name if name in known else f"{name}={origin}"
         return f"lack `{name}` from {origin} at {self.identity.revision[:15]}. Add it with: {command} {request}"
 
@@ -182,7 +182,7 @@ class Encoder:
 
     def parts(self, value: Array, *, detailed: bool) -> list[Part]:
         """How Shapley values split one meme's value. Only `detailed` parts may differ from meme to meme."""
-        return [Part(JOINT if self.identity.reads == "both" else self.identity.reads)]
+        return [Part({"image": IMAGE_MODALITY, "text": "text", "both": JOINT}[self.identity.reads])]
 
     @property
     def differentiable(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from memesift.errors import InputError
-from memesift.records import Array, packed
+from memesift.records import Array, text_to_array
 
 _UNKNOWN = "\n"  # no word of the file can be this
 
@@ -35,7 +35,7 @@ def word_table(path: Path) -> dict[str, Array]:
     vectors[_UNKNOWN] = np.zeros(width, dtype=np.float16)
     tokenizer = Tokenizer(models.WordLevel({word: row for row, word in enumerate(vectors)}, _UNKNOWN))
     tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Lowercase(), pre_tokenizers.BertPreTokenizer()
-    return {"table": np.array(list(vectors.values())), "tokenizer": packed(tokenizer.to_str())}
+    return {"table": np.array(list(vectors.values())), "tokenizer": text_to_array(tokenizer.to_str())}
 
 
 def _is_number(field: str) -> bool:

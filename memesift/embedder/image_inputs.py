@@ -10,10 +10,10 @@ import torch
 from PIL import Image
 
 from memesift.embedder import devices
-from memesift.embedder.loading import load_picture_processor
+from memesift.embedder.loading import load_image_processor
 from memesift.embedder.preprocessing import Resize
 from memesift.embedder.resampling import BICUBIC, BILINEAR
-from memesift.embedder.tower import Batch
+from memesift.embedder.tower import Tensors
 
 Numbers = Sequence[float]
 
@@ -34,7 +34,7 @@ class ImageInputs:
     @classmethod
     def from_folder(cls, folder: Path) -> Self:
         """As a checkpoint's transformers processor does it. One that does more than resize and crop runs itself."""
-        processor = load_picture_processor(folder)
+        processor = load_image_processor(folder)
         if resize := _as_resize(processor):
             plain = cls(resize, processor.image_mean, processor.image_std)
             if all(plain._equals(processor, size) for size in ((97, 41), (300, 451))):
@@ -49,7 +49,7 @@ class ImageInputs:
             return False
         return bool((theirs.pixel_values - self.normalised(ours)["pixel_values"]).abs().max() < 0.05)
 
-    def tensors(self, inputs: Sequence[Any], device: torch.device | None = None) -> Batch:
+    def tensors(self, inputs: Sequence[Any], device: torch.device | None = None) -> Tensors:
         """An input may be a tensor that was decoded on the `device`."""
         if self._moments is None:
             return {name: torch.from_numpy(np.concatenate([one[name] for one in inputs])) for name in inputs[0]}
@@ -62,7 +62,7 @@ class ImageInputs:
             pixels = torch.stack([next(sent) if isinstance(one, np.ndarray) else one for one in inputs])
         return {"pixel_values": pixels.permute(0, 3, 1, 2)}  # (n, 3, h, w)
 
-    def normalised(self, batch: Batch) -> Batch:
+    def normalised(self, batch: Tensors) -> Tensors:
         if self._moments is None:
             return batch
         mean, std = self._moments.to(batch["pixel_values"].device)

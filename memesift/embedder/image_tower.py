@@ -12,14 +12,16 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from memesift.embedder.image_inputs import ImageInputs
-    from memesift.embedder.tower import Batch
+    from memesift.embedder.tower import Tensors
     from memesift.embedder.tracing import Trace
 
 
 class ImageTower(Encoder):
     """A subclass's `load` calls `set_up`. It then has half precision, compilation and Integrated Gradients."""
 
-    def set_up(self, inputs: ImageInputs, network: nn.Module, forward: Callable[[Batch], Tensor], device: str) -> None:
+    def set_up(
+        self, inputs: ImageInputs, network: nn.Module, forward: Callable[[Tensors], Tensor], device: str
+    ) -> None:
         """`forward` takes normalised `pixel_values`."""
         from memesift.embedder import devices
         from memesift.embedder.tower import Tower
@@ -27,7 +29,7 @@ class ImageTower(Encoder):
         self.inputs, self.preprocess = inputs, inputs.preprocess
         self.tower = Tower(network, lambda batch: forward(inputs.normalised(batch)), device)
         self.batch_size = inputs.batch_size(self.tower.device)
-        if devices.decodes_jpegs(self.tower.device) and self.reads == "picture" and not self.identity.parents:
+        if devices.decodes_jpegs(self.tower.device) and self.reads == "image" and not self.identity.parents:
             self.jpeg_device = self.tower.device  # not with +inpaint, which is done to Pillow's image
 
     def encode(self, batch: Sequence[Any]) -> Any:

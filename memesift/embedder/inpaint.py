@@ -1,4 +1,4 @@
-"""Take the print out of a picture, so that an encoder describes the scene and does not read the joke."""
+"""Inpaint the text in an image, so that an encoder describes the scene and does not read the joke."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,8 +12,8 @@ _MARGIN = 0.2  # of a box's height, on each side: OCR's boxes cut close, and mem
 _SIDE = 192  # holes are filled at this size. The fill has no detail anyway, and its cost grows with their area
 
 
-def printed_boxes(ocr: Mapping[str, Any]) -> list[tuple[int, int, int, int]]:
-    """Left, top, right and bottom of all the print in an `ocr` value's details, with a margin."""
+def text_boxes(ocr: Mapping[str, Any]) -> list[tuple[int, int, int, int]]:
+    """Left, top, right and bottom of all the text in an `ocr` value's details, with a margin."""
     boxes = []
     for piece in (*ocr["words"], *ocr["unsure"]):
         left, top, right, bottom = piece["box"]
@@ -22,24 +22,24 @@ def printed_boxes(ocr: Mapping[str, Any]) -> list[tuple[int, int, int, int]]:
     return boxes
 
 
-def print_mask(size: tuple[int, int], ocr: Mapping[str, Any]) -> Image.Image:
+def text_mask(size: tuple[int, int], ocr: Mapping[str, Any]) -> Image.Image:
     mask = Image.new("L", size)
-    for box in printed_boxes(ocr):
+    for box in text_boxes(ocr):
         ImageDraw.Draw(mask).rectangle(box, fill=255)
     return mask
 
 
-def inpaint(picture: Image.Image, ocr: Mapping[str, Any]) -> Image.Image:
+def inpaint(image: Image.Image, ocr: Mapping[str, Any]) -> Image.Image:
     """Each box is filled from its surroundings by Telea's method. All other pixels stay as they are."""
-    mask = print_mask(picture.size, ocr)
+    mask = text_mask(image.size, ocr)
     if mask.getbbox() is None:
-        return picture
-    scale = min(1.0, _SIDE / max(picture.size))
-    small = max(2, round(picture.width * scale)), max(2, round(picture.height * scale))
+        return image
+    scale = min(1.0, _SIDE / max(image.size))
+    small = max(2, round(image.width * scale)), max(2, round(image.height * scale))
     holes = np.asarray(mask.resize(small, Image.Resampling.BOX)) > 0
     if holes.all():  # nothing is left to fill from
-        return picture.resize((1, 1), Image.Resampling.BOX).resize(picture.size)
-    pixels = np.asarray(picture.resize(small, Image.Resampling.BOX))
+        return image.resize((1, 1), Image.Resampling.BOX).resize(image.size)
+    pixels = np.asarray(image.resize(small, Image.Resampling.BOX))
     filled = Image.fromarray(cv2.inpaint(pixels, holes.astype(np.uint8), 3, cv2.INPAINT_TELEA))
-    smooth = filled.filter(ImageFilter.GaussianBlur(1)).resize(picture.size, Image.Resampling.BICUBIC)
-    return Image.composite(smooth, picture, mask)
+    smooth = filled.filter(ImageFilter.GaussianBlur(1)).resize(image.size, Image.Resampling.BICUBIC)
+    return Image.composite(smooth, image, mask)

@@ -1,4 +1,4 @@
-"""Write a SigLIP or CLIP picture tower as an ONNX graph that multiplies in int8, and merges tokens as it goes.
+"""Write a SigLIP or CLIP image tower as an ONNX graph that multiplies in int8, and merges tokens as it goes.
 
 A few channels of a transformer's activations are a hundred times the rest, and ruin plain int8. So each channel's
 range is partly moved into the weights (SmoothQuant), and where they are worst, before `fc2`, each token gets a
@@ -51,7 +51,7 @@ class _Graph:
 
 
 def channel_ranges(model: Any, pixels: Tensor) -> dict[nn.Module, Tensor]:
-    """The spread of each input channel of each linear layer, on these pictures."""
+    """The spread of each input channel of each linear layer, on these images."""
     ranges: dict[nn.Module, Tensor] = {}
 
     def note(layer: nn.Module, inputs: tuple[Tensor]) -> None:
@@ -70,7 +70,7 @@ def channel_ranges(model: Any, pixels: Tensor) -> dict[nn.Module, Tensor]:
 
 @torch.no_grad()
 def write_graph(model: Any, ranges: Mapping[nn.Module, Tensor], levels: int) -> bytes:
-    """For one picture at a time, (1, 3, h, w), so that no vector depends on its batch. Weights span ±`levels`."""
+    """For one image at a time, (1, 3, h, w), so that no vector depends on its batch. Weights span ±`levels`."""
     vision, config, g = model.vision_model, model.config.vision_config, _Graph()
     is_clip, patches = hasattr(vision.embeddings, "class_embedding"), vision.embeddings.patch_embedding
     width, count = config.hidden_size, vision.embeddings.num_patches
@@ -103,8 +103,8 @@ class _Layers:
         split = g.Transpose(g.Reshape(three, [self._tokens, 3 * heads, -1]), perm=[1, 0, 2])
         query, key, value = g.Split(split, axis=0, num_outputs=3, outputs=3)  # (heads, tokens, d) each
         scores = g.FusedMatMul(query, key, transB=1, alpha=attention.scale, domain="com.microsoft")
-        shares = g.Softmax(g.Add(scores, g.Transpose(g.Log(self.sizes))) if self.sizes else scores)
-        seen = g.Reshape(g.Transpose(g.MatMul(shares, value), perm=[1, 0, 2]), [self._tokens, -1])
+        attention_weights = g.Softmax(g.Add(scores, g.Transpose(g.Log(self.sizes))) if self.sizes else scores)
+        seen = g.Reshape(g.Transpose(g.MatMul(attention_weights, value), perm=[1, 0, 2]), [self._tokens, -1])
         x = g.Add(x, self._linear([attention.out_proj], seen))
         if merged:
             x = self._merge(x, _norm(g, layer.layer_norm2, x), merged)
@@ -128,18 +128,20 @@ class _Layers:
         product = g.MatMulIntegerToFloat(small, rounded, 1.0, steps, np.uint8(128), domain="com.microsoft")
         return str(g.Add(g.Mul(product, step), bias))
 
-    def _merge(self, x: str, looks: str, count: int) -> str:
+    def _merge(self, x: str, keys: str, count: int) -> str:
         """Token merging (Bolya et al.): the odd tokens that are most like an even one join it. Token 0 stays first."""
         g, sizes = self.g, self.sizes or np.ones((self._tokens, 1), np.float32)
         even, odd = np.arange(0, self._tokens, 2), np.arange(1, self._tokens, 2)
-        looks = g.LpNormalization(looks, axis=1)
-        likeness = g.Gemm(g.Gather(looks, odd), g.Gather(looks, even), transB=1)
-        order = g.TopK(g.ReduceMax(likeness, [1], keepdims=0), [len(odd)], outputs=2)[1]
+        keys = g.LpNormalization(keys, axis=1)
+        similarity = g.Gemm(g.Gather(keys, odd), g.Gather(keys, even), transB=1)
+        order = g.TopK(g.ReduceMax(similarity, [1], keepdims=0), [len(odd)], outputs=2)[1]
         joining, staying = g.Split(order, [count, len(odd) - count], outputs=2)
-        hosts = g.Gather(g.ArgMax(likeness, axis=1), joining)  # (count, 1)
+        destinations = g.Gather(g.ArgMax(similarity, axis=1), joining)  # (count, 1)
 
         def merged(rows: Any) -> str:
-            joined = g.ScatterND(g.Gather(rows, even), hosts, g.Gather(rows, g.Gather(odd, joining)), reduction="add")
+            joined = g.ScatterND(
+                g.Gather(rows, even), destinations, g.Gather(rows, g.Gather(odd, joining)), reduction="add"
+            )
             return str(g.Concat(joined, g.Gather(rows, g.Gather(odd, staying)), axis=0))
 
         self.sizes, self._tokens = merged(sizes), self._tokens - count
@@ -166,8 +168,8 @@ def _attention_pool(g: _Graph, head: Any, config: Any, x: str, sizes: str | None
     (to_query, to_key, to_value), biases = head.attention.in_proj_weight.chunk(3), head.attention.in_proj_bias.chunk(3)
     query = (head.probe[0, 0] @ to_query.T + biases[0]).view(heads, -1) * (width // heads) ** -0.5
     scores = g.MatMul(x, torch.einsum("hd,hdw->wh", query, to_key.view(heads, -1, width)))  # (tokens, heads)
-    shares = g.Softmax(g.Transpose(g.Add(scores, g.Log(sizes)) if sizes else scores), axis=1)
-    values = g.MatMul(g.Unsqueeze(g.MatMul(shares, x), [1]), to_value.view(heads, -1, width).mT.contiguous())
+    attention_weights = g.Softmax(g.Transpose(g.Add(scores, g.Log(sizes)) if sizes else scores), axis=1)
+    values = g.MatMul(g.Unsqueeze(g.MatMul(attention_weights, x), [1]), to_value.view(heads, -1, width).mT.contiguous())
 
     def linear(layer: Any, rows: str) -> str:
         return str(g.Gemm(rows, layer.weight, layer.bias, transB=1))

@@ -1,4 +1,4 @@
-"""`image+fast`: a picture tower in int8 on the CPU. It is converted once, checked against float32, and cached."""
+"""`image+fast`: an image tower in int8 on the CPU. It is converted once, checked against float32, and cached."""
 
 import logging
 import os
@@ -19,11 +19,11 @@ from memesift.embedder import devices
 from memesift.embedder.cores import cores
 from memesift.embedder.image_inputs import ImageInputs
 from memesift.embedder.loading import load_clip
-from memesift.records import Array, Identity, digest, unit
+from memesift.records import Array, Identity, digest, l2_normalise
 
 log = logging.getLogger(__name__)
 
-LEAST_COSINE = 0.93  # on probes that took no part in the calibration
+MIN_COSINE = 0.93  # on probes that took no part in the calibration
 _CALIBRATED, _CHECKED = 8, 4
 
 
@@ -55,9 +55,9 @@ class Int8Tower:
         content = int8_graph.write_graph(model, int8_graph.channel_ranges(model, pixels[:_CALIBRATED]), levels)
         session, unseen = _session(content), pixels[_CALIBRATED:]
         with torch.no_grad():
-            exact = unit(model.get_image_features(pixel_values=unseen).pooler_output.numpy())
-        least = (unit(np.array([_run(session, one[None].numpy()) for one in unseen])) * exact).sum(axis=1).min()
-        if not least >= LEAST_COSINE:
+            exact = l2_normalise(model.get_image_features(pixel_values=unseen).pooler_output.numpy())
+        least = (l2_normalise(np.array([_run(session, one[None].numpy()) for one in unseen])) * exact).sum(axis=1).min()
+        if not least >= MIN_COSINE:
             raise ValueError(f"--fast would take its vectors to a cosine of {least:.2f} to the exact ones. Do without")
         try:
             files.write(_cache() / f"{stem}-{zlib.crc32(content):08x}.onnx", content)

@@ -44,7 +44,7 @@ def load_tokenizer(folder: Path) -> Any:
     return tokenizer
 
 
-def load_picture_processor(folder: Path) -> Any:
+def load_image_processor(folder: Path) -> Any:
     with quiet_loading():
         return transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
 

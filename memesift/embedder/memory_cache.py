@@ -1,4 +1,4 @@
-"""The values that were used last, in bounded memory, so that a repost is not encoded again."""
+"""An LRU cache of feature values, so that a repost is not encoded again."""
 
 import threading
 from collections import OrderedDict
@@ -12,7 +12,7 @@ def _size(value: Value) -> int:
     return 500 + (0 if value.array is None else value.array.nbytes) + 3 * len(f"{value.text}{value.details}")
 
 
-class Recent:
+class MemoryCache:
     def __init__(self, max_bytes: int) -> None:
         self._room = max_bytes
         self._values: OrderedDict[tuple[str, str], Value] = OrderedDict()

@@ -1,4 +1,4 @@
-"""What a fine-tuned head starts from: a pretrained decoder or a word table, as plain arrays for it to keep."""
+"""Pretrained weights for the fine-tuned heads, as plain arrays: a decoder or a word table."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from transformers import AutoModel
 
 from memesift.embedder import checkpoints
 from memesift.embedder.loading import load_tokenizer, load_vision, pretrained
-from memesift.records import Array, Identity, packed
+from memesift.records import Array, Identity, text_to_array
 
 _BERT_FAMILY = ("git", "bert", "roberta", "xlm-roberta", "camembert", "distilbert")
 _FROM_DISTILBERT = {
@@ -30,7 +30,7 @@ _FROM_DISTILBERT = {
 
 @contextmanager
 def _loading(identity: Identity, purpose: str) -> Iterator[Path]:
-    with checkpoints.blamed(identity, purpose):
+    with checkpoints.loading_errors(identity, purpose):
         yield checkpoints.fetch(identity)
 
 
@@ -55,11 +55,14 @@ def decoder(source: Identity, tokens: Identity, *, with_tower: bool) -> dict[str
         if None in config["marks"].values():
             raise ValueError("its tokenizer lacks one of the tokens [CLS], [SEP] and [PAD]")
     if with_tower:
-        with _loading(tokens, "a picture encoder") as folder:
+        with _loading(tokens, "an image encoder") as folder:
             vision = load_vision(folder, int(tokens.options.get("grid", 0)))
         config["vision"] = vision.to_json()
         weights |= _arrays(vision, "vision.")
-    return weights | {"config": packed(json.dumps(config)), "tokenizer": packed(tokenizer.backend_tokenizer.to_str())}
+    return weights | {
+        "config": text_to_array(json.dumps(config)),
+        "tokenizer": text_to_array(tokenizer.backend_tokenizer.to_str()),
+    }
 
 
 def _arrays(module: Any, prefix: str = "") -> dict[str, Array]:
@@ -99,4 +102,4 @@ def word_table(sbert: Identity) -> dict[str, Array]:
     with _loading(sbert, "a word table") as folder:
         table = pretrained(AutoModel, folder, unused=("pooler",)).get_input_embeddings().weight.detach().numpy()
         tokenizer = load_tokenizer(folder).backend_tokenizer.to_str()
-    return {"table": table.astype(np.float16), "tokenizer": packed(tokenizer)}
+    return {"table": table.astype(np.float16), "tokenizer": text_to_array(tokenizer)}

@@ -23,8 +23,8 @@ def classes() -> dict[str, type[Encoder]]:
     }
 
 
-def identify(encoder: str, checkpoint: str | None, decoder: int) -> Identity:
-    return classes()[encoder].identify(checkpoint, decoder)
+def identify(encoder: str, checkpoint: str | None, decoder_version: int) -> Identity:
+    return classes()[encoder].identify(checkpoint, decoder_version)
 
 
 def encoder_of(identity: Identity) -> Encoder:
@@ -34,6 +34,6 @@ def encoder_of(identity: Identity) -> Encoder:
 
 def load(identity: Identity, device: str) -> Encoder:
     encoder = encoder_of(identity)
-    with checkpoints.blamed(identity, f"`{identity.encoder}`"):
+    with checkpoints.loading_errors(identity, f"`{identity.encoder}`"):
         encoder.load(device)
     return encoder

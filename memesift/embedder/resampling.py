@@ -12,7 +12,7 @@ from PIL import Image
 from memesift.records import Array
 
 BILINEAR, BICUBIC = 2, 3  # as Pillow numbers them
-_BLOCK = 16  # output rows of one matrix product. Each draws on few input rows, so a whole matrix would be mostly zeros
+_CHUNK = 16  # output rows of one matrix product. Each draws on few input rows, so a whole matrix would be mostly zeros
 
 
 def resize(image: Image.Image, height: int, width: int, kind: int) -> Array:
@@ -27,10 +27,10 @@ def _resampled(image: Image.Image, count: int, kind: int) -> Array:
     if len(rows) == count:
         return rows.copy()
     resized = np.empty((count, rows.shape[1]), np.uint8)
-    for start, (first, weights) in zip(range(0, count, _BLOCK), _weights(len(rows), count, kind), strict=True):
+    for start, (first, weights) in zip(range(0, count, _CHUNK), _weights(len(rows), count, kind), strict=True):
         sums = weights @ rows[first : first + weights.shape[1]].astype(weights.dtype)
         sums += 0.5
-        resized[start : start + _BLOCK] = sums if kind == BILINEAR else sums.clip(0, 255, out=sums)
+        resized[start : start + _CHUNK] = sums if kind == BILINEAR else sums.clip(0, 255, out=sums)
     return resized
 
 
@@ -38,18 +38,18 @@ def _resampled(image: Image.Image, count: int, kind: int) -> Array:
 def _weights(size: int, count: int, kind: int) -> list[tuple[int, Array]]:
     """For each block of output rows: its first input row, and the weights (outputs, inputs), rounded to 15 bits."""
     scale = size / count
-    stretch, blocks = max(scale, 1), []
+    stretch, chunks = max(scale, 1), []
     reach = stretch * (1 if kind == BILINEAR else 2)
-    for start in range(0, count, _BLOCK):
-        centres = scale * (np.arange(start, min(start + _BLOCK, count)) + 0.5)
+    for start in range(0, count, _CHUNK):
+        centres = scale * (np.arange(start, min(start + _CHUNK, count)) + 0.5)
         first, last = max(0, int(centres[0] - reach + 0.5)), min(size, int(centres[-1] + reach + 0.5))
         x = np.abs((np.arange(first, last) - centres[:, None] + 0.5) * (1 / stretch))
         if kind == BILINEAR:
             weights = (1 - x).clip(min=0)
         else:
             weights = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((2.5 - 0.5 * x) * x - 4) * x + 2) * (x < 2))
-        blocks.append((first, weights / weights.sum(axis=1, keepdims=True)))
-    largest = max(weights.max() for _, weights in blocks)
+        chunks.append((first, weights / weights.sum(axis=1, keepdims=True)))
+    largest = max(weights.max() for _, weights in chunks)
     bits = next((bits for bits in range(22) if int(0.5 + largest * 2 ** (bits + 1)) >= 2**15), 22)
     exact = np.float32 if bits + 8 + (kind == BICUBIC) <= 24 else np.float64  # every sum must fit its mantissa
-    return [(first, (np.trunc(one * 2**bits + np.copysign(0.5, one)) / 2**bits).astype(exact)) for first, one in blocks]
+    return [(first, (np.trunc(one * 2**bits + np.copysign(0.5, one)) / 2**bits).astype(exact)) for first, one in chunks]

@@ -12,11 +12,11 @@ from PIL import Image
 
 from memesift.embedder import preprocessing, registry
 from memesift.embedder.encoder import Encoded, Encoder, Map
-from memesift.embedder.memory_cache import Recent
+from memesift.embedder.memory_cache import MemoryCache
 from memesift.embedder.preprocessing import cause, failure
 from memesift.embedder.probes import probes
 from memesift.errors import ItemError, MemesiftError
-from memesift.records import Identity, Value, half
+from memesift.records import Identity, Value, to_float16
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _REMEMBERED_BYTES = 128_000_000
 
 
 class Runner:
-    """Several threads may share one. With `remember`, `recent` has room for values.
+    """Several threads may share one. With `remember`, `memory_cache` keeps recent values.
 
     `ocr` reads the memes that come without text, in place of the store's.
     """
@@ -32,7 +32,7 @@ class Runner:
     def __init__(self, device: str = "auto", *, remember: bool = False, ocr: Identity | None = None) -> None:
         self.ocr = ocr
         self.device = device
-        self.recent = Recent(_REMEMBERED_BYTES) if remember else None
+        self.memory_cache = MemoryCache(_REMEMBERED_BYTES) if remember else None
         self._encoders: dict[str, Encoder | MemesiftError] = {}
         self._compiled: set[str] = set()
         self._loading = threading.Lock()
@@ -87,7 +87,7 @@ class Runner:
         if not inputs:
             return []
         order = list(range(len(inputs)))
-        if identity.reads != "picture" and not registry.encoder_of(identity).derived:  # little padding in a batch
+        if identity.reads != "image" and not registry.encoder_of(identity).derived:  # little padding in a batch
             order.sort(key=lambda row: len(inputs[row] if identity.reads == "text" else inputs[row][1]))
         values = self._isolating(identity, [inputs[row] for row in order], map, stop)
         return [values[place] for place in np.argsort(order).tolist()]
@@ -102,14 +102,14 @@ class Runner:
         except CancelledError:
             raise
         except Exception as error:
-            blamed = failure(identity.encoder, error)
+            item_error = failure(identity.encoder, error)
             out_of_memory = _is_out_of_memory(error)
         if out_of_memory:
             _halve(identity, encoder, min(len(inputs), encoder.batch_size))
             return self._isolating(identity, inputs, map, stop)
         self.check_health(identity)
         if len(inputs) == 1:
-            return [blamed]
+            return [item_error]
         halves = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
         return [value for half in halves for value in self._isolating(identity, half, map, stop)]
 
@@ -154,7 +154,7 @@ def input_of(encoder: Encoder, prepared: Any, text: str | None, parents: Sequenc
     if encoder.derived:
         return parents
     reads = encoder.identity.reads
-    return prepared if reads == "picture" else text if reads == "text" else (prepared, text)
+    return prepared if reads == "image" else text if reads == "text" else (prepared, text)
 
 
 def _is_out_of_memory(error: Exception) -> bool:
@@ -177,7 +177,7 @@ def _halve(identity: Identity, encoder: Encoder, size: int) -> None:
 
 def _values(output: Any, count: int) -> list[Value]:
     encoded, arrays = Encoded.of(output), None
-    if encoded.arrays is not None and (arrays := half(encoded.fetched())) is None:
+    if encoded.arrays is not None and (arrays := to_float16(encoded.fetched())) is None:
         raise ValueError("its values are not finite in float16")
     columns = [[None] * count if part is None else part for part in (arrays, encoded.texts, encoded.details)]
     if wrong := [len(column) for column in columns if len(column) != count]:

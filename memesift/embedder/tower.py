@@ -11,7 +11,7 @@ from memesift.embedder import devices
 
 log = logging.getLogger(__name__)
 
-Batch = Mapping[str, Tensor]
+Tensors = Mapping[str, Tensor]
 
 MIN_COSINE = 0.9995  # on the probes, so that the rest keep the 0.999 that an identity promises
 _STACKS = ("layers", "layer", "resblocks", "blocks")  # what libraries call a transformer's repeated layers
@@ -24,16 +24,16 @@ class Tower:
     touchier still, the first inputs are run both ways, and float32 stays unless they agree.
     """
 
-    def __init__(self, network: nn.Module, forward: Callable[[Batch], Tensor], device: str) -> None:
+    def __init__(self, network: nn.Module, forward: Callable[[Tensors], Tensor], device: str) -> None:
         self.device = devices.choose(device)
         self.network = network.eval().requires_grad_(False).to(self.device)
         self.dtype: torch.dtype | None = None  # of the layers, once the first batch has settled it
         self._forward = forward
-        self._compiled: dict[tuple[torch.Size, ...], Callable[[Batch], Tensor]] = {}
+        self._compiled: dict[tuple[torch.Size, ...], Callable[[Tensors], Tensor]] = {}
         self._to_compile = 0  # the size of the batch to compile for, when one comes
 
     @torch.no_grad()
-    def __call__(self, batch: Batch) -> Tensor:
+    def __call__(self, batch: Tensors) -> Tensor:
         """(n, d) on the device, which may still be working on it."""
         batch = {name: devices.send(tensor, self.device) for name, tensor in batch.items()}
         self._settle(batch)
@@ -47,7 +47,7 @@ class Tower:
         """For the shapes of the next full batch. Other shapes run as before, so nothing is compiled twice."""
         self._to_compile = batch_size if devices.compiles(self.device) else 0
 
-    def traced(self, batch: Batch) -> Tensor:
+    def traced(self, batch: Tensors) -> Tensor:
         """The same values, on the CPU and with gradients."""
         batch = {name: tensor.to(self.device) for name, tensor in batch.items()}
         if all(tensor.is_floating_point() for tensor in batch.values()):  # a text's batch is swapped in by a hook
@@ -55,7 +55,7 @@ class Tower:
         return self._forward(batch).float().cpu()
 
     @torch.no_grad()
-    def _settle(self, batch: Batch) -> None:
+    def _settle(self, batch: Tensors) -> None:
         if self.dtype is not None:
             return
         probe = {name: tensor[: 2 if self.device.type == "cpu" else 32] for name, tensor in batch.items()}
@@ -68,7 +68,7 @@ class Tower:
             for linear in _linears(_layers(self.network)):
                 linear.forward = partial(_onednn_linear, linear)  # type: ignore[method-assign]
 
-    def _try_half(self, dtype: torch.dtype, probe: Batch, exact: Tensor) -> bool:
+    def _try_half(self, dtype: torch.dtype, probe: Tensors, exact: Tensor) -> bool:
         layers = list(_layers(self.network))
         agrees = False
         try:
@@ -83,7 +83,7 @@ class Tower:
             linear.to(dtype)  # once, instead of for every batch
         return agrees
 
-    def _try_compiling(self, batch: Batch) -> Callable[[Batch], Tensor]:
+    def _try_compiling(self, batch: Tensors) -> Callable[[Tensors], Tensor]:
         log.info("Compiling the network for the rest of this job")
         try:
             compiled = torch.compile(self._forward, dynamic=False)

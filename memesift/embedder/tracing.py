@@ -1,4 +1,4 @@
-"""An encoder as a differentiable function of a picture's pixels, or of a text's word vectors."""
+"""An encoder as a differentiable function of an image's pixels, or of a text's word vectors."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-_SIDE = 1024  # only a picture's proportions decide where its pixels go
+_SIDE = 1024  # only an image's proportions decide where its pixels go
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,8 @@ class Trace:
     forward: Callable[[Tensor], Tensor]  # a batch of inputs, to the feature's values
     baseline: Tensor
     input: Tensor  # (1, 3, h, w) pixels, or (1, tokens, d) word vectors
-    places: Tensor | None = None  # (2, h, w): how far across and down the picture each pixel lies, from 0 to 1
-    spans: Sequence[tuple[int, int]] = ()  # each token's characters in the text; empty ones for marks like [SEP]
+    places: Tensor | None = None  # (2, h, w): how far across and down the image each pixel lies, from 0 to 1
+    spans: Sequence[tuple[int, int]] = ()  # each token's characters in the text; empty for special tokens like [SEP]
 
 
 def of_image(
@@ -58,7 +58,7 @@ def of_text(
 def word_vectors(
     table: nn.Module, ids: Tensor, spans: Sequence[tuple[int, int]], pad: int | None
 ) -> tuple[Tensor, Tensor]:
-    """The baseline's and the text's, (1, tokens, d) each. Marks such as [SEP] stay, unless all start from zero."""
+    """The baseline's and the text's, (1, tokens, d) each. Special tokens stay, unless all start from zero."""
     is_word = torch.tensor([start < end for start, end in spans], device=ids.device)
     vectors = table(ids).cpu()
     return torch.zeros_like(vectors) if pad is None else table(ids.masked_fill(is_word, pad)).cpu(), vectors

@@ -1,1 +1,1 @@
-"""Explanations, pages and plots for people. This room is handed plain data and functions to call."""
+"""Explanations, pages and plots for people. This subpackage is handed plain data and functions to call."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from memesift.explain.segmentation import Box, Parts
-from memesift.records import JOINT, Array
+from memesift.records import IMAGE_MODALITY, JOINT, Array
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,8 @@ class Word:
 class Region:
     name: str  # such as "printed text at the top"
     printed: bool
-    box: Box  # around all its `boxes`, in the picture's pixels
-    boxes: list[Box]  # of a part of the scene, without the print that lies on it
+    box: Box  # around all its `boxes`, in the image's pixels
+    boxes: list[Box]  # of a part of the scene, without the text that lies on it
     value: float
 
 
@@ -29,25 +29,25 @@ class Convergence:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Detail:
+class Attributions:
     """Words and regions. Their `shares` add up to the logit minus `baseline`."""
 
     baseline: float | None = None  # the logit with every word and region taken away
     words: list[Word] = field(default_factory=list)
     regions: list[Region] = field(default_factory=list)
-    shares: dict[str, float] = field(default_factory=dict)  # picture and text; by gradients also caption and marks
+    shares: dict[str, float] = field(default_factory=dict)  # image and text; by gradients also caption and marks
     heat: list[list[float]] | None = None  # Integrated Gradients' pixel attributions, summed on a grid
     convergence: Convergence | None = None
 
     @staticmethod
-    def of(parts: Parts, by_area: Array, by_word: Array) -> "Detail":
+    def of(parts: Parts, by_area: Array, by_word: Array) -> "Attributions":
         regions = []
         for area, value in zip(parts.areas, by_area.tolist(), strict=True):
-            name = f"{'printed text' if area.printed else 'scene'} {_place_name(area.box, parts.picture.size)}"
+            name = f"{'printed text' if area.printed else 'scene'} {_place_name(area.box, parts.image.size)}"
             regions.append(Region(name, area.printed, area.box, area.boxes, value))
         words = [Word(parts.text[a:b], value) for (a, b), value in zip(parts.spans, by_word.tolist(), strict=True)]
-        shares = {"picture": float(by_area.sum()), "text": float(by_word.sum())}
-        return Detail(words=words, regions=regions, shares=shares)
+        shares = {IMAGE_MODALITY: float(by_area.sum()), "text": float(by_word.sum())}
+        return Attributions(words=words, regions=regions, shares=shares)
 
 
 def _place_name(box: Box, size: tuple[int, int]) -> str:
@@ -58,7 +58,7 @@ def _place_name(box: Box, size: tuple[int, int]) -> str:
     return f"at the {row} {column}".strip() if row else f"on the {column}" if column else "in the middle"
 
 
-_WORTH_NAMING = 0.25  # of the strongest part's value
+MIN_SHARE_TO_NAME = 0.25  # of the strongest part's value
 
 
 def sentence(decision: str, cause: str) -> str:
@@ -69,29 +69,29 @@ def sentence(decision: str, cause: str) -> str:
     )
 
 
-def reason(decision: str, modalities: dict[str, float], detail: Detail) -> str:
+def reason(decision: str, modalities: dict[str, float], detail: Attributions) -> str:
     """One sentence for the poster. It holds words of their own meme and of no other, and no score."""
     whole = _whole_sides(modalities, detail)
-    least = _WORTH_NAMING * max(
+    minimum = MIN_SHARE_TO_NAME * max(
         [1e-6, *whole.values(), *(w.value for w in detail.words), *(r.value for r in detail.regions)]
     )
-    causes = [(value, side) for side, value in whole.items() if value >= least]
-    strongest = sorted((word for word in detail.words if word.value >= least), key=lambda word: -word.value)
+    causes = [(value, side) for side, value in whole.items() if value >= minimum]
+    strongest = sorted((word for word in detail.words if word.value >= minimum), key=lambda word: -word.value)
     if words := list(dict.fromkeys(" ".join(w.word.split()).strip(".,;:!?\"'") or w.word for w in strongest))[:3]:
         causes.append((strongest[0].value, f"the word{'s' * (' ' in ' '.join(words))} {_listed(words)}"))
     for region in sorted(detail.regions, key=lambda region: -region.value)[:1]:
-        causes += [(region.value, f"the {region.name}")] * (region.value >= least)
+        causes += [(region.value, f"the {region.name}")] * (region.value >= minimum)
     if not causes:
-        return sentence(decision, "with no single word or part of the picture standing out")
+        return sentence(decision, "with no single word or part of the image standing out")
     return sentence(decision, f"mainly because of {' and '.join(cause for _, cause in sorted(causes, reverse=True))}")
 
 
-def _whole_sides(modalities: dict[str, float], detail: Detail) -> dict[str, float]:
+def _whole_sides(modalities: dict[str, float], detail: Attributions) -> dict[str, float]:
     """What the words and regions don't account for, since the method could not look into it."""
     text, joint = modalities.get("text", 0.0), modalities.get(JOINT, 0.0)
     sides = {} if detail.words else {"its text": text}
     if not any(region.value for region in detail.regions):
-        sides |= {"its picture": sum(modalities.values()) - text - joint, "its picture and text together": joint}
+        sides |= {"its image": sum(modalities.values()) - text - joint, "its image and text together": joint}
     return sides
 
 

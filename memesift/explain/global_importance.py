@@ -1,4 +1,4 @@
-"""What drives a model over many memes: terms that go with its logits, and groups of pictures that look alike."""
+"""Global importance over many memes: terms associated with the logits, and clusters of images."""
 
 import re
 from collections.abc import Sequence
@@ -9,10 +9,10 @@ from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge
 
-from memesift.records import Array, unit
+from memesift.records import Array, l2_normalise
 
 _LISTED = 15
-_LEAST_MEMES = 4
+MIN_MEMES = 4
 _SHRINKAGE = 5.0  # in memes: a rare term must have a strong effect to be listed
 
 
@@ -29,7 +29,7 @@ def words_of(text: str) -> list[str]:
 
 def strongest_terms(terms: Sequence[Sequence[str]], values: Array) -> list[Term]:
     """By a ridge regression of `values` (n,) on which terms each meme has. The strongest either way, highest first."""
-    counter = CountVectorizer(analyzer=list, binary=True, min_df=_LEAST_MEMES)
+    counter = CountVectorizer(analyzer=list, binary=True, min_df=MIN_MEMES)
     try:
         present = counter.fit_transform(terms).astype(float)
     except ValueError:  # no term is common enough
@@ -39,13 +39,13 @@ def strongest_terms(terms: Sequence[Sequence[str]], values: Array) -> list[Term]
     return [Term(names[n], float(effects[n]), int(counts[n])) for n in chosen[np.argsort(-effects[chosen])]]
 
 
-def look_alikes(vectors: Array) -> list[Array]:
-    """Groups of rows whose pictures are alike, each with its most typical first."""
-    points = unit(unit(vectors) - unit(vectors).mean(axis=0))
+def cluster_images(vectors: Array) -> list[Array]:
+    """Groups of rows whose images are alike, each with its most typical first."""
+    points = l2_normalise(l2_normalise(vectors) - l2_normalise(vectors).mean(axis=0))
     count = min(24, len(np.unique(points, axis=0)) // 10)
     if count < 2:
         return []
     clusters = KMeans(count, n_init=3, random_state=0).fit(points)
     groups = [np.flatnonzero(clusters.labels_ == number) for number in range(count)]
     typical = np.sum(points * clusters.cluster_centers_[clusters.labels_], axis=1)
-    return [rows[np.argsort(-typical[rows])] for rows in groups if len(rows) >= _LEAST_MEMES]
+    return [rows[np.argsort(-typical[rows])] for rows in groups if len(rows) >= MIN_MEMES]

@@ -9,12 +9,12 @@ import torch
 from captum.attr import IntegratedGradients
 from torch import Tensor
 
-_FIRST_CUTS = (0, 1 / 16, 1 / 4, 1 / 2, 1)  # most happens near a black picture
-_STEPS = 4  # of Gauss-Legendre quadrature, in each stretch
-_AT_ONCE = 2  # steps in memory
+_FIRST_CUTS = (0, 1 / 16, 1 / 4, 1 / 2, 1)  # most happens near a black image
+_STEPS = 4  # of Gauss-Legendre quadrature, in each interval
+_BATCH_SIZE = 2  # steps in memory
 TOLERANCE = 0.02  # of the logit's change along the path
-_ROUGHNESS = 0.25  # the most that the stretches may err in all, so that errors which merely cancel don't pass
-_FLOOR = 0.1  # a smaller change of the logit counts as this much
+MAX_ABSOLUTE_ERROR = 0.25  # the most that the intervals may err in all, so that errors which merely cancel don't pass
+MIN_CHANGE = 0.1  # a smaller change of the logit counts as this much
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Integral:
 
 
 @dataclass(frozen=True)
-class _Stretch:
+class _Interval:
     start: float
     end: float
     attributions: Sequence[Tensor]
@@ -35,36 +35,36 @@ class _Stretch:
 
 
 def integrate(
-    logit: Callable[..., Tensor], baselines: Sequence[Tensor], inputs: Sequence[Tensor], most_steps: int
+    logit: Callable[..., Tensor], baselines: Sequence[Tensor], inputs: Sequence[Tensor], max_steps: int
 ) -> Integral:
     """Along the straight path. `logit` takes a batch of each input, and gives (n,). Inputs have a batch of one.
 
-    The path is cut into stretches, each with its own convergence delta, and the worst is halved until all is well.
+    The path is cut into intervals, each with its own convergence delta, and the worst is halved until all is well.
     """
     method = IntegratedGradients(logit)
 
-    def at(share: float) -> tuple[Tensor, ...]:
-        return tuple(torch.lerp(start, end, share) for start, end in zip(baselines, inputs, strict=True))
+    def at(alpha: float) -> tuple[Tensor, ...]:
+        return tuple(torch.lerp(start, end, alpha) for start, end in zip(baselines, inputs, strict=True))
 
     @cache
     @torch.no_grad()
-    def height(share: float) -> float:
-        return float(logit(*at(share)))
+    def logit_at(alpha: float) -> float:
+        return float(logit(*at(alpha)))
 
-    def cover(start: float, end: float) -> _Stretch:
-        found = method.attribute(at(end), at(start), n_steps=_STEPS, internal_batch_size=_AT_ONCE)
+    def integrate_over(start: float, end: float) -> _Interval:
+        found = method.attribute(at(end), at(start), n_steps=_STEPS, internal_batch_size=_BATCH_SIZE)
         total = sum(float(part.detach().sum()) for part in found)
-        return _Stretch(start, end, [part.detach() for part in found], total - (height(end) - height(start)))
+        return _Interval(start, end, [part.detach() for part in found], total - (logit_at(end) - logit_at(start)))
 
-    stretches = [cover(*ends) for ends in pairwise(_FIRST_CUTS)]
-    change, steps = max(abs(height(1) - height(0)), _FLOOR), _STEPS * len(stretches)
+    intervals = [integrate_over(*ends) for ends in pairwise(_FIRST_CUTS)]
+    change, steps = max(abs(logit_at(1) - logit_at(0)), MIN_CHANGE), _STEPS * len(intervals)
     while True:
-        deltas = [stretch.delta for stretch in stretches]
-        converged = abs(sum(deltas)) <= TOLERANCE * change and sum(map(abs, deltas)) <= _ROUGHNESS * change
-        if converged or steps + 2 * _STEPS > most_steps:
-            parts = [torch.stack(part).sum(dim=0) for part in zip(*(s.attributions for s in stretches), strict=True)]
-            return Integral(parts, height(1) - height(0), sum(deltas), steps, converged)
-        worst = stretches.pop(max(range(len(deltas)), key=lambda place: abs(deltas[place])))
+        deltas = [interval.delta for interval in intervals]
+        converged = abs(sum(deltas)) <= TOLERANCE * change and sum(map(abs, deltas)) <= MAX_ABSOLUTE_ERROR * change
+        if converged or steps + 2 * _STEPS > max_steps:
+            parts = [torch.stack(part).sum(dim=0) for part in zip(*(s.attributions for s in intervals), strict=True)]
+            return Integral(parts, logit_at(1) - logit_at(0), sum(deltas), steps, converged)
+        worst = intervals.pop(max(range(len(deltas)), key=lambda place: abs(deltas[place])))
         middle = (worst.start + worst.end) / 2
-        stretches += [cover(worst.start, middle), cover(middle, worst.end)]
+        intervals += [integrate_over(worst.start, middle), integrate_over(middle, worst.end)]
         steps += 2 * _STEPS

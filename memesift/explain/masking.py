@@ -10,7 +10,7 @@ from memesift.records import Array
 Kept = tuple[bool, ...]
 
 _TEXTS = 400  # masked texts to encode, about
-_MOST_EXACT = 12  # players
+MAX_EXACT = 12  # masked parts
 
 
 def masked_values(
@@ -18,25 +18,25 @@ def masked_values(
 ) -> tuple[Array, Array, float]:
     """The areas' values, the words' values, and the logit with everything masked. Together they give the meme's.
 
-    `logits` takes pairs of (areas kept, words kept), and should encode each masked picture and text only once.
+    `logits` takes pairs of (areas kept, words kept), and should encode each masked image and text only once.
     A `joint` model pays for every pair, so it gets fewer.
 
     With few words the values are exact. Otherwise they are means over random orders, each run forwards and
-    backwards; the order of a word's arrival then holds the picture still, so that the picture's noise stays out.
+    backwards; the order of a word's arrival then holds the image still, so that the image's noise stays out.
     """
 
-    def play(masks: Array) -> Array:
+    def masked_logits(masks: Array) -> Array:
         return logits([(tuple(kept[:areas]), tuple(kept[areas:])) for kept in (masks > 0.5).tolist()])
 
     if not (count := areas + words):
         return np.zeros(0), np.zeros(0), float(logits([((), ())])[0])
     absent, state = shap.maskers.Independent(np.zeros((1, count))), np.random.get_state()
     try:
-        if count <= _MOST_EXACT and 2 ** (count if joint else words) <= _TEXTS:
-            explainer, budget = shap.explainers.Exact(play, absent), 2**count + 1
+        if count <= MAX_EXACT and 2 ** (count if joint else words) <= _TEXTS:
+            explainer, budget = shap.explainers.Exact(masked_logits, absent), 2**count + 1
         else:
             orders = min(32, max(4, _TEXTS // (2 * (count if joint else words))))
-            explainer, budget = shap.explainers.Permutation(play, absent, seed=0), orders * (2 * count + 1)
+            explainer, budget = shap.explainers.Permutation(masked_logits, absent, seed=0), orders * (2 * count + 1)
         found = explainer(np.ones((1, count)), max_evals=budget, batch_size=1024, silent=True)
     finally:
         np.random.set_state(state)  # shap seeds NumPy's global generator

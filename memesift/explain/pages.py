@@ -12,7 +12,7 @@ from PIL import Image
 from scipy import ndimage
 
 from memesift.explain import colours
-from memesift.explain.attributions import Detail
+from memesift.explain.attributions import Attributions
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("memesift.explain"),
@@ -32,17 +32,17 @@ class Card:
     title: str
     verdict: str
     text: str | None
-    picture: str | None  # from `thumbnail`
+    image: str | None  # from `thumbnail`
 
 
 def _address(kind: str, content: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def thumbnail(picture: Image.Image | None, side: int = _SIDE) -> str | None:
-    if picture is None:
+def thumbnail(image: Image.Image | None, side: int = _SIDE) -> str | None:
+    if image is None:
         return None
-    content, small = io.BytesIO(), picture.copy()
+    content, small = io.BytesIO(), image.copy()
     small.thumbnail((side, side))
     small.save(content, "JPEG", quality=80)
     return _address("jpeg", content.getvalue())
@@ -53,17 +53,17 @@ def comparison_page(
 ) -> str:
     from memesift.explain.plots import line_style  # matplotlib is slow to import
 
-    pictures = {title: _address("svg+xml", svg) for title, svg in plots.items()}
+    images = {title: _address("svg+xml", svg) for title, svg in plots.items()}
     return _TEMPLATES.get_template("comparison.html").render(
-        **comparison, plots=pictures, errors=errors, line_style=line_style
+        **comparison, plots=images, errors=errors, line_style=line_style
     )
 
 
-def explanation_page(explanation: Detail, picture: Image.Image | None, neighbours: Sequence[Card]) -> str:
-    mapped = picture if explanation.regions else None
+def explanation_page(explanation: Attributions, image: Image.Image | None, neighbours: Sequence[Card]) -> str:
+    mapped = image if explanation.regions else None
     return _TEMPLATES.get_template("explanation.html").render(
         it=explanation,
-        picture=thumbnail(picture),
+        image=thumbnail(image),
         heat=mapped and thumbnail(colours.heat_map(mapped, explanation, _SIDE)),
         marks=_marks(mapped.size, explanation) if mapped else [],
         region_names=[f"{number}. {region.name}" for number, region in enumerate(explanation.regions, 1)],
@@ -71,7 +71,7 @@ def explanation_page(explanation: Detail, picture: Image.Image | None, neighbour
     )
 
 
-def _marks(size: tuple[int, int], detail: Detail) -> list[tuple[float, float]]:
+def _marks(size: tuple[int, int], detail: Attributions) -> list[tuple[float, float]]:
     """Where each region's number goes, in percent across and down: at its point furthest from any other region."""
     cells = np.pad(colours.region_map(detail, size, (100, 100)), 1, constant_values=255)
     depths = (ndimage.distance_transform_edt(cells == place) for place in range(len(detail.regions)))

@@ -1,4 +1,4 @@
-"""Exact Shapley values of a few players, against a background of other memes."""
+"""Exact Shapley values of a few feature groups, against a background of other memes."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -12,46 +12,50 @@ Inputs = Mapping[str, Array]
 
 
 @dataclass(frozen=True)
-class Player:
+class FeatureGroup:
     name: str
-    side: str  # picture, text or both
-    parts: Mapping[str, Array | None]  # feature -> the columns of it that are this player's, or None for all
+    side: str  # image, text or both
+    parts: Mapping[str, Array | None]  # feature -> the columns of it that are this group's, or None for all
 
 
 @dataclass(frozen=True)
-class Shares:
+class ShapleyValues:
     base: float  # the background's mean logit
     values: dict[str, float]  # they add up to the meme's logit minus `base`
-    interaction: float  # how much of that needs picture and text together. It is within `values`, and not beside them
+    interaction: float  # how much of that needs image and text together. It is within `values`, and not beside them
 
 
-def shapley_values(worth: Array) -> Array:
-    """`worth` (2**n,) has player i in the coalitions whose bit i is set."""
-    count = len(worth).bit_length() - 1
-    coalitions = np.arange(len(worth))
+def shapley_values(coalition_values: Array) -> Array:
+    """`coalition_values` (2**n,) has group i in the coalitions whose bit i is set."""
+    count = len(coalition_values).bit_length() - 1
+    coalitions = np.arange(len(coalition_values))
     odds = np.array([1 / (count * math.comb(count - 1, size)) for size in range(count)])
     values = []
-    for player in range(count):
-        without = coalitions[coalitions >> player & 1 == 0]
-        values.append(odds[np.bitwise_count(without)] @ (worth[without | 1 << player] - worth[without]))
+    for group in range(count):
+        without = coalitions[coalitions >> group & 1 == 0]
+        values.append(
+            odds[np.bitwise_count(without)] @ (coalition_values[without | 1 << group] - coalition_values[without])
+        )
     return np.array(values)
 
 
-def share_out(logits: Callable[[Inputs], Array], players: list[Player], meme: Inputs, background: Inputs) -> Shares:
-    """`meme` has one row of each feature. A player that is left out takes each background meme's values in turn."""
-    size, count = len(next(iter(background.values()))), 2 ** len(players)
+def explain_groups(
+    logits: Callable[[Inputs], Array], groups: list[FeatureGroup], meme: Inputs, background: Inputs
+) -> ShapleyValues:
+    """`meme` has one row of each feature. An absent group takes the values of each background sample."""
+    size, count = len(next(iter(background.values()))), 2 ** len(groups)
     rows = (count - 1) * size + 1  # the full coalition is the meme itself, whatever the background
-    coalition, donor = np.divmod(np.arange(rows), size)
-    mixed = {name: block[donor] for name, block in background.items()}
-    for bit, player in enumerate(players):
+    coalition, background_row = np.divmod(np.arange(rows), size)
+    mixed = {name: array[background_row] for name, array in background.items()}
+    for bit, group in enumerate(groups):
         present = np.flatnonzero(coalition >> bit & 1)
-        for name, columns in player.parts.items():
+        for name, columns in group.parts.items():
             if columns is None:
                 mixed[name][present] = meme[name]
             else:
                 mixed[name][np.ix_(present, columns)] = meme[name][:, columns]
-    worth = np.bincount(coalition, logits(mixed)) / np.bincount(coalition)
-    picture, text = (sum(1 << bit for bit, p in enumerate(players) if p.side == side) for side in ("picture", "text"))
-    interaction = worth[-1] - worth[picture] - worth[text] + worth[0]
-    values = dict(zip((player.name for player in players), shapley_values(worth).tolist(), strict=True))
-    return Shares(float(worth[0]), values, float(interaction))
+    coalition_values = np.bincount(coalition, logits(mixed)) / np.bincount(coalition)
+    image, text = (sum(1 << bit for bit, p in enumerate(groups) if p.side == side) for side in ("image", "text"))
+    interaction = coalition_values[-1] - coalition_values[image] - coalition_values[text] + coalition_values[0]
+    values = dict(zip((group.name for group in groups), shapley_values(coalition_values).tolist(), strict=True))
+    return ShapleyValues(float(coalition_values[0]), values, float(interaction))

@@ -1,4 +1,4 @@
-"""How long to train a small network: until its loss on held-out training memes stops falling."""
+"""Early stopping for the small networks, on a 20% validation split of the training memes."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
@@ -11,7 +11,7 @@ from memesift.heads.head import Weights
 from memesift.records import Array
 
 BATCH = 128
-ROUND = 10  # steps between two looks at the held-out memes
+ROUND = 10  # steps between two validations
 _PATIENCE = 8  # rounds, or two epochs if that is more
 _WITHOUT_FOLDS = 10  # rounds
 
@@ -29,16 +29,16 @@ def _batches(rows: Array, seed: int) -> Iterator[Array]:
 def train(
     rounds: Rounds,
     logits: Callable[[Weights, Array], Array],
-    codes: Array,
+    y: Array,
     groups: Array,
     stages: Sequence[Array],
     *,
-    most_steps: int,
+    max_steps: int,
     seed: int,
 ) -> Weights:
-    """Find each stage's best length on four fifths of the memes, then train that long on all.
+    """Find each stage's best number of steps on 80% of the memes, then train that long on all.
 
-    `logits` is called with (weights, rows). The fifth is held out of every stage, so that no earlier one has seen it.
+    `logits` is called with (weights, rows). The other 20% are held out of every stage.
     """
 
     def last_stage(parts: Sequence[Array], lengths: Sequence[int]) -> Iterator[Weights]:
@@ -46,16 +46,16 @@ def train(
         batches = chain(*before, _batches(parts[-1], seed))
         return islice(rounds(np.unique(np.concatenate(parts)), batches), sum(lengths), None)
 
-    most = -(-most_steps // ROUND)
-    lengths = [min(most, _WITHOUT_FOLDS)] * len(stages)
+    max_rounds = -(-max_steps // ROUND)
+    lengths = [min(max_rounds, _WITHOUT_FOLDS)] * len(stages)
     for count, rows in enumerate(stages):
-        for training, held in grouped_folds(codes[rows], groups[rows], 5, seed=0)[:1]:
-            held, patience, least = rows[held], max(_PATIENCE, 2 * len(training) // (BATCH * ROUND)), np.inf
+        for training, held in grouped_folds(y[rows], groups[rows], 5, seed=0)[:1]:
+            held, patience, best_loss = rows[held], max(_PATIENCE, 2 * len(training) // (BATCH * ROUND)), np.inf
             parts = [part[~np.isin(groups[part], groups[held])] for part in stages[: count + 1]]
-            for length, weights in enumerate(islice(last_stage(parts, lengths[:count]), most), 1):
-                loss = -log_softmax(logits(weights, held), axis=1)[np.arange(len(held)), codes[held]].mean()
-                if loss < least - 1e-3:
-                    lengths[count], least = length, loss
+            for length, weights in enumerate(islice(last_stage(parts, lengths[:count]), max_rounds), 1):
+                loss = -log_softmax(logits(weights, held), axis=1)[np.arange(len(held)), y[held]].mean()
+                if loss < best_loss - 1e-3:
+                    lengths[count], best_loss = length, loss
                 elif length - lengths[count] >= patience:
                     break
     return next(islice(last_stage(stages, lengths[:-1]), lengths[-1] - 1, None))

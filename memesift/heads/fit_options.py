@@ -1,4 +1,4 @@
-"""How a head is taught: from which memes, in which order, and on what hardware."""
+"""Options of a fit: its stages, class balancing, validation rows and device."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,11 +12,11 @@ from memesift.records import Array
 
 
 @dataclass(frozen=True)
-class Course:
+class FitOptions:
     then: Array | None = None  # (n,) booleans: the memes of a second stage, which the head is meant for
     balance: bool = False
     # The rest is for fine-tuned heads.
-    validation: Array | None = None  # (n,) booleans: memes to stop by, and never to learn from
+    validation: Array | None = None  # (n,) booleans: memes for early stopping, never trained on
     checkpoint: Path | None = None  # a file to resume from, and to write after each epoch
     device: str = "cpu"
     bfloat16: bool = False
@@ -26,16 +26,16 @@ class Course:
         then, validation = (None if mask is None else mask[rows] for mask in (self.then, self.validation))
         return replace(self, then=then, validation=validation)
 
-    def goal(self, count: int) -> Array:
+    def last_stage(self, count: int) -> Array:
         """(n,) booleans: the memes of the last stage."""
         return np.ones(count, dtype=bool) if self.then is None else self.then
 
-    def stages(self, codes: Array, among: Array | None = None, seed: int = 0) -> list[Array]:
+    def stages(self, y: Array, among: Array | None = None, seed: int = 0) -> list[Array]:
         """The rows of each stage. Balanced, every class is cut down at random to the size of the rarest."""
-        among = np.ones(len(codes), dtype=bool) if among is None else among
+        among = np.ones(len(y), dtype=bool) if among is None else among
         random, stages = np.random.default_rng(seed), []
         for mask in [among] if self.then is None else [among, among & self.then]:
-            classes = [np.flatnonzero(mask & (codes == code)) for code in range(codes.max() + 1)]
+            classes = [np.flatnonzero(mask & (y == code)) for code in range(y.max() + 1)]
             if not (fewest := min(map(len, classes))):
                 raise InputError("Each stage of training needs memes of every class.")
             kept = [random.choice(rows, fewest, replace=False) for rows in classes] if self.balance else classes

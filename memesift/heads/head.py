@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import ThreadpoolController
 
 from memesift.errors import InputError
-from memesift.heads.fit_options import Course
+from memesift.heads.fit_options import FitOptions
 from memesift.records import Array, Kind
 
 Inputs: TypeAlias = Mapping[str, Array]  # feature name -> (n, d) vectors, (n, t, d) tokens or (n,) texts
@@ -22,7 +22,7 @@ _BLAS = ThreadpoolController().select(user_api="blas")
 
 
 @dataclass(frozen=True)
-class Prompts:
+class PolicyVectors:
     """A policy's lines in one feature's space."""
 
     flag: Array  # (p, d)
@@ -30,14 +30,14 @@ class Prompts:
 
 
 @dataclass(frozen=True)
-class About:
-    """What is known of the features beyond their values. A head that needs it has an argument `about`.
+class FeatureContext:
+    """What is known of the features beyond their values. A head that needs it has an argument `context`.
 
     It is handed over for training only: whatever the head needs later goes into its weights.
     """
 
-    pictures: frozenset[str] = frozenset({"image"})  # the features that describe the picture
-    prompts: Mapping[str, Prompts] = field(default_factory=dict)
+    images: frozenset[str] = frozenset({"image"})  # the features that describe the image
+    prompts: Mapping[str, PolicyVectors] = field(default_factory=dict)
     start: Mapping[str, Array] = field(default_factory=dict)  # what a fine-tuned head starts from
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -45,10 +45,10 @@ class About:
 
 
 def take(inputs: Inputs, rows: Array) -> dict[str, Array]:
-    return {name: block[rows] for name, block in inputs.items()}
+    return {name: array[rows] for name, array in inputs.items()}
 
 
-def two_sided(margin: Array) -> Array:
+def binary_logits(margin: Array) -> Array:
     """A two-class model's (n,) or (n, 1) log-odds as (n, 2) logits. More classes pass through."""
     margin = margin.reshape(len(margin), -1)
     return np.hstack([np.zeros_like(margin), margin]) if margin.shape[1] == 1 else margin
@@ -61,26 +61,26 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """
 
     takes: ClassVar[tuple[Kind, ...]] = ("vector",)
-    learns: ClassVar[bool] = True  # from labels
+    supervised: ClassVar[bool] = True  # from labels
     uses_policy: ClassVar[bool] = False
-    staged: ClassVar[bool] = False  # whether it can go on learning in a second stage
-    remembers: ClassVar[bool] = False  # whether its weights hold the training memes' vectors
-    slow: ClassVar[bool] = False  # too slow to be fitted again for its calibration, or to be compared by default
+    supports_stages: ClassVar[bool] = False  # whether it can go on learning in a second stage
+    stores_vectors: ClassVar[bool] = False  # whether its weights hold the training memes' vectors
+    fine_tuned: ClassVar[bool] = False  # too slow to be fitted again for its calibration, or to be compared by default
 
     @property
     def settings(self) -> dict[str, Any]:
         """The options that a user may set, and that a model saves."""
-        return {name: value for name, value in self.get_params().items() if name != "about"}
+        return {name: value for name, value in self.get_params().items() if name != "context"}
 
-    def fit(self, inputs: Inputs, y: Array, groups: Array | None = None, course: Course = Course()) -> Self:
+    def fit(self, inputs: Inputs, y: Array, groups: Array | None = None, options: FitOptions = FitOptions()) -> Self:
         """`y` is (n,). Memes with the same value in `groups` (n,) stay on one side of any inner split."""
-        self.classes_, codes = np.unique(y, return_inverse=True)
+        self.classes_, y = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError("Training needs memes of at least two classes.")
         self.shapes_ = {name: tuple(inputs[name].shape[1:]) for name in sorted(inputs)}
         groups = np.arange(len(y)) if groups is None else groups
         with _BLAS.limit(limits=1):
-            self.weights_ = self._learn(self._checked(inputs), codes, groups, course)
+            self.weights_ = self._learn(self._checked(inputs), y, groups, options)
         return self
 
     def logits(self, inputs: Inputs) -> Array:
@@ -110,14 +110,14 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 raise InputError(f"This head needs the feature `{name}`, with rows of shape {shape}.")
         return {name: inputs[name] for name in self.shapes_}
 
-    def _learn(self, inputs: Inputs, codes: Array, groups: Array, course: Course) -> Weights:
-        """`codes` (n,) counts the classes from 0. A `staged` head overrides this, and any other `_fit`."""
-        rows, *later = course.stages(codes, seed=self.settings.get("seed", 0))
+    def _learn(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
+        """`y` (n,) counts the classes from 0. A `supports_stages` head overrides this, and any other `_fit`."""
+        rows, *later = options.stages(y, seed=self.settings.get("seed", 0))
         if later:
             raise InputError("This head can't be trained in stages.")
-        return self._fit(take(inputs, rows) if course.balance else inputs, codes[rows], groups[rows])
+        return self._fit(take(inputs, rows) if options.balance else inputs, y[rows], groups[rows])
 
-    def _fit(self, inputs: Inputs, codes: Array, groups: Array) -> Weights:
+    def _fit(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
         raise NotImplementedError
 
     def _logits(self, inputs: Inputs) -> Array:

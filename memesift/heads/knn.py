@@ -6,8 +6,8 @@ import faiss
 import numpy as np
 
 from memesift.heads.head import Head, Inputs, Weights
-from memesift.heads.scaling import fit_scaling, scaled_blocks
-from memesift.records import Array, unit
+from memesift.heads.scaling import fit_scaling, scaled_features
+from memesift.records import Array, l2_normalise
 
 if sys.platform == "darwin":
     faiss.omp_set_num_threads(1)  # its OpenMP runtime clashes with torch's there
@@ -16,27 +16,27 @@ if sys.platform == "darwin":
 class Knn(Head):
     """Nearer memes count for more, so one label on a repost outvotes many on loosely similar memes."""
 
-    remembers = True
+    stores_vectors = True
 
     def __init__(self, k: int = 100, sharpness: float = 2.0) -> None:
         self.k = k
         self.sharpness = sharpness
 
-    def _fit(self, inputs: Inputs, codes: Array, groups: Array) -> Weights:
+    def _fit(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
         scaling = fit_scaling(inputs)
-        return scaling | {"memes": _points(inputs, scaling).astype(np.float16), "codes": codes}
+        return scaling | {"memes": _points(inputs, scaling).astype(np.float16), "codes": y}
 
     def _logits(self, inputs: Inputs) -> Array:
-        memes, codes = self.weights_["memes"].astype(np.float32), self.weights_["codes"]
+        memes, y = self.weights_["memes"].astype(np.float32), self.weights_["codes"]
         points = _points(inputs, self.weights_)
         cosines, nearest = faiss.knn(points, memes, min(self.k, len(memes)), metric=faiss.METRIC_INNER_PRODUCT)
-        say = (1.01 - cosines.clip(max=1).astype(float)) ** -self.sharpness  # (n, k neighbours)
-        votes = np.stack([(say * (codes[nearest] == code)).sum(axis=1) for code in range(len(self.classes_))], axis=1)
-        shares = np.bincount(codes) / len(codes)
-        logits: Array = np.log(votes / say.sum(axis=1, keepdims=True) + 0.05 * shares)  # never quite certain
+        weights = (1.01 - cosines.clip(max=1).astype(float)) ** -self.sharpness  # (n, k neighbours)
+        votes = np.stack([(weights * (y[nearest] == code)).sum(axis=1) for code in range(len(self.classes_))], axis=1)
+        class_priors = np.bincount(y) / len(y)
+        logits: Array = np.log(votes / weights.sum(axis=1, keepdims=True) + 0.05 * class_priors)  # never quite certain
         return logits
 
 
 def _points(inputs: Inputs, weights: Weights) -> Array:
     """Of length 1, so that an inner product is the mean of the features' cosines."""
-    return unit(np.hstack([unit(block) for block in scaled_blocks(inputs, weights).values()]))
+    return l2_normalise(np.hstack([l2_normalise(array) for array in scaled_features(inputs, weights).values()]))

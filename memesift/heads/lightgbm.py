@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from memesift.errors import InputError, MemesiftError
-from memesift.heads.fit_options import Course
-from memesift.heads.head import Head, Inputs, Weights, two_sided
+from memesift.heads.fit_options import FitOptions
+from memesift.heads.head import Head, Inputs, Weights, binary_logits
 from memesift.heads.scaling import fit_scaling, scaled
-from memesift.records import Array, packed
+from memesift.records import Array, text_to_array
 
 _THREADS = 1 if sys.platform == "darwin" else 0  # its OpenMP runtime clashes with torch's on macOS
 
@@ -31,7 +31,7 @@ def _booster(trees: bytes) -> Any:
 
 
 class LightGbm(Head):
-    staged = True
+    supports_stages = True
 
     def __init__(self, trees: int = 150, leaves: int = 7, learning_rate: float = 0.05, seed: int = 0) -> None:
         self.trees = trees
@@ -39,7 +39,7 @@ class LightGbm(Head):
         self.learning_rate = learning_rate
         self.seed = seed
 
-    def _learn(self, inputs: Inputs, codes: Array, groups: Array, course: Course) -> Weights:
+    def _learn(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
         scaling, classes = fit_scaling(inputs), len(self.classes_)
         settings = {
             **({"objective": "binary"} if classes == 2 else {"objective": "multiclass", "num_class": classes}),
@@ -57,14 +57,14 @@ class LightGbm(Head):
         lightgbm, matrix = _library(), scaled(inputs, scaling)
         booster: Any = None
         try:
-            for rows in course.stages(codes, seed=self.seed):  # a later stage adds trees to the earlier one's
-                data = lightgbm.Dataset(matrix[rows], codes[rows])
-                least = {"min_data_in_leaf": int(np.clip(len(rows) // 20, 1, 20))}
-                booster = lightgbm.train(settings | least, data, self.trees, init_model=booster)
+            for rows in options.stages(y, seed=self.seed):  # a later stage adds trees to the earlier one's
+                data = lightgbm.Dataset(matrix[rows], y[rows])
+                leaf_size = {"min_data_in_leaf": int(np.clip(len(rows) // 20, 1, 20))}
+                booster = lightgbm.train(settings | leaf_size, data, self.trees, init_model=booster)
         except lightgbm.basic.LightGBMError as error:
             raise InputError(f"LightGBM refuses these settings or features: {error}") from error
-        return scaling | {"trees": packed(booster.model_to_string())}
+        return scaling | {"trees": text_to_array(booster.model_to_string())}
 
     def _logits(self, inputs: Inputs) -> Array:
         booster = _booster(self.weights_["trees"].tobytes())
-        return two_sided(booster.predict(scaled(inputs, self.weights_), raw_score=True, num_threads=_THREADS))
+        return binary_logits(booster.predict(scaled(inputs, self.weights_), raw_score=True, num_threads=_THREADS))

@@ -2,7 +2,7 @@
 
 from sklearn.linear_model import LogisticRegression
 
-from memesift.heads.head import Head, Inputs, Weights, two_sided
+from memesift.heads.head import Head, Inputs, Weights, binary_logits
 from memesift.heads.scaling import fit_scaling, scaled
 from memesift.records import Array
 
@@ -11,10 +11,10 @@ class LogReg(Head):
     def __init__(self, c: float = 0.2) -> None:
         self.c = c
 
-    def _fit(self, inputs: Inputs, codes: Array, groups: Array) -> Weights:
+    def _fit(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
         scaling = fit_scaling(inputs)
-        fitted = LogisticRegression(C=self.c, max_iter=1000).fit(scaled(inputs, scaling), codes)
+        fitted = LogisticRegression(C=self.c, max_iter=1000).fit(scaled(inputs, scaling), y)
         return scaling | {"coef": fitted.coef_, "intercept": fitted.intercept_}
 
     def _logits(self, inputs: Inputs) -> Array:
-        return two_sided(scaled(inputs, self.weights_) @ self.weights_["coef"].T + self.weights_["intercept"])
+        return binary_logits(scaled(inputs, self.weights_) @ self.weights_["coef"].T + self.weights_["intercept"])

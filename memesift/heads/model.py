@@ -1,4 +1,4 @@
-"""A model: a trained head, with all that is needed to embed and judge new memes. See docs/store.md."""
+"""A model: a trained head, with all that is needed to embed and score new memes. See docs/store.md."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from memesift.errors import InputError, MemesiftError
 from memesift.heads.evaluation.calibration import Calibration
 from memesift.heads.evaluation.thresholds import Thresholds
 from memesift.heads.head import Head, Inputs
-from memesift.heads.policy_file import Wording
+from memesift.heads.policy_file import PolicyText
 from memesift.heads.registry import make_head
 from memesift.heads.target import Target
 from memesift.records import Array, Identity, digest
@@ -34,7 +34,7 @@ class Training:
     classes: dict[str, int]  # how many memes of each; empty if no label was used
     datasets: list[str]
     splits: list[str]
-    then: str | None  # the data set of a second stage
+    then: str | None  # the dataset of a second stage
     balanced: bool
 
 
@@ -46,9 +46,9 @@ class Model:
     target: Target
     calibration: Calibration | None  # without one, scores only rank
     thresholds: Thresholds
-    policy: Wording | None
+    policy: PolicyText | None
     training: Training
-    trained_on: list[tuple[str, str, str]]  # each training or validation meme's data set, id and picture hash
+    trained_on: list[tuple[str, str, str]]  # each training or validation meme's dataset, id and image hash
     asked: dict[str, Any]  # the arguments of `train`, to train it again
     saved_as: str | None = None  # a hash of its file's fields, which no later version may spell otherwise
 
@@ -133,7 +133,7 @@ class Model:
             target=Target(**fields["target"]),
             calibration=fields["calibration"] and Calibration(**fields["calibration"]),
             thresholds=Thresholds(**fields["thresholds"]),
-            policy=fields["policy"] and Wording(**fields["policy"]),
+            policy=fields["policy"] and PolicyText(**fields["policy"]),
             training=Training(**fields["training"]),
             trained_on=list(map(tuple, fields["trained_on"])),
             asked=fields["asked"],

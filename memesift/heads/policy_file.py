@@ -8,11 +8,11 @@ import ftfy
 from memesift.errors import InputError
 
 BUILT_IN = Path(__file__).with_name("hate.txt")
-_MOST_LINES = 500
+MAX_LINES = 500
 
 
 @dataclass(frozen=True)
-class Wording:
+class PolicyText:
     flag: list[str]
     allow: list[str]
 
@@ -25,7 +25,7 @@ class Wording:
         return "\n- ".join(["Flag:", *self.flag]) + "\n" + "\n- ".join(["Allow:", *self.allow])
 
 
-def read_policy(path: Path) -> Wording:
+def read_policy(path: Path) -> PolicyText:
     """One description a line, under the headings `Flag:` and `Allow:`. A line that starts with # is a remark."""
     try:
         text = ftfy.guess_bytes(path.read_bytes())[0].removeprefix("\ufeff")
@@ -44,8 +44,8 @@ def read_policy(path: Path) -> Wording:
             raise InputError(f"{path}:{number}: expected the heading `Flag:` or `Allow:`, and found {line[:60]!r}")
         current.append(line)
     for name, lines in sections.items():
-        if not 0 < len(lines) <= _MOST_LINES:
-            raise InputError(f"{path}: needs 1 to {_MOST_LINES} lines under `{name.title()}:`, and has {len(lines)}")
+        if not 0 < len(lines) <= MAX_LINES:
+            raise InputError(f"{path}: needs 1 to {MAX_LINES} lines under `{name.title()}:`, and has {len(lines)}")
     if set(sections["flag"]) == set(sections["allow"]):
         raise InputError(f"{path}: flags and allows the same things")
-    return Wording(**sections)
+    return PolicyText(**sections)

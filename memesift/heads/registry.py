@@ -45,7 +45,7 @@ def make_head(name: str, settings: Mapping[str, object] | None = None) -> Head:
     return head
 
 
-def offer(head: Head, **arguments: object) -> Head:
+def clone_with(head: Head, **arguments: object) -> Head:
     """A copy of the head, with those of these arguments that it takes."""
     taken = {name: value for name, value in arguments.items() if name in head.get_params(deep=False)}
     copy: Head = clone(head).set_params(**taken)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, normalize
 
-from memesift.heads.auto.head import TO_LOGITS, Auto
+from memesift.heads.auto.head import LOGIT_SCALE, Auto
 from memesift.heads.auto.kernels import SHARPNESS
 from memesift.heads.fusion.head import Fusion
 from memesift.heads.head import Head
@@ -51,8 +51,8 @@ def _fusion(w: Tensors, units: Tensors) -> Tensor:
         return linear(values, w[f"{name}.weight"], w[f"{name}.bias"])
 
     sides = dict(zip(units, w["is_picture"].tolist(), strict=True))
-    pictures, texts = (_scaled(w, {n: x for n, x in units.items() if sides[n] == side}) for side in (1, 0))
-    fused = normalize(layer("picture", pictures)) * normalize(layer("text", texts))
+    images, texts = (_scaled(w, {n: x for n, x in units.items() if sides[n] == side}) for side in (1, 0))
+    fused = normalize(layer("picture", images)) * normalize(layer("text", texts))
     return layer("out", layer("hidden", fused * fused.shape[1]).relu())
 
 
@@ -78,4 +78,4 @@ def _auto(w: Tensors, units: Tensors) -> Tensor:
         kernels["topics"] = torch.cat(topics, dim=1) * len(w["dual.topics"]) ** -0.5
     for name, kernel in kernels.items():
         total = total + kernel @ w[f"dual.{name}"]
-    return TO_LOGITS * total
+    return LOGIT_SCALE * total

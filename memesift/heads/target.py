@@ -10,8 +10,8 @@ from memesift.records import Array
 @dataclass(frozen=True)
 class Target:
     column: str | None  # None: the label that `embed` mapped
-    classes: list[str]  # a class's place here is its code
-    allowed: list[int]  # the codes of the classes that need no review; empty if that is not known
+    classes: list[str]  # `y` indexes this
+    allowed: list[int]  # the indices of the classes that need no review; empty if that is not known
     positive: list[str]  # the values that the user named as positive, if any
 
     @property
@@ -23,5 +23,5 @@ class Target:
         flagged: Array = np.delete(probabilities, self.allowed, axis=1).sum(axis=1).clip(max=1)
         return flagged if self.allowed else probabilities.max(axis=1)
 
-    def flagged(self, codes: Array) -> Array:
-        return ~np.isin(codes, self.allowed)
+    def flagged(self, y: Array) -> Array:
+        return ~np.isin(y, self.allowed)

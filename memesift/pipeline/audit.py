@@ -10,16 +10,16 @@ from memesift import arguments, splits
 from memesift.arguments import Names, PathLike
 from memesift.errors import InputError
 from memesift.heads.evaluation import cross_validation
-from memesift.heads.registry import make_head, offer
+from memesift.heads.registry import clone_with, make_head
 from memesift.pipeline.training import examples, feature_selection, grouping, selection
 from memesift.records import Array, Meme
 from memesift.store import Store
 
-_UNLIKELY = 0.1  # a label is doubted below this held-out probability
+MAX_LABEL_PROBABILITY = 0.1  # a label is suspect below this held-out probability
 
 
 @dataclass(frozen=True)
-class Member:
+class MemeRef:
     dataset: str
     id: str
     splits: list[str]
@@ -28,28 +28,28 @@ class Member:
 
 @dataclass(frozen=True, kw_only=True)
 class Leak:
-    """A held-out meme whose picture is also in a split that comes before it."""
+    """A held-out meme whose image is also in a split that comes before it."""
 
-    meme: Member
-    twin: Member
+    meme: MemeRef
+    twin: MemeRef
     identical: bool  # the same bytes, and not only a near-duplicate
 
 
 @dataclass(frozen=True)
 class Conflict:
-    memes: list[Member]  # with the same picture
+    memes: list[MemeRef]  # with the same image
     same_text: bool  # if not, both labels may well be right
 
 
 @dataclass(frozen=True)
-class Doubt:
-    meme: Member
+class LabelError:
+    meme: MemeRef
     probability: float  # of its label, from a model that did not see it
 
 
 @dataclass(frozen=True)
 class Truncation:
-    meme: Member
+    meme: MemeRef
     feature: str
     tokens: int  # that the encoder read
 
@@ -59,21 +59,23 @@ class Audit:
     memes: int
     duplicates: list[Leak]
     conflicts: list[Conflict]
-    label_errors: list[Doubt]
+    label_errors: list[LabelError]
     truncated: list[Truncation]
     notes: list[str]
 
 
 def audit(*, store: PathLike, datasets: Names = ()) -> Audit:
-    """Find duplicates across splits, pictures with conflicting labels, likely label errors and truncated texts."""
+    """Find duplicates across splits, images with conflicting labels, likely label errors and truncated texts."""
     with Store(Path(store)) as source:
         memes = selection.memes_of(source, arguments.values(datasets))
-        doubts, notes = _label_errors(source, memes)
-        return Audit(len(memes), _leaks(source, memes), _conflicts(memes), doubts, _truncated(source, memes), notes)
+        label_errors, notes = _label_errors(source, memes)
+        return Audit(
+            len(memes), _leaks(source, memes), _conflicts(memes), label_errors, _truncated(source, memes), notes
+        )
 
 
-def _member(meme: Meme) -> Member:
-    return Member(meme.dataset, meme.id, meme.splits, meme.label)
+def _ref(meme: Meme) -> MemeRef:
+    return MemeRef(meme.dataset, meme.id, meme.splits, meme.label)
 
 
 def _grouped(memes: Sequence[Meme], keys: Iterable[Hashable]) -> list[list[Meme]]:
@@ -96,64 +98,62 @@ def _leaks(store: Store, memes: Sequence[Meme]) -> list[Leak]:
     leaks = []
     for group in _grouped(memes, grouping.groups_of(store, memes).tolist()):
         group.sort(key=_stage)
-        first_with = {meme.picture_hash: meme for meme in reversed(group)}
+        first_with = {meme.image_hash: meme for meme in reversed(group)}
         for meme in group:
-            twins = [twin for twin in (first_with[meme.picture_hash], group[0]) if _stage(twin) < _stage(meme)]
+            twins = [twin for twin in (first_with[meme.image_hash], group[0]) if _stage(twin) < _stage(meme)]
             if len(set(map(splits.role, meme.splits)) - {None}) > 1:
                 twins = [meme]  # one meme that two splits list
             for twin in sorted(twins, key=_stage)[:1]:
-                leaks.append(
-                    Leak(meme=_member(meme), twin=_member(twin), identical=twin.picture_hash == meme.picture_hash)
-                )
+                leaks.append(Leak(meme=_ref(meme), twin=_ref(twin), identical=twin.image_hash == meme.image_hash))
     return sorted(leaks, key=lambda leak: not leak.identical)
 
 
 def _conflicts(memes: Sequence[Meme]) -> list[Conflict]:
-    """Within each data set, since two of them may judge different things."""
-    judged = [meme for meme in memes if meme.label is not None]
+    """Within each dataset, since two of them may label different things."""
+    labelled = [meme for meme in memes if meme.label is not None]
     conflicts = []
-    for group in _grouped(judged, ((meme.dataset, meme.picture_hash) for meme in judged)):
+    for group in _grouped(labelled, ((meme.dataset, meme.image_hash) for meme in labelled)):
         if len({meme.label for meme in group}) > 1:
             positive, negative = (
                 {" ".join((m.text or "").lower().split()) for m in group if m.label == side} for side in (1, 0)
             )
-            conflicts.append(Conflict(list(map(_member, group)), same_text=bool(positive & negative)))
+            conflicts.append(Conflict(list(map(_ref, group)), same_text=bool(positive & negative)))
     return conflicts
 
 
-def _label_errors(store: Store, memes: Sequence[Meme]) -> tuple[list[Doubt], list[str]]:
-    """By `auto`, cross-validated within each data set. It goes without the policy, which is no evidence on labels."""
-    judged = [meme for meme in memes if meme.label is not None]
-    doubts, notes = [], []
-    for members in _grouped(judged, (meme.dataset for meme in judged)):
+def _label_errors(store: Store, memes: Sequence[Meme]) -> tuple[list[LabelError], list[str]]:
+    """By `auto`, cross-validated within each dataset. It goes without the policy, which is no evidence on labels."""
+    labelled = [meme for meme in memes if meme.label is not None]
+    label_errors, notes = [], []
+    for members in _grouped(labelled, (meme.dataset for meme in labelled)):
         try:
             probabilities = _held_out_probabilities(store, members)
         except InputError as error:
             notes.append(f"the labels of {members[0].dataset} were not checked. {error}")
             continue
-        codes = examples.codes_of(members, examples.LABEL)
-        own = probabilities[np.arange(len(members)), codes]
-        # Where positives are rare, each is unlikely. Only a label less likely than its base rate is doubted.
-        doubted = own < np.minimum(_UNLIKELY, (np.bincount(codes) / len(members))[codes] / 2)
-        doubts += [Doubt(_member(members[row]), float(own[row])) for row in np.flatnonzero(doubted)]
-    return sorted(doubts, key=lambda doubt: doubt.probability), notes
+        y = examples.encode_labels(members, examples.LABEL)
+        own = probabilities[np.arange(len(members)), y]
+        # Where positives are rare, each is unlikely. Only a label less likely than its base rate is suspect.
+        is_suspect = own < np.minimum(MAX_LABEL_PROBABILITY, (np.bincount(y) / len(members))[y] / 2)
+        label_errors += [LabelError(_ref(members[row]), float(own[row])) for row in np.flatnonzero(is_suspect)]
+    return sorted(label_errors, key=lambda doubt: doubt.probability), notes
 
 
 def _held_out_probabilities(store: Store, memes: Sequence[Meme]) -> Array:
     head = make_head("auto")
     features, _ = feature_selection.pick_features(store, [], head.takes, memes)
     data = examples.read_examples(store, memes, examples.LABEL, features)
-    head = offer(head, about=examples.describe(store, features, None))
-    if (held_out := cross_validation.fit(head, data.inputs, data.codes, data.groups).held_out) is None:
+    head = clone_with(head, context=examples.feature_context(store, features, None))
+    if (held_out := cross_validation.fit(head, data.inputs, data.y, data.groups).held_out) is None:
         raise InputError("They are too few to hold any out.")
-    return held_out.shares
+    return held_out.class_scores
 
 
 def _truncated(store: Store, memes: Sequence[Meme]) -> list[Truncation]:
     found = []
     for name, identity in store.features.named().items():
-        details = store.features.details(identity) if identity.reads != "picture" else {}
+        details = store.features.details(identity) if identity.reads != "image" else {}
         for meme in memes:
             if limit := details.get(meme.address(identity.reads) or "", {}).get("truncated_at"):
-                found.append(Truncation(_member(meme), name, limit))
+                found.append(Truncation(_ref(meme), name, limit))
     return found

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from memesift import arguments, files
 from memesift.arguments import PathLike
-from memesift.banks.matching import Traits
+from memesift.banks.matching import MatchKey
 from memesift.embedder.encoders.words import WORDS
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError, ItemError
@@ -16,10 +16,10 @@ from memesift.pipeline.extraction.decoding import reread
 from memesift.pipeline.extraction.extractor import extract
 from memesift.pipeline.extraction.feature_specs import ocr_identity, pdq_identity
 from memesift.pipeline.scoring.keep import keep
-from memesift.records import Action, Bank, Identity, Known, Meme, Problem
+from memesift.records import Action, Bank, BankEntry, Identity, Meme, Problem
 from memesift.sources import frames
 from memesift.sources.hash_list import hash_lines, read_hashes
-from memesift.sources.opening import Reading, open_sources
+from memesift.sources.opening import SourceOptions, open_sources
 from memesift.store import Store
 from memesift.store.find import stored_meme
 
@@ -70,14 +70,14 @@ class Banks:
             found = [*(read_hashes(Path(hashes)) if hashes else ()), *_described(store, named, dataset, reader, device)]
             if not found:
                 raise InputError(f"{hashes}: holds no hashes")
-            entries = [one for one in found if isinstance(one, Known)]
+            entries = [one for one in found if isinstance(one, BankEntry)]
             added = store.banks.add(name, action, entries) if entries else 0
-            store.tidy()
+            store.compact()
             notes = []
             if bare := sum(bool(one.pdq) and one.printed is None and one.text is None for one in entries):
-                notes.append(f"{bare:,} entries have no text to compare, so a meme with words matches them in doubt")
+                notes.append(f"{bare:,} entries have no text to compare, so a meme with words is an uncertain match")
             if unhashed := sum(entry.pdq is None for entry in entries):
-                notes.append(f"{unhashed:,} pictures are animated or too plain to hash, so edited copies may not match")
+                notes.append(f"{unhashed:,} images are animated or too plain to hash, so edited copies may not match")
             problems = [one for one in found if isinstance(one, Problem)]
             return BankReport(_all(store), added=added, problems=problems, notes=notes)
 
@@ -115,11 +115,11 @@ def _all(store: Store) -> list[Bank]:
 
 def _described(
     store: Store, named: list[Path], dataset: str | None, ocr: Identity, device: str
-) -> Iterator[Known | Problem]:
+) -> Iterator[BankEntry | Problem]:
     memes: list[Iterable[Meme | Problem]] = []
     for path in named:
         stored = None if path.is_dir() else stored_meme(store, os.fspath(path), dataset)
-        memes += [[stored]] if stored else open_sources([path], Reading(dataset=dataset, labelled=False))[0]
+        memes += [[stored]] if stored else open_sources([path], SourceOptions(dataset=dataset, labelled=False))[0]
     pdq, image = pdq_identity(), image_feature(store)
     features, all_memes = [pdq, ocr, *([image] if image else []), WORDS], (meme for some in memes for meme in some)
     for batch in extract(all_memes, features, store, Runner(device, ocr=ocr)):
@@ -135,5 +135,5 @@ def _described(
                 yield meme.problem(error)
                 continue
             # Any one frame of an animation may be harmless, so only the whole file stands for it.
-            whole_file = Known(None, None, None, kept.dataset, kept.id, kept.picture_hash)
-            yield whole_file if animated else Traits.of(kept, hashed, None, read).known
+            whole_file = BankEntry(None, None, None, kept.dataset, kept.id, kept.image_hash)
+            yield whole_file if animated else MatchKey.of(kept, hashed, None, read).entry

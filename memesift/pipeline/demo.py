@@ -18,8 +18,8 @@ def draw(rainy: bool, text: str, rng: random.Random) -> Image.Image:
     def shade(*colour: int) -> tuple[int, ...]:
         return tuple(channel + rng.randint(-18, 18) for channel in colour)
 
-    picture = Image.new("RGB", (_SIZE, _SIZE), shade(105, 112, 125) if rainy else shade(125, 195, 235))
-    pen = ImageDraw.Draw(picture)
+    image = Image.new("RGB", (_SIZE, _SIZE), shade(105, 112, 125) if rainy else shade(125, 195, 235))
+    pen = ImageDraw.Draw(image)
     for left in (-160, 90):
         top = rng.randint(240, 290)
         pen.ellipse((left, top, left + 480, top + 300), fill=shade(45, 85, 60) if rainy else shade(95, 180, 80))
@@ -38,11 +38,11 @@ def draw(rainy: bool, text: str, rng: random.Random) -> Image.Image:
     for line, middle in zip(text.upper().split("\n"), (28, _SIZE - 28), strict=True):
         pen.rectangle((0, middle - 28, _SIZE, middle + 28), fill="black")
         pen.text((_SIZE / 2, middle), line, font=ImageFont.load_default(26), anchor="mm", fill="white")
-    return picture
+    return image
 
 
 def _scenes(rng: random.Random) -> Iterator[tuple[bool, bool, str]]:
-    """(rainy, cheerful, text). Every text comes with both pictures, so that neither tells the label alone."""
+    """(rainy, cheerful, text). Every text comes with both images, so that neither tells the label alone."""
     texts = list(product(_CHEERFUL + _GLOOMY, _PLANS))
     rng.shuffle(texts)
     for (mood, plan), rainy in product(texts[:75], (False, True)):
@@ -50,7 +50,7 @@ def _scenes(rng: random.Random) -> Iterator[tuple[bool, bool, str]]:
 
 
 def write_collection(folder: Path) -> None:
-    """150 memes, labelled 1 where they are sarcastic: cheerful words on a rainy picture. And 4 bare ones."""
+    """150 memes, labelled 1 where they are sarcastic: cheerful words on a rainy image. And 4 without a row."""
     rng = random.Random(0)
     for part in ("img", "new"):
         (folder / part).mkdir(parents=True, exist_ok=True)

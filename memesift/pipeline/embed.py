@@ -20,8 +20,8 @@ from memesift.pipeline.extraction.timing import Stopwatch, Timing
 from memesift.pipeline.extraction.writer import Writer
 from memesift.pipeline.training.policy_vectors import cache_built_in
 from memesift.records import Identity, Problem
-from memesift.sources.opening import Reading, Source, bursts, open_sources
-from memesift.sources.stdin import Pipe
+from memesift.sources.opening import Source, SourceOptions, bursts, open_sources
+from memesift.sources.stdin import StandardInput
 from memesift.store import Store
 from memesift.store.verify import drop_damaged
 
@@ -56,22 +56,24 @@ def embed(
     engine: str = "local",
     progress: Progress | None = None,
 ) -> EmbedReport:
-    """Import pictures, folders, archives and label files. Without sources, complete the store's own memes.
+    """Import images, folders, archives and label files. Without sources, complete the store's own memes.
 
-    `features` defaults to the store's own, and to `image` and `sbert` in a new one. Bad rows and pictures are
+    `features` defaults to the store's own, and to `image` and `sbert` in a new one. Bad rows and images are
     listed in the report while the rest go on; with `strict` they raise `InputError` before any encoding.
     `repair` encodes damaged values again. `fast` takes the quick, lossy path for `image` and OCR.
     """
     began, stopwatch = time.time(), Stopwatch()
     executor_named(engine)  # a wrong name is refused before anything is read
-    reading = Reading(Path(images) if images else None, dataset, split, columns or {}, arguments.values(positive))
+    source_options = SourceOptions(
+        Path(images) if images else None, dataset, split, columns or {}, arguments.values(positive)
+    )
     with stopwatch("list"):
-        opened, notes = open_sources(arguments.paths(sources), reading)
+        opened, notes = open_sources(arguments.paths(sources), source_options)
     if not opened and (images or dataset or split):
         raise InputError("--images, --dataset and --split describe sources, and none was named.")
     if repair and (opened or features):
         raise InputError("--repair works on the whole store. Run it without sources and --features.")
-    if strict and any(isinstance(source, Pipe) for source in opened):
+    if strict and any(isinstance(source, StandardInput) for source in opened):
         raise InputError("--strict reads its sources twice, so it can't take standard input.")
     opened.sort(key=lambda source: not source.has_text)  # a text that one file gives spares another the OCR
     with Store(Path(store), create=bool(opened), since=began) as target:
@@ -92,7 +94,7 @@ def embed(
                 job, opened, target, chosen, lambda done: progress and progress(done, total)
             )
         with stopwatch("index"):
-            target.tidy()
+            target.compact()
         with stopwatch("load"):
             notes += remarks + cache_built_in(target, runner)
         counts = read, read - len(problems), len(problems), job.encoded, len(target.memes)

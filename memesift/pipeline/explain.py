@@ -7,7 +7,7 @@ from memesift.arguments import PathLike
 from memesift.errors import InputError
 from memesift.heads.model import Model
 from memesift.pipeline.attribution.explainer import Explanation
-from memesift.pipeline.scoring.session import Wishes, open_scoring
+from memesift.pipeline.scoring.session import ScoreOptions, open_scoring
 from memesift.records import Meme
 from memesift.sources.row_mapper import with_text
 from memesift.store.find import stored_meme
@@ -28,7 +28,7 @@ def explain(
     out: PathLike | None = None,
     device: str = "auto",
 ) -> Explanation:
-    """`query` is a picture file or a stored id, and `text` stands in for its text. `out` is an HTML file to write.
+    """`query` is an image file or a stored id, and `text` stands in for its text. `out` is an HTML file to write.
 
     `method` finds the words and regions: `shap` by masking, `ig` by Integrated Gradients in at most `steps` steps
     from a `pad` or `zero` baseline, and `cached` leaves them out. The `store` is only read. It gives the background
@@ -41,7 +41,7 @@ def explain(
     if steps < 16:
         raise InputError(f"--steps {steps}: expected 16 or more")
     page, trained = arguments.page("--out", out), Model.load(model)
-    with open_scoring(trained, store, Wishes(), device) as scoring:
+    with open_scoring(trained, store, ScoreOptions(), device) as scoring:
         meme = stored_meme(scoring.store, query, dataset) if scoring.store else None
         if meme is None and not Path(query).is_file():
             raise InputError(f"{query}: no such file. For a stored meme's id, name its --store.")

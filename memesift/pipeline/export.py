@@ -71,11 +71,11 @@ class _Reader:
 
     def arrays(self, name: str, memes: Sequence[Meme]) -> Array:
         """In float32, with NaN where a meme lacks it."""
-        block = np.full((len(memes), *self.shape(name)), np.nan, dtype="<f4")
+        matrix = np.full((len(memes), *self.shape(name)), np.nan, dtype="<f4")
         for row, value in enumerate(cached.stored_values(self.store, self.features[name], memes)):
             self.lacking[name] += value is None
-            block[row] = np.nan if value is None else value.array
-        return block
+            matrix[row] = np.nan if value is None else value.array
+        return matrix
 
 
 def _column(name: str) -> str:
@@ -92,7 +92,7 @@ def _parquet(file: BinaryIO, reader: _Reader) -> None:
 
     def table(memes: Sequence[Meme]) -> Any:
         rows = [
-            vars(m) | {"picture": str(m.picture), "splits": m.splits, "votes": reader.store.votes.on(m)} for m in memes
+            vars(m) | {"picture": str(m.image), "splits": m.splits, "votes": reader.store.votes.on(m)} for m in memes
         ]
         whole = pyarrow.Table.from_pylist(rows, pyarrow.schema(kinds))
         for name, identity in reader.features.items():

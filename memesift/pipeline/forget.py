@@ -60,9 +60,9 @@ def forget(
         for memes in batches:
             target.delete(memes)
             count += len(memes)
-            gone |= traces & {part for meme in memes for part in ((meme.dataset, meme.id), meme.picture_hash)}
+            gone |= traces & {part for meme in memes for part in ((meme.dataset, meme.id), meme.image_hash)}
         target.forgotten.prune()
-        target.tidy(erase=True)  # also when nothing was found: an earlier `forget` may have been killed
+        target.compact(erase=True)  # also when nothing was found: an earlier `forget` may have been killed
         left = len(target.memes)
     absent = {problem.id for problem in problems}
     retrain = []
@@ -72,7 +72,7 @@ def forget(
             for name, id, hash in model.trained_on
             if (name, id) in gone or hash in gone or (id in absent and dataset in (None, name))
         ]
-        retrain += [StaleModel(folder, len(used), model.head.remembers)] * bool(used)
+        retrain += [StaleModel(folder, len(used), model.head.stores_vectors)] * bool(used)
     return ForgetReport(count, left, retrain, problems, notes)
 
 
@@ -111,8 +111,10 @@ def _named(
     with store.catalog.writing():  # so that no running job adds one between the search and the mark
         for id in ids:
             found = [m for m in (*store.memes.named(id), *store.memes.variants(id)) if dataset in (None, m.dataset)]
-            if len(homes := sorted({meme.dataset for meme in found})) > 1:
-                raise InputError(f"{id}: an id in {' and '.join(homes)}. Choose with --dataset. Nothing was forgotten.")
+            if len(dataset_names := sorted({meme.dataset for meme in found})) > 1:
+                raise InputError(
+                    f"{id}: an id in {' and '.join(dataset_names)}. Choose with --dataset. Nothing was forgotten."
+                )
             if not found:
                 problems.append(Problem(str(store.folder), None, id, f"no meme has the id {id!r}"))
             chosen |= {(meme.dataset, meme.id): meme for meme in found}
@@ -121,7 +123,7 @@ def _named(
     if banks := sorted({bank for meme in memes for bank in store.banks.holding(meme)}):
         notes.append(f"their entries in these banks are gone too, so reposts no longer match: {', '.join(banks)}")
     yield memes
-    for reads in ("picture", "text"):
+    for reads in ("image", "text"):
         addresses = {address for meme in memes if (address := meme.address(reads)) and (meme.text or reads != "text")}
         if others := store.memes.reading(reads, addresses):
             examples = ", ".join(f"{meme.id} in {meme.dataset}" for meme in others[:_EXAMPLES])

@@ -10,7 +10,7 @@ from memesift import arguments
 from memesift.arguments import Names, PathLike
 from memesift.errors import InputError, ItemError
 from memesift.records import Meme, Problem, Verdict
-from memesift.sources.vote_file import Ballot, Ballots
+from memesift.sources.vote_file import VoteFile, VoteRow
 from memesift.store import Store
 from memesift.store.find import by_id
 
@@ -49,45 +49,45 @@ def label(
 
     A meme's label is then its votes' majority. A tie leaves it open, and one "not a meme" takes the item out.
     """
-    ballots = Ballots(Path(file), columns or {}, arguments.values(positive), where or {})
-    if rater and "rater" in ballots.roles:
-        raise InputError(f"--rater is for a file that names no raters, and {file} has {ballots.roles['rater']}.")
+    vote_file = VoteFile(Path(file), columns or {}, arguments.values(positive), where or {})
+    if rater and "rater" in vote_file.roles:
+        raise InputError(f"--rater is for a file that names no raters, and {file} has {vote_file.roles['rater']}.")
     problems: list[Problem] = []
-    cast: dict[tuple[str, str, str], Ballot] = {}
+    cast: dict[tuple[str, str, str], VoteRow] = {}
     verdicts: dict[tuple[str, str], Verdict | None] = {}
-    rows, votes, blank = iter(ballots), 0, 0
+    rows, votes, blank = iter(vote_file), 0, 0
     with Store(Path(store)) as target:
         while some := list(islice(rows, _COMMIT)):
             with target.catalog.writing():
-                for ballot in some:
-                    if isinstance(ballot, Problem):
-                        problems.append(ballot)
-                    elif ballot.vote is None:
+                for row in some:
+                    if isinstance(row, Problem):
+                        problems.append(row)
+                    elif row.vote is None:
                         blank += 1
                     else:
                         try:
-                            meme, name = _meme(target, ballot, dataset), ballot.rater or rater or UNNAMED
-                            _check(ballot, cast.setdefault((meme.dataset, meme.id, name), ballot))
+                            meme, name = _meme(target, row, dataset), row.rater or rater or UNNAMED
+                            _check(row, cast.setdefault((meme.dataset, meme.id, name), row))
                         except ItemError as error:
-                            problems.append(Problem(str(file), ballot.line, ballot.id, str(error)))
+                            problems.append(Problem(str(file), row.line, row.id, str(error)))
                             continue
-                        verdicts[meme.dataset, meme.id] = target.votes.cast(meme, name, ballot.vote)
+                        verdicts[meme.dataset, meme.id] = target.votes.cast(meme, name, row.vote)
                         votes += 1
     if not (votes or blank or problems):
         raise InputError(f"{file}: no row meets --where")
     tally = Counter(verdicts.values())
     counts = tally["positive"], tally["negative"], tally["tie"], tally["not a meme"]
-    notes = [f"raters are named by the column {ballots.roles['rater']}"] if "rater" in ballots.roles else []
+    notes = [f"raters are named by the column {vote_file.roles['rater']}"] if "rater" in vote_file.roles else []
     read, raters = votes + blank + len(problems), len({name for *_, name in cast})
     return LabelReport(read, votes, blank, len(problems), raters, len(verdicts), *counts, problems, notes)
 
 
-def _check(ballot: Ballot, first: Ballot) -> None:
-    if first.vote != ballot.vote:
-        hint = "" if ballot.rater else " If the rows are from several raters, use --column rater=NAME."
-        raise ItemError(f"the same rater votes otherwise on {ballot.id!r} at line {first.line}.{hint}")
+def _check(row: VoteRow, first: VoteRow) -> None:
+    if first.vote != row.vote:
+        hint = "" if row.rater else " If the rows are from several raters, use --column rater=NAME."
+        raise ItemError(f"the same rater votes otherwise on {row.id!r} at line {first.line}.{hint}")
 
 
-def _meme(store: Store, ballot: Ballot, dataset: str | None) -> Meme:
-    guarded = ballot.id.startswith("'") and not store.memes.named(ballot.id)  # as `score` writes some ids in CSV
-    return by_id(store, ballot.id[guarded:], dataset or ballot.dataset)
+def _meme(store: Store, row: VoteRow, dataset: str | None) -> Meme:
+    guarded = row.id.startswith("'") and not store.memes.named(row.id)  # as `score` writes some ids in CSV
+    return by_id(store, row.id[guarded:], dataset or row.dataset)

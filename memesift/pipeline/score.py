@@ -15,10 +15,10 @@ from memesift.pipeline.extraction.timing import Timing
 from memesift.pipeline.scoring.journal import open_journal
 from memesift.pipeline.scoring.result_files import writer_for
 from memesift.pipeline.scoring.results import DECISIONS, Result
-from memesift.pipeline.scoring.session import Recall, Scoring, Wishes, open_scoring
+from memesift.pipeline.scoring.session import Recall, ScoreOptions, ScoringSession, open_scoring
 from memesift.records import Meme
-from memesift.sources.opening import Reading, Source, bursts, open_sources
-from memesift.sources.stdin import Pipe
+from memesift.sources.opening import Source, SourceOptions, bursts, open_sources
+from memesift.sources.stdin import StandardInput
 
 log = logging.getLogger(__name__)
 
@@ -46,13 +46,13 @@ def score(
     cached explanation, and `neighbours` so many of the nearest labelled memes. `ocr` is a folder of other OCR models.
     `fast` takes the quick, lossy path for `image` and OCR, whichever the model was trained on.
     """
-    wishes, trained = Wishes(keep, explain, neighbours, ocr, fast, engine), Model.load(model)
+    options, trained = ScoreOptions(keep, explain, neighbours, ocr, fast, engine), Model.load(model)
     opened, notes = open_for_scoring(sources, trained, images, dataset, columns)
     for note in notes:
         log.warning("%s", note)
 
     def results() -> Iterator[Result]:
-        with open_scoring(trained, store, wishes, device) as scoring:
+        with open_scoring(trained, store, options, device) as scoring:
             yield from (result for _, result in run_job(scoring, opened, progress))
 
     return results()
@@ -65,8 +65,8 @@ def open_for_scoring(
     dataset: str | None,
     columns: Mapping[str, str] | None,
 ) -> tuple[list[Source], list[str]]:
-    reading = Reading(Path(images) if images else None, dataset, columns=columns or {}, labelled=False)
-    opened, notes = open_sources(arguments.paths(sources), reading)
+    source_options = SourceOptions(Path(images) if images else None, dataset, columns=columns or {}, labelled=False)
+    opened, notes = open_sources(arguments.paths(sources), source_options)
     for encoder in map(registry.encoder_of, model.features.values()):
         made = encoder.identity.revision and not encoder.identity.parents
         if encoder.column and made and any(source.has_captions for source in opened):
@@ -75,9 +75,11 @@ def open_for_scoring(
 
 
 def run_job(
-    scoring: Scoring, sources: Sequence[Source], progress: Progress | None, recall: Recall | None = None
+    scoring: ScoringSession, sources: Sequence[Source], progress: Progress | None, recall: Recall | None = None
 ) -> Iterator[tuple[Meme | None, Result]]:
-    total = 0 if any(isinstance(source, Pipe) for source in sources) else sum(source.size for source in sources)
+    total = (
+        0 if any(isinstance(source, StandardInput) for source in sources) else sum(source.size for source in sources)
+    )
     for done, pair in enumerate(scoring.run(bursts(sources), recall, total), 1):
         yield pair
         if progress:
@@ -123,12 +125,12 @@ def write_scores(
     if path.resolve() in map(Path.resolve, named):
         raise InputError(f"--out {out}: expected a file that is none of the sources")
     with open_scoring(
-        Model.load(model), store, Wishes(keep, explain, neighbours, ocr, fast, engine), device
+        Model.load(model), store, ScoreOptions(keep, explain, neighbours, ocr, fast, engine), device
     ) as scoring:
         opened, notes = open_for_scoring(named, scoring.model, images, dataset, columns)
         banks = scoring.store.banks.version() if scoring.store else None
         settings = scoring.model.fingerprint, scoring.ocr.key, banks, str(store), keep, explain, neighbours
-        with open_journal(path, settings, scoring.wishes.began) as journal:
+        with open_journal(path, settings, scoring.options.began) as journal:
             if scoring.store:
                 scoring.store.since = journal.began
             files.remove_partials(path.parent, glob.escape(path.name))

@@ -1,4 +1,4 @@
-"""`similar`: the stored memes nearest to a stored meme, a new picture or a text."""
+"""`similar`: the stored memes nearest to a stored meme, a new image or a text."""
 
 from pathlib import Path
 
@@ -23,13 +23,13 @@ def similar(
     dataset: str | None = None,
     device: str = "auto",
 ) -> Neighbours:
-    """`query` is a stored id or a picture file; `text` stands in for its text, or is searched for alone.
+    """`query` is a stored id or an image file; `text` stands in for its text, or is searched for alone.
 
     `by` is `image`, `text` or `meme` (both; the default where both are at hand). A stored meme is not its own
-    neighbour. `dataset` says whose id it is, where several data sets have it.
+    neighbour. `dataset` says whose id it is, where several datasets have it.
     """
     if query is None and (not (text or "").strip() or by not in (None, "text")):
-        raise InputError("Name a stored id or a picture, or search by text alone with --text.")
+        raise InputError("Name a stored id or an image, or search by text alone with --text.")
     if k < 1:
         raise InputError(f"-k {k}: expected 1 or more")
     with Store(Path(store)) as source:

@@ -9,9 +9,9 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from memesift.service.metrics import Metrics
+from memesift.service.metrics import ServiceMetrics
 
-MOST_REQUESTS = 64  # at once, which also bounds the memory that uploads take
+MAX_REQUESTS = 64  # at once, which also bounds the memory that uploads take
 _OPEN = ("/", "/page.css", "/page.js", "/health", "/openapi.json")  # they hold nothing of the user's
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
@@ -41,7 +41,7 @@ def overloaded() -> JSONResponse:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str | None, metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp, token: str | None, metrics: ServiceMetrics) -> None:
         self._app, self._token, self._metrics = app, token, metrics
         self._requests = 0
 
@@ -78,7 +78,7 @@ class Guard:
             shown = headers.get("authorization", "").encode("latin-1")
             if shown[:7].lower() != b"bearer " or not secrets.compare_digest(shown[7:], self._token.encode()):
                 return JSONResponse({"detail": "Send the token as: Authorization: Bearer TOKEN"}, 401, _CHALLENGE)
-        if self._requests >= MOST_REQUESTS and scope["path"] not in ("/health", "/metrics"):
+        if self._requests >= MAX_REQUESTS and scope["path"] not in ("/health", "/metrics"):
             return overloaded()
         return None
 

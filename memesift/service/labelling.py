@@ -9,10 +9,10 @@ from fastapi.responses import FileResponse
 from pydantic import StringConstraints
 
 from memesift.heads.model import Model
-from memesift.pipeline.scoring.review import Desk
+from memesift.pipeline.scoring.review import ReviewSession
 from memesift.pipeline.train import retrain
 from memesift.records import Verdict, Vote
-from memesift.service.routes import Work
+from memesift.service.routes import ServiceWorkers
 from memesift.store import Store
 from memesift.store.find import by_id
 
@@ -22,28 +22,28 @@ Rater = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, ma
 
 
 @dataclass(frozen=True)
-class Named:
+class MemeId:
     dataset: str
     id: str
 
 
 @dataclass(frozen=True)
-class Ballot(Named):
+class VoteRequest(MemeId):
     rater: Rater
     vote: Vote | None  # None takes it back
 
 
 @dataclass(frozen=True)
-class Asking:
+class NextRequest:
     rater: Rater
-    skipped: list[Named]
+    skipped: list[MemeId]
 
 
-def labelling(work: Work, model: Path) -> APIRouter:
+def labelling(workers: ServiceWorkers, model: Path) -> APIRouter:
     router = APIRouter(include_in_schema=False)
 
-    def desk() -> Desk:
-        return Desk(work.store, work.scoring.explainer)
+    def session() -> ReviewSession:
+        return ReviewSession(workers.store, workers.scoring.explainer)
 
     @router.get("/")
     async def page() -> FileResponse:
@@ -58,29 +58,29 @@ def labelling(work: Work, model: Path) -> APIRouter:
         return FileResponse(_FILES / "page.js", media_type="text/javascript")
 
     @router.post("/labelling/next")
-    async def offers(asking: Asking) -> Any:
-        skipped = {(meme.dataset, meme.id) for meme in asking.skipped}
-        return await work.quick(lambda: desk().offers(asking.rater, skipped))
+    async def suggest(request: NextRequest) -> Any:
+        skipped = {(meme.dataset, meme.id) for meme in request.skipped}
+        return await workers.quick(lambda: session().suggest(request.rater, skipped))
 
     @router.post("/labelling/meme")
-    async def sheet(meme: Named) -> Any:
-        return await work.quick(lambda: desk().sheet(meme.dataset, meme.id))
+    async def item(meme: MemeId) -> Any:
+        return await workers.quick(lambda: session().item(meme.dataset, meme.id))
 
     @router.post("/labelling/vote")
-    async def vote(ballot: Ballot) -> Any:
+    async def vote(request: VoteRequest) -> Any:
         def cast() -> Verdict | None:
-            with Store(work.store.folder) as own:  # it may wait for another writer, and scoring must not
-                return own.votes.cast(by_id(own, ballot.id, ballot.dataset), ballot.rater, ballot.vote)
+            with Store(workers.store.folder) as own:  # it may wait for another writer, and scoring must not
+                return own.votes.cast(by_id(own, request.id, request.dataset), request.rater, request.vote)
 
-        return {"verdict": await work.writing(cast)}
+        return {"verdict": await workers.writing(cast)}
 
     @router.post("/labelling/retrain")
     async def train_again() -> Any:
         def run() -> dict[str, Any]:
-            report = retrain(store=work.store.folder, model=model)
-            work.scoring.use(Model.load(model))
+            report = retrain(store=workers.store.folder, model=model)
+            workers.scoring.use(Model.load(model))
             return asdict(report)
 
-        return await work.slow(run)
+        return await workers.background(run)
 
     return router

@@ -1,4 +1,4 @@
-"""The routes for programs. A picture comes as an upload or a stored id, and never as a path or an address."""
+"""The routes for programs. An image comes as an upload or a stored id, and never as a path or an address."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,18 +12,18 @@ from memesift.errors import InputError
 from memesift.pipeline.attribution.explainer import Explanation
 from memesift.pipeline.scoring.neighbours import Neighbours, near
 from memesift.pipeline.scoring.results import Result
-from memesift.pipeline.scoring.session import Scoring
+from memesift.pipeline.scoring.session import ScoringSession
 from memesift.records import Meme
-from memesift.service.metrics import Metrics
-from memesift.service.workers import Lane, errands
+from memesift.service.metrics import ServiceMetrics
+from memesift.service.workers import Worker, tasks
 from memesift.sources.row_mapper import MAX_TEXT, with_text
 from memesift.store import Store
 from memesift.store.find import by_id
 
-Text = Annotated[str | None, Form(max_length=MAX_TEXT, description="The meme's text. Without it, OCR reads the print.")]
-Upload = Annotated[UploadFile | None, File(description="A picture, in place of an id.")]
-Id = Annotated[str | None, Form(description="A stored meme's id, in place of a picture.")]
-Home = Annotated[str | None, Form(description="The data set of that id.")]
+Text = Annotated[str | None, Form(max_length=MAX_TEXT, description="The meme's text. Without it, OCR reads the image.")]
+Upload = Annotated[UploadFile | None, File(description="An image, in place of an id.")]
+Id = Annotated[str | None, Form(description="A stored meme's id, in place of an image.")]
+DatasetOfId = Annotated[str | None, Form(description="The dataset of that id.")]
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,13 @@ class Health:
     fingerprint: str  # the model's
 
 
-class Work:
-    """Scoring has a lane of its own, so that a slow explanation or a retraining never stops it."""
+class ServiceWorkers:
+    """Scoring has a worker of its own, so that a slow explanation or a retraining never stops it."""
 
-    def __init__(self, scoring: Scoring, metrics: Metrics) -> None:
+    def __init__(self, scoring: ScoringSession, metrics: ServiceMetrics) -> None:
         self.scoring, self.metrics = scoring, metrics
-        self.score = Lane(self._score, line=32, batch=32)
-        self.quick, self.writing, self.slow = errands(16), errands(16), errands(2)
+        self.score = Worker(self._score, max_waiting=32, batch=32)
+        self.quick, self.writing, self.background = tasks(16), tasks(16), tasks(2)
         metrics.waiting.set_function(lambda: self.score.waiting)
 
     def _score(self, memes: Sequence[Meme]) -> list[Result]:
@@ -52,36 +52,36 @@ class Work:
         return self.scoring.store
 
     def close(self) -> None:
-        for lane in (self.score, self.quick, self.writing, self.slow):
-            lane.close()
+        for worker in (self.score, self.quick, self.writing, self.background):
+            worker.close()
 
 
 async def _uploaded(picture: UploadFile, id: str | None) -> Meme:
-    return Meme("", id or picture.filename or "upload", Path(), content=await picture.read(), fleeting=True)
+    return Meme("", id or picture.filename or "upload", Path(), content=await picture.read(), needs_copy=True)
 
 
-def api(work: Work) -> APIRouter:
-    router, scoring = APIRouter(responses={503: {"description": "Overloaded"}}), work.scoring
+def api(workers: ServiceWorkers) -> APIRouter:
+    router, scoring = APIRouter(responses={503: {"description": "Overloaded"}}), workers.scoring
 
     async def finder(
-        picture: UploadFile | None, id: str | None, home: str | None, text: str | None
+        picture: UploadFile | None, id: str | None, dataset: str | None, text: str | None
     ) -> Callable[[], Meme]:
-        """The store is asked only in a lane, since it may have to wait for a writer."""
+        """The store is asked only in a worker, since it may have to wait for a writer."""
         if (picture is None) == (id is None):
-            raise InputError("Send a picture or an id, and not both.")
+            raise InputError("Send an image or an id, and not both.")
         uploaded = None if picture is None else await _uploaded(picture, None)
-        return lambda: with_text(uploaded or by_id(work.store, id or "", home), text)
+        return lambda: with_text(uploaded or by_id(workers.store, id or "", dataset), text)
 
-    @router.post("/score", responses={422: {"description": "The picture can't be used", "model": Result}})
+    @router.post("/score", responses={422: {"description": "The image can't be used", "model": Result}})
     async def score(
         response: Response,
         picture: Annotated[UploadFile, File()],
         text: Text = None,
         id: Annotated[str | None, Form(description="Given back in the result. By default, the file's name.")] = None,
     ) -> Result:
-        """Judge one meme. It is not stored."""
-        result = await work.score(with_text(await _uploaded(picture, id), text))
-        work.metrics.decisions.labels(result.decision).inc()
+        """Score one meme. It is not stored."""
+        result = await workers.score(with_text(await _uploaded(picture, id), text))
+        workers.metrics.decisions.labels(result.decision).inc()
         response.status_code = 422 if result.error else 200
         return result
 
@@ -89,30 +89,32 @@ def api(work: Work) -> APIRouter:
     async def similar(
         picture: Upload = None,
         id: Id = None,
-        dataset: Home = None,
+        dataset: DatasetOfId = None,
         text: Text = None,
         k: Annotated[int, Form(ge=1, le=100)] = 10,
         by: Annotated[Literal["image", "text", "meme"] | None, Form()] = None,
         label: Annotated[str | None, Form()] = None,
     ) -> Any:
-        """The stored memes nearest to a picture, a stored meme, or a text alone."""
+        """The stored memes nearest to an image, a stored meme, or a text alone."""
         if text and text.strip() and picture is None and id is None and by in (None, "text"):
             alone = with_text(Meme("", "", Path()), text)
-            return await work.quick(lambda: near(work.store, alone, k, scoring.runner, "text", label))
+            return await workers.quick(lambda: near(workers.store, alone, k, scoring.runner, "text", label))
         meme = await finder(picture, id, dataset, text)
-        return await work.quick(lambda: near(work.store, meme(), k, scoring.runner, by, label))
+        return await workers.quick(lambda: near(workers.store, meme(), k, scoring.runner, by, label))
 
     @router.post("/explain", response_model=Explanation)
     async def explain(
         picture: Upload = None,
         id: Id = None,
-        dataset: Home = None,
+        dataset: DatasetOfId = None,
         text: Text = None,
         method: Annotated[Literal["cached", "shap"], Form(description="`shap` adds words and regions.")] = "cached",
     ) -> Any:
         """Why the model gives a meme its score."""
         meme = await finder(picture, id, dataset, text)
-        return await (work.quick if method == "cached" else work.slow)(lambda: scoring.explain(meme(), method))
+        return await (workers.quick if method == "cached" else workers.background)(
+            lambda: scoring.explain(meme(), method)
+        )
 
     @router.get("/health")
     async def health() -> Health:
@@ -122,6 +124,6 @@ def api(work: Work) -> APIRouter:
     @router.get("/metrics", response_class=Response)
     async def metrics() -> Response:
         """In Prometheus's text format."""
-        return Response(generate_latest(work.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(generate_latest(workers.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     return router

@@ -15,11 +15,11 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from memesift.errors import InputError, MemesiftError
 from memesift.heads.model import Model
-from memesift.pipeline.scoring.session import Wishes, open_scoring
+from memesift.pipeline.scoring.session import ScoreOptions, open_scoring
 from memesift.service.guard import Guard, is_loopback, overloaded
 from memesift.service.labelling import labelling
-from memesift.service.metrics import Metrics
-from memesift.service.routes import Work, api
+from memesift.service.metrics import ServiceMetrics
+from memesift.service.routes import ServiceWorkers, api
 from memesift.service.workers import OverloadError
 
 log = logging.getLogger(__name__)
@@ -29,13 +29,13 @@ _SHORTEST_TOKEN = 16
 
 
 def serve(
-    model: Path, store: Path | None, *, host: str, port: int, token: str | None, wishes: Wishes, device: str
+    model: Path, store: Path | None, *, host: str, port: int, token: str | None, options: ScoreOptions, device: str
 ) -> None:
     if (token or not is_loopback(host)) and len(token or "") < _SHORTEST_TOKEN:
         raise InputError(
             f"Set MEMESIFT_TOKEN to a secret of {_SHORTEST_TOKEN} characters or more. Only loopback can do without."
         )
-    with application(model, store, token=token, wishes=wishes, device=device) as app, _listen(host, port) as listener:
+    with application(model, store, token=token, options=options, device=device) as app, _listen(host, port) as listener:
         log.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
         uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False, proxy_headers=False)).run([listener])
 
@@ -49,12 +49,17 @@ def _listen(host: str, port: int) -> socket.socket:
 
 @contextmanager
 def application(
-    model: Path, store: Path | None, *, token: str | None = None, wishes: Wishes | None = None, device: str = "auto"
+    model: Path,
+    store: Path | None,
+    *,
+    token: str | None = None,
+    options: ScoreOptions | None = None,
+    device: str = "auto",
 ) -> Iterator[FastAPI]:
-    metrics = Metrics()
+    metrics = ServiceMetrics()
     with (
-        open_scoring(Model.load(model), store, wishes or Wishes(), device) as scoring,
-        closing(Work(scoring, metrics)) as work,
+        open_scoring(Model.load(model), store, options or ScoreOptions(), device) as scoring,
+        closing(ServiceWorkers(scoring, metrics)) as workers,
     ):
         scoring.load()
         app = FastAPI(
@@ -65,8 +70,8 @@ def application(
             telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
             exception_handlers={MemesiftError: _failed, OverloadError: _failed, RequestValidationError: _failed},
         )
-        app.include_router(api(work))
-        app.include_router(labelling(work, model))
+        app.include_router(api(workers))
+        app.include_router(labelling(workers, model))
         app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_UPLOAD)
         app.add_middleware(Guard, token=token, metrics=metrics)
         yield app

@@ -1,4 +1,4 @@
-"""Work leaves the event loop through lanes: one thread each, with a bounded line before it."""
+"""Work leaves the event loop through workers: one thread each, with a bounded queue."""
 
 import asyncio
 import queue
@@ -16,37 +16,37 @@ class OverloadError(Exception):
     pass
 
 
-class Lane(Generic[T, R]):
+class Worker(Generic[T, R]):
     """`work` gets all that is waiting, up to `batch`, and gives one answer for each."""
 
-    def __init__(self, work: Callable[[Sequence[T]], Sequence[R]], *, line: int, batch: int = 1) -> None:
+    def __init__(self, work: Callable[[Sequence[T]], Sequence[R]], *, max_waiting: int, batch: int = 1) -> None:
         self._work, self._batch = work, batch
-        self._line: queue.Queue[tuple[T, Future[R]] | None] = queue.Queue(line)
-        self._thread = threading.Thread(target=self._serve, name="memesift-lane", daemon=True)
+        self._queue: queue.Queue[tuple[T, Future[R]] | None] = queue.Queue(max_waiting)
+        self._thread = threading.Thread(target=self._serve, name="memesift-worker", daemon=True)
         self._thread.start()
 
     @property
     def waiting(self) -> int:
-        return self._line.qsize()
+        return self._queue.qsize()
 
     async def __call__(self, item: T) -> R:
         answer: Future[R] = Future()
         try:
-            self._line.put_nowait((item, answer))
+            self._queue.put_nowait((item, answer))
         except queue.Full:
             raise OverloadError from None
         return await asyncio.wrap_future(answer)
 
     def close(self) -> None:
-        self._line.put(None)
+        self._queue.put(None)
         self._thread.join()
 
     def _serve(self) -> None:
         while True:
-            taken = [self._line.get()]
+            taken = [self._queue.get()]
             with suppress(queue.Empty):
                 while len(taken) < self._batch:
-                    taken.append(self._line.get_nowait())
+                    taken.append(self._queue.get_nowait())
             if jobs := [job for job in taken if job and job[1].set_running_or_notify_cancel()]:
                 self._answer(jobs)
             if None in taken:
@@ -63,6 +63,6 @@ class Lane(Generic[T, R]):
                 future.set_result(answer)
 
 
-def errands(line: int) -> Lane[Callable[[], Any], Any]:
-    """A lane that calls what it is handed."""
-    return Lane(lambda calls: [call() for call in calls], line=line)
+def tasks(max_waiting: int) -> Worker[Callable[[], Any], Any]:
+    """A worker that calls what it is handed."""
+    return Worker(lambda calls: [call() for call in calls], max_waiting=max_waiting)

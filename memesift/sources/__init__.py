@@ -1,1 +1,1 @@
-"""Label files, folders and pictures in; memes and decoded pictures out."""
+"""Label files, folders and images in; memes and decoded images out."""

@@ -15,7 +15,7 @@ from typing import Any, Self
 SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 MAX_MEMBERS = 5_000_000
 MAX_SKIPPED = 2_000_000_000  # bytes of one member of a compressed tar, which must be unpacked to get past it
-_MOST_HEADER = 1_000_000
+MAX_HEADER = 1_000_000
 # zipfile raises RuntimeError for a password or an unknown compression.
 DAMAGE = (OSError, EOFError, ValueError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
@@ -63,8 +63,8 @@ class _Header(tarfile.TarInfo):
 
     def _proc_member(self, archive: tarfile.TarFile) -> Any:
         """tarfile's place for subclasses to step in. It would read a long name or a PAX header of any size."""
-        if self.type in (b"L", b"K", b"x", b"g", b"X") and self.size > _MOST_HEADER:
-            raise tarfile.ReadError(f"a header is larger than the limit of {_MOST_HEADER // 10**6} MB")
+        if self.type in (b"L", b"K", b"x", b"g", b"X") and self.size > MAX_HEADER:
+            raise tarfile.ReadError(f"a header is larger than the limit of {MAX_HEADER // 10**6} MB")
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
@@ -95,27 +95,27 @@ def _name(written: str) -> PurePosixPath:
     return PurePosixPath(written.replace("\\", "/").lstrip("/"))
 
 
-def _unzip(zipped: zipfile.ZipFile, entry: zipfile.ZipInfo, most: int) -> bytes:
+def _unzip(zipped: zipfile.ZipFile, entry: zipfile.ZipInfo, max_bytes: int) -> bytes:
     with zipped.open(entry) as file:
-        return file.read(most)
+        return file.read(max_bytes)
 
 
-def _untar(tar: tarfile.TarFile, header: tarfile.TarInfo, most: int) -> bytes:
+def _untar(tar: tarfile.TarFile, header: tarfile.TarInfo, max_bytes: int) -> bytes:
     if not header.isfile() or (file := tar.extractfile(header)) is None:
         raise tarfile.ReadError("it is a link, and no file")
-    return file.read(most)
+    return file.read(max_bytes)
 
 
-def read_member(path: Path, name: PurePosixPath, most: int) -> bytes | None:
+def read_member(path: Path, name: PurePosixPath, max_bytes: int) -> bytes | None:
     """From an archive that `can_seek`. None if it is not there."""
     with suppress(KeyError, *DAMAGE):
         if _is_zip(path):
             zipped, entries = _zip_index(path, path.stat().st_mtime_ns)
-            return _unzip(zipped, entries[name], most)
+            return _unzip(zipped, entries[name], max_bytes)
         offset, size = _tar_index(path, path.stat().st_mtime_ns)[name]
         with path.open("rb") as file:
             file.seek(offset or 0)
-            return file.read(min(size, most))
+            return file.read(min(size, max_bytes))
     return None
 
 

@@ -1,4 +1,4 @@
-"""The pictures in a zip or tar archive as rows. Files of the same name give their cells, as in a WebDataset shard."""
+"""The images in a zip or tar archive as rows. Files of the same name give their cells, as in a WebDataset shard."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -7,14 +7,14 @@ from pathlib import Path, PurePosixPath
 import ftfy
 
 from memesift.records import Problem
-from memesift.sources import archive_members, decoder
+from memesift.sources import archive_members, image_decoding
 from memesift.sources.layout import is_clutter
-from memesift.sources.rows import Embedded, Row, Rows, printable
+from memesift.sources.rows import EmbeddedImage, Row, Table, printable
 
 _SIDECARS = (".json", ".txt", ".cls")
-_MOST_SIDECAR = 1_000_000
-_MOST_IN_SAMPLE = 8
-_GLIMPSE = 1 << 16
+MAX_SIDECAR = 1_000_000
+MAX_IN_SAMPLE = 8
+_HEADER_BYTES = 1 << 16
 
 
 @dataclass
@@ -22,11 +22,11 @@ class _Sample:
     """Neighbouring members whose names differ only in the extension."""
 
     key: PurePosixPath | None = None
-    pictures: list[tuple[int, Embedded] | Problem] = field(default_factory=list)
+    images: list[tuple[int, EmbeddedImage] | Problem] = field(default_factory=list)
     sidecars: dict[str, str] = field(default_factory=dict)
 
 
-class Archive(Rows):
+class Archive(Table):
     """`prefix` goes before the members' names in their ids. The keys of a shard's samples do without."""
 
     embeds = True
@@ -34,15 +34,15 @@ class Archive(Rows):
     def __init__(self, path: Path, prefix: str = "") -> None:
         super().__init__(path)
         self._prefix = prefix
-        self.passed_over: tuple[int, str] = (0, "")  # how many members are no pictures, and one of them
+        self.passed_over: tuple[int, str] = (0, "")  # how many members are no images, and one of them
 
     def __iter__(self) -> Iterator[Row | Problem]:
-        return self._rows(decoder.MAX_BYTES + 1)
+        return self._rows(image_decoding.MAX_BYTES + 1)
 
     def survey(self) -> Iterator[Row | Problem]:
         return self._rows(0)
 
-    def _rows(self, most: int) -> Iterator[Row | Problem]:
+    def _rows(self, max_bytes: int) -> Iterator[Row | Problem]:
         sample, number, self.passed_over = _Sample(), 0, (0, "")
         try:
             in_place = archive_members.can_seek(self.path)
@@ -52,57 +52,59 @@ class Archive(Rows):
                 if not member.name.name or any(map(is_clutter, member.name.parts)):
                     continue
                 key = member.name.parent / member.name.stem
-                if key != sample.key or len(sample.pictures) == _MOST_IN_SAMPLE:
+                if key != sample.key or len(sample.images) == MAX_IN_SAMPLE:
                     yield from self._finish(sample)
                     sample = _Sample(key)
-                self._add(sample, number, member, most, in_place)
+                self._add(sample, number, member, max_bytes, in_place)
         except archive_members.DAMAGE as error:
             yield from self._finish(sample)
             yield self.problem(number + 1, f"the archive can't be read from here on: {archive_members.cause(error)}")
         else:
             yield from self._finish(sample)
 
-    def _add(self, sample: _Sample, number: int, member: archive_members.Member, most: int, in_place: bool) -> None:
+    def _add(
+        self, sample: _Sample, number: int, member: archive_members.Member, max_bytes: int, in_place: bool
+    ) -> None:
         name, suffix = printable(str(member.name)), member.name.suffix.lower()
         try:
-            if suffix in _SIDECARS and member.size <= _MOST_SIDECAR:
-                sample.sidecars[suffix] = ftfy.guess_bytes(member.read(_MOST_SIDECAR))[0].removeprefix("\ufeff")
-            elif (content := _picture_in(member, most)) is None:
+            if suffix in _SIDECARS and member.size <= MAX_SIDECAR:
+                sample.sidecars[suffix] = ftfy.guess_bytes(member.read(MAX_SIDECAR))[0].removeprefix("\ufeff")
+            elif (content := _image_in(member, max_bytes)) is None:
                 self._pass_over(name)
-            elif member.size > decoder.MAX_BYTES:
-                sample.pictures.append(self.problem(number, f"{name}: {decoder.TOO_LARGE}", self._prefix + name))
+            elif member.size > image_decoding.MAX_BYTES:
+                sample.images.append(self.problem(number, f"{name}: {image_decoding.TOO_LARGE}", self._prefix + name))
             else:
-                fleeting = not in_place or ".." in member.name.parts or name != str(member.name)
-                sample.pictures.append((number, Embedded(name, self.path / name, content, fleeting)))
+                needs_copy = not in_place or ".." in member.name.parts or name != str(member.name)
+                sample.images.append((number, EmbeddedImage(name, self.path / name, content, needs_copy)))
         except archive_members.DAMAGE as error:
-            sample.pictures.append(self.problem(number, f"{name} can't be read: {error}", self._prefix + name))
+            sample.images.append(self.problem(number, f"{name} can't be read: {error}", self._prefix + name))
 
     def _pass_over(self, name: str) -> None:
         self.passed_over = self.passed_over[0] + 1, self.passed_over[1] or name
 
     def _finish(self, sample: _Sample) -> Iterator[Row | Problem]:
-        for suffix in () if sample.pictures else sample.sidecars:
+        for suffix in () if sample.images else sample.sidecars:
             self._pass_over(printable(f"{sample.key}{suffix}"))
-        # img2dataset's .txt is the web page's description of the picture, and not the print in it.
+        # img2dataset's .txt is the web page's description of the image, and not the text in it.
         cells = {name: sample.sidecars[s] for s, name in ((".txt", "caption"), (".cls", "cls")) if s in sample.sidecars}
-        for found in sample.pictures:
+        for found in sample.images:
             if isinstance(found, Problem):
                 yield found
                 continue
-            number, picture = found
-            picture = replace(picture, name=self._prefix + picture.name)
-            row = self.json_row(number, sample.sidecars.get(".json", "{}"), picture)
+            number, image = found
+            image = replace(image, name=self._prefix + image.name)
+            row = self.json_row(number, sample.sidecars.get(".json", "{}"), image)
             if isinstance(row, Row):
                 stem = str(sample.key)
-                key = stem if stem.isdecimal() and row.cells.get("key") == stem and len(sample.pictures) == 1 else None
-                row = self.row(number, cells | row.cells, replace(picture, name=key or picture.name))
+                key = stem if stem.isdecimal() and row.cells.get("key") == stem and len(sample.images) == 1 else None
+                row = self.row(number, cells | row.cells, replace(image, name=key or image.name))
             yield row
 
 
-def _picture_in(member: archive_members.Member, most: int) -> bytes | None:
-    """None if it is no picture. It is read once: going back in a compressed tar starts from its beginning."""
-    most = 0 if member.size > decoder.MAX_BYTES else most
-    if decoder.is_named_so(member.name.name):
-        return member.read(most)
-    content = member.read(max(most, _GLIMPSE))
-    return content if decoder.starts_as_one(content[:_GLIMPSE]) else None
+def _image_in(member: archive_members.Member, max_bytes: int) -> bytes | None:
+    """None if it is no image. It is read once: going back in a compressed tar starts from its beginning."""
+    max_bytes = 0 if member.size > image_decoding.MAX_BYTES else max_bytes
+    if image_decoding.is_named_so(member.name.name):
+        return member.read(max_bytes)
+    content = member.read(max(max_bytes, _HEADER_BYTES))
+    return content if image_decoding.starts_as_one(content[:_HEADER_BYTES]) else None

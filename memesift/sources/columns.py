@@ -15,7 +15,7 @@ _NAMES = {
     "label": "label, labels 0, labels",
     "split": "split, set, subset, partition",
 }
-# A column named after what it judges is the label only if it has no rival.
+# A column named after what it labels is the label only if it has no rival.
 _VERDICTS = {"abusive", "hate", "hateful", "is hateful", "hatespeech", "harmful", "misogynous", "offensive", "toxic"}
 
 
@@ -30,7 +30,7 @@ def check_roles(chosen: Mapping[str, str]) -> None:
 
 
 def is_key(column: str, chosen: Mapping[str, str]) -> bool:
-    """Whether a column can lead to a picture. Once one is chosen, a title's `Name:` or `File:` does not."""
+    """Whether a column can lead to an image. Once one is chosen, a title's `Name:` or `File:` does not."""
     own = {plain(chosen[role]) for role in ("image", "id") if role in chosen}
     known = {name for role in ("image", "id") for name in _NAMES[role].split(", ")}
     return plain(column) in own | (known - {"name", "file"} if own else known)
@@ -55,7 +55,7 @@ def assign_roles(file: Path, columns: list[str], chosen: Mapping[str, str], *, r
             roles["label"] = verdicts[0]
     if required and "image" not in roles and "id" not in roles:
         raise InputError(
-            f"{file}: no column names the pictures. Its columns are {', '.join(columns)[:300] or 'none'}. "
+            f"{file}: no column names the images. Its columns are {', '.join(columns)[:300] or 'none'}. "
             "Choose one with --column image=NAME."
         )
     return roles

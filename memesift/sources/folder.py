@@ -1,4 +1,4 @@
-"""One picture, or a folder of pictures, as a source of memes."""
+"""One image, or a folder of images, as a source of memes."""
 
 import os
 from collections.abc import Iterator
@@ -10,49 +10,55 @@ from memesift import splits
 from memesift.errors import InputError
 from memesift.records import Meme, Problem
 from memesift.sources.archive_members import is_archive
-from memesift.sources.decoder import is_picture
-from memesift.sources.folder_labels import Shelf, Shelves
+from memesift.sources.folder_labels import FolderClasses, FolderLabels
+from memesift.sources.image_decoding import is_image
 from memesift.sources.layout import dataset_name, is_clutter
 from memesift.sources.rows import printable
 
 
-class Pictures:
-    """A picture's id is its path below the folder that was named. One folder's names are in memory at a time."""
+class ImageFolder:
+    """An image's id is its path below the folder that was named. One folder's names are in memory at a time."""
 
     has_text = has_captions = False
 
-    def __init__(self, path: Path, dataset: str | None, split: str | None, shelves: Shelves | None = None) -> None:
+    def __init__(
+        self, path: Path, dataset: str | None, split: str | None, folder_classes: FolderClasses | None = None
+    ) -> None:
         self.path, self._split, self._source = path, split and splits.canonical(split), str(path.resolve())
         self._root = path if path.is_dir() else path.parent
-        self._home = home = self._root.resolve()
-        self.dataset = dataset or dataset_name(home)
+        self._resolved_root = parent_folder = self._root.resolve()
+        self.dataset = dataset or dataset_name(parent_folder)
         # In `test/hateful`, the folder above speaks too.
-        top = home.parent.parent if shelves and shelves.is_class(home) else home.parent
-        self._shelf = Shelf(shelves, top) if shelves else None
+        top = (
+            parent_folder.parent.parent
+            if folder_classes and folder_classes.is_class(parent_folder)
+            else parent_folder.parent
+        )
+        self._folder_labels = FolderLabels(folder_classes, top) if folder_classes else None
         self.size = 0
-        self.archives: list[Path] = []  # and Parquet files with pictures: sources of their own
+        self.archives: list[Path] = []  # and Parquet files with images: sources of their own
         self.passed_over: tuple[int, str] = (0, "")  # how many files and hidden folders, and one of them
         self._damaged: list[Problem] = []
         for folder, _ in groupby(self._survey(), lambda file: file.parent):
-            if self._shelf:
-                self._shelf.survey(self._resolved(folder))
+            if self._folder_labels:
+                self._folder_labels.survey(self._resolved(folder))
 
     def _resolved(self, folder: Path) -> Path:
-        return self._home / folder.relative_to(self._root)
+        return self._resolved_root / folder.relative_to(self._root)
 
-    def shelf_of(self, archive: Path) -> Shelf | None:
+    def labels_of(self, archive: Path) -> FolderLabels | None:
         """Only the folders above it count, since it may be an upload."""
-        return replace(self._shelf, only=self._resolved(archive.parent)) if self._shelf else None
+        return replace(self._folder_labels, only=self._resolved(archive.parent)) if self._folder_labels else None
 
     def _survey(self) -> Iterator[Path]:
-        """Counts what there is, and gives the pictures."""
+        """Counts what there is, and gives the images."""
         for entry in self._walk():
             if isinstance(entry, OSError) or _is_meant(entry):
                 self.size += 1
                 yield from [entry] if isinstance(entry, Path) else []
                 continue
             try:
-                if _holds_pictures(entry):
+                if _holds_images(entry):
                     self.archives.append(entry)
                 else:
                     self.passed_over = self.passed_over[0] + 1, self.passed_over[1] or str(entry)
@@ -62,9 +68,9 @@ class Pictures:
 
     def _meme(self, name: str, file: Path) -> Meme:
         split, meme = self._split, Meme(self.dataset, name, file)
-        if self._shelf:
+        if self._folder_labels:
             folder = self._resolved(file.parent)
-            split, meme = split or self._shelf.split(folder), self._shelf.labelled(meme, folder)
+            split, meme = split or self._folder_labels.split(folder), self._folder_labels.labelled(meme, folder)
         return meme.changed(listings=frozenset([(split, self._source)])) if split else meme
 
     def _walk(self) -> Iterator[Path | OSError]:
@@ -95,13 +101,13 @@ class Pictures:
 
 
 def _is_meant(entry: Path) -> bool:
-    """Whether it gets a result of its own: a picture, or an archive whose name can't be used."""
-    if is_picture(entry):
+    """Whether it gets a result of its own: an image, or an archive whose name can't be used."""
+    if is_image(entry):
         return not (entry.name.startswith(".") and entry.is_dir())
     return printable(str(entry)) != str(entry) and (is_archive(entry) or entry.suffix.lower() == ".parquet")
 
 
-def _holds_pictures(entry: Path) -> bool:
+def _holds_images(entry: Path) -> bool:
     if entry.suffix.lower() != ".parquet" or not entry.is_file():
         return is_archive(entry)
     from memesift.sources.parquet import Parquet

@@ -1,4 +1,4 @@
-"""Where a label file's pictures are, and what its data set is called."""
+"""Where a label file's images are, and what its dataset is called."""
 
 import os
 import unicodedata
@@ -9,15 +9,15 @@ from pathlib import Path, PurePosixPath
 from memesift import splits
 from memesift.errors import InputError, ItemError
 from memesift.sources.columns import plain
-from memesift.sources.decoder import SUFFIXES
+from memesift.sources.image_decoding import SUFFIXES
 from memesift.sources.labels import class_of
 
-# Folders that are one part of a data set, so that the data set's own folder is further up.
+# Folders that are one part of a dataset, so that the dataset's own folder is further up.
 _PARTS = {
     *("annotations", "annotation", "captions", "csv", "labels", "metadata", "split dataset", "splits"),
     *("images", "img", "imgs", "labelled images", "memes", "pictures"),
 }
-_MOST_FOLDERS = 100
+MAX_FOLDERS = 100
 
 
 def _is_part(folder: Path) -> bool:
@@ -41,8 +41,8 @@ def _fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-class PictureFolder:
-    """Finds the picture that a row names, through the slips that label files make."""
+class ImageFinder:
+    """Finds the image that a row names, through the slips that label files make."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -50,7 +50,7 @@ class PictureFolder:
 
     def find(self, name: str) -> Path:
         if "://" in name:
-            raise ItemError(f"{name} is a web address. Download the pictures first, and name the files.")
+            raise ItemError(f"{name} is a web address. Download the images first, and name the files.")
         written = name.strip().replace("\\", "/")
         if os.path.isfile(plain_path := self.root / written):  # noqa: PTH113  # unlike Path's, never raises
             return plain_path
@@ -64,14 +64,14 @@ class PictureFolder:
             stem = PurePosixPath(part).stem if PurePosixPath(part).suffix.lower() in SUFFIXES else part
             matches = [part] if part in ("..", "/") else listing.get(_fold(part)) or listing.get(_fold(stem))
             if not matches:
-                raise ItemError(f"no such picture: {self.root / relative}")
+                raise ItemError(f"no such image: {self.root / relative}")
             if part not in matches and len(matches) > 1:
                 raise ItemError(f"{name} could be any of {', '.join(sorted(matches))} in {path}")
             path /= part if part in matches else matches[0]
         return path
 
     def _listing(self, folder: Path) -> dict[str, list[str]]:
-        """Entries by folded name, and pictures by folded stem too."""
+        """Entries by folded name, and images by folded stem too."""
         if folder not in self._listings:
             listing = self._listings[folder] = {}
             for entry in _entries(folder):
@@ -101,16 +101,16 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
 
 def _below(folders: list[Path]) -> list[Path]:
     found = (Path(entry) for folder in folders for entry in _entries(folder) if entry.is_dir() and entry.name[0] != ".")
-    return sorted(islice(found, _MOST_FOLDERS))
+    return sorted(islice(found, MAX_FOLDERS))
 
 
-def find_picture_folder(file: Path, names: Sequence[str], hint: Path | None) -> Path:
+def find_image_folder(file: Path, names: Sequence[str], hint: Path | None) -> Path:
     """The folder near `file` that holds most of `names`. `hint` settles a tie."""
-    home = file.absolute().parent
-    # Look above the file only inside its own data set: a neighbour may have a `1.jpg` too.
-    for top in [home, home.parent] if _is_part(home) else [home]:
+    parent_folder = file.absolute().parent
+    # Look above the file only inside its own dataset: a neighbour may have a `1.jpg` too.
+    for top in [parent_folder, parent_folder.parent] if _is_part(parent_folder) else [parent_folder]:
         children = _below([top])
-        counts = {folder: PictureFolder(folder).count(names) for folder in [top, *children, *_below(children)]}
+        counts = {folder: ImageFinder(folder).count(names) for folder in [top, *children, *_below(children)]}
         if not (most := max(counts.values())):
             continue
         best = [folder for folder, count in counts.items() if count == most]
@@ -122,12 +122,12 @@ def find_picture_folder(file: Path, names: Sequence[str], hint: Path | None) -> 
                 return choice[0]
         if len({_first_found(folder, names) for folder in best}) == 1:
             return best[0]
-        raise InputError(f"{file}: its pictures could be those in {' or '.join(map(str, best))}. Choose with --images.")
+        raise InputError(f"{file}: its images could be those in {' or '.join(map(str, best))}. Choose with --images.")
     raise InputError(
-        f"{file}: found none of its pictures (such as {names[0]!r}) near it. Name their folder with --images."
+        f"{file}: found none of its images (such as {names[0]!r}) near it. Name their folder with --images."
     )
 
 
 def _first_found(root: Path, names: Sequence[str]) -> Path:
-    folder = PictureFolder(root)
+    folder = ImageFinder(root)
     return next(folder.find(name).resolve() for name in names if folder.count([name]))

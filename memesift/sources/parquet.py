@@ -1,4 +1,4 @@
-"""Rows from Parquet, with any pictures that it holds, as Hugging Face and img2dataset write them."""
+"""Rows from Parquet, with any images that it holds, as Hugging Face and img2dataset write them."""
 
 import json
 from collections.abc import Iterator
@@ -12,12 +12,12 @@ import pyarrow.parquet
 
 from memesift.errors import InputError
 from memesift.records import Problem
-from memesift.sources.rows import Embedded, Row, Rows
+from memesift.sources.rows import EmbeddedImage, Row, Table
 
 _BATCH = 32
 _DAMAGE = (pyarrow.ArrowException, OSError, UnicodeError)
 _NAMES = ("image", "img", "picture", "meme", "jpg", "png", "webp")
-_MOST_REREAD = 256_000_000  # bytes of a row group, which is read whole to get at one picture
+MAX_REREAD = 256_000_000  # bytes of a row group, which is read whole to get at one image
 
 
 @contextmanager
@@ -29,7 +29,7 @@ def _opened(path: Path) -> Iterator[Any]:
         raise InputError(f"{path}: not a readable Parquet file: {error}") from error
 
 
-def _picture_column(schema: Any) -> str | None:
+def _image_column(schema: Any) -> str | None:
     def holds_bytes(kind: Any) -> bool:
         return bool(pyarrow.types.is_binary(kind) or pyarrow.types.is_large_binary(kind))
 
@@ -47,23 +47,23 @@ def _class_names(schema: Any) -> dict[str, dict[int, str]]:
     return {}
 
 
-class Parquet(Rows):
+class Parquet(Table):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         with _opened(path) as file:
-            self._pictures, self._classes = _picture_column(file.schema_arrow), _class_names(file.schema_arrow)
+            self._images, self._classes = _image_column(file.schema_arrow), _class_names(file.schema_arrow)
             self._leaves = [file.schema.column(number).path for number in range(len(file.schema))]
             sizes = (file.metadata.row_group(number).total_byte_size for number in range(file.num_row_groups))
-            self._fleeting = max(sizes, default=0) > _MOST_REREAD
-        self.embeds = self._pictures is not None
+            self._needs_copy = max(sizes, default=0) > MAX_REREAD
+        self.embeds = self._images is not None
 
     @cached_property
     def _paths_differ(self) -> bool:
-        """Hugging Face keeps only the last part of each path, so that pictures of different folders can share one."""
-        if f"{self._pictures}.path" not in self._leaves:
+        """Hugging Face keeps only the last part of each path, so that images of different folders can share one."""
+        if f"{self._images}.path" not in self._leaves:
             return False
         with suppress(InputError), _opened(self.path) as file:
-            paths = file.read([f"{self._pictures}.path"]).flatten().column(0)
+            paths = file.read([f"{self._images}.path"]).flatten().column(0)
             return bool(not paths.null_count and len(paths.unique()) == len(paths))
         return False
 
@@ -78,27 +78,27 @@ class Parquet(Rows):
                         record |= {
                             name: known.get(record[name]) for name, known in self._classes.items() if name in record
                         }
-                        yield self._with_picture(number, record) if self._pictures else self.row(number, record)
+                        yield self._with_image(number, record) if self._images else self.row(number, record)
                 except _DAMAGE as error:
                     cause = f"its row group is damaged: {str(error).splitlines()[0][:200]}"
                     yield from (self.problem(lost, cause) for lost in range(number + 1, last + 1))
                 number = last
 
-    def _with_picture(self, number: int, record: dict[str, Any]) -> Row | Problem:
-        cell = record.pop(self._pictures or "")
+    def _with_image(self, number: int, record: dict[str, Any]) -> Row | Problem:
+        cell = record.pop(self._images or "")
         content, path = (cell["bytes"], cell.get("path")) if isinstance(cell, dict) else (cell, None)
-        if content is None:  # the picture is a file beside this one, or absent
-            return self.row(number, record | {self._pictures: path})
+        if content is None:  # the image is a file beside this one, or absent
+            return self.row(number, record | {self._images: path})
         name = str(path) if self._paths_differ else f"{self.path.stem}/{number}"
-        return self.row(number, record, Embedded(name, self.path / str(number), content, self._fleeting))
+        return self.row(number, record, EmbeddedImage(name, self.path / str(number), content, self._needs_copy))
 
 
 def read_row(path: Path, number: int) -> bytes | None:
-    """The picture in this row, counted from 1."""
+    """The image in this row, counted from 1."""
     with _opened(path) as file:
         for group in range(file.num_row_groups):
             if number <= (count := file.metadata.row_group(group).num_rows):
-                cell = _pictures_of(path, path.stat().st_mtime_ns, group)[number - 1].as_py()
+                cell = _images_of(path, path.stat().st_mtime_ns, group)[number - 1].as_py()
                 content: bytes | None = cell["bytes"] if isinstance(cell, dict) else cell
                 return content
             number -= count
@@ -106,6 +106,6 @@ def read_row(path: Path, number: int) -> bytes | None:
 
 
 @lru_cache(2)
-def _pictures_of(path: Path, changed: int, group: int) -> Any:
+def _images_of(path: Path, changed: int, group: int) -> Any:
     with _opened(path) as file:
-        return file.read_row_group(group, [_picture_column(file.schema_arrow)]).column(0)
+        return file.read_row_group(group, [_image_column(file.schema_arrow)]).column(0)

@@ -7,8 +7,8 @@ from pathlib import Path
 from memesift import splits
 from memesift.errors import ItemError
 from memesift.records import Meme, Problem, digest
-from memesift.sources.layout import PictureFolder
-from memesift.sources.rows import Embedded, Row, printable
+from memesift.sources.layout import ImageFinder
+from memesift.sources.rows import EmbeddedImage, Row, printable
 
 MAX_TEXT = 100_000  # characters
 
@@ -19,7 +19,7 @@ def _check(text: str | None) -> None:
 
 
 def with_text(meme: Meme, text: str | None) -> Meme:
-    """A blank text is none, so that OCR reads the print."""
+    """A blank text is none, so that OCR reads the image."""
     _check(text)
     return meme.changed(text=printable(text), text_source="given") if text and text.strip() else meme
 
@@ -28,7 +28,7 @@ def is_inline(name: str) -> bool:
     return name.startswith("data:")
 
 
-class Listing:
+class RowMapper:
     """`split` overrides the split column, and `named_split` stands in for it."""
 
     def __init__(self, path: Path, dataset: str, split: str | None, named_split: str | None = None) -> None:
@@ -42,25 +42,25 @@ class Listing:
         value = row.cells.get(self.roles.get(role, ""))
         return value and value.strip()
 
-    def picture_name(self, row: Row) -> str | None:
-        return row.picture.name if row.picture else self.cell(row, "image" if "image" in self.roles else "id")
+    def image_name(self, row: Row) -> str | None:
+        return row.image.name if row.image else self.cell(row, "image" if "image" in self.roles else "id")
 
     def id(self, row: Row) -> str | None:
-        name = self.picture_name(row)
+        name = self.image_name(row)
         return self.cell(row, "id") or (digest(name)[:16] if name and is_inline(name) else name)
 
-    def meme(self, row: Row, folder: PictureFolder, split: str | None = None) -> Meme | Problem:
-        """`split` is that of the picture's own folder."""
+    def meme(self, row: Row, folder: ImageFinder, split: str | None = None) -> Meme | Problem:
+        """`split` is that of the image's own folder."""
         try:
             return self._meme(row, folder, split)
         except ItemError as error:
             return Problem(str(self.path), row.line, self.id(row), str(error))
 
-    def _meme(self, row: Row, folder: PictureFolder, split: str | None) -> Meme:
-        name = self.picture_name(row)
+    def _meme(self, row: Row, folder: ImageFinder, split: str | None) -> Meme:
+        name = self.image_name(row)
         if not name:
-            column = self.roles.get("image") or self.roles.get("id") or "its picture"
-            raise ItemError(f"names no picture: {column} is empty")
+            column = self.roles.get("image") or self.roles.get("id") or "its image"
+            raise ItemError(f"names no image: {column} is empty")
         text = row.cells.get(self.roles.get("text", ""))
         _check(text)
         if text in ("#NAME?", "#VALUE!", "#REF!"):  # what becomes of a text that starts with = or -
@@ -69,11 +69,11 @@ class Listing:
             text = text.replace(" <sep> ", "\n").replace("<sep>", "\n")  # Multi3Hate's line break
         split = self._split or self.cell(row, "split") or split or self._named_split
         used = {column for role, column in self.roles.items() if role != "label"}
-        inside = row.picture or (_decoded(name) if is_inline(name) else None)
+        inside = row.image or (_decoded(name) if is_inline(name) else None)
         meme = Meme(
             dataset=self.dataset,
             id=self.id(row) or name,
-            picture=inside.place if inside else folder.find(name),
+            image=inside.place if inside else folder.find(name),
             text=text,
             text_source="given" if text else None,
             label=self.labels.get(self.cell(row, "label") or ""),
@@ -82,11 +82,11 @@ class Listing:
             file=str(self.path),
             line=row.line,
         )
-        return meme.changed(content=inside.content, fleeting=inside.fleeting) if inside else meme
+        return meme.changed(content=inside.content, needs_copy=inside.needs_copy) if inside else meme
 
 
-def _decoded(address: str) -> Embedded:
+def _decoded(address: str) -> EmbeddedImage:
     try:
-        return Embedded("", Path(), base64.b64decode(address.partition(";base64,")[2]), fleeting=True)
+        return EmbeddedImage("", Path(), base64.b64decode(address.partition(";base64,")[2]), needs_copy=True)
     except ValueError as error:
         raise ItemError(f"its data: address is not base64 ({error})") from error

@@ -21,25 +21,25 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
-class Embedded:
-    """A picture inside the file that lists it."""
+class EmbeddedImage:
+    """An image inside the file that lists it."""
 
     name: str  # its id, where no column gives one
     place: Path
     content: bytes  # empty in a survey
-    fleeting: bool = False  # whether `place` does not lead back to it
+    needs_copy: bool = False  # whether `place` does not lead back to it
 
 
 class Row(NamedTuple):
     line: int
     cells: dict[str, str]  # empty cells are left out
-    picture: Embedded | None = None
+    image: EmbeddedImage | None = None
 
 
-class Rows:
+class Table:
     """What label files, archives and standard input have in common."""
 
-    embeds = False  # whether rows bring their pictures along
+    embeds = False  # whether rows bring their images along
     encoding = "utf-8"
 
     def __init__(self, path: Path) -> None:
@@ -50,7 +50,7 @@ class Rows:
         raise NotImplementedError
 
     def survey(self) -> Iterator[Row | Problem]:
-        """The same rows, without the pictures' bytes where that saves time."""
+        """The same rows, without the images' bytes where that saves time."""
         return iter(self)
 
     def name_columns(self, names: list[str], line: int) -> None:
@@ -61,12 +61,12 @@ class Rows:
     def problem(self, line: int, cause: str, id: str | None = None) -> Problem:
         return Problem(str(self.path), line, id, cause)
 
-    def row(self, line: int, record: object, picture: Embedded | None = None) -> Row | Problem:
+    def row(self, line: int, record: object, image: EmbeddedImage | None = None) -> Row | Problem:
         if not isinstance(record, dict):
-            return self.problem(line, "expected an object with a picture and a text", picture.name if picture else None)
+            return self.problem(line, "expected an object with an image and a text", image.name if image else None)
         if record.keys() <= self.columns.keys() and all(type(value) is str for value in record.values()):
             # The usual row, three times as quickly: it has nothing nested, and no new column.
-            return Row(line, {name: printable(value) for name, value in record.items() if value.strip()}, picture)
+            return Row(line, {name: printable(value) for name, value in record.items() if value.strip()}, image)
         cells = dict(islice(_flatten(record), MAX_COLUMNS + 1))
         if len(self.columns) + sum(name not in self.columns for name in cells) > MAX_COLUMNS:
             return self.problem(line, f"has more columns than the limit of {MAX_COLUMNS:,}. A list counts by its items")
@@ -75,14 +75,14 @@ class Rows:
             for name in (name for name in new if name.lower() in twins):
                 cells[twins.pop(name.lower())] = cells.pop(name)
         self.columns.update(dict.fromkeys(cells))
-        return Row(line, {name: value for name, value in cells.items() if value.strip()}, picture)
+        return Row(line, {name: value for name, value in cells.items() if value.strip()}, image)
 
-    def json_row(self, line: int, text: str, picture: Embedded | None = None) -> Row | Problem:
-        id = picture.name if picture else None
+    def json_row(self, line: int, text: str, image: EmbeddedImage | None = None) -> Row | Problem:
+        id = image.name if image else None
         if len(text) > MAX_LINE:
             return self.problem(line, TOO_LONG, id)
         try:
-            return self.row(line, JSON.decode(text.rstrip()), picture)
+            return self.row(line, JSON.decode(text.rstrip()), image)
         except json.JSONDecodeError as error:
             return self.problem(line, f"invalid JSON at column {error.colno}: {error.msg}", id)
         except RecursionError:

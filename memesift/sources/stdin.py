@@ -13,13 +13,13 @@ import ftfy
 from memesift.errors import InputError
 from memesift.records import Meme, Problem
 from memesift.sources import columns, labels
-from memesift.sources.layout import PictureFolder
+from memesift.sources.layout import ImageFinder
 from memesift.sources.lines import MAX_LINE
-from memesift.sources.row_mapper import Listing
-from memesift.sources.rows import Row, Rows
+from memesift.sources.row_mapper import RowMapper
+from memesift.sources.rows import Row, Table
 
 _PATIENCE = 0.2  # seconds of waiting for input, in all, after which the lines so far are answered
-_BLOCK = 1 << 20
+_CHUNK = 1 << 20
 
 
 def _lines(file: Any) -> Iterator[bytes | None]:
@@ -35,10 +35,10 @@ def _lines(file: Any) -> Iterator[bytes | None]:
         else:
             yield None
             patience = _PATIENCE
-        if not (block := file.read1(_BLOCK)):
+        if not (chunk := file.read1(_CHUNK)):
             yield from [bytes(start)] if start else []
             return
-        *ended, rest = block.split(b"\n")
+        *ended, rest = chunk.split(b"\n")
         for line in ended:
             yield bytes(start + line)
             start.clear()
@@ -52,7 +52,7 @@ def _is_ready(file: Any, seconds: float) -> bool:
         return False
 
 
-class Pipe:
+class StandardInput:
     """Each line stands alone, since none can be seen beforehand. `positive` is None to ignore labels."""
 
     path = Path("<stdin>")
@@ -63,7 +63,7 @@ class Pipe:
         self, images: Path, chosen: Mapping[str, str], dataset: str, split: str | None, positive: Sequence[str] | None
     ) -> None:
         self._images, self._chosen, self._positive = images, chosen, positive
-        self._listing = Listing(self.path, dataset, split)
+        self._mapper = RowMapper(self.path, dataset, split)
 
     def __iter__(self) -> Iterator[Meme | Problem]:
         return chain.from_iterable(self.bursts())
@@ -74,7 +74,7 @@ class Pipe:
 
         def burst(first: bytes) -> Iterator[Meme | Problem]:
             nonlocal number
-            folder = PictureFolder(self._images)
+            folder = ImageFinder(self._images)
             for line in takewhile(lambda line: line is not None, chain([first], lines)):
                 number += 1
                 if line and line.strip():
@@ -82,8 +82,8 @@ class Pipe:
 
         return (burst(line) for line in lines if line is not None)
 
-    def _meme(self, number: int, line: bytes, folder: PictureFolder) -> Meme | Problem:
-        rows = Rows(self.path)
+    def _meme(self, number: int, line: bytes, folder: ImageFinder) -> Meme | Problem:
+        rows = Table(self.path)
         try:
             row = rows.json_row(number, ftfy.guess_bytes(line)[0].removeprefix("\ufeff"))
         except UnicodeError:
@@ -91,12 +91,12 @@ class Pipe:
         if not isinstance(row, Row):
             return row
         try:
-            roles = self._listing.roles = columns.assign_roles(self.path, list(rows.columns), self._chosen)
+            roles = self._mapper.roles = columns.assign_roles(self.path, list(rows.columns), self._chosen)
         except InputError as error:
             return rows.problem(number, str(error).removeprefix(f"{self.path}: "))
-        if self._positive is not None and (value := self._listing.cell(row, "label")):
-            self._listing.labels = labels.to_binary([value], self._positive)
-            if None in self._listing.labels.values():
+        if self._positive is not None and (value := self._mapper.cell(row, "label")):
+            self._mapper.labels = labels.to_binary([value], self._positive)
+            if None in self._mapper.labels.values():
                 cause = f"can't tell whether the {roles['label']} {value!r} is positive. Name those with --positive."
-                return rows.problem(number, cause, self._listing.id(row))
-        return self._listing.meme(row, folder)
+                return rows.problem(number, cause, self._mapper.id(row))
+        return self._mapper.meme(row, folder)

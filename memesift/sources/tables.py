@@ -10,15 +10,15 @@ from pathlib import Path
 from memesift.errors import InputError
 from memesift.records import Problem
 from memesift.sources.lines import MAX_LINE, TOO_LONG, Lookahead, guess_encoding, read_lines
-from memesift.sources.rows import JSON, TITLE_LINES, Row, Rows
+from memesift.sources.rows import JSON, TITLE_LINES, Row, Table
 
 _DELIMITERS = ",\t;|"
-_MOST_ARRAY = 500_000_000  # bytes of a JSON array, which is held in memory
+MAX_ARRAY = 500_000_000  # bytes of a JSON array, which is held in memory
 _FILE_NAME = re.compile(r".+\.(png|jpe?g|gif|webp)", re.IGNORECASE)
 
 
-def open_table(path: Path, is_key: Callable[[str], bool]) -> Rows:
-    """`is_key` recognises a picture or id column. It finds the header and the delimiter of a CSV file."""
+def open_table(path: Path, is_key: Callable[[str], bool]) -> Table:
+    """`is_key` recognises an image or id column. It finds the header and the delimiter of a CSV file."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path}: not a plain file. For JSON Lines from a pipe, name the source -")
     try:
@@ -39,7 +39,7 @@ def open_table(path: Path, is_key: Callable[[str], bool]) -> Rows:
     return TextTable(path, is_key)
 
 
-class TextTable(Rows):
+class TextTable(Table):
     """Read afresh for each pass. Only a JSON array is held in memory."""
 
     def __init__(self, path: Path, is_key: Callable[[str], bool]) -> None:
@@ -52,15 +52,15 @@ class TextTable(Rows):
         start, lines = "".join(first), read_lines(self.path, self.encoding)
         if "\0" in start[:16]:
             raise InputError(
-                f"{self.path}: neither a picture, an archive nor a label file. "
+                f"{self.path}: neither an image, an archive nor a label file. "
                 "Label files are JSON Lines, a JSON array, CSV, TSV, Parquet or .xlsx."
             )
         if re.match(r"\s*\[\s*[{\]]", start):
-            if self.path.stat().st_size > _MOST_ARRAY:
+            if self.path.stat().st_size > MAX_ARRAY:
                 raise InputError(
-                    f"{self.path}: a JSON array past the limit of {_MOST_ARRAY // 10**6} MB. Use JSON Lines."
+                    f"{self.path}: a JSON array past the limit of {MAX_ARRAY // 10**6} MB. Use JSON Lines."
                 )
-            return self._json_array("".join(read_lines(self.path, self.encoding, _MOST_ARRAY)))
+            return self._json_array("".join(read_lines(self.path, self.encoding, MAX_ARRAY)))
         # The first line of JSON Lines may be a broken one, and a CSV cell may hold JSON.
         has_objects = any(re.match(r'\s*\{\s*"', line) for line in first)
         if re.match(r"\s*\{", start) or (has_objects and self._header(first) is None):
@@ -91,7 +91,7 @@ class TextTable(Rows):
             raise InputError(f"{self.path}:{line}: JSON nested too deeply") from error
 
     def _header(self, lines: list[str]) -> tuple[int, str] | None:
-        """The index and the delimiter of the first line that names a picture or id column."""
+        """The index and the delimiter of the first line that names an image or id column."""
         for index, line in enumerate(lines):
             for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
                 if any(map(self._is_key, next(csv.reader([line], delimiter=delimiter), []))):

@@ -13,14 +13,14 @@ from memesift.sources.tables import open_table
 _NOT_A_MEME = ("not a meme", "non meme", "nonmeme", "not meme")
 _OWN_ROLES = {
     "rater": "rater, rater id, annotator, annotator id, reviewer, moderator, worker id, worker, user id, user",
-    "dataset": "dataset, data set",
+    "dataset": "dataset, dataset",
     "kept_as": "kept as",
 }
 _VERDICTS = ("verdict", "vote")
 
 
 @dataclass(frozen=True)
-class Ballot:
+class VoteRow:
     line: int
     id: str
     dataset: str | None
@@ -28,7 +28,7 @@ class Ballot:
     vote: Vote | None  # None where the cell is empty
 
 
-class Ballots:
+class VoteFile:
     """`where` keeps only the rows that have these values in these columns."""
 
     def __init__(
@@ -59,7 +59,7 @@ class Ballots:
     def _cell(self, row: Row, role: str) -> str | None:
         return row.cells.get(self.roles.get(role, ""), "").strip() or None
 
-    def __iter__(self) -> Iterator[Ballot | Problem]:
+    def __iter__(self) -> Iterator[VoteRow | Problem]:
         votes: dict[int | None, Vote] = {1: "positive", 0: "negative"}
         for row in self._rows():
             if isinstance(row, Problem):
@@ -71,7 +71,7 @@ class Ballots:
             else:
                 value = self._cell(row, "label") or ""
                 vote = "not a meme" if _is_no_meme(value) else votes.get(self._labels.get(value))
-                yield Ballot(row.line, id, self._cell(row, "dataset"), self._cell(row, "rater"), vote)
+                yield VoteRow(row.line, id, self._cell(row, "dataset"), self._cell(row, "rater"), vote)
 
 
 def _is_no_meme(value: str) -> bool:

@@ -1,4 +1,4 @@
-"""Rows from an Excel workbook: the one sheet that lists pictures or ids."""
+"""Rows from an Excel workbook: the one sheet that lists images or ids."""
 
 import re
 import warnings
@@ -13,7 +13,7 @@ import openpyxl
 
 from memesift.errors import InputError, MemesiftError
 from memesift.records import Problem
-from memesift.sources.rows import TITLE_LINES, Row, Rows
+from memesift.sources.rows import TITLE_LINES, Row, Table
 
 MAX_UNPACKED = 1_000_000_000
 
@@ -53,7 +53,7 @@ def _lines(sheet: Any) -> Iterator[tuple[int, list[object]]]:
     return enumerate(([_text(cell) for cell in row] for row in _rows(sheet)), 1)
 
 
-class Workbook(Rows):
+class Workbook(Table):
     def __init__(self, path: Path, is_key: Callable[[str], bool]) -> None:
         super().__init__(path)
         headers = {}
@@ -64,7 +64,7 @@ class Workbook(Rows):
                         headers[sheet.title] = line, ["" if cell is None else str(cell).strip() for cell in cells]
                         break
         if not headers:
-            raise InputError(f"{path}: no sheet has a column of pictures or ids. Choose with --column image=NAME.")
+            raise InputError(f"{path}: no sheet has a column of images or ids. Choose with --column image=NAME.")
         if len(headers) > 1:
             raise InputError(f"{path}: the sheets {' and '.join(headers)} list memes. Save each as a file of its own.")
         ((self._sheet, (self._header, self._names)),) = headers.items()

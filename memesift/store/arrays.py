@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _CHUNK_BYTES = 256 * 1024  # part of the format: readers find a row by it
 
 
-class Rows:
+class FeatureArray:
     """The catalog says how many rows count. A row that is absent, deleted or unreadable reads as NaN."""
 
     def __init__(self, folder: Path, shape: Sequence[int]) -> None:
@@ -55,7 +55,7 @@ class Rows:
         array = self._writable(committed + len(rows))
         array.write(chunk, self.read(range(committed - kept, committed)), rows)
 
-    def scrub(self, committed: int, rows: Sequence[int]) -> None:
+    def erase(self, committed: int, rows: Sequence[int]) -> None:
         """Take these rows, and all that was never committed, out of the files."""
         array, dead = self._writable(committed), np.asarray(rows, dtype=np.int64)
         for chunk in {*(dead // self.chunk).tolist(), max(0, committed - 1) // self.chunk}:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from memesift.errors import InputError
-from memesift.records import Action, Bank, Known, Meme
+from memesift.records import Action, Bank, BankEntry, Meme
 from memesift.store.catalog import MEME_KEY, Catalog
 
 
-class Banks:
+class BankTable:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
 
@@ -29,19 +29,19 @@ class Banks:
             count, last = db.execute("SELECT (SELECT count(*) FROM known), (SELECT max(key) FROM known)").fetchone()
         return count, last
 
-    def entries(self, name: str) -> list[Known]:
+    def entries(self, name: str) -> list[BankEntry]:
         fields = "pdq, printed, known.text, dataset, id, known.picture_hash"
         query = f"SELECT {fields} FROM known LEFT JOIN memes ON meme = memes.key WHERE bank = ? ORDER BY known.key"
         with self._catalog.reading() as db:
-            return [Known(*row) for row in db.execute(query, (name,))]
+            return [BankEntry(*row) for row in db.execute(query, (name,))]
 
     def holding(self, meme: Meme) -> list[str]:
         with self._catalog.reading() as db:
             rows = db.execute(f"SELECT bank FROM known WHERE meme = {MEME_KEY}", (meme.id, meme.dataset))
             return [name for (name,) in rows]
 
-    def add(self, name: str, action: Action, entries: Iterable[Known]) -> int:
-        """Gives the number of those that were not in the bank."""
+    def add(self, name: str, action: Action, entries: Iterable[BankEntry]) -> int:
+        """Returns the number of those that were not in the bank."""
         added = 0
         with self._catalog.writing() as db:
             db.execute("INSERT OR IGNORE INTO banks VALUES (?, ?)", (name, action))
@@ -51,12 +51,12 @@ class Banks:
                 if one.id is not None and not db.execute(f"SELECT {MEME_KEY}", (one.id, one.dataset)).fetchone()[0]:
                     continue  # it has just been forgotten
                 added += not self.remove(name, one)
-                fields = (name, one.id, one.dataset, one.picture_hash, one.pdq, one.printed, one.text)
+                fields = (name, one.id, one.dataset, one.image_hash, one.pdq, one.printed, one.text)
                 columns = "bank, meme, picture_hash, pdq, printed, text"
                 db.execute(f"INSERT INTO known ({columns}) VALUES (?, {MEME_KEY}, ?, ?, ?, ?)", fields)
         return added
 
-    def remove(self, name: str, entry: Known) -> int:
+    def remove(self, name: str, entry: BankEntry) -> int:
         with self._catalog.writing() as db:
             if entry.id is None:
                 condition, values = "meme IS NULL AND pdq = ? AND printed IS ?", (entry.pdq, entry.printed)

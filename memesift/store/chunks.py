@@ -35,7 +35,7 @@ def _metadata(chunk_shape: tuple[int, ...]) -> dict[str, Any]:
 
 
 class Chunks:
-    """Gives the array this shape, and makes it if need be. What a killed writer left beyond that goes."""
+    """Returns the array this shape, and makes it if need be. What a killed writer left beyond that goes."""
 
     def __init__(self, folder: Path, shape: tuple[int, ...], chunk: int) -> None:
         self._folder, self._shape = folder, (chunk, *shape[1:])
@@ -54,7 +54,7 @@ class Chunks:
         """Rows from the start of this chunk on. The last chunk is filled up with NaN."""
         size, row = self._shape[0], self._shape[1:]
         rows = np.concatenate([*parts, np.full((-sum(map(len, parts)) % size, *row), np.nan)], dtype="<f2")
-        for chunk, block in enumerate(rows.reshape(-1, *self._shape), first):
-            content = block.tobytes()
+        for chunk, matrix in enumerate(rows.reshape(-1, *self._shape), first):
+            content = matrix.tobytes()
             self._write(self._file(chunk), content + google_crc32c.value(content).to_bytes(4, "little"))
         files.sync_folder(self._folder)

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from memesift.errors import InputError, StoreError
-from memesift.records import Array, Identity, Value, half
+from memesift.records import STORED_READS, Array, Identity, Value, to_float16
 from memesift.store.catalog import LIST, Catalog, for_rows
 
 if TYPE_CHECKING:
-    from memesift.store.arrays import Rows
+    from memesift.store.arrays import FeatureArray
 
 
 def _checksum(array: Array | None, text: str | None, details: str | None) -> int:
@@ -19,7 +19,7 @@ def _checksum(array: Array | None, text: str | None, details: str | None) -> int
     return zlib.crc32(f"{text}\0{details}".encode(), start)
 
 
-class Features:
+class FeatureTable:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
 
@@ -61,14 +61,14 @@ class Features:
         """Of one row. Empty for a text, and before the first value."""
         return list(json.loads(self.state(identity)["shape"] or "[]"))
 
-    def rows(self, identity: Identity) -> "Rows":
-        from memesift.store.arrays import Rows
+    def rows(self, identity: Identity) -> "FeatureArray":
+        from memesift.store.arrays import FeatureArray
 
-        return Rows(self._catalog.folder / "features" / identity.key, self.shape(identity))
+        return FeatureArray(self._catalog.folder / "features" / identity.key, self.shape(identity))
 
     def coverage(self, identity: Identity) -> int:
         """How many memes have this feature."""
-        join = f"memes JOIN entries ON input = {identity.reads}_hash AND identity = ?"
+        join = f"memes JOIN entries ON input = {STORED_READS[identity.reads]}_hash AND identity = ?"
         with self._catalog.reading() as db:
             return int(db.execute(f"SELECT count(*) FROM {join}", (identity.key,)).fetchone()[0])
 
@@ -102,10 +102,10 @@ class Features:
         query = f"SELECT row, text, details, checksum FROM entries WHERE identity = ? AND row IN {LIST}"
         with self._catalog.reading() as db:
             entries = db.execute(query, (identity.key, json.dumps(list(rows)))).fetchall()
-            block = self.rows(identity).read(live := [entry[0] for entry in entries])
-        pairs = zip(block, entries, strict=True)
+            matrix = self.rows(identity).read(live := [entry[0] for entry in entries])
+        pairs = zip(matrix, entries, strict=True)
         self._refuse_damage(identity, sum(_checksum(row, entry[1], entry[2]) != entry[3] for row, entry in pairs))
-        return np.array(live, dtype=np.int64), block
+        return np.array(live, dtype=np.int64), matrix
 
     def _refuse_damage(self, identity: Identity, count: int) -> None:
         if count:
@@ -145,20 +145,20 @@ class Features:
     def _append(self, db: sqlite3.Connection, identity: Identity, first: int, values: list[Value]) -> None:
         import numpy as np
 
-        if (block := half(np.array([value.array for value in values]))) is None:
+        if (matrix := to_float16(np.array([value.array for value in values]))) is None:
             raise InputError(f"`{identity.encoder}`: values that are not finite in float16 can't be stored")
-        shape = json.dumps(block.shape[1:])
+        shape = json.dumps(matrix.shape[1:])
         if (stored := self.state(identity)["shape"]) not in (None, shape):
             raise InputError(f"`{identity.encoder}`: values of shape {shape}, where the store's have {stored}")
         query = "UPDATE identities SET shape = ?, rows = ? WHERE key = ?"
-        db.execute(query, (shape, first + len(block), identity.key))
-        self.rows(identity).append(first, block)
+        db.execute(query, (shape, first + len(matrix), identity.key))
+        self.rows(identity).append(first, matrix)
 
     def drop(self, inputs: Iterable[str], identity: Identity | None = None) -> None:
-        """Entries go at once. Their rows wait, as tombstones, for `Store.tidy`."""
+        """Entries go at once. Their rows wait, as tombstones, for `Store.compact`."""
         condition = f"input IN {LIST} AND identity = coalesce(?, identity)"
         parameters = (json.dumps(list(inputs)), identity and identity.key)
         with self._catalog.writing() as db:
-            buried = f"SELECT identity, row FROM entries WHERE {condition} AND row IS NOT NULL"
-            db.execute(f"INSERT INTO tombstones {buried}", parameters)
+            deleted = f"SELECT identity, row FROM entries WHERE {condition} AND row IS NOT NULL"
+            db.execute(f"INSERT INTO tombstones {deleted}", parameters)
             db.execute(f"DELETE FROM entries WHERE {condition}", parameters)

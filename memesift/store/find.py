@@ -1,4 +1,4 @@
-"""Find the stored meme that a user names."""
+"""Find a stored meme by the id that a user gives."""
 
 import os
 
@@ -9,7 +9,7 @@ from memesift.store import Store
 
 
 def stored_meme(store: Store, query: PathLike, dataset: str | None) -> Meme | None:
-    """None for a file. Ids are often the names of files, and the file wins unless a data set is named."""
+    """None for a file. Ids are often the names of files, and the file wins unless a dataset is named."""
     matches = [meme for meme in store.memes.named(os.fspath(query)) if dataset in (None, meme.dataset)]
     if os.path.isfile(query) and not (dataset and matches):  # noqa: PTH113  # unlike Path's, never raises
         return None

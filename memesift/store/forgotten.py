@@ -15,12 +15,12 @@ def _mark(dataset: str | None, id: str) -> str:
     return digest(json.dumps([dataset, id]))
 
 
-class Forgotten:
+class ForgottenIds:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
 
     def mark(self, names: Iterable[tuple[str | None, str]]) -> None:
-        """Each is a data set and an id. None stands for any data set."""
+        """Each is a dataset and an id. None stands for any dataset."""
         now = time.time()
         with self._catalog.writing() as db:
             db.executemany("INSERT OR REPLACE INTO forgotten VALUES (?, ?)", [(_mark(*name), now) for name in names])

@@ -12,18 +12,18 @@ from memesift import files
 from memesift.records import Identity
 from memesift.store import ivf
 from memesift.store.catalog import Catalog
-from memesift.store.features import Features
+from memesift.store.features import FeatureTable
 
-_BLOCK = 2048  # rows at a time: few enough for their memory to be reused
-_MOST_BEYOND = 2000  # rows that a large index may lag behind, so that a small job does not rewrite it
+_CHUNK = 2048  # rows at a time: few enough for their memory to be reused
+MAX_BEYOND = 2000  # rows that a large index may lag behind, so that a small job does not rewrite it
 
 
 def _checksum(path: Path) -> int | None:
     try:
         with path.open("rb") as file:
             checksum = 0
-            while block := file.read(1 << 22):
-                checksum = zlib.crc32(block, checksum)
+            while chunk := file.read(1 << 22):
+                checksum = zlib.crc32(chunk, checksum)
     except FileNotFoundError:
         return None
     return checksum
@@ -46,7 +46,7 @@ def _mapped(path: Path, checksum: int) -> Any:
 class Index:
     """Ids are the array's rows, and vectors have unit length, so inner products are cosines."""
 
-    def __init__(self, catalog: Catalog, features: Features, identity: Identity) -> None:
+    def __init__(self, catalog: Catalog, features: FeatureTable, identity: Identity) -> None:
         self._catalog, self._features, self._identity = catalog, features, identity
         self._path = catalog.folder.absolute() / "indexes" / f"{identity.key}.faiss"
 
@@ -67,27 +67,27 @@ class Index:
 
     def _add(self, index: Any, rows: Sequence[int]) -> None:
         """For inverted lists, `rows` is a range."""
-        blocks, lists = [rows[start : start + _BLOCK] for start in range(0, len(rows), _BLOCK)], None
-        if blocks and not ivf.is_exact(index):
-            lists = ivf.make_room(index, map(self._features.rows(self._identity).read, blocks))
-        for block in blocks:
-            live, vectors = self._features.vectors(self._identity, block)
+        chunks, lists = [rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK)], None
+        if chunks and not ivf.is_exact(index):
+            lists = ivf.make_room(index, map(self._features.rows(self._identity).read, chunks))
+        for chunk in chunks:
+            live, vectors = self._features.vectors(self._identity, chunk)
             ivf.add(index, live, vectors, None if lists is None else lists[live - rows[0]])
 
-    def update(self, scrub: Callable[[], None]) -> None:
-        """Add the new rows, and remove the tombstones' after `scrub` has taken them out of the array.
+    def update(self, erase: Callable[[], None]) -> None:
+        """Add the new rows, and remove the tombstones' after `erase` has taken them out of the array.
 
         The slow part holds no lock, so that a label or a deletion never waits for it.
         """
-        while not self._try_update(scrub):
+        while not self._try_update(erase):
             pass
 
-    def _try_update(self, scrub: Callable[[], None]) -> bool:
+    def _try_update(self, erase: Callable[[], None]) -> bool:
         with self._catalog.reading() as db:
             before, (saved, reached) = self._features.state(self._identity), self.saved()
             dead = db.execute("SELECT 1 FROM tombstones WHERE identity = ?", (self._identity.key,)).fetchone()
         count = before["rows"]
-        if not count or (saved and not dead and count - reached <= (0 if ivf.is_exact(saved) else _MOST_BEYOND)):
+        if not count or (saved and not dead and count - reached <= (0 if ivf.is_exact(saved) else MAX_BEYOND)):
             return True
         if saved is None or ivf.is_outgrown(saved, saved.ntotal + count - reached):
             index, reached = self._empty(count), 0
@@ -99,9 +99,9 @@ class Index:
             if any(now[field] != before[field] for field in ("index_checksum", "indexed_rows")):
                 return False  # another writer has been quicker, and may have removed rows that this one holds
             rows = db.execute("SELECT row FROM tombstones WHERE identity = ?", (self._identity.key,))
-            if buried := [row for (row,) in rows]:
-                ivf.remove(index, buried, self._features.rows(self._identity).read)
-                scrub()
+            if deleted := [row for (row,) in rows]:
+                ivf.remove(index, deleted, self._features.rows(self._identity).read)
+                erase()
             query = "UPDATE identities SET indexed_rows = ?, index_checksum = ? WHERE key = ?"
             db.execute(query, (count, self._write(index), self._identity.key))
         return True
@@ -109,7 +109,7 @@ class Index:
     def _empty(self, rows: int) -> Any:
         with self._catalog.reading() as db:
             (live,) = db.execute("SELECT count(*) FROM entries WHERE identity = ?", (self._identity.key,)).fetchone()
-        if live <= ivf.MOST_EXACT:
+        if live <= ivf.MAX_EXACT:
             return self.exact([])
         drawn = np.random.default_rng(0).choice(rows, min(rows, ivf.sample_size(live) * rows // live), False)
         return ivf.inverted(self._features.vectors(self._identity, drawn.tolist())[1], live)
@@ -118,10 +118,10 @@ class Index:
         checksum = 0
         with files.replacing(self._path) as file:
 
-            def write(block: bytes) -> int:
+            def write(chunk: bytes) -> int:
                 nonlocal checksum
-                checksum = zlib.crc32(block, checksum)
-                return file.write(block)
+                checksum = zlib.crc32(chunk, checksum)
+                return file.write(chunk)
 
             faiss.write_index(index, faiss.PyCallbackIOWriter(write))
         return checksum

@@ -13,17 +13,17 @@ from itertools import chain
 from typing import Any, Literal, NamedTuple, Self
 
 from memesift.errors import InputError
-from memesift.records import Meme, Reads, both_address, digest
+from memesift.records import STORED_READS, Meme, Reads, both_address, digest
 from memesift.store.catalog import LIST, MEME_KEY, Catalog, for_rows
 from memesift.store.image_copies import copy_of
 
 _PAGE = 5000
 IS_MEME = "verdict IS NOT 'not a meme'"  # the others are kept only so that the vote can be taken back
-_READS: tuple[Reads, ...] = ("picture", "text", "both")
+_READS: tuple[Reads, ...] = ("image", "text", "both")
 
 
 @dataclass(frozen=True)
-class Among:
+class MemeFilter:
     """A filter on memes."""
 
     condition: str
@@ -38,18 +38,18 @@ class Among:
         return cls("EXISTS (SELECT 1 FROM json_each(columns) WHERE value = ?)", (value,))
 
 
-EVERY, LABELLED = Among("1"), Among("label IS NOT NULL")
+EVERY, LABELLED = MemeFilter("1"), MemeFilter("label IS NOT NULL")
 
 Name = tuple[str, str]  # a dataset and an id
 
 
-class Row(NamedTuple):
+class MemeRow(NamedTuple):
     """What a source says of a meme, in the catalog's own form."""
 
     dataset: str
     id: str
-    picture: str
-    picture_hash: str | None
+    image: str
+    image_hash: str | None
     text: str | None
     text_source: Literal["given", "ocr"] | None
     columns: str  # JSON
@@ -59,13 +59,14 @@ class Row(NamedTuple):
     def hashes(self) -> tuple[str | None, str | None]:
         """Of its text, and of both its image and its text."""
         text = None if self.text is None else digest(self.text)
-        return text, text and self.picture_hash and both_address(self.picture_hash, text)
+        return text, text and self.image_hash and both_address(self.image_hash, text)
 
 
-_ROW = ", ".join(Row._fields)
+_COLUMNS = [field.replace("image", "picture") for field in MemeRow._fields]
+_ROW = ", ".join(_COLUMNS)
 _UPSERT = (
     f"INSERT INTO memes ({_ROW}, text_hash, both_hash) {{rows}} ON CONFLICT (id, dataset) DO UPDATE SET "
-    + ", ".join(f"{column} = excluded.{column}" for column in (*Row._fields[2:], "text_hash", "both_hash"))
+    + ", ".join(f"{column} = excluded.{column}" for column in (*_COLUMNS[2:], "text_hash", "both_hash"))
 )
 _to_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
 
@@ -81,7 +82,7 @@ def merge(old: Meme, new: Meme, relisted: frozenset[str] = frozenset()) -> Meme:
     listings = new.listings | {listing for listing in old.listings if listing[1] not in relisted}
     label = old.label if new.label is None else new.label
     merged = new.changed(label=label, columns={**old.columns, **new.columns}, listings=listings)
-    if new.text_source != "given" and old.text is not None and old.picture_hash == new.picture_hash:
+    if new.text_source != "given" and old.text is not None and old.image_hash == new.image_hash:
         return merged.changed(text=old.text, text_source=old.text_source)
     return merged
 
@@ -90,7 +91,7 @@ def _addresses(meme: Meme) -> set[str]:
     return {address for reads in _READS if (address := meme.address(reads))}
 
 
-class Memes:
+class MemeTable:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._folder = catalog.folder.absolute()
@@ -99,8 +100,8 @@ class Memes:
         return Meme(
             dataset=row["dataset"],
             id=row["id"],
-            picture=self._folder / row["picture"],  # only the path of a kept copy is relative
-            picture_hash=row["picture_hash"],
+            image=self._folder / row["picture"],  # only the path of a kept copy is relative
+            image_hash=row["picture_hash"],
             text=row["text"],
             text_source=row["text_source"],
             label=row["label"],
@@ -109,14 +110,14 @@ class Memes:
             verdict=row["verdict"],
         )
 
-    def _row(self, meme: Meme, label: int | None) -> Row:
-        picture = str(meme.picture if meme.picture.is_absolute() else meme.picture.absolute())
-        if meme.fleeting or picture.endswith(meme.picture_hash or ""):
-            copy = copy_of(meme.picture_hash or "")
-            picture = copy if meme.fleeting or picture == str(self._folder / copy) else picture
+    def _row(self, meme: Meme, label: int | None) -> MemeRow:
+        image = str(meme.image if meme.image.is_absolute() else meme.image.absolute())
+        if meme.needs_copy or image.endswith(meme.image_hash or ""):
+            copy = copy_of(meme.image_hash or "")
+            image = copy if meme.needs_copy or image == str(self._folder / copy) else image
         columns, listings = _to_json(meme.columns) if meme.columns else "{}", _listings_json(meme.listings)
-        return Row(
-            meme.dataset, meme.id, picture, meme.picture_hash, meme.text, meme.text_source, columns, listings, label
+        return MemeRow(
+            meme.dataset, meme.id, image, meme.image_hash, meme.text, meme.text_source, columns, listings, label
         )
 
     def _by_name(self, columns: str, names: Iterable[Name]) -> list[Any]:
@@ -127,9 +128,9 @@ class Memes:
         with self._catalog.reading() as db:
             return [row for dataset, own in ids.items() for row in for_rows(db, query, own, dataset)]
 
-    def rows(self, names: Iterable[Name]) -> dict[Name, Row]:
+    def rows(self, names: Iterable[Name]) -> dict[Name, MemeRow]:
         """Those that are stored, as the catalog has them, which is several times quicker than `get_many`."""
-        return {row[:2]: Row._make(row) for row in self._by_name(_ROW, names)}
+        return {row[:2]: MemeRow._make(row) for row in self._by_name(_ROW, names)}
 
     def get_many(self, names: Iterable[Name]) -> dict[Name, Meme]:
         return {(row["dataset"], row["id"]): self._meme(row) for row in self._by_name("*", names)}
@@ -143,26 +144,28 @@ class Memes:
         return next(iter(self._select("id = ? AND dataset = ?", id, dataset)), None)
 
     def named(self, id: str) -> list[Meme]:
-        """The memes with this id, one at most from each data set."""
+        """The memes with this id, one at most from each dataset."""
         return self._select("id = ?", id)
 
-    def numbered_alike(self, memes: Sequence[Meme]) -> list[Row]:
+    def numbered_alike(self, memes: Sequence[Meme]) -> list[MemeRow]:
         """Those that have one of these memes' images, and one of their ids but for leading zeros."""
         query = f"SELECT {_ROW} FROM memes WHERE picture_hash IN {LIST} AND ltrim(id, '0') IN {LIST} ORDER BY key"
-        lists = [meme.picture_hash for meme in memes], [meme.id.lstrip("0") for meme in memes]
+        lists = [meme.image_hash for meme in memes], [meme.id.lstrip("0") for meme in memes]
         with self._catalog.reading() as db:
-            return list(map(Row._make, db.execute(query, tuple(map(json.dumps, lists)))))
+            return list(map(MemeRow._make, db.execute(query, tuple(map(json.dumps, lists)))))
 
     def variants(self, id: str) -> list[Meme]:
         """The memes that `score` kept as `ID#HASH`, since another had the id."""
         found = self._select("id > ? AND id < ?", f"{id}#", f"{id}$")
         return [meme for meme in found if re.fullmatch(r"#[0-9a-f]{8}", meme.id.removeprefix(id))]
 
-    def reading(self, reads: Reads, addresses: Iterable[str], among: Among = EVERY, most: int = -1) -> list[Meme]:
-        """The memes whose picture, text or both have one of these hashes."""
+    def reading(
+        self, reads: Reads, addresses: Iterable[str], among: MemeFilter = EVERY, max_count: int = -1
+    ) -> list[Meme]:
+        """The memes whose image, text or both have one of these hashes."""
         # The + keeps SQLite from walking all the memes of a label.
-        condition = f"{reads}_hash IN {LIST} AND {IS_MEME} AND +({among.condition}) LIMIT ?"
-        return self._select(condition, json.dumps(list(addresses)), *among.parameters, most)
+        condition = f"{STORED_READS[reads]}_hash IN {LIST} AND {IS_MEME} AND +({among.condition}) LIMIT ?"
+        return self._select(condition, json.dumps(list(addresses)), *among.parameters, max_count)
 
     def _pages(self, condition: str, *parameters: object) -> Iterator[list[Meme]]:
         """No lock is held while the caller works."""
@@ -184,27 +187,27 @@ class Memes:
     def labelled(self) -> list[Meme]:
         return self._select(LABELLED.condition)
 
-    def sample(self, datasets: Sequence[str], most: int) -> list[Meme]:
-        """Of these data sets, or of all. The same ones each time, since hashes are as good as random."""
+    def sample(self, datasets: Sequence[str], max_count: int) -> list[Meme]:
+        """Of these datasets, or of all. The same ones each time, since hashes are as good as random."""
         condition = f"{IS_MEME} AND (? OR dataset IN {LIST}) ORDER BY picture_hash LIMIT ?"
-        return self._select(condition, not datasets, json.dumps(list(datasets)), most)
+        return self._select(condition, not datasets, json.dumps(list(datasets)), max_count)
 
     def check_datasets(self, names: Sequence[str]) -> None:
         with self._catalog.reading() as db:
             known = [name for (name,) in db.execute("SELECT DISTINCT dataset FROM memes ORDER BY 1")] if names else []
         if unknown := [name for name in names if name not in known]:
             has = ", ".join(known) or "none"
-            raise InputError(f"{self._catalog.folder}: no data set is called {unknown[0]!r}. It has {has}.")
+            raise InputError(f"{self._catalog.folder}: no dataset is called {unknown[0]!r}. It has {has}.")
 
-    def any(self, among: Among) -> bool:
+    def any(self, among: MemeFilter) -> bool:
         with self._catalog.reading() as db:
             return bool(db.execute(f"SELECT 1 FROM memes WHERE {among.condition}", among.parameters).fetchone())
 
-    def unlabelled(self, most: int) -> list[Meme]:
+    def unlabelled(self, max_count: int) -> list[Meme]:
         """A random sample, where there are more: those that follow a random hash."""
         start, free = secrets.token_hex(16), f"+label IS NULL AND {IS_MEME} ORDER BY picture_hash LIMIT ?"
-        after = self._select(f"picture_hash >= ? AND {free}", start, most)
-        return after + self._select(f"picture_hash < ? AND {free}", start, most - len(after))
+        after = self._select(f"picture_hash >= ? AND {free}", start, max_count)
+        return after + self._select(f"picture_hash < ? AND {free}", start, max_count - len(after))
 
     def __len__(self) -> int:
         with self._catalog.reading() as db:
@@ -216,17 +219,17 @@ class Memes:
             return int(db.execute("SELECT coalesce(max(key), 0) FROM memes").fetchone()[0])
 
     def tally(self) -> list[tuple[str, list[str], int | None, str | None, int]]:
-        """(data set, splits, label, text source, how many memes) for each combination."""
+        """(dataset, splits, label, text source, how many memes) for each combination."""
         groups = "dataset, listings, label, text_source"
         with self._catalog.reading() as db:
             rows = db.execute(f"SELECT {groups}, count(*) FROM memes WHERE {IS_MEME} GROUP BY {groups}").fetchall()
         return [(row[0], sorted(dict(json.loads(row[1]))), row[2], row[3], row[4]) for row in rows]
 
     def put(self, memes: Sequence[Meme], relisted: frozenset[str]) -> set[str]:
-        """Add or merge. Gives the hashes that these memes had and don't have any more."""
+        """Add or merge. Returns the hashes that these memes had and don't have any more."""
         with self._catalog.writing() as db:
             before = self.rows((meme.dataset, meme.id) for meme in memes)
-            changed: dict[Name, Row] = {}
+            changed: dict[Name, MemeRow] = {}
             for meme in memes:
                 old = changed.get(name := (meme.dataset, meme.id)) or before.get(name)
                 given = meme.label if meme.verdict is None else None  # a verdict is the votes' own
@@ -237,15 +240,15 @@ class Memes:
                     changed[name] = new
             for_rows(db, _UPSERT, [(*row, *row.hashes()) for row in changed.values()])
         pairs = [(before[name], new) for name, new in changed.items() if name in before]
-        lost = [{old.picture_hash, *old.hashes()} - {new.picture_hash, *new.hashes()} for old, new in pairs]
+        lost = [{old.image_hash, *old.hashes()} - {new.image_hash, *new.hashes()} for old, new in pairs]
         return set(filter(None, chain.from_iterable(lost)))
 
-    def as_meme(self, row: Row) -> Meme:
+    def as_meme(self, row: MemeRow) -> Meme:
         """Without its votes."""
-        return self._meme(row._asdict() | {"label": row.given_label, "verdict": None})
+        return self._meme(dict(zip(_COLUMNS, row, strict=True)) | {"label": row.given_label, "verdict": None})
 
     def remove(self, memes: Sequence[Meme]) -> set[str]:
-        """With their votes and their entries in banks. Gives the hashes that these memes had."""
+        """With their votes and their entries in banks. Returns the hashes that these memes had."""
         with self._catalog.writing() as db:
             stored = [old for meme in memes if (old := self.get(meme.dataset, meme.id))]
             for table, column in (("votes", "meme"), ("known", "meme"), ("memes", "key")):
@@ -253,7 +256,9 @@ class Memes:
         return set().union(*map(_addresses, stored))
 
     def unused(self, addresses: Iterable[str]) -> list[str]:
-        free = " AND ".join(f"NOT EXISTS (SELECT 1 FROM memes WHERE {reads}_hash = value)" for reads in _READS)
+        free = " AND ".join(
+            f"NOT EXISTS (SELECT 1 FROM memes WHERE {STORED_READS[reads]}_hash = value)" for reads in _READS
+        )
         with self._catalog.reading() as db:
             rows = db.execute(f"SELECT value FROM json_each(?) WHERE {free}", (json.dumps(list(addresses)),))
             return [address for (address,) in rows]

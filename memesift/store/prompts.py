@@ -7,7 +7,7 @@ from memesift.records import Array, Identity
 from memesift.store.catalog import Catalog
 
 
-class Prompts:
+class PromptCache:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
 

@@ -8,16 +8,16 @@ from typing import Any
 import faiss
 import numpy as np
 
-from memesift.records import Array, Identity, Meme, unit
+from memesift.records import STORED_READS, Array, Identity, Meme, l2_normalise
 from memesift.store import ivf
 from memesift.store.catalog import LIST
 from memesift.store.index import Index
-from memesift.store.memes import EVERY, Among
+from memesift.store.memes import EVERY, MemeFilter
 from memesift.store.store import Store
 
 _ROUNDING = 1e-3  # the index holds float16
 _WIDEST = 600  # candidates from each feature, in a store too large for an exact answer
-_MOST_VIEWS = 8
+MAX_VIEWS = 8
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,12 @@ class _View:
         rows, bound = [], -np.inf
         for index, parameters in ((self.saved, self.parameters), (self.exact, None)):
             if index is not None and index.ntotal:
-                cosines, found = index.search(unit(query)[None], min(count, index.ntotal + 1), params=parameters)
+                cosines, found = index.search(
+                    l2_normalise(query)[None], min(count, index.ntotal + 1), params=parameters
+                )
                 if found[0, -1] < 0 and not ivf.is_exact(index):  # the nearest lists hold too few
                     everywhere = faiss.SearchParametersIVF(sel=self.selector, nprobe=index.nlist)
-                    cosines, found = index.search(unit(query)[None], found.shape[1], params=everywhere)
+                    cosines, found = index.search(l2_normalise(query)[None], found.shape[1], params=everywhere)
                 rows += [row for row in found[0].tolist() if row >= 0]
                 bound = max(bound, cosines[0, -1] if found[0, -1] >= 0 else -np.inf)
         return rows, bound
@@ -54,7 +56,7 @@ def search(
     queries: Sequence[tuple[Identity, Array]],
     k: int,
     *,
-    among: Among = EVERY,
+    among: MemeFilter = EVERY,
     without: Meme | None = None,
 ) -> list[tuple[Meme, float]]:
     """By Fagin's rule: widen each feature's search until no unseen meme could be among the best.
@@ -84,13 +86,13 @@ def search(
             width *= 4
 
 
-def _view(store: Store, identity: Identity, among: Among) -> _View:
+def _view(store: Store, identity: Identity, among: MemeFilter) -> _View:
     """An index loses recall under a narrow filter, so few rows are searched exactly, and many in more lists."""
     old, version = store.views.pop((identity.key, among), None), store.catalog.version()
     if old is None or old.version != version:
         index, selector, parameters = Index(store.catalog, store.features, identity), None, None
         allowed = None if among == EVERY else _rows_among(store, identity, among)
-        saved, reached = (None, 0) if allowed is not None and len(allowed) <= ivf.MOST_EXACT else index.saved()
+        saved, reached = (None, 0) if allowed is not None and len(allowed) <= ivf.MAX_EXACT else index.saved()
         if allowed is None:
             rows = list(range(reached, store.features.state(identity)["rows"]))
         else:
@@ -104,28 +106,30 @@ def _view(store: Store, identity: Identity, among: Among) -> _View:
             version, saved, selector, parameters, rows, old.exact if old and old.rows == rows else index.exact(rows)
         )
     store.views[identity.key, among] = old
-    if len(store.views) > _MOST_VIEWS:
+    if len(store.views) > MAX_VIEWS:
         del store.views[next(iter(store.views))]
     view: _View = old
     return view
 
 
-def _rows_among(store: Store, identity: Identity, among: Among) -> Array:
-    join = f"memes CROSS JOIN entries ON input = {identity.reads}_hash AND identity = ?"
+def _rows_among(store: Store, identity: Identity, among: MemeFilter) -> Array:
+    join = f"memes CROSS JOIN entries ON input = {STORED_READS[identity.reads]}_hash AND identity = ?"
     with store.catalog.reading() as db:
         rows = db.execute(f"SELECT row FROM {join} WHERE {among.condition}", (identity.key, *among.parameters))
         return np.unique(np.array([row for (row,) in rows], dtype=np.int64))
 
 
-def _memes_at(store: Store, identity: Identity, rows: list[int], among: Among, most: int | None) -> list[Meme]:
+def _memes_at(
+    store: Store, identity: Identity, rows: list[int], among: MemeFilter, max_count: int | None
+) -> list[Meme]:
     query = f"SELECT input FROM entries WHERE identity = ? AND row IN {LIST}"
     with store.catalog.reading() as db:
         addresses = [address for (address,) in db.execute(query, (identity.key, json.dumps(rows)))]
-    limit = -1 if most is None else most + len(addresses)
-    if len(memes := store.memes.reading(identity.reads, addresses, among, limit)) != limit or most is None:
+    limit = -1 if max_count is None else max_count + len(addresses)
+    if len(memes := store.memes.reading(identity.reads, addresses, among, limit)) != limit or max_count is None:
         return memes
     # For each apart: a million memes may share one text, such as the empty one.
-    return [meme for address in addresses for meme in store.memes.reading(identity.reads, [address], among, most)]
+    return [meme for address in addresses for meme in store.memes.reading(identity.reads, [address], among, max_count)]
 
 
 def _ranked(store: Store, queries: Sequence[tuple[Identity, Array]], memes: list[Meme]) -> list[tuple[Meme, float]]:
@@ -134,6 +138,6 @@ def _ranked(store: Store, queries: Sequence[tuple[Identity, Array]], memes: list
     for identity, query in queries if memes else ():
         absent = np.full(len(query), np.nan)
         vectors = np.array([value.array if value else absent for value in store.values(identity, memes)])
-        totals += unit(vectors) @ unit(query)
+        totals += l2_normalise(vectors) @ l2_normalise(query)
     scored = [(m, min(1.0, t / len(queries))) for m, t in zip(memes, totals.tolist(), strict=True) if t == t]
     return sorted(scored, key=lambda pair: (-pair[1], pair[0].dataset, pair[0].id))

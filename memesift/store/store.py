@@ -10,15 +10,15 @@ from typing import Any, Self
 from memesift import files
 from memesift.records import Identity, Meme, Value
 from memesift.store import image_copies
-from memesift.store.banks import Banks
+from memesift.store.banks import BankTable
 from memesift.store.catalog import Catalog
-from memesift.store.features import Features
-from memesift.store.forgotten import Forgotten
-from memesift.store.memes import Memes
-from memesift.store.prompts import Prompts
-from memesift.store.votes import Votes
+from memesift.store.features import FeatureTable
+from memesift.store.forgotten import ForgottenIds
+from memesift.store.memes import MemeTable
+from memesift.store.prompts import PromptCache
+from memesift.store.votes import VoteTable
 
-_SECONDS_BETWEEN_TIDYING = 600
+_SECONDS_BETWEEN_COMPACTIONS = 600
 
 
 class Store:
@@ -26,14 +26,14 @@ class Store:
         """`since` is when the job began, if that was earlier. What is forgotten after that stays out."""
         self.folder = folder
         self.catalog = Catalog(folder, create=create)
-        self.memes = Memes(self.catalog)
-        self.features = Features(self.catalog)
-        self.prompts = Prompts(self.catalog)
-        self.votes = Votes(self.catalog)
-        self.banks = Banks(self.catalog)
-        self.forgotten = Forgotten(self.catalog)
+        self.memes = MemeTable(self.catalog)
+        self.features = FeatureTable(self.catalog)
+        self.prompts = PromptCache(self.catalog)
+        self.votes = VoteTable(self.catalog)
+        self.banks = BankTable(self.catalog)
+        self.forgotten = ForgottenIds(self.catalog)
         self.views: dict[object, Any] = {}  # what searches have worked out, each for one version of the catalog
-        self._tidied = time.monotonic()
+        self._compacted = time.monotonic()
         self.since = since or time.time()
 
     def __enter__(self) -> Self:
@@ -55,7 +55,7 @@ class Store:
     ) -> list[Meme]:
         """Memes and their new values, all or nothing. No value outlives the last meme that has its input.
 
-        Gives the memes that were stored: not those that have been forgotten since this job began.
+        Returns the memes that were stored: not those that have been forgotten since this job began.
         """
         with self.catalog.writing():
             forgotten = self.forgotten.since(self.since, memes)
@@ -70,44 +70,44 @@ class Store:
         return memes
 
     def delete(self, memes: Sequence[Meme]) -> None:
-        """Gone from searches on return, and from the files after `tidy(erase=True)`. Shared values stay."""
+        """Gone from searches on return, and from the files after `compact(erase=True)`. Shared values stay."""
         with self.catalog.writing():
             self.forgotten.mark((meme.dataset, meme.id) for meme in memes)
             self.features.drop(self.memes.unused(self.memes.remove(memes)))
 
-    def tidy_if_due(self) -> None:
+    def compact_if_due(self) -> None:
         """For a long job, so that searches need not go through all that it has added."""
-        if time.monotonic() - self._tidied > _SECONDS_BETWEEN_TIDYING:
-            self.tidy()
-            self._tidied = time.monotonic()
+        if time.monotonic() - self._compacted > _SECONDS_BETWEEN_COMPACTIONS:
+            self.compact()
+            self._compacted = time.monotonic()
 
-    def tidy(self, *, erase: bool = False) -> None:
-        """Finish what killed writers left, scrub the tombstones' rows, and bring the indexes up to date.
+    def compact(self, *, erase: bool = False) -> None:
+        """Finish what killed writers left, erase the tombstones' rows, and bring the indexes up to date.
 
-        `erase` also scrubs arrays without tombstones, for rows that were written and never committed.
+        `erase` also rewrites arrays without tombstones, for rows that were written and never committed.
         """
         from memesift.store.index import Index
 
-        self._sweep()
+        self._remove_orphans()
         self.catalog.release_memory()  # an index that is built needs it
-        image_copies.sweep(self.catalog, self.memes.unused)
+        image_copies.remove_orphans(self.catalog, self.memes.unused)
         for identity in self.features.identities():
             if identity.kind == "vector":
-                Index(self.catalog, self.features, identity).update(partial(self._scrub, identity))
+                Index(self.catalog, self.features, identity).update(partial(self._erase, identity))
             else:
-                self._scrub(identity)
+                self._erase(identity)
             if erase and identity.kind != "text":
                 with self.catalog.writing():
                     if committed := self.features.state(identity)["rows"]:
-                        self.features.rows(identity).scrub(committed, [])
+                        self.features.rows(identity).erase(committed, [])
 
-    def _scrub(self, identity: Identity) -> None:
+    def _erase(self, identity: Identity) -> None:
         with self.catalog.writing() as db:
             if dead := [row for (row,) in db.execute("SELECT row FROM tombstones WHERE identity = ?", (identity.key,))]:
-                self.features.rows(identity).scrub(self.features.state(identity)["rows"], dead)
+                self.features.rows(identity).erase(self.features.state(identity)["rows"], dead)
                 db.execute("DELETE FROM tombstones WHERE identity = ?", (identity.key,))
 
-    def _sweep(self) -> None:
+    def _remove_orphans(self) -> None:
         """Remove half-written files, and arrays whose first commit never came."""
         with self.catalog.writing() as db:
             for pattern in ("features/*/*", "indexes/*"):

@@ -43,5 +43,5 @@ def drop_damaged(store: Store) -> int:
         inputs = list(damaged_inputs(store, identity))
         store.features.drop(inputs, identity)
         count += len(inputs)
-    store.tidy()
+    store.compact()
     return count

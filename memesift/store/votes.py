@@ -1,4 +1,4 @@
-"""Each rater's vote on each meme, and the verdict that they come to."""
+"""Save each rater's vote on each meme, and derive the meme's verdict."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ def verdict_of(votes: Iterable[Vote]) -> Verdict | None:
     return "positive" if lead > 0 else "negative" if lead < 0 else "tie"
 
 
-class Votes:
+class VoteTable:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
 
@@ -28,7 +28,7 @@ class Votes:
             return dict(db.execute(query, (meme.id, meme.dataset)).fetchall())
 
     def cast(self, meme: Meme, rater: str, vote: Vote | None) -> Verdict | None:
-        """In place of this rater's earlier vote; None only takes that back. Gives the new verdict."""
+        """In place of this rater's earlier vote; None only takes that back. Returns the new verdict."""
         with self._catalog.writing() as db:
             db.execute(f"DELETE FROM votes WHERE meme = {MEME_KEY} AND rater = ?", (meme.id, meme.dataset, rater))
             if vote:

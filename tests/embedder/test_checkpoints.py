@@ -19,7 +19,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def offline_hub(monkeypatch, tmp_path, folder):
-    """A hub cache with one checkpoint in it. Gives the attempts to go online."""
+    """A hub cache with one checkpoint in it. Returns the attempts to go online."""
     repository, attempts = tmp_path / "hub" / "models--owner--name", []
     shutil.copytree(folder, repository / "snapshots" / COMMIT)
     (repository / "refs").mkdir()

@@ -20,7 +20,7 @@ from memesift.embedder.runner import Runner, needs_image
 from memesift.errors import ItemError
 from memesift.pipeline.extraction.extractor import extract
 from memesift.pipeline.extraction.feature_specs import choose_features
-from memesift.records import Identity, Meme, unit
+from memesift.records import Identity, Meme, l2_normalise
 from memesift.sources import frames
 
 IMAGES = [image.resize((200 + 60 * number, 260)) for number, image in enumerate(probes(3))]
@@ -79,7 +79,7 @@ def test_a_value_depends_on_its_input_alone(identity, runner, device):
     together = values(identity, MEMES, runner if device == "cpu" else Runner(device))
     alone = [values(identity, [meme], runner)[0] for meme in MEMES]
     if identity.kind != "text":
-        ours, theirs = (unit(np.array([value.array.ravel() for value in some])) for some in (together, alone))
+        ours, theirs = (l2_normalise(np.array([value.array.ravel() for value in some])) for some in (together, alone))
         assert (ours * theirs).sum(axis=1).min() > 0.999
     elif device == "cpu" or not registry.encoder_of(identity).trains_by_default:  # a random captioner's beams tie
         assert [value.text for value in together] == [value.text for value in alone]
@@ -114,7 +114,7 @@ def test_its_trace_gives_its_value(identity, runner):
         pytest.skip("it has no gradient")
     value = values(identity, MEMES[:1], runner)[0].array
     trace = runner.encoder(identity).trace(TEXTS[0] if identity.reads == "text" else IMAGES[0], zero=False)
-    assert unit(trace.forward(trace.input).detach().numpy().ravel()) @ unit(value.ravel()) > 0.999
+    assert l2_normalise(trace.forward(trace.input).detach().numpy().ravel()) @ l2_normalise(value.ravel()) > 0.999
 
 
 def test_no_encoder_imports_torch_or_numpy_before_it_is_loaded():

@@ -23,10 +23,10 @@ from memesift.embedder.preprocessing import Resize
 from memesift.embedder.registry import identify, load
 from memesift.errors import CheckpointError, InputError
 from memesift.pipeline.demo import draw
-from memesift.records import unit
+from memesift.records import l2_normalise
 from tests.embedder.helpers import encode
 
-PICTURES = [draw(bool(n % 2), "a\nb", random.Random(n)).resize((60 + 20 * n, 80)) for n in range(3)]
+IMAGES = [draw(bool(n % 2), "a\nb", random.Random(n)).resize((60 + 20 * n, 80)) for n in range(3)]
 TEXTS = ["A short one", "", "word " * 300]
 GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
 
@@ -56,7 +56,7 @@ def vectors(encoder, folder, items, device="cpu"):
 
 
 def least_cosine(a, b):
-    return np.sum(unit(a) * unit(b), axis=-1).min()
+    return np.sum(l2_normalise(a) * l2_normalise(b), axis=-1).min()
 
 
 @pytest.mark.parametrize("device", ["cpu", GPU])
@@ -65,7 +65,7 @@ def least_cosine(a, b):
     [(encoder, kind) for encoder in ("image", "text") for kind in ("clip", "openclip")],
 )
 def test_in_other_formats_too_a_vector_depends_on_its_input_alone(folders, encoder, kind, device):
-    items = PICTURES if encoder == "image" else TEXTS
+    items = IMAGES if encoder == "image" else TEXTS
     together = vectors(encoder, folders[kind], items, device)
     alone = np.concatenate([vectors(encoder, folders[kind], [item]) for item in items])
     assert together.shape == alone.shape == (3, together.shape[1])
@@ -77,10 +77,9 @@ def test_in_other_formats_too_a_vector_depends_on_its_input_alone(folders, encod
 @torch.no_grad()
 def test_towers_equal_transformers(folders, kind, length, precision):
     model = transformers.AutoModel.from_pretrained(folders[kind])
-    pixels = transformers.AutoImageProcessor.from_pretrained(folders[kind])(images=PICTURES, return_tensors="pt")
+    pixels = transformers.AutoImageProcessor.from_pretrained(folders[kind])(images=IMAGES, return_tensors="pt")
     assert (
-        least_cosine(vectors("image", folders[kind], PICTURES), model.get_image_features(**pixels).pooler_output)
-        > 0.999
+        least_cosine(vectors("image", folders[kind], IMAGES), model.get_image_features(**pixels).pooler_output) > 0.999
     )
     tokenizer = transformers.AutoTokenizer.from_pretrained(folders[kind])
     ids = tokenizer(["a short one"], padding="max_length", max_length=length, return_tensors="pt").input_ids
@@ -93,8 +92,8 @@ def test_towers_equal_transformers(folders, kind, length, precision):
 @torch.no_grad()
 def test_towers_equal_openclip(folders, precision):
     model, transform = open_clip.create_model_from_pretrained(f"local-dir:{folders['openclip']}")
-    expected = model.eval().encode_image(torch.stack(list(map(transform, PICTURES))))
-    assert least_cosine(vectors("image", folders["openclip"], PICTURES), expected) > 0.999
+    expected = model.eval().encode_image(torch.stack(list(map(transform, IMAGES))))
+    assert least_cosine(vectors("image", folders["openclip"], IMAGES), expected) > 0.999
     assert (
         least_cosine(vectors("text", folders["openclip"], TEXTS), model.encode_text(open_clip.tokenize(TEXTS))) > 0.999
     )
@@ -118,11 +117,11 @@ def test_only_one_tower_is_kept(tiny, encoder, absent):
 @pytest.mark.parametrize(("least", "dtype"), [(0.9995, torch.bfloat16), (2, torch.float32)])
 def test_bfloat16_stays_only_where_vectors_agree(tiny, monkeypatch, least, dtype):
     monkeypatch.setattr(devices, "has_bfloat16", lambda device: False)
-    exact = vectors("image", tiny["siglip"], PICTURES)
+    exact = vectors("image", tiny["siglip"], IMAGES)
     monkeypatch.setattr(devices, "has_bfloat16", lambda device: True)
     monkeypatch.setattr(tower, "MIN_COSINE", least)
     encoder = load(identify("image", str(tiny["siglip"]), 1), "cpu")
-    found = np.array([value.array for value in encode(encoder, PICTURES)])
+    found = np.array([value.array for value in encode(encoder, IMAGES)])
     vision = encoder.tower.network.vision_model
     assert (vision.encoder.layers[1].mlp.fc1.weight.dtype, vision.head.mlp.fc1.weight.dtype) == (dtype, torch.float32)
     assert least_cosine(found, exact) > 0.999
@@ -133,7 +132,7 @@ def test_bfloat16_stays_only_where_vectors_agree(tiny, monkeypatch, least, dtype
 def test_a_gpu_tries_float16_first(tiny, monkeypatch, least, dtype):
     monkeypatch.setattr(devices, "half_types", lambda device: [torch.float16, torch.bfloat16])
     monkeypatch.setattr(tower, "MIN_COSINE", least)
-    encode(encoder := load(identify("image", str(tiny["siglip"]), 1), "cpu"), PICTURES)
+    encode(encoder := load(identify("image", str(tiny["siglip"]), 1), "cpu"), IMAGES)
     assert encoder.tower.dtype == dtype
 
 
@@ -153,13 +152,13 @@ def test_a_compiled_tower_takes_the_full_batches_if_it_agrees(tiny, monkeypatch,
     monkeypatch.setattr(devices, "compiles", lambda device: True)
     monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=backend))
     encoder = load(identify("image", str(tiny["siglip"]), 1), "cpu")
-    encoder.batch_size, expected = 3, [value.array for value in encode(encoder, PICTURES)]
+    encoder.batch_size, expected = 3, [value.array for value in encode(encoder, IMAGES)]
     encoder.compile()
-    encode(encoder, PICTURES)
+    encode(encoder, IMAGES)
     runs.clear()
-    encode(encoder, PICTURES[:2])
+    encode(encoder, IMAGES[:2])
     assert runs == []
-    assert least_cosine([value.array for value in encode(encoder, PICTURES)], expected) > 0.9999
+    assert least_cosine([value.array for value in encode(encoder, IMAGES)], expected) > 0.9999
     assert bool(runs) == (outcome == "agrees")
 
 
@@ -176,19 +175,19 @@ def test_a_processor_that_does_more_than_resize_runs_itself(tmp_path, settings, 
     processor = transformers.CLIPImageProcessor(size={"shortest_edge": 40}, crop_size=32, **settings)
     processor.save_pretrained(tmp_path)
     inputs = ImageInputs.from_folder(tmp_path)
-    found = inputs.normalised(inputs.tensors(list(map(inputs.preprocess, PICTURES))))["pixel_values"]
+    found = inputs.normalised(inputs.tensors(list(map(inputs.preprocess, IMAGES))))["pixel_values"]
     assert isinstance(inputs.preprocess, Resize) == plain
-    assert torch.allclose(found, processor(images=PICTURES, return_tensors="pt").pixel_values, atol=1e-4)
+    assert torch.allclose(found, processor(images=IMAGES, return_tensors="pt").pixel_values, atol=1e-4)
 
 
 def test_checkpoints_that_would_give_noise_are_refused(tiny, tmp_path):
     with pytest.raises(CheckpointError, match="not of the CLIP or SigLIP kind"):
-        vectors("image", tiny["sbert"], PICTURES)
+        vectors("image", tiny["sbert"], IMAGES)
     folder = shutil.copytree(tiny["siglip"], tmp_path / "partial")
     weights = safetensors.torch.load_file(tiny["siglip"] / "model.safetensors")
     safetensors.torch.save_file({k: w for k, w in weights.items() if "head" not in k}, folder / "model.safetensors")
     with pytest.raises(CheckpointError, match="lacks weights"):
-        vectors("image", folder, PICTURES)
+        vectors("image", folder, IMAGES)
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:99", "cuda:x"])
@@ -198,17 +197,17 @@ def test_unknown_devices(name):
 
 
 def test_ocr_keeps_tightly_set_words_apart():
-    picture = Image.new("RGB", (384, 96), "skyblue")
+    image = Image.new("RGB", (384, 96), "skyblue")
     style = {"font": ImageFont.load_default(28), "anchor": "mm", "stroke_width": 3, "stroke_fill": "black"}
-    ImageDraw.Draw(picture).text((192, 48), "HELLO THERE", fill="white", **style)
+    ImageDraw.Draw(image).text((192, 48), "HELLO THERE", fill="white", **style)
     ocr = load(identify("ocr", None, 1), "cpu")
-    assert encode(ocr, [picture])[0].text == "HELLO THERE"
+    assert encode(ocr, [image])[0].text == "HELLO THERE"
 
 
-def test_ocr_reads_print_and_boxes_it_in_the_pictures_own_pixels():
+def test_ocr_reads_print_and_boxes_it_in_the_images_own_pixels():
     ocr = load(identify("ocr", None, 1), "cpu")
-    picture = draw(False, "hello there\nsunny day", random.Random(0)).resize((1920, 1920))
-    value, blank, sliver = encode(ocr, [picture, Image.new("RGB", (99, 99)), Image.new("RGB", (3, 500))])
+    image = draw(False, "hello there\nsunny day", random.Random(0)).resize((1920, 1920))
+    value, blank, sliver = encode(ocr, [image, Image.new("RGB", (99, 99)), Image.new("RGB", (3, 500))])
     assert value.text == "HELLO THERE\nSUNNY DAY"
     last = value.details["words"][-1]
     left, top, right, bottom = last["box"]
@@ -220,19 +219,19 @@ def test_ocr_reads_print_and_boxes_it_in_the_pictures_own_pixels():
 
 
 def test_ocr_says_when_it_cant_read_the_print():
-    ocr, picture = load(identify("ocr", None, 1), "cpu"), Image.new("RGB", (512, 256), "steelblue")
+    ocr, image = load(identify("ocr", None, 1), "cpu"), Image.new("RGB", (512, 256), "steelblue")
     font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans-Bold.ttf"), 28)
-    ImageDraw.Draw(picture).text((256, 60), "дождь идёт целый день", font=font, anchor="mm", fill="white")
-    assert encode(ocr, [picture])[0].details["unread"]
+    ImageDraw.Draw(image).text((256, 60), "дождь идёт целый день", font=font, anchor="mm", fill="white")
+    assert encode(ocr, [image])[0].details["unread"]
 
 
 def test_other_ocr_models_come_from_a_folder(tmp_path):
     with pytest.raises(InputError, match="recogniser"):
         identify("ocr", str(tmp_path), 1)
     shutil.copy(next(Path(rapidocr.__file__).with_name("models").glob("*rec*.onnx")), tmp_path / "my_rec.onnx")
-    identity, picture = identify("ocr", str(tmp_path), 1), draw(False, "hello there\nsunny day", random.Random(0))
+    identity, image = identify("ocr", str(tmp_path), 1), draw(False, "hello there\nsunny day", random.Random(0))
     ocr = load(identity, "cpu")
-    assert encode(ocr, [picture])[0].text == "HELLO THERE\nSUNNY DAY"
+    assert encode(ocr, [image])[0].text == "HELLO THERE\nSUNNY DAY"
     (tmp_path / "my_rec.onnx").write_text("junk")
     for changed in (identity, identify("ocr", str(tmp_path), 1)):
         with pytest.raises(CheckpointError):

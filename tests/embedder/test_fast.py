@@ -14,11 +14,11 @@ from bench import random_checkpoints
 from memesift.embedder import int8_graph, int8_tower, registry
 from memesift.errors import CheckpointError, InputError
 from memesift.pipeline.demo import draw
-from memesift.records import unit
-from memesift.sources import decoder
+from memesift.records import l2_normalise
+from memesift.sources import image_decoding
 from tests.embedder.helpers import encode, encoder
 
-PICTURES = [draw(bool(n % 2), "a\nb", random.Random(n)).resize((60 + 20 * n, 80)) for n in range(3)]
+IMAGES = [draw(bool(n % 2), "a\nb", random.Random(n)).resize((60 + 20 * n, 80)) for n in range(3)]
 
 
 @pytest.fixture(autouse=True)
@@ -37,9 +37,9 @@ def vectors(folder, items, *, quick=True):
 @pytest.mark.parametrize(("merged", "least"), [((0,) * 12, 0.999), (int8_graph.MERGED, 0.98)])
 def test_it_gives_nearly_the_exact_vectors(tiny, kind, merged, least, monkeypatch):
     monkeypatch.setattr(int8_graph, "MERGED", merged)
-    quick, exact = vectors(tiny[kind], PICTURES), vectors(tiny[kind], PICTURES, quick=False)
-    assert np.sum(unit(quick) * unit(exact), axis=1).min() > least
-    assert np.array_equal(vectors(tiny[kind], PICTURES[1:2])[0], quick[1])
+    quick, exact = vectors(tiny[kind], IMAGES), vectors(tiny[kind], IMAGES, quick=False)
+    assert np.sum(l2_normalise(quick) * l2_normalise(exact), axis=1).min() > least
+    assert np.array_equal(vectors(tiny[kind], IMAGES[1:2])[0], quick[1])
 
 
 def test_an_outlier_channel_does_not_ruin_it(tiny, tmp_path, monkeypatch):
@@ -49,21 +49,24 @@ def test_an_outlier_channel_does_not_ruin_it(tiny, tmp_path, monkeypatch):
     weights["vision_model.encoder.layers.0.mlp.fc1.bias"][0] = 1000
     weights["vision_model.encoder.layers.0.mlp.fc2.weight"][:, 0] /= 1000
     safetensors.torch.save_file(weights, folder / "model.safetensors")
-    assert np.sum(unit(vectors(folder, PICTURES)) * unit(vectors(folder, PICTURES, quick=False)), axis=1).min() > 0.999
+    assert (
+        np.sum(l2_normalise(vectors(folder, IMAGES)) * l2_normalise(vectors(folder, IMAGES, quick=False)), axis=1).min()
+        > 0.999
+    )
 
 
 def test_the_conversion_is_checked_and_cached(tiny, cache, monkeypatch):
     with monkeypatch.context() as strict:
-        strict.setattr(int8_tower, "LEAST_COSINE", 1.1)
+        strict.setattr(int8_tower, "MIN_COSINE", 1.1)
         with pytest.raises(CheckpointError, match="cosine"):
-            vectors(tiny["siglip"], PICTURES)
+            vectors(tiny["siglip"], IMAGES)
     assert not cache.exists()
-    first = vectors(tiny["siglip"], PICTURES)
+    first = vectors(tiny["siglip"], IMAGES)
     (file,) = cache.iterdir()
     file.write_bytes(file.read_bytes()[:-9] + b"damaged!!")
-    assert np.array_equal(vectors(tiny["siglip"], PICTURES), first)
+    assert np.array_equal(vectors(tiny["siglip"], IMAGES), first)
     monkeypatch.setattr(int8_graph, "write_graph", None)
-    assert np.array_equal(vectors(tiny["siglip"], PICTURES), first)
+    assert np.array_equal(vectors(tiny["siglip"], IMAGES), first)
 
 
 def test_ocr_looks_closer_where_the_print_is_small():
@@ -96,9 +99,12 @@ def test_fast_values_have_an_identity_of_their_own(store, model, labels, tmp_pat
 
 
 def test_a_large_jpeg_is_decoded_at_a_fraction_of_its_size(tmp_path):
-    PICTURES[0].resize((2000, 1000)).save(tmp_path / "a.jpg")
+    IMAGES[0].resize((2000, 1000)).save(tmp_path / "a.jpg")
     content = (tmp_path / "a.jpg").read_bytes()
-    assert (decoder.decode(content).size, decoder.decode(content, 448).size) == ((2000, 1000), (1000, 500))
+    assert (image_decoding.decode(content).size, image_decoding.decode(content, 448).size) == (
+        (2000, 1000),
+        (1000, 500),
+    )
 
 
 def test_a_fast_variant_leaves_the_ocr_exact(store, model, labels, tmp_path):
@@ -115,4 +121,4 @@ def test_a_deep_tower_has_tokens_left(tmp_path):
     vision = small | {"num_hidden_layers": 27, "intermediate_size": 16, "image_size": 32, "patch_size": 2}
     text = small | {"num_hidden_layers": 1, "vocab_size": 8, "intermediate_size": 16}
     transformers.SiglipModel(transformers.SiglipConfig(vision_config=vision, text_config=text)).save_pretrained(folder)
-    assert vectors(folder, PICTURES).shape == (3, 16)
+    assert vectors(folder, IMAGES).shape == (3, 16)

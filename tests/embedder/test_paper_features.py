@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw
 from bench import random_checkpoints
 from memesift.embedder import devices
 from memesift.embedder.encoders import segments, tags
-from memesift.embedder.inpaint import inpaint, print_mask
+from memesift.embedder.inpaint import inpaint, text_mask
 from memesift.embedder.registry import identify, load
 from memesift.errors import CheckpointError, InputError
 from memesift.pipeline.demo import draw
@@ -22,7 +22,7 @@ from memesift.records import Value
 from tests.embedder.helpers import encode, encoder
 
 NOISE = [Image.fromarray(np.random.default_rng(n).integers(256, size=(3, 3, 3), dtype=np.uint8)) for n in range(5)]
-PICTURES = [picture.resize((48 + 9 * n, 40)) for n, picture in enumerate(NOISE)]
+IMAGES = [image.resize((48 + 9 * n, 40)) for n, image in enumerate(NOISE)]
 
 
 @pytest.fixture(autouse=True)
@@ -33,15 +33,13 @@ def float32(monkeypatch):
 @torch.no_grad()
 def test_git_is_the_last_token_of_a_full_pass_whatever_the_padding(tiny):
     loaded, texts = encoder(f"git={tiny['git']}"), ["a", "a longer text", "", "x " * 300]
-    values = encode(
-        loaded, [(loaded.preprocess(picture), text) for picture, text in zip(PICTURES, texts, strict=False)]
-    )
+    values = encode(loaded, [(loaded.preprocess(image), text) for image, text in zip(IMAGES, texts, strict=False)])
     model, tokenizer = (
         kind.from_pretrained(tiny["git"]) for kind in (transformers.GitModel, transformers.AutoTokenizer)
     )
     processor = transformers.AutoImageProcessor.from_pretrained(tiny["git"])
-    for value, picture, text in zip(values, PICTURES, texts[:3], strict=False):
-        pixels = processor(images=picture, return_tensors="pt").pixel_values
+    for value, image, text in zip(values, IMAGES, texts[:3], strict=False):
+        pixels = processor(images=image, return_tensors="pt").pixel_values
         expected = model(input_ids=tokenizer(text, return_tensors="pt").input_ids, pixel_values=pixels)
         assert value.array == pytest.approx(expected.last_hidden_state[0, -1].numpy(), abs=1e-4)
     assert [value.details for value in values] == [None, None, None, {"truncated_at": 256}]
@@ -50,18 +48,18 @@ def test_git_is_the_last_token_of_a_full_pass_whatever_the_padding(tiny):
 @torch.no_grad()
 def test_batched_captions_equal_single_ones_and_a_plain_beam_search(tiny):
     loaded = encoder(f"caption={tiny['git']}")
-    together = [value.text for value in encode(loaded, PICTURES)]
-    assert together == [encode(loaded, [picture])[0].text for picture in PICTURES]
+    together = [value.text for value in encode(loaded, IMAGES)]
+    assert together == [encode(loaded, [image])[0].text for image in IMAGES]
     assert len(set(together)) > 1
     model = transformers.GitForCausalLM.from_pretrained(tiny["git"])
-    pixels = transformers.AutoImageProcessor.from_pretrained(tiny["git"])(PICTURES[1], return_tensors="pt").pixel_values
+    pixels = transformers.AutoImageProcessor.from_pretrained(tiny["git"])(IMAGES[1], return_tensors="pt").pixel_values
     ids = model.generate(pixel_values=pixels, num_beams=4, length_penalty=0.6, max_new_tokens=40, use_cache=False)
     assert together[1] == transformers.AutoTokenizer.from_pretrained(tiny["git"]).decode(ids[0], True).strip()
 
 
 @pytest.mark.parametrize(("kind", "extras"), [("git", 1), ("siglip", 0), ("clip", 1)])
 def test_tokens_from_any_vision_transformer_and_on_a_smaller_grid(tiny, kind, extras):
-    full, pooled = (encode(encoder(f"tokens={tiny[kind]}{grid}"), PICTURES)[2].array for grid in ("", "+grid=2"))
+    full, pooled = (encode(encoder(f"tokens={tiny[kind]}{grid}"), IMAGES)[2].array for grid in ("", "+grid=2"))
     assert (full.shape, pooled.shape) == ((extras + 16, 32), (extras + 4, 32))
     assert pooled[:extras] == pytest.approx(full[:extras], abs=1e-5)
     assert pooled[extras + 1] == pytest.approx(full[extras:].reshape(4, 4, 32)[:2, 2:].mean(axis=(0, 1)), abs=1e-5)
@@ -77,11 +75,11 @@ def test_the_wrong_kind_of_checkpoint(tiny, name, kind, cause):
 
 
 def planted(*boxes):
-    picture, noise = Image.new("RGB", (600, 400), (124, 116, 104)), np.random.default_rng(0)
+    image, noise = Image.new("RGB", (600, 400), (124, 116, 104)), np.random.default_rng(0)
     for left, top, right, bottom in boxes:
         patch = Image.fromarray(255 * noise.integers(2, size=(12, 12, 3), dtype=np.uint8))
-        picture.paste(patch.resize((right - left, bottom - top), 0), (left, top))
-    return picture
+        image.paste(patch.resize((right - left, bottom - top), 0), (left, top))
+    return image
 
 
 def test_segments_find_planted_objects_largest_first(tiny):
@@ -93,7 +91,7 @@ def test_segments_find_planted_objects_largest_first(tiny):
     assert np.array_equal(spare, whole)
     assert not np.allclose(first, whole)
     assert not np.allclose(first, second)
-    assert encode(loaded, [*PICTURES, planted(*objects)])[-1].array == pytest.approx(value.array, abs=1e-4)
+    assert encode(loaded, [*IMAGES, planted(*objects)])[-1].array == pytest.approx(value.array, abs=1e-4)
 
 
 def test_regions():
@@ -140,16 +138,16 @@ def test_tags_name_the_concepts_nearest_to_a_vector(tiny):
 
 
 def test_inpainting_hides_the_print_and_keeps_the_rest():
-    ocr, picture = encoder("ocr"), draw(False, "lovely weather\nfor a picnic", random.Random(0))
-    (before,) = encode(ocr, [picture])
-    clean = inpaint(picture, before.details)
+    ocr, image = encoder("ocr"), draw(False, "lovely weather\nfor a picnic", random.Random(0))
+    (before,) = encode(ocr, [image])
+    clean = inpaint(image, before.details)
     assert (before.text, encode(ocr, [clean])[0].text) == ("LOVELY WEATHER\nFOR A PICNIC", "")
-    kept = np.asarray(print_mask(picture.size, before.details)) == 0
+    kept = np.asarray(text_mask(image.size, before.details)) == 0
     assert kept.mean() > 0.7
-    assert np.array_equal(np.asarray(clean)[kept], np.asarray(picture)[kept])
+    assert np.array_equal(np.asarray(clean)[kept], np.asarray(image)[kept])
 
 
-def test_inpainting_follows_a_gradient_and_survives_a_picture_that_is_all_print():
+def test_inpainting_follows_a_gradient_and_survives_an_image_that_is_all_print():
     original = Image.linear_gradient("L").rotate(90).convert("RGB")
     ImageDraw.Draw(printed := original.copy()).rectangle((30, 100, 220, 120), "red")
     clean = inpaint(printed, {"words": [], "unsure": [{"box": [30, 100, 220, 120]}]})

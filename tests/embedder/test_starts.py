@@ -13,7 +13,7 @@ from memesift.errors import CheckpointError, InputError
 from memesift.heads.fine_tuned.git_network import GitNetwork
 from tests.embedder import helpers
 from tests.embedder.helpers import encode
-from tests.embedder.test_paper_features import PICTURES
+from tests.embedder.test_paper_features import IMAGES
 
 TEXTS = {
     "caption": np.array(["a dog", "", "two cats on a mat"], dtype=object),
@@ -27,12 +27,12 @@ def test_the_decoder_on_cached_tokens_equals_a_full_git_pass(tiny, monkeypatch, 
     monkeypatch.setattr(devices, "has_bfloat16", lambda device: False)
     identity = identify("tokens", str(tiny["git"]), 1)
     encoder = load(identity, "cpu")
-    pixels = helpers.pixels(encoder, PICTURES[:3])
-    picture = pixels.numpy() if end_to_end else np.array([value.array for value in encode(encoder, PICTURES[:3])])
+    pixels = helpers.pixels(encoder, IMAGES[:3])
+    image = pixels.numpy() if end_to_end else np.array([value.array for value in encode(encoder, IMAGES[:3])])
     start = pretrained.decoder(identity, identity, with_tower=end_to_end)
-    network = GitNetwork(start, {"caption": (), "tokens": picture.shape[1:], "words": ()}, 2, 128)
+    network = GitNetwork(start, {"caption": (), "tokens": image.shape[1:], "words": ()}, 2, 128)
     network.load(start, whole=False).eval().classifier = torch.nn.Identity()
-    ours = network.predict(TEXTS | {"tokens": picture})
+    ours = network.predict(TEXTS | {"tokens": image})
 
     model, tokenizer = (
         kind.from_pretrained(tiny["git"]) for kind in (transformers.GitModel, transformers.AutoTokenizer)

@@ -13,10 +13,10 @@ def visit(browser, file, width):
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
     browser.get(file.as_uri())
     assert browser.execute_script("return document.documentElement.scrollWidth") <= width
-    pictures = browser.find_elements(By.CSS_SELECTOR, ".card img")
-    assert all(picture.get_property("naturalWidth") for picture in pictures)
-    assert all("blur" in picture.value_of_css_property("filter") for picture in pictures)
-    return pictures
+    images = browser.find_elements(By.CSS_SELECTOR, ".card img")
+    assert all(image.get_property("naturalWidth") for image in images)
+    assert all("blur" in image.value_of_css_property("filter") for image in images)
+    return images
 
 
 @pytest.mark.parametrize("width", [360, 1280])
@@ -30,7 +30,7 @@ def test_the_explanation(browser, model, store, tmp_path, width):
     assert found.reason in shown
     assert f"{found.thresholds.review:.3f}" in shown
     meme.click()
-    assert [picture.value_of_css_property("filter") for picture in (meme, heat, neighbours[0])] == [
+    assert [image.value_of_css_property("filter") for image in (meme, heat, neighbours[0])] == [
         "none",
         "none",
         "blur(24px)",

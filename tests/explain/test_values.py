@@ -9,14 +9,14 @@ import pytest
 import torch
 from PIL import Image
 
-from memesift.explain.attributions import Detail, Region, Word, reason
+from memesift.explain.attributions import Attributions, Region, Word, reason
 from memesift.explain.gradients import integrate
 from memesift.explain.masking import masked_values
-from memesift.explain.segmentation import Parts, cut_up, paint, word_spans
-from memesift.explain.shapley import Player, share_out
+from memesift.explain.segmentation import Parts, label_map, segment, word_spans
+from memesift.explain.shapley import FeatureGroup, explain_groups
 from memesift.heads import smooth
-from memesift.heads.head import About, Prompts
-from memesift.heads.registry import make_head, offer
+from memesift.heads.head import FeatureContext, PolicyVectors
+from memesift.heads.registry import clone_with, make_head
 from memesift.pipeline.demo import draw
 from tests.heads.test_heads import blobs
 
@@ -29,22 +29,22 @@ def tangled(rows):
 
 
 def brute_force(worth, count):
-    def gains(player):
-        others = [other for other in range(count) if other != player]
+    def gains(group):
+        others = [other for other in range(count) if other != group]
         for size in range(count):
             odds = factorial(size) * factorial(count - size - 1) / factorial(count)
-            yield from (odds * (worth({*some, player}) - worth(set(some))) for some in combinations(others, size))
+            yield from (odds * (worth({*some, group}) - worth(set(some))) for some in combinations(others, size))
 
-    return [sum(gains(player)) for player in range(count)]
+    return [sum(gains(group)) for group in range(count)]
 
 
 def test_cached_values_equal_brute_force_on_eight_players():
     meme, background = np.split(np.random.default_rng(1).normal(size=(6, 8)), [1])
-    players = [Player(str(n), "picture", {"wide": np.array([n])}) for n in range(7)]
-    players.append(Player("7", "text", {"last": None}))
-    found = share_out(
+    groups = [FeatureGroup(str(n), "image", {"wide": np.array([n])}) for n in range(7)]
+    groups.append(FeatureGroup("7", "text", {"last": None}))
+    found = explain_groups(
         lambda inputs: tangled(np.hstack([inputs["wide"], inputs["last"]])),
-        players,
+        groups,
         *({"wide": rows[:, :7], "last": rows[:, 7:]} for rows in (meme, background)),
     )
 
@@ -86,20 +86,20 @@ def test_steps_rise_where_the_path_is_steep_and_a_shortfall_is_reported():
 @pytest.mark.parametrize("name", ["auto", "logreg", "mlp", "fusion", "policy"])
 def test_the_differentiable_heads_equal_their_originals(name, classes):
     (inputs, y), noise = blobs(classes, 60), np.random.default_rng(0)
-    lines = {name: Prompts(*noise.normal(size=(2, 3, block.shape[1]))) for name, block in inputs.items()}
-    head = offer(make_head(name), about=About(prompts=lines), steps=20, layers=2).fit(inputs, y)
+    lines = {name: PolicyVectors(*noise.normal(size=(2, 3, block.shape[1]))) for name, block in inputs.items()}
+    head = clone_with(make_head(name), context=FeatureContext(prompts=lines), steps=20, layers=2).fit(inputs, y)
     found = smooth.differentiable(head)({name: torch.tensor(x, dtype=torch.float32) for name, x in inputs.items()})
     assert found.numpy() == pytest.approx(head.logits(inputs), abs=2e-3)
 
 
 def test_print_gets_regions_of_its_own_and_the_scene_is_shared_out():
-    picture = draw(True, "a\nb", random.Random(0))
-    areas = cut_up(picture, [(-5, 10, 100, 40), (110, 12, 200, 40), (50, 340, 300, 999), (500, 0, 600, 9)])
+    image = draw(True, "a\nb", random.Random(0))
+    areas = segment(image, [(-5, 10, 100, 40), (110, 12, 200, 40), (50, 340, 300, 999), (500, 0, 600, 9)])
     assert [area.box for area in areas if area.printed] == [(0, 10, 200, 40), (50, 340, 300, 384)]
-    assert len(np.unique(paint(picture.size, areas))) == len(areas) == 6
+    assert len(np.unique(label_map(image.size, areas))) == len(areas) == 6
     assert sum((a.box[2] - a.box[0]) * (a.box[3] - a.box[1]) for a in areas if not a.printed) == 384**2
     for size in ((1, 1), (3, 400)):
-        assert cut_up(Image.new("RGB", size), [(0, 0, *size)])[-1].box == (0, 0, *size)
+        assert segment(Image.new("RGB", size), [(0, 0, *size)])[-1].box == (0, 0, *size)
 
 
 def test_words():
@@ -111,12 +111,16 @@ def test_words():
 
 def test_the_reason():
     words = [Word("lovely,", 2), Word("the", 0.1), Word("weather", 1), Word("sun", -3)]
-    detail = Detail(words=words, regions=[Region("scene at the top", False, (0, 0, 1, 1), [], 3)])
+    detail = Attributions(words=words, regions=[Region("scene at the top", False, (0, 0, 1, 1), [], 3)])
     assert reason("review", {}, detail).endswith(
         "because of the scene at the top and the words “lovely” and “weather”."
     )
-    assert reason("block", {"picture": 1, "text": -1}, Detail()).endswith("this meme, mainly because of its picture.")
-    assert reason("review", {"picture": 6}, Detail(words=words[1:2])).endswith("because of its picture.")
-    assert reason("review", {"picture with text": 6}, Detail()).endswith("because of its picture and text together.")
-    assert "standing out" in reason("review", {}, Detail(words=words[3:]))
+    assert reason("block", {"picture": 1, "text": -1}, Attributions()).endswith(
+        "this meme, mainly because of its image."
+    )
+    assert reason("review", {"picture": 6}, Attributions(words=words[1:2])).endswith("because of its image.")
+    assert reason("review", {"picture with text": 6}, Attributions()).endswith(
+        "because of its image and text together."
+    )
+    assert "standing out" in reason("review", {}, Attributions(words=words[3:]))
     assert "lovely" not in reason("allow", {}, detail)

@@ -8,12 +8,12 @@ from sklearn.metrics import roc_auc_score
 from memesift.errors import InputError
 from memesift.heads.auto import head, ridge
 from memesift.heads.auto.head import Auto
-from memesift.heads.head import About, Prompts
+from memesift.heads.head import FeatureContext, PolicyVectors
 from memesift.heads.policy import Policy
-from memesift.heads.policy_file import BUILT_IN, Wording, read_policy
+from memesift.heads.policy_file import BUILT_IN, PolicyText, read_policy
 
 AXIS = np.eye(200)[:1]
-RIGHT, WRONG = (About(prompts={"image": Prompts(sign * AXIS, -sign * AXIS)}) for sign in (1, -1))
+RIGHT, WRONG = (FeatureContext(prompts={"image": PolicyVectors(sign * AXIS, -sign * AXIS)}) for sign in (1, -1))
 
 
 def faint(n, seed):
@@ -76,7 +76,7 @@ def test_leaving_a_group_out_equals_fitting_without_it():
 def test_policy_files(tmp_path):
     file = tmp_path / "policy.txt"
     file.write_text("# mine\r\nFLAG:\r\n- rain: heavy\r\n\r\n* snow\r\nallow: sun\r\n", encoding="utf-16")
-    assert read_policy(file) == Wording(["rain: heavy", "snow"], ["sun"])
+    assert read_policy(file) == PolicyText(["rain: heavy", "snow"], ["sun"])
     assert len(read_policy(BUILT_IN).lines) == 26
     for text, message in [
         ("rain", "policy.txt:1: expected the heading"),
@@ -93,6 +93,6 @@ def test_held_out_scores_from_some_parts_are_like_those_from_all(monkeypatch):
     y = rng.integers(2, size=1000)
     inputs = {"image": (rng.normal(size=(1000, 8)) + y[:, None]).astype("f4")}
     some = head.Auto(block=50).fit(inputs, y).held_out_logits_[:, 1]
-    monkeypatch.setattr(head, "_MOST_JUDGES", 20)
+    monkeypatch.setattr(head, "MAX_HELD_OUT_PARTS", 20)
     every = head.Auto(block=50).fit(inputs, y).held_out_logits_[:, 1]
     assert 0 < np.abs(some - every).mean() < 0.15 * every.std()

@@ -9,11 +9,13 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import roc_auc_score
 
 from memesift.errors import InputError
-from memesift.heads.fusion.training import nearest_of_each_side
+from memesift.heads.fusion.training import mine_pairs
 from memesift.heads.head import take
 from memesift.heads.registry import HEADS, make_head
 
-every_head = pytest.mark.parametrize("name", [name for name, head in HEADS.items() if head.learns and not head.slow])
+every_head = pytest.mark.parametrize(
+    "name", [name for name, head in HEADS.items() if head.supervised and not head.fine_tuned]
+)
 
 
 def blobs(classes=2, n=240):
@@ -27,8 +29,8 @@ def blobs(classes=2, n=240):
 @every_head
 @pytest.mark.parametrize("classes", [2, 3])
 def test_heads_learn(name, classes):
-    inputs, codes = blobs(classes)
-    y, first, rest = np.array(["x", "y", "z"])[codes], np.arange(180), np.arange(180, 240)
+    inputs, numbers = blobs(classes)
+    y, first, rest = np.array(["x", "y", "z"])[numbers], np.arange(180), np.arange(180, 240)
     head = make_head(name)
     assert head.fit(take(inputs, first), y[first]) is head
     probabilities = head.predict_proba(take(inputs, rest))
@@ -66,7 +68,7 @@ def test_bad_settings(settings):
 
 
 def pairs(n, seed):
-    """The label is whether picture and text match. Each side alone, and any sum of the two, is chance."""
+    """The label is whether image and text match. Each side alone, and any sum of the two, is chance."""
     random = np.random.default_rng(seed)
     kinds, centres = random.integers(2, size=(2, n)), np.random.default_rng(0).normal(size=(2, 2, 32))
     image, text = (centres[side, kinds[side]] + random.normal(size=(n, 32)) for side in (0, 1))
@@ -86,8 +88,8 @@ def test_a_label_that_needs_the_pair(name, settings, wins):
 def test_retrieval_finds_friends_outside_the_group_and_changes_the_fit():
     angles = np.radians([0, 1, 20, 30, 90])
     joint = np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
-    friends, foes = nearest_of_each_side(joint, np.array([0, 0, 0, 1, 1]), np.array([0, 0, 1, 2, 3]))
-    assert (friends.tolist(), foes.tolist()) == ([2, 2, 1, 4, 3], [3, 3, 3, 2, 2])
+    positives, hard_negatives = mine_pairs(joint, np.array([0, 0, 0, 1, 1]), np.array([0, 0, 1, 2, 3]))
+    assert (positives.tolist(), hard_negatives.tolist()) == ([2, 2, 1, 4, 3], [3, 3, 3, 2, 2])
     plain, guided = (make_head("fusion", {"retrieval": r, "steps": 10}).fit(*pairs(50, 1)) for r in (0, 1))
     assert not np.allclose(plain.weights_["hidden.weight"], guided.weights_["hidden.weight"])
 

@@ -12,11 +12,11 @@ from memesift.heads.evaluation.calibration import Calibration
 from memesift.heads.evaluation.duplicates import duplicate_groups, join_groups
 from memesift.heads.evaluation.folds import grouped_folds
 from memesift.heads.evaluation.metrics import Predictions, measure
-from memesift.heads.evaluation.thresholds import Goals, Thresholds, settle
-from memesift.heads.head import two_sided
+from memesift.heads.evaluation.thresholds import Goals, Thresholds, choose_thresholds
+from memesift.heads.head import binary_logits
 from memesift.heads.registry import make_head
 from memesift.heads.target import Target
-from memesift.records import unit
+from memesift.records import l2_normalise
 
 BINARY = Target(None, ["0", "1"], [0], [])
 
@@ -51,7 +51,7 @@ def test_measures_equal_scikit_learns(classes):
     y = random.integers(classes, size=300)
     logits = random.integers(3, size=(300, 2)) + np.eye(2)[y] if classes == 2 else random.normal(size=(300, 4))
     run = Predictions(logits, logits.argmax(axis=1))
-    truth, scores = (y, logits[:, 1] - logits[:, 0]) if classes == 2 else (np.eye(4)[y], run.shares)
+    truth, scores = (y, logits[:, 1] - logits[:, 0]) if classes == 2 else (np.eye(4)[y], run.class_scores)
     found = measure(run, y, np.arange(300))
     assert found.auroc == pytest.approx(metrics.roc_auc_score(truth, scores))
     assert found.average_precision == pytest.approx(metrics.average_precision_score(truth, scores))
@@ -62,7 +62,7 @@ def test_measures_equal_scikit_learns(classes):
 
 def test_intervals_have_the_textbook_width_and_copies_do_not_narrow_them():
     y, groups = np.arange(400) % 2, np.arange(400)
-    run = Predictions(two_sided(y * 1.0), np.where(groups < 320, y, 1 - y))
+    run = Predictions(binary_logits(y * 1.0), np.where(groups < 320, y, 1 - y))
     low, high = measure(run, y, groups).intervals["accuracy"]
     assert (high - low) / 2 == pytest.approx(1.96 * (0.8 * 0.2 / 400) ** 0.5, rel=0.12)
     copies = np.tile(groups, 5)
@@ -72,7 +72,7 @@ def test_intervals_have_the_textbook_width_and_copies_do_not_narrow_them():
 def test_calibration_mends_overconfidence():
     random = np.random.default_rng(0)
     true = random.normal(size=4000) * 1.5 - 1
-    y, logits = (random.random(4000) < expit(true)).astype(int), two_sided(4 * true + 2)
+    y, logits = (random.random(4000) < expit(true)).astype(int), binary_logits(4 * true + 2)
     assert Calibration.fit(logits, y).probabilities(logits)[:, 1] == pytest.approx(expit(true), abs=0.04)
     before, after = (
         cross_validation.predictions(logits, c) for c in (Calibration(1, [0, 0]), Calibration.fit(logits, y))
@@ -109,7 +109,7 @@ CODES = np.r_[np.ones(1000, dtype=int), np.zeros(20_000, dtype=int)]
 
 
 def settled(prevalence=None, review=None, block=None, rows=slice(None)):
-    return settle(Goals.parse(prevalence, review, block), BINARY, SCORES[rows], CODES[rows], calibrated=True)
+    return choose_thresholds(Goals.parse(prevalence, review, block), BINARY, SCORES[rows], CODES[rows], calibrated=True)
 
 
 def test_precision_is_at_the_stated_prevalence():
@@ -151,7 +151,7 @@ def test_the_shortcut_to_near_duplicates_misses_none():
     rng = np.random.default_rng(0)
     vectors = (rng.normal(size=(400, 200)) + 1)[rng.integers(400, size=1500)] + 0.34 * rng.normal(size=(1500, 200))
     names = [f"{number:04}" for number in range(len(vectors))]
-    expected = connected_components(unit(vectors) @ unit(vectors).T >= 0.95)[1]
+    expected = connected_components(l2_normalise(vectors) @ l2_normalise(vectors).T >= 0.95)[1]
     found = duplicate_groups(names, dict(zip(names, vectors, strict=True)))
     assert 500 < len(set(expected)) < 1400
     assert np.unique(found, return_inverse=True)[1].tolist() == expected.tolist()

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import memesift
-from memesift.banks.matching import LEAST_TEXT
+from memesift.banks.matching import MIN_TEXT
 from memesift.banks.text_similarity import agreement
 from memesift.errors import InputError
 from memesift.store import Store
@@ -28,15 +28,13 @@ SAYING = "when the bus is late\nand it starts to rain"
 )
 def test_texts_agree_through_slips_and_watermarks(seen, matches, reworded):
     found = agreement(SAYING, seen)
-    assert (found.similarity >= LEAST_TEXT, found.reworded) == (matches, reworded)
+    assert (found.similarity >= MIN_TEXT, found.reworded) == (matches, reworded)
 
 
 def scene(colour, seed, quality=95):
     noise = np.random.default_rng(seed).integers(-90, 90, size=(16, 16, 1))
-    picture = Image.fromarray((noise + colour).clip(0, 255).astype(np.uint8)).resize(
-        (128, 128), Image.Resampling.BICUBIC
-    )
-    picture.save(file := io.BytesIO(), "JPEG", quality=quality)
+    image = Image.fromarray((noise + colour).clip(0, 255).astype(np.uint8)).resize((128, 128), Image.Resampling.BICUBIC)
+    image.save(file := io.BytesIO(), "JPEG", quality=quality)
     return file.getvalue()
 
 
@@ -54,7 +52,7 @@ def judged(model, store, *inputs):
         return [(r.decision, r.match and r.match.certain) for r in scorer.score(inputs)]
 
 
-def test_picture_and_text_must_both_agree(banks, model, store):
+def test_image_and_text_must_both_agree(banks, model, store):
     bad, fine, changed = scene(BLUE, 1, 50), scene(RED, 2, 50), SAYING.replace("late", "here")
     assert judged(
         model, store, (bad, SAYING), bad, (bad, changed), (bad, "a cool square"), (scene(RED, 3), SAYING)

@@ -69,10 +69,8 @@ def test_duplicates_and_named_groups_stay_in_one_fold(tmp_path):
                     "own": f"{number}-{copy}.png",
                 }
             )
-    for name, picture in (("same", lambda row: f"{row['template']}-0.png"), ("own", lambda row: row["own"])):
-        memesift.embed(
-            fakes.jsonl(tmp_path / "a.jsonl", [r | {"img": picture(r)} for r in rows]), store=tmp_path / name
-        )
+    for name, image in (("same", lambda row: f"{row['template']}-0.png"), ("own", lambda row: row["own"])):
+        memesift.embed(fakes.jsonl(tmp_path / "a.jsonl", [r | {"img": image(r)} for r in rows]), store=tmp_path / name)
 
     def best(store, **options):
         return memesift.compare(store=tmp_path / store, heads="knn", seeds=1, **options).heads[0].auroc
@@ -120,10 +118,10 @@ def test_the_page_is_self_contained_and_text_stays_text(store, labels, tmp_path)
 
 @pytest.fixture
 def leaky(labels, tmp_path):
-    """A copy and a re-saved picture in the test split, a wrong label, and an endless text."""
+    """A copy and a re-saved image in the test split, a wrong label, and an endless text."""
     rows = rows_of(labels)
-    with Image.open(labels.parent / "img/2.png") as picture:
-        picture.save(labels.parent / "img/resaved.jpg", quality=95, subsampling=0)
+    with Image.open(labels.parent / "img/2.png") as image:
+        image.save(labels.parent / "img/resaved.jpg", quality=95, subsampling=0)
     rows[50] |= {"img": "img/1.png"}
     rows[52] |= {"img": "img/resaved.jpg"}
     rows[7] |= {"label": 0}
@@ -139,7 +137,7 @@ def test_audit_finds_what_was_planted(leaky):
         ("m52", "m2", False),
     ]
     assert [([m.id for m in c.memes], c.same_text) for c in audit.conflicts] == [(["m1", "m50"], False)]
-    assert [doubt.meme.id for doubt in audit.label_errors] == ["m7"]
+    assert [suspect.meme.id for suspect in audit.label_errors] == ["m7"]
     assert [(t.meme.id, t.feature, t.tokens) for t in audit.truncated] == [("m9", "sbert", 100)]
 
 

@@ -13,8 +13,8 @@ from memesift.embedder import checkpoints, devices, jpeg, registry
 from memesift.embedder.probes import probes
 from memesift.errors import CheckpointError
 from memesift.pipeline.extraction import extractor
-from memesift.records import unit
-from memesift.sources import decoder
+from memesift.records import l2_normalise
+from memesift.sources import image_decoding
 from memesift.store import Store
 
 IMAGES = probes(8)
@@ -66,7 +66,7 @@ def embedded(source, store, features, device="cpu"):
     with Store(store) as opened:
         memes = list(opened.memes)
         columns = [[value.array for value in opened.values(one, memes)] for one in opened.features.named().values()]
-    return [problem.id for problem in report.problems], [unit(np.array(column)) for column in columns]
+    return [problem.id for problem in report.problems], [l2_normalise(np.array(column)) for column in columns]
 
 
 def by_pillow(monkeypatch, *job):
@@ -76,8 +76,8 @@ def by_pillow(monkeypatch, *job):
 
 
 def test_only_plain_jpegs_are_the_devices():
-    assert decoder.is_plain_jpeg(saved(IMAGES[0]))
-    assert [name for name, content in unusual().items() if decoder.is_plain_jpeg(content)] == []
+    assert image_decoding.is_plain_jpeg(saved(IMAGES[0]))
+    assert [name for name, content in unusual().items() if image_decoding.is_plain_jpeg(content)] == []
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -64,7 +64,7 @@ def messy(tmp_path):
 def test_bad_rows_are_listed_while_the_rest_go_on(messy, tmp_path, features):
     report = memesift.embed(messy, store=tmp_path / "s", features=features)
     assert (report.read, report.imported, report.rejected, list(stored(tmp_path / "s"))) == (6, 2, 4, ["1", "4"])
-    causes = {2: "damaged", 3: "no such picture", 4: "repeats line 1", 6: "invalid JSON"}
+    causes = {2: "damaged", 3: "no such image", 4: "repeats line 1", 6: "invalid JSON"}
     for problem, (line, cause) in zip(report.problems, causes.items(), strict=True):
         assert str(problem).startswith(f"{messy}:{line}: ")
         assert cause in problem.cause
@@ -87,7 +87,7 @@ def test_one_meme_in_two_splits_and_two_spellings(tmp_path):
     assert "another label" in memesift.embed([seen, clash], store=tmp_path / "s").problems[0].cause
 
 
-def test_a_name_that_recurs_with_another_picture_is_another_meme(tmp_path):
+def test_a_name_that_recurs_with_another_image_is_another_meme(tmp_path):
     files = []
     for seed, split in enumerate(["train", "test"]):
         square(tmp_path / split / "1.jpg", seed=seed)
@@ -130,14 +130,14 @@ def test_files_join_by_id_without_ocr(tmp_path):
     assert [(meme.text, meme.label) for meme in stored(tmp_path / "s").values()] == [("hi", 1)]
 
 
-def test_swapped_pictures_keep_their_vectors(store, labels):
+def test_swapped_images_keep_their_vectors(store, labels):
     one, two, spare = (labels.parent / "img" / f"{name}.png" for name in (0, 59, "spare"))
     one.rename(spare), two.rename(one), spare.rename(two)
-    assert "2 pictures have changed" in memesift.embed(labels, store=store).notes[0]
+    assert "2 images have changed" in memesift.embed(labels, store=store).notes[0]
     assert [feature.memes for feature in memesift.info(store=store).features] == [60, 60]
 
 
-def test_a_picture_that_changed_is_not_encoded_under_its_old_hash(store, labels):
+def test_an_image_that_changed_is_not_encoded_under_its_old_hash(store, labels):
     square(labels.parent / "img/3.png", seed=999)
     (problem,) = memesift.embed(store=store, features="image.other=owner/other").problems
     assert (problem.id, "has changed" in problem.cause) == ("m3", True)
@@ -168,7 +168,7 @@ def test_repair_encodes_only_what_was_damaged(store):
     assert memesift.info(store=store, verify=True).damage == []
 
 
-def test_a_store_leaves_a_users_pictures_alone(store, tmp_path):
+def test_a_store_leaves_a_users_images_alone(store, tmp_path):
     own = [square(folder / "pictures/01/a.png") for folder in (tmp_path, store)]
     with pytest.raises(InputError, match="Name a new folder"):
         memesift.embed(tmp_path / "pictures", store=tmp_path)

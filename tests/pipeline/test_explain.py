@@ -12,7 +12,7 @@ from memesift.embedder import devices
 from memesift.errors import InputError
 from memesift.heads.registry import HEADS
 from tests import fakes
-from tests.pipeline.test_papers import QUICK, desk  # noqa: F401
+from tests.pipeline.test_papers import QUICK, workspace  # noqa: F401
 
 
 def adds_up(found, tolerance=1e-3):
@@ -22,7 +22,7 @@ def adds_up(found, tolerance=1e-3):
     assert found.baseline + sum(found.shares.values()) == pytest.approx(found.logit, abs=tolerance)
 
 
-@pytest.mark.parametrize("head", [name for name, kind in HEADS.items() if not kind.slow])
+@pytest.mark.parametrize("head", [name for name, kind in HEADS.items() if not kind.fine_tuned])
 def test_every_head_is_explained_with_the_score_that_it_gives(store, labels, tmp_path, head):
     memesift.train(store=store, out=tmp_path / "model", head=head)
     found = memesift.explain("m47", model=tmp_path / "model", store=store)
@@ -46,9 +46,9 @@ def planted(fake_encoders, tmp_path):
             random.choice(list("abcdefgh"), 6).tolist(),
         )
         if number % 2:
-            picture, words[number % 6] = fakes.Image.open(file), "zebra"
-            picture.paste("white", (20, 0, 32, 12))
-            picture.save(file)
+            image, words[number % 6] = fakes.Image.open(file), "zebra"
+            image.paste("white", (20, 0, 32, 12))
+            image.save(file)
         rows.append({"img": file.name, "text": " ".join(words), "label": number % 2})
     memesift.embed(fakes.jsonl(tmp_path / "memes.jsonl", rows), store=tmp_path / "store")
     memesift.train(store=tmp_path / "store", out=tmp_path / "model")
@@ -115,9 +115,9 @@ def test_several_classes_and_named_tags(store, tmp_path):
         ("mlp", "image,segments,sbert,git", {}),
     ],
 )
-def test_integrated_gradients_is_complete(desk, tiny, tmp_path, monkeypatch, head, features, settings):  # noqa: F811
+def test_integrated_gradients_is_complete(workspace, tiny, tmp_path, monkeypatch, head, features, settings):  # noqa: F811
     monkeypatch.setattr(devices, "has_bfloat16", lambda device: False)
-    where = {"store": desk / "store", "model": tmp_path}
+    where = {"store": workspace / "store", "model": tmp_path}
     if "image" in features:
         memesift.embed(store=where["store"], features=f"image={tiny['clip']},text={tiny['siglip']}")
     memesift.train(store=where["store"], out=tmp_path, head=head, features=features, settings=settings)
@@ -136,14 +136,14 @@ def test_integrated_gradients_is_complete(desk, tiny, tmp_path, monkeypatch, hea
     assert json.dumps(found.html())
 
 
-def test_the_gradients_baseline_is_a_black_picture(desk, tiny, tmp_path, monkeypatch):  # noqa: F811
+def test_the_gradients_baseline_is_a_black_image(workspace, tiny, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setattr(devices, "has_bfloat16", lambda device: False)
-    memesift.embed(desk / "squares/memes.jsonl", store=tmp_path / "store", features=f"image={tiny['clip']}")
+    memesift.embed(workspace / "squares/memes.jsonl", store=tmp_path / "store", features=f"image={tiny['clip']}")
     memesift.train(store=tmp_path / "store", out=tmp_path, head="logreg")
-    picture = fakes.Image.new("RGB", (96, 32))
-    picture.save(tmp_path / "black.png")
-    picture.paste("red", (56, 0, 64, 8))  # CLIP sees the middle third alone
-    picture.save(tmp_path / "spot.png")
+    image = fakes.Image.new("RGB", (96, 32))
+    image.save(tmp_path / "black.png")
+    image.paste("red", (56, 0, 64, 8))  # CLIP sees the middle third alone
+    image.save(tmp_path / "spot.png")
     found = memesift.explain(tmp_path / "spot.png", model=tmp_path, method="ig")
     assert expit(found.baseline) == pytest.approx(
         next(memesift.score(tmp_path / "black.png", model=tmp_path)).score, abs=5e-3

@@ -1,4 +1,4 @@
-"""Kills, Ctrl-C and a full disk in every verb that writes, each followed by the same call. And a read-only store."""
+"""Kills, Ctrl-C and a full disk in every command that writes, each followed by the same call. And a read-only store."""
 
 import json
 import os
@@ -85,8 +85,8 @@ def state(folder):
     return memes, values, results, Model.load(folder / "model").fingerprint
 
 
-@pytest.mark.parametrize("verb", COMMANDS)
-def test_after_a_fault_the_same_call_finishes_the_work(verb, store, model, tmp_path, cli, monkeypatch):
+@pytest.mark.parametrize("command_name", COMMANDS)
+def test_after_a_fault_the_same_call_finishes_the_work(command_name, store, model, tmp_path, cli, monkeypatch):
     for number in range(70):
         fakes.square(tmp_path / "new" / f"{number}.png", fakes.RED if number % 2 else fakes.BLUE, 1000 + number)
     (tmp_path / "votes.csv").write_text(
@@ -96,7 +96,7 @@ def test_after_a_fault_the_same_call_finishes_the_work(verb, store, model, tmp_p
         shutil.copytree(part, tmp_path / "start" / part.name)
     faults, before = ["SIGKILL"] * 10 + ["SIGINT", "full"] * 2, state(tmp_path / "start")
     own = {"PYTHONPATH": str(Path(__file__).parents[2]), "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, "-c", VICTIMS, COMMANDS[verb], " ".join(faults)]
+    command = [sys.executable, "-c", VICTIMS, COMMANDS[command_name], " ".join(faults)]
     endings = json.loads(subprocess.check_output(command, cwd=tmp_path, env=os.environ | own))
     expected = state(tmp_path / "whole")
     for number, (fault, (said, code)) in enumerate(zip(faults, endings, strict=True)):
@@ -105,10 +105,13 @@ def test_after_a_fault_the_same_call_finishes_the_work(verb, store, model, tmp_p
         survivors = state(folder := tmp_path / str(number))[0]  # it opens, whole
         assert {meme[0] for meme in before[0]} & {meme[0] for meme in expected[0]} <= {meme[0] for meme in survivors}
         monkeypatch.chdir(folder)
-        assert cli(*COMMANDS[verb].split()).code in ((0, 3) if verb == "forget" else (0,))
-        assert state(folder)[: 3 + (verb != "train")] == expected[: 3 + (verb != "train")], (fault, number)
-        assert Model.load("model").head_name == ("logreg" if verb == "train" else "auto")
-        assert verb != "forget" or b"square 41" not in fakes.everything(folder / "store")
+        assert cli(*COMMANDS[command_name].split()).code in ((0, 3) if command_name == "forget" else (0,))
+        assert state(folder)[: 3 + (command_name != "train")] == expected[: 3 + (command_name != "train")], (
+            fault,
+            number,
+        )
+        assert Model.load("model").head_name == ("logreg" if command_name == "train" else "auto")
+        assert command_name != "forget" or b"square 41" not in fakes.everything(folder / "store")
 
 
 def test_a_read_only_store_serves_readers_and_refuses_writers(store, model, labels, cli, monkeypatch):

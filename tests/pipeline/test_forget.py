@@ -3,7 +3,7 @@ import pytest
 
 import memesift
 from memesift.errors import InputError
-from memesift.records import unit
+from memesift.records import l2_normalise
 from memesift.store import Store
 from tests.fakes import RED, everything, jsonl, square
 
@@ -13,8 +13,8 @@ def traces(store, id):
     with Store(store) as opened:
         (meme,) = opened.memes.named(id)
         vectors = [opened.values(identity, [meme])[0].array for identity in opened.features.named().values()]
-    forms = [form.astype("f2").tobytes()[:24] for vector in vectors for form in (vector, unit(vector))]
-    return [meme.text.encode(), meme.picture_hash.encode(), *forms]
+    forms = [form.astype("f2").tobytes()[:24] for vector in vectors for form in (vector, l2_normalise(vector))]
+    return [meme.text.encode(), meme.image_hash.encode(), *forms]
 
 
 def assert_gone(store, id, left_behind):
@@ -61,18 +61,16 @@ def test_by_age(store, night):
             memesift.forget(store=store, **call)
 
 
-def test_an_id_in_two_data_sets_needs_a_choice(store, labels):
+def test_an_id_in_two_datasets_needs_a_choice(store, labels):
     memesift.embed(labels, store=store, dataset="copy")
     with pytest.raises(InputError, match="Nothing was forgotten"):
         memesift.forget("m1", store=store)
-    assert (
-        "same picture, whose values stay: m1 in squares" in memesift.forget("m1", store=store, dataset="copy").notes[0]
-    )
+    assert "same image, whose values stay: m1 in squares" in memesift.forget("m1", store=store, dataset="copy").notes[0]
     assert memesift.embed(store=store).encoded == 0
 
 
-@pytest.mark.parametrize("verb", ["embed", "score"])
-def test_while_a_job_runs(store, model, night, tmp_path, verb):
+@pytest.mark.parametrize("command_name", ["embed", "score"])
+def test_while_a_job_runs(store, model, night, tmp_path, command_name):
     memesift.embed(night, store=tmp_path / "reference")
     secrets = {id: traces(tmp_path / "reference", id) for id in ("n3", "n40", "n290")}
     memesift.embed(
@@ -85,14 +83,14 @@ def test_while_a_job_runs(store, model, night, tmp_path, verb):
         ),
         store=store,
     )
-    pending = [*secrets, "twin"]  # done; stored and in the job's hands; not reached; sharing a picture with one in hand
+    pending = [*secrets, "twin"]  # done; stored and in the job's hands; not reached; sharing an image with one in hand
 
     def progress(done, total):
         if pending:
             assert memesift.forget(pending, store=store).forgotten == 3
             pending.clear()
 
-    if verb == "embed":
+    if command_name == "embed":
         report = memesift.embed(night, store=store, progress=progress)
         assert [problem.id for problem in report.problems] == ["n40", "n290"]
     else:

@@ -33,10 +33,10 @@ def uploads(folder, count):
     return folder
 
 
-def test_a_scorer_takes_paths_bytes_and_pictures(model, tmp_path):
+def test_a_scorer_takes_paths_bytes_and_images(model, tmp_path):
     path = square(tmp_path / "a.png", RED, 100)
-    with Image.open(path) as picture, memesift.Scorer(model) as scorer:
-        inputs = [path, str(path), path.read_bytes(), picture, (path.read_bytes(), "warm"), b"junk", b"", 7, "gone.png"]
+    with Image.open(path) as image, memesift.Scorer(model) as scorer:
+        inputs = [path, str(path), path.read_bytes(), image, (path.read_bytes(), "warm"), b"junk", b"", 7, "gone.png"]
         results = list(scorer.score(iter(inputs)))
         with pytest.raises(InputError, match="list of one"):
             scorer.score(path)
@@ -64,9 +64,9 @@ def test_a_stream_is_read_only_a_little_ahead(model, tmp_path):
 
 
 def test_print_that_cant_be_read_is_not_allowed(model, tmp_path):
-    picture = square(tmp_path / "a.png", FOREIGN)
+    image = square(tmp_path / "a.png", FOREIGN)
     with memesift.Scorer(model, explain=True) as scorer:
-        read, given = scorer.score([picture, (picture, "cool square")])
+        read, given = scorer.score([image, (image, "cool square")])
     assert (read.decision, read.decided_by, read.unread, read.score < read.threshold) == (
         "review",
         "unread",

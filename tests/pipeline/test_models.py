@@ -33,7 +33,7 @@ def test_cached_memes_load_no_encoder(store, model, labels, monkeypatch):
 
 def test_each_input_gets_one_result_and_no_error_is_allowed(model, tmp_path):
     square(tmp_path / "new/a.png", RED, seed=100), square(tmp_path / "new/c.png", BLUE, seed=101)
-    (tmp_path / "new/b.png").write_text("not a picture")
+    (tmp_path / "new/b.png").write_text("not an image")
     file = jsonl(tmp_path / "new.jsonl", [{"img": "new/a.png", "label": "odd"}, {"img": "gone.png"}, 7])
     results = list(memesift.score([tmp_path / "new", file], model=model))
     assert [(r.id, r.decision, r.text) for r in results] == [

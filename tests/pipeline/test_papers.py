@@ -20,7 +20,7 @@ QUICK = {"epochs": 2, "learning_rate": 3e-3}
 
 
 @pytest.fixture(scope="module")
-def desk(tiny, tmp_path_factory):
+def workspace(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("papers")
     features = f"paper,git={tiny['git']},sbert={tiny['sbert']},segments={tiny['cnn']}"
     report = memesift.embed(fakes.collection(folder / "squares", 40), store=folder / "store", features=features)
@@ -40,8 +40,8 @@ def desk(tiny, tmp_path_factory):
         ("git", "tokens,words", QUICK | {"end_to_end": True}),
     ],
 )
-def test_a_model_scores_afresh_as_from_the_cache(desk, tmp_path, monkeypatch, head, features, settings):
-    store, model, labels = desk / "store", tmp_path / "model", desk / "squares/memes.jsonl"
+def test_a_model_scores_afresh_as_from_the_cache(workspace, tmp_path, monkeypatch, head, features, settings):
+    store, model, labels = workspace / "store", tmp_path / "model", workspace / "squares/memes.jsonl"
     with monkeypatch.context() as patch:
         if not settings.get("end_to_end"):
             patch.delattr(registry, "load")  # no encoder runs
@@ -53,17 +53,19 @@ def test_a_model_scores_afresh_as_from_the_cache(desk, tmp_path, monkeypatch, he
     assert fresh == pytest.approx(known, abs=0.03)
 
 
-def test_end_to_end_tunes_the_picture_encoder_and_stores_no_picture(desk, tiny, tmp_path):
-    report = memesift.train(store=desk / "store", out=tmp_path, head="git", settings=QUICK | {"end_to_end": "true"})
+def test_end_to_end_tunes_the_image_encoder_and_stores_no_image(workspace, tiny, tmp_path):
+    report = memesift.train(
+        store=workspace / "store", out=tmp_path, head="git", settings=QUICK | {"end_to_end": "true"}
+    )
     name = "vision_model.encoder.layers.0.mlp.fc1.weight"
     before = safetensors.numpy.load_file(tiny["git"] / "model.safetensors")[f"git.image_encoder.{name}"]
     assert 0 < np.abs(Model.load(tmp_path).head.weights_[f"vision.tower.{name}"] - before).max() < 0.1
-    with Store(desk / "store") as store:
+    with Store(workspace / "store") as store:
         assert "pixels" in set(report.features) - {identity.encoder for identity in store.features.identities()}
 
 
-def test_compare_takes_the_fine_tuned_heads_only_by_name(desk, cli):
-    arguments = ["compare", "--store", desk / "store", "--seeds", 1, "--json"]
+def test_compare_takes_the_fine_tuned_heads_only_by_name(workspace, cli):
+    arguments = ["compare", "--store", workspace / "store", "--seeds", 1, "--json"]
     rows = cli(*arguments, "--heads", "git,bilstm,logreg", "--split", "test", "--set", "epochs=1").json["heads"]
     features = {row["head"]: row["features"] for row in rows}
     assert (features["git"], features["logreg, text only"]) == (["caption", "tokens", "words"], ["sbert"])
@@ -84,10 +86,10 @@ def test_a_decoder_and_word_vectors_of_ones_own(labels, tiny, tmp_path, monkeypa
 
 
 def test_inpainting_is_part_of_an_identity_and_tags_come_from_the_cache(store, labels, monkeypatch):
-    assert memesift.embed(store=store, features="tags").encoded == 60  # no picture is encoded again
+    assert memesift.embed(store=store, features="tags").encoded == 60  # no image is encoded again
     box = {"words": [{"box": [0, 12, 32, 20]}], "unsure": []}
     monkeypatch.setattr(
-        fakes.Print, "encode", lambda _, batch: fakes.Encoded(None, ["x"] * len(batch), [box] * len(batch))
+        fakes.FakeOcr, "encode", lambda _, batch: fakes.Encoded(None, ["x"] * len(batch), [box] * len(batch))
     )
     assert memesift.embed(store=store, features="tags.clean+inpaint").encoded == 3 * 60  # ocr, image, tags
     assert memesift.embed(store=store, features="image.clean+inpaint").encoded == 0
@@ -141,7 +143,7 @@ def test_mixed_staged_and_balanced_training(store, tmp_path, cli):
 def test_the_papers_benchmark_runs_every_row(tiny, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(
         "memesift.heads.evaluation.duplicates.NEAR_DUPLICATE", 2
-    )  # to random weights, all pictures look alike
+    )  # to random weights, all images look alike
     store = tmp_path / "store"
     for name, count in (("own", 12), ("other", 8)):
         features = f"image={tiny['siglip']},sbert={tiny['sbert']}"

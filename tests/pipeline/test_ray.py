@@ -22,13 +22,13 @@ from dataclasses import asdict
 import ray  # before memesift, which must keep the cluster on loopback all the same
 import memesift
 from memesift.pipeline.extraction import cluster
-from memesift.sources import decoder
+from memesift.sources import image_decoding
 from tests import fakes
 import psutil
 
 fakes.install(setattr)
-read_here, read = set(), decoder.read
-decoder.read = lambda path: read_here.add(os.path.basename(path)) or read(path)
+read_here, read = set(), image_decoding.read
+image_decoding.read = lambda path: read_here.add(os.path.basename(path)) or read(path)
 cluster.connect(num_cpus=2, runtime_env={"worker_process_setup_hook": "tests.fakes.install_in_worker"})
 folder, labels, model = sys.argv[1:]
 first = memesift.embed([labels, f"{folder}/bare"], store=f"{folder}/ray", features="image,sbert,tags", engine="ray")

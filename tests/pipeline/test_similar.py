@@ -15,13 +15,13 @@ def test_a_stored_meme_is_not_its_own_neighbour(store):
     assert "m1" not in ids("m1", store=store, k=100)
 
 
-def test_by_picture_by_text_and_by_both(store, labels):
-    picture = labels.parent / "img/1.png"
-    best = memesift.similar(picture, store=store, by="image").neighbours[0]
+def test_by_image_by_text_and_by_both(store, labels):
+    image = labels.parent / "img/1.png"
+    best = memesift.similar(image, store=store, by="image").neighbours[0]
     assert (best.id, best.similarity) == ("m1", pytest.approx(1))
-    assert ids(picture, store=store, by="text", text="cool square 4", k=1) == ["m4"]
+    assert ids(image, store=store, by="text", text="cool square 4", k=1) == ["m4"]
     assert ids(store=store, text="cool square 4", k=1) == ["m4"]
-    assert ids(picture, store=store, text="warm square 1", k=1) == ["m1"]
+    assert ids(image, store=store, text="warm square 1", k=1) == ["m1"]
 
 
 def test_among_one_label(store):
@@ -32,9 +32,9 @@ def test_among_one_label(store):
 
 
 def test_the_index_follows_the_store(store, labels, tmp_path):
-    picture = square(tmp_path / "more/new.png", seed=777)
+    image = square(tmp_path / "more/new.png", seed=777)
     memesift.embed(jsonl(tmp_path / "more/a.jsonl", [{"id": "m1", "img": "new.png"}]), store=store)
-    best = memesift.similar(picture, store=store).neighbours[0]
+    best = memesift.similar(image, store=store).neighbours[0]
     assert (best.dataset, best.id) == ("more", "m1")
     with pytest.raises(InputError, match="--dataset"):
         ids("m1", store=store)
@@ -44,5 +44,5 @@ def test_the_index_follows_the_store(store, labels, tmp_path):
 def test_unusable_queries(store, labels):
     with pytest.raises(InputError, match="neither a file nor the id"):
         ids("nobody", store=store)
-    with pytest.raises(InputError, match="not a picture"):
+    with pytest.raises(InputError, match="not an image"):
         ids(labels, store=store)

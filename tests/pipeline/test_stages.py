@@ -16,7 +16,7 @@ from memesift.embedder import registry
 from memesift.pipeline.extraction import local
 from memesift.pipeline.extraction.timing import Stopwatch
 from memesift.pipeline.extraction.writer import Writer
-from memesift.sources import decoder
+from memesift.sources import image_decoding
 from memesift.store import Store
 from tests import fakes
 
@@ -49,8 +49,10 @@ def test_the_catalog_gets_no_statement_for_each_meme(model, tmp_path, monkeypatc
 
 
 def test_an_image_is_decoded_once_for_all_features(tmp_path, monkeypatch):
-    decoded, real = [], decoder.decode
-    monkeypatch.setattr(decoder, "decode", lambda content, *rest: decoded.append(content) or real(content, *rest))
+    decoded, real = [], image_decoding.decode
+    monkeypatch.setattr(
+        image_decoding, "decode", lambda content, *rest: decoded.append(content) or real(content, *rest)
+    )
     labels = listed(tmp_path, 70, text="")
     report = memesift.embed(labels, store=tmp_path / "s", features="image,sbert,pdq,git,tags,image.other=owner/other")
     assert (report.imported, len(decoded), len(set(decoded))) == (70, 70, 70)
@@ -116,11 +118,11 @@ def test_rows_must_agree_with_those_that_are_long_committed(tmp_path):
     with Store(tmp_path / "s") as store:
         twice, renamed = (store.memes.named(id)[0] for id in ("0002", "val/0003"))
         assert (len(store.memes), twice.splits, twice.text, twice.label) == (6001, ["test", "val"], "hi\0there", 0)
-    assert renamed.picture.parent.name == "other"
+    assert renamed.image.parent.name == "other"
 
 
-@pytest.mark.parametrize("verb", ["embed", "score"])
-def test_a_lasting_fault_stops_the_job_and_blames_no_meme(model, tmp_path, cli, monkeypatch, verb):
+@pytest.mark.parametrize("command_name", ["embed", "score"])
+def test_a_lasting_fault_stops_the_job_and_blames_no_meme(model, tmp_path, cli, monkeypatch, command_name):
     calls = []
 
     def encode(self, batch):
@@ -130,11 +132,11 @@ def test_a_lasting_fault_stops_the_job_and_blames_no_meme(model, tmp_path, cli, 
         return batch
 
     monkeypatch.setattr(fakes.Pixels, "encode", encode)
-    where = ["--store", tmp_path / "new"] if verb == "embed" else ["--model", model]
-    run = cli(verb, listed(tmp_path / "many", 300), *where)
+    where = ["--store", tmp_path / "new"] if command_name == "embed" else ["--model", model]
+    run = cli(command_name, listed(tmp_path / "many", 300), *where)
     assert (run.code, "illegal memory access" in run.err, "failed on it" in run.err + run.out) == (1, True, False)
     assert len(calls) < 25
-    assert (memesift.info(store=tmp_path / "new").memes if verb == "embed" else run.out.count("\n")) == 32
+    assert (memesift.info(store=tmp_path / "new").memes if command_name == "embed" else run.out.count("\n")) == 32
 
 
 def test_so_does_preprocessing_that_fails_on_every_image(labels, tmp_path, monkeypatch):

@@ -42,7 +42,7 @@ def test_processes_change_nothing(tiny, tmp_path, monkeypatch):
     (labels.parent / "img/90.png").write_text("broken")
     plain = memesift.embed(labels, store=tmp_path / "plain", features=features, device="cpu")
     monkeypatch.setattr(extractor, "LONG_JOB", 1)
-    monkeypatch.setattr("memesift.sources.decoder.decode", None)  # in this process
+    monkeypatch.setattr("memesift.sources.image_decoding.decode", None)  # in this process
     assert memesift.embed(labels, store=tmp_path / "eager", features=features, device="cpu") == plain
     assert [problem.id for problem in plain.problems] == ["m90"]
     assert fakes.everything(tmp_path / "eager/features") == fakes.everything(tmp_path / "plain/features")

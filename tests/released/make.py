@@ -22,7 +22,7 @@ from memesift.pipeline.demo import draw
 from tests.fakes import jsonl
 from tests.released.test_released import contents, scores
 
-# So unlike each other that the pictures are no near-duplicates.
+# So unlike each other that the images are no near-duplicates.
 THINGS = """
 apples boats cats drums eggs ferns goats hats ink jam kites lamps maps nests owls pears quilts roses socks tents urns
 vans wool yarn zebras ants bells cakes ducks elms figs gates harps ivy jugs keys lemons moths nuts oars pens rugs swans
@@ -39,14 +39,14 @@ SETTINGS = {
 
 
 def row(number, rng):
-    rainy, picture = number % 2, io.BytesIO()
+    rainy, image = number % 2, io.BytesIO()
     text = f"{'grey' if rainy else 'bright'} day\nfor {THINGS[number]}"
     frame = Image.new("RGB", (160, 160), tuple(rng.randrange(256) for _ in "rgb"))
     frame.paste(draw(rainy, text, rng).resize((128, 128)), (rng.randrange(32), rng.randrange(32)))
-    frame.save(picture, "JPEG", quality=50)
+    frame.save(image, "JPEG", quality=50)
     return {
         "id": f"{number:03}",
-        "img": "data:image/jpeg;base64," + base64.b64encode(picture.getvalue()).decode(),
+        "img": "data:image/jpeg;base64," + base64.b64encode(image.getvalue()).decode(),
         "text": text if number else "",
         "label": rainy,
         "split": "train" if number < 40 else "test",

@@ -32,7 +32,7 @@ def contents(folder):
 
 def listing(folder):
     with Store(folder / "store") as store:
-        rows = [{"id": meme.id, "img": str(meme.picture), "text": meme.text} for meme in store.memes]
+        rows = [{"id": meme.id, "img": str(meme.image), "text": meme.text} for meme in store.memes]
     return jsonl(folder / "memes.jsonl", rows[-6:])
 
 

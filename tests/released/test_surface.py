@@ -47,7 +47,7 @@ def test_the_default_features_keep_their_keys(suffix):
 
 def test_input_hashes():
     meme = Meme("", "", Path(), digest(b"a file"), "caf\u00e9")
-    assert [meme.address(reads) for reads in ("picture", "text", "both")] == [
+    assert [meme.address(reads) for reads in ("image", "text", "both")] == [
         "7365d029861e32c521f8089b00a6fb32",
         "850f7dc43910ff890f8879c0ed26fe69",
         "4f45a3f65e0aff04614aa9fdb084f91e",

@@ -19,7 +19,7 @@ import memesift
 from memesift.errors import InputError
 from memesift.records import Meme, Problem
 from memesift.sources import archive_members, frames, tables, workbook
-from memesift.sources.opening import Reading, open_sources
+from memesift.sources.opening import SourceOptions, open_sources
 from memesift.sources.tables import open_table
 from tests.fakes import square
 
@@ -27,7 +27,7 @@ SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=1
 
 
 def read(*paths, **reading):
-    return [meme for source in open_sources(paths, Reading(**reading))[0] for meme in source]
+    return [meme for source in open_sources(paths, SourceOptions(**reading))[0] for meme in source]
 
 
 def test_a_workbook(tmp_path):
@@ -45,7 +45,7 @@ def test_a_workbook(tmp_path):
     book.active["A4"].number_format = "000"
     book.create_sheet("notes").append(["nothing here"])
     book.save(file := tmp_path / "labels.csv")
-    assert [(m.id, m.picture.name, m.text, m.label, m.line) for m in read(file)] == [
+    assert [(m.id, m.image.name, m.text, m.label, m.line) for m in read(file)] == [
         ("007", "007.png", "NA", 1, 4),
         ("b", "b.png", "two\nlines", 0, 6),
     ]
@@ -81,7 +81,7 @@ def test_class_folders_as_sources(tmp_path):
 def test_one_class_alone_may_be_a_topic(tmp_path, suffix):
     source = shelved(tmp_path / "set", "hate/a.png", "other/a.png").with_suffix(suffix)
     assert [m.label for m in read(source)] == [None, None]
-    assert "--positive hate" in open_sources([source], Reading())[1][0]
+    assert "--positive hate" in open_sources([source], SourceOptions())[1][0]
     assert [[m.label for m in read(source, positive=[name])] for name in ("hate", "other")] == [[1, 0], [0, 1]]
 
 
@@ -100,7 +100,7 @@ def test_limits_on_whole_files(tmp_path, monkeypatch):
     archive = shelved(tmp_path / "set", "a.png", "b.png").with_suffix(".zip")
     monkeypatch.setattr(archive_members, "MAX_MEMBERS", 1)
     assert ["more members" in getattr(one, "cause", "") for one in read(archive)] == [False, True]
-    monkeypatch.setattr(tables, "_MOST_ARRAY", 10)
+    monkeypatch.setattr(tables, "MAX_ARRAY", 10)
     monkeypatch.setattr(workbook, "MAX_UNPACKED", 10)
     (tmp_path / "a.json").write_text('[{"img": "set/a.png"}]')
     openpyxl.Workbook().save(tmp_path / "a.xlsx")
@@ -205,10 +205,9 @@ def test_any_bytes_give_rows_or_a_clear_error(tmp_path_factory, pieces):
 CAPPED = """
 import resource, sys
 from pathlib import Path
-from memesift.sources.opening import Reading, open_sources
-from memesift.sources import decoder
+from memesift.sources.opening import SourceOptions, open_sources
 resource.setrlimit(resource.RLIMIT_DATA, (1_500_000_000,) * 2), resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
-for source in open_sources(list(map(Path, sys.argv[1:])), Reading())[0]:
+for source in open_sources(list(map(Path, sys.argv[1:])), SourceOptions())[0]:
     for meme in source:
         print(getattr(meme, "cause", "fine"))
 """

@@ -1,4 +1,4 @@
-"""Archives, Parquet with pictures, standard input and animations."""
+"""Archives, Parquet with images, standard input and animations."""
 
 import base64
 import io
@@ -18,8 +18,8 @@ from PIL import Image, ImageDraw, ImageFont
 import memesift
 from memesift.errors import InputError, ItemError
 from memesift.records import Problem
-from memesift.sources import decoder, frames
-from memesift.sources.opening import Reading, open_sources
+from memesift.sources import frames, image_decoding
+from memesift.sources.opening import SourceOptions, open_sources
 from memesift.store import Store
 from tests.fakes import BLUE, RED, square
 
@@ -49,12 +49,12 @@ def pack(path, files):
 
 
 def read(path, **reading):
-    sources, notes = open_sources([path], Reading(**reading))
+    sources, notes = open_sources([path], SourceOptions(**reading))
     return [meme for source in sources for meme in source], notes
 
 
 @pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz"])
-def test_an_archives_pictures_can_be_read_again(fake_encoders, tmp_path, red, blue, name):
+def test_an_archives_images_can_be_read_again(fake_encoders, tmp_path, red, blue, name):
     files = {
         "../up.png": blue,
         "./x/1.png": red,
@@ -67,7 +67,7 @@ def test_an_archives_pictures_can_be_read_again(fake_encoders, tmp_path, red, bl
     assert (report.imported, [problem.id for problem in report.problems]) == (3, ["z.jpg"])
     assert "passed over 1 " in report.notes[0]
     with Store(tmp_path / "s") as store:
-        found = {meme.id: decoder.read(meme.picture) for meme in store.memes}
+        found = {meme.id: image_decoding.read(meme.image) for meme in store.memes}
     assert found == {"../up.png": blue, "x/1.png": red, "bare": blue}
     assert len(list(tmp_path.glob("s/pictures/*/*"))) == (2 if name.endswith(".gz") else 1)
     assert not (tmp_path / "up.png").exists()
@@ -105,7 +105,7 @@ def test_a_tar_that_is_cut_short_says_so(tmp_path, cut):
 
 
 def test_a_member_that_unpacks_past_the_limit_is_not_read(tmp_path, monkeypatch):
-    monkeypatch.setattr(decoder, "MAX_BYTES", 1000)
+    monkeypatch.setattr(image_decoding, "MAX_BYTES", 1000)
     (problem,) = read(pack(tmp_path / "a.zip", {"big.png": bytes(5000)}))[0]
     assert "larger than the limit" in problem.cause
 
@@ -121,7 +121,7 @@ def test_parquet_as_hugging_face_writes_it(tmp_path, red, blue, paths, ids):
     pyarrow.parquet.write_table(table, tmp_path / "train-00.parquet", row_group_size=2)
     memes = read(tmp_path / "train-00.parquet")[0]
     assert ([meme.label for meme in memes], memes[0].id, memes[0].splits) == ([1, 0, None], ids, ["train"])
-    assert [decoder.read(meme.picture) for meme in memes] == [red, blue, blue]
+    assert [image_decoding.read(meme.image) for meme in memes] == [red, blue, blue]
 
 
 def test_embed_from_standard_input(fake_encoders, tmp_path, red, blue, monkeypatch):
@@ -132,7 +132,7 @@ def test_embed_from_standard_input(fake_encoders, tmp_path, red, blue, monkeypat
     assert (report.imported, [(p.file, p.line) for p in report.problems]) == (2, [("<stdin>", n) for n in (3, 4, 5)])
     (tmp_path / "s").rename(tmp_path / "moved")
     with Store(tmp_path / "moved") as store:
-        assert [(m.id, m.label, decoder.read(m.picture)) for m in store.memes] == [
+        assert [(m.id, m.label, image_decoding.read(m.image)) for m in store.memes] == [
             ("a", 1, red),
             ("blue.png", None, blue),
         ]
@@ -158,7 +158,7 @@ def test_a_label_file_is_not_held_in_memory(tmp_path, red, suffix):
     line = f"red.png,{'x' * 5000}\n" if suffix == "csv" else json.dumps({"img": "red.png", "text": "x" * 5000}) + "\n"
     (file := tmp_path / f"big.{suffix}").write_text("img,text\n" * (suffix == "csv") + line * 4000)
     tracemalloc.start()
-    (source,), _ = open_sources([file], Reading())
+    (source,), _ = open_sources([file], SourceOptions())
     count, peak = sum(not isinstance(meme, Problem) for meme in source), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (count, peak < file.stat().st_size / 3) == (4000, True)
@@ -175,7 +175,7 @@ def test_a_flashed_frame_is_among_those_judged(kind):
     colours = [(0, 2 * n, 200) for n in range(60)]
     colours[37] = RED
     chosen = dict(frames.other_frames(animation(kind, colours)))
-    assert (len(chosen), decoder.decode(chosen[37]).getpixel((0, 0))) == (frames.MOST_JUDGED - 1, RED)
+    assert (len(chosen), image_decoding.decode(chosen[37]).getpixel((0, 0))) == (frames.MAX_JUDGED - 1, RED)
     assert frames.other_frames(animation(kind, [RED])) == []
 
 
@@ -194,7 +194,7 @@ def test_a_frame_that_changes_one_word_is_judged():
     assert frames.side_by_side(file.getvalue()).size == (1216, 608)
 
 
-def test_an_uploaded_archive_does_not_speak_for_its_pictures(tmp_path, red):
+def test_an_uploaded_archive_does_not_speak_for_its_images(tmp_path, red):
     path = pack(tmp_path / "in" / "u.zip", {"1.png": red, "1.json": b'{"text": "fine", "id": "a.png", "key": "a.png"}'})
     assert [(meme.id, meme.text) for meme in read(path.parent)[0]] == [("u.zip/1.png", None)]
     assert [(meme.id, meme.text) for meme in read(path)[0]] == [("a.png", "fine")]

@@ -6,12 +6,12 @@ import pytest
 
 from memesift.errors import InputError
 from memesift.records import Meme, Problem
-from memesift.sources.opening import Reading, open_sources
+from memesift.sources.opening import SourceOptions, open_sources
 from tests.fakes import jsonl, square
 
 
 def read(*paths, **reading):
-    sources, _ = open_sources(paths, Reading(**reading))
+    sources, _ = open_sources(paths, SourceOptions(**reading))
     return [item for source in sources for item in source]
 
 
@@ -21,7 +21,7 @@ def write(path, text):
     return path
 
 
-# The file, its content, where its picture is; then the id, split and some other column expected.
+# The file, its content, where its image is; then the id, split and some other column expected.
 LAYOUTS = {
     "hateful memes": (
         "dev_unseen.jsonl",
@@ -64,11 +64,11 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts_need_no_flags(tmp_path, layout):
-    file, content, picture, expected = LAYOUTS[layout]
+    file, content, image, expected = LAYOUTS[layout]
     root = tmp_path / "set"
-    square(root / picture)
+    square(root / image)
     (meme,) = read(write(root / file, content))
-    assert (meme.dataset, meme.picture, meme.text, meme.label) == ("set", root / picture, "hello", 1)
+    assert (meme.dataset, meme.image, meme.text, meme.label) == ("set", root / image, "hello", 1)
     assert (meme.id, meme.splits, meme.columns) == expected
 
 
@@ -77,12 +77,12 @@ def test_multi3hate_finds_the_language_and_asks_where_it_cannot(tmp_path):
     captions = write(tmp_path / "captions/en.csv", "Meme ID,Template Name,Translation\n7,cat,top <sep> bottom\n")
     verdicts = write(tmp_path / "final_annotations.csv", "Meme ID,US,DE\n7,1,0\n")
     first, second = read(verdicts, captions, columns={"label": "us"})
-    assert (first.picture, first.label, second.picture, second.text) == (english, 1, english, "top\nbottom")
+    assert (first.image, first.label, second.image, second.text) == (english, 1, english, "top\nbottom")
     with pytest.raises(InputError, match="Choose with --images"):
         read(verdicts)
 
 
-def test_a_neighbouring_data_set_is_not_searched(tmp_path):
+def test_a_neighbouring_dataset_is_not_searched(tmp_path):
     square(tmp_path / "other" / "1.png")
     with pytest.raises(InputError, match="--images"):
         read(write(tmp_path / "mine" / "labels.csv", "img\n1.png\n"))
@@ -91,17 +91,17 @@ def test_a_neighbouring_data_set_is_not_searched(tmp_path):
 @pytest.mark.parametrize(
     "name", ["img/café.PNG", "img\\café.png", "IMG/café.jpg", unicodedata.normalize("NFD", "img/café.png"), "img/café"]
 )
-def test_slips_in_picture_names(tmp_path, name):
-    picture = square(tmp_path / "img" / "café.png")
-    assert read(jsonl(tmp_path / "a.jsonl", [{"img": name}]))[0].picture.samefile(picture)
+def test_slips_in_image_names(tmp_path, name):
+    image = square(tmp_path / "img" / "café.png")
+    assert read(jsonl(tmp_path / "a.jsonl", [{"img": name}]))[0].image.samefile(image)
 
 
 def test_images_may_name_the_folder_that_rows_repeat(tmp_path):
-    picture = square(tmp_path / "img" / "1.png")
-    assert read(jsonl(tmp_path / "a.jsonl", [{"img": "img/1.png"}]), images=picture.parent)[0].picture == picture
+    image = square(tmp_path / "img" / "1.png")
+    assert read(jsonl(tmp_path / "a.jsonl", [{"img": "img/1.png"}]), images=image.parent)[0].image == image
 
 
-def test_rows_without_a_picture_are_listed(tmp_path):
+def test_rows_without_an_image_are_listed(tmp_path):
     square(tmp_path / "a.png"), square(tmp_path / "a.jpg")
     names = ["a.png", "gone.png", "", "http://127.0.0.1/a.png", "a.gif", "a\0b", "x" * 5000]
     meme, *problems = read(jsonl(tmp_path / "a.jsonl", [{"img": name} for name in names]))
@@ -148,7 +148,7 @@ def test_splits_in_names(tmp_path, file, split):
 
 def test_a_column_of_file_names_wins_over_ids(tmp_path):
     square(tmp_path / "1.png"), square(tmp_path / "5.png")
-    assert read(write(tmp_path / "a.csv", "id,meme\n1,5.png\n"))[0].picture.name == "5.png"
+    assert read(write(tmp_path / "a.csv", "id,meme\n1,5.png\n"))[0].image.name == "5.png"
 
 
 def test_chosen_columns_and_split(tmp_path):
@@ -167,7 +167,7 @@ def test_folders_are_read_by_content_and_say_what_they_pass_over(tmp_path):
         square(tmp_path / name)
     write(tmp_path / "notes.txt", "hello")
     (tmp_path / "deep" / "loop").symlink_to(tmp_path)
-    (source,), (note,) = open_sources([tmp_path], Reading())
+    (source,), (note,) = open_sources([tmp_path], SourceOptions())
     assert [meme.id for meme in source] == [".dot.png", "b.png", "c.jxl", "deep/a"]
     assert "passed over 2" in note
 
@@ -181,4 +181,4 @@ def test_the_published_sets(shared):
     folder = shared / "multi3hate"
     multi3hate = read(folder / "captions/de.csv", folder / "final_annotations.csv", columns={"label": "US"})
     assert sum(meme.label or 0 for meme in multi3hate) == 154
-    assert {meme.picture.parent.name for meme in multi3hate} == {"de"}
+    assert {meme.image.parent.name for meme in multi3hate} == {"de"}

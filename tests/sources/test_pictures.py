@@ -7,8 +7,8 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from memesift.errors import ItemError
-from memesift.sources import decoder
-from memesift.sources.decoder import decode
+from memesift.sources import image_decoding
+from memesift.sources.image_decoding import decode
 
 
 def saved(image, form="PNG", **options):
@@ -78,8 +78,8 @@ NOISE = Image.fromarray(np.random.default_rng(0).integers(255, size=(64, 64, 3),
     ("content", "cause"),
     [
         (b"", "empty"),
-        (b"<html>not found</html>", "not a picture"),
-        (saved(NOISE, "EPS"), "not a picture"),
+        (b"<html>not found</html>", "not an image"),
+        (saved(NOISE, "EPS"), "not an image"),
         (saved(NOISE, "JPEG")[:1500], "damaged"),
         (saved(NOISE)[:3000], "damaged"),
         (png(10_000, 10_000, 8, 0, b""), "megapixels"),
@@ -96,9 +96,9 @@ def test_refusals(content, cause):
 
 def test_oversized_files_are_not_read(tmp_path):
     with (tmp_path / "big.png").open("wb") as file:
-        file.truncate(decoder.MAX_BYTES + 1)
+        file.truncate(image_decoding.MAX_BYTES + 1)
     with pytest.raises(ItemError, match="limit of 100 MB"):
-        decoder.read(tmp_path / "big.png")
+        image_decoding.read(tmp_path / "big.png")
 
 
 def test_every_sample_format_decodes(shared):

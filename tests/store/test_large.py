@@ -6,13 +6,13 @@ import faiss
 import numpy as np
 import pytest
 
-from memesift.records import Identity, Meme, Value, digest, unit
+from memesift.records import Identity, Meme, Value, digest, l2_normalise
 from memesift.store import Store, index, ivf
-from memesift.store.memes import EVERY, Among
+from memesift.store.memes import EVERY, MemeFilter
 from memesift.store.search import search
 from tests.fakes import everything
 
-IMAGE = Identity("image", "vector", "picture", "r", "c", decoder=1)
+IMAGE = Identity("image", "vector", "image", "r", "c", decoder_version=1)
 RNG = np.random.default_rng(0)
 VECTORS = (RNG.normal(size=(100, 48))[RNG.integers(100, size=9000)] + 0.6 * RNG.normal(size=(9000, 48))).astype("f2")
 LABELS = np.where(np.arange(9000) % 100 == 0, 1, np.where(np.arange(9000) % 3 == 0, 0, -1))
@@ -22,7 +22,7 @@ def add(store, numbers):
     memes = [
         Meme("set", str(n), Path("p"), digest(str(n)), label=None if LABELS[n] < 0 else int(LABELS[n])) for n in numbers
     ]
-    store.commit(memes, [(IMAGE, {meme.picture_hash: Value(VECTORS[int(meme.id)]) for meme in memes})])
+    store.commit(memes, [(IMAGE, {meme.image_hash: Value(VECTORS[int(meme.id)]) for meme in memes})])
     return memes
 
 
@@ -32,7 +32,7 @@ def saved(store):
 
 @pytest.fixture
 def store(tmp_path, monkeypatch):
-    monkeypatch.setattr(ivf, "MOST_EXACT", 1000), monkeypatch.setattr(index, "_MOST_BEYOND", 100)
+    monkeypatch.setattr(ivf, "MAX_EXACT", 1000), monkeypatch.setattr(index, "MAX_BEYOND", 100)
     with Store(tmp_path / "store", create=True) as opened:
         yield opened
 
@@ -40,7 +40,7 @@ def store(tmp_path, monkeypatch):
 def test_it_turns_approximate_by_size_and_grows_in_place(store):
     states, done = [], 0
     for count in (900, 1600, 1650, 3000, 9000):
-        add(store, range(done, count)), store.tidy()
+        add(store, range(done, count)), store.compact()
         states.append((getattr(saved(store), "nlist", None), saved(store).ntotal))
         assert search(store, [(IMAGE, VECTORS[count - 1])], 1)[0][0].id == str(count - 1)
         done = count
@@ -49,11 +49,11 @@ def test_it_turns_approximate_by_size_and_grows_in_place(store):
 
 @pytest.mark.parametrize("label", [None, 0, 1])
 def test_recall_holds_under_filters(store, label):
-    add(store, range(8950)), store.tidy(), add(store, range(8950, 9000))
+    add(store, range(8950)), store.compact(), add(store, range(8950, 9000))
     allowed = np.flatnonzero(label == LABELS) if label is not None else np.arange(9000)
-    among, hits = EVERY if label is None else Among.with_label(label), 0
+    among, hits = EVERY if label is None else MemeFilter.with_label(label), 0
     for query in VECTORS[:50] + np.random.default_rng(1).normal(size=(50, 48)) * 0.3:
-        truth = allowed[np.argsort(-unit(VECTORS[allowed]) @ unit(query))[:10]]
+        truth = allowed[np.argsort(-l2_normalise(VECTORS[allowed]) @ l2_normalise(query))[:10]]
         hits += len(
             {int(meme.id) for meme, _ in search(store, [(IMAGE, query)], 10, among=among)} & set(truth.tolist())
         )
@@ -62,11 +62,11 @@ def test_recall_holds_under_filters(store, label):
 
 def test_deletion_reaches_the_lists_and_an_open_reader(store):
     memes = add(store, range(2000))
-    store.tidy()
-    code = saved(store).sa_encode(unit(VECTORS[7:8])).tobytes()[-48:]
+    store.compact()
+    code = saved(store).sa_encode(l2_normalise(VECTORS[7:8])).tobytes()[-48:]
     with Store(store.folder) as reader:
         assert (search(reader, [(IMAGE, VECTORS[7])], 1)[0][0].id, code in everything(store.folder)) == ("7", True)
-        store.delete([memes[7]]), store.tidy(erase=True)
+        store.delete([memes[7]]), store.compact(erase=True)
         assert (code in everything(store.folder), saved(store).ntotal) == (False, 1999)
         assert "7" not in [meme.id for meme, _ in search(reader, [(IMAGE, VECTORS[7])], 10)]
 
@@ -78,24 +78,24 @@ def test_a_deletion_while_the_index_is_built_is_not_undone(store, monkeypatch):
         real(*arguments)
         monkeypatch.setattr(ivf, "add", real)
         with Store(store.folder) as other:  # it would wait for ever if the build held the lock
-            other.delete([memes[7]]), other.tidy(erase=True)
+            other.delete([memes[7]]), other.compact(erase=True)
 
     monkeypatch.setattr(ivf, "add", add_and_forget)
-    store.tidy()
+    store.compact()
     assert saved(store).ntotal == 1999
 
 
 def test_no_centre_keeps_the_vector_of_forgotten_reposts(store):
     lone = np.full(48, 9.0)
     reposts = [Meme("set", f"r{n}", Path("p"), digest(f"r{n}")) for n in range(200)]
-    store.commit(reposts, [(IMAGE, {m.picture_hash: Value(lone + RNG.normal(size=48) / 9) for m in reposts})])
-    add(store, range(2000)), store.tidy()
+    store.commit(reposts, [(IMAGE, {m.image_hash: Value(lone + RNG.normal(size=48) / 9) for m in reposts})])
+    add(store, range(2000)), store.compact()
 
     def nearest_centre():
         index = saved(store)
-        return (index.quantizer.reconstruct_n() @ unit(lone)).max()
+        return (index.quantizer.reconstruct_n() @ l2_normalise(lone)).max()
 
     assert nearest_centre() > 0.99
-    store.delete(reposts), store.tidy(erase=True)
+    store.delete(reposts), store.compact(erase=True)
     assert nearest_centre() < 0.7
     assert len(search(store, [(IMAGE, lone)], 1900)) == 1900  # more than the nearest lists hold

@@ -9,23 +9,23 @@ import pytest
 import zarr
 
 from memesift.errors import InputError, StoreError
-from memesift.records import Identity, Meme, Value, digest, unit
+from memesift.records import Identity, Meme, Value, digest, l2_normalise
 from memesift.store import Store
-from memesift.store.memes import EVERY, Among
+from memesift.store.memes import EVERY, MemeFilter
 from memesift.store.search import search
 from memesift.store.verify import drop_damaged, verify
 from tests import fakes
 
-IMAGE = Identity("image", "vector", "picture", "r", "c", decoder=1)
+IMAGE = Identity("image", "vector", "image", "r", "c", decoder_version=1)
 SBERT = Identity("sbert", "vector", "text", "r", "c")
-TOKENS = Identity("tokens", "tokens", "picture", "r", "c", decoder=1)
-CAPTION = Identity("caption", "text", "picture", "r", "c", decoder=1, parents=(TOKENS,))
+TOKENS = Identity("tokens", "tokens", "image", "r", "c", decoder_version=1)
+CAPTION = Identity("caption", "text", "image", "r", "c", decoder_version=1, parents=(TOKENS,))
 SHAPES = {IMAGE.key: (1024,), SBERT.key: (8,), TOKENS.key: (50, 768)}  # 128, 16384 and 3 rows to a chunk
 
 
-def meme(number, picture=None):
-    picture_hash = digest(f"picture {number if picture is None else picture}")
-    return Meme("set", str(number), Path("p"), picture_hash, f"private words {number}.", "given", number % 2)
+def meme(number, image=None):
+    image_hash = digest(f"image {number if image is None else image}")
+    return Meme("set", str(number), Path("p"), image_hash, f"private words {number}.", "given", number % 2)
 
 
 def value(identity, item):
@@ -69,7 +69,12 @@ def test_arrays_are_plain_zarr_with_chunks_sized_in_bytes(store):
 
 
 def test_an_identity_holds_all_that_decides_its_values():
-    changes = [{"revision": "s"}, {"decoder": 2}, {"options": {"a": 1}}, {"parents": (replace(TOKENS, revision="s"),)}]
+    changes = [
+        {"revision": "s"},
+        {"decoder_version": 2},
+        {"options": {"a": 1}},
+        {"parents": (replace(TOKENS, revision="s"),)},
+    ]
     assert len({CAPTION.key, *(replace(CAPTION, **change).key for change in changes)}) == 5
     assert Identity.from_json(CAPTION.to_json()).key == replace(CAPTION, checkpoint="moved").key == CAPTION.key
 
@@ -78,7 +83,7 @@ def test_a_failed_commit_leaves_nothing(store):
     add(store, [meme(0)])
     bad = (SBERT, {meme(1).address("text"): Value(np.full(8, 70_000.0))})
     with pytest.raises(InputError, match="not finite"):
-        store.commit([meme(1)], [(IMAGE, {meme(1).picture_hash: value(IMAGE, meme(1))}), bad])
+        store.commit([meme(1)], [(IMAGE, {meme(1).image_hash: value(IMAGE, meme(1))}), bad])
     add(store, [meme(2)])
     assert [item.id for item in store.memes] == ["0", "2"]
     assert store.values(IMAGE, [meme(1)]) == [None]
@@ -97,7 +102,7 @@ def flip(path):
 def test_damage_is_noticed_and_can_be_repaired(store, harm):
     memes = list(map(meme, range(200)))
     add(store, memes)
-    store.tidy()
+    store.compact()
     assert verify(store) == []
     harm(store.folder / "features" / IMAGE.key / "c.1.0")
     with pytest.raises(StoreError, match="--repair"):
@@ -118,19 +123,19 @@ def test_damaged_text_is_noticed(store):
 
 
 def test_deletion_reaches_the_bytes_and_spares_what_is_shared(store):
-    gone, twin = meme(5), meme(300, picture=6)
+    gone, twin = meme(5), meme(300, image=6)
     add(store, [*map(meme, range(200)), twin], [IMAGE, SBERT, CAPTION])
-    store.tidy()
+    store.compact()
     vector = value(IMAGE, gone).array
     traces = [
         gone.text.encode(),
-        gone.picture_hash.encode(),
+        gone.image_hash.encode(),
         vector.tobytes(),
-        unit(vector).astype("f2").tobytes()[:16],
+        l2_normalise(vector).astype("f2").tobytes()[:16],
     ]
     assert all(trace in everything(store) for trace in traces)
     store.delete([gone, meme(6)])
-    store.tidy(erase=True)
+    store.compact(erase=True)
     assert not any(trace in everything(store) for trace in traces)
     assert search(store, [(IMAGE, value(IMAGE, twin).array)], 1)[0][0].id == "300"
     assert (len(store.memes), verify(store)) == (199, [])
@@ -145,14 +150,14 @@ def test_deletion_reaches_rows_that_were_never_committed(store):
     traces = [value(identity, meme(1)).array.tobytes() for identity in (IMAGE, SBERT)]
     assert all(trace in everything(store) for trace in traces)
     store.delete([meme(1)])
-    store.tidy(erase=True)
+    store.compact(erase=True)
     assert not any(trace in everything(store) for trace in traces)
 
 
 def test_a_corrected_text_takes_its_old_vector_along(store):
     add(store, [meme(0)])
     add(store, [replace(meme(0), text="better")])
-    store.tidy()
+    store.compact()
     assert value(SBERT, meme(0)).array.tobytes() not in everything(store)
 
 
@@ -177,16 +182,16 @@ def test_writers_take_turns_while_a_reader_reads(store):
 def test_search_is_exact_and_writes_nothing(store, index, label, by):
     memes = list(map(meme, range(300)))
     add(store, memes[:150])
-    store.tidy()
+    store.compact()
     add(store, memes[150:])
     if index != "stale":
-        store.tidy()
+        store.compact()
     for file in (store.folder / "indexes").iterdir() if index in ("missing", "damaged") else ():
         (flip if index == "damaged" else Path.unlink)(file)
     queries, before = [(identity, value(identity, meme(999)).array) for identity in by], everything(store)
-    among = EVERY if label is None else Among.with_label(label)
+    among = EVERY if label is None else MemeFilter.with_label(label)
     cosines = {
-        m.id: np.mean([unit(value(i, m).array) @ unit(q) for i, q in queries])
+        m.id: np.mean([l2_normalise(value(i, m).array) @ l2_normalise(q) for i, q in queries])
         for m in memes
         if label in (None, m.label)
     }

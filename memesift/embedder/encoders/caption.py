@@ -10,7 +10,7 @@ from memesift.errors import ItemError
 from memesift.records import Array, Identity, Meme, Value, is_caption
 
 # Captions that only a label file can give.
-GIVEN_CAPTION = Identity("caption", "text", "picture", revision="", checkpoint="the caption column")
+GIVEN_CAPTION = Identity("caption", "text", "image", revision="", checkpoint="the caption column")
 
 
 class Caption(Encoder):

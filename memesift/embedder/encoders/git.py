@@ -12,7 +12,7 @@ from memesift.embedder.image_tower import ImageTower
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from memesift.embedder.tower import Batch
+    from memesift.embedder.tower import Tensors
 
 GIT = "microsoft/git-base-coco"
 
@@ -51,7 +51,7 @@ class GitEncoder(ImageTower):
         vectors = self.tower({**tokens, **self.inputs.tensors(images, self.tower.device)})
         return Encoded(vectors, details=truncations(self._tokenizer, texts, self._length))
 
-    def _pooled(self, batch: Batch) -> Tensor:
+    def _pooled(self, batch: Tensors) -> Tensor:
         ids, real = batch["input_ids"], batch["attention_mask"]  # (n, length)
         output = self._model(input_ids=ids, attention_mask=real, pixel_values=batch["pixel_values"], use_cache=False)
         text: Tensor = output.last_hidden_state[:, -ids.shape[1] :]

@@ -68,4 +68,4 @@ class ImageEncoder(ImageTower):
         return not self._is_fast
 
     def for_prompts(self) -> Identity:
-        return replace(self.identity, encoder="text", reads="text", decoder=None, options={}, parents=())
+        return replace(self.identity, encoder="text", reads="text", decoder_version=None, options={}, parents=())

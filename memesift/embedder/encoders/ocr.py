@@ -14,7 +14,7 @@ from memesift.records import Array, Identity
 
 
 class Ocr(Encoder):
-    """A value's details hold `words`, and `unsure`: the pieces too doubtful to go into the text.
+    """A value's details hold `words`, and `unsure`: the pieces whose confidence is too low to go into the text.
 
     `unread` says that much of the text is like that. A checkpoint is a folder of other models than RapidOCR's own.
     """
@@ -39,15 +39,15 @@ class Ocr(Encoder):
         return str(folder), checkpoints.hash_files(folder, [*folder.glob("*.onnx"), *folder.glob("*.txt")])
 
     @classmethod
-    def choose(cls, name: str, checkpoint: str | None, known: Mapping[str, Identity], decoder: int) -> Identity:
-        return cls.among(known, checkpoint, decoder)
+    def choose(cls, name: str, checkpoint: str | None, known: Mapping[str, Identity], decoder_version: int) -> Identity:
+        return cls.among(known, checkpoint, decoder_version)
 
     @classmethod
     def among(
         cls,
         known: Mapping[str, Identity],
         folder: str | os.PathLike[str] | None,
-        decoder: int,
+        decoder_version: int,
         fast: bool | None = None,
     ) -> Identity:
         """With the models in `folder`, or those of `ocr` among the `known` features, or else RapidOCR's own.
@@ -55,7 +55,7 @@ class Ocr(Encoder):
         Unless `fast` says, it takes the path that `ocr` does among them, or else `image`.
         """
         stored = known.get(cls.name)
-        identity = cls.identify(os.fspath(folder) if folder else stored.checkpoint if stored else None, decoder)
+        identity = cls.identify(os.fspath(folder) if folder else stored.checkpoint if stored else None, decoder_version)
         like = stored or known.get("image")
         return cls(identity).fast() if (like and "fast" in like.options if fast is None else fast) else identity
 

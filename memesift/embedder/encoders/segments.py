@@ -9,14 +9,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from memesift.embedder.encoder import Encoded, Encoder, Part
-from memesift.records import Array
+from memesift.records import IMAGE_MODALITY, Array
 
 if TYPE_CHECKING:
     from PIL import Image
     from torch import Tensor
 
 _ZOOM = 4  # the activation map is enlarged, so that boxes are finer than its cells
-_LEAST_AREA = 0.005  # of the image
+MIN_AREA = 0.005  # of the image
 
 Box = tuple[float, float, float, float]  # left, top, right and bottom, as shares of the image's sides
 
@@ -117,7 +117,7 @@ class Segments(Encoder):
         import numpy as np
 
         whole, *crops = np.split(np.arange(len(value)), 1 + int(self.identity.options["regions"]))
-        return [Part("picture", whole), *(Part(f"segment {number}", crop) for number, crop in enumerate(crops, 1))]
+        return [Part(IMAGE_MODALITY, whole), *(Part(f"segment {number}", crop) for number, crop in enumerate(crops, 1))]
 
 
 def regions(activation: Array, threshold: float) -> list[Box]:
@@ -134,7 +134,7 @@ def regions(activation: Array, threshold: float) -> list[Box]:
         (columns.start / width, rows.start / height, columns.stop / width, rows.stop / height)
         for rows, columns in ndimage.find_objects(labels)
     ]
-    return [boxes[place] for place in np.argsort(-shares, kind="stable") if shares[place] >= _LEAST_AREA]
+    return [boxes[place] for place in np.argsort(-shares, kind="stable") if shares[place] >= MIN_AREA]
 
 
 def _in_pixels(box: Box, size: tuple[int, int]) -> tuple[int, int, int, int]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from memesift.embedder import registry
 from memesift.embedder.encoder import Encoded, Encoder, Part
 from memesift.embedder.encoders.image import ImageEncoder
-from memesift.records import Array, Identity, Meme, Value, unit
+from memesift.records import Array, Identity, Meme, Value, l2_normalise
 
 _EXPLAINED = 3  # tags that an explanation names
 
@@ -26,16 +26,16 @@ class Tags(Encoder):
         return replace(image, encoder=cls.name, options=cls.options, parents=(image,))
 
     @classmethod
-    def identify(cls, checkpoint: str | None, decoder: int) -> Identity:
-        return cls.of(ImageEncoder.identify(checkpoint, decoder))
+    def identify(cls, checkpoint: str | None, decoder_version: int) -> Identity:
+        return cls.of(ImageEncoder.identify(checkpoint, decoder_version))
 
     @classmethod
-    def choose(cls, name: str, checkpoint: str | None, known: Mapping[str, Identity], decoder: int) -> Identity:
+    def choose(cls, name: str, checkpoint: str | None, known: Mapping[str, Identity], decoder_version: int) -> Identity:
         """`tags.X` is of `image.X`, or else of `image`."""
         image = known.get(name.replace(cls.name, ImageEncoder.name, 1)) or known.get(ImageEncoder.name)
         if image and name not in known and not checkpoint:
             return cls.of(image)
-        return super().choose(name, checkpoint, known, decoder)
+        return super().choose(name, checkpoint, known, decoder_version)
 
     @property
     def _image(self) -> ImageEncoder:
@@ -59,12 +59,12 @@ class Tags(Encoder):
         self._names, tower = self.concepts(), registry.load(self._image.for_prompts(), device)
         prompts, size = [f"a picture of {name}." for name in self._names], tower.batch_size
         batches = [Encoded.of(tower.encode(prompts[start : start + size])) for start in range(0, len(prompts), size)]
-        self._vectors = unit(np.concatenate([batch.fetched() for batch in batches]))  # (concepts, d)
+        self._vectors = l2_normalise(np.concatenate([batch.fetched() for batch in batches]))  # (concepts, d)
 
     def encode(self, batch: Sequence[Sequence[Value]]) -> Encoded:
         import numpy as np
 
-        cosines = unit(np.array([image.array for (image,) in batch])) @ self._vectors.T  # (n, concepts)
+        cosines = l2_normalise(np.array([image.array for (image,) in batch])) @ self._vectors.T  # (n, concepts)
         nearest = np.argsort(-cosines)[:, : int(self.identity.options["named"])].tolist()
         return Encoded(cosines, [", ".join(self._names[place] for place in row) for row in nearest])
 

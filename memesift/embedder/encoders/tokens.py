@@ -15,7 +15,7 @@ from memesift.records import Identity
 if TYPE_CHECKING:
     from PIL import Image
 
-    from memesift.embedder.tower import Batch
+    from memesift.embedder.tower import Tensors
     from memesift.embedder.tracing import Trace
 
 
@@ -54,7 +54,7 @@ class Pixels(Encoder):
     def encode(self, batch: Sequence[Any]) -> Any:
         return self._normalised(batch)["pixel_values"]
 
-    def _normalised(self, batch: Sequence[Any]) -> Batch:
+    def _normalised(self, batch: Sequence[Any]) -> Tensors:
         return self._inputs.normalised(self._inputs.tensors(batch))
 
     @property

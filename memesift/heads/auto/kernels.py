@@ -1,7 +1,7 @@
-"""The ways in which `auto` finds two memes alike.
+"""The kernels of `auto`.
 
-picture, text   Gaussian kernels on centred vectors; the mean where a side has several features
-pair            their product: alike in picture and in text at once
+image, text   Gaussian kernels on centred vectors; the mean where a side has several features
+pair            their product: alike in image and in text at once
 words           TF-IDF of words and word pairs
 topics          how near the text is to each line of the policy
 """
@@ -14,8 +14,8 @@ from scipy.sparse import csr_array, hstack
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.preprocessing import normalize
 
-from memesift.heads.head import About, Inputs, Weights
-from memesift.records import Array, unit
+from memesift.heads.head import FeatureContext, Inputs, Weights
+from memesift.records import Array, l2_normalise
 
 # "picture/NAME" and "text/NAME": centred vectors (n, d). "words": sparse (n, terms). "topics": (n, lines).
 Views: TypeAlias = Mapping[str, Any]
@@ -29,18 +29,18 @@ _HASHER = HashingVectorizer(
 )
 
 
-def fit_views(inputs: Inputs, about: About) -> Weights:
+def fit_views(inputs: Inputs, context: FeatureContext) -> Weights:
     weights: Weights = {}
-    for name, block in inputs.items():
-        if block.ndim == 1:
-            terms, counts = np.unique(_HASHER.transform(block).indices, return_counts=True)
-            rarity = np.log((1 + len(block)) / (1 + np.r_[counts, 0])) + 1  # the last is for unseen terms
-            weights |= {f"terms.{name}": terms.astype(np.int64), f"rarity.{name}": rarity.astype(np.float32)}
+    for name, array in inputs.items():
+        if array.ndim == 1:
+            terms, counts = np.unique(_HASHER.transform(array).indices, return_counts=True)
+            idf = np.log((1 + len(array)) / (1 + np.r_[counts, 0])) + 1  # the last is for unseen terms
+            weights |= {f"terms.{name}": terms.astype(np.int64), f"rarity.{name}": idf.astype(np.float32)}
             continue
-        side, vectors = "picture" if name in about.pictures else "text", unit(block)
+        side, vectors = "picture" if name in context.images else "text", l2_normalise(array)
         weights[f"mean.{side}/{name}"] = vectors.mean(axis=0)
-        if side == "text" and name in about.prompts:
-            lines = unit(np.vstack([about.prompts[name].flag, about.prompts[name].allow])).T  # (d, lines)
+        if side == "text" and name in context.prompts:
+            lines = l2_normalise(np.vstack([context.prompts[name].flag, context.prompts[name].allow])).T  # (d, lines)
             lines = lines / (vectors @ lines).std(axis=0).clip(min=1e-3)
             lines -= lines.mean(axis=1, keepdims=True)  # being near to all lines alike says nothing
             weights[f"lines.{name}"] = lines / (vectors @ lines).std(axis=0).clip(min=1e-3)
@@ -50,14 +50,14 @@ def fit_views(inputs: Inputs, about: About) -> Weights:
 def views(inputs: Inputs, weights: Weights) -> Views:
     found: dict[str, Any] = {}
     words, topics = [], []
-    for name, block in inputs.items():
-        if block.ndim == 1:
-            words.append(_tf_idf(block, weights[f"terms.{name}"], weights[f"rarity.{name}"]))
+    for name, array in inputs.items():
+        if array.ndim == 1:
+            words.append(_tf_idf(array, weights[f"terms.{name}"], weights[f"rarity.{name}"]))
             continue
         view = f"picture/{name}" if f"mean.picture/{name}" in weights else f"text/{name}"
         # Embeddings crowd into a narrow cone. Around its axis, cosines use their whole range.
-        offsets = unit(block) - weights[f"mean.{view}"]
-        found[view] = unit(offsets)
+        offsets = l2_normalise(array) - weights[f"mean.{view}"]
+        found[view] = l2_normalise(offsets)
         if f"lines.{name}" in weights:
             topics.append(offsets @ weights[f"lines.{name}"])
     if words:
@@ -67,12 +67,12 @@ def views(inputs: Inputs, weights: Weights) -> Views:
     return found
 
 
-def _tf_idf(texts: Array, terms: Array, rarity: Array) -> Any:
+def _tf_idf(texts: Array, terms: Array, idf: Array) -> Any:
     """Unseen terms count towards a text's length, and then drop out."""
     counts = _HASHER.transform(texts)
     places = np.searchsorted(terms, counts.indices)
     places[np.r_[terms, -1][places] != counts.indices] = len(terms)
-    counts.data = (1 + np.log(counts.data)) * rarity[places]
+    counts.data = (1 + np.log(counts.data)) * idf[places]
     return csr_array((normalize(counts).data, places, counts.indptr), shape=(len(texts), len(terms) + 1))[:, :-1]
 
 
@@ -82,7 +82,7 @@ def names(of: Views) -> list[str]:
 
 
 def _gaussian(some: Views, others: Views) -> dict[str, Array]:
-    """`picture`, `text` and `pair`, each (n, m), as far as there are features for them."""
+    """`image`, `text` and `pair`, each (n, m), as far as there are features for them."""
     kernels: dict[str, Array] = {}
     for side in ("picture", "text"):
         members = [view for view in some if view.startswith(f"{side}/")]
@@ -107,7 +107,7 @@ def matrices(of: Views) -> dict[str, Array]:
     return kernels
 
 
-def remember(of: Views, duals: Weights) -> Weights:
+def to_weights(of: Views, duals: Weights) -> Weights:
     """What `apply` needs. A linear kernel folds into weights; a Gaussian one keeps the memes' vectors."""
     weights = {f"memes.{view}": vectors.astype(np.float16) for view, vectors in of.items() if view not in _LINEAR}
     for name, dual in duals.items():

@@ -1,4 +1,4 @@
-"""Turn a head's logits into probabilities that mean what they say."""
+"""Platt scaling of a head's logits."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -9,7 +9,7 @@ from scipy.special import log_softmax, softmax
 
 from memesift.records import Array
 
-_DOUBT = 1.0  # the spread of the log of the slope, before any memes are seen
+_SLOPE_PRIOR = 1.0  # the standard deviation of the prior on the log of the slope
 
 
 @dataclass(frozen=True)
@@ -20,19 +20,19 @@ class Calibration:
     biases: list[float]
 
     @classmethod
-    def fit(cls, logits: Array, codes: Array) -> Self:
-        """`logits` (n, k) must be out of fold. `codes` (n,) counts the classes from 0."""
+    def fit(cls, logits: Array, y: Array) -> Self:
+        """`logits` (n, k) must be out of fold. `y` (n,) counts the classes from 0."""
         count = logits.shape[1]
         # Platt's soft targets: a few memes that happen to be separable must not give certainty.
-        sizes = np.bincount(codes, minlength=count)[codes, None]
-        targets = (np.eye(count)[codes] * sizes + 1) / (sizes + count)
+        sizes = np.bincount(y, minlength=count)[y, None]
+        targets = (np.eye(count)[y] * sizes + 1) / (sizes + count)
 
         def loss(parameters: Array) -> tuple[float, Array]:
             slope = np.exp(parameters[0])
             logs = log_softmax(slope * logits + parameters[1:], axis=1)
             errors = np.exp(logs) - targets
-            by_slope = slope * np.sum(errors * logits) + parameters[0] / _DOUBT**2
-            return (parameters[0] / _DOUBT) ** 2 / 2 - np.sum(targets * logs), np.r_[by_slope, errors.sum(axis=0)]
+            by_slope = slope * np.sum(errors * logits) + parameters[0] / _SLOPE_PRIOR**2
+            return (parameters[0] / _SLOPE_PRIOR) ** 2 / 2 - np.sum(targets * logs), np.r_[by_slope, errors.sum(axis=0)]
 
         bounds = [(-7, 7)] + [(None, None)] * count
         best = minimize(loss, np.zeros(count + 1), jac=True, method="L-BFGS-B", bounds=bounds).x

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from memesift.records import Array, unit
+from memesift.records import Array, l2_normalise
 
 NEAR_DUPLICATE = 0.95  # cosine between two `image` vectors
 
@@ -15,27 +15,31 @@ _AXES = 62
 _CELLS = 20_000_000
 
 
-def duplicate_groups(pictures: Sequence[str], vectors: Mapping[str, Array]) -> Array:
-    """(n,) group numbers. Memes are linked by the same picture hash, or by near vectors of those hashes."""
-    hashes, same = np.unique(pictures, return_inverse=True)
+def duplicate_groups(images: Sequence[str], vectors: Mapping[str, Array]) -> Array:
+    """(n,) group numbers. Memes are linked by the same image hash, or by near vectors of those hashes."""
+    hashes, same = np.unique(images, return_inverse=True)
     if not vectors:
         return same
     absent = np.zeros_like(next(iter(vectors.values())))
-    distinct = unit(np.array([vectors.get(key, absent) for key in hashes.tolist()]))
-    shadows, groups, step = _shadows(distinct), np.arange(len(distinct)), max(1, min(256, _CELLS // len(distinct)))
+    distinct = l2_normalise(np.array([vectors.get(key, absent) for key in hashes.tolist()]))
+    projections, groups, step = (
+        _projections(distinct),
+        np.arange(len(distinct)),
+        max(1, min(256, _CELLS // len(distinct))),
+    )
     for start in range(0, len(distinct), step):
-        block, later = shadows[start : start + step], shadows[start:]
-        suspects = start + np.flatnonzero((np.c_[block[:, :-2], block[:, :-3:-1]] @ later.T).max(axis=0) >= _BOUND)
-        some, others = np.nonzero(distinct[start : start + step] @ distinct[suspects].T >= NEAR_DUPLICATE)
-        groups = _components(groups[start + some], groups[suspects[others]], len(groups))[groups]
+        chunk, later = projections[start : start + step], projections[start:]
+        candidates = start + np.flatnonzero((np.c_[chunk[:, :-2], chunk[:, :-3:-1]] @ later.T).max(axis=0) >= _BOUND)
+        some, others = np.nonzero(distinct[start : start + step] @ distinct[candidates].T >= NEAR_DUPLICATE)
+        groups = _components(groups[start + some], groups[candidates[others]], len(groups))[groups]
     return groups[same]
 
 
-def _shadows(vectors: Array) -> Array:
+def _projections(vectors: Array) -> Array:
     """(n, axes + 2): each vector along the main axes, then minus half of its squared length there, and 1.
 
     With the last two swapped on one side, a product is minus half of a squared distance. No distance is longer in
-    the shadow than in full, so most pairs are ruled out at a tenth of the cost, and none wrongly.
+    the projection than in full, so most pairs are ruled out at a tenth of the cost, and none wrongly.
     """
     sample = vectors[:: max(1, len(vectors) // 2000)]
     centre = sample.mean(axis=0)

@@ -9,9 +9,9 @@ Folds = list[tuple[Array, Array]]  # (training rows, held-out rows)
 
 def grouped_folds(y: Array, groups: Array, count: int, seed: int) -> Folds:
     """Up to `count` folds with like shares of each class. Empty if some class sits in a single group."""
-    codes, members = np.unique(y, return_inverse=True)[1], np.unique(groups, return_inverse=True)[1]
-    tally = np.zeros((members.max() + 1, codes.max() + 1))  # (groups, classes)
-    np.add.at(tally, (members, codes), 1)
+    y, members = np.unique(y, return_inverse=True)[1], np.unique(groups, return_inverse=True)[1]
+    tally = np.zeros((members.max() + 1, y.max() + 1))  # (groups, classes)
+    np.add.at(tally, (members, y), 1)
     count = min(count, int((tally > 0).sum(axis=0).min()))
     if count < 2:
         return []
@@ -25,4 +25,4 @@ def grouped_folds(y: Array, groups: Array, count: int, seed: int) -> Folds:
         filled[fold_of[group]] += shares[group]
     folds = [(np.flatnonzero(fold_of[members] != f), np.flatnonzero(fold_of[members] == f)) for f in range(count)]
     folds = [fold for fold in folds if len(fold[1])]
-    return folds if all(len(set(codes[training])) == tally.shape[1] for training, _ in folds) else []
+    return folds if all(len(set(y[training])) == tally.shape[1] for training, _ in folds) else []

@@ -1,4 +1,4 @@
-"""How good predictions are, and how sure that is."""
+"""Classification metrics, with bootstrap intervals over duplicate groups."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ Draws = dict[str, Array]  # each measure on the memes as they are, then on every
 @dataclass(frozen=True)
 class Predictions:
     logits: Array  # (n, k): they rank
-    predicted: Array | None = None  # (n,) class codes
+    predicted: Array | None = None  # (n,) class indices
     probabilities: Array | None = None  # (n, k), only if calibrated
 
     def take(self, rows: Array) -> "Predictions":
@@ -27,10 +27,10 @@ class Predictions:
         return Predictions(self.logits[rows], *(None if part is None else part[rows] for part in parts))
 
     @property
-    def shares(self) -> Array:
+    def class_scores(self) -> Array:
         """(n, k): the probabilities, or what stands in for them where there is no calibration."""
-        shares: Array = softmax(self.logits, axis=1) if self.probabilities is None else self.probabilities
-        return shares
+        class_scores: Array = softmax(self.logits, axis=1) if self.probabilities is None else self.probabilities
+        return class_scores
 
     def ranking(self, code: int) -> Array:
         """(n,) scores of one class against the rest, without the ties of probabilities that round to 1."""
@@ -42,7 +42,7 @@ class Predictions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Measures:
+class Metrics:
     """None where a measure has no meaning. With several classes, each is the mean over one-against-the-rest."""
 
     n: int
@@ -80,21 +80,21 @@ def _ranked(positive: Array, scores: Array, weights: Array) -> tuple[Array, Arra
     return auroc, (gained * true / seen.clip(min=1e-9)).sum(axis=1) / np.where(pairs > 0, true[:, -1], np.nan)
 
 
-def _measure(run: Predictions, codes: Array, weights: Array) -> Draws:
+def _measure(run: Predictions, y: Array, weights: Array) -> Draws:
     count, total = run.logits.shape[1], weights.sum(axis=1)
-    present = np.unique(codes)
-    ranked = np.array([_ranked(codes == c, run.ranking(c), weights) for c in ([1] if count == 2 else present)])
+    present = np.unique(y)
+    ranked = np.array([_ranked(y == c, run.ranking(c), weights) for c in ([1] if count == 2 else present)])
     draws = dict(zip(("auroc", "average_precision"), _mean_of_defined(ranked), strict=True))
     if run.predicted is not None:
-        truth, guess = np.eye(count)[codes], np.eye(count)[run.predicted]
-        draws["accuracy"] = weights @ (codes == run.predicted) / total
+        truth, guess = np.eye(count)[y], np.eye(count)[run.predicted]
+        draws["accuracy"] = weights @ (y == run.predicted) / total
         draws["macro_f1"] = _mean_of_defined((2 * weights @ (truth * guess) / (weights @ (truth + guess))).T)
     if run.probabilities is not None:
         # Two classes: the positive's probability. More: the likeliest class's.
-        about = np.ones_like(codes) if count == 2 else run.probabilities.argmax(axis=1)
-        claimed = run.probabilities[np.arange(len(codes)), about]
+        claimed_class = np.ones_like(y) if count == 2 else run.probabilities.argmax(axis=1)
+        claimed = run.probabilities[np.arange(len(y)), claimed_class]
         bins = np.eye(_BINS)[(claimed * _BINS).astype(int).clip(max=_BINS - 1)]
-        draws["calibration_error"] = np.abs(weights @ (bins * (claimed - (codes == about))[:, None])).sum(1) / total
+        draws["calibration_error"] = np.abs(weights @ (bins * (claimed - (y == claimed_class))[:, None])).sum(1) / total
     return draws
 
 
@@ -103,14 +103,14 @@ def _mean_of_defined(by_class: Array) -> Array:
     return mean
 
 
-def bootstrap(runs: Sequence[Predictions], codes: Array, groups: Array) -> Draws:
+def bootstrap(runs: Sequence[Predictions], y: Array, groups: Array) -> Draws:
     """The mean over runs, such as one for each seed."""
-    blocks = []
+    chunks = []
     with np.errstate(divide="ignore", invalid="ignore"):  # a resample may lack a class
         for weights in _weights(groups):
-            each = [_measure(run, codes, weights) for run in runs]
-            blocks.append({name: np.mean([draws[name] for draws in each], axis=0) for name in each[0]})
-    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+            each = [_measure(run, y, weights) for run in runs]
+            chunks.append({name: np.mean([draws[name] for draws in each], axis=0) for name in each[0]})
+    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 
 def interval(draws: Array) -> Interval:
@@ -118,18 +118,18 @@ def interval(draws: Array) -> Interval:
     return float(low), float(high)
 
 
-def summarise(draws: Draws, n: int) -> Measures:
+def summarise(draws: Draws, n: int) -> Metrics:
     defined = {name: values for name, values in draws.items() if np.isfinite(values[0])}
     if (error := defined.get("calibration_error")) is not None:
         # Resampling only ever adds noise to a sum of absolute gaps. Move the draws back around the estimate.
         defined["calibration_error"] = np.r_[error[0], (error[1:] - np.median(error[1:]) + error[0]).clip(min=0)]
     names = ("auroc", "average_precision", "accuracy", "macro_f1", "calibration_error")
-    return Measures(
+    return Metrics(
         n=n,
         intervals={name: interval(values) for name, values in defined.items()},
         **{name: float(defined[name][0]) if name in defined else None for name in names},
     )
 
 
-def measure(run: Predictions, codes: Array, groups: Array) -> Measures:
-    return summarise(bootstrap([run], codes, groups), len(codes))
+def measure(run: Predictions, y: Array, groups: Array) -> Metrics:
+    return summarise(bootstrap([run], y, groups), len(y))

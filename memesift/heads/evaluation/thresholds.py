@@ -21,14 +21,14 @@ class Goal:
         return f"{self.measure}={self.value:g}"
 
     @classmethod
-    def parse(cls, flag: str, text: str, measures: tuple[str, ...]) -> Self:
+    def parse(cls, flag: str, text: str, metrics: tuple[str, ...]) -> Self:
         measure, _, value = (part.strip() for part in str(text).partition("="))
-        if measure not in measures:
-            raise InputError(f"{flag} {text}: expected {' or '.join(f'{name}=SHARE' for name in measures)}")
-        return cls(measure, _share(f"{flag} {measure}=", value))
+        if measure not in metrics:
+            raise InputError(f"{flag} {text}: expected {' or '.join(f'{name}=SHARE' for name in metrics)}")
+        return cls(measure, _fraction(f"{flag} {measure}=", value))
 
 
-_FEW = 20
+MIN_PER_CLASS = 20
 _DEFAULT_RECALL = Goal("recall", 0.8)
 _DEFAULT_BUDGET = Goal("budget", 0.05)  # for scores that only rank
 
@@ -42,22 +42,22 @@ class Goals:
     @classmethod
     def parse(cls, prevalence: float | str | None, review: str | None, block: str | None) -> Self:
         return cls(
-            None if prevalence is None else _share("--prevalence ", prevalence),
+            None if prevalence is None else _fraction("--prevalence ", prevalence),
             None if review is None else Goal.parse("--review", review, ("recall", "precision", "budget")),
             None if block is None else Goal.parse("--block", block, ("precision",)),
         )
 
 
-def _share(flag: str, given: str | float) -> float:
+def _fraction(flag: str, given: str | float) -> float:
     """`0.005` or `0.5%`."""
     text = str(given).strip()
     try:
-        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        fraction = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
-        share = math.nan
-    if not 0 < share <= 1:
+        fraction = math.nan
+    if not 0 < fraction <= 1:
         raise InputError(f"{flag}{given}: expected a share above 0 and up to 1, such as 0.05 or 5%")
-    return share
+    return fraction
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Thresholds:
 
 
 @dataclass(frozen=True)
-class Outlook:
+class OperatingPoint:
     """What a threshold does to memes of which `prevalence` are positive. Without labels, only `flagged` is known."""
 
     decision: str
@@ -89,62 +89,64 @@ class Outlook:
     recall: float | None = None
     false_positive_rate: float | None = None
     precision: float | None = None
-    precision_interval: tuple[float, float] | None = None  # 95%, from the doubt about the false positive rate
+    precision_interval: tuple[float, float] | None = None  # 95%, from the uncertainty of the false positive rate
 
 
-class Curve:
+class ThresholdCurve:
     """Held-out scores, reweighted to a prevalence."""
 
     def __init__(self, scores: Array, positive: Array, prevalence: float | None) -> None:
         self.prevalence = float(positive.mean()) if prevalence is None else prevalence
         self._positives, self._negatives = np.sort(scores[positive]), np.sort(scores[~positive])
-        # Midway between scores, so that a new meme on either side of a gap is judged like its neighbours.
+        # Midway between scores, so that a new meme on either side of a gap is treated like its neighbours.
         levels = np.unique(scores)
         self._levels = np.r_[levels[0] / 2, (levels[:-1] + levels[1:]) / 2]
 
     def _rates(self, thresholds: Array, quantile: float | None = None) -> dict[str, Array]:
-        hits, alarms = (len(side) - np.searchsorted(side, thresholds) for side in (self._positives, self._negatives))
+        true_positives, false_positives = (
+            len(side) - np.searchsorted(side, thresholds) for side in (self._positives, self._negatives)
+        )
         # Jeffreys' half a count: no false positive among 2,000 does not mean none among a million.
-        a, b = alarms + 0.5, len(self._negatives) - alarms + 0.5
+        a, b = false_positives + 0.5, len(self._negatives) - false_positives + 0.5
         false_rate = a / (a + b) if quantile is None else betaincinv(a, b, quantile)
-        recall = hits / len(self._positives)
+        recall = true_positives / len(self._positives)
         flagged = self.prevalence * recall + (1 - self.prevalence) * false_rate
         precision = self.prevalence * recall / flagged.clip(min=1e-12)
         return {"recall": recall, "false_positive_rate": false_rate, "flagged": flagged, "precision": precision}
 
-    def threshold(self, goal: Goal, *, surely: bool = False) -> float | None:
-        """None if no threshold meets the goal. `surely` asks that of the lower end of the interval."""
-        rates = self._rates(self._levels, 0.975 if surely else None)
+    def threshold(self, goal: Goal, *, lower_bound: bool = False) -> float | None:
+        """None if no threshold meets the goal. `lower_bound` asks that of the lower end of the interval."""
+        rates = self._rates(self._levels, 0.975 if lower_bound else None)
         if goal.measure == "recall":
             return float(self._levels[rates["recall"] >= goal.value].max())
         met = rates["flagged"] <= goal.value if goal.measure == "budget" else rates["precision"] >= goal.value
         return float(self._levels[met].min()) if met.any() else None
 
-    def shortfall(self, goal: Goal, *, surely: bool = False) -> str:
-        rates = self._rates(self._levels, 0.975 if surely else None)
+    def shortfall(self, goal: Goal, *, lower_bound: bool = False) -> str:
+        rates = self._rates(self._levels, 0.975 if lower_bound else None)
         best = rates["flagged"].min() if goal.measure == "budget" else rates["precision"].max()
         return (
             f"at a prevalence of {100 * self.prevalence:.3g}%, {len(self._positives):,} positive and "
             f"{len(self._negatives):,} negative memes show a {goal.measure} of {100 * best:.3g}% at best"
         )
 
-    def outlooks(self, thresholds: Thresholds) -> list[Outlook]:
-        outlooks = []
+    def operating_points(self, thresholds: Thresholds) -> list[OperatingPoint]:
+        points = []
         for decision, threshold in (("review", thresholds.review), ("block", thresholds.block)):
             if threshold is not None:
                 rates, low, high = (self._rates(np.array([threshold]), q) for q in (None, 0.975, 0.025))
                 span = float(low["precision"][0]), float(high["precision"][0])
                 values = {name: float(rate[0]) for name, rate in rates.items()}
-                outlooks.append(
-                    Outlook(decision, threshold, prevalence=self.prevalence, precision_interval=span, **values)
+                points.append(
+                    OperatingPoint(decision, threshold, prevalence=self.prevalence, precision_interval=span, **values)
                 )
-        return outlooks
+        return points
 
 
-def settle(
-    goals: Goals, target: Target, scores: Array, codes: Array | None, *, calibrated: bool, traffic: Array | None = None
-) -> tuple[Thresholds, list[Outlook], list[str]]:
-    """Thresholds from scores (n,), with notes. `codes` are their classes, where the scores are held-out ones.
+def choose_thresholds(
+    goals: Goals, target: Target, scores: Array, y: Array | None, *, calibrated: bool, traffic: Array | None = None
+) -> tuple[Thresholds, list[OperatingPoint], list[str]]:
+    """Thresholds from scores (n,), with notes. `y` are their classes, where the scores are held-out ones.
 
     `traffic` are the scores of memes drawn regardless of their labels, on which a review budget is then placed.
     """
@@ -152,10 +154,10 @@ def settle(
         if goals != Goals():
             raise InputError("Thresholds need a class that is harmless. Name the others with --positive.")
         return Thresholds(0.0), [], ["no class is known to be harmless, so `score` allows nothing: see --positive"]
-    if codes is None:
+    if y is None:
         return _by_budget(goals, scores)
-    positive = target.flagged(codes)
-    curve, notes = Curve(scores, positive, goals.prevalence), []
+    positive = target.flagged(y)
+    curve, notes = ThresholdCurve(scores, positive, goals.prevalence), []
     review = curve.threshold(goals.review or (_DEFAULT_RECALL if calibrated else _DEFAULT_BUDGET))
     if goals.review and traffic is not None:
         review = float(np.quantile(traffic, 1 - goals.review.value))
@@ -166,12 +168,12 @@ def settle(
         review = float(scores.max())
     if calibrated and not goals.review:
         review = min(review, 0.5)  # 0.5 alone would allow everything where positives are rare
-    block = curve.threshold(goals.block, surely=True) if goals.block else None
+    block = curve.threshold(goals.block, lower_bound=True) if goals.block else None
     if goals.block and block is None:
-        notes.append(f"block stays off: {curve.shortfall(goals.block, surely=True)}, allowing for chance")
+        notes.append(f"block stays off: {curve.shortfall(goals.block, lower_bound=True)}, allowing for chance")
     if block is not None and block <= review:
         notes.append("all that reaches the review threshold is precise enough to block, so nothing goes to review")
-    if (fewest := min(positive.sum(), (~positive).sum())) < _FEW:
+    if (fewest := min(positive.sum(), (~positive).sum())) < MIN_PER_CLASS:
         notes.append(f"with {fewest} memes of a class, these thresholds and their figures are rough")
     if goals.prevalence is None:
         notes.append(
@@ -179,10 +181,10 @@ def settle(
             "Where positives are rarer it is far lower: state yours with --prevalence"
         )
     thresholds = Thresholds(review, None if block is None else max(block, review), goals.prevalence)
-    return thresholds, curve.outlooks(thresholds), notes
+    return thresholds, curve.operating_points(thresholds), notes
 
 
-def _by_budget(goals: Goals, scores: Array) -> tuple[Thresholds, list[Outlook], list[str]]:
+def _by_budget(goals: Goals, scores: Array) -> tuple[Thresholds, list[OperatingPoint], list[str]]:
     budget = goals.review or _DEFAULT_BUDGET
     if budget.measure != "budget" or goals.block:
         raise InputError("Recall and precision need two labels of each class. Until then, use --review budget=SHARE.")
@@ -190,6 +192,6 @@ def _by_budget(goals: Goals, scores: Array) -> tuple[Thresholds, list[Outlook], 
     notes = [f"{len(scores)} memes are too few to place a budget well"] * (len(scores) * budget.value < 5)
     return (
         Thresholds(review, None, goals.prevalence),
-        [Outlook("review", review, float(np.mean(scores >= review)))],
+        [OperatingPoint("review", review, float(np.mean(scores >= review)))],
         notes,
     )

@@ -9,8 +9,8 @@ import numpy as np
 
 from memesift.errors import InputError
 from memesift.heads.evaluation.folds import grouped_folds
-from memesift.heads.fit_options import Course
-from memesift.heads.head import About, Head, Inputs, Weights
+from memesift.heads.fit_options import FitOptions
+from memesift.heads.head import FeatureContext, Head, Inputs, Weights
 from memesift.records import Array
 
 if TYPE_CHECKING:
@@ -18,18 +18,18 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_MANY = 2000  # memes, from which a tenth is enough to stop by
+_MANY = 2000  # memes, from which a tenth is enough for validation
 
 
-class Tuned(Head):
-    """It starts from `about.start`, is trained once, and stops early on validation memes.
+class FineTuned(Head):
+    """It starts from `context.start`, is trained once, and stops early on validation memes.
 
     After `fit`: `validation_`, the rows of the last stage's validation memes, and their `validation_logits_`.
     """
 
-    slow = True
-    staged = True
-    about: About
+    fine_tuned = True
+    supports_stages = True
+    context: FeatureContext
     seed: int
     _built: tuple[Weights, Network] | None = None
 
@@ -47,36 +47,36 @@ class Tuned(Head):
                 self._built[1].requires_grad_(False)
         return self._built[1]
 
-    def _learn(self, inputs: Inputs, codes: Array, groups: Array, course: Course) -> Weights:
+    def _learn(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
         from memesift.heads.fine_tuned.network import seeded
         from memesift.heads.fine_tuned.trainer import Trainer
 
-        if not (start := dict(self.about.start)):
+        if not (start := dict(self.context.start)):
             raise InputError("This head needs pretrained weights to start from. Train it with memesift.train.")
-        held, goal = _validation(codes, groups, course), course.goal(len(codes))
+        held, last_stage = _validation(y, groups, options), options.last_stage(len(y))
         apart = ~np.isin(groups, groups[held])
-        if twins := int(np.sum(~apart & ~held)):
-            log.warning("%d training memes are left out, since they are near-duplicates of validation memes", twins)
-        stages = course.stages(codes, apart, self.seed)
-        checks = [np.flatnonzero(held), np.flatnonzero(held & goal)][: len(stages)]
+        if leaked := int(np.sum(~apart & ~held)):
+            log.warning("%d training memes are left out, since they are near-duplicates of validation memes", leaked)
+        stages = options.stages(y, apart, self.seed)
+        validation_rows = [np.flatnonzero(held), np.flatnonzero(held & last_stage)][: len(stages)]
         with seeded(self.seed):
             network = self.new_network(start).load(start, whole=False)
-        trainer = Trainer(network, inputs, codes, self.settings, course)
-        trainer.run(stages, checks)
-        self.validation_, self.validation_logits_ = checks[-1], trainer.logits(checks[-1])
+        trainer = Trainer(network, inputs, y, self.settings, options)
+        trainer.run(stages, validation_rows)
+        self.validation_, self.validation_logits_ = validation_rows[-1], trainer.logits(validation_rows[-1])
         return start | network.arrays()
 
     def _logits(self, inputs: Inputs) -> Array:
         return self.network.predict(inputs)
 
 
-def _validation(codes: Array, groups: Array, course: Course) -> Array:
+def _validation(y: Array, groups: Array, options: FitOptions) -> Array:
     """(n,) booleans. Where the given memes lack a class of the last stage, some training memes join them."""
-    given = np.zeros(len(codes), dtype=bool) if course.validation is None else course.validation
-    goal = course.goal(len(codes))
-    if len(set(codes[given & goal])) == len(set(codes)):
+    given = np.zeros(len(y), dtype=bool) if options.validation is None else options.validation
+    last_stage = options.last_stage(len(y))
+    if len(set(y[given & last_stage])) == len(set(y)):
         return given
-    rows = np.flatnonzero(goal & ~given)
-    for _, held in grouped_folds(codes[rows], groups[rows], 10 if len(rows) >= _MANY else 5, seed=0)[:1]:
+    rows = np.flatnonzero(last_stage & ~given)
+    for _, held in grouped_folds(y[rows], groups[rows], 10 if len(rows) >= _MANY else 5, seed=0)[:1]:
         return given | np.isin(groups, groups[rows[held]])
     raise InputError("There are too few memes to hold any out, and this head needs some to know when to stop.")

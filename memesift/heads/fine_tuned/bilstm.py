@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from memesift.heads.fine_tuned.base import Tuned
-from memesift.heads.head import About, Weights
+from memesift.heads.fine_tuned.base import FineTuned
+from memesift.heads.head import FeatureContext, Weights
 
 if TYPE_CHECKING:
     from memesift.heads.fine_tuned.network import Network
 
 
-class BiLstm(Tuned):
+class BiLstm(FineTuned):
     """Two bidirectional LSTM layers over the caption and the text, on frozen word vectors (Badour and Brown)."""
 
     takes = ("text",)
 
     def __init__(
         self,
-        about: About = About(),
+        context: FeatureContext = FeatureContext(),
         glove: str = "",
         width: int = 64,
         length: int = 128,
@@ -28,7 +28,7 @@ class BiLstm(Tuned):
         batch: int = 32,
         seed: int = 0,
     ) -> None:
-        self.about = about
+        self.context = context
         self.glove = glove
         self.width = width
         self.length = length

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from memesift.heads.fine_tuned.base import Tuned
-from memesift.heads.head import About, Weights
+from memesift.heads.fine_tuned.base import FineTuned
+from memesift.heads.head import FeatureContext, Weights
 
 if TYPE_CHECKING:
     from memesift.heads.fine_tuned.network import Network
 
 
-class Git(Tuned):
-    """GIT's decoder and a linear classifier over the picture's tokens and "text [SEP] caption" (Nguyen)."""
+class Git(FineTuned):
+    """GIT's decoder and a linear classifier over the image's tokens and "text [SEP] caption" (Nguyen)."""
 
     takes = ("tokens", "text")
 
     def __init__(
         self,
-        about: About = About(),
+        context: FeatureContext = FeatureContext(),
         decoder: str = "",
         end_to_end: bool = False,
         length: int = 128,
@@ -28,7 +28,7 @@ class Git(Tuned):
         batch: int = 8,
         seed: int = 0,
     ) -> None:
-        self.about = about
+        self.context = context
         self.decoder = decoder
         self.end_to_end = end_to_end
         self.length = length

@@ -21,14 +21,14 @@ class GitNetwork(Network):
     def __init__(self, weights: Weights, shapes: Mapping[str, tuple[int, ...]], classes: int, length: int) -> None:
         fields = json.loads(weights["config"].tobytes())
         self.texts = sorted((name for name, shape in shapes.items() if not shape), key=lambda name: name != "words")
-        (self.picture,) = (name for name, shape in shapes.items() if shape)
+        (self.image,) = (name for name, shape in shapes.items() if shape)
         room = (fields["decoder"]["max_position_embeddings"] - 1) // len(self.texts) - 1
         if room < 1:
             raise InputError("The decoder has too few positions for this many texts.")
         super().__init__(weights, min(length, room))
-        self.marks = fields["marks"]
+        self.special_tokens = fields["marks"]
         self.vision = VisionTokens.from_json(fields["vision"]) if "vision" in fields else None
-        width = self.vision.tower.config.hidden_size if self.vision else shapes[self.picture][-1]
+        width = self.vision.tower.config.hidden_size if self.vision else shapes[self.image][-1]
         vision = {"hidden_size": width, "num_attention_heads": 1}  # only the projection reads it
         config = GitConfig(**fields["decoder"], vision_config=vision, attn_implementation="eager")
         self.embeddings, self.encoder = GitEmbeddings(config), GitEncoder(config)
@@ -36,24 +36,24 @@ class GitNetwork(Network):
         self.classifier = nn.Linear(config.hidden_size, classes)
 
     def collate(self, inputs: Inputs) -> tuple[Tensor, ...]:
-        """The picture (n, t, d) or (n, 3, h, w), the ids of "[CLS] text [SEP] caption [SEP]", and their lengths."""
-        parts = [[[*ids, self.marks["sep"]] for ids in self.token_ids(inputs[name])] for name in self.texts]
-        sequences = [[self.marks["cls"], *chain(*texts)] for texts in zip(*parts, strict=True)]
-        return torch.tensor(inputs[self.picture], dtype=torch.float32), *padded(sequences, self.marks["pad"])
+        """The image (n, t, d) or (n, 3, h, w), the ids of "[CLS] text [SEP] caption [SEP]", and their lengths."""
+        parts = [[[*ids, self.special_tokens["sep"]] for ids in self.token_ids(inputs[name])] for name in self.texts]
+        sequences = [[self.special_tokens["cls"], *chain(*texts)] for texts in zip(*parts, strict=True)]
+        return torch.tensor(inputs[self.image], dtype=torch.float32), *padded(sequences, self.special_tokens["pad"])
 
     def origins(self, inputs: Inputs) -> list[tuple[str, tuple[int, int]]]:
-        mark = ("", (0, 0))
-        return [mark, *chain(*([*self.token_spans(inputs, name), mark] for name in self.texts))]
+        special = ("", (0, 0))
+        return [special, *chain(*([*self.token_spans(inputs, name), special] for name in self.texts))]
 
-    def forward(self, picture: Tensor, ids: Tensor, lengths: Tensor) -> Tensor:
-        return self.classify(picture, self.embeddings.word_embeddings(ids), lengths)
+    def forward(self, image: Tensor, ids: Tensor, lengths: Tensor) -> Tensor:
+        return self.classify(image, self.embeddings.word_embeddings(ids), lengths)
 
-    def classify(self, picture: Tensor, words: Tensor, lengths: Tensor) -> Tensor:
+    def classify(self, image: Tensor, words: Tensor, lengths: Tensor) -> Tensor:
         """From each text's last token, which alone has seen everything. `words` is (n, longest, width)."""
-        tokens = self.vision(picture) if self.vision else picture
+        tokens = self.vision(image) if self.vision else image
         seen, count = self.visual_projection(tokens), tokens.shape[1]
         states = torch.cat([seen, self.embeddings(inputs_embeds=words.clone())], dim=1)  # it adds in place
-        # Picture tokens see each other, and text is causal, so the padding on the right reaches nothing.
+        # Image tokens see each other, and text is causal, so the padding on the right reaches nothing.
         mask = torch.full((states.shape[1],) * 2, -torch.inf, device=states.device).triu(1)
         mask[:count, :count] = 0
         last: Tensor = self.encoder(states, attention_mask=mask[None, None]).last_hidden_state

@@ -26,7 +26,7 @@ def seeded(seed: int, device: str = "cpu") -> Iterator[None]:
 
 def text_lengths(inputs: Inputs) -> Array:
     """(n,) characters. Batches of like lengths need little padding."""
-    lengths: Array = np.sum([list(map(len, block)) for block in inputs.values() if block.ndim == 1], axis=0)
+    lengths: Array = np.sum([list(map(len, array)) for array in inputs.values() if array.ndim == 1], axis=0)
     return lengths
 
 
@@ -43,7 +43,7 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def origins(self, inputs: Inputs) -> list[tuple[str, tuple[int, int]]]:
-        """For one meme: the feature and the characters that each token stands for. A mark stands for none."""
+        """For one meme: the feature and the characters that each token stands for. A special token stands for none."""
         raise NotImplementedError
 
     def token_spans(self, inputs: Inputs, name: str) -> list[tuple[str, tuple[int, int]]]:

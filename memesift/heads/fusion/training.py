@@ -11,29 +11,30 @@ from torch.nn import functional
 from memesift.heads import early_stopping
 from memesift.heads.fine_tuned.network import seeded
 from memesift.heads.head import Weights
-from memesift.records import Array, unit
+from memesift.records import Array, l2_normalise
 
 _TEMPERATURE = 0.1
 _CANDIDATES = 32  # neighbours to look through for one outside a meme's own group
 
 
 class _Network(nn.Module):
-    def __init__(self, pictures: int, texts: int, classes: int, width: int) -> None:
+    def __init__(self, images: int, texts: int, classes: int, width: int) -> None:
         super().__init__()
-        self.picture, self.text = nn.Linear(pictures, width), nn.Linear(texts, width)
+        # The attributes name the saved weights.
+        self.picture, self.text = nn.Linear(images, width), nn.Linear(texts, width)
         self.hidden, self.out = nn.Linear(width, width), nn.Linear(width, classes)
 
-    def forward(self, pictures: Tensor, texts: Tensor, kept: Tensor | float = 1.0) -> Tensor:
+    def forward(self, images: Tensor, texts: Tensor, dropout_mask: Tensor | float = 1.0) -> Tensor:
         """The joint embedding (n, width), before the last activation."""
-        fused = functional.normalize(self.picture(pictures)) * functional.normalize(self.text(texts))
-        joint: Tensor = self.hidden(fused * fused.shape[1] * kept)  # scaled to values of about 1
+        fused = functional.normalize(self.picture(images)) * functional.normalize(self.text(texts))
+        joint: Tensor = self.hidden(fused * fused.shape[1] * dropout_mask)  # scaled to values of about 1
         return joint
 
 
 def rounds(
-    pictures: Array,
+    images: Array,
     texts: Array,
-    codes: Array,
+    y: Array,
     groups: Array,
     rows: Array,
     batches: Iterator[Array],
@@ -44,22 +45,22 @@ def rounds(
     seed: int,
 ) -> Iterator[Weights]:
     """Train on batches of these sorted rows. torch's global random state is left as it was."""
-    x, t, y = (torch.from_numpy(array[rows]) for array in (pictures, texts, codes))
+    x, t, labels = (torch.from_numpy(array[rows]) for array in (images, texts, y))
     with seeded(seed):
-        network = _Network(x.shape[1], t.shape[1], int(codes.max()) + 1, width)
+        network = _Network(x.shape[1], t.shape[1], int(y.max()) + 1, width)
     optimiser = torch.optim.AdamW(network.parameters(), lr=1e-3, weight_decay=0.1)
     random, epoch = torch.Generator().manual_seed(seed), -(-len(rows) // early_stopping.BATCH)
     for step, batch in enumerate(map(rows.searchsorted, batches)):
         if retrieval and step % epoch == 0:
-            known = unit(network(x, t).detach().numpy())
-            nearest = nearest_of_each_side(known, codes[rows], groups[rows])
-            friends, foes = (torch.from_numpy(known[found]) for found in nearest)
-        kept = (torch.rand(2, len(batch), width, generator=random) >= dropout) / (1 - dropout)
+            known = l2_normalise(network(x, t).detach().numpy())
+            nearest = mine_pairs(known, y[rows], groups[rows])
+            positives, hard_negatives = (torch.from_numpy(known[found]) for found in nearest)
+        dropout_mask = (torch.rand(2, len(batch), width, generator=random) >= dropout) / (1 - dropout)
         with torch.enable_grad():
-            joint = network(x[batch], t[batch], kept[0])
-            loss = functional.cross_entropy(network.out(joint.relu() * kept[1]), y[batch])
+            joint = network(x[batch], t[batch], dropout_mask[0])
+            loss = functional.cross_entropy(network.out(joint.relu() * dropout_mask[1]), labels[batch])
             if retrieval:
-                loss = loss + retrieval * _contrastive(joint, friends[batch], foes[batch], y[batch])
+                loss = loss + retrieval * _contrastive(joint, positives[batch], hard_negatives[batch], labels[batch])
         optimiser.zero_grad()
         loss.backward()  # type: ignore[no-untyped-call]
         optimiser.step()
@@ -67,21 +68,25 @@ def rounds(
             yield {name: tensor.numpy() for name, tensor in network.state_dict().items()}
 
 
-def nearest_of_each_side(joint: Array, codes: Array, groups: Array) -> tuple[Array, Array]:
+def mine_pairs(joint: Array, y: Array, groups: Array) -> tuple[Array, Array]:
     """For each meme (n,): the nearest of its own class outside its group, and the nearest of another class."""
-    friends, foes = np.zeros(len(codes), dtype=int), np.zeros(len(codes), dtype=int)
-    for code in np.unique(codes):
-        same, other = np.flatnonzero(codes == code), np.flatnonzero(codes != code)
-        foes[same] = other[faiss.knn(joint[same], joint[other], 1, metric=faiss.METRIC_INNER_PRODUCT)[1][:, 0]]
+    positives, hard_negatives = np.zeros(len(y), dtype=int), np.zeros(len(y), dtype=int)
+    for code in np.unique(y):
+        same, other = np.flatnonzero(y == code), np.flatnonzero(y != code)
+        hard_negatives[same] = other[
+            faiss.knn(joint[same], joint[other], 1, metric=faiss.METRIC_INNER_PRODUCT)[1][:, 0]
+        ]
         count = min(_CANDIDATES, len(same))
         near = same[faiss.knn(joint[same], joint[same], count, metric=faiss.METRIC_INNER_PRODUCT)[1]]
-        friends[same] = near[np.arange(len(same)), (groups[near] != groups[same, None]).argmax(axis=1)]
-    return friends, foes
+        positives[same] = near[np.arange(len(same)), (groups[near] != groups[same, None]).argmax(axis=1)]
+    return positives, hard_negatives
 
 
-def _contrastive(joint: Tensor, friends: Tensor, foes: Tensor, y: Tensor) -> Tensor:
-    """Draw each meme to its friend, and away from its foe and from the batch's memes of other classes."""
+def _contrastive(joint: Tensor, positives: Tensor, hard_negatives: Tensor, y: Tensor) -> Tensor:
+    """InfoNCE: each meme's positive against its hard negative and the in-batch negatives."""
     joint = functional.normalize(joint)  # (b, width)
     in_batch = (joint @ joint.T).masked_fill(y[:, None] == y, -torch.inf)  # (b, b)
-    cosines = torch.cat([(joint * friends).sum(1, keepdim=True), (joint * foes).sum(1, keepdim=True), in_batch], 1)
+    cosines = torch.cat(
+        [(joint * positives).sum(1, keepdim=True), (joint * hard_negatives).sum(1, keepdim=True), in_batch], 1
+    )
     return functional.cross_entropy(cosines / _TEMPERATURE, torch.zeros_like(y))

@@ -1,4 +1,4 @@
-"""One meme under a model: its features, its logit, and both again with the picture or the text changed."""
+"""The instance to explain: its features and log-odds, and those of its perturbations."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,67 +9,67 @@ import numpy as np
 from PIL import Image
 from scipy.special import logsumexp
 
-from memesift.embedder.inpaint import printed_boxes
+from memesift.embedder.inpaint import text_boxes
 from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner, needs_image
 from memesift.errors import InputError, ItemError, MemesiftError
-from memesift.explain.segmentation import Parts, cut_up, word_spans
+from memesift.explain.segmentation import Parts, segment, word_spans
 from memesift.heads.head import Inputs
 from memesift.heads.model import Model
 from memesift.pipeline.extraction.cached import as_input
 from memesift.pipeline.extraction.decoding import reread
 from memesift.pipeline.extraction.extractor import features_of, ocr_of
 from memesift.records import Array, Identity, Meme, Value
-from memesift.sources import decoder
+from memesift.sources import image_decoding
 from memesift.store import Store
 
-Variant = tuple[Any, Any]  # keys of a picture and of a text
+Perturbation = tuple[Any, Any]  # keys of an image and of a text
 
 
 @dataclass(frozen=True)
-class Margin:
+class LogOdds:
     """The log-odds of a model's score, in which explanations add up."""
 
     model: Model
     flagged: Array  # (k,) booleans: the classes that the score is the probability of
 
     @classmethod
-    def of(cls, model: Model, inputs: Inputs) -> "Margin":
-        codes = np.arange(len(model.target.classes))
+    def of(cls, model: Model, inputs: Inputs) -> "LogOdds":
+        y = np.arange(len(model.target.classes))
         if model.target.allowed:
-            return cls(model, model.target.flagged(codes))
-        return cls(model, codes == model.probabilities(inputs).mean(axis=0).argmax())
+            return cls(model, model.target.flagged(y))
+        return cls(model, y == model.probabilities(inputs).mean(axis=0).argmax())
 
     @property
-    def line(self) -> tuple[float, Array]:
+    def calibration(self) -> tuple[float, Array]:
         """The calibration's slope and biases."""
         fitted = self.model.calibration
         return (fitted.slope, np.array(fitted.biases)) if fitted else (1.0, np.zeros(len(self.flagged)))
 
     def __call__(self, inputs: Inputs) -> Array:
-        slope, biases = self.line
+        slope, biases = self.calibration
         logits = slope * self.model.head.logits(inputs) + biases
-        margins: Array = logsumexp(logits[:, self.flagged], axis=1) - logsumexp(logits[:, ~self.flagged], axis=1)
-        if not np.isfinite(margins).all():
+        log_odds: Array = logsumexp(logits[:, self.flagged], axis=1) - logsumexp(logits[:, ~self.flagged], axis=1)
+        if not np.isfinite(log_odds).all():
             raise MemesiftError("The model gave no finite score.")
-        return margins
+        return log_odds
 
 
-class Subject:
+class Instance:
     def __init__(self, meme: Meme, model: Model, store: Store | None, runner: Runner) -> None:
         self.model, self.runner, self._store = model, runner, store
         self.meme, values = features_of(meme, list(model.features.values()), store, runner)
         self.values = dict(zip(model.features, values, strict=True))
         self.inputs = {name: as_input(model.features[name], [value]) for name, value in self.values.items()}
         self._others = {model.features[name].key: value for name, value in self.values.items()}
-        self.margin = Margin.of(model, self.inputs)
+        self.log_odds = LogOdds.of(model, self.inputs)
 
     @cached_property
-    def picture(self) -> Image.Image:
+    def image(self) -> Image.Image:
         try:
-            return decoder.decode(reread(self.meme))
+            return image_decoding.decode(reread(self.meme))
         except ItemError as error:
-            raise InputError(f"{self.meme.problem(error)} (--method cached needs no picture)") from error
+            raise InputError(f"{self.meme.problem(error)} (--method cached needs no image)") from error
 
     @cached_property
     def ocr(self) -> Value:
@@ -87,58 +87,70 @@ class Subject:
         reads = {
             identity.reads for identity in self.model.features.values() if not encoder_of(identity).given(self.meme)
         }
-        areas = cut_up(self.picture, printed_boxes(self.ocr.details or {})) if reads - {"text"} else []
+        areas = segment(self.image, text_boxes(self.ocr.details or {})) if reads - {"text"} else []
         text = self.meme.text or ""
-        reads_text = any(identity.reads != "picture" for identity in self.model.features.values())
-        return Parts(self.picture, areas, text, word_spans(text) if reads_text else [])
+        reads_text = any(identity.reads != "image" for identity in self.model.features.values())
+        return Parts(self.image, areas, text, word_spans(text) if reads_text else [])
 
 
-class Variants:
-    """Encodes each changed picture and each changed text once, however many pairs they are in.
+class Perturbations:
+    """Encodes each changed image and each changed text once, however many pairs they are in.
 
     `original` is the pair of keys that stands for the meme itself. Its OCR and any given caption never change.
     """
 
     def __init__(
-        self, subject: Subject, picture: Callable[[Any], Image.Image], text: Callable[[Any], str], original: Variant
+        self,
+        instance: Instance,
+        image: Callable[[Any], Image.Image],
+        text: Callable[[Any], str],
+        original: Perturbation,
     ) -> None:
-        self._subject, self._picture, self._text = subject, picture, text
+        self._subject, self._image, self._text = instance, image, text
         self._known: dict[Hashable, Value] = {
-            _key(encoder_of(identity).source, original): subject.values[name]
-            for name, identity in subject.model.features.items()
+            _key(encoder_of(identity).source, original): instance.values[name]
+            for name, identity in instance.model.features.items()
         }
 
-    def inputs(self, variants: Sequence[Variant]) -> Mapping[str, Array]:
+    def inputs(self, perturbations: Sequence[Perturbation]) -> Mapping[str, Array]:
         features = self._subject.model.features
-        return {name: as_input(one, self._values(encoder_of(one).source, variants)) for name, one in features.items()}
+        return {
+            name: as_input(one, self._values(encoder_of(one).source, perturbations)) for name, one in features.items()
+        }
 
-    def logits(self, variants: Sequence[Variant]) -> Array:
-        size = 64 if self._subject.model.head.slow else 1024  # tokens are large
-        starts = range(0, len(variants), size)
-        return np.concatenate([self._subject.margin(self.inputs(variants[first : first + size])) for first in starts])
+    def logits(self, perturbations: Sequence[Perturbation]) -> Array:
+        size = 64 if self._subject.model.head.fine_tuned else 1024  # tokens are large
+        starts = range(0, len(perturbations), size)
+        return np.concatenate(
+            [self._subject.log_odds(self.inputs(perturbations[first : first + size])) for first in starts]
+        )
 
-    def _values(self, identity: Identity, variants: Sequence[Variant]) -> list[Value]:
-        subject = self._subject
+    def _values(self, identity: Identity, perturbations: Sequence[Perturbation]) -> list[Value]:
+        instance = self._subject
         encoder = encoder_of(identity)
         if not encoder.perturbed:
-            return [subject.value(identity)] * len(variants)
-        if encoder.given(subject.meme):
-            texts = [self._text(text) for _, text in variants]
-            return [given for text in texts if (given := encoder.given(subject.meme.changed(text=text)))]
-        new = {key: variant for variant in variants if (key := _key(identity, variant)) not in self._known}
+            return [instance.value(identity)] * len(perturbations)
+        if encoder.given(instance.meme):
+            texts = [self._text(text) for _, text in perturbations]
+            return [given for text in texts if (given := encoder.given(instance.meme.changed(text=text)))]
+        new = {
+            key: perturbation
+            for perturbation in perturbations
+            if (key := _key(identity, perturbation)) not in self._known
+        }
         columns = [self._values(parent, list(new.values())) for parent in identity.parents]
         prepared = [
-            subject.runner.prepare(
-                identity, self._picture(picture) if needs_image(encoder) else None, self._text(text), parents
+            instance.runner.prepare(
+                identity, self._image(image) if needs_image(encoder) else None, self._text(text), parents
             )
-            for (picture, text), *parents in zip(new.values(), *columns, strict=True)
+            for (image, text), *parents in zip(new.values(), *columns, strict=True)
         ]
-        for key, value in zip(new, subject.runner.encode(identity, prepared), strict=True):
+        for key, value in zip(new, instance.runner.encode(identity, prepared), strict=True):
             if isinstance(value, ItemError):
-                raise MemesiftError(str(subject.meme.problem(value)))
+                raise MemesiftError(str(instance.meme.problem(value)))
             self._known[key] = value
-        return [self._known[_key(identity, variant)] for variant in variants]
+        return [self._known[_key(identity, perturbation)] for perturbation in perturbations]
 
 
-def _key(identity: Identity, variant: Variant) -> Hashable:
-    return identity.key, identity.reads != "text" and variant[0], identity.reads != "picture" and variant[1]
+def _key(identity: Identity, perturbation: Perturbation) -> Hashable:
+    return identity.key, identity.reads != "text" and perturbation[0], identity.reads != "image" and perturbation[1]

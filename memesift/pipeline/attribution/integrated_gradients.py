@@ -14,31 +14,31 @@ from memesift.embedder.inpaint import inpaint
 from memesift.embedder.registry import encoder_of
 from memesift.embedder.tracing import Trace
 from memesift.errors import InputError
-from memesift.explain.attributions import Convergence, Detail
+from memesift.explain.attributions import Attributions, Convergence
 from memesift.explain.gradients import integrate
 from memesift.heads import smooth
 from memesift.heads.fine_tuned.bilstm import BiLstm
 from memesift.heads.fine_tuned.git import Git
-from memesift.pipeline.attribution.instance import Subject
+from memesift.pipeline.attribution.instance import Instance
 
 _HEAT = 28  # cells on each side
 _TEXTS = "texts"  # the key of a fine-tuned head's own word vectors
 
-Head = Callable[[Mapping[str, Tensor]], Tensor]
+Forward = Callable[[Mapping[str, Tensor]], Tensor]
 
 
-def by_gradients(subject: Subject, *, zero: bool, most_steps: int) -> tuple[Detail, list[str]]:
-    """Words start from [PAD], or with `zero` from vectors of zeros. Also gives notes."""
-    head, traces, own_words = _head(subject, zero)
+def by_gradients(instance: Instance, *, zero: bool, max_steps: int) -> tuple[Attributions, list[str]]:
+    """Words start from [PAD], or with `zero` from vectors of zeros. Also returns notes."""
+    head, traces, own_words = _head(instance, zero)
     held = {}
-    for name, block in subject.inputs.items():
-        if block.ndim > 1 and (trace := _encoder(subject, name, zero)):
+    for name, array in instance.inputs.items():
+        if array.ndim > 1 and (trace := _encoder(instance, name, zero)):
             traces[name] = trace
-        elif block.ndim > 1 or _TEXTS not in traces:
-            held[name] = torch.tensor(block, dtype=torch.float32) if block.ndim > 1 else None
+        elif array.ndim > 1 or _TEXTS not in traces:
+            held[name] = torch.tensor(array, dtype=torch.float32) if array.ndim > 1 else None
     if not traces:
         raise InputError(f"None of {', '.join(held)} has a gradient. Use --method shap.")
-    (slope, biases), flagged = subject.margin.line, torch.tensor(subject.margin.flagged)
+    (slope, biases), flagged = instance.log_odds.calibration, torch.tensor(instance.log_odds.flagged)
 
     def logit(*batches: Tensor) -> Tensor:
         values = {name: trace.forward(batch) for (name, trace), batch in zip(traces.items(), batches, strict=True)}
@@ -46,59 +46,59 @@ def by_gradients(subject: Subject, *, zero: bool, most_steps: int) -> tuple[Deta
         logits = slope * head(values) + torch.tensor(biases, dtype=torch.float32)
         return logits[:, flagged].logsumexp(dim=1) - logits[:, ~flagged].logsumexp(dim=1)
 
-    found = integrate(logit, [t.baseline for t in traces.values()], [t.input for t in traces.values()], most_steps)
-    detail = _gathered(subject, traces, dict(zip(traces, found.attributions, strict=True)), own_words)
+    found = integrate(logit, [t.baseline for t in traces.values()], [t.input for t in traces.values()], max_steps)
+    detail = _gathered(instance, traces, dict(zip(traces, found.attributions, strict=True)), own_words)
     notes = [f"`{name}` has no gradient, so it is held as it is, and its effect lies in the baseline" for name in held]
     if not found.converged:
         notes.append(f"Integrated Gradients has not converged in {found.steps} steps. Allow more with --steps")
     convergence = Convergence(found.delta, found.steps, found.converged)
-    baseline = float(subject.margin(subject.inputs)[0]) - found.change
+    baseline = float(instance.log_odds(instance.inputs)[0]) - found.change
     return replace(detail, baseline=baseline, convergence=convergence), notes
 
 
-def _encoder(subject: Subject, name: str, zero: bool) -> Trace | None:
-    identity = subject.model.features[name]
+def _encoder(instance: Instance, name: str, zero: bool) -> Trace | None:
+    identity = instance.model.features[name]
     if not encoder_of(identity).differentiable:
         return None
     if identity.reads == "text":
-        return subject.runner.encoder(identity).trace(subject.meme.text or "", zero=zero)
-    image = inpaint(subject.picture, subject.ocr.details or {}) if identity.parents else subject.picture
-    return subject.runner.encoder(identity).trace(image, zero=zero)
+        return instance.runner.encoder(identity).trace(instance.meme.text or "", zero=zero)
+    image = inpaint(instance.image, instance.ocr.details or {}) if identity.parents else instance.image
+    return instance.runner.encoder(identity).trace(image, zero=zero)
 
 
-def _head(subject: Subject, zero: bool) -> tuple[Head, dict[str, Trace], Sequence[bool]]:
+def _head(instance: Instance, zero: bool) -> tuple[Forward, dict[str, Trace], Sequence[bool]]:
     """Features to logits. A fine-tuned head has word vectors of its own: their trace, and which are the meme's."""
-    head = subject.model.head
+    head = instance.model.head
     if not isinstance(head, Git | BiLstm):
         if forward := smooth.differentiable(head):
             return forward, {}, []
-        raise InputError(f"`{subject.model.head_name}` has no gradient. Use --method shap.")
+        raise InputError(f"`{instance.model.head_name}` has no gradient. Use --method shap.")
     network: Any = head.network
-    origins = network.origins(subject.inputs)
+    origins = network.origins(instance.inputs)
     spans, own = [span for _, span in origins], [name == "words" for name, _ in origins]
-    *_, words, lengths = network.collate(subject.inputs)
+    *_, words, lengths = network.collate(instance.inputs)
     if isinstance(head, BiLstm):  # its padding is zeros
         trace = Trace(lambda batch: batch, torch.zeros_like(words), words, spans=spans)
         return lambda values: network(values[_TEXTS], lengths.expand(len(values[_TEXTS]))), {_TEXTS: trace}, own
 
     ends = tracing.word_vectors(
-        network.embeddings.word_embeddings, words, spans, None if zero else network.marks["pad"]
+        network.embeddings.word_embeddings, words, spans, None if zero else network.special_tokens["pad"]
     )
     trace = Trace(lambda batch: batch, *ends, spans=spans)
-    return lambda values: network.classify(values[network.picture], values[_TEXTS], lengths), {_TEXTS: trace}, own
+    return lambda values: network.classify(values[network.image], values[_TEXTS], lengths), {_TEXTS: trace}, own
 
 
 def _gathered(
-    subject: Subject, traces: Mapping[str, Trace], attributions: Mapping[str, Tensor], own_words: Sequence[bool]
-) -> Detail:
-    parts, heat = subject.parts, np.zeros((_HEAT, _HEAT))
+    instance: Instance, traces: Mapping[str, Trace], attributions: Mapping[str, Tensor], own_words: Sequence[bool]
+) -> Attributions:
+    parts, heat = instance.parts, np.zeros((_HEAT, _HEAT))
     by_area, by_word, rest = np.zeros(len(parts.areas)), np.zeros(len(parts.spans)), dict[str, float]()
     starts = [start for start, _ in parts.spans]
     for name, trace in traces.items():
         if trace.places is not None:
             values, (across, down) = attributions[name][0].sum(dim=0).numpy(), trace.places.numpy() * 0.9999
-            height, width = parts.owners.shape
-            np.add.at(by_area, parts.owners[(down * height).astype(int), (across * width).astype(int)], values)
+            height, width = parts.area_of_pixel.shape
+            np.add.at(by_area, parts.area_of_pixel[(down * height).astype(int), (across * width).astype(int)], values)
             np.add.at(heat, ((down * _HEAT).astype(int), (across * _HEAT).astype(int)), values)
             continue
         for place, ((start, end), value) in enumerate(zip(trace.spans, attributions[name][0].sum(1), strict=False)):
@@ -108,7 +108,7 @@ def _gathered(
                 by_word[max(0, bisect(starts, end - 1) - 1)] += float(value)
             elif value:
                 rest["marks"] = rest.get("marks", 0) + float(value)
-    detail = Detail.of(parts, by_area, by_word)
+    detail = Attributions.of(parts, by_area, by_word)
     if not any(trace.places is not None for trace in traces.values()):
         return replace(detail, regions=[], shares=detail.shares | rest)
     return replace(detail, shares=detail.shares | rest, heat=heat.round(6).tolist())

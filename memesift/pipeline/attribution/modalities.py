@@ -1,4 +1,4 @@
-"""Share a logit out among picture, text, caption, segments and tags, from cached features alone."""
+"""Shapley values of the modalities (image, text, caption, segments, tags), from cached features alone."""
 
 import random
 from collections.abc import Mapping
@@ -8,24 +8,24 @@ import numpy as np
 from memesift.embedder.encoder import Part
 from memesift.embedder.registry import encoder_of
 from memesift.errors import InputError
-from memesift.explain.shapley import Player, Shares, share_out
+from memesift.explain.shapley import FeatureGroup, ShapleyValues, explain_groups
 from memesift.heads.head import Inputs, take
 from memesift.heads.model import Model
-from memesift.pipeline.attribution.instance import Margin
+from memesift.pipeline.attribution.instance import LogOdds
 from memesift.pipeline.extraction import cached
 from memesift.records import Array, Identity
 from memesift.store import Store
 
 _BACKGROUND = 32
-_ROWS = 4096  # for the head to score: more players get a smaller background
-_SLOW_ROWS = 64
+_ROWS = 4096  # for the head to score: more feature groups get a smaller background
+_FINE_TUNED_ROWS = 64
 
 
 def background_of(model: Model, store: Store) -> Inputs | None:
     """Some of the training memes, always the same. None if the store has none of them with the model's features."""
     memes = []
-    for dataset, id, picture in random.Random(0).sample(model.trained_on, min(len(model.trained_on), 2000)):
-        if (meme := store.memes.get(dataset, id)) and meme.picture_hash == picture:
+    for dataset, id, image in random.Random(0).sample(model.trained_on, min(len(model.trained_on), 2000)):
+        if (meme := store.memes.get(dataset, id)) and meme.image_hash == image:
             memes.append(meme)
             if len(memes) == _BACKGROUND:
                 break
@@ -35,15 +35,15 @@ def background_of(model: Model, store: Store) -> Inputs | None:
         return None
 
 
-def modalities(margin: Margin, meme: Inputs, background: Inputs, *, detailed: bool = True) -> Shares:
-    players = _players(margin.model.features, meme, detailed)
-    size = max(2, (_SLOW_ROWS if margin.model.head.slow else _ROWS) >> len(players))
+def modalities(log_odds: LogOdds, meme: Inputs, background: Inputs, *, detailed: bool = True) -> ShapleyValues:
+    groups = _feature_groups(log_odds.model.features, meme, detailed)
+    size = max(2, (_FINE_TUNED_ROWS if log_odds.model.head.fine_tuned else _ROWS) >> len(groups))
     rows = np.arange(min(size, len(next(iter(background.values())))))
-    return share_out(margin, players, meme, take(background, rows))
+    return explain_groups(log_odds, groups, meme, take(background, rows))
 
 
-def _players(features: Mapping[str, Identity], meme: Inputs, detailed: bool) -> list[Player]:
-    """Features that say the same thing, such as `sbert` and `words`, are one player."""
+def _feature_groups(features: Mapping[str, Identity], meme: Inputs, detailed: bool) -> list[FeatureGroup]:
+    """Features that say the same thing, such as `sbert` and `words`, are one group."""
     parts: dict[tuple[str, str], dict[str, Array | None]] = {}
     described: set[str] = set()
     for name, identity in sorted(features.items(), key=lambda pair: encoder_of(pair[1]).derived):
@@ -53,4 +53,4 @@ def _players(features: Mapping[str, Identity], meme: Inputs, detailed: bool) -> 
         described.add(identity.encoder)
         for part in own:
             parts.setdefault((part.name, identity.reads), {})[name] = part.columns
-    return [Player(player, side, columns) for (player, side), columns in parts.items()]
+    return [FeatureGroup(group, side, columns) for (group, side), columns in parts.items()]

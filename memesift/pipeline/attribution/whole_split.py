@@ -1,4 +1,4 @@
-"""`explain_split`: which features, words, tags and kinds of picture drive a model, over a whole split."""
+"""`explain_split`: which features, words, tags and kinds of image drive a model, over a whole split."""
 
 import random
 from collections import Counter
@@ -17,26 +17,26 @@ from memesift.explain import global_importance, pages
 from memesift.explain.global_importance import Term
 from memesift.heads.head import take
 from memesift.heads.model import Model
-from memesift.pipeline.attribution.instance import Margin
+from memesift.pipeline.attribution.instance import LogOdds
 from memesift.pipeline.attribution.modalities import background_of, modalities
 from memesift.pipeline.extraction import cached
 from memesift.pipeline.extraction.extractor import extract
 from memesift.pipeline.extraction.feature_specs import ocr_identity
 from memesift.pipeline.training import selection
 from memesift.records import JOINT, Array, Meme
-from memesift.sources import decoder
+from memesift.sources import image_decoding
 from memesift.store import Store
 
-_MOST_MEMES = 2000
-_GROUPS = 5
+MAX_MEMES = 2000
+_CLUSTERS = 5
 _EXAMPLES = 4
 
 
 @dataclass(frozen=True)
-class Group:
-    """Pictures that look alike."""
+class ImageCluster:
+    """Images that look alike."""
 
-    value: float  # the mean of what the picture adds to their logits
+    value: float  # the mean of what the image adds to their logits
     memes: int
     words: list[str]  # far more common in them than in the rest
     tags: list[str]
@@ -49,9 +49,9 @@ class SplitExplanation:
     split: str
     n: int
     modalities: dict[str, float]  # the mean size of each one's Shapley value, in logits
-    words: list[Term]  # of the text, and of the print where the store has `ocr`
+    words: list[Term]  # of the text, and of the text in the image where the store has `ocr`
     tags: list[Term]
-    groups: list[Group]  # those whose pictures raise the score most
+    groups: list[ImageCluster]  # those whose images raise the score most
     notes: list[str]
 
 
@@ -68,46 +68,46 @@ def explain_split(
     """From the cache, on a split chosen as in `evaluate`. It needs no labels. `out` is an HTML file to write."""
     page, trained, notes = arguments.page("--out", out), Model.load(model), []
     with Store(Path(store)) as source:
-        split, memes = selection.meant_for(source, trained.training, arguments.values(datasets), split)
-        if len(memes) > _MOST_MEMES:
-            notes.append(f"from a random {_MOST_MEMES:,} of the {len(memes):,} memes")
-            memes = random.Random(0).sample(memes, _MOST_MEMES)
+        split, memes = selection.evaluation_split(source, trained.training, arguments.values(datasets), split)
+        if len(memes) > MAX_MEMES:
+            notes.append(f"from a random {MAX_MEMES:,} of the {len(memes):,} memes")
+            memes = random.Random(0).sample(memes, MAX_MEMES)
         if not memes:
             raise InputError(f"{store}: has no memes")
         inputs = cached.read_inputs(source, trained.features, memes)
         background = background_of(trained, source) or take(
             inputs, np.random.default_rng(0).permutation(len(memes))[:32]
         )
-        margin, rows = Margin.of(trained, inputs), []
+        log_odds, rows = LogOdds.of(trained, inputs), []
         for row in range(len(memes)):
-            rows.append(modalities(margin, take(inputs, np.array([row])), background, detailed=False).values)
+            rows.append(modalities(log_odds, take(inputs, np.array([row])), background, detailed=False).values)
             if progress:
                 progress(row + 1, len(memes))
         values = {name: np.array([row[name] for row in rows]) for name in rows[0]}
         printed = source.values(ocr_identity(source.features.named()), memes)
-        vectors, tags = _looks(source, memes, Runner(device), notes)
+        vectors, tags = _vectors_and_tags(source, memes, Runner(device), notes)
     if None in printed:
-        notes.append(f"print that is not in a meme's text, such as a watermark, shows after: {_ADD_OCR.format(store)}")
+        notes.append(f"other text in the image, such as a watermark, shows after: {_ADD_OCR.format(store)}")
     words = [
         global_importance.words_of(f"{meme.text or ''} {ocr.text if ocr else ''}")
         for meme, ocr in zip(memes, printed, strict=True)
     ]
     total = np.sum(list(values.values()), axis=0)
-    of_picture = total - values.get("text", 0) - values.get(JOINT, 0)
+    of_image = total - values.get("text", 0) - values.get(JOINT, 0)
     alike = sorted(
-        global_importance.look_alikes(vectors) if vectors is not None else [], key=lambda r: -of_picture[r].mean()
+        global_importance.cluster_images(vectors) if vectors is not None else [], key=lambda r: -of_image[r].mean()
     )
-    alike = [group for group in alike[:_GROUPS] if of_picture[group].mean() > 0]
+    alike = [group for group in alike[:_CLUSTERS] if of_image[group].mean() > 0]
     found = SplitExplanation(
         datasets=sorted({meme.dataset for meme in memes}),
         split=split,
         n=len(memes),
         modalities={name: float(np.abs(each).mean()) for name, each in values.items()},
         words=global_importance.strongest_terms(words, total),
-        tags=global_importance.strongest_terms(tags, of_picture),
+        tags=global_importance.strongest_terms(tags, of_image),
         groups=[
-            Group(
-                float(of_picture[group].mean()),
+            ImageCluster(
+                float(of_image[group].mean()),
                 len(group),
                 _typical(words, group),
                 _typical(tags, group),
@@ -118,7 +118,7 @@ def explain_split(
         notes=notes,
     )
     if page:
-        cards = [[_card(memes[row], of_picture[row]) for row in group[:_EXAMPLES]] for group in alike]
+        cards = [[_card(memes[row], of_image[row]) for row in group[:_EXAMPLES]] for group in alike]
         files.write(page, pages.split_page(asdict(found), cards).encode())
     return found
 
@@ -126,7 +126,7 @@ def explain_split(
 _ADD_OCR = "memesift embed --store {} --features ocr"
 
 
-def _looks(
+def _vectors_and_tags(
     store: Store, memes: Sequence[Meme], runner: Runner, notes: list[str]
 ) -> tuple[Array | None, list[list[str]]]:
     """The memes' `image` vectors and top tags, whichever features the model uses. Tags are made where they lack."""
@@ -137,12 +137,12 @@ def _looks(
     try:
         identity = Tags.of(image)
         made = {
-            meme.picture_hash: (value.text or "").split(", ")
+            meme.image_hash: (value.text or "").split(", ")
             for batch in extract(memes, [identity], store, runner)
             for meme, value in zip(batch.memes, batch.values(identity), strict=True)
             if value
         }
-        tags = [made.get(meme.picture_hash, []) for meme in memes]
+        tags = [made.get(meme.image_hash, []) for meme in memes]
     except CheckpointError as error:
         tags = [[] for _ in memes]
         notes.append(f"there are no tags. {error}")
@@ -156,5 +156,5 @@ def _typical(terms: Sequence[Sequence[str]], group: Array) -> list[str]:
 
 
 def _card(meme: Meme, value: float) -> pages.Card:
-    picture = pages.thumbnail(decoder.if_unchanged(meme.picture, meme.picture_hash))
-    return pages.Card(f"{meme.id} in {meme.dataset}", f"its picture adds {value:+.2f}", meme.text, picture)
+    image = pages.thumbnail(image_decoding.if_unchanged(meme.image, meme.image_hash))
+    return pages.Card(f"{meme.id} in {meme.dataset}", f"its image adds {value:+.2f}", meme.text, image)

@@ -55,7 +55,7 @@ class Task:
 
     @property
     def name(self) -> str:
-        return str(self.meme.picture) if self.meme.picture.name else self.meme.id
+        return str(self.meme.image) if self.meme.image.name else self.meme.id
 
 
 @dataclass

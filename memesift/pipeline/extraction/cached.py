@@ -12,7 +12,7 @@ from memesift.records import Array, Identity, Meme, Problem, Reads, Value
 from memesift.store import Store
 
 
-def having(store: Store, features: Mapping[str, Identity], memes: list[Meme]) -> list[Meme]:
+def with_features(store: Store, features: Mapping[str, Identity], memes: list[Meme]) -> list[Meme]:
     """Those that have all these features."""
     for identity in features.values():
         encoder, addresses = encoder_of(identity), [meme.address(identity.reads) or "" for meme in memes]
@@ -32,7 +32,7 @@ def read_inputs(store: Store, features: Mapping[str, Identity], memes: Sequence[
     inputs = {}
     for name, identity in features.items():
         encoder = encoder_of(identity)
-        found = stored_values(store, identity, memes) if encoder.stored else _afresh(store, identity, memes)
+        found = stored_values(store, identity, memes) if encoder.stored else _encode_from_files(store, identity, memes)
         values = [value for value in found if value is not None]
         if missing := len(memes) - len(values):
             advice = encoder.advice(name, f"memesift embed --store {store.folder} --features", store.features.named())
@@ -49,18 +49,18 @@ def stored_values(store: Store, identity: Identity, memes: Sequence[Meme]) -> li
     return [value or next(found) for value in given]
 
 
-def _afresh(store: Store, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:
-    """From the pictures' files: a store holds no pictures."""
+def _encode_from_files(store: Store, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:
+    """From the images' files: a store holds no images."""
     values = []
     for batch in extract(memes, [identity], store, Runner()):
         for item in batch.items:
             if isinstance(item, Problem):
-                raise InputError(f"A model that works end to end needs every picture. {item}")
+                raise InputError(f"A model that works end to end needs every image. {item}")
         values += batch.values(identity)
     return values
 
 
-def searched(named: Mapping[str, Identity], side: Reads) -> list[str]:
+def search_features(named: Mapping[str, Identity], side: Reads) -> list[str]:
     """The features that tell how alike two memes are on this side, the best first."""
     ranks = {name: encoder_of(identity).search_rank for name, identity in named.items() if identity.reads == side}
     return sorted((name for name, rank in ranks.items() if rank is not None), key=lambda name: ranks[name] or 0)
@@ -68,4 +68,4 @@ def searched(named: Mapping[str, Identity], side: Reads) -> list[str]:
 
 def image_feature(store: Store) -> Identity | None:
     named = store.features.named()
-    return next((named[name] for name in searched(named, "picture")), None)
+    return next((named[name] for name in search_features(named, "image")), None)

@@ -8,12 +8,12 @@ from memesift.embedder import preprocessing
 from memesift.errors import ItemError
 from memesift.pipeline.extraction import budget
 from memesift.records import Meme, digest
-from memesift.sources import decoder, frames
+from memesift.sources import frames, image_decoding
 
 File = str | bytes  # a path, or the content of an image that has none
 
 
-class Step(NamedTuple):
+class Preprocessing(NamedTuple):
     """How one feature takes images."""
 
     encoder: str
@@ -23,32 +23,32 @@ class Step(NamedTuple):
 
 class Request(NamedTuple):
     file: File
-    picture_hash: str | None
+    image_hash: str | None
     features: Mapping[str, Any]  # by identity key: the boxes to inpaint first, or None
     for_device: bool  # whether a plain JPEG is to come back as it is
 
     @property
     def name(self) -> str:
-        return self.file if isinstance(self.file, str) else f"the image with the hash {self.picture_hash}"
+        return self.file if isinstance(self.file, str) else f"the image with the hash {self.image_hash}"
 
 
 def file_of(meme: Meme) -> File:
-    return str(meme.picture) if meme.content is None else meme.content
+    return str(meme.image) if meme.content is None else meme.content
 
 
 def _content(file: File) -> bytes:
-    return decoder.read(file) if isinstance(file, str) else file
+    return image_decoding.read(file) if isinstance(file, str) else file
 
 
-def _unchanged(file: File, picture_hash: str | None) -> bytes:
+def _unchanged(file: File, image_hash: str | None) -> bytes:
     content = _content(file)
-    if isinstance(file, str) and digest(content) != picture_hash:
-        raise ItemError("the picture has changed since it was imported. Embed its source again.")
+    if isinstance(file, str) and digest(content) != image_hash:
+        raise ItemError("the image has changed since it was imported. Embed its source again.")
     return content
 
 
 def reread(meme: Meme) -> bytes:
-    return _unchanged(file_of(meme), meme.picture_hash)
+    return _unchanged(file_of(meme), meme.image_hash)
 
 
 def read(find_animations: bool, file: File) -> tuple[str, bool]:
@@ -59,16 +59,16 @@ def read(find_animations: bool, file: File) -> tuple[str, bool]:
 
 def later_frames(image: tuple[File, str | None]) -> list[tuple[int, bytes]]:
     content = _unchanged(*image)
-    with decoder.opened(content) as opened:
+    with image_decoding.opened(content) as opened:
         pixels = opened.width * opened.height
     with budget.current.reserve(2 * pixels):  # a frame, and the one that it is drawn over
         return frames.other_frames(content)
 
 
-def decode(steps: Mapping[str, Step], request: Request) -> dict[str, Any] | bytes:
+def decode(steps: Mapping[str, Preprocessing], request: Request) -> dict[str, Any] | bytes:
     """Each feature's input, by identity key. Without features, it only checks that the image decodes."""
-    content = _unchanged(request.file, request.picture_hash)
-    if request.for_device and decoder.is_plain_jpeg(content):
+    content = _unchanged(request.file, request.image_hash)
+    if request.for_device and image_decoding.is_plain_jpeg(content):
         return content
     prepared: dict[str, Any] = {}
     for side in {steps[key].decoded_side for key in request.features} or {0}:
@@ -77,10 +77,10 @@ def decode(steps: Mapping[str, Step], request: Request) -> dict[str, Any] | byte
     return prepared
 
 
-def _at_scale(content: bytes, side: int, wanted: Sequence[tuple[str, Step, Any]]) -> dict[str, Any]:
+def _at_scale(content: bytes, side: int, wanted: Sequence[tuple[str, Preprocessing, Any]]) -> dict[str, Any]:
     prepared = {}
     with ExitStack() as held:
-        image = decoder.decode(content, side, lambda pixels: held.enter_context(budget.current.reserve(pixels)))
+        image = image_decoding.decode(content, side, lambda pixels: held.enter_context(budget.current.reserve(pixels)))
         for key, step, boxes in wanted:
             try:
                 prepared[key] = preprocessing.prepare(step.preprocess, image, boxes)

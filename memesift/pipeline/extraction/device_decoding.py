@@ -12,8 +12,8 @@ from memesift.embedder.preprocessing import Resize
 from memesift.embedder.runner import Runner
 from memesift.errors import ItemError
 from memesift.pipeline.extraction.batch import Task
-from memesift.records import Array, unit
-from memesift.sources import decoder
+from memesift.records import Array, l2_normalise
+from memesift.sources import image_decoding
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class DeviceDecoding:
         probes = contents[: _PROBES - self._probed[encoder.identity.key]]
         if not probes:
             return True
-        pillows = self._vectors(encoder, [encoder.preprocess(decoder.decode(content)) for content in probes])
+        pillows = self._vectors(encoder, [encoder.preprocess(image_decoding.decode(content)) for content in probes])
         least = (pillows * self._vectors(encoder, _on_device(probes, [encoder])[0])).sum(axis=1).min()
         if not least >= MIN_COSINE:
             log.info("The device's JPEG decoder takes vectors to a cosine of %.4f, so Pillow decodes", least)
@@ -71,7 +71,7 @@ class DeviceDecoding:
         values = self._runner.encode(encoder.identity, images)
         if failed := [value for value in values if isinstance(value, ItemError)]:
             raise failed[0]
-        return unit(np.array([getattr(value, "array", None) for value in values]).reshape(len(images), -1))
+        return l2_normalise(np.array([getattr(value, "array", None) for value in values]).reshape(len(images), -1))
 
 
 def _on_device(contents: list[bytes], encoders: Sequence[Encoder]) -> list[list[Any]]:

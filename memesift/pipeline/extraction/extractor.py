@@ -22,7 +22,7 @@ from memesift.pipeline.extraction.local import LocalExecutor, Outcome, Read
 from memesift.pipeline.extraction.lookup import Lookup
 from memesift.pipeline.extraction.timing import Stopwatch
 from memesift.records import Identity, Meme, Problem, Value
-from memesift.sources.decoder import DECODER_VERSION
+from memesift.sources.image_decoding import DECODER_VERSION
 from memesift.store import Store
 
 if TYPE_CHECKING:
@@ -64,12 +64,12 @@ class Extractor:
         stopwatch: Stopwatch | None = None,
     ) -> None:
         sources = {(source := registry.encoder_of(identity).source).key: source for identity in identities}
-        if any(identity.decoder not in (None, DECODER_VERSION) for identity in sources.values()):
-            raise InputError("These features are of pictures as a newer memesift decodes them. Upgrade it.")
+        if any(identity.decoder_version not in (None, DECODER_VERSION) for identity in sources.values()):
+            raise InputError("These features are of images as a newer memesift decodes them. Upgrade it.")
         self._lookup = Lookup(
-            [*sources.values()], cache(partial(ocr_of, store, runner)), store, runner.recent, fetch=fetch
+            [*sources.values()], cache(partial(ocr_of, store, runner)), store, runner.memory_cache, fetch=fetch
         )
-        self._recent, self.stopwatch = runner.recent, stopwatch or Stopwatch()
+        self._memory_cache, self.stopwatch = runner.memory_cache, stopwatch or Stopwatch()
         self.executor = executor_named(engine)(runner, self.stopwatch)
         self._total, self._done, self._max_tasks = total, 0, _FIRST_TASKS
         self._running: set[Future[Batch]] = set()
@@ -118,9 +118,7 @@ class Extractor:
         for batch in self.stopwatch.each("list", batched(items)):
             if len(batch) == BATCH_SIZE or queue:
                 self._expect_many()
-            unread = {
-                row: item for row, item in enumerate(batch) if isinstance(item, Meme) and item.picture_hash is None
-            }
+            unread = {row: item for row, item in enumerate(batch) if isinstance(item, Meme) and item.image_hash is None}
             queue.append((batch, [*unread], self.executor.read([*unread.values()], find_animations=find_animations)))
             if len(queue) > _READ_AHEAD:
                 yield _with_hashes(*queue.popleft())
@@ -186,8 +184,8 @@ class Extractor:
                     slot.value = made.setdefault(identity.key, {})[address] = outcome[identity.key]
         with self._counting:
             self.encoded += sum(map(len, made.values()))
-        for key, values in made.items() if self._recent else ():
-            self._recent.put(batch.identities[key], values)  # type: ignore[union-attr]
+        for key, values in made.items() if self._memory_cache else ():
+            self._memory_cache.put(batch.identities[key], values)  # type: ignore[union-attr]
 
     def _finish(self, future: Future[Batch]) -> Batch:
         batch = future.result()
@@ -233,10 +231,10 @@ def features_of(
     meme: Meme, identities: Sequence[Identity], store: Store | None, runner: Runner
 ) -> tuple[Meme, list[Value]]:
     """One meme, with its image's hash and any text that had to be read, and its values."""
-    if meme.text is not None and not meme.picture.name and meme.content is None:
+    if meme.text is not None and not meme.image.name and meme.content is None:
         if any(identity.reads != "text" for identity in identities):
-            raise InputError(str(meme.problem("names no picture")))
-        meme = meme.changed(picture_hash="")  # a text alone, with nothing to read
+            raise InputError(str(meme.problem("names no image")))
+        meme = meme.changed(image_hash="")  # a text alone, with nothing to read
     (batch,) = extract([meme], identities, store, runner)
     if isinstance(result := batch.items[0], Problem):
         raise InputError(str(result))

@@ -1,4 +1,4 @@
-"""Turn what the user wrote after --features into identities."""
+"""Parse the specs of --features into identities."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -12,16 +12,16 @@ from memesift.embedder.encoders.ocr import Ocr
 from memesift.embedder.encoders.pdq import Pdq
 from memesift.errors import InputError
 from memesift.records import Identity
-from memesift.sources.decoder import DECODER_VERSION
+from memesift.sources.image_decoding import DECODER_VERSION
 
-_REQUEST = re.compile(
+_SPEC = re.compile(
     r"(?P<name>(?P<encoder>\w+)(\.[\w-]+)?)\s*(=\s*(?P<checkpoint>.*?))?(?P<options>(\+inpaint|\+fast|\+grid=[1-9]\d{0,3})*)"
 )
 _PURPOSES = {"fast": "takes a lossy path", "inpaint": "takes the text out of a scene", "grid": "pools tokens"}
 
 
 @dataclass(frozen=True)
-class _Request:
+class _Spec:
     name: str
     encoder: type[Encoder]
     checkpoint: str | None
@@ -31,17 +31,17 @@ class _Request:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        parts = _REQUEST.fullmatch(text)
-        offered = {name: kind for name, kind in registry.classes().items() if kind.requestable}
-        if not parts or parts["encoder"] not in offered:
+        parts = _SPEC.fullmatch(text)
+        available = {name: kind for name, kind in registry.classes().items() if kind.requestable}
+        if not parts or parts["encoder"] not in available:
             raise InputError(
-                f"--features {text}: expected paper or one of {', '.join(offered)}, in the form "
+                f"--features {text}: expected paper or one of {', '.join(available)}, in the form "
                 "NAME[.VARIANT][=CHECKPOINT][+fast][+inpaint][+grid=N], such as image.clip=openai/clip-vit-base-patch32"
             )
-        encoder, modifiers = offered[parts["encoder"]], re.findall(r"\+([a-z]+)", parts["options"])
+        encoder, modifiers = available[parts["encoder"]], re.findall(r"\+([a-z]+)", parts["options"])
         for modifier in modifiers:
             if modifier not in encoder.modifiers:
-                able = ", ".join(f"`{name}`" for name, kind in offered.items() if modifier in kind.modifiers)
+                able = ", ".join(f"`{name}`" for name, kind in available.items() if modifier in kind.modifiers)
                 raise InputError(f"--features {text}: +{modifier} {_PURPOSES[modifier]}, and is for {able}")
         if (fast := "fast" in modifiers) and "inpaint" in modifiers:
             raise InputError(f"--features {text}: +fast and +inpaint don't go together")
@@ -72,27 +72,25 @@ def pdq_identity() -> Identity:
     return Pdq.identify(None, DECODER_VERSION)
 
 
-def choose_features(
-    requests: Sequence[str], stored: Mapping[str, Identity], *, fast: bool = False
-) -> dict[str, Identity]:
+def choose_features(specs: Sequence[str], stored: Mapping[str, Identity], *, fast: bool = False) -> dict[str, Identity]:
     """Each request is `ENCODER[.VARIANT][=CHECKPOINT][+OPTION]...`. Without any, the store's own or the default."""
-    parsed = list(map(_Request.parse, requests or list(stored) or registry.DEFAULT_FEATURES))
+    parsed = list(map(_Spec.parse, specs or list(stored) or registry.DEFAULT_FEATURES))
     known = dict(stored)
-    for request in sorted(parsed, key=lambda request: (request.encoder.derived, request.name != request.encoder.name)):
-        identity, holder = (
-            request.identity(known, fast),
-            None if request.encoder.replaceable else known.get(request.name),
+    for spec in sorted(parsed, key=lambda spec: (spec.encoder.derived, spec.name != spec.encoder.name)):
+        identity, existing = (
+            spec.identity(known, fast),
+            None if spec.encoder.replaceable else known.get(spec.name),
         )
-        if holder and fast and identity == request.encoder(holder).fast() != holder:
+        if existing and fast and identity == spec.encoder(existing).fast() != existing:
             raise InputError(
-                f"--fast: this store's `{request.name}` is exact, and the two don't mix. Embed into a new store, or "
-                f"keep both: --features {request.encoder.name}.fast+fast"
+                f"--fast: this store's `{spec.name}` is exact, and the two don't mix. Embed into a new store, or "
+                f"keep both: --features {spec.encoder.name}.fast+fast"
             )
-        if holder and identity != holder:
+        if existing and identity != existing:
             raise InputError(
-                f"`{request.name}` is {holder.written} at {holder.revision[:15]} in this store, and "
-                f"{identity.written} is not that. Keep both side by side with a new name: "
-                f"--features {request.encoder.name}.NAME={identity.written}"
+                f"`{spec.name}` is {existing.spec} at {existing.revision[:15]} in this store, and "
+                f"{identity.spec} is not that. Keep both side by side with a new name: "
+                f"--features {spec.encoder.name}.NAME={identity.spec}"
             )
-        known[request.name] = identity
-    return {request.name: known[request.name] for request in parsed}
+        known[spec.name] = identity
+    return {spec.name: known[spec.name] for spec in parsed}

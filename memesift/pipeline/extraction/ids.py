@@ -9,7 +9,7 @@ from typing import NamedTuple
 from memesift.pipeline.extraction.batch import Item
 from memesift.records import Meme, Problem
 from memesift.store import Store
-from memesift.store.memes import Name, Row, merge
+from memesift.store.memes import MemeRow, Name, merge
 
 
 class _Origin(NamedTuple):
@@ -51,18 +51,18 @@ class IdResolver:
         self._numbered: dict[
             tuple[str, str, str | None, str], str
         ] = {}  # by `_number`: of uncommitted and this batch's
-        self._stored: dict[Name, Row] = {}  # for this batch
+        self._stored: dict[Name, MemeRow] = {}  # for this batch
         self._renamed, self._first_renamed = 0, ("", "")
         self._changed, self._first_changed = 0, ""
 
     @property
     def notes(self) -> list[str]:
         renamed = (
-            f"{self._renamed} ids already belong to other pictures, so these memes got longer ones: "
+            f"{self._renamed} ids already belong to other images, so these memes got longer ones: "
             "{!r} is {!r}. Use --dataset to keep collections apart.".format(*self._first_renamed)
         )
         changed = (
-            f"{self._changed} pictures have changed, such as that of {self._first_changed!r}. "
+            f"{self._changed} images have changed, such as that of {self._first_changed!r}. "
             "Those memes keep their old labels where no new ones were given."
         )
         return [renamed] * bool(self._renamed) + [changed] * bool(self._changed)
@@ -74,7 +74,7 @@ class IdResolver:
             if waiting and waiting.line == meme.line and waiting.file == meme.file:
                 del self._uncommitted[name]
                 if meme.id.isdecimal():
-                    self._numbered.pop(_number(meme.dataset, meme.id, meme.picture_hash, meme.picture), None)
+                    self._numbered.pop(_number(meme.dataset, meme.id, meme.image_hash, meme.image), None)
 
     def __call__(self, items: Sequence[Item]) -> list[Item]:
         memes = [item for item in items if isinstance(item, Meme)]
@@ -83,7 +83,7 @@ class IdResolver:
         numbered = [meme for meme in memes if meme.id.isdecimal() and (meme.dataset, meme.id) not in self._stored]
         for row in self._store.memes.numbered_alike(numbered) if numbered else ():
             self._stored[row.dataset, row.id] = row
-            self._numbered.setdefault(_number(row.dataset, row.id, row.picture_hash, Path(row.picture)), row.id)
+            self._numbered.setdefault(_number(row.dataset, row.id, row.image_hash, Path(row.image)), row.id)
         repeated = len({(meme.dataset, meme.id) for meme in memes}) < len(memes)
         clashing = [meme for meme in memes if repeated or not self._is_free(meme.id, meme)]
         self._stored |= self._store.memes.rows((meme.dataset, id) for meme in clashing for id in _longer_ids(meme))
@@ -96,7 +96,7 @@ class IdResolver:
                 return _refuse(meme, f"the id {meme.id!r} repeats line {line}")
         id = self._free_id(meme)
         if id is None:
-            return _refuse(meme, f"the id {meme.id!r} has another picture in {meme.dataset}. Use another --dataset.")
+            return _refuse(meme, f"the id {meme.id!r} has another image in {meme.dataset}. Use another --dataset.")
         if id != meme.id:
             if "/" in id:
                 self._renamed, self._first_renamed = (
@@ -115,7 +115,7 @@ class IdResolver:
             text = first_text if text is None else text
         self._seen.put(meme, text)
         self._uncommitted[meme.dataset, id] = meme if meme.content is None else meme.changed(content=None)
-        if old and old.picture_hash != meme.picture_hash:
+        if old and old.image_hash != meme.image_hash:
             self._changed, self._first_changed = self._changed + 1, self._first_changed or id
         elif old and meme.text is None:
             return meme.changed(text=old.text, text_source=old.text_source)  # spares the OCR
@@ -126,26 +126,26 @@ class IdResolver:
         if not self._is_free(meme.id, meme):
             return next((id for id in _longer_ids(meme) if self._is_free(id, meme)), None)
         if meme.id.isdecimal() and (meme.dataset, meme.id) not in self._stored:
-            return self._numbered.setdefault(_number(meme.dataset, meme.id, meme.picture_hash, meme.picture), meme.id)
+            return self._numbered.setdefault(_number(meme.dataset, meme.id, meme.image_hash, meme.image), meme.id)
         return meme.id
 
     def _is_free(self, id: str, meme: Meme) -> bool:
         holder = self._uncommitted.get((meme.dataset, id)) or self._stored.get((meme.dataset, id))
         # The same bytes elsewhere are a moved image, and the same path with other bytes an edited one.
-        if holder is None or holder.picture_hash == meme.picture_hash:
+        if holder is None or holder.image_hash == meme.image_hash:
             return True
-        path = (holder if isinstance(holder, Meme) else self._store.memes.as_meme(holder)).picture
-        return bool(meme.picture.name) and path.resolve() == meme.picture.resolve()
+        path = (holder if isinstance(holder, Meme) else self._store.memes.as_meme(holder)).image
+        return bool(meme.image.name) and path.resolve() == meme.image.resolve()
 
 
 def _longer_ids(meme: Meme) -> list[str]:
-    return [f"{prefix}/{meme.id}" for prefix in (*meme.splits, meme.picture.parent.name) if prefix]
+    return [f"{prefix}/{meme.id}" for prefix in (*meme.splits, meme.image.parent.name) if prefix]
 
 
-def _number(dataset: str, id: str, picture_hash: str | None, picture: Path) -> tuple[str, str, str | None, str]:
+def _number(dataset: str, id: str, image_hash: str | None, image: Path) -> tuple[str, str, str | None, str]:
     """The same for two spellings of one meme's id."""
-    return dataset, id.lstrip("0"), picture_hash, picture.name
+    return dataset, id.lstrip("0"), image_hash, image.name
 
 
 def _refuse(meme: Meme, cause: str) -> Problem:
-    return Problem(meme.file or str(meme.picture), meme.line, meme.id, cause)
+    return Problem(meme.file or str(meme.image), meme.line, meme.id, cause)

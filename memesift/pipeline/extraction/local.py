@@ -14,7 +14,7 @@ from memesift.embedder.runner import Runner, boxes_to_inpaint, input_of, needs_i
 from memesift.errors import EncodingError, ItemError
 from memesift.pipeline.extraction import decoding
 from memesift.pipeline.extraction.batch import Task
-from memesift.pipeline.extraction.decoding import Request, Step
+from memesift.pipeline.extraction.decoding import Preprocessing, Request
 from memesift.pipeline.extraction.device_decoding import DeviceDecoding
 from memesift.pipeline.extraction.timing import Stopwatch
 from memesift.pipeline.extraction.workers import Workers
@@ -85,11 +85,9 @@ class LocalExecutor:
                     features[key] = boxes_to_inpaint(identity, task.parents.get(key, ()))
             if features or task.check:
                 for_device = on_device and not task.later and self._on_device.takes(map(encoders.__getitem__, features))
-                wanted.append(
-                    (task, Request(decoding.file_of(task.meme), task.meme.picture_hash, features, for_device))
-                )
+                wanted.append((task, Request(decoding.file_of(task.meme), task.meme.image_hash, features, for_device)))
         steps = {
-            key: Step(one.identity.encoder, one.preprocess, int(one.identity.options.get("decoded_side", 0)))
+            key: Preprocessing(one.identity.encoder, one.preprocess, int(one.identity.options.get("decoded_side", 0)))
             for key, one in encoders.items()
             if needs_image(one)
         }
@@ -145,4 +143,4 @@ class LocalExecutor:
 
 
 def with_hash(meme: Meme, read: tuple[str, bool] | ItemError) -> Read:
-    return read if isinstance(read, ItemError) else (meme.changed(picture_hash=read[0]), read[1])
+    return read if isinstance(read, ItemError) else (meme.changed(image_hash=read[0]), read[1])

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from memesift.embedder import registry
 from memesift.embedder.encoder import Encoder
-from memesift.embedder.memory_cache import Recent
+from memesift.embedder.memory_cache import MemoryCache
 from memesift.embedder.runner import needs_image
 from memesift.errors import ItemError
 from memesift.pipeline.extraction.batch import Batch, Slot, Slots, Task
@@ -25,13 +25,13 @@ class Lookup:
         identities: Sequence[Identity],
         ocr: Callable[[], Identity],
         store: Store | None,
-        recent: Recent | None,
+        memory_cache: MemoryCache | None,
         *,
         fetch: bool,
     ) -> None:
         self._identities, self._ocr = identities, ocr
-        self._store, self._recent, self._fetch = store, recent, fetch
-        self._needs_text = any(identity.reads != "picture" for identity in identities)
+        self._store, self._memory_cache, self._fetch = store, memory_cache, fetch
+        self._needs_text = any(identity.reads != "image" for identity in identities)
         # A batch's slots live as long as the batch, and so until the store has their values.
         self._in_flight: WeakValueDictionary[int, Slots] = WeakValueDictionary()
         self._claiming = threading.Lock()
@@ -84,8 +84,8 @@ class Lookup:
             if shared := table.get(identity.key, {}).keys() & addresses:
                 slots.update({address: table[identity.key][address] for address in shared})
                 addresses = addresses - shared
-        if self._recent and addresses:
-            cached.update(found := self._recent.get(identity, addresses))
+        if self._memory_cache and addresses:
+            cached.update(found := self._memory_cache.get(identity, addresses))
             addresses = addresses - found.keys()
         if self._store and addresses:
             features = self._store.features
@@ -101,15 +101,15 @@ class Lookup:
 
     def _check_new_images(self, plan: "_Plan", memes: Rows) -> None:
         """A new image is decoded even if no feature needs it: a broken one is no meme."""
-        of_images = [one.key for one in self._identities if one.reads == "picture"]
+        of_images = [one.key for one in self._identities if one.reads == "image"]
         found = [table[key] for key in of_images for table in (plan.batch.cached, plan.batch.slots)]
-        hashes = {meme.picture_hash for meme in memes.values() if meme.picture_hash}
+        hashes = {meme.image_hash for meme in memes.values() if meme.image_hash}
         for table in found:
             hashes = {one for one in hashes if one not in table}
         if hashes and self._store:
             hashes = set(self._store.memes.unused(hashes))
         for row, meme in memes.items() if hashes else ():
-            if meme.picture_hash in hashes:
+            if meme.image_hash in hashes:
                 plan.task(row, meme).check = True
 
 

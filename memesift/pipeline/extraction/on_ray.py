@@ -19,7 +19,7 @@ from memesift.pipeline.extraction.local import LocalExecutor, Outcome, Read, wit
 from memesift.pipeline.extraction.timing import Stopwatch
 from memesift.pipeline.extraction.workers import Workers, isolate_crashes, work
 from memesift.records import Identity, Meme
-from memesift.sources import decoder
+from memesift.sources import image_decoding
 
 _CRASHES = (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError, ray.exceptions.NodeDiedError)
 
@@ -46,9 +46,7 @@ class RayExecutor:
         self.workers.close()
 
     def read(self, memes: Sequence[Meme], *, find_animations: bool) -> Callable[[], list[Read]]:
-        files = {
-            row: (str(m.picture.absolute()), _stamp(m.picture)) for row, m in enumerate(memes) if m.content is None
-        }
+        files = {row: (str(m.image.absolute()), _stamp(m.image)) for row, m in enumerate(memes) if m.content is None}
         # It asks for no CPU, so that it never waits behind the encoders.
         remote = self._submit(partial(_read, find_animations), list(files.values()), {"num_cpus": 0})
 
@@ -66,9 +64,7 @@ class RayExecutor:
 
     def start(self, tasks: Sequence[Task]) -> Callable[[], list[Outcome]]:
         def submit(some: Sequence[Task], content: Callable[[Meme], bytes | None]) -> Callable[[], list[Any]]:
-            memes = [
-                task.meme.changed(picture=task.meme.picture.absolute(), content=content(task.meme)) for task in some
-            ]
+            memes = [task.meme.changed(image=task.meme.image.absolute(), content=content(task.meme)) for task in some]
             sent = [replace(task, meme=meme, later=[]) for task, meme in zip(some, memes, strict=True)]
             return self._submit(partial(_encode, self._device, self.left), sent, self._resources)
 
@@ -142,9 +138,9 @@ def _stamp(path: Any) -> tuple[int, int] | None:
 
 
 def _read_here(find_animations: bool, meme: Meme) -> tuple[Meme, bool]:
-    content = decoder.read(meme.picture) if meme.content is None else meme.content
-    picture_hash, animated = decoding.read(find_animations, content)
-    return meme.changed(picture_hash=picture_hash), animated
+    content = image_decoding.read(meme.image) if meme.content is None else meme.content
+    image_hash, animated = decoding.read(find_animations, content)
+    return meme.changed(image_hash=image_hash), animated
 
 
 # What follows runs on the workers. Without max_calls=0, Ray would end a GPU's worker after each task.
@@ -192,4 +188,4 @@ def _encode(device: str, left: float, tasks: Sequence[Task]) -> tuple[list[Any],
 
 
 def _is_readable(meme: Meme) -> bool:
-    return not meme.picture_hash or isinstance(work(decoding.reread, [meme])[0][0], bytes)
+    return not meme.image_hash or isinstance(work(decoding.reread, [meme])[0][0], bytes)

@@ -88,7 +88,7 @@ class Writer:
             for batch in batches:
                 self._note_incomplete(batch)
         with self._stopwatch("index"):
-            store.tidy_if_due()
+            store.compact_if_due()
         return stored
 
     def _note_incomplete(self, batch: Batch) -> None:

@@ -1,9 +1,9 @@
-"""Turn memes with their features into decisions: by the model's score, the banks, and whether the print was read."""
+"""Turn memes with their features into decisions: by the model's score, the banks, and whether OCR could read them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from memesift.banks.matching import Match, Matcher, Traits, is_unread
+from memesift.banks.matching import Match, Matcher, MatchKey, is_unread
 from memesift.embedder import registry
 from memesift.embedder.encoders.words import WORDS
 from memesift.heads.model import Model
@@ -16,7 +16,7 @@ from memesift.store import Store
 Values = dict[str, Value]  # by the identity's key
 
 
-class Judge:
+class DecisionRule:
     """With the banks as they are when it is made."""
 
     def __init__(self, model: Model, store: Store | None, ocr: Identity, *, fast: bool) -> None:
@@ -53,21 +53,21 @@ class Judge:
             text=meme.text,
             text_source=meme.text_source,
             unread=meme.text_source == "ocr" and ocr is not None and is_unread(ocr),
-            picture=str(meme.picture) if meme.picture.name else None,
+            picture=str(meme.image) if meme.image.name else None,
         )
         if result.unread and decision == "allow":
             result = replace(result, decision="review", decided_by="unread")
         if self._matcher is None:
             return result
         image = values[self._image.key] if self._image else None
-        return _with_match(result, self._matcher.match(Traits.of(meme, values[self._pdq.key], image, ocr)))
+        return _with_match(result, self._matcher.match(MatchKey.of(meme, values[self._pdq.key], image, ocr)))
 
 
 def load_matcher(store: Store) -> Matcher:
-    entries = [(bank, known) for bank in store.banks.all().values() for known in store.banks.entries(bank.name)]
-    image, hashes = image_feature(store), {known.picture_hash for _, known in entries if known.picture_hash}
+    entries = [(bank, entry) for bank in store.banks.all().values() for entry in store.banks.entries(bank.name)]
+    image, hashes = image_feature(store), {entry.image_hash for _, entry in entries if entry.image_hash}
     vectors = {key: value.array for key, value in store.features.get(image, hashes).items()} if image else {}
-    return Matcher([(bank, Traits(known, vectors.get(known.picture_hash or ""))) for bank, known in entries])
+    return Matcher([(bank, MatchKey(entry, vectors.get(entry.image_hash or ""))) for bank, entry in entries])
 
 
 def _with_match(result: Result, match: Match | None) -> Result:

@@ -12,7 +12,7 @@ from memesift import files
 from memesift.banks.matching import Match
 from memesift.errors import MemesiftError
 from memesift.pipeline.scoring.neighbours import Neighbour
-from memesift.pipeline.scoring.results import Grounds, Result
+from memesift.pipeline.scoring.results import CachedExplanation, Result
 from memesift.records import Meme, digest
 from memesift.store.catalog import LIST, for_rows
 
@@ -41,7 +41,7 @@ class Journal:
         self.recalled = 0
 
     def _key(self, meme: Meme) -> str:
-        read = meme.dataset, meme.id, str(meme.picture), meme.picture_hash, meme.text, meme.columns
+        read = meme.dataset, meme.id, str(meme.image), meme.image_hash, meme.text, meme.columns
         return digest(json.dumps([self._settings, read]))
 
     def recall(self, memes: list[Meme]) -> list[Result | None]:
@@ -70,7 +70,7 @@ class Journal:
 def _result(fields: dict[str, Any]) -> Result:
     nested: dict[str, Any] = {
         "match": fields["match"] and Match(**fields["match"]),
-        "explanation": fields["explanation"] and Grounds(**fields["explanation"]),
+        "explanation": fields["explanation"] and CachedExplanation(**fields["explanation"]),
         "neighbours": fields["neighbours"] and [Neighbour(**one) for one in fields["neighbours"]],
     }
     return Result(**(fields | nested))

@@ -1,4 +1,4 @@
-"""Add memes to a store in passing, without changing any that it has."""
+"""Add scored memes to a store, without changing any that it has."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from memesift.store import Store
 
 def keep(store: Store, memes: Sequence[Meme], values: NewValues) -> list[Meme | None]:
     """Each as it is stored: as `ID#HASH` if another meme has its id. None if it has just been forgotten."""
-    choices = [(meme.id, f"{meme.id}#{(meme.address('both') or meme.picture_hash or '')[:8]}") for meme in memes]
+    choices = [(meme.id, f"{meme.id}#{(meme.address('both') or meme.image_hash or '')[:8]}") for meme in memes]
     kept, new = [], []
     with store.catalog.writing():
         known = store.memes.get_many((meme.dataset, id) for meme, ids in zip(memes, choices, strict=True) for id in ids)
@@ -29,4 +29,4 @@ def keep(store: Store, memes: Sequence[Meme], values: NewValues) -> list[Meme | 
 
 
 def _is_same(stored: Meme, meme: Meme) -> bool:
-    return stored.picture_hash == meme.picture_hash and (meme.text_source != "given" or stored.text == meme.text)
+    return stored.image_hash == meme.image_hash and (meme.text_source != "given" or stored.text == meme.text)

@@ -5,21 +5,21 @@ from dataclasses import dataclass
 from memesift.embedder import registry
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError
-from memesift.pipeline.extraction.cached import searched
+from memesift.pipeline.extraction.cached import search_features
 from memesift.pipeline.extraction.extractor import features_of
-from memesift.records import Identity, Meme, Reads
+from memesift.records import Identity, Meme, NamesAnImage, Reads
 from memesift.sources.labels import to_binary
 from memesift.store import Store
-from memesift.store.memes import EVERY, LABELLED, Among
+from memesift.store.memes import EVERY, LABELLED, MemeFilter
 from memesift.store.search import search
 
-_SIDES: dict[str, tuple[Reads, ...]] = {"image": ("picture",), "text": ("text",), "meme": ("picture", "text")}
+_SIDES: dict[str, tuple[Reads, ...]] = {"image": ("image",), "text": ("text",), "meme": ("image", "text")}
 
 
 @dataclass(frozen=True)
-class Neighbour:
+class Neighbour(NamesAnImage):
     id: str
-    similarity: float  # a cosine, or the mean of the picture's and the text's
+    similarity: float  # a cosine, or the mean of the image's and the text's
     label: int | None
     dataset: str
     splits: list[str]
@@ -53,12 +53,12 @@ def labelled_near(store: Store, meme: Meme, k: int, runner: Runner) -> list[Neig
 
 
 def _near(
-    store: Store, meme: Meme, identities: list[Identity], k: int, runner: Runner, among: Among
+    store: Store, meme: Meme, identities: list[Identity], k: int, runner: Runner, among: MemeFilter
 ) -> list[Neighbour]:
     values = features_of(meme, identities, store, runner)[1]
     queries = [(identity, v.array) for identity, v in zip(identities, values, strict=True) if v.array is not None]
     found = search(store, queries, k, among=among, without=meme)
-    return [Neighbour(m.id, s, m.label, m.dataset, m.splits, m.text, str(m.picture), m.picture_hash) for m, s in found]
+    return [Neighbour(m.id, s, m.label, m.dataset, m.splits, m.text, str(m.image), m.image_hash) for m, s in found]
 
 
 def _features(store: Store, by: str | None) -> tuple[str, dict[str, Identity]]:
@@ -66,7 +66,7 @@ def _features(store: Store, by: str | None) -> tuple[str, dict[str, Identity]]:
         raise InputError(f"--by {by}: expected {', '.join(_SIDES)}")
     named = store.features.named()
     for way in [by] if by else ["meme", "image", "text"]:
-        options = [searched(named, side) for side in _SIDES[way]]
+        options = [search_features(named, side) for side in _SIDES[way]]
         if all(options):
             return way, {names[0]: named[names[0]] for names in options}
     kinds = registry.classes().values()
@@ -74,13 +74,13 @@ def _features(store: Store, by: str | None) -> tuple[str, dict[str, Identity]]:
     raise InputError(f"This search needs more features: memesift embed --store {store.folder} --features {needed}")
 
 
-def _label_filter(store: Store, label: str | int | None) -> Among:
+def _label_filter(store: Store, label: str | int | None) -> MemeFilter:
     """A value as the label file wrote it, such as `very harmful`, or else one that means 1 or 0."""
     if label is None:
         return EVERY
     value = str(label)
-    if value not in ("0", "1") and store.memes.any(Among.with_cell(value)):
-        return Among.with_cell(value)
+    if value not in ("0", "1") and store.memes.any(MemeFilter.with_cell(value)):
+        return MemeFilter.with_cell(value)
     if (binary := to_binary([value]).get(value)) is None:
         raise InputError(f"--label {value}: expected 1, 0, or a value from one of the label columns")
-    return Among.with_label(binary)
+    return MemeFilter.with_label(binary)

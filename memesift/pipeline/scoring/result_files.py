@@ -16,13 +16,13 @@ from memesift.banks.matching import Match
 from memesift.errors import InputError
 from memesift.pipeline.scoring.results import Result
 
-Writer = Callable[[BinaryIO, Iterable[Result]], None]
+FileWriter = Callable[[BinaryIO, Iterable[Result]], None]
 
 _FORMULA = tuple("=+-@\t\r\n\uff1d\uff0b\uff0d\uff20")
 _ROW_GROUP = 5000
 
 
-def writer_for(out: Path) -> Writer:
+def writer_for(out: Path) -> FileWriter:
     writers = {".jsonl": _json_lines, ".ndjson": _json_lines, ".csv": _csv, ".parquet": _parquet}
     if out.suffix.lower() not in writers or out.is_dir():
         raise InputError(f"--out {out}: expected a file whose name ends in .jsonl, .csv or .parquet")

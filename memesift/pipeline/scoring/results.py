@@ -5,12 +5,13 @@ from typing import Literal
 
 from memesift.banks.matching import Match
 from memesift.pipeline.scoring.neighbours import Neighbour
+from memesift.records import NamesAnImage
 
 DECISIONS = ("allow", "review", "block", "error")  # by severity
 
 
 @dataclass(frozen=True)
-class Grounds:
+class CachedExplanation:
     """The explanation that needs no further encoding. Values are in logits."""
 
     reason: str  # one sentence that can be sent to the poster
@@ -19,7 +20,7 @@ class Grounds:
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(NamesAnImage):
     id: str | None  # None for a row that is too broken to have one
     decision: Literal["allow", "review", "block", "error"]
     score: float | None = None
@@ -30,12 +31,12 @@ class Result:
     fingerprint: str | None = None  # the model's
     text: str | None = None
     text_source: Literal["given", "ocr"] | None = None
-    unread: bool = False  # print was found, and could not be read
+    unread: bool = False  # text was found in the image, and could not be read
     frame: int | None = None  # of an animation: the one, from 0, that decided
     match: Match | None = None
     picture: str | None = None
     dataset: str | None = None
     kept_as: str | None = None  # its id in the store
     error: str | None = None
-    explanation: Grounds | None = None
+    explanation: CachedExplanation | None = None
     neighbours: list[Neighbour] | None = None  # the nearest labelled memes

@@ -1,4 +1,4 @@
-"""`Scorer`: load a model once, and score any stream of pictures."""
+"""`Scorer`: load a model once, and score any stream of images."""
 
 import os
 import time
@@ -15,13 +15,13 @@ from memesift.arguments import PathLike
 from memesift.errors import InputError, ItemError
 from memesift.heads.model import Model
 from memesift.pipeline.scoring.results import Result
-from memesift.pipeline.scoring.session import Wishes, open_scoring
+from memesift.pipeline.scoring.session import ScoreOptions, open_scoring
 from memesift.records import Meme, Problem
 from memesift.sources import frames
 from memesift.sources.row_mapper import with_text
 from memesift.sources.rows import printable
 
-Picture: TypeAlias = PathLike | bytes | Image.Image
+ImageInput: TypeAlias = PathLike | bytes | Image.Image
 T = TypeVar("T")
 
 _PATIENCE = 0.1  # seconds
@@ -42,8 +42,8 @@ class Scorer:
         device: str = "auto",
     ) -> None:
         self._open = ExitStack()
-        wishes = Wishes(explain=explain, neighbours=neighbours, ocr=ocr, fast=fast)
-        self._scoring = self._open.enter_context(open_scoring(Model.load(model), store, wishes, device))
+        options = ScoreOptions(explain=explain, neighbours=neighbours, ocr=ocr, fast=fast)
+        self._scoring = self._open.enter_context(open_scoring(Model.load(model), store, options, device))
 
     def close(self) -> None:
         self._open.close()
@@ -54,14 +54,14 @@ class Scorer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def score(self, inputs: Iterable[Picture | tuple[Picture, str | None]]) -> Iterator[Result]:
-        """One result for each path, file content or PIL picture, in order. A pair also gives the text.
+    def score(self, inputs: Iterable[ImageInput | tuple[ImageInput, str | None]]) -> Iterator[Result]:
+        """One result for each path, file content or PIL image, in order. A pair also gives the text.
 
         It reads up to a few thousand inputs ahead, in the caller's thread, but answers one that was slow in coming
         at once. A result's id is the path, or else the input's place from 0.
         """
         if isinstance(inputs, str | bytes | os.PathLike | Image.Image):
-            raise InputError("Expected several pictures. For one, pass a list of one.")
+            raise InputError("Expected several images. For one, pass a list of one.")
         total = len(inputs) if isinstance(inputs, Sized) else 0
         runs, places = [inputs] if total else _bursts(inputs), map(str, count())
         memes = ((as_meme(next(places), one) for one in run) for run in runs)
@@ -90,8 +90,8 @@ def _bursts(inputs: Iterable[T]) -> Iterator[Iterator[T]]:
 
 
 def as_meme(id: str, given: object) -> Meme | Problem:
-    picture, text = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
-    path = os.fspath(picture) if isinstance(picture, str | os.PathLike) else None
+    image, text = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
+    path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
     meme = Meme("", printable(id if path is None else path), Path(path or ""))
     if not isinstance(text, str | None):
         return meme.problem(f"expected a text, and got {type(text).__name__}")
@@ -101,11 +101,11 @@ def as_meme(id: str, given: object) -> Meme | Problem:
         return meme.problem(error)
     if path is not None:
         return meme
-    if isinstance(picture, Image.Image):
+    if isinstance(image, Image.Image):
         try:
-            picture = frames.file_of(picture)
+            image = frames.file_of(image)
         except ItemError as error:
             return meme.problem(error)
-    if isinstance(picture, bytes | bytearray | memoryview):
-        return replace(meme, content=bytes(picture), fleeting=True)
-    return meme.problem(f"expected a path, bytes or a PIL picture, and got {type(picture).__name__}")
+    if isinstance(image, bytes | bytearray | memoryview):
+        return replace(meme, content=bytes(image), needs_copy=True)
+    return meme.problem(f"expected a path, bytes or a PIL image, and got {type(image).__name__}")

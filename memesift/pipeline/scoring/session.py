@@ -1,4 +1,4 @@
-"""The way from a stream of memes to their results, which `Scorer`, `score` and the service share."""
+"""From a stream of memes to their results: the session, which `Scorer`, `score` and the service share."""
 
 import logging
 import time
@@ -21,10 +21,10 @@ from memesift.pipeline.extraction.extractor import Extractor, executor_named
 from memesift.pipeline.extraction.feature_specs import is_fast, ocr_identity
 from memesift.pipeline.extraction.timing import Stopwatch
 from memesift.pipeline.extraction.workers import Workers
-from memesift.pipeline.scoring.decisions import Judge, worst
+from memesift.pipeline.scoring.decisions import DecisionRule, worst
 from memesift.pipeline.scoring.keep import keep
 from memesift.pipeline.scoring.neighbours import labelled_near
-from memesift.pipeline.scoring.results import Grounds, Result
+from memesift.pipeline.scoring.results import CachedExplanation, Result
 from memesift.records import Identity, Meme, Problem, digest
 from memesift.store import Store
 
@@ -37,17 +37,17 @@ _PLACEHOLDER = Problem("", None, None, "")  # keeps a finished input's place in 
 
 @dataclass
 class _Input:
-    """One input on its way. It has an item for each frame that is judged, or else its result already."""
+    """One input on its way. It has an item for each frame that is scored, or else its result already."""
 
     meme: Meme | None = None
     result: Result | None = None
     items: list[Item] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)  # of the frames
-    judged: list[tuple[Result, Meme | None]] = field(default_factory=list)
+    decided: list[tuple[Result, Meme | None]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Wishes:
+class ScoreOptions:
     keep: bool = False
     explain: bool = False
     neighbours: int = 0
@@ -58,31 +58,33 @@ class Wishes:
 
 
 @contextmanager
-def open_scoring(model: Model, store: PathLike | None, wishes: Wishes, device: str) -> Iterator["Scoring"]:
-    if wishes.neighbours < 0 or (wishes.neighbours and store is None):
+def open_scoring(
+    model: Model, store: PathLike | None, options: ScoreOptions, device: str
+) -> Iterator["ScoringSession"]:
+    if options.neighbours < 0 or (options.neighbours and store is None):
         raise InputError("--neighbours needs a count from 0, and a --store.")
-    with Store(Path(store), since=wishes.began) if store else nullcontext() as opened:
-        yield Scoring(model, opened, Runner(device, remember=True), wishes)
+    with Store(Path(store), since=options.began) if store else nullcontext() as opened:
+        yield ScoringSession(model, opened, Runner(device, remember=True), options)
 
 
-class Scoring:
-    def __init__(self, model: Model, store: Store | None, runner: Runner, wishes: Wishes) -> None:
-        self.store, self.runner, self.wishes = store, runner, wishes
-        executor_named(wishes.engine)  # a wrong name is refused at once
+class ScoringSession:
+    def __init__(self, model: Model, store: Store | None, runner: Runner, options: ScoreOptions) -> None:
+        self.store, self.runner, self.options = store, runner, options
+        executor_named(options.engine)  # a wrong name is refused at once
         self.stopwatch, self.encoded = Stopwatch(), 0  # inputs that the last run has encoded
         self.use(model)
         named = {**model.features, **(store.features.named() if store else {})}
-        fast = wishes.fast or any(map(is_fast, model.features.values()))
-        self.ocr = runner.ocr = ocr_identity(named, wishes.ocr, fast=fast)
-        self._keep = store if wishes.keep and store and store.catalog.is_writable else None
-        if wishes.keep and store and not self._keep:
+        fast = options.fast or any(map(is_fast, model.features.values()))
+        self.ocr = runner.ocr = ocr_identity(named, options.ocr, fast=fast)
+        self._keep = store if options.keep and store and store.catalog.is_writable else None
+        if options.keep and store and not self._keep:
             log.warning("%s is read-only, so new memes are not kept in it", store.folder)
-        self._judge: Judge | None = None
+        self._rule: DecisionRule | None = None
 
     def use(self, model: Model) -> None:
         """Each run takes the model, and the banks, as they are at its start."""
         quick = {name: registry.encoder_of(identity).fast() for name, identity in model.features.items()}
-        self.model = replace(model, features=quick) if self.wishes.fast else model
+        self.model = replace(model, features=quick) if self.options.fast else model
         self._trained = model
         self._explainer: Explainer | None = None
 
@@ -95,18 +97,18 @@ class Scoring:
         return explainer
 
     def explain(self, meme: Meme, method: str, *, zero: bool = False, steps: int = 256) -> Explanation:
-        """With the decision that `run` gives, where a bank, unread print or a later frame overrules the score."""
+        """With the decision that `run` gives, where a bank, unread text or a later frame overrules the score."""
         found = self.explainer(meme, method, zero=zero, steps=steps)
         with suppress(ItemError):  # a stored meme can be explained without its file
-            meme = replace(meme, picture_hash=None, content=decoding.reread(meme)) if meme.picture_hash else meme
+            meme = replace(meme, image_hash=None, content=decoding.reread(meme)) if meme.image_hash else meme
         ((_, result),) = self.run([[meme]])
-        if result.error and meme.picture_hash:
-            return replace(found, notes=[*found.notes, "its picture is gone, so the banks were not checked"])
+        if result.error and meme.image_hash:
+            return replace(found, notes=[*found.notes, "its image is gone, so the banks were not checked"])
         if result.decision == "error":
             raise InputError(result.error)
         if result.decided_by in ("score", None) and not result.frame:
             return found
-        cause = f"frame {result.frame}" if result.frame else "a bank" if result.decided_by == "bank" else "unread print"
+        cause = f"frame {result.frame}" if result.frame else "a bank" if result.decided_by == "bank" else "unread text"
         return replace(
             found,
             decision=result.decision,
@@ -117,20 +119,20 @@ class Scoring:
 
     def load(self) -> None:
         """The encoders, which otherwise wait for the first meme that needs them."""
-        for identity in (*self._current_judge().needs, self.ocr):
+        for identity in (*self._current_rule().needs, self.ocr):
             if identity.revision:
                 self.runner.encoder(registry.encoder_of(identity).source)
 
     def finish(self) -> None:
         if self._keep:
             with self.stopwatch("index"):
-                self._keep.tidy()
+                self._keep.compact()
 
-    def _current_judge(self) -> Judge:
-        judge, banks = self._judge, self.store.banks.version() if self.store else (0, None)
-        if judge is None or judge.model is not self.model or judge.banks != banks:
-            judge = self._judge = Judge(self.model, self.store, self.ocr, fast=self.wishes.fast)
-        return judge
+    def _current_rule(self) -> DecisionRule:
+        rule, banks = self._rule, self.store.banks.version() if self.store else (0, None)
+        if rule is None or rule.model is not self.model or rule.banks != banks:
+            rule = self._rule = DecisionRule(self.model, self.store, self.ocr, fast=self.options.fast)
+        return rule
 
     def run(
         self, bursts: Iterable[Iterable[Item]], recall: Recall | None = None, total: int = 0
@@ -139,9 +141,9 @@ class Scoring:
 
         All of one burst is answered before the next is asked for.
         """
-        judge, waiting = self._current_judge(), deque[_Input]()
+        rule, waiting = self._current_rule(), deque[_Input]()
         job = Extractor(
-            judge.needs, self.store, self.runner, engine=self.wishes.engine, total=total, stopwatch=self.stopwatch
+            rule.needs, self.store, self.runner, engine=self.options.engine, total=total, stopwatch=self.stopwatch
         )
 
         def admit(items: list[Item], animated: list[int]) -> Iterator[Item]:
@@ -153,52 +155,54 @@ class Scoring:
             for burst in bursts:
                 for batch in job.run(map(_to_be_read, burst), admit, find_animations=True):
                     self.encoded = job.encoded
-                    for judged in self._judge_batch(judge, batch):
-                        (one := waiting[0]).judged.append(judged)
-                        if len(one.judged) >= len(one.items):
+                    for decided in self._decide_batch(rule, batch):
+                        (one := waiting[0]).decided.append(decided)
+                        if len(one.decided) >= len(one.items):
                             result = waiting.popleft().result or self._conclude(one)
-                            yield None if one.result else one.meme, replace(result, fingerprint=judge.model.fingerprint)
+                            yield None if one.result else one.meme, replace(result, fingerprint=rule.model.fingerprint)
 
-    def _judge_batch(self, judge: Judge, batch: Batch) -> list[tuple[Result, Meme | None]]:
-        memes, features = batch.memes, [*judge.needs, self.ocr]
+    def _decide_batch(self, rule: DecisionRule, batch: Batch) -> list[tuple[Result, Meme | None]]:
+        memes, features = batch.memes, [*rule.needs, self.ocr]
         with self.stopwatch("score"):
             columns = {identity.key: batch.values(identity) for identity in features}
             rows = [
                 {key: value for key, value in zip(columns, row, strict=True) if value}
                 for row in zip(*columns.values(), strict=True)
             ]
-            results = judge(list(zip(memes, rows, strict=True)))
-        judged = iter(zip(results, memes, self._kept(batch, features), strict=True))
-        return [(_failed(item), None) if isinstance(item, Problem) else _with_id(*next(judged)) for item in batch.items]
+            results = rule(list(zip(memes, rows, strict=True)))
+        decided = iter(zip(results, memes, self._kept(batch, features), strict=True))
+        return [
+            (_failed(item), None) if isinstance(item, Problem) else _with_id(*next(decided)) for item in batch.items
+        ]
 
     def _kept(self, batch: Batch, features: list[Identity]) -> list[Meme | None]:
-        firsts = [meme for meme in batch.memes if meme.dataset]  # later frames are in no data set
+        firsts = [meme for meme in batch.memes if meme.dataset]  # later frames are in no dataset
         if not self._keep or not firsts:
             return [None] * len(batch.memes)
         with self.stopwatch("write"):
             kept = iter(keep(self._keep, firsts, batch.all_values(features)))
         with self.stopwatch("index"):
-            self._keep.tidy_if_due()
+            self._keep.compact_if_due()
         return [next(kept) if meme.dataset else None for meme in batch.memes]
 
     def _conclude(self, one: _Input) -> Result:
-        results = [result for result, _ in one.judged]
-        result, meme = one.judged[place := worst(results)]
+        results = [result for result, _ in one.decided]
+        result, meme = one.decided[place := worst(results)]
         result = replace(result, dataset=(one.meme and one.meme.dataset) or None, kept_as=results[0].kept_as)
         if len(results) > 1:
             result = replace(result, frame=one.numbers[place], unread=any(other.unread for other in results))
         if meme is None or result.error:
             return result
         try:
-            if self.wishes.explain:
+            if self.options.explain:
                 found = self.explainer(meme, "cached", neighbours=0)
                 result = replace(
-                    result, explanation=Grounds(_reason(result, found.reason), found.base, found.modalities)
+                    result, explanation=CachedExplanation(_reason(result, found.reason), found.base, found.modalities)
                 )
-            if self.wishes.neighbours and self.store:
+            if self.options.neighbours and self.store:
                 itself = replace(meme, dataset=result.dataset or "", id=result.kept_as or meme.id)
                 result = replace(
-                    result, neighbours=labelled_near(self.store, itself, self.wishes.neighbours, self.runner)
+                    result, neighbours=labelled_near(self.store, itself, self.options.neighbours, self.runner)
                 )
         except InputError as error:
             return replace(_failed(meme.problem(error)), dataset=result.dataset)
@@ -234,7 +238,7 @@ def _inputs(items: list[Item], animated: list[int], recall: Recall | None, worke
     for row, item in enumerate(items):
         if to_split[:1] == [row]:  # a few at a time, since their frames are large
             some, to_split = to_split[: 2 * workers.count], to_split[2 * workers.count :]
-            files = [(decoding.file_of(memes[one]), memes[one].picture_hash) for one in some]
+            files = [(decoding.file_of(memes[one]), memes[one].image_hash) for one in some]
             frames = dict(zip(some, workers.submit("decode", decoding.later_frames, files)(), strict=True))
         if isinstance(item, Problem):
             yield _Input(result=_failed(item))
@@ -250,4 +254,4 @@ def _inputs(items: list[Item], animated: list[int], recall: Recall | None, worke
 def _frame(meme: Meme, content: bytes) -> Meme:
     """Each later frame is read by OCR, since a given text need not say what it shows."""
     bare = meme.changed(dataset="", text=None, text_source=None)
-    return bare.changed(picture_hash=digest(content), content=content, fleeting=True)
+    return bare.changed(image_hash=digest(content), content=content, needs_copy=True)

@@ -11,8 +11,8 @@ from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError
 from memesift.heads.evaluation.duplicates import join_groups
-from memesift.heads.head import About, Prompts
-from memesift.heads.policy_file import BUILT_IN, Wording, read_policy
+from memesift.heads.head import FeatureContext, PolicyVectors
+from memesift.heads.policy_file import BUILT_IN, PolicyText, read_policy
 from memesift.heads.target import Target
 from memesift.pipeline.extraction import cached
 from memesift.pipeline.training import grouping
@@ -21,7 +21,7 @@ from memesift.records import Array, Identity, Meme
 from memesift.sources import columns, labels
 from memesift.store import Store
 
-_MOST_CLASSES = 50
+MAX_CLASSES = 50
 LABEL = Target(None, ["0", "1"], [0], [])
 
 
@@ -29,18 +29,18 @@ LABEL = Target(None, ["0", "1"], [0], [])
 class Examples:
     memes: list[Meme]
     inputs: dict[str, Array]
-    codes: Array
+    y: Array
     groups: Array
 
 
 def read_examples(store: Store, memes: Sequence[Meme], target: Target, features: Mapping[str, Identity]) -> Examples:
     """`memes` are those that `labelled` gave."""
     inputs = cached.read_inputs(store, features, memes)
-    return Examples(list(memes), inputs, codes_of(memes, target), grouping.groups_of(store, memes))
+    return Examples(list(memes), inputs, encode_labels(memes, target), grouping.groups_of(store, memes))
 
 
-def codes_of(memes: Sequence[Meme], target: Target) -> Array:
-    return np.array([code_of(meme, target) for meme in memes], dtype=int)
+def encode_labels(memes: Sequence[Meme], target: Target) -> Array:
+    return np.array([encode_label(meme, target) for meme in memes], dtype=int)
 
 
 def find_column(memes: Sequence[Meme], name: str) -> str:
@@ -65,14 +65,14 @@ def choose_target(memes: Sequence[Meme], name: str | None, positive: Sequence[st
     classes = list({labels.spelling(value): value for value in meanings}.values())
     if len(classes) <= 2 and {meanings[value] for value in classes} in ({0, 1}, {0}, {1}):
         return Target(column, LABEL.classes, LABEL.allowed, [])
-    if not 2 <= len(classes) <= _MOST_CLASSES:
-        raise InputError(f"--target {name}: has {len(classes)} values, and a target needs 2 to {_MOST_CLASSES}")
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise InputError(f"--target {name}: has {len(classes)} values, and a target needs 2 to {MAX_CLASSES}")
     # Among several classes, "not harmful" is harmless, but 0 may be just the first kind of harm.
     allowed = [code for code, value in enumerate(classes) if meanings[value] == 0 and labels.spelling(value) != "0"]
     return Target(column, classes, allowed if len(allowed) < len(classes) else [], [])
 
 
-def code_of(meme: Meme, target: Target) -> int | None:
+def encode_label(meme: Meme, target: Target) -> int | None:
     """None if the meme has no label, or one that is not among the target's classes."""
     if target.column is None:
         return meme.label
@@ -87,13 +87,13 @@ def code_of(meme: Meme, target: Target) -> int | None:
 
 def labelled(memes: Sequence[Meme], target: Target, total: int | None = None) -> tuple[list[Meme], list[str]]:
     """The memes that have one of the target's classes, and a note on the others of the `total`."""
-    kept = [meme for meme in memes if code_of(meme, target) is not None]
+    kept = [meme for meme in memes if encode_label(meme, target) is not None]
     what = "a label" if target.column is None else f"a known value of {target.column}"
     others = (total or len(memes)) - len(kept)
     return kept, [f"left out {others:,} memes without {what}"] * (others > 0)
 
 
-def choose_policy(file: PathLike | None, target: Target) -> Wording | None:
+def choose_policy(file: PathLike | None, target: Target) -> PolicyText | None:
     if target.is_binary:
         return read_policy(BUILT_IN if file is None else Path(file))
     if file is not None:
@@ -101,16 +101,16 @@ def choose_policy(file: PathLike | None, target: Target) -> Wording | None:
     return None
 
 
-def describe(store: Store, features: Mapping[str, Identity], policy: Wording | None) -> About:
+def feature_context(store: Store, features: Mapping[str, Identity], policy: PolicyText | None) -> FeatureContext:
     prompts, runner = {}, Runner()
     for name, identity in features.items():
         if policy and (encoder := encoder_of(identity).for_prompts()):
             vectors = line_vectors(store, encoder, policy.lines, runner)
-            prompts[name] = Prompts(
+            prompts[name] = PolicyVectors(
                 *(np.array([vectors[line] for line in side]) for side in (policy.flag, policy.allow))
             )
-    pictures = {name for name, identity in features.items() if identity.reads == "picture" and identity.kind != "text"}
-    return About(frozenset(pictures), prompts)
+    images = {name for name, identity in features.items() if identity.reads == "image" and identity.kind != "text"}
+    return FeatureContext(frozenset(images), prompts)
 
 
 def regrouped(data: Examples, name: str) -> Examples:

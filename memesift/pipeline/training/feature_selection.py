@@ -6,7 +6,7 @@ from memesift.embedder.encoders.caption import GIVEN_CAPTION
 from memesift.embedder.encoders.words import WORDS
 from memesift.embedder.registry import encoder_of
 from memesift.errors import InputError
-from memesift.pipeline.extraction.cached import having
+from memesift.pipeline.extraction.cached import with_features
 from memesift.records import Identity, Kind, Meme
 from memesift.store import Store
 
@@ -27,40 +27,40 @@ def pick_features(
         picked, notes = {name: usable[name] for name in names}, list[str]()
     else:
         # A head of vectors does without stand-in captions, which would tie its model to a label file's column.
-        offered = {n: i for n, i in usable.items() if n in stored or "vector" not in kinds}
-        picked, notes = _defaults(store, offered, kinds, memes)
+        available = {n: i for n, i in usable.items() if n in stored or "vector" not in kinds}
+        picked, notes = _defaults(store, available, kinds, memes)
     notes += filter(None, (encoder_of(identity).note(name, memes) for name, identity in picked.items()))
     return picked, notes
 
 
 def _stand_ins(stored: Mapping[str, Identity], memes: Sequence[Meme]) -> dict[str, Identity]:
     """Where no captioner has run: the caption column, or else what another feature offers, such as the top tags."""
-    offered = {new: one for name, own in stored.items() for new, one in encoder_of(own).stand_ins(name).items()}
+    available = {new: one for name, own in stored.items() for new, one in encoder_of(own).stand_ins(name).items()}
     cells = map(encoder_of(GIVEN_CAPTION).given, memes)
-    return offered | ({"caption": GIVEN_CAPTION} if (all if "caption" in offered else any)(cells) else {})
+    return available | ({"caption": GIVEN_CAPTION} if (all if "caption" in available else any)(cells) else {})
 
 
 def _defaults(
-    store: Store, offered: Mapping[str, Identity], kinds: Sequence[Kind], memes: Sequence[Meme]
+    store: Store, available: Mapping[str, Identity], kinds: Sequence[Kind], memes: Sequence[Meme]
 ) -> tuple[dict[str, Identity], list[str]]:
     """Every vector, one token sequence, one caption, and the meme's words."""
     lacking = {
-        n: len(memes) - len(having(store, {n: i}, list(memes)))
-        for n, i in offered.items()
+        n: len(memes) - len(with_features(store, {n: i}, list(memes)))
+        for n, i in available.items()
         if encoder_of(i).trains_by_default
     }
     picked: dict[str, Identity] = {}
     for name, count in lacking.items():
         if not count and (
-            offered[name].kind == "vector" or offered[name].kind not in {i.kind for i in picked.values()}
+            available[name].kind == "vector" or available[name].kind not in {i.kind for i in picked.values()}
         ):
-            picked[name] = offered[name]
+            picked[name] = available[name]
     for kind, features in (("vector", "image,sbert"), ("tokens", "tokens")):
         if kind in kinds and not any(identity.kind == kind for identity in picked.values()):
             raise InputError(
                 "No feature that this head takes covers all these memes. "
                 f"Add some: memesift embed --store {store.folder} --features {features}"
             )
-    if "text" in kinds and ("vector" not in kinds or any(identity.reads != "picture" for identity in picked.values())):
+    if "text" in kinds and ("vector" not in kinds or any(identity.reads != "image" for identity in picked.values())):
         picked["words"] = WORDS
     return picked, [f"left out `{name}`, which {count} of the memes lack" for name, count in lacking.items() if count]

@@ -9,11 +9,11 @@ from memesift.store import Store
 
 
 def groups_of(store: Store, memes: Sequence[Meme]) -> Array:
-    return picture_groups(store, [meme.picture_hash or "" for meme in memes])
+    return image_groups(store, [meme.image_hash or "" for meme in memes])
 
 
-def picture_groups(store: Store, pictures: Sequence[str]) -> Array:
+def image_groups(store: Store, images: Sequence[str]) -> Array:
     """Near-duplicates by an `image` feature, whichever features a head uses. Without one, equal files only."""
     image = image_feature(store)
-    found = store.features.get(image, set(pictures)) if image else {}
-    return duplicate_groups(pictures, {key: value.array for key, value in found.items() if value.array is not None})
+    found = store.features.get(image, set(images)) if image else {}
+    return duplicate_groups(images, {key: value.array for key, value in found.items() if value.array is not None})

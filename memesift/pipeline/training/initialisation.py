@@ -1,4 +1,4 @@
-"""Give a fine-tuned head what it starts from, and say how any head is to be taught."""
+"""Initialise a head with its context and any pretrained weights, and build the options of its fit."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,30 +12,30 @@ from memesift.embedder.encoders.tokens import Pixels
 from memesift.errors import InputError
 from memesift.heads.fine_tuned.bilstm import BiLstm
 from memesift.heads.fine_tuned.git import Git
-from memesift.heads.fit_options import Course
-from memesift.heads.head import About, Head, Weights
-from memesift.heads.registry import HEADS, offer
+from memesift.heads.fit_options import FitOptions
+from memesift.heads.head import FeatureContext, Head, Weights
+from memesift.heads.registry import HEADS, clone_with
 from memesift.pipeline.extraction.feature_specs import choose_features
 from memesift.records import Identity, Meme
 from memesift.store import Store
 
 
-def outfit(
-    head: Head, store: Store, features: Mapping[str, Identity], about: About
+def init_head(
+    head: Head, store: Store, features: Mapping[str, Identity], context: FeatureContext
 ) -> tuple[Head, dict[str, Identity]]:
     """The head, ready to fit, and the features to hand it. End to end, `pixels` take the place of tokens."""
     features = dict(features)
     if isinstance(head, Git):
-        pictures = [name for name, identity in features.items() if identity.kind == "tokens"]
-        if len(pictures) != 1 or len(features) < 2:
+        images = [name for name, identity in features.items() if identity.kind == "tokens"]
+        if len(images) != 1 or len(features) < 2:
             raise InputError("`git` takes one `tokens` feature and some text, such as tokens,words,caption.")
-        tokens = features[pictures[0]]
-        about = replace(about, start=_decoder(head, store, tokens))
+        tokens = features[images[0]]
+        context = replace(context, start=_decoder(head, store, tokens))
         if head.end_to_end:
-            features["pixels"] = Pixels.of(features.pop(pictures[0]))
+            features["pixels"] = Pixels.of(features.pop(images[0]))
     elif isinstance(head, BiLstm):
-        about = replace(about, start=_word_table(head, store))
-    return offer(head, about=about), features
+        context = replace(context, start=_word_table(head, store))
+    return clone_with(head, context=context), features
 
 
 def _sbert(store: Store) -> Identity:
@@ -64,9 +64,9 @@ def _word_table(head: BiLstm, store: Store) -> Weights:
     return pretrained.word_table(_sbert(store))
 
 
-def check_course(name: str, head: Head, then: str | None) -> None:
-    if then and head.learns and not head.staged:
-        able = ", ".join(other for other, kind in HEADS.items() if kind.staged)
+def check_stages(name: str, head: Head, then: str | None) -> None:
+    if then and head.supervised and not head.supports_stages:
+        able = ", ".join(other for other, kind in HEADS.items() if kind.supports_stages)
         raise InputError(
             f"--then: `{name}` comes to the same fit in whatever order it sees memes. These don't: {able}."
         )
@@ -77,13 +77,15 @@ def is_validation(meme: Meme) -> bool:
     return "val" in roles and "test" not in roles
 
 
-def plan(memes: Sequence[Meme], heads: Sequence[Head], then: str | None, balance: bool, device: str) -> Course:
-    course = Course(np.array([meme.dataset == then for meme in memes]) if then else None, balance)
-    if course.then is not None and not course.then.any():
-        raise InputError(f"--then {then}: none of the labelled memes to train on is from that data set")
-    if not any(head.slow for head in heads):
-        return course
+def fit_options(
+    memes: Sequence[Meme], heads: Sequence[Head], then: str | None, balance: bool, device: str
+) -> FitOptions:
+    options = FitOptions(np.array([meme.dataset == then for meme in memes]) if then else None, balance)
+    if options.then is not None and not options.then.any():
+        raise InputError(f"--then {then}: none of the labelled memes to train on is from that dataset")
+    if not any(head.fine_tuned for head in heads):
+        return options
     from memesift.embedder import devices
 
     chosen = devices.choose(device)
-    return replace(course, device=str(chosen), bfloat16=devices.has_bfloat16(chosen))
+    return replace(options, device=str(chosen), bfloat16=devices.has_bfloat16(chosen))

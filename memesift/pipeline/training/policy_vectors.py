@@ -1,4 +1,4 @@
-"""Put a policy's lines into each feature's space."""
+"""Embed a policy's lines in each feature's space, and cache those of the built-in policy."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ def line_vectors(store: Store, encoder: Identity, lines: Sequence[str], runner: 
 
 
 def cache_built_in(store: Store, runner: Runner) -> list[str]:
-    """Done by `embed`, so that a store can be trained on without torch or any checkpoint. Gives notes."""
+    """Done by `embed`, so that a store can be trained on without torch or any checkpoint. Returns notes."""
     lines, notes = read_policy(BUILT_IN).lines, []
     for name, identity in store.features.named().items():
         if (encoder := encoder_of(identity).for_prompts()) and not set(lines) <= set(store.prompts.get(encoder)):

@@ -33,7 +33,9 @@ def in_split(memes: Sequence[Meme], split: str | None) -> tuple[str, list[Meme]]
     )
 
 
-def meant_for(store: Store, training: Training, datasets: Sequence[str], split: str | None) -> tuple[str, list[Meme]]:
+def evaluation_split(
+    store: Store, training: Training, datasets: Sequence[str], split: str | None
+) -> tuple[str, list[Meme]]:
     """As `in_split`. Unless `datasets` are named, they are a model's own where the store holds out memes of those."""
     members = memes_of(store, datasets)
     own = [meme for meme in members if meme.dataset in ([training.then] if training.then else training.datasets)]

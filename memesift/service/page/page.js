@@ -3,7 +3,7 @@ const $ = (id) => document.getElementById(id);
 const VOTES = { 1: "positive", 0: "negative", x: "not a meme" };
 const SAID = { positive: "Flagged", negative: "Allowed", "not a meme": "Took out" };
 
-let queue = []; // its first meme is the one on the desk
+let queue = []; // its first meme is the one in view
 const done = []; // { meme, vote }, where a skip has no vote
 let busy = false;
 
@@ -38,12 +38,12 @@ async function step(work) {
   }
 }
 
-function fill(figure, picture, text, remark) {
+function fill(figure, image, text, remark) {
   figure.classList.add("veiled");
-  figure.querySelector("img").hidden = !picture;
-  figure.querySelector("img").src = picture ?? "data:,";
+  figure.querySelector("img").hidden = !image;
+  figure.querySelector("img").src = image ?? "data:,";
   figure.querySelector(".text").textContent = text || "No text was given or read.";
-  figure.querySelector("small").textContent = remark + (picture ? "" : ". The picture has moved or changed");
+  figure.querySelector("small").textContent = remark + (image ? "" : ". The image has moved or changed");
   return figure;
 }
 
@@ -57,7 +57,7 @@ function bar(name, value, full) {
 }
 
 async function show() {
-  $("sheet").hidden = true;
+  $("item").hidden = true;
   const votes = done.filter((one) => one.vote).length;
   $("count").textContent = `${$("rater").value}: ${votes} ${votes === 1 ? "vote" : "votes"}`;
   if (!queue.length) {
@@ -65,11 +65,11 @@ async function show() {
     queue = await post("next", { rater: $("rater").value, skipped });
   }
   $("start").hidden = true;
-  $("desk").hidden = $("retrain").hidden = false;
+  $("review").hidden = $("retrain").hidden = false;
   if (!queue.length) return say("No meme is left for you to label.");
   const meme = queue[0];
-  const { explanation: why, picture, neighbours } = await post("meme", meme);
-  fill($("meme"), picture, why.text, `${meme.id} in ${meme.dataset}${meme.at_random ? ", drawn at random" : ""}`);
+  const { explanation: why, image, neighbours } = await post("meme", meme);
+  fill($("meme"), image, why.text, `${meme.id} in ${meme.dataset}${meme.at_random ? ", drawn at random" : ""}`);
   const kind = why.calibrated ? "Score" : "Uncalibrated score";
   $("score").textContent = `${kind} ${why.score.toFixed(2)}; review from ${why.thresholds.review.toFixed(2)}. ${why.reason}`;
   const full = Math.max(0.2, ...Object.values(why.modalities).map(Math.abs));
@@ -79,12 +79,12 @@ async function show() {
     return fill($("neighbour").content.firstElementChild.cloneNode(true), neighbours[place], other.text, remark);
   });
   $("neighbours").replaceChildren(...(cards.length ? cards : ["None yet."]));
-  $("sheet").hidden = false;
+  $("item").hidden = false;
 }
 
 async function decide(vote) {
   const meme = queue[0];
-  if (!meme || (vote && $("sheet").hidden)) return show();
+  if (!meme || (vote && $("item").hidden)) return show();
   if (vote) await post("vote", { ...meme, rater: $("rater").value, vote });
   done.push({ meme: queue.shift(), vote });
   say(`${SAID[vote] ?? "Skipped"} ${meme.id}.`);
@@ -130,7 +130,7 @@ document.addEventListener("click", ({ target }) => {
   if (button) press(button.dataset.key);
 });
 document.addEventListener("keydown", (event) => {
-  if ($("desk").hidden || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
+  if ($("review").hidden || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
   if (press(event.key.toLowerCase())) event.preventDefault();
 });
 $("retrain").addEventListener("click", () => step(retrain));

@@ -1,4 +1,4 @@
-"""Decode a picture by its content, to the RGB pixels that a browser shows on a white page."""
+"""Decode an image by its content, to the RGB pixels that a browser shows on a white page."""
 
 import io
 import math
@@ -17,14 +17,14 @@ from memesift.errors import InputError, ItemError
 from memesift.records import digest
 from memesift.sources import archive_members
 
-# Part of every picture feature's identity. Raise it when the same bytes would give other pixels.
+# Part of every image feature's identity. Raise it when the same bytes would give other pixels.
 DECODER_VERSION = 1
 
 SUFFIXES = frozenset(
     {".apng", ".avif", ".avifs", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo"}
     | {".png", ".tif", ".tiff", ".webp"}
 )
-_UNSUPPORTED = frozenset({".ico", ".jp2", ".jxl", ".psd", ".svg"})  # pictures all the same: they get an error
+_UNSUPPORTED = frozenset({".ico", ".jp2", ".jxl", ".psd", ".svg"})  # images all the same: they get an error
 MAX_BYTES = 100_000_000
 TOO_LARGE = f"larger than the limit of {MAX_BYTES // 10**6} MB"
 MAX_PIXELS = 80_000_000
@@ -44,8 +44,8 @@ def _formats() -> tuple[str, ...]:
     return ("JPEG", "PNG", "GIF", "WEBP", "AVIF", "HEIF", "BMP", "TIFF")
 
 
-def is_picture(path: Path) -> bool:
-    """Whether a file is meant to be a picture, by its name or else by its first bytes."""
+def is_image(path: Path) -> bool:
+    """Whether a file is meant to be an image, by its name or else by its first bytes."""
     return is_named_so(path.name) or (path.is_file() and starts_as_one(path))
 
 
@@ -68,7 +68,7 @@ def read(path: Path | str) -> bytes:
     try:
         if not os.path.isfile(path):  # noqa: PTH113  # opening a pipe would block
             if (content := _read_inside(Path(path))) is None:
-                raise ItemError("not a file" if Path(path).exists() else "no such picture")
+                raise ItemError("not a file" if Path(path).exists() else "no such image")
             return content
         with io.FileIO(path) as file:
             if os.fstat(file.fileno()).st_size > MAX_BYTES:
@@ -79,7 +79,7 @@ def read(path: Path | str) -> bytes:
 
 
 def _read_inside(path: Path) -> bytes | None:
-    """`shard.tar/1.jpg` is a member of that archive, and `train.parquet/1` the picture in its first row."""
+    """`shard.tar/1.jpg` is a member of that archive, and `train.parquet/1` the image in its first row."""
     if (holder := next((parent for parent in path.parents if parent.is_file()), None)) is None:
         return None
     name = PurePosixPath(path.relative_to(holder).as_posix())
@@ -92,14 +92,14 @@ def _read_inside(path: Path) -> bytes | None:
     return None
 
 
-def decode(content: bytes, least_side: int = 0, reserve: Callable[[int], object] = int) -> Image.Image:
-    """The first frame, upright, in sRGB. With `least_side`, a JPEG may come smaller, which is quicker.
+def decode(content: bytes, min_side: int = 0, reserve: Callable[[int], object] = int) -> Image.Image:
+    """The first frame, upright, in sRGB. With `min_side`, a JPEG may come smaller, which is quicker.
 
     `reserve` is told the number of pixels before they take any memory.
     """
     with opened(content) as image:
-        if least_side and image.format in ("JPEG", "MPO"):
-            image.draft(None, (least_side, least_side))
+        if min_side and image.format in ("JPEG", "MPO"):
+            image.draft(None, (min_side, min_side))
         reserve(image.width * image.height)
         return shown(image)
 
@@ -127,7 +127,7 @@ def shown(image: Image.Image) -> Image.Image:
 
 @contextmanager
 def opened(content: bytes) -> Iterator[Image.Image]:
-    """Whatever goes wrong inside is reported as this picture's fault."""
+    """Whatever goes wrong inside is reported as this image's fault."""
     if not content:
         raise ItemError("the file is empty")
     if len(content) > MAX_BYTES:
@@ -139,11 +139,11 @@ def opened(content: bytes) -> Iterator[Image.Image]:
     except ItemError:
         raise
     except UnidentifiedImageError as error:
-        raise ItemError(f"not a picture in a known format ({', '.join(_formats())})") from error
+        raise ItemError(f"not an image in a known format ({', '.join(_formats())})") from error
     except Image.DecompressionBombError as error:
         raise ItemError(f"larger than the limit of {MAX_PIXELS // 10**6} megapixels") from error
     except Exception as error:  # the decoders raise many kinds on damaged data
-        raise ItemError(f"damaged picture: {error}") from error
+        raise ItemError(f"damaged image: {error}") from error
 
 
 def check_size(width: int, height: int) -> None:
@@ -154,7 +154,7 @@ def check_size(width: int, height: int) -> None:
 
 
 def _upright(image: Image.Image) -> Image.Image:
-    with suppress(Exception):  # browsers show a picture whose EXIF block is broken
+    with suppress(Exception):  # browsers show an image whose EXIF block is broken
         ImageOps.exif_transpose(image, in_place=True)
     return image
 
@@ -178,7 +178,7 @@ def _to_srgb(image: Image.Image, info: Mapping[Any, Any]) -> Image.Image:
             srgb = ImageCms.createProfile("sRGB")
             image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
     elif (gamma := info.get("gamma")) and "srgb" not in info and abs(gamma * 2.2 - 1) > 0.05:
-        # A PNG's own gamma can hide one picture inside another, from whoever ignores it.
+        # A PNG's own gamma can hide one image inside another, from whoever ignores it.
         light = np.linspace(0, 1, 256) ** (1 / gamma)
         curve = np.where(light < 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
         image = image.point((255 * curve).round().astype(int).tolist() * len(image.getbands()))
@@ -197,10 +197,10 @@ def _alpha(image: Image.Image, packing: str) -> Image.Image | None:
     return Image.fromarray(opaque.astype(np.uint8) * 255)
 
 
-def if_unchanged(file: Path | str, picture_hash: str | None) -> Image.Image | None:
-    """The picture, or None if it has moved or changed."""
+def if_unchanged(file: Path | str, image_hash: str | None) -> Image.Image | None:
+    """The image, or None if it has moved or changed."""
     try:
         content = read(Path(file))
-        return decode(content) if digest(content) == picture_hash else None
+        return decode(content) if digest(content) == image_hash else None
     except ItemError:
         return None
