@@ -42,9 +42,9 @@ def measure(title: str, job: Callable[..., Any], count: int) -> None:
     marks: list[tuple[int, float]] = []
     start = time.perf_counter()
     report = job(progress=lambda done, _: marks.append((done, time.perf_counter())))
-    whole = count / (time.perf_counter() - start)
+    whole = count / (seconds := time.perf_counter() - start)
     (first, began), (last, ended) = next(mark for mark in marks if mark[0] >= count / 3), marks[-1]
-    steady = f"{(last - first) / (ended - began):,.1f}/s" if last - first >= count / 3 else "unknown"
+    steady = f"{(last - first) / (ended - began):,.1f}/s" if ended - began > seconds / 5 else "unknown"
     print(f"{title}: whole {whole:,.1f}/s, steady {steady}\n  {common.stages(report)}", flush=True)
 
 

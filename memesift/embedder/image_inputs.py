@@ -29,7 +29,7 @@ class ImageInputs:
         self, preprocess: Callable[[Image.Image], Any], mean: Numbers | None = None, std: Numbers | None = None
     ) -> None:
         self.preprocess = preprocess
-        self._moments = None if mean is None else torch.tensor([mean, std]).reshape(2, -1, 1, 1)
+        self._moments = None if mean is None else 255 * torch.tensor([mean, std]).reshape(2, -1, 1, 1)
 
     @classmethod
     def from_folder(cls, folder: Path) -> Self:
@@ -66,13 +66,15 @@ class ImageInputs:
         if self._moments is None:
             return batch
         mean, std = self._moments.to(batch["pixel_values"].device)
-        return {**batch, "pixel_values": (batch["pixel_values"].contiguous().float() * (1 / 255) - mean) / std}
+        # In the order that transformers uses: a change in the last bit can move an int8 vector to a cosine of 0.97.
+        return {**batch, "pixel_values": (batch["pixel_values"].contiguous().float() - mean) / std}
 
     def batch_size(self, device: torch.device) -> int:
         """On a CPU, as many pixels as the usual batch of 224 x 224 has."""
         usual = devices.batch_size(device)
         if device.type != "cpu" or not isinstance(self.preprocess, Resize):
             return usual
+        usual //= 1 if devices.has_bfloat16(device) else 2  # in float32, larger activations outgrow the cache
         return min(128, usual * max(1, 224**2 // (self.preprocess.height * self.preprocess.width)))
 
 

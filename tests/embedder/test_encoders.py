@@ -177,7 +177,7 @@ def test_a_processor_that_does_more_than_resize_runs_itself(tmp_path, settings, 
     inputs = ImageInputs.from_folder(tmp_path)
     found = inputs.normalised(inputs.tensors(list(map(inputs.preprocess, IMAGES))))["pixel_values"]
     assert isinstance(inputs.preprocess, Resize) == plain
-    assert torch.allclose(found, processor(images=IMAGES, return_tensors="pt").pixel_values, atol=1e-4)
+    assert torch.equal(found, processor(images=IMAGES, return_tensors="pt").pixel_values)
 
 
 def test_checkpoints_that_would_give_noise_are_refused(tiny, tmp_path):
