@@ -12,13 +12,13 @@ from bench import common
 from memesift.heads.evaluation.cross_validation import cross_validate
 from memesift.heads.evaluation.folds import grouped_folds
 from memesift.heads.evaluation.metrics import bootstrap
-from memesift.heads.registry import HEADS, clone_with
+from memesift.heads.registry import clone_with, named_heads
 
 SEEDS = range(100, 110)  # none of which was used while the heads were designed
 PLAIN = ("logreg", ("image", "text", "sbert"))
 ROWS = [
     PLAIN,
-    *((name, common.DEFAULT) for name, head in HEADS.items() if not head.fine_tuned),
+    *((name, common.DEFAULT) for name, head in named_heads().items() if not head.fine_tuned),
     ("auto", ("image", "text", "sbert", "words")),
     ("logreg", ("image",)),
     ("logreg", ("sbert",)),

@@ -2,7 +2,7 @@
 
 python -m bench.cached_speed --store STORE
 
-For the two quick ones, the median of nine runs.
+For the quick ones, the median of nine runs. `load` is a Python program that takes all the arrays.
 """
 
 import statistics
@@ -17,14 +17,19 @@ from bench import common
 def main() -> None:
     args = common.parser(__doc__, store=True).parse_args()
     with tempfile.TemporaryDirectory() as model:
-        for command, *own in (["--help"], ["info"], ["train", "--out", model], ["compare"], ["audit"]):
-            line, seconds = [sys.executable, "-m", "memesift", command, *own], []
-            line += [] if command == "--help" else ["--store", args.store]
-            for _ in range(9 if command in ("--help", "info") else 1):
+        commands = {"info": [], "train": ["--out", model], "compare": [], "audit": []}
+        lines = {
+            "--help": ["-m", "memesift", "--help"],
+            "load": ["-c", "import sys, memesift; memesift.load(store=sys.argv[1])", args.store],
+            **{name: ["-m", "memesift", name, "--store", args.store, *own] for name, own in commands.items()},
+        }
+        for name, line in lines.items():
+            seconds = []
+            for _ in range(9 if name in ("--help", "load", "info") else 1):
                 start = time.perf_counter()
-                subprocess.run(line, check=True, capture_output=True)
+                subprocess.run([sys.executable, *line], check=True, capture_output=True)
                 seconds.append(time.perf_counter() - start)
-            print(f"{command}: {statistics.median(seconds):.2f} s", flush=True)
+            print(f"{name}: {statistics.median(seconds):.2f} s", flush=True)
     print(common.hardware())
 
 

@@ -52,7 +52,7 @@ def labelled(folder: Path, datasets: list[str], features: tuple[str, ...] = DEFA
     with Store(folder) as store:
         memes = [m for m in selection.memes_of(store, datasets) if m.label is not None and "test" not in m.splits]
         identities, _ = feature_selection.pick_features(store, features, ("vector", "text"), memes)
-        data = examples.read_examples(store, memes, examples.LABEL, identities)
+        data = examples.read_examples(store, memes, [examples.LABEL], identities)
         context = examples.feature_context(store, identities, examples.choose_policy(None, examples.LABEL))
     return Labelled(examples.regrouped(data, "Template Name") if "multi3hate" in datasets else data, context)
 

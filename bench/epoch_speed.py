@@ -35,7 +35,7 @@ def trainer(store: Store, settings: dict[str, object], device: str) -> Trainer:
     )
     inputs = cached.read_inputs(store, features, memes)
     head.restore([0, 1], {name: block.shape[1:] for name, block in inputs.items()}, {})
-    network = head.new_network(head.context.start).load(head.context.start, whole=False)
+    network = head.new_network(head.context.pretrained).load(head.context.pretrained, whole=False)
     return Trainer(network, inputs, np.arange(len(memes)) % 2, head.settings, plan(memes, [head], None, False, device))
 
 

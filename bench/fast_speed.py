@@ -73,9 +73,7 @@ def decision_ways(folder: Path) -> dict[str, Way]:
 
     def plain(files: Sequence[Path]) -> Array:
         texts = ["\n".join(ocr(Image.open(file).convert("RGB")).txts or ()) for file in files]
-        return model.probabilities(
-            {"image": images(files), "sbert": sbert.encode(texts), "words": np.array(texts, object)}
-        )
+        return model.predict({"image": images(files), "sbert": sbert.encode(texts), "words": np.array(texts, object)})
 
     exact, quick = (memesift.Scorer(folder, fast=on, device="cpu") for on in (False, True))
     return {

@@ -31,7 +31,7 @@ class Row:
     features: str
     settings: dict[str, object] = field(default_factory=dict)
     mixed: bool = False
-    supports_stages: bool = False
+    staged: bool = False
     balanced: bool = False
 
 
@@ -48,7 +48,7 @@ def rows(base: str, tuning: dict[str, object]) -> list[Row]:
         nguyen("+ inpainted caption", "0.6675, 0.627", f"tokens{base},words,caption{base}-clean" if base else best),
         *[nguyen("COCO model + inpainted caption", "0.6956, 0.646", best)] * bool(base),
         nguyen("Mix", "0.7193, 0.658", best, mixed=True),
-        nguyen("Mix, then the target", "0.7226, 0.671", best, mixed=True, supports_stages=True),
+        nguyen("Mix, then the target", "0.7226, 0.671", best, mixed=True, staged=True),
         nguyen("Mix, balanced", "0.6804, 0.640", best, mixed=True, balanced=True),
         Row("Caption and text, BiLSTM", "0.648, 0.642", BADOUR, "bilstm", "caption,words"),
         Row("Segments and SBERT, three layers", "0.794, 0.750", BADOUR, "mlp", "segments,sbert", {"layers": 2}),
@@ -99,7 +99,7 @@ def main() -> None:
                 head=row.head,
                 features=row.features,
                 datasets=[args.target, *args.mix * row.mixed],
-                then=args.target if row.supports_stages else None,
+                then=args.target if row.staged else None,
                 balance=row.balanced,
                 settings={"glove": args.glove} if row.head == "bilstm" else row.settings,
             )

@@ -15,6 +15,11 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 from memesift.errors import InputError, MemesiftError
 
 if TYPE_CHECKING:
+    from memesift.embedder.encoder import Encoder
+    from memesift.embedder.registry import register_encoder
+    from memesift.heads.contract import check_head
+    from memesift.heads.head import Head
+    from memesift.heads.registry import register_head
     from memesift.pipeline.attribution.whole_split import explain_split
     from memesift.pipeline.audit import audit
     from memesift.pipeline.bank import Banks
@@ -23,9 +28,11 @@ if TYPE_CHECKING:
     from memesift.pipeline.evaluate import evaluate
     from memesift.pipeline.explain import explain
     from memesift.pipeline.export import export
+    from memesift.pipeline.extraction.contract import check_encoder
     from memesift.pipeline.forget import forget
     from memesift.pipeline.info import info
     from memesift.pipeline.label import label
+    from memesift.pipeline.load import load
     from memesift.pipeline.score import score, write_scores
     from memesift.pipeline.scoring.results import Result
     from memesift.pipeline.scoring.scorer import Scorer
@@ -38,11 +45,15 @@ else:
 
 __all__ = [
     "Banks",
+    "Encoder",
+    "Head",
     "InputError",
     "MemesiftError",
     "Result",
     "Scorer",
     "audit",
+    "check_encoder",
+    "check_head",
     "compare",
     "embed",
     "evaluate",
@@ -52,17 +63,26 @@ __all__ = [
     "forget",
     "info",
     "label",
+    "load",
+    "register_encoder",
+    "register_head",
     "score",
     "similar",
     "train",
     "write_scores",
 ]
-_MODULES = {  # below `pipeline`, where it is not the name's own
-    "Banks": "bank",
-    "Result": "scoring.results",
-    "Scorer": "scoring.scorer",
-    "explain_split": "attribution.whole_split",
-    "write_scores": "score",
+_MODULES = {  # the others are in `pipeline.NAME`
+    "Banks": "pipeline.bank",
+    "Encoder": "embedder.encoder",
+    "Head": "heads.head",
+    "Result": "pipeline.scoring.results",
+    "Scorer": "pipeline.scoring.scorer",
+    "check_encoder": "pipeline.extraction.contract",
+    "check_head": "heads.contract",
+    "explain_split": "pipeline.attribution.whole_split",
+    "register_encoder": "embedder.registry",
+    "register_head": "heads.registry",
+    "write_scores": "pipeline.score",
 }
 
 
@@ -70,7 +90,7 @@ def __getattr__(name: str) -> object:
     """Import on first use, so that `memesift --help` does not wait for scikit-learn."""
     if name not in __all__:
         raise AttributeError(f"module 'memesift' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"memesift.pipeline.{_MODULES.get(name, name)}"), name)
+    return getattr(importlib.import_module(f"memesift.{_MODULES.get(name, f'pipeline.{name}')}"), name)
 
 
 def __dir__() -> list[str]:

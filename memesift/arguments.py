@@ -1,10 +1,15 @@
 """The forms that the commands' arguments take."""
 
+import functools
+import inspect
+import numbers
 import os
 import re
-from collections.abc import Callable, Iterable
+import types
+import typing
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from memesift.errors import InputError
 
@@ -12,15 +17,79 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Iterable[str]
 Progress: TypeAlias = Callable[[int, int], None]  # called with (done, total)
 
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def checked(function: Callable[P, R]) -> Callable[P, R]:
+    """Turn an argument of the wrong type into an `InputError` that names it.
+
+    A list in the place of one value is refused at once. Other types are blamed only once they have caused an error,
+    since some that the annotations lack work well.
+    """
+    signature = inspect.signature(function)
+
+    def refuse(args: Any, kwargs: Any, among: Any, cause: Exception | None) -> None:
+        for name, value in signature.bind(*args, **kwargs).arguments.items():
+            kinds = _classes(signature.parameters[name].annotation)
+            if kinds and isinstance(value, among) and not _fits(value, kinds):
+                expected = " or ".join(dict.fromkeys(_TYPE_NAMES[kind] for kind in kinds if kind in _TYPE_NAMES))
+                raise InputError(f"{name}: expected {expected}, and got {repr(value)[:80]}") from cause
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        refuse(args, kwargs, list | tuple | set | dict, None)
+        try:
+            return function(*args, **kwargs)
+        except (TypeError, AttributeError) as error:
+            refuse(args, kwargs, object, error)
+            raise
+
+    return wrapper
+
+
+_TYPE_NAMES = {
+    str: "one text",
+    os.PathLike: "a path",
+    numbers.Integral: "a whole number",
+    numbers.Real: "a number",
+    bool: "True or False",
+    Iterable: "a list",
+    Mapping: "a dict",
+    Callable: "a function",
+}
+
+
+def _classes(annotation: Any) -> tuple[Any, ...]:
+    """Empty where anything goes."""
+    origin = typing.get_origin(annotation)
+    if origin in (typing.Union, types.UnionType):
+        each = list(map(_classes, typing.get_args(annotation)))
+        return sum(each, ()) if all(each) else ()
+    kind = str if origin is typing.Literal else origin or annotation
+    if kind in (Any, inspect.Parameter.empty) or not isinstance(kind, type):
+        return ()
+    return ({int: numbers.Integral, float: numbers.Real}.get(kind, kind),)
+
+
+def _fits(value: object, kinds: tuple[Any, ...]) -> bool:
+    return isinstance(value, kinds) or (isinstance(value, list | tuple | dict) and not value and len(kinds) > 1)
+
 
 def paths(sources: PathLike | Iterable[PathLike]) -> list[Path]:
     """One path or several. One that is named twice counts once."""
-    return list(dict.fromkeys(map(Path, [sources] if isinstance(sources, str | os.PathLike) else sources)))
+    items = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        raise InputError(f"Expected paths or ids as text, and got {repr(items)[:80]}.")
+    return list(dict.fromkeys(map(Path, items)))
 
 
 def names(given: Names) -> list[str]:
     """`"a,b"` or `["a", "b"]`."""
-    return [name.strip() for name in (given.split(",") if isinstance(given, str) else given) if name.strip()]
+    items = given.split(",") if isinstance(given, str) else list(given)
+    if not all(isinstance(item, str) for item in items):
+        raise InputError(f"Expected names, and got {repr(items)[:80]}.")
+    return [name.strip() for name in items if name.strip()]
 
 
 def features(given: Names) -> list[str]:
@@ -29,6 +98,14 @@ def features(given: Names) -> list[str]:
     named = {re.split(r"[\s=+]", request)[0] for request in requests}
     rest = [part for part in ("git", "sbert", "segments") if part not in named]
     return [name for request in requests for name in (rest if request == "paper" else [request])]
+
+
+def feature_sets(given: str | Iterable[Names]) -> list[list[str]]:
+    """One set as for `features`. Several where any item is itself a list, or has a comma."""
+    items = [given] if isinstance(given, str) else list(given)
+    if all(isinstance(item, str) and "," not in item for item in items):
+        return [features(map(str, items))]
+    return list({frozenset(one): one for one in map(features, items)}.values())
 
 
 def values(given: Names) -> list[str]:

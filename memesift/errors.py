@@ -23,3 +23,13 @@ class StoreError(MemesiftError):
 
 class CheckpointError(MemesiftError):
     """A checkpoint can't be fetched or loaded."""
+
+
+class PluginError(InputError):
+    """An encoder, head or estimator from outside memesift is absent, broken or not trusted."""
+
+
+def require(condition: object, rule: str) -> None:
+    """For the contract suites. Unlike `assert`, it also holds under `python -O`."""
+    if not condition:
+        raise AssertionError(f"The contract is broken: {rule}.")

@@ -133,11 +133,13 @@ class Identity:
     options: Mapping[str, str | int | float | bool] = field(default_factory=dict)
     decoder_version: int | None = None  # of the image decoder, for features that read images
     parents: tuple[Identity, ...] = ()  # the features that this one is made from
+    plugin: str = field(default="", compare=False)  # where an outside encoder came from, to name it when it is absent
 
     @cached_property
     def key(self) -> str:
         decisive = self.to_json() | {"parents": [parent.key for parent in self.parents]}
         del decisive["checkpoint"]
+        decisive.pop("plugin", None)
         return digest(json.dumps(decisive, sort_keys=True))
 
     @property
@@ -158,7 +160,7 @@ class Identity:
             "options": dict(self.options),
             "decoder": self.decoder_version,
             "parents": [parent.to_json() for parent in self.parents],
-        }
+        } | ({"plugin": self.plugin} if self.plugin else {})
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Identity:

@@ -11,6 +11,10 @@ from selenium import webdriver
 
 import memesift
 from memesift.cli import main
+from memesift.embedder import checkpoints
+from memesift.embedder.registry import DEFAULT_FEATURES, ENCODERS, identify
+from memesift.errors import CheckpointError
+from memesift.heads.registry import HEADS
 from tests import fakes
 
 
@@ -22,6 +26,24 @@ def own_cache(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def fake_encoders(monkeypatch):
     fakes.install(monkeypatch.setattr)
+
+
+@pytest.fixture(autouse=True)
+def own_registries(monkeypatch):
+    for one in (ENCODERS, HEADS):
+        monkeypatch.setattr(one, "registered", {})
+
+
+@pytest.fixture(scope="session")
+def default_checkpoints():
+    """It skips without a network, and fails for a name that the hub does not know."""
+    try:
+        for name in DEFAULT_FEATURES:
+            checkpoints.fetch(identify(name, None, 1))
+    except CheckpointError as error:
+        if "the hub answered 4" in str(error) and "429" not in str(error):
+            raise
+        pytest.skip(str(error))
 
 
 @pytest.fixture

@@ -15,6 +15,8 @@ from memesift.embedder import checkpoints, registry
 from memesift.embedder.encoder import Encoded, Encoder
 from memesift.sources import image_decoding
 
+_load = registry.load
+
 RED, BLUE, FOREIGN = (200, 30, 30), (30, 30, 200), (0, 250, 200)
 
 
@@ -63,10 +65,12 @@ def install(patch):
     encoders = {"image": Pixels, "segments": Pixels, "ocr": FakeOcr, "git": Pair}
     patch(checkpoints, "resolve", lambda name: (name, f"{zlib.crc32(name.encode()):040x}"))
 
+    patch(checkpoints, "fetch", lambda identity: Path(identity.checkpoint))
+    patch(checkpoints, "backbone_library", lambda folder: "transformers" if "dino" in folder.name else None)
+
     def load(identity, device):
-        if identity.encoder in ("pdq", "tags"):  # these need no torch
-            (real := registry.encoder_of(identity)).load(device)
-            return real
+        if identity.encoder in ("pdq", "tags") or identity.plugin:  # these need no torch
+            return _load(identity, device)
         return encoders.get(identity.encoder, Words)(identity)
 
     patch(registry, "load", load)

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from memesift.cli import demo as tour
 from memesift.cli import model_commands, moderation_commands, options, store_commands, terminal
+from memesift.cli.command import make_strict
 from memesift.cli.terminal import FAILED, WRONG_CALL
 from memesift.errors import InputError, MemesiftError
 
@@ -48,6 +49,7 @@ def demo(
 
 for group in (store_commands, model_commands, moderation_commands):
     app.add_typer(group.commands)
+make_strict(app)
 
 
 def main() -> None:

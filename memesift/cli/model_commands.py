@@ -19,7 +19,8 @@ def train(
     store: options.Store,
     out: Annotated[Path, Option(metavar="MODEL", help="The folder to save the model in.")],
     head: Annotated[
-        str, Option(metavar="NAME", help="auto, logreg, lightgbm, mlp, fusion, knn, policy, git or bilstm.")
+        str,
+        Option(metavar="NAME", help="auto, logreg, lightgbm, mlp, fusion, knn, policy, git, bilstm or a plug-in's."),
     ] = "auto",
     features: options.Features = "",
     dataset: options.Datasets = None,
@@ -67,10 +68,13 @@ def evaluate(
     split: Annotated[str | None, Option(metavar="NAME", help="By default test, or else val. Or: all.")] = None,
     dataset: options.Datasets = None,
     by: Annotated[str | None, Option(metavar="COLUMN", help="Also give the figures for each of its values.")] = None,
+    predictions: options.Predictions = None,
     json: options.Json = False,
 ) -> None:
     """Measure a model on a split, with and without leaked memes."""
-    report = memesift.evaluate(store=store, model=model, split=split, datasets=dataset or (), by=by)
+    report = memesift.evaluate(
+        store=store, model=model, split=split, datasets=dataset or (), by=by, predictions=predictions
+    )
     terminal.report(report, views.evaluated, json)
 
 
@@ -78,42 +82,49 @@ def evaluate(
 def compare(
     store: options.Store,
     heads: Annotated[str, Option(metavar="A,B", help="By default, all but git and bilstm.")] = "",
-    features: options.Features = "",
+    features: Annotated[
+        list[str] | None, Option(metavar="A,B", help="By default, all that the memes have. Repeat it to compare sets.")
+    ] = None,
     dataset: options.Datasets = None,
     then: options.Then = None,
     balance: options.Balance = False,
     target: options.Target = None,
     positive: options.Positive = None,
     policy: options.Policy = None,
-    settings: options.Settings = None,
-    seeds: Annotated[int, Option(metavar="N")] = 3,
-    folds: Annotated[int, Option(metavar="N")] = 5,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="OPTION=A,B", help="For each head that has the option: values to try. Repeatable."),
+    ] = None,
+    seeds: Annotated[int, Option(metavar="N", help="Repeats, each with other folds.")] = 3,
+    folds: Annotated[int, Option(metavar="N", help="Of the cross-validation.")] = 5,
     group: Annotated[str | None, Option(metavar="COLUMN", help="Keep each of its values in one fold.")] = None,
     split: Annotated[str | None, Option(metavar="NAME", help="Test on this split, and make no folds.")] = None,
     test_on: Annotated[list[str] | None, Option(metavar="NAME", help="Test on this other dataset. Repeatable.")] = None,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with plots and errors.")] = None,
+    predictions: options.Predictions = None,
     device: options.Device = "auto",
     json: options.Json = False,
 ) -> None:
-    """Cross-validate heads side by side, without the test split."""
+    """Cross-validate heads, feature sets and settings side by side, without the test split."""
     with progress_bar("Comparing", "runs") as progress:
         comparison = memesift.compare(
             store=store,
             heads=heads,
-            features=features,
+            features=[one.split(",") for one in features or ()],
             datasets=dataset or (),
             target=target,
             positive=positive or (),
             policy=policy,
             then=then,
             balance=balance,
-            settings=options.pairs("--set", settings),
+            settings=options.grouped_pairs("--set", settings),
             seeds=seeds,
             folds=folds,
             group=group,
             split=split,
             test_on=test_on or (),
             report=report,
+            predictions=predictions,
             device=device,
             progress=progress,
         )

@@ -28,9 +28,15 @@ Text = Annotated[str | None, Option("--text", help="The meme's text, in place of
 Datasets = Annotated[list[str] | None, Option("--dataset", metavar="NAME", help="Only this dataset. Repeatable.")]
 Features = Annotated[str, Option("--features", metavar="A,B", help="By default, all that the memes have.")]
 Then = Annotated[str | None, Option("--then", metavar="NAME", help="After all datasets, train on this one alone.")]
-Balance = Annotated[bool, Option("--balance", help="Cut every class down to the size of the rarest.")]
+Balance = Annotated[bool, Option("--balance", help="Undersample every class to the size of the rarest.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="OPTION=VALUE", help="An option of a head. Repeatable.")]
-Target = Annotated[str | None, Option("--target", metavar="COLUMN", help="Predict this column instead of the label.")]
+Target = Annotated[
+    list[str] | None,
+    Option("--target", metavar="COLUMN", help="Predict this column, or several yes-or-no ones, in place of the label."),
+]
+Predictions = Annotated[
+    Path | None, Option(metavar="FILE", help="Also write each meme's prediction, as .csv, .jsonl or .parquet.")
+]
 Positive = Annotated[list[str] | None, Option("--positive", metavar="VALUE", help="A label value to flag. Repeatable.")]
 Policy = Annotated[
     Path | None, Option("--policy", metavar="FILE", help="What to flag, in plain words. By default, hate.")
@@ -39,8 +45,16 @@ Policy = Annotated[
 
 def pairs(flag: str, given: list[str] | None) -> dict[str, str]:
     """`["a=b"]` as `{"a": "b"}`."""
+    found = grouped_pairs(flag, given)
+    if twice := [name for name, values in found.items() if len(values) > 1]:
+        raise InputError(f"{flag} {twice[0]}: was given as {' and '.join(found[twice[0]])}, and takes one value")
+    return {name: value for name, (value,) in found.items()}
+
+
+def grouped_pairs(flag: str, given: list[str] | None) -> dict[str, list[str]]:
     parts = [item.partition("=") for item in given or ()]
     for name, _, value in parts:
         if not name or not value:
             raise InputError(f"{flag} {name}{'=' if value else ''}{value}: expected NAME=VALUE")
-    return {name.strip(): value for name, _, value in parts}
+    names = dict.fromkeys(name.strip() for name, _, _ in parts)
+    return {one: list(dict.fromkeys(value for name, _, value in parts if name.strip() == one)) for one in names}

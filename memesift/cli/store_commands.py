@@ -31,10 +31,16 @@ def embed(
         str,
         Option(
             metavar="A,B",
-            help="image, text, sbert, ocr, pdq, tags, segments, git, tokens, caption or paper. Each may be "
-            "NAME=CHECKPOINT or NAME+inpaint. Default: the store's, or image,sbert.",
+            help="image, text, sbert, ocr, pdq, tags, segments, git, tokens, caption, paper or a plug-in's. "
+            "Each may be NAME=CHECKPOINT or NAME+inpaint. Default: the store's, or image,sbert.",
         ),
     ] = "",
+    vectors: Annotated[
+        list[str] | None, Option(metavar="NAME=FILE", help="Import vectors from .npy, .npz or Parquet. Repeatable.")
+    ] = None,
+    ids: Annotated[
+        Path | None, Option(metavar="FILE", help="The ids of a .npy's rows: .txt, .npy or a label file.")
+    ] = None,
     column: options.Columns = None,
     positive: options.Positive = None,
     strict: Annotated[bool, Option("--strict", help="Stop before encoding if any input is bad.")] = False,
@@ -53,6 +59,8 @@ def embed(
             dataset=dataset,
             split=split,
             features=features,
+            vectors=options.pairs("--vectors", vectors),
+            ids=ids,
             columns=options.pairs("--column", column),
             positive=positive or (),
             strict=strict,
@@ -83,19 +91,29 @@ def similar(
     store: options.Store,
     query: options.Query = None,
     k: Annotated[int, Option("-k", metavar="N", help="How many.")] = 10,
-    by: Annotated[str | None, Option(metavar="image|text|meme", help="By default meme: image and text.")] = None,
+    by: Annotated[
+        str | None, Option(metavar="image|text|meme", help="By default meme: both. Or a feature's name.")
+    ] = None,
     text: options.Text = None,
     label: Annotated[str | None, Option(metavar="VALUE", help="Only memes with this label.")] = None,
     dataset: options.DatasetOfId = None,
+    out: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page.")] = None,
     device: options.Device = "auto",
     json: options.Json = False,
 ) -> None:
-    """Find the stored memes nearest to a meme, an image or a text."""
-    found = memesift.similar(query, store=store, k=k, by=by, text=text, label=label, dataset=dataset, device=device)
+    """Find the stored memes nearest to a meme, an image or some words."""
+    found = memesift.similar(
+        query, store=store, k=k, by=by, text=text, label=label, dataset=dataset, out=out, device=device
+    )
     terminal.report(found, views.neighbours, json)
 
 
 @commands.command()
-def audit(store: options.Store, dataset: options.Datasets = None, json: options.Json = False) -> None:
+def audit(
+    store: options.Store,
+    dataset: options.Datasets = None,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with a map.")] = None,
+    json: options.Json = False,
+) -> None:
     """Find leaks between splits, likely label errors and truncated texts."""
-    terminal.report(memesift.audit(store=store, datasets=dataset or ()), views.audited, json)
+    terminal.report(memesift.audit(store=store, datasets=dataset or (), report=report), views.audited, json)

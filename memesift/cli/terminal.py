@@ -6,13 +6,14 @@ import logging
 import re
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from memesift.tables import json_fields
 
 FAILED, WRONG_CALL, SOME_ITEMS_FAILED = 1, 2, 3
 
@@ -40,7 +41,7 @@ def say(message: object, style: str = "") -> None:
 
 
 def as_json(record: Any) -> str:
-    return json.dumps(asdict(record), allow_nan=False)
+    return json.dumps(record, default=json_fields, allow_nan=False)
 
 
 def report(record: Any, render: Callable[[Any], None], json_wanted: bool) -> None:

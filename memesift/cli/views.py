@@ -31,7 +31,10 @@ _LONG_JOB = 10  # seconds
 
 def embedded(report: EmbedReport) -> None:
     names = ", ".join(report.features) or "no feature"
-    show(f"Read {report.read:,} memes: {report.imported:,} imported, {report.rejected:,} rejected.")
+    if report.read or not report.vectors:
+        show(f"Read {report.read:,} memes: {report.imported:,} imported, {report.rejected:,} rejected.")
+    if report.vectors:
+        show(f"Imported {report.vectors:,} vectors.")
     show(f"Encoded {report.encoded:,} inputs for {names}. The store holds {report.memes:,} memes.")
     _timing(report.timing, report.read)
 
@@ -111,15 +114,19 @@ def trained(report: TrainReport) -> None:
     show(f"From {training.n:,} memes of {origin} ({classes or 'no labels'})")
     if report.held_out:
         auroc = _with_interval(report.held_out, "auroc")
-        show(f"AUROC on {report.held_out.n:,} held-out memes, with its 95% interval: {auroc}")
+        mean = "Mean " * bool(report.held_out.by_label)
+        show(f"{mean}AUROC on {report.held_out.n:,} held-out memes, with its 95% interval: {auroc}")
+        for label, own in report.held_out.by_label.items():
+            show(f"  {label}: {_with_interval(own, 'auroc')}")
     if not report.calibrated:
         show("Its scores are uncalibrated: they rank memes, and are no probabilities.")
-    _operating_points(report.outlooks)
+    _operating_points(report.operating_points)
 
 
 def evaluated(result: Evaluation) -> None:
-    show(f"Memes of {', '.join(result.datasets)}")
-    rows: dict[str, Metrics] = {result.split: result}
+    show(f"{result.model}, fingerprint {result.fingerprint}, on memes of {', '.join(result.datasets)}")
+    rows: dict[str, Metrics] = {result.split + ", mean" * bool(result.by_label): result}
+    rows |= {f"  {label}": own for label, own in result.by_label.items()}
     if result.leaked and result.without_leaked:
         rows[f"without {result.leaked} leaked"] = result.without_leaked
     table(
@@ -145,7 +152,7 @@ def evaluated(result: Evaluation) -> None:
                 for s in result.slices
             ],
         )
-    _operating_points(result.outlooks)
+    _operating_points(result.operating_points)
 
 
 def compared(comparison: Comparison) -> None:
@@ -157,6 +164,16 @@ def compared(comparison: Comparison) -> None:
             for place, row in enumerate(comparison.heads)
         ],
     )
+    if labels := list(comparison.heads[0].by_label):
+        show("\nThe AUROC above is the mean over these labels:")
+        for label in labels:
+            table(
+                [label, "AUROC"], [[row.head, _with_interval(row.by_label[label], "auroc")] for row in comparison.heads]
+            )
+            show()
+    for row in comparison.heads:
+        if row.chosen:
+            show(f"{row.head}: " + "; ".join(f"{option} ({count} times)" for option, count in row.chosen.items()))
     show()
     table(
         ["head", "avg. precision", "accuracy", "macro-F1", "calib. error", "fit"],

@@ -1,6 +1,7 @@
 """Turn a checkpoint's name into a folder on disk and the exact revision in it."""
 
 import hashlib
+import json
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -116,3 +117,17 @@ def _cause(error: BaseException) -> str:
         if status := getattr(getattr(link, "response", None), "status_code", None):
             return f"the hub answered {status}"
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+
+
+def is_open_clip(folder: Path) -> bool:
+    return (folder / "open_clip_config.json").exists() and not (folder / "preprocessor_config.json").exists()
+
+
+def backbone_library(folder: Path) -> str | None:
+    """`timm` or `transformers` for a vision backbone alone, and None for a checkpoint with a text tower."""
+    if is_open_clip(folder) or not (folder / "config.json").exists():
+        return None
+    config = json.loads((folder / "config.json").read_bytes())
+    if {"text_config", "text_config_dict"} & config.keys() or config.get("model_type") in ("clip", "siglip", "siglip2"):
+        return None
+    return "timm" if "architecture" in config else "transformers"

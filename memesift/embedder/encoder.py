@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from memesift.embedder import checkpoints
 from memesift.embedder.preprocessing import Shrink
-from memesift.errors import CheckpointError, InputError
-from memesift.records import IMAGE_MODALITY, JOINT, Array, Identity, Kind, Meme, Reads, Value
+from memesift.errors import InputError
+from memesift.records import IMAGE_MODALITY, JOINT, Array, Identity, Kind, Meme, Reads, Value, l2_normalise
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -31,6 +31,8 @@ class Encoded:
 
     @classmethod
     def of(cls, output: Any) -> Encoded:
+        if isinstance(output, list | tuple) and output and isinstance(output[0], str):
+            return cls(texts=output)
         return output if isinstance(output, Encoded) else cls(output)
 
     def fetched(self) -> Array:
@@ -49,32 +51,45 @@ class Part:
 
 
 class Encoder:
-    """Turns images, texts or both into one feature. A subclass sets `name`, and writes `load` and `encode`.
+    """Turns images, texts or both into one feature. A subclass sets `name`, writes `encode`, and may write `load`.
 
-    Making an instance is cheap, and only records the identity. Until `load`, it needs no checkpoint.
+    Making an instance must be cheap: `train` makes one and never loads it. Values are cached in float16, under the
+    name, `version`, `options` and the checkpoint's revision.
     """
 
-    name: ClassVar[str]  # as `--features` and stored identities spell it
-    reads: ClassVar[Reads] = "image"
-    kind: ClassVar[Kind] = "vector"
-    checkpoint: ClassVar[str] = ""  # the default one
-    options: ClassVar[Options] = {}  # all else that decides its values. They are part of the cache key
+    # The other members serve the built-in encoders, and may change.
+    _PUBLIC = (
+        "name reads kind version checkpoint options embeds_policy batch_size preprocess "
+        "load encode resolve folder torch_device"
+    )
+
+    name: ClassVar[str]  # as `--features` and stores spell it
+    reads: ClassVar[Reads] = "image"  # image, text or both
+    kind: ClassVar[Kind] = "vector"  # of a value: vector (d,), tokens (t, d) or text
+    version: ClassVar[int] = 1  # raise it when the code gives other values, so that old and new never mix
+    checkpoint: ClassVar[str] = ""  # the default hub name or folder, if it has weights. `NAME=CHECKPOINT` takes another
+    options: ClassVar[Options] = {}  # all else that decides its values, as JSON scalars
+    embeds_policy: ClassVar[bool] = (
+        False  # for a text encoder: whether a policy's lines can be compared with its vectors
+    )
+
     modifiers: ClassVar[tuple[str, ...]] = ()  # which of +fast, +inpaint and +grid it takes
     fast_options: ClassVar[Options] = {}  # what +fast adds
 
     requestable: ClassVar[bool] = True  # whether `--features` takes it
     stored: ClassVar[bool] = True  # whether its values go into a store
     replaceable: ClassVar[bool] = False  # whether a store's name for it may move to another identity
-    derived: ClassVar[bool] = False  # whether it is computed from its parents' values alone
+    derived: ClassVar[bool] = False  # whether `encode` takes lists of its parents' values
     column: ClassVar[str | None] = None  # a label file's column that can take its place
     trains_by_default: ClassVar[bool] = True
-    search_rank: ClassVar[int | None] = None  # `similar` uses the lowest of each side. None if it is not searched
+    computed: ClassVar[bool] = True  # False if its values can only be imported
     perturbed: ClassVar[bool] = True  # whether an explanation encodes it again for a masked meme
 
     # `load` may change these three.
-    batch_size: int = 32
+    batch_size: int = 32  # inputs for one call of `encode`
     jpeg_device: Any = None  # a torch device, if `encode` also takes uint8 tensors that were decoded there
-    # From an RGB image to what `encode` takes. It runs in worker processes, so it must not hold the model.
+    # From an RGB PIL image to what `encode` takes: by default (h, w, 3) uint8, at most 1024 on a side. A function or a
+    # `staticmethod` runs in worker processes, so it must not hold the model. A method runs in threads.
     preprocess: Callable[[Image.Image], Any] = Shrink(1024)
     # The runner sets this. `self.map(function, items)` spreads CPU work over the job's workers.
     map: Map = map
@@ -85,13 +100,24 @@ class Encoder:
     # Encoding
 
     def load(self, device: str) -> None:
-        """Import libraries and read weights. `device` is as the user wrote it: see `devices.choose`."""
-        raise CheckpointError(f"This memesift has no encoder `{self.identity.encoder}`. Upgrade it.")
+        """Import libraries and read weights, once in each process that encodes. `device` may be `auto`."""
+
+    @property
+    def folder(self) -> Path:
+        """The checkpoint's files at the stored revision. They are downloaded if need be."""
+        return checkpoints.fetch(self.identity)
+
+    @staticmethod
+    def torch_device(device: str) -> str:
+        """What `load`'s argument means on this machine, such as `cuda`."""
+        from memesift.embedder import devices
+
+        return str(devices.choose(device))
 
     def encode(self, batch: Sequence[Any]) -> Encoded | Any:
-        """One value for each input, whatever else is in the batch. A bare array or tensor stands for `arrays`.
+        """One value for each input, whatever else is in the batch. Returns an array, a tensor or a list.
 
-        An input is a preprocessed image, a text, a pair of the two, or if `derived` a list of its parents' values.
+        An input is a preprocessed image, a text, or for `both` a pair of the two.
         """
         raise NotImplementedError
 
@@ -107,7 +133,7 @@ class Encoder:
 
     @classmethod
     def resolve(cls, checkpoint: str) -> tuple[str, str]:
-        """Where a checkpoint is, and its revision. An encoder without weights has the revision 1."""
+        """Where a checkpoint is, and its revision. Override it for weights that are not in the hub's layout."""
         return checkpoints.resolve(checkpoint) if checkpoint else (cls.name, "1")
 
     @classmethod
@@ -115,7 +141,16 @@ class Encoder:
         """With this checkpoint, or the default one. `decoder_version` is the image decoder's version."""
         where, revision = cls.resolve(checkpoint or cls.checkpoint)
         version = None if cls.reads == "text" else decoder_version
-        return Identity(cls.name, cls.kind, cls.reads, revision, where, cls.options, version)
+        return Identity(cls.name, cls.kind, cls.reads, revision, where, cls._versioned_options(), version)
+
+    @classmethod
+    def _versioned_options(cls) -> Options:
+        return cls.options if cls.version == 1 else {**cls.options, "version": cls.version}
+
+    @classmethod
+    def is_outdated(cls, identity: Identity) -> bool:
+        """Whether a plug-in has changed since it made this identity."""
+        return bool(identity.plugin) and dict(identity.options) != dict(cls._versioned_options())
 
     @classmethod
     def choose(cls, name: str, checkpoint: str | None, known: Mapping[str, Identity], decoder_version: int) -> Identity:
@@ -123,6 +158,8 @@ class Encoder:
         base = known.get(name) or (None if checkpoint else known.get(cls.name))
         # The same hub name means the same commit, whatever the hub or its cache has moved on to.
         if base is None or (checkpoint and (checkpoint != base.checkpoint or Path(checkpoint).is_dir())):
+            return cls.identify(checkpoint, decoder_version)
+        if base.encoder != cls.name or (name not in known and cls.is_outdated(base)):
             return cls.identify(checkpoint, decoder_version)
         return base
 
@@ -146,7 +183,28 @@ class Encoder:
 
     def for_prompts(self) -> Identity | None:
         """The text encoder that puts a policy's words into this feature's space, if there is one."""
-        return None
+        return self.identity if self.embeds_policy and self.reads == "text" else None
+
+    # Search
+
+    @property
+    def search_rank(self) -> int | None:
+        """`similar` uses the lowest of each side, and one with None only by name. Banks' cosines are for the rank 0."""
+        return 5 if self.identity.plugin or not self.computed else None
+
+    @property
+    def finds_duplicates(self) -> bool:
+        return self.identity.reads == "image" and self.identity.kind != "text"
+
+    def duplicate_space(self, values: Sequence[Value]) -> tuple[Array, float | None]:
+        """Vectors (n, d) for finding near-duplicates, and their least cosine if it is not the usual one.
+
+        Many features crowd into a narrow cone, where all would be near-duplicates, so the mean is taken out.
+        """
+        import numpy as np
+
+        pooled = l2_normalise(np.array([np.atleast_2d(np.asarray(value.array)).mean(axis=0) for value in values]))
+        return pooled - pooled.mean(axis=0), None
 
     # Values that are not encoded
 

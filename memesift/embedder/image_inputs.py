@@ -74,7 +74,6 @@ class ImageInputs:
         usual = devices.batch_size(device)
         if device.type != "cpu" or not isinstance(self.preprocess, Resize):
             return usual
-        usual //= 1 if devices.has_bfloat16(device) else 2  # in float32, larger activations outgrow the cache
         return min(128, usual * max(1, 224**2 // (self.preprocess.height * self.preprocess.width)))
 
 

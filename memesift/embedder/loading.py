@@ -27,13 +27,17 @@ def quiet_loading() -> Iterator[None]:
 
 def pretrained(architecture: Any, folder: Path, *, unused: tuple[str, ...] = ()) -> Any:
     """In float32. Only the parts named in `unused` may lack their weights."""
+    return with_missing_keys(architecture, folder, unused=unused)[0]
+
+
+def with_missing_keys(architecture: Any, folder: Path, *, unused: tuple[str, ...]) -> tuple[Any, list[str]]:
     with quiet_loading():
         model, report = architecture.from_pretrained(
             folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
         )
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
         raise ValueError(f"it lacks weights, such as {missing[0]}")  # transformers would make them up
-    return model
+    return model, list(report["missing_keys"])
 
 
 def load_tokenizer(folder: Path) -> Any:
@@ -56,10 +60,6 @@ def load_clip(folder: Path, *, without: str) -> Any:
         raise ValueError(f"it is a {model.config.model_type} model, and not of the CLIP or SigLIP kind")
     delattr(model, without)
     return model
-
-
-def is_open_clip(folder: Path) -> bool:
-    return (folder / "open_clip_config.json").exists() and not (folder / "preprocessor_config.json").exists()
 
 
 def load_git(architecture: Any, folder: Path) -> Any:

@@ -2,18 +2,21 @@
 
 import importlib
 import pkgutil
-from functools import cache
+from dataclasses import replace
+from typing import TypeVar
 
 from memesift.embedder import checkpoints, encoders
 from memesift.embedder.encoder import Encoder
+from memesift.errors import PluginError
+from memesift.plugins import Registry
 from memesift.records import Identity
+
+E = TypeVar("E", bound=type[Encoder])
 
 DEFAULT_FEATURES = ("image", "sbert")
 
 
-@cache
-def classes() -> dict[str, type[Encoder]]:
-    """By name."""
+def _built_in() -> dict[str, type[Encoder]]:
     names = [module.name for module in pkgutil.iter_modules(encoders.__path__, f"{encoders.__name__}.")]
     members = [member for name in names for member in vars(importlib.import_module(name)).values()]
     return {
@@ -23,17 +26,51 @@ def classes() -> dict[str, type[Encoder]]:
     }
 
 
+ENCODERS = Registry("encoder", Encoder, _built_in)
+
+
+def register_encoder(cls: E) -> E:
+    """Make a subclass of `Encoder` available by its name in this process and its workers. It also works as a decorator.
+
+    For the command line, install it with an entry point in the group `memesift.encoders`.
+    """
+    if isinstance(cls, type) and issubclass(cls, Encoder):
+        for field, known in (("reads", ("image", "text", "both")), ("kind", ("vector", "tokens", "text"))):
+            if getattr(cls, field) not in known:
+                raise PluginError(f"{cls.__name__}.{field} is {getattr(cls, field)!r}. Expected {', '.join(known)}.")
+    ENCODERS.register(cls)
+    return cls
+
+
+class _Absent(Encoder):
+    """Its stored values can still be used."""
+
+    def load(self, device: str) -> None:
+        raise ENCODERS.absent(self.identity.encoder, self.identity.plugin)
+
+
+def with_origin(identity: Identity) -> Identity:
+    return replace(identity, plugin=origin) if (origin := ENCODERS.origin(identity.encoder)) else identity
+
+
 def identify(encoder: str, checkpoint: str | None, decoder_version: int) -> Identity:
-    return classes()[encoder].identify(checkpoint, decoder_version)
+    if (cls := ENCODERS.get(encoder)) is None:
+        raise ENCODERS.absent(encoder, "")
+    return with_origin(cls.identify(checkpoint, decoder_version))
 
 
 def encoder_of(identity: Identity) -> Encoder:
-    """Not loaded. The stored values of an unknown encoder can be used, and only `load` refuses it."""
-    return classes().get(identity.encoder, Encoder)(identity)
+    """Not loaded."""
+    return (ENCODERS.get(identity.encoder) or _Absent)(identity)
 
 
 def load(identity: Identity, device: str) -> Encoder:
     encoder = encoder_of(identity)
+    if not isinstance(encoder, _Absent) and encoder.is_outdated(identity):
+        raise PluginError(
+            f"The encoder `{identity.encoder}` of {identity.plugin} has another version or other options than this "
+            f"feature was made with. Go back to that one, or embed under a new name: --features {identity.encoder}.new"
+        )
     with checkpoints.loading_errors(identity, f"`{identity.encoder}`"):
         encoder.load(device)
     return encoder

@@ -30,7 +30,7 @@ def load(identity: Identity) -> Any:
         return timm.create_model(f"local-dir:{checkpoints.fetch(identity)}", pretrained=True)
     file = _download(name)
     if checkpoints.hash_files(file.parent, [file]) != identity.revision:
-        raise CheckpointError(f"{file}: is not the file that `segments` was embedded with. Delete it, and run again.")
+        raise CheckpointError(f"{file}: is not the file that this feature was embedded with. Delete it, and run again.")
     return timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": str(file)})
 
 
@@ -40,7 +40,9 @@ def _published(name: str) -> Any:
     except RuntimeError:  # a known architecture with an unknown tag
         published = None
     if published is None or not (published.hf_hub_id or published.url):
-        raise InputError(f"segments={name}: neither a folder nor a timm model with weights, such as resnet18.a1_in1k")
+        raise InputError(
+            f"{name}: no folder, OWNER/NAME on the hub or timm model with weights, such as resnet18.a1_in1k"
+        )
     return published
 
 
@@ -57,6 +59,6 @@ def _download(name: str) -> Path:
         except (OSError, RuntimeError) as error:
             raise CheckpointError(
                 f"Can't download {name} from {address}: {error}. Copy that file to {file}, "
-                "or choose another CNN: --features segments=timm/resnet18.a1_in1k"
+                "or choose another network, such as timm/resnet18.a1_in1k"
             ) from error
     return file

@@ -51,11 +51,11 @@ def of_text(
         with table.register_forward_hook(lambda *_: vectors.to(table.weight.device, copy=True)):
             return run({name: tensor.expand(len(vectors), -1) for name, tensor in given.items()}).float().cpu()
 
-    return Trace(forward, *word_vectors(table, given["input_ids"], spans, pad), spans=spans)
+    return Trace(forward, *_word_vectors(table, given["input_ids"], spans, pad), spans=spans)
 
 
 @torch.no_grad()
-def word_vectors(
+def _word_vectors(
     table: nn.Module, ids: Tensor, spans: Sequence[tuple[int, int]], pad: int | None
 ) -> tuple[Tensor, Tensor]:
     """The baseline's and the text's, (1, tokens, d) each. Special tokens stay, unless all start from zero."""

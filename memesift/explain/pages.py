@@ -13,6 +13,7 @@ from scipy import ndimage
 
 from memesift.explain import colours
 from memesift.explain.attributions import Attributions
+from memesift.explain.collection_map import CollectionMap
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("memesift.explain"),
@@ -22,7 +23,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.globals |= {"scale": colours.scale, "tint": colours.tint}
-_SIDE = 480
+SIDE = 480
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Card:
     """One meme on a page."""
 
     title: str
-    verdict: str
+    remark: str
     text: str | None
     image: str | None  # from `thumbnail`
 
@@ -39,12 +40,12 @@ def _address(kind: str, content: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def thumbnail(image: Image.Image | None, side: int = _SIDE) -> str | None:
+def thumbnail(image: Image.Image | None, side: int = SIDE) -> str | None:
     if image is None:
         return None
     content, small = io.BytesIO(), image.copy()
     small.thumbnail((side, side))
-    small.save(content, "JPEG", quality=80)
+    small.save(content, "JPEG", quality=80 if side > 300 else 60)
     return _address("jpeg", content.getvalue())
 
 
@@ -64,7 +65,7 @@ def explanation_page(explanation: Attributions, image: Image.Image | None, neigh
     return _TEMPLATES.get_template("explanation.html").render(
         it=explanation,
         image=thumbnail(image),
-        heat=mapped and thumbnail(colours.heat_map(mapped, explanation, _SIDE)),
+        heat=mapped and thumbnail(colours.heat_map(mapped, explanation, SIDE)),
         marks=_marks(mapped.size, explanation) if mapped else [],
         region_names=[f"{number}. {region.name}" for number, region in enumerate(explanation.regions, 1)],
         neighbours=neighbours,
@@ -81,3 +82,14 @@ def _marks(size: tuple[int, int], detail: Attributions) -> list[tuple[float, flo
 
 def split_page(explanation: Mapping[str, Any], examples: Sequence[Sequence[Card]]) -> str:
     return _TEMPLATES.get_template("split.html").render(**explanation, examples=examples)
+
+
+def similar_page(features: Sequence[str], text: str | None, query: Sequence[Card], neighbours: Sequence[Card]) -> str:
+    template = _TEMPLATES.get_template("similar.html")
+    return template.render(features=features, text=text, query=query, neighbours=neighbours)
+
+
+def audit_page(
+    memes: int, notes: Sequence[str], findings: Mapping[str, tuple[int, Sequence[Card]]], drawn: CollectionMap | None
+) -> str:
+    return _TEMPLATES.get_template("audit.html").render(memes=memes, notes=notes, findings=findings, drawn=drawn)

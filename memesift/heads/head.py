@@ -1,8 +1,11 @@
-"""The contract that every head keeps."""
+"""The base class of all heads: what one declares, and what it does."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
 from scipy.special import softmax
@@ -12,10 +15,17 @@ from threadpoolctl import ThreadpoolController
 
 from memesift.errors import InputError
 from memesift.heads.fit_options import FitOptions
-from memesift.records import Array, Kind
+from memesift.records import Array, Identity, Kind
+
+if TYPE_CHECKING:
+    from memesift.heads.fine_tuned.base import Pretrained
 
 Inputs: TypeAlias = Mapping[str, Array]  # feature name -> (n, d) vectors, (n, t, d) tokens or (n,) texts
 Weights: TypeAlias = dict[str, Array]
+Tensors: TypeAlias = Mapping[str, Any]  # torch's
+T = TypeVar("T")
+
+POSITIVE = math.ulp(0)  # as a minimum
 
 # NumPy and SciPy each bring a BLAS whose idle threads spin. On matrices this small they slow each other down.
 _BLAS = ThreadpoolController().select(user_api="blas")
@@ -38,7 +48,7 @@ class FeatureContext:
 
     images: frozenset[str] = frozenset({"image"})  # the features that describe the image
     prompts: Mapping[str, PolicyVectors] = field(default_factory=dict)
-    start: Mapping[str, Array] = field(default_factory=dict)  # what a fine-tuned head starts from
+    pretrained: Mapping[str, Array] = field(default_factory=dict)  # the initial weights of a fine-tuned head
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # nothing changes it, and scikit-learn's `clone` would copy a whole decoder
@@ -55,22 +65,51 @@ def binary_logits(margin: Array) -> Array:
 
 
 class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """A constructor only records settings. All that is learned is plain arrays, so nothing needs pickle.
+    """A classifier over cached features. A subclass sets `name`, and writes `fit_weights` and `compute_logits`.
 
-    After `fit`: `classes_` (k,), `shapes_` (feature name -> the shape of one row) and `weights_`.
+    As in scikit-learn, the constructor only records its arguments. They are the settings that `--set` changes and a
+    model saves as JSON; one called `seed` follows the seeds of `compare`. All that is learned is a dict of arrays,
+    so nothing needs pickle. After `fit`: `classes_` (k,), `shapes_` (feature -> the shape of a row) and `weights_`.
     """
 
-    takes: ClassVar[tuple[Kind, ...]] = ("vector",)
-    supervised: ClassVar[bool] = True  # from labels
+    # The other members serve the built-in heads, and may change.
+    _PUBLIC = "name takes minimums stores_vectors fit_weights compute_logits torch_logits fit predict_proba predict"
+
+    name: ClassVar[str]  # as `--head` and saved models spell it
+    takes: ClassVar[tuple[Kind, ...]] = ("vector",)  # the kinds of feature that it is handed: vector, tokens or text
+    minimums: ClassVar[Mapping[str, float]] = {}  # the least value of each numeric setting that has one
+    stores_vectors: ClassVar[bool] = False  # whether its weights hold training memes' vectors, which `forget` reports
+
+    aliases: ClassVar[Mapping[str, str]] = {}  # plain names for released settings
+    supervised: ClassVar[bool] = True
     uses_policy: ClassVar[bool] = False
-    supports_stages: ClassVar[bool] = False  # whether it can go on learning in a second stage
-    stores_vectors: ClassVar[bool] = False  # whether its weights hold the training memes' vectors
+    supports_stages: ClassVar[bool] = False  # whether it can go on training in a second stage
     fine_tuned: ClassVar[bool] = False  # too slow to be fitted again for its calibration, or to be compared by default
+    sequential: ClassVar[bool] = False  # whether an explanation gives its score after each word
+
+    _derived: tuple[Weights, Any] | None = None
+
+    def suits(self, features: Mapping[str, Identity], context: FeatureContext) -> bool:
+        """Whether a comparison of all heads includes it, for these features."""
+        return True
+
+    def initial_weights(self, features: dict[str, Identity], pretrained: Pretrained) -> Weights:
+        """For `FeatureContext.pretrained`. It may swap one of the `features` for another."""
+        return {}
+
+    def notes(self) -> list[str]:
+        """What someone who saves the fitted head should know."""
+        return []
+
+    @property
+    def title(self) -> str:
+        """What reports call it."""
+        return self.name
 
     @property
     def settings(self) -> dict[str, Any]:
         """The options that a user may set, and that a model saves."""
-        return {name: value for name, value in self.get_params().items() if name != "context"}
+        return {name: value for name, value in self.get_params(deep=False).items() if name != "context"}
 
     def fit(self, inputs: Inputs, y: Array, groups: Array | None = None, options: FitOptions = FitOptions()) -> Self:
         """`y` is (n,). Memes with the same value in `groups` (n,) stay on one side of any inner split."""
@@ -80,13 +119,14 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.shapes_ = {name: tuple(inputs[name].shape[1:]) for name in sorted(inputs)}
         groups = np.arange(len(y)) if groups is None else groups
         with _BLAS.limit(limits=1):
-            self.weights_ = self._learn(self._checked(inputs), y, groups, options)
+            weights = self.fit_stages(self._checked(inputs), y, groups, options)
+        self.weights_ = {name: np.asarray(array) for name, array in weights.items()}
         return self
 
     def logits(self, inputs: Inputs) -> Array:
         """(n, k): log-probabilities, up to a constant for each meme."""
         check_is_fitted(self, "weights_")
-        return self._logits(self._checked(inputs)).astype(np.float64)
+        return binary_logits(np.asarray(self.compute_logits(self._checked(inputs)), dtype=np.float64))
 
     def predict_proba(self, inputs: Inputs) -> Array:
         """(n, k), in the order of `classes_`."""
@@ -99,6 +139,16 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         predicted: Array = self.classes_[best]
         return predicted
 
+    def derived(self, make: Callable[[], T]) -> T:
+        """What is costly to make of the weights, kept until they change."""
+        if self._derived is None or self._derived[0] is not self.weights_:
+            self._derived = self.weights_, make()
+        made: T = self._derived[1]
+        return made
+
+    def saved_weights(self) -> Weights:
+        return self.weights_
+
     def restore(self, classes: list[Any], shapes: Mapping[str, list[int]], weights: Weights) -> Self:
         self.classes_, self.weights_ = np.array(classes), weights
         self.shapes_ = {name: tuple(shape) for name, shape in shapes.items()}
@@ -110,15 +160,42 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 raise InputError(f"This head needs the feature `{name}`, with rows of shape {shape}.")
         return {name: inputs[name] for name in self.shapes_}
 
-    def _learn(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
-        """`y` (n,) counts the classes from 0. A `supports_stages` head overrides this, and any other `_fit`."""
+    def fit_stages(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
+        """A head that `supports_stages` overrides this, in place of `fit_weights`."""
         rows, *later = options.stages(y, seed=self.settings.get("seed", 0))
         if later:
             raise InputError("This head can't be trained in stages.")
-        return self._fit(take(inputs, rows) if options.balance else inputs, y[rows], groups[rows])
+        return self.fit_weights(take(inputs, rows) if options.balance else inputs, y[rows], groups[rows])
 
-    def _fit(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
+    def fit_weights(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
+        """Learn, and return numeric arrays by name.
+
+        `inputs` maps each feature's name, in sorted order, to its values: (n, d) float32 for a vector. `y` (n,) counts
+        the classes from 0. Rows with the same value in `groups` (n,) are near-duplicates.
+        """
         raise NotImplementedError
 
-    def _logits(self, inputs: Inputs) -> Array:
+    def compute_logits(self, inputs: Inputs) -> Array:
+        """(n, k) scores from `self.weights_`, or (n,) for two classes. Any scale will do: memesift calibrates them."""
         raise NotImplementedError
+
+    def torch_logits(self, weights: Tensors, vectors: Tensors) -> Any:
+        """Optional: `compute_logits` in torch, for Integrated Gradients. Text features are left out of `vectors`."""
+        raise NotImplementedError
+
+    @property
+    def differentiable(self) -> bool:
+        return type(self).torch_logits is not Head.torch_logits
+
+    def in_torch(self) -> Callable[[Tensors], Any]:
+        """From vectors (n, d) by name to logits (n, k)."""
+        import torch
+
+        weights = {name: torch.tensor(array, dtype=torch.float32) for name, array in self.weights_.items()}
+
+        def forward(vectors: Tensors) -> Any:
+            logits = self.torch_logits(weights, dict(sorted(vectors.items())))
+            logits = logits.reshape(len(logits), -1)
+            return logits if logits.shape[1] > 1 else torch.cat([torch.zeros_like(logits), logits], dim=1)
+
+        return forward

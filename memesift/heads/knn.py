@@ -16,18 +16,20 @@ if sys.platform == "darwin":
 class Knn(Head):
     """Nearer memes count for more, so one label on a repost outvotes many on loosely similar memes."""
 
+    name = "knn"
+    minimums = {"k": 1, "sharpness": 0}
     stores_vectors = True
 
     def __init__(self, k: int = 100, sharpness: float = 2.0) -> None:
         self.k = k
         self.sharpness = sharpness
 
-    def _fit(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
+    def fit_weights(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
         scaling = fit_scaling(inputs)
         return scaling | {"memes": _points(inputs, scaling).astype(np.float16), "codes": y}
 
-    def _logits(self, inputs: Inputs) -> Array:
-        memes, y = self.weights_["memes"].astype(np.float32), self.weights_["codes"]
+    def compute_logits(self, inputs: Inputs) -> Array:
+        memes, y = self.derived(lambda: self.weights_["memes"].astype(np.float32)), self.weights_["codes"]
         points = _points(inputs, self.weights_)
         cosines, nearest = faiss.knn(points, memes, min(self.k, len(memes)), metric=faiss.METRIC_INNER_PRODUCT)
         weights = (1.01 - cosines.clip(max=1).astype(float)) ** -self.sharpness  # (n, k neighbours)

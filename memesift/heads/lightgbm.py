@@ -1,14 +1,13 @@
 """`lightgbm`: gradient-boosted trees."""
 
 import sys
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from memesift.errors import InputError, MemesiftError
 from memesift.heads.fit_options import FitOptions
-from memesift.heads.head import Head, Inputs, Weights, binary_logits
+from memesift.heads.head import POSITIVE, Head, Inputs, Weights, binary_logits
 from memesift.heads.scaling import fit_scaling, scaled
 from memesift.records import Array, text_to_array
 
@@ -25,12 +24,9 @@ def _library() -> Any:
     return lightgbm
 
 
-@lru_cache(maxsize=4)
-def _booster(trees: bytes) -> Any:
-    return _library().Booster(model_str=trees.decode())
-
-
 class LightGbm(Head):
+    name = "lightgbm"
+    minimums = {"trees": 1, "leaves": 2, "learning_rate": POSITIVE, "seed": 0}
     supports_stages = True
 
     def __init__(self, trees: int = 150, leaves: int = 7, learning_rate: float = 0.05, seed: int = 0) -> None:
@@ -39,7 +35,7 @@ class LightGbm(Head):
         self.learning_rate = learning_rate
         self.seed = seed
 
-    def _learn(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
+    def fit_stages(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
         scaling, classes = fit_scaling(inputs), len(self.classes_)
         settings = {
             **({"objective": "binary"} if classes == 2 else {"objective": "multiclass", "num_class": classes}),
@@ -65,6 +61,6 @@ class LightGbm(Head):
             raise InputError(f"LightGBM refuses these settings or features: {error}") from error
         return scaling | {"trees": text_to_array(booster.model_to_string())}
 
-    def _logits(self, inputs: Inputs) -> Array:
-        booster = _booster(self.weights_["trees"].tobytes())
+    def compute_logits(self, inputs: Inputs) -> Array:
+        booster = self.derived(lambda: _library().Booster(model_str=self.weights_["trees"].tobytes().decode()))
         return binary_logits(booster.predict(scaled(inputs, self.weights_), raw_score=True, num_threads=_THREADS))

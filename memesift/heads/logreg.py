@@ -1,20 +1,29 @@
 """`logreg`: logistic regression."""
 
+from typing import Any
+
 from sklearn.linear_model import LogisticRegression
 
-from memesift.heads.head import Head, Inputs, Weights, binary_logits
-from memesift.heads.scaling import fit_scaling, scaled
+from memesift.heads.head import POSITIVE, Head, Inputs, Tensors, Weights
+from memesift.heads.scaling import fit_scaling, scaled, scaled_tensor
 from memesift.records import Array
 
 
 class LogReg(Head):
+    name = "logreg"
+    minimums = {"c": POSITIVE}
+
     def __init__(self, c: float = 0.2) -> None:
         self.c = c
 
-    def _fit(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
+    def fit_weights(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
         scaling = fit_scaling(inputs)
         fitted = LogisticRegression(C=self.c, max_iter=1000).fit(scaled(inputs, scaling), y)
         return scaling | {"coef": fitted.coef_, "intercept": fitted.intercept_}
 
-    def _logits(self, inputs: Inputs) -> Array:
-        return binary_logits(scaled(inputs, self.weights_) @ self.weights_["coef"].T + self.weights_["intercept"])
+    def compute_logits(self, inputs: Inputs) -> Array:
+        logits: Array = scaled(inputs, self.weights_) @ self.weights_["coef"].T + self.weights_["intercept"]
+        return logits
+
+    def torch_logits(self, weights: Tensors, vectors: Tensors) -> Any:
+        return scaled_tensor(vectors, weights) @ weights["coef"].T + weights["intercept"]

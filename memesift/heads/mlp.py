@@ -1,19 +1,24 @@
 """`mlp`: a small fully connected network."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from sklearn.neural_network import MLPClassifier
 
 from memesift.heads import early_stopping
 from memesift.heads.fit_options import FitOptions
-from memesift.heads.head import Head, Inputs, Weights, binary_logits
-from memesift.heads.scaling import fit_scaling, scaled
+from memesift.heads.head import Head, Inputs, Tensors, Weights, binary_logits
+from memesift.heads.scaling import fit_scaling, scaled, scaled_tensor
 from memesift.records import Array
 
 
 class Mlp(Head):
+    """Early stopping on a 20% validation split chooses up to `steps` steps, which it then takes on all the memes."""
+
+    name = "mlp"
+    minimums = {"width": 1, "layers": 1, "decay": 0, "steps": 1, "seed": 0}
     supports_stages = True
 
     def __init__(self, width: int = 128, layers: int = 1, decay: float = 0.1, steps: int = 5000, seed: int = 0) -> None:
@@ -23,7 +28,7 @@ class Mlp(Head):
         self.steps = steps
         self.seed = seed
 
-    def _learn(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
+    def fit_stages(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
         scaling = fit_scaling(inputs)
         matrix = scaled(inputs, scaling)
 
@@ -39,16 +44,20 @@ class Mlp(Head):
                 yield {f"{part}.{n}": array for part, arrays in layers.items() for n, array in enumerate(arrays)}
 
         def logits(weights: Weights, rows: Array) -> Array:
-            return self._forward(weights, matrix[rows])
+            return binary_logits(self._forward(weights, matrix[rows]))
 
         stages = options.stages(y, seed=self.seed)
         return scaling | early_stopping.train(rounds, logits, y, groups, stages, max_steps=self.steps, seed=self.seed)
 
-    def _forward(self, weights: Weights, values: Array) -> Array:
+    def _forward(self, weights: Mapping[str, Any], values: Any) -> Any:
+        """In NumPy or torch."""
         for layer in range(self.layers + 1):
-            values = np.maximum(values, 0) if layer else values
+            values = values.clip(min=0) if layer else values
             values = values @ weights[f"matrix.{layer}"] + weights[f"bias.{layer}"]
-        return binary_logits(values)
+        return values
 
-    def _logits(self, inputs: Inputs) -> Array:
-        return self._forward(self.weights_, scaled(inputs, self.weights_))
+    def compute_logits(self, inputs: Inputs) -> Array:
+        return binary_logits(self._forward(self.weights_, scaled(inputs, self.weights_)))
+
+    def torch_logits(self, weights: Tensors, vectors: Tensors) -> Any:
+        return self._forward(weights, scaled_tensor(vectors, weights))

@@ -2,27 +2,24 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-import safetensors.numpy
 from safetensors import SafetensorError
 
 from memesift import files
-from memesift.errors import InputError, MemesiftError
-from memesift.heads.evaluation.calibration import Calibration
+from memesift.errors import InputError, MemesiftError, PluginError
+from memesift.heads.classifier import Classifier, joint_scores
 from memesift.heads.evaluation.thresholds import Thresholds
 from memesift.heads.head import Head, Inputs
 from memesift.heads.policy_file import PolicyText
-from memesift.heads.registry import make_head
 from memesift.heads.target import Target
 from memesift.records import Array, Identity, digest
 
-FORMAT = 1
+FORMAT = 2  # adds `other_labels`. A model of one label is still written as format 1
 _WEIGHTS = f"head-{'[0-9a-f]' * 32}.safetensors"
 
 
@@ -31,7 +28,7 @@ class Training:
     """What a model learned from."""
 
     n: int
-    classes: dict[str, int]  # how many memes of each; empty if no label was used
+    classes: dict[str, int]  # the memes of each class, or the positives of each label. Empty if no label was used
     datasets: list[str]
     splits: list[str]
     then: str | None  # the dataset of a second stage
@@ -40,11 +37,8 @@ class Training:
 
 @dataclass(frozen=True)
 class Model:
-    head_name: str
-    head: Head
+    classifiers: list[Classifier]  # one for each label
     features: Mapping[str, Identity]
-    target: Target
-    calibration: Calibration | None  # without one, scores only rank
     thresholds: Thresholds
     policy: PolicyText | None
     training: Training
@@ -52,11 +46,27 @@ class Model:
     asked: dict[str, Any]  # the arguments of `train`, to train it again
     saved_as: str | None = None  # a hash of its file's fields, which no later version may spell otherwise
 
-    def probabilities(self, inputs: Inputs) -> Array:
-        """(n, k), in the order of `target.classes`."""
-        if self.calibration is None:
-            return self.head.predict_proba(inputs)
-        return self.calibration.probabilities(self.head.logits(inputs))
+    @property
+    def head(self) -> Head:
+        """The first label's. The others have the same class and settings."""
+        return self.classifiers[0].head
+
+    @property
+    def targets(self) -> list[Target]:
+        return [classifier.target for classifier in self.classifiers]
+
+    @property
+    def calibrated(self) -> bool:
+        return all(classifier.calibration for classifier in self.classifiers)
+
+    def predict(self, inputs: Inputs) -> tuple[Array, dict[str, Array]]:
+        """Scores (n,), and the probability (n,) of each class or label. A single binary label has only the scores."""
+        targets, runs = self.targets, [classifier.predictions(inputs) for classifier in self.classifiers]
+        if len(targets) > 1:
+            classes = {target.name: run.class_scores[:, 1] for target, run in zip(targets, runs, strict=True)}
+        else:
+            classes = {} if targets[0].is_binary else dict(zip(targets[0].classes, runs[0].class_scores.T, strict=True))
+        return joint_scores(targets, runs), classes
 
     @cached_property
     def fingerprint(self) -> str:
@@ -64,19 +74,12 @@ class Model:
         keys = {name: identity.key for name, identity in self.features.items()}
         return digest(json.dumps([self.saved_as or _hash(self._serialised()[1]), keys], sort_keys=True))[:16]
 
-    def _serialised(self) -> tuple[bytes, dict[str, Any]]:
-        weights = safetensors.numpy.save({name: np.ascontiguousarray(w) for name, w in self.head.weights_.items()})
+    def _serialised(self) -> tuple[Sequence[bytes], dict[str, Any]]:
+        weights, (first, *others) = zip(*(classifier.serialised() for classifier in self.classifiers), strict=True)
         return weights, {
-            "head": {
-                "name": self.head_name,
-                "settings": self.head.settings,
-                "classes": self.head.classes_.tolist(),
-                "shapes": self.head.shapes_,
-                "weights": digest(weights),
-            },
+            **first,
+            **({"other_labels": others} if others else {}),
             "features": {name: identity.to_json() for name, identity in self.features.items()},
-            "target": asdict(self.target),
-            "calibration": self.calibration and asdict(self.calibration),
             "thresholds": asdict(self.thresholds),
             "policy": self.policy and asdict(self.policy),
             "training": asdict(self.training),
@@ -89,13 +92,15 @@ class Model:
         folder = Path(folder)
         check_destination(folder)
         weights, fields = self._serialised()
-        weights_file = folder / f"head-{digest(weights)}.safetensors"
+        contents = {folder / f"head-{digest(content)}.safetensors": content for content in weights}
+        fields = {"memesift_model": FORMAT if len(weights) > 1 else 1, **fields}
         try:
             files.make_folder(folder)
             with files.locked(folder):
-                files.write(weights_file, weights)
-                files.write(folder / "model.json", json.dumps({"memesift_model": FORMAT, **fields}).encode())
-                for old in set(folder.glob(_WEIGHTS)) - {weights_file}:
+                for file, content in contents.items():
+                    files.write(file, content)
+                files.write(folder / "model.json", json.dumps(fields).encode())
+                for old in set(folder.glob(_WEIGHTS)) - contents.keys():
                     old.unlink()
                 for pattern in (_WEIGHTS, "model.json"):
                     files.remove_partials(folder, pattern)
@@ -113,6 +118,8 @@ class Model:
                 fields = json.loads((folder / "model.json").read_bytes())
                 if (found := fields["memesift_model"]) <= FORMAT:
                     return cls._from_fields(folder, fields)
+        except PluginError as error:
+            raise PluginError(f"{folder}: {error}") from error
         except PermissionError as error:
             raise InputError(f"{error.filename}: can't be read: {error.strerror}") from error
         except (OSError, ValueError, KeyError, TypeError, AttributeError, InputError, SafetensorError) as error:
@@ -121,17 +128,12 @@ class Model:
 
     @classmethod
     def _from_fields(cls, folder: Path, fields: dict[str, Any]) -> Self:
-        saved = fields["head"]
-        weights = (folder / f"head-{saved['weights']}.safetensors").read_bytes()
-        if digest(weights) != saved["weights"]:
-            raise ValueError("the weights fail their checksum")
-        head = make_head(saved["name"], saved["settings"])
         return cls(
-            head_name=saved["name"],
-            head=head.restore(saved["classes"], saved["shapes"], safetensors.numpy.load(weights)),
+            classifiers=[
+                Classifier.deserialised((folder / f"head-{one['head']['weights']}.safetensors").read_bytes(), one)
+                for one in (fields, *fields.get("other_labels", ()))
+            ],
             features={name: Identity.from_json(identity) for name, identity in fields["features"].items()},
-            target=Target(**fields["target"]),
-            calibration=fields["calibration"] and Calibration(**fields["calibration"]),
             thresholds=Thresholds(**fields["thresholds"]),
             policy=fields["policy"] and PolicyText(**fields["policy"]),
             training=Training(**fields["training"]),

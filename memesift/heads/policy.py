@@ -1,13 +1,15 @@
 """`policy`: how much nearer a meme is to what a policy flags than to what it allows. It needs no labels."""
 
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 
 from memesift.errors import InputError
 from memesift.heads.fit_options import FitOptions
-from memesift.heads.head import FeatureContext, Head, Inputs, Weights, binary_logits
-from memesift.records import Array, l2_normalise
+from memesift.heads.head import FeatureContext, Head, Inputs, Tensors, Weights
+from memesift.heads.scaling import unit_tensor
+from memesift.records import Array, Identity, l2_normalise
 
 _TEXT_SHARE = 0.5  # all text features together, against 1 for all image features
 _PRIOR_MEMES = 5  # with fewer memes than this, a random direction's spread counts more than theirs
@@ -37,12 +39,22 @@ def policy_scores(weights: Weights, inputs: Inputs) -> Array:
     return scores
 
 
+def policy_tensor(weights: Tensors, vectors: Tensors) -> Any:
+    """`policy_scores` in torch."""
+    parts = [unit_tensor(x) @ weights[f"policy.{name}"] for name, x in vectors.items() if f"policy.{name}" in weights]
+    return sum(parts) + weights["policy"]
+
+
 class Policy(Head):
+    name = "policy"
     supervised = False
     uses_policy = True
 
     def __init__(self, context: FeatureContext = FeatureContext()) -> None:
         self.context = context
+
+    def suits(self, features: Mapping[str, Identity], context: FeatureContext) -> bool:
+        return not features.keys().isdisjoint(context.prompts)
 
     def fit(
         self, inputs: Inputs, y: Array | None = None, groups: Array | None = None, options: FitOptions = FitOptions()
@@ -50,9 +62,12 @@ class Policy(Head):
         """Labels are ignored. The memes only set the scale."""
         usable = {name: array for name, array in sorted(inputs.items()) if name in self.context.prompts}
         if not usable:
-            raise InputError("`policy` needs a feature that words can be compared with: image, text or sbert.")
+            raise InputError("`policy` needs a feature with a text tower: a CLIP or SigLIP `image`, `text` or `sbert`.")
         shapes = {name: list(array.shape[1:]) for name, array in usable.items()}
         return self.restore([0, 1], shapes, fit_policy(self.context, usable))
 
-    def _logits(self, inputs: Inputs) -> Array:
-        return binary_logits(policy_scores(self.weights_, inputs))
+    def compute_logits(self, inputs: Inputs) -> Array:
+        return policy_scores(self.weights_, inputs)
+
+    def torch_logits(self, weights: Tensors, vectors: Tensors) -> Any:
+        return policy_tensor(weights, vectors)

@@ -1,11 +1,11 @@
-"""Heads by name, with the settings that a user gives."""
+"""From a name, a head or an estimator to a head."""
 
-import math
 from collections.abc import Mapping
+from typing import Any, TypeVar
 
 from sklearn.base import clone
 
-from memesift.errors import InputError
+from memesift.errors import InputError, PluginError
 from memesift.heads.auto.head import Auto
 from memesift.heads.fine_tuned.bilstm import BiLstm
 from memesift.heads.fine_tuned.git import Git
@@ -16,33 +16,44 @@ from memesift.heads.lightgbm import LightGbm
 from memesift.heads.logreg import LogReg
 from memesift.heads.mlp import Mlp
 from memesift.heads.policy import Policy
+from memesift.heads.settings import configure
+from memesift.heads.sklearn_head import SklearnHead
+from memesift.plugins import Registry
 
-HEADS: dict[str, type[Head]] = {
-    "auto": Auto,
-    "logreg": LogReg,
-    "lightgbm": LightGbm,
-    "mlp": Mlp,
-    "fusion": Fusion,
-    "knn": Knn,
-    "policy": Policy,
-    "git": Git,
-    "bilstm": BiLstm,
-}
-_MAY_BE_ZERO = ("seed", "retrieval", "dropout", "decay", "sharpness")
-_ANSWERS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+H = TypeVar("H", bound=type[Head])
+
+_BUILT_IN = (Auto, LogReg, LightGbm, Mlp, Fusion, Knn, Policy, Git, BiLstm, SklearnHead)
+HEADS = Registry("head", Head, lambda: {cls.name: cls for cls in _BUILT_IN})
 
 
-def make_head(name: str, settings: Mapping[str, object] | None = None) -> Head:
-    """Settings may be text, as on a command line. Each takes the type of its default."""
-    if name not in HEADS:
-        raise InputError(f"No head is called {name!r}. The heads are {', '.join(HEADS)}.")
-    head = HEADS[name]()
-    defaults = head.settings
-    for option, value in (settings or {}).items():
-        if option not in defaults:
-            raise InputError(f"`{name}` has no option {option!r}. Its options are {', '.join(defaults) or 'none'}.")
-        head.set_params(**{option: _typed(option, value, defaults[option])})
-    return head
+def register_head(cls: H) -> H:
+    """Make a subclass of `Head` available by its name in this process. It also works as a decorator.
+
+    For the command line, install it with an entry point in the group `memesift.heads`.
+    """
+    HEADS.register(cls)
+    return cls
+
+
+def named_heads() -> dict[str, type[Head]]:
+    """Those that a name alone can make."""
+    return {name: cls for name, cls in HEADS.all().items() if cls is not SklearnHead}
+
+
+def make_head(head: Any, settings: Mapping[str, object] | None = None) -> Head:
+    """A new head from a name, an instance of `Head`, or a scikit-learn classifier."""
+    if isinstance(head, Head):
+        if HEADS.get(str(getattr(head, "name", ""))) is not type(head):
+            HEADS.register(type(head))
+        return configure(head, settings or {})
+    if not isinstance(head, str):
+        return configure(SklearnHead.wrapping(head), settings or {})
+    if (cls := HEADS.get(head)) is None or cls is SklearnHead:
+        raise InputError(f"No head is called {head!r}. The heads are {', '.join(named_heads())}.")
+    try:
+        return configure(cls(), settings or {})
+    except TypeError as error:
+        raise PluginError(f"The head `{head}` can't be made from its name alone: {error}") from error
 
 
 def clone_with(head: Head, **arguments: object) -> Head:
@@ -50,23 +61,3 @@ def clone_with(head: Head, **arguments: object) -> Head:
     taken = {name: value for name, value in arguments.items() if name in head.get_params(deep=False)}
     copy: Head = clone(head).set_params(**taken)
     return copy
-
-
-def _typed(option: str, value: object, default: object) -> object:
-    if isinstance(default, bool):
-        if (answer := _ANSWERS.get(str(value).lower())) is None:
-            raise InputError(f"{option}={value}: expected true or false")
-        return answer
-    return _number(option, value, default) if isinstance(default, int | float) else str(value)
-
-
-def _number(option: str, value: object, default: float) -> float:
-    least = 2 if option in ("leaves", "block") else 0 if option in _MAY_BE_ZERO else math.ulp(0)
-    try:
-        number = type(default)(str(value))
-    except ValueError:
-        number = math.nan
-    if not least <= number < 2**31:
-        kind = "a whole number" if isinstance(default, int) else "a number"
-        raise InputError(f"{option}={value}: expected {kind} {f'from {least}' if least in (0, 2) else 'above 0'}")
-    return number

@@ -1,8 +1,10 @@
 """Centre and scale each feature as a whole, so that its width and norm don't decide its weight."""
 
+from typing import Any
+
 import numpy as np
 
-from memesift.heads.head import Inputs, Weights
+from memesift.heads.head import Inputs, Tensors, Weights
 from memesift.records import Array, l2_normalise
 
 
@@ -23,3 +25,16 @@ def scaled_features(inputs: Inputs, weights: Weights) -> dict[str, Array]:
 def scaled(inputs: Inputs, weights: Weights) -> Array:
     """(n, sum of the widths)"""
     return np.hstack(list(scaled_features(inputs, weights).values()))
+
+
+def unit_tensor(vectors: Any) -> Any:
+    """`l2_normalise` in torch."""
+    return vectors / vectors.norm(dim=-1, keepdim=True).clamp(min=1e-12)
+
+
+def scaled_tensor(vectors: Tensors, weights: Tensors) -> Any:
+    """`scaled` in torch."""
+    import torch
+
+    centred = {name: unit_tensor(x) - weights[f"mean.{name}"] for name, x in vectors.items()}
+    return torch.cat([x / weights[f"spread.{name}"] for name, x in centred.items()], dim=1)

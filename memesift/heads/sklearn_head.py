@@ -1,31 +1,120 @@
-"""A user's own scikit-learn classifier, as a head in a comparison."""
+"""A user's own scikit-learn classifier as a head. It is saved with skops, which needs no pickle."""
 
-from typing import Any
+import os
+import pkgutil
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 
-from memesift.heads.head import Head, Inputs, Weights, binary_logits
+from memesift.errors import InputError, PluginError
+from memesift.heads.head import Head, Inputs, Weights
 from memesift.heads.scaling import fit_scaling, scaled
 from memesift.records import Array
 
+TRUST_VARIABLE = "MEMESIFT_TRUSTED_TYPES"
+_OWN_LIBRARIES = ("sklearn", "lightgbm")  # the built-in heads run these anyway
+_CONTAINERS = ("collections.OrderedDict", "collections.defaultdict")
+
 
 class SklearnHead(Head):
-    """It is handed the same scaled (n, d) matrix as `logreg`. It can't be saved, since that would take pickle."""
+    """The estimator is handed the same scaled (n, d) matrix as `logreg`."""
 
-    def __init__(self, estimator: Any, seed: int = 0) -> None:
+    name = "sklearn"
+    stores_vectors = True  # it may, as support vectors or neighbours
+
+    def __init__(self, estimator: Any = None, seed: int = 0) -> None:
         self.estimator = estimator
         self.seed = seed
 
-    def _fit(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
+    @classmethod
+    def wrapping(cls, estimator: Any) -> Self:
+        if isinstance(estimator, type) or not all(hasattr(estimator, method) for method in ("fit", "get_params")):
+            raise InputError(f"Expected a head's name, or an estimator such as SVC(), and got {estimator!r}.")
+        has_scores = hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")
+        if not (has_scores or is_classifier(estimator)):
+            raise InputError(f"{estimator!r} is no classifier: it has neither predict_proba nor decision_function.")
+        return cls(estimator)
+
+    @property
+    def title(self) -> str:
+        return type(self.estimator).__name__
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"seed": self.seed}
+
+    def fit_weights(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
         scaling, estimator = fit_scaling(inputs), clone(self.estimator)
-        unseeded = [name for name, value in estimator.get_params().items() if "random_state" in name and value is None]
-        self.fitted_ = estimator.set_params(**dict.fromkeys(unseeded, self.seed)).fit(scaled(inputs, scaling), y)
+        for name, value in estimator.get_params().items():
+            if name.endswith("random_state") and value is None:
+                estimator.set_params(**{name: self.seed})
+            elif name.endswith("decision_function_shape"):
+                estimator.set_params(**{name: "ovr"})  # a column for each class
+        try:
+            estimator.fit(scaled(inputs, scaling), y)
+        except ValueError as error:
+            raise InputError(f"{self.title} can't be fitted on these features: {error}") from error
+        self.fitted_, self.untrusted_ = estimator, list[str]()
         return scaling
 
-    def _logits(self, inputs: Inputs) -> Array:
+    def compute_logits(self, inputs: Inputs) -> Array:
         matrix = scaled(inputs, self.weights_)
         if hasattr(self.fitted_, "decision_function"):
-            return binary_logits(self.fitted_.decision_function(matrix))
-        logits: Array = np.log(self.fitted_.predict_proba(matrix).clip(min=1e-6))
-        return logits
+            return np.asarray(self.fitted_.decision_function(matrix))
+        if hasattr(self.fitted_, "predict_proba"):
+            return np.asarray(np.log(self.fitted_.predict_proba(matrix).clip(min=1e-6)))
+        return np.asarray(np.eye(len(self.classes_))[self.fitted_.predict(matrix)])
+
+    def saved_weights(self) -> Weights:
+        return (
+            self.weights_ if "estimator" in self.weights_ else self.weights_ | {"estimator": self.derived(self._dump)}
+        )
+
+    def _dump(self) -> Array:
+        import skops.io
+
+        try:
+            content = skops.io.dumps(self.fitted_)
+            types = skops.io.get_untrusted_types(data=content)
+            skops.io.loads(content, trusted=types)  # so that a model that can't be loaded is never saved
+        except Exception as error:  # someone's estimator can hold anything
+            raise InputError(f"{self.title} can't be saved without pickle, as a lambda can't: {error}") from error
+        self.untrusted_ = [name for name in types if not _is_own(name)]
+        return np.frombuffer(content, dtype=np.uint8)
+
+    def notes(self) -> list[str]:
+        return [f"loading this model needs {TRUST_VARIABLE}={','.join(self.untrusted_)}"] * bool(self.untrusted_)
+
+    def restore(self, classes: list[Any], shapes: Mapping[str, list[int]], weights: Weights) -> Self:
+        """Nothing outside scikit-learn is imported or run, unless the user has named it."""
+        import skops.io
+
+        content = weights["estimator"].tobytes()
+        types = skops.io.get_untrusted_types(data=content)
+        allowed = [name.strip() for name in os.environ.get(TRUST_VARIABLE, "").split(",")]
+        self.untrusted_ = [name for name in types if not _is_own(name)]
+        if not set(self.untrusted_) <= set(allowed):
+            raise PluginError(
+                "This model's estimator would run code from outside scikit-learn. If you trust that code, set "
+                f"{TRUST_VARIABLE}={','.join(self.untrusted_)}"
+            )
+        try:
+            self.fitted_ = self.estimator = skops.io.loads(content, trusted=types)
+        except (ImportError, AttributeError) as error:
+            raise PluginError(f"This model's estimator needs {', '.join(types)}. One is absent: {error}") from error
+        return super().restore(classes, shapes, weights)
+
+
+def _is_own(name: str) -> bool:
+    """Whether it is a class that one of our own libraries defines: no function, and nothing that they only import."""
+    module, _, attribute = name.rpartition(".")
+    parts = module.split(".")
+    if parts[0] not in _OWN_LIBRARIES or {"externals", "tests", "conftest", "__main__"} & set(parts):
+        return name in _CONTAINERS
+    try:
+        found = pkgutil.resolve_name(f"{module}:{attribute}")
+    except (ImportError, AttributeError, ValueError):
+        return False
+    return isinstance(found, type) and found.__module__ == module

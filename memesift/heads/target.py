@@ -15,6 +15,10 @@ class Target:
     positive: list[str]  # the values that the user named as positive, if any
 
     @property
+    def name(self) -> str:
+        return self.column or "label"
+
+    @property
     def is_binary(self) -> bool:
         return self.classes == ["0", "1"]
 

@@ -6,14 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from memesift import arguments, splits
-from memesift.arguments import Names, PathLike
+from memesift import arguments, files, splits
+from memesift.arguments import Names, PathLike, checked
 from memesift.errors import InputError
 from memesift.heads.evaluation import cross_validation
 from memesift.heads.registry import clone_with, make_head
 from memesift.pipeline.training import examples, feature_selection, grouping, selection
 from memesift.records import Array, Meme
 from memesift.store import Store
+from memesift.store.memes import Name
+from memesift.tables import Tabular, flat
 
 MAX_LABEL_PROBABILITY = 0.1  # a label is suspect below this held-out probability
 
@@ -55,7 +57,7 @@ class Truncation:
 
 
 @dataclass(frozen=True)
-class Audit:
+class Audit(Tabular):
     memes: int
     duplicates: list[Leak]
     conflicts: list[Conflict]
@@ -63,15 +65,33 @@ class Audit:
     truncated: list[Truncation]
     notes: list[str]
 
+    def _rows(self) -> list[dict[str, object]]:
+        found = [("duplicate", one.meme, f"of {one.twin.id}") for one in self.duplicates]
+        found += [("conflict", meme, f"with {one.memes[0].id}") for one in self.conflicts for meme in one.memes[1:]]
+        found += [("label error", one.meme, f"its probability is {one.probability:.3f}") for one in self.label_errors]
+        found += [("truncated", one.meme, f"`{one.feature}` read {one.tokens} tokens") for one in self.truncated]
+        return [{"finding": finding} | flat(meme) | {"detail": detail} for finding, meme, detail in found]
 
-def audit(*, store: PathLike, datasets: Names = ()) -> Audit:
-    """Find duplicates across splits, images with conflicting labels, likely label errors and truncated texts."""
+
+@checked
+def audit(*, store: PathLike, datasets: Names = (), report: PathLike | None = None) -> Audit:
+    """Find duplicates across splits, images with conflicting labels, likely label errors and truncated texts.
+
+    `report` is an HTML file to write, with a map of the collection that is coloured by label, split or error.
+    """
+    page = arguments.page("--report", report)
     with Store(Path(store)) as source:
         memes = selection.memes_of(source, arguments.values(datasets))
-        label_errors, notes = _label_errors(source, memes)
-        return Audit(
-            len(memes), _leaks(source, memes), _conflicts(memes), label_errors, _truncated(source, memes), notes
-        )
+        scores, label_errors, notes = _label_errors(source, memes)
+        duplicates = grouping.group_memes(source, memes) if any(map(_stage, memes)) else None
+        leaks = _leaks(memes, duplicates.groups) if duplicates else []
+        notes += duplicates.notes if duplicates else []
+        found = Audit(len(memes), leaks, _conflicts(memes), label_errors, _truncated(source, memes), notes)
+        if page:
+            from memesift.pipeline.training.audit_report import audit_page
+
+            files.write(page, audit_page(source, found, memes, scores).encode())
+    return found
 
 
 def _ref(meme: Meme) -> MemeRef:
@@ -92,11 +112,9 @@ def _stage(meme: Meme) -> int:
     )
 
 
-def _leaks(store: Store, memes: Sequence[Meme]) -> list[Leak]:
-    if not any(map(_stage, memes)):
-        return []
+def _leaks(memes: Sequence[Meme], groups: Array) -> list[Leak]:
     leaks = []
-    for group in _grouped(memes, grouping.groups_of(store, memes).tolist()):
+    for group in _grouped(memes, groups.tolist()):
         group.sort(key=_stage)
         first_with = {meme.image_hash: meme for meme in reversed(group)}
         for meme in group:
@@ -121,10 +139,13 @@ def _conflicts(memes: Sequence[Meme]) -> list[Conflict]:
     return conflicts
 
 
-def _label_errors(store: Store, memes: Sequence[Meme]) -> tuple[list[LabelError], list[str]]:
-    """By `auto`, cross-validated within each dataset. It goes without the policy, which is no evidence on labels."""
+def _label_errors(store: Store, memes: Sequence[Meme]) -> tuple[dict[Name, float], list[LabelError], list[str]]:
+    """By `auto`, cross-validated within each dataset. It goes without the policy, which is no evidence on labels.
+
+    Returns the held-out scores, the likely errors, and notes.
+    """
     labelled = [meme for meme in memes if meme.label is not None]
-    label_errors, notes = [], []
+    scores, label_errors, notes = dict[Name, float](), [], []
     for members in _grouped(labelled, (meme.dataset for meme in labelled)):
         try:
             probabilities = _held_out_probabilities(store, members)
@@ -132,17 +153,18 @@ def _label_errors(store: Store, memes: Sequence[Meme]) -> tuple[list[LabelError]
             notes.append(f"the labels of {members[0].dataset} were not checked. {error}")
             continue
         y = examples.encode_labels(members, examples.LABEL)
+        scores |= zip(((meme.dataset, meme.id) for meme in members), probabilities[:, 1].tolist(), strict=True)
         own = probabilities[np.arange(len(members)), y]
         # Where positives are rare, each is unlikely. Only a label less likely than its base rate is suspect.
         is_suspect = own < np.minimum(MAX_LABEL_PROBABILITY, (np.bincount(y) / len(members))[y] / 2)
         label_errors += [LabelError(_ref(members[row]), float(own[row])) for row in np.flatnonzero(is_suspect)]
-    return sorted(label_errors, key=lambda doubt: doubt.probability), notes
+    return scores, sorted(label_errors, key=lambda error: error.probability), notes
 
 
 def _held_out_probabilities(store: Store, memes: Sequence[Meme]) -> Array:
     head = make_head("auto")
     features, _ = feature_selection.pick_features(store, [], head.takes, memes)
-    data = examples.read_examples(store, memes, examples.LABEL, features)
+    data = examples.read_examples(store, memes, [examples.LABEL], features)
     head = clone_with(head, context=examples.feature_context(store, features, None))
     if (held_out := cross_validation.fit(head, data.inputs, data.y, data.groups).held_out) is None:
         raise InputError("They are too few to hold any out.")

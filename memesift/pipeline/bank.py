@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from memesift import arguments, files
-from memesift.arguments import PathLike
+from memesift.arguments import PathLike, checked
 from memesift.banks.matching import MatchKey
 from memesift.embedder.encoders.words import WORDS
 from memesift.embedder.runner import Runner
@@ -22,10 +22,11 @@ from memesift.sources.hash_list import hash_lines, read_hashes
 from memesift.sources.opening import SourceOptions, open_sources
 from memesift.store import Store
 from memesift.store.find import stored_meme
+from memesift.tables import Tabular
 
 
 @dataclass(frozen=True)
-class BankReport:
+class BankReport(Tabular):
     banks: list[Bank]  # all of the store's, as they are now
     added: int = 0
     removed: int = 0
@@ -33,10 +34,14 @@ class BankReport:
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    def _rows(self) -> Iterable[Bank]:
+        return self.banks
+
 
 class Banks:
     """The banks of a store. `score` and `serve` match memes against all of them."""
 
+    @checked
     def __init__(self, store: PathLike) -> None:
         self._folder = Path(store)
 
@@ -44,6 +49,7 @@ class Banks:
         with Store(self._folder) as store:
             return BankReport(_all(store))
 
+    @checked
     def add(
         self,
         name: str,
@@ -81,6 +87,7 @@ class Banks:
             problems = [one for one in found if isinstance(one, Problem)]
             return BankReport(_all(store), added=added, problems=problems, notes=notes)
 
+    @checked
     def remove(self, name: str, entries: str | Iterable[str]) -> BankReport:
         """Each is a meme's id or a PDQ hash. The memes stay in the store."""
         wanted = set(arguments.values(entries))
@@ -91,12 +98,14 @@ class Banks:
             removed = sum(store.banks.remove(name, entry) for entry in found)
             return BankReport(_all(store), removed=removed)
 
+    @checked
     def drop(self, name: str) -> BankReport:
         with Store(self._folder) as store:
             removed = store.banks.named(name).entries
             store.banks.drop(name)
             return BankReport(_all(store), removed=removed)
 
+    @checked
     def export(self, name: str, out: PathLike) -> BankReport:
         """As a hash list, which holds the memes' texts."""
         with Store(self._folder) as store:

@@ -1,64 +1,78 @@
-"""`compare`: every head on the same memes and folds, with intervals."""
+"""`compare`: heads, feature sets and settings on the same memes and folds, with intervals."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from memesift import arguments, splits
-from memesift.arguments import Names, PathLike, Progress
+from memesift import arguments
+from memesift.arguments import Names, PathLike, Progress, checked
 from memesift.errors import InputError
-from memesift.heads.evaluation import cross_validation
-from memesift.heads.evaluation.metrics import Draws, Metrics, Predictions, bootstrap, interval, summarise
-from memesift.heads.fit_options import FitOptions
-from memesift.heads.head import Head, take
+from memesift.heads.evaluation.metrics import Draws, Metrics, bootstrap, interval, mean_of_labels, summarise_labels
 from memesift.heads.registry import clone_with
 from memesift.heads.target import Target
-from memesift.pipeline.training import examples, selection
-from memesift.pipeline.training.candidates import (
-    Candidate,
-    Heads,
-    ablations,
-    assign_features,
-    build_candidates,
-    choose_heads,
-    merged,
-)
-from memesift.pipeline.training.examples import Examples
-from memesift.pipeline.training.initialisation import fit_options, is_validation
+from memesift.pipeline.training import candidates as choosing
+from memesift.pipeline.training import examples, protocols
+from memesift.pipeline.training.candidates import Candidate, HeadGrid, Heads
+from memesift.pipeline.training.initialisation import fit_options
+from memesift.pipeline.training.predictions import Prediction, prediction_fields, saver
+from memesift.pipeline.training.protocols import Partition, Run
 from memesift.records import Array, Meme
 from memesift.store import Store
+from memesift.tables import Records, Tabular, flat, json_fields
 
-_FEW_GROUPS = 20
+MIN_GROUPS = 20
+
+Runs = list[list[Run]]  # for each label, and for each seed
 
 
 @dataclass(frozen=True, kw_only=True)
 class ComparisonRow(Metrics):
-    head: str
+    head: str  # with the features and settings that tell it from the other rows
     features: list[str]
     difference: float  # in AUROC to the best row; its paired interval is `intervals["difference"]`
     seconds: float  # of one fit
+    settings: dict[str, Any] = field(default_factory=dict)  # those that were given several values
+    chosen: dict[str, int] = field(default_factory=dict)  # for a row that chooses in its folds: how often each won
+
+    def _rows(self) -> list[dict[str, object]]:
+        own, *labels = self.table_rows(head=self.head)
+        return [own | flat(self, without=["by_label", "chosen", "features"]) | {"features": self.features}, *labels]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComparedPrediction(Prediction):
+    head: str
+    seed: int
+    fold: int | None  # that held it out. None on a test split
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Tabular):
     protocol: str
     n: int
     seeds: int
     heads: list[ComparisonRow]  # best first
     notes: list[str]
+    predictions: Records[ComparedPrediction] = field(default_factory=Records, repr=False)  # held-out, of every row
+
+    def _rows(self) -> list[dict[str, object]]:
+        return [row for head in self.heads for row in head._rows()]
 
 
+@checked
 def compare(
     *,
     store: PathLike,
     heads: Heads = (),
-    features: Names = (),
+    features: str | Iterable[Names] = (),
     datasets: Names = (),
     then: str | None = None,
     balance: bool = False,
-    target: str | None = None,
+    target: Names | None = None,
     positive: Names = (),
     policy: PathLike | None = None,
     settings: Mapping[str, object] | None = None,
@@ -68,155 +82,167 @@ def compare(
     split: str | None = None,
     test_on: Names = (),
     report: PathLike | None = None,
+    predictions: PathLike | None = None,
     device: str = "auto",
     progress: Progress | None = None,
 ) -> Comparison:
     """Cross-validate on the labelled memes outside the test split, with near-duplicates kept in one fold.
 
-    `heads` takes names and `(name, scikit-learn classifier)` pairs. `group` is a column, such as a template's
-    name, whose memes also stay together. With `split` or `test_on` (other datasets), each head trains as `train`
-    does and is tested there instead. `report` is an HTML file to write.
+    `heads` takes names, instances of `Head`, scikit-learn classifiers and `(name, classifier)` pairs. `features` is one
+    set, or a list of sets such as `[["image"], ["image", "sbert"]]`. Each of `settings` goes to the heads that have
+    it, and a list gives several values to try. Each such head also gets a row that chooses by inner cross-validation.
 
-    Each of `settings` goes to the heads that have it. `then` and `balance` are as in `train`; with `then`, only
-    that dataset's memes are measured.
+    `group` is a column, such as a template's name, whose memes also stay in one fold. With `split` or `test_on` (other
+    datasets), each head trains as `train` does and is tested there instead. With `then`, only that dataset's memes are
+    measured. `report` is an HTML file to write, and `predictions` a `.csv`, `.jsonl` or `.parquet` file.
     """
     if seeds < 1 or folds < 2:
         raise InputError("A comparison needs at least 1 seed and 2 folds.")
-    page = arguments.page("--report", report)
-    heads = heads if isinstance(heads, str) else list(heads)
-    chosen = choose_heads(heads, settings or {}, then)
+    page, save = arguments.page("--report", report), saver(predictions)
+    heads, sets = heads if isinstance(heads, str) else list(heads), arguments.feature_sets(features)
+    grids = choosing.choose_heads(heads, settings or {}, then, several_feature_sets=len(sets) > 1)
     with Store(Path(store)) as source:
-        train_memes, validation_memes, test_memes, protocol = _partition(
-            source, arguments.with_second_stage(datasets, then), split, arguments.values(test_on), then
-        )
-        task = examples.choose_target(train_memes, target, arguments.values(positive))
-        (train_memes, notes), (test_memes, more) = (
-            examples.labelled(train_memes, task),
-            examples.labelled(test_memes, task),
-        )
-        validation_memes = (
-            examples.labelled(validation_memes, task)[0] if any(head.fine_tuned for head in chosen.values()) else []
-        )
-        for memes in (train_memes, test_memes) if protocol else (train_memes,):
-            _check_classes(memes, task, every=memes is train_memes)
-        memes = train_memes + validation_memes + test_memes
-        features_by_head, left_out = assign_features(chosen, source, arguments.features(features), memes)
-        policy_text = (
-            examples.choose_policy(policy, task) if any(head.uses_policy for head in chosen.values()) else None
-        )
-        context = examples.feature_context(source, merged(features_by_head.values()), policy_text)
-        candidates = build_candidates(chosen, features_by_head, source, context, named=bool(heads))
-        candidates += [] if then else ablations(candidates)
-        data = examples.read_examples(source, memes, task, merged(candidate.features for candidate in candidates))
-    notes += more + left_out
-    if group:
-        data = examples.regrouped(data, group)
-    options = fit_options(memes, list(chosen.values()), then, balance, device)
-    training, validation, test = np.split(
-        np.arange(len(memes)), [len(train_memes), len(train_memes) + len(validation_memes)]
-    )
-    if not protocol:
-        test = np.flatnonzero(options.last_stage(len(memes)))
-    elif leaked := int(np.isin(data.groups[test], data.groups[training]).sum()):
-        notes.append(f"{leaked} of the tested memes have a near-duplicate among the training memes")
-    if (independent := len(set(data.groups[test]))) < _FEW_GROUPS:
-        notes.append(f"these memes form only {independent} independent groups, too few for the intervals to be trusted")
+        named = arguments.with_second_stage(datasets, then)
+        parts = protocols.partition(source, named, split, arguments.values(test_on), then)
+        targets = examples.choose_targets(parts.training, target, arguments.values(positive))
+        parts, notes = _labelled(parts, targets, validation=any(grid.head.fine_tuned for grid in grids.values()))
+        memes, is_test = parts.training + parts.validation + parts.test, parts.description is not None
+        candidates, more = _candidates(grids, source, sets, memes, targets, policy, named=bool(heads), is_test=is_test)
+        is_search = len(sets) > 1 or any(len(grid.points) > 1 for grid in grids.values())
+        candidates += [] if then or is_search else choosing.ablations(candidates)
+        data = examples.read_examples(source, memes, targets, choosing.merged(one.features for one in candidates))
+    data = examples.regrouped(data, group) if group else data
+    options = fit_options(memes, [grid.head for grid in grids.values()], then, balance, device)
+    held = np.arange(len(memes))[-len(parts.test) :] if is_test else np.flatnonzero(options.last_stage(len(memes)))
+    notes += more + data.grouping.notes + _group_notes(data.groups, held, len(parts.training) * is_test)
 
-    runs, seconds = {}, {}
+    runs: dict[str, Runs] = {}
     for number, candidate in enumerate(candidates):
-        results, inputs = [], {name: data.inputs[name] for name in candidate.features}
-        for seed in range(seeds if not protocol or "seed" in candidate.head.settings else 1):
-            head, own = clone_with(candidate.head, seed=seed), replace(data, inputs=inputs)
-            if protocol:
-                results.append(_train_and_test(head, own, options, training, validation, test))
-            else:
-                results.append(_cross_validate(head, own, options, folds, seed))
+        inputs, runs[candidate.name] = {name: data.inputs[name] for name in candidate.features}, [[] for _ in targets]
+        for seed in range(seeds if not is_test or "seed" in candidate.head.settings else 1):
+            head = clone_with(candidate.head, seed=seed)
+            for y, own in zip(data.ys, runs[candidate.name], strict=True):
+                if is_test:
+                    own.append(protocols.train_and_test(head, inputs, y, data.groups, options, parts))
+                else:
+                    own.append(protocols.cross_validate(head, inputs, y, data.groups, options, folds, seed))
             if progress:
                 progress(number * seeds + seed + 1, len(candidates) * seeds)
-        runs[candidate.name] = [run for run, _ in results]
-        seconds[candidate.name] = float(np.median([time for _, time in results]))
 
-    draws = {name: bootstrap(seeded, data.y[test], data.groups[test]) for name, seeded in runs.items()}
-    candidates.sort(key=lambda candidate: -draws[candidate.name]["auroc"][0])
-    best = draws[candidates[0].name]["auroc"]
-    rows = [_row(c, draws[c.name], best, len(test), seconds[c.name]) for c in candidates]
-    if not protocol:
-        count = len(cross_validation.staged_folds(data.y, data.groups, folds, 0, options))
-        names = ", ".join(sorted({meme.dataset for meme in train_memes}))
-        protocol = f"{count}-fold cross-validation on {names}, without any test split, duplicates kept in one fold"
+    tested, ys, groups = [memes[row] for row in held], [y[held] for y in data.ys], data.groups[held]
+    rows = _rows(candidates, runs, targets, ys, groups)
+    if any(row.chosen for row in rows) and len(rows) > 1:
+        notes.append("the best of several rows runs high. A row `chosen in folds` is the fair figure for choosing")
+    count = len(np.unique(np.asarray(runs[rows[0].head][0][0].folds)))
+    protocol = parts.description or (
+        f"{count}-fold cross-validation on {protocols.dataset_names(parts.training)}, without any test split, "
+        f"{data.grouping.description} kept in one fold"
+    )
     protocol += f", with a second stage on {then}" * bool(then) + ", with balanced classes" * balance
-    comparison = Comparison(protocol, len(test), seeds, rows, notes)
+    comparison = Comparison(protocol, len(held), seeds, rows, notes, _predictions(runs, tested, targets, ys, groups))
+    save(comparison.predictions)
     if page:
         from memesift.pipeline.training.comparison_report import write_report  # matplotlib is slow to import
 
-        first_runs = {row.head: runs[row.head][0] for row in rows}
-        write_report(page, asdict(comparison), first_runs, [data.memes[row] for row in test], data.y[test], task)
+        first_runs = {row.head: [own[0].predictions for own in runs[row.head]] for row in rows}
+        write_report(page, json_fields(comparison), first_runs, tested, ys, targets)
     return comparison
 
 
-def _partition(
-    store: Store, datasets: Sequence[str], split: str | None, test_on: Sequence[str], then: str | None
-) -> tuple[list[Meme], list[Meme], list[Meme], str | None]:
-    """The training, validation and test memes, and that protocol in words. No protocol means folds."""
-    if both := set(datasets) & set(test_on):
-        raise InputError(f"--test-on {both.pop()}: it is also trained on. Test on one of its splits with --split.")
-    own = [meme for meme in selection.memes_of(store, datasets) if meme.dataset not in test_on]
-    if not (split or test_on):
-        return _outside_test(own), [], [], None
-    others = selection.memes_of(store, test_on or [then or ""]) if test_on or then else own
-    name, test_memes = selection.in_split(others, split) if split else ("all but any test split", _outside_test(others))
-    taken = {(meme.dataset, meme.id) for meme in test_memes}
-    rest = [meme for meme in own if (meme.dataset, meme.id) not in taken]
-    train_memes = [meme for meme in rest if not splits.held_out(meme.splits)]
-    trained, tried = (", ".join(sorted({meme.dataset for meme in memes})) for memes in (train_memes, test_memes))
-    return (
-        train_memes,
-        list(filter(is_validation, rest)),
-        test_memes,
-        f"trained on {trained}, tested on {tried} ({name})",
-    )
+def _labelled(parts: Partition, targets: Sequence[Target], *, validation: bool) -> tuple[Partition, list[str]]:
+    (training, notes), (test, more) = (examples.labelled(memes, targets) for memes in (parts.training, parts.test))
+    for target in targets:
+        for memes, needed, purpose in ((training, len(target.classes), "learn from"), (test, 2, "test on")):
+            found = len(set(examples.encode_labels(memes, target)))
+            if found < needed and (memes is training or parts.description):
+                raise InputError(
+                    f"The {len(memes)} labelled memes to {purpose} hold {found} classes of {target.name}. "
+                    "A comparison needs two."
+                )
+    kept = examples.labelled(parts.validation, targets)[0] if validation else []
+    return replace(parts, training=training, validation=kept, test=test), notes + more
 
 
-def _outside_test(memes: Sequence[Meme]) -> list[Meme]:
-    return [meme for meme in memes if "test" not in map(splits.role, meme.splits)]
+def _candidates(
+    grids: Mapping[str, HeadGrid],
+    store: Store,
+    sets: Sequence[Sequence[str]],
+    memes: Sequence[Meme],
+    targets: Sequence[Target],
+    policy: PathLike | None,
+    *,
+    named: bool,
+    is_test: bool,
+) -> tuple[list[Candidate], list[str]]:
+    """Unless the heads were `named`, those that a feature set can't serve are left out."""
+    by_head, notes = choosing.assign_features(grids, store, sets, memes)
+    for_policy = choosing.merged(one for name in grids if grids[name].head.uses_policy for one in by_head[name])
+    policy_text = examples.choose_policy(policy, targets[0]) if for_policy else None
+    features = choosing.merged(one for own in by_head.values() for one in own)
+    context, candidates = examples.feature_context(store, features, policy_text), []
+    for name, grid in grids.items():
+        suited = [one for one in by_head[name] if grid.head.suits(one, context)]
+        if named and not suited:
+            suited = by_head[name]  # so that the head says what it lacks
+        elif suited != by_head[name] and len(by_head[name]) > 1:
+            notes.append(f"`{name}` has no row for the feature sets that it can't use")
+        candidates += choosing.build_candidates(name, grid, suited, store, context, is_test=is_test)
+    if not candidates:
+        raise InputError(f"{', '.join(grids)} can't use these features.")
+    return candidates, notes + (examples.policy_notes(for_policy, context) if policy_text else [])
 
 
-def _check_classes(memes: Sequence[Meme], target: Target, *, every: bool) -> None:
-    found = set(examples.encode_labels(memes, target))
-    if len(found) < (len(target.classes) if every else 2):
-        side = "learn from" if every else "test on"
-        raise InputError(
-            f"The {len(memes)} labelled memes to {side} hold {len(found)} classes. A comparison needs two."
+def _group_notes(groups: Array, held: Array, training: int) -> list[str]:
+    notes = []
+    if leaked := int(np.isin(groups[held], groups[:training]).sum()):
+        notes.append(f"{leaked} of the tested memes have a near-duplicate among the training memes")
+    if (independent := len(set(groups[held]))) < MIN_GROUPS:
+        notes.append(f"these memes form only {independent} independent groups, too few for the intervals to be trusted")
+    return notes
+
+
+def _rows(
+    candidates: Sequence[Candidate], runs: Mapping[str, Runs], targets: Sequence[Target], ys: list[Array], groups: Array
+) -> list[ComparisonRow]:
+    draws: dict[str, dict[str, Draws]] = {
+        name: {
+            target.name: bootstrap([run.predictions for run in seeded], y, groups)
+            for target, y, seeded in zip(targets, ys, own, strict=True)
+        }
+        for name, own in runs.items()
+    }
+    aurocs = {name: mean_of_labels(by_label)["auroc"] for name, by_label in draws.items()}
+    ranked, rows = sorted(candidates, key=lambda candidate: -aurocs[candidate.name][0]), []
+    for candidate in ranked:
+        metrics = summarise_labels(draws[candidate.name], len(groups))
+        difference = aurocs[candidate.name] - aurocs[ranked[0].name]
+        metrics.intervals["difference"] = interval(difference)
+        own = [run for seeded in runs[candidate.name] for run in seeded]
+        chosen = Counter(candidate.options[place] for run in own for place in run.chosen if candidate.options)
+        rows.append(
+            ComparisonRow(
+                head=candidate.name,
+                features=list(candidate.features),
+                difference=float(difference[0]),
+                seconds=float(np.median([run.seconds for run in own])),
+                settings={
+                    name: value if isinstance(value, str | int | float | tuple | None) else repr(value)
+                    for name, value in candidate.settings.items()
+                },
+                chosen=dict(chosen.most_common()),
+                **vars(metrics),
+            )
         )
+    return rows
 
 
-def _cross_validate(
-    head: Head, data: Examples, options: FitOptions, count: int, seed: int
-) -> tuple[Predictions, float]:
-    if not (folds := cross_validation.staged_folds(data.y, data.groups, count, seed, options)):
-        raise InputError(
-            "There are too few memes for folds: each class needs at least two that are no near-duplicates. "
-            "Add labels, or merge rare classes with --positive."
-        )
-    return cross_validation.cross_validate(head, data.inputs, data.y, data.groups, folds, options)
-
-
-def _train_and_test(
-    head: Head, data: Examples, options: FitOptions, training: Array, validation: Array, test: Array
-) -> tuple[Predictions, float]:
-    rows = np.r_[training, validation] if head.fine_tuned else training
-    options = replace(options.take(rows), validation=np.isin(rows, validation))
-    fitted = cross_validation.fit(head, take(data.inputs, rows), data.y[rows], data.groups[rows], options)
-    return cross_validation.predictions(fitted.head.logits(take(data.inputs, test)), fitted.calibration), fitted.seconds
-
-
-def _row(candidate: Candidate, draws: Draws, best: Array, n: int, seconds: float) -> ComparisonRow:
-    metrics, difference = summarise(draws, n), draws["auroc"] - best
-    metrics.intervals["difference"] = interval(difference)
-    return ComparisonRow(
-        head=candidate.name,
-        features=list(candidate.features),
-        difference=float(difference[0]),
-        seconds=seconds,
-        **vars(metrics),
+def _predictions(
+    runs: Mapping[str, Runs], memes: Sequence[Meme], targets: Sequence[Target], ys: list[Array], groups: Array
+) -> Records[ComparedPrediction]:
+    return Records(
+        ComparedPrediction(**fields, head=name, seed=seed, fold=None if run.folds is None else int(run.folds[row]))
+        for name, own in runs.items()
+        for target, y, seeded in zip(targets, ys, own, strict=True)
+        for seed, run in enumerate(seeded)
+        for row, fields in enumerate(prediction_fields(memes, target, y, groups, run.predictions))
     )

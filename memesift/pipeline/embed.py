@@ -6,9 +6,10 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from memesift import arguments
-from memesift.arguments import Names, PathLike, Progress
+from memesift.arguments import Names, PathLike, Progress, checked
 from memesift.embedder import registry
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError
@@ -16,6 +17,7 @@ from memesift.pipeline.extraction.batch import Item
 from memesift.pipeline.extraction.extractor import Extractor, executor_named
 from memesift.pipeline.extraction.feature_specs import choose_features, ocr_identity
 from memesift.pipeline.extraction.ids import IdResolver
+from memesift.pipeline.extraction.imported_vectors import check_fits, import_vectors, open_vectors
 from memesift.pipeline.extraction.timing import Stopwatch, Timing
 from memesift.pipeline.extraction.writer import Writer
 from memesift.pipeline.training.policy_vectors import cache_built_in
@@ -24,10 +26,11 @@ from memesift.sources.opening import Source, SourceOptions, bursts, open_sources
 from memesift.sources.stdin import StandardInput
 from memesift.store import Store
 from memesift.store.verify import drop_damaged
+from memesift.tables import Tabular
 
 
 @dataclass(frozen=True)
-class EmbedReport:
+class EmbedReport(Tabular):
     read: int  # imported + rejected
     imported: int
     rejected: int
@@ -37,8 +40,10 @@ class EmbedReport:
     problems: list[Problem]
     notes: list[str]
     timing: Timing = field(compare=False)
+    vectors: int = 0  # rows of `vectors` that were imported
 
 
+@checked
 def embed(
     sources: PathLike | Iterable[PathLike] = (),
     *,
@@ -47,6 +52,8 @@ def embed(
     dataset: str | None = None,
     split: str | None = None,
     features: Names = (),
+    vectors: Mapping[str, Any] | None = None,
+    ids: PathLike | None = None,
     columns: Mapping[str, str] | None = None,
     positive: Names = (),
     strict: bool = False,
@@ -60,6 +67,8 @@ def embed(
 
     `features` defaults to the store's own, and to `image` and `sbert` in a new one. Bad rows and images are
     listed in the report while the rest go on; with `strict` they raise `InputError` before any encoding.
+    `vectors` maps a feature's name to a `.npy`, `.npz` or Parquet file, or to a pair of ids and an (n, d) array. `ids`
+    is a file with the ids of a `.npy` file's rows. With `vectors`, a new store gets no default features.
     `repair` encodes damaged values again. `fast` takes the quick, lossy path for `image` and OCR.
     """
     began, stopwatch = time.time(), Stopwatch()
@@ -69,41 +78,65 @@ def embed(
     )
     with stopwatch("list"):
         opened, notes = open_sources(arguments.paths(sources), source_options)
-    if not opened and (images or dataset or split):
+    imported = open_vectors(vectors or {}, ids)
+    if not opened and (images or split or (dataset and not imported)):
         raise InputError("--images, --dataset and --split describe sources, and none was named.")
-    if repair and (opened or features):
+    if repair and (opened or features or imported):
         raise InputError("--repair works on the whole store. Run it without sources and --features.")
     if strict and any(isinstance(source, StandardInput) for source in opened):
         raise InputError("--strict reads its sources twice, so it can't take standard input.")
     opened.sort(key=lambda source: not source.has_text)  # a text that one file gives spares another the OCR
     with Store(Path(store), create=bool(opened), since=began) as target:
+        for name, file in imported.items():
+            check_fits(target, name, file)
         if strict:
             _refuse_problems(opened, target)
         requests, stored = arguments.features(features), target.features.named()
         given = [name for name in requests if name not in stored and _is_given(name, opened)]
         notes += [f"`{name}` is taken from the {name} column, so no captioner ran" for name in given]
         requests = [name for name in requests if name not in given]
-        chosen = choose_features(requests, stored, fast=fast) if requests or not given else {}
+        chosen = choose_features(requests, stored, fast=fast) if requests or not (given or imported) else {}
+        if imported and opened and stored and not (requests or given):  # new memes get the store's features too
+            chosen = choose_features([], stored, fast=fast)
+        chosen = {name: identity for name, identity in chosen.items() if registry.encoder_of(identity).computed}
         if repair:
             notes.append(f"dropped {drop_damaged(target)} damaged values")
         runner = Runner(device, ocr=ocr_identity(stored | chosen, fast=fast or None))
         total = sum(source.size for source in opened) if opened else len(target.memes)
         job = Extractor(chosen.values(), target, runner, engine=engine, total=total, fetch=False, stopwatch=stopwatch)
         with job:
-            read, problems, remarks = _import(
-                job, opened, target, chosen, lambda done: progress and progress(done, total)
+            read, problems, remarks = (
+                _import(job, opened, target, chosen, lambda done: progress and progress(done, total))
+                if opened or chosen or not imported
+                else (0, [], [])
+            )
+        counts, stored_vectors = (read, read - len(problems), len(problems), job.encoded), 0
+        for name, file in imported.items():
+            with stopwatch("write"):
+                done = import_vectors(target, name, file, dataset, strict=strict)
+            problems, remarks, stored_vectors = (
+                problems + done.problems,
+                remarks + done.notes,
+                stored_vectors + done.vectors,
             )
         with stopwatch("index"):
             target.compact()
         with stopwatch("load"):
             notes += remarks + cache_built_in(target, runner)
-        counts = read, read - len(problems), len(problems), job.encoded, len(target.memes)
-    return EmbedReport(*counts, list(chosen), problems, notes, stopwatch.timing())
+        notes += _lacking_vectors(target)
+        size, names = len(target.memes), [*chosen, *imported]
+    return EmbedReport(*counts, size, names, problems, notes, stopwatch.timing(), stored_vectors)
+
+
+def _lacking_vectors(store: Store) -> list[str]:
+    imported = {name: one for name, one in store.features.named().items() if not registry.encoder_of(one).computed}
+    lacking = {name: len(store.memes) - store.features.coverage(identity) for name, identity in imported.items()}
+    return [f"{count:,} memes lack `{name}`, which --vectors imports" for name, count in lacking.items() if count > 0]
 
 
 def _is_given(request: str, sources: Sequence[Source]) -> bool:
     """Whether every source has a column that takes this feature's place."""
-    encoder = registry.classes().get(request)
+    encoder = registry.ENCODERS.built_in.get(request)
     return bool(encoder and encoder.column and sources and all(source.has_captions for source in sources))
 
 

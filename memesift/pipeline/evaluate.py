@@ -1,21 +1,24 @@
 """`evaluate`: measure a model on one split of a store."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from memesift import arguments
-from memesift.arguments import Names, PathLike
+from memesift.arguments import Names, PathLike, checked
 from memesift.errors import InputError
-from memesift.heads.evaluation import cross_validation
-from memesift.heads.evaluation.metrics import Metrics, measure
-from memesift.heads.evaluation.thresholds import OperatingPoint, ThresholdCurve
+from memesift.heads.classifier import any_flagged, joint_scores
+from memesift.heads.evaluation.metrics import Metrics, Predictions, bootstrap, summarise_labels
+from memesift.heads.evaluation.thresholds import HasOperatingPoints, OperatingPoint, ThresholdCurve
 from memesift.heads.model import Model
+from memesift.heads.target import Target
 from memesift.pipeline.training import examples, grouping, selection
+from memesift.pipeline.training.predictions import Prediction, prediction_fields, saver
 from memesift.records import Array, Meme
 from memesift.store import Store
+from memesift.tables import Records
 
 MAX_SLICES = 100
 
@@ -29,8 +32,14 @@ class Slice(Metrics):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluation(Metrics):
-    """The measures are the official ones, over every labelled meme of the split."""
+class EvaluatedPrediction(Prediction):
+    decision: str  # by the meme's score alone, without banks
+    leaked: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Metrics, HasOperatingPoints):
+    """The metrics are the official ones, over every labelled meme of the split."""
 
     datasets: list[str]
     split: str
@@ -40,67 +49,103 @@ class Evaluation(Metrics):
     by: str | None
     slices: list[Slice]
     notes: list[str]
+    model: str
+    fingerprint: str
+    predictions: Records[EvaluatedPrediction] = field(repr=False)
+
+    def _rows(self) -> list[dict[str, object]]:
+        rows = self.table_rows(memes=self.split)
+        if self.leaked and self.without_leaked:
+            rows += self.without_leaked.table_rows(memes=f"without {self.leaked} leaked")
+        for part in self.slices:
+            own, *labels = part.table_rows(memes=f"{self.by}={part.value}")
+            rows += [
+                own | {name: getattr(part, name) for name in ("positive", "recall", "false_positive_rate")},
+                *labels,
+            ]
+        return rows
 
 
+@checked
 def evaluate(
-    *, store: PathLike, model: PathLike, split: str | None = None, datasets: Names = (), by: str | None = None
+    *,
+    store: PathLike,
+    model: PathLike,
+    split: str | None = None,
+    datasets: Names = (),
+    by: str | None = None,
+    predictions: PathLike | None = None,
 ) -> Evaluation:
     """By default on the test split, or the validation split where there is none. `all` is every labelled meme.
 
     Unless `datasets` are named, they are the model's own where the store holds out memes of those, and else all.
-    `by` slices by a label column, or by `dataset`, `split` or `text_source`.
+    `by` slices by a column, or by `dataset`, `split` or `text_source`. `predictions` is a `.csv`, `.jsonl` or
+    `.parquet` file to write, with a row for each meme and label.
     """
-    trained = Model.load(model)
-    target, seen = trained.target, trained.trained_on if trained.training.classes else []
+    save, trained = saver(predictions), Model.load(model)
+    targets, thresholds = trained.targets, trained.thresholds
+    seen = trained.trained_on if trained.training.classes else []
     with Store(Path(store)) as source:
         split, members = selection.evaluation_split(source, trained.training, arguments.values(datasets), split)
-        memes, notes = examples.labelled(members, target)
+        memes, notes = examples.labelled(members, targets)
         if not memes:
             raise InputError(f"None of the {len(members)} memes in `{split}` has a label that this model knows.")
-        data = examples.read_examples(source, memes, target, trained.features)
-        linked = grouping.image_groups(source, [meme.image_hash or "" for meme in memes] + [m[2] for m in seen])
+        data = examples.read_examples(source, memes, targets, trained.features)
+        linked = grouping.group_images(source, [meme.image_hash or "" for meme in memes] + [one[2] for one in seen])
+        notes += linked.notes
         if unseen := len(source.memes.unused({image for *_, image in seen})):
-            notes.append(
-                f"{unseen:,} training images are not in this store, so only exact copies of them count as leaked"
-            )
-    leaked = np.isin(linked[: len(memes)], linked[len(memes) :])
-    known = set(seen)
+            notes.append(f"{unseen:,} training images are not in this store, so only exact copies count as leaked")
+    leaked, known = np.isin(linked.groups[: len(memes)], linked.groups[len(memes) :]), set(seen)
     if tuned := sum((meme.dataset, meme.id, meme.image_hash) in known for meme in memes):
         notes.append(f"the model was tuned on {tuned:,} of these {len(memes):,} memes, so the figures flatter it")
-    if len(set(data.y)) < 2:
-        notes.append("all these memes have the same label, so there is no AUROC")
-
-    run = cross_validation.predictions(trained.head.logits(data.inputs), trained.calibration)
-    scores, positive = target.scores(run.class_scores), target.flagged(data.y)
-    flagged = scores >= trained.thresholds.review
-    if run.predicted is None:  # 0.5 means nothing to an uncalibrated score
-        run = replace(run, predicted=flagged.astype(int) if target.is_binary else run.logits.argmax(axis=1))
+    for target, y in zip(targets, data.ys, strict=True):
+        if len(set(y)) < 2:
+            notes.append(f"all these memes have the same {target.name}, so there is no AUROC of it")
+    runs = [_with_classes(one.predictions(data.inputs), one.target, thresholds.review) for one in trained.classifiers]
+    scores, positive = joint_scores(targets, runs), any_flagged(targets, data.ys)
+    by_label, flags_some = list(zip(targets, data.ys, runs, strict=True)), bool(targets[0].allowed)
 
     def measured(rows: Array) -> Metrics:
-        return measure(run.take(rows), data.y[rows], data.groups[rows])
+        draws = {target.name: bootstrap([run.take(rows)], y[rows], data.groups[rows]) for target, y, run in by_label}
+        return summarise_labels(draws, len(scores[rows]))
 
     def sliced(value: str | None, rows: Array) -> Slice:
-        rates = [
-            flagged[side].mean() if target.allowed and side.any() else None
+        recall, false_rate = (
+            float(np.mean(scores[side] >= thresholds.review)) if flags_some and side.any() else None
             for side in (rows & positive, rows & ~positive)
-        ]
-        count = int(positive[rows].sum()) if target.allowed else None
-        return Slice(value=value, positive=count, recall=rates[0], false_positive_rate=rates[1], **vars(measured(rows)))
+        )
+        count = int(positive[rows].sum()) if flags_some else None
+        return Slice(value=value, positive=count, recall=recall, false_positive_rate=false_rate, **vars(measured(rows)))
 
-    has_both_classes = positive.any() and not positive.all()
-    return Evaluation(
+    curve = ThresholdCurve(scores, positive, thresholds.prevalence)
+    evaluation = Evaluation(
         **vars(measured(np.arange(len(memes)))),
         datasets=sorted({meme.dataset for meme in memes}),
         split=split,
         leaked=int(leaked.sum()),
         without_leaked=None if leaked.all() else measured(~leaked),
-        outlooks=ThresholdCurve(scores, positive, trained.thresholds.prevalence).operating_points(trained.thresholds)
-        if has_both_classes
-        else [],
+        outlooks=curve.operating_points(thresholds) if positive.any() and not positive.all() else [],
         by=by,
         slices=[sliced(value, rows) for value, rows in _slices(memes, by).items()] if by else [],
         notes=notes,
+        model=str(model),
+        fingerprint=trained.fingerprint,
+        predictions=Records(
+            EvaluatedPrediction(**fields, decision=thresholds.decide(scores[row]), leaked=bool(leaked[row]))
+            for target, y, run in by_label
+            for row, fields in enumerate(prediction_fields(memes, target, y, data.groups, run))
+        ),
     )
+    save(evaluation.predictions)
+    return evaluation
+
+
+def _with_classes(run: Predictions, target: Target, review: float) -> Predictions:
+    """0.5 means nothing to an uncalibrated score, so there the review threshold decides."""
+    if run.predicted is not None:
+        return run
+    flagged = target.scores(run.class_scores) >= review
+    return replace(run, predicted=flagged.astype(int) if target.is_binary else run.logits.argmax(axis=1))
 
 
 def _slices(memes: Sequence[Meme], by: str) -> dict[str | None, Array]:

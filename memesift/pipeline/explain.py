@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from memesift import arguments, files
-from memesift.arguments import PathLike
+from memesift.arguments import PathLike, checked
 from memesift.errors import InputError
 from memesift.heads.model import Model
 from memesift.pipeline.attribution.explainer import Explanation
@@ -15,6 +15,7 @@ from memesift.store.find import stored_meme
 _METHODS = ("shap", "ig", "cached")
 
 
+@checked
 def explain(
     query: PathLike,
     *,

@@ -9,39 +9,41 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from memesift import arguments, files
-from memesift.arguments import Names, PathLike
+from memesift.arguments import Names, PathLike, checked
 from memesift.errors import InputError
 from memesift.pipeline.extraction import cached
 from memesift.pipeline.training import selection
 from memesift.records import Array, Identity, Meme
 from memesift.store import Store
+from memesift.tables import Tabular
 
 _PAGE = 1000
 
 
 @dataclass(frozen=True)
-class ExportReport:
+class ExportReport(Tabular):
     out: str
     memes: int
     features: list[str]
     notes: list[str]
 
 
+@checked
 def export(
     *, store: PathLike, out: PathLike, features: Names = (), datasets: Names = (), split: str | None = None
 ) -> ExportReport:
-    """One row for each meme, to a `.parquet` or `.npz` file. `features` defaults to every vector; `none` is none."""
+    """One row for each meme, to a `.parquet` or `.npz` file. `features` defaults to every vector; `none` is none.
+
+    Both have `dataset`, `id`, `splits` and `label`, which NumPy has as -1 for none. Parquet adds `picture`, `text`,
+    `text_source`, `verdict`, `votes` and `columns`. Vectors are float32, and NaN where a meme lacks one. The feature
+    `text` is called `feature.text`. NumPy's file loads without pickle.
+    """
     path = Path(out)
     if (write := {".parquet": _parquet, ".npz": _numpy}.get(path.suffix.lower())) is None:
         raise InputError(f"--out {out}: expected a name that ends in .parquet or .npz")
     with Store(Path(store)) as source:
-        stored, asked = source.features.named(), arguments.features(features)
-        if unknown := [name for name in asked if name not in (*stored, "none")]:
-            raise InputError(f"{store}: has no feature `{unknown[0]}`. It has {', '.join(stored) or 'none'}.")
-        chosen = {name: one for name, one in stored.items() if (name in asked if asked else one.kind == "vector")}
-        memes = selection.memes_of(source, arguments.values(datasets))
-        if split is not None:
-            memes = selection.in_split(memes, split)[1]
+        chosen = selection.stored_features(source, arguments.features(features))
+        memes = selection.memes_in(source, arguments.values(datasets), split)
         reader = _Reader(source, memes, chosen)
         with files.replacing(path) as file:
             write(file, reader)
@@ -71,10 +73,8 @@ class _Reader:
 
     def arrays(self, name: str, memes: Sequence[Meme]) -> Array:
         """In float32, with NaN where a meme lacks it."""
-        matrix = np.full((len(memes), *self.shape(name)), np.nan, dtype="<f4")
-        for row, value in enumerate(cached.stored_values(self.store, self.features[name], memes)):
-            self.lacking[name] += value is None
-            matrix[row] = np.nan if value is None else value.array
+        matrix = self.store.array(self.features[name], memes)
+        self.lacking[name] += int(np.isnan(matrix).any(axis=tuple(range(1, matrix.ndim))).sum())
         return matrix
 
 

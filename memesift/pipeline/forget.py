@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memesift import arguments
-from memesift.arguments import Names, PathLike
+from memesift.arguments import Names, PathLike, checked
 from memesift.errors import InputError
 from memesift.records import Meme, Problem
 from memesift.store import Store
+from memesift.tables import Tabular
 
 if TYPE_CHECKING:
     from memesift.heads.model import Model
@@ -28,7 +29,7 @@ class StaleModel:
 
 
 @dataclass(frozen=True)
-class ForgetReport:
+class ForgetReport(Tabular):
     forgotten: int
     memes: int  # in the store now
     retrain: list[StaleModel]
@@ -36,6 +37,7 @@ class ForgetReport:
     notes: list[str]
 
 
+@checked
 def forget(
     ids: Names = (),
     *,

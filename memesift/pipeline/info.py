@@ -4,10 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from memesift.arguments import PathLike
+from memesift.arguments import PathLike, checked
 from memesift.records import Bank, Verdict
 from memesift.store import Store
 from memesift.store import verify as checks
+from memesift.tables import Tabular
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class FeatureInfo:
 
 
 @dataclass(frozen=True)
-class StoreInfo:
+class StoreInfo(Tabular):
     format: int
     memes: int
     splits: list[SplitInfo]
@@ -41,7 +42,11 @@ class StoreInfo:
     banks: list[Bank]
     damage: list[str] | None  # None unless it was verified
 
+    def _rows(self) -> list[SplitInfo]:
+        return self.splits
 
+
+@checked
 def info(*, store: PathLike, verify: bool = False) -> StoreInfo:
     """With `verify`, also read every value and check it against its checksum."""
     with Store(Path(store)) as source:

@@ -7,19 +7,20 @@ from itertools import islice
 from pathlib import Path
 
 from memesift import arguments
-from memesift.arguments import Names, PathLike
+from memesift.arguments import Names, PathLike, checked
 from memesift.errors import InputError, ItemError
 from memesift.records import Meme, Problem, Verdict
 from memesift.sources.vote_file import VoteFile, VoteRow
 from memesift.store import Store
 from memesift.store.find import by_id
+from memesift.tables import Tabular
 
 UNNAMED = "unnamed"
 _COMMIT = 1000
 
 
 @dataclass(frozen=True)
-class LabelReport:
+class LabelReport(Tabular):
     read: int  # votes + blank + rejected
     votes: int
     blank: int  # rows without a verdict
@@ -34,6 +35,7 @@ class LabelReport:
     notes: list[str]
 
 
+@checked
 def label(
     file: PathLike,
     *,

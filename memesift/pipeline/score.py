@@ -2,12 +2,12 @@
 
 import glob
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from memesift import arguments, files
-from memesift.arguments import PathLike, Progress
+from memesift.arguments import PathLike, Progress, checked
 from memesift.embedder import registry
 from memesift.errors import InputError
 from memesift.heads.model import Model
@@ -19,10 +19,12 @@ from memesift.pipeline.scoring.session import Recall, ScoreOptions, ScoringSessi
 from memesift.records import Meme
 from memesift.sources.opening import Source, SourceOptions, bursts, open_sources
 from memesift.sources.stdin import StandardInput
+from memesift.tables import RecordStream, Tabular
 
 log = logging.getLogger(__name__)
 
 
+@checked
 def score(
     sources: PathLike | Iterable[PathLike],
     *,
@@ -39,8 +41,8 @@ def score(
     device: str = "auto",
     engine: str = "local",
     progress: Progress | None = None,
-) -> Iterator[Result]:
-    """One result for each input, in order, as the work goes on.
+) -> RecordStream[Result]:
+    """An iterator with one result for each input, in order, as the work goes on. `.to_pandas()` collects them.
 
     A `store` gives cached features and banks, and new memes are added to it unless `keep` is off. `explain` adds the
     cached explanation, and `neighbours` so many of the nearest labelled memes. `ocr` is a folder of other OCR models.
@@ -51,11 +53,11 @@ def score(
     for note in notes:
         log.warning("%s", note)
 
-    def results() -> Iterator[Result]:
+    def results() -> Generator[Result, None, None]:
         with open_scoring(trained, store, options, device) as scoring:
             yield from (result for _, result in run_job(scoring, opened, progress))
 
-    return results()
+    return RecordStream(results())
 
 
 def open_for_scoring(
@@ -88,7 +90,7 @@ def run_job(
 
 
 @dataclass(frozen=True)
-class JobReport:
+class JobReport(Tabular):
     out: str
     results: int
     decisions: dict[str, int]
@@ -98,6 +100,7 @@ class JobReport:
     timing: Timing = field(compare=False)
 
 
+@checked
 def write_scores(
     sources: PathLike | Iterable[PathLike],
     *,
@@ -145,6 +148,6 @@ def write_scores(
                     yield result
 
             with files.replacing(path) as file:
-                write(file, results())
+                write(file, results(), Result)
     timing = scoring.stopwatch.timing()
     return JobReport(str(path), sum(counts.values()), counts, journal.recalled, scoring.encoded, notes, timing)

@@ -1,34 +1,41 @@
 """`train`: fit a head on a store's cached features, calibrate it, set its thresholds, and save the model."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 import numpy as np
 
 from memesift import arguments, files, splits
-from memesift.arguments import Names, PathLike, Progress
+from memesift.arguments import Names, PathLike, Progress, checked
 from memesift.errors import InputError
-from memesift.heads.evaluation import cross_validation
-from memesift.heads.evaluation.metrics import Metrics, measure
-from memesift.heads.evaluation.thresholds import Goals, OperatingPoint, choose_thresholds
+from memesift.heads import settings as head_settings
+from memesift.heads.evaluation.metrics import Metrics
+from memesift.heads.evaluation.thresholds import Goals, HasOperatingPoints, OperatingPoint
+from memesift.heads.head import Head
 from memesift.heads.model import Model, Training, check_destination
 from memesift.heads.policy_file import BUILT_IN, read_policy
 from memesift.heads.registry import make_head
+from memesift.heads.target import Target
 from memesift.pipeline.extraction import cached
-from memesift.pipeline.training import examples, feature_selection, grouping, selection
+from memesift.pipeline.training import examples, selection
+from memesift.pipeline.training.calibrated_fit import CalibratedFit
+from memesift.pipeline.training.examples import Examples
+from memesift.pipeline.training.feature_selection import pick_features
+from memesift.pipeline.training.grouping import Grouping
 from memesift.pipeline.training.initialisation import check_stages, fit_options, init_head, is_validation
-from memesift.records import Array, Meme
+from memesift.records import Meme
 from memesift.store import Store
+from memesift.tables import Tabular
 
 MAX_UNLABELLED = 20_000  # enough to set a policy's scale and a review budget
-_CHECKPOINT = "training.safetensors"
+_CHECKPOINTS = "training*.safetensors"
 
 
 @dataclass(frozen=True)
-class TrainReport:
+class TrainReport(Tabular, HasOperatingPoints):
     out: str
     fingerprint: str  # as each of its results gives it
     head: str
@@ -39,17 +46,22 @@ class TrainReport:
     outlooks: list[OperatingPoint]  # what each threshold does
     notes: list[str]
 
+    def _rows(self) -> list[dict[str, object]]:
+        first: dict[str, object] = {"model": self.out, "head": self.head, "features": self.features}
+        return self.held_out.table_rows(**first) if self.held_out else [first]
 
+
+@checked
 def train(
     *,
     store: PathLike,
     out: PathLike,
-    head: str = "auto",
+    head: Any = "auto",
     features: Names = (),
     datasets: Names = (),
     then: str | None = None,
     balance: bool = False,
-    target: str | None = None,
+    target: Names | None = None,
     positive: Names = (),
     policy: PathLike | None = None,
     settings: Mapping[str, object] | None = None,
@@ -61,120 +73,148 @@ def train(
 ) -> TrainReport:
     """Train on the memes that are in no validation or test split, and save the model in `out`.
 
+    `head` is a name, an instance of `Head`, or any scikit-learn classifier. `target` is a column to predict in place of
+    the label, or several yes-or-no columns, which each get a head.
+
     `review` is `"recall=0.8"`, `"precision=0.5"` or `"budget=0.02"`, and `block` is `"precision=0.99"`. They are
     met at `prevalence`, the share of positives among the memes that the model will score.
 
-    `then` names a dataset for a second stage, after all of `datasets`. `balance` cuts every class down to the rarest.
+    `then` names a dataset for a second stage, after all of `datasets`. `balance` undersamples to the rarest class.
     `device` and `progress` are for `git` and `bilstm`, which stop early on the validation split and resume from `out`.
     """
     estimator, goals = make_head(head, settings), Goals.parse(prevalence, review, block)
     asked = {
-        "head": head,
-        "settings": estimator.settings,
+        "head": estimator.name,
+        "settings": head_settings.to_json(estimator),
         "features": (features := arguments.features(features)),
         "datasets": (datasets := arguments.values(datasets)),
         "positive": (positive := arguments.values(positive)),
-        **{"then": then, "balance": balance, "target": target},
-        **{"prevalence": goals.prevalence, "review": review, "block": block},
+        "target": (target := target if isinstance(target, str | None) else arguments.values(target) or None),
+        **{"then": then, "balance": balance, "prevalence": goals.prevalence, "review": review, "block": block},
     }
-    if policy is not None and not estimator.uses_policy:
-        raise InputError(f"`{head}` makes no use of --policy. `auto` and `policy` do.")
-    if (then or balance) and not estimator.supervised:
-        raise InputError(f"`{head}` learns from no labels, so --then and --balance mean nothing to it.")
-    check_stages(head, estimator, then)
+    _check_options(estimator, policy, then, balance)
     check_destination(Path(out))
     with Store(Path(store)) as source:
         named = arguments.with_second_stage(datasets, then)
         members = selection.memes_of(source, named, labelled=target is None)
-        pool = [meme for meme in members if not splits.held_out(meme.splits)]
-        size = sum(
-            n for name, held, *_, n in source.memes.tally() if name in (named or [name]) and not splits.held_out(held)
-        )
-        if not size:
+        if not (size := _count_trainable(source, named)):
             raise InputError(f"{store}: has no memes outside the validation and test splits")
 
         def sample() -> list[Meme]:
-            return [meme for meme in source.memes.sample(named, MAX_UNLABELLED) if not splits.held_out(meme.splits)]
+            return _trainable(source.memes.sample(named, MAX_UNLABELLED))
 
-        task = examples.choose_target(pool, target, positive)
-        policy_text = examples.choose_policy(policy, task) if estimator.uses_policy else None
-        memes, notes = examples.labelled(pool, task, size)
-        y = examples.encode_labels(memes, task)
-        counts = np.bincount(y, minlength=len(task.classes))
-        if not (has_labels := bool(counts.all())):
-            if policy_text is None or (estimator.supervised and target is not None):
-                raise InputError(
-                    f"{store}: `{head}` needs positive and negative memes outside the validation and test splits, "
-                    f"and there are {counts[1]} and {counts[0]}. Without labels, use --head policy."
-                )
-            notes = [f"with {counts[1]} positive and {counts[0]} negative labels, the policy alone ranks the memes"]
-            head, estimator, memes = "policy", make_head("policy"), sample()
-            y = np.zeros(len(memes))
-        learned = len(memes)
+        targets = examples.choose_targets(_trainable(members), target, positive)
+        policy_text = examples.choose_policy(policy, targets[0]) if estimator.uses_policy else None
+        memes, notes = examples.labelled(_trainable(members), targets, size)
+        may_lack = policy_text is not None and not (estimator.supervised and target is not None)
+        classes, lacking = _class_counts(memes, targets)
+        if lacking and not may_lack:
+            raise InputError(
+                f"{store}: `{estimator.title}` needs positive and negative memes outside the validation and test "
+                f"splits, and there are {lacking}. Without labels, use --head policy."
+            )
+        if lacking:
+            notes, estimator, memes = (
+                [f"with {lacking}, the policy alone ranks the memes"],
+                make_head("policy"),
+                sample(),
+            )
+        learned = memes
         if estimator.fine_tuned:
-            memes = memes + examples.labelled(list(filter(is_validation, members)), task)[0]
-            y = examples.encode_labels(memes, task)
-        identities, left_out = feature_selection.pick_features(source, features, estimator.takes, memes)
+            memes = memes + examples.labelled(list(filter(is_validation, members)), targets)[0]
+        identities, left_out = pick_features(source, features, estimator.takes, memes)
         context = examples.feature_context(source, identities, policy_text)
         if policy is not None and not context.prompts:
-            raise InputError("--policy needs a feature that words can be compared with: image, text or sbert.")
-        groups = grouping.groups_of(source, memes) if has_labels else np.arange(len(memes))
+            raise InputError("--policy needs a feature with a text tower: a CLIP or SigLIP `image`, `text` or `sbert`.")
+        left_out += examples.policy_notes(identities, context) if policy_text else []
         options = replace(
             fit_options(memes, [estimator], then, balance, device),
-            validation=np.arange(len(memes)) >= learned,
-            checkpoint=Path(out, _CHECKPOINT),
+            validation=np.arange(len(memes)) >= len(learned),
+            checkpoint=Path(out, _CHECKPOINTS.replace("*", "")),
             progress=progress,
         )
         estimator, identities = init_head(estimator, source, identities, context)
-        fitted = cross_validation.fit(estimator, cached.read_inputs(source, identities, memes), y, groups, options)
-        identities = {name: identities[name] for name in fitted.head.shapes_}
-        held_out, calibrated = fitted.held_out if has_labels else None, fitted.calibration is not None
-        y, groups = y[fitted.rows], groups[fitted.rows]
+        if lacking:
+            ys, alone = [np.zeros(len(memes), dtype=int)] * len(targets), Grouping(np.arange(len(memes)), None, [])
+            data = Examples(memes, cached.read_inputs(source, identities, memes), ys, alone)
+        else:
+            data = examples.read_examples(source, memes, targets, identities)
+        fit = CalibratedFit.of(estimator, data, targets, options)
+        identities = {name: identities[name] for name in fit.classifiers[0].head.shapes_}
         # A budget is a share of all the memes. It needs no labels, and those that were chosen for one would mislead.
-        by_budget = goals.review and goals.review.measure == "budget" and goals.prevalence is None and size > learned
+        is_budget = goals.review and goals.review.measure == "budget" and goals.prevalence is None
         traffic = None
-        if not held_out or (by_budget and not estimator.fine_tuned):
-            inputs = cached.read_inputs(source, identities, cached.with_features(source, identities, sample()) or memes)
-            traffic = task.scores(
-                cross_validation.predictions(fitted.head.logits(inputs), fitted.calibration).class_scores
-            )
-
-    scores = task.scores(held_out.class_scores) if held_out else cast(Array, traffic)
-    thresholds, outlooks, remarks = choose_thresholds(
-        goals, task, scores, y if held_out else None, calibrated=calibrated, traffic=traffic
-    )
-    classes = dict(zip(task.classes, counts.tolist(), strict=True)) if has_labels else {}
-    dataset_names = sorted({meme.dataset for meme in memes[:learned]})
-    in_splits = sorted({split for meme in memes[:learned] for split in meme.splits})
-    training = Training(learned, classes, dataset_names, in_splits, then, balance and has_labels)
-    if balance and has_labels:
-        notes.append("--balance cut every class down to the rarest. Scores and thresholds are still for all the memes")
-    if estimator.fine_tuned:
-        notes.append(f"{len(y)} validation memes chose the epoch and set the thresholds, so their figures run high")
-    if odd := [split for split in training.splits if splits.role(split) is None]:
-        notes.append(f"trained on the split {', '.join(odd)}. Only names such as val, dev and test are held out")
+        if not fit.held_out or (is_budget and size > len(learned) and not estimator.fine_tuned):
+            drawn = cached.with_features(source, identities, sample()) or memes
+            traffic = fit.scores(cached.read_inputs(source, identities, drawn))
+    thresholds, points, remarks = fit.thresholds(goals, traffic)
+    in_datasets = sorted({meme.dataset for meme in learned})
+    in_splits = sorted({split for meme in learned for split in meme.splits})
+    training = Training(len(learned), {} if lacking else classes, in_datasets, in_splits, then, balance and not lacking)
     trained_on = [(meme.dataset, meme.id, meme.image_hash or "") for meme in memes]
-    model = Model(
-        head, fitted.head, identities, task, fitted.calibration, thresholds, policy_text, training, trained_on, asked
-    )
+    model = Model(fit.classifiers, identities, thresholds, policy_text, training, trained_on, asked)
     model.save(out)
     if estimator.fine_tuned:
-        Path(out, _CHECKPOINT).unlink(missing_ok=True)
-        files.remove_partials(Path(out), _CHECKPOINT)
-    metrics = measure(held_out, y, groups) if held_out else None
-    notes += left_out + remarks
+        for file in Path(out).glob(_CHECKPOINTS):
+            file.unlink()
+        files.remove_partials(Path(out), _CHECKPOINTS)
+    notes += _notes(model, len(fit.groups)) + left_out + data.grouping.notes + remarks
+    title, calibrated = model.head.title, model.calibrated
     return TrainReport(
-        str(out), model.fingerprint, head, list(identities), calibrated, training, metrics, outlooks, notes
+        str(out), model.fingerprint, title, list(identities), calibrated, training, fit.metrics(), points, notes
     )
+
+
+def _check_options(head: Head, policy: PathLike | None, then: str | None, balance: bool) -> None:
+    if policy is not None and not head.uses_policy:
+        raise InputError(f"`{head.title}` makes no use of --policy. `auto` and `policy` do.")
+    if (then or balance) and not head.supervised:
+        raise InputError(f"`{head.title}` learns from no labels, so --then and --balance mean nothing to it.")
+    check_stages(head.title, head, then)
+
+
+def _trainable(memes: Sequence[Meme]) -> list[Meme]:
+    return [meme for meme in memes if not splits.held_out(meme.splits)]
+
+
+def _count_trainable(store: Store, datasets: Sequence[str]) -> int:
+    tally = store.memes.tally()
+    return sum(n for name, own, *_, n in tally if name in (datasets or [name]) and not splits.held_out(own))
+
+
+def _class_counts(memes: Sequence[Meme], targets: Sequence[Target]) -> tuple[dict[str, int], str | None]:
+    """The memes of each class, or each label's positives. And the counts in words, if some class has none."""
+    counts = [np.bincount(examples.encode_labels(memes, one), minlength=len(one.classes)).tolist() for one in targets]
+    lacking = [
+        f"{own[1]} positive and {own[0]} negative labels" + f" of {target.name}" * (len(targets) > 1)
+        for target, own in zip(targets, counts, strict=True)
+        if not all(own)
+    ]
+    positives = {target.name: own[1] for target, own in zip(targets, counts, strict=True)}
+    classes = positives if len(targets) > 1 else dict(zip(targets[0].classes, counts[0], strict=True))
+    return classes, next(iter(lacking), None)
+
+
+def _notes(model: Model, held_out: int) -> list[str]:
+    notes = model.head.notes()
+    if model.training.balanced:
+        notes.append("--balance undersampled to the rarest class. Scores and thresholds are still for all the memes")
+    if model.head.fine_tuned:
+        notes.append(f"{held_out} validation memes chose the epoch and set the thresholds, so their figures run high")
+    if odd := [split for split in model.training.splits if splits.role(split) is None]:
+        notes.append(f"trained on the split {', '.join(odd)}. Only names such as val, dev and test are held out")
+    return notes
 
 
 def retrain(*, store: Path, model: Path) -> TrainReport:
-    """`policy` goes on as `auto`."""
+    """Train a model again as it was asked for, on the labels that there are now. `policy` goes on as `auto`."""
     old = Model.load(model)
-    if old.head.fine_tuned or old.target.column is not None:
+    if old.head.fine_tuned or old.targets[0].column is not None:
         raise InputError("This model is slow to train, or predicts another column than the label. Use `train`.")
     asked = dict(old.asked)
-    if asked["head"] == "policy":
+    if old.head.supervised:
+        asked |= {"head": old.head, "settings": {}}
+    elif asked["head"] == "policy":
         asked |= {"head": "auto", "settings": {}}
     with tempfile.TemporaryDirectory() as scratch:
         if old.policy not in (None, read_policy(BUILT_IN)):

@@ -10,18 +10,20 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from memesift.errors import InputError
 from memesift.pipeline.attribution.explainer import Explanation
-from memesift.pipeline.scoring.neighbours import Neighbours, near
+from memesift.pipeline.scoring.neighbours import Neighbours, near, near_words
 from memesift.pipeline.scoring.results import Result
 from memesift.pipeline.scoring.session import ScoringSession
 from memesift.records import Meme
 from memesift.service.metrics import ServiceMetrics
 from memesift.service.workers import Worker, tasks
 from memesift.sources.row_mapper import MAX_TEXT, with_text
+from memesift.sources.rows import printable
 from memesift.store import Store
 from memesift.store.find import by_id
 
 Text = Annotated[str | None, Form(max_length=MAX_TEXT, description="The meme's text. Without it, OCR reads the image.")]
-Upload = Annotated[UploadFile | None, File(description="An image, in place of an id.")]
+Upload = Annotated[UploadFile | None, File(description="An image file.")]
+OldUpload = Annotated[UploadFile | None, File(description="Another name for `image`.")]
 Id = Annotated[str | None, Form(description="A stored meme's id, in place of an image.")]
 DatasetOfId = Annotated[str | None, Form(description="The dataset of that id.")]
 
@@ -56,38 +58,48 @@ class ServiceWorkers:
             worker.close()
 
 
-async def _uploaded(picture: UploadFile, id: str | None) -> Meme:
-    return Meme("", id or picture.filename or "upload", Path(), content=await picture.read(), needs_copy=True)
+def _either(image: UploadFile | None, picture: UploadFile | None) -> UploadFile | None:
+    if image and picture:
+        raise InputError("Send `image` or `picture`, and not both.")
+    return image or picture
+
+
+async def _uploaded(upload: UploadFile, id: str | None) -> Meme:
+    return Meme("", id or upload.filename or "upload", Path(), content=await upload.read(), needs_copy=True)
 
 
 def api(workers: ServiceWorkers) -> APIRouter:
     router, scoring = APIRouter(responses={503: {"description": "Overloaded"}}), workers.scoring
 
     async def finder(
-        picture: UploadFile | None, id: str | None, dataset: str | None, text: str | None
+        upload: UploadFile | None, id: str | None, dataset: str | None, text: str | None
     ) -> Callable[[], Meme]:
         """The store is asked only in a worker, since it may have to wait for a writer."""
-        if (picture is None) == (id is None):
+        if (upload is None) == (id is None):
             raise InputError("Send an image or an id, and not both.")
-        uploaded = None if picture is None else await _uploaded(picture, None)
+        uploaded = None if upload is None else await _uploaded(upload, None)
         return lambda: with_text(uploaded or by_id(workers.store, id or "", dataset), text)
 
     @router.post("/score", responses={422: {"description": "The image can't be used", "model": Result}})
     async def score(
         response: Response,
-        picture: Annotated[UploadFile, File()],
+        image: Upload = None,
+        picture: OldUpload = None,
         text: Text = None,
         id: Annotated[str | None, Form(description="Given back in the result. By default, the file's name.")] = None,
     ) -> Result:
         """Score one meme. It is not stored."""
-        result = await workers.score(with_text(await _uploaded(picture, id), text))
+        if (upload := _either(image, picture)) is None:
+            raise InputError("image: Field required. It may also be called picture")
+        result = await workers.score(with_text(await _uploaded(upload, id), text))
         workers.metrics.decisions.labels(result.decision).inc()
         response.status_code = 422 if result.error else 200
         return result
 
     @router.post("/similar", response_model=Neighbours)
     async def similar(
-        picture: Upload = None,
+        image: Upload = None,
+        picture: OldUpload = None,
         id: Id = None,
         dataset: DatasetOfId = None,
         text: Text = None,
@@ -96,22 +108,23 @@ def api(workers: ServiceWorkers) -> APIRouter:
         label: Annotated[str | None, Form()] = None,
     ) -> Any:
         """The stored memes nearest to an image, a stored meme, or a text alone."""
-        if text and text.strip() and picture is None and id is None and by in (None, "text"):
-            alone = with_text(Meme("", "", Path()), text)
-            return await workers.quick(lambda: near(workers.store, alone, k, scoring.runner, "text", label))
-        meme = await finder(picture, id, dataset, text)
+        upload = _either(image, picture)
+        if text and text.strip() and upload is None and id is None:
+            return await workers.quick(lambda: near_words(workers.store, printable(text), k, scoring.runner, by, label))
+        meme = await finder(upload, id, dataset, text)
         return await workers.quick(lambda: near(workers.store, meme(), k, scoring.runner, by, label))
 
     @router.post("/explain", response_model=Explanation)
     async def explain(
-        picture: Upload = None,
+        image: Upload = None,
+        picture: OldUpload = None,
         id: Id = None,
         dataset: DatasetOfId = None,
         text: Text = None,
         method: Annotated[Literal["cached", "shap"], Form(description="`shap` adds words and regions.")] = "cached",
     ) -> Any:
         """Why the model gives a meme its score."""
-        meme = await finder(picture, id, dataset, text)
+        meme = await finder(_either(image, picture), id, dataset, text)
         return await (workers.quick if method == "cached" else workers.background)(
             lambda: scoring.explain(meme(), method)
         )

@@ -197,10 +197,10 @@ def _alpha(image: Image.Image, packing: str) -> Image.Image | None:
     return Image.fromarray(opaque.astype(np.uint8) * 255)
 
 
-def if_unchanged(file: Path | str, image_hash: str | None) -> Image.Image | None:
+def if_unchanged(file: Path | str, image_hash: str | None, min_side: int = 0) -> Image.Image | None:
     """The image, or None if it has moved or changed."""
     try:
         content = read(Path(file))
-        return decode(content) if digest(content) == image_hash else None
+        return decode(content, min_side) if image_hash in (None, digest(content)) else None
     except ItemError:
         return None

@@ -49,6 +49,7 @@ CREATE INDEX memes_by_picture ON memes (picture_hash);
 CREATE INDEX memes_by_text ON memes (text_hash);
 CREATE INDEX memes_by_both ON memes (both_hash);
 CREATE INDEX memes_by_label ON memes (label) WHERE label IS NOT NULL;
+-- Each rater's latest vote. Their majority is the meme's `verdict`.
 CREATE TABLE votes (
     meme INTEGER NOT NULL REFERENCES memes,
     rater TEXT NOT NULL,
@@ -57,6 +58,7 @@ CREATE TABLE votes (
     PRIMARY KEY (meme, rater)
 );
 CREATE TABLE banks (name TEXT PRIMARY KEY, action TEXT NOT NULL);
+-- The banks' entries.
 CREATE TABLE known (
     key INTEGER PRIMARY KEY AUTOINCREMENT,
     bank TEXT NOT NULL REFERENCES banks,
@@ -68,8 +70,10 @@ CREATE TABLE known (
     added TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))
 );
 CREATE INDEX known_by_meme ON known (meme, pdq);
+-- Hashes of the ids that were forgotten in the last 30 days.
 CREATE TABLE forgotten (mark TEXT PRIMARY KEY, time REAL NOT NULL) WITHOUT ROWID;
 CREATE INDEX forgotten_by_time ON forgotten (time);
+-- Each identity as JSON, the shape of its rows, how many are committed, and how many its index holds.
 CREATE TABLE identities (
     key TEXT PRIMARY KEY,
     identity TEXT NOT NULL,
@@ -79,6 +83,7 @@ CREATE TABLE identities (
     index_checksum INTEGER
 );
 CREATE TABLE features (name TEXT PRIMARY KEY, identity TEXT NOT NULL REFERENCES identities);
+-- From an identity and an input's hash to its array row, text and details, with a CRC-32 of them all.
 CREATE TABLE entries (
     identity TEXT NOT NULL REFERENCES identities,
     input TEXT NOT NULL,
@@ -89,6 +94,7 @@ CREATE TABLE entries (
     PRIMARY KEY (input, identity)
 );
 CREATE UNIQUE INDEX entries_by_row ON entries (identity, row);
+-- Vectors of the built-in policy's lines, so that `train` needs no encoder.
 CREATE TABLE prompts (
     identity TEXT NOT NULL,
     text TEXT NOT NULL,
@@ -96,6 +102,7 @@ CREATE TABLE prompts (
     checksum INTEGER NOT NULL,
     PRIMARY KEY (identity, text)
 );
+-- Deleted rows that are still to be erased from the files.
 CREATE TABLE tombstones (identity TEXT NOT NULL REFERENCES identities, row INTEGER NOT NULL)
 """
 
@@ -126,7 +133,7 @@ class Catalog:
 
     def __init__(self, folder: Path, *, create: bool) -> None:
         self.folder = folder
-        self._lock = threading.RLock()
+        self._lock, self._is_closed = threading.RLock(), False
         path = folder / "catalog.sqlite"
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder}: a store is a folder, and this is a file")
@@ -189,6 +196,7 @@ class Catalog:
     def close(self) -> None:
         with self._lock:
             self._db.close()
+            self._is_closed = True
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
@@ -221,5 +229,11 @@ class Catalog:
             code = "SQLITE_FULL" if is_full else getattr(error, "sqlite_errorname", "")
             cause = next((cause for start, cause in _CAUSES.items() if code.startswith(start)), "")
             raise StoreError(f"{self.folder}: {cause or error}. What was committed before is safe.") from error
-        except sqlite3.DatabaseError as error:
-            raise StoreError(f"{self.folder}: the catalog is damaged ({error}). Restore it from a copy.") from error
+        except sqlite3.Error as error:
+            if self._is_closed:
+                raise StoreError(
+                    f"{self.folder}: the store has been closed. Read a Scorer's results before its `with` block ends."
+                ) from error
+            if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+                raise StoreError(f"{self.folder}: the catalog is damaged ({error}). Restore it from a copy.") from error
+            raise StoreError(f"{self.folder}: SQLite refused: {error}. What was committed before is safe.") from error

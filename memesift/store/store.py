@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from memesift import files
-from memesift.records import Identity, Meme, Value
+from memesift.records import Array, Identity, Meme, Value
 from memesift.store import image_copies
 from memesift.store.banks import BankTable
 from memesift.store.catalog import Catalog
@@ -18,6 +18,7 @@ from memesift.store.memes import MemeTable
 from memesift.store.prompts import PromptCache
 from memesift.store.votes import VoteTable
 
+_PAGE = 5000
 _SECONDS_BETWEEN_COMPACTIONS = 600
 
 
@@ -46,6 +47,17 @@ class Store:
         addresses = [meme.address(identity.reads) for meme in memes]
         found = self.features.get(identity, filter(None, addresses))
         return [found.get(address or "") for address in addresses]
+
+    def array(self, identity: Identity, memes: Sequence[Meme]) -> Array:
+        """(n, ...) in float32, with NaN where a meme lacks the feature."""
+        import numpy as np
+
+        array = np.full((len(memes), *(self.features.shape(identity) or [1])), np.nan, dtype="<f4")
+        for start in range(0, len(memes), _PAGE):
+            found = dict(enumerate(self.values(identity, memes[start : start + _PAGE]), start))
+            if rows := [row for row, value in found.items() if value]:
+                array[rows] = np.array([value.array for value in found.values() if value])
+        return array
 
     def commit(
         self,

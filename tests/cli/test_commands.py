@@ -4,8 +4,6 @@ import sys
 
 import pytest
 
-from memesift.embedder.registry import DEFAULT_FEATURES, identify
-from memesift.errors import CheckpointError
 from tests.fakes import jsonl
 
 
@@ -93,12 +91,7 @@ def test_dependencies_telemetry_is_off():
     assert subprocess.check_output([sys.executable, "-c", code], env={}, text=True).split() == ["True", "1"]
 
 
-def test_the_demo_on_the_real_encoders(tmp_path):
-    try:
-        for name in DEFAULT_FEATURES:
-            identify(name, None, 1)
-    except CheckpointError as error:
-        pytest.skip(str(error))
+def test_the_demo_on_the_real_encoders(default_checkpoints, tmp_path):
     run = subprocess.run([sys.executable, "-m", "memesift", "demo"], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert "generated" in run.stdout

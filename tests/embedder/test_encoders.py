@@ -181,7 +181,7 @@ def test_a_processor_that_does_more_than_resize_runs_itself(tmp_path, settings, 
 
 
 def test_checkpoints_that_would_give_noise_are_refused(tiny, tmp_path):
-    with pytest.raises(CheckpointError, match="not of the CLIP or SigLIP kind"):
+    with pytest.raises(CheckpointError, match="bert model, which is no vision backbone"):
         vectors("image", tiny["sbert"], IMAGES)
     folder = shutil.copytree(tiny["siglip"], tmp_path / "partial")
     weights = safetensors.torch.load_file(tiny["siglip"] / "model.safetensors")

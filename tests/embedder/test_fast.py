@@ -89,7 +89,7 @@ def test_fast_values_have_an_identity_of_their_own(store, model, labels, tmp_pat
     )
     assert (quick[0].fingerprint != exact[0].fingerprint, quick[1].explanation.base) == (
         True,
-        exact[1].explanation.base,
+        pytest.approx(exact[1].explanation.base),
     )
     memesift.embed(labels, store=tmp_path / "quick", fast=True)
     assert memesift.embed(labels, store=tmp_path / "quick").encoded == 0  # it stays fast

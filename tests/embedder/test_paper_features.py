@@ -122,7 +122,7 @@ def test_the_default_cnn_comes_from_timms_own_address(tmp_path, monkeypatch):
     next(tmp_path.rglob("*.pth")).write_bytes(b"other")
     with pytest.raises(CheckpointError, match="not the file"):
         load(identity, "cpu")
-    with pytest.raises(InputError, match="nor a timm model"):
+    with pytest.raises(InputError, match="or timm model with weights"):
         identify("segments", "resnet18.typo", 1)
 
 

@@ -81,7 +81,7 @@ def test_every_batch_is_queued_before_the_first_is_fetched(monkeypatch):
             return np.ones((len(self), 2))
 
     encoder = Hungry(8)
-    encoder.encode = lambda batch: events.append("queue") or OnDevice(batch)
+    encoder.encode = lambda batch: events.append("queue") or OnDevice(range(len(batch)))
     run(monkeypatch, encoder, range(20))
     assert events == ["queue"] * 3 + ["fetch"] * 3
 

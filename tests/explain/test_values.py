@@ -14,7 +14,6 @@ from memesift.explain.gradients import integrate
 from memesift.explain.masking import masked_values
 from memesift.explain.segmentation import Parts, label_map, segment, word_spans
 from memesift.explain.shapley import FeatureGroup, explain_groups
-from memesift.heads import smooth
 from memesift.heads.head import FeatureContext, PolicyVectors
 from memesift.heads.registry import clone_with, make_head
 from memesift.pipeline.demo import draw
@@ -88,11 +87,11 @@ def test_the_differentiable_heads_equal_their_originals(name, classes):
     (inputs, y), noise = blobs(classes, 60), np.random.default_rng(0)
     lines = {name: PolicyVectors(*noise.normal(size=(2, 3, block.shape[1]))) for name, block in inputs.items()}
     head = clone_with(make_head(name), context=FeatureContext(prompts=lines), steps=20, layers=2).fit(inputs, y)
-    found = smooth.differentiable(head)({name: torch.tensor(x, dtype=torch.float32) for name, x in inputs.items()})
+    found = head.in_torch()({name: torch.tensor(x, dtype=torch.float32) for name, x in inputs.items()})
     assert found.numpy() == pytest.approx(head.logits(inputs), abs=2e-3)
 
 
-def test_print_gets_regions_of_its_own_and_the_scene_is_shared_out():
+def test_text_gets_regions_of_its_own_and_the_scene_is_shared_out():
     image = draw(True, "a\nb", random.Random(0))
     areas = segment(image, [(-5, 10, 100, 40), (110, 12, 200, 40), (50, 340, 300, 999), (500, 0, 600, 9)])
     assert [area.box for area in areas if area.printed] == [(0, 10, 200, 40), (50, 340, 300, 384)]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import roc_auc_score
 
@@ -11,6 +12,7 @@ from memesift.heads.auto.head import Auto
 from memesift.heads.head import FeatureContext, PolicyVectors
 from memesift.heads.policy import Policy
 from memesift.heads.policy_file import BUILT_IN, PolicyText, read_policy
+from memesift.heads.registry import make_head
 
 AXIS = np.eye(200)[:1]
 RIGHT, WRONG = (FeatureContext(prompts={"image": PolicyVectors(sign * AXIS, -sign * AXIS)}) for sign in (1, -1))
@@ -96,3 +98,14 @@ def test_held_out_scores_from_some_parts_are_like_those_from_all(monkeypatch):
     monkeypatch.setattr(head, "MAX_HELD_OUT_PARTS", 20)
     every = head.Auto(block=50).fit(inputs, y).held_out_logits_[:, 1]
     assert 0 < np.abs(some - every).mean() < 0.15 * every.std()
+
+
+def test_cached_and_repeated_rows_get_the_logits_of_distinct_ones():
+    random = np.random.default_rng(0)
+    inputs = {name: random.normal(size=(200, 16)) for name in ("image", "sbert")}
+    fitted = make_head("auto").fit(inputs, (inputs["image"][:, 0] * inputs["sbert"][:, 0] > 0).astype(int))
+    for images, texts, count in ((5, 7, 60), (60, 60, 70), (100, 3, 150), (5, 7, 60)):
+        rows = {"image": random.integers(images, size=count), "sbert": random.integers(texts, size=count)}
+        mixed = {name: inputs[name][own] for name, own in rows.items()}
+        expected = fitted.in_torch()({name: torch.tensor(x, dtype=torch.float32) for name, x in mixed.items()})
+        assert fitted.logits(mixed) == pytest.approx(expected.numpy(), abs=1e-4)

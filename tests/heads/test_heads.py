@@ -1,20 +1,19 @@
 """One contract for all heads."""
 
-import json
-
 import numpy as np
 import pytest
-from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import roc_auc_score
 
+import memesift
 from memesift.errors import InputError
 from memesift.heads.fusion.training import mine_pairs
 from memesift.heads.head import take
-from memesift.heads.registry import HEADS, make_head
+from memesift.heads.model import Model
+from memesift.heads.registry import make_head, named_heads
 
 every_head = pytest.mark.parametrize(
-    "name", [name for name, head in HEADS.items() if head.supervised and not head.fine_tuned]
+    "name", [name for name, head in named_heads().items() if head.supervised and not head.fine_tuned]
 )
 
 
@@ -40,14 +39,62 @@ def test_heads_learn(name, classes):
 
 
 @every_head
-def test_heads_repeat_themselves_and_survive_as_plain_data(name):
-    inputs, y = blobs()
-    head = make_head(name).fit(inputs, y)
-    expected = head.logits(inputs)
-    assert clone(head).fit(dict(reversed(inputs.items())), y).logits(inputs) == pytest.approx(expected, abs=1e-5)
-    settings, shapes = json.loads(json.dumps([head.settings, head.shapes_]))
-    assert np.array_equal(make_head(name, settings).restore([0, 1], shapes, head.weights_).logits(inputs), expected)
-    assert head.logits(take(inputs, np.array([5]))) == pytest.approx(expected[5:6], abs=1e-4)
+def test_heads_keep_the_contract(name):
+    assert memesift.check_head(name) is None
+
+
+class Means(memesift.Head):
+    name = "means"
+
+    def __init__(self, zero=0.0, minus=-1, nothing=None, pair=(1, 2), words="a"):
+        self.zero, self.minus, self.nothing, self.pair, self.words = zero, minus, nothing, pair, words
+
+    def fit_weights(self, inputs, y, groups):
+        return {"means": np.array([inputs["sbert"][y == label].mean(axis=0) for label in np.unique(y)])}
+
+    def compute_logits(self, inputs):
+        return -((inputs["sbert"][:, None] - self.weights_["means"]) ** 2).sum(axis=2)
+
+
+class Backwards(Means):
+    def compute_logits(self, inputs):
+        return -super().compute_logits(inputs)
+
+
+class Forgetful(Means):
+    def fit_weights(self, inputs, y, groups):
+        self.scale_ = 2
+        return super().fit_weights(inputs, y, groups)
+
+    def compute_logits(self, inputs):
+        return self.scale_ * super().compute_logits(inputs)
+
+
+class Unseeded(Means):
+    def fit_weights(self, inputs, y, groups):
+        return {"means": super().fit_weights(inputs, y, groups)["means"] + np.random.default_rng().normal(0, 0.01, 20)}
+
+
+@pytest.mark.parametrize(("head", "rule"), [(Backwards, "likelier"), (Forgetful, "weights_"), (Unseeded, "two fits")])
+def test_the_contract_fails_a_bad_head(head, rule):
+    memesift.check_head(Means)
+    with pytest.raises(AssertionError, match=rule):
+        memesift.check_head(head)
+
+
+@pytest.mark.parametrize(
+    ("settings", "changed"),
+    [
+        ({}, {}),
+        ({"zero": "-2", "minus": "0", "words": "5"}, {"zero": -2.0, "minus": 0, "words": "5"}),
+        ({"nothing": "0.5", "pair": "[3, 4]"}, {"nothing": 0.5, "pair": (3, 4)}),
+        ({"minus": np.int64(-7), "nothing": "auto", "words": None}, {"minus": -7, "nothing": "auto", "words": None}),
+    ],
+)
+def test_any_settings_survive_saving(store, tmp_path, settings, changed):
+    memesift.register_head(Means)
+    memesift.train(store=store, out=tmp_path / "m", head="means", settings=settings)
+    assert Model.load(tmp_path / "m").head.settings == Means().settings | changed
 
 
 @every_head
@@ -85,7 +132,7 @@ def test_a_label_that_needs_the_pair(name, settings, wins):
     assert auroc > 0.97 if wins else auroc < 0.6
 
 
-def test_retrieval_finds_friends_outside_the_group_and_changes_the_fit():
+def test_retrieval_finds_positives_outside_the_group_and_changes_the_fit():
     angles = np.radians([0, 1, 20, 30, 90])
     joint = np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
     positives, hard_negatives = mine_pairs(joint, np.array([0, 0, 0, 1, 1]), np.array([0, 0, 1, 2, 3]))

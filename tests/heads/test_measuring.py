@@ -109,7 +109,7 @@ CODES = np.r_[np.ones(1000, dtype=int), np.zeros(20_000, dtype=int)]
 
 
 def settled(prevalence=None, review=None, block=None, rows=slice(None)):
-    return choose_thresholds(Goals.parse(prevalence, review, block), BINARY, SCORES[rows], CODES[rows], calibrated=True)
+    return choose_thresholds(Goals.parse(prevalence, review, block), SCORES[rows], CODES[rows] == 1, calibrated=True)
 
 
 def test_precision_is_at_the_stated_prevalence():

@@ -15,7 +15,7 @@ from memesift.errors import InputError
 from memesift.heads.evaluation import cross_validation
 from memesift.heads.fit_options import FitOptions
 from memesift.heads.head import FeatureContext, take
-from memesift.heads.registry import HEADS, clone_with, make_head
+from memesift.heads.registry import clone_with, make_head, named_heads
 from tests.heads.test_heads import blobs
 
 both = pytest.mark.parametrize("name", ["git", "bilstm"])
@@ -29,7 +29,8 @@ def new(tiny):
         "bilstm": pretrained.word_table(identify("sbert", str(tiny["sbert"]), 1)),
     }
     return lambda name, **settings: clone_with(
-        make_head(name, {"learning_rate": 3e-3, "batch": 16, **settings}), context=FeatureContext(start=given[name])
+        make_head(name, {"learning_rate": 3e-3, "batch": 16, **settings}),
+        context=FeatureContext(pretrained=given[name]),
     )
 
 
@@ -99,7 +100,7 @@ def test_near_duplicates_of_validation_memes_are_not_trained_on(new, caplog):
     assert (totals[0], "16 training memes are left out" in caplog.text) == (2, True)
 
 
-@pytest.mark.parametrize("name", [name for name, head in HEADS.items() if head.supports_stages])
+@pytest.mark.parametrize("name", [name for name, head in named_heads().items() if head.supports_stages])
 def test_a_second_stage_overrules_the_first(new, name):
     """The target's labels are the opposite of the larger set's."""
     inputs, y = blobs(n=400)
@@ -113,7 +114,9 @@ def test_a_second_stage_overrules_the_first(new, name):
     assert np.mean(head.fit(known, labels, options=FitOptions(then=target)).predict(unseen) == y[340:]) < 0.1
 
 
-@pytest.mark.parametrize("name", [name for name, head in HEADS.items() if head.supervised and not head.fine_tuned])
+@pytest.mark.parametrize(
+    "name", [name for name, head in named_heads().items() if head.supervised and not head.fine_tuned]
+)
 def test_balance_moves_the_head_and_calibration_moves_it_back(name):
     random = np.random.default_rng(0)
     inputs, y = {f: random.normal(size=(600, 8)) for f in ("image", "sbert")}, (np.arange(600) < 90).astype(int)

@@ -9,9 +9,8 @@ import torch
 from PIL import Image, ImageCms
 
 import memesift
-from memesift.embedder import checkpoints, devices, jpeg, registry
+from memesift.embedder import devices, jpeg
 from memesift.embedder.probes import probes
-from memesift.errors import CheckpointError
 from memesift.pipeline.extraction import extractor
 from memesift.records import l2_normalise
 from memesift.sources import image_decoding
@@ -115,11 +114,7 @@ def test_a_feature_that_needs_pillow_keeps_the_image_in_the_workers(tiny, upload
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_on_real_memes_with_real_weights(shared, tmp_path, decoded, monkeypatch, device):
-    try:
-        checkpoints.fetch(registry.identify("image", None, 1))
-    except CheckpointError as error:
-        pytest.skip(str(error))
+def test_on_real_memes_with_real_weights(shared, default_checkpoints, tmp_path, decoded, monkeypatch, device):
     monkeypatch.setattr("memesift.pipeline.embed.cache_built_in", lambda *_: [])
     monkeypatch.setattr("memesift.pipeline.extraction.device_decoding._PROBES", 2)
     (tmp_path / "memes").mkdir()

@@ -1,7 +1,5 @@
 """`explain` for every kind of head, and for a split."""
 
-import json
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -10,7 +8,7 @@ from scipy.special import expit
 import memesift
 from memesift.embedder import devices
 from memesift.errors import InputError
-from memesift.heads.registry import HEADS
+from memesift.heads.registry import named_heads
 from tests import fakes
 from tests.pipeline.test_papers import QUICK, workspace  # noqa: F401
 
@@ -22,7 +20,7 @@ def adds_up(found, tolerance=1e-3):
     assert found.baseline + sum(found.shares.values()) == pytest.approx(found.logit, abs=tolerance)
 
 
-@pytest.mark.parametrize("head", [name for name, kind in HEADS.items() if not kind.fine_tuned])
+@pytest.mark.parametrize("head", [name for name, kind in named_heads().items() if not kind.fine_tuned])
 def test_every_head_is_explained_with_the_score_that_it_gives(store, labels, tmp_path, head):
     memesift.train(store=store, out=tmp_path / "model", head=head)
     found = memesift.explain("m47", model=tmp_path / "model", store=store)
@@ -133,7 +131,7 @@ def test_integrated_gradients_is_complete(workspace, tiny, tmp_path, monkeypatch
         assert found.word_by_word[-1].score == pytest.approx(found.score, abs=1e-4)
     else:
         assert np.sum(found.heat) == pytest.approx(found.shares["picture"], abs=1e-3)
-    assert json.dumps(found.html())
+    assert f"after {found.convergence.steps} steps" in found.html()
 
 
 def test_the_gradients_baseline_is_a_black_image(workspace, tiny, tmp_path, monkeypatch):  # noqa: F811

@@ -110,7 +110,7 @@ def test_after_a_fault_the_same_call_finishes_the_work(command_name, store, mode
             fault,
             number,
         )
-        assert Model.load("model").head_name == ("logreg" if command_name == "train" else "auto")
+        assert Model.load("model").head.name == ("logreg" if command_name == "train" else "auto")
         assert command_name != "forget" or b"square 41" not in fakes.everything(folder / "store")
 
 

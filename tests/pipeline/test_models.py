@@ -72,7 +72,7 @@ def test_a_partial_feature_is_left_out_aloud_or_refused(store, labels, tmp_path)
 def test_saving_replaces_a_model_and_nothing_else(store, model, tmp_path):
     (model / "head-v1.safetensors").touch()
     memesift.train(store=store, out=model, head="mlp")
-    assert (Model.load(model).head_name, len(list(model.iterdir()))) == ("mlp", 3)
+    assert (Model.load(model).head.name, len(list(model.iterdir()))) == ("mlp", 3)
     (tmp_path / "model.json").write_text("{}")
     with pytest.raises(InputError, match="overwrite"):
         memesift.train(store=store, out=tmp_path)

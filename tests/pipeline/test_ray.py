@@ -27,6 +27,14 @@ from tests import fakes
 import psutil
 
 fakes.install(setattr)
+
+@memesift.register_encoder
+class Own(memesift.Encoder):
+    name = "own"
+    def encode(self, batch):
+        return [[pixels.mean(), os.getpid() == driver] for pixels in batch]
+
+driver = os.getpid()
 read_here, read = set(), image_decoding.read
 image_decoding.read = lambda path: read_here.add(os.path.basename(path)) or read(path)
 cluster.connect(num_cpus=2, runtime_env={"worker_process_setup_hook": "tests.fakes.install_in_worker"})
@@ -35,6 +43,7 @@ first = memesift.embed([labels, f"{folder}/bare"], store=f"{folder}/ray", featur
 again = memesift.embed([labels, f"{folder}/bare"], store=f"{folder}/ray", engine="ray")
 results = list(memesift.score([labels, f"{folder}/bare"], model=model, engine="ray"))
 fatal = [result.error for result in memesift.score(f"{folder}/fatal", model=model, engine="ray")]
+memesift.embed(labels, store=f"{folder}/own", features="own", engine="ray")
 family = [psutil.Process(), *psutil.Process().children(recursive=True)]
 listening = {link.laddr.ip for one in family for link in one.net_connections() if link.status == "LISTEN"}
 results = list(map(asdict, results))
@@ -68,6 +77,9 @@ def test_it_equals_the_local_engine_though_a_worker_is_killed(model, labels, tmp
     assert set(listening) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert read_by_driver == ["77.png", "own.png"]  # it splits animations, and a broken file may be one
     assert fatal == [None, f"{tmp_path}/fatal/green.png: a Ray worker crashed on it, also when it was tried alone"]
+
+    own = memesift.load(store=tmp_path / "own").features["own"]
+    assert (own.shape, own[:, 0].min() > 0, own[:, 1].any()) == ((60, 2), True, False)
 
     local = memesift.embed(sources, store=tmp_path / "local", features="image,sbert,tags")
     assert (report | {"timing": 0}, encoded_again) == (asdict(local) | {"timing": 0}, 0)

@@ -219,8 +219,8 @@ def test_a_long_job_leaves_the_interpreter_as_it_was(tmp_path):
 
 def test_the_values_of_an_unknown_encoder_can_be_used_but_not_made(store, labels, tmp_path, monkeypatch):
     monkeypatch.undo()
-    known = {name: kind for name, kind in registry.classes().items() if name != "sbert"}
-    monkeypatch.setattr(registry, "classes", lambda: known)
+    known = {name: kind for name, kind in registry.ENCODERS.built_in.items() if name != "sbert"}
+    monkeypatch.setattr(registry.ENCODERS, "built_in", known)
     memesift.train(store=store, out=tmp_path / "m", head="logreg", features="sbert")
     with pytest.raises(memesift.MemesiftError, match="has no encoder `sbert`"):
         list(memesift.score(labels, model=tmp_path / "m"))

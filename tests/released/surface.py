@@ -16,6 +16,8 @@ import memesift
 from memesift.cli.app import app
 from memesift.service.routes import api
 
+MEMBERS = ("html", "to_pandas", "groups", "image", "image_hash", "image_similarity", "operating_points")
+
 
 def call(name, function):
     """Its arguments, with their places and defaults, and the fields of what it returns."""
@@ -37,11 +39,14 @@ def record(path, kind, outer=()):
         yield from record(path, part, outer)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and outer.count(kind) < 2:
         hints = typing.get_type_hints(kind, vars(sys.modules[kind.__module__]))
-        for field in dataclasses.fields(kind):
+        for field in (one for one in dataclasses.fields(kind) if not one.name.startswith("_")):
             yield f"field {path}.{field.name}"
             yield from record(f"{path}.{field.name}", hints[field.name], (*outer, kind))
-        if hasattr(kind, "html"):
-            yield f"name {path}.html"
+        yield from (f"name {path}.{member}" for member in MEMBERS if hasattr(kind, member))
+
+
+def declares(cls, member):
+    return hasattr(cls, member) or member in cls.__annotations__
 
 
 def library():
@@ -52,6 +57,8 @@ def library():
             yield from call(name, public)
         elif issubclass(public, Exception):
             yield from (f"error {name} is {base.__name__}" for base in public.__mro__[1:-1])
+        elif hasattr(public, "_PUBLIC"):  # a base class
+            yield from (f"name {name}.{member}" for member in public._PUBLIC.split() if declares(public, member))
         else:
             for method, function in inspect.getmembers(public, inspect.isfunction):
                 if not method.startswith("_") or method in ("__init__", "__enter__", "__exit__"):

@@ -8,8 +8,7 @@ import pyarrow.parquet
 import pytest
 
 import memesift
-from memesift.embedder import checkpoints, registry
-from memesift.errors import CheckpointError
+from memesift.embedder import registry
 from memesift.heads import model
 from memesift.records import digest
 from memesift.store import Store, catalog
@@ -17,7 +16,7 @@ from tests.fakes import jsonl
 
 HERE = Path(__file__).parent
 MODELS = sorted(HERE.glob("format-*/models/*"))
-FORMATS = sorted(HERE.glob("format-*"))
+FORMATS = sorted(store.parent for store in HERE.glob("format-*/store"))
 
 
 def contents(folder):
@@ -42,12 +41,15 @@ def scores(folder, head, store):
 
 
 def test_the_formats_that_are_written_have_samples():
-    assert {HERE / f"format-{number}" for number in (catalog.FORMAT, model.FORMAT)} <= set(FORMATS)
+    assert (HERE / f"format-{catalog.FORMAT}/store").is_dir()
+    assert (HERE / f"format-{model.FORMAT}/models").is_dir()
 
 
 @pytest.fixture
 def copy(request, tmp_path):
     folder = shutil.copytree(request.param, tmp_path / "copy")
+    if not (folder / "store").exists():  # its models were trained on the first one
+        shutil.copytree(FORMATS[0] / "store", folder / "store")
     return folder, json.loads((folder / "expected.json").read_text())
 
 
@@ -72,13 +74,8 @@ def test_a_model(copy, head):
 
 
 @pytest.mark.parametrize("copy", FORMATS, indirect=True, ids=lambda path: path.name)
-def test_new_vectors_fit_an_old_model(copy):
+def test_new_vectors_fit_an_old_model(default_checkpoints, copy):
     folder, expected = copy
-    try:
-        for name in registry.DEFAULT_FEATURES:
-            checkpoints.fetch(model.Model.load(folder / "models/logreg").features[name])
-    except CheckpointError as error:
-        pytest.skip(str(error))
     now, then = (
         [score for *_, score in one.values()] for one in (scores(folder, "logreg", None), expected["scores"]["logreg"])
     )

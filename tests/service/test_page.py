@@ -77,7 +77,7 @@ def test_labelling(browser, serve, unlabelled, width, token):
     press("")
     assert "trained on 26 labels" in find("#status").text
     trained = Model.load(model)
-    assert (trained.head_name, trained.asked["review"]) == ("auto", "budget=1%")
+    assert (trained.head.name, trained.asked["review"]) == ("auto", "budget=1%")
     assert client.get("/health").json()["fingerprint"] == trained.fingerprint
     for _ in range(3):
         press("0")

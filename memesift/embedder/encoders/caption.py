@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from memesift.embedder import checkpoints
 from memesift.embedder.encoder import Encoded, Encoder, Part
 from memesift.embedder.encoders.git import GIT
 from memesift.errors import ItemError
@@ -30,7 +29,7 @@ class Caption(Encoder):
         from memesift.embedder.image_inputs import ImageInputs
         from memesift.embedder.loading import load_git, load_tokenizer
 
-        folder, self._device = checkpoints.fetch(self.identity), devices.choose(device)
+        folder, self._device = self.folder, devices.choose(device)
         self._model = load_git(GitForCausalLM, folder).eval().to(self._device)
         self._inputs, self._tokenizer = ImageInputs.from_folder(folder), load_tokenizer(folder)
         config, options = self._model.config, self.identity.options

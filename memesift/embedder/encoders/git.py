@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from memesift.embedder import checkpoints
 from memesift.embedder.encoder import Encoded, truncations
 from memesift.embedder.image_tower import ImageTower
 
@@ -32,7 +31,7 @@ class GitEncoder(ImageTower):
         from memesift.embedder.image_inputs import ImageInputs
         from memesift.embedder.loading import load_git, load_tokenizer
 
-        folder = checkpoints.fetch(self.identity)
+        folder = self.folder
         self._model, self._tokenizer = load_git(GitModel, folder), load_tokenizer(folder)
         self._length = min(int(self.identity.options["length"]), self._model.config.max_position_embeddings)
         self.set_up(ImageInputs.from_folder(folder), self._model, self._pooled, device)

@@ -1,4 +1,4 @@
-"""`image`: a vector from the image tower of CLIP or SigLIP, in transformers' or OpenCLIP's format."""
+"""`image`: a vector from CLIP's or SigLIP's image tower, or from any transformers or timm vision backbone."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import Any
 
 from memesift.embedder import checkpoints
 from memesift.embedder.image_tower import ImageTower
-from memesift.records import Identity
+from memesift.records import Array, Identity, Value
 
 SIGLIP2 = "google/siglip2-base-patch16-224"
 
@@ -18,13 +18,53 @@ class ImageEncoder(ImageTower):
     modifiers = ("fast", "inpaint")
     # Raise `fast` with any change to the values. `decoded_side` lets a JPEG be decoded at a fraction of its size.
     fast_options = {"fast": 1, "decoded_side": 448}
-    search_rank = 0
+
+    @classmethod
+    def resolve(cls, checkpoint: str) -> tuple[str, str]:
+        if "/" in checkpoint or Path(checkpoint).expanduser().is_dir():
+            return checkpoints.resolve(checkpoint)
+        from memesift.embedder import timm_models
+
+        return timm_models.resolve(checkpoint)
+
+    @classmethod
+    def identify(cls, checkpoint: str | None, decoder_version: int) -> Identity:
+        """The option `backbone` marks a checkpoint without a text tower, so that `train` knows it without its files."""
+        identity = super().identify(checkpoint, decoder_version)
+        if identity.checkpoint == SIGLIP2:
+            return identity
+        with checkpoints.loading_errors(identity, "`image`"):
+            is_timm_name = "/" not in identity.checkpoint and not Path(identity.checkpoint).is_absolute()
+            library = "timm" if is_timm_name else checkpoints.backbone_library(checkpoints.fetch(identity))
+        return replace(identity, options={"backbone": library}) if library else identity
+
+    @property
+    def _is_backbone(self) -> bool:
+        return "backbone" in self.identity.options
+
+    @property
+    def search_rank(self) -> int:
+        return int(self._is_backbone)
+
+    def fast(self) -> Identity:
+        return self.identity if self._is_backbone else super().fast()
+
+    def duplicate_space(self, values: Sequence[Value]) -> tuple[Array, float | None]:
+        import numpy as np
+
+        return super().duplicate_space(values) if self._is_backbone else (np.array([v.array for v in values]), None)
 
     def load(self, device: str) -> None:
+        from memesift.embedder.checkpoints import is_open_clip
         from memesift.embedder.image_inputs import ImageInputs
-        from memesift.embedder.loading import is_open_clip, load_clip
+        from memesift.embedder.loading import load_clip
 
-        folder = checkpoints.fetch(self.identity)
+        if self._is_backbone:
+            from memesift.embedder import backbones
+
+            self.set_up(*backbones.load(self.identity), device)
+            return
+        folder = self.folder
         if self._is_fast:
             from memesift.embedder.int8_tower import Int8Tower
 
@@ -39,18 +79,15 @@ class ImageEncoder(ImageTower):
             self.set_up(inputs, model, lambda batch: model.get_image_features(**batch).pooler_output, device)
 
     def _load_open_clip(self, folder: Path, device: str) -> None:
-        import numpy as np
         import open_clip
-        from torchvision.transforms import Compose
 
-        from memesift.embedder.image_inputs import ImageInputs
+        from memesift.embedder.backbones import from_transform
         from memesift.embedder.loading import quiet_loading
 
         with quiet_loading():
             model, transform = open_clip.create_model_from_pretrained(f"local-dir:{folder}")
-        visual, (*on_pixels, _to_tensor, normalise) = model.visual, transform.transforms
-        inputs = ImageInputs(Compose([*on_pixels, np.asarray]), normalise.mean, normalise.std)
-        self.set_up(inputs, visual, lambda batch: visual(batch["pixel_values"]), device)
+        visual = model.visual
+        self.set_up(from_transform(transform), visual, lambda batch: visual(batch["pixel_values"]), device)
 
     @property
     def _is_fast(self) -> bool:
@@ -67,5 +104,7 @@ class ImageEncoder(ImageTower):
     def differentiable(self) -> bool:
         return not self._is_fast
 
-    def for_prompts(self) -> Identity:
+    def for_prompts(self) -> Identity | None:
+        if self._is_backbone:
+            return None
         return replace(self.identity, encoder="text", reads="text", decoder_version=None, options={}, parents=())

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from memesift.embedder.encoder import Encoded, Encoder
 from memesift.embedder.preprocessing import Shrink
 from memesift.errors import InputError
+from memesift.records import Array, Value
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -34,6 +35,20 @@ class Pdq(Encoder):
 
     def encode(self, batch: Sequence[str]) -> Encoded:
         return Encoded(texts=batch)
+
+    @property
+    def finds_duplicates(self) -> bool:
+        return True
+
+    def duplicate_space(self, values: Sequence[Value]) -> tuple[Array, float]:
+        """Bits as +1 and -1, and the cosine of a distance of 31 bits. An image without a hash is near none."""
+        import numpy as np
+
+        signs = np.zeros((len(values), 256), np.float32)
+        for row, value in zip(signs, values, strict=True):
+            if value.text:
+                row[:] = 2.0 * np.unpackbits(np.frombuffer(bytes.fromhex(value.text), np.uint8)) - 1
+        return signs, 1 - 2 * 31.5 / 256
 
 
 def _hash(shrink: Shrink, min_quality: int, image: Image.Image) -> str:

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from memesift.embedder import checkpoints
 from memesift.embedder.encoder import Encoded, Encoder, truncations
-from memesift.records import Identity
 
 if TYPE_CHECKING:
     from memesift.embedder.tracing import Trace
@@ -19,7 +17,7 @@ class Sbert(Encoder):
     name = "sbert"
     reads = "text"
     checkpoint = "sentence-transformers/all-MiniLM-L6-v2"
-    search_rank = 0
+    embeds_policy = True
 
     def load(self, device: str) -> None:
         import torch
@@ -28,7 +26,7 @@ class Sbert(Encoder):
         from memesift.embedder import devices
         from memesift.embedder.loading import quiet_loading
 
-        folder, chosen = checkpoints.fetch(self.identity), devices.choose(device)
+        folder, chosen = self.folder, devices.choose(device)
         with quiet_loading():
             self._model = SentenceTransformer(
                 str(folder), device=str(chosen), local_files_only=True, model_kwargs={"dtype": torch.float32}
@@ -41,8 +39,9 @@ class Sbert(Encoder):
         has_limit = callable(tokenizer)  # static word vectors have none
         return Encoded(vectors, details=truncations(tokenizer, batch, model.max_seq_length) if has_limit else None)
 
-    def for_prompts(self) -> Identity:
-        return self.identity
+    @property
+    def search_rank(self) -> int:
+        return 0
 
     @property
     def differentiable(self) -> bool:

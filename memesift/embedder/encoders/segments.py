@@ -46,6 +46,8 @@ def _scene(size: tuple[int, int], image: Image.Image) -> Scene:
 class Segments(Encoder):
     """A value is the whole image's vector and then each region's, largest first: (4 * d,).
 
+    A region is connected, and there the last activation map's mean over channels lies a standard deviation above
+    its mean. The checkpoint is any timm CNN: its name, a hub name or a folder.
     Its details hold the regions' `boxes`. Where there are fewer than three, the whole image stands in for the rest.
     In float32 everywhere, since rounding could move a region across the threshold.
     """

@@ -3,17 +3,23 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from memesift.embedder import registry
 from memesift.embedder.encoder import Encoded, Encoder, Part
 from memesift.embedder.encoders.image import ImageEncoder
+from memesift.errors import InputError
 from memesift.records import Array, Identity, Meme, Value, l2_normalise
 
 _EXPLAINED = 3  # tags that an explanation names
 
 
 class Tags(Encoder):
-    """A value holds each concept's cosine, and as its text the names of the nearest few."""
+    """A value holds each concept's cosine, and as its text the names of the nearest few.
+
+    The 190 concepts are objects, actions, scenes and symbols, and never a person's race or religion. No image is
+    encoded again, but each run loads the text tower. SigLIP reads text, so tags follow it unless they are inpainted.
+    """
 
     name = "tags"
     options = {"concepts": 1, "named": 5}
@@ -23,6 +29,8 @@ class Tags(Encoder):
 
     @classmethod
     def of(cls, image: Identity) -> Identity:
+        if ImageEncoder(image).for_prompts() is None:
+            raise InputError(f"`tags` needs a text tower, and {image.checkpoint} has none. Use CLIP or SigLIP.")
         return replace(image, encoder=cls.name, options=cls.options, parents=(image,))
 
     @classmethod
@@ -56,7 +64,7 @@ class Tags(Encoder):
     def load(self, device: str) -> None:
         import numpy as np
 
-        self._names, tower = self.concepts(), registry.load(self._image.for_prompts(), device)
+        self._names, tower = self.concepts(), registry.load(cast(Identity, self._image.for_prompts()), device)
         prompts, size = [f"a picture of {name}." for name in self._names], tower.batch_size
         batches = [Encoded.of(tower.encode(prompts[start : start + size])) for start in range(0, len(prompts), size)]
         self._vectors = l2_normalise(np.concatenate([batch.fetched() for batch in batches]))  # (concepts, d)

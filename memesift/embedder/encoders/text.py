@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from memesift.embedder import checkpoints
 from memesift.embedder.encoder import Encoded, Encoder, truncations
 from memesift.embedder.encoders.image import SIGLIP2
-from memesift.records import Identity
 
 if TYPE_CHECKING:
     from memesift.embedder.tracing import Trace
@@ -19,13 +17,13 @@ class TextEncoder(Encoder):
     name = "text"
     reads = "text"
     checkpoint = SIGLIP2
-    search_rank = 1
+    embeds_policy = True
 
     def load(self, device: str) -> None:
         from memesift.embedder import devices
-        from memesift.embedder.loading import is_open_clip
+        from memesift.embedder.checkpoints import is_open_clip
 
-        folder = checkpoints.fetch(self.identity)
+        folder = self.folder
         self._is_open_clip = is_open_clip(folder)
         (self._load_open_clip if self._is_open_clip else self._load_transformers)(folder, device)
         self.batch_size = 2 * devices.batch_size(self.tower.device)
@@ -83,8 +81,9 @@ class TextEncoder(Encoder):
         if self._is_open_clip or self._siglip:  # CLIP's batches differ in length
             self.tower.compile(self.batch_size)
 
-    def for_prompts(self) -> Identity:
-        return self.identity
+    @property
+    def search_rank(self) -> int:
+        return 1
 
     @property
     def differentiable(self) -> bool:

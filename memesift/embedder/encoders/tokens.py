@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from memesift.embedder import checkpoints
 from memesift.embedder.encoder import Encoder
 from memesift.embedder.encoders.git import GIT
 from memesift.embedder.image_tower import ImageTower
@@ -20,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Tokens(ImageTower):
+    """For GIT, 197 x 768 values, or 300 KB. `+grid=N` averages the patches down to N x N."""
+
     name = "tokens"
     kind = "tokens"
     checkpoint = GIT
@@ -29,7 +30,7 @@ class Tokens(ImageTower):
         from memesift.embedder.image_inputs import ImageInputs
         from memesift.embedder.loading import load_vision
 
-        folder = checkpoints.fetch(self.identity)
+        folder = self.folder
         vision = load_vision(folder, int(self.identity.options.get("grid", 0)))
         self.set_up(ImageInputs.from_folder(folder), vision, lambda batch: vision(batch["pixel_values"]), device)
 
@@ -48,7 +49,7 @@ class Pixels(Encoder):
     def load(self, device: str) -> None:
         from memesift.embedder.image_inputs import ImageInputs
 
-        self._inputs = ImageInputs.from_folder(checkpoints.fetch(self.identity))
+        self._inputs = ImageInputs.from_folder(self.folder)
         self.preprocess = self._inputs.preprocess
 
     def encode(self, batch: Sequence[Any]) -> Any:

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
 from memesift.heads.auto import kernels, ridge
-from memesift.heads.head import FeatureContext, Head, Inputs, Weights, take
-from memesift.heads.policy import fit_policy, policy_scores
+from memesift.heads.auto.expansion import KernelExpansion, torch_expansion
+from memesift.heads.head import FeatureContext, Head, Inputs, Tensors, Weights, take
+from memesift.heads.policy import fit_policy, policy_scores, policy_tensor
 from memesift.records import Array
 
 
@@ -33,23 +35,23 @@ _GRID = [
     _Hyperparameters(picture=0, text=1, words=1.5, topics=0.05, pair=0, ridge=2),
     _Hyperparameters(picture=0.3, text=0.3, words=0, topics=0, pair=3, ridge=1),
 ]
-_POLICY_WEIGHTS = {
-    0.0: 1,
-    0.05: 2,
-    0.1: 1,
-}  # how far one unit of the policy's score moves a probability -> prior weight
+# How far one unit of the policy's score moves a probability -> its prior weight.
+_POLICY_WEIGHTS = {0.0: 1, 0.05: 2, 0.1: 1}
 _EVIDENCE_SCALE = 0.25  # tempers the likelihood: few labels can't tell close grid points apart
 MAX_HELD_OUT_PARTS = 8  # parts that give a meme its held-out score. With all of them, time would grow with the square
 LOGIT_SCALE = 3.0
 
 
 class Auto(Head):
-    """After `fit`, `held_out_logits_` (n, k) has each training meme's logits without its own group.
+    """An exact fit is cubic, so more than `block` (or `part_size`) memes are fitted in parts, which are averaged.
 
-    An exact fit is cubic, so more than `block` memes are fitted in parts whose predictions are averaged.
+    After `fit`, `held_out_logits_` (n, k) has each training meme's logits without its group, from eight parts at most.
     """
 
+    name = "auto"
     takes = ("vector", "text")
+    minimums = {"block": 2}
+    aliases = {"part_size": "block"}
     uses_policy = True
     stores_vectors = True
 
@@ -57,7 +59,7 @@ class Auto(Head):
         self.context = context
         self.block = block
 
-    def _fit(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
+    def fit_weights(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
         targets = np.eye(len(self.classes_))[y]  # (n, k)
         weights = kernels.fit_views(inputs, self.context) | {"base": targets.mean(axis=0), "trust": np.zeros(1)}
         if len(self.classes_) == 2 and (policy := fit_policy(self.context, inputs)).keys() != {"policy"}:
@@ -76,16 +78,23 @@ class Auto(Head):
                 duals[name][rows] = dual / len(parts)
             if held_out_parts > 1:
                 others = np.concatenate([parts[number - step] for step in range(1, held_out_parts)])
-                fitted = kernels.apply(take(views, others), kernels.to_weights(take(views, rows), part_duals))
+                fitted = KernelExpansion(kernels.to_weights(take(views, rows), part_duals))(take(views, others))
                 held_out[others] += (weights["base"] + policy_weight * prior[others] + fitted) / held_out_parts
         self.held_out_logits_ = LOGIT_SCALE * held_out
         return weights | kernels.to_weights(views, duals)
 
-    def _logits(self, inputs: Inputs) -> Array:
+    def compute_logits(self, inputs: Inputs) -> Array:
         weights = self.weights_
-        fitted = kernels.apply(kernels.views(inputs, weights), weights)
+        fitted = self.derived(lambda: KernelExpansion(weights))(kernels.views(inputs, weights))
         logits: Array = LOGIT_SCALE * (weights["base"] + weights["trust"] * _prior(weights, inputs) + fitted)
         return logits
+
+    def torch_logits(self, weights: Tensors, vectors: Tensors) -> Any:
+        """Without the constant that the words add."""
+        total = weights["base"] + torch_expansion(weights, vectors)
+        if "policy" in weights:
+            total = total + weights["trust"] * policy_tensor(weights, vectors)[:, None] * total.new_tensor([-1, 1])
+        return LOGIT_SCALE * total
 
 
 def _prior(weights: Weights, inputs: Inputs) -> Array:

@@ -1,12 +1,12 @@
 """The kernels of `auto`.
 
-image, text   Gaussian kernels on centred vectors; the mean where a side has several features
+picture, text Gaussian kernels on centred vectors; the mean where a side has several features
 pair            their product: alike in image and in text at once
 words           TF-IDF of words and word pairs
 topics          how near the text is to each line of the policy
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,8 +21,7 @@ from memesift.records import Array, l2_normalise
 Views: TypeAlias = Mapping[str, Any]
 
 SHARPNESS = 2.0
-_LINEAR = ("words", "topics")
-_CELLS = 20_000_000  # of a kernel at a time, when scoring
+LINEAR = ("words", "topics")
 # Hashed, so that a model holds no meme's text.
 _HASHER = HashingVectorizer(
     n_features=2**22, ngram_range=(1, 2), token_pattern=r"\w+", alternate_sign=False, norm=None, dtype=np.float32
@@ -71,7 +70,7 @@ def _tf_idf(texts: Array, terms: Array, idf: Array) -> Any:
     """Unseen terms count towards a text's length, and then drop out."""
     counts = _HASHER.transform(texts)
     places = np.searchsorted(terms, counts.indices)
-    places[np.r_[terms, -1][places] != counts.indices] = len(terms)
+    places[terms.take(places, mode="clip") != counts.indices if len(terms) else ...] = len(terms)
     counts.data = (1 + np.log(counts.data)) * idf[places]
     return csr_array((normalize(counts).data, places, counts.indptr), shape=(len(texts), len(terms) + 1))[:, :-1]
 
@@ -81,25 +80,29 @@ def names(of: Views) -> list[str]:
     return kinds + ["pair"] * ({"picture", "text"} <= set(kinds))
 
 
-def _gaussian(some: Views, others: Views) -> dict[str, Array]:
-    """`image`, `text` and `pair`, each (n, m), as far as there are features for them."""
-    kernels: dict[str, Array] = {}
-    for side in ("picture", "text"):
-        members = [view for view in some if view.startswith(f"{side}/")]
-        for view in members:
-            kernel = some[view] @ others[view].T
-            kernel *= SHARPNESS
-            kernel -= np.float32(SHARPNESS + np.log(len(members)))
-            np.exp(kernel, out=kernel)
-            kernels[side] = kernels[side] + kernel if side in kernels else kernel
-    if len(kernels) == 2:
-        kernels["pair"] = kernels["picture"] * kernels["text"]
-    return kernels
+def gaussian(some: Array, others: Array) -> Array:
+    """(n, m), of unit vectors."""
+    kernel: Array = some @ others.T
+    kernel -= 1
+    kernel *= SHARPNESS
+    return np.exp(kernel, out=kernel)
+
+
+def by_side(views: Iterable[str]) -> dict[str, list[str]]:
+    """The views of `picture` and of `text`, for the sides that have any."""
+    sides = {side: [view for view in views if view.startswith(f"{side}/")] for side in ("picture", "text")}
+    return {side: members for side, members in sides.items() if members}
+
+
+def mean_of(kernels: list[Array]) -> Array:
+    return kernels[0] if len(kernels) == 1 else sum(kernels[1:], kernels[0]) / np.float32(len(kernels))
 
 
 def matrices(of: Views) -> dict[str, Array]:
     """Each kernel among these memes, (n, n)."""
-    kernels = _gaussian(of, of)
+    kernels = {side: mean_of([gaussian(of[view], of[view]) for view in own]) for side, own in by_side(of).items()}
+    if len(kernels) == 2:
+        kernels["pair"] = kernels["picture"] * kernels["text"]
     if "words" in of:
         kernels["words"] = (of["words"] @ of["words"].T).toarray()
     if "topics" in of:
@@ -108,22 +111,8 @@ def matrices(of: Views) -> dict[str, Array]:
 
 
 def to_weights(of: Views, duals: Weights) -> Weights:
-    """What `apply` needs. A linear kernel folds into weights; a Gaussian one keeps the memes' vectors."""
-    weights = {f"memes.{view}": vectors.astype(np.float16) for view, vectors in of.items() if view not in _LINEAR}
+    """What `KernelExpansion` needs. A linear kernel folds into weights; a Gaussian one keeps the memes' vectors."""
+    weights = {f"memes.{view}": vectors.astype(np.float16) for view, vectors in of.items() if view not in LINEAR}
     for name, dual in duals.items():
-        weights[f"dual.{name}"] = (of[name].T @ dual if name in _LINEAR else dual).astype(np.float32)
+        weights[f"dual.{name}"] = (of[name].T @ dual if name in LINEAR else dual).astype(np.float32)
     return weights
-
-
-def apply(to: Views, weights: Weights) -> Array:
-    """(n, k): the sum over kernels of kernel @ dual weights."""
-    count = next(iter(to.values())).shape[0]
-    total = np.zeros((count, weights[f"dual.{names(to)[0]}"].shape[1]))
-    for name in set(_LINEAR) & set(to):
-        total += to[name] @ weights[f"dual.{name}"]
-    if memes := {view: weights[f"memes.{view}"].astype(np.float32) for view in to if view not in _LINEAR}:
-        step = max(1, _CELLS // len(next(iter(memes.values()))))
-        for start in range(0, count, step):
-            for name, kernel in _gaussian({view: to[view][start : start + step] for view in memes}, memes).items():
-                total[start : start + step] += kernel @ weights[f"dual.{name}"]
-    return total

@@ -38,6 +38,9 @@ class Calibration:
         best = minimize(loss, np.zeros(count + 1), jac=True, method="L-BFGS-B", bounds=bounds).x
         return cls(float(np.exp(best[0])), best[1:].tolist())
 
+    def logits(self, logits: Array) -> Array:
+        return np.asarray(self.slope * logits + self.biases)
+
     def probabilities(self, logits: Array) -> Array:
-        probabilities: Array = softmax(self.slope * logits + self.biases, axis=1)
+        probabilities: Array = softmax(self.logits(logits), axis=1)
         return probabilities

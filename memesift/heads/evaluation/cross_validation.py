@@ -28,6 +28,13 @@ class Fitted:
     seconds: float  # of the head's own fit
 
 
+@dataclass(frozen=True)
+class OutOfFold:
+    logits: Array  # (n, k), each from a head that saw neither that meme nor its group
+    seconds: float  # of the median fit
+    chosen: list[int]  # by a grid search, in each fold
+
+
 def predictions(logits: Array, calibration: Calibration | None) -> Predictions:
     if calibration is None:
         return Predictions(logits)
@@ -35,17 +42,19 @@ def predictions(logits: Array, calibration: Calibration | None) -> Predictions:
     return Predictions(logits, probabilities.argmax(axis=1), probabilities)
 
 
-def _out_of_fold(
-    head: Head, inputs: Inputs, y: Array, groups: Array, folds: Folds, options: FitOptions
-) -> tuple[Array, float]:
-    """(n, k) logits, each from a head that saw neither that meme nor its group. And the median fit's seconds."""
-    logits, seconds = np.zeros((len(y), y.max() + 1)), []
+def choices(fitted: Head) -> list[int]:
+    return [fitted.chosen_] if hasattr(fitted, "chosen_") else []
+
+
+def out_of_fold(head: Head, inputs: Inputs, y: Array, groups: Array, folds: Folds, options: FitOptions) -> OutOfFold:
+    logits, seconds, chosen = np.zeros((len(y), y.max() + 1)), [], []
     for training, held in folds:
         start = perf_counter()
         fitted = clone(head).fit(take(inputs, training), y[training], groups[training], options.take(training))
         seconds.append(perf_counter() - start)
         logits[held] = fitted.logits(take(inputs, held))
-    return logits, float(np.median(seconds))
+        chosen += choices(fitted)
+    return OutOfFold(logits, float(np.median(seconds)), chosen)
 
 
 def fit(head: Head, inputs: Inputs, y: Array, groups: Array, options: FitOptions = FitOptions()) -> Fitted:
@@ -61,7 +70,7 @@ def fit(head: Head, inputs: Inputs, y: Array, groups: Array, options: FitOptions
     elif len(y) >= MIN_FOR_LEAVE_ONE_OUT and not options.balance and hasattr(fitted, "held_out_logits_"):
         logits = fitted.held_out_logits_
     else:
-        logits = _out_of_fold(head, inputs, y, groups, folds, options)[0][rows]
+        logits = out_of_fold(head, inputs, y, groups, folds, options).logits[rows]
     calibration = Calibration.fit(logits, y[rows])
     return Fitted(fitted, calibration, predictions(logits, calibration), rows, seconds)
 
@@ -75,14 +84,14 @@ def staged_folds(y: Array, groups: Array, count: int, seed: int, options: FitOpt
 
 def cross_validate(
     head: Head, inputs: Inputs, y: Array, groups: Array, folds: Folds, options: FitOptions = FitOptions()
-) -> tuple[Predictions, float]:
+) -> tuple[Predictions, OutOfFold]:
     """For the last stage's memes, with every choice made inside a fold. Each is calibrated on the others' scores."""
-    logits, seconds = _out_of_fold(head, inputs, y, groups, folds, options)
-    last_stage = options.last_stage(len(y))
+    found = out_of_fold(head, inputs, y, groups, folds, options)
+    logits, last_stage = found.logits, options.last_stage(len(y))
     if not head.supervised:
-        return Predictions(logits[last_stage]), seconds
+        return Predictions(logits[last_stage]), found
     probabilities = np.zeros_like(logits)
     for training, held in folds:
         others = training[last_stage[training]]
         probabilities[held] = Calibration.fit(logits[others], y[others]).probabilities(logits[held])
-    return Predictions(logits, probabilities.argmax(axis=1), probabilities).take(last_stage), seconds
+    return Predictions(logits, probabilities.argmax(axis=1), probabilities).take(last_stage), found

@@ -10,16 +10,17 @@ from memesift.records import Array, l2_normalise
 
 NEAR_DUPLICATE = 0.95  # cosine between two `image` vectors
 
-_BOUND = NEAR_DUPLICATE - 1 - 1e-3  # with room for rounding
 _AXES = 62
 _CELLS = 20_000_000
 
 
-def duplicate_groups(images: Sequence[str], vectors: Mapping[str, Array]) -> Array:
+def duplicate_groups(images: Sequence[str], vectors: Mapping[str, Array], min_cosine: float | None = None) -> Array:
     """(n,) group numbers. Memes are linked by the same image hash, or by near vectors of those hashes."""
     hashes, same = np.unique(images, return_inverse=True)
     if not vectors:
         return same
+    min_cosine = min_cosine or NEAR_DUPLICATE
+    bound = min_cosine - 1 - 1e-3  # with room for rounding
     absent = np.zeros_like(next(iter(vectors.values())))
     distinct = l2_normalise(np.array([vectors.get(key, absent) for key in hashes.tolist()]))
     projections, groups, step = (
@@ -29,8 +30,8 @@ def duplicate_groups(images: Sequence[str], vectors: Mapping[str, Array]) -> Arr
     )
     for start in range(0, len(distinct), step):
         chunk, later = projections[start : start + step], projections[start:]
-        candidates = start + np.flatnonzero((np.c_[chunk[:, :-2], chunk[:, :-3:-1]] @ later.T).max(axis=0) >= _BOUND)
-        some, others = np.nonzero(distinct[start : start + step] @ distinct[candidates].T >= NEAR_DUPLICATE)
+        candidates = start + np.flatnonzero((np.c_[chunk[:, :-2], chunk[:, :-3:-1]] @ later.T).max(axis=0) >= bound)
+        some, others = np.nonzero(distinct[start : start + step] @ distinct[candidates].T >= min_cosine)
         groups = _components(groups[start + some], groups[candidates[others]], len(groups))[groups]
     return groups[same]
 

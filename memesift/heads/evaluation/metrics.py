@@ -1,13 +1,15 @@
 """Classification metrics, with bootstrap intervals over duplicate groups."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import log_softmax, softmax
 
 from memesift.records import Array
+from memesift.tables import Tabular, flat
 
+METRICS = ("auroc", "average_precision", "accuracy", "macro_f1", "calibration_error")
 RESAMPLES = 1000
 _BINS = 10
 _CELLS = 4_000_000
@@ -42,7 +44,7 @@ class Predictions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Metrics:
+class Metrics(Tabular):
     """None where a measure has no meaning. With several classes, each is the mean over one-against-the-rest."""
 
     n: int
@@ -52,6 +54,19 @@ class Metrics:
     macro_f1: float | None
     calibration_error: float | None
     intervals: dict[str, Interval]  # 95%
+    by_label: "dict[str, Metrics]" = field(default_factory=dict)  # with several labels. The rest is then their mean
+
+    def _rows(self) -> list[dict[str, object]]:
+        return self.table_rows()
+
+    def table_rows(self, **first: object) -> list[dict[str, object]]:
+        """Its own row, and then each label's. `first` are the leading columns."""
+        labels = {"mean": self, **self.by_label} if self.by_label else {None: self}
+        names = ("n", *METRICS, "intervals")
+        return [
+            first | ({"label": label} if label else {}) | flat({name: getattr(one, name) for name in names})
+            for label, one in labels.items()
+        ]
 
 
 def _weights(groups: Array) -> Iterator[Array]:
@@ -103,6 +118,12 @@ def _mean_of_defined(by_class: Array) -> Array:
     return mean
 
 
+def auroc(run: Predictions, y: Array) -> float:
+    """NaN for memes of one class."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return float(_measure(run, y, np.ones((1, len(y))))["auroc"][0])
+
+
 def bootstrap(runs: Sequence[Predictions], y: Array, groups: Array) -> Draws:
     """The mean over runs, such as one for each seed."""
     chunks = []
@@ -123,13 +144,29 @@ def summarise(draws: Draws, n: int) -> Metrics:
     if (error := defined.get("calibration_error")) is not None:
         # Resampling only ever adds noise to a sum of absolute gaps. Move the draws back around the estimate.
         defined["calibration_error"] = np.r_[error[0], (error[1:] - np.median(error[1:]) + error[0]).clip(min=0)]
-    names = ("auroc", "average_precision", "accuracy", "macro_f1", "calibration_error")
     return Metrics(
         n=n,
+        by_label={},
         intervals={name: interval(values) for name, values in defined.items()},
-        **{name: float(defined[name][0]) if name in defined else None for name in names},
+        **{name: float(defined[name][0]) if name in defined else None for name in METRICS},
     )
 
 
 def measure(run: Predictions, y: Array, groups: Array) -> Metrics:
     return summarise(bootstrap([run], y, groups), len(y))
+
+
+def mean_of_labels(by_label: Mapping[str, Draws]) -> Draws:
+    """The labels' draws are of the same resamples, so the mean's interval allows for their correlation."""
+    each = list(by_label.values())
+    with np.errstate(invalid="ignore"):
+        return {
+            name: _mean_of_defined(np.array([draws[name] for draws in each]))
+            for name in each[0]
+            if all(name in draws for draws in each)
+        }
+
+
+def summarise_labels(by_label: Mapping[str, Draws], n: int) -> Metrics:
+    own = {label: summarise(draws, n) for label, draws in by_label.items()} if len(by_label) > 1 else {}
+    return replace(summarise(mean_of_labels(by_label), n), by_label=own)

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.special import betaincinv
 
 from memesift.errors import InputError
-from memesift.heads.target import Target
 from memesift.records import Array
 
 
@@ -92,6 +91,13 @@ class OperatingPoint:
     precision_interval: tuple[float, float] | None = None  # 95%, from the uncertainty of the false positive rate
 
 
+class HasOperatingPoints:
+    @property
+    def operating_points(self) -> list[OperatingPoint]:
+        """What each threshold does: the plain name of the released field `outlooks`."""
+        return list(vars(self)["outlooks"])
+
+
 class ThresholdCurve:
     """Held-out scores, reweighted to a prevalence."""
 
@@ -144,19 +150,12 @@ class ThresholdCurve:
 
 
 def choose_thresholds(
-    goals: Goals, target: Target, scores: Array, y: Array | None, *, calibrated: bool, traffic: Array | None = None
+    goals: Goals, scores: Array, positive: Array, *, calibrated: bool, traffic: Array | None = None
 ) -> tuple[Thresholds, list[OperatingPoint], list[str]]:
-    """Thresholds from scores (n,), with notes. `y` are their classes, where the scores are held-out ones.
+    """Thresholds from held-out scores (n,) and their labels (n,), with notes.
 
     `traffic` are the scores of memes drawn regardless of their labels, on which a review budget is then placed.
     """
-    if not target.allowed:
-        if goals != Goals():
-            raise InputError("Thresholds need a class that is harmless. Name the others with --positive.")
-        return Thresholds(0.0), [], ["no class is known to be harmless, so `score` allows nothing: see --positive"]
-    if y is None:
-        return _by_budget(goals, scores)
-    positive = target.flagged(y)
     curve, notes = ThresholdCurve(scores, positive, goals.prevalence), []
     review = curve.threshold(goals.review or (_DEFAULT_RECALL if calibrated else _DEFAULT_BUDGET))
     if goals.review and traffic is not None:
@@ -184,7 +183,15 @@ def choose_thresholds(
     return thresholds, curve.operating_points(thresholds), notes
 
 
-def _by_budget(goals: Goals, scores: Array) -> tuple[Thresholds, list[OperatingPoint], list[str]]:
+def review_everything(goals: Goals) -> tuple[Thresholds, list[OperatingPoint], list[str]]:
+    """For a target that has no harmless class."""
+    if goals != Goals():
+        raise InputError("Thresholds need a class that is harmless. Name the others with --positive.")
+    return Thresholds(0.0), [], ["no class is known to be harmless, so `score` allows nothing: see --positive"]
+
+
+def by_budget(goals: Goals, scores: Array) -> tuple[Thresholds, list[OperatingPoint], list[str]]:
+    """For scores without labels."""
     budget = goals.review or _DEFAULT_BUDGET
     if budget.measure != "budget" or goals.block:
         raise InputError("Recall and precision need two labels of each class. Until then, use --review budget=SHARE.")

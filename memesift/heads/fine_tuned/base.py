@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import logging
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from memesift.errors import InputError
 from memesift.heads.evaluation.folds import grouped_folds
 from memesift.heads.fit_options import FitOptions
-from memesift.heads.head import FeatureContext, Head, Inputs, Weights
-from memesift.records import Array
+from memesift.heads.head import POSITIVE, FeatureContext, Head, Inputs, Weights
+from memesift.records import Array, Identity
 
 if TYPE_CHECKING:
     from memesift.heads.fine_tuned.network import Network
@@ -21,8 +21,24 @@ log = logging.getLogger(__name__)
 _MANY = 2000  # memes, from which a tenth is enough for validation
 
 
+MINIMUMS = {"length": 1, "epochs": 1, "patience": 1, "learning_rate": POSITIVE, "batch": 1, "seed": 0}
+
+
+class Pretrained(Protocol):
+    """Where pretrained weights come from. The pipeline provides it, since heads don't import the embedder."""
+
+    def decoder(self, checkpoint: str, tokens: Identity, *, with_tower: bool) -> tuple[str, Weights]:
+        """The checkpoint that was taken, and its weights. An empty name takes the one that suits the `tokens`."""
+
+    def word_table(self, glove: str) -> Weights:
+        """From a GloVe file, or for an empty name from `sbert`."""
+
+    def pixels(self, tokens: Identity) -> Identity:
+        """The input of the network that makes these tokens."""
+
+
 class FineTuned(Head):
-    """It starts from `context.start`, is trained once, and stops early on validation memes.
+    """It starts from `context.pretrained`, is trained once, and stops early on validation memes.
 
     After `fit`: `validation_`, the rows of the last stage's validation memes, and their `validation_logits_`.
     """
@@ -31,7 +47,6 @@ class FineTuned(Head):
     supports_stages = True
     context: FeatureContext
     seed: int
-    _built: tuple[Weights, Network] | None = None
 
     def new_network(self, weights: Weights) -> Network:
         raise NotImplementedError
@@ -39,19 +54,19 @@ class FineTuned(Head):
     @property
     def network(self) -> Network:
         """The fitted network, on the CPU."""
-        if self._built is None or self._built[0] is not self.weights_:
-            from memesift.heads.fine_tuned.network import seeded
+        from memesift.heads.fine_tuned.network import seeded
 
+        def build() -> Network:
             with seeded(0):
-                self._built = self.weights_, self.new_network(self.weights_).load(self.weights_, whole=True).eval()
-                self._built[1].requires_grad_(False)
-        return self._built[1]
+                return self.new_network(self.weights_).load(self.weights_, whole=True).eval().requires_grad_(False)
 
-    def _learn(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
+        return self.derived(build)
+
+    def fit_stages(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
         from memesift.heads.fine_tuned.network import seeded
         from memesift.heads.fine_tuned.trainer import Trainer
 
-        if not (start := dict(self.context.start)):
+        if not (start := dict(self.context.pretrained)):
             raise InputError("This head needs pretrained weights to start from. Train it with memesift.train.")
         held, last_stage = _validation(y, groups, options), options.last_stage(len(y))
         apart = ~np.isin(groups, groups[held])
@@ -66,7 +81,7 @@ class FineTuned(Head):
         self.validation_, self.validation_logits_ = validation_rows[-1], trainer.logits(validation_rows[-1])
         return start | network.arrays()
 
-    def _logits(self, inputs: Inputs) -> Array:
+    def compute_logits(self, inputs: Inputs) -> Array:
         return self.network.predict(inputs)
 
 

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from memesift.heads.fine_tuned.base import FineTuned
+from memesift.heads.fine_tuned.base import MINIMUMS, FineTuned, Pretrained
 from memesift.heads.head import FeatureContext, Weights
+from memesift.records import Identity
 
 if TYPE_CHECKING:
     from memesift.heads.fine_tuned.network import Network
 
 
 class BiLstm(FineTuned):
-    """Two bidirectional LSTM layers over the caption and the text, on frozen word vectors (Badour and Brown)."""
+    """Two bidirectional LSTM layers over the caption and the text, on frozen word vectors (Badour and Brown).
 
+    Those are `sbert`'s word table, or `glove`: a text file with a word and its numbers on each line. The model keeps
+    the whole table. Its explanations give the score after each word.
+    """
+
+    name = "bilstm"
     takes = ("text",)
+    minimums = MINIMUMS | {"width": 1}
+    sequential = True
 
     def __init__(
         self,
@@ -37,6 +45,9 @@ class BiLstm(FineTuned):
         self.learning_rate = learning_rate
         self.batch = batch
         self.seed = seed
+
+    def initial_weights(self, features: dict[str, Identity], pretrained: Pretrained) -> Weights:
+        return pretrained.word_table(self.glove)
 
     def new_network(self, weights: Weights) -> Network:
         from memesift.heads.fine_tuned.bilstm_network import BiLstmNetwork

@@ -1,5 +1,6 @@
 """The `bilstm` head's network."""
 
+from collections.abc import Mapping
 from itertools import chain
 
 import numpy as np
@@ -31,6 +32,13 @@ class BiLstmNetwork(Network):
 
     def origins(self, inputs: Inputs) -> list[tuple[str, tuple[int, int]]]:
         return [origin for name in _in_order(inputs) for origin in self.token_spans(inputs, name)]
+
+    def word_vectors(self, inputs: Inputs, *, zero: bool) -> tuple[Tensor, Tensor]:
+        vectors, _ = self.collate(inputs)
+        return torch.zeros_like(vectors), vectors  # its padding is zeros
+
+    def from_word_vectors(self, words: Tensor, features: Mapping[str, Tensor]) -> Tensor:
+        return self.forward(words, torch.full((len(words),), words.shape[1]))
 
     def forward(self, vectors: Tensor, lengths: Tensor) -> Tensor:
         with torch.autocast(vectors.device.type, enabled=False):  # a recurrence adds up its rounding errors

@@ -4,17 +4,27 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from memesift.heads.fine_tuned.base import FineTuned
+from memesift.errors import InputError
+from memesift.heads.fine_tuned.base import MINIMUMS, FineTuned, Pretrained
 from memesift.heads.head import FeatureContext, Weights
+from memesift.records import Identity
 
 if TYPE_CHECKING:
     from memesift.heads.fine_tuned.network import Network
 
 
 class Git(FineTuned):
-    """GIT's decoder and a linear classifier over the image's tokens and "text [SEP] caption" (Nguyen)."""
+    """A linear classifier on the decoder, which reads the image's tokens and "text [SEP] caption".
 
+    It trains on cached `tokens`. `end_to_end` also tunes the image encoder, as the paper does, and needs the image
+    files. Either way, all training tokens or pixels are held in memory. The decoder is that of the tokens' GIT, or
+    else the `sbert` checkpoint. `decoder` names any GIT, BERT, RoBERTa, XLM-R, CamemBERT or DistilBERT instead.
+    It reads `length` tokens of a text, and stops after `patience` epochs without a better AUROC.
+    """
+
+    name = "git"
     takes = ("tokens", "text")
+    minimums = MINIMUMS
 
     def __init__(
         self,
@@ -37,6 +47,16 @@ class Git(FineTuned):
         self.learning_rate = learning_rate
         self.batch = batch
         self.seed = seed
+
+    def initial_weights(self, features: dict[str, Identity], pretrained: Pretrained) -> Weights:
+        images = [name for name, identity in features.items() if identity.kind == "tokens"]
+        if len(images) != 1 or len(features) < 2:
+            raise InputError("`git` takes one `tokens` feature and some text, such as tokens,words,caption.")
+        # The setting then says where the decoder came from.
+        self.decoder, weights = pretrained.decoder(self.decoder, features[images[0]], with_tower=self.end_to_end)
+        if self.end_to_end:
+            features["pixels"] = pretrained.pixels(features.pop(images[0]))
+        return weights
 
     def new_network(self, weights: Weights) -> Network:
         from memesift.heads.fine_tuned.git_network import GitNetwork

@@ -45,6 +45,15 @@ class GitNetwork(Network):
         special = ("", (0, 0))
         return [special, *chain(*([*self.token_spans(inputs, name), special] for name in self.texts))]
 
+    def word_vectors(self, inputs: Inputs, *, zero: bool) -> tuple[Tensor, Tensor]:
+        (_, ids, _), table = self.collate(inputs), self.embeddings.word_embeddings
+        is_word = torch.tensor([start < end for _, (start, end) in self.origins(inputs)])
+        padding = table(ids.masked_fill(is_word, self.special_tokens["pad"]))
+        return torch.zeros_like(padding) if zero else padding, table(ids)
+
+    def from_word_vectors(self, words: Tensor, features: Mapping[str, Tensor]) -> Tensor:
+        return self.classify(features[self.image], words, torch.tensor([words.shape[1]]))
+
     def forward(self, image: Tensor, ids: Tensor, lengths: Tensor) -> Tensor:
         return self.classify(image, self.embeddings.word_embeddings(ids), lengths)
 

@@ -1,6 +1,6 @@
 """What the networks of the fine-tuned heads share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Self
 
@@ -44,6 +44,14 @@ class Network(nn.Module):
 
     def origins(self, inputs: Inputs) -> list[tuple[str, tuple[int, int]]]:
         """For one meme: the feature and the characters that each token stands for. A special token stands for none."""
+        raise NotImplementedError
+
+    def word_vectors(self, inputs: Inputs, *, zero: bool) -> tuple[Tensor, Tensor]:
+        """For one meme: the baseline of Integrated Gradients, and its own word vectors. Each is (1, tokens, d)."""
+        raise NotImplementedError
+
+    def from_word_vectors(self, words: Tensor, features: Mapping[str, Tensor]) -> Tensor:
+        """Logits (n, k) of texts without padding, (n, tokens, d), and of the features that are no texts."""
         raise NotImplementedError
 
     def token_spans(self, inputs: Inputs, name: str) -> list[tuple[str, tuple[int, int]]]:

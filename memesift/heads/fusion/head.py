@@ -1,20 +1,26 @@
 """`fusion`: project image and text, normalise, multiply, then an MLP (Kumar and Nandakumar's Hate-CLIPper)."""
 
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from memesift.errors import InputError
 from memesift.heads import early_stopping
 from memesift.heads.fit_options import FitOptions
-from memesift.heads.head import FeatureContext, Head, Inputs, Weights
-from memesift.heads.scaling import fit_scaling, scaled
-from memesift.records import Array, l2_normalise
+from memesift.heads.head import FeatureContext, Head, Inputs, Tensors, Weights
+from memesift.heads.scaling import fit_scaling, scaled, scaled_tensor, unit_tensor
+from memesift.records import Array, Identity, l2_normalise
 
 
 class Fusion(Head):
-    """`retrieval` above 0 adds that much of Mei et al.'s retrieval-guided contrastive loss (RGCL)."""
+    """It chooses its steps as `mlp` does. `retrieval` weighs Mei et al.'s retrieval-guided contrastive loss (RGCL),
+    for which FAISS finds each meme's nearest positive and hard negative in every epoch.
+    """
 
+    name = "fusion"
+    minimums = {"width": 1, "dropout": 0, "steps": 1, "retrieval": 0, "seed": 0}
     supports_stages = True
 
     def __init__(
@@ -33,7 +39,10 @@ class Fusion(Head):
         self.retrieval = retrieval
         self.seed = seed
 
-    def _learn(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
+    def suits(self, features: Mapping[str, Identity], context: FeatureContext) -> bool:
+        return len({name in context.images for name in features}) == 2
+
+    def fit_stages(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
         from memesift.heads.fusion.training import rounds  # only training needs torch
 
         images = np.array([name in self.context.images for name in inputs])
@@ -50,20 +59,25 @@ class Fusion(Head):
             training, lambda w, r: _forward(w, x[r], t[r]), y, groups, stages, max_steps=self.steps, seed=self.seed
         )
 
-    def _logits(self, inputs: Inputs) -> Array:
+    def compute_logits(self, inputs: Inputs) -> Array:
         return _forward(self.weights_, *_sides(inputs, self.weights_))
 
+    def torch_logits(self, weights: Tensors, vectors: Tensors) -> Any:
+        return _forward(weights, *_sides(vectors, weights, scaled_tensor), unit_tensor)
 
-def _forward(weights: Weights, images: Array, texts: Array) -> Array:
-    def linear(name: str, values: Array) -> Array:
+
+def _forward(weights: Mapping[str, Any], images: Any, texts: Any, unit: Callable[[Any], Any] = l2_normalise) -> Array:
+    """In NumPy, or with `unit_tensor` in torch."""
+
+    def linear(name: str, values: Any) -> Array:
         result: Array = values @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
         return result
 
-    fused = l2_normalise(linear("picture", images)) * l2_normalise(linear("text", texts))  # (n, width)
-    return linear("out", np.maximum(linear("hidden", fused * fused.shape[1]), 0))
+    fused = unit(linear("picture", images)) * unit(linear("text", texts))  # (n, width)
+    return linear("out", linear("hidden", fused * fused.shape[1]).clip(min=0))
 
 
-def _sides(inputs: Inputs, weights: Weights) -> tuple[Array, Array]:
-    is_image = dict(zip(inputs, weights["is_picture"], strict=True))
+def _sides(inputs: Inputs, weights: Any, scale: Callable[[Any, Any], Any] = scaled) -> tuple[Any, Any]:
+    is_image = dict(zip(inputs, weights["is_picture"].tolist(), strict=True))
     images, texts = ({n: x for n, x in inputs.items() if is_image[n] == side} for side in (True, False))
-    return scaled(images, weights), scaled(texts, weights)
+    return scale(images, weights), scale(texts, weights)

@@ -10,20 +10,22 @@ import numpy as np
 from PIL import Image
 from scipy.special import expit
 
+from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner
 from memesift.explain import pages
 from memesift.explain.attributions import Attributions, reason
 from memesift.explain.segmentation import word_spans
 from memesift.heads.evaluation.thresholds import Thresholds
-from memesift.heads.fine_tuned.bilstm import BiLstm
 from memesift.heads.head import Inputs
 from memesift.heads.model import Model
+from memesift.pipeline.attribution.cards import card_of
 from memesift.pipeline.attribution.instance import Instance, Perturbations
 from memesift.pipeline.attribution.modalities import background_of, modalities
 from memesift.pipeline.scoring.neighbours import Neighbour, labelled_near
-from memesift.records import Meme, NamesAnImage
+from memesift.records import Array, Meme, NamesAnImage
 from memesift.sources import image_decoding
 from memesift.store import Store
+from memesift.tables import Tabular
 
 _NEIGHBOURS = 4
 
@@ -35,7 +37,7 @@ class PrefixScore:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Explanation(Attributions, NamesAnImage):
+class Explanation(Attributions, NamesAnImage, Tabular):
     """Values are in logits, and a positive one raises the score. A notebook shows it as its page."""
 
     id: str
@@ -59,18 +61,17 @@ class Explanation(Attributions, NamesAnImage):
     word_by_word: list[PrefixScore] | None  # for `bilstm`: the score after each word
     neighbours: list[Neighbour]  # the nearest labelled memes
     notes: list[str]
+    label: str | None = None  # for a model of several labels: the highest, which is the one explained
+
+    def _rows(self) -> list[dict[str, object]]:
+        parts = [("modality", name, value) for name, value in self.modalities.items()]
+        parts += [("word", word.word, word.value) for word in self.words]
+        parts += [("region", region.name, region.value) for region in self.regions]
+        return [{"kind": kind, "name": name, "value": value} for kind, name, value in parts]
 
     def html(self) -> str:
         """One self-contained page. It shows other people's memes: send the poster only `reason`."""
-        cards = [
-            pages.Card(
-                f"{other.id} in {other.dataset}",
-                f"labelled {'positive' if other.label else 'negative'}, similarity {other.similarity:.2f}",
-                other.text,
-                pages.thumbnail(image_decoding.if_unchanged(other.image, other.image_hash)),
-            )
-            for other in self.neighbours
-        ]
+        cards = [card_of(other, other.remark) for other in self.neighbours]
         return pages.explanation_page(self, image_decoding.if_unchanged(self.image or "", self.image_hash), cards)
 
     def _repr_html_(self) -> str:
@@ -84,7 +85,7 @@ class Explainer:
     def __init__(self, model: Model, store: Store | None, runner: Runner, trained: Model | None = None) -> None:
         self.trained, self.made = trained or model, time.time()
         self.model, self.store, self.runner = model, store, runner
-        self._blank: Inputs | None = None
+        self._blank: dict[str, Array] = {}
 
     @cached_property
     def _background(self) -> Inputs | None:
@@ -104,9 +105,10 @@ class Explainer:
         elif method == "shap":
             detail = _by_masking(instance)
         if (background := self._background) is None:
-            blank = Perturbations(instance, lambda _: Image.new("RGB", (224, 224), "grey"), lambda _: "", (True, True))
-            background = self._blank = self._blank or blank.inputs([(False, False)])
+            background = self._blank_meme(instance)
             notes.append("no --store holds the training memes, so modalities are against a blank image without text")
+        if label := instance.log_odds.label:
+            notes.append(f"this explains {label}, the highest of the model's labels")
         shapley, meme = modalities(instance.log_odds, instance.inputs, background), instance.meme
         logit = shapley.base + sum(shapley.values.values())
         score = float(expit(logit))
@@ -119,10 +121,10 @@ class Explainer:
             fingerprint=self.model.fingerprint,
             picture_hash=meme.image_hash or "",
             text=meme.text,
-            head=self.model.head_name,
+            head=self.model.head.title,
             decision=decision,
             score=score,
-            calibrated=self.model.calibration is not None,
+            calibrated=instance.log_odds.classifier.calibration is not None,
             thresholds=self.model.thresholds,
             reason=reason(decision, shapley.values, detail),
             logit=logit,
@@ -130,10 +132,26 @@ class Explainer:
             modalities=shapley.values,
             interaction=shapley.interaction,
             method=method,
-            word_by_word=_word_by_word(instance) if isinstance(self.model.head, BiLstm) else None,
+            word_by_word=_word_by_word(instance) if self.model.head.sequential else None,
             neighbours=labelled_near(self.store, meme, neighbours, self.runner) if self.store else [],
             notes=notes,
+            label=instance.log_odds.label,
         )
+
+    def _blank_meme(self, instance: Instance) -> Inputs:
+        """A grey image without text. Only what is encoded from that is kept for the next meme."""
+        blank = Perturbations(instance, lambda _: Image.new("RGB", (224, 224), "grey"), lambda _: "", (True, True))
+        inputs = {}
+        for name, identity in self.model.features.items():
+            encoder = encoder_of(identity)
+            if encoder.given(instance.meme) or not encoder.perturbed:
+                is_text = identity.kind == "text"
+                inputs[name] = np.array([""], dtype=object) if is_text else np.zeros_like(instance.inputs[name])
+                continue
+            if name not in self._blank:
+                self._blank[name] = blank.input(name, [(False, False)])
+            inputs[name] = self._blank[name]
+        return inputs
 
 
 def _by_masking(instance: Instance) -> Attributions:

@@ -14,6 +14,7 @@ from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner, needs_image
 from memesift.errors import InputError, ItemError, MemesiftError
 from memesift.explain.segmentation import Parts, segment, word_spans
+from memesift.heads.classifier import Classifier
 from memesift.heads.head import Inputs
 from memesift.heads.model import Model
 from memesift.pipeline.extraction.cached import as_input
@@ -31,24 +32,35 @@ class LogOdds:
     """The log-odds of a model's score, in which explanations add up."""
 
     model: Model
+    classifier: Classifier  # with several labels, that of the highest
     flagged: Array  # (k,) booleans: the classes that the score is the probability of
 
     @classmethod
     def of(cls, model: Model, inputs: Inputs) -> "LogOdds":
-        y = np.arange(len(model.target.classes))
-        if model.target.allowed:
-            return cls(model, model.target.flagged(y))
-        return cls(model, y == model.probabilities(inputs).mean(axis=0).argmax())
+        def mean_scores(classifier: Classifier) -> Array:
+            return np.asarray(classifier.predictions(inputs).class_scores.mean(axis=0))
+
+        top, *others = model.classifiers
+        top = max(model.classifiers, key=lambda classifier: mean_scores(classifier)[1]) if others else top
+        classes = np.arange(len(top.target.classes))
+        return cls(
+            model, top, top.target.flagged(classes) if top.target.allowed else classes == mean_scores(top).argmax()
+        )
+
+    @property
+    def label(self) -> str | None:
+        """Which of several labels it is of."""
+        return self.classifier.target.name if len(self.model.classifiers) > 1 else None
 
     @property
     def calibration(self) -> tuple[float, Array]:
         """The calibration's slope and biases."""
-        fitted = self.model.calibration
+        fitted = self.classifier.calibration
         return (fitted.slope, np.array(fitted.biases)) if fitted else (1.0, np.zeros(len(self.flagged)))
 
     def __call__(self, inputs: Inputs) -> Array:
         slope, biases = self.calibration
-        logits = slope * self.model.head.logits(inputs) + biases
+        logits = slope * self.classifier.head.logits(inputs) + biases
         log_odds: Array = logsumexp(logits[:, self.flagged], axis=1) - logsumexp(logits[:, ~self.flagged], axis=1)
         if not np.isfinite(log_odds).all():
             raise MemesiftError("The model gave no finite score.")
@@ -84,12 +96,11 @@ class Instance:
     @cached_property
     def parts(self) -> Parts:
         """Only the sides that the model reads are cut up."""
-        reads = {
-            identity.reads for identity in self.model.features.values() if not encoder_of(identity).given(self.meme)
-        }
+        encoders = [encoder for encoder in map(encoder_of, self.model.features.values()) if encoder.perturbed]
+        reads = {encoder.identity.reads for encoder in encoders if not encoder.given(self.meme)}
         areas = segment(self.image, text_boxes(self.ocr.details or {})) if reads - {"text"} else []
         text = self.meme.text or ""
-        reads_text = any(identity.reads != "image" for identity in self.model.features.values())
+        reads_text = any(encoder.identity.reads != "image" for encoder in encoders)
         return Parts(self.image, areas, text, word_spans(text) if reads_text else [])
 
 
@@ -106,27 +117,28 @@ class Perturbations:
         text: Callable[[Any], str],
         original: Perturbation,
     ) -> None:
-        self._subject, self._image, self._text = instance, image, text
+        self._instance, self._image, self._text = instance, image, text
         self._known: dict[Hashable, Value] = {
             _key(encoder_of(identity).source, original): instance.values[name]
             for name, identity in instance.model.features.items()
         }
 
     def inputs(self, perturbations: Sequence[Perturbation]) -> Mapping[str, Array]:
-        features = self._subject.model.features
-        return {
-            name: as_input(one, self._values(encoder_of(one).source, perturbations)) for name, one in features.items()
-        }
+        return {name: self.input(name, perturbations) for name in self._instance.model.features}
+
+    def input(self, name: str, perturbations: Sequence[Perturbation]) -> Array:
+        identity = self._instance.model.features[name]
+        return as_input(identity, self._values(encoder_of(identity).source, perturbations))
 
     def logits(self, perturbations: Sequence[Perturbation]) -> Array:
-        size = 64 if self._subject.model.head.fine_tuned else 1024  # tokens are large
+        size = 64 if self._instance.model.head.fine_tuned else 1024  # tokens are large
         starts = range(0, len(perturbations), size)
         return np.concatenate(
-            [self._subject.log_odds(self.inputs(perturbations[first : first + size])) for first in starts]
+            [self._instance.log_odds(self.inputs(perturbations[first : first + size])) for first in starts]
         )
 
     def _values(self, identity: Identity, perturbations: Sequence[Perturbation]) -> list[Value]:
-        instance = self._subject
+        instance = self._instance
         encoder = encoder_of(identity)
         if not encoder.perturbed:
             return [instance.value(identity)] * len(perturbations)

@@ -3,22 +3,18 @@
 from bisect import bisect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from memesift.embedder import tracing
 from memesift.embedder.inpaint import inpaint
 from memesift.embedder.registry import encoder_of
 from memesift.embedder.tracing import Trace
 from memesift.errors import InputError
 from memesift.explain.attributions import Attributions, Convergence
 from memesift.explain.gradients import integrate
-from memesift.heads import smooth
-from memesift.heads.fine_tuned.bilstm import BiLstm
-from memesift.heads.fine_tuned.git import Git
+from memesift.heads.fine_tuned.base import FineTuned
 from memesift.pipeline.attribution.instance import Instance
 
 _HEAT = 28  # cells on each side
@@ -68,24 +64,17 @@ def _encoder(instance: Instance, name: str, zero: bool) -> Trace | None:
 
 def _head(instance: Instance, zero: bool) -> tuple[Forward, dict[str, Trace], Sequence[bool]]:
     """Features to logits. A fine-tuned head has word vectors of its own: their trace, and which are the meme's."""
-    head = instance.model.head
-    if not isinstance(head, Git | BiLstm):
-        if forward := smooth.differentiable(head):
-            return forward, {}, []
-        raise InputError(f"`{instance.model.head_name}` has no gradient. Use --method shap.")
-    network: Any = head.network
+    head = instance.log_odds.classifier.head
+    if head.differentiable:
+        return head.in_torch(), {}, []
+    if not isinstance(head, FineTuned):
+        raise InputError(f"`{head.title}` has no gradient. Use --method shap.")
+    network = head.network
     origins = network.origins(instance.inputs)
-    spans, own = [span for _, span in origins], [name == "words" for name, _ in origins]
-    *_, words, lengths = network.collate(instance.inputs)
-    if isinstance(head, BiLstm):  # its padding is zeros
-        trace = Trace(lambda batch: batch, torch.zeros_like(words), words, spans=spans)
-        return lambda values: network(values[_TEXTS], lengths.expand(len(values[_TEXTS]))), {_TEXTS: trace}, own
-
-    ends = tracing.word_vectors(
-        network.embeddings.word_embeddings, words, spans, None if zero else network.special_tokens["pad"]
-    )
-    trace = Trace(lambda batch: batch, *ends, spans=spans)
-    return lambda values: network.classify(values[network.image], values[_TEXTS], lengths), {_TEXTS: trace}, own
+    ends = network.word_vectors(instance.inputs, zero=zero)
+    trace = Trace(lambda batch: batch, *ends, spans=[span for _, span in origins])
+    own = [name == "words" for name, _ in origins]
+    return lambda values: network.from_word_vectors(values[_TEXTS], values), {_TEXTS: trace}, own
 
 
 def _gathered(

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from memesift import arguments, files
-from memesift.arguments import Names, PathLike, Progress
+from memesift.arguments import Names, PathLike, Progress, checked
 from memesift.embedder.encoders.tags import Tags
 from memesift.embedder.runner import Runner
 from memesift.errors import CheckpointError, InputError
@@ -17,6 +17,7 @@ from memesift.explain import global_importance, pages
 from memesift.explain.global_importance import Term
 from memesift.heads.head import take
 from memesift.heads.model import Model
+from memesift.pipeline.attribution.cards import card_of
 from memesift.pipeline.attribution.instance import LogOdds
 from memesift.pipeline.attribution.modalities import background_of, modalities
 from memesift.pipeline.extraction import cached
@@ -24,8 +25,8 @@ from memesift.pipeline.extraction.extractor import extract
 from memesift.pipeline.extraction.feature_specs import ocr_identity
 from memesift.pipeline.training import selection
 from memesift.records import JOINT, Array, Meme
-from memesift.sources import image_decoding
 from memesift.store import Store
+from memesift.tables import Tabular, flat
 
 MAX_MEMES = 2000
 _CLUSTERS = 5
@@ -44,7 +45,7 @@ class ImageCluster:
 
 
 @dataclass(frozen=True)
-class SplitExplanation:
+class SplitExplanation(Tabular):
     datasets: list[str]
     split: str
     n: int
@@ -54,7 +55,14 @@ class SplitExplanation:
     groups: list[ImageCluster]  # those whose images raise the score most
     notes: list[str]
 
+    def _rows(self) -> list[dict[str, object]]:
+        terms = [
+            {"kind": kind} | flat(term) for kind, own in (("word", self.words), ("tag", self.tags)) for term in own
+        ]
+        return [{"kind": "modality", "name": name, "value": value} for name, value in self.modalities.items()] + terms
 
+
+@checked
 def explain_split(
     *,
     store: PathLike,
@@ -79,6 +87,8 @@ def explain_split(
             inputs, np.random.default_rng(0).permutation(len(memes))[:32]
         )
         log_odds, rows = LogOdds.of(trained, inputs), []
+        if log_odds.label:
+            notes.append(f"this explains {log_odds.label}, which of the model's labels is the highest on average")
         for row in range(len(memes)):
             rows.append(modalities(log_odds, take(inputs, np.array([row])), background, detailed=False).values)
             if progress:
@@ -118,7 +128,10 @@ def explain_split(
         notes=notes,
     )
     if page:
-        cards = [[_card(memes[row], of_image[row]) for row in group[:_EXAMPLES]] for group in alike]
+        cards = [
+            [card_of(memes[row], f"its image adds {of_image[row]:+.2f}") for row in group[:_EXAMPLES]]
+            for group in alike
+        ]
         files.write(page, pages.split_page(asdict(found), cards).encode())
     return found
 
@@ -130,7 +143,7 @@ def _vectors_and_tags(
     store: Store, memes: Sequence[Meme], runner: Runner, notes: list[str]
 ) -> tuple[Array | None, list[list[str]]]:
     """The memes' `image` vectors and top tags, whichever features the model uses. Tags are made where they lack."""
-    image = cached.image_feature(store)
+    image = cached.search_feature(store, "image")
     found = [value for value in store.values(image, memes) if value] if image else []
     if image is None or len(found) < len(memes):
         return None, [[] for _ in memes]
@@ -143,7 +156,7 @@ def _vectors_and_tags(
             if value
         }
         tags = [made.get(meme.image_hash, []) for meme in memes]
-    except CheckpointError as error:
+    except (CheckpointError, InputError) as error:
         tags = [[] for _ in memes]
         notes.append(f"there are no tags. {error}")
     return cached.as_input(image, found), tags
@@ -153,8 +166,3 @@ def _typical(terms: Sequence[Sequence[str]], group: Array) -> list[str]:
     inside, everywhere = (Counter(t for row in rows for t in set(terms[row])) for rows in (group, range(len(terms))))
     lead = {term: count / len(group) - everywhere[term] / len(terms) for term, count in inside.items()}
     return sorted((term for term in lead if lead[term] > 0.2), key=lambda term: (-lead[term], term))[:3]
-
-
-def _card(meme: Meme, value: float) -> pages.Card:
-    image = pages.thumbnail(image_decoding.if_unchanged(meme.image, meme.image_hash))
-    return pages.Card(f"{meme.id} in {meme.dataset}", f"its image adds {value:+.2f}", meme.text, image)

@@ -62,10 +62,21 @@ def _encode_from_files(store: Store, identity: Identity, memes: Sequence[Meme]) 
 
 def search_features(named: Mapping[str, Identity], side: Reads) -> list[str]:
     """The features that tell how alike two memes are on this side, the best first."""
-    ranks = {name: encoder_of(identity).search_rank for name, identity in named.items() if identity.reads == side}
+    ranks = {
+        name: encoder_of(identity).search_rank
+        for name, identity in named.items()
+        if (identity.reads, identity.kind) == (side, "vector")
+    }
     return sorted((name for name, rank in ranks.items() if rank is not None), key=lambda name: ranks[name] or 0)
 
 
 def image_feature(store: Store) -> Identity | None:
+    """The store's CLIP or SigLIP image vectors, which the banks' cosines were chosen for."""
     named = store.features.named()
-    return next((named[name] for name in search_features(named, "image")), None)
+    ranked = (named[name] for name in search_features(named, "image"))
+    return next((identity for identity in ranked if encoder_of(identity).search_rank == 0), None)
+
+
+def search_feature(store: Store, side: Reads) -> Identity | None:
+    named = store.features.named()
+    return next((named[name] for name in search_features(named, side)), None)

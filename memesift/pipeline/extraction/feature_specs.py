@@ -32,17 +32,16 @@ class _Spec:
     @classmethod
     def parse(cls, text: str) -> Self:
         parts = _SPEC.fullmatch(text)
-        available = {name: kind for name, kind in registry.classes().items() if kind.requestable}
-        if not parts or parts["encoder"] not in available:
+        if not parts or not (encoder := registry.ENCODERS.get(parts["encoder"])) or not encoder.requestable:
+            names = ", ".join(name for name, cls in registry.ENCODERS.all().items() if cls.requestable)
             raise InputError(
-                f"--features {text}: expected paper or one of {', '.join(available)}, in the form "
-                "NAME[.VARIANT][=CHECKPOINT][+fast][+inpaint][+grid=N], such as image.clip=openai/clip-vit-base-patch32"
+                f"--features {text}: expected paper or one of {names}, in the form "
+                "NAME[.VARIANT][=CHECKPOINT][+fast][+inpaint][+grid=N], such as image.dino=facebook/dinov2-small"
             )
-        encoder, modifiers = available[parts["encoder"]], re.findall(r"\+([a-z]+)", parts["options"])
-        for modifier in modifiers:
+        for modifier in (modifiers := re.findall(r"\+([a-z]+)", parts["options"])):
             if modifier not in encoder.modifiers:
-                able = ", ".join(f"`{name}`" for name, kind in available.items() if modifier in kind.modifiers)
-                raise InputError(f"--features {text}: +{modifier} {_PURPOSES[modifier]}, and is for {able}")
+                able = [f"`{name}`" for name, cls in registry.ENCODERS.built_in.items() if modifier in cls.modifiers]
+                raise InputError(f"--features {text}: +{modifier} {_PURPOSES[modifier]}, and is for {', '.join(able)}")
         if (fast := "fast" in modifiers) and "inpaint" in modifiers:
             raise InputError(f"--features {text}: +fast and +inpaint don't go together")
         grid = re.search(r"\d+", parts["options"])
@@ -50,12 +49,15 @@ class _Spec:
         return cls(parts["name"], encoder, checkpoint, "inpaint" in modifiers, fast, int(grid[0]) if grid else None)
 
     def identity(self, known: Mapping[str, Identity], fast: bool) -> Identity:
-        identity = self.encoder.choose(self.name, self.checkpoint, known, DECODER_VERSION)
+        identity = registry.with_origin(self.encoder.choose(self.name, self.checkpoint, known, DECODER_VERSION))
         if self.grid:
             identity = replace(identity, options={**identity.options, "grid": self.grid})
         if self.inpaint:
             identity = self.encoder(identity).inpainted(ocr_identity(known))
-        return self.encoder(identity).fast() if fast or self.fast else identity
+        quick = self.encoder(identity).fast()
+        if self.fast and not any(map(is_fast, (quick, *quick.parents))):
+            raise InputError(f"--features {self.name}: +fast is for SigLIP and CLIP, and not for {identity.spec}")
+        return quick if fast or self.fast else identity
 
 
 def ocr_identity(
@@ -74,7 +76,10 @@ def pdq_identity() -> Identity:
 
 def choose_features(specs: Sequence[str], stored: Mapping[str, Identity], *, fast: bool = False) -> dict[str, Identity]:
     """Each request is `ENCODER[.VARIANT][=CHECKPOINT][+OPTION]...`. Without any, the store's own or the default."""
-    parsed = list(map(_Spec.parse, specs or list(stored) or registry.DEFAULT_FEATURES))
+    specs = specs or list(stored) or registry.DEFAULT_FEATURES
+    # Imported vectors, and the features of an absent plug-in, stay as they are.
+    fixed = {name: stored[name] for name in specs if name in stored and not _is_requestable(stored[name])}
+    parsed = [_Spec.parse(spec) for spec in specs if spec not in fixed]
     known = dict(stored)
     for spec in sorted(parsed, key=lambda spec: (spec.encoder.derived, spec.name != spec.encoder.name)):
         identity, existing = (
@@ -93,4 +98,9 @@ def choose_features(specs: Sequence[str], stored: Mapping[str, Identity], *, fas
                 f"--features {spec.encoder.name}.NAME={identity.spec}"
             )
         known[spec.name] = identity
-    return {spec.name: known[spec.name] for spec in parsed}
+    return {spec.name: known[spec.name] for spec in parsed} | fixed
+
+
+def _is_requestable(identity: Identity) -> bool:
+    cls = registry.ENCODERS.get(identity.encoder)
+    return bool(cls and cls.requestable)

@@ -92,7 +92,10 @@ class LocalExecutor:
             if needs_image(one)
         }
         requests = [request for _, request in wanted]
-        results = self.workers.submit("decode", partial(decoding.decode, steps), requests, max_share=_MAX_SHARE)
+        # A method would take its encoder's model along to each process.
+        in_threads = any(isinstance(getattr(step.preprocess, "__self__", None), Encoder) for step in steps.values())
+        decode = partial(decoding.decode, steps)
+        results = self.workers.submit("decode", decode, requests, max_share=_MAX_SHARE, in_threads=in_threads)
 
         def collect() -> dict[int, ItemError]:
             failures, jpegs = {}, []

@@ -11,6 +11,8 @@ from typing import Any
 
 import ray
 
+from memesift.embedder.encoder import Encoder
+from memesift.embedder.registry import ENCODERS
 from memesift.embedder.runner import Runner
 from memesift.errors import ItemError, MemesiftError
 from memesift.pipeline.extraction import cluster, decoding
@@ -66,7 +68,9 @@ class RayExecutor:
         def submit(some: Sequence[Task], content: Callable[[Meme], bytes | None]) -> Callable[[], list[Any]]:
             memes = [task.meme.changed(image=task.meme.image.absolute(), content=content(task.meme)) for task in some]
             sent = [replace(task, meme=meme, later=[]) for task, meme in zip(some, memes, strict=True)]
-            return self._submit(partial(_encode, self._device, self.left), sent, self._resources)
+            needed = {identity.encoder for task in some for identity in task.identities}
+            registered = [cls for name, cls in ENCODERS.registered.items() if name in needed]
+            return self._submit(partial(_encode, self._device, self.left, registered), sent, self._resources)
 
         first = submit(tasks, lambda meme: meme.content)
 
@@ -173,7 +177,11 @@ def _executor(device: str) -> tuple[LocalExecutor, Stopwatch]:
     return executor, stopwatch
 
 
-def _encode(device: str, left: float, tasks: Sequence[Task]) -> tuple[list[Any], dict[str, float]]:
+def _encode(
+    device: str, left: float, registered: Sequence[type[Encoder]], tasks: Sequence[Task]
+) -> tuple[list[Any], dict[str, float]]:
+    for cls in registered:  # by a call in the driver, which the workers have not run
+        ENCODERS.register(cls)
     executor, stopwatch = _executor(device)
     stopwatch.seconds.clear()
     executor.left = left

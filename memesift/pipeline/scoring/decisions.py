@@ -10,7 +10,7 @@ from memesift.heads.model import Model
 from memesift.pipeline.extraction.cached import as_input, image_feature
 from memesift.pipeline.extraction.feature_specs import pdq_identity
 from memesift.pipeline.scoring.results import DECISIONS, Result
-from memesift.records import Array, Identity, Meme, Value
+from memesift.records import Identity, Meme, Value
 from memesift.store import Store
 
 Values = dict[str, Value]  # by the identity's key
@@ -34,11 +34,14 @@ class DecisionRule:
             return []
         features = self.model.features
         inputs = {name: as_input(one, [values[one.key] for _, values in memes]) for name, one in features.items()}
-        return [self._result(*meme, row) for meme, row in zip(memes, self.model.probabilities(inputs), strict=True)]
+        scores, classes = self.model.predict(inputs)
+        return [
+            self._result(*meme, float(scores[row]), {name: float(each[row]) for name, each in classes.items()})
+            for row, meme in enumerate(memes)
+        ]
 
-    def _result(self, meme: Meme, values: Values, probabilities: Array) -> Result:
-        target, thresholds = self.model.target, self.model.thresholds
-        score = float(target.scores(probabilities[None])[0])
+    def _result(self, meme: Meme, values: Values, score: float, classes: dict[str, float]) -> Result:
+        thresholds = self.model.thresholds
         if not 0 <= score <= 1:
             return Result(meme.id, "error", error=str(meme.problem("the model gave no finite score")))
         ocr, decision = values.get(self._ocr.key), thresholds.decide(score)
@@ -48,8 +51,8 @@ class DecisionRule:
             score=score,
             decided_by="score",
             threshold=thresholds.block if decision == "block" else thresholds.review,
-            calibrated=self.model.calibration is not None,
-            classes=None if target.is_binary else dict(zip(target.classes, probabilities.tolist(), strict=True)),
+            calibrated=self.model.calibrated,
+            classes=classes or None,
             text=meme.text,
             text_source=meme.text_source,
             unread=meme.text_source == "ocr" and ocr is not None and is_unread(ocr),

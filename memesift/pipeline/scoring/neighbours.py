@@ -1,17 +1,22 @@
 """The stored memes nearest to a meme: for `similar`, results and explanations."""
 
 from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
 
 from memesift.embedder import registry
 from memesift.embedder.runner import Runner
-from memesift.errors import InputError
+from memesift.errors import InputError, ItemError
 from memesift.pipeline.extraction.cached import search_features
 from memesift.pipeline.extraction.extractor import features_of
-from memesift.records import Identity, Meme, NamesAnImage, Reads
+from memesift.records import Array, Identity, Meme, NamesAnImage, Reads
 from memesift.sources.labels import to_binary
+from memesift.sources.row_mapper import with_text
 from memesift.store import Store
 from memesift.store.memes import EVERY, LABELLED, MemeFilter
 from memesift.store.search import search
+from memesift.tables import Tabular, flat
 
 _SIDES: dict[str, tuple[Reads, ...]] = {"image": ("image",), "text": ("text",), "meme": ("image", "text")}
 
@@ -27,18 +32,61 @@ class Neighbour(NamesAnImage):
     picture: str
     picture_hash: str | None
 
+    @property
+    def remark(self) -> str:
+        label = "no label" if self.label is None else f"labelled {'positive' if self.label else 'negative'}"
+        return f"{label}, similarity {self.similarity:.2f}"
+
 
 @dataclass(frozen=True)
-class Neighbours:
+class Neighbours(Tabular):
     by: str
     features: list[str]
     neighbours: list[Neighbour]
+
+    def _rows(self) -> list[dict[str, object]]:
+        return [flat(one, without=["picture", "picture_hash"]) | {"image": one.image} for one in self.neighbours]
+
+    def html(self) -> str:
+        """One self-contained page of the memes, blurred until clicked."""
+        return page_of(self, None)
+
+
+def page_of(found: Neighbours, query: Meme | None) -> str:
+    from memesift.explain import pages
+    from memesift.pipeline.attribution.cards import card_of
+
+    asked = [card_of(query, "the query")] if query and query.image.name else []
+    cards = [card_of(one, one.remark) for one in found.neighbours]
+    return pages.similar_page(found.features, query.text if query and not asked else None, asked, cards)
 
 
 def near(store: Store, meme: Meme, k: int, runner: Runner, by: str | None, label: str | int | None) -> Neighbours:
     by, features = _features(store, by)
     found = _near(store, meme, list(features.values()), k, runner, _label_filter(store, label))
     return Neighbours(by, list(features), found)
+
+
+def near_words(store: Store, text: str, k: int, runner: Runner, by: str | None, label: str | int | None) -> Neighbours:
+    """For a text alone. An image feature is searched through its checkpoint's text tower."""
+    named, by = store.features.named(), by or "text"
+    if by == "image":
+        names = [name for name in search_features(named, "image") if registry.encoder_of(named[name]).for_prompts()]
+        features = {name: named[name] for name in names[:1]} or _features(store, by)[1]
+    else:
+        features = _features(store, by)[1]
+    queries = []
+    for name, identity in features.items():
+        if identity.reads == "text":
+            queries += _queries(store, with_text(Meme("", "", Path()), text), [identity], runner)
+            continue
+        if (tower := registry.encoder_of(identity).for_prompts()) is None:
+            raise InputError(f"Words can't search `{name}`, which has no text tower. A CLIP or SigLIP `image` has.")
+        (value,) = runner.encode(tower, [text])
+        if isinstance(value, ItemError):
+            raise value
+        queries.append((identity, np.asarray(value.array)))
+    return Neighbours(by, list(features), _search(store, queries, k, _label_filter(store, label), None))
 
 
 def labelled_near(store: Store, meme: Meme, k: int, runner: Runner) -> list[Neighbour]:
@@ -55,22 +103,34 @@ def labelled_near(store: Store, meme: Meme, k: int, runner: Runner) -> list[Neig
 def _near(
     store: Store, meme: Meme, identities: list[Identity], k: int, runner: Runner, among: MemeFilter
 ) -> list[Neighbour]:
+    return _search(store, _queries(store, meme, identities, runner), k, among, meme)
+
+
+def _queries(store: Store, meme: Meme, identities: list[Identity], runner: Runner) -> list[tuple[Identity, Array]]:
     values = features_of(meme, identities, store, runner)[1]
-    queries = [(identity, v.array) for identity, v in zip(identities, values, strict=True) if v.array is not None]
-    found = search(store, queries, k, among=among, without=meme)
+    return [(identity, np.asarray(value.array)) for identity, value in zip(identities, values, strict=True)]
+
+
+def _search(
+    store: Store, queries: list[tuple[Identity, Array]], k: int, among: MemeFilter, without: Meme | None
+) -> list[Neighbour]:
+    found = search(store, queries, k, among=among, without=without)
     return [Neighbour(m.id, s, m.label, m.dataset, m.splits, m.text, str(m.image), m.image_hash) for m, s in found]
 
 
 def _features(store: Store, by: str | None) -> tuple[str, dict[str, Identity]]:
-    if by is not None and by not in _SIDES:
-        raise InputError(f"--by {by}: expected {', '.join(_SIDES)}")
     named = store.features.named()
+    if by is not None and by not in _SIDES:
+        vectors = [name for name, identity in named.items() if identity.kind == "vector"]
+        if by not in vectors:
+            raise InputError(f"--by {by}: expected {', '.join(dict.fromkeys([*_SIDES, *vectors]))}")
+        return by, {by: named[by]}
     for way in [by] if by else ["meme", "image", "text"]:
         options = [search_features(named, side) for side in _SIDES[way]]
         if all(options):
             return way, {names[0]: named[names[0]] for names in options}
-    kinds = registry.classes().values()
-    needed = ",".join(one.name for one in kinds if one.search_rank == 0 and one.reads in _SIDES[by or "meme"])
+    defaults = (registry.ENCODERS.built_in[name] for name in registry.DEFAULT_FEATURES)
+    needed = ",".join(one.name for one in defaults if one.reads in _SIDES[by or "meme"])
     raise InputError(f"This search needs more features: memesift embed --store {store.folder} --features {needed}")
 
 

@@ -1,4 +1,4 @@
-"""Results as JSON Lines, CSV or Parquet."""
+"""Results, and per-meme predictions, as JSON Lines, CSV or Parquet."""
 
 import csv
 import dataclasses
@@ -16,33 +16,33 @@ from memesift.banks.matching import Match
 from memesift.errors import InputError
 from memesift.pipeline.scoring.results import Result
 
-FileWriter = Callable[[BinaryIO, Iterable[Result]], None]
+FileWriter = Callable[[BinaryIO, Iterable[Any], Any], None]  # the records, and their dataclass
 
 _FORMULA = tuple("=+-@\t\r\n\uff1d\uff0b\uff0d\uff20")
 _ROW_GROUP = 5000
 
 
-def writer_for(out: Path) -> FileWriter:
+def writer_for(out: Path, flag: str = "--out") -> FileWriter:
     writers = {".jsonl": _json_lines, ".ndjson": _json_lines, ".csv": _csv, ".parquet": _parquet}
     if out.suffix.lower() not in writers or out.is_dir():
-        raise InputError(f"--out {out}: expected a file whose name ends in .jsonl, .csv or .parquet")
+        raise InputError(f"{flag} {out}: expected a file whose name ends in .jsonl, .csv or .parquet")
     return writers[out.suffix.lower()]
 
 
-def _json_lines(file: BinaryIO, results: Iterable[Result]) -> None:
+def _json_lines(file: BinaryIO, results: Iterable[Any], kind: Any) -> None:
     for result in results:
         file.write(json.dumps(asdict(result), allow_nan=False).encode() + b"\n")
 
 
-def _csv(file: BinaryIO, results: Iterable[Result]) -> None:
+def _csv(file: BinaryIO, results: Iterable[Any], kind: Any) -> None:
     """With a byte-order mark, without which spreadsheets misread UTF-8."""
     text = io.TextIOWrapper(file, "utf-8-sig", errors="replace", newline="")
-    own = [field.name for field in dataclasses.fields(Result) if field.name != "match"]
-    matched = [field.name for field in dataclasses.fields(Match)]
+    own = [field.name for field in dataclasses.fields(kind) if field.name != "match"]
+    matched = [field.name for field in dataclasses.fields(Match) if kind is Result]
     try:
         (table := csv.writer(text)).writerow([*own, *(f"match_{name}" for name in matched)])
         for fields in map(asdict, results):
-            table.writerow(map(_cell, [*map(fields.get, own), *map((fields["match"] or {}).get, matched)]))
+            table.writerow(map(_cell, [*map(fields.get, own), *map((fields.get("match") or {}).get, matched)]))
     finally:
         text.detach()
 
@@ -54,10 +54,10 @@ def _cell(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and (value.lstrip(" ").startswith(_FORMULA)) else value
 
 
-def _parquet(file: BinaryIO, results: Iterable[Result]) -> None:
+def _parquet(file: BinaryIO, results: Iterable[Any], kind: Any) -> None:
     import pyarrow.parquet
 
-    schema, rows = pyarrow.schema(_arrow_type(Result)), map(asdict, results)
+    schema, rows = pyarrow.schema(_arrow_type(kind)), map(asdict, results)
     with pyarrow.parquet.ParquetWriter(file, schema) as table:
         while group := list(islice(rows, _ROW_GROUP)):
             table.write_table(pyarrow.Table.from_pylist(group, schema))

@@ -6,6 +6,7 @@ from typing import Literal
 from memesift.banks.matching import Match
 from memesift.pipeline.scoring.neighbours import Neighbour
 from memesift.records import NamesAnImage
+from memesift.tables import Tabular
 
 DECISIONS = ("allow", "review", "block", "error")  # by severity
 
@@ -20,23 +21,25 @@ class CachedExplanation:
 
 
 @dataclass(frozen=True)
-class Result(NamesAnImage):
+class Result(NamesAnImage, Tabular):
+    """What scoring says of one input. `image` is the plain name of `picture`."""
+
     id: str | None  # None for a row that is too broken to have one
     decision: Literal["allow", "review", "block", "error"]
     score: float | None = None
     decided_by: Literal["score", "bank", "unread"] | None = None
     threshold: float | None = None  # that of `block` if the score reaches it, and else that of `review`
     calibrated: bool | None = None  # whether the score is a probability, or only ranks
-    classes: dict[str, float] | None = None  # each one's probability, for a target that is not 1 or 0
-    fingerprint: str | None = None  # the model's
+    classes: dict[str, float] | None = None  # the probability of each class or label, where there are several
+    fingerprint: str | None = None  # of the model's weights, features, calibration and thresholds
     text: str | None = None
     text_source: Literal["given", "ocr"] | None = None
-    unread: bool = False  # text was found in the image, and could not be read
+    unread: bool = False  # text was found in the image, and could not be read. Only a bank can then allow it
     frame: int | None = None  # of an animation: the one, from 0, that decided
-    match: Match | None = None
+    match: Match | None = None  # the best in any bank
     picture: str | None = None
     dataset: str | None = None
     kept_as: str | None = None  # its id in the store
-    error: str | None = None
+    error: str | None = None  # the file, the line and the cause
     explanation: CachedExplanation | None = None
     neighbours: list[Neighbour] | None = None  # the nearest labelled memes

@@ -50,13 +50,13 @@ class ReviewSession:
         labelled = self._store.memes.labelled()
         known = self._with_features(random.sample(labelled, min(len(labelled), MAX_KNOWN)))
         features, model = self._model.features, self._model
-        scores = model.target.scores(model.probabilities(cached.read_inputs(self._store, features, pool)))
+        scores = model.predict(cached.read_inputs(self._store, features, pool))[0]
         vectors = {name: identity for name, identity in features.items() if identity.kind == "vector"}
         inputs = cached.read_inputs(self._store, vectors, pool + known)
         chosen = active_learning.next_to_label(
             [array for name, array in inputs.items() if features[name].reads == "image"],
             [array for name, array in inputs.items() if features[name].reads != "image"],
-            active_learning.priority(scores, calibrated=model.calibration is not None),
+            active_learning.priority(scores, calibrated=model.calibrated),
             BATCH,
             np.random.default_rng(),
         )

@@ -11,7 +11,7 @@ from typing import Self, TypeAlias, TypeVar
 
 from PIL import Image
 
-from memesift.arguments import PathLike
+from memesift.arguments import PathLike, checked
 from memesift.errors import InputError, ItemError
 from memesift.heads.model import Model
 from memesift.pipeline.scoring.results import Result
@@ -20,6 +20,7 @@ from memesift.records import Meme, Problem
 from memesift.sources import frames
 from memesift.sources.row_mapper import with_text
 from memesift.sources.rows import printable
+from memesift.tables import RecordStream
 
 ImageInput: TypeAlias = PathLike | bytes | Image.Image
 T = TypeVar("T")
@@ -30,6 +31,7 @@ _PATIENCE = 0.1  # seconds
 class Scorer:
     """The arguments are those of `score`, but a `store` is only read. Use it from one thread at a time."""
 
+    @checked
     def __init__(
         self,
         model: PathLike,
@@ -54,7 +56,7 @@ class Scorer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def score(self, inputs: Iterable[ImageInput | tuple[ImageInput, str | None]]) -> Iterator[Result]:
+    def score(self, inputs: Iterable[ImageInput | tuple[ImageInput, str | None]]) -> RecordStream[Result]:
         """One result for each path, file content or PIL image, in order. A pair also gives the text.
 
         It reads up to a few thousand inputs ahead, in the caller's thread, but answers one that was slow in coming
@@ -65,7 +67,7 @@ class Scorer:
         total = len(inputs) if isinstance(inputs, Sized) else 0
         runs, places = [inputs] if total else _bursts(inputs), map(str, count())
         memes = ((as_meme(next(places), one) for one in run) for run in runs)
-        return (result for _, result in self._scoring.run(memes, total=total))
+        return RecordStream(result for _, result in self._scoring.run(memes, total=total))
 
 
 def _bursts(inputs: Iterable[T]) -> Iterator[Iterator[T]]:

@@ -1,21 +1,26 @@
-"""The candidates of a comparison: which heads, on which features."""
+"""The candidates of a comparison: which heads, with which settings, on which features."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 from memesift import arguments
 from memesift.errors import InputError
+from memesift.heads.grid_search import GridSearch
 from memesift.heads.head import FeatureContext, Head
-from memesift.heads.registry import HEADS, make_head
-from memesift.heads.sklearn_head import SklearnHead
-from memesift.pipeline.training import feature_selection
+from memesift.heads.registry import make_head, named_heads
+from memesift.heads.settings import configure, grid_values, parameter
+from memesift.pipeline.training.feature_selection import pick_features
 from memesift.pipeline.training.initialisation import check_stages, init_head
 from memesift.records import STORED_READS, Identity, Meme
 from memesift.store import Store
 
-Heads = str | Iterable[str | tuple[str, Any]]
+Heads = str | Iterable[Any]
 FeatureSet = Mapping[str, Identity]
+
+MAX_GRID = 200  # combinations of settings for one head
+_FOR_FEATURE_SETS = ("auto", "logreg")
 
 
 @dataclass(frozen=True)
@@ -23,81 +28,108 @@ class Candidate:
     name: str
     head: Head
     features: FeatureSet
+    settings: Mapping[str, Any] = field(default_factory=dict)  # those that vary
+    options: Sequence[str] = ()  # of a grid search: what it chooses among
 
 
-def choose_heads(requests: Heads, settings: Mapping[str, object], then: str | None) -> dict[str, Head]:
-    """Names, and (name, scikit-learn classifier) pairs. By default, all that train in seconds."""
-    quick = [name for name, kind in HEADS.items() if not kind.fine_tuned and (kind.supports_stages or not then)]
-    heads: dict[str, Head] = {}
-    for request in (arguments.names(requests) if isinstance(requests, str) else list(requests)) or quick:
-        if isinstance(request, str):
-            own = make_head(request).settings
-            name, head = request, make_head(request, {option: settings[option] for option in settings if option in own})
-        elif not (isinstance(request, tuple) and len(request) == 2) or isinstance(request[1], type):
-            raise InputError(f"heads: expected a name, or a (name, estimator()) pair, and got {request!r}")
-        elif hasattr(request[1], "predict_proba") or hasattr(request[1], "decision_function"):
-            name, head = request[0], SklearnHead(request[1])
-        else:
-            raise InputError(f"heads: {request[0]!r} has neither predict_proba nor decision_function")
-        if name in heads:
-            raise InputError(f"heads: {name!r} is there twice")
+@dataclass(frozen=True)
+class HeadGrid:
+    """A head at each combination of the settings that were given several values."""
+
+    points: list[tuple[Head, dict[str, Any]]]
+
+    @property
+    def head(self) -> Head:
+        return self.points[0][0]
+
+
+def choose_heads(
+    requests: Heads, settings: Mapping[str, object], then: str | None, *, several_feature_sets: bool
+) -> dict[str, HeadGrid]:
+    """By default, all that train in seconds. A question about settings or features gets only the heads for it."""
+    given = arguments.names(requests) if isinstance(requests, str) else list(requests)
+    quick = [name for name, cls in named_heads().items() if not cls.fine_tuned and (cls.supports_stages or not then)]
+    grids: dict[str, HeadGrid] = {}
+    for request in given or quick:
+        is_pair = isinstance(request, tuple) and len(request) == 2
+        head = make_head(request[1] if is_pair else request)
+        if (name := str(request[0]) if is_pair else head.title) in grids:
+            raise InputError(f"heads: {name!r} is there twice. Tell them apart as (name, estimator) pairs")
         check_stages(name, head, then)
-        heads[name] = head
-    for option in settings:
-        if option == "seed" or not any(option in head.settings for head in heads.values()):
-            raise InputError(
-                f"--set {option}: " + ("use --seeds" if option == "seed" else "none of these heads has it")
-            )
-    return heads
+        grids[name] = _grid(head, settings)
+    if not given:
+        wanted = [name for name in grids if len(grids[name].points) > 1]
+        if several_feature_sets and not (wanted or settings):
+            wanted = [name for name in _FOR_FEATURE_SETS if name in grids]
+        grids = {name: grids[name] for name in wanted} or grids
+    for setting in settings:
+        if setting == "seed" or not any(parameter(grid.head, setting) for grid in grids.values()):
+            raise InputError(f"--set {setting}: {'use --seeds' if setting == 'seed' else 'none of these heads has it'}")
+    return grids
+
+
+def _grid(head: Head, settings: Mapping[str, object]) -> HeadGrid:
+    values = {name: grid_values(head, name, given) for name, given in settings.items() if parameter(head, name)}
+    points: dict[str, tuple[Head, dict[str, Any]]] = {}
+    for number, combination in enumerate(product(*values.values())):
+        if number == MAX_GRID:
+            raise InputError(f"--set: more combinations than the limit of {MAX_GRID}")
+        configured = configure(head, dict(zip(values, combination, strict=True)))
+        varied = {name: configured.get_params()[parameter(head, name)] for name in values if len(values[name]) > 1}
+        points.setdefault(repr(varied), (configured, varied))
+    if not points:
+        raise InputError(f"--set {next(name for name in values if not values[name])}: expected at least one value")
+    return HeadGrid(list(points.values()))
 
 
 def assign_features(
-    heads: Mapping[str, Head], store: Store, names: Sequence[str], memes: Sequence[Meme]
-) -> tuple[dict[str, FeatureSet], list[str]]:
-    """For each head, the named features that it takes, or else its default ones. Also notes on those left out."""
-    if names:
-        named, notes = feature_selection.pick_features(store, names, ("vector", "tokens", "text"), memes)
-        features_by_head: dict[str, FeatureSet] = {
-            name: {feature: identity for feature, identity in named.items() if identity.kind in head.takes}
-            for name, head in heads.items()
+    grids: Mapping[str, HeadGrid], store: Store, sets: Sequence[Sequence[str]], memes: Sequence[Meme]
+) -> tuple[dict[str, list[FeatureSet]], list[str]]:
+    """For each head, what it takes of each set, or else its default features. Also notes."""
+    if not any(sets):
+        picks = {
+            kinds: pick_features(store, [], kinds, memes) for kinds in {grid.head.takes for grid in grids.values()}
         }
-        if bare := [name for name, features in features_by_head.items() if not features]:
-            raise InputError(f"`{bare[0]}` takes none of the features {', '.join(names)}")
-        return features_by_head, notes
-    picks = {
-        kinds: feature_selection.pick_features(store, [], kinds, memes)
-        for kinds in {head.takes for head in heads.values()}
-    }
-    notes = sorted({note for _, remarks in picks.values() for note in remarks})
-    return {name: picks[head.takes][0] for name, head in heads.items()}, notes
+        used = merged(features for features, _ in picks.values())
+        notes = {note for _, own in picks.values() for note in own}
+        notes -= {note for note in notes for name in used if note.startswith(f"left out `{name}`")}
+        return {name: [picks[grid.head.takes][0]] for name, grid in grids.items()}, sorted(notes)
+    by_head: dict[str, list[FeatureSet]] = {name: [] for name in grids}
+    all_notes: dict[str, None] = {}
+    for names in filter(None, sets):
+        named, own = pick_features(store, names, ("vector", "tokens", "text"), memes)
+        all_notes |= dict.fromkeys(own)
+        for name, grid in grids.items():
+            if not (taken := {feature: one for feature, one in named.items() if one.kind in grid.head.takes}):
+                raise InputError(f"`{name}` takes none of the features {', '.join(names)}")
+            by_head[name] += [taken] * (taken not in by_head[name])
+    return by_head, list(all_notes)
 
 
 def build_candidates(
-    heads: Mapping[str, Head],
-    features_by_head: Mapping[str, FeatureSet],
-    store: Store,
-    context: FeatureContext,
-    *,
-    named: bool,
+    name: str, grid: HeadGrid, sets: Sequence[FeatureSet], store: Store, context: FeatureContext, *, is_test: bool
 ) -> list[Candidate]:
-    """Unless they were `named`, the heads that these features can't serve are left out."""
-    sides = {name in context.images for name in _vectors(features_by_head.values())}
-    unfit = {"fusion": len(sides) < 2, "policy": not context.prompts}
-    return [
-        Candidate(name, *init_head(head, store, features_by_head[name], context))
-        for name, head in heads.items()
-        if named or not unfit.get(name)
-    ]
+    """One for each feature set and grid point, and one that chooses among those by inner cross-validation.
+
+    On a test split, the grid points have no rows of their own: to pick one there would spend the split.
+    """
+    fixed, options = [], []
+    for features, (head, varied) in product(sets, grid.points):
+        parts = [" + ".join(features)] * (len(sets) > 1) + [f"{setting}={value}" for setting, value in varied.items()]
+        fixed.append(Candidate(", ".join([name, *parts]), *init_head(head, store, features, context), varied))
+        options.append(", ".join(parts))
+    if len(fixed) < 2 or grid.head.fine_tuned or not grid.head.supervised:
+        return fixed
+    search = GridSearch([(candidate.head, list(candidate.features)) for candidate in fixed])
+    chooser = Candidate(f"{name}, chosen in folds", search, merged(sets), options=options)
+    return [chooser] if is_test and len(grid.points) > 1 else [*fixed, chooser]
 
 
 def ablations(candidates: Sequence[Candidate]) -> list[Candidate]:
     """`logreg`, which is quick, on the image, the text, and all but one feature."""
-    vectors = _vectors(candidate.features for candidate in candidates)
-    subsets = {
-        f"{STORED_READS[side]} only": [n for n in vectors if vectors[n].reads == side]
-        for side in STORED_READS
-        if side != "both"
-    }
+    vectors = {n: one for n, one in merged(c.features for c in candidates).items() if one.kind == "vector"}
+    sides = {side: spelling for side, spelling in STORED_READS.items() if side != "both"}
+    subsets = {f"{sides[side]} only": [name for name in vectors if vectors[name].reads == side] for side in sides}
     subsets |= {f"without {name}": [other for other in vectors if other != name] for name in vectors}
     tried, rows = [[], list(vectors)], []
     for label, subset in subsets.items():
@@ -107,9 +139,5 @@ def ablations(candidates: Sequence[Candidate]) -> list[Candidate]:
     return rows
 
 
-def merged(all_features: Iterable[FeatureSet]) -> FeatureSet:
-    return {name: identity for features in all_features for name, identity in features.items()}
-
-
-def _vectors(all_features: Iterable[FeatureSet]) -> FeatureSet:
-    return {name: identity for name, identity in merged(all_features).items() if identity.kind == "vector"}
+def merged(sets: Iterable[FeatureSet]) -> FeatureSet:
+    return {name: identity for features in sets for name, identity in features.items()}

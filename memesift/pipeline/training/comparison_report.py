@@ -10,8 +10,8 @@ from memesift import files
 from memesift.explain import pages, plots
 from memesift.heads.evaluation.metrics import Predictions
 from memesift.heads.target import Target
+from memesift.pipeline.attribution.cards import card_of
 from memesift.records import Array, Meme
-from memesift.sources import image_decoding
 
 _ERRORS = 6  # of each kind
 
@@ -19,39 +19,46 @@ _ERRORS = 6  # of each kind
 def write_report(
     file: Path,
     comparison: Mapping[str, Any],
-    runs: Mapping[str, Predictions],
+    runs: Mapping[str, Sequence[Predictions]],
     memes: Sequence[Meme],
-    y: Array,
-    target: Target,
+    ys: Sequence[Array],
+    targets: Sequence[Target],
 ) -> None:
-    """`runs` has one run of each head, best first."""
-    drawn = [1] if len(target.classes) == 2 else list(range(len(target.classes)))
-    truth = np.concatenate([y == code for code in drawn])
+    """`runs` has one run of each head for each label, the best head first. Classes and labels are pooled."""
+    drawn = [
+        (label, index)
+        for label, target in enumerate(targets)
+        for index in ([1] if len(target.classes) == 2 else range(len(target.classes)))
+    ]
+    truth = np.concatenate([ys[label] == index for label, index in drawn])
     series = [
         plots.Series(
             name,
-            np.concatenate([run.ranking(code) for code in drawn]),
-            None if run.probabilities is None else run.probabilities[:, drawn].T.ravel(),
+            np.concatenate([own[label].ranking(index) for label, index in drawn]),
+            np.concatenate([own[label].class_scores[:, index] for label, index in drawn])
+            if all(run.probabilities is not None for run in own)
+            else None,
         )
-        for name, run in runs.items()
+        for name, own in runs.items()
     ]
-    probabilities = next(iter(runs.values())).class_scores
+    errors = {
+        f"{target.name}: " * (len(targets) > 1) + title: cards
+        for target, y, run in zip(targets, ys, next(iter(runs.values())), strict=True)
+        for title, cards in _worst_errors(memes, target, y, run.class_scores).items()
+    }
+    files.write(file, pages.comparison_page(comparison, plots.comparison_plots(truth, series), errors).encode())
+
+
+def _worst_errors(memes: Sequence[Meme], target: Target, y: Array, probabilities: Array) -> dict[str, list[pages.Card]]:
     own, guesses = probabilities[np.arange(len(y)), y], probabilities.argmax(axis=1)
     wrong = [row for row in np.argsort(own).tolist() if guesses[row] != y[row]]
     kinds = {"Most confident mistakes": wrong[: 2 * _ERRORS]}
     if target.is_binary:
         titles = {"Negatives scored highest": 0, "Positives scored lowest": 1}
-        kinds = {title: [row for row in wrong if y[row] == code][:_ERRORS] for title, code in titles.items()}
+        kinds = {title: [row for row in wrong if y[row] == label][:_ERRORS] for title, label in titles.items()}
 
-    def card(row: int) -> pages.Card:
-        meme, guess = memes[row], guesses[row]
-        verdict = f"score {probabilities[row, 1]:.2f}" if target.is_binary else f"taken for {target.classes[guess]}"
-        return pages.Card(
-            f"{meme.id} in {meme.dataset}",
-            f"label {target.classes[y[row]]}, {verdict}",
-            meme.text,
-            pages.thumbnail(image_decoding.if_unchanged(meme.image, meme.image_hash)),
-        )
+    def remark(row: int) -> str:
+        said = f"score {probabilities[row, 1]:.2f}" if target.is_binary else f"taken for {target.classes[guesses[row]]}"
+        return f"label {target.classes[y[row]]}, {said}"
 
-    errors = {title: list(map(card, rows)) for title, rows in kinds.items()}
-    files.write(file, pages.comparison_page(comparison, plots.comparison_plots(truth, series), errors).encode())
+    return {title: [card_of(memes[row], remark(row)) for row in rows] for title, rows in kinds.items()}

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from memesift.arguments import PathLike
+from memesift import arguments
+from memesift.arguments import Names, PathLike
 from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError
@@ -15,7 +16,7 @@ from memesift.heads.head import FeatureContext, PolicyVectors
 from memesift.heads.policy_file import BUILT_IN, PolicyText, read_policy
 from memesift.heads.target import Target
 from memesift.pipeline.extraction import cached
-from memesift.pipeline.training import grouping
+from memesift.pipeline.training.grouping import Grouping, group_memes
 from memesift.pipeline.training.policy_vectors import line_vectors
 from memesift.records import Array, Identity, Meme
 from memesift.sources import columns, labels
@@ -29,14 +30,24 @@ LABEL = Target(None, ["0", "1"], [0], [])
 class Examples:
     memes: list[Meme]
     inputs: dict[str, Array]
-    y: Array
-    groups: Array
+    ys: list[Array]  # (n,) for each target
+    grouping: Grouping
+
+    @property
+    def y(self) -> Array:
+        return self.ys[0]
+
+    @property
+    def groups(self) -> Array:
+        return self.grouping.groups
 
 
-def read_examples(store: Store, memes: Sequence[Meme], target: Target, features: Mapping[str, Identity]) -> Examples:
+def read_examples(
+    store: Store, memes: Sequence[Meme], targets: Sequence[Target], features: Mapping[str, Identity]
+) -> Examples:
     """`memes` are those that `labelled` gave."""
-    inputs = cached.read_inputs(store, features, memes)
-    return Examples(list(memes), inputs, encode_labels(memes, target), grouping.groups_of(store, memes))
+    inputs, ys = cached.read_inputs(store, features, memes), [encode_labels(memes, target) for target in targets]
+    return Examples(list(memes), inputs, ys, group_memes(store, memes))
 
 
 def encode_labels(memes: Sequence[Meme], target: Target) -> Array:
@@ -50,25 +61,43 @@ def find_column(memes: Sequence[Meme], name: str) -> str:
     return column
 
 
-def choose_target(memes: Sequence[Meme], name: str | None, positive: Sequence[str]) -> Target:
-    """A column of two values that mean 1 and 0 is binary, as is any with `positive`. Else each value is a class."""
-    if name is None:
+def choose_targets(memes: Sequence[Meme], names: Names | None, positive: Sequence[str]) -> list[Target]:
+    """The label, one column, or several binary ones. `"a,b"` is two, unless a column has that very name."""
+    given = [] if names is None else arguments.values(names)
+    if not given:
         if positive:
             raise InputError("--positive names values of a column: choose it with --target.")
-        return LABEL
-    column = find_column(memes, name)
-    values = sorted({meme.columns[column] for meme in memes if column in meme.columns})
+        return [LABEL]
+    known = {column for meme in memes for column in meme.columns}
+    wanted = [
+        one for name in given for one in ([name] if columns.find(name, known) else arguments.names(name) or [name])
+    ]
+    values = {
+        column: sorted({meme.columns[column] for meme in memes if column in meme.columns})
+        for column in (find_column(memes, name) for name in wanted)
+    }
     if positive:
-        labels.map_labels(dict.fromkeys(values, column), positive)  # catches a mistyped value
-        return Target(column, LABEL.classes, LABEL.allowed, list(positive))
+        labels.map_labels({value: column for column, own in values.items() for value in own}, positive)  # a typo raises
+        return [Target(column, LABEL.classes, LABEL.allowed, list(positive)) for column in values]
+    targets = [_target(column, own) for column, own in values.items()]
+    if len(targets) > 1 and (other := next((target for target in targets if not target.is_binary), None)):
+        raise InputError(
+            f"--target: each of several labels must be yes or no, and {other.column} has the values "
+            f"{', '.join(other.classes[:10])}. Name the positive ones with --positive."
+        )
+    return targets
+
+
+def _target(column: str, values: Sequence[str]) -> Target:
+    """A column of two values that mean 1 and 0 is binary. Else each value is a class."""
     meanings = labels.to_binary(values)
     classes = list({labels.spelling(value): value for value in meanings}.values())
     if len(classes) <= 2 and {meanings[value] for value in classes} in ({0, 1}, {0}, {1}):
         return Target(column, LABEL.classes, LABEL.allowed, [])
     if not 2 <= len(classes) <= MAX_CLASSES:
-        raise InputError(f"--target {name}: has {len(classes)} values, and a target needs 2 to {MAX_CLASSES}")
+        raise InputError(f"--target {column}: has {len(classes)} values, and a target needs 2 to {MAX_CLASSES}")
     # Among several classes, "not harmful" is harmless, but 0 may be just the first kind of harm.
-    allowed = [code for code, value in enumerate(classes) if meanings[value] == 0 and labels.spelling(value) != "0"]
+    allowed = [index for index, value in enumerate(classes) if meanings[value] == 0 and labels.spelling(value) != "0"]
     return Target(column, classes, allowed if len(allowed) < len(classes) else [], [])
 
 
@@ -85,10 +114,13 @@ def encode_label(meme: Meme, target: Target) -> int | None:
     return spellings.index(spelling) if (spelling := labels.spelling(value)) in spellings else None
 
 
-def labelled(memes: Sequence[Meme], target: Target, total: int | None = None) -> tuple[list[Meme], list[str]]:
-    """The memes that have one of the target's classes, and a note on the others of the `total`."""
-    kept = [meme for meme in memes if encode_label(meme, target) is not None]
-    what = "a label" if target.column is None else f"a known value of {target.column}"
+def labelled(
+    memes: Sequence[Meme], targets: Sequence[Target], total: int | None = None
+) -> tuple[list[Meme], list[str]]:
+    """The memes that have a class for every target, and a note on the others of the `total`."""
+    kept = [meme for meme in memes if all(encode_label(meme, target) is not None for target in targets)]
+    names = ", ".join(target.name for target in targets)
+    what = "a label" if targets[0].column is None else f"a known value of {'each of ' * (len(targets) > 1)}{names}"
     others = (total or len(memes)) - len(kept)
     return kept, [f"left out {others:,} memes without {what}"] * (others > 0)
 
@@ -113,8 +145,15 @@ def feature_context(store: Store, features: Mapping[str, Identity], policy: Poli
     return FeatureContext(frozenset(images), prompts)
 
 
+def policy_notes(features: Mapping[str, Identity], context: FeatureContext) -> list[str]:
+    """For a head that uses a policy."""
+    names = [f"`{name}`" for name, one in features.items() if one.kind == "vector" and name not in context.prompts]
+    return [f"the policy does without {', '.join(names)}: there is no text tower to embed its lines"] * bool(names)
+
+
 def regrouped(data: Examples, name: str) -> Examples:
     """Memes that share a value of this column join one group, with all their near-duplicates."""
     column = find_column(data.memes, name)
     values = [meme.columns.get(column, f" {row}") for row, meme in enumerate(data.memes)]  # no value starts so
-    return replace(data, groups=join_groups(data.groups, np.unique(values, return_inverse=True)[1]))
+    groups = join_groups(data.groups, np.unique(values, return_inverse=True)[1])
+    return replace(data, grouping=replace(data.grouping, groups=groups))

@@ -29,6 +29,11 @@ def pick_features(
         # A head of vectors does without stand-in captions, which would tie its model to a label file's column.
         available = {n: i for n, i in usable.items() if n in stored or "vector" not in kinds}
         picked, notes = _defaults(store, available, kinds, memes)
+        notes += [
+            f"left out `{name}`, which is a token sequence. Only a head such as `git` takes one"
+            for name, identity in stored.items()
+            if name not in picked and identity.kind == "tokens" and not any(f"`{name}`" in note for note in notes)
+        ]
     notes += filter(None, (encoder_of(identity).note(name, memes) for name, identity in picked.items()))
     return picked, notes
 

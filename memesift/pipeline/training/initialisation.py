@@ -10,8 +10,6 @@ from memesift import splits
 from memesift.embedder import checkpoints
 from memesift.embedder.encoders.tokens import Pixels
 from memesift.errors import InputError
-from memesift.heads.fine_tuned.bilstm import BiLstm
-from memesift.heads.fine_tuned.git import Git
 from memesift.heads.fit_options import FitOptions
 from memesift.heads.head import FeatureContext, Head, Weights
 from memesift.heads.registry import HEADS, clone_with
@@ -23,50 +21,47 @@ from memesift.store import Store
 def init_head(
     head: Head, store: Store, features: Mapping[str, Identity], context: FeatureContext
 ) -> tuple[Head, dict[str, Identity]]:
-    """The head, ready to fit, and the features to hand it. End to end, `pixels` take the place of tokens."""
-    features = dict(features)
-    if isinstance(head, Git):
-        images = [name for name, identity in features.items() if identity.kind == "tokens"]
-        if len(images) != 1 or len(features) < 2:
-            raise InputError("`git` takes one `tokens` feature and some text, such as tokens,words,caption.")
-        tokens = features[images[0]]
-        context = replace(context, start=_decoder(head, store, tokens))
-        if head.end_to_end:
-            features["pixels"] = Pixels.of(features.pop(images[0]))
-    elif isinstance(head, BiLstm):
-        context = replace(context, start=_word_table(head, store))
-    return clone_with(head, context=context), features
+    """A copy of the head that is ready to fit, and the features to hand it."""
+    head, features = clone_with(head), dict(features)
+    weights = head.initial_weights(features, _Checkpoints(store))
+    return clone_with(head, context=replace(context, pretrained=weights)), features
 
 
-def _sbert(store: Store) -> Identity:
-    return choose_features(["sbert"], store.features.named())["sbert"]
+class _Checkpoints:
+    """The `Pretrained` protocol of the fine-tuned heads."""
 
+    def __init__(self, store: Store) -> None:
+        self._store = store
 
-def _decoder(head: Git, store: Store, tokens: Identity) -> Weights:
-    from memesift.embedder import pretrained
+    def _sbert(self) -> Identity:
+        return choose_features(["sbert"], self._store.features.named())["sbert"]
 
-    if head.decoder:
-        checkpoint, revision = checkpoints.resolve(head.decoder)
-        source = Identity("decoder", "vector", "text", revision, checkpoint)
-    else:
-        source = tokens if pretrained.is_git(tokens) else _sbert(store)
-    head.decoder = source.checkpoint  # so that the model says what it came from
-    return pretrained.decoder(source, tokens, with_tower=head.end_to_end)
+    def decoder(self, checkpoint: str, tokens: Identity, *, with_tower: bool) -> tuple[str, Weights]:
+        from memesift.embedder import pretrained
 
+        if checkpoint:
+            checkpoint, revision = checkpoints.resolve(checkpoint)
+            source = Identity("decoder", "vector", "text", revision, checkpoint)
+        else:
+            source = tokens if pretrained.is_git(tokens) else self._sbert()
+        return source.checkpoint, pretrained.decoder(source, tokens, with_tower=with_tower)
 
-def _word_table(head: BiLstm, store: Store) -> Weights:
-    if head.glove:
-        from memesift.embedder import glove
+    def word_table(self, glove: str) -> Weights:
+        if glove:
+            from memesift.embedder.glove import word_table
 
-        return glove.word_table(Path(head.glove).expanduser())
-    from memesift.embedder import pretrained
+            return word_table(Path(glove).expanduser())
+        from memesift.embedder import pretrained
 
-    return pretrained.word_table(_sbert(store))
+        return pretrained.word_table(self._sbert())
+
+    def pixels(self, tokens: Identity) -> Identity:
+        return Pixels.of(tokens)
 
 
 def check_stages(name: str, head: Head, then: str | None) -> None:
     if then and head.supervised and not head.supports_stages:
-        able = ", ".join(other for other, kind in HEADS.items() if kind.supports_stages)
+        able = ", ".join(other for other, kind in HEADS.built_in.items() if kind.supports_stages)
         raise InputError(
             f"--then: `{name}` comes to the same fit in whatever order it sees memes. These don't: {able}."
         )

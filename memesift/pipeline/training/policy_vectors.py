@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner
-from memesift.errors import CheckpointError, ItemError
+from memesift.errors import CheckpointError, ItemError, PluginError
 from memesift.heads.policy_file import BUILT_IN, read_policy
 from memesift.records import Array, Identity
 from memesift.store import Store
@@ -28,6 +28,6 @@ def cache_built_in(store: Store, runner: Runner) -> list[str]:
         if (encoder := encoder_of(identity).for_prompts()) and not set(lines) <= set(store.prompts.get(encoder)):
             try:
                 store.prompts.put(encoder, line_vectors(store, encoder, lines, runner))
-            except CheckpointError as error:
+            except (CheckpointError, PluginError) as error:
                 notes.append(f"`{name}` can't be compared with a policy, which `auto` and `policy` need: {error}")
     return notes

@@ -1,18 +1,34 @@
-"""Select a store's memes by dataset and split."""
+"""Select a store's memes by dataset and split, and its features by name."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from memesift import splits
 from memesift.errors import InputError
-from memesift.heads.model import Training
-from memesift.records import Meme
+from memesift.records import Identity, Meme
 from memesift.store import Store
+
+if TYPE_CHECKING:  # `load` must not wait for scikit-learn
+    from memesift.heads.model import Training
 
 
 def memes_of(store: Store, datasets: Sequence[str], *, labelled: bool = False) -> list[Meme]:
     store.memes.check_datasets(datasets)
     memes = store.memes.labelled() if labelled else store.memes
     return [meme for meme in memes if not datasets or meme.dataset in datasets]
+
+
+def memes_in(store: Store, datasets: Sequence[str], split: str | None) -> list[Meme]:
+    memes = memes_of(store, datasets)
+    return memes if split is None else in_split(memes, split)[1]
+
+
+def stored_features(store: Store, names: Sequence[str]) -> dict[str, Identity]:
+    """Those named, or else every vector. `none` is none."""
+    stored = store.features.named()
+    if unknown := [name for name in names if name not in (*stored, "none")]:
+        raise InputError(f"{store.folder}: has no feature `{unknown[0]}`. It has {', '.join(stored) or 'none'}.")
+    return {name: one for name, one in stored.items() if (name in names if names else one.kind == "vector")}
 
 
 def in_split(memes: Sequence[Meme], split: str | None) -> tuple[str, list[Meme]]:
@@ -34,7 +50,7 @@ def in_split(memes: Sequence[Meme], split: str | None) -> tuple[str, list[Meme]]
 
 
 def evaluation_split(
-    store: Store, training: Training, datasets: Sequence[str], split: str | None
+    store: Store, training: "Training", datasets: Sequence[str], split: str | None
 ) -> tuple[str, list[Meme]]:
     """As `in_split`. Unless `datasets` are named, they are a model's own where the store holds out memes of those."""
     members = memes_of(store, datasets)

@@ -1,0 +1,58 @@
+"""Per-meme predictions, as `evaluate` and `compare` hand them over."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from memesift import files
+from memesift.arguments import PathLike
+from memesift.heads.evaluation.metrics import Predictions
+from memesift.heads.target import Target
+from memesift.pipeline.scoring.result_files import writer_for
+from memesift.records import Array, Meme
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction:
+    """Of one meme, for one label."""
+
+    dataset: str
+    id: str
+    target: str  # `label`, or the column that is predicted
+    label: int  # the true class: 1 or 0, or else its place among `classes`
+    predicted: int | None  # the likeliest class. None where scores only rank
+    score: float
+    classes: dict[str, float] | None  # each one's probability, for a target that is not 1 or 0
+    group: int  # shared by near-duplicates
+
+
+def prediction_fields(
+    memes: Sequence[Meme], target: Target, y: Array, groups: Array, run: Predictions
+) -> Iterator[dict[str, Any]]:
+    class_scores = run.class_scores
+    scores = target.scores(class_scores).tolist()
+    for row, meme in enumerate(memes):
+        yield {
+            "dataset": meme.dataset,
+            "id": meme.id,
+            "target": target.name,
+            "label": int(y[row]),
+            "predicted": None if run.predicted is None else int(run.predicted[row]),
+            "score": scores[row],
+            "classes": None if target.is_binary else dict(zip(target.classes, class_scores[row].tolist(), strict=True)),
+            "group": int(groups[row]),
+        }
+
+
+def saver(file: PathLike | None) -> Callable[[Sequence[Prediction]], None]:
+    """A wrong name is refused now, before the work."""
+    if file is None:
+        return lambda _: None
+    write = writer_for(path := Path(file), "--predictions")
+
+    def save(predictions: Sequence[Prediction]) -> None:
+        with files.replacing(path) as opened:
+            write(opened, predictions, type(predictions[0]))
+
+    return save
