@@ -18,10 +18,11 @@ lint: install
 
 install: $(VENV)/installed
 
+# Compiling every module of every package would take most of the install's time. Python compiles those that it imports.
 $(VENV)/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "memesift needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev,ray,serve]'
+	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable '.[dev,ray,serve]'
 	touch $@
 
 # The two builds share one import name, so an extra can't swap them.

@@ -1,4 +1,4 @@
-"""The plain records that the subpackages hand to each other."""
+"""The plain records that the subpackages hand to each other, with the hashes and array forms that they agree on."""
 
 from __future__ import annotations
 
@@ -202,8 +202,8 @@ class Value:
     details: Mapping[str, Any] | None = None  # JSON that goes with it, such as word boxes
 
 
-class NamesAnImage:
-    """Plain names for the released fields `picture` and `picture_hash`."""
+class ImageAliases:
+    """`image` and `image_hash`, for records whose fields are called `picture` and `picture_hash`."""
 
     @property
     def image(self) -> Any:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import memesift
+from docs import make_reference
 from memesift.embedder import checkpoints, timm_models
 from tests import fakes
 
@@ -18,7 +19,7 @@ BLOCKS = [
     for page in PAGES
     for number, (language, code) in enumerate(re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
     if language == "python" or (language == "sh" and code.startswith("memesift"))
-    if page.stem != "moderation"  # its commands follow from each other: see test_week.py
+    if page.stem not in ("moderation", "research")  # a tutorial's steps follow from each other
 ]
 
 
@@ -45,6 +46,21 @@ def test_examples(workspace, cli, language, code):
     for line in code.splitlines() if language == "sh" else ():
         run = cli(*shlex.split(line, comments=True)[1:])
         assert run.code == 0, run.err
+
+
+def test_the_researchers_tutorial(workspace):
+    shutil.rmtree("store")
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/research.md").read_text("utf-8"), re.DOTALL):
+        exec(code, names)
+    assert names["result"].auroc == 1
+    assert "logreg, chosen in folds" in [row.head for row in names["comparison"].heads]
+    assert {"audit.html", "why.html", "birds.html", "test.csv"} <= {file.name for file in Path().iterdir()}
+
+
+def test_the_reference_is_up_to_date():
+    stale = [path.name for path, text in make_reference.pages().items() if path.read_text("utf-8") != text]
+    assert not stale, "run python -m docs.make_reference"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

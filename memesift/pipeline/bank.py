@@ -12,9 +12,9 @@ from memesift.embedder.encoders.words import WORDS
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError, ItemError
 from memesift.pipeline.extraction.cached import image_feature
-from memesift.pipeline.extraction.decoding import reread
 from memesift.pipeline.extraction.extractor import extract
 from memesift.pipeline.extraction.feature_specs import ocr_identity, pdq_identity
+from memesift.pipeline.extraction.image_tasks import reread
 from memesift.pipeline.scoring.keep import keep
 from memesift.records import Action, Bank, BankEntry, Identity, Meme, Problem
 from memesift.sources import frames

@@ -143,11 +143,11 @@ def train(
         identities = {name: identities[name] for name in fit.classifiers[0].head.shapes_}
         # A budget is a share of all the memes. It needs no labels, and those that were chosen for one would mislead.
         is_budget = goals.review and goals.review.measure == "budget" and goals.prevalence is None
-        traffic = None
+        sample_scores = None
         if not fit.held_out or (is_budget and size > len(learned) and not estimator.fine_tuned):
             drawn = cached.with_features(source, identities, sample()) or memes
-            traffic = fit.scores(cached.read_inputs(source, identities, drawn))
-    thresholds, points, remarks = fit.thresholds(goals, traffic)
+            sample_scores = fit.scores(cached.read_inputs(source, identities, drawn))
+    thresholds, points, remarks = fit.thresholds(goals, sample_scores)
     in_datasets = sorted({meme.dataset for meme in learned})
     in_splits = sorted({split for meme in learned for split in meme.splits})
     training = Training(len(learned), {} if lacking else classes, in_datasets, in_splits, then, balance and not lacking)

@@ -9,7 +9,7 @@ from fastapi.responses import FileResponse
 from pydantic import StringConstraints
 
 from memesift.heads.model import Model
-from memesift.pipeline.scoring.review import ReviewSession
+from memesift.pipeline.scoring.labelling import ReviewSession
 from memesift.pipeline.train import retrain
 from memesift.records import Verdict, Vote
 from memesift.service.routes import ServiceWorkers

@@ -104,7 +104,7 @@ class Archive(Table):
 def _image_in(member: archive_members.Member, max_bytes: int) -> bytes | None:
     """None if it is no image. It is read once: going back in a compressed tar starts from its beginning."""
     max_bytes = 0 if member.size > image_decoding.MAX_BYTES else max_bytes
-    if image_decoding.is_named_so(member.name.name):
+    if image_decoding.has_image_suffix(member.name.name):
         return member.read(max_bytes)
     content = member.read(max(max_bytes, _HEADER_BYTES))
-    return content if image_decoding.starts_as_one(content[:_HEADER_BYTES]) else None
+    return content if image_decoding.has_image_header(content[:_HEADER_BYTES]) else None

@@ -47,7 +47,7 @@ def other_frames(content: bytes) -> list[tuple[int, bytes]]:
             image_decoding.check_size(*frame.size)  # a GIF may grow
             if len(thumbnails) == max_frames:
                 raise ItemError(f"has more frames than the limit of {max_frames} for its size")
-            thumbnail = image_decoding.shown(frame.copy()).resize(_THUMBNAIL_SIZE, Image.Resampling.BOX)
+            thumbnail = image_decoding.to_display_rgb(frame.copy()).resize(_THUMBNAIL_SIZE, Image.Resampling.BOX)
             thumbnails.append(np.asarray(thumbnail, dtype=np.uint8).ravel())
     with image_decoding.opened(content) as image:
         return [(number, _still(image, number)) for number in _most_different(thumbnails)]
@@ -74,7 +74,7 @@ def _still(image: Image.Image, number: int) -> bytes:
 
 def _as_png(image: Image.Image) -> bytes:
     """The pixels that `image` shows, without loss."""
-    file, flat = io.BytesIO(), image_decoding.shown(image.copy())
+    file, flat = io.BytesIO(), image_decoding.to_display_rgb(image.copy())
     flat.info.clear()  # its colour profile has been applied
     flat.save(file, "PNG", compress_level=1)
     return file.getvalue()

@@ -46,14 +46,14 @@ def _formats() -> tuple[str, ...]:
 
 def is_image(path: Path) -> bool:
     """Whether a file is meant to be an image, by its name or else by its first bytes."""
-    return is_named_so(path.name) or (path.is_file() and starts_as_one(path))
+    return has_image_suffix(path.name) or (path.is_file() and has_image_header(path))
 
 
-def is_named_so(name: str) -> bool:
+def has_image_suffix(name: str) -> bool:
     return PurePosixPath(name).suffix.lower() in SUFFIXES | _UNSUPPORTED
 
 
-def starts_as_one(file: Path | bytes) -> bool:
+def has_image_header(file: Path | bytes) -> bool:
     try:
         with Image.open(file if isinstance(file, Path) else io.BytesIO(file), formats=_formats()):
             return True
@@ -92,7 +92,7 @@ def _read_inside(path: Path) -> bytes | None:
     return None
 
 
-def decode(content: bytes, min_side: int = 0, reserve: Callable[[int], object] = int) -> Image.Image:
+def decode(content: bytes, min_side: int = 0, reserve: Callable[[int], object] | None = None) -> Image.Image:
     """The first frame, upright, in sRGB. With `min_side`, a JPEG may come smaller, which is quicker.
 
     `reserve` is told the number of pixels before they take any memory.
@@ -100,8 +100,9 @@ def decode(content: bytes, min_side: int = 0, reserve: Callable[[int], object] =
     with opened(content) as image:
         if min_side and image.format in ("JPEG", "MPO"):
             image.draft(None, (min_side, min_side))
-        reserve(image.width * image.height)
-        return shown(image)
+        if reserve:
+            reserve(image.width * image.height)
+        return to_display_rgb(image)
 
 
 def is_plain_jpeg(content: bytes) -> bool:
@@ -118,7 +119,7 @@ def _is_plain(image: Image.Image) -> bool:
     return image.format == "JPEG" and image.mode == "RGB" and image.info.keys().isdisjoint(unusual)
 
 
-def shown(image: Image.Image) -> Image.Image:
+def to_display_rgb(image: Image.Image) -> Image.Image:
     """The current frame. It may change `image`."""
     packing = str(image.tile[0].args) if image.format == "PNG" and image.tile else ""  # type: ignore[attr-defined]
     image.load()  # only a full decode notices truncation
@@ -197,7 +198,7 @@ def _alpha(image: Image.Image, packing: str) -> Image.Image | None:
     return Image.fromarray(opaque.astype(np.uint8) * 255)
 
 
-def if_unchanged(file: Path | str, image_hash: str | None, min_side: int = 0) -> Image.Image | None:
+def decode_if_unchanged(file: Path | str, image_hash: str | None, min_side: int = 0) -> Image.Image | None:
     """The image, or None if it has moved or changed."""
     try:
         content = read(Path(file))

@@ -13,10 +13,10 @@ from memesift.sources.tables import open_table
 _NOT_A_MEME = ("not a meme", "non meme", "nonmeme", "not meme")
 _OWN_ROLES = {
     "rater": "rater, rater id, annotator, annotator id, reviewer, moderator, worker id, worker, user id, user",
-    "dataset": "dataset, dataset",
-    "kept_as": "kept as",
+    "dataset": "dataset, data set",
+    "kept_as": "kept as",  # a result's id in the store, which goes before its `id`
 }
-_VERDICTS = ("verdict", "vote")
+_VOTE_COLUMNS = ("verdict", "vote")
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def _roles(path: Path, names: list[str], chosen: Mapping[str, str]) -> dict[str,
     for role, known in _OWN_ROLES.items():
         if role not in roles and (found := next((n for n in known.split(", ") if n in free), None)):
             roles[role] = free[found]
-    if "label" not in chosen and (found := next((name for name in _VERDICTS if name in free), None)):
+    if "label" not in chosen and (found := next((name for name in _VOTE_COLUMNS if name in free), None)):
         roles["label"] = free[found]
     if "image" in roles:
         roles.setdefault("id", roles["image"])

@@ -124,3 +124,9 @@ def test_a_budget_is_placed_on_all_the_memes(store, labels, tmp_path):
     memesift.train(store=store, out=tmp_path / "m", review="budget=20%")
     results = list(memesift.score([labels, tmp_path / "traffic"], model=tmp_path / "m", store=store))
     assert sum(result.decision == "review" for result in results) == pytest.approx(0.2 * 315, abs=6)
+
+
+@pytest.mark.parametrize("column", ["dataset", "Data Set"])
+def test_a_vote_for_another_datasets_meme_is_not_cast(vote, store, column):
+    report = vote(f"id,verdict,{column} / m0,1,elsewhere / m2,1,squares")
+    assert (report.votes, labels_of(store, "m0", "m2")) == (1, [0, 1])

@@ -16,7 +16,7 @@ from PIL import Image
 import memesift
 from memesift.embedder.cores import cores
 from memesift.errors import MemesiftError
-from memesift.pipeline.extraction import budget, extractor, workers
+from memesift.pipeline.extraction import extractor, pixel_limit, workers
 from memesift.store import Store
 from tests import fakes
 
@@ -138,8 +138,8 @@ def test_workers_that_keep_dying_end_the_job(poisoned, labels, tmp_path, monkeyp
         memesift.embed(labels, store=tmp_path / "s")
 
 
-def test_the_pixels_in_flight_stay_within_the_budget():
-    shared, held, peaks, lock = budget.PixelBudget(), [], [], threading.Lock()
+def test_the_pixels_in_flight_stay_within_the_limit():
+    shared, held, peaks, lock = pixel_limit.PixelLimit(), [], [], threading.Lock()
 
     def decode(pixels):
         with shared.reserve(pixels):
@@ -152,10 +152,10 @@ def test_the_pixels_in_flight_stay_within_the_budget():
 
     with ThreadPoolExecutor(16) as threads:
         list(threads.map(decode, [70_000_000, 20_000_000, 10_000_000] * 16))
-    assert 70_000_000 <= max(peaks) <= budget.MAX_PIXELS
+    assert 70_000_000 <= max(peaks) <= pixel_limit.MAX_PIXELS
 
 
-def test_worker_processes_share_one_budget(fake_encoders, processes, tmp_path, monkeypatch):
+def test_worker_processes_share_one_limit(fake_encoders, processes, tmp_path, monkeypatch):
     def preprocess(image, busy=tmp_path / "busy"):
         busy.touch(exist_ok=False)
         time.sleep(0.5)

@@ -20,10 +20,10 @@ class Goal:
         return f"{self.measure}={self.value:g}"
 
     @classmethod
-    def parse(cls, flag: str, text: str, metrics: tuple[str, ...]) -> Self:
+    def parse(cls, flag: str, text: str, measures: tuple[str, ...]) -> Self:
         measure, _, value = (part.strip() for part in str(text).partition("="))
-        if measure not in metrics:
-            raise InputError(f"{flag} {text}: expected {' or '.join(f'{name}=SHARE' for name in metrics)}")
+        if measure not in measures:
+            raise InputError(f"{flag} {text}: expected {' or '.join(f'{name}=SHARE' for name in measures)}")
         return cls(measure, _fraction(f"{flag} {measure}=", value))
 
 
@@ -94,7 +94,7 @@ class OperatingPoint:
 class HasOperatingPoints:
     @property
     def operating_points(self) -> list[OperatingPoint]:
-        """What each threshold does: the plain name of the released field `outlooks`."""
+        """What each threshold does. The field `outlooks` holds the same."""
         return list(vars(self)["outlooks"])
 
 
@@ -150,17 +150,19 @@ class ThresholdCurve:
 
 
 def choose_thresholds(
-    goals: Goals, scores: Array, positive: Array, *, calibrated: bool, traffic: Array | None = None
+    goals: Goals, scores: Array, positive: Array, *, calibrated: bool, sample_scores: Array | None = None
 ) -> tuple[Thresholds, list[OperatingPoint], list[str]]:
     """Thresholds from held-out scores (n,) and their labels (n,), with notes.
 
-    `traffic` are the scores of memes drawn regardless of their labels, on which a review budget is then placed.
+    `sample_scores` are the scores of memes drawn regardless of their labels, on which a review budget is then placed.
     """
     curve, notes = ThresholdCurve(scores, positive, goals.prevalence), []
     review = curve.threshold(goals.review or (_DEFAULT_RECALL if calibrated else _DEFAULT_BUDGET))
-    if goals.review and traffic is not None:
-        review = float(np.quantile(traffic, 1 - goals.review.value))
-        notes.append(f"the budget is a share of the store's memes, labelled or not ({len(traffic):,} were scored)")
+    if goals.review and goals.review.measure == "budget" and sample_scores is not None:
+        review = float(np.quantile(sample_scores, 1 - goals.review.value))
+        notes.append(
+            f"the budget is a share of the store's memes, labelled or not ({len(sample_scores):,} were scored)"
+        )
     if review is None:
         if goals.review:
             raise InputError(f"--review {goals.review} is out of reach: {curve.shortfall(goals.review)}.")

@@ -22,7 +22,7 @@ from memesift.pipeline.attribution.cards import card_of
 from memesift.pipeline.attribution.instance import Instance, Perturbations
 from memesift.pipeline.attribution.modalities import background_of, modalities
 from memesift.pipeline.scoring.neighbours import Neighbour, labelled_near
-from memesift.records import Array, Meme, NamesAnImage
+from memesift.records import Array, ImageAliases, Meme
 from memesift.sources import image_decoding
 from memesift.store import Store
 from memesift.tables import Tabular
@@ -37,7 +37,7 @@ class PrefixScore:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Explanation(Attributions, NamesAnImage, Tabular):
+class Explanation(Attributions, ImageAliases, Tabular):
     """Values are in logits, and a positive one raises the score. A notebook shows it as its page."""
 
     id: str
@@ -72,7 +72,9 @@ class Explanation(Attributions, NamesAnImage, Tabular):
     def html(self) -> str:
         """One self-contained page. It shows other people's memes: send the poster only `reason`."""
         cards = [card_of(other, other.remark) for other in self.neighbours]
-        return pages.explanation_page(self, image_decoding.if_unchanged(self.image or "", self.image_hash), cards)
+        return pages.explanation_page(
+            self, image_decoding.decode_if_unchanged(self.image or "", self.image_hash), cards
+        )
 
     def _repr_html_(self) -> str:
         frame = 'sandbox title="Explanation" style="width: 100%; height: 60rem; border: 0"'

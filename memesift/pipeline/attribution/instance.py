@@ -18,8 +18,8 @@ from memesift.heads.classifier import Classifier
 from memesift.heads.head import Inputs
 from memesift.heads.model import Model
 from memesift.pipeline.extraction.cached import as_input
-from memesift.pipeline.extraction.decoding import reread
 from memesift.pipeline.extraction.extractor import features_of, ocr_of
+from memesift.pipeline.extraction.image_tasks import reread
 from memesift.records import Array, Identity, Meme, Value
 from memesift.sources import image_decoding
 from memesift.store import Store

@@ -12,10 +12,10 @@ from memesift.embedder import registry
 from memesift.embedder.encoder import Encoder
 from memesift.embedder.runner import Runner, boxes_to_inpaint, input_of, needs_image
 from memesift.errors import EncodingError, ItemError
-from memesift.pipeline.extraction import decoding
+from memesift.pipeline.extraction import image_tasks
 from memesift.pipeline.extraction.batch import Task
-from memesift.pipeline.extraction.decoding import Preprocessing, Request
 from memesift.pipeline.extraction.device_decoding import DeviceDecoding
+from memesift.pipeline.extraction.image_tasks import Preprocessing, Request
 from memesift.pipeline.extraction.timing import Stopwatch
 from memesift.pipeline.extraction.workers import Workers
 from memesift.records import Identity, Meme, Value
@@ -55,8 +55,8 @@ class LocalExecutor:
         self.workers.close()
 
     def read(self, memes: Sequence[Meme], *, find_animations: bool) -> Callable[[], list[Read]]:
-        files = list(map(decoding.file_of, memes))
-        read = partial(decoding.read, find_animations)
+        files = list(map(image_tasks.file_of, memes))
+        read = partial(image_tasks.hash_file, find_animations)
         in_hand = any(isinstance(file, bytes) for file in files)  # hashing them is quicker than sending them
         results = self.workers.submit("read", read, files, in_threads=in_hand or not self.workers.are_ready)
         return lambda: list(map(with_hash, memes, results()))
@@ -85,7 +85,9 @@ class LocalExecutor:
                     features[key] = boxes_to_inpaint(identity, task.parents.get(key, ()))
             if features or task.check:
                 for_device = on_device and not task.later and self._on_device.takes(map(encoders.__getitem__, features))
-                wanted.append((task, Request(decoding.file_of(task.meme), task.meme.image_hash, features, for_device)))
+                wanted.append(
+                    (task, Request(image_tasks.file_of(task.meme), task.meme.image_hash, features, for_device))
+                )
         steps = {
             key: Preprocessing(one.identity.encoder, one.preprocess, int(one.identity.options.get("decoded_side", 0)))
             for key, one in encoders.items()
@@ -94,7 +96,7 @@ class LocalExecutor:
         requests = [request for _, request in wanted]
         # A method would take its encoder's model along to each process.
         in_threads = any(isinstance(getattr(step.preprocess, "__self__", None), Encoder) for step in steps.values())
-        decode = partial(decoding.decode, steps)
+        decode = partial(image_tasks.prepare_inputs, steps)
         results = self.workers.submit("decode", decode, requests, max_share=_MAX_SHARE, in_threads=in_threads)
 
         def collect() -> dict[int, ItemError]:

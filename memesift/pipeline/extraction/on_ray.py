@@ -15,7 +15,7 @@ from memesift.embedder.encoder import Encoder
 from memesift.embedder.registry import ENCODERS
 from memesift.embedder.runner import Runner
 from memesift.errors import ItemError, MemesiftError
-from memesift.pipeline.extraction import cluster, decoding
+from memesift.pipeline.extraction import cluster, image_tasks
 from memesift.pipeline.extraction.batch import Task
 from memesift.pipeline.extraction.local import LocalExecutor, Outcome, Read, with_hash
 from memesift.pipeline.extraction.timing import Stopwatch
@@ -77,7 +77,7 @@ class RayExecutor:
         def collect() -> list[Outcome]:
             outcomes = dict(zip((task.row for task in tasks), first(), strict=True))
             unreached = [task for task in tasks if isinstance(outcomes[task.row], _Unreached)]
-            contents = work(decoding.reread, [task.meme for task in unreached])[0]
+            contents = work(image_tasks.reread, [task.meme for task in unreached])[0]
             outcomes |= zip((task.row for task in unreached), contents, strict=True)
             again = [task for task, content in zip(unreached, contents, strict=True) if isinstance(content, bytes)]
             again = [replace(task, meme=task.meme.changed(content=outcomes[task.row])) for task in again]
@@ -143,7 +143,7 @@ def _stamp(path: Any) -> tuple[int, int] | None:
 
 def _read_here(find_animations: bool, meme: Meme) -> tuple[Meme, bool]:
     content = image_decoding.read(meme.image) if meme.content is None else meme.content
-    image_hash, animated = decoding.read(find_animations, content)
+    image_hash, animated = image_tasks.hash_file(find_animations, content)
     return meme.changed(image_hash=image_hash), animated
 
 
@@ -163,7 +163,7 @@ def _read(find_animations: bool, files: Sequence[tuple[str, Any]]) -> tuple[list
     def read(file: tuple[str, Any]) -> tuple[str, bool]:
         if file[1] is None or _stamp(file[0]) != file[1]:
             raise ItemError("not reached")
-        return decoding.read(find_animations, file[0])
+        return image_tasks.hash_file(find_animations, file[0])
 
     results, seconds = work(read, files)
     return results, {"read": seconds}
@@ -196,4 +196,4 @@ def _encode(
 
 
 def _is_readable(meme: Meme) -> bool:
-    return not meme.image_hash or isinstance(work(decoding.reread, [meme])[0][0], bytes)
+    return not meme.image_hash or isinstance(work(image_tasks.reread, [meme])[0][0], bytes)

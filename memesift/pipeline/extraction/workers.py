@@ -18,7 +18,7 @@ from weakref import WeakSet
 
 from memesift.embedder.cores import cores
 from memesift.errors import ItemError, MemesiftError
-from memesift.pipeline.extraction import budget
+from memesift.pipeline.extraction import pixel_limit
 from memesift.pipeline.extraction.timing import Stopwatch
 
 log = logging.getLogger(__name__)
@@ -179,7 +179,7 @@ def _process_pool(count: int) -> tuple[Any, Future[Any]]:
     single = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
     # Or glibc gives each image's memory back, and faults it in again for the next.
     reuse = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
-    shared = budget.PixelBudget(loky.backend.get_context())
+    shared = pixel_limit.PixelLimit(loky.backend.get_context())
     pool = loky.ProcessPoolExecutor(count, initializer=_set_up, initargs=(shared, os.getpid()), env=single | reuse)
     if sys.platform == "linux":
         import fcntl
@@ -190,9 +190,9 @@ def _process_pool(count: int) -> tuple[Any, Future[Any]]:
     return pool, pool.submit(os.getpid)
 
 
-def _set_up(shared: budget.PixelBudget, parent: int) -> None:
+def _set_up(shared: pixel_limit.PixelLimit, parent: int) -> None:
     """In a worker process. Signals are for its parent to handle, and it ends with that, even after a kill."""
-    import memesift.pipeline.extraction.decoding  # noqa: F401
+    import memesift.pipeline.extraction.image_tasks  # noqa: F401
 
     def watch() -> None:
         while os.getppid() == first:
@@ -201,5 +201,5 @@ def _set_up(shared: budget.PixelBudget, parent: int) -> None:
 
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.SIG_IGN)
-    budget.current, first = shared, os.getppid() if sys.platform == "win32" else parent
+    pixel_limit.current, first = shared, os.getppid() if sys.platform == "win32" else parent
     threading.Thread(target=watch, daemon=True).start()

@@ -21,8 +21,8 @@ class DecisionRule:
 
     def __init__(self, model: Model, store: Store | None, ocr: Identity, *, fast: bool) -> None:
         self.model, self._ocr = model, ocr
-        self.banks = store.banks.version() if store else (0, None)
-        self._matcher = load_matcher(store) if store and self.banks[0] else None
+        self.banks_version = entries, _ = store.banks.version() if store else (0, None)
+        self._matcher = load_matcher(store) if store and entries else None
         image = image_feature(store) if store else None
         self._pdq, self._image = pdq_identity(), registry.encoder_of(image).fast() if image and fast else image
         for_banks = [self._pdq, WORDS, *([self._image] if self._image else [])] if self._matcher else []

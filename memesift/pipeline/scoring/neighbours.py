@@ -10,7 +10,7 @@ from memesift.embedder.runner import Runner
 from memesift.errors import InputError, ItemError
 from memesift.pipeline.extraction.cached import search_features
 from memesift.pipeline.extraction.extractor import features_of
-from memesift.records import Array, Identity, Meme, NamesAnImage, Reads
+from memesift.records import Array, Identity, ImageAliases, Meme, Reads
 from memesift.sources.labels import to_binary
 from memesift.sources.row_mapper import with_text
 from memesift.store import Store
@@ -22,7 +22,7 @@ _SIDES: dict[str, tuple[Reads, ...]] = {"image": ("image",), "text": ("text",), 
 
 
 @dataclass(frozen=True)
-class Neighbour(NamesAnImage):
+class Neighbour(ImageAliases):
     id: str
     similarity: float  # a cosine, or the mean of the image's and the text's
     label: int | None

@@ -5,7 +5,7 @@ from typing import Literal
 
 from memesift.banks.matching import Match
 from memesift.pipeline.scoring.neighbours import Neighbour
-from memesift.records import NamesAnImage
+from memesift.records import ImageAliases
 from memesift.tables import Tabular
 
 DECISIONS = ("allow", "review", "block", "error")  # by severity
@@ -21,8 +21,8 @@ class CachedExplanation:
 
 
 @dataclass(frozen=True)
-class Result(NamesAnImage, Tabular):
-    """What scoring says of one input. `image` is the plain name of `picture`."""
+class Result(ImageAliases, Tabular):
+    """What scoring says of one input. `image` is an alias of `picture`."""
 
     id: str | None  # None for a row that is too broken to have one
     decision: Literal["allow", "review", "block", "error"]

@@ -15,7 +15,7 @@ from memesift.errors import InputError, ItemError
 from memesift.explain.attributions import sentence
 from memesift.heads.model import Model
 from memesift.pipeline.attribution.explainer import Explainer, Explanation
-from memesift.pipeline.extraction import decoding
+from memesift.pipeline.extraction import image_tasks
 from memesift.pipeline.extraction.batch import Batch, Item
 from memesift.pipeline.extraction.extractor import Extractor, executor_named
 from memesift.pipeline.extraction.feature_specs import is_fast, ocr_identity
@@ -100,7 +100,7 @@ class ScoringSession:
         """With the decision that `run` gives, where a bank, unread text or a later frame overrules the score."""
         found = self.explainer(meme, method, zero=zero, steps=steps)
         with suppress(ItemError):  # a stored meme can be explained without its file
-            meme = replace(meme, image_hash=None, content=decoding.reread(meme)) if meme.image_hash else meme
+            meme = replace(meme, image_hash=None, content=image_tasks.reread(meme)) if meme.image_hash else meme
         ((_, result),) = self.run([[meme]])
         if result.error and meme.image_hash:
             return replace(found, notes=[*found.notes, "its image is gone, so the banks were not checked"])
@@ -130,7 +130,7 @@ class ScoringSession:
 
     def _current_rule(self) -> DecisionRule:
         rule, banks = self._rule, self.store.banks.version() if self.store else (0, None)
-        if rule is None or rule.model is not self.model or rule.banks != banks:
+        if rule is None or rule.model is not self.model or rule.banks_version != banks:
             rule = self._rule = DecisionRule(self.model, self.store, self.ocr, fast=self.options.fast)
         return rule
 
@@ -238,8 +238,8 @@ def _inputs(items: list[Item], animated: list[int], recall: Recall | None, worke
     for row, item in enumerate(items):
         if to_split[:1] == [row]:  # a few at a time, since their frames are large
             some, to_split = to_split[: 2 * workers.count], to_split[2 * workers.count :]
-            files = [(decoding.file_of(memes[one]), memes[one].image_hash) for one in some]
-            frames = dict(zip(some, workers.submit("decode", decoding.later_frames, files)(), strict=True))
+            files = [(image_tasks.file_of(memes[one]), memes[one].image_hash) for one in some]
+            frames = dict(zip(some, workers.submit("decode", image_tasks.later_frames, files)(), strict=True))
         if isinstance(item, Problem):
             yield _Input(result=_failed(item))
         elif result := earlier.get(row):

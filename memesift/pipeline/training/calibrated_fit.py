@@ -54,12 +54,14 @@ class CalibratedFit:
         each = zip(self.targets, self.held_out, self.ys, strict=True)
         return summarise_labels({one.name: bootstrap([run], y, self.groups) for one, run, y in each}, len(self.groups))
 
-    def thresholds(self, goals: Goals, traffic: Array | None) -> tuple[Thresholds, list[OperatingPoint], list[str]]:
-        """`traffic` are the scores of memes drawn regardless of their labels. Without `held_out`, they are needed."""
+    def thresholds(
+        self, goals: Goals, sample_scores: Array | None
+    ) -> tuple[Thresholds, list[OperatingPoint], list[str]]:
+        """`sample_scores` are of memes drawn regardless of their labels. Without `held_out`, they are needed."""
         if not self.targets[0].allowed:
             return thresholds.review_everything(goals)
         if self.held_out is None:
-            return thresholds.by_budget(goals, np.asarray(traffic))
+            return thresholds.by_budget(goals, np.asarray(sample_scores))
         scores, positive = joint_scores(self.targets, self.held_out), any_flagged(self.targets, self.ys)
         calibrated = all(classifier.calibration for classifier in self.classifiers)
-        return thresholds.choose_thresholds(goals, scores, positive, calibrated=calibrated, traffic=traffic)
+        return thresholds.choose_thresholds(goals, scores, positive, calibrated=calibrated, sample_scores=sample_scores)

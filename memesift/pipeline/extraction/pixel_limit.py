@@ -9,8 +9,8 @@ MAX_PIXELS = 100_000_000  # a pixel takes some 10 bytes on its way
 _UNIT = 2_000_000  # smaller images don't count
 
 
-class PixelBudget:
-    """`context` is `threading`, or a multiprocessing context for a budget that processes share."""
+class PixelLimit:
+    """`context` is `threading`, or a multiprocessing context for a limit that processes share."""
 
     def __init__(self, context: Any = threading) -> None:
         self._free, self._turn = context.Semaphore(MAX_PIXELS // _UNIT), context.Lock()
@@ -29,4 +29,4 @@ class PixelBudget:
                 self._free.release()
 
 
-current = PixelBudget()  # a worker process puts its pool's here
+current = PixelLimit()  # a worker process puts its pool's here

@@ -10,7 +10,7 @@ from memesift.explain import pages
 from memesift.heads import active_learning
 from memesift.pipeline.attribution.explainer import Explainer, Explanation
 from memesift.pipeline.extraction import cached
-from memesift.pipeline.extraction.decoding import reread
+from memesift.pipeline.extraction.image_tasks import reread
 from memesift.records import Meme
 from memesift.sources import frames, image_decoding
 from memesift.store import Store
@@ -71,5 +71,5 @@ class ReviewSession:
             own = frames.side_by_side(reread(meme))
         except ItemError:
             own = None
-        others = (image_decoding.if_unchanged(other.image, other.image_hash) for other in found.neighbours)
+        others = (image_decoding.decode_if_unchanged(other.image, other.image_hash) for other in found.neighbours)
         return ReviewItem(found, pages.thumbnail(own, 1200), [pages.thumbnail(other, 320) for other in others])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from memesift.embedder import preprocessing
 from memesift.errors import ItemError
-from memesift.pipeline.extraction import budget
+from memesift.pipeline.extraction import pixel_limit
 from memesift.records import Meme, digest
 from memesift.sources import frames, image_decoding
 
@@ -51,7 +51,7 @@ def reread(meme: Meme) -> bytes:
     return _unchanged(file_of(meme), meme.image_hash)
 
 
-def read(find_animations: bool, file: File) -> tuple[str, bool]:
+def hash_file(find_animations: bool, file: File) -> tuple[str, bool]:
     """Its hash, and whether it is animated."""
     content = _content(file)
     return digest(content), find_animations and frames.is_animated(content)
@@ -61,11 +61,11 @@ def later_frames(image: tuple[File, str | None]) -> list[tuple[int, bytes]]:
     content = _unchanged(*image)
     with image_decoding.opened(content) as opened:
         pixels = opened.width * opened.height
-    with budget.current.reserve(2 * pixels):  # a frame, and the one that it is drawn over
+    with pixel_limit.current.reserve(2 * pixels):  # a frame, and the one that it is drawn over
         return frames.other_frames(content)
 
 
-def decode(steps: Mapping[str, Preprocessing], request: Request) -> dict[str, Any] | bytes:
+def prepare_inputs(steps: Mapping[str, Preprocessing], request: Request) -> dict[str, Any] | bytes:
     """Each feature's input, by identity key. Without features, it only checks that the image decodes."""
     content = _unchanged(request.file, request.image_hash)
     if request.for_device and image_decoding.is_plain_jpeg(content):
@@ -80,7 +80,9 @@ def decode(steps: Mapping[str, Preprocessing], request: Request) -> dict[str, An
 def _at_scale(content: bytes, side: int, wanted: Sequence[tuple[str, Preprocessing, Any]]) -> dict[str, Any]:
     prepared = {}
     with ExitStack() as held:
-        image = image_decoding.decode(content, side, lambda pixels: held.enter_context(budget.current.reserve(pixels)))
+        image = image_decoding.decode(
+            content, side, lambda pixels: held.enter_context(pixel_limit.current.reserve(pixels))
+        )
         for key, step, boxes in wanted:
             try:
                 prepared[key] = preprocessing.prepare(step.preprocess, image, boxes)
