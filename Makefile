@@ -18,11 +18,12 @@ lint: install
 
 install: $(VENV)/installed
 
-# Compiling every module of every package would take most of the install's time. Python compiles those that it imports.
+# pip would compile on one core, and the packages' own tests too. Some packages hold files that don't compile.
 $(VENV)/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "memesift needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable '.[dev,ray,serve]'
+	$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' $(VENV)/lib memesift || true
 	touch $@
 
 # The two builds share one import name, so an extra can't swap them.
