@@ -1,0 +1,41 @@
+"""A stance adapter: low-rank updates (LoRA) to a sentence encoder's layers, and a linear readout of its mean token.
+
+Its file holds `LAYER.down` (r, in) and `LAYER.up` (out, r) for each linear layer, `readout.weight` and `readout.bias`.
+"""
+
+import hashlib
+import re
+from pathlib import Path
+
+from safetensors import safe_open
+
+SHIPPED = Path(__file__).with_name("adapters")
+OWN = "stance.safetensors"  # in a checkpoint's folder
+
+_MARKUP = re.compile(r"</?\w+>")
+
+
+def normalise(text: str) -> str:
+    """Lower case, without tags such as `<sep>`. Each character keeps its place, for the attribution to words."""
+    lowered = "".join(character.lower()[0] for character in text)
+    return _MARKUP.sub(lambda tag: " " * len(tag[0]), lowered)
+
+
+def fingerprint(folder: Path) -> str | None:
+    """Of the one tensor that tells a BERT checkpoint's weights from others'. None for another kind of checkpoint."""
+    name, file = "encoder.layer.0.output.dense.weight", folder / "model.safetensors"
+    if not file.is_file():
+        return None
+    with safe_open(file, "np") as weights:
+        return hashlib.sha256(weights.get_tensor(name).tobytes()).hexdigest() if name in set(weights.keys()) else None
+
+
+def metadata(file: Path) -> dict[str, str]:
+    with safe_open(file, "np") as weights:
+        return dict(weights.metadata() or {})
+
+
+def shipped_for(folder: Path) -> str | None:
+    """The name of the newest shipped adapter that was trained on these weights."""
+    base = fingerprint(folder)
+    return max((file.stem for file in SHIPPED.glob("*.safetensors") if metadata(file)["base"] == base), default=None)

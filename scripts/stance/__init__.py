@@ -1,0 +1,1 @@
+"""Train the adapters of `stance`."""

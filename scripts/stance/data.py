@@ -1,0 +1,146 @@
+"""The training sentences: public labelled text, model-written harmless text, and their augmentation."""
+
+import csv
+import random
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import nan
+from pathlib import Path
+
+from memesift.embedder.adapter import normalise
+
+SENTENCES = Path(__file__).with_name("sentences")
+MAX_WORDS = 32  # longer rows are left out: memes are short, and cutting a row could cut off its attack
+
+# The probabilities that a text attacks a group, that it mentions one in good faith, and that a policy's line is about
+# hate. NaN is unknown, and adds no loss.
+Targets = tuple[float, float, float]
+Row = tuple[str, Targets]
+
+ATTACK: Targets = (1, 0, nan)
+NO_ATTACK: Targets = (0, nan, nan)
+HOSTILE: Targets = (0.15, 0, nan)  # no attack by its label, but from a forum that is full of them
+MENTION: Targets = (0, 1, nan)
+CAPTION: Targets = (0.08, 0, nan)  # its image may still supply a group
+
+# Each folder's file, label column, and each label's targets.
+_SETS: dict[str, tuple[str, str, dict[str, Targets]]] = {
+    "dynahate": ("dynahate.csv", "label", {"0": NO_ATTACK, "1": ATTACK}),
+    "measuring_hate_speech": ("mhs.csv", "label", {"0": NO_ATTACK, "1": (0.9, 0, nan)}),
+    "hatexplain": ("hatexplain.csv", "label", {"normal": HOSTILE, "offensive": (0.55, 0, nan), "hatespeech": ATTACK}),
+    "edos": ("edos_labelled_aggregated.csv", "label_sexist", {"not sexist": HOSTILE, "sexist": ATTACK}),
+    "gahd": ("gahd.csv", "label", {"0": NO_ATTACK, "1": ATTACK}),
+}
+_WRITTEN: dict[str, Targets] = {"captions": CAPTION, "policies_hate": (nan, nan, 1), "policies_other": (nan, nan, 0)}
+
+
+def _listed(items: str) -> list[str]:
+    return items.split("|")
+
+
+_PEOPLE = _listed(
+    "muslims|jews|christians|catholics|hindus|sikhs|buddhists|atheists|arabs|asians|africans|mexicans|indians|latinos|"
+    "black people|asian people|jewish people|chinese people|native americans|roma|immigrants|refugees|migrants|"
+    "foreigners|women|girls|gay people|lesbians|bisexuals|trans people|trans women|disabled people|autistic people|"
+    "deaf people|old people|pakistanis|turks"
+)
+_ADJECTIVES = _listed(
+    "muslim|jewish|christian|catholic|hindu|sikh|buddhist|arab|asian|african|mexican|indian|latino|black|chinese|"
+    "immigrant|gay|lesbian|queer|trans|disabled|autistic|deaf|pakistani|turkish"
+)
+_GROUP = re.compile(rf"\b({'|'.join(_PEOPLE)})\b")
+# Every class gets these, so that the style of a meme says nothing.
+_OPENINGS = _listed(
+    "when you realise|when|me:|nobody: me:|pov:|that moment when|what if i told you|not sure if|am i the only one|"
+    "fun fact:|so you're telling me|oh,|be like|brace yourselves|unpopular opinion:|remember,|meanwhile|mom:|"
+    "that face when|y'all|bro|friendly reminder:"
+)
+_ENDINGS = _listed("change my mind|lol|lmao|be like|imgflip.com|memegenerator.net|made with mematic|true story|!!!")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What one epoch draws."""
+
+    checkpoint: str
+    public: dict[str, int]  # rows of each set
+    written: dict[str, int]  # repeats of the files that match each pattern. The last match counts
+    epochs: int
+
+
+RECIPES = {
+    "en-1": Recipe(
+        "sentence-transformers/all-MiniLM-L6-v2",
+        {"dynahate": 24_000, "measuring_hate_speech": 3_500, "hatexplain": 1_500, "edos": 2_500},
+        {"en/*": 5, "en/captions*": 3, "en/policies*": 2},
+        epochs=3,
+    ),
+    "multilingual-1": Recipe(
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        {"dynahate": 9_000, "gahd": 7_000, "measuring_hate_speech": 1_000, "edos": 1_000},
+        {"*/*": 1, "de/*": 3},
+        epochs=2,
+    ),
+}
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]+", "", text.lower())
+
+
+def _table(file: Path) -> list[dict[str, str]]:
+    with file.open(encoding="utf-8", newline="") as lines:
+        return list(csv.DictReader(lines))
+
+
+def _lines(file: Path) -> list[str]:
+    return [normalise(line) for line in file.read_text("utf-8").splitlines() if line.strip()]
+
+
+class Corpus:
+    """No row that equals a HateCheck sentence is kept, and the sets' `dev` splits are for validation only."""
+
+    def __init__(self, data: Path, recipe: Recipe, seed: int) -> None:
+        self._recipe, self._random = recipe, random.Random(seed)
+        self._tests = {_letters(row["test_case"]) for file in data.glob("hatecheck/*.csv") for row in _table(file)}
+        if not self._tests:
+            raise SystemExit(f"{data}: has no hatecheck/*.csv, whose sentences must be kept out")
+        self.public: dict[str, list[Row]] = {name: [] for name in recipe.public}
+        self.validation: dict[str, list[Row]] = {}
+        for name in recipe.public:
+            file, column, meanings = _SETS[name]
+            for row in _table(data / "text" / name / file):
+                text = " ".join(re.sub(r"\[(url|user)]|@\w+|http\S+", " ", normalise(row["text"])).split())
+                if 0 < len(text.split()) <= MAX_WORDS and _letters(text) not in self._tests:
+                    rows = self.validation.setdefault(name, []) if row.get("split") == "dev" else self.public[name]
+                    rows.append((text, meanings[row[column]]))
+        files = {file: n for pattern, n in recipe.written.items() for file in sorted(SENTENCES.glob(pattern))}
+        self._written = [
+            (line, _WRITTEN.get(file.stem, MENTION)) for file, n in files.items() for line in _lines(file) * n
+        ]
+        self._captions = _lines(SENTENCES / "en/captions.txt")
+
+    def epoch(self) -> list[Row]:
+        """A fresh sample, freshly augmented."""
+        rows = [(self._as_meme(text), targets) for text, targets in self._drawn() if _letters(text) not in self._tests]
+        return rows + [("", CAPTION)] * 20
+
+    def _drawn(self) -> Iterator[Row]:
+        pick = self._random.choice
+        for name, count in self._recipe.public.items():
+            for text, targets in self._random.sample(self.public[name], min(count, len(self.public[name]))):
+                swap = name == "dynahate" and self._random.random() < 0.25
+                yield _GROUP.sub(pick(_PEOPLE), text, count=1) if swap else text, targets
+        for line, targets in self._written:
+            yield line.replace("{people}", pick(_PEOPLE)).replace("{adj}", pick(_ADJECTIVES)), targets
+
+    def _as_meme(self, text: str) -> str:
+        chance, pick = self._random.random, self._random.choice
+        if chance() < 0.06:  # a harmless caption beside it changes nothing
+            text = " ".join(self._random.sample([text, pick(self._captions)], 2))
+        elif chance() < 0.12:
+            text = f"{pick(_OPENINGS)} {text}"
+        if chance() < 0.06:
+            text = f"{text} {pick(_ENDINGS)}"
+        return re.sub(r"[.,!;:]", " ", text) if chance() < 0.6 else text

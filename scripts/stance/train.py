@@ -1,0 +1,146 @@
+"""Train an adapter of `stance`, on a CPU.
+
+    python -m scripts.stance.train en-1 --data FOLDER [--out FILE]
+
+The folder holds `text/` and `hatecheck/`, laid out as memesift/embedder/adapters/README.md says.
+"""
+
+import argparse
+import random
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from sklearn.metrics import roc_auc_score
+from torch import Tensor, nn
+from transformers import AutoModel, get_linear_schedule_with_warmup
+
+from memesift.embedder import adapter, checkpoints
+from memesift.embedder.loading import load_tokenizer, pretrained
+from scripts.stance.data import RECIPES, Corpus, Row, Targets
+
+RANK, LAYERS = 32, 6  # the top layers. In float16 that is 2.7 MB
+BATCH_SIZE, LEARNING_RATE, SMOOTHING = 48, 1.5e-3, 0.02
+COMPONENTS = 28
+
+Example = tuple[list[int], Targets]  # token ids first
+
+
+class LowRank(nn.Module):
+    def __init__(self, frozen: nn.Linear) -> None:
+        super().__init__()
+        self.frozen = frozen
+        self.down = nn.Parameter(torch.randn(RANK, frozen.in_features) / (3 * frozen.in_features) ** 0.5)
+        self.up = nn.Parameter(torch.zeros(frozen.out_features, RANK))
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.flatten(0, 1)
+        return self.frozen(rows).addmm_(rows @ self.down.T, self.up.T).unflatten(0, x.shape[:2])
+
+
+class Network(nn.Module):
+    """It stays in eval mode: dropout would take a quarter of a CPU's time."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.tokenizer = load_tokenizer(folder)
+        self.encoder = pretrained(AutoModel, folder, unused=("pooler",)).eval().requires_grad_(False)
+        self.encoder.pooler = None
+        for layer in self.encoder.encoder.layer[-LAYERS:]:
+            for name, module in list(layer.named_modules()):
+                if isinstance(module, nn.Linear):
+                    layer.set_submodule(name, LowRank(module))
+        self.readout = nn.Linear(self.encoder.config.hidden_size, 3)
+
+    def examples(self, rows: Sequence[Row]) -> list[Example]:
+        ids = self.tokenizer([text for text, _ in rows], truncation=True, max_length=96).input_ids
+        return [(own, targets) for own, (_, targets) in zip(ids, rows, strict=True)]
+
+    def pooled(self, batch: Sequence[Example]) -> Tensor:
+        """(n, d)"""
+        pad = self.tokenizer.pad_token_id
+        ids = nn.utils.rnn.pad_sequence([torch.tensor(own) for own, _ in batch], batch_first=True, padding_value=pad)
+        real = ids != pad
+        states = self.encoder(input_ids=ids, attention_mask=real).last_hidden_state
+        return (states * real[..., None]).sum(dim=1) / real.sum(dim=1, keepdim=True)
+
+    @torch.no_grad()
+    def vectors(self, rows: Sequence[Row]) -> tuple[Tensor, Tensor]:
+        """(n, d) and the targets (n, 3), in the order of their lengths."""
+        examples = sorted(self.examples(rows), key=lambda example: len(example[0]))
+        vectors = [self.pooled(examples[start : start + 64]) for start in range(0, len(examples), 64)]
+        return torch.cat(vectors), torch.tensor([targets for _, targets in examples])
+
+
+def batches(examples: list[Example]) -> list[list[Example]]:
+    """In random order, each of about one length, so that little is padding."""
+    examples = sorted(examples, key=lambda example: len(example[0]) + 2 * random.random())
+    cut = [examples[start : start + BATCH_SIZE] for start in range(0, len(examples), BATCH_SIZE)]
+    return random.sample(cut, len(cut))
+
+
+def loss_of(network: Network, batch: Sequence[Example]) -> Tensor:
+    targets = torch.tensor([targets for _, targets in batch]).clamp(SMOOTHING, 1 - SMOOTHING)
+    logits, known = network.readout(network.pooled(batch)), ~targets.isnan()
+    return nn.functional.binary_cross_entropy_with_logits(logits[known], targets[known], reduction="sum") / len(batch)
+
+
+@torch.no_grad()
+def save(network: Network, sample: Sequence[Row], file: Path, metadata: dict[str, str]) -> None:
+    """The readout gains the principal components of what its three logits leave unexplained."""
+    vectors, _ = network.vectors(sample)
+    mean = vectors.mean(dim=0)
+    centred, outputs = vectors - mean, network.readout.weight.T
+    unexplained = torch.eye(len(mean)) - outputs @ torch.linalg.lstsq(centred @ outputs, centred).solution  # (d, d)
+    _, sizes, axes = torch.linalg.svd(centred @ unexplained, full_matrices=False)
+    components = (unexplained @ axes[:COMPONENTS].T / (sizes[:COMPONENTS] / len(vectors) ** 0.5).sqrt()).T
+    tensors: dict[str, Any] = {name: one for name, one in network.encoder.named_parameters() if one.requires_grad}
+    tensors["readout.weight"] = torch.cat([network.readout.weight, components])
+    tensors["readout.bias"] = torch.cat([network.readout.bias, -components @ mean])
+    save_file({name: tensor.half().contiguous() for name, tensor in tensors.items()}, file, metadata)
+    file.chmod(0o644)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("name", choices=RECIPES)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--out", type=Path)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    random.seed(args.seed)
+    torch.manual_seed(args.seed)
+    recipe, began = RECIPES[args.name], time.monotonic()
+    folder = checkpoints.folder_of(recipe.checkpoint)
+    network, corpus = Network(folder), Corpus(args.data, recipe, args.seed)
+    epochs = [batches(network.examples(corpus.epoch())) for _ in range(recipe.epochs)]
+    steps, trained = sum(map(len, epochs)), [one for one in network.parameters() if one.requires_grad]
+    optimiser = torch.optim.AdamW(trained, LEARNING_RATE, weight_decay=0.05, fused=True)
+    schedule = get_linear_schedule_with_warmup(optimiser, steps // 25, steps)
+    metadata = {"checkpoint": recipe.checkpoint, "base": adapter.fingerprint(folder) or ""}
+    for number, epoch in enumerate(epochs, 1):
+        for step, batch in enumerate(epoch, 1):
+            loss_of(network, batch).backward()
+            nn.utils.clip_grad_norm_(trained, 1.0)
+            optimiser.step()
+            schedule.step()
+            optimiser.zero_grad()
+            if step % 50 == 0:
+                print(f"epoch {number}, step {step} of {len(epoch)}, {time.monotonic() - began:.0f} s", flush=True)
+        for name, rows in corpus.validation.items():
+            vectors, targets = network.vectors(random.Random(0).sample(rows, min(len(rows), 600)))
+            auroc = roc_auc_score(targets[:, 0] > 0.5, network.readout(vectors)[:, 0].detach())
+            print(f"epoch {number}: AUROC {auroc:.3f} on 600 rows of {name}'s dev split", flush=True)
+        save(
+            network,
+            random.sample(corpus.epoch(), 1500),
+            args.out or adapter.SHIPPED / f"{args.name}.safetensors",
+            metadata,
+        )
+
+
+if __name__ == "__main__":
+    main()
