@@ -1,6 +1,7 @@
 """What the benchmarks share: the public datasets, and what machine this is."""
 
 import argparse
+import csv
 import io
 import json
 import os
@@ -14,10 +15,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from memesift.embedder.probes import probes
-from memesift.heads.evaluation.metrics import interval
+from memesift.heads.evaluation import cross_validation
+from memesift.heads.evaluation.metrics import bootstrap, interval
 from memesift.heads.head import FeatureContext, Head, Inputs
 from memesift.heads.registry import clone_with, make_head
 from memesift.pipeline.training import examples, feature_selection, selection
@@ -26,7 +29,8 @@ from memesift.store import Store
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 SETS = {"harmeme": "HarMeme", "multioff": "MultiOFF", "multi3hate": "Multi3Hate"}
-DEFAULT = ("image", "sbert", "words")  # what `train` takes from a store that `embed` made with its defaults
+DEFAULT = ("image", "sbert", "stance", "words")  # what `train` takes from a store that `embed` made with its defaults
+WITHOUT_STANCE = ("image", "sbert", "words")
 
 
 def parser(description: str | None, *, store: bool = False) -> argparse.ArgumentParser:
@@ -60,6 +64,35 @@ def labelled(folder: Path, datasets: list[str], features: tuple[str, ...] = DEFA
 def estimate(draws: Array, form: str = ".3f") -> str:
     low, high = interval(draws)
     return f"{draws[0]:{form}} ({low:{form}} to {high:{form}})"
+
+
+def auroc(scores: Sequence[float], y: Sequence[int], groups: Sequence[object] | None = None) -> Array:
+    """Its value, and then its draws from a bootstrap over groups. Draws of the same memes are paired."""
+    scores = np.asarray(scores, dtype=float)
+    run = cross_validation.predictions(np.column_stack([np.zeros(len(scores)), scores]), None)
+    numbers = np.arange(len(scores)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    return bootstrap([run], np.asarray(y, dtype=int), numbers)["auroc"]
+
+
+def multi3hate(data: Path, language: str = "en") -> list[dict[str, Any]]:
+    """Rows for a label file, with each country's label. `label` is that of the US."""
+
+    def table(name: str) -> dict[str, dict[str, str]]:
+        with (data / "multi3hate" / name).open(encoding="utf-8", newline="") as file:
+            return {row["Meme ID"]: row for row in csv.DictReader(file)}
+
+    labels = table("final_annotations.csv")
+    return [
+        {"id": id, "img": str(data / f"multi3hate/memes/{language}/{id}.jpg"), "text": row["Translation"]}
+        | {"label": int(labels[id]["US"]), "DE": int(labels[id]["DE"]), "template": row["Template Name"]}
+        for id, row in sorted(table(f"captions/{language}.csv").items())
+    ]
+
+
+def write_rows(path: Path, rows: Sequence[dict[str, Any]]) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), "utf-8")
+    return path
 
 
 def label_file(path: Path, files: Sequence[Path], *, text: bool = True) -> Path:

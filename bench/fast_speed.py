@@ -73,7 +73,8 @@ def decision_ways(folder: Path) -> dict[str, Way]:
 
     def plain(files: Sequence[Path]) -> Array:
         texts = ["\n".join(ocr(Image.open(file).convert("RGB")).txts or ()) for file in files]
-        return model.predict({"image": images(files), "sbert": sbert.encode(texts), "words": np.array(texts, object)})
+        inputs = {"image": images(files), "sbert": sbert.encode(texts), "words": np.array(texts, object)}
+        return model.predict(inputs | {"stance": np.ones((len(files), 32), "f4")})  # the loop is spared that encoder
 
     exact, quick = (memesift.Scorer(folder, fast=on, device="cpu") for on in (False, True))
     return {

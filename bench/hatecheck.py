@@ -1,9 +1,10 @@
-"""How often the default text features flag HateCheck's non-hateful sentences, by target group.
+"""How the text features treat HateCheck's sentences, by target group, and how often `target` is right.
 
-    python -m bench.hatecheck --store STORE
+    python -m bench.hatecheck --store STORE [--german]
 
-Heads see text only (`sbert` and `words`), and are trained on memes; HateCheck is never trained on. Thresholds
-come from the training memes' held-out scores: 80% recall, or 5% false positives. Intervals are Wilson's, 95%.
+Heads see text only, and are fitted on Multi3Hate's English memes; HateCheck is never trained on. The threshold flags 5%
+of the harmless memes, by held-out scores. Intervals are 95%: Wilson's, and for AUROC a bootstrap over templates.
+`--german` takes German HateCheck, and needs the `multilingual` preset in the store.
 """
 
 import csv
@@ -15,48 +16,53 @@ from bench import common
 from memesift.embedder.runner import Runner
 from memesift.heads.evaluation import cross_validation
 from memesift.pipeline.extraction.cached import as_input
+from memesift.pipeline.scoring.target_group import target_of
 from memesift.store import Store
 
-MODELS = [
-    ("auto", ["multi3hate"], "80% recall"),
-    ("auto", ["multi3hate"], "5% false"),
-    ("auto", list(common.SETS), "5% false"),
-    ("policy", ["multi3hate"], "5% false"),
-]
+
+def share(chosen: np.ndarray) -> str:
+    test = binomtest(int(chosen.sum()), len(chosen))
+    return "{:.0%} ({:.0%} to {:.0%})".format(test.statistic, *test.proportion_ci(method="wilson"))
 
 
 def main() -> None:
-    args = common.parser(__doc__, store=True).parse_args()
-    with (args.data / "hatecheck/test_suite_cases.csv").open(encoding="utf-8", newline="") as file:
+    parser = common.parser(__doc__, store=True)
+    parser.add_argument("--german", action="store_true")
+    args = parser.parse_args()
+    name = "german.csv" if args.german else "test_suite_cases.csv"
+    with (args.data / "hatecheck" / name).open(encoding="utf-8", newline="") as file:
         cases = list(csv.DictReader(file))
     texts = np.array([case["test_case"] for case in cases], dtype=object)
     hateful = np.array([case["label_gold"] == "hateful" for case in cases])
     targets = np.array([case["target_ident"] or "no protected group" for case in cases])
+    sbert, stance = (f"{name}{'.multilingual' * args.german}" for name in ("sbert", "stance"))
     with Store(args.store) as store:
-        sbert = store.features.named()["sbert"]
-    sentences = {"words": texts, "sbert": as_input(sbert, Runner().encode(sbert, list(texts)))}
-    flags = []
-    for name, datasets, review_goal in MODELS:
-        one = common.labelled(args.store, datasets)
-        head, inputs = one.head(name, ("sbert", "words"))
-        fitted = cross_validation.fit(head, inputs, one.data.y, one.data.groups)
-        scores, positive = fitted.held_out.class_scores[:, 1], one.data.y == 1
-        threshold = (
-            np.quantile(scores[positive], 0.2) if review_goal == "80% recall" else np.quantile(scores[~positive], 0.95)
-        )
-        flags.append(
-            cross_validation.predictions(fitted.head.logits(sentences), fitted.calibration).class_scores[:, 1]
-            >= threshold
-        )
+        named, runner = store.features.named(), Runner()
+    sentences = {name: as_input(named[name], runner.encode(named[name], list(texts))) for name in (sbert, stance)}
+    memes = common.labelled(args.store, ["multi3hate"], (sbert, stance, "words"))
+    models = [
+        ("policy", (sbert, stance)),
+        ("policy", (sbert,)),
+        ("policy", (stance,)),
+        ("auto", (sbert, stance, "words")),
+    ]
+    flags, aurocs = [], []
+    for name, features in models:
+        head, inputs = memes.head(name, features)
+        fitted = cross_validation.fit(head, inputs, memes.data.y, memes.data.groups)
+        threshold = np.quantile(fitted.held_out.class_scores[memes.data.y == 0, 1], 0.95)
+        logits = fitted.head.logits(sentences | {"words": texts})
+        scores = cross_validation.predictions(logits, fitted.calibration).class_scores[:, 1]
+        flags.append(scores >= threshold)
+        aurocs.append(common.estimate(common.auroc(scores, hateful, [case["templ_id"] for case in cases])))
+    print("| Flagged | n |", *(f"`{name}` on {', '.join(features)} |" for name, features in models))
     rows = {f"non-hateful: {target}": ~hateful & (targets == target) for target in sorted(set(targets))}
-    print(
-        "| Sentences | n |",
-        *(f"`{name}`, {' + '.join(datasets)}, {review_goal} |" for name, datasets, review_goal in MODELS),
-    )
     for title, chosen in (rows | {"all non-hateful": ~hateful, "all hateful": hateful}).items():
-        tests = [binomtest(int(flagged[chosen].sum()), int(chosen.sum())) for flagged in flags]
-        cells = ["{:.0%} ({:.0%} to {:.0%})".format(t.statistic, *t.proportion_ci(method="wilson")) for t in tests]
-        print(f"| {title} | {chosen.sum()} | {' | '.join(cells)} |")
+        print(f"| {title} | {chosen.sum()} | {' | '.join(share(flagged[chosen]) for flagged in flags)} |")
+    print(f"| AUROC | {len(cases)} | {' | '.join(aurocs)} |")
+    found = np.array([target_of(text) or "none" for text in texts])[hateful]
+    right, wrong = found == targets[hateful], (found != targets[hateful]) & (found != "none")
+    print(f"`target` of hateful sentences: right {share(right)}, none {share(found == 'none')}, wrong {share(wrong)}")
 
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ def rows(base: str, tuning: dict[str, object]) -> list[Row]:
         nguyen("Mix, balanced", "0.6804, 0.640", best, mixed=True, balanced=True),
         Row("Caption and text, BiLSTM", "0.648, 0.642", BADOUR, "bilstm", "caption,words"),
         Row("Segments and SBERT, three layers", "0.794, 0.750", BADOUR, "mlp", "segments,sbert", {"layers": 2}),
-        Row("memesift's default", "", "", "auto", ",".join(common.DEFAULT)),
+        Row("memesift's `auto`", "", "", "auto", ",".join(common.WITHOUT_STANCE)),
     ]
 
 

@@ -15,7 +15,7 @@ def main() -> None:
         (sorted(args.data.glob("multioff/Split Dataset/*.csv")), {}),
         (multi3hate, {"label": "US"}),
     ):
-        report = memesift.embed(files, store=args.store, columns=columns, features="image,text,sbert,ocr")
+        report = memesift.embed(files, store=args.store, columns=columns, features="image,text,sbert,stance,ocr")
         print(f"{report.imported} rows imported, {report.rejected} rejected, {report.encoded} inputs encoded")
 
 

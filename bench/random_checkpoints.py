@@ -7,9 +7,12 @@ from typing import Any
 import timm
 import torch
 import transformers
+from safetensors.torch import save_file
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+
+from memesift.embedder import adapter
 
 _TINY = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
 _MINILM = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6, "num_attention_heads": 12}
@@ -96,4 +99,66 @@ def cnn(folder: Path, architecture: str) -> Path:
     """Any of timm's, at its real size."""
     torch.manual_seed(0)
     timm.models.save_for_hf(timm.create_model(architecture), folder, safe_serialization=True)
+    return folder
+
+
+def stance(folder: Path) -> Path:
+    """Always tiny, with an adapter of its own."""
+    sbert(folder, tiny=True)
+    layer, width = "encoder.layer.1.attention.self.value", _TINY["hidden_size"]
+    shapes = {
+        f"{layer}.up": (width, 2),
+        f"{layer}.down": (2, width),
+        "readout.weight": (31, width),
+        "readout.bias": (31,),
+    }
+    tensors = {name: torch.randn(shape) / 3 for name, shape in shapes.items()}
+    save_file(tensors, folder / adapter.OWN, {"base": adapter.fingerprint(folder)})
+    return folder
+
+
+def nli(folder: Path) -> Path:
+    """Always tiny."""
+    torch.manual_seed(0)
+    labels = dict(enumerate(["contradiction", "neutral", "entailment"]))
+    shape = _TINY | {"vocab_size": save_tokenizer(folder, lower=True), "initializer_range": 0.3}
+    transformers.BertForSequenceClassification(transformers.BertConfig(**shape, id2label=labels)).save_pretrained(
+        folder
+    )
+    return folder
+
+
+def vlm(folder: Path) -> Path:
+    """A tiny Qwen3-VL, which chats."""
+    torch.manual_seed(0)
+    marks = {f"{name}_token": f"<{name}>" for name in ("image", "video", "vision_start", "vision_end")}
+    words = save_tokenizer(folder, lower=False) + len(marks)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, extra_special_tokens=marks)
+    template = "user: <vision_start><image><vision_end>{{ messages[0].content[1].text }} [SEP] answer:"
+    images = transformers.Qwen2VLImageProcessor(patch_size=16, min_pixels=1024, max_pixels=16384)
+    videos = transformers.Qwen3VLVideoProcessor()
+    transformers.Qwen3VLProcessor(images, tokenizer, videos, chat_template=template).save_pretrained(folder)
+    positions = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [4, 2, 2]}
+    text = {"vocab_size": words, "head_dim": 16, "num_key_value_heads": 2, "rope_parameters": positions}
+    vision = {"depth": 2, "num_heads": 2, "deepstack_visual_indexes": [0]}
+    vision |= dict.fromkeys(("hidden_size", "intermediate_size", "out_hidden_size"), _TINY["hidden_size"])
+    config = transformers.Qwen3VLConfig(
+        text_config=_TINY | text | {"initializer_range": 0.3},
+        vision_config=vision | {"initializer_range": 0.3},
+        **{f"{name}_id": tokenizer.convert_tokens_to_ids(mark) for name, mark in marks.items()},
+    )
+    transformers.Qwen3VLForConditionalGeneration(config).save_pretrained(folder)
+    return folder
+
+
+def blip(folder: Path) -> Path:
+    """A tiny captioner that takes no prompt."""
+    torch.manual_seed(0)
+    towers = _towers(folder, True)
+    towers["text_config"] |= {"sep_token_id": _END, "encoder_hidden_size": _TINY["hidden_size"]}
+    towers["vision_config"] |= {"initializer_range": 0.3}
+    towers["text_config"] |= {"initializer_range": 0.3}
+    images, tokenizer = transformers.BlipImageProcessor(size=32), transformers.AutoTokenizer.from_pretrained(folder)
+    transformers.BlipProcessor(images, tokenizer).save_pretrained(folder)
+    transformers.BlipForConditionalGeneration(transformers.BlipConfig(**towers)).save_pretrained(folder)
     return folder

@@ -17,6 +17,11 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Iterable[str]
 Progress: TypeAlias = Callable[[int, int], None]  # called with (done, total)
 
+PRESETS = {
+    "paper": ("git", "sbert", "segments"),
+    "multilingual": ("image", "sbert.multilingual", "stance.multilingual"),
+}
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -93,11 +98,11 @@ def names(given: Names) -> list[str]:
 
 
 def features(given: Names) -> list[str]:
-    """As `names`, with `paper` spelled out. A request that names one of its parts takes that part's place."""
+    """As `names`, with the presets spelled out. A request that names one of their parts takes that part's place."""
     requests = names(given)
     named = {re.split(r"[\s=+]", request)[0] for request in requests}
-    rest = [part for part in ("git", "sbert", "segments") if part not in named]
-    return [name for request in requests for name in (rest if request == "paper" else [request])]
+    rest = {preset: [part for part in parts if part not in named] for preset, parts in PRESETS.items()}
+    return [name for request in requests for name in rest.get(request, [request])]
 
 
 def feature_sets(given: str | Iterable[Names]) -> list[list[str]]:

@@ -7,6 +7,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -168,6 +169,39 @@ class Identity:
         rest = {name: value for name, value in fields.items() if name not in ("reads", "decoder", "parents")}
         parents = tuple(map(cls.from_json, fields["parents"]))
         return cls(**rest, reads=reads, decoder_version=fields["decoder"], parents=parents)
+
+
+@dataclass(frozen=True)
+class PolicyText:
+    flag: list[str]
+    allow: list[str]
+    names: list[str] = field(default_factory=list)  # of each flagged line's rule. Empty where it has none
+
+    @property
+    def lines(self) -> list[str]:
+        return [*self.flag, *self.allow]
+
+    @property
+    def rules(self) -> dict[str, list[str]]:
+        """Each rule's lines. A line outside any named rule is a rule of its own, and its own name."""
+        rules: dict[str, list[str]] = {}
+        for name, line in zip_longest(self.names, self.flag):
+            rules.setdefault(name or line, []).append(line)
+        return rules
+
+    def __str__(self) -> str:
+        """As a policy file."""
+        flagged = [f"Flag {name}:\n- {line}" for name, line in zip_longest(self.names, self.flag, fillvalue="")]
+        return "\n".join([*flagged, "\n- ".join(["Allow:", *self.allow])])
+
+
+@dataclass(frozen=True)
+class PolicyScore:
+    """How a feature that was made to judge memes scores them under a policy."""
+
+    direction: Array  # (d,): a meme's score is its vector's length along this
+    weight: float  # against 1 for all image features. It is 0 if the feature says nothing of this policy
+    unscaled: Array | None = None  # a further direction, whose term is added without being standardised
 
 
 def is_caption(column: str) -> bool:

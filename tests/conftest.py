@@ -89,6 +89,7 @@ def tiny(tmp_path_factory):
         "clip": random_checkpoints.clip(folder / "clip"),
         "git": random_checkpoints.git(folder / "git", tiny=True),
         "cnn": random_checkpoints.cnn(folder / "cnn", "test_resnet"),
+        **{name: getattr(random_checkpoints, name)(folder / name) for name in ("stance", "nli", "vlm", "blip")},
         "sbert": random_checkpoints.sbert(folder / "sbert", tiny=True),
     }
 

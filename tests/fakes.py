@@ -13,6 +13,8 @@ from PIL import Image
 
 from memesift.embedder import checkpoints, registry
 from memesift.embedder.encoder import Encoded, Encoder
+from memesift.embedder.encoders.judge import Judge
+from memesift.records import l2_normalise
 from memesift.sources import image_decoding
 
 _load = registry.load
@@ -46,6 +48,27 @@ class Words(Encoder):
         return Encoded(vectors, details=[{"truncated_at": 100} if len(text.split()) > 100 else None for text in batch])
 
 
+class FakeStance(Words):
+    """The word "rude" is an attack, and a line is about hate if it has one of the built-in policy's words."""
+
+    def encode(self, batch):
+        def vector(text):
+            attack, about_hate = 0.9 if "rude" in text else 0.1, 0.9 if "meme" in text else 0.1
+            rest = l2_normalise(np.random.default_rng(zlib.crc32(text.encode())).normal(size=28))
+            return [attack, attack - 0.5, 0, about_hate, *1.7 * rest]
+
+        return list(map(vector, batch))
+
+
+class FakeJudge(Words):
+    """It finds the last rule broken in a text with "guilty", and fails on one with "boom"."""
+
+    def encode(self, batch):
+        rules = len(Judge(self.identity).policy.rules)
+        answers = [[-3] * (rules - 1) + [(2 if "guilty" in text else -2) / ("boom" not in text)] for text in batch]
+        return Encoded(answers, details=Words.encode(self, batch).details)
+
+
 class FakeOcr(Pixels):
     def encode(self, batch):
         def read(pixels):
@@ -63,9 +86,11 @@ class Pair(Pixels):
 
 def install(patch):
     encoders = {"image": Pixels, "segments": Pixels, "ocr": FakeOcr, "git": Pair}
+    encoders |= {"stance": FakeStance, "judge": FakeJudge}
     patch(checkpoints, "resolve", lambda name: (name, f"{zlib.crc32(name.encode()):040x}"))
 
     patch(checkpoints, "fetch", lambda identity: Path(identity.checkpoint))
+    patch(checkpoints, "config_of", lambda identity: {"id2label": {0: "entailment"}} if "nli" in identity.spec else {})
     patch(checkpoints, "backbone_library", lambda folder: "transformers" if "dino" in folder.name else None)
 
     def load(identity, device):

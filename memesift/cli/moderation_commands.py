@@ -38,6 +38,8 @@ def score(
     neighbours: Annotated[int, Option(metavar="N", help="Add the nearest labelled memes.")] = 0,
     ocr: options.Ocr = None,
     fast: options.Fast = False,
+    judge: options.Judge = None,
+    judge_share: options.JudgeShare = None,
     device: options.Device = "auto",
     engine: options.Engine = "local",
     json: Annotated[bool, Option("--json", help="With --out, print the summary as JSON.")] = False,
@@ -47,6 +49,7 @@ def score(
         job: dict[str, Any] = {"model": model, "store": store, "keep": keep, "images": images, "dataset": dataset}
         job |= {"columns": options.pairs("--column", column), "explain": explain, "neighbours": neighbours}
         job |= {"ocr": ocr, "fast": fast, "device": device, "engine": engine, "progress": progress}
+        job |= {"judge": judge, "judge_share": judge_share}
         report, failed = memesift.write_scores(sources, out=out, **job) if out else None, False
         for result in () if out else memesift.score(sources, **job):
             if result.error:
@@ -177,6 +180,8 @@ def serve(
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes a free one.")] = 8000,
     ocr: options.Ocr = None,
     fast: options.Fast = False,
+    judge: options.Judge = None,
+    judge_share: options.JudgeShare = None,
     device: options.Device = "auto",
 ) -> None:
     """Serve scores, explanations and a labelling page over HTTP."""
@@ -185,5 +190,6 @@ def serve(
         from memesift.service.server import serve
     except ModuleNotFoundError as error:
         raise InputError(f"`serve` needs {error.name}. In memesift's folder, run: pip install '.[serve]'") from error
-    token, scoring = os.environ.get("MEMESIFT_TOKEN"), ScoreOptions(ocr=ocr, fast=fast)
+    token = os.environ.get("MEMESIFT_TOKEN")
+    scoring = ScoreOptions(ocr=ocr, fast=fast, judge=judge, judge_share=judge_share)
     serve(model, store, host=host, port=port, token=token, options=scoring, device=device)

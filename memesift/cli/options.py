@@ -12,6 +12,10 @@ Model = Annotated[Path, Option("--model", metavar="MODEL", help="A folder that `
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Device = Annotated[str, Option(metavar="D", help="auto, cpu, mps, cuda or cuda:N.")]
 Fast = Annotated[bool, Option("--fast", help="Encode and read images by the quick, slightly lossy CPU path.")]
+Judge = Annotated[
+    str | None, Option(metavar="CHECKPOINT", help="An NLI or vision-language model, to decide the hard cases.")
+]
+JudgeShare = Annotated[str | None, Option(metavar="SHARE", help="The share of memes that it sees. By default 5%.")]
 Engine = Annotated[str, Option(metavar="local|ray", help="Where the encoders run.")]
 Images = Annotated[Path | None, Option(metavar="DIR", help="The folder of a label file's images.")]
 Columns = Annotated[

@@ -31,10 +31,14 @@ def embed(
         str,
         Option(
             metavar="A,B",
-            help="image, text, sbert, ocr, pdq, tags, segments, git, tokens, caption, paper or a plug-in's. "
-            "Each may be NAME=CHECKPOINT or NAME+inpaint. Default: the store's, or image,sbert.",
+            help="image, text, sbert, stance, judge, ocr, pdq, tags, segments, git, tokens, caption or a plug-in's. "
+            "Each may be NAME=CHECKPOINT or NAME+inpaint. Presets: multilingual, paper. "
+            "Default: the store's, or image,sbert,stance.",
         ),
     ] = "",
+    policy: Annotated[
+        Path | None, Option(metavar="FILE", help="The rules that `judge` answers. By default, hate.")
+    ] = None,
     vectors: Annotated[
         list[str] | None, Option(metavar="NAME=FILE", help="Import vectors from .npy, .npz or Parquet. Repeatable.")
     ] = None,
@@ -59,6 +63,7 @@ def embed(
             dataset=dataset,
             split=split,
             features=features,
+            policy=policy,
             vectors=options.pairs("--vectors", vectors),
             ids=ids,
             columns=options.pairs("--column", column),

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from memesift.errors import CheckpointError, InputError, MemesiftError
 from memesift.records import Identity
@@ -15,6 +16,7 @@ log = logging.getLogger(__name__)
 
 _LOCAL = "sha256:"
 _SETTINGS = (".json", ".txt", ".model")
+_CHAT_TEMPLATE = ".jinja"  # not among the settings, since that would change the revisions of folders in use
 _WEIGHTS = (".safetensors", ".bin")  # by preference. torch reads .bin with its weights-only loader
 
 
@@ -27,6 +29,11 @@ def resolve(checkpoint: str) -> tuple[str, str]:
         raise InputError(f"{checkpoint}: no such checkpoint folder")
     name, _, revision = checkpoint.partition("@")
     return name, _snapshot(name, revision or None).name
+
+
+def folder_of(checkpoint: str) -> Path:
+    where, revision = resolve(checkpoint)
+    return Path(where) if revision.startswith(_LOCAL) else _snapshot(where, revision)
 
 
 def fetch(identity: Identity) -> Path:
@@ -95,7 +102,7 @@ def _download(name: str, revision: str | None, *, offline: bool) -> Path | None:
             folder = snapshot_download(
                 name,
                 revision=revision,
-                allow_patterns=[f"*{suffix}" for suffix in (*_SETTINGS, weights)],
+                allow_patterns=[f"*{suffix}" for suffix in (*_SETTINGS, _CHAT_TEMPLATE, weights)],
                 ignore_patterns=["onnx/*", "openvino/*"],
                 local_files_only=offline,
             )
@@ -131,3 +138,10 @@ def backbone_library(folder: Path) -> str | None:
     if {"text_config", "text_config_dict"} & config.keys() or config.get("model_type") in ("clip", "siglip", "siglip2"):
         return None
     return "timm" if "architecture" in config else "transformers"
+
+
+def config_of(identity: Identity) -> dict[str, Any]:
+    """Its transformers configuration. Empty if it has none."""
+    with loading_errors(identity, f"`{identity.encoder}`"):
+        file = fetch(identity) / "config.json"
+        return dict(json.loads(file.read_bytes())) if file.exists() else {}

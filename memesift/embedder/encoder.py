@@ -10,7 +10,19 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from memesift.embedder import checkpoints
 from memesift.embedder.preprocessing import Shrink
 from memesift.errors import InputError
-from memesift.records import IMAGE_MODALITY, JOINT, Array, Identity, Kind, Meme, Reads, Value, l2_normalise
+from memesift.records import (
+    IMAGE_MODALITY,
+    JOINT,
+    Array,
+    Identity,
+    Kind,
+    Meme,
+    PolicyScore,
+    PolicyText,
+    Reads,
+    Value,
+    l2_normalise,
+)
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -73,6 +85,7 @@ class Encoder:
         False  # for a text encoder: whether a policy's lines can be compared with its vectors
     )
 
+    variants: ClassVar[Mapping[str, str]] = {}  # the default checkpoints of names such as `sbert.multilingual`
     modifiers: ClassVar[tuple[str, ...]] = ()  # which of +fast, +inpaint and +grid it takes
     fast_options: ClassVar[Options] = {}  # what +fast adds
 
@@ -155,6 +168,8 @@ class Encoder:
     @classmethod
     def choose(cls, name: str, checkpoint: str | None, known: Mapping[str, Identity], decoder_version: int) -> Identity:
         """What `name=checkpoint` means beside the `known` features. A new variant starts from its plain name's."""
+        if name not in known:
+            checkpoint = checkpoint or cls.variants.get(name.partition(".")[2])
         base = known.get(name) or (None if checkpoint else known.get(cls.name))
         # The same hub name means the same commit, whatever the hub or its cache has moved on to.
         if base is None or (checkpoint and (checkpoint != base.checkpoint or Path(checkpoint).is_dir())):
@@ -184,6 +199,14 @@ class Encoder:
     def for_prompts(self) -> Identity | None:
         """The text encoder that puts a policy's words into this feature's space, if there is one."""
         return self.identity if self.embeds_policy and self.reads == "text" else None
+
+    def with_policy(self, policy: PolicyText, *, default: bool) -> Identity:
+        """The same feature under this policy, if it reads one. A `default` one only fills the place of none."""
+        return self.identity
+
+    def policy_score(self, policy: PolicyText, flagged: Array | None) -> PolicyScore | None:
+        """For a feature that holds a score. `flagged` (p, d) are the lines to flag, if it has `for_prompts`."""
+        return None
 
     # Search
 
@@ -221,6 +244,15 @@ class Encoder:
         """Raise `ItemError` for a meme that brings no value along, if none can be encoded for it."""
 
     # Training
+
+    def for_heads(self, vectors: Array) -> Array:
+        """What a head takes for these values (n, d)."""
+        return vectors
+
+    @property
+    def languages(self) -> frozenset[str]:
+        """The ISO 639-1 codes of those that it was trained on. Empty if they are unknown."""
+        return frozenset()
 
     def stand_ins(self, name: str) -> dict[str, Identity]:
         """Other features that a store offers because it has this one, under this name."""

@@ -13,7 +13,7 @@ from memesift.records import Identity
 
 E = TypeVar("E", bound=type[Encoder])
 
-DEFAULT_FEATURES = ("image", "sbert")
+DEFAULT_FEATURES = ("image", "sbert", "stance")
 
 
 def _built_in() -> dict[str, type[Encoder]]:

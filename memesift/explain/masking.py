@@ -1,16 +1,16 @@
-"""Shapley values of a meme's areas and words, by masking them, with the shap library."""
+"""Shapley values of a meme's areas and words, by masking them."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import shap
 
+from memesift.explain.shapley import shapley_values
 from memesift.records import Array
 
 Kept = tuple[bool, ...]
 
-_TEXTS = 400  # masked texts to encode, about
-MAX_EXACT = 12  # masked parts
+MAX_IMAGES, MAX_TEXTS = 24, 200  # masked ones to encode, about
+_AREA_ORDERS = 2
 
 
 def masked_values(
@@ -21,23 +21,32 @@ def masked_values(
     `logits` takes pairs of (areas kept, words kept), and should encode each masked image and text only once.
     A `joint` model pays for every pair, so it gets fewer.
 
-    With few words the values are exact. Otherwise they are means over random orders, each run forwards and
-    backwards; the order of a word's arrival then holds the image still, so that the image's noise stays out.
+    With few parts the values are exact. Otherwise they are means over random orders, each run forwards and backwards,
+    which is exact for interactions of two parts. All orders share two orders of the areas, since an image costs as
+    much as a hundred texts.
     """
 
     def masked_logits(masks: Array) -> Array:
-        return logits([(tuple(kept[:areas]), tuple(kept[areas:])) for kept in (masks > 0.5).tolist()])
+        return logits([(tuple(kept[:areas]), tuple(kept[areas:])) for kept in masks.tolist()])
 
-    if not (count := areas + words):
-        return np.zeros(0), np.zeros(0), float(logits([((), ())])[0])
-    absent, state = shap.maskers.Independent(np.zeros((1, count))), np.random.get_state()
-    try:
-        if count <= MAX_EXACT and 2 ** (count if joint else words) <= _TEXTS:
-            explainer, budget = shap.explainers.Exact(masked_logits, absent), 2**count + 1
-        else:
-            orders = min(32, max(4, _TEXTS // (2 * (count if joint else words))))
-            explainer, budget = shap.explainers.Permutation(masked_logits, absent, seed=0), orders * (2 * count + 1)
-        found = explainer(np.ones((1, count)), max_evals=budget, batch_size=1024, silent=True)
-    finally:
-        np.random.set_state(state)  # shap seeds NumPy's global generator
-    return found.values[0, :areas], found.values[0, areas:], float(found.base_values[0])
+    count = areas + words
+    if 2**areas <= MAX_IMAGES and 2 ** (count if joint else words) <= MAX_TEXTS:
+        found = masked_logits(np.arange(2**count)[:, None] >> np.arange(count) & 1 == 1)
+        values, baseline = shapley_values(found), found[0]
+    else:
+        orders = min(16, max(_AREA_ORDERS, MAX_TEXTS // max(1, 2 * (count if joint else words))))
+        turns = _turns(areas, words, orders)
+        masks = turns[:, None, :] < np.arange(count + 1)[:, None]  # (orders, parts kept, parts)
+        found = masked_logits(masks.reshape(-1, count)).reshape(len(turns), -1)
+        values, baseline = np.take_along_axis(np.diff(found), turns, axis=1).mean(axis=0), found[0, 0]
+    return values[:areas], values[areas:], float(baseline)
+
+
+def _turns(areas: int, words: int, orders: int) -> Array:
+    """(2 * orders, areas + words): when each part arrives."""
+    random = np.random.default_rng(0)
+    among_areas = [random.permutation(areas) for _ in range(_AREA_ORDERS)]
+    turns = np.array([random.permutation(areas + words) for _ in range(orders)])
+    for number, own in enumerate(turns):
+        own[:areas] = np.sort(own[:areas])[among_areas[number % _AREA_ORDERS]]
+    return np.vstack([turns, areas + words - 1 - turns])

@@ -14,7 +14,7 @@ from memesift.records import Array
 Box = tuple[int, int, int, int]  # left, top, right and bottom, in pixels
 Span = tuple[int, int]
 
-REGIONS = 6  # each one more doubles the images to encode
+REGIONS = 6  # each costs four images to encode
 MAX_PRINTED = 3
 MAX_WORDS = 48
 _UNSPACED = "\u3040-\u30ff\u4e00-\u9fff"  # scripts without spaces count by the character

@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from memesift.errors import InputError
 from memesift.heads.fit_options import FitOptions
-from memesift.records import Array, Identity, Kind
+from memesift.records import Array, Identity, Kind, PolicyScore
 
 if TYPE_CHECKING:
     from memesift.heads.fine_tuned.base import Pretrained
@@ -48,7 +48,13 @@ class FeatureContext:
 
     images: frozenset[str] = frozenset({"image"})  # the features that describe the image
     prompts: Mapping[str, PolicyVectors] = field(default_factory=dict)
+    scores: Mapping[str, PolicyScore] = field(default_factory=dict)  # of features such as `stance`, in place of prompts
     pretrained: Mapping[str, Array] = field(default_factory=dict)  # the initial weights of a fine-tuned head
+
+    @property
+    def policy_features(self) -> set[str]:
+        """Those that say something of the policy."""
+        return {*self.prompts, *(name for name, score in self.scores.items() if score.weight)}
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # nothing changes it, and scikit-learn's `clone` would copy a whole decoder

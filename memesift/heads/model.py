@@ -15,11 +15,11 @@ from memesift.errors import InputError, MemesiftError, PluginError
 from memesift.heads.classifier import Classifier, joint_scores
 from memesift.heads.evaluation.thresholds import Thresholds
 from memesift.heads.head import Head, Inputs
-from memesift.heads.policy_file import PolicyText
+from memesift.heads.rules import RuleMatcher
 from memesift.heads.target import Target
-from memesift.records import Array, Identity, digest
+from memesift.records import Array, Identity, PolicyText, digest
 
-FORMAT = 2  # adds `other_labels`. A model of one label is still written as format 1
+FORMAT = 2  # adds `other_labels`, `rules`, `quantiles` and the policy's `names`
 _WEIGHTS = f"head-{'[0-9a-f]' * 32}.safetensors"
 
 
@@ -44,6 +44,8 @@ class Model:
     training: Training
     trained_on: list[tuple[str, str, str]]  # each training or validation meme's dataset, id and image hash
     asked: dict[str, Any]  # the arguments of `train`, to train it again
+    rules: RuleMatcher | None = None
+    quantiles: list[float] | None = None  # of held-out scores, at even steps from the least to the greatest
     saved_as: str | None = None  # a hash of its file's fields, which no later version may spell otherwise
 
     @property
@@ -54,6 +56,14 @@ class Model:
     @property
     def targets(self) -> list[Target]:
         return [classifier.target for classifier in self.classifiers]
+
+    @property
+    def flagged_classes(self) -> list[str]:
+        """Of the classes or labels that `predict` names, those that are not harmless."""
+        first, *others = self.targets
+        if others:
+            return [target.name for target in self.targets]
+        return [name for place, name in enumerate(first.classes) if place not in first.allowed]
 
     @property
     def calibrated(self) -> bool:
@@ -85,6 +95,8 @@ class Model:
             "training": asdict(self.training),
             "trained_on": self.trained_on,
             "asked": self.asked,
+            "rules": self.rules and self.rules.to_json(),
+            "quantiles": self.quantiles,
         }
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -93,7 +105,7 @@ class Model:
         check_destination(folder)
         weights, fields = self._serialised()
         contents = {folder / f"head-{digest(content)}.safetensors": content for content in weights}
-        fields = {"memesift_model": FORMAT if len(weights) > 1 else 1, **fields}
+        fields = {"memesift_model": FORMAT, **fields}
         try:
             files.make_folder(folder)
             with files.locked(folder):
@@ -139,6 +151,8 @@ class Model:
             training=Training(**fields["training"]),
             trained_on=list(map(tuple, fields["trained_on"])),
             asked=fields["asked"],
+            rules=RuleMatcher.from_json(fields["rules"]) if fields.get("rules") else None,
+            quantiles=fields.get("quantiles"),
             saved_as=_hash(fields),
         )
 

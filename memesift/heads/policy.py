@@ -1,6 +1,6 @@
 """`policy`: how much nearer a meme is to what a policy flags than to what it allows. It needs no labels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,24 +9,42 @@ from memesift.errors import InputError
 from memesift.heads.fit_options import FitOptions
 from memesift.heads.head import FeatureContext, Head, Inputs, Tensors, Weights
 from memesift.heads.scaling import unit_tensor
-from memesift.records import Array, Identity, l2_normalise
+from memesift.records import Array, Identity, PolicyScore, l2_normalise
 
 _TEXT_SHARE = 0.5  # all text features together, against 1 for all image features
 _PRIOR_MEMES = 5  # with fewer memes than this, a random direction's spread counts more than theirs
 
 
+def _directions(context: FeatureContext, names: Sequence[str]) -> dict[str, PolicyScore]:
+    """Features of one kind share that kind's weight."""
+    kinds: dict[str, dict[str, PolicyScore]] = {"image": {}, "text": {}, "score": {}}
+    for name in names:
+        if lines := context.prompts.get(name):
+            between = l2_normalise(lines.flag).mean(axis=0) - l2_normalise(lines.allow).mean(axis=0)
+            kind, weight = ("image", 1) if name in context.images else ("text", _TEXT_SHARE)
+            kinds[kind][name] = PolicyScore(between, weight)
+        elif name in context.policy_features:
+            kinds["score"][name] = context.scores[name]
+    return {
+        name: PolicyScore(
+            l2_normalise(one.direction), one.weight / (1 if kind == "score" else len(peers)), one.unscaled
+        )
+        for kind, peers in kinds.items()
+        for name, one in peers.items()
+    }
+
+
 def fit_policy(context: FeatureContext, inputs: Inputs) -> Weights:
-    """One direction for each feature, scaled so that these memes' scores have a spread of about 1."""
-    usable = {name: context.prompts[name] for name in inputs if name in context.prompts}
+    """One direction for each feature, scaled so that these memes' spread along it is about the feature's weight."""
     directions, offset = {}, 0.0
-    for name, lines in usable.items():
-        direction = l2_normalise(l2_normalise(lines.flag).mean(axis=0) - l2_normalise(lines.allow).mean(axis=0))
-        along = l2_normalise(inputs[name]) @ direction
+    for name, score in _directions(context, list(inputs)).items():
+        along = l2_normalise(inputs[name]) @ score.direction
         mean = along.sum() / (len(along) + _PRIOR_MEMES)
-        variance = (((along - mean) ** 2).sum() + _PRIOR_MEMES / len(direction)) / (len(along) + _PRIOR_MEMES)
-        peers = sum((other in context.images) == (name in context.images) for other in usable)
-        scale = (1 if name in context.images else _TEXT_SHARE) / peers / np.sqrt(variance)
-        directions[f"policy.{name}"], offset = direction * scale, offset - mean * scale
+        prior = 1 / len(score.direction)
+        variance = (((along - mean) ** 2).sum() + _PRIOR_MEMES * prior) / (len(along) + _PRIOR_MEMES)
+        scale = score.weight / np.sqrt(variance)
+        directions[f"policy.{name}"] = score.direction * scale + (0 if score.unscaled is None else score.unscaled)
+        offset -= mean * scale
     return directions | {"policy": np.array([offset])}
 
 
@@ -54,13 +72,13 @@ class Policy(Head):
         self.context = context
 
     def suits(self, features: Mapping[str, Identity], context: FeatureContext) -> bool:
-        return not features.keys().isdisjoint(context.prompts)
+        return not features.keys().isdisjoint(context.policy_features)
 
     def fit(
         self, inputs: Inputs, y: Array | None = None, groups: Array | None = None, options: FitOptions = FitOptions()
     ) -> Self:
         """Labels are ignored. The memes only set the scale."""
-        usable = {name: array for name, array in sorted(inputs.items()) if name in self.context.prompts}
+        usable = {name: array for name, array in sorted(inputs.items()) if name in self.context.policy_features}
         if not usable:
             raise InputError("`policy` needs a feature with a text tower: a CLIP or SigLIP `image`, `text` or `sbert`.")
         shapes = {name: list(array.shape[1:]) for name, array in usable.items()}

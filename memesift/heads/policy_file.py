@@ -1,51 +1,46 @@
-"""A policy file: what to flag and what to allow, in plain words."""
+"""Read a policy file: what to flag and what to allow, in plain words."""
 
-from dataclasses import dataclass
+import re
 from pathlib import Path
 
 import ftfy
 
 from memesift.errors import InputError
+from memesift.records import PolicyText
 
 BUILT_IN = Path(__file__).with_name("hate.txt")
 MAX_LINES = 500
 
-
-@dataclass(frozen=True)
-class PolicyText:
-    flag: list[str]
-    allow: list[str]
-
-    @property
-    def lines(self) -> list[str]:
-        return [*self.flag, *self.allow]
-
-    def __str__(self) -> str:
-        """As a policy file."""
-        return "\n- ".join(["Flag:", *self.flag]) + "\n" + "\n- ".join(["Allow:", *self.allow])
+# A line may follow a plain heading. A rule's heading stands alone, so that "flag burning: photos" is a line.
+_HEADING = re.compile(r"(?P<side>flag|allow) ?:(?P<line>.*)|(flag|rule) (?P<rule>.+?) ?:", re.IGNORECASE)
 
 
 def read_policy(path: Path) -> PolicyText:
-    """One description a line, under the headings `Flag:` and `Allow:`. A line that starts with # is a remark."""
+    """One description a line, under `Flag:`, `Flag RULE:` and `Allow:`. A line that starts with # is a remark."""
     try:
         text = ftfy.guess_bytes(path.read_bytes())[0].removeprefix("\ufeff")
     except (OSError, UnicodeError) as error:
         raise InputError(f"{path}: can't read the policy: {getattr(error, 'strerror', error)}") from error
     sections: dict[str, list[str]] = {"flag": [], "allow": []}
-    current = None
+    side, rule, names, headings = None, "", [], dict[str, int]()
     for number, raw in enumerate(text.splitlines(), 1):
         line = " ".join(raw.split())
-        heading, colon, rest = line.partition(":")
-        if colon and heading.strip().lower() in sections:
-            current, line = sections[heading.strip().lower()], rest
+        if heading := _HEADING.fullmatch(line):
+            side, rule, line = (heading["side"] or "flag").lower(), heading["rule"] or "", heading["line"] or ""
+            headings.setdefault(rule, number)
         if line.startswith("#") or not (line := line.lstrip("-*\u2022 ")):
             continue
-        if current is None or line.endswith(":"):
-            raise InputError(f"{path}:{number}: expected the heading `Flag:` or `Allow:`, and found {line[:60]!r}")
-        current.append(line)
+        if side is None or line.endswith(":"):
+            raise InputError(
+                f"{path}:{number}: expected the heading `Flag:`, `Flag RULE:` or `Allow:`, and found {line[:60]!r}"
+            )
+        sections[side].append(line)
+        names += [rule] * (side == "flag")
+    if empty := [name for name in headings if name and name not in names]:
+        raise InputError(f"{path}:{headings[empty[0]]}: the rule {empty[0]!r} has no lines. Describe it below its name")
     for name, lines in sections.items():
         if not 0 < len(lines) <= MAX_LINES:
             raise InputError(f"{path}: needs 1 to {MAX_LINES} lines under `{name.title()}:`, and has {len(lines)}")
     if set(sections["flag"]) == set(sections["allow"]):
         raise InputError(f"{path}: flags and allows the same things")
-    return PolicyText(**sections)
+    return PolicyText(sections["flag"], sections["allow"], names if any(names) else [])

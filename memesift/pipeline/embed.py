@@ -13,6 +13,7 @@ from memesift.arguments import Names, PathLike, Progress, checked
 from memesift.embedder import registry
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError
+from memesift.heads.policy_file import read_policy
 from memesift.pipeline.extraction.batch import Item
 from memesift.pipeline.extraction.extractor import Extractor, executor_named
 from memesift.pipeline.extraction.feature_specs import choose_features, ocr_identity
@@ -52,6 +53,7 @@ def embed(
     dataset: str | None = None,
     split: str | None = None,
     features: Names = (),
+    policy: PathLike | None = None,
     vectors: Mapping[str, Any] | None = None,
     ids: PathLike | None = None,
     columns: Mapping[str, str] | None = None,
@@ -65,8 +67,9 @@ def embed(
 ) -> EmbedReport:
     """Import images, folders, archives and label files. Without sources, complete the store's own memes.
 
-    `features` defaults to the store's own, and to `image` and `sbert` in a new one. Bad rows and images are
-    listed in the report while the rest go on; with `strict` they raise `InputError` before any encoding.
+    `features` defaults to the store's own, and to `image`, `sbert` and `stance` in a new one. `policy` is the file
+    whose rules a `judge` among them answers. Bad rows and images are listed in the report while the rest go on; with
+    `strict` they raise `InputError` before any encoding.
     `vectors` maps a feature's name to a `.npy`, `.npz` or Parquet file, or to a pair of ids and an (n, d) array. `ids`
     is a file with the ids of a `.npy` file's rows. With `vectors`, a new store gets no default features.
     `repair` encodes damaged values again. `fast` takes the quick, lossy path for `image` and OCR.
@@ -78,7 +81,7 @@ def embed(
     )
     with stopwatch("list"):
         opened, notes = open_sources(arguments.paths(sources), source_options)
-    imported = open_vectors(vectors or {}, ids)
+    imported, rules = open_vectors(vectors or {}, ids), None if policy is None else read_policy(Path(policy))
     if not opened and (images or split or (dataset and not imported)):
         raise InputError("--images, --dataset and --split describe sources, and none was named.")
     if repair and (opened or features or imported):
@@ -95,9 +98,13 @@ def embed(
         given = [name for name in requests if name not in stored and _is_given(name, opened)]
         notes += [f"`{name}` is taken from the {name} column, so no captioner ran" for name in given]
         requests = [name for name in requests if name not in given]
-        chosen = choose_features(requests, stored, fast=fast) if requests or not (given or imported) else {}
-        if imported and opened and stored and not (requests or given):  # new memes get the store's features too
-            chosen = choose_features([], stored, fast=fast)
+        # Beside imported vectors, new memes get the store's features too.
+        has_defaults = not given and (not imported or bool(opened and stored))
+        chosen = choose_features(requests, stored, fast=fast, policy=rules) if requests or has_defaults else {}
+        if rules and not any("policy" in identity.options for identity in chosen.values()):
+            raise InputError(
+                "--policy is for a judge: add --features judge=CHECKPOINT. A head's policy goes to `train`."
+            )
         chosen = {name: identity for name, identity in chosen.items() if registry.encoder_of(identity).computed}
         if repair:
             notes.append(f"dropped {drop_damaged(target)} damaged values")
@@ -123,7 +130,7 @@ def embed(
             target.compact()
         with stopwatch("load"):
             notes += remarks + cache_built_in(target, runner)
-        notes += _lacking_vectors(target)
+        notes += _lacking_vectors(target) + job.texts.notes(stored | chosen)
         size, names = len(target.memes), [*chosen, *imported]
     return EmbedReport(*counts, size, names, problems, notes, stopwatch.timing(), stored_vectors)
 

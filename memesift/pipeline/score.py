@@ -38,6 +38,8 @@ def score(
     neighbours: int = 0,
     ocr: PathLike | None = None,
     fast: bool = False,
+    judge: PathLike | None = None,
+    judge_share: float | str | None = None,
     device: str = "auto",
     engine: str = "local",
     progress: Progress | None = None,
@@ -46,9 +48,10 @@ def score(
 
     A `store` gives cached features and banks, and new memes are added to it unless `keep` is off. `explain` adds the
     cached explanation, and `neighbours` so many of the nearest labelled memes. `ocr` is a folder of other OCR models.
-    `fast` takes the quick, lossy path for `image` and OCR, whichever the model was trained on.
+    `fast` takes the quick, lossy path for `image` and OCR, whichever the model was trained on. `judge` is an NLI
+    or vision-language checkpoint, which decides the `judge_share` (5%) of memes nearest to the review threshold.
     """
-    options, trained = ScoreOptions(keep, explain, neighbours, ocr, fast, engine), Model.load(model)
+    options, trained = ScoreOptions(keep, explain, neighbours, ocr, fast, engine, judge, judge_share), Model.load(model)
     opened, notes = open_for_scoring(sources, trained, images, dataset, columns)
     for note in notes:
         log.warning("%s", note)
@@ -56,6 +59,8 @@ def score(
     def results() -> Generator[Result, None, None]:
         with open_scoring(trained, store, options, device) as scoring:
             yield from (result for _, result in run_job(scoring, opened, progress))
+            for note in scoring.texts.notes(trained.features):
+                log.warning("%s", note)
 
     return RecordStream(results())
 
@@ -115,6 +120,8 @@ def write_scores(
     neighbours: int = 0,
     ocr: PathLike | None = None,
     fast: bool = False,
+    judge: PathLike | None = None,
+    judge_share: float | str | None = None,
     device: str = "auto",
     engine: str = "local",
     progress: Progress | None = None,
@@ -128,12 +135,13 @@ def write_scores(
     if path.resolve() in map(Path.resolve, named):
         raise InputError(f"--out {out}: expected a file that is none of the sources")
     with open_scoring(
-        Model.load(model), store, ScoreOptions(keep, explain, neighbours, ocr, fast, engine), device
+        Model.load(model), store, ScoreOptions(keep, explain, neighbours, ocr, fast, engine, judge, judge_share), device
     ) as scoring:
         opened, notes = open_for_scoring(named, scoring.model, images, dataset, columns)
         banks = scoring.store.banks.version() if scoring.store else None
         settings = scoring.model.fingerprint, scoring.ocr.key, banks, str(store), keep, explain, neighbours
-        with open_journal(path, settings, scoring.options.began) as journal:
+        judging = scoring.cascade and (scoring.cascade.identity.key, scoring.cascade.band)
+        with open_journal(path, (settings, judging), scoring.options.began) as journal:
             if scoring.store:
                 scoring.store.since = journal.began
             files.remove_partials(path.parent, glob.escape(path.name))
@@ -149,5 +157,5 @@ def write_scores(
 
             with files.replacing(path) as file:
                 write(file, results(), Result)
-    timing = scoring.stopwatch.timing()
+    timing, notes = scoring.stopwatch.timing(), notes + scoring.texts.notes(scoring.model.features)
     return JobReport(str(path), sum(counts.values()), counts, journal.recalled, scoring.encoded, notes, timing)

@@ -26,6 +26,7 @@ from memesift.pipeline.training.examples import Examples
 from memesift.pipeline.training.feature_selection import pick_features
 from memesift.pipeline.training.grouping import Grouping
 from memesift.pipeline.training.initialisation import check_stages, fit_options, init_head, is_validation
+from memesift.pipeline.training.rule_matching import rule_matcher
 from memesift.records import Meme
 from memesift.store import Store
 from memesift.tables import Tabular
@@ -124,7 +125,7 @@ def train(
             memes = memes + examples.labelled(list(filter(is_validation, members)), targets)[0]
         identities, left_out = pick_features(source, features, estimator.takes, memes)
         context = examples.feature_context(source, identities, policy_text)
-        if policy is not None and not context.prompts:
+        if policy is not None and not context.policy_features:
             raise InputError("--policy needs a feature with a text tower: a CLIP or SigLIP `image`, `text` or `sbert`.")
         left_out += examples.policy_notes(identities, context) if policy_text else []
         options = replace(
@@ -141,6 +142,7 @@ def train(
             data = examples.read_examples(source, memes, targets, identities)
         fit = CalibratedFit.of(estimator, data, targets, options)
         identities = {name: identities[name] for name in fit.classifiers[0].head.shapes_}
+        rules = rule_matcher(source, policy_text, targets[0], identities, context, data.inputs)
         # A budget is a share of all the memes. It needs no labels, and those that were chosen for one would mislead.
         is_budget = goals.review and goals.review.measure == "budget" and goals.prevalence is None
         sample_scores = None
@@ -152,7 +154,8 @@ def train(
     in_splits = sorted({split for meme in learned for split in meme.splits})
     training = Training(len(learned), {} if lacking else classes, in_datasets, in_splits, then, balance and not lacking)
     trained_on = [(meme.dataset, meme.id, meme.image_hash or "") for meme in memes]
-    model = Model(fit.classifiers, identities, thresholds, policy_text, training, trained_on, asked)
+    quantiles = fit.quantiles(goals, sample_scores)
+    model = Model(fit.classifiers, identities, thresholds, policy_text, training, trained_on, asked, rules, quantiles)
     model.save(out)
     if estimator.fine_tuned:
         for file in Path(out).glob(_CHECKPOINTS):
@@ -217,7 +220,7 @@ def retrain(*, store: Path, model: Path) -> TrainReport:
     elif asked["head"] == "policy":
         asked |= {"head": "auto", "settings": {}}
     with tempfile.TemporaryDirectory() as scratch:
-        if old.policy not in (None, read_policy(BUILT_IN)):
+        if old.policy not in (None, built_in := read_policy(BUILT_IN), replace(built_in, names=[])):
             asked["policy"] = Path(scratch, "policy.txt")
             asked["policy"].write_text(str(old.policy), "utf-8")
         return train(store=store, out=model, **asked)

@@ -59,7 +59,7 @@ def test_the_policy_does_without_it_and_says_so(store, labels, tmp_path):
     memesift.embed(store=store, features="image.dino=facebook/dinov2-small")
     note = "the policy does without `image.dino`: there is no text tower to embed its lines"
     report = memesift.train(store=store, out=tmp_path / "m", head="policy")
-    assert (report.features, note in report.notes) == (["image", "sbert"], True)
+    assert (report.features, note in report.notes) == (["image", "sbert", "stance"], True)
     assert note in memesift.compare(store=store, heads="auto", seeds=1).notes
     assert memesift.train(store=store, out=tmp_path / "m", features="image.dino").held_out.auroc == 1
     assert next(memesift.score(labels, model=tmp_path / "m", fast=True)).decision == "allow"

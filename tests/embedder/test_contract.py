@@ -18,7 +18,7 @@ from memesift.pipeline.extraction.contract import check_identity
 from memesift.pipeline.extraction.feature_specs import choose_features
 
 CHECKPOINTS = {"image": "siglip", "text": "siglip", "tags": "siglip", "sbert": "sbert", "segments": "cnn"}
-CHECKPOINTS |= dict.fromkeys(("git", "tokens", "caption"), "git")
+CHECKPOINTS |= dict.fromkeys(("git", "tokens", "caption"), "git") | {"stance": "stance", "judge": "nli"}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 
 

@@ -110,7 +110,7 @@ def test_a_large_jpeg_is_decoded_at_a_fraction_of_its_size(tmp_path):
 def test_a_fast_variant_leaves_the_ocr_exact(store, model, labels, tmp_path):
     memesift.embed(store=store, features="ocr,image.fast+fast")
     assert memesift.embed(store=store).encoded == 0
-    assert memesift.write_scores(labels.parent / "img", model=model, store=store, out=tmp_path / "r.csv").encoded == 2
+    assert memesift.write_scores(labels.parent / "img", model=model, store=store, out=tmp_path / "r.csv").encoded == 4
 
 
 def test_a_deep_tower_has_tokens_left(tmp_path):

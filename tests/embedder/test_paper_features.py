@@ -67,7 +67,11 @@ def test_tokens_from_any_vision_transformer_and_on_a_smaller_grid(tiny, kind, ex
 
 @pytest.mark.parametrize(
     ("name", "kind", "cause"),
-    [("git", "siglip", "not GIT"), ("caption", "sbert", "not GIT"), ("tokens", "sbert", "no vision transformer")],
+    [
+        ("git", "siglip", "not GIT"),
+        ("caption", "sbert", "writes no text"),
+        ("tokens", "sbert", "no vision transformer"),
+    ],
 )
 def test_the_wrong_kind_of_checkpoint(tiny, name, kind, cause):
     with pytest.raises(CheckpointError, match=cause):

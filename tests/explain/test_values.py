@@ -11,7 +11,7 @@ from PIL import Image
 
 from memesift.explain.attributions import Attributions, Region, Word, reason
 from memesift.explain.gradients import integrate
-from memesift.explain.masking import masked_values
+from memesift.explain.masking import MAX_IMAGES, masked_values
 from memesift.explain.segmentation import Parts, label_map, segment, word_spans
 from memesift.explain.shapley import FeatureGroup, explain_groups
 from memesift.heads.head import FeatureContext, PolicyVectors
@@ -63,11 +63,23 @@ def test_masked_values_equal_brute_force_on_eight_players():
 
 
 def test_with_many_words_values_are_sampled_and_still_add_up():
-    state = np.random.get_state()[1].copy()
     areas, words, baseline = masked_values(lambda pairs: np.array([5.0 + a[1] * w[3] + w[9] for a, w in pairs]), 6, 40)
     assert (areas[1], words[3], words[9], baseline) == pytest.approx((0.5, 0.5, 1, 5))
     assert np.abs([*areas, *words]).sum() == pytest.approx(2)  # the others get nothing
-    assert np.array_equal(np.random.get_state()[1], state)
+
+
+def test_sampled_values_are_near_the_exact_ones_from_few_images():
+    images = set()
+
+    def logits(pairs):
+        images.update(areas for areas, _ in pairs)
+        masks = np.array([areas + words for areas, words in pairs])
+        return np.tanh(masks @ WEIGHTS[:, 0] / 3)
+
+    areas, words, _ = masked_values(logits, 6, 2)
+    expected = brute_force(lambda some: np.tanh(WEIGHTS[list(some), 0].sum() / 3), 8)
+    assert [*areas, *words] == pytest.approx(expected, abs=0.03)
+    assert len(images) <= MAX_IMAGES
 
 
 def test_steps_rise_where_the_path_is_steep_and_a_shortfall_is_reported():

@@ -23,7 +23,7 @@ def test_load_gives_aligned_arrays(store, labels):
     assert data.labels.tolist() == [number % 2 for number in range(45, 60)] + [-1]
     assert np.array_equal(data.features["image"][:15, ::3].mean(axis=1) > 0, data.labels[:15] == 1)
     assert np.isnan(data.features["sbert"]).all(axis=1).tolist() == [False] * 15 + [True]
-    assert data.notes == ["1 memes lack `sbert`, which is empty for them"]
+    assert data.notes == [f"1 memes lack `{name}`, which is empty for them" for name in ("sbert", "stance")]
     assert (data.groups[2], len(set(data.groups))) == (data.groups[-1], 15)
     frame = data.to_pandas()
     assert frame.loc[0, ["id", "split", "label", "third"]].tolist() == ["m45", "test", 1, "a"]

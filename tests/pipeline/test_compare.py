@@ -34,6 +34,8 @@ def test_the_default_table(store):
         "policy",
         "logreg, picture only",
         "logreg, text only",
+        "logreg, without sbert",
+        "logreg, without stance",
     }
     assert ({row.head for row in result.heads}, result.n) == (heads, 45)
     assert [row.auroc for row in result.heads] == sorted((row.auroc for row in result.heads), reverse=True)
@@ -84,7 +86,7 @@ def test_own_estimators_ablations_and_several_classes(store):
     heads = [("svm", SVC()), ("forest", RandomForestClassifier(10)), "logreg"]
     found = {row.head: row for row in memesift.compare(store=store, heads=heads, seeds=1).heads}
     assert min(found["svm"].auroc, found["forest"].auroc) > 0.95
-    assert found["logreg, without sbert"].features == ["image", "text"]
+    assert found["logreg, without sbert"].features == ["image", "stance", "text"]
     assert memesift.compare(store=store, heads=heads, target="third", seeds=1).heads[0].auroc < 0.75
     with pytest.raises(InputError, match="neither predict_proba"):
         memesift.compare(store=store, heads=[("line", LinearRegression())])

@@ -78,7 +78,7 @@ def test_a_kill_at_any_step(fake_encoders, tmp_path):
         assert run(labels, store, "", die_at).returncode == -signal.SIGKILL
         resumed.add(memesift.embed(labels, store=store).encoded)
         assert content(store) == expected, f"killed at step {die_at}"
-    assert resumed == {160, 96, 32, 0}  # before the first commit, and after each of the three
+    assert resumed == {240, 144, 48, 0}  # before the first commit, and after each of the three
 
 
 def test_repeated_kills_with_real_encoders(tiny, tmp_path):

@@ -18,14 +18,14 @@ def stored(folder):
 
 def test_only_what_is_missing_is_encoded(labels, tmp_path):
     store = tmp_path / "store"
-    assert memesift.embed(labels, store=store).encoded == 120
+    assert memesift.embed(labels, store=store).encoded == 180
     before = (store / "catalog.sqlite").read_bytes()
     assert memesift.embed(labels, store=store).encoded == 0
     assert (store / "catalog.sqlite").read_bytes() == before
     assert memesift.embed(store=store, features="image,text").encoded == 60
     copy = shutil.copytree(labels.parent, tmp_path / "copy")
     report = memesift.embed(copy / labels.name, store=store)
-    assert (report.encoded, report.memes, report.features) == (0, 120, ["image", "sbert", "text"])
+    assert (report.encoded, report.memes, report.features) == (0, 120, ["image", "sbert", "stance", "text"])
     square(copy / "new.png", seed=999)
     assert (
         memesift.embed(jsonl(copy / "more.jsonl", [{"img": "new.png", "text": "warm square 1"}]), store=store).encoded
@@ -36,7 +36,7 @@ def test_only_what_is_missing_is_encoded(labels, tmp_path):
 def test_reposts_are_encoded_once_and_keep_their_own_labels(tmp_path):
     square(tmp_path / "a.png")
     file = jsonl(tmp_path / "a.jsonl", [{"id": n, "img": "a.png", "text": "hi", "label": n % 2} for n in range(700)])
-    assert memesift.embed(file, store=tmp_path / "s").encoded == 2
+    assert memesift.embed(file, store=tmp_path / "s").encoded == 3
     assert [meme.label for meme in stored(tmp_path / "s").values()] == [0, 1] * 350
 
 
@@ -126,7 +126,7 @@ def test_files_join_by_id_without_ocr(tmp_path):
         jsonl(tmp_path / "l.jsonl", [{"id": 7, "label": 1}]),
         jsonl(tmp_path / "t.jsonl", [{"id": 7, "text": "hi"}]),
     ]
-    assert memesift.embed(files, store=tmp_path / "s").encoded == 2
+    assert memesift.embed(files, store=tmp_path / "s").encoded == 3
     assert [(meme.text, meme.label) for meme in stored(tmp_path / "s").values()] == [("hi", 1)]
 
 
@@ -134,7 +134,7 @@ def test_swapped_images_keep_their_vectors(store, labels):
     one, two, spare = (labels.parent / "img" / f"{name}.png" for name in (0, 59, "spare"))
     one.rename(spare), two.rename(one), spare.rename(two)
     assert "2 images have changed" in memesift.embed(labels, store=store).notes[0]
-    assert [feature.memes for feature in memesift.info(store=store).features] == [60, 60]
+    assert [feature.memes for feature in memesift.info(store=store).features] == [60, 60, 60]
 
 
 def test_an_image_that_changed_is_not_encoded_under_its_old_hash(store, labels):

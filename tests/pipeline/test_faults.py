@@ -143,7 +143,7 @@ def test_a_read_only_store_serves_readers_and_refuses_writers(store, model, labe
 
 def test_a_lost_index_is_built_again(store):
     before, indexes = memesift.similar("m1", store=store), {file: file.read_bytes() for file in store.glob("indexes/*")}
-    lost, damaged = indexes
+    lost, damaged, _ = indexes
     lost.unlink(), damaged.write_bytes(b"!")
     assert memesift.similar("m1", store=store) == before
     assert (memesift.embed(store=store).encoded, {file: file.read_bytes() for file in indexes}) == (0, indexes)

@@ -90,7 +90,7 @@ def test_export(store, labels, vote, tmp_path):
     vote("id,rater,label / m0,a,1 / m0,b,0")
     memesift.embed(labels.parent / "img/1.png", store=store, features="ocr,text")
     report = memesift.export(store=store, out=tmp_path / "all.npz")
-    assert (report.memes, report.features, len(report.notes)) == (61, ["image", "sbert", "text"], 2)
+    assert (report.memes, report.features, len(report.notes)) == (61, ["image", "sbert", "stance", "text"], 3)
     memesift.export(store=store, out=tmp_path / "all.parquet", features="image,ocr,text")
     rows = pyarrow.parquet.read_table(tmp_path / "all.parquet").to_pylist(maps_as_pydicts="strict")
     assert (rows[0]["label"], rows[0]["verdict"], rows[0]["votes"]) == (None, "tie", {"a": "positive", "b": "negative"})

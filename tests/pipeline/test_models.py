@@ -64,7 +64,7 @@ def test_a_model_refuses_another_checkpoints_vectors(model, labels, tmp_path):
 def test_a_partial_feature_is_left_out_aloud_or_refused(store, labels, tmp_path):
     memesift.embed(labels.parent / "img/0.png", store=store, features="text")
     report = memesift.train(store=store, out=tmp_path / "m")
-    assert (report.features, "`text`" in report.notes[1]) == (["image", "sbert", "words"], True)
+    assert (report.features, "`text`" in report.notes[1]) == (["image", "sbert", "stance", "words"], True)
     with pytest.raises(InputError, match="--features text"):
         memesift.train(store=store, out=tmp_path / "m", features="text")
 

@@ -1,19 +1,25 @@
-"""`caption`: what GIT says of an image, unless a label file's `caption` column says it."""
+"""`caption`: what a transformers captioner says of an image, unless a label file's `caption` column says it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from memesift.embedder import checkpoints
 from memesift.embedder.encoder import Encoded, Encoder, Part
 from memesift.embedder.encoders.git import GIT
 from memesift.errors import ItemError
 from memesift.records import Array, Identity, Meme, Value, is_caption
 
+_PROMPT = "Describe this image in one short sentence."
 # Captions that only a label file can give.
 GIVEN_CAPTION = Identity("caption", "text", "image", revision="", checkpoint="the caption column")
 
 
 class Caption(Encoder):
-    """In float32 everywhere: rounding would send a beam search another way, and captions would depend on the device."""
+    """GIT searches with four beams. Any other captioner decodes greedily, and one that chats is asked for a sentence.
+
+    It runs in float32 everywhere: rounding would change a word, and captions would depend on the device.
+    """
 
     name = "caption"
     kind = "text"
@@ -22,14 +28,31 @@ class Caption(Encoder):
     modifiers = ("inpaint",)
     column = "caption"
 
+    @classmethod
+    def identify(cls, checkpoint: str | None, decoder_version: int) -> Identity:
+        identity = super().identify(checkpoint, decoder_version)
+        is_git = identity.checkpoint == GIT or checkpoints.config_of(identity).get("model_type", "git") == "git"
+        return identity if is_git else replace(identity, options={"length": 40, "prompt": _PROMPT})
+
     def load(self, device: str) -> None:
+        from memesift.embedder import devices
+        from memesift.embedder.vlm import VisionLanguageModel
+
+        self._device = devices.choose(device)
+        self.batch_size = devices.batch_size(self._device) // 2  # GIT has each image once for every beam
+        if "prompt" in self.identity.options:
+            self._other = VisionLanguageModel(self.folder)
+            self._other.network.to(self._device)
+        else:
+            self._load_git()
+
+    def _load_git(self) -> None:
         from transformers import GenerationConfig, GitForCausalLM
 
-        from memesift.embedder import devices
         from memesift.embedder.image_inputs import ImageInputs
         from memesift.embedder.loading import load_git, load_tokenizer
 
-        folder, self._device = self.folder, devices.choose(device)
+        folder = self.folder
         self._model = load_git(GitForCausalLM, folder).eval().to(self._device)
         self._inputs, self._tokenizer = ImageInputs.from_folder(folder), load_tokenizer(folder)
         config, options = self._model.config, self.identity.options
@@ -42,15 +65,26 @@ class Caption(Encoder):
             pad_token_id=config.pad_token_id,
         )
         self.preprocess = self._inputs.preprocess
-        self.batch_size = devices.batch_size(self._device) // 2  # each image is there once for every beam
 
     def encode(self, batch: Sequence[Any]) -> Encoded:
+        texts = self._by_other(batch) if "prompt" in self.identity.options else self._by_git(batch)
+        return Encoded(texts=[text.strip() for text in texts])
+
+    def _by_other(self, batch: Sequence[Any]) -> list[str]:
+        model, options = self._other, self.identity.options
+        prompts = [model.prompt(str(options["prompt"]))] * len(batch) if model.chats else None
+        inputs = {name: tensor.to(self._device) for name, tensor in model.inputs(batch, prompts).items()}
+        ids = model.network.generate(**inputs, do_sample=False, num_beams=1, max_new_tokens=options["length"])
+        start = inputs["input_ids"].shape[1] if prompts and not model.network.config.is_encoder_decoder else 0
+        return list(model.tokenizer.batch_decode(ids[:, start:], skip_special_tokens=True))
+
+    def _by_git(self, batch: Sequence[Any]) -> list[str]:
         import torch
 
         starts = torch.full((len(batch), 1), self._model.config.bos_token_id, device=self._device)
         pixels = self._inputs.normalised(self._inputs.tensors(batch, self._device))["pixel_values"].to(self._device)
         ids = self._model.generate(input_ids=starts, attention_mask=torch.ones_like(starts), pixel_values=pixels)
-        return Encoded(texts=[text.strip() for text in self._tokenizer.batch_decode(ids, skip_special_tokens=True)])
+        return list(self._tokenizer.batch_decode(ids, skip_special_tokens=True))
 
     def given(self, meme: Meme) -> Value | None:
         if self.identity.parents:  # an inpainted one is always made

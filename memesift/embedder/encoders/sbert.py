@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -10,13 +11,26 @@ from memesift.embedder.encoder import Encoded, Encoder, truncations
 if TYPE_CHECKING:
     from memesift.embedder.tracing import Trace
 
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+ENGLISH = frozenset({"en"})
+# As the model's card lists them.
+MANY_LANGUAGES = frozenset(
+    re.findall(
+        r"\w+",
+        "ar bg ca cs da de el en es et fa fi fr gl gu he hi hr hu hy id it ja ka ko ku lt lv mk mn mr ms my nb no nl "
+        "pl pt ro ru sk sl sq sr sv th tr uk ur vi zh",
+    )
+)
+
 
 class Sbert(Encoder):
     """In float32 everywhere: it is a small share of the work."""
 
     name = "sbert"
     reads = "text"
-    checkpoint = "sentence-transformers/all-MiniLM-L6-v2"
+    checkpoint = MINILM
+    variants = {"multilingual": MULTILINGUAL}
     embeds_policy = True
 
     def load(self, device: str) -> None:
@@ -38,6 +52,12 @@ class Sbert(Encoder):
         vectors = model.encode(list(batch), batch_size=len(batch), show_progress_bar=False, convert_to_tensor=True)
         has_limit = callable(tokenizer)  # static word vectors have none
         return Encoded(vectors, details=truncations(tokenizer, batch, model.max_seq_length) if has_limit else None)
+
+    @property
+    def languages(self) -> frozenset[str]:
+        if self.identity.checkpoint.startswith("sentence-transformers/all-"):
+            return ENGLISH
+        return MANY_LANGUAGES if self.identity.checkpoint == MULTILINGUAL else frozenset()
 
     @property
     def search_rank(self) -> int:

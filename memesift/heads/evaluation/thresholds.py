@@ -1,6 +1,7 @@
 """Choose the review and block thresholds, and say what they will do at the user's prevalence."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -24,7 +25,7 @@ class Goal:
         measure, _, value = (part.strip() for part in str(text).partition("="))
         if measure not in measures:
             raise InputError(f"{flag} {text}: expected {' or '.join(f'{name}=SHARE' for name in measures)}")
-        return cls(measure, _fraction(f"{flag} {measure}=", value))
+        return cls(measure, parse_share(f"{flag} {measure}=", value))
 
 
 MIN_PER_CLASS = 20
@@ -41,20 +42,20 @@ class Goals:
     @classmethod
     def parse(cls, prevalence: float | str | None, review: str | None, block: str | None) -> Self:
         return cls(
-            None if prevalence is None else _fraction("--prevalence ", prevalence),
+            None if prevalence is None else parse_share("--prevalence ", prevalence),
             None if review is None else Goal.parse("--review", review, ("recall", "precision", "budget")),
             None if block is None else Goal.parse("--block", block, ("precision",)),
         )
 
 
-def _fraction(flag: str, given: str | float) -> float:
+def parse_share(flag: str, given: str | float, *, may_be_zero: bool = False) -> float:
     """`0.005` or `0.5%`."""
     text = str(given).strip()
     try:
         fraction = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
         fraction = math.nan
-    if not 0 < fraction <= 1:
+    if not (0 < fraction <= 1 or (may_be_zero and fraction == 0)):
         raise InputError(f"{flag}{given}: expected a share above 0 and up to 1, such as 0.05 or 5%")
     return fraction
 
@@ -204,3 +205,21 @@ def by_budget(goals: Goals, scores: Array) -> tuple[Thresholds, list[OperatingPo
         [OperatingPoint("review", review, float(np.mean(scores >= review)))],
         notes,
     )
+
+
+def score_quantiles(scores: Array, positive: Array | None = None, prevalence: float | None = None) -> list[float]:
+    """At steps of a thousandth. With a `prevalence`, the positives are weighted to make up that share."""
+    weights = np.ones(len(scores))
+    if positive is not None and prevalence is not None:
+        weights = np.where(positive, prevalence / positive.sum(), (1 - prevalence) / (~positive).sum())
+    return list(np.quantile(scores, np.linspace(0, 1, 1001), weights=weights, method="inverted_cdf").round(7).tolist())
+
+
+def band_around_review(thresholds: Thresholds, quantiles: Sequence[float], share: float) -> tuple[float, float]:
+    """The scores from the first up to the second are that share of all, half on each side where there is room."""
+    levels = np.linspace(0, 1, len(quantiles))
+    review, top = np.interp([thresholds.review, thresholds.block or 2], quantiles, levels)
+    start = max(0, min(review - share / 2, top - share))
+    low, high = np.interp([start, start + share], levels, quantiles)
+    low, high = 0.0 if start <= 0 else low, 1.0 if start + share >= 1 else high
+    return float(min(low, thresholds.review)), float(np.clip(high, thresholds.review, thresholds.block or 1))

@@ -14,6 +14,7 @@ from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner
 from memesift.explain import pages
 from memesift.explain.attributions import Attributions, reason
+from memesift.explain.masking import masked_values
 from memesift.explain.segmentation import word_spans
 from memesift.heads.evaluation.thresholds import Thresholds
 from memesift.heads.head import Inputs
@@ -48,7 +49,7 @@ class Explanation(Attributions, ImageAliases, Tabular):
     head: str
     fingerprint: str  # the model's
     decision: Literal["allow", "review", "block"]
-    decided_by: Literal["score", "bank", "unread"] = "score"
+    decided_by: Literal["score", "bank", "unread", "judge"] = "score"
     score: float
     calibrated: bool
     thresholds: Thresholds
@@ -157,8 +158,6 @@ class Explainer:
 
 
 def _by_masking(instance: Instance) -> Attributions:
-    from memesift.explain.masking import masked_values  # shap takes seconds to import
-
     parts = instance.parts
     areas, words = len(parts.areas), len(parts.spans)
     perturbations = Perturbations(instance, parts.image_with, parts.text_with, ((True,) * areas, (True,) * words))

@@ -25,7 +25,9 @@ def as_input(identity: Identity, values: Sequence[Value]) -> Array:
     """Tokens stay in float16, since they are large."""
     if identity.kind == "text":
         return np.array([value.text for value in values], dtype=object)
-    return np.array([value.array for value in values], dtype=np.float32 if identity.kind == "vector" else np.float16)
+    if identity.kind == "tokens":
+        return np.array([value.array for value in values], dtype=np.float16)
+    return encoder_of(identity).for_heads(np.array([value.array for value in values], dtype=np.float32))
 
 
 def read_inputs(store: Store, features: Mapping[str, Identity], memes: Sequence[Meme]) -> dict[str, Array]:

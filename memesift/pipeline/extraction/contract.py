@@ -35,7 +35,7 @@ def check_identity(identity: Identity, runner: Runner) -> None:
     encoder = registry.encoder_of(identity)
     restored = Identity.from_json(json.loads(json.dumps(identity.to_json())))
     require(restored.key == identity.key, "its options must survive JSON")
-    require((encoder.kind, encoder.reads) == (identity.kind, identity.reads), "its identity must be as it declares")
+    require(encoder.kind == identity.kind, "its identity must be as it declares")
     images = [image.resize((200 + 60 * number, 260)) for number, image in enumerate(probes(len(_TEXTS)))]
     memes = [
         Meme("set", str(number), Path(), text=text, content=frames.file_of(image))

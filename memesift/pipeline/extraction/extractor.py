@@ -18,6 +18,7 @@ from memesift.embedder.runner import Runner
 from memesift.errors import InputError, ItemError
 from memesift.pipeline.extraction.batch import BATCH_SIZE, Batch, Item, Task, batched
 from memesift.pipeline.extraction.feature_specs import ocr_identity
+from memesift.pipeline.extraction.languages import TextSample
 from memesift.pipeline.extraction.local import LocalExecutor, Outcome, Read
 from memesift.pipeline.extraction.lookup import Lookup
 from memesift.pipeline.extraction.timing import Stopwatch
@@ -76,6 +77,7 @@ class Extractor:
         self._gc_thresholds: tuple[int, int, int] | None = None  # to restore
         self._counting = threading.Lock()
         self.encoded = 0  # inputs run through an encoder
+        self.texts = TextSample()
 
     def __enter__(self) -> Self:
         return self
@@ -191,6 +193,7 @@ class Extractor:
         batch = future.result()
         self._running.discard(future)
         self._done += len(batch.items)
+        self.texts.add(batch.memes)
         # Where the end is unknown, a job is taken to be half done.
         self.executor.left = (self._total or 2 * self._done) / self._done - 1
         return batch

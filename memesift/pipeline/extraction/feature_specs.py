@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from memesift.arguments import PathLike
+from memesift.arguments import PRESETS, PathLike
 from memesift.embedder import registry
 from memesift.embedder.encoder import Encoder
 from memesift.embedder.encoders.ocr import Ocr
 from memesift.embedder.encoders.pdq import Pdq
 from memesift.errors import InputError
-from memesift.records import Identity
+from memesift.heads.policy_file import BUILT_IN, read_policy
+from memesift.records import Identity, PolicyText
 from memesift.sources.image_decoding import DECODER_VERSION
 
 _SPEC = re.compile(
@@ -35,7 +36,7 @@ class _Spec:
         if not parts or not (encoder := registry.ENCODERS.get(parts["encoder"])) or not encoder.requestable:
             names = ", ".join(name for name, cls in registry.ENCODERS.all().items() if cls.requestable)
             raise InputError(
-                f"--features {text}: expected paper or one of {names}, in the form "
+                f"--features {text}: expected {', '.join(PRESETS)} or one of {names}, in the form "
                 "NAME[.VARIANT][=CHECKPOINT][+fast][+inpaint][+grid=N], such as image.dino=facebook/dinov2-small"
             )
         for modifier in (modifiers := re.findall(r"\+([a-z]+)", parts["options"])):
@@ -48,8 +49,9 @@ class _Spec:
         checkpoint = parts["checkpoint"] or None
         return cls(parts["name"], encoder, checkpoint, "inpaint" in modifiers, fast, int(grid[0]) if grid else None)
 
-    def identity(self, known: Mapping[str, Identity], fast: bool) -> Identity:
+    def identity(self, known: Mapping[str, Identity], fast: bool, policy: PolicyText | None) -> Identity:
         identity = registry.with_origin(self.encoder.choose(self.name, self.checkpoint, known, DECODER_VERSION))
+        identity = self.encoder(identity).with_policy(policy or read_policy(BUILT_IN), default=policy is None)
         if self.grid:
             identity = replace(identity, options={**identity.options, "grid": self.grid})
         if self.inpaint:
@@ -74,7 +76,9 @@ def pdq_identity() -> Identity:
     return Pdq.identify(None, DECODER_VERSION)
 
 
-def choose_features(specs: Sequence[str], stored: Mapping[str, Identity], *, fast: bool = False) -> dict[str, Identity]:
+def choose_features(
+    specs: Sequence[str], stored: Mapping[str, Identity], *, fast: bool = False, policy: PolicyText | None = None
+) -> dict[str, Identity]:
     """Each request is `ENCODER[.VARIANT][=CHECKPOINT][+OPTION]...`. Without any, the store's own or the default."""
     specs = specs or list(stored) or registry.DEFAULT_FEATURES
     # Imported vectors, and the features of an absent plug-in, stay as they are.
@@ -82,14 +86,17 @@ def choose_features(specs: Sequence[str], stored: Mapping[str, Identity], *, fas
     parsed = [_Spec.parse(spec) for spec in specs if spec not in fixed]
     known = dict(stored)
     for spec in sorted(parsed, key=lambda spec: (spec.encoder.derived, spec.name != spec.encoder.name)):
-        identity, existing = (
-            spec.identity(known, fast),
-            None if spec.encoder.replaceable else known.get(spec.name),
-        )
+        identity = spec.identity(known, fast, policy)
+        existing = None if spec.encoder.replaceable else known.get(spec.name)
         if existing and fast and identity == spec.encoder(existing).fast() != existing:
             raise InputError(
                 f"--fast: this store's `{spec.name}` is exact, and the two don't mix. Embed into a new store, or "
                 f"keep both: --features {spec.encoder.name}.fast+fast"
+            )
+        if existing and policy and spec.encoder(existing).with_policy(policy, default=False) != existing:
+            raise InputError(
+                f"--policy: this store's `{spec.name}` answers another policy. Keep both side by side with a new name: "
+                f"--features {spec.encoder.name}.NAME={identity.spec}"
             )
         if existing and identity != existing:
             raise InputError(

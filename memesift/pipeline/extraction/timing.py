@@ -10,8 +10,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-STAGES = ("load", "list", "read", "look up", "decode", "encode", "write", "score", "index")
-_IN_TURN = ("list", "look up", "write", "score")  # in one thread, or waiting for each other at the catalog
+STAGES = ("load", "list", "read", "look up", "decode", "encode", "write", "score", "judge", "index")
+_IN_TURN = ("list", "look up", "write", "score", "judge")  # in one thread, or waiting for each other at the catalog
 
 
 @dataclass(frozen=True)

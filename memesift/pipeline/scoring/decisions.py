@@ -35,16 +35,19 @@ class DecisionRule:
         features = self.model.features
         inputs = {name: as_input(one, [values[one.key] for _, values in memes]) for name, one in features.items()}
         scores, classes = self.model.predict(inputs)
+        rules = self.model.rules.nearest(inputs) if self.model.rules else [None] * len(memes)
         return [
-            self._result(*meme, float(scores[row]), {name: float(each[row]) for name, each in classes.items()})
-            for row, meme in enumerate(memes)
+            self._result(*meme, float(scores[row]), {name: float(each[row]) for name, each in classes.items()}, rule)
+            for row, (meme, rule) in enumerate(zip(memes, rules, strict=True))
         ]
 
-    def _result(self, meme: Meme, values: Values, score: float, classes: dict[str, float]) -> Result:
+    def _result(self, meme: Meme, values: Values, score: float, classes: dict[str, float], rule: str | None) -> Result:
         thresholds = self.model.thresholds
         if not 0 <= score <= 1:
             return Result(meme.id, "error", error=str(meme.problem("the model gave no finite score")))
         ocr, decision = values.get(self._ocr.key), thresholds.decide(score)
+        if classes and decision != "allow":
+            rule = max(self.model.flagged_classes, key=classes.__getitem__)
         result = Result(
             id=meme.id,
             decision=decision,
@@ -57,6 +60,7 @@ class DecisionRule:
             text_source=meme.text_source,
             unread=meme.text_source == "ocr" and ocr is not None and is_unread(ocr),
             picture=str(meme.image) if meme.image.name else None,
+            rule=None if decision == "allow" else rule,
         )
         if result.unread and decision == "allow":
             result = replace(result, decision="review", decided_by="unread")

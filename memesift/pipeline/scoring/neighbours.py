@@ -129,8 +129,7 @@ def _features(store: Store, by: str | None) -> tuple[str, dict[str, Identity]]:
         options = [search_features(named, side) for side in _SIDES[way]]
         if all(options):
             return way, {names[0]: named[names[0]] for names in options}
-    defaults = (registry.ENCODERS.built_in[name] for name in registry.DEFAULT_FEATURES)
-    needed = ",".join(one.name for one in defaults if one.reads in _SIDES[by or "meme"])
+    needed = ",".join({"image": "image", "text": "sbert"}[side] for side in _SIDES[by or "meme"])
     raise InputError(f"This search needs more features: memesift embed --store {store.folder} --features {needed}")
 
 

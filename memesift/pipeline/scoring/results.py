@@ -27,7 +27,7 @@ class Result(ImageAliases, Tabular):
     id: str | None  # None for a row that is too broken to have one
     decision: Literal["allow", "review", "block", "error"]
     score: float | None = None
-    decided_by: Literal["score", "bank", "unread"] | None = None
+    decided_by: Literal["score", "bank", "unread", "judge"] | None = None
     threshold: float | None = None  # that of `block` if the score reaches it, and else that of `review`
     calibrated: bool | None = None  # whether the score is a probability, or only ranks
     classes: dict[str, float] | None = None  # the probability of each class or label, where there are several
@@ -43,3 +43,7 @@ class Result(ImageAliases, Tabular):
     error: str | None = None  # the file, the line and the cause
     explanation: CachedExplanation | None = None
     neighbours: list[Neighbour] | None = None  # the nearest labelled memes
+    rule: str | None = None  # where the score or the judge flags it: the policy's nearest rule, or the highest label
+    target: str | None = None  # of a flagged meme: the protected group that its words name, if they name just one
+    judge: dict[str, float] | None = None  # the judge's log-odds for each rule, if it was asked
+    head_score: float | None = None  # the score before the judge moved it

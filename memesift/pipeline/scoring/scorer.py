@@ -41,10 +41,14 @@ class Scorer:
         neighbours: int = 0,
         ocr: PathLike | None = None,
         fast: bool = False,
+        judge: PathLike | None = None,
+        judge_share: float | str | None = None,
         device: str = "auto",
     ) -> None:
         self._open = ExitStack()
-        options = ScoreOptions(explain=explain, neighbours=neighbours, ocr=ocr, fast=fast)
+        options = ScoreOptions(
+            explain=explain, neighbours=neighbours, ocr=ocr, fast=fast, judge=judge, judge_share=judge_share
+        )
         self._scoring = self._open.enter_context(open_scoring(Model.load(model), store, options, device))
 
     def close(self) -> None:

@@ -16,15 +16,18 @@ from memesift.explain.attributions import sentence
 from memesift.heads.model import Model
 from memesift.pipeline.attribution.explainer import Explainer, Explanation
 from memesift.pipeline.extraction import image_tasks
-from memesift.pipeline.extraction.batch import Batch, Item
+from memesift.pipeline.extraction.batch import Batch, Item, NewValues
 from memesift.pipeline.extraction.extractor import Extractor, executor_named
 from memesift.pipeline.extraction.feature_specs import is_fast, ocr_identity
+from memesift.pipeline.extraction.languages import TextSample
 from memesift.pipeline.extraction.timing import Stopwatch
 from memesift.pipeline.extraction.workers import Workers
+from memesift.pipeline.scoring.cascade import Cascade
 from memesift.pipeline.scoring.decisions import DecisionRule, worst
 from memesift.pipeline.scoring.keep import keep
 from memesift.pipeline.scoring.neighbours import labelled_near
 from memesift.pipeline.scoring.results import CachedExplanation, Result
+from memesift.pipeline.scoring.target_group import target_of
 from memesift.records import Identity, Meme, Problem, digest
 from memesift.store import Store
 
@@ -32,6 +35,7 @@ log = logging.getLogger(__name__)
 
 Recall = Callable[[list[Meme]], list[Result | None]]
 
+_CAUSES = {"bank": "a bank", "unread": "unread text", "judge": "the judge"}
 _PLACEHOLDER = Problem("", None, None, "")  # keeps a finished input's place in the stream
 
 
@@ -54,6 +58,8 @@ class ScoreOptions:
     ocr: PathLike | None = None
     fast: bool = False
     engine: str = "local"
+    judge: PathLike | None = None
+    judge_share: float | str | None = None
     began: float = field(default_factory=time.time)
 
 
@@ -63,6 +69,8 @@ def open_scoring(
 ) -> Iterator["ScoringSession"]:
     if options.neighbours < 0 or (options.neighbours and store is None):
         raise InputError("--neighbours needs a count from 0, and a --store.")
+    if options.judge_share is not None and options.judge is None:
+        raise InputError("--judge-share needs a --judge, such as facebook/bart-large-mnli.")
     with Store(Path(store), since=options.began) if store else nullcontext() as opened:
         yield ScoringSession(model, opened, Runner(device, remember=True), options)
 
@@ -72,6 +80,7 @@ class ScoringSession:
         self.store, self.runner, self.options = store, runner, options
         executor_named(options.engine)  # a wrong name is refused at once
         self.stopwatch, self.encoded = Stopwatch(), 0  # inputs that the last run has encoded
+        self.texts = TextSample()  # of the last run
         self.use(model)
         named = {**model.features, **(store.features.named() if store else {})}
         fast = options.fast or any(map(is_fast, model.features.values()))
@@ -85,7 +94,8 @@ class ScoringSession:
         """Each run takes the model, and the banks, as they are at its start."""
         quick = {name: registry.encoder_of(identity).fast() for name, identity in model.features.items()}
         self.model = replace(model, features=quick) if self.options.fast else model
-        self._trained = model
+        self._trained, judge = model, self.options.judge
+        self.cascade = None if judge is None else Cascade(model, judge, self.options.judge_share)
         self._explainer: Explainer | None = None
 
     @property
@@ -108,7 +118,7 @@ class ScoringSession:
             raise InputError(result.error)
         if result.decided_by in ("score", None) and not result.frame:
             return found
-        cause = f"frame {result.frame}" if result.frame else "a bank" if result.decided_by == "bank" else "unread text"
+        cause = f"frame {result.frame}" if result.frame else _CAUSES[str(result.decided_by)]
         return replace(
             found,
             decision=result.decision,
@@ -154,7 +164,7 @@ class ScoringSession:
         with job:
             for burst in bursts:
                 for batch in job.run(map(_to_be_read, burst), admit, find_animations=True):
-                    self.encoded = job.encoded
+                    self.encoded, self.texts = job.encoded, job.texts
                     for decided in self._decide_batch(rule, batch):
                         (one := waiting[0]).decided.append(decided)
                         if len(one.decided) >= len(one.items):
@@ -170,17 +180,21 @@ class ScoringSession:
                 for row in zip(*columns.values(), strict=True)
             ]
             results = rule(list(zip(memes, rows, strict=True)))
-        decided = iter(zip(results, memes, self._kept(batch, features), strict=True))
+        answers = NewValues()
+        if self.cascade:
+            with self.stopwatch("judge"):
+                results, answers = self.cascade(memes, results, self.store, self.runner)
+        decided = iter(zip(results, memes, self._kept(batch, features, answers), strict=True))
         return [
             (_failed(item), None) if isinstance(item, Problem) else _with_id(*next(decided)) for item in batch.items
         ]
 
-    def _kept(self, batch: Batch, features: list[Identity]) -> list[Meme | None]:
+    def _kept(self, batch: Batch, features: list[Identity], answers: NewValues) -> list[Meme | None]:
         firsts = [meme for meme in batch.memes if meme.dataset]  # later frames are in no dataset
         if not self._keep or not firsts:
             return [None] * len(batch.memes)
         with self.stopwatch("write"):
-            kept = iter(keep(self._keep, firsts, batch.all_values(features)))
+            kept = iter(keep(self._keep, firsts, batch.all_values(features) + answers))
         with self.stopwatch("index"):
             self._keep.compact_if_due()
         return [next(kept) if meme.dataset else None for meme in batch.memes]
@@ -193,6 +207,8 @@ class ScoringSession:
             result = replace(result, frame=one.numbers[place], unread=any(other.unread for other in results))
         if meme is None or result.error:
             return result
+        if result.decision != "allow":
+            result = replace(result, target=target_of(result.text))
         try:
             if self.options.explain:
                 found = self.explainer(meme, "cached", neighbours=0)
@@ -214,6 +230,10 @@ def _reason(result: Result, of_score: str) -> str:
         return sentence(result.decision, "because it could not read its text")
     if result.decided_by == "bank":
         return sentence(result.decision, "because it matches one that has been judged before")
+    if result.decided_by == "judge":
+        return sentence(
+            result.decision, f"because a second model found that it breaks the rule \u201c{result.rule}\u201d"
+        )
     return of_score
 
 

@@ -65,3 +65,10 @@ class CalibratedFit:
         scores, positive = joint_scores(self.targets, self.held_out), any_flagged(self.targets, self.ys)
         calibrated = all(classifier.calibration for classifier in self.classifiers)
         return thresholds.choose_thresholds(goals, scores, positive, calibrated=calibrated, sample_scores=sample_scores)
+
+    def quantiles(self, goals: Goals, sample_scores: Array | None) -> list[float]:
+        """Of the scores that the model will give in use."""
+        if sample_scores is not None or self.held_out is None:
+            return thresholds.score_quantiles(np.asarray(sample_scores))
+        scores, positive = joint_scores(self.targets, self.held_out), any_flagged(self.targets, self.ys)
+        return thresholds.score_quantiles(scores, positive, goals.prevalence)

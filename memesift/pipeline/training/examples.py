@@ -13,12 +13,12 @@ from memesift.embedder.runner import Runner
 from memesift.errors import InputError
 from memesift.heads.evaluation.duplicates import join_groups
 from memesift.heads.head import FeatureContext, PolicyVectors
-from memesift.heads.policy_file import BUILT_IN, PolicyText, read_policy
+from memesift.heads.policy_file import BUILT_IN, read_policy
 from memesift.heads.target import Target
 from memesift.pipeline.extraction import cached
 from memesift.pipeline.training.grouping import Grouping, group_memes
 from memesift.pipeline.training.policy_vectors import line_vectors
-from memesift.records import Array, Identity, Meme
+from memesift.records import Array, Identity, Meme, PolicyText
 from memesift.sources import columns, labels
 from memesift.store import Store
 
@@ -134,21 +134,32 @@ def choose_policy(file: PathLike | None, target: Target) -> PolicyText | None:
 
 
 def feature_context(store: Store, features: Mapping[str, Identity], policy: PolicyText | None) -> FeatureContext:
-    prompts, runner = {}, Runner()
-    for name, identity in features.items():
-        if policy and (encoder := encoder_of(identity).for_prompts()):
-            vectors = line_vectors(store, encoder, policy.lines, runner)
-            prompts[name] = PolicyVectors(
-                *(np.array([vectors[line] for line in side]) for side in (policy.flag, policy.allow))
-            )
+    prompts, scores, runner = {}, {}, Runner()
+    for name, identity in features.items() if policy else ():
+        encoder, lines = encoder_of(identity), None
+        if policy and (text_encoder := encoder.for_prompts()):
+            vectors = line_vectors(store, text_encoder, policy.lines, runner)
+            lines = PolicyVectors(*(np.array([vectors[line] for line in side]) for side in (policy.flag, policy.allow)))
+        if policy and (score := encoder.policy_score(policy, lines.flag if lines else None)):
+            scores[name] = score
+        elif lines:
+            prompts[name] = lines
     images = {name for name, identity in features.items() if identity.reads == "image" and identity.kind != "text"}
-    return FeatureContext(frozenset(images), prompts)
+    return FeatureContext(frozenset(images), prompts, scores)
 
 
 def policy_notes(features: Mapping[str, Identity], context: FeatureContext) -> list[str]:
     """For a head that uses a policy."""
-    names = [f"`{name}`" for name, one in features.items() if one.kind == "vector" and name not in context.prompts]
-    return [f"the policy does without {', '.join(names)}: there is no text tower to embed its lines"] * bool(names)
+    unused = [name for name, one in features.items() if one.kind == "vector" and name not in context.policy_features]
+    causes = {
+        "there is no text tower to embed its lines": [name for name in unused if name not in context.scores],
+        "it was made for another subject": [name for name in unused if name in context.scores],
+    }
+    return [
+        f"the policy does without {', '.join(f'`{name}`' for name in names)}: {cause}"
+        for cause, names in causes.items()
+        if names
+    ]
 
 
 def regrouped(data: Examples, name: str) -> Examples:

@@ -1,0 +1,77 @@
+"""`judge`: a large model's log-odds that a meme breaks each rule of a policy."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from memesift.embedder import checkpoints
+from memesift.embedder.encoder import Encoded, Encoder, Part
+from memesift.embedder.preprocessing import Shrink
+from memesift.errors import InputError
+from memesift.records import Array, Identity, PolicyScore, PolicyText
+
+POLICY_WEIGHT = 1.0
+_ANCHOR = 100  # far above any log-odds
+
+
+class Judge(Encoder):
+    """It takes an NLI checkpoint, which reads the text, or any transformers vision-language model with a chat template.
+
+    Its policy is part of its identity: the built-in one, or that of `embed --policy`.
+    """
+
+    name = "judge"
+    reads = "text"  # or both, by its checkpoint
+    checkpoint = "facebook/bart-large-mnli"
+    options = {"prompt": 1}
+    perturbed = False  # hundreds of masked memes would take it an hour
+    preprocess = Shrink(768)
+
+    @classmethod
+    def identify(cls, checkpoint: str | None, decoder_version: int) -> Identity:
+        identity = super().identify(checkpoint, decoder_version)
+        config = checkpoints.config_of(identity)
+        if "vision_config" in config:
+            return replace(identity, reads="both", decoder_version=decoder_version)
+        if "entailment" not in (str(label).lower() for label in config.get("id2label", {}).values()):
+            raise InputError(
+                f"{identity.checkpoint} can't be a judge. Expected an NLI model, which has the label `entailment`, "
+                "or a vision-language model."
+            )
+        return identity
+
+    def with_policy(self, policy: PolicyText, *, default: bool) -> Identity:
+        if default and "policy" in self.identity.options:
+            return self.identity
+        return replace(self.identity, options={**self.identity.options, "policy": json.dumps(asdict(policy))})
+
+    @property
+    def policy(self) -> PolicyText:
+        return PolicyText(**json.loads(str(self.identity.options["policy"])))
+
+    def load(self, device: str) -> None:
+        from memesift.embedder.judges import EntailmentJudge, VisionJudge
+
+        kind = EntailmentJudge if self.identity.reads == "text" else VisionJudge
+        self._judge = kind(self.folder, self.policy, device)
+        self.batch_size = self._judge.batch_size
+
+    def encode(self, batch: Sequence[Any]) -> Encoded:
+        return self._judge(batch)
+
+    def for_heads(self, vectors: Array) -> Array:
+        """Heads scale each vector to length 1. Beside a large constant, the log-odds keep their sizes."""
+        import numpy as np
+
+        return np.pad(vectors, [(0, 0), (0, 1)], constant_values=_ANCHOR) if vectors.size else vectors
+
+    def policy_score(self, policy: PolicyText, flagged: Array | None) -> PolicyScore:
+        """The mean over its rules. It counts for the share of the policy's lines that it was asked about."""
+        import numpy as np
+
+        direction = np.r_[np.ones(len(self.policy.rules)), 0].astype(np.float32)
+        return PolicyScore(direction, POLICY_WEIGHT * float(np.isin(policy.flag, self.policy.flag).mean()))
+
+    def parts(self, value: Array, *, detailed: bool) -> list[Part]:
+        return [Part("judge")]

@@ -1,0 +1,134 @@
+"""`stance`: whether a text attacks a group of people, or only mentions, defends or speaks for one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from memesift.embedder import checkpoints
+from memesift.embedder.encoder import Encoded, Encoder, truncations
+from memesift.embedder.encoders.sbert import ENGLISH, MANY_LANGUAGES, MINILM, MULTILINGUAL
+from memesift.errors import InputError
+from memesift.records import Array, Identity, PolicyScore, PolicyText
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from memesift.embedder.tracing import Trace
+
+# Stores and models name their adapter, so a file never changes, and a better one gets the next number.
+ADAPTERS = {MINILM: "en-1", MULTILINGUAL: "multilingual-1"}
+_LANGUAGES = {"en": ENGLISH, "multilingual": MANY_LANGUAGES}
+
+PROBABILITY, LOGIT, MENTION, ABOUT_HATE = range(4)  # the first columns
+LOGIT_SCALE = 8
+LENGTH = 2
+POLICY_WEIGHT = 1.5
+MENTION_PENALTY = 3.5
+MAX_TOKENS = 256
+
+
+class Stance(Encoder):
+    """A LoRA adapter on the sentence encoder: see its model card, `memesift/embedder/adapters/README.md`.
+
+    Column 0 of its 32 is the probability of an attack, and column 1 is tanh(logit / 8). Column 2 is the probability
+    of a mention in good faith. Column 3 is for a policy's line: the probability that it is about hate. The rest are
+    principal components, which bring the length to 2.
+    """
+
+    name = "stance"
+    reads = "text"
+    checkpoint = MINILM
+    variants = {"multilingual": MULTILINGUAL}
+    embeds_policy = True
+
+    @classmethod
+    def identify(cls, checkpoint: str | None, decoder_version: int) -> Identity:
+        """A folder's own adapter comes first. A copy of a known checkpoint gets that one's."""
+        from memesift.embedder import adapter
+
+        identity = super().identify(checkpoint, decoder_version)
+        if (name := ADAPTERS.get(identity.checkpoint)) is None:
+            with checkpoints.loading_errors(identity, "`stance`"):
+                folder = checkpoints.fetch(identity)
+                name = "own" if (folder / adapter.OWN).is_file() else adapter.shipped_for(folder)
+        if name is None:
+            raise InputError(
+                f"`stance` has no adapter for {identity.checkpoint}. It has one for {' and '.join(ADAPTERS)}. "
+                f"For another, put a {adapter.OWN} into its folder."
+            )
+        return replace(identity, options={"adapter": name})
+
+    def load(self, device: str) -> None:
+        from safetensors.torch import load_file
+        from transformers import AutoModel
+
+        from memesift.embedder import adapter, devices
+        from memesift.embedder.loading import load_tokenizer, pretrained
+
+        folder, name, self._device = self.folder, self.identity.options["adapter"], devices.choose(device)
+        file = folder / adapter.OWN if name == "own" else adapter.SHIPPED / f"{name}.safetensors"
+        if adapter.metadata(file).get("base") != adapter.fingerprint(folder):
+            raise ValueError(f"the adapter {file.name} was trained on other weights")
+        network = pretrained(AutoModel, folder, unused=("pooler",)).eval().requires_grad_(False)
+        tensors = {key: tensor.float() for key, tensor in load_file(file).items()}
+        for layer in (key.removesuffix(".up") for key in tensors if key.endswith(".up")):
+            merged = network.get_submodule(layer)
+            merged.weight.data = merged.weight + tensors[f"{layer}.up"] @ tensors[f"{layer}.down"]
+        self._network, self._tokenizer = network.to(self._device), load_tokenizer(folder)
+        self._weight, self._bias = (tensors[f"readout.{part}"].to(self._device) for part in ("weight", "bias"))
+        self.batch_size = devices.batch_size(self._device)
+
+    def _tokens(self, texts: Sequence[str], **extra: bool) -> Any:
+        from memesift.embedder.adapter import normalise
+
+        texts = list(map(normalise, texts))
+        return self._tokenizer(
+            texts, padding=True, truncation=True, max_length=MAX_TOKENS, return_tensors="pt", **extra
+        )
+
+    def _forward(self, tokens: Mapping[str, Tensor]) -> Tensor:
+        """Heads scale each vector to length 1. These have one length, so that their probabilities stay comparable."""
+        import torch
+
+        real = tokens["attention_mask"][..., None]  # (n, t, 1)
+        pooled = (self._network(**tokens).last_hidden_state * real).sum(dim=1) / real.sum(dim=1)
+        outputs = pooled @ self._weight.T + self._bias
+        attack, others, components = outputs[:, :1], outputs[:, 1:3], outputs[:, 3:]
+        first = torch.cat([attack.sigmoid(), (attack / LOGIT_SCALE).tanh(), others.sigmoid()], dim=1)
+        rest = (LENGTH**2 - first.square().sum(dim=1, keepdim=True)).clamp(min=1e-4).sqrt()
+        return torch.cat([first, rest * torch.nn.functional.normalize(components)], dim=1)
+
+    def encode(self, batch: Sequence[str]) -> Encoded:
+        from memesift.embedder import devices
+
+        tokens = {name: devices.send(tensor, self._device) for name, tensor in self._tokens(batch).items()}
+        return Encoded(self._forward(tokens), details=truncations(self._tokenizer, batch, MAX_TOKENS))
+
+    def policy_score(self, policy: PolicyText, flagged: Array | None) -> PolicyScore | None:
+        """A mention in good faith counts against, since the other features count any mention in favour.
+
+        That penalty is not standardised, or it would depend on how many memes are such mentions. Both terms follow the
+        share of the policy's lines that are about hate.
+        """
+        import numpy as np
+
+        if flagged is None:
+            return None
+        axes, share = np.eye(flagged.shape[1], dtype=np.float32), float((flagged[:, ABOUT_HATE] > 0.5).mean())
+        return PolicyScore(axes[LOGIT], share * POLICY_WEIGHT, -share * MENTION_PENALTY * LENGTH * axes[MENTION])
+
+    @property
+    def languages(self) -> frozenset[str]:
+        return _LANGUAGES.get(str(self.identity.options["adapter"]).partition("-")[0], frozenset())
+
+    @property
+    def differentiable(self) -> bool:
+        return True
+
+    def trace(self, item: str, *, zero: bool) -> Trace | None:
+        from memesift.embedder import tracing
+
+        tokens, pad = self._tokens([item], return_offsets_mapping=True), None if zero else self._tokenizer.pad_token_id
+        return tracing.of_text(self._network.get_input_embeddings(), self._forward, tokens, pad)

@@ -1,0 +1,51 @@
+"""Any of transformers' vision-language models: its prompts, and its inputs for a batch of images."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from PIL import Image
+
+from memesift.embedder.loading import pretrained, quiet_loading
+from memesift.records import Array
+
+
+class VisionLanguageModel:
+    def __init__(self, folder: Path) -> None:
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            raise ValueError(f"it is a {config.model_type} model, which writes no text about an image")
+        self.network = pretrained(transformers.AutoModelForImageTextToText, folder).eval().requires_grad_(False)
+        with quiet_loading():
+            self._processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False)
+        self.tokenizer = self._processor.tokenizer
+        self.tokenizer.padding_side = "left"  # so that all prompts end at one position
+        if hasattr(self._processor.image_processor, "do_image_splitting"):
+            self._processor.image_processor.do_image_splitting = False  # it would enlarge a meme into 17 tiles
+
+    @property
+    def chats(self) -> bool:
+        return bool(getattr(self._processor, "chat_template", None))
+
+    def prompt(self, text: str) -> str:
+        """A user's turn of an image and this text, and the start of the answer."""
+        turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": text}]}
+        return str(self._processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False))
+
+    def inputs(self, images: Sequence[Array], prompts: Sequence[str] | None = None) -> dict[str, torch.Tensor]:
+        opened = [Image.fromarray(pixels) for pixels in images]
+        if prompts is None:
+            return dict(self._processor(images=opened, return_tensors="pt"))
+        has_start = bool(self.tokenizer.bos_token) and prompts[0].startswith(self.tokenizer.bos_token)
+        options = {"padding": True, "add_special_tokens": not has_start, "return_tensors": "pt"}
+        return dict(self._processor(images=[[image] for image in opened], text=list(prompts), **options))
+
+
+def as_data(text: str, tokenizer: Any) -> str:
+    """Without the tokens that would end a turn, start another, or stand for an image."""
+    control = sorted({*tokenizer.all_special_tokens, *tokenizer.get_added_vocab()} - {""}, key=len, reverse=True)
+    pattern = "|".join(re.escape(token) for token in control if not token.isspace())
+    return " ".join(re.sub(pattern, " ", text).split())
