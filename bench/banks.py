@@ -18,8 +18,7 @@ from scipy.stats import binomtest
 
 import memesift
 from bench import common
-from memesift.banks.matching import PDQ_DISTANCE, Matcher, MatchKey
-from memesift.records import Bank
+from memesift.banks.matching import PDQ_DISTANCE, Known, MatchKey, best_match
 from memesift.store import Store
 
 Edit = Callable[[Image.Image, random.Random], Image.Image]
@@ -71,8 +70,8 @@ def report(name: str, pairs: list[tuple[MatchKey, MatchKey]]) -> None:
         low, high = binomtest(hits, len(pairs)).proportion_ci(method="wilson")
         return f"{hits / len(pairs):.1%} ({100 * low:.1f} to {100 * high:.1f})"
 
-    matches = [Matcher([(Bank("known", "block", 1), known)]).match(seen) for known, seen in pairs]
-    hashes = [(known.known.pdq, seen.known.pdq) for known, seen in pairs]
+    matches = [best_match([Known(known.entry, known.vector, "known", "block")], seen) for known, seen in pairs]
+    hashes = [(known.entry.pdq, seen.entry.pdq) for known, seen in pairs]
     plain = sum((int(a, 16) ^ int(b, 16)).bit_count() <= PDQ_DISTANCE for a, b in hashes if a and b)
     found, certain = sum(map(bool, matches)), sum(match.certain for match in matches if match)
     print(f"| {name} | {len(pairs)} | {share(found)} | {share(certain)} | {share(plain)} |", flush=True)

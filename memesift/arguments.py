@@ -83,10 +83,15 @@ def _fits(value: object, kinds: tuple[Any, ...]) -> bool:
 
 def paths(sources: PathLike | Iterable[PathLike]) -> list[Path]:
     """One path or several. One that is named twice counts once."""
+    return list(dict.fromkeys(map(Path, paths_or_ids(sources))))
+
+
+def paths_or_ids(sources: PathLike | Iterable[PathLike]) -> list[str]:
+    """As they are spelled, since a path would lose a slash of `https://`."""
     items = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     if not all(isinstance(item, str | os.PathLike) for item in items):
         raise InputError(f"Expected paths or ids as text, and got {repr(items)[:80]}.")
-    return list(dict.fromkeys(map(Path, items)))
+    return list(dict.fromkeys(map(os.fspath, items)))
 
 
 def names(given: Names) -> list[str]:

@@ -1,19 +1,16 @@
 """Find a meme in the banks. The image and the text must both agree."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-
-import numpy as np
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from memesift.banks.text_similarity import agreement, letters
-from memesift.records import Action, Array, Bank, BankEntry, Meme, Value, l2_normalise
+from memesift.records import Action, Array, BankEntry, Meme, Value, l2_normalise
 
 PDQ_DISTANCE = 31  # of 256 bits, as its makers advise
 MIN_COSINE = 0.8
 MIN_TEXT = 0.7
 _SAME_IMAGE = 0.95  # the cosine that is needed where the words are too few to tell
 _FEW_LETTERS = 10
-_CANDIDATES = 200
 
 
 @dataclass(frozen=True)
@@ -52,58 +49,57 @@ def is_unread(ocr: Value) -> bool:
     return bool(ocr.details and ocr.details.get("unread"))
 
 
-class Matcher:
-    """Holds the entries in memory: 3 KB for a stored meme, and a tenth of that for a hash."""
+@dataclass(frozen=True)
+class Known(MatchKey):
+    """An entry, and the bank that it is in."""
 
-    def __init__(self, entries: Sequence[tuple[Bank, MatchKey]]) -> None:
-        self._entries = entries
-        self._files: dict[str | None, list[int]] = {}
-        for row, (_, key) in enumerate(entries):
-            self._files.setdefault(key.entry.image_hash, []).append(row)
-        self._hashed = np.flatnonzero([key.entry.pdq is not None for _, key in entries])
-        self._hashes = np.array([_bits(entries[row][1].entry.pdq or "") for row in self._hashed.tolist()]).reshape(
-            -1, 4
-        )
-        self._embedded = np.flatnonzero([key.vector is not None for _, key in entries])
-        self._vectors = l2_normalise(np.array([entries[row][1].vector for row in self._embedded.tolist()]))
-
-    def match(self, seen: MatchKey) -> Match | None:
-        """The best. One to block comes before one to allow, and a certain one before an uncertain one."""
-
-        def rank(match: Match) -> tuple[bool, bool, float, float]:
-            return match.action == "block", match.certain, match.text_similarity or 0, match.image_similarity or 0
-
-        return max(self._matches(seen), key=rank, default=None)
-
-    def _matches(self, seen: MatchKey) -> Iterator[Match]:
-        distances, cosines = np.full(len(self._entries), 256), np.full(len(self._entries), -1.0)
-        if seen.entry.pdq and len(self._hashed):
-            distances[self._hashed] = np.bitwise_count(self._hashes ^ _bits(seen.entry.pdq)).sum(axis=1)
-        if seen.vector is not None and len(self._embedded):
-            cosines[self._embedded] = self._vectors @ l2_normalise(seen.vector)
-        alike = np.flatnonzero(cosines >= MIN_COSINE)
-        rows = {*np.flatnonzero(distances <= PDQ_DISTANCE), *alike[np.argsort(-cosines[alike])[:_CANDIDATES]]}
-        for row in sorted(rows.union(self._files.get(seen.entry.image_hash, ()))):
-            bank, key = self._entries[row]
-            distance = int(distances[row]) if seen.entry.pdq and key.entry.pdq else None
-            cosine = None if seen.vector is None or key.vector is None else min(1.0, float(cosines[row]))
-            if match := _compare(bank, key.entry, seen.entry, distance, cosine):
-                yield match
+    bank: str
+    action: Action
 
 
-def _bits(pdq: str) -> Array:
-    return np.frombuffer(bytes.fromhex(pdq), dtype=np.uint64)
+def best_match(candidates: Iterable[Known], seen: MatchKey) -> Match | None:
+    """One to block comes before one to allow, and a certain one before an uncertain one."""
+
+    def rank(match: Match) -> tuple[bool, bool, float, float]:
+        return match.action == "block", match.certain, match.text_similarity or 0, match.image_similarity or 0
+
+    return max((match for known in candidates for match in _matches(known, seen) if match), key=rank, default=None)
 
 
-def _compare(bank: Bank, entry: BankEntry, seen: BankEntry, distance: int | None, cosine: float | None) -> Match | None:
+def _matches(known: Known, seen: MatchKey) -> Iterator[Match | None]:
+    """A given text may be false. So it never hides a match to block, and never makes one to allow certain."""
+    entry, ours = known.entry, seen.entry
+    distance = (int(entry.pdq, 16) ^ int(ours.pdq, 16)).bit_count() if entry.pdq and ours.pdq else None
+    cosine = None
+    if known.vector is not None and seen.vector is not None:
+        cosine = min(1.0, float(l2_normalise(known.vector.astype(float)) @ l2_normalise(seen.vector.astype(float))))
+    match = _compare(known, ours, distance, cosine)
+    if ours.text is None:
+        yield match
+    elif known.action == "block":
+        yield from (match, _compare(known, replace(ours, text=None), distance, cosine))
+    elif match and entry.image_hash != ours.image_hash and not _is_same_text(entry.printed, ours.printed):
+        yield replace(match, certain=False)
+    else:
+        yield match
+
+
+def _is_same_text(one: str | None, other: str | None) -> bool:
+    """One letter or one symbol can turn a harmless text, so only case and spaces are forgiven."""
+    return one is not None and other is not None and len({"".join(t.casefold().split()) for t in (one, other)}) == 1
+
+
+def _compare(known: Known, seen: BankEntry, distance: int | None, cosine: float | None) -> Match | None:
+    entry, action = known.entry, known.action
+
     def found(similarity: float | None, certain: bool) -> Match:
-        return Match(bank.name, bank.action, certain, entry.id, entry.dataset, entry.pdq, distance, cosine, similarity)
+        return Match(known.bank, action, certain, entry.id, entry.dataset, entry.pdq, distance, cosine, similarity)
 
     same_file = entry.image_hash == seen.image_hash
     same_hash = same_file or (distance is not None and distance <= PDQ_DISTANCE)
     same_image = same_hash or (cosine is not None and cosine >= _SAME_IMAGE)
-    if bank.action == "allow" and not same_hash:  # an embedding hardly moves when a small symbol is added
-        return None
+    if not same_hash and (action == "allow" or (cosine or 0) < MIN_COSINE):
+        return None  # allowing needs the hash, since an embedding hardly moves when a small symbol is added
     has_text = bool(letters(entry.printed or ""))
     if same_file and seen.text is None and (has_text or entry.text is None):
         return found(1.0, True)
@@ -113,12 +109,8 @@ def _compare(bank: Bank, entry: BankEntry, seen: BankEntry, distance: int | None
     if theirs is None and ours is not None and entry.id is None and not letters(ours):
         return found(None, True)  # a bare hash, and an image without words
     if theirs is None or ours is None:
-        return found(None, same_file and bank.action == "block") if same_hash else None
+        return found(None, same_file and action == "block") if same_hash else None
     words = agreement(theirs, ours)
     if words.similarity < MIN_TEXT or not (same_image or len(letters(theirs)) >= _FEW_LETTERS):
-        # The very file still shows its own text, whatever text comes with it.
-        return found(words.similarity, False) if same_file and has_text and bank.action == "block" else None
-    if bank.action == "block":
-        return found(words.similarity, not words.reworded)
-    # One letter or one symbol can turn a harmless text, so nothing is forgiven.
-    return found(words.similarity, "".join(theirs.casefold().split()) == "".join(ours.casefold().split()))
+        return None
+    return found(words.similarity, not words.reworded if action == "block" else _is_same_text(theirs, ours))

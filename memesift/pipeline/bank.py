@@ -12,11 +12,11 @@ from memesift.embedder.encoders.words import WORDS
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError, ItemError
 from memesift.pipeline.extraction.cached import image_feature
-from memesift.pipeline.extraction.extractor import extract
+from memesift.pipeline.extraction.extractor import extract, ocr_of
 from memesift.pipeline.extraction.feature_specs import ocr_identity, pdq_identity
 from memesift.pipeline.extraction.image_tasks import reread
 from memesift.pipeline.scoring.keep import keep
-from memesift.records import Action, Bank, BankEntry, Identity, Meme, Problem
+from memesift.records import Action, Bank, BankEntry, Meme, Problem, Value
 from memesift.sources import frames
 from memesift.sources.hash_list import hash_lines, read_hashes
 from memesift.sources.opening import SourceOptions, open_sources
@@ -65,7 +65,7 @@ class Banks:
 
         A new bank needs its `action`.
         """
-        named = arguments.paths(memes)
+        named, notes = arguments.paths_or_ids(memes), list[str]()
         if not name.strip() or not (named or hashes) or action not in (None, "block", "allow"):
             raise InputError("Name a bank to block or to allow, and some memes or a list of --hashes.")
         with Store(self._folder) as store:
@@ -73,17 +73,17 @@ class Banks:
                 raise InputError(f"The bank {name!r} is new. Say whether to --block or --allow its memes.")
             action = action or store.banks.named(name).action
             reader = ocr_identity(store.features.named(), ocr)
-            found = [*(read_hashes(Path(hashes)) if hashes else ()), *_described(store, named, dataset, reader, device)]
+            found = [*read_hashes(Path(hashes))] if hashes else []
+            found += _described(store, named, dataset, Runner(device, ocr=reader), notes)
             if not found:
                 raise InputError(f"{hashes}: holds no hashes")
             entries = [one for one in found if isinstance(one, BankEntry)]
             added = store.banks.add(name, action, entries) if entries else 0
             store.compact()
-            notes = []
             if bare := sum(bool(one.pdq) and one.printed is None and one.text is None for one in entries):
                 notes.append(f"{bare:,} entries have no text to compare, so a meme with words is an uncertain match")
             if unhashed := sum(entry.pdq is None for entry in entries):
-                notes.append(f"{unhashed:,} images are animated or too plain to hash, so edited copies may not match")
+                notes.append(f"{unhashed:,} images are animated or have no hash, so edited copies may not match")
             problems = [one for one in found if isinstance(one, Problem)]
             return BankReport(_all(store), added=added, problems=problems, notes=notes)
 
@@ -92,7 +92,7 @@ class Banks:
         """Each is a meme's id or a PDQ hash. The memes stay in the store."""
         wanted = set(arguments.values(entries))
         with Store(self._folder) as store, store.catalog.writing():
-            found = [one for one in store.banks.entries(store.banks.named(name).name) if wanted & {one.id, one.pdq}]
+            found = store.banks.entries(store.banks.named(name).name, wanted)
             if absent := wanted - {part for one in found for part in (one.id, one.pdq)}:
                 raise InputError(f"The bank {name!r} has no id or hash {min(absent)!r}. Nothing was removed.")
             removed = sum(store.banks.remove(name, entry) for entry in found)
@@ -123,15 +123,23 @@ def _all(store: Store) -> list[Bank]:
 
 
 def _described(
-    store: Store, named: list[Path], dataset: str | None, ocr: Identity, device: str
+    store: Store, named: list[str], dataset: str | None, runner: Runner, notes: list[str]
 ) -> Iterator[BankEntry | Problem]:
     memes: list[Iterable[Meme | Problem]] = []
-    for path in named:
-        stored = None if path.is_dir() else stored_meme(store, os.fspath(path), dataset)
-        memes += [[stored]] if stored else open_sources([path], SourceOptions(dataset=dataset, labelled=False))[0]
-    pdq, image = pdq_identity(), image_feature(store)
+    pdq, image, ocr = pdq_identity(), image_feature(store), ocr_of(store, runner)
+    for one in named:
+        if os.path.isdir(one) or not (stored := stored_meme(store, one, dataset)):  # noqa: PTH112  # never raises
+            memes += open_sources([Path(one)], SourceOptions(dataset=dataset, labelled=False))[0]
+            continue
+        try:
+            reread(stored)
+            memes.append([stored])
+        except ItemError:
+            notes.append(f"the image of {stored.id} is gone or has changed, so its stored features stand for it")
+            hashed, read = (store.values(identity, [stored])[0] for identity in (pdq, ocr))
+            yield _entry(stored, hashed, read, animated=stored.image.suffix.lower() in (".gif", ".apng"))
     features, all_memes = [pdq, ocr, *([image] if image else []), WORDS], (meme for some in memes for meme in some)
-    for batch in extract(all_memes, features, store, Runner(device, ocr=ocr)):
+    for batch in extract(all_memes, features, store, runner):
         yield from (item for item in batch.items if isinstance(item, Problem))
         kept_as = keep(store, batch.memes, batch.all_values(features))
         for meme, kept, hashed, read in zip(batch.memes, kept_as, batch.values(pdq), batch.values(ocr), strict=True):
@@ -143,6 +151,10 @@ def _described(
             except ItemError as error:
                 yield meme.problem(error)
                 continue
-            # Any one frame of an animation may be harmless, so only the whole file stands for it.
-            whole_file = BankEntry(None, None, None, kept.dataset, kept.id, kept.image_hash)
-            yield whole_file if animated else MatchKey.of(kept, hashed, None, read).entry
+            yield _entry(kept, hashed, read, animated=bool(animated))
+
+
+def _entry(meme: Meme, pdq: Value | None, ocr: Value | None, *, animated: bool) -> BankEntry:
+    """Any one frame of an animation may be harmless, so only the whole file stands for it."""
+    whole_file = BankEntry(None, None, None, meme.dataset, meme.id, meme.image_hash)
+    return whole_file if animated else MatchKey.of(meme, pdq, None, ocr).entry

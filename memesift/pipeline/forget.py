@@ -1,6 +1,7 @@
 """`forget`: take memes out of a store's files for good."""
 
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -60,6 +61,7 @@ def forget(
     with Store(Path(store)) as target:
         batches = _aged(target, before, dataset, notes) if before else _named(target, wanted, dataset, problems, notes)
         for memes in batches:
+            notes += _imported_copies(target, memes)
             target.delete(memes)
             count += len(memes)
             gone |= traces & {part for meme in memes for part in ((meme.dataset, meme.id), meme.image_hash)}
@@ -76,6 +78,20 @@ def forget(
         ]
         retrain += [StaleModel(folder, len(used), model.head.stores_vectors)] * bool(used)
     return ForgetReport(count, left, retrain, problems, notes)
+
+
+def _imported_copies(store: Store, memes: list[Meme]) -> list[str]:
+    """An entry from a hash list is tied to no meme, and may be someone else's. So it is named, and stays."""
+    if not store.banks.newest():
+        return []
+    from memesift.pipeline.extraction.feature_specs import pdq_identity
+
+    hashes = {value.text for value in store.values(pdq_identity(), memes) if value and value.text}
+    return [
+        f"a hash list has put the same image, and any text of it, into the bank {bank}, where it still matches. "
+        f"To remove it: memesift bank remove {shlex.quote(bank)} {entry.pdq} --store {shlex.quote(str(store.folder))}"
+        for bank, _, entry in store.banks.imported(hashes)
+    ]
 
 
 def _load(folder: Path) -> "Model":
@@ -123,7 +139,7 @@ def _named(
         store.forgotten.mark((dataset, id) for id in ids)
     memes = list(chosen.values())
     if banks := sorted({bank for meme in memes for bank in store.banks.holding(meme)}):
-        notes.append(f"their entries in these banks are gone too, so reposts no longer match: {', '.join(banks)}")
+        notes.append(f"their entries in these banks are gone too, so those no longer match: {', '.join(banks)}")
     yield memes
     for reads in ("image", "text"):
         addresses = {address for meme in memes if (address := meme.address(reads)) and (meme.text or reads != "text")}

@@ -18,7 +18,7 @@ def read_hashes(path: Path) -> Iterator[BankEntry | Problem]:
         parts = _LINE.fullmatch(line)
         # `HASH,100` without a kind could be a text, or the quality that Meta's hasher prints.
         if parts and (parts["text"] is None or (parts["kind"] or "").lower() == "pdq_ocr"):
-            yield BankEntry(parts["hash"].lower(), parts["text"])
+            yield BankEntry(parts["hash"].lower(), parts["text"] or None)
         else:
             expected = "`pdq HASH` or `pdq_ocr HASH,TEXT`, with 64 hex digits"
             yield Problem(str(path), number, None, f"expected {expected}, and found {line[:80]!r}")

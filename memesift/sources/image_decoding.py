@@ -24,12 +24,17 @@ SUFFIXES = frozenset(
     {".apng", ".avif", ".avifs", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo"}
     | {".png", ".tif", ".tiff", ".webp"}
 )
-_UNSUPPORTED = frozenset({".ico", ".jp2", ".jxl", ".psd", ".svg"})  # images all the same: they get an error
+# People see these too, so they get an error, and are not passed over.
+_UNSUPPORTED = frozenset(
+    {".ico", ".jp2", ".jxl", ".psd", ".svg"} | {".3gp", ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".ogv", ".webm"}
+)
 MAX_BYTES = 100_000_000
 TOO_LARGE = f"larger than the limit of {MAX_BYTES // 10**6} MB"
 MAX_PIXELS = 80_000_000
 MAX_ASPECT = 200  # encoders scale the short side up, so a sliver would grow without bound
 _PLAIN_PIXELS = 4_000_000
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_JPEG_NOISE = b"".join(b"\x55" * 64 + bytes([0xFF, restart]) for restart in range(0xD0, 0xD8))
 
 # Pillow remarks on odd metadata that it then copes with. Filters are global, and decoding runs in threads.
 warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -97,6 +102,19 @@ def decode(content: bytes, min_side: int = 0, reserve: Callable[[int], object] |
 
     `reserve` is told the number of pixels before they take any memory.
     """
+    try:
+        return _decode(content, min_side, reserve)
+    except ItemError:
+        if content.startswith(_JPEG_START) and not content.endswith(_JPEG_END):
+            with suppress(ItemError):  # it is whole if no pixel depends on what follows
+                start = content.removesuffix(b"\xff")
+                one, other = (_decode(start + filler + _JPEG_END, min_side, None) for filler in (b"", _JPEG_NOISE))
+                if one == other:
+                    return one
+        raise
+
+
+def _decode(content: bytes, min_side: int, reserve: Callable[[int], object] | None) -> Image.Image:
     with opened(content) as image:
         if min_side and image.format in ("JPEG", "MPO"):
             image.draft(None, (min_side, min_side))
@@ -107,7 +125,7 @@ def decode(content: bytes, min_side: int = 0, reserve: Callable[[int], object] |
 
 def is_plain_jpeg(content: bytes) -> bool:
     """Whether any JPEG decoder shows it as `decode` does: whole, upright, in RGB without a profile, and not large."""
-    if not (content.startswith(b"\xff\xd8") and content.endswith(b"\xff\xd9")):
+    if not (content.startswith(_JPEG_START) and content.endswith(_JPEG_END)):
         return False
     with opened(content) as image:
         return _is_plain(image) and math.prod(image.size) <= _PLAIN_PIXELS

@@ -1,4 +1,5 @@
 import io
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from memesift.banks.matching import MIN_TEXT
 from memesift.banks.text_similarity import agreement
 from memesift.errors import InputError
 from memesift.store import Store
-from tests.fakes import BLUE, RED, jsonl
+from tests.fakes import BLUE, RED, FakeOcr, jsonl
 
 SAYING = "when the bus is late\nand it starts to rain"
 
@@ -54,13 +55,9 @@ def judged(model, store, *inputs):
 
 def test_image_and_text_must_both_agree(banks, model, store):
     bad, fine, changed = scene(BLUE, 1, 50), scene(RED, 2, 50), SAYING.replace("late", "here")
-    assert judged(
-        model, store, (bad, SAYING), bad, (bad, changed), (bad, "a cool square"), (scene(RED, 3), SAYING)
-    ) == [
+    assert judged(model, store, (bad, SAYING), bad, (scene(RED, 3), SAYING)) == [
         ("block", True),
         ("block", True),
-        ("review", False),
-        ("allow", None),
         ("review", None),
     ]
     assert judged(
@@ -91,7 +88,8 @@ def test_hash_lists_go_out_and_come_in(banks, model, store, tmp_path):
     pdq, text = signal.split(",")
     assert (kind, len(bytes.fromhex(pdq)), text) == ("pdq_ocr", 32, "printed blue")
     repost = scene(BLUE, 1, 50)
-    for line, expected in ((f"pdq_ocr {signal}", ("block", True)), (f"pdq {pdq}", ("review", False))):
+    bare = [(line, ("review", False)) for line in (f"pdq {pdq}", f"pdq_ocr {pdq},")]
+    for line, expected in ((f"pdq_ocr {signal}", ("block", True)), *bare):
         banks.drop("bad")
         file.write_text(f"# a remark\n{line}\nvideo_md5 {'0' * 32}\n{pdq},100\n")
         report = banks.add("bad", hashes=file, action="block")
@@ -149,3 +147,84 @@ def test_a_resumed_job_heeds_a_new_entry(banks, model, store, labels, tmp_path):
         memesift.write_scores(**job, progress=stop)
     banks.add("bad", "m2")
     assert memesift.write_scores(**job).decisions["block"] >= 1
+
+
+def test_a_given_text_hides_no_match_and_clears_no_other_words(banks, model, store):
+    texts = "cool", SAYING.replace("late", "here"), "printed red"
+    assert judged(model, store, *((scene(BLUE, 1, 50), text) for text in texts)) == [("block", True)] * 3
+    with Store(store) as opened, opened.catalog.writing() as db:  # as if both memes showed other words
+        db.execute("UPDATE known SET printed = ?", (SAYING,))
+    uploads = (scene(RED, 2, 50), SAYING), (scene(BLUE, 1, 50), "cool"), (scene(BLUE, 1, 50), texts[1])
+    assert judged(model, store, *uploads) == [("review", False), ("allow", None), ("review", False)]
+
+
+def test_an_image_is_read_only_where_it_resembles_an_entry(banks, model, store, monkeypatch):
+    read, encode = [], FakeOcr.encode
+    monkeypatch.setattr(FakeOcr, "encode", lambda self, batch: read.extend(batch) or encode(self, batch))
+    for colour, seed, count in (((30, 130, 30), 9, 0), (BLUE, 1, 1)):
+        judged(model, store, (scene(colour, seed, 50), "cool"))
+        assert len(read) == count
+
+
+def test_a_long_list_comes_in_short_commits_and_the_index_grows_in_place(banks, model, store, tmp_path, monkeypatch):
+    banks.export("bad", file := tmp_path / "list.txt")
+    line, rng = file.read_text(), np.random.default_rng(0)
+    file.write_text("".join(f"{rng.bytes(32).hex()}\n" for _ in range(25)) + line * 2)
+    banks.drop("bad")
+    monkeypatch.setattr("memesift.store.banks._COMMIT", 10)
+    monkeypatch.setattr("memesift.store.banks._PAGE", 7)
+    with memesift.Scorer(model, store=store) as scorer:
+        seen = []
+
+        def look(*_):
+            decision = next(scorer.score([scene(BLUE, 1, 50)])).decision
+            seen.append((decision, scorer._scoring._banks._index, sum(bank.entries for bank in banks.list().banks)))
+
+        monkeypatch.setattr("memesift.store.banks.time", SimpleNamespace(sleep=look))
+        assert banks.add("list", hashes=file, action="block").added == 26
+        look()
+        monkeypatch.setattr("memesift.store.banks._COMMIT", 100)
+        assert banks.add("list", hashes=file).added == 0
+    decisions, indexes, sizes = zip(*seen[:4], strict=True)
+    assert (decisions[0], decisions[-1], len(set(indexes)), len(set(sizes))) == ("allow", "block", 1, 4)
+    assert indexes[0]._hashes.ntotal == 27
+
+
+@pytest.mark.parametrize(("flipped", "matches"), [(31, True), (32, False)])
+def test_the_distance_of_a_match(banks, model, store, tmp_path, flipped, matches):
+    banks.export("bad", file := tmp_path / "list.txt")
+    pdq, text = file.read_text().split(" ", 1)[1].split(",")
+    file.write_text(f"pdq_ocr {int(pdq, 16) ^ (2**flipped - 1):064x},{text}")
+    banks.drop("bad")
+    banks.add("list", hashes=file, action="block")
+    assert judged(model, store, scene(BLUE, 1)) == [("block", True) if matches else ("allow", None)]
+
+
+def test_a_stored_meme_is_added_by_any_id_and_without_its_file(banks, model, store, tmp_path):
+    id, upload = "https://site.example/p/1", tmp_path / "upload.jpg"
+    upload.write_bytes(scene(BLUE, 7))
+    list(memesift.score(jsonl(tmp_path / "day.jsonl", [{"id": id, "img": upload.name}]), model=model, store=store))
+    upload.unlink()
+    report = banks.add("bad", id)
+    assert (report.added, report.problems, "is gone" in report.notes[0]) == (1, [], True)
+    with memesift.Scorer(model, store=store) as scorer:
+        (result,) = scorer.score([scene(BLUE, 7, 50)])
+    assert (result.decision, result.match.id) == ("block", id)
+
+
+def test_forget_names_an_imported_copy(banks, store, tmp_path):
+    banks.export("bad", file := tmp_path / "list.txt")
+    banks.add("copied", hashes=file, action="block")
+    (note,) = (note for note in memesift.forget("bad", store=store).notes if "hash list" in note)
+    assert banks.remove(*note.split("bank remove ")[1].split()[:2]).removed == 1
+    assert file.read_text().split()[1][:64].encode() not in (store / "catalog.sqlite").read_bytes()
+
+
+def test_a_video_gets_an_error_result(model, tmp_path):
+    (folder := tmp_path / "uploads").mkdir()
+    (folder / "a.jpg").write_bytes(scene(BLUE, 1))
+    (folder / "clip.MP4").write_bytes(b"\0\0\0\x18ftypmp42" + bytes(64))
+    assert [(r.id, r.decision) for r in memesift.score(folder, model=model)] == [
+        ("a.jpg", "allow"),
+        ("clip.MP4", "error"),
+    ]

@@ -109,3 +109,16 @@ def test_every_sample_format_decodes(shared):
         decode(file.read_bytes()).resize((24, 16)) for file in (shared / "formats/exif_orientation").glob("*.jpg")
     ]
     assert np.ptp(np.array(turned, dtype=float), axis=0).mean() < 5
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_without_its_end_marker_is_whole_unless_it_has_lost_pixels(options):
+    noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(file := io.BytesIO(), "JPEG", quality=90, **options)
+    whole = file.getvalue()
+    for lost in (1, 2):
+        assert image_decoding.decode(whole[:-lost]).tobytes() == image_decoding.decode(whole).tobytes()
+    restart = [whole.rindex(b"\xff\xd1")] if "restart_marker_rows" in options else []
+    for end in (len(whole) - 20, len(whole) // 2, *restart):
+        with pytest.raises(ItemError, match="truncated"):
+            image_decoding.decode(whole[:end])

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Self
 from memesift.embedder import registry
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError, ItemError
-from memesift.pipeline.extraction.batch import BATCH_SIZE, Batch, Item, Task, batched
+from memesift.pipeline.extraction.batch import BATCH_SIZE, Batch, Item, NewValues, Task, batched
 from memesift.pipeline.extraction.feature_specs import ocr_identity
 from memesift.pipeline.extraction.languages import TextSample
 from memesift.pipeline.extraction.local import LocalExecutor, Outcome, Read
@@ -228,6 +228,18 @@ def extract(
 ) -> Iterator[Batch]:
     with Extractor(identities, store, runner) as extractor:
         yield from extractor.run(memes)
+
+
+def values_of(
+    memes: Sequence[Meme], identity: Identity, store: Store | None, runner: Runner
+) -> tuple[list[Value | Problem], NewValues]:
+    """One more feature for a few of a batch's memes: each one's value or problem, and the values for the store."""
+    answers, new = list[Value | Problem](), NewValues()
+    for batch in extract(memes, [identity], store, runner) if memes else ():
+        found = filter(None, batch.values(identity))
+        answers += [item if isinstance(item, Problem) else next(found) for item in batch.items]
+        new += batch.all_values([identity])
+    return answers, new
 
 
 def features_of(

@@ -13,9 +13,9 @@ from memesift.heads.evaluation.thresholds import band_around_review, parse_share
 from memesift.heads.model import Model
 from memesift.heads.policy_file import BUILT_IN, read_policy
 from memesift.pipeline.extraction.batch import NewValues
-from memesift.pipeline.extraction.extractor import extract
+from memesift.pipeline.extraction.extractor import values_of
 from memesift.pipeline.scoring.results import Result
-from memesift.records import Meme, Problem, Value
+from memesift.records import Meme, Value
 from memesift.sources.image_decoding import DECODER_VERSION
 from memesift.store import Store
 
@@ -50,14 +50,10 @@ class Cascade:
     ) -> tuple[list[Result], NewValues]:
         """The results after the judge, and its answers for the store."""
         rows, results = [row for row, result in enumerate(results) if self.takes(result)], list(results)
-        answers, values = list[Value | Problem | None](), NewValues()
         try:
-            for batch in extract([memes[row] for row in rows], [self.identity], store, runner):
-                found = iter(batch.values(self.identity))
-                answers += [item if isinstance(item, Problem) else next(found) for item in batch.items]
-                values += batch.all_values([self.identity])
+            answers, values = values_of([memes[row] for row in rows], self.identity, store, runner)
         except MemesiftError as error:  # the memes outside the band don't need it, so the job goes on
-            answers += [memes[row].problem(f"the judge failed: {error}") for row in rows[len(answers) :]]
+            answers, values = [memes[row].problem(f"the judge failed: {error}") for row in rows], []
         for row, answer in zip(rows, answers, strict=True):
             if isinstance(answer, Value):
                 results[row] = self.judged(results[row], answer)

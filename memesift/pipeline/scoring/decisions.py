@@ -1,35 +1,23 @@
-"""Turn memes with their features into decisions: by the model's score, the banks, and whether OCR could read them."""
+"""Turn memes with their features into decisions: by the model's score, and whether OCR could read them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from memesift.banks.matching import Match, Matcher, MatchKey, is_unread
-from memesift.embedder import registry
-from memesift.embedder.encoders.words import WORDS
+from memesift.banks.matching import is_unread
 from memesift.heads.model import Model
-from memesift.pipeline.extraction.cached import as_input, image_feature
-from memesift.pipeline.extraction.feature_specs import pdq_identity
+from memesift.pipeline.extraction.cached import as_input
 from memesift.pipeline.scoring.results import DECISIONS, Result
 from memesift.records import Identity, Meme, Value
-from memesift.store import Store
 
 Values = dict[str, Value]  # by the identity's key
 
 
 class DecisionRule:
-    """With the banks as they are when it is made."""
-
-    def __init__(self, model: Model, store: Store | None, ocr: Identity, *, fast: bool) -> None:
+    def __init__(self, model: Model, ocr: Identity) -> None:
         self.model, self._ocr = model, ocr
-        self.banks_version = entries, _ = store.banks.version() if store else (0, None)
-        self._matcher = load_matcher(store) if store and entries else None
-        image = image_feature(store) if store else None
-        self._pdq, self._image = pdq_identity(), registry.encoder_of(image).fast() if image and fast else image
-        for_banks = [self._pdq, WORDS, *([self._image] if self._image else [])] if self._matcher else []
-        self.needs = [*model.features.values(), *for_banks]
 
     def __call__(self, memes: Sequence[tuple[Meme, Values]]) -> list[Result]:
-        """Each has the values of all that it `needs`, and of the OCR where that gave its text."""
+        """Each has the values of the model's features, and of the OCR where that gave its text."""
         if not memes:
             return []
         features = self.model.features
@@ -63,26 +51,8 @@ class DecisionRule:
             rule=None if decision == "allow" else rule,
         )
         if result.unread and decision == "allow":
-            result = replace(result, decision="review", decided_by="unread")
-        if self._matcher is None:
-            return result
-        image = values[self._image.key] if self._image else None
-        return _with_match(result, self._matcher.match(MatchKey.of(meme, values[self._pdq.key], image, ocr)))
-
-
-def load_matcher(store: Store) -> Matcher:
-    entries = [(bank, entry) for bank in store.banks.all().values() for entry in store.banks.entries(bank.name)]
-    image, hashes = image_feature(store), {entry.image_hash for _, entry in entries if entry.image_hash}
-    vectors = {key: value.array for key, value in store.features.get(image, hashes).items()} if image else {}
-    return Matcher([(bank, MatchKey(entry, vectors.get(entry.image_hash or ""))) for bank, entry in entries])
-
-
-def _with_match(result: Result, match: Match | None) -> Result:
-    if match and match.certain:
-        return replace(result, match=match, decision=match.action, decided_by="bank")
-    if match and match.action == "block" and result.decision == "allow":
-        return replace(result, match=match, decision="review", decided_by="bank")
-    return replace(result, match=match)
+            return replace(result, decision="review", decided_by="unread")
+        return result
 
 
 def worst(results: Sequence[Result]) -> int:

@@ -22,6 +22,7 @@ from memesift.pipeline.extraction.feature_specs import is_fast, ocr_identity
 from memesift.pipeline.extraction.languages import TextSample
 from memesift.pipeline.extraction.timing import Stopwatch
 from memesift.pipeline.extraction.workers import Workers
+from memesift.pipeline.scoring.bank_matcher import BankMatcher
 from memesift.pipeline.scoring.cascade import Cascade
 from memesift.pipeline.scoring.decisions import DecisionRule, worst
 from memesift.pipeline.scoring.keep import keep
@@ -88,10 +89,10 @@ class ScoringSession:
         self._keep = store if options.keep and store and store.catalog.is_writable else None
         if options.keep and store and not self._keep:
             log.warning("%s is read-only, so new memes are not kept in it", store.folder)
-        self._rule: DecisionRule | None = None
+        self._banks = store and BankMatcher(store, runner, self.ocr, fast=options.fast)
 
     def use(self, model: Model) -> None:
-        """Each run takes the model, and the banks, as they are at its start."""
+        """Each run takes the model, and the banks' new entries, as they are at its start."""
         quick = {name: registry.encoder_of(identity).fast() for name, identity in model.features.items()}
         self.model = replace(model, features=quick) if self.options.fast else model
         self._trained, judge = model, self.options.judge
@@ -129,7 +130,7 @@ class ScoringSession:
 
     def load(self) -> None:
         """The encoders, which otherwise wait for the first meme that needs them."""
-        for identity in (*self._current_rule().needs, self.ocr):
+        for identity in (*self._needs(self.model), self.ocr):
             if identity.revision:
                 self.runner.encoder(registry.encoder_of(identity).source)
 
@@ -138,11 +139,8 @@ class ScoringSession:
             with self.stopwatch("index"):
                 self._keep.compact()
 
-    def _current_rule(self) -> DecisionRule:
-        rule, banks = self._rule, self.store.banks.version() if self.store else (0, None)
-        if rule is None or rule.model is not self.model or rule.banks_version != banks:
-            rule = self._rule = DecisionRule(self.model, self.store, self.ocr, fast=self.options.fast)
-        return rule
+    def _needs(self, model: Model) -> list[Identity]:
+        return [*model.features.values(), *(self._banks.refresh() if self._banks else ())]
 
     def run(
         self, bursts: Iterable[Iterable[Item]], recall: Recall | None = None, total: int = 0
@@ -151,9 +149,9 @@ class ScoringSession:
 
         All of one burst is answered before the next is asked for.
         """
-        rule, waiting = self._current_rule(), deque[_Input]()
+        rule, needs, waiting = DecisionRule(self.model, self.ocr), self._needs(self.model), deque[_Input]()
         job = Extractor(
-            rule.needs, self.store, self.runner, engine=self.options.engine, total=total, stopwatch=self.stopwatch
+            needs, self.store, self.runner, engine=self.options.engine, total=total, stopwatch=self.stopwatch
         )
 
         def admit(items: list[Item], animated: list[int]) -> Iterator[Item]:
@@ -165,36 +163,40 @@ class ScoringSession:
             for burst in bursts:
                 for batch in job.run(map(_to_be_read, burst), admit, find_animations=True):
                     self.encoded, self.texts = job.encoded, job.texts
-                    for decided in self._decide_batch(rule, batch):
+                    for decided in self._decide_batch(rule, needs, batch):
                         (one := waiting[0]).decided.append(decided)
                         if len(one.decided) >= len(one.items):
                             result = waiting.popleft().result or self._conclude(one)
                             yield None if one.result else one.meme, replace(result, fingerprint=rule.model.fingerprint)
 
-    def _decide_batch(self, rule: DecisionRule, batch: Batch) -> list[tuple[Result, Meme | None]]:
-        memes, features = batch.memes, [*rule.needs, self.ocr]
+    def _decide_batch(
+        self, rule: DecisionRule, needs: list[Identity], batch: Batch
+    ) -> list[tuple[Result, Meme | None]]:
+        memes, features = batch.memes, [*needs, self.ocr]
         with self.stopwatch("score"):
             columns = {identity.key: batch.values(identity) for identity in features}
             rows = [
                 {key: value for key, value in zip(columns, row, strict=True) if value}
                 for row in zip(*columns.values(), strict=True)
             ]
-            results = rule(list(zip(memes, rows, strict=True)))
-        answers = NewValues()
+            results, new = rule(pairs := list(zip(memes, rows, strict=True))), NewValues()
+            if self._banks:
+                results, new = self._banks(pairs, results)
         if self.cascade:
             with self.stopwatch("judge"):
                 results, answers = self.cascade(memes, results, self.store, self.runner)
-        decided = iter(zip(results, memes, self._kept(batch, features, answers), strict=True))
+                new += answers
+        decided = iter(zip(results, memes, self._kept(batch, features, new), strict=True))
         return [
             (_failed(item), None) if isinstance(item, Problem) else _with_id(*next(decided)) for item in batch.items
         ]
 
-    def _kept(self, batch: Batch, features: list[Identity], answers: NewValues) -> list[Meme | None]:
+    def _kept(self, batch: Batch, features: list[Identity], new: NewValues) -> list[Meme | None]:
         firsts = [meme for meme in batch.memes if meme.dataset]  # later frames are in no dataset
         if not self._keep or not firsts:
             return [None] * len(batch.memes)
         with self.stopwatch("write"):
-            kept = iter(keep(self._keep, firsts, batch.all_values(features) + answers))
+            kept = iter(keep(self._keep, firsts, batch.all_values(features) + new))
         with self.stopwatch("index"):
             self._keep.compact_if_due()
         return [next(kept) if meme.dataset else None for meme in batch.memes]
