@@ -46,8 +46,8 @@ class Labelled:
     data: examples.Examples
     context: FeatureContext
 
-    def head(self, name: str, features: tuple[str, ...] = DEFAULT) -> tuple[Head, Inputs]:
-        head = clone_with(make_head(name), context=self.context)
+    def head(self, name: str, features: tuple[str, ...] = ()) -> tuple[Head, Inputs]:
+        head, features = clone_with(make_head(name), context=self.context), features or tuple(self.data.inputs)
         return head, {f: self.data.inputs[f] for f in features if f != "words" or "text" in head.takes}
 
 

@@ -23,7 +23,7 @@ from memesift.store import Store
 
 def main() -> None:
     folder = common.parser(__doc__, store=True).parse_args().store
-    one = common.labelled(folder, ["harmeme"])
+    one = common.labelled(folder, ["harmeme"], common.WITHOUT_STANCE)
     y, groups = one.data.y, one.data.groups
     with Store(folder) as store:
         identity = registry.encoder_of(store.features.named()["image"]).fast()

@@ -45,7 +45,8 @@ def page_order(one: common.Labelled, pool: Array, rng: np.random.Generator) -> A
 
 
 def main() -> None:
-    one = common.labelled(common.parser(__doc__, store=True).parse_args().store, ["harmeme"])
+    store = common.parser(__doc__, store=True).parse_args().store
+    one = common.labelled(store, ["harmeme"], common.WITHOUT_STANCE)
     y, groups, (head, inputs) = one.data.y, one.data.groups, one.head("auto")
 
     def auroc(training: Array, held: Array) -> float:

@@ -54,7 +54,7 @@ def main() -> None:
     args = parser.parse_args()
     figure = Figure(figsize=(10, 3.2), layout="constrained")
     for axes, (dataset, title) in zip(figure.subplots(1, 3), common.SETS.items(), strict=True):
-        counts, aurocs = curves(common.labelled(args.store, [dataset]))
+        counts, aurocs = curves(common.labelled(args.store, [dataset], common.WITHOUT_STANCE))
         for name, values in aurocs.items():
             mean, spread = values.mean(axis=0), margin(values)
             axes.plot(counts, mean, color=COLOURS[name], label=name, linestyle="--" if name == "policy" else "-")

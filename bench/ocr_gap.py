@@ -24,8 +24,8 @@ def main() -> None:
         sbert, runner = store.features.named()["sbert"], Runner()
     print("| Set | Given text | OCR text | Difference, paired |")
     for dataset, title in common.SETS.items():
-        one = common.labelled(args.store, [dataset], (*common.DEFAULT, "ocr"))
-        (head, given), y, groups = one.head("auto"), one.data.y, one.data.groups
+        one = common.labelled(args.store, [dataset], (*common.WITHOUT_STANCE, "ocr"))
+        (head, given), y, groups = one.head("auto", common.WITHOUT_STANCE), one.data.y, one.data.groups
         texts = one.data.inputs["ocr"]
         read = {**given, "words": texts, "sbert": as_input(sbert, runner.encode(sbert, list(texts)))}
         logits = np.zeros((2, len(SEEDS), len(y), 2))

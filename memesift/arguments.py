@@ -91,7 +91,7 @@ def paths_or_ids(sources: PathLike | Iterable[PathLike]) -> list[str]:
     items = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     if not all(isinstance(item, str | os.PathLike) for item in items):
         raise InputError(f"Expected paths or ids as text, and got {repr(items)[:80]}.")
-    return list(dict.fromkeys(map(os.fspath, items)))
+    return list(dict.fromkeys(os.fspath(item) for item in items))
 
 
 def names(given: Names) -> list[str]:

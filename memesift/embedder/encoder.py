@@ -81,9 +81,7 @@ class Encoder:
     version: ClassVar[int] = 1  # raise it when the code gives other values, so that old and new never mix
     checkpoint: ClassVar[str] = ""  # the default hub name or folder, if it has weights. `NAME=CHECKPOINT` takes another
     options: ClassVar[Options] = {}  # all else that decides its values, as JSON scalars
-    embeds_policy: ClassVar[bool] = (
-        False  # for a text encoder: whether a policy's lines can be compared with its vectors
-    )
+    embeds_policy: ClassVar[bool] = False  # whether a policy's lines can be compared with this text encoder's vectors
 
     variants: ClassVar[Mapping[str, str]] = {}  # the default checkpoints of names such as `sbert.multilingual`
     modifiers: ClassVar[tuple[str, ...]] = ()  # which of +fast, +inpaint and +grid it takes

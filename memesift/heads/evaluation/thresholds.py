@@ -220,6 +220,6 @@ def band_around_review(thresholds: Thresholds, quantiles: Sequence[float], share
     levels = np.linspace(0, 1, len(quantiles))
     review, top = np.interp([thresholds.review, thresholds.block or 2], quantiles, levels)
     start = max(0, min(review - share / 2, top - share))
-    low, high = np.interp([start, start + share], levels, quantiles)
-    low, high = 0.0 if start <= 0 else low, 1.0 if start + share >= 1 else high
+    low = 0.0 if start <= 0 else float(np.interp(start, levels, quantiles))
+    high = 1.0 if start + share >= 1 else float(np.interp(start + share, levels, quantiles))
     return float(min(low, thresholds.review)), float(np.clip(high, thresholds.review, thresholds.block or 1))
