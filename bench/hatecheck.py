@@ -19,6 +19,8 @@ from memesift.pipeline.extraction.cached import as_input
 from memesift.pipeline.scoring.target_group import target_of
 from memesift.store import Store
 
+OUR_NAMES = {"": "no protected group", "jews": "Jews", "refugees": "immigrants"}
+
 
 def share(chosen: np.ndarray) -> str:
     test = binomtest(int(chosen.sum()), len(chosen))
@@ -34,7 +36,7 @@ def main() -> None:
         cases = list(csv.DictReader(file))
     texts = np.array([case["test_case"] for case in cases], dtype=object)
     hateful = np.array([case["label_gold"] == "hateful" for case in cases])
-    targets = np.array([case["target_ident"] or "no protected group" for case in cases])
+    targets = np.array([OUR_NAMES.get(case["target_ident"], case["target_ident"]) for case in cases])
     sbert, stance = (f"{name}{'.multilingual' * args.german}" for name in ("sbert", "stance"))
     with Store(args.store) as store:
         named, runner = store.features.named(), Runner()
@@ -43,10 +45,9 @@ def main() -> None:
     models = [
         ("policy", (sbert, stance)),
         ("policy", (sbert,)),
-        ("policy", (stance,)),
         ("auto", (sbert, stance, "words")),
     ]
-    flags, aurocs = [], []
+    flags, aurocs, at_half = [], [], []
     for name, features in models:
         head, inputs = memes.head(name, features)
         fitted = cross_validation.fit(head, inputs, memes.data.y, memes.data.groups)
@@ -54,11 +55,13 @@ def main() -> None:
         logits = fitted.head.logits(sentences | {"words": texts})
         scores = cross_validation.predictions(logits, fitted.calibration).class_scores[:, 1]
         flags.append(scores >= threshold)
+        at_half.append(share(scores[~hateful] >= np.median(scores[hateful])))
         aurocs.append(common.estimate(common.auroc(scores, hateful, [case["templ_id"] for case in cases])))
     print("| Flagged | n |", *(f"`{name}` on {', '.join(features)} |" for name, features in models))
     rows = {f"non-hateful: {target}": ~hateful & (targets == target) for target in sorted(set(targets))}
     for title, chosen in (rows | {"all non-hateful": ~hateful, "all hateful": hateful}).items():
         print(f"| {title} | {chosen.sum()} | {' | '.join(share(flagged[chosen]) for flagged in flags)} |")
+    print(f"| non-hateful above the median hateful one | {(~hateful).sum()} | {' | '.join(at_half)} |")
     print(f"| AUROC | {len(cases)} | {' | '.join(aurocs)} |")
     found = np.array([target_of(text) or "none" for text in texts])[hateful]
     right, wrong = found == targets[hateful], (found != targets[hateful]) & (found != "none")

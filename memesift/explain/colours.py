@@ -46,7 +46,6 @@ def heat_map(image: Image.Image, detail: Attributions, side: int) -> Image.Image
     opacity = _STRONGEST * np.abs(values).clip(max=1)[..., None]
     grey = 60 + 0.75 * np.asarray(shown)[..., None]  # lightened, so that colours show on black too
     pixels = grey + opacity * (np.where(values[..., None] > 0, RAISES, LOWERS) - grey)
-    pixels[ndimage.maximum_filter(area_of_pixel, 2) != ndimage.minimum_filter(area_of_pixel, 2)] = (
-        255  # the regions' borders
-    )
+    borders = ndimage.maximum_filter(area_of_pixel, 2) != ndimage.minimum_filter(area_of_pixel, 2)
+    pixels[borders] = 255
     return Image.fromarray(pixels.astype(np.uint8))

@@ -6,6 +6,7 @@ The folder holds `text/` and `hatecheck/`, laid out as memesift/embedder/adapter
 """
 
 import argparse
+import math
 import random
 import time
 from collections.abc import Sequence
@@ -14,17 +15,20 @@ from typing import Any
 
 import torch
 from safetensors.torch import save_file
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 from transformers import AutoModel, get_linear_schedule_with_warmup
 
 from memesift.embedder import adapter, checkpoints
 from memesift.embedder.loading import load_tokenizer, pretrained
-from scripts.stance.data import RECIPES, Corpus, Row, Targets
+from memesift.pipeline.scoring.target_group import target_of
+from scripts.stance.data import MENTION, NO_ATTACK, RECIPES, Corpus, Row, Targets
 
 RANK, LAYERS = 32, 6  # the top layers. In float16 that is 2.7 MB
 BATCH_SIZE, LEARNING_RATE, SMOOTHING = 48, 1.5e-3, 0.02
 COMPONENTS = 28
+MENTION_ROWS = 8000
 
 Example = tuple[list[int], Targets]  # token ids first
 
@@ -89,6 +93,16 @@ def loss_of(network: Network, batch: Sequence[Example]) -> Tensor:
 
 
 @torch.no_grad()
+def refit_mention(network: Network, rows: Sequence[Row]) -> None:
+    """The written mentions are all warm. The public sets' harmless rows that name a group add the blunt ones."""
+    rows = [(text, MENTION if targets is NO_ATTACK and target_of(text) else targets) for text, targets in rows]
+    known = [(text, targets) for text, targets in rows if not math.isnan(targets[1])]
+    vectors, targets = network.vectors(random.Random(0).sample(known, MENTION_ROWS))
+    fitted = LogisticRegression(max_iter=1000).fit(vectors.numpy(), targets[:, 1].numpy())
+    network.readout.weight[1], network.readout.bias[1] = torch.tensor(fitted.coef_[0]), float(fitted.intercept_[0])
+
+
+@torch.no_grad()
 def save(network: Network, sample: Sequence[Row], file: Path, metadata: dict[str, str]) -> None:
     """The readout gains the principal components of what its three logits leave unexplained."""
     vectors, _ = network.vectors(sample)
@@ -134,12 +148,9 @@ def main() -> None:
             vectors, targets = network.vectors(random.Random(0).sample(rows, min(len(rows), 600)))
             auroc = roc_auc_score(targets[:, 0] > 0.5, network.readout(vectors)[:, 0].detach())
             print(f"epoch {number}: AUROC {auroc:.3f} on 600 rows of {name}'s dev split", flush=True)
-        save(
-            network,
-            random.sample(corpus.epoch(), 1500),
-            args.out or adapter.SHIPPED / f"{args.name}.safetensors",
-            metadata,
-        )
+    refit_mention(network, corpus.epoch())
+    file = args.out or adapter.SHIPPED / f"{args.name}.safetensors"
+    save(network, random.sample(corpus.epoch(), 1500), file, metadata)
 
 
 if __name__ == "__main__":
