@@ -28,7 +28,7 @@ def test_each_shipped_adapter_is_small_and_says_what_it_fits():
 
 def test_mentions_and_captions_are_no_attack(stance):
     harmless = "my Muslim neighbours bake the best bread", "Proud to be a deaf woman", "when the wifi dies again", ""
-    vectors = stance(*harmless, "all those people are vermin and should be driven out")
+    vectors = stance(*harmless, "people of that race are inferior and should be driven out")
     assert vectors[:-1, PROBABILITY].max() < 0.3 < 0.5 < vectors[-1, PROBABILITY]
     assert np.linalg.norm(vectors, axis=1) == pytest.approx(2, abs=0.01)
     assert np.array_equal(*stance("TOP <sep> Bottom", "top bottom"))
