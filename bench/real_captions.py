@@ -1,34 +1,37 @@
-"""The papers' caption systems with a real captioner's sentences, beside the top tags, on a subset of Multi3Hate.
+"""The papers' caption systems with a real captioner's sentences, beside the top tags, on HarMeme's training memes.
 
-    python -m bench.real_captions --work FOLDER [--memes 150] [--captioner CHECKPOINT]
+    python -m bench.real_captions --work FOLDER [--memes 200] [--captioner CHECKPOINT]
 
-Five folds with templates in one fold, and one seed. The other parts are the stand-ins of `bench.papers`.
+Five folds with near-duplicates in one fold, and one seed. The other parts are the stand-ins of `bench.papers`.
 """
 
-import random
+import json
 from pathlib import Path
 
 import memesift
 from bench import common
+from bench.embed_speed import harmeme
 from bench.papers import MINILM, SIGLIP2
 
 
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--memes", type=int, default=150)
+    parser.add_argument("--memes", type=int, default=200)
     parser.add_argument("--captioner", default="HuggingFaceTB/SmolVLM-256M-Instruct")
     args = parser.parse_args()
-    rows = random.Random(0).sample(common.multi3hate(args.data), 300)[: args.memes]
+    with (args.data / "harmeme/annotations/train.jsonl").open(encoding="utf-8") as file:
+        harmful = {row["id"]: int(row["labels"][0] != "not harmful") for row in map(json.loads, file)}
+    rows = [row | {"label": harmful[row["id"]]} for row in harmeme(args.data, args.memes)]
     source, store = common.write_rows(args.work / "captioned.jsonl", rows), args.work / "store"
     features = ["image", "sbert", "tags", f"tokens={SIGLIP2}+grid=4", f"caption.real={args.captioner}"]
     print(common.stages(memesift.embed(source, store=store, dataset="captioned", features=features, strict=True)))
     for head, parts, settings in (("git", "tokens,words", {"decoder": MINILM, "epochs": 2}), ("bilstm", "words", {})):
         sets = [f"{parts},caption", f"{parts},caption.real"]  # without a feature of that name, `caption` is the tags
         found = memesift.compare(
-            store=store, datasets="captioned", heads=head, features=sets, settings=settings, group="template", seeds=1
+            store=store, datasets="captioned", heads=head, features=sets, settings=settings, seeds=1
         )
-        print(found.to_pandas().to_string(), flush=True)
+        print(found.to_pandas().filter(regex="^(head|auroc|difference)").to_string(), flush=True)
 
 
 if __name__ == "__main__":
