@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import memesift  # isort: skip  # first: it turns the other libraries' telemetry off
 
@@ -33,7 +34,7 @@ from memesift.pipeline.extraction.cached import read_inputs
 from memesift.records import Array, l2_normalise
 from memesift.store import Store
 
-Rows = list[dict[str, str]]
+Rows = list[dict[str, Any]]
 
 
 def harmeme(data: Path, count: int) -> Rows:
@@ -45,7 +46,8 @@ def harmeme(data: Path, count: int) -> Rows:
         image = data.resolve() / "harmeme/images" / row["image"]
         if len(rows) < count and seen.isdisjoint(keys := {row["text"], image.read_bytes()}):
             seen |= keys
-            rows.append({"id": row["id"], "img": str(image), "text": row["text"]})
+            label = int(row["labels"][0] != "not harmful")
+            rows.append({"id": row["id"], "img": str(image), "text": row["text"], "label": label})
     return rows
 
 

@@ -5,7 +5,6 @@
 Five folds with near-duplicates in one fold, and one seed. The other parts are the stand-ins of `bench.papers`.
 """
 
-import json
 from pathlib import Path
 
 import memesift
@@ -20,9 +19,7 @@ def main() -> None:
     parser.add_argument("--memes", type=int, default=200)
     parser.add_argument("--captioner", default="HuggingFaceTB/SmolVLM-256M-Instruct")
     args = parser.parse_args()
-    with (args.data / "harmeme/annotations/train.jsonl").open(encoding="utf-8") as file:
-        harmful = {row["id"]: int(row["labels"][0] != "not harmful") for row in map(json.loads, file)}
-    rows = [row | {"label": harmful[row["id"]]} for row in harmeme(args.data, args.memes)]
+    rows = harmeme(args.data, args.memes)
     source, store = common.write_rows(args.work / "captioned.jsonl", rows), args.work / "store"
     features = ["image", "sbert", "tags", f"tokens={SIGLIP2}+grid=4", f"caption.real={args.captioner}"]
     print(common.stages(memesift.embed(source, store=store, dataset="captioned", features=features, strict=True)))
