@@ -24,7 +24,7 @@ from memesift.heads.head import FeatureContext
 from memesift.heads.registry import make_head
 from memesift.pipeline.extraction import cached
 from memesift.pipeline.training import feature_selection
-from memesift.pipeline.training.initialisation import init_head, plan
+from memesift.pipeline.training.initialisation import fit_options, init_head
 from memesift.store import Store
 
 
@@ -36,7 +36,9 @@ def trainer(store: Store, settings: dict[str, object], device: str) -> Trainer:
     inputs = cached.read_inputs(store, features, memes)
     head.restore([0, 1], {name: block.shape[1:] for name, block in inputs.items()}, {})
     network = head.new_network(head.context.pretrained).load(head.context.pretrained, whole=False)
-    return Trainer(network, inputs, np.arange(len(memes)) % 2, head.settings, plan(memes, [head], None, False, device))
+    return Trainer(
+        network, inputs, np.arange(len(memes)) % 2, head.settings, fit_options(memes, [head], None, False, device)
+    )
 
 
 def main(work: Path) -> None:
@@ -60,7 +62,7 @@ def main(work: Path) -> None:
         seconds = []
         for side in sides:
             start = time.perf_counter()
-            side.epoch(np.arange(args.memes if turn else 8))
+            side.epoch(np.arange(args.memes if turn else min(8, args.memes)))
             side.logits(np.arange(1))  # waits for a GPU
             seconds.append(time.perf_counter() - start)
         if turn:
