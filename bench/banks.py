@@ -2,23 +2,25 @@
 
     python -m bench.banks --work FOLDER [--tuning]
 
-Every third template is for choosing thresholds (--tuning), and the others for the report. No text is given, so OCR
-reads both sides. Each meme is matched against a bank of one entry: its reposts against it, and so is every other
-meme of its template. FOLDER keeps the edited images and their features. Intervals are Wilson's.
+Every third template is for choosing thresholds (--tuning), and the others for the report. Every second meme of a
+template goes into one bank. Reposts are those memes, edited or framed, and they must match their own entry. The other
+memes must match none, bare or in half of the frames each. A collage's other cells come from the other templates. No
+text is given, so OCR reads both sides. FOLDER keeps the images and their features. Intervals are Wilson's.
 """
 
-import csv
 import random
-from collections.abc import Callable
-from itertools import permutations
+from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 
+import numpy as np
+import pdqhash
 from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
-from scipy.stats import binomtest
 
 import memesift
 from bench import common
-from memesift.banks.matching import PDQ_DISTANCE, Known, MatchKey, best_match
+from bench.frames import FRAMES, Frame
+from memesift.banks.matching import PDQ_DISTANCE
 from memesift.store import Store
 
 Edit = Callable[[Image.Image, random.Random], Image.Image]
@@ -55,26 +57,15 @@ def reworded(image: Image.Image, words: list[dict], rng: random.Random) -> Image
     return image
 
 
-def traits_of(folder: Path, store: Path) -> tuple[dict[str, MatchKey], dict[str, list[dict]]]:
-    """By the file's name without its extension: what is compared, and the printed words."""
-    memesift.embed(folder, store=store, dataset=folder.name, features="image,ocr,pdq")
-    with Store(store) as opened:
-        memes, named = [meme for meme in opened.memes if meme.dataset == folder.name], opened.features.named()
-        values = zip(memes, *(opened.values(named[name], memes) for name in ("pdq", "image", "ocr")), strict=True)
-        found = {Path(meme.id).stem: (MatchKey.of(meme, *own), own[2].details["words"]) for meme, *own in values}
-    return {id: pair[0] for id, pair in found.items()}, {id: pair[1] for id, pair in found.items()}
+def hash_of(file: Path) -> np.ndarray:
+    with Image.open(file) as image:
+        return pdqhash.compute(np.array(image))[0]
 
 
-def report(name: str, pairs: list[tuple[MatchKey, MatchKey]]) -> None:
-    def share(hits: int) -> str:
-        low, high = binomtest(hits, len(pairs)).proportion_ci(method="wilson")
-        return f"{hits / len(pairs):.1%} ({100 * low:.1f} to {100 * high:.1f})"
-
-    matches = [best_match([Known(known.entry, known.vector, "known", "block")], seen) for known, seen in pairs]
-    hashes = [(known.entry.pdq, seen.entry.pdq) for known, seen in pairs]
-    plain = sum((int(a, 16) ^ int(b, 16)).bit_count() <= PDQ_DISTANCE for a, b in hashes if a and b)
-    found, certain = sum(map(bool, matches)), sum(match.certain for match in matches if match)
-    print(f"| {name} | {len(pairs)} | {share(found)} | {share(certain)} | {share(plain)} |", flush=True)
+def report(name: str, outcomes: list[tuple[bool, bool, bool]]) -> None:
+    """Each says whether a meme matched, whether with certainty, and whether its plain PDQ hash did."""
+    shares = [common.share(sum(column), len(outcomes)) for column in zip(*outcomes, strict=True)]
+    print(f"| {name} | {len(outcomes)} | {' | '.join(shares)} |", flush=True)
 
 
 def main() -> None:
@@ -82,31 +73,55 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--tuning", action="store_true")
     args = parser.parse_args()
-    with (args.data / "multi3hate/captions/en.csv").open(encoding="utf-8") as file:
-        templates = {row["Meme ID"]: row["Template Name"] for row in csv.DictReader(file)}
-    for_tuning = sorted(set(templates.values()))[::3]
-    ids = [id for id, template in templates.items() if (template in for_tuning) == args.tuning]
+    rows = sorted(common.multi3hate(args.data), key=lambda row: row["template"])
+    for_tuning = sorted({row["template"] for row in rows})[::3]
+    images = {row["id"]: Image.open(row["img"]).convert("RGB") for row in rows}
+    ids = [row["id"] for row in rows if (row["template"] in for_tuning) == args.tuning]
+    known, others, beside = ids[::2], ids[1::2], [image for id, image in images.items() if id not in ids]
+    work = args.work / ("tuning" if args.tuning else "report")
+    store, model = work / "store", work / "model"
 
-    def edited(name: str, edit: Callable[[str, Image.Image, random.Random], Image.Image]) -> Path:
-        (folder := args.work / f"{'tuning' if args.tuning else 'report'}-{name}").mkdir(parents=True, exist_ok=True)
-        for id in ids:
+    def edited(name: str, some: list[str], edit: Callable[[str, random.Random], Image.Image]) -> Path:
+        (folder := work / name).mkdir(parents=True, exist_ok=True)
+        for id in some:
             rng = random.Random(f"{name} {id}")
-            with Image.open(args.data / f"multi3hate/memes/en/{id}.jpg") as image:
-                quality = rng.randint(20, 40) if name == "recompressed" else 90
-                edit(id, image.convert("RGB"), rng).save(folder / f"{id}.jpg", quality=quality)
+            quality = rng.randint(20, 40) if name == "recompressed" else 90
+            edit(id, rng).save(folder / f"{id}.jpg", quality=quality)
         return folder
 
-    store, reposts = args.work / "store", []
-    known, words = traits_of(edited("known", lambda id, image, rng: image), store)
-    print("| | Pairs | Match | Of all, certain | Plain PDQ |")
-    for name, edit in EDITS.items():
-        seen = traits_of(edited(name, lambda id, image, rng, edit=edit: edit(image, rng)), store)[0]
-        report(name, pairs := [(known[id], seen[id]) for id in ids])
-        reposts += pairs
-    report("all reposts", reposts)
-    report("same template", [(known[a], known[b]) for a, b in permutations(ids, 2) if templates[a] == templates[b]])
-    seen = traits_of(edited("reworded", lambda id, image, rng: reworded(image, words[id], rng)), store)[0]
-    report("one word changed", [(known[id], seen[id]) for id in ids])
+    def outcomes(folder: Path) -> Iterator[tuple[bool, bool, bool]]:
+        for result in memesift.score(folder, model=model, store=store):
+            id, match = Path(result.id).stem, result.match
+            wanted = [id] if id in known else known
+            is_match = bool(match and Path(match.id).stem in wanted)
+            distance = (hash_of(folder / result.id) != np.array([hashes[one] for one in wanted])).sum(axis=1).min()
+            yield is_match, is_match and match.certain, distance <= PDQ_DISTANCE
+
+    def framed(name: str, some: list[str], frame: Frame) -> list[tuple[bool, bool, bool]]:
+        return list(outcomes(edited(name, some, lambda id, rng: frame(images[id], beside, rng))))
+
+    originals = edited("known", known, lambda id, rng: images[id])
+    hashes = {id: hash_of(originals / f"{id}.jpg") for id in known}
+    memesift.embed(originals, store=store, features="image,sbert,ocr")
+    memesift.train(store=store, out=model, datasets="known")  # `score` needs one
+    memesift.Banks(store).add("known", originals, action="block")
+    print("| | Memes | Match | Of all, certain | Plain PDQ |")
+    edits = {name: lambda image, _, rng, edit=edit: edit(image, rng) for name, edit in EDITS.items()}
+    for title, kinds in (("frames", FRAMES), ("edits", edits)):
+        reposts = []
+        for name, frame in kinds.items():
+            report(name, found := framed(name, known, frame))
+            reposts += found
+        report(f"all {title}", reposts)
+    report("same template", list(outcomes(edited("others", others, lambda id, rng: images[id]))))
+    each = (framed(f"others {name}", others[n % 2 :: 2], frame) for n, (name, frame) in enumerate(FRAMES.items()))
+    report("same template, in frames", list(chain(*each)))
+    with Store(store) as opened:
+        memes = [meme for meme in opened.memes if meme.dataset == "known"]
+        read = zip(memes, opened.values(opened.features.named()["ocr"], memes), strict=True)
+        words = {Path(meme.id).stem: value.details["words"] for meme, value in read}
+    changed = edited("reworded", known, lambda id, rng: reworded(images[id], words[id], rng))
+    report("one word changed", list(outcomes(changed)))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from scipy.stats import binomtest
 
 from memesift.embedder.probes import probes
 from memesift.heads.evaluation import cross_validation
@@ -64,6 +65,12 @@ def labelled(folder: Path, datasets: list[str], features: tuple[str, ...] = DEFA
 def estimate(draws: Array, form: str = ".3f") -> str:
     low, high = interval(draws)
     return f"{draws[0]:{form}} ({low:{form}} to {high:{form}})"
+
+
+def share(hits: int, count: int) -> str:
+    """With Wilson's interval."""
+    low, high = binomtest(hits, count).proportion_ci(method="wilson")
+    return f"{hits / count:.1%} ({100 * low:.1f} to {100 * high:.1f})"
 
 
 def auroc(scores: Sequence[float], y: Sequence[int], groups: Sequence[object] | None = None) -> Array:

@@ -94,7 +94,7 @@ def install(patch):
     patch(checkpoints, "backbone_library", lambda folder: "transformers" if "dino" in folder.name else None)
 
     def load(identity, device):
-        if identity.encoder in ("pdq", "tags") or identity.plugin:  # these need no torch
+        if identity.encoder in ("pdq", "tags", "layout", "outlines") or identity.plugin:  # these need no torch
             return _load(identity, device)
         return encoders.get(identity.encoder, Words)(identity)
 

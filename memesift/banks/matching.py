@@ -1,7 +1,7 @@
 """Find a meme in the banks. The image and the text must both agree."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from memesift.banks.text_similarity import agreement, letters
 from memesift.records import Action, Array, BankEntry, Meme, Value, l2_normalise
@@ -36,12 +36,14 @@ class MatchKey:
 
     entry: BankEntry
     vector: Array | None
+    is_framed: bool = field(default=False, kw_only=True)  # whether it is a part of an image, with words around it
+    may_allow: bool = field(default=True, kw_only=True)  # False if the image shows more than this
 
     @classmethod
     def of(cls, meme: Meme, pdq: Value | None, image: Value | None, ocr: Value | None) -> "MatchKey":
         printed = None if ocr is None or is_unread(ocr) else ocr.text
         given = meme.text if meme.text_source == "given" else None
-        entry = BankEntry((pdq and pdq.text) or None, printed, given, meme.dataset, meme.id, meme.image_hash)
+        entry = BankEntry((pdq and pdq.text) or None, printed, given, meme.dataset, meme.id, meme.address("image"))
         return cls(entry, None if image is None else image.array)
 
 
@@ -57,13 +59,19 @@ class Known(MatchKey):
     action: Action
 
 
-def best_match(candidates: Iterable[Known], seen: MatchKey) -> Match | None:
+def rank(match: Match) -> tuple[bool, bool, float, float]:
     """One to block comes before one to allow, and a certain one before an uncertain one."""
+    return match.action == "block", match.certain, match.text_similarity or 0, match.image_similarity or 0
 
-    def rank(match: Match) -> tuple[bool, bool, float, float]:
-        return match.action == "block", match.certain, match.text_similarity or 0, match.image_similarity or 0
 
-    return max((match for known in candidates for match in _matches(known, seen) if match), key=rank, default=None)
+def best_match(candidates: Iterable[Known], seen: MatchKey) -> Match | None:
+    """Words around a known meme may be counter-speech, and an entry to allow says nothing of what lies beside it."""
+    matches = []
+    for known in candidates:
+        is_same_file = known.entry.image_hash == seen.entry.image_hash
+        in_doubt = seen.is_framed or (known.action == "allow" and not (seen.may_allow or is_same_file))
+        matches += [replace(one, certain=False) if in_doubt else one for one in _matches(known, seen) if one]
+    return max(matches, key=rank, default=None)
 
 
 def _matches(known: Known, seen: MatchKey) -> Iterator[Match | None]:
@@ -113,4 +121,7 @@ def _compare(known: Known, seen: BankEntry, distance: int | None, cosine: float 
     words = agreement(theirs, ours)
     if words.similarity < MIN_TEXT or not (same_image or len(letters(theirs)) >= _FEW_LETTERS):
         return None
-    return found(words.similarity, not words.reworded if action == "block" else _is_same_text(theirs, ours))
+    if action == "allow":
+        return found(words.similarity, _is_same_text(theirs, ours))
+    # Under the same hash, added words lie on the image, as a watermark does. Else they may be in a bar beside it.
+    return found(words.similarity, not words.reworded and (same_hash or not words.has_remark))

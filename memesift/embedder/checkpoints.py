@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -28,18 +28,18 @@ def resolve(checkpoint: str) -> tuple[str, str]:
     if checkpoint.startswith((".", "~")) or folder.is_absolute() or checkpoint.count("/") > 1:
         raise InputError(f"{checkpoint}: no such checkpoint folder")
     name, _, revision = checkpoint.partition("@")
-    return name, _snapshot(name, revision or None).name
+    return name, snapshot(name, revision or None).name
 
 
 def folder_of(checkpoint: str) -> Path:
     where, revision = resolve(checkpoint)
-    return Path(where) if revision.startswith(_LOCAL) else _snapshot(where, revision)
+    return Path(where) if revision.startswith(_LOCAL) else snapshot(where, revision)
 
 
 def fetch(identity: Identity) -> Path:
     """The folder that holds exactly this identity's revision."""
     if not identity.revision.startswith(_LOCAL):
-        return _snapshot(identity.checkpoint, identity.revision)
+        return snapshot(identity.checkpoint, identity.revision)
     folder = Path(identity.checkpoint)
     if not folder.is_dir():
         raise CheckpointError(f"{folder}: the checkpoint folder of `{identity.encoder}` is gone. Put it back.")
@@ -84,25 +84,33 @@ def _folder_revision(folder: Path) -> str:
     return hash_files(folder, files)
 
 
-def _snapshot(name: str, revision: str | None) -> Path:
+def snapshot(
+    name: str,
+    revision: str | None,
+    weights: Sequence[str] = _WEIGHTS,
+    settings: Sequence[str] = (*_SETTINGS, _CHAT_TEMPLATE),
+) -> Path:
+    """The folder of a hub's commit, with its files of these endings: of `weights`, the first kind that it has."""
     # The disk comes first: a checkpoint that is there costs no request and needs no network.
-    if folder := _download(name, revision, offline=True):
+    if folder := _download(name, revision, weights, settings, offline=True):
         return folder
     log.info("Downloading %s", name)
-    if folder := _download(name, revision, offline=False):
+    if folder := _download(name, revision, weights, settings, offline=False):
         return folder
-    raise CheckpointError(f"{name}: has no .safetensors or .bin weights")
+    raise CheckpointError(f"{name}: has no {' or '.join(weights)} weights")
 
 
-def _download(name: str, revision: str | None, *, offline: bool) -> Path | None:
+def _download(
+    name: str, revision: str | None, kinds: Sequence[str], settings: Sequence[str], *, offline: bool
+) -> Path | None:
     from huggingface_hub import snapshot_download
 
-    for weights in _WEIGHTS:
+    for weights in kinds:
         try:
             folder = snapshot_download(
                 name,
                 revision=revision,
-                allow_patterns=[f"*{suffix}" for suffix in (*_SETTINGS, _CHAT_TEMPLATE, weights)],
+                allow_patterns=[f"*{suffix}" for suffix in (*settings, weights)],
                 ignore_patterns=["onnx/*", "openvino/*"],
                 local_files_only=offline,
             )

@@ -19,7 +19,7 @@ from memesift.heads.rules import RuleMatcher
 from memesift.heads.target import Target
 from memesift.records import Array, Identity, PolicyText, digest
 
-FORMAT = 2  # adds `other_labels`, `rules`, `quantiles` and the policy's `names`
+FORMAT = 2  # adds `other_labels`, `rules`, `quantiles`, `ocr` and the policy's `names`
 _WEIGHTS = f"head-{'[0-9a-f]' * 32}.safetensors"
 
 
@@ -46,6 +46,8 @@ class Model:
     asked: dict[str, Any]  # the arguments of `train`, to train it again
     rules: RuleMatcher | None = None
     quantiles: list[float] | None = None  # of held-out scores, at even steps from the least to the greatest
+    ocr: str | None = None  # the languages or the folder that read its store's texts, unless the bundled models did
+    keeps_plain_score: bool = False  # as format 1 does: the score is the whole image's, whatever its views decide
     saved_as: str | None = None  # a hash of its file's fields, which no later version may spell otherwise
 
     @property
@@ -97,6 +99,7 @@ class Model:
             "asked": self.asked,
             "rules": self.rules and self.rules.to_json(),
             "quantiles": self.quantiles,
+            **({"ocr": self.ocr} if self.ocr else {}),
         }
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -153,6 +156,8 @@ class Model:
             asked=fields["asked"],
             rules=RuleMatcher.from_json(fields["rules"]) if fields.get("rules") else None,
             quantiles=fields.get("quantiles"),
+            ocr=fields.get("ocr"),
+            keeps_plain_score=fields["memesift_model"] == 1,
             saved_as=_hash(fields),
         )
 

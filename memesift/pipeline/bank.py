@@ -11,7 +11,7 @@ from memesift.banks.matching import MatchKey
 from memesift.embedder.encoders.words import WORDS
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError, ItemError
-from memesift.pipeline.extraction.cached import image_feature
+from memesift.pipeline.extraction.cached import image_feature, stored_readings
 from memesift.pipeline.extraction.extractor import extract, ocr_of
 from memesift.pipeline.extraction.feature_specs import ocr_identity, pdq_identity
 from memesift.pipeline.extraction.image_tasks import reread
@@ -136,7 +136,7 @@ def _described(
             memes.append([stored])
         except ItemError:
             notes.append(f"the image of {stored.id} is gone or has changed, so its stored features stand for it")
-            hashed, read = (store.values(identity, [stored])[0] for identity in (pdq, ocr))
+            (hashed,), (read,) = store.values(pdq, [stored]), stored_readings(store, ocr, [stored])
             yield _entry(stored, hashed, read, animated=stored.image.suffix.lower() in (".gif", ".apng"))
     features, all_memes = [pdq, ocr, *([image] if image else []), WORDS], (meme for some in memes for meme in some)
     for batch in extract(all_memes, features, store, runner):

@@ -12,10 +12,11 @@ from memesift.embedder import registry
 from memesift.errors import InputError
 from memesift.heads.model import Model
 from memesift.pipeline.extraction.timing import Timing
+from memesift.pipeline.scoring.inputs import Recall
 from memesift.pipeline.scoring.journal import open_journal
 from memesift.pipeline.scoring.result_files import writer_for
 from memesift.pipeline.scoring.results import DECISIONS, Result
-from memesift.pipeline.scoring.session import Recall, ScoreOptions, ScoringSession, open_scoring
+from memesift.pipeline.scoring.session import ScoreOptions, ScoringSession, open_scoring
 from memesift.records import Meme
 from memesift.sources.opening import Source, SourceOptions, bursts, open_sources
 from memesift.sources.stdin import StandardInput

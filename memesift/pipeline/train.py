@@ -20,6 +20,7 @@ from memesift.heads.policy_file import BUILT_IN, read_policy
 from memesift.heads.registry import make_head
 from memesift.heads.target import Target
 from memesift.pipeline.extraction import cached
+from memesift.pipeline.extraction.feature_specs import other_ocr
 from memesift.pipeline.training import examples, selection
 from memesift.pipeline.training.calibrated_fit import CalibratedFit
 from memesift.pipeline.training.examples import Examples
@@ -149,6 +150,7 @@ def train(
         if not fit.held_out or (is_budget and size > len(learned) and not estimator.fine_tuned):
             drawn = cached.with_features(source, identities, sample()) or memes
             sample_scores = fit.scores(cached.read_inputs(source, identities, drawn))
+        ocr = other_ocr(source.features.named())
     thresholds, points, remarks = fit.thresholds(goals, sample_scores)
     in_datasets = sorted({meme.dataset for meme in learned})
     in_splits = sorted({split for meme in learned for split in meme.splits})
@@ -156,6 +158,7 @@ def train(
     trained_on = [(meme.dataset, meme.id, meme.image_hash or "") for meme in memes]
     quantiles = fit.quantiles(goals, sample_scores)
     model = Model(fit.classifiers, identities, thresholds, policy_text, training, trained_on, asked, rules, quantiles)
+    model = replace(model, ocr=ocr)
     model.save(out)
     if estimator.fine_tuned:
         for file in Path(out).glob(_CHECKPOINTS):

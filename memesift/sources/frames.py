@@ -4,16 +4,18 @@ import io
 import math
 
 import numpy as np
-from PIL import Image, ImageOps, ImageSequence
+from PIL import Image, ImageChops, ImageOps, ImageSequence
 
 from memesift.errors import ItemError
+from memesift.records import ON_DARK
 from memesift.sources import image_decoding
 
 MAX_JUDGED = 8  # with the first
 MAX_FRAMES = 5000
 MAX_PIXELS = 2_000_000_000  # of all frames together
 _ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")  # browsers show only the first image of other formats
-_THUMBNAIL_SIZE = (80, 80)
+_THUMBNAIL_SIZE, _FLOW_SIZE = (80, 80), (160, 160)
+_MAX_NOVEL, _MIN_NOVELTY = 4, 3
 MIN_CHANGE = 16  # in any one cell, of 255: dithering stays below it, and a changed word does not
 
 
@@ -35,36 +37,67 @@ def _has_frames(image: Image.Image) -> bool:
 def other_frames(content: bytes) -> list[tuple[int, bytes]]:
     """Each one's number from 0, and its pixels as a PNG file. Empty for a still image.
 
-    Each next frame is the one most unlike those chosen so far, so that a single flashed frame is among them.
+    Those come first that show something new, such as a flashed caption, which the motion since the frame before does
+    not explain. Each next frame is the one most unlike those chosen so far.
     """
     if content.startswith(b"\xff\xd8"):
         return []
     with image_decoding.opened(content) as image:
         if not _has_frames(image):
             return []
-        max_frames, thumbnails = min(MAX_FRAMES, MAX_PIXELS // (image.width * image.height)), list[np.ndarray]()
+        max_frames = min(MAX_FRAMES, MAX_PIXELS // (image.width * image.height))
+        thumbnails, novelties, before = list[np.ndarray](), list[float](), None
         for frame in ImageSequence.Iterator(image):
             image_decoding.check_size(*frame.size)  # a GIF may grow
             if len(thumbnails) == max_frames:
                 raise ItemError(f"has more frames than the limit of {max_frames} for its size")
-            thumbnail = image_decoding.to_display_rgb(frame.copy()).resize(_THUMBNAIL_SIZE, Image.Resampling.BOX)
-            thumbnails.append(np.asarray(thumbnail, dtype=np.uint8).ravel())
+            shown = image_decoding.to_display_rgb(frame.copy())
+            small = _on_grey(shown).resize(_FLOW_SIZE, Image.Resampling.BOX)
+            thumbnails.append(np.asarray(small.resize(_THUMBNAIL_SIZE, Image.Resampling.BOX), dtype=np.uint8).ravel())
+            grey = np.asarray(small.convert("L"))
+            novelties.append(0 if before is None else _novelty(before, grey))
+            before = grey
     with image_decoding.opened(content) as image:
-        return [(number, _still(image, number)) for number in _most_different(thumbnails)]
+        return [(number, _still(image, number)) for number in _choose(thumbnails, np.array(novelties))]
 
 
-def _most_different(thumbnails: list[np.ndarray]) -> list[int]:
+def _on_grey(shown: Image.Image) -> Image.Image:
+    """Where white and black text both show."""
+    return Image.blend(shown, shown.info[ON_DARK], 0.5) if ON_DARK in shown.info else shown
+
+
+def _novelty(before: np.ndarray, now: np.ndarray) -> float:
+    """The most fine detail that a patch has gained, beyond what optical flow carries there."""
+    import cv2
+
+    flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST).calc(now, before, None)  # type: ignore[call-overload]
+    origins = (flow + np.indices(now.shape)[::-1].transpose(1, 2, 0)).astype(np.float32)
+    square = np.ones((3, 3), np.uint8)
+    old, new = (cv2.morphologyEx(one, cv2.MORPH_GRADIENT, square) for one in (before, now))
+    # What has just come in over the border counts as known.
+    moved = cv2.remap(cv2.dilate(old, square), origins, None, cv2.INTER_LINEAR, borderValue=255)
+    return float(cv2.blur(cv2.subtract(new, moved), (31, 7)).max())
+
+
+def _choose(thumbnails: list[np.ndarray], novelties: np.ndarray) -> list[int]:
     def distance(one: np.ndarray, other: np.ndarray) -> float:
         change = np.abs(one.astype(np.int16) - other)
         return float(change.max() + change.mean())
 
+    novel = np.where(novelties > _MIN_NOVELTY + 2 * np.median(novelties[1:]), novelties, 0)
     chosen, distances = [0], np.full(len(thumbnails), np.inf)
     while len(chosen) < MAX_JUDGED:
         distances = np.minimum(distances, [distance(thumbnail, thumbnails[chosen[-1]]) for thumbnail in thumbnails])
         if distances.max() < MIN_CHANGE:
             break
-        chosen.append(int(distances.argmax()))
+        novel[distances < MIN_CHANGE] = 0
+        chosen.append(int((novel if novel.any() and len(chosen) <= _MAX_NOVEL else distances).argmax()))
     return sorted(chosen[1:])
+
+
+def frame_of(content: bytes, number: int) -> bytes:
+    with image_decoding.opened(content) as image:
+        return _still(image, number)
 
 
 def _still(image: Image.Image, number: int) -> bytes:
@@ -75,6 +108,9 @@ def _still(image: Image.Image, number: int) -> bytes:
 def _as_png(image: Image.Image) -> bytes:
     """The pixels that `image` shows, without loss."""
     file, flat = io.BytesIO(), image_decoding.to_display_rgb(image.copy())
+    if dark := flat.info.get(ON_DARK):  # from both grounds, the colours and their opacity
+        opacity = ImageOps.invert(ImageChops.subtract(flat, dark).convert("L"))
+        flat = Image.merge("RGBa", [*dark.split(), opacity]).convert("RGBA")
     flat.info.clear()  # its colour profile has been applied
     flat.save(file, "PNG", compress_level=1)
     return file.getvalue()

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from memesift.errors import InputError, ItemError
-from memesift.records import digest
+from memesift.records import AS_STORED, ON_DARK, digest
 from memesift.sources import archive_members
 
 # Part of every image feature's identity. Raise it when the same bytes would give other pixels.
@@ -33,6 +33,7 @@ TOO_LARGE = f"larger than the limit of {MAX_BYTES // 10**6} MB"
 MAX_PIXELS = 80_000_000
 MAX_ASPECT = 200  # encoders scale the short side up, so a sliver would grow without bound
 _PLAIN_PIXELS = 4_000_000
+_NEARLY_OPAQUE, _SOME = 240, 0.001  # a dark ground shows through more than this share of the pixels
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _JPEG_NOISE = b"".join(b"\x55" * 64 + bytes([0xFF, restart]) for restart in range(0xD0, 0xD8))
 
@@ -109,7 +110,7 @@ def decode(content: bytes, min_side: int = 0, reserve: Callable[[int], object] |
             with suppress(ItemError):  # it is whole if no pixel depends on what follows
                 start = content.removesuffix(b"\xff")
                 one, other = (_decode(start + filler + _JPEG_END, min_side, None) for filler in (b"", _JPEG_NOISE))
-                if one == other:
+                if one.tobytes() == other.tobytes():
                     return one
         raise
 
@@ -179,8 +180,8 @@ def _upright(image: Image.Image) -> Image.Image:
 
 
 def _flatten(image: Image.Image, packing: str) -> Image.Image:
-    """Any mode to 8-bit RGB, with transparent parts white."""
-    info, alpha = image.info, _alpha(image, packing)
+    """Any mode to 8-bit RGB, with transparent parts white. Its `info` keeps what that loses."""
+    info, alpha, stored = image.info, _alpha(image, packing), image
     if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these, not scale them
         levels = np.asarray(image, dtype=np.float32)
         white = 65535 if image.mode != "F" else 1 if levels.max() <= 1 else 255
@@ -188,7 +189,11 @@ def _flatten(image: Image.Image, packing: str) -> Image.Image:
     image.info.pop("transparency", None)
     colour = image.convert("CMYK" if image.mode == "CMYK" else "L" if image.mode in ("L", "LA") else "RGB")
     colour = _to_srgb(colour, info)
-    return colour if alpha is None else Image.composite(colour, Image.new("RGB", colour.size, "white"), alpha)
+    shown = colour if alpha is None else Image.composite(colour, Image.new("RGB", colour.size, "white"), alpha)
+    shown.info[AS_STORED] = stored
+    if alpha and sum(alpha.histogram()[:_NEARLY_OPAQUE]) > _SOME * alpha.width * alpha.height:
+        shown.info[ON_DARK] = Image.composite(colour, Image.new("RGB", colour.size), alpha)
+    return shown
 
 
 def _to_srgb(image: Image.Image, info: Mapping[Any, Any]) -> Image.Image:

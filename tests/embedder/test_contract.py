@@ -11,6 +11,7 @@ import torch
 
 import memesift
 from memesift.embedder import registry
+from memesift.embedder.encoders.layout import LAYOUT, OUTLINES
 from memesift.embedder.encoders.tokens import Pixels
 from memesift.embedder.encoders.words import WORDS
 from memesift.embedder.runner import Runner
@@ -30,7 +31,8 @@ def identity(request, tiny):
     if registry.ENCODERS.built_in[request.param].requestable:
         return requested(request.param)
     (tag_names,) = registry.encoder_of(requested("tags")).stand_ins("tags").values()
-    return {"words": WORDS, "pixels": Pixels.of(requested("tokens")), "tag_names": tag_names}[request.param]
+    others = WORDS, LAYOUT, OUTLINES, Pixels.of(requested("tokens")), tag_names
+    return next(one for one in others if one.encoder == request.param)
 
 
 @pytest.mark.parametrize("device", DEVICES)

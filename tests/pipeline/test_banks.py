@@ -22,7 +22,7 @@ SAYING = "when the bus is late\nand it starts to rain"
         ("when the bu5 is late\nand it starts to rain\n@daily.laughs", True, False),
         ("when the bus is here\nand it starts to rain", True, True),
         ("when the bus is not late\nand it starts to rain", True, True),
-        (SAYING + "\nnobody should ever say a thing like this one, not even in jest", False, True),
+        (SAYING + "\nnobody should ever say a thing like this one, not even in jest", True, True),
         ("when the bus is late\nyou finish your book", False, True),
         ("", False, True),
     ],

@@ -166,4 +166,4 @@ def test_the_decision_is_that_of_score(store, model, tmp_path):
     first, second = (Image.open(fakes.square(tmp_path / "frame.png", c)).copy() for c in (fakes.BLUE, fakes.RED))
     first.save(tmp_path / "flash.png", save_all=True, append_images=[second])
     found = memesift.explain(tmp_path / "flash.png", model=model, method="cached")
-    assert (found.decision, "later frame" in found.reason) == ("review", True)
+    assert (found.decision, found.frame, found.text, found.logit > 0) == ("review", 1, "printed red", True)

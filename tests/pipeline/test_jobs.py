@@ -86,7 +86,8 @@ def test_an_animation_is_judged_by_its_worst_frame(model, store, tmp_path):
     stills[0].save(gif := tmp_path / "in" / "a.gif", save_all=True, append_images=stills[1:])
     (tmp_path / "in" / "cut.gif").write_bytes(gif.read_bytes()[:-200])
     whole, cut = memesift.score(tmp_path / "in", model=model, store=store, explain=True)
-    assert (whole.decision, whole.frame, whole.text, whole.kept_as) == ("review", 2, "printed red", "a.gif")
+    assert (whole.decision, whole.frame, whole.kept_as) == ("review", 2, "a.gif")
+    assert whole.text == "printed blue\nprinted red"
     assert (whole.explanation.modalities["picture"] > 0, cut.decision) == (True, "error")
     with Image.open(gif) as opened, memesift.Scorer(model) as scorer:
         assert (next(scorer.score([opened])).frame, opened.tell()) == (2, 0)

@@ -96,7 +96,7 @@ def test_answers_are_cached_shared_with_the_feature_and_forgotten(model, store, 
     job = {"model": model, "store": store, **JUDGE, "judge_share": 1}
     first = list(memesift.score(labels, **job))
     monkeypatch.setattr(fakes.FakeJudge, "encode", None)
-    assert list(memesift.score(labels, **job)) == first
+    assert [(r.score, r.judge) for r in memesift.score(labels, **job)] == [(r.score, r.judge) for r in first]
     assert memesift.write_scores(labels, out=tmp_path / name, **job).decisions["error"] == 0
     assert memesift.embed(store=store, features="judge=some/nli").encoded == 0
     memesift.forget(["m0"], store=store)

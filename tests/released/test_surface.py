@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from memesift.embedder import checkpoints, timm_models
+from memesift.embedder.encoders.ocr import Ocr
 from memesift.pipeline.extraction.feature_specs import choose_features
 from memesift.records import Meme, digest
 from tests.released.surface import surface
@@ -35,7 +36,13 @@ def named_revisions(monkeypatch):
 @pytest.mark.parametrize("feature", KEYS)
 def test_cache_keys(feature):
     (identity,) = choose_features([feature], {}).values()
-    assert identity.key == KEYS[feature]
+    assert (Ocr(identity).plain() if identity.encoder == "ocr" else identity).key == KEYS[feature]
+
+
+def test_a_store_keeps_its_plain_reading_until_a_checkpoint_is_named():
+    new = choose_features(["ocr"], {})
+    old = {"ocr": Ocr(new["ocr"]).plain()}
+    assert [choose_features(specs, old) for specs in ([], ["ocr"], ["ocr=rapidocr"])] == [old, old, new]
 
 
 @pytest.mark.usefixtures("named_revisions")

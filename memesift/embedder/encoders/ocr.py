@@ -3,26 +3,29 @@
 import importlib.util
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from memesift.embedder import checkpoints
+from memesift.embedder import checkpoints, ocr_scripts
 from memesift.embedder.encoder import Encoded, Encoder, Part
-from memesift.errors import CheckpointError, InputError
+from memesift.errors import CheckpointError
 from memesift.records import Array, Identity
 
 
 class Ocr(Encoder):
     """A value's details hold `words`, and `unsure`: the pieces whose confidence is too low to go into the text.
 
-    `unread` says that much of the text is like that. A checkpoint is a folder of other models than RapidOCR's own.
+    `unread` says that much of the text is like that. `lines` has the box and any turn of each line of the text, and
+    `plain` the text of the plain reading, where that differs. A checkpoint names languages, or a folder of other
+    models than RapidOCR's own.
     """
 
     name = "ocr"
     kind = "text"
     checkpoint = "rapidocr"
-    options = {"max_side": 1600, "detect_side": 512, "space_odds": 50, "least_confidence": 0.8, "unread": 1}
+    options = {"max_side": 1600, "detect_side": 512, "space_odds": 50, "least_confidence": 0.8, "unread": 1, "views": 1}
     modifiers = ("fast",)
     fast_options = {"fast": 1, "first_side": 400, "last_side": 864, "least_height": 18}
     replaceable = True
@@ -31,49 +34,61 @@ class Ocr(Encoder):
 
     @classmethod
     def resolve(cls, checkpoint: str) -> tuple[str, str]:
-        if checkpoint == cls.checkpoint:
-            return checkpoint, checkpoints.hash_files(_bundled(), _bundled().glob("*.onnx"))
+        """With languages, the revision is that of the bundled models and then each recogniser's commit."""
         folder = Path(checkpoint).expanduser().resolve()
-        if not any(folder.glob("*.onnx")):
-            raise InputError(f"{folder}: expected a folder with a PaddleOCR recogniser as an .onnx file")
-        return str(folder), checkpoints.hash_files(folder, [*folder.glob("*.onnx"), *folder.glob("*.txt")])
+        if checkpoint != cls.checkpoint and any(folder.glob("*.onnx")):
+            return str(folder), checkpoints.hash_files(folder, [*folder.glob("*.onnx"), *folder.glob("*.txt")])
+        scripts = [] if checkpoint == cls.checkpoint else ocr_scripts.scripts_of(checkpoint)
+        revisions = [ocr_scripts.folder_of(script).name for script in scripts]
+        bundled = checkpoints.hash_files(_bundled(), _bundled().glob("*.onnx"))
+        return "+".join(scripts) or cls.checkpoint, "+".join([bundled, *revisions])
 
     @classmethod
     def choose(cls, name: str, checkpoint: str | None, known: Mapping[str, Identity], decoder_version: int) -> Identity:
-        return cls.among(known, checkpoint, decoder_version)
+        """A store keeps the plain reading that it has, until a checkpoint is named."""
+        identity, stored = cls.among(known, checkpoint, decoder_version), known.get(cls.name)
+        return stored if not checkpoint and stored == cls(identity).plain() and stored else identity
 
     @classmethod
     def among(
         cls,
         known: Mapping[str, Identity],
-        folder: str | os.PathLike[str] | None,
+        models: str | os.PathLike[str] | None,
         decoder_version: int,
         fast: bool | None = None,
     ) -> Identity:
-        """With the models in `folder`, or those of `ocr` among the `known` features, or else RapidOCR's own.
+        """With these languages or this folder, or those of `ocr` among the `known` features, or RapidOCR's own models.
 
         Unless `fast` says, it takes the path that `ocr` does among them, or else `image`.
         """
         stored = known.get(cls.name)
-        identity = cls.identify(os.fspath(folder) if folder else stored.checkpoint if stored else None, decoder_version)
+        identity = cls.identify(os.fspath(models) if models else stored.checkpoint if stored else None, decoder_version)
         like = stored or known.get("image")
         return cls(identity).fast() if (like and "fast" in like.options if fast is None else fast) else identity
+
+    def plain(self) -> Identity:
+        """The reading of the whole image alone: upright, on white, and with its rows running across any panels."""
+        options = {name: value for name, value in self.identity.options.items() if name != "views"}
+        return replace(self.identity, options=options)
 
     def load(self, device: str) -> None:
         from memesift.embedder.ocr import networks, pages, reader
 
         where, options = self.identity.checkpoint, self.identity.options
-        own = None if where == self.checkpoint else Path(where)
-        if self.identity.revision != self.resolve(where)[1]:
+        revision, *commits = self.identity.revision.split("+")
+        own = None if commits or where == self.checkpoint else Path(where)
+        if revision != self.resolve(where if own else self.checkpoint)[1]:
             raise CheckpointError(f"{own or 'The installed RapidOCR'} lacks the models that this feature was made with")
-        files = networks.ModelFiles.find(_bundled(), own)
-        self.reader = reader.Reader(options, files, networks.load(files, device, fast="fast" in options))
-        self.preprocess = partial(pages.page_of, int(options["max_side"]), fast="fast" in options)
+        folders, fast = [own, *map(ocr_scripts.folder_of, where.split("+"), commits)], "fast" in options
+        models = [networks.ModelFiles.find(_bundled(), folder) for folder in folders]
+        self.reader = reader.Reader(options, [(files, networks.load(files, device, fast=fast)) for files in models])
+        scan = pages.scan if "views" in options else pages.plain_scan
+        self.preprocess = partial(scan, int(options["max_side"]), fast=fast)
         self.batch_size = self.reader.batch_size
 
     @property
     def inputs_at_once(self) -> int:
-        return self.batch_size  # a page takes up to 8 MB
+        return self.batch_size  # a page takes up to 8 MB, and a large one 36
 
     def encode(self, batch: Sequence[Any]) -> Encoded:
         texts, details = zip(*self.reader(batch, self.map), strict=True)

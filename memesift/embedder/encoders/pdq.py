@@ -56,4 +56,10 @@ def _hash(shrink: Shrink, min_quality: int, image: Image.Image) -> str:
     import pdqhash
 
     bits, quality = pdqhash.compute(np.ascontiguousarray(shrink(image)))  # it misreads an array that is not contiguous
-    return np.packbits(bits).tobytes().hex() if quality >= min_quality else ""
+    return hex_of(bits) if quality >= min_quality else ""
+
+
+def hex_of(bits: Array) -> str:
+    import numpy as np
+
+    return np.packbits(bits).tobytes().hex()

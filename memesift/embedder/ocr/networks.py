@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 import onnx
 import onnxruntime
+import yaml
 
 from memesift.embedder.cores import cores
 from memesift.embedder.ocr.pages import LINE_HEIGHT, Line
@@ -29,18 +30,16 @@ class ModelFiles:
 
     @classmethod
     def find(cls, bundled: Path, own: Path | None) -> Self:
-        """`own` has a `*rec*.onnx`, with its characters inside or in a `.txt` file, and perhaps a `*det*.onnx`."""
+        """`own` has a recogniser, with its characters inside or in a file beside it, and perhaps a `*det*.onnx`."""
         detector = bundled / "PP-OCRv6_det_small.onnx"
         if own is None:
             return cls(detector, bundled / "PP-OCRv6_rec_small.onnx", None)
+        if (own / "inference.onnx").exists() and not any(own.glob("*rec*.onnx")):  # as PaddleOCR publishes it
+            return cls(detector, own / "inference.onnx", own / "inference.yml")
         recognisers, detectors, lists = (sorted(own.glob(name)) for name in ("*rec*.onnx", "*det*.onnx", "*.txt"))
         if len(recognisers) != 1 or len(detectors) > 1 or len(lists) > 1:
             raise ValueError("expected one *rec*.onnx, and at most one *det*.onnx and one .txt file of characters")
         return cls(next(iter(detectors), detector), recognisers[0], next(iter(lists), None))
-
-    @property
-    def right_to_left(self) -> bool:
-        return "arabic" in self.recogniser.name
 
     def alphabet(self) -> str:
         """One character on each line."""
@@ -49,7 +48,10 @@ class ModelFiles:
             return "\n".join(inside["character"].splitlines())
         if self.characters is None:
             raise ValueError("it lacks the .txt file of its characters")
-        return self.characters.read_text(encoding="utf-8").removesuffix("\n")
+        text = self.characters.read_text(encoding="utf-8")
+        if self.characters.suffix == ".yml":
+            return "\n".join(yaml.load(text, yaml.BaseLoader)["PostProcess"]["character_dict"])  # all as strings
+        return text.removesuffix("\n")
 
 
 class Networks(Protocol):

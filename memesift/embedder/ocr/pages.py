@@ -1,6 +1,7 @@
-"""The geometry of OCR: an image as a page, the boxes in the detector's map, and the lines cut out of the page."""
+"""The geometry of OCR: an image as pages, the boxes in the detector's map, and the lines cut out of a page."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +12,17 @@ from rapidocr.ch_ppocr_det import TextDetector
 from rapidocr.ch_ppocr_det.utils import DBPostProcess, DetPreProcess
 from rapidocr.utils import process_img
 
-from memesift.records import Array
+from memesift.embedder import layout
+from memesift.records import ON_DARK, Array, Box
 
 LINE_HEIGHT = 48  # as the recogniser takes it
 NO_BOXES = np.empty((0, 4, 2), np.float32)
 _MAX_ASPECT = 4  # the detector scales the short side up, so a narrow image is padded first
 _MIN_SIDE = 30
+_MAX_SHRINK = 2.6  # which leaves a phone's photo one page, and 80 megapixels 12
+_MIN_WIDTH = 640  # of a long image's page
+_TILE, OVERLAP = 1280, 96
+_THUMBNAIL = 140  # pixels on a side, were it square
 _TO_BOXES = DBPostProcess(thresh=0.3, box_thresh=0.5, unclip_ratio=1.6, use_dilation=True)  # RapidOCR's defaults
 
 
@@ -37,16 +43,24 @@ class Frame:
         ratios = self.steps["preprocess"]
         return round(height * ratios["ratio_h"]), round(width * ratios["ratio_w"])
 
-    def box(self, corners: Any) -> list[int]:
-        """Left, top, right and bottom of unscaled corners, in the image's own pixels."""
-        points = np.array(corners) * self.scale  # (4, 2)
-        return [round(edge) for edge in (*points.min(axis=0), *points.max(axis=0))]
+    def in_image(self, corners: Array) -> Array:
+        """Of one line (4, 2)."""
+        placed: Array = self.unscaled(corners[None])[0] * self.scale
+        return placed
 
 
 @dataclass(frozen=True)
 class Page:
     pixels: Array  # (h, w, 3) uint8, blue first
     frame: Frame
+    is_large: bool = False  # so that the detector takes it in tiles. Its sides are multiples of 32
+
+    def tiles(self) -> list[tuple[slice, slice]]:
+        down, across = (
+            [slice(start, start + _TILE) for start in range(0, max(1, side - OVERLAP), _TILE - OVERLAP)]
+            for side in self.pixels.shape[:2]
+        )
+        return [(rows, columns) for rows in down for columns in across]
 
     def for_detector(self, side: float, limit: str) -> Array:
         """With the "min" side at least `side`, or the "max" side at most, and both multiples of 32."""
@@ -78,10 +92,48 @@ class Line:
         return int(LINE_HEIGHT * self.padded_ratio)
 
 
-def page_of(max_side: int, image: Image.Image, *, fast: bool = False) -> Page:
-    scale = max(1.0, max(image.size) / max_side)
-    if scale > 1:
-        image = image.resize((round(image.width / scale), round(image.height / scale)), Image.Resampling.LANCZOS)
+@dataclass(frozen=True)
+class Scan:
+    """All that is read of one image. The first page is the whole of it, on white."""
+
+    pages: Sequence[Page]
+    frames: Sequence[Frame]
+    size: tuple[int, int]
+    panels: Sequence[Box] = ()
+    is_thumbnail: bool = False  # so small that its text may not even be found
+
+
+def plain_scan(max_side: int, image: Image.Image, *, fast: bool) -> Scan:
+    return Scan([page := _page(max_side, image, fast)], [page.frame], image.size)
+
+
+def scan(max_side: int, image: Image.Image, *, fast: bool) -> Scan:
+    """With a page for each ground, and a larger one where the whole has to be shrunk much."""
+    grounds = [image, *filter(None, [image.info.get(ON_DARK)])]
+    pages, scale = [_page(max_side, one, fast) for one in grounds], min(image.size) / _MIN_WIDTH
+    if max(image.size) / max_side > 1.3 * (scale := min(max(1, scale), _MAX_SHRINK)):
+        pages += [_large_page(one, scale) for one in grounds]
+    panels = [panel.box for panel in layout.find_panels(image) if panel.is_clear]
+    is_small = image.width * image.height < _THUMBNAIL**2
+    is_thumbnail = is_small and any(np.asarray(one.convert("L")).std() > 4 for one in grounds)
+    return Scan(pages, [page.frame for page in pages], image.size, panels, is_thumbnail)
+
+
+def _shrunk(image: Image.Image, scale: float) -> Image.Image:
+    size = round(image.width / scale), round(image.height / scale)
+    return image.resize(size, Image.Resampling.LANCZOS) if scale > 1 else image
+
+
+def _large_page(image: Image.Image, scale: float) -> Page:
+    image = _shrunk(image, scale)
+    pixels = cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR)
+    pixels = cv2.copyMakeBorder(pixels, 0, -image.height % 32, 0, -image.width % 32, cv2.BORDER_REPLICATE)
+    frame = Frame(pixels.shape[0], pixels.shape[1], scale, {"preprocess": {"ratio_h": 1, "ratio_w": 1}})
+    return Page(pixels, frame, is_large=True)
+
+
+def _page(max_side: int, image: Image.Image, fast: bool) -> Page:
+    image = _shrunk(image, scale := max(1.0, max(image.size) / max_side))
     least = max(image.size) // _MAX_ASPECT
     if min(image.size) < least:
         image = ImageOps.expand(image, (0, 0, max(0, least - image.width), max(0, least - image.height)), fill="grey")

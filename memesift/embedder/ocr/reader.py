@@ -1,55 +1,72 @@
-"""Take a batch of pages through the two networks, with the work between them on the CPU."""
+"""Take a batch of images through the detector and the recognisers, with the work between them on the CPU."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from rapidocr.utils.utils import validate_rtl_dependency
+import numpy as np
 
 from memesift.embedder.cores import cores
 from memesift.embedder.encoder import Map, Options
 from memesift.embedder.ocr.networks import ModelFiles, Networks
-from memesift.embedder.ocr.pages import LINE_HEIGHT, Line, Page, extent, find_boxes
-from memesift.embedder.ocr.transcripts import Steps, transcribe
+from memesift.embedder.ocr.pages import LINE_HEIGHT, OVERLAP, Line, Page, Scan, extent, find_boxes
+from memesift.embedder.ocr.steps import Steps
+from memesift.embedder.ocr.transcripts import Transcriber, Transcript
+from memesift.embedder.ocr.turns import read_upright
 from memesift.records import Array
 
 T = TypeVar("T")
-Transcript = tuple[str, dict[str, Any]]
+
+_MARGIN = 1.05  # by which a later recogniser must be better: those of other scripts know Latin letters too
 
 
 class Reader:
-    """Several threads each take a share of a batch, so that one's networks run while another's boxes are found."""
+    """Several threads each take a share of a batch, so that one's networks run while another's boxes are found.
 
-    def __init__(self, options: Options, files: ModelFiles, networks: Networks) -> None:
-        if files.right_to_left:
-            validate_rtl_dependency()
-        self._options, self.networks = options, networks
-        self._transcribe = partial(
-            transcribe, files.alphabet(), files.right_to_left, float(options["least_confidence"])
-        )
-        self.batch_size = networks.threads * max(8, networks.pages_at_once)
+    The first of `models` finds the lines. Each of them reads every line, and the best reading counts.
+    """
 
-    def __call__(self, pages: Sequence[Page], on_workers: Map) -> list[Transcript]:
+    def __init__(self, options: Options, models: Sequence[tuple[ModelFiles, Networks]]) -> None:
+        self._options, self._fast, self.networks = options, "fast" in options, models[0][1]
+        alphabets = [files.alphabet() for files, _ in models]
+        self._transcribe = Transcriber(alphabets, float(options["least_confidence"]))
+        self._recognisers = [(own, text.count("\n") + 2) for (_, own), text in zip(models, alphabets, strict=True)]
+        self.batch_size = self.networks.threads * max(8, self.networks.pages_at_once)
+
+    def __call__(self, scans: Sequence[Scan], on_workers: Map) -> list[Transcript]:
         size = self.networks.pages_at_once
-        shares = [pages[start : start + size] for start in range(0, len(pages), size)]
+        shares = [scans[start : start + size] for start in range(0, len(scans), size)]
         with self.networks.in_float32(), ThreadPoolExecutor(self.networks.threads) as threads:
             return list(chain(*threads.map(partial(self._read, on_workers if size > 1 else map), shares)))
 
-    def _read(self, on_workers: Map, pages: Sequence[Page]) -> list[Transcript]:
-        fast = "fast" in self._options
-        if fast:
-            boxes = [self._detect_adaptively(page) for page in pages]
-        else:
-            boxes = self._detect(pages, [(float(self._options["detect_side"]), "min")] * len(pages), on_workers)
+    def _read(self, on_workers: Map, scans: Sequence[Scan]) -> list[Transcript]:
+        pages = [page for scan in scans for page in scan.pages]
+        boxes, padding = self._boxes(pages, on_workers), (64, 1) if self._fast else (320, 6)
         # In threads, and not processes: OpenCV leaves the interpreter free, and the pages need not travel again.
         with ThreadPoolExecutor(min(len(pages), cores())) as threads:
-            lines = list(threads.map(lambda page, own: page.lines(own, *((64, 1) if fast else (320, 6))), pages, boxes))
-        steps = iter(self._recognise(list(chain(*lines))))
-        read = [(page.frame, own, list(islice(steps, len(own)))) for page, own in zip(pages, boxes, strict=True)]
+            lines = list(threads.map(lambda page, own: page.lines(own, *padding), pages, boxes))
+        steps = iter(self._recognise(list(chain(*lines)), list(chain(*boxes))))
+        first = [list(islice(steps, len(own))) for own in boxes]
+        if "views" not in self._options:
+            frames = (page.frame for page in pages)
+            return list(on_workers(self._transcribe.plain, list(zip(frames, first, strict=True))))
+        both, read = zip(first, read_upright(pages, first, self._recognise_again), strict=True), []
+        for scan in scans:
+            found, upright = zip(*islice(both, len(scan.pages)), strict=True)
+            read.append((replace(scan, pages=()), found[0], upright))
         return list(on_workers(self._transcribe, read))
+
+    def _boxes(self, pages: Sequence[Page], on_workers: Map) -> list[Array]:
+        whole = [page for page in pages if not page.is_large]
+        if self._fast:
+            boxes = iter([self._detect_adaptively(page) for page in whole])
+        else:
+            boxes = iter(self._detect(whole, [(float(self._options["detect_side"]), "min")] * len(whole), on_workers))
+        return [self._detect_in_tiles(page) if page.is_large else next(boxes) for page in pages]
 
     def _detect(self, pages: Sequence[Page], limits: Sequence[tuple[float, str]], on_workers: Map) -> list[Array]:
         """Only pages of one size share a batch, since padding would change what the detector pools."""
@@ -58,6 +75,16 @@ class Reader:
         maps = self.networks.detect([[inputs[place] for place in group] for group in groups])
         by_place = dict(zip(chain(*groups), chain(*maps), strict=True))
         return list(on_workers(find_boxes, [(by_place[n], page.pixels.shape[:2]) for n, page in enumerate(pages)]))
+
+    def _detect_in_tiles(self, page: Page) -> Array:
+        """The tiles' maps are joined before boxes are drawn, so no line is cut in two or read twice."""
+        joined = np.zeros(page.pixels.shape[:2], np.float32)
+        for rows, columns in page.tiles():
+            pixels = page.pixels[rows, columns]
+            if (pixels != pixels[0, 0]).any():  # the detector sees text all over a blank tile
+                top, left = (OVERLAP // 2 * (part.start > 0) for part in (rows, columns))
+                joined[rows, columns][top:, left:] = self.networks.detect([[pixels]])[0][0, top:, left:]
+        return find_boxes((joined, page.pixels.shape[:2]))
 
     def _detect_adaptively(self, page: Page) -> Array:
         """A small copy is searched first, and a larger one only where the text is small."""
@@ -77,13 +104,22 @@ class Reader:
         wanted = min(wanted, last / side, 2)
         return detect(wanted) if wanted > 1.2 * scale else boxes
 
-    def _recognise(self, lines: Sequence[Line]) -> list[Steps]:
-        groups = list(self._groups(lines, lambda line: (LINE_HEIGHT, self.networks.batch_width(line.padded_width))))
-        found = self.networks.recognise(
-            [[lines[n] for n in group] for group in groups], float(self._options["space_odds"])
-        )
-        by_place = dict(zip(chain(*groups), chain(*found), strict=True))
-        return [Steps(*by_place[n], line.shape, line.padded_ratio) for n, line in enumerate(lines)]
+    def _recognise_again(self, lines: Sequence[tuple[Page, Array]]) -> list[Steps]:
+        cut = [page.lines(corners[None], 64, 1)[0] for page, corners in lines]
+        return self._recognise(cut, [corners for _, corners in lines])
+
+    def _recognise(self, lines: Sequence[Line], corners: Sequence[Array]) -> list[Steps]:
+        best: dict[int, Steps] = {}
+        for number, (networks, space) in enumerate(self._recognisers):
+            widths = [networks.batch_width(line.padded_width) for line in lines]
+            groups = list(self._groups(widths, lambda width: (LINE_HEIGHT, width)))
+            batches = [[lines[n] for n in group] for group in groups]
+            found = networks.recognise(batches, float(self._options["space_odds"]))
+            for n, read in zip(chain(*groups), chain(*found), strict=True):
+                steps = Steps(*read, lines[n].shape, lines[n].padded_ratio, corners[n], number, space)
+                if n not in best or steps.evidence > _MARGIN * max(0, best[n].evidence):
+                    best[n] = steps
+        return [best[n] for n in range(len(lines))]
 
     def _groups(self, items: Sequence[T], shape_of: Callable[[T], tuple[int, int]]) -> Iterator[list[int]]:
         """The places of items of one shape, as many at a time as the networks have room for."""

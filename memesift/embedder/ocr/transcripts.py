@@ -1,34 +1,147 @@
-"""From the recogniser's steps to a page's text, its word boxes, and whether it was read. Runs in workers."""
+"""From the recognisers' steps to an image's text, its word boxes, and whether it was read. Runs in workers."""
 
+import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
 from typing import Any
 
 import numpy as np
+from bidi.algorithm import get_display
+from rapidfuzz import fuzz
 from rapidocr.cal_rec_boxes import CalRecBoxes
 from rapidocr.ch_ppocr_rec import TextRecOutput
 from rapidocr.ch_ppocr_rec.utils import CTCLabelDecode
-from rapidocr.utils.utils import reorder_bidi_for_display
 
-from memesift.embedder.ocr.pages import Frame, extent
-from memesift.records import Array
+from memesift.embedder import boxes
+from memesift.embedder.ocr.pages import Frame, Scan, extent
+from memesift.embedder.ocr.reading_order import Rows, reading_order, rows_of
+from memesift.embedder.ocr.steps import Steps
+from memesift.embedder.ocr.turns import axes
+from memesift.records import TURNS, Array, Box
+
+Transcript = tuple[str, dict[str, Any]]  # the text and the details of a value
 
 _UNREAD_SHARE = 0.4  # of all the text: one line of two is enough
 _UNREAD_AREA = 0.003  # of the image
-
-Piece = tuple[str, float, Array]  # a text, its confidence, and its corners (4, 2)
+_UNREAD_PANEL = 0.04  # of a panel's area, where the rest of the image is read
+_MAX_LINES = 900  # of a page: the detector gives no more than 1,000
+_MIN_HEIGHT = 9  # pixels, of a thumbnail's lines
 
 
 @dataclass(frozen=True)
-class Steps:
-    """What the recogniser made of one line."""
+class Piece:
+    text: str
+    confidence: float
+    corners: Array  # (4, 2), in the image's own pixels
+    words: Sequence["Piece"] = ()
 
-    characters: Array  # (steps,): the likeliest of each
-    confidences: Array  # (steps,)
-    shape: tuple[int, int]  # the line's height and width, as it was cut out
-    padded_ratio: float  # its width over its height, as the recogniser saw it
+    @property
+    def box(self) -> Box:
+        left, top, right, bottom = (round(edge) for edge in (*self.corners.min(axis=0), *self.corners.max(axis=0)))
+        return left, top, right, bottom
+
+    def to_json(self) -> dict[str, Any]:
+        return {"word": self.text, "box": [*self.box], "confidence": round(float(self.confidence), 3)}
+
+
+@dataclass(frozen=True)
+class Transcriber:
+    alphabets: Sequence[str]  # each recogniser's characters, one on a line
+    min_confidence: float
+
+    def plain(self, page: tuple[Frame, Sequence[Steps]]) -> Transcript:
+        """The whole image as one page, upright, with its rows running across."""
+        frame, lines = page
+        pieces = [self._piece(frame, line) for line in lines]
+        sure = list(filter(self._is_sure, pieces))
+        unread = self._is_unread(pieces, _UNREAD_AREA * frame.height * frame.width * frame.scale**2)
+        return self._transcript(pieces, sure, rows_of(_corners(sure)), unread)
+
+    def __call__(self, read: tuple[Scan, Sequence[Steps], Sequence[Sequence[Steps]]]) -> Transcript:
+        """`read` has the first page's lines as they were found, and then each page's lines upright."""
+        scan, first, pages = read
+        placed = [(at.in_image(line.corners), line) for at, own in zip(scan.frames, pages, strict=True) for line in own]
+        panels = boxes.without_overlaps(sorted((box for box in scan.panels if _misses(box, placed)), key=boxes.area))
+        pieces: list[Piece] = []
+        for frame, lines in zip(scan.frames, pages, strict=True):
+            parts = [part for line in lines for part in _by_panel(frame, line, panels)]
+            pieces = self._merged(pieces, [self._piece(frame, part) for part in parts])
+        sure = list(filter(self._is_sure, pieces))
+        rows = reading_order(_corners(sure), np.array([_is_right_to_left(one.text) for one in sure], bool), panels)
+        unread = max(map(len, pages)) > _MAX_LINES or self._has_lost_text(scan, pieces, panels)
+        text, details = self._transcript(pieces, sure, rows, unread)
+        if rows:
+            details["lines"] = [_line([sure[place] for place in row]) for row in rows]
+        if (plain := self._plain_text(scan.frames[0], first)) != text:
+            details["plain"] = plain
+        return text, details
+
+    def _plain_text(self, frame: Frame, lines: Sequence[Steps]) -> str:
+        sure = list(filter(self._is_sure, (self._piece(frame, line, words=False) for line in lines)))
+        return _text(sure, rows_of(_corners(sure)))
+
+    def _is_sure(self, piece: Piece) -> bool:
+        return bool(piece.text.strip()) and piece.confidence >= self.min_confidence
+
+    def _transcript(self, pieces: Sequence[Piece], sure: Sequence[Piece], rows: Rows, unread: bool) -> Transcript:
+        return _text(sure, rows), {
+            "words": [word.to_json() for place in chain(*rows) for word in sure[place].words or [sure[place]]],
+            "unsure": [piece.to_json() for piece in pieces if piece.text.strip() and not self._is_sure(piece)],
+            "unread": unread,
+        }
+
+    def _piece(self, frame: Frame, steps: Steps, *, words: bool = True) -> Piece:
+        alphabet, (height, width) = self.alphabets[steps.recogniser], steps.shape
+        ((text, confidence),), (columns,) = _decoder(alphabet).decode(
+            steps.characters[None], steps.confidences[None], True, [width / height], steps.padded_ratio, True
+        )
+        corners = frame.unscaled(steps.corners[None])[0]
+        piece = Piece(_as_written(text), confidence, corners * frame.scale)
+        if not (words and text.strip()):
+            return piece
+        extent_only = np.broadcast_to(0, frame.unscaled_shape(height, width))
+        placed = CalRecBoxes()([extent_only], [corners], TextRecOutput(txts=(text,), word_results=(columns,)))
+        own = [Piece(_as_written(w), sure, np.array(at) * frame.scale) for w, sure, at in chain(*placed.word_results)]
+        return replace(piece, words=own[::-1] if _is_right_to_left(piece.text) else own)
+
+    def _merged(self, known: list[Piece], new: list[Piece]) -> list[Piece]:
+        """Of two readings of one place the fuller stays. Both do if they say different things, as two grounds may."""
+        if not known or not new:
+            return known + new
+        pieces, split = known + new, len(known)
+        low, high = _corners(pieces).min(axis=1), _corners(pieces).max(axis=1)
+        common = np.minimum(high[:split, None], high[split:]) - np.maximum(low[:split, None], low[split:])
+        sizes, dropped = (high - low).prod(axis=1), set()
+        overlaps = common.clip(min=0).prod(axis=2) > 0.5 * np.minimum(sizes[:split, None], sizes[split:])
+        for pair in (np.argwhere(overlaps) + np.array([0, split])).tolist():
+            worse, better = sorted(pair, key=lambda n: len(pieces[n].text) * (pieces[n].confidence - 0.7))
+            if not self._is_sure(pieces[worse]) or fuzz.partial_ratio(pieces[worse].text, pieces[better].text) > 50:
+                dropped.add(worse)
+        return [piece for place, piece in enumerate(pieces) if place not in dropped]
+
+    def _has_lost_text(self, scan: Scan, pieces: Sequence[Piece], panels: Sequence[Box]) -> bool:
+        heights = [extent(piece.corners)[1] for piece in pieces if self._is_sure(piece)]
+        if scan.is_thumbnail and (len(heights) < max(1, len(pieces)) or min(heights) < _MIN_HEIGHT):
+            return True
+        short, long = sorted(scan.size)
+        return self._is_unread(pieces, _UNREAD_AREA * short * min(long, 3 * short)) or any(
+            self._is_unread([one for one in pieces if boxes.share_inside(one.box, box) > 0.5], least)
+            for box in panels
+            if (least := _UNREAD_PANEL * boxes.area(box)) and boxes.area(box) >= boxes.MIN_PICTURE**2
+        )
+
+    def _is_unread(self, pieces: Sequence[Piece], min_area: float) -> bool:
+        """By the area of the lines that gave nothing, nonsense, or far fewer letters than they have room for."""
+        read = lost = 0.0
+        for piece in pieces:
+            length, height = extent(piece.corners)
+            if self._is_sure(piece) and sum(map(str.isalnum, piece.text)) >= 0.3 * length / height:
+                read += length * height
+            elif length >= 2.5 * height:  # a squat piece is more often a face or a pattern than a line
+                lost += length * height
+        return lost >= max(_UNREAD_SHARE * (read + lost), min_area)
 
 
 @cache
@@ -36,65 +149,53 @@ def _decoder(alphabet: str) -> Any:
     return CTCLabelDecode(alphabet.split("\n"))
 
 
-def transcribe(
-    alphabet: str, right_to_left: bool, min_confidence: float, page: tuple[Frame, Array, Sequence[Steps]]
-) -> tuple[str, dict[str, Any]]:
-    """The text and the details of a value. `page` has the corners of its lines (n, 4, 2), and their steps."""
-    frame, corners, steps = page
-    lines = [
-        _line(_decoder(alphabet), right_to_left, frame, *line)
-        for line in zip(frame.unscaled(corners), steps, strict=True)
-    ]
-    blank = [("", 0.0, piece[2]) for piece, _ in lines if not piece[0].strip()]  # which is how a foreign script shows
-    sure = [(piece, words) for piece, words in lines if piece[0].strip() and piece[1] >= min_confidence]
-    unsure = [piece for piece, _ in lines if piece[0].strip() and piece[1] < min_confidence]
-    rows = [[sure[place] for place in row] for row in _reading_order([piece[2] for piece, _ in sure])]
-
-    def described(word: str, confidence: float, corners: Any) -> dict[str, Any]:
-        return {"word": word, "box": frame.box(corners), "confidence": round(float(confidence), 3)}
-
-    return "\n".join(" ".join(word for piece, _ in row for word in piece[0].split()) for row in rows), {
-        "words": [described(*word) for _, words in chain(*rows) for word in words],
-        "unsure": [described(*piece) for piece in unsure],
-        "unread": _is_unread(frame, [piece for piece, _ in sure], unsure + blank),
-    }
+def _corners(pieces: Sequence[Piece]) -> Array:
+    return np.array([piece.corners for piece in pieces]).reshape(-1, 4, 2)
 
 
-def _line(decoder: Any, right_to_left: bool, frame: Frame, corners: Array, steps: Steps) -> tuple[Piece, list[Piece]]:
-    """The line, and its words."""
-    height, width = steps.shape
-    ((text, confidence),), (columns,) = decoder.decode(
-        steps.characters[None], steps.confidences[None], True, [width / height], steps.padded_ratio, True
-    )
-    piece = (reorder_bidi_for_display((text,))[0] if right_to_left else text), confidence, corners
-    if not text.strip():
-        return piece, []
-    extent_only = np.broadcast_to(0, frame.unscaled_shape(height, width))
-    placed = CalRecBoxes()([extent_only], [corners], TextRecOutput(txts=piece[:1], word_results=(columns,)))
-    return piece, list(chain(*placed.word_results)) or [piece]
+def _text(pieces: Sequence[Piece], rows: Rows) -> str:
+    return "\n".join(" ".join(word for place in row for word in pieces[place].text.split()) for row in rows)
 
 
-def _is_unread(frame: Frame, sure: Sequence[Piece], unsure: Sequence[Piece]) -> bool:
-    """By the area of the lines that gave nothing, nonsense, or far fewer letters than they have room for."""
-    read = lost = 0.0
-    for place, (text, _, corners) in enumerate((*sure, *unsure)):
-        length, height = extent(corners)
-        if place < len(sure) and sum(map(str.isalnum, text)) >= 0.3 * length / height:
-            read += length * height
-        elif length >= 2.5 * height:  # a squat piece is more often a face or a pattern than a line
-            lost += length * height
-    return lost >= max(_UNREAD_SHARE * (read + lost), _UNREAD_AREA * frame.height * frame.width)
+def _as_written(seen: str) -> str:
+    """A recogniser gives the letters from left to right. The bidirectional algorithm undoes itself."""
+    if not any(unicodedata.bidirectional(letter) in ("AL", "R") for letter in seen):
+        return seen
+    return str(get_display(seen, base_dir="R" if _is_right_to_left(seen) else "L"))
 
 
-def _reading_order(corners: Sequence[Array]) -> list[list[int]]:
-    """Pieces as rows. RapidOCR's own fixed tolerance shuffles the words of large text."""
-    boxes = np.array(corners).reshape(-1, 4, 2)
-    middles, heights = boxes[..., 1].mean(axis=1), np.ptp(boxes[..., 1], axis=1)
-    lines: list[list[int]] = []
-    for piece in np.argsort(middles, kind="stable").tolist():
-        first = lines[-1][0] if lines else piece
-        if lines and middles[piece] - middles[first] < 0.4 * min(heights[piece], heights[first]):
-            lines[-1].append(piece)
-        else:
-            lines.append([piece])
-    return [sorted(line, key=lambda piece: boxes[piece, :, 0].mean()) for line in lines]
+def _is_right_to_left(text: str) -> bool:
+    kinds = list(map(unicodedata.bidirectional, text))
+    return kinds.count("AL") + kinds.count("R") > kinds.count("L")
+
+
+def _line(row: Sequence[Piece]) -> dict[str, Any]:
+    """Its box, and the turn that sets the image upright for it. Chinese and Japanese are also written downwards."""
+    longest = max(row, key=lambda piece: len(piece.text))
+    turn = max(TURNS, key=lambda name: (axes(longest.corners) * TURNS[name].axes).sum())
+    is_column = turn == "turned right" and unicodedata.east_asian_width(longest.text[len(longest.text) // 2]) == "W"
+    box = Piece("", 0, _corners(row).reshape(-1, 2)).box
+    return {"box": [*box]} | ({"turn": turn} if turn and not is_column else {})
+
+
+def _crossings(corners: Array, box: Box) -> list[float]:
+    """Where the sides of a box cut through a line, as shares of its length."""
+    start, end = corners[[0, 3]].mean(axis=0), corners[[1, 2]].mean(axis=0)
+    axis, (length, height) = int(np.abs(end - start).argmax()), extent(corners)
+    if not box[1 - axis] < (start + end)[1 - axis] / 2 < box[3 - axis] or length < 2 * height:
+        return []
+    shares = [float((side - start[axis]) / (end - start)[axis]) for side in box[axis::2]]
+    return sorted(share for share in shares if 0.7 * height < share * length < length - 0.7 * height)
+
+
+def _misses(box: Box, lines: Sequence[tuple[Array, Steps]]) -> bool:
+    """Whether its sides miss all words, as a real panel's do."""
+    return all(line.split(share) for corners, line in lines for share in _crossings(corners, box))
+
+
+def _by_panel(frame: Frame, line: Steps, panels: Sequence[Box]) -> list[Steps]:
+    """The detector joins the captions of two cells where they nearly touch."""
+    for share in (share for box in panels for share in _crossings(frame.in_image(line.corners), box)):
+        if halves := line.split(share):
+            return [part for half in halves for part in _by_panel(frame, half, panels)]
+    return [line]

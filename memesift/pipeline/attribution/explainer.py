@@ -23,8 +23,8 @@ from memesift.pipeline.attribution.cards import card_of
 from memesift.pipeline.attribution.instance import Instance, Perturbations
 from memesift.pipeline.attribution.modalities import background_of, modalities
 from memesift.pipeline.scoring.neighbours import Neighbour, labelled_near
-from memesift.records import Array, ImageAliases, Meme
-from memesift.sources import image_decoding
+from memesift.records import Array, ImageAliases, Meme, View
+from memesift.sources import frames, image_decoding
 from memesift.store import Store
 from memesift.tables import Tabular
 
@@ -63,6 +63,8 @@ class Explanation(Attributions, ImageAliases, Tabular):
     neighbours: list[Neighbour]  # the nearest labelled memes
     notes: list[str]
     label: str | None = None  # for a model of several labels: the highest, which is the one explained
+    frame: int | None = None  # of an animation: the one that decided, which is the one explained
+    view: str | None = None  # likewise, unless it is the whole image. Regions are in its own pixels
 
     def _rows(self) -> list[dict[str, object]]:
         parts = [("modality", name, value) for name, value in self.modalities.items()]
@@ -73,9 +75,10 @@ class Explanation(Attributions, ImageAliases, Tabular):
     def html(self) -> str:
         """One self-contained page. It shows other people's memes: send the poster only `reason`."""
         cards = [card_of(other, other.remark) for other in self.neighbours]
-        return pages.explanation_page(
-            self, image_decoding.decode_if_unchanged(self.image or "", self.image_hash), cards
-        )
+        image = image_decoding.decode_if_unchanged(self.image or "", self.image_hash)
+        if image and self.frame:
+            image = image_decoding.decode(frames.frame_of(image_decoding.read(self.image), self.frame))
+        return pages.explanation_page(self, image and View.named(self.view or "").of(image), cards)
 
     def _repr_html_(self) -> str:
         frame = 'sandbox title="Explanation" style="width: 100%; height: 60rem; border: 0"'

@@ -20,7 +20,7 @@ from memesift.heads.model import Model
 from memesift.pipeline.extraction.cached import as_input
 from memesift.pipeline.extraction.extractor import features_of, ocr_of
 from memesift.pipeline.extraction.image_tasks import reread
-from memesift.records import Array, Identity, Meme, Value
+from memesift.records import Array, Identity, Meme, Value, View
 from memesift.sources import image_decoding
 from memesift.store import Store
 
@@ -79,7 +79,7 @@ class Instance:
     @cached_property
     def image(self) -> Image.Image:
         try:
-            return image_decoding.decode(reread(self.meme))
+            return (self.meme.view or View()).of(image_decoding.decode(reread(self.meme)))
         except ItemError as error:
             raise InputError(f"{self.meme.problem(error)} (--method cached needs no image)") from error
 

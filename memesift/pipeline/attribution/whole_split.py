@@ -94,7 +94,7 @@ def explain_split(
             if progress:
                 progress(row + 1, len(memes))
         values = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-        printed = source.values(ocr_identity(source.features.named()), memes)
+        printed = cached.stored_readings(source, ocr_identity(source.features.named()), memes)
         vectors, tags = _vectors_and_tags(source, memes, Runner(device), notes)
     if None in printed:
         notes.append(f"other text in the image, such as a watermark, shows after: {_ADD_OCR.format(store)}")

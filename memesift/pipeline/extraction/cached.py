@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from memesift.embedder.encoders.ocr import Ocr
 from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError
@@ -49,6 +50,12 @@ def stored_values(store: Store, identity: Identity, memes: Sequence[Meme]) -> li
     given = list(map(encoder.given, memes))
     found = iter(store.values(encoder.source, [meme for meme, value in zip(memes, given, strict=True) if not value]))
     return [value or next(found) for value in given]
+
+
+def stored_readings(store: Store, ocr: Identity, memes: Sequence[Meme]) -> list[Value | None]:
+    """What OCR has read of each, even if only plainly."""
+    both = (store.values(identity, memes) for identity in (ocr, Ocr(ocr).plain()))
+    return [full or plain for full, plain in zip(*both, strict=True)]
 
 
 def _encode_from_files(store: Store, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:

@@ -112,6 +112,10 @@ class Extractor:
         while queue:
             yield self._finish(queue.popleft())
 
+    def start(self, memes: Iterable[Meme]) -> list[Future[Batch]]:
+        """Further memes whose images are known, such as views of a finished batch. They queue among those of `run`."""
+        return [future for some in batched(memes) for future in self._start(Batch(some))]
+
     def _read(self, items: Iterable[Item], find_animations: bool) -> Iterator[tuple[list[Item], list[int]]]:
         """Hash each image whose hash is not yet known."""
         queue: deque[tuple[list[Item], list[int], Callable[[], list[Read]]]] = deque()
@@ -155,6 +159,7 @@ class Extractor:
             return batch.part(start, stop)
 
         self._running.add(future := self.executor.threads.submit(complete))
+        future.add_done_callback(self._running.discard)
         return future
 
     def _complete(
@@ -185,13 +190,12 @@ class Extractor:
                 elif slot.value is None:
                     slot.value = made.setdefault(identity.key, {})[address] = outcome[identity.key]
         with self._counting:
-            self.encoded += sum(map(len, made.values()))
+            self.encoded += sum(len(values) for key, values in made.items() if batch.identities[key].revision)
         for key, values in made.items() if self._memory_cache else ():
             self._memory_cache.put(batch.identities[key], values)  # type: ignore[union-attr]
 
     def _finish(self, future: Future[Batch]) -> Batch:
         batch = future.result()
-        self._running.discard(future)
         self._done += len(batch.items)
         self.texts.add(batch.memes)
         # Where the end is unknown, a job is taken to be half done.

@@ -55,7 +55,7 @@ class _Spec:
         if self.grid:
             identity = replace(identity, options={**identity.options, "grid": self.grid})
         if self.inpaint:
-            identity = self.encoder(identity).inpainted(ocr_identity(known))
+            identity = self.encoder(identity).inpainted(Ocr(ocr_identity(known)).plain())
         quick = self.encoder(identity).fast()
         if self.fast and not any(map(is_fast, (quick, *quick.parents))):
             raise InputError(f"--features {self.name}: +fast is for SigLIP and CLIP, and not for {identity.spec}")
@@ -63,9 +63,15 @@ class _Spec:
 
 
 def ocr_identity(
-    named: Mapping[str, Identity] | None = None, folder: PathLike | None = None, *, fast: bool | None = None
+    named: Mapping[str, Identity] | None = None, models: PathLike | None = None, *, fast: bool | None = None
 ) -> Identity:
-    return Ocr.among(named or {}, folder, DECODER_VERSION, fast)
+    return Ocr.among(named or {}, models, DECODER_VERSION, fast)
+
+
+def other_ocr(named: Mapping[str, Identity]) -> str | None:
+    """The languages or the folder of the `ocr` among these features, unless it has the bundled models alone."""
+    stored = named.get(Ocr.name)
+    return stored.checkpoint if stored and stored.checkpoint != Ocr.checkpoint else None
 
 
 def is_fast(identity: Identity) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from memesift.embedder import preprocessing
 from memesift.errors import ItemError
 from memesift.pipeline.extraction import pixel_limit
-from memesift.records import Meme, digest
+from memesift.records import Meme, View, digest
 from memesift.sources import frames, image_decoding
 
 File = str | bytes  # a path, or the content of an image that has none
@@ -26,6 +26,7 @@ class Request(NamedTuple):
     image_hash: str | None
     features: Mapping[str, Any]  # by identity key: the boxes to inpaint first, or None
     for_device: bool  # whether a plain JPEG is to come back as it is
+    view: View | None = None
 
     @property
     def name(self) -> str:
@@ -68,21 +69,26 @@ def later_frames(image: tuple[File, str | None]) -> list[tuple[int, bytes]]:
 def prepare_inputs(steps: Mapping[str, Preprocessing], request: Request) -> dict[str, Any] | bytes:
     """Each feature's input, by identity key. Without features, it only checks that the image decodes."""
     content = _unchanged(request.file, request.image_hash)
-    if request.for_device and image_decoding.is_plain_jpeg(content):
+    view = request.view if request.view and request.view.name else None
+    if request.for_device and not view and image_decoding.is_plain_jpeg(content):
         return content
     prepared: dict[str, Any] = {}
-    for side in {steps[key].decoded_side for key in request.features} or {0}:
-        keys = [key for key in request.features if steps[key].decoded_side == side]
-        prepared |= _at_scale(content, side, [(key, steps[key], request.features[key]) for key in keys])
+    sides = {key: 0 if view else steps[key].decoded_side for key in request.features}
+    for side in set(sides.values()) or {0}:
+        wanted = [(key, steps[key], request.features[key]) for key in sides if sides[key] == side]
+        prepared |= _at_scale(content, side, view, wanted)
     return prepared
 
 
-def _at_scale(content: bytes, side: int, wanted: Sequence[tuple[str, Preprocessing, Any]]) -> dict[str, Any]:
+def _at_scale(
+    content: bytes, side: int, view: View | None, wanted: Sequence[tuple[str, Preprocessing, Any]]
+) -> dict[str, Any]:
     prepared = {}
     with ExitStack() as held:
         image = image_decoding.decode(
             content, side, lambda pixels: held.enter_context(pixel_limit.current.reserve(pixels))
         )
+        image = view.of(image) if view else image
         for key, step, boxes in wanted:
             try:
                 prepared[key] = preprocessing.prepare(step.preprocess, image, boxes)

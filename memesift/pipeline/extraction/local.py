@@ -85,9 +85,8 @@ class LocalExecutor:
                     features[key] = boxes_to_inpaint(identity, task.parents.get(key, ()))
             if features or task.check:
                 for_device = on_device and not task.later and self._on_device.takes(map(encoders.__getitem__, features))
-                wanted.append(
-                    (task, Request(image_tasks.file_of(task.meme), task.meme.image_hash, features, for_device))
-                )
+                file, meme = image_tasks.file_of(task.meme), task.meme
+                wanted.append((task, Request(file, meme.image_hash, features, for_device, meme.view)))
         steps = {
             key: Preprocessing(one.identity.encoder, one.preprocess, int(one.identity.options.get("decoded_side", 0)))
             for key, one in encoders.items()

@@ -103,7 +103,7 @@ class Lookup:
         """A new image is decoded even if no feature needs it: a broken one is no meme."""
         of_images = [one.key for one in self._identities if one.reads == "image"]
         found = [table[key] for key in of_images for table in (plan.batch.cached, plan.batch.slots)]
-        hashes = {meme.image_hash for meme in memes.values() if meme.image_hash}
+        hashes = {meme.image_hash for meme in memes.values() if meme.image_hash and not meme.view}
         for table in found:
             hashes = {one for one in hashes if one not in table}
         if hashes and self._store:

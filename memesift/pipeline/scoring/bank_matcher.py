@@ -1,27 +1,46 @@
-"""Let a store's banks overrule the model's decisions."""
+"""Look for the banks' entries in each view of a meme, and let them overrule the model's decisions."""
 
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from memesift.banks.matching import Known, Match, MatchKey, best_match
+from memesift.banks.matching import Known, Match, MatchKey, best_match, is_unread, rank
+from memesift.banks.text_similarity import letters
 from memesift.embedder import registry
+from memesift.embedder.encoders.layout import LAYOUT, OUTLINES
 from memesift.embedder.encoders.words import WORDS
 from memesift.embedder.runner import Runner
 from memesift.pipeline.extraction.batch import NewValues
 from memesift.pipeline.extraction.cached import image_feature
-from memesift.pipeline.extraction.extractor import values_of
+from memesift.pipeline.extraction.extractor import extract, values_of
 from memesift.pipeline.extraction.feature_specs import pdq_identity
-from memesift.pipeline.scoring.decisions import Values
 from memesift.pipeline.scoring.results import Result
-from memesift.records import Identity, Meme, Problem
+from memesift.pipeline.scoring.stills import Seen, Still, seen_in
+from memesift.pipeline.scoring.views import Reading
+from memesift.records import PDQ_TURNS, Identity, Problem, View
 from memesift.store import Store
 
 if TYPE_CHECKING:
     from memesift.banks.index import BankIndex
+
+_MAX_SUSPECTS = 4  # further views of an image that are encoded, since their rough hashes lie near an entry's
+_STRAY_LETTERS = 2  # that OCR may find in an icon
+
+
+class Found(NamedTuple):
+    match: Match
+    view: str | None
+
+    def applied(self, result: Result) -> Result:
+        match = self.match
+        if match.certain:
+            return replace(result, match=match, decision=match.action, decided_by="bank", view=self.view)
+        if match.action == "block" and result.decision == "allow":
+            return replace(result, match=match, decision="review", decided_by="bank", view=self.view)
+        return replace(result, match=match)
 
 
 class BankMatcher:
@@ -58,31 +77,62 @@ class BankMatcher:
             for key, address in memes.items():
                 self._index.add_meme(key, address, vectors[address].array if address in vectors else None)
             self._indexed = newest
-        return [self._pdq, WORDS, *([self._image] if self._image else [])]
+        return [*self._compared, OUTLINES, WORDS]
 
-    def __call__(
-        self, memes: Sequence[tuple[Meme, Values]], results: Sequence[Result]
-    ) -> tuple[list[Result], NewValues]:
-        """The results after the banks, and the texts that had to be read for them."""
-        rows = [row for row, (_, values) in enumerate(memes) if self._pdq.key in values and not results[row].error]
-        keys, results = {row: self._key(*memes[row]) for row in rows}, list(results)
-        with self._lock:
-            candidates = {row: found for row, key in keys.items() if (found := self._candidates(key))}
-        to_read = [row for row in candidates if memes[row][0].text_source == "given"]
-        texts, new = values_of([memes[row][0] for row in to_read], self._ocr, self._store, self._runner)
+    @property
+    def _compared(self) -> list[Identity]:
+        return [self._pdq, *([self._image] if self._image else [])]
+
+    def __call__(self, stills: Sequence[Still]) -> tuple[list[Found | Problem | None], NewValues]:
+        """Each one's best match, and the texts that had to be read for them."""
+        found: list[Found | Problem | None] = [None] * len(stills)
+        views = {
+            row: [still.whole, *(seen for seen in still.views if seen.view)]
+            for row, still in enumerate(stills)
+            if self._pdq.key in still.whole.values and not still.problem
+        }
+        suspects = [(row, own[0].meme.changed(view=view)) for row, own in views.items() for view in self._suspects(own)]
+        batches = extract([meme for _, meme in suspects], self._compared, self._store, self._runner) if suspects else ()
+        for (row, _), seen in zip(suspects, seen_in(batches, self._compared), strict=True):
+            if isinstance(seen, Problem):
+                found[row] = seen
+            else:
+                views[row].append(seen)
+        near = {row: self._near(own) for row, own in views.items() if not found[row]}
+        readings = {row: stills[row].reading for row, own in near.items() if own}
+        to_read = [row for row, reading in readings.items() if reading.value is None]
+        texts, new = values_of([stills[row].whole.meme for row in to_read], self._ocr, self._store, self._runner)
         for row, text in zip(to_read, texts, strict=True):
             if isinstance(text, Problem):
-                results[row] = Result(results[row].id, "error", error=str(text))
-                del candidates[row]
+                found[row] = text
             else:
-                keys[row] = self._key(memes[row][0], memes[row][1] | {self._ocr.key: text})
-        for row, known in candidates.items():
-            results[row] = _with_match(results[row], best_match(known, keys[row]))
-        return results, new
+                readings[row] = Reading(text)
+        for row, reading in readings.items():
+            found[row] = found[row] or _best(near[row], reading)
+        return found, new
 
-    def _key(self, meme: Meme, values: Values) -> MatchKey:
-        image = values.get(self._image.key) if self._image else None
-        return MatchKey.of(meme, values[self._pdq.key], image, values.get(self._ocr.key))
+    def _suspects(self, views: Sequence[Seen]) -> list[View]:
+        outlines = views[0].values.get(OUTLINES.key)
+        rough = outlines.details["turns"] if outlines and outlines.details else []
+        with self._lock:
+            nearest = self._index.nearest_turns([hashes for _, hashes in rough]) if self._index and rough else []
+        boxes = [box and tuple(box) for box, _ in rough]
+        suspects = [View("panel" if boxes[n] else "", boxes[n], PDQ_TURNS[turn]) for n, turn in nearest]
+        known = [View(), *(seen.meme.view for seen in views)]
+        return [view for view in suspects if view not in known][:_MAX_SUSPECTS]
+
+    def _near(self, views: Sequence[Seen]) -> list[tuple[Seen, MatchKey, list[Known]]]:
+        """The entries that each view resembles. The whole is also hashed as other tools do."""
+        keys = []
+        for seen in views:
+            image = seen.values.get(self._image.key) if self._image else None
+            keys.append((seen, MatchKey.of(seen.meme, seen.values[self._pdq.key], image, None)))
+        whole, key = keys[0]
+        outlines = whole.values.get(OUTLINES.key)
+        others = set(outlines.details["as_stored"] if outlines and outlines.details else ()) - {key.entry.pdq}
+        keys += [(whole, replace(key, entry=replace(key.entry, pdq=pdq), may_allow=False)) for pdq in sorted(others)]
+        with self._lock:
+            return [(seen, key, known) for seen, key in keys if (known := self._candidates(key))]
 
     def _candidates(self, seen: MatchKey) -> list[Known]:
         while (index := self._index) and (keys := index.near(seen)):
@@ -93,9 +143,18 @@ class BankMatcher:
         return []
 
 
-def _with_match(result: Result, match: Match | None) -> Result:
-    if match and match.certain:
-        return replace(result, match=match, decision=match.action, decided_by="bank")
-    if match and match.action == "block" and result.decision == "allow":
-        return replace(result, match=match, decision="review", decided_by="bank")
-    return replace(result, match=match)
+def _best(near: Sequence[tuple[Seen, MatchKey, list[Known]]], reading: Reading) -> Found | None:
+    found = []
+    for seen, key, known in near:
+        box, layout = (seen.meme.view or View()).box, seen.values.get(LAYOUT.key)
+        own = reading.text(box) or ""
+        is_framed = len(letters(reading.text(None) or "")) - len(letters(own)) > _STRAY_LETTERS
+        shows_all = not seen.view and "on_dark" not in ((layout and layout.details) or {})
+        key = replace(key, is_framed=is_framed, may_allow=key.may_allow and shows_all)
+        # Entries of release 1 hold the plain reading, whose rows run across panels.
+        texts = {own, own if seen.view else reading.details.get("plain", own)}
+        for text in [None] if reading.value and is_unread(reading.value) else sorted(texts):
+            may_allow = key.may_allow and (text == own or sorted(letters(text or "")) == sorted(letters(own)))
+            read = replace(key, entry=replace(key.entry, printed=text), may_allow=may_allow)
+            found += [Found(match, seen.view)] if (match := best_match(known, read)) else []
+    return max(found, key=lambda one: rank(one.match), default=None)

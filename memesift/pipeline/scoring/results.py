@@ -32,7 +32,7 @@ class Result(ImageAliases, Tabular):
     calibrated: bool | None = None  # whether the score is a probability, or only ranks
     classes: dict[str, float] | None = None  # the probability of each class or label, where there are several
     fingerprint: str | None = None  # of the model's weights, features, calibration and thresholds
-    text: str | None = None
+    text: str | None = None  # as given, or all that was read in any view
     text_source: Literal["given", "ocr"] | None = None
     unread: bool = False  # text was found in the image, and could not be read. Only a bank can then allow it
     frame: int | None = None  # of an animation: the one, from 0, that decided
@@ -47,3 +47,5 @@ class Result(ImageAliases, Tabular):
     target: str | None = None  # of a flagged meme: the protected group that its words name, if they name just one
     judge: dict[str, float] | None = None  # the judge's log-odds for each rule, if it was asked
     head_score: float | None = None  # the score before the judge moved it
+    view: str | None = None  # the one that decided, unless the whole image did: such as `panel 0,36,72,90, mirrored`
+    view_score: float | None = None  # that view's score under a model of format 1, whose `score` is the whole image's

@@ -3,13 +3,17 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from memesift.arguments import PathLike
 from memesift.embedder import registry
+from memesift.embedder.encoders.layout import LAYOUT
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError, ItemError
 from memesift.explain.attributions import sentence
@@ -21,34 +25,31 @@ from memesift.pipeline.extraction.extractor import Extractor, executor_named
 from memesift.pipeline.extraction.feature_specs import is_fast, ocr_identity
 from memesift.pipeline.extraction.languages import TextSample
 from memesift.pipeline.extraction.timing import Stopwatch
-from memesift.pipeline.extraction.workers import Workers
-from memesift.pipeline.scoring.bank_matcher import BankMatcher
+from memesift.pipeline.scoring.bank_matcher import BankMatcher, Found
 from memesift.pipeline.scoring.cascade import Cascade
-from memesift.pipeline.scoring.decisions import DecisionRule, worst
+from memesift.pipeline.scoring.decisions import DecisionRule
+from memesift.pipeline.scoring.inputs import Decided, Input, Recall, failed, inputs_of
 from memesift.pipeline.scoring.keep import keep
 from memesift.pipeline.scoring.neighbours import labelled_near
 from memesift.pipeline.scoring.results import CachedExplanation, Result
+from memesift.pipeline.scoring.stills import Seen, Still, seen_in
 from memesift.pipeline.scoring.target_group import target_of
-from memesift.records import Identity, Meme, Problem, digest
+from memesift.pipeline.scoring.views import MAX_VIEWS
+from memesift.records import Identity, Meme, Problem, View
 from memesift.store import Store
 
 log = logging.getLogger(__name__)
-
-Recall = Callable[[list[Meme]], list[Result | None]]
 
 _CAUSES = {"bank": "a bank", "unread": "unread text", "judge": "the judge"}
 _PLACEHOLDER = Problem("", None, None, "")  # keeps a finished input's place in the stream
 
 
-@dataclass
-class _Input:
-    """One input on its way. It has an item for each frame that is scored, or else its result already."""
+class _Started(NamedTuple):
+    """A batch whose stills' further views are on their way."""
 
-    meme: Meme | None = None
-    result: Result | None = None
-    items: list[Item] = field(default_factory=list)
-    numbers: list[int] = field(default_factory=list)  # of the frames
-    decided: list[tuple[Result, Meme | None]] = field(default_factory=list)
+    batch: Batch
+    stills: list[Still]
+    views: list[Future[Batch]]
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class ScoringSession:
         self.use(model)
         named = {**model.features, **(store.features.named() if store else {})}
         fast = options.fast or any(map(is_fast, model.features.values()))
-        self.ocr = runner.ocr = ocr_identity(named, options.ocr, fast=fast)
+        self.ocr = runner.ocr = ocr_identity(named, options.ocr or model.ocr, fast=fast)
         self._keep = store if options.keep and store and store.catalog.is_writable else None
         if options.keep and store and not self._keep:
             log.warning("%s is read-only, so new memes are not kept in it", store.folder)
@@ -108,23 +109,28 @@ class ScoringSession:
         return explainer
 
     def explain(self, meme: Meme, method: str, *, zero: bool = False, steps: int = 256) -> Explanation:
-        """With the decision that `run` gives, where a bank, unread text or a later frame overrules the score."""
-        found = self.explainer(meme, method, zero=zero, steps=steps)
-        with suppress(ItemError):  # a stored meme can be explained without its file
-            meme = replace(meme, image_hash=None, content=image_tasks.reread(meme)) if meme.image_hash else meme
-        ((_, result),) = self.run([[meme]])
-        if result.error and meme.image_hash:
-            return replace(found, notes=[*found.notes, "its image is gone, so the banks were not checked"])
-        if result.decision == "error":
+        """Of the view that decides in `run`. A bank, unread text or a judge may overrule its score there."""
+        try:
+            asked = replace(meme, image_hash=None, content=image_tasks.reread(meme)) if meme.image_hash else meme
+        except ItemError:
+            asked = replace(meme, view=View())  # a stored meme can be explained without its file
+        (one,) = self._inputs([[asked]], None, 0)
+        result, seen = one.conclude()
+        if result.error and not asked.view:
             raise InputError(result.error)
-        if result.decided_by in ("score", None) and not result.frame:
+        found = self.explainer(replace(seen, dataset=meme.dataset) if seen else meme, method, zero=zero, steps=steps)
+        if result.decision == "error":
+            return replace(found, notes=[*found.notes, "its image is gone, so the banks were not checked"])
+        view = (seen and seen.view and seen.view.name) or None
+        found = replace(found, picture_hash=(one.meme and one.meme.image_hash) or "", frame=result.frame, view=view)
+        if result.decided_by in ("score", None):
             return found
-        cause = f"frame {result.frame}" if result.frame else _CAUSES[str(result.decided_by)]
+        cause = _CAUSES[str(result.decided_by)]
         return replace(
             found,
             decision=result.decision,
             decided_by=result.decided_by or "score",
-            reason=_reason(result, sentence(result.decision, "because of a later frame of its animation")),
+            reason=_reason(result, found.reason),
             notes=[*found.notes, f"{cause} decided, and not the score that is explained here"],
         )
 
@@ -140,7 +146,10 @@ class ScoringSession:
                 self._keep.compact()
 
     def _needs(self, model: Model) -> list[Identity]:
-        return [*model.features.values(), *(self._banks.refresh() if self._banks else ())]
+        # Vectors that were imported, or whose plug-in is gone, can't be made for a view.
+        makers = [registry.ENCODERS.get(identity.encoder) for identity in model.features.values()]
+        layout = [LAYOUT] * all(maker and maker.computed for maker in makers)
+        return [*model.features.values(), *layout, *(self._banks.refresh() if self._banks else ())]
 
     def run(
         self, bursts: Iterable[Iterable[Item]], recall: Recall | None = None, total: int = 0
@@ -149,47 +158,68 @@ class ScoringSession:
 
         All of one burst is answered before the next is asked for.
         """
-        rule, needs, waiting = DecisionRule(self.model, self.ocr), self._needs(self.model), deque[_Input]()
+        fingerprint = self.model.fingerprint
+        for one in self._inputs(bursts, recall, total):
+            result = self._with_extras(*one.conclude())
+            yield None if one.result else one.meme, replace(result, fingerprint=fingerprint)
+
+    def _inputs(self, bursts: Iterable[Iterable[Item]], recall: Recall | None, total: int) -> Iterator[Input]:
+        """Each once all its stills are decided. A batch's views are encoded among the batches that follow it."""
+        rule, needs = DecisionRule(self.model), self._needs(self.model)
+        waiting, rooms, started = deque[Input](), deque[int](), deque[_Started]()
         job = Extractor(
             needs, self.store, self.runner, engine=self.options.engine, total=total, stopwatch=self.stopwatch
         )
 
         def admit(items: list[Item], animated: list[int]) -> Iterator[Item]:
-            for one in _inputs(items, animated, recall, job.executor.workers):
+            for one in inputs_of(items, animated, recall, job.executor.workers):
                 waiting.append(one)
+                rooms.extend([MAX_VIEWS // len(one.items) - 1 for _ in one.items] or [0])
                 yield from one.items or (_PLACEHOLDER,)
+
+        def finish(ahead: int) -> Iterator[Input]:
+            while started and (len(started) > ahead or all(future.done() for future in started[0].views)):
+                decisions = self._decide_batch(rule, needs, started.popleft())
+                self.encoded, self.texts = job.encoded, job.texts
+                for decided in decisions:
+                    waiting[0].decided.append(decided)
+                    if len(waiting[0].decided) >= len(waiting[0].items):
+                        yield waiting.popleft()
 
         with job:
             for burst in bursts:
                 for batch in job.run(map(_to_be_read, burst), admit, find_animations=True):
-                    self.encoded, self.texts = job.encoded, job.texts
-                    for decided in self._decide_batch(rule, needs, batch):
-                        (one := waiting[0]).decided.append(decided)
-                        if len(one.decided) >= len(one.items):
-                            result = waiting.popleft().result or self._conclude(one)
-                            yield None if one.result else one.meme, replace(result, fingerprint=rule.model.fingerprint)
+                    with self.stopwatch("score"):
+                        found = [(one, rooms.popleft()) for one in seen_in([batch], [*needs, self.ocr])]
+                        stills = [Still.of(one, self.ocr, rule.model, n) for one, n in found if isinstance(one, Seen)]
+                    started.append(_Started(batch, stills, job.start(one for still in stills for one in still.wanted)))
+                    yield from finish(job.executor.batches_ahead)
+                yield from finish(0)
 
-    def _decide_batch(
-        self, rule: DecisionRule, needs: list[Identity], batch: Batch
-    ) -> list[tuple[Result, Meme | None]]:
-        memes, features = batch.memes, [*needs, self.ocr]
+    def _decide_batch(self, rule: DecisionRule, needs: list[Identity], started: _Started) -> list[Decided]:
+        batch, stills, views = started
+        encoded, new = seen_in([future.result() for future in views], needs), NewValues()
         with self.stopwatch("score"):
-            columns = {identity.key: batch.values(identity) for identity in features}
-            rows = [
-                {key: value for key, value in zip(columns, row, strict=True) if value}
-                for row in zip(*columns.values(), strict=True)
+            for still in stills:
+                still.take(encoded)
+            matches, new = self._banks(stills) if self._banks else ([None] * len(stills), new)
+            each = [match for still, match in zip(stills, matches, strict=True) for _ in still.views]
+            results = [
+                match.applied(result) if isinstance(match, Found) and not result.error else result
+                for result, match in zip(rule(stills), each, strict=True)
             ]
-            results, new = rule(pairs := list(zip(memes, rows, strict=True))), NewValues()
-            if self._banks:
-                results, new = self._banks(pairs, results)
         if self.cascade:
             with self.stopwatch("judge"):
+                memes = [seen.meme for still in stills for seen in still.views]
                 results, answers = self.cascade(memes, results, self.store, self.runner)
                 new += answers
-        decided = iter(zip(results, memes, self._kept(batch, features, new), strict=True))
-        return [
-            (_failed(item), None) if isinstance(item, Problem) else _with_id(*next(decided)) for item in batch.items
-        ]
+        rest, decided = iter(results), list[Decided]()
+        for still, match, stored in zip(stills, matches, self._kept(batch, [*needs, self.ocr], new), strict=True):
+            own, problem = list(islice(rest, len(still.views))), still.problem or match
+            result, meme = (failed(problem), None) if isinstance(problem, Problem) else still.conclude(own, rule.model)
+            decided.append((replace(result, kept_as=stored.id) if stored else result, meme))
+        in_order = iter(decided)
+        return [(failed(item), None) if isinstance(item, Problem) else next(in_order) for item in batch.items]
 
     def _kept(self, batch: Batch, features: list[Identity], new: NewValues) -> list[Meme | None]:
         firsts = [meme for meme in batch.memes if meme.dataset]  # later frames are in no dataset
@@ -201,16 +231,11 @@ class ScoringSession:
             self._keep.compact_if_due()
         return [next(kept) if meme.dataset else None for meme in batch.memes]
 
-    def _conclude(self, one: _Input) -> Result:
-        results = [result for result, _ in one.decided]
-        result, meme = one.decided[place := worst(results)]
-        result = replace(result, dataset=(one.meme and one.meme.dataset) or None, kept_as=results[0].kept_as)
-        if len(results) > 1:
-            result = replace(result, frame=one.numbers[place], unread=any(other.unread for other in results))
+    def _with_extras(self, result: Result, meme: Meme | None) -> Result:
         if meme is None or result.error:
             return result
         if result.decision != "allow":
-            result = replace(result, target=target_of(result.text))
+            result = replace(result, target=target_of(meme.text))
         try:
             if self.options.explain:
                 found = self.explainer(meme, "cached", neighbours=0)
@@ -223,7 +248,7 @@ class ScoringSession:
                     result, neighbours=labelled_near(self.store, itself, self.options.neighbours, self.runner)
                 )
         except InputError as error:
-            return replace(_failed(meme.problem(error)), dataset=result.dataset)
+            return replace(failed(meme.problem(error)), dataset=result.dataset)
         return result
 
 
@@ -239,41 +264,6 @@ def _reason(result: Result, of_score: str) -> str:
     return of_score
 
 
-def _failed(problem: Problem) -> Result:
-    return Result(problem.id, "error", error=str(problem))
-
-
-def _with_id(result: Result, meme: Meme, stored: Meme | None) -> tuple[Result, Meme]:
-    return replace(result, kept_as=stored.id) if stored else result, meme
-
-
 def _to_be_read(item: Item) -> Item:
     """A stored meme's text is looked up again if OCR gave it, since only that value says whether it is `unread`."""
     return item.changed(text=None, text_source=None) if isinstance(item, Meme) and item.text_source == "ocr" else item
-
-
-def _inputs(items: list[Item], animated: list[int], recall: Recall | None, workers: Workers) -> Iterator[_Input]:
-    memes = {row: item for row, item in enumerate(items) if isinstance(item, Meme)}
-    earlier = dict(zip(memes, recall(list(memes.values())), strict=True)) if recall else {}
-    to_split = [row for row in animated if not earlier.get(row)]
-    frames: dict[int, list[tuple[int, bytes]] | ItemError] = {}
-    for row, item in enumerate(items):
-        if to_split[:1] == [row]:  # a few at a time, since their frames are large
-            some, to_split = to_split[: 2 * workers.count], to_split[2 * workers.count :]
-            files = [(image_tasks.file_of(memes[one]), memes[one].image_hash) for one in some]
-            frames = dict(zip(some, workers.submit("decode", image_tasks.later_frames, files)(), strict=True))
-        if isinstance(item, Problem):
-            yield _Input(result=_failed(item))
-        elif result := earlier.get(row):
-            yield _Input(item, result)
-        elif isinstance(others := frames.get(row, []), ItemError):
-            yield _Input(item, _failed(item.problem(others)))
-        else:
-            later = [_frame(item, content) for _, content in others]
-            yield _Input(item, None, [item, *later], [0, *(number for number, _ in others)])
-
-
-def _frame(meme: Meme, content: bytes) -> Meme:
-    """Each later frame is read by OCR, since a given text need not say what it shows."""
-    bare = meme.changed(dataset="", text=None, text_source=None)
-    return bare.changed(image_hash=digest(content), content=content, needs_copy=True)

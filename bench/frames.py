@@ -1,0 +1,126 @@
+"""The frames that memes are reposted in, each drawn at random. All their words are harmless and model-written."""
+
+import random
+from collections.abc import Callable, Sequence
+
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
+
+# From a meme, and other memes that may stand beside it.
+Frame = Callable[[Image.Image, Sequence[Image.Image], random.Random], Image.Image]
+
+REMARKS = (
+    "found this on my feed today",
+    "my cousin sent me this one",
+    "look at what was in the group chat this morning",
+    "thoughts on this?",
+    "saw it again on the way to work",
+    "who made this and why",
+)
+REPLIES = ("just saw this too", "sending it to my sister", "what time is dinner", "see you at the station", "ok then")
+NAMES = ("sofa_potato_99", "daily.laughs", "teapot collector", "night owl", "paper_boat")
+LIGHT = ((255, 255, 255), (247, 249, 249), (236, 229, 221))
+DARK = ((0, 0, 0), (21, 32, 43), (49, 51, 56))
+
+
+def _font(size: float) -> ImageFont.FreeTypeFont:
+    return ImageFont.load_default(round(size))
+
+
+def _scaled(image: Image.Image, width: int, max_height: int) -> Image.Image:
+    return ImageOps.contain(image, (width, max_height), Image.Resampling.LANCZOS)
+
+
+def screenshot(grounds: Sequence[tuple[int, int, int]]) -> Frame:
+    """A phone's feed, a post with margins, a chat, or a desktop page with columns."""
+
+    def framed(image: Image.Image, others: Sequence[Image.Image], rng: random.Random) -> Image.Image:
+        ground, layout = rng.choice(grounds), rng.choice(["feed", "post", "chat", "desktop"])
+        ink, size = "black" if sum(ground) > 400 else "white", (1280, 800) if layout == "desktop" else (720, 1440)
+        left, width = {"feed": (0, 720), "post": (110, 580), "chat": (230, 450), "desktop": (400, 480)}[layout]
+        page, meme = Image.new("RGB", size, ground), _scaled(image, width, round(0.6 * size[1]))
+        draw, top, font = ImageDraw.Draw(page), rng.randint(190, size[1] // 4), _font(size[1] / 55)
+        draw.text((24, 12), f"{rng.randint(7, 12)}:{rng.randint(10, 59)}", ink, font)
+        draw.line((0, 64, size[0], 64), "grey")
+        draw.ellipse((max(16, left - 90), top - 115, max(16, left - 90) + 56, top - 59), (90, 140, 200))
+        draw.text((max(90, left), top - 105), rng.choice(NAMES), ink, font)
+        draw.text((max(16, left), top - 50), rng.choice(REMARKS), ink, font)
+        if layout == "chat":
+            draw.rounded_rectangle((left - 10, top - 10, left + meme.width + 10, top + meme.height + 10), 18, "#6fae8f")
+        corners = Image.new("L", meme.size)
+        ImageDraw.Draw(corners).rounded_rectangle((0, 0, *meme.size), 0 if layout == "feed" else 16, 255)
+        page.paste(meme, (left, top), corners)
+        lines = [f"{rng.randint(2, 900)} likes    Reply    Share", *rng.sample(REPLIES, 2)]
+        for place, line in enumerate(lines):
+            draw.text((max(16, left), top + meme.height + 24 + 2 * place * font.size), line, ink, font)
+        for place, word in enumerate(["Home", "Explore", "Messages"] * (layout == "desktop")):
+            draw.text((60, 140 + 50 * place), word, ink, font)
+        return page
+
+    return framed
+
+
+def story(image: Image.Image, others: Sequence[Image.Image], rng: random.Random) -> Image.Image:
+    """On a blurred copy of itself."""
+    page = ImageEnhance.Brightness(ImageOps.fit(image, (720, 1280)).filter(ImageFilter.GaussianBlur(40))).enhance(0.7)
+    meme = _scaled(image, rng.randint(520, 660), 800)
+    page.paste(meme, ((720 - meme.width) // 2, (1280 - meme.height) // 2))
+    ImageDraw.Draw(page).text((30, 50), rng.choice(NAMES), "white", _font(26))
+    return page
+
+
+def caption_bar(image: Image.Image, others: Sequence[Image.Image], rng: random.Random) -> Image.Image:
+    height, above = round(image.width * rng.uniform(0.12, 0.3)), rng.random() < 0.7
+    ground, ink = rng.choice([("white", "black"), ("white", "black"), ("black", "white")])
+    page = ImageOps.expand(image, (0, height * above, 0, height * (not above)), ground)
+    remark, middle = rng.choice(REMARKS), height / 2 + image.height * (not above)
+    size = image.width * min(0.07, 1.8 / len(remark))
+    ImageDraw.Draw(page).text((image.width / 2, middle), remark, ink, _font(size), "mm")
+    return page
+
+
+def border(image: Image.Image, others: Sequence[Image.Image], rng: random.Random) -> Image.Image:
+    return ImageOps.expand(image, round(image.width * rng.uniform(0.05, 0.3)), rng.choice(["black", "white", "teal"]))
+
+
+def collage(image: Image.Image, others: Sequence[Image.Image], rng: random.Random) -> Image.Image:
+    """Two to four cells of the meme's own size, with or without gutters."""
+    (across, down), gap = rng.choice([(2, 1), (1, 2), (2, 2), (3, 1)]), rng.choice([0, 0, 6, 20])
+    cells = [image, *(other.resize(image.size) for other in rng.sample(others, across * down - 1))]
+    rng.shuffle(cells)
+    width, height = image.width + gap, image.height + gap
+    page = Image.new("RGB", (across * width - gap, down * height - gap), rng.choice(["white", "black"]))
+    for place, cell in enumerate(cells):
+        page.paste(cell, (place % across * width, place // across * height))
+    return page
+
+
+def turned(*turns: Image.Transpose) -> Frame:
+    return lambda image, others, rng: image.transpose(rng.choice(turns))
+
+
+def tilted(image: Image.Image, others: Sequence[Image.Image], rng: random.Random) -> Image.Image:
+    degrees, ground = rng.choice([-1, 1]) * rng.uniform(2, 8), rng.choice(["white", "black"])
+    return image.rotate(degrees, Image.Resampling.BICUBIC, expand=rng.random() < 0.5, fillcolor=ground)
+
+
+def pair(image: Image.Image, others: Sequence[Image.Image], rng: random.Random) -> Image.Image:
+    """One of the turns and one of the surroundings, in either order."""
+    both = [rng.choice(list(TURNS.values())), rng.choice(list(SURROUNDINGS.values()))]
+    rng.shuffle(both)
+    return both[1](both[0](image, others, rng), others, rng)
+
+
+SURROUNDINGS: dict[str, Frame] = {
+    "light screenshot": screenshot(LIGHT),
+    "dark screenshot": screenshot(DARK),
+    "story": story,
+    "caption bar": caption_bar,
+    "wide border": border,
+    "collage": collage,
+}
+TURNS: dict[str, Frame] = {
+    "mirrored": turned(Image.Transpose.FLIP_LEFT_RIGHT),
+    "quarter turns": turned(Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_180, Image.Transpose.ROTATE_270),
+    "tilted": tilted,
+}
+FRAMES = {**SURROUNDINGS, **TURNS, "pair": pair}

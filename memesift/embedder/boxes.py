@@ -1,0 +1,39 @@
+"""Rectangles in an image, in plain Python."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from memesift.records import Box
+
+MIN_PICTURE = 190  # pixels on a side, were it square. The encoders see a smaller one no better alone
+_CLEAR_EDGE = 0.65
+
+
+@dataclass(frozen=True)
+class Panel:
+    box: Box
+    edge: float  # the share of its weakest side that is a visible edge
+    is_picture: bool  # and not a piece of the page around one
+    is_inset: bool  # whether most of the image around it is plain ground
+
+    @property
+    def is_clear(self) -> bool:
+        return self.edge >= _CLEAR_EDGE
+
+
+def area(box: Box) -> int:
+    return max(0, box[2] - box[0]) * max(0, box[3] - box[1])
+
+
+def share_inside(box: Box, other: Box) -> float:
+    common = max(box[0], other[0]), max(box[1], other[1]), min(box[2], other[2]), min(box[3], other[3])
+    return area(common) / max(1, area(box))
+
+
+def without_overlaps(boxes: Iterable[Box]) -> list[Box]:
+    """An earlier box rules out the later ones that it overlaps."""
+    kept: list[Box] = []
+    for box in boxes:
+        if all(max(share_inside(other, box), share_inside(box, other)) < 0.2 for other in kept):
+            kept.append(box)
+    return kept

@@ -1,0 +1,83 @@
+"""`layout` and `outlines`: the cheap tests of whether an image has more views than one, or hides a known meme."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from memesift.embedder.encoder import Encoded, Encoder
+from memesift.embedder.encoders.pdq import Pdq, hex_of
+from memesift.records import AS_STORED, ON_DARK, Identity, Meme, Value
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+# Without a revision, since they have no network. 1 is the image decoder's version.
+LAYOUT = Identity("layout", "text", "image", "", "the image's edges", {"version": 1}, 1)
+OUTLINES = Identity("outlines", "text", "image", "", "pdq", {"version": 1}, 1)
+
+_HASHED_PANELS = 8
+_COARSE = 128, 128  # PDQ then takes a tenth of the time, and some 10 bits differ
+
+
+def _layout(image: Image.Image) -> dict[str, Any]:
+    from memesift.embedder import layout
+
+    panels = [asdict(panel) for panel in layout.find_panels(image) if panel.is_picture]
+    found = {"pictures": panels, "tiles": layout.find_tiles(image), "on_dark": ON_DARK in image.info}
+    return {"size": image.size} | {name: value for name, value in found.items() if value}
+
+
+def _outlines(image: Image.Image) -> dict[str, Any]:
+    import numpy as np
+    import pdqhash
+
+    from memesift.embedder import layout
+
+    def coarse(box: Any) -> list[str]:
+        hashes, quality = pdqhash.compute_dihedral(np.asarray(image.resize(_COARSE, 2, box, 2)))
+        return [hex_of(bits) for bits in hashes] if quality >= int(Pdq.options["least_quality"]) else []
+
+    boxes = [None, *(panel.box for panel in layout.find_panels(image)[:_HASHED_PANELS])]
+    stored = image.info.get(AS_STORED)
+    return {"turns": [[box, own] for box in boxes if (own := coarse(box))], "as_stored": _as_stored(stored)}
+
+
+def _as_stored(stored: Image.Image | None) -> list[str]:
+    """python-threatexchange hashes a file's first three channels, and its older versions a palette's indices."""
+    import numpy as np
+    import pdqhash
+
+    if stored is None:
+        return []
+    stored = stored.resize((min(stored.width, 512), min(stored.height, 512)), 0) if max(stored.size) > 512 else stored
+    forms = [stored.convert("RGB")] * (stored.mode not in ("L", "RGB", "RGBA", "CMYK"))
+    forms += [stored] * (stored.mode in ("L", "P", "RGB", "RGBA", "CMYK"))
+    arrays = [np.atleast_3d(np.asarray(form)).repeat(3 if form.mode in "LP" else 1, axis=2)[..., :3] for form in forms]
+    found = [pdqhash.compute(np.ascontiguousarray(array)) for array in arrays]
+    return [hex_of(bits) for bits, quality in found if quality >= int(Pdq.options["least_quality"])]
+
+
+class Layout(Encoder):
+    """A value's details hold the image's `size`, and any `pictures`, `tiles` and `on_dark`."""
+
+    name = "layout"
+    kind = "text"
+    requestable = False
+    trains_by_default = False
+    batch_size = 512
+    preprocess = staticmethod(_layout)
+
+    def encode(self, batch: Sequence[dict[str, Any]]) -> Encoded:
+        return Encoded(texts=[""] * len(batch), details=batch)
+
+    def given(self, meme: Meme) -> Value | None:
+        return Value(text="") if meme.view else None  # a view has no views
+
+
+class Outlines(Layout):
+    """`turns` has rough PDQ hashes of the whole and of each panel, in PDQ's eight orientations."""
+
+    name = "outlines"
+    preprocess = staticmethod(_outlines)

@@ -1,0 +1,59 @@
+"""What a recogniser made of one line, before it becomes text."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from memesift.records import Array
+
+_CHANCE = 0.6  # about the confidence of a letter in nonsense
+
+
+@dataclass(frozen=True)
+class Steps:
+    characters: Array  # (steps,): the likeliest of each, with 0 for none
+    confidences: Array  # (steps,)
+    shape: tuple[int, int]  # the line's height and width, as it was cut out
+    padded_ratio: float  # its width over its height, as the recogniser saw it
+    corners: Array  # (4, 2), on its page
+    recogniser: int  # which one read it
+    space: int  # that one's number for a space
+
+    @cached_property
+    def _sureness(self) -> Array:
+        """Of each letter. A character that goes on over several steps is one."""
+        is_new = self.characters != np.r_[0, self.characters[:-1]]
+        found: Array = self.confidences[is_new & (self.characters != 0) & (self.characters != self.space)]
+        return found
+
+    @property
+    def letters(self) -> int:
+        return len(self._sureness)
+
+    @property
+    def confidence(self) -> float:
+        return float(self._sureness.mean()) if self.letters else 0.0
+
+    @property
+    def evidence(self) -> float:
+        """Ranks readings of one line. A wrong turn or script gives fewer letters than the right one, or unsure ones."""
+        return float((self._sureness - _CHANCE).sum())
+
+    def split(self, share: float) -> tuple[Self, Self] | None:
+        """In two at this share of its length, or None if a word lies there."""
+        height, width = self.shape
+        steps = len(self.characters) * width / height / self.padded_ratio
+        spaces = np.flatnonzero(self.characters[: int(steps)] == self.space)
+        if not len(spaces) or np.abs(spaces - share * steps).min() > 0.6 * steps * height / width:
+            return None
+        cut = max(1, int(spaces[np.abs(spaces - share * steps).argmin()]))
+        return self._part(0, cut, steps), self._part(cut, round(steps), steps)
+
+    def _part(self, start: int, stop: int, steps: float) -> Self:
+        first, along = self.corners[[0, 0, 3, 3]], self.corners[[1, 1, 2, 2]] - self.corners[[0, 0, 3, 3]]
+        corners = (first + along * np.array([[start], [stop], [stop], [start]]) / steps).astype(np.float32)
+        height, width = self.shape[0], max(1, round(self.shape[1] * (stop - start) / steps))
+        own = replace(self, characters=self.characters[start:stop], confidences=self.confidences[start:stop])
+        return replace(own, shape=(height, width), padded_ratio=width / height, corners=corners)

@@ -1,0 +1,83 @@
+"""A still is an image, or one frame of an animation, with the views of it that are scored."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from memesift.embedder.encoders.layout import LAYOUT
+from memesift.heads.model import Model
+from memesift.pipeline.extraction.batch import Batch
+from memesift.pipeline.scoring.results import DECISIONS, Result
+from memesift.pipeline.scoring.views import Reading, choose_views, seen_as
+from memesift.records import Identity, Meme, Problem, Value, View
+
+Values = dict[str, Value]  # by the identity's key
+
+
+class Seen(NamedTuple):
+    """A meme in one view, with its features."""
+
+    meme: Meme
+    values: Values
+
+    @property
+    def view(self) -> str | None:
+        return (self.meme.view and self.meme.view.name) or None
+
+
+def seen_in(batches: Iterable[Batch], features: Sequence[Identity]) -> Iterator[Seen | Problem]:
+    for batch in batches:
+        columns = {identity.key: batch.values(identity) for identity in features}
+        rows = zip(*columns.values(), strict=True)
+        for item in batch.items:
+            if isinstance(item, Problem):
+                yield item
+            else:
+                yield Seen(item, {key: value for key, value in zip(columns, next(rows), strict=True) if value})
+
+
+@dataclass
+class Still:
+    whole: Seen
+    reading: Reading
+    wanted: list[Meme] = field(default_factory=list)  # the views that have yet to be encoded
+    views: list[Seen] = field(default_factory=list)  # all that are scored
+    problem: Problem | None = None
+
+    @classmethod
+    def of(cls, whole: Seen, ocr: Identity, model: Model, room: int) -> "Still":
+        """With at most `room` more views. Under a model of format 1, the first of all is the whole, read plainly."""
+        meme = whole.meme
+        reading = Reading(whole.values.get(ocr.key) if meme.text_source == "ocr" else None)
+        views, is_turned = choose_views(whole.values.get(LAYOUT.key), reading) if room else ([], False)
+        wanted = [seen_as(meme, view, reading) for view in views]
+        if model.keeps_plain_score and (is_turned or "plain" in reading.details):
+            wanted.insert(0, meme.changed(view=View(), text=reading.details.get("plain", meme.text)))
+            return cls(whole, reading, wanted[: max(1, room)], [whole] * (not is_turned))
+        return cls(whole, reading, wanted[:room], [whole] * (not is_turned))
+
+    def take(self, encoded: Iterator[Seen | Problem]) -> None:
+        """Its own views, which come next."""
+        for one in (next(encoded) for _ in self.wanted):
+            if isinstance(one, Problem):
+                self.problem = one
+            else:
+                self.views.insert(len(self.views) if one.view else 0, one)
+
+    def conclude(self, results: Sequence[Result], model: Model) -> tuple[Result, Meme]:
+        """The worst of its views' results, and the meme as that view shows it."""
+        place, plain = worst(results), results[0]
+        if model.keeps_plain_score and results[place].decision == plain.decision:
+            place = 0
+        result, seen = results[place], self.views[place]
+        if result.error:
+            return result, seen.meme
+        result = replace(result, text=self.whole.meme.text, view=result.view or seen.view)
+        if model.keeps_plain_score and place:
+            kept = {"score": plain.score, "classes": plain.classes, "calibrated": plain.calibrated}
+            result = replace(result, **kept, view=result.view or "whole", view_score=result.score)  # type: ignore[arg-type]
+        return result, seen.meme
+
+
+def worst(results: Sequence[Result]) -> int:
+    return max(range(len(results)), key=lambda n: (DECISIONS.index(results[n].decision), results[n].score or 0))
