@@ -53,7 +53,8 @@ def main(work: Path) -> None:
     args = parser.parse_args()
     files = common.distinct_memes(work, args.memes, ".jpg", args.data)
     labels = common.label_file(work / "memes.jsonl", files)
-    checkpoints.resolve, registry.load = lambda name: (name, "simulated"), lambda identity, device: Sleeper(identity)
+    checkpoints.resolve, load = lambda name: (name, "simulated"), registry.load
+    registry.load = lambda identity, device: Sleeper(identity) if identity.revision else load(identity, device)
     memesift.embed(common.label_file(work / "few.jsonl", files[:200]), store=work / "few", features="image")
     memesift.train(store=work / "few", out=work / "model", features="image")
     jobs = {

@@ -34,6 +34,8 @@ def explained(found: Explanation) -> None:
         "bold",
     )
     show(found.reason)
+    if found.seen_in:
+        show(f"The view that decided: {found.seen_in}")
     _bars(f"From the background's logit of {found.base:+.2f} to {found.logit:+.2f}", found.modalities)
     if abs(found.interaction) >= 0.005:
         show(f"  of which {found.interaction:+.2f} needs image and text together")

@@ -22,7 +22,10 @@ Columns = Annotated[
     list[str] | None,
     Option("--column", metavar="ROLE=NAME", help="Name the id, image, text, label or split column. Repeatable."),
 ]
-Ocr = Annotated[Path | None, Option(metavar="DIR", help="A folder of other OCR models, for other scripts.")]
+Ocr = Annotated[
+    str | None,
+    Option(metavar="LANGUAGES|DIR", help="Also read these, such as ru,ar. Or a folder of OCR models."),
+]
 DatasetOfId = Annotated[
     str | None, Option("--dataset", metavar="NAME", help="Where several datasets have an id: which.")
 ]

@@ -20,6 +20,7 @@ _MAX_ASPECT = 4
 _MIN_EDGE = 0.45  # the share of each side along which the brightness must jump
 _RUN = 25  # the shortest straight edge
 _EDGES = 10  # that are tried across the short side
+_GRID = np.array([1 / 4, 1 / 3, 1 / 2, 2 / 3, 3 / 4])
 _MAX_TILES = 10
 _LONG = 3, 1000  # the aspect and the length from which an image is cut into tiles
 
@@ -80,7 +81,7 @@ def _rectangles(grey: Array) -> list[tuple[Box, float]]:
     rows, columns = np.nonzero(weakest >= _MIN_EDGE)
     boxes = np.column_stack([xs[left[columns]], ys[top[rows]], xs[right[columns]], ys[bottom[rows]]])
     edges = weakest[rows, columns].round(2)
-    return [(tuple(boxes[n].tolist()), float(edges[n])) for n in np.argsort(-edges, kind="stable")[: 8 * MAX_PANELS]]
+    return [(tuple(boxes[n].tolist()), float(edges[n])) for n in np.argsort(-edges, kind="stable")[: 4 * MAX_PANELS]]
 
 
 def _island(content: Array) -> Box | None:
@@ -99,8 +100,8 @@ def _island(content: Array) -> Box | None:
 
 def _is_in_grid(box: Box, shape: tuple[int, ...]) -> bool:
     """Whether it is one of several equal cells, with up to four on a side."""
-    spans = np.array(box[0::2]) / shape[1], np.array(box[1::2]) / shape[0]
-    fits = [[n for n in range(1, 5) if np.abs(own * n - round(own[0] * n) - [0, 1]).max() < 0.06] for own in spans]
+    spans = (box[0] / shape[1], box[2] / shape[1]), (box[1] / shape[0], box[3] / shape[0])
+    fits = [[n for n in range(1, 5) if abs(a * n - round(a * n)) + abs((b - a) * n - 1) < 0.1] for a, b in spans]
     return all(fits) and fits != [[1], [1]]
 
 
@@ -114,6 +115,8 @@ def _edges(grey: Array) -> tuple[Array, Array]:
     straight = cv2.morphologyEx(jumps, cv2.MORPH_OPEN, np.ones((1, _RUN), np.uint8))
     lengths = cv2.reduce(straight, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S)[:, 0]
     height, width = grey.shape
+    for row in _grid_seams(grey):
+        straight[row], lengths[row] = 1, width + 1
     found, most = [0, height], 2 + _EDGES * min(6, max(1, height / width / 2))
     for row in np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths >= _MIN_SIDE)].tolist():
         if len(found) < most and min(abs(row - y) for y in found) > 2:
@@ -122,6 +125,16 @@ def _edges(grey: Array) -> tuple[Array, Array]:
     places = np.sort(found)
     is_edge = [straight[y - 1] | straight[y] if 0 < y < height else np.ones(width, np.uint8) for y in places]
     return places, np.pad(np.cumsum(is_edge, axis=1, dtype=int), ((0, 0), (1, 0)))
+
+
+def _grid_seams(grey: Array) -> list[int]:
+    """Between like cells the edge is faint. Text would pass this test too, but seldom lies at a grid's places."""
+    rows = np.round(len(grey) * _GRID).astype(int)
+    bands = grey[rows[:, None] + np.arange(-6, 6), ::2].astype(np.int16)
+    changes = np.abs(bands[:, 1:] - bands[:, :-1])  # (places, 11, w / 2), with the place's own in the middle
+    usual = np.minimum(changes[:, :3].sum(axis=1), changes[:, 8:].sum(axis=1)) / 3
+    shares = (changes[:, 4:7] > 2.5 * usual[:, None] + 3).mean(axis=2)
+    return list((rows - 1 + shares.argmax(axis=1))[shares.max(axis=1) > 0.65].tolist())
 
 
 def _pairs(places: Array) -> tuple[Array, ...]:

@@ -60,6 +60,7 @@ def embed(
     positive: Names = (),
     strict: bool = False,
     repair: bool = False,
+    ocr: PathLike | None = None,
     fast: bool = False,
     device: str = "auto",
     engine: str = "local",
@@ -72,7 +73,8 @@ def embed(
     `strict` they raise `InputError` before any encoding.
     `vectors` maps a feature's name to a `.npy`, `.npz` or Parquet file, or to a pair of ids and an (n, d) array. `ids`
     is a file with the ids of a `.npy` file's rows. With `vectors`, a new store gets no default features.
-    `repair` encodes damaged values again. `fast` takes the quick, lossy path for `image` and OCR.
+    `ocr` adds the feature `ocr` for these languages, such as "ru,ar", or from this folder of models. `repair` encodes
+    damaged values again. `fast` takes the quick, lossy path for `image` and OCR.
     """
     began, stopwatch = time.time(), Stopwatch()
     executor_named(engine)  # a wrong name is refused before anything is read
@@ -101,6 +103,8 @@ def embed(
         # Beside imported vectors, new memes get the store's features too.
         has_defaults = not given and (not imported or bool(opened and stored))
         chosen = choose_features(requests, stored, fast=fast, policy=rules) if requests or has_defaults else {}
+        if ocr:
+            chosen["ocr"] = ocr_identity(stored | chosen, ocr, fast=fast or None)
         if rules and not any("policy" in identity.options for identity in chosen.values()):
             raise InputError(
                 "--policy is for a judge: add --features judge=CHECKPOINT. A head's policy goes to `train`."

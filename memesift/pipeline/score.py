@@ -48,9 +48,10 @@ def score(
     """An iterator with one result for each input, in order, as the work goes on. `.to_pandas()` collects them.
 
     A `store` gives cached features and banks, and new memes are added to it unless `keep` is off. `explain` adds the
-    cached explanation, and `neighbours` so many of the nearest labelled memes. `ocr` is a folder of other OCR models.
-    `fast` takes the quick, lossy path for `image` and OCR, whichever the model was trained on. `judge` is an NLI
-    or vision-language checkpoint, which decides the `judge_share` (5%) of memes nearest to the review threshold.
+    cached explanation, and `neighbours` so many of the nearest labelled memes. `ocr` names languages to read, such as
+    "ru,ar", or a folder of OCR models. `fast` takes the quick, lossy path for `image` and OCR, whichever the model was
+    trained on. `judge` is an NLI or vision-language checkpoint, which decides the `judge_share` (5%) of memes nearest
+    to the review threshold.
     """
     options, trained = ScoreOptions(keep, explain, neighbours, ocr, fast, engine, judge, judge_share), Model.load(model)
     opened, notes = open_for_scoring(sources, trained, images, dataset, columns)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from memesift.embedder.encoder import Encoded, Encoder
@@ -24,7 +23,7 @@ _COARSE = 128, 128  # PDQ then takes a tenth of the time, and some 10 bits diffe
 def _layout(image: Image.Image) -> dict[str, Any]:
     from memesift.embedder import layout
 
-    panels = [asdict(panel) for panel in layout.find_panels(image) if panel.is_picture]
+    panels = [vars(panel) for panel in layout.find_panels(image) if panel.is_picture]
     found = {"pictures": panels, "tiles": layout.find_tiles(image), "on_dark": ON_DARK in image.info}
     return {"size": image.size} | {name: value for name, value in found.items() if value}
 

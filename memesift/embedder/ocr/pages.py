@@ -1,8 +1,9 @@
 """The geometry of OCR: an image as pages, the boxes in the detector's map, and the lines cut out of a page."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import cv2
@@ -20,8 +21,10 @@ NO_BOXES = np.empty((0, 4, 2), np.float32)
 _MAX_ASPECT = 4  # the detector scales the short side up, so a narrow image is padded first
 _MIN_SIDE = 30
 _MAX_SHRINK = 2.6  # which leaves a phone's photo one page, and 80 megapixels 12
+_MAX_PIXELS = 12_000_000
+_SPARSE, _SPARSE_SIDE = 0.015, 640  # a page with less detail than this share, of an image that is longer than this
 _MIN_WIDTH = 640  # of a long image's page
-_TILE, OVERLAP = 1280, 96
+_TILE, _OVERLAP = 1280, 96
 _THUMBNAIL = 140  # pixels on a side, were it square
 _TO_BOXES = DBPostProcess(thresh=0.3, box_thresh=0.5, unclip_ratio=1.6, use_dilation=True)  # RapidOCR's defaults
 
@@ -55,12 +58,13 @@ class Page:
     frame: Frame
     is_large: bool = False  # so that the detector takes it in tiles. Its sides are multiples of 32
 
-    def tiles(self) -> list[tuple[slice, slice]]:
-        down, across = (
-            [slice(start, start + _TILE) for start in range(0, max(1, side - OVERLAP), _TILE - OVERLAP)]
-            for side in self.pixels.shape[:2]
-        )
-        return [(rows, columns) for rows in down for columns in across]
+    def tiles(self) -> Iterator[tuple[slice, slice]]:
+        """They overlap. Each is cut down to its detail, since the detector misses a lone line in a wide blank."""
+        down, across = (range(0, max(1, side - _OVERLAP), _TILE - _OVERLAP) for side in self.pixels.shape[:2])
+        for top, left in product(down, across):
+            x, y, width, height = _detail(self.pixels[top : top + _TILE, left : left + _TILE])
+            if width:
+                yield _around(top, y, height), _around(left, x, width)
 
     def for_detector(self, side: float, limit: str) -> Array:
         """With the "min" side at least `side`, or the "max" side at most, and both multiples of 32."""
@@ -79,6 +83,17 @@ class Page:
                 size = min(int(LINE_HEIGHT * widest), math.ceil(LINE_HEIGHT * ratios[place])), LINE_HEIGHT
                 lines[place] = Line(cv2.resize(crops[place], size), crops[place].shape[:2], widest)
         return [lines[place] for place in range(len(crops))]
+
+
+def _detail(pixels: Array) -> Sequence[int]:
+    """The left, top, width and height of all that is not smooth."""
+    change = cv2.morphologyEx(pixels, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    return cv2.boundingRect(255 - cv2.inRange(change, np.zeros(3), np.full(3, 12.0)))
+
+
+def _around(tile: int, start: int, length: int) -> slice:
+    """With a margin, in steps of 32, within the tile that begins there."""
+    return slice(tile + max(0, start // 32 * 32 - 64), tile + min(_TILE, (start + length) // 32 * 32 + 96))
 
 
 @dataclass(frozen=True)
@@ -108,15 +123,24 @@ def plain_scan(max_side: int, image: Image.Image, *, fast: bool) -> Scan:
 
 
 def scan(max_side: int, image: Image.Image, *, fast: bool) -> Scan:
-    """With a page for each ground, and a larger one where the whole has to be shrunk much."""
+    """With a page for each ground, and a larger one where the whole is shrunk much, long or mostly blank."""
     grounds = [image, *filter(None, [image.info.get(ON_DARK)])]
-    pages, scale = [_page(max_side, one, fast) for one in grounds], min(image.size) / _MIN_WIDTH
-    if max(image.size) / max_side > 1.3 * (scale := min(max(1, scale), _MAX_SHRINK)):
-        pages += [_large_page(one, scale) for one in grounds]
+    pages = [_page(max_side, one, fast) for one in grounds]
+    scale = min(max(1, min(image.size) / _MIN_WIDTH), _MAX_SHRINK)
+    for ground, page in zip(grounds, tuple(pages), strict=True):
+        if max(image.size) > _SPARSE_SIDE and _is_sparse(page):
+            pages.append(_large_page(ground, max(1, (image.width * image.height / _MAX_PIXELS) ** 0.5)))
+        elif page.frame.scale > 1.3 * scale or max(image.size) > max(_SPARSE_SIDE, _MAX_ASPECT * min(image.size)):
+            pages.append(_large_page(ground, scale))
     panels = [panel.box for panel in layout.find_panels(image) if panel.is_clear]
     is_small = image.width * image.height < _THUMBNAIL**2
     is_thumbnail = is_small and any(np.asarray(one.convert("L")).std() > 4 for one in grounds)
     return Scan(pages, [page.frame for page in pages], image.size, panels, is_thumbnail)
+
+
+def _is_sparse(page: Page) -> bool:
+    grey = cv2.resize(cv2.cvtColor(page.pixels, cv2.COLOR_BGR2GRAY), None, fx=0.5, fy=0.5)
+    return bool((cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 12).mean() < _SPARSE)
 
 
 def _shrunk(image: Image.Image, scale: float) -> Image.Image:

@@ -13,7 +13,7 @@ import numpy as np
 from memesift.embedder.cores import cores
 from memesift.embedder.encoder import Map, Options
 from memesift.embedder.ocr.networks import ModelFiles, Networks
-from memesift.embedder.ocr.pages import LINE_HEIGHT, OVERLAP, Line, Page, Scan, extent, find_boxes
+from memesift.embedder.ocr.pages import LINE_HEIGHT, Line, Page, Scan, extent, find_boxes
 from memesift.embedder.ocr.steps import Steps
 from memesift.embedder.ocr.transcripts import Transcriber, Transcript
 from memesift.embedder.ocr.turns import read_upright
@@ -54,7 +54,8 @@ class Reader:
         if "views" not in self._options:
             frames = (page.frame for page in pages)
             return list(on_workers(self._transcribe.plain, list(zip(frames, first, strict=True))))
-        both, read = zip(first, read_upright(pages, first, self._recognise_again), strict=True), []
+        again = read_upright(pages, first, partial(self._boxes, on_workers=map), self._recognise_again)
+        both, read = zip(first, again, strict=True), []
         for scan in scans:
             found, upright = zip(*islice(both, len(scan.pages)), strict=True)
             read.append((replace(scan, pages=()), found[0], upright))
@@ -79,11 +80,8 @@ class Reader:
     def _detect_in_tiles(self, page: Page) -> Array:
         """The tiles' maps are joined before boxes are drawn, so no line is cut in two or read twice."""
         joined = np.zeros(page.pixels.shape[:2], np.float32)
-        for rows, columns in page.tiles():
-            pixels = page.pixels[rows, columns]
-            if (pixels != pixels[0, 0]).any():  # the detector sees text all over a blank tile
-                top, left = (OVERLAP // 2 * (part.start > 0) for part in (rows, columns))
-                joined[rows, columns][top:, left:] = self.networks.detect([[pixels]])[0][0, top:, left:]
+        for tile in page.tiles():
+            np.maximum(joined[tile], self.networks.detect([[page.pixels[tile]]])[0][0], out=joined[tile])
         return find_boxes((joined, page.pixels.shape[:2]))
 
     def _detect_adaptively(self, page: Page) -> Array:

@@ -1,5 +1,6 @@
 """What a recogniser made of one line, before it becomes text."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -45,10 +46,14 @@ class Steps:
         """In two at this share of its length, or None if a word lies there."""
         height, width = self.shape
         steps = len(self.characters) * width / height / self.padded_ratio
-        spaces = np.flatnonzero(self.characters[: int(steps)] == self.space)
-        if not len(spaces) or np.abs(spaces - share * steps).min() > 0.6 * steps * height / width:
+        own = self.characters[: int(steps)]
+        starts = np.flatnonzero((own != np.r_[0, own[:-1]]) & (own != 0) & (own != self.space))
+        gaps, middles = np.diff(starts), (starts[1:] + starts[:-1] + 1) / 2
+        has_space = np.diff(np.cumsum(own == self.space)[starts]) > 0
+        is_near = np.abs(middles - share * steps) < gaps / 2 + 0.3 * steps * height / width
+        if not len(gaps) or not (found := is_near & (has_space | (gaps > 1.6 * np.median(gaps)))).any():
             return None
-        cut = max(1, int(spaces[np.abs(spaces - share * steps).argmin()]))
+        cut = math.ceil(middles[found][np.abs(middles[found] - share * steps).argmin()])
         return self._part(0, cut, steps), self._part(cut, round(steps), steps)
 
     def _part(self, start: int, stop: int, steps: float) -> Self:

@@ -16,6 +16,7 @@ from rapidocr.ch_ppocr_rec.utils import CTCLabelDecode
 
 from memesift.embedder import boxes
 from memesift.embedder.ocr.pages import Frame, Scan, extent
+from memesift.embedder.ocr.panel_text import ordering_panels, split_by_panel
 from memesift.embedder.ocr.reading_order import Rows, reading_order, rows_of
 from memesift.embedder.ocr.steps import Steps
 from memesift.embedder.ocr.turns import axes
@@ -63,10 +64,10 @@ class Transcriber:
         """`read` has the first page's lines as they were found, and then each page's lines upright."""
         scan, first, pages = read
         placed = [(at.in_image(line.corners), line) for at, own in zip(scan.frames, pages, strict=True) for line in own]
-        panels = boxes.without_overlaps(sorted((box for box in scan.panels if _misses(box, placed)), key=boxes.area))
+        panels = ordering_panels(scan.panels, scan.size, placed)
         pieces: list[Piece] = []
         for frame, lines in zip(scan.frames, pages, strict=True):
-            parts = [part for line in lines for part in _by_panel(frame, line, panels)]
+            parts = [part for line in lines for part in split_by_panel(frame, line, panels)]
             pieces = self._merged(pieces, [self._piece(frame, part) for part in parts])
         sure = list(filter(self._is_sure, pieces))
         rows = reading_order(_corners(sure), np.array([_is_right_to_left(one.text) for one in sure], bool), panels)
@@ -115,9 +116,11 @@ class Transcriber:
         common = np.minimum(high[:split, None], high[split:]) - np.maximum(low[:split, None], low[split:])
         sizes, dropped = (high - low).prod(axis=1), set()
         overlaps = common.clip(min=0).prod(axis=2) > 0.5 * np.minimum(sizes[:split, None], sizes[split:])
+        texts = ["".join(piece.text.split()).casefold() for piece in pieces]
         for pair in (np.argwhere(overlaps) + np.array([0, split])).tolist():
-            worse, better = sorted(pair, key=lambda n: len(pieces[n].text) * (pieces[n].confidence - 0.7))
-            if not self._is_sure(pieces[worse]) or fuzz.partial_ratio(pieces[worse].text, pieces[better].text) > 50:
+            worse, better = sorted(pair, key=lambda n: len(texts[n]) * (pieces[n].confidence - 0.7))
+            is_scrap = not self._is_sure(pieces[worse]) or len(texts[worse]) < 3
+            if is_scrap or fuzz.partial_ratio(texts[worse], texts[better]) > 50:
                 dropped.add(worse)
         return [piece for place, piece in enumerate(pieces) if place not in dropped]
 
@@ -125,6 +128,8 @@ class Transcriber:
         heights = [extent(piece.corners)[1] for piece in pieces if self._is_sure(piece)]
         if scan.is_thumbnail and (len(heights) < max(1, len(pieces)) or min(heights) < _MIN_HEIGHT):
             return True
+        if not heights and any(length >= 4 * height for length, height in (extent(one.corners) for one in pieces)):
+            return True  # however small, it is all the text that there is
         short, long = sorted(scan.size)
         return self._is_unread(pieces, _UNREAD_AREA * short * min(long, 3 * short)) or any(
             self._is_unread([one for one in pieces if boxes.share_inside(one.box, box) > 0.5], least)
@@ -176,26 +181,3 @@ def _line(row: Sequence[Piece]) -> dict[str, Any]:
     is_column = turn == "turned right" and unicodedata.east_asian_width(longest.text[len(longest.text) // 2]) == "W"
     box = Piece("", 0, _corners(row).reshape(-1, 2)).box
     return {"box": [*box]} | ({"turn": turn} if turn and not is_column else {})
-
-
-def _crossings(corners: Array, box: Box) -> list[float]:
-    """Where the sides of a box cut through a line, as shares of its length."""
-    start, end = corners[[0, 3]].mean(axis=0), corners[[1, 2]].mean(axis=0)
-    axis, (length, height) = int(np.abs(end - start).argmax()), extent(corners)
-    if not box[1 - axis] < (start + end)[1 - axis] / 2 < box[3 - axis] or length < 2 * height:
-        return []
-    shares = [float((side - start[axis]) / (end - start)[axis]) for side in box[axis::2]]
-    return sorted(share for share in shares if 0.7 * height < share * length < length - 0.7 * height)
-
-
-def _misses(box: Box, lines: Sequence[tuple[Array, Steps]]) -> bool:
-    """Whether its sides miss all words, as a real panel's do."""
-    return all(line.split(share) for corners, line in lines for share in _crossings(corners, box))
-
-
-def _by_panel(frame: Frame, line: Steps, panels: Sequence[Box]) -> list[Steps]:
-    """The detector joins the captions of two cells where they nearly touch."""
-    for share in (share for box in panels for share in _crossings(frame.in_image(line.corners), box)):
-        if halves := line.split(share):
-            return [part for half in halves for part in _by_panel(frame, half, panels)]
-    return [line]

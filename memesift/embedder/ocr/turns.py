@@ -5,47 +5,87 @@ same corners is another turn of the line.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
+import shapely
 
 from memesift.embedder.ocr.pages import Page, extent
 from memesift.embedder.ocr.steps import Steps
 from memesift.records import Array
 
 Recognise = Callable[[Sequence[tuple[Page, Array]]], list[Steps]]  # for pages, each with the corners of a line
+Detect = Callable[[Sequence[Page]], list[Array]]
 
 _FLIPS = np.array([[0, 1, 2, 3], [1, 0, 3, 2], [2, 3, 0, 1], [3, 2, 1, 0]])
 _ORDERS = np.concatenate([_FLIPS, np.roll(np.arange(4), -1)[_FLIPS]])
+_RIGHT = np.array([[0, 1], [-1, 0]])
 _SURE = 0.93  # the mean confidence that a mirrored line seldom reaches
 _PROBES = 3  # lines of a page that are tried in each flip
 _PROBE_LENGTH = 5  # in heights
 _MIN_HEIGHT = 11  # a smaller line is doubtful for its size
 
 
-def read_upright(pages: Sequence[Page], first: Sequence[list[Steps]], recognise: Recognise) -> list[list[Steps]]:
+def read_upright(
+    pages: Sequence[Page], first: Sequence[list[Steps]], detect: Detect, recognise: Recognise
+) -> list[list[Steps]]:
     """`first` are each page's lines as they were found. Pages without a doubtful line cost nothing."""
-    probes = [(place, line) for place, lines in enumerate(first) for line in _doubtful(lines)]
+    lines = list(first)
+    for place, page in enumerate(pages):  # the detector may miss all of a lone line that stands on end
+        is_long = page.is_large or max(page.pixels.shape[:2]) > 3 * min(page.pixels.shape[:2])
+        if is_long and not any(line.letters > 2 for line in lines[place]):
+            boxes = _back(detect([_upright(page, _RIGHT)])[0], page, _RIGHT)
+            lines[place] = _better(lines[place], recognise([(page, corners) for corners in boxes]))
+    probes = [(place, line) for place, own in enumerate(lines) for line in _doubtful(own)]
     tried = recognise([(pages[place], start) for place, line in probes for start in _starts(line.corners)])
     turns: dict[int, list[Array]] = {}
     for number, (place, _) in enumerate(probes):
         flips = tried[4 * number : 4 * number + 4]
-        best, second = sorted(flips, key=lambda line: -line.evidence)[:2]
-        known = [np.eye(2), *turns.get(place, ())]
-        is_clear = best.confidence >= _SURE and best.letters >= 2 and best.evidence > 1.1 * second.evidence
+        best, known = max(flips, key=lambda line: line.evidence), [np.eye(2), *turns.get(place, ())]
+        as_it_lies = max((line.evidence for line in flips if (axes(line.corners) * known[0]).sum() > 1.4), default=0)
+        is_clear = best.confidence >= _SURE and best.letters >= 2 and best.evidence > 1.1 * as_it_lies
         if is_clear and all((axes(best.corners) * turn).sum() < 1.4 for turn in known):
             turns.setdefault(place, []).append(axes(best.corners))
-    again = [
-        (place, row, corners)
-        for place, own in turns.items()
-        for turn in own
-        for row, line in enumerate(first[place])
-        if (corners := _turned(line.corners, turn)) is not None
-    ]
-    lines = [list(own) for own in first]
-    for (place, row, _), line in zip(again, recognise([(pages[n], corners) for n, _, corners in again]), strict=True):
-        if line.evidence >= 0.9 * lines[place][row].evidence:  # some words read well both ways, as NO and ON do
-            lines[place][row] = line
+    wanted = [(place, turn) for place, own in turns.items() for turn in own]
+    # The detector too is better at upright text, so its new boxes are tried after the old ones.
+    for (place, turn), boxes in zip(wanted, detect([_upright(pages[n], turn) for n, turn in wanted]), strict=True):
+        for own in ([line.corners for line in lines[place]], _back(boxes, pages[place], turn)):
+            found = (_turned(corners, turn) for corners in own)
+            lines[place] = _better(lines[place], recognise([(pages[place], one) for one in found if one is not None]))
     return lines
+
+
+def _steps_of(turn: Array) -> tuple[bool, int, int]:
+    """Whether to swap a page's axes to set it upright, and then the direction of its columns and of its rows."""
+    swapped = bool(abs(turn[0, 1]) > abs(turn[0, 0]))
+    return swapped, 1 if turn[0, int(swapped)] > 0 else -1, 1 if turn[1, int(not swapped)] > 0 else -1
+
+
+def _upright(page: Page, turn: Array) -> Page:
+    swapped, across, down = _steps_of(turn)
+    pixels = page.pixels.swapaxes(0, 1) if swapped else page.pixels
+    return replace(page, pixels=np.ascontiguousarray(pixels[::down, ::across]))
+
+
+def _back(boxes: Array, page: Page, turn: Array) -> Array:
+    """Corners (n, 4, 2) from the upright page to the page itself."""
+    swapped, *directions = _steps_of(turn)
+    size = np.array(page.pixels.shape[:2] if swapped else page.pixels.shape[1::-1], np.float32)
+    return np.where(np.array(directions) > 0, boxes, size - boxes)[..., :: -1 if swapped else 1]
+
+
+def _better(old: list[Steps], new: list[Steps]) -> list[Steps]:
+    """A new line takes the place of those that it covers, unless they read better. NO and ON both read well."""
+    polygons = [shapely.Polygon(line.corners).convex_hull for line in old]
+    tree, kept, beaten = shapely.STRtree(polygons), [], set[int]()
+    for line in new:
+        own = shapely.Polygon(line.corners).convex_hull
+        near = tree.query(own).tolist()
+        covered = [n for n in near if own.intersection(polygons[n]).area > 0.5 * min(own.area, polygons[n].area)]
+        if not covered or line.evidence >= 0.9 * sum(max(0, old[n].evidence) for n in covered):
+            kept.append(line)
+            beaten.update(covered)
+    return kept + [line for n, line in enumerate(old) if n not in beaten]
 
 
 def axes(corners: Array) -> Array:

@@ -66,6 +66,11 @@ class Explanation(Attributions, ImageAliases, Tabular):
     frame: int | None = None  # of an animation: the one that decided, which is the one explained
     view: str | None = None  # likewise, unless it is the whole image. Regions are in its own pixels
 
+    @property
+    def seen_in(self) -> str:
+        """The frame and the view in words. Empty for the whole of a still image."""
+        return ", ".join(filter(None, [self.frame and f"frame {self.frame}", self.view]))
+
     def _rows(self) -> list[dict[str, object]]:
         parts = [("modality", name, value) for name, value in self.modalities.items()]
         parts += [("word", word.word, word.value) for word in self.words]

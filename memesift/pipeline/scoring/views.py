@@ -76,7 +76,8 @@ def _pictures(panels: list[Panel], whole: Box, reading: Reading, turn: str) -> l
     def differs(box: Box) -> bool:
         """From the whole. A picture under its own caption does not, and a meme under someone's remark does."""
         share, is_turned = area(box) / area(whole), (reading.turn(box) or (turn,))[0] != turn
-        return share <= _SMALL_PART or is_turned or (share <= _LARGE_PART and has_text(box))
+        has_remark = has_text(box) and reading.text(box) != reading.text(None)
+        return share <= _SMALL_PART or is_turned or (share <= _LARGE_PART and has_remark)
 
     def is_cell(box: Box) -> bool:
         around = next((one for one in outer if share_inside(box, one) > 0.9), whole)

@@ -1,0 +1,176 @@
+"""What OCR reads of images that are turned, long, transparent, tiny, in panels or in other scripts."""
+
+import io
+import random
+
+import numpy as np
+import onnx
+import pytest
+import yaml
+from PIL import Image, ImageDraw, ImageFont
+
+from bench import sentences
+from memesift.embedder import checkpoints, ocr_scripts, registry
+from memesift.embedder.encoders.ocr import Ocr, _bundled
+from memesift.embedder.ocr.reading_order import reading_order
+from memesift.embedder.ocr.transcripts import _as_written
+from memesift.errors import InputError
+from memesift.pipeline.demo import draw
+from memesift.pipeline.extraction.feature_specs import ocr_identity
+from memesift.records import TURNS, View
+from memesift.sources import image_decoding
+
+
+@pytest.fixture(scope="module")
+def ocr():
+    return registry.load(ocr_identity(), "cpu")
+
+
+def read(ocr, image):
+    image.save(file := io.BytesIO(), "PNG", compress_level=1)
+    found = ocr.encode([ocr.preprocess(image_decoding.decode(file.getvalue()))])
+    return found.texts[0], found.details[0]
+
+
+def printed(size, lines, ground="white", ink="black", font_size=26):
+    image = Image.new("RGBA", size, ground)
+    for place, line in lines.items():
+        ImageDraw.Draw(image).text(place, line, ink, ImageFont.load_default(font_size))
+    return image
+
+
+def test_any_ground_turn_size_and_aspect_is_read_or_else_marked(ocr):
+    outcomes = []
+    for seed in range(40):
+        image, sentence = sentences.drawn(random.Random(seed), max_pixels=1_500_000)
+        text, details = read(ocr, image)
+        outcomes.append("read" if sentences.is_read(sentence, text) else "unread" if details["unread"] else seed)
+    assert set(outcomes) <= {"read", "unread"}
+    assert outcomes.count("read") >= 38
+
+
+@pytest.mark.parametrize("turn", [name for name in TURNS if name])
+def test_a_turned_meme_is_read_upright_and_its_view_undoes_the_turn(ocr, turn):
+    meme = draw(False, "hello there\nsunny day", random.Random(0))
+    lying = next(one for one in map(meme.transpose, Image.Transpose) if View(turn=turn).of(one) == meme)
+    text, details = read(ocr, lying)
+    assert text == "HELLO THERE\nSUNNY DAY"
+    assert [line["turn"] for line in details["lines"]] == [turn] * 2
+
+
+def test_a_mirrored_meme_under_an_upright_remark(ocr):
+    page = printed((384, 460), {(20, 20): "my cousin sent me this"})
+    page.paste(draw(False, "hello there\nsunny day", random.Random(0)).transpose(0), (0, 76))
+    assert read(ocr, page)[0] == "my cousin sent me this\nHELLO THERE\nSUNNY DAY"
+
+
+def test_a_long_screenshot_keeps_its_small_print(ocr):
+    lines = {(30, top): f"the kettle is on shelf {top}" for top in (300, 1310, 1400, 6000, 11900)}
+    text, details = read(ocr, printed((720, 12_000), lines))
+    assert text.splitlines() == list(lines.values())
+    assert 11_880 < details["words"][-1]["box"][1] < 11_920
+
+
+def test_both_grounds_of_a_sticker_are_read(ocr):
+    sticker = printed((500, 200), {(30, 30): "green apples in white"}, (0, 0, 0, 0), "white")
+    sticker.alpha_composite(printed((500, 200), {(30, 130): "wet socks in black"}, (0, 0, 0, 0)))
+    sticker.alpha_composite(printed((500, 200), {(30, 80): "seen on both"}, (0, 0, 0, 0), "red"))
+    text, details = read(ocr, sticker)
+    assert text == "green apples in white\nseen on both\nwet socks in black"
+    assert details["plain"] == "seen on both\nwet socks in black"
+
+
+def test_columns_and_cells_are_read_one_by_one(ocr):
+    columns = printed((700, 200), {(30, 30): "I really love\nfresh apples", (400, 30): "Nobody likes\nwet socks"})
+    text, details = read(ocr, columns)
+    assert text == "I really love\nfresh apples\nNobody likes\nwet socks"
+    assert details["plain"] == "I really love Nobody likes\nfresh apples wet socks"
+    cells = Image.new("RGB", (600, 300))
+    cells.paste(printed((300, 300), {(125, 20): "warm soup for", (30, 240): "a cold day"}, "gold"))
+    cells.paste(printed((300, 300), {(6, 20): "cold milk for", (30, 240): "a warm day"}, "steelblue"), (300, 0))
+    assert read(ocr, cells)[0] == "warm soup for\na cold day\ncold milk for\na warm day"
+
+
+def test_a_rectangle_behind_a_caption_does_not_break_it_up(ocr):
+    scene = Image.new("RGBA", (500, 400), "gold")
+    scene.paste("steelblue", (150, 0, 500, 400))
+    scene.alpha_composite(printed(scene.size, {(78, 20): "warm soup for you", (65, 340): "on this cold day"}, (0,) * 4))
+    assert read(ocr, scene)[0] == "warm soup for you\non this cold day"
+
+
+@pytest.mark.parametrize("side", [24, 48, 80])
+def test_a_thumbnail_is_too_small_to_judge(ocr, side):
+    meme = draw(False, "hello there\nsunny day", random.Random(0))
+    assert read(ocr, meme.resize((side, side)))[1]["unread"]
+    assert not read(ocr, Image.new("RGB", (side, side), "red"))[1]["unread"]
+
+
+def test_arabic_runs_from_right_to_left():
+    words = "\u0635\u0628\u0627\u062d \u0627\u0644\u062e\u064a\u0631"
+    assert _as_written(f"2024 {words[::-1]}") == f"{words} 2024"
+    box = np.array([[0, 0], [90, 0], [90, 30], [0, 30]])
+    corners = np.array([box, box + np.array([100, 0]), box + np.array([0, 35])])
+    assert reading_order(corners, np.ones(3, bool)) == [[1, 0], [2]]
+    assert reading_order(corners, np.zeros(3, bool)) == [[0, 1], [2]]
+
+
+def recogniser(folder, letter, sign):
+    """In PaddleOCR's published form. It reads one letter over and over, and is sure on a red ground, or a blue one."""
+    weights = np.zeros((3, 3, 48, 8), np.float32)
+    weights[1, 0], weights[1, 2] = -sign / 48, sign / 48  # of blue and of red
+    pairs = np.zeros((3, 6), np.float32)
+    pairs[1, 1] = 1  # the letter, and then a step of nothing
+    constants = {"weights": weights, "pairs": pairs, "bias": np.float32([3, 0, 0, 9, 0, 0]), "shape": [0, -1, 3]}
+    nodes = [
+        onnx.helper.make_node("Conv", ["x", "weights"], ["a"], strides=[48, 8], kernel_shape=[48, 8]),
+        onnx.helper.make_node("Transpose", ["a"], ["b"], perm=[0, 3, 2, 1]),
+        onnx.helper.make_node("MatMul", ["b", "pairs"], ["c"]),
+        onnx.helper.make_node("Add", ["c", "bias"], ["d"]),
+        onnx.helper.make_node("Reshape", ["d", "shape"], ["e"]),
+        onnx.helper.make_node("Softmax", ["e"], ["y"], axis=-1),
+    ]
+    ends = ([onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)] for name in "xy")
+    arrays = [onnx.numpy_helper.from_array(np.array(value), name) for name, value in constants.items()]
+    graph, opsets = onnx.helper.make_graph(nodes, "small", *ends, arrays), [onnx.helper.make_opsetid("", 13)]
+    folder.mkdir(parents=True)
+    onnx.save(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8), folder / "inference.onnx")
+    (folder / "inference.yml").write_text(yaml.safe_dump({"PostProcess": {"character_dict": [letter]}}), "utf-8")
+    return folder
+
+
+def test_each_line_goes_to_the_recogniser_that_reads_it_best(tmp_path, monkeypatch):
+    hub = {
+        "PaddlePaddle/cyrillic_PP-OCRv5_mobile_rec_onnx": recogniser(tmp_path / "c0ffee", "\u0436", 1),
+        "PaddlePaddle/th_PP-OCRv5_mobile_rec_onnx": recogniser(tmp_path / "decade", "\u0e01", -1),
+    }
+    monkeypatch.setattr(checkpoints, "snapshot", lambda name, *_: hub[name])
+    identity = ocr_identity(None, "th, RU,uk,en")
+    assert (identity.checkpoint, identity.revision.split("+")[1:]) == ("cyrillic+th", ["c0ffee", "decade"])
+    assert ocr_identity({"ocr": identity}) == identity != ocr_identity(None, "ru") != ocr_identity(None, "en,de")
+    page = Image.new("RGB", (400, 300))
+    for row, ground in enumerate(["red", "white", "#4040ff"]):
+        page.paste(printed((400, 100), {(30, 30): "the bus is late"}, ground), (0, 100 * row))
+    first, second, third = read(registry.load(identity, "cpu"), page)[0].splitlines()
+    assert (set(first), second, set(third)) == ({"\u0436"}, "the bus is late", {"\u0e01"})
+
+
+def test_a_recogniser_as_paddleocr_publishes_it(tmp_path):
+    model = onnx.load(next(_bundled().glob("*rec*.onnx")))
+    (characters,) = (entry.value.splitlines() for entry in model.metadata_props if entry.key == "character")
+    del model.metadata_props[:]
+    onnx.save(model, tmp_path / "inference.onnx")
+    (tmp_path / "inference.yml").write_text(yaml.safe_dump({"PostProcess": {"character_dict": characters}}), "utf-8")
+    own = registry.load(ocr_identity(None, tmp_path), "cpu")
+    assert read(own, printed((400, 100), {(30, 30): "bus 42 is late"}))[0] == "bus 42 is late"
+
+
+def test_a_language_that_no_recogniser_reads_is_refused():
+    with pytest.raises(InputError, match="None reads 'he'"):
+        ocr_scripts.scripts_of("ru,he")
+
+
+def test_the_plain_reading_is_what_the_full_one_keeps_of_it(ocr, shared):
+    plain = registry.load(Ocr(ocr.identity).plain(), "cpu")
+    for file in sorted(shared.glob("multioff/Labelled Images/*"))[:4]:
+        text, details = read(ocr, image := Image.open(file))
+        assert details.get("plain", text) == read(plain, image)[0]

@@ -1,0 +1,227 @@
+"""An image's views, and banks that look into them. OCR is real here, and the image encoder sees colours."""
+
+import io
+import json
+import random
+
+import numpy as np
+import pandas as pd
+import pdqhash
+import pytest
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+import memesift
+from bench import frames
+from memesift.embedder import registry
+from memesift.embedder.encoders.pdq import hex_of
+from memesift.pipeline.scoring.views import MAX_VIEWS
+from memesift.records import PDQ_TURNS, View
+from memesift.sources.frames import other_frames
+from tests import fakes
+from tests.fakes import BLUE, RED
+
+WORDS = "THE BUS IS LATE\nAND IT RAINS"
+
+
+@pytest.fixture
+def real_ocr(model, monkeypatch):
+    loaders, fake = {"ocr": fakes._load}, registry.load
+    monkeypatch.setattr(registry, "load", lambda one, device: loaders.get(one.encoder, fake)(one, device))
+
+
+def meme(colour, seed=0, text=WORDS, side=384):
+    rng = np.random.default_rng(seed)
+    noises = (Image.fromarray(rng.integers(256, size=(n, n), dtype=np.uint8)) for n in (9, 70))
+    coarse, fine = (noise.resize((side, side), Image.Resampling.BICUBIC) for noise in noises)
+    shade = np.asarray(Image.blend(coarse, fine, 0.3), dtype=int)[..., None] - 128
+    image = Image.fromarray((shade + colour).clip(0, 255).astype(np.uint8))
+    style = {"font": ImageFont.load_default(side / 11), "anchor": "mm", "stroke_width": 2, "stroke_fill": "black"}
+    for line, middle in zip(text.splitlines(), (0.12, 0.88), strict=False):
+        ImageDraw.Draw(image).text((side / 2, middle * side), line, "white", **style)
+    return image
+
+
+def on_page(image, remark="", ground=(20, 20, 120)):
+    page = Image.new("RGB", (600, 1100), ground)
+    page.paste(image, (100, 300))
+    ImageDraw.Draw(page).text((100, 200), remark, "white", ImageFont.load_default(26))
+    return page
+
+
+def collage(cells, across):
+    side = cells[0].width
+    page = Image.new("RGB", (across * side, len(cells) // across * side))
+    for place, cell in enumerate(cells):
+        page.paste(cell, (place % across * side, place // across * side))
+    return page
+
+
+def scored(model, *inputs, store=None):
+    with memesift.Scorer(model, store=store) as scorer:
+        return list(scorer.score(inputs))
+
+
+def is_near(view, box):
+    return view.startswith("panel") and np.abs(np.subtract(View.named(view).box, box)).max() <= 4
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    images, encode = [], fakes.Pixels.encode
+    monkeypatch.setattr(fakes.Pixels, "encode", lambda self, batch: images.extend(batch) or encode(self, batch))
+    return images
+
+
+@pytest.mark.usefixtures("real_ocr")
+def test_an_ordinary_meme_has_one_view(model, seen):
+    (result,) = scored(model, meme(RED))
+    assert (result.decision, result.view, result.text, len(seen)) == ("review", None, WORDS, 1)
+
+
+@pytest.mark.usefixtures("real_ocr")
+def test_the_meme_in_a_screenshot_or_a_collage_decides(model):
+    cells = [meme(RED if n == 2 else BLUE, n, f"CELL NUMBER {n + 1}\nOF THE COLLAGE") for n in range(4)]
+    shot, grid, harmless = scored(model, on_page(meme(RED), "look at this"), collage(cells, 2), on_page(meme(BLUE)))
+    assert [result.decision for result in (shot, grid, harmless)] == ["review", "review", "allow"]
+    assert is_near(shot.view, (100, 300, 484, 684))
+    assert shot.text == f"look at this\n{WORDS}"
+    assert is_near(grid.view, (0, 384, 384, 768))
+    assert grid.text == "\n".join(f"CELL NUMBER {n + 1}\nOF THE COLLAGE" for n in range(4))
+
+
+@pytest.mark.usefixtures("real_ocr")
+def test_a_turned_meme_scores_as_the_upright_one_and_is_trained_on_the_same_text(model, store, tmp_path):
+    meme(RED).transpose(Image.Transpose.ROTATE_90).save(file := tmp_path / "turned.png")
+    upright, turned = scored(model, meme(RED), file)
+    assert (turned.view, turned.text, turned.score) == ("turned left", WORDS, pytest.approx(upright.score))
+    memesift.embed(file, store=store, dataset="new")
+    assert memesift.explain("turned.png", model=model, store=store, method="cached").view == "turned left"
+    memesift.export(store=store, out=tmp_path / "all.parquet")
+    assert pd.read_parquet(tmp_path / "all.parquet").set_index("id").text["turned.png"] == WORDS
+
+
+def test_a_sticker_is_seen_on_a_dark_ground_too(model, seen):
+    sticker = Image.new("RGBA", (64, 64), (255, 255, 255, 0))
+    sticker.paste((255, 255, 255, 255), (0, 0, 32, 64))
+    scored(model, (sticker, "cool"), (Image.new("RGBA", (64, 64), "black"), "cool"))
+    assert sorted(round(float(pixels.mean()), 1) for pixels in seen) == [-0.5, 0, 0.5]
+
+
+def test_a_long_image_is_seen_in_tiles_up_to_the_limit(model, seen):
+    scored(model, (collage([ImageOps.expand(meme(BLUE, n, "", 320), 9, "white") for n in range(12)], 1), "a square"))
+    assert len(seen) == MAX_VIEWS
+    strip = Image.new("RGB", (100, 4000), BLUE)
+    strip.paste(meme(RED, side=100).resize((100, 600)), (0, 2300))
+    (result,) = scored(model, (strip, "a square"))
+    assert (result.decision, result.view) == ("review", "tile 0,2360,100,2840")
+
+
+def test_a_model_of_format_1_keeps_the_score_of_the_whole_and_views_only_raise_its_decision(model, monkeypatch):
+    images = [(image, "a square") for image in (on_page(meme(RED)), on_page(meme(BLUE), ground=(250, 0, 0)))]
+    file = model / "model.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"memesift_model": 1}))
+    raised, flagged = scored(model, *images)
+    monkeypatch.setattr("memesift.pipeline.scoring.stills.choose_views", lambda *_: ([], False))
+    wholes = scored(model, *images)
+    assert [raised.score, flagged.score] == pytest.approx([whole.score for whole in wholes])
+    assert (wholes[0].decision, raised.decision, raised.view_score >= raised.threshold) == ("allow", "review", True)
+    assert (flagged.decision, flagged.view, flagged.view_score) == ("review", None, None)
+
+
+@pytest.mark.usefixtures("real_ocr")
+def test_a_model_of_format_1_scores_the_plain_reading(model):
+    file, mirrored = model / "model.json", ImageOps.mirror(meme(BLUE))
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"memesift_model": 1}))
+    ocr = registry.load(registry.encoder_of(registry.identify("ocr", None, 1)).plain(), "cpu")
+    now, then = scored(model, mirrored, (mirrored, ocr.encode([ocr.preprocess(mirrored)]).texts[0] or " "))
+    assert now.text == WORDS
+    assert now.score == pytest.approx(then.score)
+
+
+def test_explain_shows_the_view_that_decided(model, tmp_path):
+    on_page(meme(RED)).save(file := tmp_path / "shot.png")
+    found = memesift.explain(file, model=model, text="a square", out=tmp_path / "page.html")
+    assert is_near(found.view, (100, 300, 484, 684))
+    assert found.score == pytest.approx(scored(model, (file, "a square"))[0].score, abs=1e-4)
+    assert max(max(region.box) for region in found.regions) <= 390
+    assert f"The view that decided: {found.view}" in (tmp_path / "page.html").read_text()
+
+
+def test_views_leave_nothing_in_a_store(model, store, tmp_path):
+    before = memesift.info(store=store).memes
+    on_page(meme(RED)).save(file := tmp_path / "shot.png")
+    (result,) = memesift.score(file, model=model, store=store)
+    assert (bool(result.view), memesift.info(store=store).memes) == (True, before + 1)
+    memesift.forget(result.kept_as, store=store)
+    assert b"is_inset" not in fakes.everything(store)
+
+
+def listed(store, tmp_path, image, action="block", text=WORDS):
+    """As a hash list, so that only PDQ and the text can find it."""
+    line = f"pdq_ocr {hex_of(pdqhash.compute(np.array(image))[0])},{' '.join(text.split())}"
+    (tmp_path / "list.txt").write_text(line)
+    memesift.Banks(store).add(action, hashes=tmp_path / "list.txt", action=action)
+
+
+def matched(results):
+    return [(result.decision, result.match and result.match.certain) for result in results]
+
+
+@pytest.mark.usefixtures("real_ocr")
+def test_a_known_meme_is_found_in_a_frame_and_words_around_it_go_to_review(model, store, tmp_path):
+    listed(store, tmp_path, known := meme(BLUE))
+    bare = [ImageOps.mirror(known), known.rotate(90), on_page(known), on_page(ImageOps.mirror(known))]
+    assert matched(scored(model, *bare, store=store)) == [("block", True)] * 4
+    remarked = on_page(known, "not ok"), frames.caption_bar(known, [], random.Random(0))
+    beside = collage([meme(BLUE, 5, "TEA FOR TWO\nON THE LAWN"), known], 2)
+    assert matched(scored(model, *remarked, beside, store=store)) == [("review", False)] * 3
+    reworded = meme(BLUE, text="SOUP FOR LUNCH\nWITH SOME BREAD")
+    assert matched(scored(model, on_page(reworded), ImageOps.mirror(reworded), store=store)) == [("allow", None)] * 2
+
+
+@pytest.mark.usefixtures("real_ocr")
+def test_a_given_text_hides_no_framed_match(model, store, tmp_path):
+    listed(store, tmp_path, known := meme(BLUE))
+    results = scored(model, *((one, "cool") for one in (on_page(known.rotate(180)), known.rotate(270))), store=store)
+    assert matched(results) == [("block", True)] * 2
+    assert [View.named(result.view).turn for result in results] == ["upside down", "turned right"]
+
+
+@pytest.mark.usefixtures("real_ocr")
+def test_an_entry_to_allow_clears_no_more_than_itself(model, store, tmp_path):
+    listed(store, tmp_path, fine := meme(RED), "allow")
+    sticker = fine.convert("RGBA")
+    sticker.paste((0, 0, 0, 0), (180, 180, 200, 200))
+    results = scored(model, fine, collage([fine, meme(RED, 3, "")], 2), sticker, store=store)
+    assert matched(results) == [("allow", True), ("review", False), ("review", False)]
+
+
+@pytest.mark.parametrize("place", range(8))
+def test_the_order_of_pdqs_orientations(place):
+    image = meme(RED)
+    upright = pdqhash.compute(np.array(View(turn=PDQ_TURNS[place]).of(image)))[0]
+    assert (np.array(pdqhash.compute_dihedral(np.array(image))[0]) != upright).sum(axis=1).argmin() == place
+
+
+@pytest.mark.parametrize("form", ["turned by EXIF", "palette", "transparent", "CMYK"])
+def test_a_hash_of_the_stored_array_matches(model, store, tmp_path, form):
+    image, file, exif = meme(BLUE), io.BytesIO(), Image.Exif()
+    exif[0x0112] = 6 if form == "turned by EXIF" else 1
+    image = {"palette": image.quantize(64), "CMYK": image.convert("CMYK")}.get(form, image)
+    if form == "transparent":
+        image.putalpha(Image.linear_gradient("L").resize(image.size).point(lambda level: 255 * (level > 128)))
+    image.save(file, "JPEG" if form in ("CMYK", "turned by EXIF") else "PNG", exif=exif)
+    array = np.atleast_3d(np.array(Image.open(file)))
+    listed(store, tmp_path, array.repeat(3, axis=2) if form == "palette" else array[..., :3], text="")
+    (result,) = scored(model, file.getvalue(), store=store)
+    assert result.match.pdq_distance <= 31
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_caption_that_flashes_in_a_moving_scene_is_among_the_frames(seed):
+    rng, scene = random.Random(seed), meme(BLUE, seed, "", side=900)
+    step, flash = (rng.randint(3, 12), rng.randint(0, 8)), rng.randrange(1, 40)
+    stills = [scene.crop((n * step[0], n * step[1], n * step[0] + 320, n * step[1] + 240)) for n in range(40)]
+    ImageDraw.Draw(stills[flash]).text((40, 190), "wet socks again", "white", ImageFont.load_default(18))
+    stills[0].save(file := io.BytesIO(), "GIF", save_all=True, append_images=stills[1:])
+    assert flash in dict(other_frames(file.getvalue()))
