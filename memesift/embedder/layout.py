@@ -38,7 +38,7 @@ def find_tiles(image: Image.Image) -> list[Box]:
 
 
 def find_panels(image: Image.Image) -> list[Panel]:
-    """The clearest first. They may overlap, since two cells together are a rectangle too. The image itself is none."""
+    """Pictures come first. Panels may overlap, since two cells together are one too. The image itself is none."""
     step = max(1, round((image.width * image.height) ** 0.5 / _SIDE))
     grey = np.asarray(image.convert("L").reduce(step))
     if min(grey.shape) < _MIN_SIDE:
@@ -58,7 +58,7 @@ def find_panels(image: Image.Image) -> list[Panel]:
             is_inset = filled - np.count_nonzero(own) < 0.25 * (grey.size - own.size)
             is_picture = (busy > 0.04 and _is_filled(own)) or (busy > 0.15 and _is_in_grid(box, grey.shape))
             panels.append(Panel(scaled(box), edge, bool(is_picture), bool(is_inset)))
-    panels.sort(key=lambda panel: not panel.is_picture)
+    panels.sort(key=lambda one: (not one.is_picture, not one.is_inset, not _is_cell(one.box, image.size)))
     if island := _island(detail if ground is None else detail | (content & (filled < 0.6 * grey.size))):
         around = scaled(island)
         if not any(one.is_picture and one.is_inset and share_inside(around, one.box) > 0.7 for one in panels):
@@ -81,7 +81,7 @@ def _rectangles(grey: Array) -> list[tuple[Box, float]]:
     rows, columns = np.nonzero(weakest >= _MIN_EDGE)
     boxes = np.column_stack([xs[left[columns]], ys[top[rows]], xs[right[columns]], ys[bottom[rows]]])
     edges = weakest[rows, columns].round(2)
-    return [(tuple(boxes[n].tolist()), float(edges[n])) for n in np.argsort(-edges, kind="stable")[: 4 * MAX_PANELS]]
+    return [(tuple(boxes[n].tolist()), float(edges[n])) for n in np.argsort(-edges, kind="stable")[: 5 * MAX_PANELS]]
 
 
 def _island(content: Array) -> Box | None:
@@ -96,6 +96,12 @@ def _island(content: Array) -> Box | None:
     is_dense = cv2.contourArea(largest) > 0.55 * width * height and min(width, height) >= _MIN_SIDE
     is_alone = width * height < 0.56 * joined.size and elsewhere < 0.15 * (joined.size - width * height)
     return (x, y, x + width, y + height) if is_dense and is_alone else None
+
+
+def _is_cell(box: Box, size: tuple[int, int]) -> bool:
+    """And not a row of them, or two by two: a grid of nine has 35 rectangles."""
+    width, height = box[2] - box[0], box[3] - box[1]
+    return max(width, height) < 1.9 * min(width, height) and _is_in_grid(box, size[::-1])
 
 
 def _is_in_grid(box: Box, shape: tuple[int, ...]) -> bool:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from memesift.embedder import registry
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError
 from memesift.heads.policy_file import read_policy
-from memesift.pipeline.extraction.batch import Item
+from memesift.pipeline.extraction.batch import BATCH_SIZE, Item
 from memesift.pipeline.extraction.extractor import Extractor, executor_named
 from memesift.pipeline.extraction.feature_specs import choose_features, ocr_identity
 from memesift.pipeline.extraction.ids import IdResolver
@@ -121,6 +121,8 @@ def embed(
                 if opened or chosen or not imported
                 else (0, [], [])
             )
+            if ocr and (reread := _reread(job, target, chosen["ocr"])):
+                remarks.append(f"{reread:,} texts that OCR had read have changed, so train your models again")
         counts, stored_vectors = (read, read - len(problems), len(problems), job.encoded), 0
         for name, file in imported.items():
             with stopwatch("write"):
@@ -173,6 +175,16 @@ def _import(
     for batch in job.run(store.memes.get_many(writer.incomplete).values()):
         store.commit([], batch.new_values())
     return writer.read, writer.problems, ids.notes
+
+
+def _reread(job: Extractor, store: Store, ocr: Identity) -> int:
+    """Give the memes whose text came from OCR this reading of it, where the store has that."""
+    count, stored = 0, (meme for meme in store.memes if meme.text_source == "ocr")
+    while memes := list(islice(stored, BATCH_SIZE)):
+        pairs = zip(memes, store.values(ocr, memes), strict=True)
+        for batch in job.run(meme.changed(text=read.text) for meme, read in pairs if read and read.text != meme.text):
+            count += len(store.commit(batch.memes, batch.new_values()))
+    return count
 
 
 def _refuse_problems(sources: Sequence[Source], store: Store) -> None:

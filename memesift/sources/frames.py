@@ -14,7 +14,7 @@ MAX_JUDGED = 8  # with the first
 MAX_FRAMES = 5000
 MAX_PIXELS = 2_000_000_000  # of all frames together
 _ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")  # browsers show only the first image of other formats
-_THUMBNAIL_SIZE, _FLOW_SIZE = (80, 80), (160, 160)
+_FLOW_SIZE = 160, 160
 _MAX_NOVEL, _MIN_NOVELTY = 4, 3
 MIN_CHANGE = 16  # in any one cell, of 255: dithering stays below it, and a changed word does not
 
@@ -46,24 +46,19 @@ def other_frames(content: bytes) -> list[tuple[int, bytes]]:
         if not _has_frames(image):
             return []
         max_frames = min(MAX_FRAMES, MAX_PIXELS // (image.width * image.height))
-        thumbnails, novelties, before = list[np.ndarray](), list[float](), None
+        thumbnails, novelties, before = list[np.ndarray](), list[float](), list[np.ndarray]()
         for frame in ImageSequence.Iterator(image):
             image_decoding.check_size(*frame.size)  # a GIF may grow
             if len(thumbnails) == max_frames:
                 raise ItemError(f"has more frames than the limit of {max_frames} for its size")
             shown = image_decoding.to_display_rgb(frame.copy())
-            small = _on_grey(shown).resize(_FLOW_SIZE, Image.Resampling.BOX)
-            thumbnails.append(np.asarray(small.resize(_THUMBNAIL_SIZE, Image.Resampling.BOX), dtype=np.uint8).ravel())
-            grey = np.asarray(small.convert("L"))
-            novelties.append(0 if before is None else _novelty(before, grey))
-            before = grey
+            grounds = [one.resize(_FLOW_SIZE, Image.Resampling.BOX) for one in (shown, shown.info.get(ON_DARK, shown))]
+            thumbnails.append(np.concatenate([np.asarray(one.reduce(2)).ravel() for one in grounds]))
+            greys = [np.asarray(one.convert("L")) for one in grounds[: 1 + (ON_DARK in shown.info)]]
+            novelties.append(max(map(_novelty, before, greys), default=0))
+            before = greys
     with image_decoding.opened(content) as image:
         return [(number, _still(image, number)) for number in _choose(thumbnails, np.array(novelties))]
-
-
-def _on_grey(shown: Image.Image) -> Image.Image:
-    """Where white and black text both show."""
-    return Image.blend(shown, shown.info[ON_DARK], 0.5) if ON_DARK in shown.info else shown
 
 
 def _novelty(before: np.ndarray, now: np.ndarray) -> float:

@@ -82,7 +82,8 @@ def merge(old: Meme, new: Meme, relisted: frozenset[str] = frozenset()) -> Meme:
     listings = new.listings | {listing for listing in old.listings if listing[1] not in relisted}
     label = old.label if new.label is None else new.label
     merged = new.changed(label=label, columns={**old.columns, **new.columns}, listings=listings)
-    if new.text_source != "given" and old.text is not None and old.image_hash == new.image_hash:
+    is_reread = new.text is not None and old.text_source == "ocr"
+    if new.text_source != "given" and not is_reread and old.text is not None and old.image_hash == new.image_hash:
         return merged.changed(text=old.text, text_source=old.text_source)
     return merged
 

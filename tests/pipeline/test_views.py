@@ -196,6 +196,51 @@ def test_an_entry_to_allow_clears_no_more_than_itself(model, store, tmp_path):
     assert matched(results) == [("allow", True), ("review", False), ("review", False)]
 
 
+def test_an_entry_to_allow_does_not_clear_a_small_picture_that_was_pasted_in(model, store, tmp_path):
+    fine = meme(BLUE, 2, "", side=1600).resize((2400, 2400))
+    listed(store, tmp_path, fine, "allow", text="printed blue")
+    (pasted := fine.copy()).paste(meme((150, 0, 0), 3, "", side=310), (2090, 2090))
+    assert matched(scored(model, fine, (pasted, "printed blue"), store=store)) == [("allow", True), ("review", False)]
+
+
+@pytest.mark.usefixtures("real_ocr")
+def test_a_known_meme_is_found_in_any_of_nine_cells_whatever_text_is_given(model, store, tmp_path):
+    cells = [meme(BLUE, n, WORDS if n == 7 else "", side=280) for n in range(9)]
+    listed(store, tmp_path, cells[7])
+    grid = collage(cells, 3)
+    assert matched(scored(model, grid, (grid, "cool"), store=store)) == [("block", True)] * 2
+    grid.save(file := tmp_path / "grid.png")
+    assert is_near(memesift.explain(file, model=model, store=store, method="cached").view, (280, 560, 560, 840))
+
+
+@pytest.mark.usefixtures("real_ocr")
+def test_a_credit_up_the_side_leaves_the_upright_picture_in_view(model, seen):
+    photo = meme(BLUE, text="", side=500).rotate(-90)
+    ImageDraw.Draw(photo).text((20, 470), "photo by someone", "white", ImageFont.load_default(18))
+    (result,) = scored(model, photo := photo.rotate(90))
+    assert result.text == "photo by someone"
+    assert any(np.array_equal(pixels, fakes.thumbnail(photo)) for pixels in seen)
+
+
+def test_naming_an_ocr_reads_stored_texts_again(model, store, tmp_path, monkeypatch):
+    memesift.embed(fakes.square(tmp_path / "new/a.png", RED, 200), store=store)
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/rec.onnx").touch()
+    monkeypatch.setattr(fakes.FakeOcr, "encode", lambda self, batch: ["a better reading"] * len(batch))
+    assert "1 texts that OCR had read" in memesift.embed(store=store, ocr=tmp_path / "other").notes[0]
+    memesift.train(store=store, out=model)
+    assert json.loads((model / "model.json").read_text())["ocr"] == str(tmp_path / "other")
+    assert memesift.similar(text="a better reading", store=store, k=1).neighbours[0].text == "a better reading"
+
+
+@pytest.mark.parametrize("ink", ["white", "grey", "black"])
+def test_any_ink_makes_a_transparent_frame_count(ink):
+    stills = [Image.new("RGBA", (200, 100)) for _ in range(2)]
+    ImageDraw.Draw(stills[1]).text((10, 30), "wet socks", ink, ImageFont.load_default(30))
+    stills[0].save(file := io.BytesIO(), "PNG", save_all=True, append_images=stills[1:])
+    assert list(dict(other_frames(file.getvalue()))) == [1]
+
+
 @pytest.mark.parametrize("place", range(8))
 def test_the_order_of_pdqs_orientations(place):
     image = meme(RED)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 LAYOUT = Identity("layout", "text", "image", "", "the image's edges", {"version": 1}, 1)
 OUTLINES = Identity("outlines", "text", "image", "", "pdq", {"version": 1}, 1)
 
-_HASHED_PANELS = 8
+_HASHED_PANELS, _HASHED_PICTURES = 6, 16
 _COARSE = 128, 128  # PDQ then takes a tenth of the time, and some 10 bits differ
 
 
@@ -38,7 +38,8 @@ def _outlines(image: Image.Image) -> dict[str, Any]:
         hashes, quality = pdqhash.compute_dihedral(np.asarray(image.resize(_COARSE, 2, box, 2)))
         return [hex_of(bits) for bits in hashes] if quality >= int(Pdq.options["least_quality"]) else []
 
-    boxes = [None, *(panel.box for panel in layout.find_panels(image)[:_HASHED_PANELS])]
+    panels = layout.find_panels(image)[:_HASHED_PICTURES]
+    boxes = [None, *(one.box for place, one in enumerate(panels) if one.is_picture or place < _HASHED_PANELS)]
     stored = image.info.get(AS_STORED)
     return {"turns": [[box, own] for box in boxes if (own := coarse(box))], "as_stored": _as_stored(stored)}
 

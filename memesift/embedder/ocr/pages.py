@@ -126,10 +126,11 @@ def scan(max_side: int, image: Image.Image, *, fast: bool) -> Scan:
     """With a page for each ground, and a larger one where the whole is shrunk much, long or mostly blank."""
     grounds = [image, *filter(None, [image.info.get(ON_DARK)])]
     pages = [_page(max_side, one, fast) for one in grounds]
-    scale = min(max(1, min(image.size) / _MIN_WIDTH), _MAX_SHRINK)
+    least = max(1, (image.width * image.height / _MAX_PIXELS) ** 0.5)
+    scale = max(least, min(min(image.size) / _MIN_WIDTH, _MAX_SHRINK))
     for ground, page in zip(grounds, tuple(pages), strict=True):
         if max(image.size) > _SPARSE_SIDE and _is_sparse(page):
-            pages.append(_large_page(ground, max(1, (image.width * image.height / _MAX_PIXELS) ** 0.5)))
+            pages.append(_large_page(ground, least))
         elif page.frame.scale > 1.3 * scale or max(image.size) > max(_SPARSE_SIDE, _MAX_ASPECT * min(image.size)):
             pages.append(_large_page(ground, scale))
     panels = [panel.box for panel in layout.find_panels(image) if panel.is_clear]

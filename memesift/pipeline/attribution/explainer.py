@@ -69,7 +69,7 @@ class Explanation(Attributions, ImageAliases, Tabular):
     @property
     def seen_in(self) -> str:
         """The frame and the view in words. Empty for the whole of a still image."""
-        return ", ".join(filter(None, [self.frame and f"frame {self.frame}", self.view]))
+        return ", ".join(filter(None, [f"frame {self.frame}" * bool(self.frame), self.view]))
 
     def _rows(self) -> list[dict[str, object]]:
         parts = [("modality", name, value) for name, value in self.modalities.items()]

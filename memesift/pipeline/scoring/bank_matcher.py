@@ -1,5 +1,6 @@
 """Look for the banks' entries in each view of a meme, and let them overrule the model's decisions."""
 
+import math
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +11,7 @@ import numpy as np
 from memesift.banks.matching import Known, Match, MatchKey, best_match, is_unread, rank
 from memesift.banks.text_similarity import letters
 from memesift.embedder import registry
+from memesift.embedder.boxes import area
 from memesift.embedder.encoders.layout import LAYOUT, OUTLINES
 from memesift.embedder.encoders.words import WORDS
 from memesift.embedder.runner import Runner
@@ -19,7 +21,7 @@ from memesift.pipeline.extraction.extractor import extract, values_of
 from memesift.pipeline.extraction.feature_specs import pdq_identity
 from memesift.pipeline.scoring.results import Result
 from memesift.pipeline.scoring.stills import Seen, Still, seen_in
-from memesift.pipeline.scoring.views import Reading
+from memesift.pipeline.scoring.views import MAX_VIEWS, Reading, choose_views
 from memesift.records import PDQ_TURNS, Identity, Problem, View
 from memesift.store import Store
 
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from memesift.banks.index import BankIndex
 
 _MAX_SUSPECTS = 4  # further views of an image that are encoded, since their rough hashes lie near an entry's
+_HASHED_SHARE = 0.1
 _STRAY_LETTERS = 2  # that OCR may find in an icon
 
 
@@ -119,7 +122,10 @@ class BankMatcher:
         boxes = [box and tuple(box) for box, _ in rough]
         suspects = [View("panel" if boxes[n] else "", boxes[n], PDQ_TURNS[turn]) for n, turn in nearest]
         known = [View(), *(seen.meme.view for seen in views)]
-        return [view for view in suspects if view not in known][:_MAX_SUSPECTS]
+        suspects = [view for view in suspects if view not in known][:_MAX_SUSPECTS]
+        if views[0].meme.text_source == "given":  # which must not hide the cells that OCR would have shown to be memes
+            suspects += choose_views(views[0].values.get(LAYOUT.key), Reading(None, may_have_text=True))[0]
+        return [view for view in dict.fromkeys(suspects) if view not in known][:MAX_VIEWS]
 
     def _near(self, views: Sequence[Seen]) -> list[tuple[Seen, MatchKey, list[Known]]]:
         """The entries that each view resembles. The whole is also hashed as other tools do."""
@@ -128,6 +134,8 @@ class BankMatcher:
             image = seen.values.get(self._image.key) if self._image else None
             keys.append((seen, MatchKey.of(seen.meme, seen.values[self._pdq.key], image, None)))
         whole, key = keys[0]
+        keys[0] = whole, replace(key, may_allow=_hash_shows_all(views))
+        keys[1:] = [(seen, replace(own, may_allow=False)) for seen, own in keys[1:]]
         outlines = whole.values.get(OUTLINES.key)
         others = set(outlines.details["as_stored"] if outlines and outlines.details else ()) - {key.entry.pdq}
         keys += [(whole, replace(key, entry=replace(key.entry, pdq=pdq), may_allow=False)) for pdq in sorted(others)]
@@ -143,18 +151,24 @@ class BankMatcher:
         return []
 
 
+def _hash_shows_all(views: Sequence[Seen]) -> bool:
+    """The whole's hash knows nothing of a dark ground, and hardly moves when a small picture is pasted in."""
+    layout = views[0].values.get(LAYOUT.key)
+    if not (found := layout and layout.details):
+        return True
+    panels = [view.box for seen in views if (view := seen.meme.view) and view.kind == "panel" and view.box]
+    return "on_dark" not in found and all(area(box) >= _HASHED_SHARE * math.prod(found["size"]) for box in panels)
+
+
 def _best(near: Sequence[tuple[Seen, MatchKey, list[Known]]], reading: Reading) -> Found | None:
     found = []
     for seen, key, known in near:
-        box, layout = (seen.meme.view or View()).box, seen.values.get(LAYOUT.key)
-        own = reading.text(box) or ""
+        own = reading.text((seen.meme.view or View()).box) or ""
         is_framed = len(letters(reading.text(None) or "")) - len(letters(own)) > _STRAY_LETTERS
-        shows_all = not seen.view and "on_dark" not in ((layout and layout.details) or {})
-        key = replace(key, is_framed=is_framed, may_allow=key.may_allow and shows_all)
         # Entries of release 1 hold the plain reading, whose rows run across panels.
         texts = {own, own if seen.view else reading.details.get("plain", own)}
         for text in [None] if reading.value and is_unread(reading.value) else sorted(texts):
             may_allow = key.may_allow and (text == own or sorted(letters(text or "")) == sorted(letters(own)))
-            read = replace(key, entry=replace(key.entry, printed=text), may_allow=may_allow)
+            read = replace(key, entry=replace(key.entry, printed=text), is_framed=is_framed, may_allow=may_allow)
             found += [Found(match, seen.view)] if (match := best_match(known, read)) else []
     return max(found, key=lambda one: rank(one.match), default=None)

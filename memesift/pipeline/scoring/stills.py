@@ -53,8 +53,7 @@ class Still:
         wanted = [seen_as(meme, view, reading) for view in views]
         if model.keeps_plain_score and (is_turned or "plain" in reading.details):
             wanted.insert(0, meme.changed(view=View(), text=reading.details.get("plain", meme.text)))
-            return cls(whole, reading, wanted[: max(1, room)], [whole] * (not is_turned))
-        return cls(whole, reading, wanted[:room], [whole] * (not is_turned))
+        return cls(whole, reading, wanted[: max(1, room + is_turned)], [whole] * (not is_turned))
 
     def take(self, encoded: Iterator[Seen | Problem]) -> None:
         """Its own views, which come next."""
@@ -69,14 +68,16 @@ class Still:
         place, plain = worst(results), results[0]
         if model.keeps_plain_score and results[place].decision == plain.decision:
             place = 0
-        result, seen = results[place], self.views[place]
+        result, meme = results[place], self.views[place].meme
         if result.error:
-            return result, seen.meme
-        result = replace(result, text=self.whole.meme.text, view=result.view or seen.view)
+            return result, meme
+        if result.decided_by == "bank":  # which has named its own view
+            meme = seen_as(self.whole.meme, View.named(result.view or ""), self.reading)
+        result = replace(result, text=self.whole.meme.text, view=(meme.view and meme.view.name) or None)
         if model.keeps_plain_score and place:
-            kept = {"score": plain.score, "classes": plain.classes, "calibrated": plain.calibrated}
-            result = replace(result, **kept, view=result.view or "whole", view_score=result.score)  # type: ignore[arg-type]
-        return result, seen.meme
+            result = replace(result, view=result.view or "whole", view_score=result.score)
+            result = replace(result, score=plain.score, classes=plain.classes, calibrated=plain.calibrated)
+        return result, meme
 
 
 def worst(results: Sequence[Result]) -> int:

@@ -13,6 +13,7 @@ MAX_VIEWS = 16  # of one input, with the whole and with an animation's frames
 _SMALL_PART, _LARGE_PART = 0.56, 0.88  # of the image: the whole says little of the one, and nearly all of the other
 _LARGE_CELL = 300  # pixels on a side, from which a cell without words is a picture of its own
 _MAX_ASPECT = 2.4  # of a collage's cell
+_MUCH_TEXT = 0.04  # of the image. Less may be a credit that runs up the side of an upright photo
 _FEW_LETTERS = 12  # a watermark may have so many
 
 
@@ -21,6 +22,7 @@ class Reading:
     """What OCR read of an image, if it ran."""
 
     value: Value | None
+    may_have_text: bool = False  # in any panel, since OCR did not run
 
     @cached_property
     def details(self) -> dict[str, Any]:
@@ -40,15 +42,15 @@ class Reading:
         """Whether a side of the box runs through a line."""
         return any(0.2 < share_inside(line["box"], box) < 0.85 for _, line in self._lines(None))
 
-    def turn(self, box: Box) -> tuple[str, float] | None:
-        """How most of the text in a box lies, and the share that does. None if there is too little to tell."""
+    def turn(self, box: Box) -> tuple[str, bool] | None:
+        """How most of the text in a box lies, and whether that is all and much. None if there is too little to tell."""
         areas = Counter[str]()
         for _, line in self._lines(box):
             areas[line.get("turn", "")] += area(line["box"])
         if areas.total() <= 0.005 * area(box):
             return None
         ((turn, most),) = areas.most_common(1)
-        return turn, most / areas.total()
+        return turn, most > max(0.9 * areas.total(), _MUCH_TEXT * area(box))
 
 
 def choose_views(layout: Value | None, reading: Reading) -> tuple[list[View], bool]:
@@ -56,13 +58,13 @@ def choose_views(layout: Value | None, reading: Reading) -> tuple[list[View], bo
     if not (found := layout and layout.details):
         return [], False
     whole: Box = (0, 0, found["size"][0], found["size"][1])
-    turn, share = reading.turn(whole) or ("", 0)
+    turn, is_all = reading.turn(whole) or ("", False)
     views = [View(turn=turn)] * bool(turn) + [View(turn=turn, on_dark=True)] * ("on_dark" in found)
     panels = [Panel(tuple(one["box"]), one["edge"], True, one["is_inset"]) for one in found.get("pictures", ())]
     parts = [View("tile", tuple(box)) for box in found.get("tiles", ())]
     parts += [View("panel", box) for box in _pictures(panels, whole, reading, turn)]
     views += [replace(part, turn=(reading.turn(part.box or whole) or (turn,))[0]) for part in parts]
-    return views, bool(turn) and share > 0.9
+    return views, bool(turn) and is_all
 
 
 def _pictures(panels: list[Panel], whole: Box, reading: Reading, turn: str) -> list[Box]:
@@ -71,7 +73,7 @@ def _pictures(panels: list[Panel], whole: Box, reading: Reading, turn: str) -> l
     outer = without_overlaps(sorted((one.box for one in large if one.is_inset), key=area, reverse=True))
 
     def has_text(box: Box) -> bool:
-        return len(reading.text(box) or "") > _FEW_LETTERS and not reading.cuts(box)
+        return reading.may_have_text or (len(reading.text(box) or "") > _FEW_LETTERS and not reading.cuts(box))
 
     def differs(box: Box) -> bool:
         """From the whole. A picture under its own caption does not, and a meme under someone's remark does."""
