@@ -197,9 +197,9 @@ def test_an_entry_to_allow_clears_no_more_than_itself(model, store, tmp_path):
 
 
 def test_an_entry_to_allow_does_not_clear_a_small_picture_that_was_pasted_in(model, store, tmp_path):
-    fine = meme(BLUE, 2, "", side=1600).resize((2400, 2400))
+    fine = meme(BLUE, 7, "", side=2400)
     listed(store, tmp_path, fine, "allow", text="printed blue")
-    (pasted := fine.copy()).paste(meme((150, 0, 0), 3, "", side=310), (2090, 2090))
+    (pasted := fine.copy()).paste(ImageOps.expand(meme(RED, 4, "", side=310), 4, "white"), (2082, 2082))
     assert matched(scored(model, fine, (pasted, "printed blue"), store=store)) == [("allow", True), ("review", False)]
 
 
