@@ -4,7 +4,7 @@
 
 STORE is that of `bench.prepare`, and is only read. The default model is trained on HarMeme's training split. No text is
 given. A collage's other cells are harmless memes that the model allows. --tuning takes training memes instead, which
-the model then leaves out. Intervals are a paired bootstrap over memes.
+the model then leaves out. Each meme is put into half of the frames. Intervals are a paired bootstrap over memes.
 """
 
 import random
@@ -37,14 +37,17 @@ def main() -> None:
         memesift.train(store=store, out=model, datasets="harmeme")
     images, harmful = [Image.open(meme.image).convert("RGB") for meme in memes], np.array([m.label == 1 for m in memes])
 
-    def flagged(name: str, framed: list[Image.Image]) -> np.ndarray:
+    def flagged(name: str, framed: dict[int, Image.Image]) -> np.ndarray:
+        """NaN for the other memes."""
         (folder := work / name).mkdir(exist_ok=True)
-        for number, image in enumerate(framed):
+        for number, image in framed.items():
             image.save(folder / f"{number:03}.jpg", quality=90)
-        results = list(memesift.score(folder, model=model, store=store))
-        return np.array([result.decision != "allow" for result in results], dtype=float)
+        results = memesift.score([folder / f"{number:03}.jpg" for number in framed], model=model, store=store)
+        found = np.full(len(images), np.nan)
+        found[list(framed)] = [result.decision != "allow" for result in results]
+        return found
 
-    bare = flagged("bare", images)
+    bare = flagged("bare", dict(enumerate(images)))
     beside = [image for image, own, label in zip(images, bare, harmful, strict=True) if not own and not label]
     rng = np.random.default_rng(0)
     positives, negatives = (
@@ -54,16 +57,16 @@ def main() -> None:
     print("| | Harmful: flagged, times as often | Harmless: points more |")
 
     def report(name: str, found: np.ndarray) -> None:
-        ratio = found[positives].mean(axis=1) / bare[positives].mean(axis=1)
-        more = 100 * (found - bare)[negatives].mean(axis=1)
+        ratio = np.nansum(found[positives], axis=1) / np.nansum((bare + 0 * found)[positives], axis=1)
+        more = 100 * np.nanmean((found - bare)[negatives], axis=1)
         print(f"| {name} | {common.estimate(ratio, '.2f')} | {common.estimate(more, '+.1f')} |", flush=True)
 
-    each = []
-    for name, frame in FRAMES.items():
-        framed = [frame(image, beside, random.Random(f"{name} {n}")) for n, image in enumerate(images)]
+    each, by_label = [], np.argsort(harmful, kind="stable").tolist()
+    for turn, (name, frame) in enumerate(FRAMES.items()):
+        framed = {n: frame(images[n], beside, random.Random(f"{name} {n}")) for n in by_label[turn % 2 :: 2]}
         each.append(flagged(name, framed))
         report(name, each[-1])
-    report("all", np.mean(each, axis=0))
+    report("all", np.nanmean(each, axis=0))
 
 
 if __name__ == "__main__":

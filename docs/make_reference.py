@@ -17,7 +17,7 @@ import memesift
 from memesift.cli.app import app
 from memesift.embedder.registry import ENCODERS
 from memesift.heads.registry import named_heads
-from memesift.store import catalog
+from memesift.store import schema
 
 FOLDER = Path(__file__).with_name("reference")
 _NOTICE = "Generated from the code by `python -m docs.make_reference`."
@@ -150,7 +150,7 @@ def components() -> Iterator[str]:
 
 def formats() -> Iterator[str]:
     yield f"# The catalog's schema\n\n{_NOTICE}"
-    yield _code(catalog._SCHEMA, "sql")
+    yield _code(";\n".join(step.strip() for step in schema.STEPS), "sql")
 
 
 def pages() -> dict[Path, str]:

@@ -8,6 +8,7 @@ import re
 import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
@@ -133,3 +134,14 @@ def page(flag: str, file: PathLike | None) -> Path | None:
     if file is not None and Path(file).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{flag} {file}: expected a name that ends in .html")
     return None if file is None else Path(file)
+
+
+def moment(flag: str, age: str | timedelta) -> datetime:
+    """So long ago."""
+    if isinstance(age, str):
+        if not (parts := re.fullmatch(r"(\d{1,4}) ?(s|h|d|w)(econds?|ours?|ays?|eeks?)?", age.strip())):
+            raise InputError(f"{flag} {age}: expected a number with its unit, such as 12h, 30d or 4w")
+        age = timedelta(**{{"s": "seconds", "h": "hours", "d": "days", "w": "weeks"}[parts[2]]: int(parts[1])})
+    if age < timedelta(0):
+        raise InputError(f"{flag}: expected an age, which is never negative")
+    return datetime.now(UTC) - age

@@ -21,13 +21,14 @@ else:
 
 # NumPy is imported only where it is used, here and in the store: it would be a fifth of the time of `info`.
 Kind = Literal["vector", "tokens", "text"]
-Reads = Literal["image", "text", "both"]
+Reads = Literal["image", "text", "both", "post"]
 Vote = Literal["positive", "negative", "not a meme"]
 Action = Literal["block", "allow"]
 Verdict = Literal[Vote, "tie"]
 Box = tuple[int, int, int, int]  # left, top, right and bottom, in pixels
 # Stores, models and the keys of `modalities` say "picture" for the image.
-STORED_READS: dict[Reads, str] = {"image": "picture", "text": "text", "both": "both"}
+READS: tuple[Reads, ...] = ("image", "text", "both", "post")
+STORED_READS: dict[Reads, str] = {"image": "picture", "text": "text", "both": "both", "post": "post"}
 IMAGE_MODALITY, JOINT = "picture", "picture with text"  # the second is that of features that read both
 # Keys of a decoded image's `info`: the same on black if it is transparent, and its pixels as the file has them.
 ON_DARK, AS_STORED = "memesift.on_dark", "memesift.as_stored"
@@ -103,7 +104,7 @@ PDQ_TURNS = [name for undo in (None, 2, 3, 4, 1, 0, 5, 6) for name, turn in TURN
 class View:
     """One way to look at an image. Without a field, it is the whole, as it lies, on white."""
 
-    kind: Literal["", "panel", "tile"] = ""
+    kind: Literal["", "panel", "tile", "post"] = ""  # `post` is the whole image with its post in place of its text
     box: Box | None = None
     turn: str = ""  # of `TURNS`: how it lies in the image
     on_dark: bool = False
@@ -111,14 +112,18 @@ class View:
     @property
     def name(self) -> str:
         """Such as `panel 0,360,720,900, mirrored`."""
-        part = self.box and f"{self.kind} {','.join(map(str, self.box))}"
+        part = f"{self.kind} {','.join(map(str, self.box))}" if self.box else self.kind
         return ", ".join(filter(None, [part, self.turn, "on a dark ground" * self.on_dark]))
+
+    @property
+    def changes_image(self) -> bool:
+        return bool(self.box or self.turn or self.on_dark)
 
     @classmethod
     def named(cls, name: str) -> View:
         parts = name.split(", ")
-        kind: Any = next((kind for kind in ("panel", "tile") if name.startswith(kind)), "")
-        box: Any = tuple(map(int, parts[0].removeprefix(kind).split(","))) if kind else None
+        kind: Any = next((kind for kind in ("panel", "tile", "post") if name.startswith(kind)), "")
+        box: Any = tuple(map(int, parts[0].removeprefix(kind).split(","))) if "," in parts[0] else None
         return cls(kind, box, next((part for part in parts if part in TURNS), ""), "on a dark ground" in parts)
 
     def of(self, image: Image.Image) -> Image.Image:
@@ -140,13 +145,14 @@ class Meme:
     text: str | None = None
     text_source: Literal["given", "ocr"] | None = None
     label: int | None = None  # 1 is the class to flag
-    columns: Mapping[str, str] = field(default_factory=dict)  # every label column, as written
+    columns: Mapping[str, str] = field(default_factory=dict)  # its other columns and its label's, as written
     listings: frozenset[tuple[str, str]] = frozenset()  # (split, the source that lists the meme in it)
     file: str | None = None
     line: int | None = None
     verdict: Verdict | None = None  # of its raters' votes, which then decide `label`
     content: bytes | None = field(default=None, compare=False, repr=False)  # an image that has no file of its own
     needs_copy: bool = False  # whether `content` can't be read again from `image`, so that a store keeps a copy
+    post: str | None = None  # the words posted beside the image
     view: View | None = None  # what the encoders see of its image, if not all of it
 
     @property
@@ -157,11 +163,22 @@ class Meme:
         """The hash of what a feature reads from this meme, or None while that part is unknown."""
         if reads == "text":
             return None if self.text is None else digest(self.text)
-        view = self.view and self.view.name
-        seen = digest(self.image_hash + view) if view and self.image_hash else self.image_hash
+        if reads == "post":
+            return digest(self.post or "")
+        seen = self.image_hash
+        if seen and self.view and self.view.changes_image:
+            seen = digest(seen + self.view.name)
         if reads == "image":
             return seen
         return None if self.text is None else seen and both_address(seen, digest(self.text))
+
+    def as_post(self) -> Meme:
+        """Its image with its post in place of its text."""
+        return self.changed(view=View("post"), text=self.post)
+
+    def words(self, reads: Reads) -> str | None:
+        """The text that a feature reads."""
+        return (self.post or "") if reads == "post" else self.text
 
     def changed(self, **fields: Any) -> Meme:
         """As `dataclasses.replace`, in a fifth of the time: every meme of a job is copied several times."""

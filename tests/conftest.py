@@ -3,6 +3,7 @@ import logging
 import os
 import shutil
 import sys
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -127,8 +128,8 @@ QUIET = (
 )
 
 
-@pytest.fixture(scope="session")
-def browser():
+@contextmanager
+def open_browser():
     chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
     if not (chromium and driver):
         pytest.skip("needs chromium and chromedriver on the path")
@@ -138,4 +139,16 @@ def browser():
         options.add_argument(f"--{flag}")
     # With the driver named, Selenium downloads nothing and reports nothing.
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with open_browser() as opened:
+        yield opened
+
+
+@pytest.fixture
+def second_browser():
+    with open_browser() as opened:
         yield opened

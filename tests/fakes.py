@@ -134,6 +134,16 @@ def collection(folder, count=60):
     return jsonl(folder / "memes.jsonl", rows)
 
 
+def retrained(store, model):
+    """The report of a candidate, after one new vote."""
+    from memesift.pipeline.training.retraining import train_candidate
+    from memesift.store import Store
+
+    with Store(store) as opened:
+        opened.votes.cast(opened.memes.get("squares", "m0"), "a", "positive")
+        return train_candidate(opened, model)
+
+
 def everything(folder):
     return b"".join(file.read_bytes() for file in sorted(folder.rglob("*")) if file.is_file())
 

@@ -24,7 +24,6 @@ from memesift.embedder.registry import ENCODERS
 from memesift.heads.model import Model
 from memesift.heads.registry import HEADS
 from memesift.heads.sklearn_head import _is_own
-from memesift.pipeline.train import retrain
 from tests import fakes
 
 ROOT = Path(__file__).parents[1]
@@ -171,8 +170,8 @@ def test_a_saved_svc_gives_the_same_scores_in_a_new_process(store, labels, tmp_p
     code = "import memesift, sys; print([r.score for r in memesift.score(sys.argv[1], model='m', store='store')])"
     there = json.loads(subprocess.check_output([sys.executable, "-c", code, labels], cwd=tmp_path))
     assert there == [result.score for result in memesift.score(labels, model=tmp_path / "m")]
-    assert retrain(store=store, model=tmp_path / "m").head == "SVC"
-    assert Model.load(tmp_path / "m").head.fitted_.C == 3
+    assert fakes.retrained(store, tmp_path / "m").head == "SVC"
+    assert Model.load(tmp_path / "m/candidate").head.fitted_.C == 3
 
 
 def doubled(x):

@@ -69,11 +69,12 @@ def evaluate(
     dataset: options.Datasets = None,
     by: Annotated[str | None, Option(metavar="COLUMN", help="Also give the figures for each of its values.")] = None,
     predictions: options.Predictions = None,
+    against: Annotated[Path | None, Option(metavar="MODEL", help="An older model, to compare it with.")] = None,
     json: options.Json = False,
 ) -> None:
     """Measure a model on a split, with and without leaked memes."""
     report = memesift.evaluate(
-        store=store, model=model, split=split, datasets=dataset or (), by=by, predictions=predictions
+        store=store, model=model, split=split, datasets=dataset or (), by=by, predictions=predictions, against=against
     )
     terminal.report(report, views.evaluated, json)
 
@@ -137,6 +138,7 @@ def explain(
     query: options.Query = None,
     store: Annotated[Path | None, Option(metavar="DIR", help="For ids, the background and the neighbours.")] = None,
     text: options.Text = None,
+    post: Annotated[str | None, Option("--post", help="The words posted beside it.")] = None,
     dataset: Annotated[str | None, Option(metavar="NAME", help="The dataset of the id or the split.")] = None,
     split: Annotated[str | None, Option(metavar="NAME", help="Explain this whole split, or: all.")] = None,
     method: Annotated[str, Option(metavar="shap|ig|cached", help="How to find words and regions, or not to.")] = "shap",
@@ -153,6 +155,7 @@ def explain(
             model=model,
             store=store,
             text=text,
+            post=post,
             dataset=dataset,
             method=method,
             baseline=baseline,

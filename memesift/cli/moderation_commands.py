@@ -22,10 +22,11 @@ BankName = Annotated[str, Argument(metavar="BANK")]
 
 @commands.command()
 def score(
-    sources: Annotated[
-        list[Path], Argument(metavar="SOURCE...", help="Label files, folders, archives, images, or - for JSON Lines.")
-    ],
     model: options.Model,
+    sources: Annotated[
+        list[Path] | None,
+        Argument(metavar="[SOURCE]...", help="Label files, folders, archives, images or -. None: the store's memes."),
+    ] = None,
     store: Annotated[Path | None, Option(metavar="DIR", help="For the cache and the banks.")] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="A .jsonl, .csv or .parquet file. The job resumes.")
@@ -33,6 +34,7 @@ def score(
     keep: Annotated[bool, Option(help="Whether new memes are added to the store.")] = True,
     images: options.Images = None,
     dataset: options.NewDataset = None,
+    since: Annotated[str | None, Option(metavar="AGE", help="Of the store's: those of the last 12h, 7d or 4w.")] = None,
     column: options.Columns = None,
     explain: Annotated[bool, Option("--explain", help="Add the cached explanation.")] = False,
     neighbours: Annotated[int, Option(metavar="N", help="Add the nearest labelled memes.")] = 0,
@@ -49,9 +51,9 @@ def score(
         job: dict[str, Any] = {"model": model, "store": store, "keep": keep, "images": images, "dataset": dataset}
         job |= {"columns": options.pairs("--column", column), "explain": explain, "neighbours": neighbours}
         job |= {"ocr": ocr, "fast": fast, "device": device, "engine": engine, "progress": progress}
-        job |= {"judge": judge, "judge_share": judge_share}
-        report, failed = memesift.write_scores(sources, out=out, **job) if out else None, False
-        for result in () if out else memesift.score(sources, **job):
+        job |= {"sources": sources or None, "since": since, "judge": judge, "judge_share": judge_share}
+        report, failed = memesift.write_scores(out=out, **job) if out else None, False
+        for result in () if out else memesift.score(**job):
             if result.error:
                 failed = True
                 terminal.say(result.error, "red")
@@ -147,6 +149,7 @@ def forget(
     store: options.Store,
     ids: Annotated[list[str] | None, Argument(metavar="[ID]...")] = None,
     older_than: Annotated[str | None, Option(metavar="AGE", help="All stored longer than 12h, 30d or 4w.")] = None,
+    where: Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="All with this value. Repeatable.")] = None,
     dataset: options.DatasetOfId = None,
     model: Annotated[
         list[Path] | None, Option("--model", metavar="MODEL", help="Say if it was trained on them. Repeatable.")
@@ -154,7 +157,10 @@ def forget(
     json: options.Json = False,
 ) -> None:
     """Remove memes from a store's files for good."""
-    report = memesift.forget(ids or (), store=store, older_than=older_than, dataset=dataset, models=model or ())
+    cells = options.pairs("--where", where)
+    report = memesift.forget(
+        ids or (), store=store, older_than=older_than, where=cells, dataset=dataset, models=model or ()
+    )
     terminal.report(report, views.forgotten, json)
 
 
@@ -165,17 +171,20 @@ def export(
     features: Annotated[str, Option(metavar="A,B", help="By default every vector. Or: none.")] = "",
     dataset: options.Datasets = None,
     split: Annotated[str | None, Option(metavar="NAME", help="Only this split.")] = None,
+    verdicts: Annotated[bool, Option("--verdicts", help="Instead, what raters decided. Also .csv or .jsonl.")] = False,
     json: options.Json = False,
 ) -> None:
     """Write labels and features for other programs."""
-    report = memesift.export(store=store, out=out, features=features, datasets=dataset or (), split=split)
+    report = memesift.export(
+        store=store, out=out, features=features, datasets=dataset or (), split=split, verdicts=verdicts
+    )
     terminal.report(report, views.exported, json)
 
 
 @commands.command()
 def serve(
     model: options.Model,
-    store: Annotated[Path | None, Option(metavar="DIR", help="For banks, similar memes and labelling.")] = None,
+    store: Annotated[Path | None, Option(metavar="DIR", help="For banks, similar memes and the page.")] = None,
     host: Annotated[str, Option(metavar="ADDRESS", help="Beyond loopback, MEMESIFT_TOKEN must be set.")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes a free one.")] = 8000,
     ocr: options.Ocr = None,
@@ -184,7 +193,7 @@ def serve(
     judge_share: options.JudgeShare = None,
     device: options.Device = "auto",
 ) -> None:
-    """Serve scores, explanations and a labelling page over HTTP."""
+    """Serve scores, explanations and the review page over HTTP."""
     try:
         from memesift.pipeline.scoring.session import ScoreOptions
         from memesift.service.server import serve

@@ -20,7 +20,7 @@ Engine = Annotated[str, Option(metavar="local|ray", help="Where the encoders run
 Images = Annotated[Path | None, Option(metavar="DIR", help="The folder of a label file's images.")]
 Columns = Annotated[
     list[str] | None,
-    Option("--column", metavar="ROLE=NAME", help="Name the id, image, text, label or split column. Repeatable."),
+    Option("--column", metavar="ROLE=NAME", help="Name the id, image, text, post, label or split column."),
 ]
 Ocr = Annotated[
     str | None,

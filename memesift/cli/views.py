@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from memesift.pipeline.score import JobReport
     from memesift.pipeline.scoring.neighbours import Neighbours
     from memesift.pipeline.train import TrainReport
+    from memesift.pipeline.training.versus import Versus
     from memesift.records import Bank
 
 _EXAMPLES = 5
@@ -123,7 +124,27 @@ def trained(report: TrainReport) -> None:
     _operating_points(report.operating_points)
 
 
+def _side_by_side(found: Versus) -> None:
+    def estimate(value: float | None, interval: tuple[float, float] | None, form: str = ".3f") -> str:
+        return f"{value:{form}} ({interval[0]:{form}} to {interval[1]:{form}})" if interval else "-"
+
+    table(
+        ["", "fingerprint", "head", "labels", f"AUROC on {found.compared:,} memes", f"flags, of {found.stored:,}"],
+        [
+            [name, side.fingerprint, side.head, side.labels, estimate(side.auroc, side.auroc_interval), side.flagged]
+            for name, side in (("new", found.new), ("old", found.old))
+        ],
+    )
+    show(f"\nAUROC gain, with its paired 95% interval: {estimate(found.auroc_gain, found.auroc_gain_interval, '+.3f')}")
+    show(f"{found.changed:,} decisions change" + ", of which --json lists more" * (found.changed > 10))
+    if rows := [[c.dataset, c.id, c.old, c.new, c.old_score, c.new_score] for c in found.changes[:10]]:
+        table(["dataset", "id", "old", "new", "old score", "new score"], rows)
+
+
 def evaluated(result: Evaluation) -> None:
+    if result.against:
+        _side_by_side(result.against)
+        show()
     show(f"{result.model}, fingerprint {result.fingerprint}, on memes of {', '.join(result.datasets)}")
     rows: dict[str, Metrics] = {result.split + ", mean" * bool(result.by_label): result}
     rows |= {f"  {label}": own for label, own in result.by_label.items()}

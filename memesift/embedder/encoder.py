@@ -270,7 +270,7 @@ class Encoder:
 
     def parts(self, value: Array, *, detailed: bool) -> list[Part]:
         """How Shapley values split one meme's value. Only `detailed` parts may differ from meme to meme."""
-        return [Part({"image": IMAGE_MODALITY, "text": "text", "both": JOINT}[self.identity.reads])]
+        return [Part({"image": IMAGE_MODALITY, "both": JOINT}.get(self.identity.reads, self.identity.reads))]
 
     @property
     def differentiable(self) -> bool:

@@ -88,7 +88,7 @@ class Runner:
             return []
         order = list(range(len(inputs)))
         if identity.reads != "image" and not registry.encoder_of(identity).derived:  # little padding in a batch
-            order.sort(key=lambda row: len(inputs[row] if identity.reads == "text" else inputs[row][1]))
+            order.sort(key=lambda row: len(inputs[row][1] if identity.reads == "both" else inputs[row]))
         values = self._isolating(identity, [inputs[row] for row in order], map, stop)
         return [values[place] for place in np.argsort(order).tolist()]
 
@@ -142,7 +142,7 @@ class Runner:
 
 
 def needs_image(encoder: Encoder) -> bool:
-    return encoder.identity.reads != "text" and not encoder.derived
+    return encoder.identity.reads in ("image", "both") and not encoder.derived
 
 
 def boxes_to_inpaint(identity: Identity, parents: Sequence[Value]) -> Any:
@@ -154,7 +154,7 @@ def input_of(encoder: Encoder, prepared: Any, text: str | None, parents: Sequenc
     if encoder.derived:
         return parents
     reads = encoder.identity.reads
-    return prepared if reads == "image" else text if reads == "text" else (prepared, text)
+    return prepared if reads == "image" else (prepared, text) if reads == "both" else text
 
 
 def _is_out_of_memory(error: Exception) -> bool:

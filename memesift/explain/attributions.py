@@ -82,16 +82,18 @@ def reason(decision: str, modalities: dict[str, float], detail: Attributions) ->
     for region in sorted(detail.regions, key=lambda region: -region.value)[:1]:
         causes += [(region.value, f"the {region.name}")] * (region.value >= minimum)
     if not causes:
-        return sentence(decision, "with no single word or part of the image standing out")
+        examined = "no single word or part of the image" if detail.words else "neither its image nor its text"
+        return sentence(decision, f"with {examined} standing out")
     return sentence(decision, f"mainly because of {' and '.join(cause for _, cause in sorted(causes, reverse=True))}")
 
 
 def _whole_sides(modalities: dict[str, float], detail: Attributions) -> dict[str, float]:
     """What the words and regions don't account for, since the method could not look into it."""
     text, joint = modalities.get("text", 0.0), modalities.get(JOINT, 0.0)
-    sides = {} if detail.words else {"its text": text}
+    post = modalities.get("post", 0.0)
+    sides = {"the words posted with it": post} | ({} if detail.words else {"its text": text})
     if not any(region.value for region in detail.regions):
-        sides |= {"its image": sum(modalities.values()) - text - joint, "its image and text together": joint}
+        sides |= {"its image": sum(modalities.values()) - text - joint - post, "its image and text together": joint}
     return sides
 
 

@@ -19,7 +19,7 @@ from memesift.heads.rules import RuleMatcher
 from memesift.heads.target import Target
 from memesift.records import Array, Identity, PolicyText, digest
 
-FORMAT = 2  # adds `other_labels`, `rules`, `quantiles`, `ocr` and the policy's `names`
+FORMAT = 2  # adds `other_labels`, `rules`, `quantiles`, `ocr`, `labels`, `held_out` and the policy's `names`
 _WEIGHTS = f"head-{'[0-9a-f]' * 32}.safetensors"
 
 
@@ -34,6 +34,10 @@ class Training:
     then: str | None  # the dataset of a second stage
     balanced: bool
 
+    @property
+    def labels(self) -> int:
+        return self.n if self.classes else 0
+
 
 @dataclass(frozen=True)
 class Model:
@@ -47,6 +51,8 @@ class Model:
     rules: RuleMatcher | None = None
     quantiles: list[float] | None = None  # of held-out scores, at even steps from the least to the greatest
     ocr: str | None = None  # the languages or the folder that read its store's texts, unless the bundled models did
+    labels: list[int] | None = None  # for each of `trained_on`: 1 if it was one to flag
+    held_out: list[float | None] | None = None  # and its score out of fold
     keeps_plain_score: bool = False  # as format 1 does: the score is the whole image's, whatever its views decide
     saved_as: str | None = None  # a hash of its file's fields, which no later version may spell otherwise
 
@@ -66,6 +72,12 @@ class Model:
         if others:
             return [target.name for target in self.targets]
         return [name for place, name in enumerate(first.classes) if place not in first.allowed]
+
+    @property
+    def scores_posts_as_text(self) -> bool:
+        """Unless it has features of posts, or none that it can make of a new text."""
+        reads = {identity.reads for identity in self.features.values() if identity.encoder != "vectors"}
+        return "post" not in reads and reads != {"image"} and len(reads) > 0
 
     @property
     def calibrated(self) -> bool:
@@ -99,7 +111,7 @@ class Model:
             "asked": self.asked,
             "rules": self.rules and self.rules.to_json(),
             "quantiles": self.quantiles,
-            **({"ocr": self.ocr} if self.ocr else {}),
+            **{name: value for name in ("ocr", "labels", "held_out") if (value := getattr(self, name))},
         }
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -107,20 +119,8 @@ class Model:
         folder = Path(folder)
         check_destination(folder)
         weights, fields = self._serialised()
-        contents = {folder / f"head-{digest(content)}.safetensors": content for content in weights}
-        fields = {"memesift_model": FORMAT, **fields}
-        try:
-            files.make_folder(folder)
-            with files.locked(folder):
-                for file, content in contents.items():
-                    files.write(file, content)
-                files.write(folder / "model.json", json.dumps(fields).encode())
-                for old in set(folder.glob(_WEIGHTS)) - contents.keys():
-                    old.unlink()
-                for pattern in (_WEIGHTS, "model.json"):
-                    files.remove_partials(folder, pattern)
-        except OSError as error:
-            raise MemesiftError(f"{folder}: can't save the model: {error.strerror}") from error
+        contents = {f"head-{digest(content)}.safetensors": content for content in weights}
+        _write(folder, contents, json.dumps({"memesift_model": FORMAT, **fields}).encode())
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
@@ -157,9 +157,34 @@ class Model:
             rules=RuleMatcher.from_json(fields["rules"]) if fields.get("rules") else None,
             quantiles=fields.get("quantiles"),
             ocr=fields.get("ocr"),
+            labels=fields.get("labels"),
+            held_out=fields.get("held_out"),
             keeps_plain_score=fields["memesift_model"] == 1,
             saved_as=_hash(fields),
         )
+
+
+def _write(folder: Path, weights: Mapping[str, bytes], fields: bytes) -> None:
+    try:
+        files.make_folder(folder)
+        with files.locked(folder):
+            for name, content in weights.items():
+                files.write(folder / name, content)
+            files.write(folder / "model.json", fields)
+            for old in (file for file in folder.glob(_WEIGHTS) if file.name not in weights):
+                old.unlink()
+            for pattern in (_WEIGHTS, "model.json"):
+                files.remove_partials(folder, pattern)
+    except OSError as error:
+        raise MemesiftError(f"{folder}: can't save the model: {error.strerror}") from error
+
+
+def copy_model(source: Path, destination: Path) -> None:
+    """Byte for byte, so in its own format. Whenever it stops, `destination` holds one whole model."""
+    with files.locked(source, shared=True):
+        weights = {file.name: file.read_bytes() for file in source.glob(_WEIGHTS)}
+        fields = (source / "model.json").read_bytes()
+    _write(destination, weights, fields)
 
 
 def _hash(fields: Mapping[str, Any]) -> str:

@@ -19,7 +19,7 @@ from memesift.pipeline.scoring.keep import keep
 from memesift.records import Action, Bank, BankEntry, Meme, Problem, Value
 from memesift.sources import frames
 from memesift.sources.hash_list import hash_lines, read_hashes
-from memesift.sources.opening import SourceOptions, open_sources
+from memesift.sources.opening import Source, SourceOptions, open_sources
 from memesift.store import Store
 from memesift.store.find import stored_meme
 from memesift.tables import Tabular
@@ -74,7 +74,7 @@ class Banks:
             action = action or store.banks.named(name).action
             reader = ocr_identity(store.features.named(), ocr)
             found = [*read_hashes(Path(hashes))] if hashes else []
-            found += _described(store, named, dataset, Runner(device, ocr=reader), notes)
+            found += _described(store, _named(store, named, dataset), Runner(device, ocr=reader), notes)
             if not found:
                 raise InputError(f"{hashes}: holds no hashes")
             entries = [one for one in found if isinstance(one, BankEntry)]
@@ -122,14 +122,29 @@ def _all(store: Store) -> list[Bank]:
     return list(store.banks.all().values())
 
 
+def add_stored(store: Store, name: str, action: Action, meme: Meme, runner: Runner) -> None:
+    (entry,) = _described(store, [meme], runner, [])
+    if isinstance(entry, Problem):
+        raise InputError(str(entry))
+    store.banks.add(name, action, [entry])
+
+
+def _named(store: Store, named: list[str], dataset: str | None) -> Iterator[Meme | Source]:
+    for one in named:
+        if os.path.isdir(one) or not (stored := stored_meme(store, one, dataset)):  # noqa: PTH112  # never raises
+            yield from open_sources([Path(one)], SourceOptions(dataset=dataset, labelled=False))[0]
+        else:
+            yield stored
+
+
 def _described(
-    store: Store, named: list[str], dataset: str | None, runner: Runner, notes: list[str]
+    store: Store, wanted: Iterable[Meme | Source], runner: Runner, notes: list[str]
 ) -> Iterator[BankEntry | Problem]:
     memes: list[Iterable[Meme | Problem]] = []
     pdq, image, ocr = pdq_identity(), image_feature(store), ocr_of(store, runner)
-    for one in named:
-        if os.path.isdir(one) or not (stored := stored_meme(store, one, dataset)):  # noqa: PTH112  # never raises
-            memes += open_sources([Path(one)], SourceOptions(dataset=dataset, labelled=False))[0]
+    for stored in wanted:
+        if not isinstance(stored, Meme):
+            memes.append(stored)
             continue
         try:
             reread(stored)

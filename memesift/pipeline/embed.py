@@ -15,6 +15,7 @@ from memesift.embedder.runner import Runner
 from memesift.errors import InputError
 from memesift.heads.policy_file import read_policy
 from memesift.pipeline.extraction.batch import BATCH_SIZE, Item
+from memesift.pipeline.extraction.cached import of_post
 from memesift.pipeline.extraction.extractor import Extractor, executor_named
 from memesift.pipeline.extraction.feature_specs import choose_features, ocr_identity
 from memesift.pipeline.extraction.ids import IdResolver
@@ -114,7 +115,10 @@ def embed(
             notes.append(f"dropped {drop_damaged(target)} damaged values")
         runner = Runner(device, ocr=ocr_identity(stored | chosen, fast=fast or None))
         total = sum(source.size for source in opened) if opened else len(target.memes)
-        job = Extractor(chosen.values(), target, runner, engine=engine, total=total, fetch=False, stopwatch=stopwatch)
+        has_posts = any("post" in getattr(source, "roles", ()) for source in opened)
+        posts = [of_post(one) for one in chosen.values() if has_posts and registry.encoder_of(one).embeds_policy]
+        wanted = [*chosen.values(), *posts]
+        job = Extractor(wanted, target, runner, engine=engine, total=total, fetch=False, stopwatch=stopwatch)
         with job:
             read, problems, remarks = (
                 _import(job, opened, target, chosen, lambda done: progress and progress(done, total))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from memesift import arguments
+from memesift import arguments, splits
 from memesift.arguments import Names, PathLike, checked
 from memesift.errors import InputError
 from memesift.heads.classifier import any_flagged, joint_scores
@@ -14,8 +14,10 @@ from memesift.heads.evaluation.metrics import Metrics, Predictions, bootstrap, s
 from memesift.heads.evaluation.thresholds import HasOperatingPoints, OperatingPoint, ThresholdCurve
 from memesift.heads.model import Model
 from memesift.heads.target import Target
+from memesift.pipeline.extraction import cached
 from memesift.pipeline.training import examples, grouping, selection
 from memesift.pipeline.training.predictions import Prediction, prediction_fields, saver
+from memesift.pipeline.training.versus import Versus, versus
 from memesift.records import Array, Meme
 from memesift.store import Store
 from memesift.tables import Records
@@ -52,6 +54,7 @@ class Evaluation(Metrics, HasOperatingPoints):
     model: str
     fingerprint: str
     predictions: Records[EvaluatedPrediction] = field(repr=False)
+    against: Versus | None = None
 
     def _rows(self) -> list[dict[str, object]]:
         rows = self.table_rows(memes=self.split)
@@ -75,24 +78,36 @@ def evaluate(
     datasets: Names = (),
     by: str | None = None,
     predictions: PathLike | None = None,
+    against: PathLike | None = None,
 ) -> Evaluation:
     """By default on the test split, or the validation split where there is none. `all` is every labelled meme.
 
     Unless `datasets` are named, they are the model's own where the store holds out memes of those, and else all.
     `by` slices by a column, or by `dataset`, `split` or `text_source`. `predictions` is a `.csv`, `.jsonl` or
     `.parquet` file to write, with a row for each meme and label.
+
+    `against` is an older model to compare with: on the labelled memes of `split`, or else of the whole store, that
+    neither was trained on or that have a score out of fold. It also counts the stored memes whose decision changes.
     """
     save, trained = saver(predictions), Model.load(model)
     targets, thresholds = trained.targets, trained.thresholds
     seen = trained.trained_on if trained.training.classes else []
     with Store(Path(store)) as source:
-        split, members = selection.evaluation_split(source, trained.training, arguments.values(datasets), split)
+        named, compared = arguments.values(datasets), None
+        if against is not None:
+            members = selection.memes_of(source, named, labelled=targets[0].column is None)
+            chosen = members if split is None else selection.in_split(members, split)[1]
+            compared = versus(source, trained, Model.load(against), chosen, named)
+            split = split or (None if any(splits.held_out(meme.splits) for meme in members) else "all")
+        split, members = selection.evaluation_split(source, trained.training, named, split)
         memes, notes = examples.labelled(members, targets)
         if not memes:
             raise InputError(f"None of the {len(members)} memes in `{split}` has a label that this model knows.")
         data = examples.read_examples(source, memes, targets, trained.features)
         linked = grouping.group_images(source, [meme.image_hash or "" for meme in memes] + [one[2] for one in seen])
-        notes += linked.notes
+        notes += (
+            linked.notes + cached.stand_in_notes(source, trained.features, memes) + (compared.notes if compared else [])
+        )
         if unseen := len(source.memes.unused({image for *_, image in seen})):
             notes.append(f"{unseen:,} training images are not in this store, so only exact copies count as leaked")
     leaked, known = np.isin(linked.groups[: len(memes)], linked.groups[len(memes) :]), set(seen)
@@ -129,6 +144,7 @@ def evaluate(
         slices=[sliced(value, rows) for value, rows in _slices(memes, by).items()] if by else [],
         notes=notes,
         model=str(model),
+        against=compared,
         fingerprint=trained.fingerprint,
         predictions=Records(
             EvaluatedPrediction(**fields, decision=thresholds.decide(scores[row]), leaked=bool(leaked[row]))

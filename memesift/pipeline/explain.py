@@ -9,7 +9,7 @@ from memesift.heads.model import Model
 from memesift.pipeline.attribution.explainer import Explanation
 from memesift.pipeline.scoring.session import ScoreOptions, open_scoring
 from memesift.records import Meme
-from memesift.sources.row_mapper import with_text
+from memesift.sources.row_mapper import with_post, with_text
 from memesift.store.find import stored_meme
 
 _METHODS = ("shap", "ig", "cached")
@@ -22,6 +22,7 @@ def explain(
     model: PathLike,
     store: PathLike | None = None,
     text: str | None = None,
+    post: str | None = None,
     dataset: str | None = None,
     method: str = "shap",
     baseline: str = "pad",
@@ -29,7 +30,7 @@ def explain(
     out: PathLike | None = None,
     device: str = "auto",
 ) -> Explanation:
-    """`query` is an image file or a stored id, and `text` stands in for its text. `out` is an HTML file to write.
+    """`query` is an image file or a stored id, and `text` and `post` stand in for its own. `out` is an HTML file.
 
     `method` finds the words and regions: `shap` by masking, `ig` by Integrated Gradients in at most `steps` steps
     from a `pad` or `zero` baseline, and `cached` leaves them out. The `store` is only read. It gives the background
@@ -46,7 +47,7 @@ def explain(
         meme = stored_meme(scoring.store, query, dataset) if scoring.store else None
         if meme is None and not Path(query).is_file():
             raise InputError(f"{query}: no such file. For a stored meme's id, name its --store.")
-        meme = with_text(meme or Meme("", Path(query).name, Path(query)), text)
+        meme = with_post(with_text(meme or Meme("", Path(query).name, Path(query)), text), post)
         explanation = scoring.explain(meme, method, zero=baseline == "zero", steps=steps)
     if page:
         files.write(page, explanation.html().encode())

@@ -30,15 +30,27 @@ class ExportReport(Tabular):
 
 @checked
 def export(
-    *, store: PathLike, out: PathLike, features: Names = (), datasets: Names = (), split: str | None = None
+    *,
+    store: PathLike,
+    out: PathLike,
+    features: Names = (),
+    datasets: Names = (),
+    split: str | None = None,
+    verdicts: bool = False,
 ) -> ExportReport:
     """One row for each meme, to a `.parquet` or `.npz` file. `features` defaults to every vector; `none` is none.
 
     Both have `dataset`, `id`, `splits` and `label`, which NumPy has as -1 for none. Parquet adds `picture`, `text`,
-    `text_source`, `verdict`, `votes` and `columns`. Vectors are float32, and NaN where a meme lacks one. The feature
-    `text` is called `feature.text`. NumPy's file loads without pickle.
+    `text_source`, `post`, `verdict`, `votes` and `columns`. Vectors are float32, and NaN where a meme lacks one. The
+    feature `text` is called `feature.text`. NumPy's file loads without pickle.
+
+    `verdicts` writes instead what raters have decided, for the platform to act on, as `.csv`, `.jsonl` or `.parquet`.
     """
     path = Path(out)
+    if verdicts:
+        if features or split:
+            raise InputError("--verdicts takes no --features and no --split.")
+        return _verdicts(Path(store), path, arguments.values(datasets))
     if (write := {".parquet": _parquet, ".npz": _numpy}.get(path.suffix.lower())) is None:
         raise InputError(f"--out {out}: expected a name that ends in .parquet or .npz")
     with Store(Path(store)) as source:
@@ -51,6 +63,19 @@ def export(
         f"{count:,} memes lack `{name}`, which is empty for them" for name, count in reader.lacking.items() if count
     ]
     return ExportReport(str(path), len(memes), list(chosen), notes)
+
+
+def _verdicts(store: Path, out: Path, datasets: Sequence[str]) -> ExportReport:
+    from memesift.pipeline.review.verdicts import VerdictRow, verdict_rows
+    from memesift.pipeline.scoring.result_files import writer_for
+
+    write = writer_for(out)
+    with Store(store) as source:
+        source.memes.check_datasets(datasets)
+        rows = [row for row in verdict_rows(source) if not datasets or row.dataset in datasets]
+    with files.replacing(out) as file:
+        write(file, rows, VerdictRow)
+    return ExportReport(str(out), len(rows), [], [])
 
 
 class _Reader:
@@ -87,7 +112,7 @@ def _parquet(file: BinaryIO, reader: _Reader) -> None:
     import pyarrow.parquet
 
     text, pairs = pyarrow.string(), pyarrow.map_(pyarrow.string(), pyarrow.string())
-    kinds = dict.fromkeys(("dataset", "id", "picture", "text", "text_source", "verdict"), text)
+    kinds = dict.fromkeys(("dataset", "id", "picture", "text", "text_source", "post", "verdict"), text)
     kinds |= {"label": pyarrow.int8(), "splits": pyarrow.list_(text), "votes": pairs, "columns": pairs}
 
     def table(memes: Sequence[Meme]) -> Any:

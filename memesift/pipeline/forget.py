@@ -1,10 +1,10 @@
 """`forget`: take memes out of a store's files for good."""
 
-import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,13 +12,13 @@ from memesift import arguments
 from memesift.arguments import Names, PathLike, checked
 from memesift.errors import InputError
 from memesift.records import Meme, Problem
+from memesift.sources import columns
 from memesift.store import Store
 from memesift.tables import Tabular
 
 if TYPE_CHECKING:
     from memesift.heads.model import Model
 
-_UNITS = {"s": "seconds", "h": "hours", "d": "days", "w": "weeks"}
 _EXAMPLES = 5
 
 
@@ -44,22 +44,31 @@ def forget(
     *,
     store: PathLike,
     older_than: str | timedelta | None = None,
+    where: Mapping[str, str] | None = None,
     dataset: str | None = None,
     models: PathLike | Iterable[PathLike] = (),
 ) -> ForgetReport:
     """By id, or all that came into the store longer ago than `"30d"`, `"12h"` or `"4w"`, but for those in a bank.
 
+    Or all with these values in these columns, such as `where={"user": "u17"}`.
     Values that another meme shares stay. Of `models`, the report names those that were trained on these memes.
     """
     wanted = list(dict.fromkeys(arguments.values(ids)))
-    if bool(wanted) == (older_than is not None):
-        raise InputError("Name ids to forget, or give --older-than, and not both.")
-    before = None if older_than is None else _moment(older_than)
-    trained = {str(folder): _load(folder) for folder in arguments.paths(models)}
+    if bool(wanted) + (older_than is not None) + bool(where) != 1:
+        raise InputError("Name ids to forget, or give --older-than or --where, and not both.")
+    before = None if older_than is None else arguments.moment("--older-than", older_than)
+    folders = [
+        one for named in arguments.paths(models) for one in (named, *(f.parent for f in named.glob("*/model.json")))
+    ]
+    trained = {str(folder): _load(folder) for folder in folders}
     traces = {part for model in trained.values() for name, id, hash in model.trained_on for part in ((name, id), hash)}
     count, problems, notes, gone = 0, list[Problem](), list[str](), set[object]()
     with Store(Path(store)) as target:
-        batches = _aged(target, before, dataset, notes) if before else _named(target, wanted, dataset, problems, notes)
+        if before:
+            batches = _aged(target, before, dataset, notes)
+        else:
+            chosen = _selected(target, where, dataset, problems) if where else _named(target, wanted, dataset, problems)
+            batches = _with_notes(target, chosen, notes)
         for memes in batches:
             notes += _imported_copies(target, memes)
             target.delete(memes)
@@ -100,16 +109,6 @@ def _load(folder: Path) -> "Model":
     return Model.load(folder)
 
 
-def _moment(age: str | timedelta) -> datetime:
-    if isinstance(age, str):
-        if not (parts := re.fullmatch(r"(\d{1,4}) ?(s|h|d|w)(econds?|ours?|ays?|eeks?)?", age.strip())):
-            raise InputError(f"--older-than {age}: expected a number with its unit, such as 12h, 30d or 4w")
-        age = timedelta(**{_UNITS[parts[2]]: int(parts[1])})
-    if age < timedelta(0):
-        raise InputError("--older-than: expected an age, which is never negative")
-    return datetime.now(UTC) - age
-
-
 def _aged(store: Store, before: datetime, dataset: str | None, notes: list[str]) -> Iterator[list[Meme]]:
     store.memes.check_datasets([] if dataset is None else [dataset])
     spared = 0
@@ -122,9 +121,21 @@ def _aged(store: Store, before: datetime, dataset: str | None, notes: list[str])
         notes.append(f"{spared:,} old memes stay, because they are in a bank. Forget those by id")
 
 
-def _named(
-    store: Store, ids: list[str], dataset: str | None, problems: list[Problem], notes: list[str]
-) -> Iterator[list[Meme]]:
+def _selected(store: Store, where: Mapping[str, str], dataset: str | None, problems: list[Problem]) -> list[Meme]:
+    store.memes.check_datasets([] if dataset is None else [dataset])
+    known = store.memes.column_names()
+    if unknown := [name for name in where if not columns.find(name, known)]:
+        raise InputError(f"--where: no meme has the column {unknown[0]!r}. They have {', '.join(known) or 'none'}.")
+    # Files may spell one column in several ways.
+    spellings = [[(one, value.strip()) for one in known if columns.find(name, [one])] for name, value in where.items()]
+    found = {(m.dataset, m.id): m for cells in product(*spellings) for m in store.memes.with_cells(dict(cells))}
+    if not (memes := [meme for meme in found.values() if dataset in (None, meme.dataset)]):
+        cells = " and ".join(f"{name}={value}" for name, value in where.items())
+        problems.append(Problem(str(store.folder), None, None, f"no meme has {cells}"))
+    return memes
+
+
+def _named(store: Store, ids: list[str], dataset: str | None, problems: list[Problem]) -> list[Meme]:
     chosen: dict[tuple[str, str], Meme] = {}
     with store.catalog.writing():  # so that no running job adds one between the search and the mark
         for id in ids:
@@ -137,7 +148,10 @@ def _named(
                 problems.append(Problem(str(store.folder), None, id, f"no meme has the id {id!r}"))
             chosen |= {(meme.dataset, meme.id): meme for meme in found}
         store.forgotten.mark((dataset, id) for id in ids)
-    memes = list(chosen.values())
+    return list(chosen.values())
+
+
+def _with_notes(store: Store, memes: list[Meme], notes: list[str]) -> Iterator[list[Meme]]:
     if banks := sorted({bank for meme in memes for bank in store.banks.holding(meme)}):
         notes.append(f"their entries in these banks are gone too, so those no longer match: {', '.join(banks)}")
     yield memes

@@ -4,7 +4,9 @@ import glob
 import logging
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from pathlib import Path
+from typing import cast
 
 from memesift import arguments, files
 from memesift.arguments import PathLike, Progress, checked
@@ -20,6 +22,7 @@ from memesift.pipeline.scoring.session import ScoreOptions, ScoringSession, open
 from memesift.records import Meme
 from memesift.sources.opening import Source, SourceOptions, bursts, open_sources
 from memesift.sources.stdin import StandardInput
+from memesift.store import Store
 from memesift.tables import RecordStream, Tabular
 
 log = logging.getLogger(__name__)
@@ -27,13 +30,14 @@ log = logging.getLogger(__name__)
 
 @checked
 def score(
-    sources: PathLike | Iterable[PathLike],
+    sources: PathLike | Iterable[PathLike] | None = None,
     *,
     model: PathLike,
     store: PathLike | None = None,
     keep: bool = True,
     images: PathLike | None = None,
     dataset: str | None = None,
+    since: str | timedelta | None = None,
     columns: Mapping[str, str] | None = None,
     explain: bool = False,
     neighbours: int = 0,
@@ -52,28 +56,47 @@ def score(
     "ru,ar", or a folder of OCR models. `fast` takes the quick, lossy path for `image` and OCR, whichever the model was
     trained on. `judge` is an NLI or vision-language checkpoint, which decides the `judge_share` (5%) of memes nearest
     to the review threshold.
+
+    Without `sources`, it scores the store's own memes from its cache: those of `dataset`, and of the last "7d" with
+    `since`. Unless `keep` is off, the store holds each meme's latest decision, for the review queue.
     """
     options, trained = ScoreOptions(keep, explain, neighbours, ocr, fast, engine, judge, judge_share), Model.load(model)
-    opened, notes = open_for_scoring(sources, trained, images, dataset, columns)
+    opened, notes = open_for_scoring(sources, trained, store, images, dataset, since, columns)
     for note in notes:
         log.warning("%s", note)
 
     def results() -> Generator[Result, None, None]:
         with open_scoring(trained, store, options, device) as scoring:
             yield from (result for _, result in run_job(scoring, opened, progress))
-            for note in scoring.texts.notes(trained.features):
+            for note in scoring.notes + scoring.texts.notes(trained.features):
                 log.warning("%s", note)
 
     return RecordStream(results())
 
 
+@dataclass(frozen=True)
+class Stored:
+    """The store's own memes, in place of sources."""
+
+    dataset: str | None
+    since: datetime | None
+
+
 def open_for_scoring(
-    sources: PathLike | Iterable[PathLike],
+    sources: PathLike | Iterable[PathLike] | None,
     model: Model,
+    store: PathLike | None,
     images: PathLike | None,
     dataset: str | None,
+    since: str | timedelta | None,
     columns: Mapping[str, str] | None,
-) -> tuple[list[Source], list[str]]:
+) -> tuple[list[Source] | Stored, list[str]]:
+    if sources is None:
+        if store is None or images or columns:
+            raise InputError("Name some sources. Or name a --store to score its memes, without --images and --column.")
+        return Stored(dataset, None if since is None else arguments.moment("--since", since)), []
+    if since is not None:
+        raise InputError("--since chooses among a store's own memes, so it takes no sources.")
     source_options = SourceOptions(Path(images) if images else None, dataset, columns=columns or {}, labelled=False)
     opened, notes = open_sources(arguments.paths(sources), source_options)
     for encoder in map(registry.encoder_of, model.features.values()):
@@ -84,12 +107,18 @@ def open_for_scoring(
 
 
 def run_job(
-    scoring: ScoringSession, sources: Sequence[Source], progress: Progress | None, recall: Recall | None = None
+    scoring: ScoringSession, sources: Sequence[Source] | Stored, progress: Progress | None, recall: Recall | None = None
 ) -> Iterator[tuple[Meme | None, Result]]:
-    total = (
-        0 if any(isinstance(source, StandardInput) for source in sources) else sum(source.size for source in sources)
-    )
-    for done, pair in enumerate(scoring.run(bursts(sources), recall, total), 1):
+    if isinstance(sources, Stored):
+        memes = cast(Store, scoring.store).memes
+        memes.check_datasets([] if sources.dataset is None else [sources.dataset])
+        total = memes.count(sources.dataset, sources.since)
+        results = scoring.rescore(memes.pages(sources.dataset, sources.since))
+    else:
+        is_piped = any(isinstance(source, StandardInput) for source in sources)
+        total = 0 if is_piped else sum(source.size for source in sources)
+        results = scoring.run(bursts(sources), recall, total)
+    for done, pair in enumerate(results, 1):
         yield pair
         if progress:
             progress(done, total)
@@ -109,7 +138,7 @@ class JobReport(Tabular):
 
 @checked
 def write_scores(
-    sources: PathLike | Iterable[PathLike],
+    sources: PathLike | Iterable[PathLike] | None = None,
     *,
     out: PathLike,
     model: PathLike,
@@ -117,6 +146,7 @@ def write_scores(
     keep: bool = True,
     images: PathLike | None = None,
     dataset: str | None = None,
+    since: str | timedelta | None = None,
     columns: Mapping[str, str] | None = None,
     explain: bool = False,
     neighbours: int = 0,
@@ -132,14 +162,14 @@ def write_scores(
 
     The same call after a kill scores only the inputs that had no result yet, or an error. Errors are also logged.
     """
-    path, named, counts = Path(out), arguments.paths(sources), dict.fromkeys(DECISIONS, 0)
+    path, named, counts = Path(out), None if sources is None else arguments.paths(sources), dict.fromkeys(DECISIONS, 0)
     write = writer_for(path)
-    if path.resolve() in map(Path.resolve, named):
+    if path.resolve() in map(Path.resolve, named or ()):
         raise InputError(f"--out {out}: expected a file that is none of the sources")
     with open_scoring(
         Model.load(model), store, ScoreOptions(keep, explain, neighbours, ocr, fast, engine, judge, judge_share), device
     ) as scoring:
-        opened, notes = open_for_scoring(named, scoring.model, images, dataset, columns)
+        opened, notes = open_for_scoring(named, scoring.model, store, images, dataset, since, columns)
         banks = scoring.store.banks.version() if scoring.store else None
         settings = scoring.model.fingerprint, scoring.ocr.key, banks, str(store), keep, explain, neighbours
         judging = scoring.cascade and (scoring.cascade.identity.key, scoring.cascade.band)
@@ -152,12 +182,12 @@ def write_scores(
                 for meme, result in run_job(scoring, opened, progress, journal.recall):
                     if result.error:
                         log.error("%s", result.error)
-                    elif meme:
+                    elif meme and named is not None:  # the cache is as quick as the journal
                         journal.note(meme, result)
                     counts[result.decision] += 1
                     yield result
 
             with files.replacing(path) as file:
                 write(file, results(), Result)
-    timing, notes = scoring.stopwatch.timing(), notes + scoring.texts.notes(scoring.model.features)
+    timing, notes = scoring.stopwatch.timing(), notes + scoring.notes + scoring.texts.notes(scoring.model.features)
     return JobReport(str(path), sum(counts.values()), counts, journal.recalled, scoring.encoded, notes, timing)

@@ -1,6 +1,5 @@
 """`train`: fit a head on a store's cached features, calibrate it, set its thresholds, and save the model."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,11 +11,11 @@ from memesift import arguments, files, splits
 from memesift.arguments import Names, PathLike, Progress, checked
 from memesift.errors import InputError
 from memesift.heads import settings as head_settings
+from memesift.heads.classifier import any_flagged
 from memesift.heads.evaluation.metrics import Metrics
 from memesift.heads.evaluation.thresholds import Goals, HasOperatingPoints, OperatingPoint
 from memesift.heads.head import Head
 from memesift.heads.model import Model, Training, check_destination
-from memesift.heads.policy_file import BUILT_IN, read_policy
 from memesift.heads.registry import make_head
 from memesift.heads.target import Target
 from memesift.pipeline.extraction import cached
@@ -24,7 +23,7 @@ from memesift.pipeline.extraction.feature_specs import other_ocr
 from memesift.pipeline.training import examples, selection
 from memesift.pipeline.training.calibrated_fit import CalibratedFit
 from memesift.pipeline.training.examples import Examples
-from memesift.pipeline.training.feature_selection import pick_features
+from memesift.pipeline.training.feature_selection import pick_features, with_each_side
 from memesift.pipeline.training.grouping import Grouping
 from memesift.pipeline.training.initialisation import check_stages, fit_options, init_head, is_validation
 from memesift.pipeline.training.rule_matching import rule_matcher
@@ -108,6 +107,8 @@ def train(
         targets = examples.choose_targets(_trainable(members), target, positive)
         policy_text = examples.choose_policy(policy, targets[0]) if estimator.uses_policy else None
         memes, notes = examples.labelled(_trainable(members), targets, size)
+        memes, lack_features = with_each_side(source, features, memes)
+        notes += lack_features
         may_lack = policy_text is not None and not (estimator.supervised and target is not None)
         classes, lacking = _class_counts(memes, targets)
         if lacking and not may_lack:
@@ -119,12 +120,13 @@ def train(
             notes, estimator, memes = (
                 [f"with {lacking}, the policy alone ranks the memes"],
                 make_head("policy"),
-                sample(),
+                with_each_side(source, features, sample())[0],
             )
         learned = memes
         if estimator.fine_tuned:
             memes = memes + examples.labelled(list(filter(is_validation, members)), targets)[0]
         identities, left_out = pick_features(source, features, estimator.takes, memes)
+        identities = {name: one for name, one in identities.items() if estimator.supervised or one.reads != "post"}
         context = examples.feature_context(source, identities, policy_text)
         if policy is not None and not context.policy_features:
             raise InputError("--policy needs a feature with a text tower: a CLIP or SigLIP `image`, `text` or `sbert`.")
@@ -158,7 +160,8 @@ def train(
     trained_on = [(meme.dataset, meme.id, meme.image_hash or "") for meme in memes]
     quantiles = fit.quantiles(goals, sample_scores)
     model = Model(fit.classifiers, identities, thresholds, policy_text, training, trained_on, asked, rules, quantiles)
-    model = replace(model, ocr=ocr)
+    labels = None if lacking else any_flagged(targets, data.ys).astype(int).tolist()
+    model = replace(model, ocr=ocr, labels=labels, held_out=fit.held_out_scores(len(memes)))
     model.save(out)
     if estimator.fine_tuned:
         for file in Path(out).glob(_CHECKPOINTS):
@@ -210,20 +213,3 @@ def _notes(model: Model, held_out: int) -> list[str]:
     if odd := [split for split in model.training.splits if splits.role(split) is None]:
         notes.append(f"trained on the split {', '.join(odd)}. Only names such as val, dev and test are held out")
     return notes
-
-
-def retrain(*, store: Path, model: Path) -> TrainReport:
-    """Train a model again as it was asked for, on the labels that there are now. `policy` goes on as `auto`."""
-    old = Model.load(model)
-    if old.head.fine_tuned or old.targets[0].column is not None:
-        raise InputError("This model is slow to train, or predicts another column than the label. Use `train`.")
-    asked = dict(old.asked)
-    if old.head.supervised:
-        asked |= {"head": old.head, "settings": {}}
-    elif asked["head"] == "policy":
-        asked |= {"head": "auto", "settings": {}}
-    with tempfile.TemporaryDirectory() as scratch:
-        if old.policy not in (None, built_in := read_policy(BUILT_IN), replace(built_in, names=[])):
-            asked["policy"] = Path(scratch, "policy.txt")
-            asked["policy"].write_text(str(old.policy), "utf-8")
-        return train(store=store, out=model, **asked)

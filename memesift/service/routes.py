@@ -1,6 +1,7 @@
 """The routes for programs. An image comes as an upload or a stored id, and never as a path or an address."""
 
-from collections.abc import Callable, Sequence
+import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,16 +13,14 @@ from memesift.errors import InputError
 from memesift.pipeline.attribution.explainer import Explanation
 from memesift.pipeline.scoring.neighbours import Neighbours, near, near_words
 from memesift.pipeline.scoring.results import Result
-from memesift.pipeline.scoring.session import ScoringSession
 from memesift.records import Meme
-from memesift.service.metrics import ServiceMetrics
-from memesift.service.workers import Worker, tasks
-from memesift.sources.row_mapper import MAX_TEXT, with_text
-from memesift.sources.rows import printable
-from memesift.store import Store
+from memesift.service.workers import ServiceWorkers
+from memesift.sources.row_mapper import MAX_TEXT, with_post, with_text
+from memesift.sources.rows import Row, Table, printable
 from memesift.store.find import by_id
 
 Text = Annotated[str | None, Form(max_length=MAX_TEXT, description="The meme's text. Without it, OCR reads the image.")]
+Post = Annotated[str | None, Form(max_length=MAX_TEXT, description="The words posted beside the image.")]
 Upload = Annotated[UploadFile | None, File(description="An image file.")]
 OldUpload = Annotated[UploadFile | None, File(description="Another name for `image`.")]
 Id = Annotated[str | None, Form(description="A stored meme's id, in place of an image.")]
@@ -34,30 +33,6 @@ class Health:
     fingerprint: str  # the model's
 
 
-class ServiceWorkers:
-    """Scoring has a worker of its own, so that a slow explanation or a retraining never stops it."""
-
-    def __init__(self, scoring: ScoringSession, metrics: ServiceMetrics) -> None:
-        self.scoring, self.metrics = scoring, metrics
-        self.score = Worker(self._score, max_waiting=32, batch=32)
-        self.quick, self.writing, self.background = tasks(16), tasks(16), tasks(2)
-        metrics.waiting.set_function(lambda: self.score.waiting)
-
-    def _score(self, memes: Sequence[Meme]) -> list[Result]:
-        self.metrics.batches.observe(len(memes))
-        return [result for _, result in self.scoring.run([memes])]
-
-    @property
-    def store(self) -> Store:
-        if self.scoring.store is None:
-            raise InputError("This needs a store. Start the service with --store.")
-        return self.scoring.store
-
-    def close(self) -> None:
-        for worker in (self.score, self.quick, self.writing, self.background):
-            worker.close()
-
-
 def _either(image: UploadFile | None, picture: UploadFile | None) -> UploadFile | None:
     if image and picture:
         raise InputError("Send `image` or `picture`, and not both.")
@@ -66,6 +41,14 @@ def _either(image: UploadFile | None, picture: UploadFile | None) -> UploadFile 
 
 async def _uploaded(upload: UploadFile, id: str | None) -> Meme:
     return Meme("", id or upload.filename or "upload", Path(), content=await upload.read(), needs_copy=True)
+
+
+def _cells(metadata: str | None) -> dict[str, str]:
+    """As those of a label file's row: all text, with nested fields as `outer.inner`."""
+    row = Table(Path("columns")).json_row(1, metadata or "{}")
+    if not isinstance(row, Row):
+        raise InputError(f"columns: expected a JSON object. {row.cause.partition(' with an image')[0].capitalize()}")
+    return {name: cell.strip() for name, cell in row.cells.items()}
 
 
 def api(workers: ServiceWorkers) -> APIRouter:
@@ -87,11 +70,18 @@ def api(workers: ServiceWorkers) -> APIRouter:
         picture: OldUpload = None,
         text: Text = None,
         id: Annotated[str | None, Form(description="Given back in the result. By default, the file's name.")] = None,
+        post: Post = None,
+        columns: Annotated[str | None, Form(max_length=MAX_TEXT, description="Metadata, as a JSON object.")] = None,
+        keep: Annotated[bool, Form(description="Store it with its decision, for the review queue.")] = False,
+        dataset: Annotated[str, Form(min_length=1, description="Where to keep it.")] = "live",
     ) -> Result:
-        """Score one meme. It is not stored."""
+        """Score one meme. It is stored only with `keep`, and then gets a random id if it has none."""
         if (upload := _either(image, picture)) is None:
             raise InputError("image: Field required. It may also be called picture")
-        result = await workers.score(with_text(await _uploaded(upload, id), text))
+        if keep and not workers.store.catalog.is_writable:
+            raise InputError("keep: the store is read-only")
+        meme = with_post(with_text(await _uploaded(upload, id or (uuid.uuid4().hex if keep else None)), text), post)
+        result = await workers.score(meme.changed(dataset=printable(dataset) * keep, columns=_cells(columns)))
         workers.metrics.decisions.labels(result.decision).inc()
         response.status_code = 422 if result.error else 200
         return result
@@ -121,17 +111,19 @@ def api(workers: ServiceWorkers) -> APIRouter:
         id: Id = None,
         dataset: DatasetOfId = None,
         text: Text = None,
+        post: Post = None,
         method: Annotated[Literal["cached", "shap"], Form(description="`shap` adds words and regions.")] = "cached",
     ) -> Any:
         """Why the model gives a meme its score."""
         meme = await finder(_either(image, picture), id, dataset, text)
         return await (workers.quick if method == "cached" else workers.background)(
-            lambda: scoring.explain(meme(), method)
+            lambda: scoring.explain(with_post(meme(), post), method)
         )
 
     @router.get("/health")
-    async def health() -> Health:
+    def health() -> Health:
         """It answers only once the model and its encoders are loaded."""
+        workers.watch.refresh()
         return Health("ok", scoring.model.fingerprint)
 
     @router.get("/metrics", response_class=Response)

@@ -1,30 +1,36 @@
 """`serve`: put the routes together, and listen."""
 
 import logging
+import os
 import socket
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
+from types import FrameType
+from typing import Any
 
 import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from memesift.errors import InputError, MemesiftError
 from memesift.heads.model import Model
 from memesift.pipeline.scoring.session import ScoreOptions, open_scoring
 from memesift.service.guard import Guard, is_loopback, overloaded
-from memesift.service.labelling import labelling
 from memesift.service.metrics import ServiceMetrics
-from memesift.service.routes import ServiceWorkers, api
-from memesift.service.workers import OverloadError
+from memesift.service.model_routes import model_routes
+from memesift.service.page_routes import page_routes
+from memesift.service.routes import api
+from memesift.service.watch import ModelWatch, state_of
+from memesift.service.workers import OverloadError, ServiceWorkers
 
 log = logging.getLogger(__name__)
 
-MAX_UPLOAD = 25_000_000
+GRACE, LATEST = 10, 15  # seconds after a signal: for the open requests, and until the process ends whatever it does
 _SHORTEST_TOKEN = 16
 
 
@@ -37,7 +43,17 @@ def serve(
         )
     with application(model, store, token=token, options=options, device=device) as app, _listen(host, port) as listener:
         log.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False, proxy_headers=False)).run([listener])
+        settings: dict[str, Any] = {"access_log": False, "proxy_headers": False, "timeout_graceful_shutdown": GRACE}
+        _Server(uvicorn.Config(app, log_level="warning", **settings)).run([listener])
+
+
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """A thread can't be stopped, and stores and models are whole whenever a process ends."""
+        last = threading.Timer(LATEST, os._exit, [128 + sig])
+        last.daemon = True
+        last.start()
+        super().handle_exit(sig, frame)
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -56,12 +72,13 @@ def application(
     options: ScoreOptions | None = None,
     device: str = "auto",
 ) -> Iterator[FastAPI]:
-    metrics = ServiceMetrics()
+    metrics, state = ServiceMetrics(), state_of(model)
+    keeps = bool(store and os.access(store / "catalog.sqlite", os.W_OK))  # only the uploads that ask for it
     with (
-        open_scoring(Model.load(model), store, options or ScoreOptions(), device) as scoring,
-        closing(ServiceWorkers(scoring, metrics)) as workers,
+        open_scoring(Model.load(model), store, replace(options or ScoreOptions(), keep=keeps), device) as scoring,
+        closing(ServiceWorkers(scoring, ModelWatch(model, scoring, state), metrics)) as workers,
     ):
-        scoring.load()
+        scoring.use(scoring.trained, load=True)
         app = FastAPI(
             title="memesift",
             version=version("memesift"),
@@ -71,8 +88,8 @@ def application(
             exception_handlers={MemesiftError: _failed, OverloadError: _failed, RequestValidationError: _failed},
         )
         app.include_router(api(workers))
-        app.include_router(labelling(workers, model))
-        app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_UPLOAD)
+        app.include_router(page_routes(workers))
+        app.include_router(model_routes(workers))
         app.add_middleware(Guard, token=token, metrics=metrics)
         yield app
 

@@ -3,10 +3,23 @@
 import asyncio
 import queue
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any, Generic, TypeVar
+
+from memesift.errors import InputError
+from memesift.pipeline.scoring.results import Result
+from memesift.pipeline.scoring.session import ScoringSession
+from memesift.records import Meme
+from memesift.service.metrics import ServiceMetrics
+from memesift.service.watch import ModelWatch
+from memesift.sources import frames
+from memesift.store import Store
+
+_LONGEST_WAIT = 120  # seconds, of a request in a queue
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -38,6 +51,10 @@ class Worker(Generic[T, R]):
         return await asyncio.wrap_future(answer)
 
     def close(self) -> None:
+        """It waits only for the work in hand."""
+        with suppress(queue.Empty):
+            while job := self._queue.get_nowait():
+                job[1].cancel()
         self._queue.put(None)
         self._thread.join()
 
@@ -63,6 +80,37 @@ class Worker(Generic[T, R]):
                 future.set_result(answer)
 
 
-def tasks(max_waiting: int) -> Worker[Callable[[], Any], Any]:
-    """A worker that calls what it is handed."""
-    return Worker(lambda calls: [call() for call in calls], max_waiting=max_waiting)
+class ServiceWorkers:
+    """Scoring has a worker of its own, so that no animation, explanation or retraining stops it."""
+
+    def __init__(self, scoring: ScoringSession, watch: ModelWatch, metrics: ServiceMetrics) -> None:
+        self.scoring, self.watch, self.metrics = scoring, watch, metrics
+        self._stills = Worker(self._score, max_waiting=32, batch=32)
+        self._animations = Worker(partial(self._score, one_by_one=True), max_waiting=8)
+        self.quick, self.writing, self.background = (Worker(self._call, max_waiting=size) for size in (16, 16, 2))
+        metrics.waiting.set_function(lambda: self._stills.waiting + self._animations.waiting)
+
+    async def score(self, meme: Meme) -> Result:
+        is_animated = await asyncio.to_thread(frames.has_frames, meme.content or b"")
+        return await (self._animations if is_animated else self._stills)(meme)
+
+    def _score(self, memes: Sequence[Meme], *, one_by_one: bool = False) -> list[Result]:
+        self.watch.refresh()
+        self.metrics.batches.observe(len(memes))
+        if self.scoring.store:  # an id that was forgotten before this request may be used again
+            self.scoring.store.since = time.time() - _LONGEST_WAIT
+        return [result for _, result in self.scoring.run([memes], one_by_one=one_by_one)]
+
+    def _call(self, calls: Sequence[Callable[[], Any]]) -> list[Any]:
+        self.watch.refresh()
+        return [call() for call in calls]
+
+    @property
+    def store(self) -> Store:
+        if self.scoring.store is None:
+            raise InputError("This needs a store. Start the service with --store.")
+        return self.scoring.store
+
+    def close(self) -> None:
+        for worker in (self._stills, self._animations, self.quick, self.writing, self.background):
+            worker.close()

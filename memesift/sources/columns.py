@@ -12,6 +12,7 @@ _NAMES = {
     "filepath, picture, file, path, name",
     "id": "id, meme id, image id",
     "text": "text, text transcription, text corrected, sentence, translation, text ocr, ocr text, meme text",
+    "post": "post, post text",
     "label": "label, labels 0, labels",
     "split": "split, set, subset, partition",
 }
@@ -49,6 +50,8 @@ def assign_roles(file: Path, columns: list[str], chosen: Mapping[str, str], *, r
     for role, names in _NAMES.items():
         if role not in chosen and (name := next((n for n in names.split(", ") if n in free), None)):
             roles[role] = free.pop(name)
+    if {"dataset", "picture", "text_source"} <= set(columns):  # as memesift's own exports and results have them
+        roles["dataset"] = "dataset"
     if "label" not in roles and "label" not in chosen:
         verdicts = sorted(free[name] for name in _VERDICTS.intersection(free))
         if len(verdicts) == 1:

@@ -21,13 +21,17 @@ MIN_CHANGE = 16  # in any one cell, of 255: dithering stays below it, and a chan
 
 def is_animated(content: bytes) -> bool:
     """Also if that can't be told, so that `other_frames` gives the cause."""
+    return has_frames(content, if_damaged=True)
+
+
+def has_frames(content: bytes, *, if_damaged: bool = False) -> bool:
     if content.startswith(b"\xff\xd8"):
         return False
     try:
         with image_decoding.opened(content) as image:
             return _has_frames(image)
     except ItemError:
-        return True
+        return if_damaged
 
 
 def _has_frames(image: Image.Image) -> bool:
@@ -128,8 +132,9 @@ def file_of(image: Image.Image) -> bytes:
 
 
 def side_by_side(content: bytes) -> Image.Image:
-    """All the frames that are scored, in one image."""
+    """All the frames that are scored, in one image. A transparent first frame is on both grounds."""
     stills = [image_decoding.decode(file) for file in (content, *(file for _, file in other_frames(content)))]
+    stills[1:1] = filter(None, [stills[0].info.get(ON_DARK)])
     if len(stills) == 1:
         return stills[0]
     across = math.ceil(len(stills) ** 0.5)

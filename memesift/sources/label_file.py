@@ -35,6 +35,7 @@ class LabelFile(RowMapper):
             None if parent_folder == "dev" else parent_folder
         )  # ~/dev holds anything
         super().__init__(path, dataset or dataset_name(path.absolute().parent), split, named_split)
+        self.keeps_datasets = dataset is None
         self.images = path.absolute().parent  # it and `labels` are settled by `open_sources`, which sees every file
         self._surveyed: str | None = None  # the column whose values are in `_places`
         self._places: dict[str, str] = {}

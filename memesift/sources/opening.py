@@ -103,7 +103,7 @@ def _open(path: Path, options: SourceOptions, folder_classes: FolderClasses | No
     ]
     for file in found:
         # An archive that merely lies in a folder may be an upload, and must not speak for its own images.
-        for role in {"id", "text"} - set(options.columns) if isinstance(file.table, Archive) else ():
+        for role in {"id", "text", "dataset"} - set(options.columns) if isinstance(file.table, Archive) else ():
             file.roles.pop(role, None)
     return [folder, *found]
 

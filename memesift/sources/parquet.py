@@ -73,7 +73,11 @@ class Parquet(Table):
             for group in range(file.num_row_groups):
                 last = number + file.metadata.row_group(group).num_rows
                 try:
-                    for record in (one for batch in file.iter_batches(_BATCH, [group]) for one in batch.to_pylist()):
+                    for record in (
+                        one
+                        for batch in file.iter_batches(_BATCH, [group])
+                        for one in batch.to_pylist(maps_as_pydicts="lossy")
+                    ):
                         number += 1
                         record |= {
                             name: known.get(record[name]) for name, known in self._classes.items() if name in record

@@ -13,15 +13,20 @@ from memesift.sources.rows import EmbeddedImage, Row, printable
 MAX_TEXT = 100_000  # characters
 
 
-def _check(text: str | None) -> None:
+def _check(text: str | None, role: str = "text") -> None:
     if text and len(text) > MAX_TEXT:
-        raise ItemError(f"its text is longer than the limit of {MAX_TEXT:,} characters")
+        raise ItemError(f"its {role} is longer than the limit of {MAX_TEXT:,} characters")
 
 
 def with_text(meme: Meme, text: str | None) -> Meme:
     """A blank text is none, so that OCR reads the image."""
     _check(text)
     return meme.changed(text=printable(text), text_source="given") if text and text.strip() else meme
+
+
+def with_post(meme: Meme, post: str | None) -> Meme:
+    _check(post, "post")
+    return meme.changed(post=printable(post)) if post and post.strip() else meme
 
 
 def is_inline(name: str) -> bool:
@@ -36,6 +41,7 @@ class RowMapper:
         self._split, self._named_split = split, named_split
         self._source = str(path.resolve())
         self.roles: dict[str, str] = {}
+        self.keeps_datasets = False  # whether the rows of an export go back to their own
         self.labels: Mapping[str, int | None] = {}
 
     def cell(self, row: Row, role: str) -> str | None:
@@ -63,21 +69,26 @@ class RowMapper:
             raise ItemError(f"names no image: {column} is empty")
         text = row.cells.get(self.roles.get("text", ""))
         _check(text)
+        _check(post := row.cells.get(self.roles.get("post", "")), "post")
         if text in ("#NAME?", "#VALUE!", "#REF!"):  # what becomes of a text that starts with = or -
             raise ItemError(f"its text is a spreadsheet's error, {text}. Restore it, or empty it for OCR to read")
         if text and self.roles["text"] == "Translation":
             text = text.replace(" <sep> ", "\n").replace("<sep>", "\n")  # Multi3Hate's line break
         split = self._split or self.cell(row, "split") or split or self._named_split
         used = {column for role, column in self.roles.items() if role != "label"}
+        others = {column: value.strip() for column, value in row.cells.items() if column not in used}
+        if "dataset" in self.roles:  # an export's other columns describe the meme, and only these are its own
+            others = {name[8:]: value for name, value in others.items() if name.startswith("columns.")}
         inside = row.image or (_decoded(name) if is_inline(name) else None)
         meme = Meme(
-            dataset=self.dataset,
+            dataset=(self.keeps_datasets and self.cell(row, "dataset")) or self.dataset,
             id=self.id(row) or name,
             image=inside.place if inside else folder.find(name),
             text=text,
             text_source="given" if text else None,
             label=self.labels.get(self.cell(row, "label") or ""),
-            columns={column: value.strip() for column, value in row.cells.items() if column not in used},
+            post=post,
+            columns=others,
             listings=frozenset([(splits.canonical(split), self._source)] if split else []),
             file=str(self.path),
             line=row.line,

@@ -30,6 +30,10 @@ class BankTable:
         with self._catalog.reading() as db:
             return {row[0]: Bank(*row) for row in db.execute(query)}
 
+    def actions(self) -> dict[str, Action]:
+        with self._catalog.reading() as db:
+            return dict(db.execute("SELECT name, action FROM banks ORDER BY name").fetchall())
+
     def named(self, name: str) -> Bank:
         if name not in (banks := self.all()):
             raise InputError(

@@ -1,4 +1,4 @@
-"""The SQLite catalog: its schema, and the transactions that everything else in a store runs in."""
+"""The SQLite catalog: its migrations, and the transactions that everything else in a store runs in."""
 
 import errno
 import os
@@ -12,8 +12,9 @@ from typing import Any
 
 from memesift import files
 from memesift.errors import InputError, StoreError
+from memesift.store.schema import STAND_INS, STEPS
 
-FORMAT = 1
+FORMAT = len(STEPS)
 _APPLICATION = int.from_bytes(b"meme")
 _PATIENCE = 600  # seconds to wait for another process's commit
 
@@ -24,87 +25,6 @@ _CAUSES = {
     "SQLITE_IOERR": "the disk failed to read or write. If it is full, make room, and run this again",
     "SQLITE_BUSY": f"another program has kept the store locked for {_PATIENCE // 60} minutes",
 }
-_SCHEMA = """
-CREATE TABLE memes (
-    key INTEGER PRIMARY KEY AUTOINCREMENT,
-    dataset TEXT NOT NULL,
-    id TEXT NOT NULL,
-    picture TEXT NOT NULL,
-    text TEXT,
-    text_source TEXT,
-    given_label INTEGER,
-    verdict TEXT,
-    label INTEGER GENERATED ALWAYS AS (
-        CASE WHEN verdict IS NULL THEN given_label WHEN verdict = 'positive' THEN 1 WHEN verdict = 'negative' THEN 0 END
-    ),
-    columns TEXT NOT NULL,
-    listings TEXT NOT NULL,
-    picture_hash TEXT NOT NULL,
-    text_hash TEXT,
-    both_hash TEXT,
-    added TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ')),
-    UNIQUE (id, dataset)
-);
-CREATE INDEX memes_by_picture ON memes (picture_hash);
-CREATE INDEX memes_by_text ON memes (text_hash);
-CREATE INDEX memes_by_both ON memes (both_hash);
-CREATE INDEX memes_by_label ON memes (label) WHERE label IS NOT NULL;
--- Each rater's latest vote. Their majority is the meme's `verdict`.
-CREATE TABLE votes (
-    meme INTEGER NOT NULL REFERENCES memes,
-    rater TEXT NOT NULL,
-    vote TEXT NOT NULL,
-    added TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ')),
-    PRIMARY KEY (meme, rater)
-);
-CREATE TABLE banks (name TEXT PRIMARY KEY, action TEXT NOT NULL);
--- The banks' entries.
-CREATE TABLE known (
-    key INTEGER PRIMARY KEY AUTOINCREMENT,
-    bank TEXT NOT NULL REFERENCES banks,
-    meme INTEGER REFERENCES memes,
-    picture_hash TEXT,
-    pdq TEXT,
-    printed TEXT,
-    text TEXT,
-    added TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))
-);
-CREATE INDEX known_by_meme ON known (meme, pdq);
--- Hashes of the ids that were forgotten in the last 30 days.
-CREATE TABLE forgotten (mark TEXT PRIMARY KEY, time REAL NOT NULL) WITHOUT ROWID;
-CREATE INDEX forgotten_by_time ON forgotten (time);
--- Each identity as JSON, the shape of its rows, how many are committed, and how many its index holds.
-CREATE TABLE identities (
-    key TEXT PRIMARY KEY,
-    identity TEXT NOT NULL,
-    shape TEXT,
-    rows INTEGER NOT NULL DEFAULT 0,
-    indexed_rows INTEGER NOT NULL DEFAULT 0,
-    index_checksum INTEGER
-);
-CREATE TABLE features (name TEXT PRIMARY KEY, identity TEXT NOT NULL REFERENCES identities);
--- From an identity and an input's hash to its array row, text and details, with a CRC-32 of them all.
-CREATE TABLE entries (
-    identity TEXT NOT NULL REFERENCES identities,
-    input TEXT NOT NULL,
-    row INTEGER,
-    text TEXT,
-    details TEXT,
-    checksum INTEGER NOT NULL,
-    PRIMARY KEY (input, identity)
-);
-CREATE UNIQUE INDEX entries_by_row ON entries (identity, row);
--- Vectors of the built-in policy's lines, so that `train` needs no encoder.
-CREATE TABLE prompts (
-    identity TEXT NOT NULL,
-    text TEXT NOT NULL,
-    vector BLOB NOT NULL,
-    checksum INTEGER NOT NULL,
-    PRIMARY KEY (identity, text)
-);
--- Deleted rows that are still to be erased from the files.
-CREATE TABLE tombstones (identity TEXT NOT NULL REFERENCES identities, row INTEGER NOT NULL)
-"""
 
 # For `WHERE x IN {LIST}` with one JSON array as the parameter, which has no limit on its length.
 LIST = "(SELECT value FROM json_each(?))"
@@ -163,22 +83,38 @@ class Catalog:
         with self._reporting():
             self._db.row_factory = sqlite3.Row
             self._db.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")
+            self._db.execute("PRAGMA temp_store = MEMORY")
             self._db.execute("PRAGMA cache_size = -128000")  # KB: a commit that outgrows it must sync several times
+        self.format = FORMAT
         with self.writing() if create else self.reading() as db:
             if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 if not create:
                     raise self._absent()
-                for statement in _SCHEMA.split(";"):
-                    db.execute(statement)
+                self._migrate(0)
                 db.execute(f"PRAGMA application_id = {_APPLICATION}")
-                db.execute(f"PRAGMA user_version = {FORMAT}")
             if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
                 raise InputError(f"{self.folder}: its catalog.sqlite is not memesift's")
-            self.format: int = db.execute("PRAGMA user_version").fetchone()[0]
+            self.format = db.execute("PRAGMA user_version").fetchone()[0]
             if self.format > FORMAT:
                 raise InputError(
                     f"{self.folder}: has format {self.format}, and this memesift reads up to {FORMAT}. Upgrade it."
                 )
+
+    def _migrate(self, start: int) -> None:
+        for statement in ";".join(STEPS[start:]).split(";"):
+            self._db.execute(statement)
+        self._db.execute(f"PRAGMA user_version = {FORMAT}")
+
+    def _keep_up(self, *, writing: bool) -> None:
+        """An older store is migrated with its first commit, which may be another process's, or may be rolled back."""
+        self.format = self._db.execute("PRAGMA user_version").fetchone()[0]
+        for name, query in STAND_INS.items():
+            is_needed = self.format < FORMAT and not writing
+            self._db.execute(
+                f"CREATE TEMP VIEW IF NOT EXISTS {name} AS {query}" if is_needed else f"DROP VIEW IF EXISTS temp.{name}"
+            )
+        if writing and self.format < FORMAT:
+            self._migrate(self.format)
 
     @property
     def is_writable(self) -> bool:
@@ -218,6 +154,8 @@ class Catalog:
                 return
             self._db.execute(begin)
             with self._db:
+                if self.format < FORMAT:
+                    self._keep_up(writing=begin != "BEGIN")
                 yield self._db
 
     @contextmanager

@@ -5,7 +5,7 @@ import re
 import secrets
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -13,13 +13,13 @@ from itertools import chain
 from typing import Any, Literal, NamedTuple, Self
 
 from memesift.errors import InputError
-from memesift.records import STORED_READS, Meme, Reads, both_address, digest
+from memesift.records import READS, STORED_READS, Meme, Reads, both_address, digest
 from memesift.store.catalog import LIST, MEME_KEY, Catalog, for_rows
 from memesift.store.image_copies import copy_of
 
 _PAGE = 5000
 IS_MEME = "verdict IS NOT 'not a meme'"  # the others are kept only so that the vote can be taken back
-_READS: tuple[Reads, ...] = ("image", "text", "both")
+_NO_POST = digest("")  # the input of every meme without one, whose values never go
 
 
 @dataclass(frozen=True)
@@ -55,18 +55,19 @@ class MemeRow(NamedTuple):
     columns: str  # JSON
     listings: str  # JSON
     given_label: int | None
+    post: str | None
 
-    def hashes(self) -> tuple[str | None, str | None]:
-        """Of its text, and of both its image and its text."""
+    def hashes(self) -> tuple[str | None, str | None, str | None]:
+        """Of its text, of both its image and its text, and of its post."""
         text = None if self.text is None else digest(self.text)
-        return text, text and self.image_hash and both_address(self.image_hash, text)
+        return text, text and self.image_hash and both_address(self.image_hash, text), self.post and digest(self.post)
 
 
 _COLUMNS = [field.replace("image", "picture") for field in MemeRow._fields]
 _ROW = ", ".join(_COLUMNS)
 _UPSERT = (
-    f"INSERT INTO memes ({_ROW}, text_hash, both_hash) {{rows}} ON CONFLICT (id, dataset) DO UPDATE SET "
-    + ", ".join(f"{column} = excluded.{column}" for column in (*_COLUMNS[2:], "text_hash", "both_hash"))
+    f"INSERT INTO memes ({_ROW}, text_hash, both_hash, post_hash) {{rows}} ON CONFLICT (id, dataset) DO UPDATE SET "
+    + ", ".join(f"{column} = excluded.{column}" for column in (*_COLUMNS[2:], "text_hash", "both_hash", "post_hash"))
 )
 _to_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
 
@@ -81,7 +82,9 @@ def merge(old: Meme, new: Meme, relisted: frozenset[str] = frozenset()) -> Meme:
     relisted = relisted if new.listings else frozenset()
     listings = new.listings | {listing for listing in old.listings if listing[1] not in relisted}
     label = old.label if new.label is None else new.label
-    merged = new.changed(label=label, columns={**old.columns, **new.columns}, listings=listings)
+    merged = new.changed(
+        label=label, columns={**old.columns, **new.columns}, listings=listings, post=new.post or old.post
+    )
     is_reread = new.text is not None and old.text_source == "ocr"
     if new.text_source != "given" and not is_reread and old.text is not None and old.image_hash == new.image_hash:
         return merged.changed(text=old.text, text_source=old.text_source)
@@ -89,7 +92,15 @@ def merge(old: Meme, new: Meme, relisted: frozenset[str] = frozenset()) -> Meme:
 
 
 def _addresses(meme: Meme) -> set[str]:
-    return {address for reads in _READS if (address := meme.address(reads))}
+    return {address for reads in READS if (address := meme.address(reads))}
+
+
+def _stamp(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC).isoformat()[:19]}Z"
+
+
+def _of_dataset_since(dataset: str | None, since: datetime | None) -> tuple[str, str | None, str]:
+    return f"{IS_MEME} AND dataset = coalesce(?, dataset) AND added >= ?", dataset, _stamp(since) if since else ""
 
 
 class MemeTable:
@@ -109,6 +120,7 @@ class MemeTable:
             columns=json.loads(row["columns"]),
             listings=frozenset(map(tuple, json.loads(row["listings"]))),
             verdict=row["verdict"],
+            post=row["post"],
         )
 
     def _row(self, meme: Meme, label: int | None) -> MemeRow:
@@ -117,9 +129,8 @@ class MemeTable:
             copy = copy_of(meme.image_hash or "")
             image = copy if meme.needs_copy or image == str(self._folder / copy) else image
         columns, listings = _to_json(meme.columns) if meme.columns else "{}", _listings_json(meme.listings)
-        return MemeRow(
-            meme.dataset, meme.id, image, meme.image_hash, meme.text, meme.text_source, columns, listings, label
-        )
+        text = meme.text, meme.text_source
+        return MemeRow(meme.dataset, meme.id, image, meme.image_hash, *text, columns, listings, label, meme.post)
 
     def _by_name(self, columns: str, names: Iterable[Name]) -> list[Any]:
         ids: defaultdict[str, list[tuple[str]]] = defaultdict(list)
@@ -183,7 +194,43 @@ class MemeTable:
         return chain.from_iterable(self._pages(IS_MEME))
 
     def added_before(self, moment: datetime) -> Iterator[list[Meme]]:
-        return self._pages("added < ?", f"{moment.astimezone(UTC).isoformat()[:19]}Z")
+        return self._pages("added < ?", _stamp(moment))
+
+    def pages(self, dataset: str | None, since: datetime | None) -> Iterator[list[Meme]]:
+        """Those of this dataset, or of all, that came into the store at that moment or later."""
+        return self._pages(*_of_dataset_since(dataset, since))
+
+    def count(self, dataset: str | None, since: datetime | None) -> int:
+        condition, *parameters = _of_dataset_since(dataset, since)
+        with self._catalog.reading() as db:
+            return int(db.execute(f"SELECT count(*) FROM memes WHERE {condition}", parameters).fetchone()[0])
+
+    def with_cells(self, cells: Mapping[str, str]) -> list[Meme]:
+        """Those that have all these values in these columns."""
+        has_cell = "EXISTS (SELECT 1 FROM json_each(columns) AS cell WHERE cell.key = ? AND cell.value = ?)"
+        return self._select(" AND ".join([has_cell] * len(cells)), *chain(*cells.items()))
+
+    def column_names(self) -> list[str]:
+        with self._catalog.reading() as db:
+            return [name for (name,) in db.execute("SELECT DISTINCT cell.key FROM memes, json_each(columns) AS cell")]
+
+    def by_keys(self, keys: Sequence[int]) -> dict[int, Meme]:
+        with self._catalog.reading() as db:
+            rows = db.execute(f"SELECT * FROM memes WHERE key IN {LIST}", (json.dumps(list(keys)),))
+            return {row["key"]: self._meme(row) for row in rows}
+
+    def keys(self, memes: Iterable[Meme]) -> dict[Name, int]:
+        return {row[:2]: row[2] for row in self._by_name("dataset, id, key", ((m.dataset, m.id) for m in memes))}
+
+    def some_labelled(self, max_count: int) -> list[Meme]:
+        some = f"SELECT key FROM memes WHERE {LABELLED.condition} ORDER BY random() LIMIT ?"
+        return self._select(f"key IN ({some})", max_count)
+
+    def judged_images(self, hashes: Iterable[str]) -> set[str | None]:
+        """Those that some meme with a label has, or one that is "not a meme"."""
+        query = f"SELECT picture_hash FROM memes WHERE picture_hash IN {LIST} AND (+label IS NOT NULL OR NOT {IS_MEME})"
+        with self._catalog.reading() as db:
+            return {image for (image,) in db.execute(query, (json.dumps(list(hashes)),))}
 
     def labelled(self) -> list[Meme]:
         return self._select(LABELLED.condition)
@@ -240,8 +287,12 @@ class MemeTable:
                 if new != old:
                     changed[name] = new
             for_rows(db, _UPSERT, [(*row, *row.hashes()) for row in changed.values()])
-        pairs = [(before[name], new) for name, new in changed.items() if name in before]
-        lost = [{old.image_hash, *old.hashes()} - {new.image_hash, *new.hashes()} for old, new in pairs]
+            pairs = [(before[name], new) for name, new in changed.items() if name in before]
+            lost = [{old.image_hash, *old.hashes()} - {new.image_hash, *new.hashes()} for old, new in pairs]
+            for old in (old for old, new in pairs if old.image_hash != new.image_hash):  # its views are another's
+                db.execute(f"DELETE FROM decisions WHERE meme = {MEME_KEY}", (old.id, old.dataset))
+                held = db.execute(f"DELETE FROM held WHERE meme = {MEME_KEY} RETURNING input", (old.id, old.dataset))
+                lost.append({address for (address,) in held})
         return set(filter(None, chain.from_iterable(lost)))
 
     def as_meme(self, row: MemeRow) -> Meme:
@@ -249,16 +300,20 @@ class MemeTable:
         return self._meme(dict(zip(_COLUMNS, row, strict=True)) | {"label": row.given_label, "verdict": None})
 
     def remove(self, memes: Sequence[Meme]) -> set[str]:
-        """With their votes and their entries in banks. Returns the hashes that these memes had."""
+        """With their votes, history, decisions and entries in banks. Returns the hashes that these memes had."""
         with self._catalog.writing() as db:
-            stored = [old for meme in memes if (old := self.get(meme.dataset, meme.id))]
-            for table, column in (("votes", "meme"), ("known", "meme"), ("memes", "key")):
-                db.executemany(f"DELETE FROM {table} WHERE {column} = {MEME_KEY}", [(m.id, m.dataset) for m in stored])
-        return set().union(*map(_addresses, stored))
+            stored = list(self.get_many((meme.dataset, meme.id) for meme in memes).values())
+            keys = (json.dumps(list(self.keys(stored).values())),)
+            held = {address for (address,) in db.execute(f"SELECT input FROM held WHERE meme IN {LIST}", keys)}
+            for table in ("votes", "history", "decisions", "held", "known"):
+                db.execute(f"DELETE FROM {table} WHERE meme IN {LIST}", keys)
+            db.execute(f"DELETE FROM memes WHERE key IN {LIST}", keys)
+        return held.union(*map(_addresses, stored))
 
     def unused(self, addresses: Iterable[str]) -> list[str]:
+        holders = [f"memes WHERE {STORED_READS[reads]}_hash" for reads in READS] + ["held WHERE input"]
         free = " AND ".join(
-            f"NOT EXISTS (SELECT 1 FROM memes WHERE {STORED_READS[reads]}_hash = value)" for reads in _READS
+            [f"value != '{_NO_POST}'", *(f"NOT EXISTS (SELECT 1 FROM {one} = value)" for one in holders)]
         )
         with self._catalog.reading() as db:
             rows = db.execute(f"SELECT value FROM json_each(?) WHERE {free}", (json.dumps(list(addresses)),))

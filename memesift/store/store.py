@@ -12,6 +12,7 @@ from memesift.records import Array, Identity, Meme, Value
 from memesift.store import image_copies
 from memesift.store.banks import BankTable
 from memesift.store.catalog import Catalog
+from memesift.store.decisions import DecisionTable
 from memesift.store.features import FeatureTable
 from memesift.store.forgotten import ForgottenIds
 from memesift.store.memes import MemeTable
@@ -31,6 +32,7 @@ class Store:
         self.features = FeatureTable(self.catalog)
         self.prompts = PromptCache(self.catalog)
         self.votes = VoteTable(self.catalog)
+        self.decisions = DecisionTable(self.catalog, self.memes)
         self.banks = BankTable(self.catalog)
         self.forgotten = ForgottenIds(self.catalog)
         self.views: dict[object, Any] = {}  # what searches have worked out, each for one version of the catalog

@@ -10,7 +10,7 @@ import memesift
 from memesift.embedder import registry
 from memesift.errors import InputError, MemesiftError
 from memesift.heads.model import Model
-from memesift.pipeline.train import retrain
+from tests import fakes
 from tests.fakes import BLUE, RED, jsonl, square
 
 
@@ -116,5 +116,5 @@ def test_a_model_folder_runs_no_code(tiny, labels, tmp_path):
 def test_a_custom_policy_survives_retraining(store, tmp_path):
     (tmp_path / "policy.txt").write_text("Flag:\n- #red\nAllow: flag: blue\ncool")
     memesift.train(store=store, out=tmp_path / "m", head="policy", policy=tmp_path / "policy.txt")
-    assert retrain(store=store, model=tmp_path / "m").head == "auto"
-    assert Model.load(tmp_path / "m").policy.lines == ["#red", "flag: blue", "cool"]
+    assert fakes.retrained(store, tmp_path / "m").head == "auto"
+    assert Model.load(tmp_path / "m/candidate").policy.lines == ["#red", "flag: blue", "cool"]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow.parquet
@@ -12,11 +13,14 @@ from memesift.embedder import registry
 from memesift.heads import model
 from memesift.records import digest
 from memesift.store import Store, catalog
-from tests.fakes import jsonl
+from tests.fakes import everything, jsonl
 
 HERE = Path(__file__).parent
 MODELS = sorted(HERE.glob("format-*/models/*"))
 FORMATS = sorted(store.parent for store in HERE.glob("format-*/store"))
+
+
+FIRST_VOTES = [["042", "b", "negative"], ["042", "a", "positive"], ["041", "b", "positive"], ["041", "a", "positive"]]
 
 
 def contents(folder):
@@ -27,6 +31,15 @@ def contents(folder):
         + [dict(row["votes"]), digest(json.dumps([row["image"], row["sbert"], row["tokens"]]))]
         for row in pyarrow.parquet.read_table(folder / "all.parquet").to_pylist()
     ]
+
+
+def decided(store):
+    """The posts with their decisions, and the history of votes."""
+    with Store(store) as opened:
+        memes, history = list(opened.memes), opened.votes.history(None, 100)
+        decisions = opened.decisions.of(memes)
+    posts = [[m.id, m.post, m.columns["user"], decisions[m.dataset, m.id].result["decision"]] for m in memes if m.post]
+    return [posts, [[cast.id, cast.rater, cast.vote] for cast in history]]
 
 
 def listing(folder):
@@ -60,10 +73,28 @@ def test_a_store(copy, monkeypatch):
     found = memesift.info(store=store, verify=True)
     assert (found.damage, [(bank.name, bank.entries) for bank in found.banks]) == ([], [("known", 1)])
     assert contents(folder) == expected["store"]
+    assert decided(store) == expected.get("decided", [[], FIRST_VOTES])
     assert memesift.embed(store=store).encoded == 0
     assert [one.label for one in memesift.similar("001", store=store, k=3).neighbours] == [1] * 3
     assert memesift.forget("002", store=store).memes == found.memes - 1
     assert memesift.train(store=store, out=folder / "new").held_out.auroc > 0.9
+
+
+@pytest.mark.parametrize("copy", FORMATS[:1], indirect=True)
+def test_a_store_of_format_1_is_migrated_by_its_first_commit_and_not_by_reading(copy):
+    (folder, expected), store = copy, copy[0] / "store"
+    before = everything(store)
+    with Store(store) as reader, Store(store) as writer:
+        assert (contents(folder), decided(store), everything(store)) == (expected["store"], [[], FIRST_VOTES], before)
+        meme = reader.memes.get("weather", "001")
+        with suppress(KeyError), writer.catalog.writing():
+            writer.votes.cast(meme, "c", "negative")
+            raise KeyError
+        assert (writer.votes.on(meme), memesift.info(store=store).format) == ({}, 1)
+        writer.commit([meme.changed(post="some words")], [])
+        assert (reader.memes.get("weather", "001").post, reader.catalog.format) == ("some words", catalog.FORMAT)
+        assert [[cast.id, cast.rater, cast.vote] for cast in reader.votes.history(None, 9)] == FIRST_VOTES
+    assert (contents(folder), memesift.Banks(store).list().banks[0].entries) == (expected["store"], 1)
 
 
 @pytest.mark.parametrize(("copy", "head"), [(path.parents[1], path.name) for path in MODELS], indirect=["copy"])

@@ -9,23 +9,23 @@ import uvicorn
 from memesift.service.server import application
 
 
+@contextmanager
+def running(model, store=None, token=None, port=0):
+    """The real server on a loopback port, and a client for it."""
+    with application(model, store, token=token) as app, socket.create_server(("127.0.0.1", port)) as listener:
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None))
+        (thread := threading.Thread(target=server.run, args=[[listener]])).start()
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        try:
+            with httpx2.Client(base_url=address, trust_env=False, timeout=60) as client:
+                client.get("/health").raise_for_status()
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
 @pytest.fixture
 def serve():
-    """Start the real server on a free loopback port, and get a client for it."""
-
-    @contextmanager
-    def running(model, store, token):
-        with application(model, store, token=token) as app, socket.create_server(("127.0.0.1", 0)) as listener:
-            server = uvicorn.Server(uvicorn.Config(app, log_config=None))
-            (thread := threading.Thread(target=server.run, args=[[listener]])).start()
-            address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            try:
-                with httpx2.Client(base_url=address, trust_env=False, timeout=60) as client:
-                    client.get("/health").raise_for_status()
-                    yield client
-            finally:
-                server.should_exit = True
-                thread.join()
-
     with ExitStack() as servers:
         yield lambda model, store=None, token=None: servers.enter_context(running(model, store, token))

@@ -1,11 +1,19 @@
+import csv
+import io
+import json
 import re
+import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
+import httpx2
 import pytest
+from PIL import Image
 
 import memesift
-from memesift.service import server
+from memesift.heads.model import Model
+from memesift.service import guard, server
 from tests import fakes
 
 TOKEN = "a long enough secret"
@@ -53,7 +61,7 @@ def test_without_a_store(serve, model, upload):
 
 
 def test_uploads_are_capped(serve, model, monkeypatch):
-    monkeypatch.setattr(server, "MAX_UPLOAD", 10_000)
+    monkeypatch.setattr(guard, "MAX_UPLOAD", 10_000)
     client = serve(model)
     assert client.post("/score", files={"picture": bytes(20_000)}).status_code == 413
     unsized = iter([b'--b\r\nContent-Disposition: form-data; name="picture"; filename="a"\r\n\r\n', bytes(20_000)])
@@ -102,3 +110,94 @@ def test_requests_share_batches_and_overload_is_refused_at_once(serve, model, tm
     served = {n: reply.json() for n, reply in enumerate(replies) if reply.is_success}
     assert all((r["id"], r["decision"]) == (str(n), ["allow", "review"][n % 2]) for n, r in served.items())
     assert float(re.search(r"batch_size_count (.*)", client.get("/metrics").text)[1]) < len(served) * 0.75
+
+
+def test_a_post_is_kept_on_request_and_reaches_the_queue(serve, model, store, upload):
+    client, rater = serve(model, store), {"rater": "=cmd()"}
+    fields = {"post": "@hello", "columns": json.dumps({"user": {"id": 7}, "link": "=1+1"})}
+    assert client.post("/score", files=upload, data=fields).json()["kept_as"] is None
+    kept = [client.post("/score", files=upload, data=fields | {"keep": "true"}).json() for _ in range(2)]
+    assert (kept[0]["columns"], kept[0]["kept_as"] != kept[1]["kept_as"]) == ({"user.id": "7", "link": "=1+1"}, True)
+    (waiting,) = client.post("/labelling/review", json=rater).json()
+    item = client.post("/labelling/meme", json=waiting).json()
+    assert (item["post"], item["copies"], item["image"][:10]) == ("@hello", 1, "data:image")
+    for _ in range(2):  # as when the answer is lost
+        client.post("/labelling/vote", json=waiting | rater | {"vote": "positive", "with_copies": True})
+    assert len(client.post("/labelling/history", json={}).json()) == 2
+    rows = list(csv.DictReader(io.StringIO(client.post("/labelling/verdicts").content.decode("utf-8-sig"))))
+    assert [(row["action"], row["post"], json.loads(row["votes"])) for row in rows] == [
+        ("remove", "'@hello", {"=cmd()": "positive"})
+    ] * 2
+    client.post("/labelling/vote", json=waiting | {"rater": "b", "vote": "negative"})
+    assert [one["id"] for one in client.post("/labelling/history", json={"disputed": True}).json()] == [waiting["id"]]
+    assert "JSON object" in client.post("/score", files=upload, data={"columns": "[1]"}).json()["detail"]
+
+
+def test_a_changed_model_is_taken_up_unless_it_is_damaged(serve, model, store, upload):
+    client = serve(model, store)
+    new = memesift.train(store=store, out=model, head="logreg").fingerprint
+    assert client.post("/score", files=upload).json()["fingerprint"] == new
+    (model / "model.json").write_text('{"memesift_model": 2, "head"')
+    assert client.post("/score", files=upload).json()["fingerprint"] == new
+    newer = memesift.train(store=store, out=model, head="knn").fingerprint
+    assert client.get("/health").json()["fingerprint"] == newer
+
+
+def test_a_candidate_takes_votes_from_outside_the_models_datasets(serve, store, tmp_path):
+    memesift.train(store=store, out=(model := tmp_path / "model"), datasets="squares")
+    memesift.embed(fakes.square(tmp_path / "other/a.png", seed=77), store=store)
+    client = serve(model, store)
+    client.post("/labelling/vote", json={"dataset": "other", "id": "a.png", "rater": "a", "vote": "positive"})
+    assert client.post("/labelling/retrain").json()["trained"]
+    assert (Model.load(model).training.n, Model.load(model / "candidate").training.n) == (45, 46)
+    assert client.post("/labelling/use", json={"name": "candidate", "fingerprint": "another"}).status_code == 422
+    assert memesift.forget("a.png", store=store, models=model).retrain[0].folder == str(model / "candidate")
+
+
+def half_sent(client):
+    connection = socket.create_connection((client.base_url.host, client.base_url.port), timeout=30)
+    connection.sendall(b"POST /score HTTP/1.1\r\nHost: localhost\r\nContent-Length: 5000\r\n\r\nsome")
+    return connection
+
+
+def test_stalled_uploads_hold_up_nobody_and_are_ended(serve, model, upload, monkeypatch):
+    monkeypatch.setattr(guard, "SILENCE", 3)
+    client = serve(model)
+    stalled = [half_sent(client) for _ in range(guard.MAX_REQUESTS + 6)]
+    assert client.post("/score", files=upload).status_code == 200
+    for connection in stalled:
+        with connection:
+            assert connection.recv(100).startswith(b"HTTP/1.1 408")
+
+
+def test_no_work_is_done_for_a_client_that_has_left(serve, model, tmp_path, monkeypatch):
+    client, gate, entered, seen, encode = serve(model), threading.Event(), threading.Event(), [], fakes.Pixels.encode
+
+    def slowly(self, batch):
+        entered.set(), seen.extend(batch), gate.wait(60)
+        return encode(self, batch)
+
+    monkeypatch.setattr(fakes.Pixels, "encode", slowly)
+    files = [{"image": fakes.square(tmp_path / "s.png", seed=n).read_bytes()} for n in range(5)]
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(client.post, "/score", files=files[0])
+        entered.wait(60)
+        for one in files[1:4]:
+            with pytest.raises(httpx2.TimeoutException):
+                client.post("/score", files=one, timeout=0.3)
+        time.sleep(0.5)
+        gate.set()
+    assert (first.result().status_code, client.post("/score", files=files[4]).status_code, len(seen)) == (200, 200, 2)
+
+
+def test_a_long_animation_does_not_hold_up_a_still(serve, model, upload, monkeypatch):
+    client, gate, entered = serve(model), threading.Event(), threading.Event()
+    monkeypatch.setattr("memesift.sources.frames.other_frames", lambda _: [entered.set(), gate.wait(60)][:0])
+    stills = [Image.new("RGB", (32, 32), colour) for colour in ("red", "blue")]
+    stills[0].save(gif := io.BytesIO(), "GIF", save_all=True, append_images=stills[1:])
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(client.post, "/score", files={"image": gif.getvalue()})
+        entered.wait(60)
+        assert (client.post("/score", files=upload).status_code, slow.done()) == (200, False)
+        gate.set()
+    assert slow.result().status_code == 200

@@ -49,7 +49,7 @@ class Explanation(Attributions, ImageAliases, Tabular):
     head: str
     fingerprint: str  # the model's
     decision: Literal["allow", "review", "block"]
-    decided_by: Literal["score", "bank", "unread", "judge"] = "score"
+    decided_by: Literal["score", "bank", "unread", "judge", "post"] = "score"
     score: float
     calibrated: bool
     thresholds: Thresholds

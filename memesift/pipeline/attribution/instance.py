@@ -96,7 +96,8 @@ class Instance:
     @cached_property
     def parts(self) -> Parts:
         """Only the sides that the model reads are cut up."""
-        encoders = [encoder for encoder in map(encoder_of, self.model.features.values()) if encoder.perturbed]
+        encoders = [encoder_of(one) for one in self.model.features.values() if one.reads != "post"]
+        encoders = [encoder for encoder in encoders if encoder.perturbed]
         reads = {encoder.identity.reads for encoder in encoders if not encoder.given(self.meme)}
         areas = segment(self.image, text_boxes(self.ocr.details or {})) if reads - {"text"} else []
         text = self.meme.text or ""
@@ -140,7 +141,7 @@ class Perturbations:
     def _values(self, identity: Identity, perturbations: Sequence[Perturbation]) -> list[Value]:
         instance = self._instance
         encoder = encoder_of(identity)
-        if not encoder.perturbed:
+        if not encoder.perturbed or identity.reads == "post":
             return [instance.value(identity)] * len(perturbations)
         if encoder.given(instance.meme):
             texts = [self._text(text) for _, text in perturbations]

@@ -54,7 +54,7 @@ def by_gradients(instance: Instance, *, zero: bool, max_steps: int) -> tuple[Att
 
 def _encoder(instance: Instance, name: str, zero: bool) -> Trace | None:
     identity = instance.model.features[name]
-    if not encoder_of(identity).differentiable:
+    if identity.reads == "post" or not encoder_of(identity).differentiable:
         return None
     if identity.reads == "text":
         return instance.runner.encoder(identity).trace(instance.meme.text or "", zero=zero)

@@ -1,6 +1,8 @@
 """Read cached features as the arrays that a head takes."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,13 +15,49 @@ from memesift.records import Array, Identity, Meme, Problem, Reads, Value
 from memesift.store import Store
 
 
+def other_path(identity: Identity) -> Identity | None:
+    """The fast feature of an exact one, or the reverse. They lie in one space, so each can stand in for the other."""
+    encoder = encoder_of(identity)
+    exact = {name: value for name, value in identity.options.items() if name not in encoder.fast_options}
+    other = replace(identity, options=exact) if "fast" in identity.options else encoder.fast()
+    return other if other != identity and identity.kind == "vector" else None
+
+
+def of_post(identity: Identity) -> Identity:
+    """The same text feature, of the words beside the image."""
+    return replace(identity, reads="post")
+
+
 def with_features(store: Store, features: Mapping[str, Identity], memes: list[Meme]) -> list[Meme]:
-    """Those that have all these features."""
-    for identity in features.values():
+    """Those that have all these features, by either path. Those of a post can always be made."""
+    for identity in (one for one in features.values() if one.reads != "post"):
         encoder, addresses = encoder_of(identity), [meme.address(identity.reads) or "" for meme in memes]
         present = store.features.present(encoder.source, addresses)
+        if other := other_path(encoder.source):
+            present |= store.features.present(other, set(addresses) - present)
         memes = [meme for meme, at in zip(memes, addresses, strict=True) if encoder.given(meme) or at in present]
     return memes
+
+
+def stand_in_notes(store: Store, features: Mapping[str, Identity], memes: Sequence[Meme]) -> list[str]:
+    return notes_on_stand_ins(count_stand_ins(store, features, memes))
+
+
+def count_stand_ins(store: Store, features: Mapping[str, Identity], memes: Sequence[Meme]) -> Counter[str]:
+    counts = Counter[str]()
+    for name, identity in features.items():
+        if other := other_path(identity):
+            addresses = {meme.address(identity.reads) or "" for meme in memes}
+            counts[name] = len(store.features.present(other, addresses - store.features.present(identity, addresses)))
+    return counts
+
+
+def notes_on_stand_ins(counts: Counter[str]) -> list[str]:
+    return [
+        f"{count:,} images have `{name}` only by the other path, --fast or exact, which stands in"
+        for name, count in counts.items()
+        if count
+    ]
 
 
 def as_input(identity: Identity, values: Sequence[Value]) -> Array:
@@ -36,6 +74,9 @@ def read_inputs(store: Store, features: Mapping[str, Identity], memes: Sequence[
     for name, identity in features.items():
         encoder = encoder_of(identity)
         found = stored_values(store, identity, memes) if encoder.stored else _encode_from_files(store, identity, memes)
+        if identity.reads == "post" and (lacking := [m for m, value in zip(memes, found, strict=True) if not value]):
+            made = iter(_encode_from_files(store, identity, lacking))  # which takes no file
+            found = [value or next(made) for value in found]
         values = [value for value in found if value is not None]
         if missing := len(memes) - len(values):
             advice = encoder.advice(name, f"memesift embed --store {store.folder} --features", store.features.named())
@@ -49,7 +90,11 @@ def stored_values(store: Store, identity: Identity, memes: Sequence[Meme]) -> li
     encoder = encoder_of(identity)
     given = list(map(encoder.given, memes))
     found = iter(store.values(encoder.source, [meme for meme, value in zip(memes, given, strict=True) if not value]))
-    return [value or next(found) for value in given]
+    values = [value or next(found) for value in given]
+    if not all(values) and (other := other_path(encoder.source)):
+        found = iter(store.values(other, [meme for meme, value in zip(memes, values, strict=True) if not value]))
+        return [value or next(found) for value in values]
+    return values
 
 
 def stored_readings(store: Store, ocr: Identity, memes: Sequence[Meme]) -> list[Value | None]:

@@ -73,6 +73,7 @@ class Extractor:
         self._memory_cache, self.stopwatch = runner.memory_cache, stopwatch or Stopwatch()
         self.executor = executor_named(engine)(runner, self.stopwatch)
         self._total, self._done, self._max_tasks = total, 0, _FIRST_TASKS
+        self._limit = BATCH_SIZE
         self._running: set[Future[Batch]] = set()
         self._gc_thresholds: tuple[int, int, int] | None = None  # to restore
         self._counting = threading.Lock()
@@ -88,6 +89,10 @@ class Extractor:
         wait(running)
         if self._gc_thresholds:
             gc.set_threshold(*self._gc_thresholds)
+
+    def go_one_by_one(self) -> None:
+        """So that another job's batch waits for one input at the most."""
+        self._limit, self.executor.batches_ahead = 1, 0
 
     def _expect_many(self) -> None:
         self.executor.expect_many()
@@ -140,7 +145,7 @@ class Extractor:
         ]  # the others have no network
         limit, start = self.executor.tasks_at_once(wanted) if tasks else BATCH_SIZE, 0
         while start < len(batch.items):
-            size = min(self._max_tasks, limit)
+            size = min(self._max_tasks, self._limit, limit)
             own, tasks = tasks[:size], tasks[size:]
             stop = tasks[0].row if tasks else len(batch.items)
             self._max_tasks = min(BATCH_SIZE, self._max_tasks + len(own))

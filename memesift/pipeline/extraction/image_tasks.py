@@ -69,7 +69,7 @@ def later_frames(image: tuple[File, str | None]) -> list[tuple[int, bytes]]:
 def prepare_inputs(steps: Mapping[str, Preprocessing], request: Request) -> dict[str, Any] | bytes:
     """Each feature's input, by identity key. Without features, it only checks that the image decodes."""
     content = _unchanged(request.file, request.image_hash)
-    view = request.view if request.view and request.view.name else None
+    view = request.view if request.view and request.view.changes_image else None
     if request.for_device and not view and image_decoding.is_plain_jpeg(content):
         return content
     prepared: dict[str, Any] = {}

@@ -126,7 +126,8 @@ class LocalExecutor:
             own = [task for task in tasks if key in task.parents and not isinstance(outcomes[task.row], ItemError)]
             addresses = [task.meme.address(identity.reads) for task in own]
             for task, address in zip(own, addresses, strict=True):
-                inputs[address] = input_of(encoder, task.prepared.pop(key, None), task.meme.text, task.parents[key])
+                words = task.meme.words(identity.reads)
+                inputs[address] = input_of(encoder, task.prepared.pop(key, None), words, task.parents[key])
             values = dict(zip(inputs, self._run(identity, list(inputs.values())), strict=True))
             for task, address in zip(own, addresses, strict=True):
                 value, outcome = values[address], outcomes[task.row]

@@ -31,7 +31,7 @@ class Lookup:
     ) -> None:
         self._identities, self._ocr = identities, ocr
         self._store, self._memory_cache, self._fetch = store, memory_cache, fetch
-        self._needs_text = any(identity.reads != "image" for identity in identities)
+        self._needs_text = any(identity.reads in ("text", "both") for identity in identities)
         # A batch's slots live as long as the batch, and so until the store has their values.
         self._in_flight: WeakValueDictionary[int, Slots] = WeakValueDictionary()
         self._claiming = threading.Lock()

@@ -37,9 +37,10 @@ class Found(NamedTuple):
     match: Match
     view: str | None
 
-    def applied(self, result: Result) -> Result:
+    def applied(self, result: Result, seen: Seen) -> Result:
+        """An entry to allow says nothing of the words beside the image."""
         match = self.match
-        if match.certain:
+        if match.certain and (match.action == "block" or seen.view != "post"):
             return replace(result, match=match, decision=match.action, decided_by="bank", view=self.view)
         if match.action == "block" and result.decision == "allow":
             return replace(result, match=match, decision="review", decided_by="bank", view=self.view)
@@ -80,30 +81,35 @@ class BankMatcher:
             for key, address in memes.items():
                 self._index.add_meme(key, address, vectors[address].array if address in vectors else None)
             self._indexed = newest
-        return [*self._compared, OUTLINES, WORDS]
+        return [*self.compared, OUTLINES, WORDS]
 
     @property
-    def _compared(self) -> list[Identity]:
-        return [self._pdq, *([self._image] if self._image else [])]
+    def compared(self) -> list[Identity]:
+        return [self._pdq, *([self._image] if self._image else [])] if self._index else []
 
-    def __call__(self, stills: Sequence[Still]) -> tuple[list[Found | Problem | None], NewValues]:
+    def __call__(
+        self, stills: Sequence[Still], *, without_files: bool = False
+    ) -> tuple[list[Found | Problem | None], NewValues]:
         """Each one's best match, and the texts that had to be read for them."""
         found: list[Found | Problem | None] = [None] * len(stills)
         views = {
-            row: [still.whole, *(seen for seen in still.views if seen.view)]
-            for row, still in enumerate(stills)
-            if self._pdq.key in still.whole.values and not still.problem
+            row: [still.whole, *(seen for seen in still.views if seen.view and seen.view != "post")]
+            for row, still in enumerate(stills if self._index else ())
+            if (without_files or self._pdq.key in still.whole.values) and not still.problem
         }
-        suspects = [(row, own[0].meme.changed(view=view)) for row, own in views.items() for view in self._suspects(own)]
-        batches = extract([meme for _, meme in suspects], self._compared, self._store, self._runner) if suspects else ()
-        for (row, _), seen in zip(suspects, seen_in(batches, self._compared), strict=True):
+        to_search = {} if without_files else views
+        suspects = [
+            (row, own[0].meme.changed(view=one)) for row, own in to_search.items() for one in self._suspects(own)
+        ]
+        batches = extract([meme for _, meme in suspects], self.compared, self._store, self._runner) if suspects else ()
+        for (row, _), seen in zip(suspects, seen_in(batches, self.compared), strict=True):
             if isinstance(seen, Problem):
                 found[row] = seen
             else:
                 views[row].append(seen)
         near = {row: self._near(own) for row, own in views.items() if not found[row]}
-        readings = {row: stills[row].reading for row, own in near.items() if own}
-        to_read = [row for row, reading in readings.items() if reading.value is None]
+        readings = {row: Reading(stills[row].whole.values.get(self._ocr.key)) for row, own in near.items() if own}
+        to_read = [row for row, reading in readings.items() if reading.value is None and not without_files]
         texts, new = values_of([stills[row].whole.meme for row in to_read], self._ocr, self._store, self._runner)
         for row, text in zip(to_read, texts, strict=True):
             if isinstance(text, Problem):
@@ -132,7 +138,7 @@ class BankMatcher:
         keys = []
         for seen in views:
             image = seen.values.get(self._image.key) if self._image else None
-            keys.append((seen, MatchKey.of(seen.meme, seen.values[self._pdq.key], image, None)))
+            keys.append((seen, MatchKey.of(seen.meme, seen.values.get(self._pdq.key), image, None)))
         whole, key = keys[0]
         keys[0] = whole, replace(key, may_allow=_hash_shows_all(views))
         keys[1:] = [(seen, replace(own, may_allow=False)) for seen, own in keys[1:]]
@@ -167,7 +173,7 @@ def _best(near: Sequence[tuple[Seen, MatchKey, list[Known]]], reading: Reading) 
         is_framed = len(letters(reading.text(None) or "")) - len(letters(own)) > _STRAY_LETTERS
         # Entries of release 1 hold the plain reading, whose rows run across panels.
         texts = {own, own if seen.view else reading.details.get("plain", own)}
-        for text in [None] if reading.value and is_unread(reading.value) else sorted(texts):
+        for text in [None] if not reading.value or is_unread(reading.value) else sorted(texts):
             may_allow = key.may_allow and (text == own or sorted(letters(text or "")) == sorted(letters(own)))
             read = replace(key, entry=replace(key.entry, printed=text), is_framed=is_framed, may_allow=may_allow)
             found += [Found(match, seen.view)] if (match := best_match(known, read)) else []

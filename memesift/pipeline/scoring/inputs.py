@@ -9,7 +9,7 @@ from memesift.pipeline.extraction import image_tasks
 from memesift.pipeline.extraction.batch import Item
 from memesift.pipeline.extraction.workers import Workers
 from memesift.pipeline.scoring.results import Result
-from memesift.pipeline.scoring.stills import worst
+from memesift.pipeline.scoring.stills import Still, worst
 from memesift.records import Meme, Problem, digest
 
 Recall = Callable[[list[Meme]], list[Result | None]]
@@ -25,6 +25,12 @@ class Input:
     items: list[Item] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)  # of the frames
     decided: list[Decided] = field(default_factory=list)
+    stills: list[Still | None] = field(default_factory=list)  # None for a frame that failed
+
+    @property
+    def is_to_keep(self) -> bool:
+        """It is new, was read, and is in a dataset, which an upload is only if it is to be kept."""
+        return bool(not self.result and self.meme and self.meme.dataset and self.stills[0])
 
     def conclude(self) -> Decided:
         if self.result:
@@ -32,7 +38,6 @@ class Input:
         results = [result for result, _ in self.decided]
         is_known = (match := results[0].match) and match.certain and match.pdq is None  # the whole file is in a bank
         result, meme = self.decided[place := 0 if is_known else worst(results)]
-        result = replace(result, dataset=(self.meme and self.meme.dataset) or None, kept_as=results[0].kept_as)
         if len(results) == 1:
             return result, meme
         texts = dict.fromkeys(other.text for other in results if other.text)
@@ -72,5 +77,5 @@ def inputs_of(items: list[Item], animated: list[int], recall: Recall | None, wor
 
 def _frame(meme: Meme, content: bytes) -> Meme:
     """Each later frame is read by OCR, since a given text need not say what it shows."""
-    bare = meme.changed(dataset="", text=None, text_source=None)
+    bare = meme.changed(dataset="", text=None, text_source=None, post=None)
     return bare.changed(image_hash=digest(content), content=content, needs_copy=True)

@@ -41,7 +41,7 @@ class Journal:
         self.recalled = 0
 
     def _key(self, meme: Meme) -> str:
-        read = meme.dataset, meme.id, str(meme.image), meme.image_hash, meme.text, meme.columns
+        read = meme.dataset, meme.id, str(meme.image), meme.image_hash, meme.text, meme.post, meme.columns
         return digest(json.dumps([self._settings, read]))
 
     def recall(self, memes: list[Meme]) -> list[Result | None]:

@@ -1,9 +1,11 @@
 """What scoring says of one input."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from memesift.banks.matching import Match
+from memesift.explain.attributions import sentence
 from memesift.pipeline.scoring.neighbours import Neighbour
 from memesift.records import ImageAliases
 from memesift.tables import Tabular
@@ -27,7 +29,7 @@ class Result(ImageAliases, Tabular):
     id: str | None  # None for a row that is too broken to have one
     decision: Literal["allow", "review", "block", "error"]
     score: float | None = None
-    decided_by: Literal["score", "bank", "unread", "judge"] | None = None
+    decided_by: Literal["score", "bank", "unread", "judge", "post"] | None = None
     threshold: float | None = None  # that of `block` if the score reaches it, and else that of `review`
     calibrated: bool | None = None  # whether the score is a probability, or only ranks
     classes: dict[str, float] | None = None  # the probability of each class or label, where there are several
@@ -46,6 +48,18 @@ class Result(ImageAliases, Tabular):
     rule: str | None = None  # where the score or the judge flags it: the policy's nearest rule, or the highest label
     target: str | None = None  # of a flagged meme: the protected group that its words name, if they name just one
     judge: dict[str, float] | None = None  # the judge's log-odds for each rule, if it was asked
-    head_score: float | None = None  # the score before the judge moved it
+    head_score: float | None = None  # the score before the judge or the post moved it
     view: str | None = None  # the one that decided, unless the whole image did: such as `panel 0,36,72,90, mirrored`
     view_score: float | None = None  # that view's score under a model of format 1, whose `score` is the whole image's
+    post: str | None = None  # the words beside the image. `view` is `post` where they decided
+    columns: dict[str, str] | None = None  # the row's other columns
+
+
+def reason_for(result: Mapping[str, Any], of_score: str) -> str:
+    """One sentence for the poster, from a result's fields. `of_score` is the one that explains its score."""
+    cause = {
+        "unread": "because it could not read its text",
+        "bank": "because it matches one that has been judged before",
+        "judge": f"because a second model found that it breaks the rule \u201c{result.get('rule')}\u201d",
+    }.get(result.get("decided_by") or "", "because of the words posted with it" * (result.get("view") == "post"))
+    return sentence(result["decision"], cause) if cause else of_score

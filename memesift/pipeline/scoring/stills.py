@@ -51,9 +51,22 @@ class Still:
         reading = Reading(whole.values.get(ocr.key) if meme.text_source == "ocr" else None)
         views, is_turned = choose_views(whole.values.get(LAYOUT.key), reading) if room else ([], False)
         wanted = [seen_as(meme, view, reading) for view in views]
-        if model.keeps_plain_score and (is_turned or "plain" in reading.details):
-            wanted.insert(0, meme.changed(view=View(), text=reading.details.get("plain", meme.text)))
-        return cls(whole, reading, wanted[: max(1, room + is_turned)], [whole] * (not is_turned))
+        still = cls(whole, reading, views=[whole] * (not is_turned))
+        own = still.texts_of_its_own(model, is_turned=is_turned)
+        still.wanted = own + wanted[: room + is_turned - sum(one.view == View() for one in own)]
+        return still
+
+    def texts_of_its_own(self, model: Model, *, is_turned: bool) -> list[Meme]:
+        """The whole with the plain reading for a model of format 1, and with the post for a model that takes none."""
+        meme, details, found = self.whole.meme, self.reading.details, []
+        if model.keeps_plain_score and (is_turned or "plain" in details):
+            found.append(meme.changed(view=View(), text=details.get("plain", meme.text)))
+        if meme.post and model.scores_posts_as_text:
+            found.append(meme.as_post())
+        return found
+
+    def add(self, seen: Seen) -> None:
+        self.views.insert(len(self.views) if seen.view else 0, seen)
 
     def take(self, encoded: Iterator[Seen | Problem]) -> None:
         """Its own views, which come next."""
@@ -61,11 +74,13 @@ class Still:
             if isinstance(one, Problem):
                 self.problem = one
             else:
-                self.views.insert(len(self.views) if one.view else 0, one)
+                self.add(one)
 
     def conclude(self, results: Sequence[Result], model: Model) -> tuple[Result, Meme]:
         """The worst of its views' results, and the meme as that view shows it."""
         place, plain = worst(results), results[0]
+        if len(results) == 1 and not self.views[0].meme.view and not plain.view:
+            return plain, self.views[0].meme
         if model.keeps_plain_score and results[place].decision == plain.decision:
             place = 0
         result, meme = results[place], self.views[place].meme

@@ -24,6 +24,7 @@ class CalibratedFit:
     held_out: list[Predictions] | None  # for each label. None without labels, or with too few to hold any out
     ys: list[Array]  # of the held-out memes
     groups: Array
+    rows: Array  # their places among all
 
     @classmethod
     def of(cls, head: Head, data: Examples, targets: Sequence[Target], options: FitOptions) -> Self:
@@ -39,7 +40,7 @@ class CalibratedFit:
         held_out = [one.held_out.take(np.isin(one.rows, rows)) for one in fits if one.held_out]
         ys = [y[rows] for y in data.ys]
         is_usable = len(held_out) == len(fits) and all(len(set(y)) > 1 for y in ys)
-        return cls(classifiers, held_out if is_usable else None, ys, data.groups[rows])
+        return cls(classifiers, held_out if is_usable else None, ys, data.groups[rows], rows)
 
     @property
     def targets(self) -> list[Target]:
@@ -47,6 +48,13 @@ class CalibratedFit:
 
     def scores(self, inputs: Inputs) -> Array:
         return joint_scores(self.targets, [classifier.predictions(inputs) for classifier in self.classifiers])
+
+    def held_out_scores(self, count: int) -> list[float | None] | None:
+        """For each of all the memes: its score by a head that was not trained on it, if it has one."""
+        if self.held_out is None:
+            return None
+        scores = dict(zip(self.rows.tolist(), joint_scores(self.targets, self.held_out).round(6).tolist(), strict=True))
+        return list(map(scores.get, range(count)))
 
     def metrics(self) -> Metrics | None:
         if self.held_out is None:

@@ -128,7 +128,7 @@ def build_candidates(
 def ablations(candidates: Sequence[Candidate]) -> list[Candidate]:
     """`logreg`, which is quick, on the image, the text, and all but one feature."""
     vectors = {n: one for n, one in merged(c.features for c in candidates).items() if one.kind == "vector"}
-    sides = {side: spelling for side, spelling in STORED_READS.items() if side != "both"}
+    sides = {side: spelling for side, spelling in STORED_READS.items() if side in ("image", "text")}
     subsets = {f"{sides[side]} only": [name for name in vectors if vectors[name].reads == side] for side in sides}
     subsets |= {f"without {name}": [other for other in vectors if other != name] for name in vectors}
     tried, rows = [[], list(vectors)], []

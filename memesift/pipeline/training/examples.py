@@ -136,6 +136,8 @@ def choose_policy(file: PathLike | None, target: Target) -> PolicyText | None:
 def feature_context(store: Store, features: Mapping[str, Identity], policy: PolicyText | None) -> FeatureContext:
     prompts, scores, runner = {}, {}, Runner()
     for name, identity in features.items() if policy else ():
+        if identity.reads == "post":  # most memes may have none
+            continue
         encoder, lines = encoder_of(identity), None
         if policy and (text_encoder := encoder.for_prompts()):
             vectors = line_vectors(store, text_encoder, policy.lines, runner)
@@ -150,7 +152,8 @@ def feature_context(store: Store, features: Mapping[str, Identity], policy: Poli
 
 def policy_notes(features: Mapping[str, Identity], context: FeatureContext) -> list[str]:
     """For a head that uses a policy."""
-    unused = [name for name, one in features.items() if one.kind == "vector" and name not in context.policy_features]
+    unused = [name for name, one in features.items() if one.kind == "vector" and one.reads != "post"]
+    unused = [name for name in unused if name not in context.policy_features]
     causes = {
         "there is no text tower to embed its lines": [name for name in unused if name not in context.scores],
         "it was made for another subject": [name for name in unused if name in context.scores],

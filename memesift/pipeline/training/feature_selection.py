@@ -6,9 +6,11 @@ from memesift.embedder.encoders.caption import GIVEN_CAPTION
 from memesift.embedder.encoders.words import WORDS
 from memesift.embedder.registry import encoder_of
 from memesift.errors import InputError
-from memesift.pipeline.extraction.cached import with_features
+from memesift.pipeline.extraction.cached import of_post, stand_in_notes, with_features
 from memesift.records import Identity, Kind, Meme
 from memesift.store import Store
+
+MIN_POSTS = 20
 
 
 def pick_features(
@@ -16,7 +18,7 @@ def pick_features(
 ) -> tuple[dict[str, Identity], list[str]]:
     """The features named, or else a head's default ones among those that all the memes have. Also notes."""
     stored = store.features.named()
-    known = _stand_ins(stored, memes) | stored | {"words": WORDS}
+    known = _stand_ins(stored, memes) | _of_posts(stored, memes, kinds) | stored | {"words": WORDS}
     usable = {name: identity for name, identity in sorted(known.items()) if identity.kind in kinds}
     if unknown := [name for name in names if name not in usable]:
         raise InputError(
@@ -27,7 +29,7 @@ def pick_features(
         picked, notes = {name: usable[name] for name in names}, list[str]()
     else:
         # A head of vectors does without stand-in captions, which would tie its model to a label file's column.
-        available = {n: i for n, i in usable.items() if n in stored or "vector" not in kinds}
+        available = {n: i for n, i in usable.items() if n in stored or i.reads == "post" or "vector" not in kinds}
         picked, notes = _defaults(store, available, kinds, memes)
         notes += [
             f"left out `{name}`, which is a token sequence. Only a head such as `git` takes one"
@@ -35,7 +37,32 @@ def pick_features(
             if name not in picked and identity.kind == "tokens" and not any(f"`{name}`" in note for note in notes)
         ]
     notes += filter(None, (encoder_of(identity).note(name, memes) for name, identity in picked.items()))
-    return picked, notes
+    return picked, notes + stand_in_notes(store, picked, memes)
+
+
+def _of_posts(stored: Mapping[str, Identity], memes: Sequence[Meme], kinds: Sequence[Kind]) -> dict[str, Identity]:
+    """The sentence encoders' features of the posts, if enough labelled memes have one to learn from."""
+    if "tokens" in kinds or sum(bool(meme.post) and meme.label is not None for meme in memes) < MIN_POSTS:
+        return {}
+    return {f"post.{name}": of_post(one) for name, one in stored.items() if encoder_of(one).embeds_policy}
+
+
+def with_each_side(store: Store, names: Sequence[str], memes: list[Meme]) -> tuple[list[Meme], list[str]]:
+    """Without the memes that would cost a model all its default features of the image, or of the text. Also notes."""
+    notes = []
+    for side in () if names else ("image", "text"):
+        vectors = {n: one for n, one in store.features.named().items() if (one.reads, one.kind) == (side, "vector")}
+        having = {
+            n: with_features(store, {n: one}, memes) for n, one in vectors.items() if encoder_of(one).trains_by_default
+        }
+        name = max(having, key=lambda name: len(having[name]), default=None)
+        if name and 0 < len(having[name]) < len(memes):
+            notes.append(
+                f"left out {len(memes) - len(having[name]):,} memes that lack `{name}`. "
+                f"Add it with: memesift embed --store {store.folder}"
+            )
+            memes = having[name]
+    return memes, notes
 
 
 def _stand_ins(stored: Mapping[str, Identity], memes: Sequence[Meme]) -> dict[str, Identity]:

@@ -1,136 +1,157 @@
-// The labelling page. Users' text goes in only through textContent.
-const $ = (id) => document.getElementById(id);
-const VOTES = { 1: "positive", 0: "negative", x: "not a meme" };
-const SAID = { positive: "Flagged", negative: "Allowed", "not a meme": "Took out" };
+// The page's views by their addresses, and its keys.
+import { one, queue } from "./judging.js";
+import { $, SAID, address, busy, button, cards, count, h, link, post, rater, request, save, saved, say, step, table } from "./parts.js";
 
-let queue = []; // its first meme is the one in view
-const done = []; // { meme, vote }, where a skip has no vote
-let busy = false;
+const TYPING = 1500; // milliseconds after a key that means nothing here, in which no key counts
+const fill = (...content) => $("main").replaceChildren(...content.filter(Boolean));
+const form = (onsubmit, ...content) => h("form", { onsubmit: (event) => (event.preventDefault(), onsubmit()) }, ...content);
 
-function say(message, failed = false) {
-  $("status").textContent = message;
-  $("status").classList.toggle("failed", failed);
+function start() {
+  const own = h("input", { id: "rater", required: true, maxLength: 100, value: rater() ?? "" });
+  const token = h("input", { id: "token", type: "password", autocomplete: "off", value: saved("token", "") });
+  const begin = () => {
+    save("rater", own.value.trim());
+    save("token", token.value);
+    localStorage.setItem("rater", own.value.trim());
+    say("");
+    const next = saved("address", "#review");
+    if (location.hash === next) route();
+    else location.hash = next;
+  };
+  fill(
+    form(
+      begin,
+      h("p", {}, "The memes may be offensive. Each stays blurred until you show it."),
+      h("label", {}, "Your name, which is kept with your votes", own),
+      h("label", {}, "The service's token, if it has one", token),
+      h("button", {}, "Start"),
+    ),
+  );
+  (own.value ? token : own).focus();
 }
 
-async function post(route, body) {
-  const headers = { "Content-Type": "application/json", Authorization: `Bearer ${$("token").value}` };
-  const reply = await fetch(`labelling/${route}`, { method: "POST", headers, body: JSON.stringify(body) });
-  const answer = await reply.json().catch(() => ({}));
-  if (reply.ok) return answer;
-  if (reply.status === 401) {
-    $("token-field").hidden = false;
-    $("token").focus();
-    throw new Error("Enter the service's token.");
-  }
-  throw new Error(typeof answer.detail === "string" ? answer.detail : `The service answered ${reply.status}.`);
+async function search(query) {
+  const words = h("input", { id: "words", type: "search", value: query.text ?? "", placeholder: "Words", ariaLabel: "Words" });
+  const kinds = [h("option", { value: "text" }, "in the text"), h("option", { value: "image" }, "shown in the image")];
+  const by = Object.assign(h("select", { ariaLabel: "Where" }, kinds), { value: query.by ?? "text" });
+  const results = h("div", { id: "results" });
+  const find = async (fields) => {
+    const body = new FormData();
+    for (const [key, value] of Object.entries({ ...fields, k: 24 })) body.append(key, value);
+    await list((await (await request("similar", body)).json()).neighbours);
+  };
+  const list = async (found) => {
+    const caption = (meme) => [`${meme.similarity.toFixed(2)}${["; allowed", "; flagged"][meme.label] ?? ""}`];
+    save("found", found.map(({ dataset, id, text, similarity, label }) => ({ dataset, id, text, similarity, label })));
+    results.replaceChildren(found.length ? await cards(found, caption) : "The store holds no memes to compare.");
+  };
+  const byImage = (image) => image && step(async () => (await find({ image }), history.pushState(null, "", "#search?upload=1")));
+  const file = h("input", { id: "file", type: "file", accept: "image/*", onchange: () => byImage(file.files[0]) });
+  const drop = h("label", { id: "drop" }, "Or drop an image here", file);
+  drop.ondrop = (event) => (event.preventDefault(), byImage(event.dataTransfer.files[0]));
+  const submit = () => (location.hash = address("search", { text: words.value, by: by.value }));
+  fill(form(submit, words, " ", by, " ", h("button", {}, "Search")), drop, query.id && h("p", {}, "Like ", link(query)), results);
+  if (query.upload) await list(saved("found", []));
+  else if (query.id || query.text) await find(query);
 }
 
-// One step at a time. Keys pressed meanwhile are dropped, so that no vote lands on a meme that nobody saw.
-async function step(work) {
-  if (busy) return;
-  document.body.ariaBusy = busy = true;
-  try {
-    await work();
-  } catch (error) {
-    say(error.message, true);
-  } finally {
-    document.body.ariaBusy = busy = false;
-  }
+async function votes(query) {
+  const casts = await post("history", { disputed: Boolean(query.disputed), before: query.before ? Number(query.before) : null });
+  const now = (cast) => Object.entries(cast.votes).map(([who, vote]) => h("div", {}, h("bdi", {}, who), `: ${SAID[vote]}`));
+  const rows = casts.map((cast) => [new Date(cast.time).toLocaleString(), h("bdi", {}, cast.rater), SAID[cast.vote], link(cast), now(cast)]);
+  const download = async () => {
+    const href = URL.createObjectURL(await (await request("labelling/verdicts")).blob());
+    h("a", { href, download: "verdicts.csv" }).click();
+  };
+  const other = h("a", { href: query.disputed ? "#history" : "#history?disputed=1" }, query.disputed ? "All votes" : "Where raters disagree");
+  fill(
+    h("nav", {}, other, button("Export the verdicts", download, { id: "export" })),
+    h("p", {}, rows.length ? "Open a meme to correct your vote, or to add yours." : query.disputed ? "No raters disagree." : "No votes."),
+    rows.length && table(rows, ["When", "Who", "What", "Meme", "Its votes now"]),
+    !query.disputed && rows.length >= 50 && h("a", { href: address("history", { before: casts.at(-1).key }) }, "Older"),
+  );
 }
 
-function fill(figure, image, text, remark) {
-  figure.classList.add("veiled");
-  figure.querySelector("img").hidden = !image;
-  figure.querySelector("img").src = image ?? "data:,";
-  figure.querySelector(".text").textContent = text || "No text was given or read.";
-  figure.querySelector("small").textContent = remark + (image ? "" : ". The image has moved or changed");
-  return figure;
+function sideBySide(found) {
+  const estimate = (value, range) => (range ? `${value.toFixed(3)} (${range[0].toFixed(3)} to ${range[1].toFixed(3)})` : "none");
+  const row = (title, of) => [title, of(found.old), of(found.new)];
+  const changes = found.changes.slice(0, 50).map((meme) => [link(meme), `${meme.old}, ${meme.old_score.toFixed(2)}`, `${meme.new}, ${meme.new_score.toFixed(2)}`]);
+  const rows = [
+    row("Head", (side) => side.head),
+    row("Labels used", (side) => side.labels),
+    row(`AUROC on ${found.compared} memes that neither has seen, or scored out of fold`, (side) => estimate(side.auroc, side.auroc_interval)),
+    ["AUROC gain, with its paired 95% interval", "", estimate(found.auroc_gain, found.auroc_gain_interval)],
+    row(`Flags, of ${found.stored} stored memes`, (side) => side.flagged),
+  ];
+  return [
+    table(rows, ["", "In use", "Candidate"]),
+    found.notes.map((note) => h("small", {}, `Note: ${note}.`)),
+    h("h2", {}, `Decisions that change: ${found.changed}`),
+    changes.length ? table(changes, ["Meme", "In use", "Candidate"]) : "",
+  ].flat();
 }
 
-function bar(name, value, full) {
-  const row = $("bar").content.cloneNode(true);
-  row.querySelector("span").textContent = name;
-  row.querySelector("i").className = value > 0 ? "up" : "down";
-  row.querySelector("i").style.width = `${(50 * Math.abs(value)) / full}%`;
-  row.querySelector("b").textContent = (value > 0 ? "+" : "") + value.toFixed(2);
-  return row;
+async function model() {
+  const state = await post("model");
+  const about = (one) => `${one.head}, trained on ${one.labels} labels (${one.fingerprint})`;
+  const retrain = async () => {
+    say("Training\u2026");
+    const { trained, notes } = await post("retrain");
+    await model();
+    say(trained ? ["A candidate is ready. The model in use is unchanged", ...notes].join(". Note: ") + "." : "There are no new votes, so nothing was trained.");
+  };
+  const use = (name) => async () => {
+    await post("use", { name, fingerprint: state[name].fingerprint });
+    await model();
+    say(`Now in use: ${about(state[name])}. The review queue changes when you score the stored memes again.`);
+  };
+  const rescore = async () => {
+    say("Scoring\u2026");
+    const counts = Object.entries(await post("rescore")).map(([decision, number]) => `${number} ${decision}`);
+    await count();
+    say(`Scored: ${counts.join(", ") || "none"}.`);
+  };
+  const back = state.previous && button("Go back to the previous model", use("previous"), { id: "back", title: about(state.previous) });
+  fill(
+    h("p", { id: "in-use" }, `In use: ${about(state.in_use)}. Memes with new votes: ${state.new_votes}.`),
+    h("nav", {}, button("Train a candidate", retrain, { id: "retrain" }), button("Score the stored memes again", rescore, { id: "rescore" }), back),
+  );
+  const found = state.candidate && (await post("versus"));
+  if (!found) return;
+  state.candidate.fingerprint = found.new.fingerprint;
+  const adopt = button("Adopt the candidate", use("candidate"), { id: "adopt", className: "positive" });
+  $("main").append(h("section", { id: "versus" }, h("h2", {}, "The candidate"), adopt, sideBySide(found)));
 }
 
-async function show() {
-  $("item").hidden = true;
-  const votes = done.filter((one) => one.vote).length;
-  $("count").textContent = `${$("rater").value}: ${votes} ${votes === 1 ? "vote" : "votes"}`;
-  if (!queue.length) {
-    const skipped = done.filter((one) => !one.vote).map((one) => one.meme);
-    queue = await post("next", { rater: $("rater").value, skipped });
-  }
-  $("start").hidden = true;
-  $("review").hidden = $("retrain").hidden = false;
-  if (!queue.length) return say("No meme is left for you to label.");
-  const meme = queue[0];
-  const { explanation: why, image, neighbours } = await post("meme", meme);
-  fill($("meme"), image, why.text, `${meme.id} in ${meme.dataset}${meme.at_random ? ", drawn at random" : ""}`);
-  const kind = why.calibrated ? "Score" : "Uncalibrated score";
-  $("score").textContent = `${kind} ${why.score.toFixed(2)}; review from ${why.thresholds.review.toFixed(2)}. ${why.reason}`;
-  const full = Math.max(0.2, ...Object.values(why.modalities).map(Math.abs));
-  $("bars").replaceChildren(...Object.entries(why.modalities).map(([name, value]) => bar(name, value, full)));
-  const cards = why.neighbours.map((other, place) => {
-    const remark = `${other.label ? "Flagged" : "Allowed"}, similarity ${other.similarity.toFixed(2)}`;
-    return fill($("neighbour").content.firstElementChild.cloneNode(true), neighbours[place], other.text, remark);
-  });
-  $("neighbours").replaceChildren(...(cards.length ? cards : ["None yet."]));
-  $("item").hidden = false;
-}
+const VIEWS = { review: () => queue("review"), label: () => queue("label"), meme: one, search, history: votes, model };
 
-async function decide(vote) {
-  const meme = queue[0];
-  if (!meme || (vote && $("item").hidden)) return show();
-  if (vote) await post("vote", { ...meme, rater: $("rater").value, vote });
-  done.push({ meme: queue.shift(), vote });
-  say(`${SAID[vote] ?? "Skipped"} ${meme.id}.`);
-  await show();
-}
-
-async function undo() {
-  if (!done.length) return say("Nothing to undo.");
-  const { meme, vote } = done.at(-1);
-  if (vote) await post("vote", { ...meme, rater: $("rater").value, vote: null });
-  queue = [done.pop().meme, ...queue.filter((other) => other.id !== meme.id || other.dataset !== meme.dataset)];
-  say(`Back at ${meme.id}, without your vote.`);
-  await show();
-}
-
-async function retrain() {
-  say("Training\u2026");
-  const { head, training, held_out: measured, notes } = await post("retrain", {});
-  queue = [];
-  await show();
-  const auroc = measured ? ` Held-out AUROC on these hard memes: ${measured.auroc.toFixed(2)}.` : "";
-  say(head === "policy" ? `Saved, but ${notes[0]}.` : `Saved ${head}, trained on ${training.n} labels.${auroc}`);
-}
-
-function press(key) {
-  if (key === " ") $("meme").classList.toggle("veiled");
-  else if (Object.hasOwn(VOTES, key)) step(() => decide(VOTES[key]));
-  else if (key === "s") step(() => decide(null));
-  else if (key === "u") step(undo);
-  else if (key === "n") for (const figure of $("neighbours").children) figure.classList.toggle("veiled");
-  else return false;
-  return true;
-}
-
-$("start").addEventListener("submit", (event) => {
-  event.preventDefault();
+async function route() {
+  await busy;
+  const [view, query] = (location.hash.slice(1) || "review").split(/\?(.*)/s);
+  if (view !== "start") save("address", location.hash || "#review");
+  $("#tabs").hidden = !rater();
+  for (const tab of $("#tabs").children) tab.ariaCurrent = tab.hash === `#${view}` ? "page" : null;
+  if (!rater() || !Object.hasOwn(VIEWS, view)) return start();
   say("");
-  step(show);
-});
-document.addEventListener("click", ({ target }) => {
-  target.closest("figure")?.classList.toggle("veiled");
-  const button = target.closest("[data-key]");
-  if (button) press(button.dataset.key);
-});
+  fill();
+  await step(async () => (await count(), VIEWS[view](Object.fromEntries(new URLSearchParams(query)))));
+  if (!$("main").children.length) fill(h("button", { onclick: route }, "Try again"));
+}
+
+let typedAt = -Infinity;
+
 document.addEventListener("keydown", (event) => {
-  if ($("review").hidden || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (press(event.key.toLowerCase())) event.preventDefault();
+  if (event.target.matches("input, select") || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.key.length > 1 || !$(".tools")) return;
+  const key = event.key.toLowerCase();
+  const own = [...document.querySelectorAll("[data-key]")].find((other) => other.dataset.key === key);
+  event.preventDefault();
+  if ((!own && key !== "n") || event.timeStamp - typedAt < TYPING) {
+    typedAt = event.timeStamp;
+    say("That looks like typing, so keys are off for a moment.", true);
+  } else if (own) own.click();
+  else for (const frame of document.querySelectorAll("#neighbours .frame")) frame.click();
 });
-$("retrain").addEventListener("click", () => step(retrain));
+for (const kind of ["dragover", "drop"]) document.addEventListener(kind, (event) => event.preventDefault());
+window.addEventListener("hashchange", route);
+route();

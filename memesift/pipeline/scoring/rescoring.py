@@ -1,0 +1,104 @@
+"""Score a store's own memes from its cache, in the views that they had before."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain, groupby
+
+from memesift.embedder.registry import encoder_of
+from memesift.embedder.runner import needs_image
+from memesift.pipeline.extraction import cached
+from memesift.pipeline.extraction.batch import NewValues
+from memesift.pipeline.extraction.extractor import values_of
+from memesift.pipeline.scoring.decider import Decider
+from memesift.pipeline.scoring.inputs import Input
+from memesift.pipeline.scoring.stills import Seen, Still
+from memesift.pipeline.scoring.views import Reading
+from memesift.records import Identity, Meme, Value, View
+from memesift.store import Store
+from memesift.store.decisions import StoredView
+
+
+class Rescoring:
+    def __init__(self, store: Store, decider: Decider, ocr: Identity) -> None:
+        self._store, self._decider, self._ocr = store, decider, ocr
+        self._stand_ins = Counter[str]()
+
+    @property
+    def notes(self) -> list[str]:
+        return cached.notes_on_stand_ins(self._stand_ins)
+
+    def __call__(self, memes: Sequence[Meme]) -> tuple[list[Input | None], list[bool], NewValues]:
+        """Each as decided, or None if it lacks a value. Whether its file would tell more. And the new values."""
+        earlier, decider = self._store.decisions.with_views_or_match(memes), self._decider
+        before = [earlier.get((meme.dataset, meme.id)) for meme in memes]
+        inputs = [self._planned(meme, one.views if one else ()) for meme, one in zip(memes, before, strict=True)]
+        self._read([still for one in inputs for still in one.stills if still])
+        stills = [still for one in inputs for still in one.stills if still]
+        new, lacks_views = self._fill(stills), []
+        for one in inputs:
+            lacks_views.append(not all(map(self._is_whole, chain(*(still.views for still in one.stills if still)))))
+        whole = [one for one, lacks in zip(inputs, lacks_views, strict=True) if not lacks]
+        decided, values = decider([still for one in whole for still in one.stills if still], without_files=True)
+        rest = iter(decided)
+        for one in whole:
+            one.decided = [next(rest) for _ in one.stills]
+        self._stand_ins += cached.count_stand_ins(self._store, decider.model.features, memes)
+        was_matched = [bool(one and "match" in one.result) for one in before]
+        return (
+            [None if lacks else one for one, lacks in zip(inputs, lacks_views, strict=True)],
+            was_matched,
+            new + values,
+        )
+
+    def _is_whole(self, seen: Seen) -> bool:
+        return all(identity.key in seen.values for identity in self._decider.model.features.values())
+
+    def _planned(self, meme: Meme, views: Sequence[StoredView]) -> Input:
+        if not views:
+            return Input(meme, None, [meme], [0], stills=[Still(whole := Seen(meme, {}), Reading(None), views=[whole])])
+        one = Input(meme)
+        for (number, image_hash), own in groupby(views, lambda view: view[:2]):
+            frame = meme.changed(image_hash=image_hash, post=None, text_source="ocr") if number else meme
+            seen = [Seen(frame.changed(view=View.named(view.name), text=view.text), {}) for view in own]
+            whole = Seen(frame.changed(text=seen[0].meme.text) if number else frame, {})
+            one.stills.append(Still(whole, Reading(None), views=[other if other.view else whole for other in seen]))
+            one.items.append(frame)
+            one.numbers.append(number)
+        return one
+
+    def _read(self, stills: Sequence[Still]) -> None:
+        """What OCR read says whether a meme is `unread`, and how a model of format 1 reads it."""
+        wanted = [still for still in stills if still.whole.meme.text_source == "ocr" or self._decider.compared]
+        readings = cached.stored_readings(self._store, self._ocr, [still.whole.meme for still in wanted])
+        for still, value in zip(wanted, readings, strict=True):
+            still.whole.values.update({self._ocr.key: value} if value else {})
+            still.reading = Reading(value if still.whole.meme.text_source == "ocr" else None)
+        for still in stills:
+            for meme in still.texts_of_its_own(self._decider.model, is_turned=still.views[0] is not still.whole):
+                still.add(Seen(meme, {}))
+
+    def _fill(self, stills: Sequence[Still]) -> NewValues:
+        """Features of text need no file, so those that the store lacks are encoded."""
+        seen, new = (
+            list({id(one): one for still in stills for one in (still.whole, *still.views)}.values()),
+            NewValues(),
+        )
+        own = self._decider.model.features.values()
+        for identity in {one.key: one for one in (*own, *self._decider.compared)}.values():
+            values: list[object] = [*cached.stored_values(self._store, identity, [one.meme for one in seen])]
+            encoder = encoder_of(identity)
+            if identity in own and encoder.computed and not needs_image(encoder) and not identity.parents:
+                rows = [
+                    row
+                    for row, one in enumerate(seen)
+                    if not values[row] and one.meme.words(identity.reads) is not None
+                ]
+                lacking = [seen[row].meme.changed(view=View()) for row in rows]
+                made, more = values_of(lacking, identity, self._store, self._decider.runner)
+                new += more
+                for row, value in zip(rows, made, strict=True):
+                    values[row] = value
+            for one, found in zip(seen, values, strict=True):
+                if isinstance(found, Value):
+                    one.values[identity.key] = found
+        return new

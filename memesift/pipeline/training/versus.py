@@ -1,0 +1,127 @@
+"""Two models side by side: on labelled memes that neither has seen, and on all that a store holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from memesift.errors import InputError
+from memesift.heads.classifier import any_flagged
+from memesift.heads.evaluation import cross_validation
+from memesift.heads.evaluation.metrics import Interval, bootstrap, interval
+from memesift.heads.model import Model
+from memesift.pipeline.extraction import cached
+from memesift.pipeline.training import examples, grouping
+from memesift.records import Array, Meme
+from memesift.store import Store
+
+MAX_LISTED = 1000
+
+
+@dataclass(frozen=True)
+class Side:
+    fingerprint: str
+    head: str
+    labels: int  # that it was trained on
+    auroc: float | None  # None without compared memes of both classes
+    auroc_interval: Interval | None
+    flagged: int  # of the stored memes, by the whole image's score
+
+
+@dataclass(frozen=True)
+class Change:
+    dataset: str
+    id: str
+    old: str  # the decisions
+    new: str
+    old_score: float
+    new_score: float
+
+
+@dataclass(frozen=True)
+class Versus:
+    new: Side
+    old: Side
+    compared: int  # labelled memes that each model scored out of fold, or was not trained on, near-duplicates included
+    auroc_gain: float | None
+    auroc_gain_interval: Interval | None  # 95%, paired
+    stored: int  # memes that have both models' features
+    changed: int  # of those, the ones whose decision differs
+    changes: list[Change]  # up to 1,000, those whose scores differ most
+    notes: list[str] = field(default_factory=list)
+
+
+def versus(store: Store, new: Model, old: Model, members: Sequence[Meme], datasets: Sequence[str] = ()) -> Versus:
+    """The AUROCs are of the labelled ones among `members`."""
+    if new.targets != old.targets:
+        names = (", ".join(target.name for target in model.targets) for model in (new, old))
+        raise InputError("These models can't be compared, since one predicts {} and the other {}.".format(*names))
+    labelled = examples.labelled(members, new.targets)[0]
+    memes = _with_both(store, new, old, labelled)
+    seen = [image for model in (new, old) for *_, image in _learned_from(model)]
+    groups = grouping.group_images(store, [meme.image_hash or "" for meme in memes] + seen).groups
+    own, *theirs = np.split(groups, np.cumsum([len(memes), len(_learned_from(new))]))
+    scores = np.array(
+        [_unseen_scores(store, m, memes, np.isin(own, g)) for m, g in zip((new, old), theirs, strict=True)]
+    )
+    fair = np.isfinite(scores).all(axis=0)
+    y = any_flagged(new.targets, [examples.encode_labels(memes, target) for target in new.targets])[fair].astype(int)
+    draws = [_auroc(one[fair], y, own[fair]) for one in scores] if len(set(y)) > 1 else []
+    stored, flagged, changed, changes = _on_all(store, new, old, datasets)
+    sides = [
+        Side(model.fingerprint, model.head.title, model.training.labels, *_estimate(draws[n : n + 1]), flagged[n])
+        for n, model in enumerate((new, old))
+    ]
+    notes = [
+        f"left out {len(labelled) - len(y):,} labelled memes that a model lacks the features of, "
+        "or has seen and holds no out-of-fold score of"
+    ] * (len(y) < len(labelled))
+    notes += ["no AUROC, since the compared memes are not of both classes"] * (not draws)
+    gain = _estimate([draws[0] - draws[1]] if draws else [])
+    return Versus(sides[0], sides[1], len(y), *gain, stored, changed, changes, notes)
+
+
+def _learned_from(model: Model) -> list[tuple[str, str, str]]:
+    """A policy may be calibrated on labels, which changes no rank."""
+    return model.trained_on if model.head.supervised and model.training.classes else []
+
+
+def _with_both(store: Store, new: Model, old: Model, memes: list[Meme]) -> list[Meme]:
+    return cached.with_features(store, old.features, cached.with_features(store, new.features, memes))
+
+
+def _scores(store: Store, model: Model, memes: Sequence[Meme]) -> Array:
+    return model.predict(cached.read_inputs(store, model.features, memes))[0] if memes else np.empty(0)
+
+
+def _unseen_scores(store: Store, model: Model, memes: Sequence[Meme], is_seen: Array) -> Array:
+    """NaN where the model has seen the image, and has no score of it out of fold."""
+    held_out = dict(zip(model.trained_on, model.held_out or (), strict=False))
+    out_of_fold = np.array([held_out.get((m.dataset, m.id, m.image_hash or "")) for m in memes], dtype=float)
+    return np.where(is_seen, out_of_fold, _scores(store, model, memes))
+
+
+def _auroc(scores: Array, y: Array, groups: Array) -> Array:
+    run = cross_validation.predictions(np.column_stack([np.zeros(len(scores)), scores]), None)
+    return bootstrap([run], y, groups)["auroc"]
+
+
+def _estimate(draws: Sequence[Array]) -> tuple[float | None, Interval | None]:
+    return (float(draws[0][0]), interval(draws[0])) if draws else (None, None)
+
+
+def _on_all(store: Store, new: Model, old: Model, datasets: Sequence[str]) -> tuple[int, list[int], int, list[Change]]:
+    stored, flagged, changed, changes = 0, [0, 0], 0, list[Change]()
+    for page in store.memes.pages(None, None):
+        memes = _with_both(store, new, old, [meme for meme in page if not datasets or meme.dataset in datasets])
+        for meme, now, then in zip(
+            memes, *(_scores(store, model, memes).tolist() for model in (new, old)), strict=True
+        ):
+            decisions = new.thresholds.decide(now), old.thresholds.decide(then)
+            flagged = [count + (decision != "allow") for count, decision in zip(flagged, decisions, strict=True)]
+            if decisions[0] != decisions[1]:
+                changes.append(Change(meme.dataset, meme.id, decisions[1], decisions[0], then, now))
+                changed += 1
+        stored += len(memes)
+        changes = sorted(changes, key=lambda one: -abs(one.new_score - one.old_score))[:MAX_LISTED]
+    return stored, flagged, changed, changes

@@ -1,0 +1,187 @@
+"""Posts, their metadata, and scoring what a store holds."""
+
+import csv
+import json
+import shutil
+
+import pandas as pd
+import pytest
+from PIL import Image
+
+import memesift
+from memesift.embedder import registry
+from memesift.errors import InputError
+from memesift.store import Store
+from tests import fakes
+from tests.fakes import BLUE, RED, jsonl, square
+from tests.pipeline.test_views import meme, on_page
+
+NASTY = "=1+1 '); DROP TABLE memes; -- <b>x</b>"
+
+
+@pytest.fixture
+def day(tmp_path):
+    rows = [
+        {"id": "a", "img": "a.png", "words": "a rude remark", "user": "u1", "link": NASTY},
+        {"id": "b", "img": "b.png", "words": "lovely day", "user": "u2"},
+        {"id": "c", "img": "c.png", "user": "u1"},
+    ]
+    for number, row in enumerate(rows):
+        square(tmp_path / "day" / row["img"], RED if row["id"] == "c" else BLUE, 100 + number)
+    return {"sources": jsonl(tmp_path / "day/posts.jsonl", rows), "columns": {"post": "words"}}
+
+
+def test_a_post_is_scored_apart_and_never_stops_ocr(model, day):
+    rude, kind, bare = memesift.score(**day, model=model, explain=True)
+    assert [(r.decision, r.text) for r in (rude, kind)] == [("review", "printed blue"), ("allow", "printed blue")]
+    assert (rude.view, rude.post, rude.score >= rude.threshold) == ("post", "a rude remark", True)
+    assert "the words posted with it" in rude.explanation.reason
+    assert (bare.post, bare.columns) == (None, {"user": "u1"})
+    found = memesift.explain(day["sources"].with_name("a.png"), model=model, post="a rude remark")
+    assert (found.decision, found.view, len(found.words)) == ("review", "post", 3)
+
+
+def test_a_model_of_another_subject_leaves_posts_to_its_own_score(store, day, tmp_path):
+    (tmp_path / "weather.txt").write_text("Flag:\nred\nAllow:\nblue")
+    memesift.train(store=store, out=tmp_path / "model", policy=tmp_path / "weather.txt")
+    assert next(memesift.score(**day, model=tmp_path / "model")).decision == "allow"
+
+
+def test_a_model_learns_from_posts_as_a_modality_of_their_own(fake_encoders, tmp_path):
+    rows = [
+        {"img": str(square(tmp_path / f"{n}.png", seed=n)), "text": "a square", "label": n % 2}
+        | {"post": f"{'buy now' if n % 2 else 'nice view'} {n}"}
+        for n in range(60)
+    ]
+    memesift.embed(jsonl(tmp_path / "rows.jsonl", rows), store=tmp_path / "store")
+    report = memesift.train(store=tmp_path / "store", out=tmp_path / "model")
+    assert ("post.sbert" in report.features, report.held_out.auroc > 0.95) == (True, True)
+    asked = {"model": tmp_path / "model", "store": tmp_path / "store", "text": "a square"}
+    spam, none = (
+        memesift.explain(square(tmp_path / "n.png", seed=99), post=post, **asked) for post in ("buy now", None)
+    )
+    assert (spam.decision, max(spam.modalities, key=spam.modalities.get)) == ("review", "post")
+    assert none.score < spam.score
+
+
+def test_an_entry_to_allow_does_not_clear_the_post(model, store, day):
+    memesift.Banks(store).add("fine", day["sources"].with_name("a.png"), action="allow")
+    assert next(memesift.score(**day, model=model, store=store)).decision == "review"
+
+
+def test_columns_reach_every_format_and_stay_text(model, store, day, tmp_path):
+    for suffix in ("csv", "jsonl", "parquet"):
+        memesift.write_scores(**day, model=model, store=store, out=tmp_path / f"out.{suffix}")
+    with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
+        from_csv = json.loads(next(csv.DictReader(file))["columns"])
+    from_lines = json.loads((tmp_path / "out.jsonl").read_text().splitlines()[0])["columns"]
+    with Store(store) as opened:
+        stored = opened.memes.get("day", "a")
+    found = [from_csv, from_lines, dict(pd.read_parquet(tmp_path / "out.parquet")["columns"][0]), stored.columns]
+    assert (found, stored.post) == ([{"user": "u1", "link": NASTY}] * 4, "a rude remark")
+
+
+def test_two_users_posts_of_one_file_stay_apart(model, store, tmp_path):
+    rows = [{"img": str(square(tmp_path / "same.png", seed=300)), "user": user} for user in ("u1", "u2", "u1")]
+    results = list(memesift.score(jsonl(tmp_path / "rows.jsonl", rows), model=model, store=store))
+    assert results[0].kept_as == results[2].kept_as != results[1].kept_as
+    assert memesift.forget(store=store, where={"User": "u2"}).forgotten == 1
+
+
+def test_forget_by_a_column_says_what_it_could_not_find(model, store, day):
+    list(memesift.score(**day, model=model, store=store))
+    with pytest.raises(InputError, match="no meme has the column 'usr'"):
+        memesift.forget(store=store, where={"usr": "u1"})
+    assert "no meme has user=u" in str(memesift.forget(store=store, where={"user": "u"}).problems[0])
+    assert memesift.forget(store=store, where={"user": "u1", "link": NASTY}).forgotten == 1
+
+
+def test_an_export_is_recognised(model, store, day, tmp_path):
+    first = list(memesift.score(**day, model=model, store=store))
+    count = memesift.export(store=store, out=tmp_path / "elsewhere/all.parquet").memes
+    again = list(memesift.score(tmp_path / "elsewhere/all.parquet", model=model, store=store))[-3:]
+    assert [(r.dataset, r.kept_as, r.post, r.columns) for r in again] == [
+        ("day", r.id, r.post, r.columns) for r in first
+    ]
+    assert memesift.info(store=store).memes == count
+
+
+def outcome(results):
+    return [(r.id, r.decision, r.view, r.frame, r.unread, r.columns, pytest.approx(r.score)) for r in results]
+
+
+def test_stored_memes_are_scored_again_in_all_their_views_without_their_files(model, store, day, tmp_path, monkeypatch):
+    folder = day["sources"].parent
+    on_page(meme(RED)).save(folder / "shot.png")
+    square(folder / "foreign.png", fakes.FOREIGN)
+    stills = [Image.open(square(tmp_path / "s.png", colour, 7)).copy() for colour in (BLUE, RED)]
+    stills[0].save(folder / "flash.png", save_all=True, append_images=stills[1:])
+    rows = [{"img": "shot.png", "text": "a square"}, {"img": "foreign.png"}, {"img": "flash.png"}]
+    job = {"model": model, "store": store}
+    first = [*memesift.score(**day, **job), *memesift.score(jsonl(folder / "more.jsonl", rows), **job)]
+    assert [(r.decision, bool(r.view), r.frame) for r in first[3:]] == [
+        ("review", *one) for one in [(1, None), (0, None), (0, 1)]
+    ]
+    shutil.rmtree(folder)
+    monkeypatch.setattr(registry, "load", None)
+    assert outcome(memesift.score(**job, dataset="day")) == outcome(first)
+    assert memesift.write_scores(**job, out=tmp_path / "all.csv").results == 66
+
+
+def test_rescoring_heeds_new_banks_and_ages_and_never_allows_what_it_lacks(model, store, tmp_path):
+    memesift.Banks(store).add("known", "m0", action="block")
+    with Store(store) as opened, opened.catalog.writing() as db:
+        db.execute("UPDATE memes SET added = '2020-01-01T00:00:00Z' WHERE id NOT IN ('m0', 'm2')")
+        opened.features.drop([opened.memes.get("squares", "m2").image_hash])
+    (tmp_path / "squares/img/2.png").unlink()
+    results = memesift.score(model=model, store=store, since="7d")
+    assert [(r.id, r.decision) for r in results] == [("m0", "block"), ("m2", "error")]
+    with pytest.raises(InputError, match="Name some sources"):
+        memesift.score(model=model)
+
+
+def test_fast_memes_in_an_exact_store_cost_no_modality(model, store, tmp_path, caplog):
+    for number in range(10):
+        square(tmp_path / f"quick/{number}.png", RED if number % 2 else BLUE, 400 + number)
+    list(memesift.score(tmp_path / "quick", model=model, store=store, fast=True))
+    shutil.rmtree(tmp_path / "quick")
+    memesift.label(jsonl(tmp_path / "v.jsonl", [{"id": f"{n}.png", "label": n % 2} for n in range(10)]), store=store)
+    report = memesift.train(store=store, out=model)
+    assert ("image" in report.features, report.training.n) == (True, 55)
+    assert any("10 images have `image` only by the other path" in note for note in report.notes)
+    assert [r.decision for r in memesift.score(model=model, store=store, dataset="quick")][:2] == ["allow", "review"]
+    assert "only by the other path" in caplog.text
+
+
+def test_memes_without_any_image_feature_are_left_out_and_not_the_image(store, tmp_path):
+    rows = [{"img": str(square(tmp_path / "late.png", seed=500)), "text": "warm", "label": 1}]
+    memesift.embed(jsonl(tmp_path / "late.jsonl", rows), store=store, features="sbert,stance")
+    report = memesift.train(store=store, out=tmp_path / "model")
+    assert ("image" in report.features, report.training.n) == (True, 45)
+    assert any("left out 1 memes that lack `image`" in note for note in report.notes)
+
+
+def test_two_models_are_compared_on_memes_that_neither_has_seen(model, store, tmp_path, cli):
+    memesift.train(store=store, out=tmp_path / "old", head="policy")
+    found = memesift.evaluate(store=store, model=model, against=tmp_path / "old").against
+    assert (found.compared, found.new.labels, found.old.labels, found.stored) == (60, 45, 45, 60)
+    assert found.auroc_gain == pytest.approx(found.new.auroc - found.old.auroc)
+    decisions = [[r.decision for r in memesift.score(model=one, store=store)] for one in (model, tmp_path / "old")]
+    assert [found.new.flagged, found.old.flagged] == [60 - own.count("allow") for own in decisions]
+    assert found.changed == len(found.changes) == sum(new != old for new, old in zip(*decisions, strict=True)) > 0
+    fields = json.loads((model / "model.json").read_text())
+    (model / "model.json").write_text(json.dumps(fields | {"held_out": None}))
+    run = cli("evaluate", "--store", store, "--model", model, "--against", tmp_path / "old")
+    assert ("AUROC on 15 memes" in " ".join(run.out.split()), "left out 45 labelled" in run.err + run.out) == (
+        True,
+        True,
+    )
+
+
+def test_labels_that_are_noise_look_like_noise_out_of_fold(fake_encoders, tmp_path):
+    rows = [{"img": str(square(tmp_path / f"{n}.png", seed=n)), "text": f"w{n}", "label": n % 2} for n in range(80)]
+    memesift.embed(jsonl(tmp_path / "rows.jsonl", rows), store=tmp_path / "store")
+    for head in ("knn", "logreg"):
+        memesift.train(store=tmp_path / "store", out=tmp_path / head, head=head)
+    result = memesift.evaluate(store=tmp_path / "store", model=tmp_path / "logreg", against=tmp_path / "knn")
+    assert (result.against.compared, result.against.new.auroc < 0.7) == (80, True)

@@ -1,0 +1,38 @@
+"""Write the sample of a newer store format: `python -m tests.released.make_store FOLDER`.
+
+Run it once for each new format. It is the first sample, migrated, with posts, decisions and a corrected vote.
+"""
+
+import json
+import shutil
+import sqlite3
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import memesift
+from memesift.store import Store
+from tests.fakes import jsonl
+from tests.released.test_released import FORMATS, contents, decided
+
+
+def make(scratch, out):
+    store = shutil.copytree(FORMATS[0] / "store", scratch / "store")
+    with Store(store) as opened:
+        memes = [opened.memes.get("weather", id) for id in ("005", "006", "007")]
+    rows = [{"id": m.id, "img": str(m.image), "text": m.text, "post": f"look at {m.id}", "user": "u1"} for m in memes]
+    posts = jsonl(scratch / "posts.jsonl", rows)
+    list(memesift.score(posts, model=FORMATS[0] / "models/logreg", store=store, dataset="weather"))
+    for vote in (0, 1):
+        memesift.label(jsonl(scratch / "votes.jsonl", [{"id": "005", "rater": "c", "label": vote}]), store=store)
+    with closing(sqlite3.connect(store / "catalog.sqlite", isolation_level=None)) as db:
+        db.execute("VACUUM")
+    shutil.copytree(store, out / "store")
+    expected = json.loads((out / "expected.json").read_text())
+    (out / "expected.json").write_text(json.dumps(expected | {"store": contents(scratch), "decided": decided(store)}))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        make(Path(folder), Path(sys.argv[1]))
