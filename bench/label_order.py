@@ -16,7 +16,7 @@ from memesift.heads import active_learning
 from memesift.heads.evaluation import cross_validation
 from memesift.heads.evaluation.folds import grouped_folds
 from memesift.heads.head import take
-from memesift.pipeline.scoring.labelling import BATCH
+from memesift.pipeline.review.queues import BATCH
 from memesift.records import Array
 
 SEEDS = range(300, 320)

@@ -86,9 +86,7 @@ def main(work: Path) -> None:
     start = time.perf_counter()
     scored = sum(not result.error for result in memesift.score(model=model, store=store))
     seconds = time.perf_counter() - start
-    print(
-        f"importing: {imported:.0f} s. Scoring {scored:,} from the cache: {seconds:.0f} s, {seconds / imported:.2f} times"
-    )
+    print(f"import: {imported:.0f} s. Scoring {scored:,} cached: {seconds:.0f} s, {seconds / imported:.2f} times")
     with application(model, store) as app, socket.create_server(("127.0.0.1", 0)) as listener:
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
         (thread := threading.Thread(target=server.run, args=[[listener]])).start()

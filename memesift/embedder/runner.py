@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -44,6 +45,8 @@ class Runner:
         return ThreadPoolExecutor(1, "memesift-encode")
 
     def encoder(self, identity: Identity) -> Encoder:
+        if identity.reads == "post":  # the same network reads both
+            identity = replace(identity, reads="text")
         if identity.key not in self._encoders:
             self._load(identity)
         encoder = self._encoders[identity.key]

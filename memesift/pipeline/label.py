@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -59,6 +60,7 @@ def label(
     verdicts: dict[tuple[str, str], Verdict | None] = {}
     rows, votes, blank = iter(vote_file), 0, 0
     with Store(Path(store)) as target:
+        spelled = cache(target.votes.rater_named)
         while some := list(islice(rows, _COMMIT)):
             with target.catalog.writing():
                 for row in some:
@@ -68,7 +70,7 @@ def label(
                         blank += 1
                     else:
                         try:
-                            meme, name = _meme(target, row, dataset), row.rater or rater or UNNAMED
+                            meme, name = _meme(target, row, dataset), spelled(row.rater or rater or UNNAMED)
                             _check(row, cast.setdefault((meme.dataset, meme.id, name), row))
                         except ItemError as error:
                             problems.append(Problem(str(file), row.line, row.id, str(error)))

@@ -11,8 +11,8 @@ from pydantic import Field, StringConstraints
 
 from memesift.errors import InputError
 from memesift.pipeline.bank import add_stored
-from memesift.pipeline.review import items, verdicts
-from memesift.pipeline.review.labelling import BATCH, OVERLAP_EVERY, LabelQueue
+from memesift.pipeline.review import items, queues, verdicts
+from memesift.pipeline.review.leases import Leases
 from memesift.pipeline.scoring.result_files import writer_for
 from memesift.records import Vote
 from memesift.service.workers import ServiceWorkers
@@ -28,8 +28,8 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 
 @dataclass(frozen=True)
 class MemeId:
-    dataset: str
-    id: str
+    dataset: Annotated[str, StringConstraints(min_length=1)]  # which also refuses half an emoji
+    id: Annotated[str, StringConstraints(min_length=1)]
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class VoteRequest(MemeId):
     rater: Name
     vote: Vote | None  # None takes it back
     with_copies: bool = False
+    also: list[MemeId] = field(default_factory=list)  # the copies that an earlier vote went to, to undo that
     bank: Name | None = None  # to add it to: one to block for a positive vote, and else one to allow
 
 
@@ -44,6 +45,9 @@ class VoteRequest(MemeId):
 class QueueRequest:
     rater: Name
     skipped: Annotated[list[MemeId], Field(max_length=5000)] = field(default_factory=list)
+
+    def of(self, store: Store) -> tuple[str, set[tuple[str, str]]]:
+        return store.votes.rater_named(self.rater), {(meme.dataset, meme.id) for meme in self.skipped}
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,8 @@ class HistoryRequest:
 
 
 def page_routes(workers: ServiceWorkers) -> APIRouter:
-    router, labelling = APIRouter(include_in_schema=False), LabelQueue()
+    router = APIRouter(include_in_schema=False)
+    in_review, in_labelling = Leases(queues.REVIEW_LEASE), Leases(queues.LABEL_LEASE)
 
     def serve_file(address: str, file: Path) -> None:
         router.add_api_route(address, lambda: FileResponse(file, media_type=_TYPES[file.suffix]))
@@ -66,26 +71,19 @@ def page_routes(workers: ServiceWorkers) -> APIRouter:
         def read(store: Store) -> Any:
             rater = store.votes.rater_named(request.rater)
             counts = {"votes": store.votes.count(rater), "open": store.decisions.open_items()}
-            return {"rater": rater, **counts, "overlap": OVERLAP_EVERY, "banks": store.banks.actions()}
+            return {"rater": rater, **counts, "overlap": queues.OVERLAP_EVERY, "banks": store.banks.actions()}
 
         return await workers.quick(lambda: read(workers.store))
 
     @router.post("/labelling/review")
     async def review(request: QueueRequest) -> Any:
-        def read(store: Store) -> Any:
-            rater, skipped = store.votes.rater_named(request.rater), {(one.dataset, one.id) for one in request.skipped}
-            memes = store.decisions.queue(BATCH + len(skipped), rater)
-            return [MemeId(meme.dataset, meme.id) for meme in memes if (meme.dataset, meme.id) not in skipped]
-
-        return await workers.quick(lambda: read(workers.store))
+        return await workers.quick(lambda: queues.to_review(workers.store, in_review, *request.of(workers.store)))
 
     @router.post("/labelling/label")
     async def label(request: QueueRequest) -> Any:
-        def read(store: Store) -> Any:
-            rater, skipped = store.votes.rater_named(request.rater), {(one.dataset, one.id) for one in request.skipped}
-            return labelling.suggest(store, workers.scoring.trained, rater, skipped)
-
-        return await workers.quick(lambda: read(workers.store))
+        return await workers.quick(
+            lambda: queues.to_label(workers.store, workers.scoring.trained, in_labelling, *request.of(workers.store))
+        )
 
     @router.post("/labelling/meme")
     async def item(meme: MemeId) -> Any:
@@ -111,7 +109,10 @@ def page_routes(workers: ServiceWorkers) -> APIRouter:
                 if request.bank:
                     action: Any = "block" if request.vote == "positive" else "allow"
                     add_stored(own, request.bank, action, meme, workers.scoring.runner)
-                return {"verdict": verdicts.cast(own, meme, rater, request.vote, with_copies=request.with_copies)}
+                copies = verdicts.like_copies(own, meme) if request.with_copies else []
+                named = own.memes.get_many((other.dataset, other.id) for other in request.also).values()
+                verdict = verdicts.cast(own, [meme, *copies, *named], rater, request.vote)
+                return {"verdict": verdict, "also": [MemeId(other.dataset, other.id) for other in copies]}
 
         return await workers.writing(cast)
 

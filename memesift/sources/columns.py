@@ -50,7 +50,7 @@ def assign_roles(file: Path, columns: list[str], chosen: Mapping[str, str], *, r
     for role, names in _NAMES.items():
         if role not in chosen and (name := next((n for n in names.split(", ") if n in free), None)):
             roles[role] = free.pop(name)
-    if {"dataset", "picture", "text_source"} <= set(columns):  # as memesift's own exports and results have them
+    if {"dataset", "picture", "text_source", "verdict"} <= set(columns):  # as memesift's own exports have them
         roles["dataset"] = "dataset"
     if "label" not in roles and "label" not in chosen:
         verdicts = sorted(free[name] for name in _VERDICTS.intersection(free))

@@ -1,6 +1,7 @@
 """Turn a row into a meme, once it is known what its columns mean."""
 
 import base64
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from memesift.sources.layout import ImageFinder
 from memesift.sources.rows import EmbeddedImage, Row, printable
 
 MAX_TEXT = 100_000  # characters
+# The columns that an export adds to a meme's own: what the store knows of it, and its vectors.
+_EXPORTED = re.compile(r"text_source|verdict|label|votes\..*|(?!columns\.).*\.\d+")
 
 
 def _check(text: str | None, role: str = "text") -> None:
@@ -77,8 +80,10 @@ class RowMapper:
         split = self._split or self.cell(row, "split") or split or self._named_split
         used = {column for role, column in self.roles.items() if role != "label"}
         others = {column: value.strip() for column, value in row.cells.items() if column not in used}
-        if "dataset" in self.roles:  # an export's other columns describe the meme, and only these are its own
-            others = {name[8:]: value for name, value in others.items() if name.startswith("columns.")}
+        if "dataset" in self.roles:
+            others = {
+                name.removeprefix("columns."): cell for name, cell in others.items() if not _EXPORTED.fullmatch(name)
+            }
         inside = row.image or (_decoded(name) if is_inline(name) else None)
         meme = Meme(
             dataset=(self.keeps_datasets and self.cell(row, "dataset")) or self.dataset,

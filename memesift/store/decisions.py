@@ -48,14 +48,11 @@ class DecisionTable:
             for_rows(db, "INSERT OR REPLACE INTO decisions {rows}", rows)
             for_rows(db, "INSERT OR IGNORE INTO held {rows}", held)
 
-    def of(self, memes: Iterable[Meme], condition: str = "1") -> dict[Name, Decision]:
-        query = f"SELECT severity, score, item, result, views, meme FROM decisions WHERE meme IN {LIST} AND {condition}"
+    def of(self, memes: Iterable[Meme]) -> dict[Name, Decision]:
+        query = f"SELECT severity, score, item, result, views, meme FROM decisions WHERE meme IN {LIST}"
         with self._catalog.reading() as db:
             names = {key: name for name, key in self._memes.keys(memes).items()}
             return {names[row[5]]: _decision(row) for row in db.execute(query, (json.dumps(list(names)),))}
-
-    def with_views_or_match(self, memes: Iterable[Meme]) -> dict[Name, Decision]:
-        return self.of(memes, "(views IS NOT NULL OR json_extract(result, '$.match') IS NOT NULL)")
 
     def queue(self, max_count: int, rater: str) -> list[Meme]:
         """The worst first, and one of each item's copies. A tie is for other raters than its own."""

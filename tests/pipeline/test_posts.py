@@ -37,6 +37,8 @@ def test_a_post_is_scored_apart_and_never_stops_ocr(model, day):
     assert (rude.view, rude.post, rude.score >= rude.threshold) == ("post", "a rude remark", True)
     assert "the words posted with it" in rude.explanation.reason
     assert (bare.post, bare.columns) == (None, {"user": "u1"})
+    with memesift.Scorer(model) as scorer:
+        assert next(scorer.score([(day["sources"].with_name("a.png"), None, "a rude remark")])).view == "post"
     found = memesift.explain(day["sources"].with_name("a.png"), model=model, post="a rude remark")
     assert (found.decision, found.view, len(found.words)) == ("review", "post", 3)
 
@@ -86,6 +88,30 @@ def test_two_users_posts_of_one_file_stay_apart(model, store, tmp_path):
     results = list(memesift.score(jsonl(tmp_path / "rows.jsonl", rows), model=model, store=store))
     assert results[0].kept_as == results[2].kept_as != results[1].kept_as
     assert memesift.forget(store=store, where={"User": "u2"}).forgotten == 1
+
+
+def test_a_post_never_goes_to_another_user_nor_out_of_the_queue(model, store, tmp_path):
+    image, job = str(square(tmp_path / "d/same.png", BLUE, 300)), {"model": model, "store": store, "dataset": "d"}
+    rows = [{"id": "x", "user": "u1"}, {"id": "x", "user": "u2", "post": "a rude remark"}, {"id": "y", "post": "rude"}]
+    for row in (*rows, {"id": "y"}):
+        list(memesift.score(jsonl(tmp_path / "d/rows.jsonl", [row | {"img": image}]), **job))
+    with Store(store) as opened:
+        waiting = {meme.post: meme.columns for meme in opened.decisions.queue(9, "a")}
+    assert waiting == {"a rude remark": {"user": "u2"}, "rude": {}}
+
+
+def test_rescoring_says_what_it_has_not_seen_and_keeps_unread_text_in_review(model, store, tmp_path, caplog):
+    list(memesift.score(square(tmp_path / "new/foreign.png", fakes.FOREIGN), model=model, store=store, fast=True))
+    for _ in range(2):
+        caplog.clear()
+        assert list(memesift.score(model=model, store=store))[-1].unread
+        assert "60 memes were embedded and never scored" in caplog.text
+
+
+def test_a_name_in_another_case_is_the_same_rater(store, tmp_path):
+    for rater, vote in (("Eve", 1), ("eve", 0)):
+        report = memesift.label(jsonl(tmp_path / "v.jsonl", [{"id": "m0", "label": vote}]), store=store, rater=rater)
+    assert (report.negative, report.ties) == (1, 0)
 
 
 def test_forget_by_a_column_says_what_it_could_not_find(model, store, day):

@@ -133,6 +133,28 @@ def test_a_post_is_kept_on_request_and_reaches_the_queue(serve, model, store, up
     assert "JSON object" in client.post("/score", files=upload, data={"columns": "[1]"}).json()["detail"]
 
 
+def test_a_verdict_and_its_undoing_leave_earlier_copies_alone(serve, model, store, upload):
+    client = serve(model, store)
+
+    def keep(*ids, **fields):
+        for id in ids:
+            client.post("/score", files=upload, data={"keep": "true", "id": id, **fields})
+
+    def vote(id, vote, **rest):
+        return client.post(
+            "/labelling/vote", json={"dataset": "live", "id": id, "rater": "a", "vote": vote, **rest}
+        ).json()
+
+    keep("x", "y"), keep("other", text="warm words")
+    assert vote("x", "positive", with_copies=True)["also"] == [{"dataset": "live", "id": "y"}]
+    keep("z", "w")
+    vote("z", None, also=vote("z", "negative", with_copies=True)["also"])
+    votes = {one["id"]: one["votes"] for one in client.post("/labelling/history", json={}).json()}
+    assert votes == {"x": {"a": "positive"}, "y": {"a": "positive"}, "z": {}, "w": {}}
+    broken = {"content": r'{"dataset": "live", "id": "\ud800"}', "headers": {"Content-Type": "application/json"}}
+    assert client.post("/labelling/meme", **broken).status_code == 422
+
+
 def test_a_changed_model_is_taken_up_unless_it_is_damaged(serve, model, store, upload):
     client = serve(model, store)
     new = memesift.train(store=store, out=model, head="logreg").fingerprint

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -10,17 +11,21 @@ from memesift.embedder.encoders.ocr import Ocr
 from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError
-from memesift.pipeline.extraction.extractor import extract
-from memesift.records import Array, Identity, Meme, Problem, Reads, Value
+from memesift.pipeline.extraction.extractor import extract, values_of
+from memesift.records import Array, Identity, Meme, Problem, Reads, Value, View
 from memesift.store import Store
 
 
 def other_path(identity: Identity) -> Identity | None:
     """The fast feature of an exact one, or the reverse. They lie in one space, so each can stand in for the other."""
+    other = _other_path(identity)
+    return other if other != identity and identity.kind == "vector" else None
+
+
+def _other_path(identity: Identity) -> Identity:
     encoder = encoder_of(identity)
     exact = {name: value for name, value in identity.options.items() if name not in encoder.fast_options}
-    other = replace(identity, options=exact) if "fast" in identity.options else encoder.fast()
-    return other if other != identity and identity.kind == "vector" else None
+    return replace(identity, options=exact) if "fast" in identity.options else encoder.fast()
 
 
 def of_post(identity: Identity) -> Identity:
@@ -75,7 +80,7 @@ def read_inputs(store: Store, features: Mapping[str, Identity], memes: Sequence[
         encoder = encoder_of(identity)
         found = stored_values(store, identity, memes) if encoder.stored else _encode_from_files(store, identity, memes)
         if identity.reads == "post" and (lacking := [m for m, value in zip(memes, found, strict=True) if not value]):
-            made = iter(_encode_from_files(store, identity, lacking))  # which takes no file
+            made = iter(_encode_posts(store, identity, lacking))
             found = [value or next(made) for value in found]
         values = [value for value in found if value is not None]
         if missing := len(memes) - len(values):
@@ -98,9 +103,27 @@ def stored_values(store: Store, identity: Identity, memes: Sequence[Meme]) -> li
 
 
 def stored_readings(store: Store, ocr: Identity, memes: Sequence[Meme]) -> list[Value | None]:
-    """What OCR has read of each, even if only plainly."""
-    both = (store.values(identity, memes) for identity in (ocr, Ocr(ocr).plain()))
-    return [full or plain for full, plain in zip(*both, strict=True)]
+    """What OCR has read of each, even if only plainly or by the other path."""
+    found: list[Value | None] = [None] * len(memes)
+    for identity in (one for path in (ocr, _other_path(ocr)) for one in (path, Ocr(path).plain())):
+        rest = iter(store.values(identity, [meme for meme, value in zip(memes, found, strict=True) if not value]))
+        found = [value or next(rest) for value in found]
+    return found
+
+
+def _encode_posts(store: Store, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:
+    """Scoring a post as a text has left the same value."""
+    known = store.values(replace(identity, reads="text"), [meme.changed(text=meme.post or "") for meme in memes])
+    lacking = [meme.changed(view=View()) for meme, value in zip(memes, known, strict=True) if not value]
+    made = iter(values_of(lacking, identity, store, _post_runner())[0])
+    values = [value or next(made) for value in known]
+    return [value if isinstance(value, Value) else None for value in values]
+
+
+@cache
+def _post_runner() -> Runner:
+    """One for the process, since a service asks again and again."""
+    return Runner(remember=True)
 
 
 def _encode_from_files(store: Store, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:

@@ -4,11 +4,11 @@ The caller's thread lists, looks up, and takes the finished batches. Workers rea
 thread encodes. Each stage holds a few batches at the most.
 """
 
-import gc
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
+from contextlib import ExitStack
 from functools import cache, partial
 from itertools import chain
 from typing import TYPE_CHECKING, Self
@@ -18,6 +18,7 @@ from memesift.embedder.runner import Runner
 from memesift.errors import InputError, ItemError
 from memesift.pipeline.extraction.batch import BATCH_SIZE, Batch, Item, NewValues, Task, batched
 from memesift.pipeline.extraction.feature_specs import ocr_identity
+from memesift.pipeline.extraction.garbage import rare_collections
 from memesift.pipeline.extraction.languages import TextSample
 from memesift.pipeline.extraction.local import LocalExecutor, Outcome, Read
 from memesift.pipeline.extraction.lookup import Lookup
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
 Admit = Callable[[list[Item], list[int]], Iterable[Item]]
 
 LONG_JOB = 500  # memes, which repay the start of worker processes
-_GC_THRESHOLD = 100_000  # new objects
 _READ_AHEAD = 2  # batches
 _FIRST_TASKS = 32  # and then twice as many each time, so that the device starts soon
 
@@ -75,7 +75,7 @@ class Extractor:
         self._total, self._done, self._max_tasks = total, 0, _FIRST_TASKS
         self._limit = BATCH_SIZE
         self._running: set[Future[Batch]] = set()
-        self._gc_thresholds: tuple[int, int, int] | None = None  # to restore
+        self._is_long, self._to_restore = False, ExitStack()
         self._counting = threading.Lock()
         self.encoded = 0  # inputs run through an encoder
         self.texts = TextSample()
@@ -87,8 +87,7 @@ class Extractor:
         running = [future for future in list(self._running) if not future.cancel()]
         self.executor.close()
         wait(running)
-        if self._gc_thresholds:
-            gc.set_threshold(*self._gc_thresholds)
+        self._to_restore.close()
 
     def go_one_by_one(self) -> None:
         """So that another job's batch waits for one input at the most."""
@@ -96,11 +95,9 @@ class Extractor:
 
     def _expect_many(self) -> None:
         self.executor.expect_many()
-        # The batches in flight would set off a full collection every second or so, and with torch's objects each
-        # stops the device's thread for a third of a second.
-        if 0 < gc.get_threshold()[0] < _GC_THRESHOLD:
-            self._gc_thresholds = gc.get_threshold()
-            gc.set_threshold(_GC_THRESHOLD)
+        if not self._is_long:
+            self._to_restore.enter_context(rare_collections())
+        self._is_long = True
 
     def run(
         self, items: Iterable[Item], admit: Admit | None = None, *, find_animations: bool = False

@@ -9,6 +9,7 @@ from memesift.explain import pages
 from memesift.explain.attributions import sentence
 from memesift.pipeline.attribution.explainer import Explanation
 from memesift.pipeline.extraction.image_tasks import reread
+from memesift.pipeline.review.verdicts import like_copies
 from memesift.pipeline.scoring.results import reason_for
 from memesift.pipeline.scoring.session import ScoringSession
 from memesift.records import Meme, Vote
@@ -32,7 +33,7 @@ class Item:
     columns: Mapping[str, str]
     votes: dict[str, Vote]
     result: Mapping[str, Any] | None  # its latest stored decision, with the score and the reason
-    copies: int  # other flagged memes with the same image and post
+    copies: int  # other flagged memes with the same image, text, post and verdict
     some_copies: list[Copy]
     explanation: Explanation | None  # by the model in use. None if the meme lacks its features, and its file
 
@@ -42,7 +43,7 @@ def item_of(store: Store, scoring: ScoringSession, meme: Meme) -> Item:
         why = scoring.explain(meme, "cached")
     except InputError:
         why = None
-    result, copies = None, list(store.decisions.copies(meme))
+    result, copies = None, like_copies(store, meme)
     if stored := store.decisions.of([meme]).get((meme.dataset, meme.id)):
         decision = stored.result["decision"]
         agrees = why and (why.decision, why.fingerprint) == (decision, stored.result["fingerprint"])

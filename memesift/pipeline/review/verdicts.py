@@ -1,6 +1,6 @@
 """Moderators' verdicts: cast on a meme and its copies, and listed for the platform to act on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -24,12 +24,15 @@ class VerdictRow:
     columns: dict[str, str]
 
 
-def cast(store: Store, meme: Meme, rater: str, vote: Vote | None, *, with_copies: bool) -> Verdict | None:
-    """A copy that another rater has judged on its own gets the vote too, and may become a tie."""
+def like_copies(store: Store, meme: Meme) -> list[Meme]:
+    """Those that stand as it does. One that came later, or was judged on its own, is another case."""
+    return [other for other in store.decisions.copies(meme) if other.verdict == meme.verdict]
+
+
+def cast(store: Store, memes: Sequence[Meme], rater: str, vote: Vote | None) -> Verdict | None:
+    """All or none. Returns the first one's verdict."""
     with store.catalog.writing():
-        for other in store.decisions.copies(meme) if with_copies else ():
-            store.votes.cast(other, rater, vote)
-        return store.votes.cast(meme, rater, vote)
+        return [store.votes.cast(meme, rater, vote) for meme in reversed(memes)][-1]
 
 
 def verdict_rows(store: Store) -> Iterator[VerdictRow]:

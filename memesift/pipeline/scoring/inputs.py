@@ -26,6 +26,7 @@ class Input:
     numbers: list[int] = field(default_factory=list)  # of the frames
     decided: list[Decided] = field(default_factory=list)
     stills: list[Still | None] = field(default_factory=list)  # None for a frame that failed
+    has_all_views: bool = True  # False for a stored meme whose file has never been searched for them
 
     @property
     def is_to_keep(self) -> bool:

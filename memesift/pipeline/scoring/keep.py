@@ -37,7 +37,7 @@ def keep(store: Store, memes: Sequence[Meme], values: NewValues) -> list[Meme | 
 
 def _mark(meme: Meme) -> str:
     own = meme.address("both") or meme.image_hash or ""
-    beside = [meme.post or "", *(sorted(meme.columns.items()) if _is_named_by_file(meme) else ())]
+    beside = [meme.post or "", *(sorted(meme.columns.items()) if meme.post or _is_named_by_file(meme) else ())]
     return (digest(repr([own, beside])) if any(beside) else own)[:8]
 
 
@@ -51,16 +51,18 @@ def _is_same(stored: Meme, meme: Meme) -> bool:
         return False
     if meme.post and stored.post and meme.post != stored.post:
         return False
-    return all(stored.columns.get(name, cell) == cell for name, cell in meme.columns.items()) or not _is_named_by_file(
-        meme
-    )
+    # A count of likes may change. But a post never goes to another row's user.
+    agrees = all(stored.columns.get(name, cell) == cell for name, cell in meme.columns.items())
+    return agrees or (meme.post == stored.post and not _is_named_by_file(meme))
 
 
 def keep_decided(store: Store, decided: Sequence[tuple[Input, Result]], values: NewValues) -> list[Meme | None]:
     """As `keep`, in one commit with their decisions and the values of all their views."""
     with store.catalog.writing():
         kept = keep(store, [still.whole.meme for one, _ in decided if (still := one.stills[0])], [])
-        record(store, [(meme, *pair) for meme, pair in zip(kept, decided, strict=True) if meme], values)
+        pairs = ((meme, one, result) for meme, (one, result) in zip(kept, decided, strict=True) if meme)
+        # What was scored without its post says nothing of that.
+        record(store, [(meme, one, result) for meme, one, result in pairs if meme.post == result.post], values)
     return kept
 
 
@@ -83,7 +85,9 @@ def _decision(meme: Meme, one: Input, result: Result) -> Decision:
         for seen in still.views
         if seen.view != "post" and (seen.view or seen is still.whole)
     ]
-    item = digest(f"{meme.image_hash}{meme.post}") if meme.post else meme.image_hash or ""
+    if not one.has_all_views:
+        fields["whole_only"] = True
+    item = digest(repr([meme.image_hash, meme.post, meme.text if meme.text_source == "given" else None]))
     is_plain = len(views) == 1 and not views[0].name
     score = result.view_score or result.score or 0
     return Decision(DECISIONS.index(result.decision), score, item, fields, () if is_plain else views)

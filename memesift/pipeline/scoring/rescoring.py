@@ -13,7 +13,7 @@ from memesift.pipeline.scoring.decider import Decider
 from memesift.pipeline.scoring.inputs import Input
 from memesift.pipeline.scoring.stills import Seen, Still
 from memesift.pipeline.scoring.views import Reading
-from memesift.records import Identity, Meme, Value, View
+from memesift.records import Identity, Meme, Problem, Value, View
 from memesift.store import Store
 from memesift.store.decisions import StoredView
 
@@ -21,25 +21,32 @@ from memesift.store.decisions import StoredView
 class Rescoring:
     def __init__(self, store: Store, decider: Decider, ocr: Identity) -> None:
         self._store, self._decider, self._ocr = store, decider, ocr
-        self._stand_ins = Counter[str]()
+        self._stand_ins, self._whole_only = Counter[str](), 0
 
     @property
     def notes(self) -> list[str]:
-        return cached.notes_on_stand_ins(self._stand_ins)
+        whole_only = (
+            f"{self._whole_only:,} memes were embedded and never scored from their files, so only the whole first "
+            "frame counts. Score their source with --store to look at their panels, turns and other frames"
+        )
+        return cached.notes_on_stand_ins(self._stand_ins) + [whole_only] * (self._whole_only > 0)
 
     def __call__(self, memes: Sequence[Meme]) -> tuple[list[Input | None], list[bool], NewValues]:
         """Each as decided, or None if it lacks a value. Whether its file would tell more. And the new values."""
-        earlier, decider = self._store.decisions.with_views_or_match(memes), self._decider
+        earlier, decider = self._store.decisions.of(memes), self._decider
         before = [earlier.get((meme.dataset, meme.id)) for meme in memes]
         inputs = [self._planned(meme, one.views if one else ()) for meme, one in zip(memes, before, strict=True)]
-        self._read([still for one in inputs for still in one.stills if still])
-        stills = [still for one in inputs for still in one.stills if still]
+        self._read(stills := [still for one in inputs for still in one.stills if still])
+        for one, decision in zip(inputs, before, strict=True):
+            one.has_all_views = bool(decision and "whole_only" not in decision.result)
+            if decision and decision.result.get("unread") and (first := one.stills[0]) and not first.reading.value:
+                first.reading = Reading(Value(text=first.whole.meme.text, details={"unread": True}))
         new, lacks_views = self._fill(stills), []
         for one in inputs:
             lacks_views.append(not all(map(self._is_whole, chain(*(still.views for still in one.stills if still)))))
         whole = [one for one, lacks in zip(inputs, lacks_views, strict=True) if not lacks]
         decided, values = decider([still for one in whole for still in one.stills if still], without_files=True)
-        rest = iter(decided)
+        rest, self._whole_only = iter(decided), self._whole_only + sum(not one.has_all_views for one in whole)
         for one in whole:
             one.decided = [next(rest) for _ in one.stills]
         self._stand_ins += cached.count_stand_ins(self._store, decider.model.features, memes)
@@ -85,7 +92,13 @@ class Rescoring:
         )
         own = self._decider.model.features.values()
         for identity in {one.key: one for one in (*own, *self._decider.compared)}.values():
-            values: list[object] = [*cached.stored_values(self._store, identity, [one.meme for one in seen])]
+            values: list[Value | Problem | None] = [
+                *cached.stored_values(self._store, identity, [one.meme for one in seen])
+            ]
+            posts = [row for row, one in enumerate(seen) if identity.reads == "text" and one.view == "post"]
+            of_posts = self._store.values(cached.of_post(identity), [seen[row].meme for row in posts])  # from `embed`
+            for row, value in zip(posts, of_posts, strict=True):
+                values[row] = values[row] or value
             encoder = encoder_of(identity)
             if identity in own and encoder.computed and not needs_image(encoder) and not identity.parents:
                 rows = [
@@ -96,8 +109,8 @@ class Rescoring:
                 lacking = [seen[row].meme.changed(view=View()) for row in rows]
                 made, more = values_of(lacking, identity, self._store, self._decider.runner)
                 new += more
-                for row, value in zip(rows, made, strict=True):
-                    values[row] = value
+                for row, answer in zip(rows, made, strict=True):
+                    values[row] = answer
             for one, found in zip(seen, values, strict=True):
                 if isinstance(found, Value):
                     one.values[identity.key] = found

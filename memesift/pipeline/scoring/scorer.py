@@ -18,7 +18,7 @@ from memesift.pipeline.scoring.results import Result
 from memesift.pipeline.scoring.session import ScoreOptions, open_scoring
 from memesift.records import Meme, Problem
 from memesift.sources import frames
-from memesift.sources.row_mapper import with_text
+from memesift.sources.row_mapper import with_post, with_text
 from memesift.sources.rows import printable
 from memesift.tables import RecordStream
 
@@ -60,8 +60,10 @@ class Scorer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def score(self, inputs: Iterable[ImageInput | tuple[ImageInput, str | None]]) -> RecordStream[Result]:
-        """One result for each path, file content or PIL image, in order. A pair also gives the text.
+    def score(
+        self, inputs: Iterable[ImageInput | tuple[ImageInput, str | None] | tuple[ImageInput, str | None, str | None]]
+    ) -> RecordStream[Result]:
+        """One result for each path, file content or PIL image, in order. A tuple adds its text, and then its post.
 
         It reads up to a few thousand inputs ahead, in the caller's thread, but answers one that was slow in coming
         at once. A result's id is the path, or else the input's place from 0.
@@ -96,13 +98,13 @@ def _bursts(inputs: Iterable[T]) -> Iterator[Iterator[T]]:
 
 
 def as_meme(id: str, given: object) -> Meme | Problem:
-    image, text = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
+    image, text, post, *_ = *(given if isinstance(given, tuple) and len(given) in (2, 3) else [given]), None, None
     path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
     meme = Meme("", printable(id if path is None else path), Path(path or ""))
-    if not isinstance(text, str | None):
-        return meme.problem(f"expected a text, and got {type(text).__name__}")
+    if wrong := [one for one in (text, post) if not isinstance(one, str | None)]:
+        return meme.problem(f"expected a text, and got {type(wrong[0]).__name__}")
     try:
-        meme = with_text(meme, text)
+        meme = with_post(with_text(meme, text), post)
     except ItemError as error:
         return meme.problem(error)
     if path is not None:

@@ -19,6 +19,7 @@ from memesift.pipeline.extraction import image_tasks
 from memesift.pipeline.extraction.batch import Item, NewValues
 from memesift.pipeline.extraction.extractor import Extractor, executor_named
 from memesift.pipeline.extraction.feature_specs import is_fast, ocr_identity
+from memesift.pipeline.extraction.garbage import rare_collections
 from memesift.pipeline.extraction.languages import TextSample
 from memesift.pipeline.extraction.timing import Stopwatch
 from memesift.pipeline.scoring.bank_matcher import BankMatcher
@@ -175,22 +176,23 @@ class ScoringSession:
         decider = self._decider
         self._needs(decider.model)
         rescoring = Rescoring(cast(Store, self.store), decider, self.ocr)
-        for memes in pages:
-            inputs, was_matched, values = rescoring(memes)
-            to_read = [n for n, one in enumerate(inputs) if one is None or (was_matched[n] and _has_file(memes[n]))]
-            anew = ([memes[n].changed(image_hash=None, content=None) for n in to_read],) * bool(to_read)
-            read = dict(zip(to_read, self.run(anew), strict=True)) if to_read else {}
-            results = {n: self._result(decider, one) for n, one in enumerate(inputs) if one and n not in read}
-            if self._keep:
-                with self.stopwatch("write"):
-                    record(
-                        self._keep,
-                        [(memes[n], one, results[n][0]) for n, one in enumerate(inputs) if one and n in results],
-                        values,
-                    )
-            for n, meme in enumerate(memes):
-                yield read.get(n) or (meme, self._with_extras(*results[n]))
+        size = 128 if decider.model.head.fine_tuned else 2500  # tokens are large
+        with rare_collections():
+            for page in pages:
+                for start in range(0, len(page), size):
+                    yield from self._rescored(decider, rescoring, page[start : start + size])
         self.notes = rescoring.notes
+
+    def _rescored(self, decider: Decider, rescoring: Rescoring, memes: list[Meme]) -> list[tuple[Meme | None, Result]]:
+        inputs, was_matched, values = rescoring(memes)
+        cached = {n: one for n, one in enumerate(inputs) if one and not (was_matched[n] and _has_file(memes[n]))}
+        results = {n: self._result(decider, one) for n, one in cached.items()}
+        if self._keep:
+            with self.stopwatch("write"):
+                record(self._keep, [(memes[n], one, results[n][0]) for n, one in cached.items()], values)
+        others = [meme.changed(image_hash=None) for n, meme in enumerate(memes) if n not in cached]
+        read = iter(list(self.run([others])) if others else ())
+        return [(meme, self._with_extras(*results[n])) if n in cached else next(read) for n, meme in enumerate(memes)]
 
     def _decided(
         self,

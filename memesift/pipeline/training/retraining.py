@@ -17,13 +17,19 @@ CANDIDATE, PREVIOUS = "candidate", "previous"
 
 
 def with_new_votes(store: Store, model: Model) -> list[Meme]:
-    """The memes whose raters now say something else than the model was trained on. Held-out ones don't count."""
+    """The memes whose raters now say something else than the model was trained on. Held-out ones don't count.
+
+    Also its training memes that have been forgotten lately.
+    """
     learned = model.trained_on if model.training.classes else []
     # A model of format 1 does not hold its labels, so any vote may be new to it.
     then = dict(zip((one[:2] for one in learned), model.labels or [-1] * len(learned), strict=False))
     voted = store.memes.by_keys(store.votes.ever_voted_on()).values()
     trainable = (meme for meme in voted if not splits.held_out(meme.splits))
-    return [meme for meme in trainable if meme.label != then.get((meme.dataset, meme.id))]
+    gone = store.forgotten.since(0, [Meme(dataset, id, Path()) for dataset, id in then])
+    gone -= store.memes.rows(gone).keys()
+    changed = [meme for meme in trainable if meme.label != then.get((meme.dataset, meme.id))]
+    return changed + [Meme(dataset, id, Path()) for dataset, id in gone]
 
 
 def train_candidate(store: Store, folder: Path) -> TrainReport | None:
@@ -38,7 +44,9 @@ def train_candidate(store: Store, folder: Path) -> TrainReport | None:
         return None
     asked = dict(old.asked)
     if asked["datasets"]:
-        asked["datasets"] = list(dict.fromkeys([*asked["datasets"], *(meme.dataset for meme in voted)]))
+        asked["datasets"] = list(
+            dict.fromkeys([*asked["datasets"], *(meme.dataset for meme in voted if meme.image_hash)])
+        )
     if old.head.supervised:
         asked |= {"head": old.head, "settings": {}}
     elif asked["head"] == "policy":
@@ -59,8 +67,9 @@ def put_in_use(folder: Path, name: str, fingerprint: str) -> None:
     """The candidate or the previous model, if it is the one that a person has seen. The one in use becomes previous."""
     if (chosen := waiting(folder, name)) is None or chosen.fingerprint != fingerprint:
         raise InputError(f"The {name} model is not the one that was shown. Look again.")
-    if name == PREVIOUS:  # which is about to be written over, and is on offer again as the candidate meanwhile
-        copy_model(folder / PREVIOUS, folder / CANDIDATE)
-    copy_model(folder, folder / PREVIOUS)
-    copy_model(folder / CANDIDATE, folder)
-    shutil.rmtree(folder / CANDIDATE)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:  # the previous one is about to be written over
+        copy_model(folder / name, Path(scratch))
+        copy_model(folder, folder / PREVIOUS)
+        copy_model(Path(scratch), folder)
+    if name == CANDIDATE:
+        shutil.rmtree(folder / CANDIDATE)

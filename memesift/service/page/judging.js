@@ -16,7 +16,7 @@ function bars(modalities) {
 }
 
 function decision({ result, explanation: why }, isReview) {
-  const found = isReview || !why ? result : why;
+  const found = isReview ? (result ?? why) : (why ?? result);
   if (!found) return "The model can't score this meme, since its features and its image are gone.";
   const match = result?.match;
   const facts = {
@@ -47,7 +47,7 @@ async function present(meme, { isReview, showsVotes }) {
   ]);
   neighbours.id = "neighbours";
   const section = (title, isShown, ...content) => (isShown ? [h("h2", {}, title), ...content.flat()] : []);
-  const copies = item.some_copies.map((copy) => [copy.id, Object.entries(copy.columns).flat().join(" ")]);
+  const copies = item.some_copies.map((copy) => [h("bdi", {}, copy.id), h("bdi", {}, Object.values(copy.columns).join(", "))]);
   const votes = Object.entries(item.votes).map(([who, vote]) => [h("bdi", {}, who), SAID[vote]]);
   const aside = h(
     "aside",
@@ -63,7 +63,7 @@ async function present(meme, { isReview, showsVotes }) {
 
 async function cast(meme, vote, extras = {}) {
   try {
-    await post("vote", { ...name(meme), rater: rater(), vote, ...extras });
+    return await post("vote", { ...name(meme), rater: rater(), vote, ...extras });
   } catch (error) {
     if (!error.isGone) error.message = `Not saved, try again. ${error.message}`;
     throw error;
@@ -146,8 +146,8 @@ export async function queue(view) {
 
   async function advance(meme, vote, extras) {
     try {
-      if (vote) await cast(meme, vote, extras);
-      state.done = [...state.done, { meme, vote, banked: extras?.bank }].slice(-2000);
+      const { also } = vote ? await cast(meme, vote, extras) : {};
+      state.done = [...state.done, { meme, vote, also, banked: extras?.bank }].slice(-2000);
       say(vote ? `Saved for ${meme.id}: ${SAID[vote]}.` : `Skipped ${meme.id}.`);
     } catch (error) {
       if (!error.isGone) throw error;
@@ -164,7 +164,7 @@ export async function queue(view) {
     const last = state.done.at(-1);
     if (!last) return say("Nothing to undo.");
     try {
-      if (last.vote) await cast(last.meme, null, { with_copies: isReview });
+      if (last.vote) await cast(last.meme, null, { also: last.also });
       drop(last.meme);
       Object.assign(state, { undone: true, waiting: [last.meme, ...state.waiting] });
       say(`Back at ${last.meme.id}, without your vote.${last.banked ? ` It stays in the bank ${last.banked}.` : ""}`);

@@ -58,7 +58,7 @@ async function search(query) {
 async function votes(query) {
   const casts = await post("history", { disputed: Boolean(query.disputed), before: query.before ? Number(query.before) : null });
   const now = (cast) => Object.entries(cast.votes).map(([who, vote]) => h("div", {}, h("bdi", {}, who), `: ${SAID[vote]}`));
-  const rows = casts.map((cast) => [new Date(cast.time).toLocaleString(), h("bdi", {}, cast.rater), SAID[cast.vote], link(cast), now(cast)]);
+  const rows = casts.map((cast) => [new Date(cast.time).toLocaleString([], { dateStyle: "short", timeStyle: "short" }), h("bdi", {}, cast.rater), SAID[cast.vote], link(cast), now(cast)]);
   const download = async () => {
     const href = URL.createObjectURL(await (await request("labelling/verdicts")).blob());
     h("a", { href, download: "verdicts.csv" }).click();
@@ -81,10 +81,11 @@ function sideBySide(found) {
     row("Labels used", (side) => side.labels),
     row(`AUROC on ${found.compared} memes that neither has seen, or scored out of fold`, (side) => estimate(side.auroc, side.auroc_interval)),
     ["AUROC gain, with its paired 95% interval", "", estimate(found.auroc_gain, found.auroc_gain_interval)],
-    row(`Flags, of ${found.stored} stored memes`, (side) => side.flagged),
+    row(`Of ${found.stored} stored memes, those whose score flags them`, (side) => side.flagged),
   ];
   return [
     table(rows, ["", "In use", "Candidate"]),
+    h("small", {}, "These scores are of the whole image. Views, banks, unread text and the check of posts may flag more."),
     found.notes.map((note) => h("small", {}, `Note: ${note}.`)),
     h("h2", {}, `Decisions that change: ${found.changed}`),
     changes.length ? table(changes, ["Meme", "In use", "Candidate"]) : "",
@@ -98,7 +99,8 @@ async function model() {
     say("Training\u2026");
     const { trained, notes } = await post("retrain");
     await model();
-    say(trained ? ["A candidate is ready. The model in use is unchanged", ...notes].join(". Note: ") + "." : "There are no new votes, so nothing was trained.");
+    $("#adopt")?.after(...notes.map((note) => h("small", {}, `Note: ${note}.`)));
+    say(trained ? "A candidate is ready. The model in use is unchanged." : "There are no new votes, so nothing was trained.");
   };
   const use = (name) => async () => {
     await post("use", { name, fingerprint: state[name].fingerprint });

@@ -1,0 +1,23 @@
+"""Keep Python's cycle collector from stopping a long job."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_THRESHOLD = 100_000  # new objects
+
+
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """The batches in flight would set off a full collection every second or so.
+
+    With torch's objects, each stops the device's thread for a third of a second.
+    """
+    before = gc.get_threshold()
+    if is_changed := 0 < before[0] < _THRESHOLD:
+        gc.set_threshold(_THRESHOLD)
+    try:
+        yield
+    finally:
+        if is_changed:
+            gc.set_threshold(*before)
