@@ -11,7 +11,8 @@ import numpy as np
 from PIL import Image
 
 from memesift.embedder.boxes import Panel, share_inside
-from memesift.records import Array, Box
+from memesift.records import Array
+from memesift.view import Box
 
 MAX_PANELS = 24
 _SIDE = 384  # of the grey copy that is searched, were it square

@@ -14,8 +14,9 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from memesift.errors import InputError, ItemError
-from memesift.records import AS_STORED, ON_DARK, digest
+from memesift.records import digest
 from memesift.sources import archive_members
+from memesift.view import AS_STORED, ON_DARK
 
 # Part of every image feature's identity. Raise it when the same bytes would give other pixels.
 DECODER_VERSION = 1

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import chain
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Self
 
 from memesift.errors import InputError
-from memesift.records import READS, STORED_READS, Meme, Reads, both_address, digest
+from memesift.records import READS, STORED_READS, Meme, Reads, digest
 from memesift.store.catalog import LIST, MEME_KEY, Catalog, for_rows
 from memesift.store.image_copies import copy_of
+from memesift.store.meme_rows import MemeRow, merge
 
 _PAGE = 5000
 IS_MEME = "verdict IS NOT 'not a meme'"  # the others are kept only so that the vote can be taken back
@@ -43,26 +44,6 @@ EVERY, LABELLED = MemeFilter("1"), MemeFilter("label IS NOT NULL")
 Name = tuple[str, str]  # a dataset and an id
 
 
-class MemeRow(NamedTuple):
-    """What a source says of a meme, in the catalog's own form."""
-
-    dataset: str
-    id: str
-    image: str
-    image_hash: str | None
-    text: str | None
-    text_source: Literal["given", "ocr"] | None
-    columns: str  # JSON
-    listings: str  # JSON
-    given_label: int | None
-    post: str | None
-
-    def hashes(self) -> tuple[str | None, str | None, str | None]:
-        """Of its text, of both its image and its text, and of its post."""
-        text = None if self.text is None else digest(self.text)
-        return text, text and self.image_hash and both_address(self.image_hash, text), self.post and digest(self.post)
-
-
 _COLUMNS = [field.replace("image", "picture") for field in MemeRow._fields]
 _ROW = ", ".join(_COLUMNS)
 _UPSERT = (
@@ -75,20 +56,6 @@ _to_json = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
 @lru_cache(1024)
 def _listings_json(listings: frozenset[tuple[str, str]]) -> str:
     return json.dumps(sorted(listings))
-
-
-def merge(old: Meme, new: Meme, relisted: frozenset[str] = frozenset()) -> Meme:
-    """`new`, with what only `old` knows. If `new` names splits, they replace those from the `relisted` sources."""
-    relisted = relisted if new.listings else frozenset()
-    listings = new.listings | {listing for listing in old.listings if listing[1] not in relisted}
-    label = old.label if new.label is None else new.label
-    merged = new.changed(
-        label=label, columns={**old.columns, **new.columns}, listings=listings, post=new.post or old.post
-    )
-    is_reread = new.text is not None and old.text_source == "ocr"
-    if new.text_source != "given" and not is_reread and old.text is not None and old.image_hash == new.image_hash:
-        return merged.changed(text=old.text, text_source=old.text_source)
-    return merged
 
 
 def _addresses(meme: Meme) -> set[str]:

@@ -17,8 +17,8 @@ from memesift.embedder.ocr.transcripts import _as_written
 from memesift.errors import InputError
 from memesift.pipeline.demo import draw
 from memesift.pipeline.extraction.feature_specs import ocr_identity
-from memesift.records import TURNS, View
 from memesift.sources import image_decoding
+from memesift.view import TURNS, View
 
 
 @pytest.fixture(scope="module")

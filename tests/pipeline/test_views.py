@@ -15,8 +15,8 @@ from bench import frames
 from memesift.embedder import registry
 from memesift.embedder.encoders.pdq import hex_of
 from memesift.pipeline.scoring.views import MAX_VIEWS
-from memesift.records import PDQ_TURNS, View
 from memesift.sources.frames import other_frames
+from memesift.view import PDQ_TURNS, View
 from tests import fakes
 from tests.fakes import BLUE, RED
 
@@ -239,6 +239,17 @@ def test_any_ink_makes_a_transparent_frame_count(ink):
     ImageDraw.Draw(stills[1]).text((10, 30), "wet socks", ink, ImageFont.load_default(30))
     stills[0].save(file := io.BytesIO(), "PNG", save_all=True, append_images=stills[1:])
     assert list(dict(other_frames(file.getvalue()))) == [1]
+
+
+def test_a_match_in_an_unscored_view_outlasts_its_file(model, store, tmp_path):
+    listed(store, tmp_path, known := meme(BLUE), text="printed blue")
+    known.rotate(90).save(file := tmp_path / "turned.png")
+    job = {"model": model, "store": store, "dataset": "new"}
+    assert matched(memesift.score(file, **job)) == matched(memesift.score(**job)) == [("block", True)]
+    file.unlink()
+    assert matched(memesift.score(**job)) == matched(memesift.score(**job)) == [("review", False)]
+    memesift.Banks(store).drop("block")
+    assert matched(memesift.score(**job)) == [("allow", None)]
 
 
 @pytest.mark.parametrize("place", range(8))

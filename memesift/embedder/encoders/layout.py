@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from memesift.embedder.encoder import Encoded, Encoder
 from memesift.embedder.encoders.pdq import Pdq, hex_of
-from memesift.records import AS_STORED, ON_DARK, Identity, Meme, Value
+from memesift.records import Identity, Meme, Value
+from memesift.view import AS_STORED, ON_DARK
 
 if TYPE_CHECKING:
     from PIL import Image

@@ -14,7 +14,8 @@ from rapidocr.ch_ppocr_det.utils import DBPostProcess, DetPreProcess
 from rapidocr.utils import process_img
 
 from memesift.embedder import layout
-from memesift.records import ON_DARK, Array, Box
+from memesift.records import Array
+from memesift.view import ON_DARK, Box
 
 LINE_HEIGHT = 48  # as the recogniser takes it
 NO_BOXES = np.empty((0, 4, 2), np.float32)

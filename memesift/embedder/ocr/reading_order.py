@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from memesift.records import Array, Box
+from memesift.records import Array
+from memesift.view import Box
 
 Rows = list[list[int]]  # of the pieces' places
 

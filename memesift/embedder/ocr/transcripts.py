@@ -20,7 +20,8 @@ from memesift.embedder.ocr.panel_text import ordering_panels, split_by_panel
 from memesift.embedder.ocr.reading_order import Rows, reading_order, rows_of
 from memesift.embedder.ocr.steps import Steps
 from memesift.embedder.ocr.turns import axes
-from memesift.records import TURNS, Array, Box
+from memesift.records import Array
+from memesift.view import TURNS, Box
 
 Transcript = tuple[str, dict[str, Any]]  # the text and the details of a value
 

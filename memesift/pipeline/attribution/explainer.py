@@ -23,10 +23,11 @@ from memesift.pipeline.attribution.cards import card_of
 from memesift.pipeline.attribution.instance import Instance, Perturbations
 from memesift.pipeline.attribution.modalities import background_of, modalities
 from memesift.pipeline.scoring.neighbours import Neighbour, labelled_near
-from memesift.records import Array, ImageAliases, Meme, View
+from memesift.records import Array, ImageAliases, Meme
 from memesift.sources import frames, image_decoding
 from memesift.store import Store
 from memesift.tables import Tabular
+from memesift.view import View
 
 _NEIGHBOURS = 4
 

@@ -20,9 +20,10 @@ from memesift.heads.model import Model
 from memesift.pipeline.extraction.cached import as_input
 from memesift.pipeline.extraction.extractor import features_of, ocr_of
 from memesift.pipeline.extraction.image_tasks import reread
-from memesift.records import Array, Identity, Meme, Value, View
+from memesift.records import Array, Identity, Meme, Value
 from memesift.sources import image_decoding
 from memesift.store import Store
+from memesift.view import View
 
 Perturbation = tuple[Any, Any]  # keys of an image and of a text
 

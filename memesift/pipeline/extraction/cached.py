@@ -12,8 +12,9 @@ from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner
 from memesift.errors import InputError
 from memesift.pipeline.extraction.extractor import extract, values_of
-from memesift.records import Array, Identity, Meme, Problem, Reads, Value, View
+from memesift.records import Array, Identity, Meme, Problem, Reads, Value
 from memesift.store import Store
+from memesift.view import View
 
 
 def other_path(identity: Identity) -> Identity | None:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from memesift.pipeline.extraction.batch import Item
 from memesift.records import Meme, Problem
 from memesift.store import Store
-from memesift.store.memes import MemeRow, Name, merge
+from memesift.store.meme_rows import MemeRow, merge
+from memesift.store.memes import Name
 
 
 class _Origin(NamedTuple):

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from memesift.embedder import preprocessing
 from memesift.errors import ItemError
 from memesift.pipeline.extraction import pixel_limit
-from memesift.records import Meme, View, digest
+from memesift.records import Meme, digest
 from memesift.sources import frames, image_decoding
+from memesift.view import View
 
 File = str | bytes  # a path, or the content of an image that has none
 

@@ -22,8 +22,9 @@ from memesift.pipeline.extraction.feature_specs import pdq_identity
 from memesift.pipeline.scoring.results import Result
 from memesift.pipeline.scoring.stills import Seen, Still, seen_in
 from memesift.pipeline.scoring.views import MAX_VIEWS, Reading, choose_views
-from memesift.records import PDQ_TURNS, Identity, Problem, View
+from memesift.records import Identity, Problem
 from memesift.store import Store
+from memesift.view import PDQ_TURNS, View
 
 if TYPE_CHECKING:
     from memesift.banks.index import BankIndex

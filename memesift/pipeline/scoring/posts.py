@@ -13,9 +13,10 @@ from memesift.pipeline.extraction.batch import NewValues
 from memesift.pipeline.extraction.cached import of_post
 from memesift.pipeline.extraction.extractor import values_of
 from memesift.pipeline.scoring.results import Result
-from memesift.records import Identity, Meme, Problem, View
+from memesift.records import Identity, Meme, Problem
 from memesift.sources.image_decoding import DECODER_VERSION
 from memesift.store import Store
+from memesift.view import View
 
 MIN_ATTACK = 0.5  # `stance`'s probability
 

@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain, groupby
 
+from memesift.banks.matching import Match
 from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import needs_image
 from memesift.pipeline.extraction import cached
@@ -11,11 +13,13 @@ from memesift.pipeline.extraction.batch import NewValues
 from memesift.pipeline.extraction.extractor import values_of
 from memesift.pipeline.scoring.decider import Decider
 from memesift.pipeline.scoring.inputs import Input
+from memesift.pipeline.scoring.results import Result
 from memesift.pipeline.scoring.stills import Seen, Still
 from memesift.pipeline.scoring.views import Reading
-from memesift.records import Identity, Meme, Problem, Value, View
+from memesift.records import Identity, Meme, Problem, Value
 from memesift.store import Store
-from memesift.store.decisions import StoredView
+from memesift.store.decisions import Decision, StoredView
+from memesift.view import View
 
 
 class Rescoring:
@@ -49,6 +53,9 @@ class Rescoring:
         rest, self._whole_only = iter(decided), self._whole_only + sum(not one.has_all_views for one in whole)
         for one in whole:
             one.decided = [next(rest) for _ in one.stills]
+        for one, decision in zip(inputs, before, strict=True):
+            if decision and one.decided:
+                one.decided[0] = self._with_lost_match(one.decided[0][0], decision), one.decided[0][1]
         self._stand_ins += cached.count_stand_ins(self._store, decider.model.features, memes)
         was_matched = [bool(one and "match" in one.result) for one in before]
         return (
@@ -56,6 +63,17 @@ class Rescoring:
             was_matched,
             new + values,
         )
+
+    def _with_lost_match(self, result: Result, before: Decision) -> Result:
+        """A bank may have matched a view that was not scored, and so is not cached. That match stays, in doubt."""
+        match, view = before.result.get("match"), before.result.get("view")
+        is_lost = match and view and not result.match and view not in (one.name for one in before.views)
+        if not (match and is_lost and result.decision == "allow"):
+            return result
+        if self._store.banks.actions().get(match["bank"]) != "block":
+            return result
+        unsure = Match(match["bank"], "block", False, None, None, None, None, None, None)
+        return replace(result, decision="review", decided_by="bank", view=view, match=unsure)
 
     def _is_whole(self, seen: Seen) -> bool:
         return all(identity.key in seen.values for identity in self._decider.model.features.values())

@@ -33,8 +33,9 @@ from memesift.pipeline.scoring.rescoring import Rescoring
 from memesift.pipeline.scoring.results import CachedExplanation, Result, reason_for
 from memesift.pipeline.scoring.stream import Stream
 from memesift.pipeline.scoring.target_group import target_of
-from memesift.records import Identity, Meme, View
+from memesift.records import Identity, Meme
 from memesift.store import Store
+from memesift.view import View
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,8 @@ from memesift.heads.model import Model
 from memesift.pipeline.extraction.batch import Batch
 from memesift.pipeline.scoring.results import DECISIONS, Result
 from memesift.pipeline.scoring.views import Reading, choose_views, seen_as
-from memesift.records import Identity, Meme, Problem, Value, View
+from memesift.records import Identity, Meme, Problem, Value
+from memesift.view import View
 
 Values = dict[str, Value]  # by the identity's key
 

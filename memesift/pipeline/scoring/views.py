@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from memesift.embedder.boxes import MIN_PICTURE, Panel, area, share_inside, without_overlaps
-from memesift.records import Box, Meme, Value, View
+from memesift.records import Meme, Value
+from memesift.view import Box, View
 
 MAX_VIEWS = 16  # of one input, with the whole and with an animation's frames
 _SMALL_PART, _LARGE_PART = 0.56, 0.88  # of the image: the whole says little of the one, and nearly all of the other
