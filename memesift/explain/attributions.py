@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from memesift.explain.segmentation import Box, Parts
+from memesift.explain.segmentation import Parts
 from memesift.records import IMAGE_MODALITY, JOINT, Array
+from memesift.view import Box
 
 
 @dataclass(frozen=True)

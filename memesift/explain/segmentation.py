@@ -10,8 +10,8 @@ from PIL import Image, ImageFilter
 from sklearn.tree import DecisionTreeRegressor
 
 from memesift.records import Array
+from memesift.view import Box
 
-Box = tuple[int, int, int, int]  # left, top, right and bottom, in pixels
 Span = tuple[int, int]
 
 REGIONS = 6  # each costs four images to encode

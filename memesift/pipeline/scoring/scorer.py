@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path
-from typing import Self, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 from PIL import Image
 
@@ -98,7 +98,8 @@ def _bursts(inputs: Iterable[T]) -> Iterator[Iterator[T]]:
 
 
 def as_meme(id: str, given: object) -> Meme | Problem:
-    image, text, post, *_ = *(given if isinstance(given, tuple) and len(given) in (2, 3) else [given]), None, None
+    parts: tuple[Any, ...] = given if isinstance(given, tuple) and len(given) in (2, 3) else (given,)
+    image, text, post = (*parts, None, None)[:3]
     path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
     meme = Meme("", printable(id if path is None else path), Path(path or ""))
     if wrong := [one for one in (text, post) if not isinstance(one, str | None)]:
