@@ -74,12 +74,6 @@ class Model:
         return [name for place, name in enumerate(first.classes) if place not in first.allowed]
 
     @property
-    def scores_posts_as_text(self) -> bool:
-        """Unless it has features of posts, or none that it can make of a new text."""
-        reads = {identity.reads for identity in self.features.values() if identity.encoder != "vectors"}
-        return "post" not in reads and reads != {"image"} and len(reads) > 0
-
-    @property
     def calibrated(self) -> bool:
         return all(classifier.calibration for classifier in self.classifiers)
 

@@ -24,9 +24,9 @@ _COARSE = 128, 128  # PDQ then takes a tenth of the time, and some 10 bits diffe
 def _layout(image: Image.Image) -> dict[str, Any]:
     from memesift.embedder import layout
 
-    panels = [vars(panel) for panel in layout.find_panels(image) if panel.is_picture]
-    found = {"pictures": panels, "tiles": layout.find_tiles(image), "on_dark": ON_DARK in image.info}
-    return {"size": image.size} | {name: value for name, value in found.items() if value}
+    panels = [vars(panel) | {"box": [*panel.box]} for panel in layout.find_panels(image) if panel.is_picture]
+    found = {"pictures": panels, "tiles": list(map(list, layout.find_tiles(image))), "on_dark": ON_DARK in image.info}
+    return {"size": [*image.size]} | {name: value for name, value in found.items() if value}
 
 
 def _outlines(image: Image.Image) -> dict[str, Any]:
@@ -42,7 +42,7 @@ def _outlines(image: Image.Image) -> dict[str, Any]:
     panels = layout.find_panels(image)[:_HASHED_PICTURES]
     boxes = [None, *(one.box for place, one in enumerate(panels) if one.is_picture or place < _HASHED_PANELS)]
     stored = image.info.get(AS_STORED)
-    return {"turns": [[box, own] for box in boxes if (own := coarse(box))], "as_stored": _as_stored(stored)}
+    return {"turns": [[box and [*box], own] for box in boxes if (own := coarse(box))], "as_stored": _as_stored(stored)}
 
 
 def _as_stored(stored: Image.Image | None) -> list[str]:

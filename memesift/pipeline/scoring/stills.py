@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from memesift.embedder.encoders.layout import LAYOUT
+from memesift.embedder.registry import encoder_of
 from memesift.heads.model import Model
 from memesift.pipeline.extraction.batch import Batch
 from memesift.pipeline.scoring.results import DECISIONS, Result
@@ -62,7 +63,7 @@ class Still:
         meme, details, found = self.whole.meme, self.reading.details, []
         if model.keeps_plain_score and (is_turned or "plain" in details):
             found.append(meme.changed(view=View(), text=details.get("plain", meme.text)))
-        if meme.post and model.scores_posts_as_text:
+        if meme.post and _takes_posts_as_text(model):
             found.append(meme.as_post())
         return found
 
@@ -94,6 +95,12 @@ class Still:
             result = replace(result, view=result.view or "whole", view_score=result.score)
             result = replace(result, score=plain.score, classes=plain.classes, calibrated=plain.calibrated)
         return result, meme
+
+
+def _takes_posts_as_text(model: Model) -> bool:
+    """Unless it has features of posts, reads no text, or has imported vectors, which a new text lacks."""
+    of_words = [identity for identity in model.features.values() if identity.reads != "image"]
+    return bool(of_words) and all(one.reads != "post" and encoder_of(one).computed for one in of_words)
 
 
 def worst(results: Sequence[Result]) -> int:
