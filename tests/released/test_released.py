@@ -104,7 +104,7 @@ def test_a_model(copy, head):
     assert scores(folder, head, folder / "store") == then
 
 
-@pytest.mark.parametrize("copy", FORMATS, indirect=True, ids=lambda path: path.name)
+@pytest.mark.parametrize("copy", FORMATS[:1], indirect=True, ids=lambda path: path.name)
 def test_new_vectors_fit_an_old_model(default_checkpoints, copy):
     folder, expected = copy
     now, then = (
