@@ -21,6 +21,7 @@ _FLIPS = np.array([[0, 1, 2, 3], [1, 0, 3, 2], [2, 3, 0, 1], [3, 2, 1, 0]])
 _ORDERS = np.concatenate([_FLIPS, np.roll(np.arange(4), -1)[_FLIPS]])
 _RIGHT = np.array([[0, 1], [-1, 0]])
 _SURE = 0.93  # the mean confidence that a mirrored line seldom reaches
+_CERTAIN = 0.985
 _PROBES = 3  # lines of a page that are tried in each flip
 _PROBE_LENGTH = 5  # in heights
 _MIN_HEIGHT = 11  # a smaller line is doubtful for its size
@@ -102,12 +103,14 @@ def _lengthwise(corners: Array) -> Array:
 
 def _doubtful(lines: Sequence[Steps]) -> list[Steps]:
     """The largest that were read badly or that stand on end, unless they are a small part of the text."""
+    # Some mirrored words pass for letters. Upright text nearly always has one line that is read better than those.
+    sure = _SURE if any(line.confidence >= _CERTAIN and line.letters > 2 for line in lines) else _CERTAIN
     found, total = [], 0.0
     for line in lines:
         length, height = extent(line.corners)
         total += length * height
         stands = abs(axes(_lengthwise(line.corners))[0, 0]) < 0.7
-        is_read = line.confidence >= _SURE and line.letters >= 0.8 * length / height
+        is_read = line.confidence >= sure and line.letters >= 0.8 * length / height
         if height >= _MIN_HEIGHT and length >= 1.5 * height and (stands or not is_read):
             found.append((length * height, line))
     if sum(size for size, _ in found) < 0.08 * total:
