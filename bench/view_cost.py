@@ -1,6 +1,6 @@
 """What views add to `score` on ordinary memes: all of Multi3Hate in English, and HarMeme's validation split.
 
-    python -m bench.view_cost --model MODEL [--given]
+    python -m bench.view_cost --model MODEL [--given] [--paths exact,fast] [--sets Multi3Hate,HarMeme]
 
 The other side is this project before it had views, which is taken from git. Each side is a loaded `Scorer` in its own
 process, and they take turns on lots of 32 new images. OCR reads them, unless their texts are --given.
@@ -37,6 +37,8 @@ def main(work: Path) -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--model", type=Path, required=True)
     parser.add_argument("--given", action="store_true")
+    parser.add_argument("--paths", default="exact,fast")
+    parser.add_argument("--sets", default="Multi3Hate,HarMeme")
     args = parser.parse_args()
     folder = args.data.resolve() / "harmeme"
     validation = map(json.loads, (folder / "annotations/val.jsonl").read_text("utf-8").splitlines())
@@ -46,13 +48,13 @@ def main(work: Path) -> None:
     }
     warm_up = [(row["img"], None) for row in common.multi3hate(args.data.resolve(), "de")[:4]]
     sides = common.release(BEFORE_VIEWS, work), ROOT
-    for path in ("exact", "fast"):
+    for path in args.paths.split(","):
         with ExitStack() as stack:
             command, pipes = [sys.executable, "-c", CHILD, args.model.resolve(), path], {"stdin": -1, "stdout": -1}
             children = [stack.enter_context(subprocess.Popen(command, cwd=cwd, text=True, **pipes)) for cwd in sides]
             for child in children:
                 ask(child, warm_up)
-            for name, memes in sets.items():
+            for name, memes in ((name, sets[name]) for name in args.sets.split(",")):
                 seconds, unread = [0.0, 0.0], [0, 0]
                 for turn, start in enumerate(range(0, len(memes), 32)):
                     lot = [(file, text if args.given else None) for file, text in memes[start : start + 32]]
