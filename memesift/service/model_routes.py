@@ -1,5 +1,6 @@
 """The page's routes for retraining. They are no part of the public API."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -72,10 +73,8 @@ def model_routes(workers: ServiceWorkers) -> APIRouter:
     @router.post("/labelling/rescore")
     async def rescore() -> Any:
         def run() -> Any:
-            decisions = [
-                result.decision for _, result in workers.scoring.rescore(workers.store.memes.pages(None, None))
-            ]
-            return {name: decisions.count(name) for name in sorted(set(decisions))}
+            results = workers.scoring.rescore(workers.store.memes.pages(None, None))
+            return dict(sorted(Counter(result.decision for _, result in results).items()))
 
         return await workers.background(run)
 

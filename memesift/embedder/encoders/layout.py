@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from memesift.embedder.encoder import Encoded, Encoder
 from memesift.embedder.encoders.pdq import Pdq, hex_of
-from memesift.records import Identity, Meme, Value
+from memesift.records import Identity, Meme, Value, digest
 from memesift.view import AS_STORED, ON_DARK
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def _as_stored(stored: Image.Image | None) -> list[str]:
 
 
 class Layout(Encoder):
-    """A value's details hold the image's `size`, and any `pictures`, `tiles` and `on_dark`."""
+    """A value's details hold the image's `size`, and any `pictures`, `tiles` and `on_dark`. Its text is their hash."""
 
     name = "layout"
     kind = "text"
@@ -71,7 +71,7 @@ class Layout(Encoder):
     preprocess = staticmethod(_layout)
 
     def encode(self, batch: Sequence[dict[str, Any]]) -> Encoded:
-        return Encoded(texts=[""] * len(batch), details=batch)
+        return Encoded(texts=[digest(repr(details)) for details in batch], details=batch)
 
     def given(self, meme: Meme) -> Value | None:
         return Value(text="") if meme.view else None  # a view has no views

@@ -1,9 +1,9 @@
 """Read cached features as the arrays that a head takes."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -80,9 +80,8 @@ def read_inputs(store: Store, features: Mapping[str, Identity], memes: Sequence[
     for name, identity in features.items():
         encoder = encoder_of(identity)
         found = stored_values(store, identity, memes) if encoder.stored else _encode_from_files(store, identity, memes)
-        if identity.reads == "post" and (lacking := [m for m, value in zip(memes, found, strict=True) if not value]):
-            made = iter(_encode_posts(store, identity, lacking))
-            found = [value or next(made) for value in found]
+        if identity.reads == "post":
+            found = _completed(found, memes, partial(_encode_posts, store, identity))
         values = [value for value in found if value is not None]
         if missing := len(memes) - len(values):
             advice = encoder.advice(name, f"memesift embed --store {store.folder} --features", store.features.named())
@@ -94,31 +93,37 @@ def read_inputs(store: Store, features: Mapping[str, Identity], memes: Sequence[
 def stored_values(store: Store, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:
     """A value that a meme brings along, such as its caption, comes first."""
     encoder = encoder_of(identity)
-    given = list(map(encoder.given, memes))
-    found = iter(store.values(encoder.source, [meme for meme, value in zip(memes, given, strict=True) if not value]))
-    values = [value or next(found) for value in given]
-    if not all(values) and (other := other_path(encoder.source)):
-        found = iter(store.values(other, [meme for meme, value in zip(memes, values, strict=True) if not value]))
-        return [value or next(found) for value in values]
-    return values
+    values = _completed(list(map(encoder.given, memes)), memes, partial(store.values, encoder.source))
+    other = other_path(encoder.source)
+    return _completed(values, memes, partial(store.values, other)) if other else values
+
+
+def _completed(
+    values: list[Value | None], memes: Sequence[Meme], source: Callable[[list[Meme]], Sequence[Value | None]]
+) -> list[Value | None]:
+    """`source` is asked for the memes that have no value yet."""
+    lacking = [meme for meme, value in zip(memes, values, strict=True) if not value]
+    found = iter(source(lacking) if lacking else ())
+    return [value or next(found) for value in values]
 
 
 def stored_readings(store: Store, ocr: Identity, memes: Sequence[Meme]) -> list[Value | None]:
     """What OCR has read of each, even if only plainly or by the other path."""
     found: list[Value | None] = [None] * len(memes)
     for identity in (one for path in (ocr, _other_path(ocr)) for one in (path, Ocr(path).plain())):
-        rest = iter(store.values(identity, [meme for meme, value in zip(memes, found, strict=True) if not value]))
-        found = [value or next(rest) for value in found]
+        found = _completed(found, memes, partial(store.values, identity))
     return found
 
 
 def _encode_posts(store: Store, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:
     """Scoring a post as a text has left the same value."""
+
+    def encode(lacking: list[Meme]) -> list[Value | None]:
+        made, _ = values_of([meme.changed(view=View()) for meme in lacking], identity, store, _post_runner())
+        return [value if isinstance(value, Value) else None for value in made]
+
     known = store.values(replace(identity, reads="text"), [meme.changed(text=meme.post or "") for meme in memes])
-    lacking = [meme.changed(view=View()) for meme, value in zip(memes, known, strict=True) if not value]
-    made = iter(values_of(lacking, identity, store, _post_runner())[0])
-    values = [value or next(made) for value in known]
-    return [value if isinstance(value, Value) else None for value in values]
+    return _completed(known, memes, encode)
 
 
 @cache

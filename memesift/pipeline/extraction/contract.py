@@ -48,7 +48,7 @@ def check_identity(identity: Identity, runner: Runner) -> None:
     if identity.kind == "text":
         texts = [value.text for value in together]
         require(all(isinstance(text, str) for text in texts), "its kind is text, so it must give strings")
-        require(len(set(zip(texts, map(repr, details), strict=True))) > 1, "its values must differ between inputs")
+        require(len(set(texts)) > 1, "its values must differ between inputs")
         require(texts == [value.text for value in alone], "a value must not depend on the rest of its batch")
         first = np.array(texts[:1])
     else:

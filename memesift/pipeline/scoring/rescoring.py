@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain, groupby
+from itertools import groupby
 
 from memesift.banks.matching import Match
 from memesift.embedder.registry import encoder_of
@@ -45,10 +45,9 @@ class Rescoring:
             one.has_all_views = bool(decision and "whole_only" not in decision.result)
             if decision and decision.result.get("unread") and (first := one.stills[0]) and not first.reading.value:
                 first.reading = Reading(Value(text=first.whole.meme.text, details={"unread": True}))
-        new, lacks_views = self._fill(stills), []
-        for one in inputs:
-            lacks_views.append(not all(map(self._is_whole, chain(*(still.views for still in one.stills if still)))))
-        whole = [one for one, lacks in zip(inputs, lacks_views, strict=True) if not lacks]
+        new = self._fill(stills)
+        usable = [one if self._has_values(one) else None for one in inputs]
+        whole = list(filter(None, usable))
         decided, values = decider([still for one in whole for still in one.stills if still], without_files=True)
         rest, self._whole_only = iter(decided), self._whole_only + sum(not one.has_all_views for one in whole)
         for one in whole:
@@ -58,11 +57,7 @@ class Rescoring:
                 one.decided[0] = self._with_lost_match(one.decided[0][0], decision), one.decided[0][1]
         self._stand_ins += cached.count_stand_ins(self._store, decider.model.features, memes)
         was_matched = [bool(one and "match" in one.result) for one in before]
-        return (
-            [None if lacks else one for one, lacks in zip(inputs, lacks_views, strict=True)],
-            was_matched,
-            new + values,
-        )
+        return usable, was_matched, new + values
 
     def _with_lost_match(self, result: Result, before: Decision) -> Result:
         """A bank may have matched a view that was not scored, and so is not cached. That match stays, in doubt."""
@@ -75,8 +70,9 @@ class Rescoring:
         unsure = Match(match["bank"], "block", False, None, None, None, None, None, None)
         return replace(result, decision="review", decided_by="bank", view=view, match=unsure)
 
-    def _is_whole(self, seen: Seen) -> bool:
-        return all(identity.key in seen.values for identity in self._decider.model.features.values())
+    def _has_values(self, one: Input) -> bool:
+        views = [seen for still in one.stills if still for seen in still.views]
+        return all(identity.key in seen.values for seen in views for identity in self._decider.model.features.values())
 
     def _planned(self, meme: Meme, views: Sequence[StoredView]) -> Input:
         if not views:
@@ -93,7 +89,7 @@ class Rescoring:
 
     def _read(self, stills: Sequence[Still]) -> None:
         """What OCR read says whether a meme is `unread`, and how a model of format 1 reads it."""
-        wanted = [still for still in stills if still.whole.meme.text_source == "ocr" or self._decider.compared]
+        wanted = stills if self._decider.compared else [one for one in stills if one.whole.meme.text_source == "ocr"]
         readings = cached.stored_readings(self._store, self._ocr, [still.whole.meme for still in wanted])
         for still, value in zip(wanted, readings, strict=True):
             still.whole.values.update({self._ocr.key: value} if value else {})
