@@ -165,7 +165,8 @@ class Identity:
         made_from = [parent for parent in self.parents if parent.revision == self.revision]
         options = (made_from[0] if made_from else self).options
         grid = f"+grid={options['grid']}" if "grid" in options else ""
-        return self.checkpoint + grid + "+fast" * ("fast" in options) + "+inpaint" * ("inpaint" in options)
+        prefix = f"+prefix={options['prefix']}" if "prefix" in options and not self.plugin else ""
+        return self.checkpoint + grid + "+fast" * ("fast" in options) + "+inpaint" * ("inpaint" in options) + prefix
 
     def to_json(self) -> dict[str, Any]:
         return {

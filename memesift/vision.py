@@ -7,7 +7,6 @@ from typing import Any, Self
 import torch
 import transformers
 from torch import Tensor, nn
-from torch.nn import functional
 
 
 class VisionTokens(nn.Module):
@@ -24,8 +23,12 @@ class VisionTokens(nn.Module):
         if not 0 < self.grid < side:
             return tokens
         extras, patches = tokens[:, : -(side**2)], tokens[:, -(side**2) :]  # a class token comes first
-        pooled = functional.adaptive_avg_pool2d(patches.transpose(1, 2).reshape(len(tokens), -1, side, side), self.grid)
-        return torch.cat([extras, pooled.flatten(2).transpose(1, 2)], dim=1)
+        # The windows of `adaptive_avg_pool2d`, which MPS refuses unless the grid divides the side.
+        windows = [slice(i * side // self.grid, math.ceil((i + 1) * side / self.grid)) for i in range(self.grid)]
+        patches = patches.reshape(len(tokens), side, side, -1)
+        rows = torch.stack([patches[:, window].mean(dim=1) for window in windows], dim=1)
+        pooled = torch.stack([rows[:, :, window].mean(dim=2) for window in windows], dim=2)  # (n, grid, grid, d)
+        return torch.cat([extras, pooled.flatten(1, 2)], dim=1)
 
     def to_json(self) -> dict[str, Any]:
         """The architecture, without weights."""

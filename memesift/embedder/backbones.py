@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from PIL import Image
 from torch import Tensor, nn
 
 from memesift.embedder import checkpoints
@@ -22,7 +21,7 @@ def load(identity: Identity) -> Backbone:
     inputs, network, forward = (_timm if identity.options["backbone"] == "timm" else _transformers)(identity)
     with torch.no_grad():  # so that one that can't work is refused now, and not for every meme
         network.eval()
-        forward(inputs.normalised(inputs.tensors([inputs.preprocess(Image.new("RGB", (64, 48)))])))
+        forward(inputs.blank(64, 48))
     return inputs, network, forward
 
 

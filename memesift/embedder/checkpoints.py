@@ -1,23 +1,17 @@
 """Turn a checkpoint's name into a folder on disk and the exact revision in it."""
 
 import hashlib
-import json
-import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from memesift.embedder.hub import SETTINGS, WEIGHTS, read_json, snapshot
 from memesift.errors import CheckpointError, InputError, MemesiftError
 from memesift.records import Identity
 
-log = logging.getLogger(__name__)
-
 _LOCAL = "sha256:"
-_SETTINGS = (".json", ".txt", ".model")
-_CHAT_TEMPLATE = ".jinja"  # not among the settings, since that would change the revisions of folders in use
-_WEIGHTS = (".safetensors", ".bin")  # by preference. torch reads .bin with its weights-only loader
 
 
 def resolve(checkpoint: str) -> tuple[str, str]:
@@ -77,72 +71,31 @@ def _folder_revision(folder: Path) -> str:
     files = [
         file
         for file in folder.rglob("*")
-        if file.suffix in _SETTINGS + _WEIGHTS and not file.relative_to(folder).parts[0].startswith(".")
+        if file.suffix in SETTINGS + WEIGHTS and not file.relative_to(folder).parts[0].startswith(".")
     ]
-    if not any(file.suffix in _WEIGHTS for file in files):
+    if not any(file.suffix in WEIGHTS for file in files):
         raise InputError(f"{folder}: not a checkpoint, since it holds no .safetensors or .bin weights")
     return hash_files(folder, files)
 
 
-def snapshot(
-    name: str,
-    revision: str | None,
-    weights: Sequence[str] = _WEIGHTS,
-    settings: Sequence[str] = (*_SETTINGS, _CHAT_TEMPLATE),
-) -> Path:
-    """The folder of a hub's commit, with its files of these endings: of `weights`, the first kind that it has."""
-    # The disk comes first: a checkpoint that is there costs no request and needs no network.
-    if folder := _download(name, revision, weights, settings, offline=True):
-        return folder
-    log.info("Downloading %s", name)
-    if folder := _download(name, revision, weights, settings, offline=False):
-        return folder
-    raise CheckpointError(f"{name}: has no {' or '.join(weights)} weights")
-
-
-def _download(
-    name: str, revision: str | None, kinds: Sequence[str], settings: Sequence[str], *, offline: bool
-) -> Path | None:
-    from huggingface_hub import snapshot_download
-
-    for weights in kinds:
-        try:
-            folder = snapshot_download(
-                name,
-                revision=revision,
-                allow_patterns=[f"*{suffix}" for suffix in (*settings, weights)],
-                ignore_patterns=["onnx/*", "openvino/*"],
-                local_files_only=offline,
-            )
-        except Exception as error:  # the hub's own errors, and whatever its HTTP client raises
-            if offline:
-                return None
-            raise CheckpointError(
-                f"Can't download {name}: {_cause(error)}. Check the name and the network, "
-                "or copy the checkpoint here and name its folder: --features NAME=FOLDER."
-            ) from error
-        if any(Path(folder).glob(f"*{weights}")):
-            return Path(folder)
-    return None
-
-
-def _cause(error: BaseException) -> str:
-    """The hub wraps a refusal in advice about its cache."""
-    for link in (error, error.__cause__):
-        if status := getattr(getattr(link, "response", None), "status_code", None):
-            return f"the hub answered {status}"
-    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
-
-
 def is_open_clip(folder: Path) -> bool:
-    return (folder / "open_clip_config.json").exists() and not (folder / "preprocessor_config.json").exists()
+    """Where a checkpoint has both formats, transformers' is taken if it is whole and needs no code of its own."""
+    if not (folder / "open_clip_config.json").exists():
+        return False
+    config = read_json(folder / "config.json")
+    weights = [file.name for file in folder.iterdir() if file.suffix in WEIGHTS]
+    has_processor = (folder / "preprocessor_config.json").exists() or (
+        (folder / "processor_config.json").exists() and not any(name.startswith("open_clip") for name in weights)
+    )
+    has_weights = any(name.startswith(("model", "pytorch_model")) for name in weights)
+    return not (config and "auto_map" not in config and has_processor and has_weights)
 
 
 def backbone_library(folder: Path) -> str | None:
     """`timm` or `transformers` for a vision backbone alone, and None for a checkpoint with a text tower."""
     if is_open_clip(folder) or not (folder / "config.json").exists():
         return None
-    config = json.loads((folder / "config.json").read_bytes())
+    config = read_json(folder / "config.json")
     if {"text_config", "text_config_dict"} & config.keys() or config.get("model_type") in ("clip", "siglip", "siglip2"):
         return None
     return "timm" if "architecture" in config else "transformers"
@@ -151,5 +104,4 @@ def backbone_library(folder: Path) -> str | None:
 def config_of(identity: Identity) -> dict[str, Any]:
     """Its transformers configuration. Empty if it has none."""
     with loading_errors(identity, f"`{identity.encoder}`"):
-        file = fetch(identity) / "config.json"
-        return dict(json.loads(file.read_bytes())) if file.exists() else {}
+        return dict(read_json(fetch(identity) / "config.json"))

@@ -84,7 +84,7 @@ class Encoder:
     embeds_policy: ClassVar[bool] = False  # whether a policy's lines can be compared with this text encoder's vectors
 
     variants: ClassVar[Mapping[str, str]] = {}  # the default checkpoints of names such as `sbert.multilingual`
-    modifiers: ClassVar[tuple[str, ...]] = ()  # which of +fast, +inpaint and +grid it takes
+    modifiers: ClassVar[tuple[str, ...]] = ()  # which of +fast, +inpaint, +grid and +prefix it takes
     fast_options: ClassVar[Options] = {}  # what +fast adds
 
     requestable: ClassVar[bool] = True  # whether `--features` takes it

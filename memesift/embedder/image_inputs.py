@@ -69,6 +69,10 @@ class ImageInputs:
         # In the order that transformers uses: a change in the last bit can move an int8 vector to a cosine of 0.97.
         return {**batch, "pixel_values": (batch["pixel_values"].contiguous().float() - mean) / std}
 
+    def blank(self, width: int, height: int) -> Tensors:
+        """A batch of one black image, normalised, to try a network on."""
+        return self.normalised(self.tensors([self.preprocess(Image.new("RGB", (width, height)))]))
+
     def batch_size(self, device: torch.device) -> int:
         """On a CPU, as many pixels as the usual batch of 224 x 224 has."""
         usual = devices.batch_size(device)

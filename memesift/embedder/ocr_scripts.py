@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from memesift.embedder import checkpoints
+from memesift.embedder import hub
 from memesift.errors import InputError
 
 # ISO 639-1 codes, by the script's name in PaddleOCR.
@@ -36,5 +36,7 @@ def scripts_of(languages: str) -> list[str]:
 
 
 def folder_of(script: str, revision: str | None = None) -> Path:
-    """It is named for its commit, and holds `inference.onnx` and `inference.yml`."""
-    return checkpoints.snapshot(f"PaddlePaddle/{script}_PP-OCRv5_mobile_rec_onnx", revision, (".onnx",), (".yml",))
+    """It is named for its commit."""
+    return hub.snapshot(
+        f"PaddlePaddle/{script}_PP-OCRv5_mobile_rec_onnx", revision, ("inference.onnx", "inference.yml")
+    )

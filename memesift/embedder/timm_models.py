@@ -47,16 +47,15 @@ def _published(name: str) -> Any:
 
 
 def _download(name: str) -> Path:
-    """Into torch's cache, where timm itself would look."""
+    """Into torch's cache, where timm itself would look. Like timm, it does not check the hash in the file's name."""
     address = _published(name).url
     file = Path(torch.hub.get_dir(), "checkpoints", address.rpartition("/")[2])
     if not file.is_file():
         log.info("Downloading %s", name)
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
-            promised = torch.hub.HASH_REGEX.search(file.name)
-            torch.hub.download_url_to_file(address, str(file), promised[1] if promised else None, progress=False)
-        except (OSError, RuntimeError) as error:
+            torch.hub.download_url_to_file(address, str(file), progress=False)
+        except OSError as error:
             raise CheckpointError(
                 f"Can't download {name} from {address}: {error}. Copy that file to {file}, "
                 "or choose another network, such as timm/resnet18.a1_in1k"

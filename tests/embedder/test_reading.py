@@ -10,7 +10,7 @@ import yaml
 from PIL import Image, ImageDraw, ImageFont
 
 from bench import sentences
-from memesift.embedder import checkpoints, ocr_scripts, registry
+from memesift.embedder import ocr_scripts, registry
 from memesift.embedder.encoders.ocr import Ocr, _bundled
 from memesift.embedder.ocr.reading_order import reading_order
 from memesift.embedder.ocr.transcripts import _as_written
@@ -143,7 +143,7 @@ def test_each_line_goes_to_the_recogniser_that_reads_it_best(tmp_path, monkeypat
         "PaddlePaddle/cyrillic_PP-OCRv5_mobile_rec_onnx": recogniser(tmp_path / "c0ffee", "\u0436", 1),
         "PaddlePaddle/th_PP-OCRv5_mobile_rec_onnx": recogniser(tmp_path / "decade", "\u0e01", -1),
     }
-    monkeypatch.setattr(checkpoints, "snapshot", lambda name, *_: hub[name])
+    monkeypatch.setattr("memesift.embedder.hub.snapshot", lambda name, *_: hub[name])
     identity = ocr_identity(None, "th, RU,uk,en")
     assert (identity.checkpoint, identity.revision.split("+")[1:]) == ("cyrillic+th", ["c0ffee", "decade"])
     assert ocr_identity({"ocr": identity}) == identity != ocr_identity(None, "ru") != ocr_identity(None, "en,de")

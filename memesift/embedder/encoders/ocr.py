@@ -13,6 +13,9 @@ from memesift.embedder.encoder import Encoded, Encoder, Part
 from memesift.errors import CheckpointError
 from memesift.records import Array, Identity
 
+# By name, since RapidOCR downloads other languages' models into the same folder.
+_MODELS = ("PP-OCRv6_det_small.onnx", "PP-OCRv6_rec_small.onnx", "ch_ppocr_mobile_v2.0_cls_mobile.onnx")
+
 
 class Ocr(Encoder):
     """A value's details hold `words`, and `unsure`: the pieces whose confidence is too low to go into the text.
@@ -40,7 +43,7 @@ class Ocr(Encoder):
             return str(folder), checkpoints.hash_files(folder, [*folder.glob("*.onnx"), *folder.glob("*.txt")])
         scripts = [] if checkpoint == cls.checkpoint else ocr_scripts.scripts_of(checkpoint)
         revisions = [ocr_scripts.folder_of(script).name for script in scripts]
-        bundled = checkpoints.hash_files(_bundled(), _bundled().glob("*.onnx"))
+        bundled = checkpoints.hash_files(_bundled(), [file for name in _MODELS for file in _bundled().glob(name)])
         return "+".join(scripts) or cls.checkpoint, "+".join([bundled, *revisions])
 
     @classmethod
@@ -77,7 +80,7 @@ class Ocr(Encoder):
         where, options = self.identity.checkpoint, self.identity.options
         revision, *commits = self.identity.revision.split("+")
         own = None if commits or where == self.checkpoint else Path(where)
-        if revision != self.resolve(where if own else self.checkpoint)[1]:
+        if revision != self.resolve(where if own else self.checkpoint)[1] and (own or revision != _with_downloads()):
             raise CheckpointError(f"{own or 'The installed RapidOCR'} lacks the models that this feature was made with")
         folders, fast = [own, *map(ocr_scripts.folder_of, where.split("+"), commits)], "fast" in options
         models = [networks.ModelFiles.find(_bundled(), folder) for folder in folders]
@@ -96,6 +99,11 @@ class Ocr(Encoder):
 
     def parts(self, value: Array, *, detailed: bool) -> list[Part]:
         return [Part("printed text")]
+
+
+def _with_downloads() -> str:
+    """The revision that earlier releases gave the bundled models, where RapidOCR had downloaded others beside them."""
+    return checkpoints.hash_files(_bundled(), _bundled().glob("*.onnx"))
 
 
 def _bundled() -> Path:

@@ -25,12 +25,13 @@ MANY_LANGUAGES = frozenset(
 
 
 class Sbert(Encoder):
-    """In float32 everywhere: it is a small share of the work."""
+    """In float32 everywhere: it is a small share of the work. `+prefix=WORDS` puts those before each text."""
 
     name = "sbert"
     reads = "text"
     checkpoint = MINILM
     variants = {"multilingual": MULTILINGUAL}
+    modifiers = ("prefix",)
     embeds_policy = True
 
     def load(self, device: str) -> None:
@@ -46,12 +47,22 @@ class Sbert(Encoder):
                 str(folder), device=str(chosen), local_files_only=True, model_kwargs={"dtype": torch.float32}
             )
         self.batch_size = devices.batch_size(chosen)
+        self._prefix = f"{self.identity.options['prefix']} " if "prefix" in self.identity.options else ""
+        self.encode(["a meme"])  # so that one that can't work is refused now, and not for every meme
 
     def encode(self, batch: Sequence[str]) -> Encoded:
         model, tokenizer = self._model, self._model.tokenizer
-        vectors = model.encode(list(batch), batch_size=len(batch), show_progress_bar=False, convert_to_tensor=True)
-        has_limit = callable(tokenizer)  # static word vectors have none
-        return Encoded(vectors, details=truncations(tokenizer, batch, model.max_seq_length) if has_limit else None)
+        vectors = model.encode(
+            list(batch),
+            prompt=self._prefix or None,
+            batch_size=len(batch),
+            show_progress_bar=False,
+            convert_to_tensor=True,
+        )
+        if not callable(tokenizer):  # static word vectors have no limit
+            return Encoded(vectors)
+        texts = [self._prefix + text for text in batch]
+        return Encoded(vectors, details=truncations(tokenizer, texts, model.max_seq_length))
 
     @property
     def languages(self) -> frozenset[str]:
@@ -73,8 +84,12 @@ class Sbert(Encoder):
         tokenizer, network = self._model.tokenizer, getattr(self._model[0], "auto_model", None)
         if network is None or not getattr(tokenizer, "is_fast", False) or self._model.default_prompt_name:
             return None
-        length = self._model.max_seq_length
-        tokens = tokenizer([item], truncation=True, max_length=length, return_offsets_mapping=True, return_tensors="pt")
+        if self._prefix and not all(getattr(module, "include_prompt", True) for module in self._model):
+            return None
+        text, length = self._prefix + item, self._model.max_seq_length
+        tokens = tokenizer([text], truncation=True, max_length=length, return_offsets_mapping=True, return_tensors="pt")
+        # The prefix's tokens get empty spans, so they stay in the baseline as special tokens do.
+        tokens["offset_mapping"] = (tokens["offset_mapping"] - len(self._prefix)).clamp(min=0)
         self._model.eval().requires_grad_(False)
         return tracing.of_text(
             network.get_input_embeddings(),

@@ -27,12 +27,19 @@ class Tokens(ImageTower):
     modifiers = ("inpaint", "grid")
 
     def load(self, device: str) -> None:
+        import torch
+
         from memesift.embedder.image_inputs import ImageInputs
         from memesift.embedder.loading import load_vision
 
         folder = self.folder
-        vision = load_vision(folder, int(self.identity.options.get("grid", 0)))
-        self.set_up(ImageInputs.from_folder(folder), vision, lambda batch: vision(batch["pixel_values"]), device)
+        vision, inputs = load_vision(folder, int(self.identity.options.get("grid", 0))), ImageInputs.from_folder(folder)
+        wide, tall = inputs.blank(64, 32), inputs.blank(32, 96)
+        if wide["pixel_values"].ndim != 4 or wide["pixel_values"].shape != tall["pixel_values"].shape:
+            raise ValueError("its patches follow each image's shape, as NaFlex's do, and `tokens` needs one fixed grid")
+        with torch.no_grad():  # so that one that can't work is refused now, and not for every meme
+            vision(wide["pixel_values"])
+        self.set_up(inputs, vision, lambda batch: vision(batch["pixel_values"]), device)
 
 
 class Pixels(Encoder):

@@ -17,8 +17,14 @@ from memesift.sources.image_decoding import DECODER_VERSION
 
 _SPEC = re.compile(
     r"(?P<name>(?P<encoder>\w+)(\.[\w-]+)?)\s*(=\s*(?P<checkpoint>.*?))?(?P<options>(\+inpaint|\+fast|\+grid=[1-9]\d{0,3})*)"
+    r"(\+prefix=\s*(?P<prefix>.*))?"
 )
-_PURPOSES = {"fast": "takes a lossy path", "inpaint": "takes the text out of a scene", "grid": "pools tokens"}
+_PURPOSES = {
+    "fast": "takes a lossy path",
+    "inpaint": "takes the text out of a scene",
+    "grid": "pools tokens",
+    "prefix": "puts words before each text",
+}
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class _Spec:
     checkpoint: str | None
     inpaint: bool
     fast: bool
-    grid: int | None
+    options: Mapping[str, str | int]  # +grid and +prefix
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -37,23 +43,25 @@ class _Spec:
             names = ", ".join(name for name, cls in registry.ENCODERS.all().items() if cls.requestable)
             raise InputError(
                 f"--features {text}: expected {', '.join(PRESETS)} or one of {names}, in the form "
-                "NAME[.VARIANT][=CHECKPOINT][+fast][+inpaint][+grid=N], such as image.dino=facebook/dinov2-small"
+                "NAME[.VARIANT][=CHECKPOINT][+fast][+inpaint][+grid=N][+prefix=WORDS], such as "
+                "image.dino=facebook/dinov2-small"
             )
-        for modifier in (modifiers := re.findall(r"\+([a-z]+)", parts["options"])):
+        if parts["prefix"] == "":
+            raise InputError(f"--features {text}: +prefix needs its words, as in +prefix=query:")
+        grid = re.search(r"\d+", parts["options"])
+        options = {name: one for name, one in (("grid", grid and int(grid[0])), ("prefix", parts["prefix"])) if one}
+        for modifier in (modifiers := [*re.findall(r"\+([a-z]+)", parts["options"]), *options]):
             if modifier not in encoder.modifiers:
                 able = [f"`{name}`" for name, cls in registry.ENCODERS.built_in.items() if modifier in cls.modifiers]
                 raise InputError(f"--features {text}: +{modifier} {_PURPOSES[modifier]}, and is for {', '.join(able)}")
         if (fast := "fast" in modifiers) and "inpaint" in modifiers:
             raise InputError(f"--features {text}: +fast and +inpaint don't go together")
-        grid = re.search(r"\d+", parts["options"])
-        checkpoint = parts["checkpoint"] or None
-        return cls(parts["name"], encoder, checkpoint, "inpaint" in modifiers, fast, int(grid[0]) if grid else None)
+        return cls(parts["name"], encoder, parts["checkpoint"] or None, "inpaint" in modifiers, fast, options)
 
     def identity(self, known: Mapping[str, Identity], fast: bool, policy: PolicyText | None) -> Identity:
         identity = registry.with_origin(self.encoder.choose(self.name, self.checkpoint, known, DECODER_VERSION))
         identity = self.encoder(identity).with_policy(policy or read_policy(BUILT_IN), default=policy is None)
-        if self.grid:
-            identity = replace(identity, options={**identity.options, "grid": self.grid})
+        identity = replace(identity, options={**identity.options, **self.options})
         if self.inpaint:
             identity = self.encoder(identity).inpainted(Ocr(ocr_identity(known)).plain())
         quick = self.encoder(identity).fast()
