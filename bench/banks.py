@@ -14,13 +14,13 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
-import pdqhash
 from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
 import memesift
 from bench import common
 from bench.frames import FRAMES, Frame
 from memesift.banks.matching import PDQ_DISTANCE
+from memesift.embedder.pdq_hash import pdq
 from memesift.store import Store
 
 Edit = Callable[[Image.Image, random.Random], Image.Image]
@@ -59,7 +59,7 @@ def reworded(image: Image.Image, words: list[dict], rng: random.Random) -> Image
 
 def hash_of(file: Path) -> np.ndarray:
     with Image.open(file) as image:
-        return pdqhash.compute(np.array(image))[0]
+        return pdq(np.array(image))[0]
 
 
 def report(name: str, outcomes: list[tuple[bool, bool, bool]]) -> None:

@@ -140,8 +140,8 @@ def test_a_lasting_fault_stops_the_job_and_blames_no_meme(model, tmp_path, cli, 
 
 
 def test_so_does_preprocessing_that_fails_on_every_image(labels, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pdqhash", None)
-    with pytest.raises(memesift.MemesiftError, match=r"`pdq` fails on every input.*pdqhash"):
+    monkeypatch.setitem(sys.modules, "memesift.embedder.pdq_hash", None)
+    with pytest.raises(memesift.MemesiftError, match=r"`pdq` fails on every input.*pdq_hash"):
         memesift.embed(labels, store=tmp_path / "s", features="pdq")
 
 

@@ -6,7 +6,6 @@ import random
 
 import numpy as np
 import pandas as pd
-import pdqhash
 import pytest
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
@@ -14,6 +13,7 @@ import memesift
 from bench import frames
 from memesift.embedder import registry
 from memesift.embedder.encoders.pdq import hex_of
+from memesift.embedder.pdq_hash import dihedral_pdq, pdq
 from memesift.pipeline.scoring.views import MAX_VIEWS
 from memesift.sources.frames import other_frames
 from memesift.view import PDQ_TURNS, View
@@ -158,7 +158,7 @@ def test_views_leave_nothing_in_a_store(model, store, tmp_path):
 
 def listed(store, tmp_path, image, action="block", text=WORDS):
     """As a hash list, so that only PDQ and the text can find it."""
-    line = f"pdq_ocr {hex_of(pdqhash.compute(np.array(image))[0])},{' '.join(text.split())}"
+    line = f"pdq_ocr {hex_of(pdq(np.array(image))[0])},{' '.join(text.split())}"
     (tmp_path / "list.txt").write_text(line)
     memesift.Banks(store).add(action, hashes=tmp_path / "list.txt", action=action)
 
@@ -255,8 +255,8 @@ def test_a_match_in_an_unscored_view_outlasts_its_file(model, store, tmp_path):
 @pytest.mark.parametrize("place", range(8))
 def test_the_order_of_pdqs_orientations(place):
     image = meme(RED)
-    upright = pdqhash.compute(np.array(View(turn=PDQ_TURNS[place]).of(image)))[0]
-    assert (np.array(pdqhash.compute_dihedral(np.array(image))[0]) != upright).sum(axis=1).argmin() == place
+    upright = pdq(np.array(View(turn=PDQ_TURNS[place]).of(image)))[0]
+    assert (np.array(dihedral_pdq(np.array(image))[0]) != upright).sum(axis=1).argmin() == place
 
 
 @pytest.mark.parametrize("form", ["turned by EXIF", "palette", "transparent", "CMYK"])

@@ -18,7 +18,7 @@ LAYOUT = Identity("layout", "text", "image", "", "the image's edges", {"version"
 OUTLINES = Identity("outlines", "text", "image", "", "pdq", {"version": 1}, 1)
 
 _HASHED_PANELS, _HASHED_PICTURES = 6, 16
-_COARSE = 128, 128  # PDQ then takes a tenth of the time, and some 10 bits differ
+_COARSE = 128, 128  # PDQ then takes a fraction of the time, and some 10 bits differ
 
 
 def _layout(image: Image.Image) -> dict[str, Any]:
@@ -31,12 +31,12 @@ def _layout(image: Image.Image) -> dict[str, Any]:
 
 def _outlines(image: Image.Image) -> dict[str, Any]:
     import numpy as np
-    import pdqhash
 
     from memesift.embedder import layout
+    from memesift.embedder.pdq_hash import dihedral_pdq
 
     def coarse(box: Any) -> list[str]:
-        hashes, quality = pdqhash.compute_dihedral(np.asarray(image.resize(_COARSE, 2, box, 2)))
+        hashes, quality = dihedral_pdq(np.asarray(image.resize(_COARSE, 2, box, 2)))
         return [hex_of(bits) for bits in hashes] if quality >= int(Pdq.options["least_quality"]) else []
 
     panels = layout.find_panels(image)[:_HASHED_PICTURES]
@@ -48,7 +48,8 @@ def _outlines(image: Image.Image) -> dict[str, Any]:
 def _as_stored(stored: Image.Image | None) -> list[str]:
     """python-threatexchange hashes a file's first three channels, and its older versions a palette's indices."""
     import numpy as np
-    import pdqhash
+
+    from memesift.embedder.pdq_hash import pdq
 
     if stored is None:
         return []
@@ -56,8 +57,7 @@ def _as_stored(stored: Image.Image | None) -> list[str]:
     forms = [stored.convert("RGB")] * (stored.mode not in ("L", "RGB", "RGBA", "CMYK"))
     forms += [stored] * (stored.mode in ("L", "P", "RGB", "RGBA", "CMYK"))
     arrays = [np.atleast_3d(np.asarray(form)).repeat(3 if form.mode in "LP" else 1, axis=2)[..., :3] for form in forms]
-    found = [pdqhash.compute(np.ascontiguousarray(array)) for array in arrays]
-    return [hex_of(bits) for bits, quality in found if quality >= int(Pdq.options["least_quality"])]
+    return [hex_of(bits) for bits, quality in map(pdq, arrays) if quality >= int(Pdq.options["least_quality"])]
 
 
 class Layout(Encoder):

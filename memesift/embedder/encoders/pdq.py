@@ -52,10 +52,9 @@ class Pdq(Encoder):
 
 
 def _hash(shrink: Shrink, min_quality: int, image: Image.Image) -> str:
-    import numpy as np
-    import pdqhash
+    from memesift.embedder.pdq_hash import pdq
 
-    bits, quality = pdqhash.compute(np.ascontiguousarray(shrink(image)))  # it misreads an array that is not contiguous
+    bits, quality = pdq(shrink(image))
     return hex_of(bits) if quality >= min_quality else ""
 
 
