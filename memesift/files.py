@@ -1,20 +1,27 @@
 """Files that appear whole and survive a power cut."""
 
+import errno
 import os
 import sys
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+_PATIENCE = 60  # seconds to wait for a file's readers, on Windows
+
 
 def sync_folder(folder: Path) -> None:
-    if os.name == "nt":  # Windows can't open a folder
+    if sys.platform == "win32":  # it can't open a folder
         return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EBADF):  # as from SMB, and some FUSE file systems
+            raise
     finally:
         os.close(descriptor)
 
@@ -39,11 +46,22 @@ def replacing(path: Path, *, sync: bool = True) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
     if sync:
         sync_folder(path.parent)
+
+
+def _replace(new: Path, old: Path) -> None:
+    """Windows refuses while any process has the old file open."""
+    deadline = time.monotonic() + _PATIENCE
+    while sys.platform == "win32" and old.is_file() and time.monotonic() < deadline:
+        with suppress(PermissionError):
+            new.replace(old)
+            return
+        time.sleep(0.02)
+    new.replace(old)
 
 
 def write(path: Path, content: bytes) -> None:

@@ -15,6 +15,8 @@ from memesift.errors import InputError, StoreError
 from memesift.store.schema import STAND_INS, STEPS
 
 FORMAT = len(STEPS)
+CATALOG = "catalog.sqlite"
+MIN_SQLITE = (3, 34)  # 3.32 runs our SQL, and mixes up the columns of an upsert that follow a generated one
 _APPLICATION = int.from_bytes(b"meme")
 _PATIENCE = 600  # seconds to wait for another process's commit
 
@@ -45,6 +47,12 @@ def for_rows(db: sqlite3.Connection, statement: str, rows: Sequence[Sequence[obj
     return found
 
 
+def connect(folder: Path) -> sqlite3.Connection:
+    """By its path, since SQLite refuses the URI of a UNC path."""
+    path = folder.absolute() / CATALOG
+    return sqlite3.connect(path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False)
+
+
 class Catalog:
     """A rollback journal, not WAL: readers then need no write access, and no log keeps deleted text.
 
@@ -54,7 +62,12 @@ class Catalog:
     def __init__(self, folder: Path, *, create: bool) -> None:
         self.folder = folder
         self._lock, self._is_closed = threading.RLock(), False
-        path = folder / "catalog.sqlite"
+        path = folder / CATALOG
+        if sqlite3.sqlite_version_info < MIN_SQLITE:
+            raise StoreError(
+                f"A store needs SQLite {'.'.join(map(str, MIN_SQLITE))} or later, and this Python has "
+                f"{sqlite3.sqlite_version}. Use a Python that brings its own, such as conda's or uv's."
+            )
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder}: a store is a folder, and this is a file")
         if not path.exists() and (folder / "features").exists():
@@ -66,10 +79,7 @@ class Catalog:
         with self._reporting():
             if create:
                 files.make_folder(folder)
-            address = f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
-            self._db = sqlite3.connect(
-                address, uri=True, timeout=_PATIENCE, isolation_level=None, check_same_thread=False
-            )
+            self._db = connect(folder)
         try:
             self._start(create)
         except BaseException:
@@ -118,7 +128,7 @@ class Catalog:
 
     @property
     def is_writable(self) -> bool:
-        return all(os.access(path, os.W_OK) for path in (self.folder, self.folder / "catalog.sqlite"))
+        return all(os.access(path, os.W_OK) for path in (self.folder, self.folder / CATALOG))
 
     def version(self) -> tuple[int, int]:
         """Changes with every commit, whoever makes it."""

@@ -1,7 +1,9 @@
 """One vector feature's FAISS index, as a file. It is derived data: stale, damaged or absent, searches stay right."""
 
+import sys
 import zlib
 from collections.abc import Callable, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -16,30 +18,34 @@ from memesift.store.features import FeatureTable
 
 _CHUNK = 2048  # rows at a time: few enough for their memory to be reused
 MAX_BEYOND = 2000  # rows that a large index may lag behind, so that a small job does not rewrite it
+MAX_UNMAPPED = 32_000_000  # bytes
 
 
-def _checksum(path: Path) -> int | None:
-    try:
-        with path.open("rb") as file:
-            checksum = 0
-            while chunk := file.read(1 << 22):
-                checksum = zlib.crc32(chunk, checksum)
-    except FileNotFoundError:
-        return None
-    return checksum
+def _read(path: Path, checksum: int) -> Any:
+    """For searching only. None unless it has this checksum. Python opens it, since FAISS can't open every path."""
+    with path.open("rb") as file:
+        if reduce(lambda crc, chunk: zlib.crc32(chunk, crc), iter(lambda: file.read(1 << 22), b""), 0) != checksum:
+            return None
+        # Windows and its shares can't replace a file that any process has mapped.
+        is_mapped = file.tell() > MAX_UNMAPPED and sys.platform != "win32"
+        file.seek(0)
+        content = np.memmap(file, mode="r") if is_mapped else np.fromfile(file, np.uint8)
+    index = faiss.read_index(faiss.ZeroCopyIOReader(faiss.swig_ptr(content), content.size))
+    index.referenced_objects = [content]  # it holds no copy
+    return index
 
 
-_MAPPED: dict[Path, tuple[tuple[int, int], Any]] = {}
+_LOADED: dict[Path, tuple[tuple[int, int], Any]] = {}
 
 
-def _mapped(path: Path, checksum: int) -> Any:
+def _loaded(path: Path, checksum: int) -> Any:
     """The latest few are kept for the process, so that only a first search pays for the check."""
-    version, known = (checksum, path.stat().st_ctime_ns), _MAPPED.pop(path, None)
+    version, known = (checksum, path.stat().st_ctime_ns), _LOADED.pop(path, None)
     if known is None or known[0] != version:
-        known = version, faiss.read_index(str(path), faiss.IO_FLAG_MMAP_IFC) if _checksum(path) == checksum else None
-    _MAPPED[path] = known
-    for old in list(_MAPPED)[:-8]:
-        _MAPPED.pop(old, None)
+        known = version, _read(path, checksum)
+    _LOADED[path] = known
+    for old in list(_LOADED)[:-8]:
+        _LOADED.pop(old, None)
     return known[1]
 
 
@@ -54,7 +60,7 @@ class Index:
         """For searching only, and how many rows it has reached. None and 0 unless it is the one the catalog knows."""
         state = self._features.state(self._identity)
         try:
-            index = _mapped(self._path, state["index_checksum"])
+            index = _loaded(self._path, state["index_checksum"])
         except FileNotFoundError:
             index = None
         return index, 0 if index is None else state["indexed_rows"]
@@ -92,7 +98,8 @@ class Index:
         if saved is None or ivf.is_outgrown(saved, saved.ntotal + count - reached):
             index, reached = self._empty(count), 0
         else:
-            index = faiss.read_index(str(self._path))
+            with self._path.open("rb") as file:
+                index = faiss.read_index(faiss.PyCallbackIOReader(file.read))
         self._add(index, range(reached, count))
         with self._catalog.writing() as db:
             now = self._features.state(self._identity)
