@@ -150,7 +150,7 @@ def components() -> Iterator[str]:
 
 def formats() -> Iterator[str]:
     yield f"# The catalog's schema\n\n{_NOTICE}"
-    yield _code(";\n".join(step.strip() for step in schema.STEPS), "sql")
+    yield _code(";\n".join(step.strip() for step in (*schema.STEPS, schema.PLACES)), "sql")
 
 
 def pages() -> dict[Path, str]:

@@ -4,13 +4,13 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
 from safetensors import SafetensorError
 
-from memesift import files
+from memesift import files, paths
 from memesift.errors import InputError, MemesiftError, PluginError
 from memesift.heads.classifier import Classifier, joint_scores
 from memesift.heads.evaluation.thresholds import Thresholds
@@ -137,12 +137,14 @@ class Model:
 
     @classmethod
     def _from_fields(cls, folder: Path, fields: dict[str, Any]) -> Self:
+        find = partial(paths.found_near, folder=folder)  # for local checkpoints, in a project that has moved
+        features = {name: paths.with_checkpoints(identity, find) for name, identity in fields["features"].items()}
         return cls(
             classifiers=[
                 Classifier.deserialised((folder / f"head-{one['head']['weights']}.safetensors").read_bytes(), one)
                 for one in (fields, *fields.get("other_labels", ()))
             ],
-            features={name: Identity.from_json(identity) for name, identity in fields["features"].items()},
+            features={name: Identity.from_json(identity) for name, identity in features.items()},
             thresholds=Thresholds(**fields["thresholds"]),
             policy=fields["policy"] and PolicyText(**fields["policy"]),
             training=Training(**fields["training"]),
@@ -150,7 +152,7 @@ class Model:
             asked=fields["asked"],
             rules=RuleMatcher.from_json(fields["rules"]) if fields.get("rules") else None,
             quantiles=fields.get("quantiles"),
-            ocr=fields.get("ocr"),
+            ocr=fields.get("ocr") and find(fields["ocr"]),
             labels=fields.get("labels"),
             held_out=fields.get("held_out"),
             keeps_plain_score=fields["memesift_model"] == 1,

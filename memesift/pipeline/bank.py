@@ -14,6 +14,7 @@ from memesift.errors import InputError, ItemError
 from memesift.pipeline.extraction.cached import image_feature, stored_readings
 from memesift.pipeline.extraction.extractor import extract, ocr_of
 from memesift.pipeline.extraction.feature_specs import ocr_identity, pdq_identity
+from memesift.pipeline.extraction.ids import keep_dataset_names
 from memesift.pipeline.extraction.image_tasks import reread
 from memesift.pipeline.scoring.keep import keep
 from memesift.records import Action, Bank, BankEntry, Meme, Problem, Value
@@ -132,7 +133,8 @@ def add_stored(store: Store, name: str, action: Action, meme: Meme, runner: Runn
 def _named(store: Store, named: list[str], dataset: str | None) -> Iterator[Meme | Source]:
     for one in named:
         if os.path.isdir(one) or not (stored := stored_meme(store, one, dataset)):  # noqa: PTH112  # never raises
-            yield from open_sources([Path(one)], SourceOptions(dataset=dataset, labelled=False))[0]
+            sources = open_sources([Path(one)], SourceOptions(dataset=dataset, labelled=False))[0]
+            yield from sources if dataset else keep_dataset_names(sources, store)
         else:
             yield stored
 

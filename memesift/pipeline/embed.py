@@ -18,7 +18,7 @@ from memesift.pipeline.extraction.batch import BATCH_SIZE, Item
 from memesift.pipeline.extraction.cached import of_post
 from memesift.pipeline.extraction.extractor import Extractor, executor_named
 from memesift.pipeline.extraction.feature_specs import choose_features, ocr_identity
-from memesift.pipeline.extraction.ids import IdResolver
+from memesift.pipeline.extraction.ids import IdResolver, keep_dataset_names
 from memesift.pipeline.extraction.imported_vectors import check_fits, import_vectors, open_vectors
 from memesift.pipeline.extraction.timing import Stopwatch, Timing
 from memesift.pipeline.extraction.writer import Writer
@@ -93,6 +93,8 @@ def embed(
         raise InputError("--strict reads its sources twice, so it can't take standard input.")
     opened.sort(key=lambda source: not source.has_text)  # a text that one file gives spares another the OCR
     with Store(Path(store), create=bool(opened), since=began) as target:
+        if not dataset:
+            keep_dataset_names(opened, target)
         for name, file in imported.items():
             check_fits(target, name, file)
         if strict:

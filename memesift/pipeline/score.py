@@ -13,6 +13,7 @@ from memesift.arguments import PathLike, Progress, checked
 from memesift.embedder import registry
 from memesift.errors import InputError
 from memesift.heads.model import Model
+from memesift.pipeline.extraction.ids import keep_dataset_names
 from memesift.pipeline.extraction.timing import Timing
 from memesift.pipeline.scoring.inputs import Recall
 from memesift.pipeline.scoring.journal import open_journal
@@ -99,6 +100,9 @@ def open_for_scoring(
         raise InputError("--since chooses among a store's own memes, so it takes no sources.")
     source_options = SourceOptions(Path(images) if images else None, dataset, columns=columns or {}, labelled=False)
     opened, notes = open_sources(arguments.paths(sources), source_options)
+    if store and not dataset:
+        with Store(Path(store)) as target:
+            keep_dataset_names(opened, target)
     for encoder in map(registry.encoder_of, model.features.values()):
         made = encoder.identity.revision and not encoder.identity.parents
         if encoder.column and made and any(source.has_captions for source in opened):

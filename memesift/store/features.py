@@ -6,9 +6,11 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from memesift import paths
 from memesift.errors import InputError, StoreError
 from memesift.records import STORED_READS, Array, Identity, Value, to_float16
 from memesift.store.catalog import LIST, Catalog, for_rows
+from memesift.store.places import Places
 
 if TYPE_CHECKING:
     from memesift.store.arrays import FeatureArray
@@ -20,8 +22,11 @@ def _checksum(array: Array | None, text: str | None, details: str | None) -> int
 
 
 class FeatureTable:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, catalog: Catalog, places: Places) -> None:
+        self._catalog, self._places = catalog, places
+
+    def _identity(self, stored: str) -> Identity:
+        return Identity.from_json(paths.with_checkpoints(json.loads(stored), self._places.checkpoint))
 
     def named(self) -> dict[str, Identity]:
         with self._catalog.reading() as db:
@@ -29,12 +34,12 @@ class FeatureTable:
                 "SELECT name, identities.identity FROM features JOIN identities ON features.identity = key "
                 "ORDER BY name"
             )
-            return {name: Identity.from_json(json.loads(identity)) for name, identity in rows}
+            return {name: self._identity(identity) for name, identity in rows}
 
     def identities(self) -> list[Identity]:
         """With those that have no name, such as the OCR that ran for memes without text."""
         with self._catalog.reading() as db:
-            return [Identity.from_json(json.loads(row[0])) for row in db.execute("SELECT identity FROM identities")]
+            return [self._identity(row[0]) for row in db.execute("SELECT identity FROM identities")]
 
     def name(self, name: str, identity: Identity, *, replace: bool = False) -> None:
         with self._catalog.writing() as db:

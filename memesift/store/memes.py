@@ -17,6 +17,7 @@ from memesift.records import READS, STORED_READS, Meme, Reads, digest
 from memesift.store.catalog import LIST, MEME_KEY, Catalog, for_rows
 from memesift.store.image_copies import copy_of
 from memesift.store.meme_rows import MemeRow, merge
+from memesift.store.places import Places
 
 _PAGE = 5000
 IS_MEME = "verdict IS NOT 'not a meme'"  # the others are kept only so that the vote can be taken back
@@ -71,15 +72,15 @@ def _of_dataset_since(dataset: str | None, since: datetime | None) -> tuple[str,
 
 
 class MemeTable:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, catalog: Catalog, places: Places) -> None:
+        self._catalog, self._places = catalog, places
         self._folder = catalog.folder.absolute()
 
     def _meme(self, row: sqlite3.Row | dict[str, Any]) -> Meme:
         return Meme(
             dataset=row["dataset"],
             id=row["id"],
-            image=self._folder / row["picture"],  # only the path of a kept copy is relative
+            image=self._folder / self._places.image(row["picture"], row["dataset"]),  # a kept copy's path is relative
             image_hash=row["picture_hash"],
             text=row["text"],
             text_source=row["text_source"],
@@ -257,9 +258,10 @@ class MemeTable:
             pairs = [(before[name], new) for name, new in changed.items() if name in before]
             lost = [{old.image_hash, *old.hashes()} - {new.image_hash, *new.hashes()} for old, new in pairs]
             for old in (old for old, new in pairs if old.image_hash != new.image_hash):  # its views are another's
-                db.execute(f"DELETE FROM decisions WHERE meme = {MEME_KEY}", (old.id, old.dataset))
-                held = db.execute(f"DELETE FROM held WHERE meme = {MEME_KEY} RETURNING input", (old.id, old.dataset))
+                held = db.execute(f"SELECT input FROM held WHERE meme = {MEME_KEY}", (old.id, old.dataset))
                 lost.append({address for (address,) in held})
+                for table in ("decisions", "held"):
+                    db.execute(f"DELETE FROM {table} WHERE meme = {MEME_KEY}", (old.id, old.dataset))
         return set(filter(None, chain.from_iterable(lost)))
 
     def as_meme(self, row: MemeRow) -> Meme:

@@ -117,6 +117,11 @@ INSERT INTO history (meme, rater, vote, added) SELECT meme, rater, vote, added F
 
 STEPS = (FORMAT_1, FORMAT_2)
 
+PLACES = """
+-- The folders that the store has been in. Any format may have this table or lack it, and earlier releases ignore it.
+CREATE TABLE IF NOT EXISTS places (path BLOB PRIMARY KEY)
+"""
+
 # Readers never write. Until a writer migrates a store of format 1, these temporary views show it as format 2.
 STAND_INS = {
     "memes": "SELECT *, NULL AS post, NULL AS post_hash FROM main.memes",

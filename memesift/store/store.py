@@ -16,6 +16,7 @@ from memesift.store.decisions import DecisionTable
 from memesift.store.features import FeatureTable
 from memesift.store.forgotten import ForgottenIds
 from memesift.store.memes import MemeTable
+from memesift.store.places import Places
 from memesift.store.prompts import PromptCache
 from memesift.store.votes import VoteTable
 
@@ -28,8 +29,9 @@ class Store:
         """`since` is when the job began, if that was earlier. What is forgotten after that stays out."""
         self.folder = folder
         self.catalog = Catalog(folder, create=create)
-        self.memes = MemeTable(self.catalog)
-        self.features = FeatureTable(self.catalog)
+        self.places = Places(self.catalog)
+        self.memes = MemeTable(self.catalog, self.places)
+        self.features = FeatureTable(self.catalog, self.places)
         self.prompts = PromptCache(self.catalog)
         self.votes = VoteTable(self.catalog)
         self.decisions = DecisionTable(self.catalog, self.memes)
@@ -71,11 +73,12 @@ class Store:
 
         Returns the memes that were stored: not those that have been forgotten since this job began.
         """
-        with self.catalog.writing():
+        with self.catalog.writing() as db:
+            self.places.record(db)
             forgotten = self.forgotten.since(self.since, memes)
             memes = [meme for meme in memes if (meme.dataset, meme.id) not in forgotten]
             image_copies.keep(self.catalog, memes)
-            loose = self.memes.put(memes, relisted)
+            loose = self.memes.put(memes, self.places.with_former(relisted))
             for identity, by_input in values:
                 unused = set(self.memes.unused(by_input))
                 self.features.put(identity, {a: value for a, value in by_input.items() if a not in unused})
@@ -102,7 +105,9 @@ class Store:
         """
         from memesift.store.index import Index
 
-        self._remove_orphans()
+        with self.catalog.writing() as db:
+            self.places.record(db)
+            self._remove_orphans()
         self.catalog.release_memory()  # an index that is built needs it
         image_copies.remove_orphans(self.catalog, self.memes.unused)
         for identity in self.features.identities():

@@ -3,11 +3,14 @@
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from memesift.pipeline.extraction.batch import Item
 from memesift.records import Meme, Problem
+from memesift.sources.opening import Source
+from memesift.sources.stdin import StandardInput
 from memesift.store import Store
 from memesift.store.meme_rows import MemeRow, merge
 from memesift.store.memes import Name
@@ -137,6 +140,15 @@ class IdResolver:
             return True
         path = (holder if isinstance(holder, Meme) else self._store.memes.as_meme(holder)).image
         return bool(meme.image.name) and path.resolve() == meme.image.resolve()
+
+
+def keep_dataset_names(sources: Sequence[Source], store: Store) -> Sequence[Source]:
+    """A dataset that is named after the project's folder keeps its name when that folder gets another."""
+    stored_name = cache(store.places.dataset)
+    for source in sources:
+        if not isinstance(source, StandardInput):
+            source.dataset = stored_name(source.dataset)
+    return sources
 
 
 def _longer_ids(meme: Meme) -> list[str]:
