@@ -40,6 +40,13 @@ def find_tiles(image: Image.Image) -> list[Box]:
 
 def find_panels(image: Image.Image) -> list[Panel]:
     """Pictures come first. Panels may overlap, since two cells together are one too. The image itself is none."""
+    # Three features ask of one decoded image. Not in its `info`, which crops and copies would inherit.
+    if "memesift_panels" not in vars(image):
+        vars(image)["memesift_panels"] = _panels(image)
+    return list(vars(image)["memesift_panels"])
+
+
+def _panels(image: Image.Image) -> list[Panel]:
     step = max(1, round((image.width * image.height) ** 0.5 / _SIDE))
     grey = np.asarray(image.convert("L").reduce(step))
     if min(grey.shape) < _MIN_SIDE:

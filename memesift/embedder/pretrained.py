@@ -35,8 +35,7 @@ def _loading(identity: Identity, purpose: str) -> Iterator[Path]:
 
 
 def is_git(identity: Identity) -> bool:
-    with _loading(identity, "a transformers model") as folder:
-        return bool(json.loads((folder / "config.json").read_bytes()).get("model_type") == "git")
+    return checkpoints.config_of(identity).get("model_type") == "git"
 
 
 def decoder(source: Identity, tokens: Identity, *, with_tower: bool) -> dict[str, Array]:

@@ -73,9 +73,9 @@ def application(
     device: str = "auto",
 ) -> Iterator[FastAPI]:
     metrics, state = ServiceMetrics(), state_of(model)
-    keeps = bool(store and os.access(store / "catalog.sqlite", os.W_OK))  # only the uploads that ask for it
+    options = replace(options or ScoreOptions(), keep=True)  # only the uploads that ask for it
     with (
-        open_scoring(Model.load(model), store, replace(options or ScoreOptions(), keep=keeps), device) as scoring,
+        open_scoring(Model.load(model), store, options, device) as scoring,
         closing(ServiceWorkers(scoring, ModelWatch(model, scoring, state), metrics)) as workers,
     ):
         scoring.use(scoring.trained, load=True)

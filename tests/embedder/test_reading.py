@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 from bench import sentences
 from memesift.embedder import ocr_scripts, registry
 from memesift.embedder.encoders.ocr import Ocr, _bundled
+from memesift.embedder.ocr.networks import ModelFiles
 from memesift.embedder.ocr.reading_order import reading_order
 from memesift.embedder.ocr.transcripts import _as_written
 from memesift.errors import InputError
@@ -162,6 +163,12 @@ def test_a_recogniser_as_paddleocr_publishes_it(tmp_path):
     (tmp_path / "inference.yml").write_text(yaml.safe_dump({"PostProcess": {"character_dict": characters}}), "utf-8")
     own = registry.load(ocr_identity(None, tmp_path), "cpu")
     assert read(own, printed((400, 100), {(30, 30): "bus 42 is late"}))[0] == "bus 42 is late"
+
+
+def test_a_byte_order_mark_is_no_character_of_an_alphabet(tmp_path):
+    file = recogniser(tmp_path / "own", "a", 1) / "inference.onnx"
+    (tmp_path / "letters.txt").write_bytes("\ufeff\u0436\r\nb\r\n".encode())
+    assert ModelFiles(file, file, tmp_path / "letters.txt").alphabet() == "\u0436\nb"
 
 
 def test_a_language_that_no_recogniser_reads_is_refused():

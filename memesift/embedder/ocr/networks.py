@@ -48,7 +48,7 @@ class ModelFiles:
             return "\n".join(inside["character"].splitlines())
         if self.characters is None:
             raise ValueError("it lacks the .txt file of its characters")
-        text = self.characters.read_text(encoding="utf-8")
+        text = self.characters.read_text(encoding="utf-8-sig")
         if self.characters.suffix == ".yml":
             return "\n".join(yaml.load(text, yaml.BaseLoader)["PostProcess"]["character_dict"])  # all as strings
         return text.removesuffix("\n")

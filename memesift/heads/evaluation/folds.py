@@ -1,6 +1,7 @@
 """Cross-validation folds that keep near-duplicates together."""
 
 import numpy as np
+from sklearn.metrics.cluster import contingency_matrix
 
 from memesift.records import Array
 
@@ -9,9 +10,8 @@ Folds = list[tuple[Array, Array]]  # (training rows, held-out rows)
 
 def grouped_folds(y: Array, groups: Array, count: int, seed: int) -> Folds:
     """Up to `count` folds with like shares of each class. Empty if some class sits in a single group."""
-    y, members = np.unique(y, return_inverse=True)[1], np.unique(groups, return_inverse=True)[1]
-    tally = np.zeros((members.max() + 1, y.max() + 1))  # (groups, classes)
-    np.add.at(tally, (members, y), 1)
+    members = np.unique(groups, return_inverse=True)[1]
+    tally = contingency_matrix(members, y)  # (groups, classes)
     count = min(count, int((tally > 0).sum(axis=0).min()))
     if count < 2:
         return []
