@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from memesift.heads.registry import register_head
     from memesift.pipeline.attribution.whole_split import explain_split
     from memesift.pipeline.audit import audit
+    from memesift.pipeline.backup import backup
     from memesift.pipeline.bank import Banks
     from memesift.pipeline.compare import compare
     from memesift.pipeline.embed import embed
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from memesift.pipeline.explain import explain
     from memesift.pipeline.export import export
     from memesift.pipeline.extraction.contract import check_encoder
+    from memesift.pipeline.fetch import fetch
     from memesift.pipeline.forget import forget
     from memesift.pipeline.info import info
     from memesift.pipeline.label import label
@@ -52,6 +54,7 @@ __all__ = [
     "Result",
     "Scorer",
     "audit",
+    "backup",
     "check_encoder",
     "check_head",
     "compare",
@@ -60,6 +63,7 @@ __all__ = [
     "explain",
     "explain_split",
     "export",
+    "fetch",
     "forget",
     "info",
     "label",

@@ -1,7 +1,9 @@
 """Files that appear whole and survive a power cut."""
 
 import errno
+import glob
 import os
+import shutil
 import sys
 import time
 import uuid
@@ -10,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+_PARTIAL = f".{'[0-9a-f]' * 8}.partial"
 _PATIENCE = 60  # seconds to wait for a file's readers, on Windows
 
 
@@ -33,6 +36,28 @@ def make_folder(folder: Path) -> None:
         sync_folder(folder.parent)
 
 
+def _partial(path: Path) -> Path:
+    return path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.partial")
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """A private folder to fill and sync, which then gets this name. What a killed process left for the name goes."""
+    make_folder(path.parent)
+    with locked(path.parent):
+        for left in path.parent.glob(glob.escape(path.name) + _PARTIAL):
+            shutil.rmtree(left)
+        (partial := _partial(path)).mkdir(0o700)
+        try:
+            yield partial
+            with suppress(FileNotFoundError):
+                path.rmdir()
+            partial.rename(path)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+    sync_folder(path.parent)
+
+
 @contextmanager
 def replacing(path: Path, *, sync: bool = True) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` once it is complete and on the disk.
@@ -40,7 +65,7 @@ def replacing(path: Path, *, sync: bool = True) -> Iterator[BinaryIO]:
     Without `sync`, the new name is durable only after the caller's own `sync_folder`.
     """
     make_folder(path.parent)
-    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    partial = _partial(path)
     try:
         with partial.open("wb") as file:
             yield file
@@ -88,5 +113,5 @@ def locked(folder: Path, *, shared: bool = False) -> Iterator[None]:
 
 def remove_partials(folder: Path, pattern: str) -> None:
     """What a killed `replacing` left of the files that match this glob pattern."""
-    for file in folder.glob(f"{pattern}.{'[0-9a-f]' * 8}.partial"):
+    for file in folder.glob(pattern + _PARTIAL):
         file.unlink()

@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from memesift.cli import demo as tour
-from memesift.cli import model_commands, moderation_commands, options, store_commands, terminal
+from memesift.cli import model_commands, moderation_commands, operation_commands, options, store_commands, terminal
 from memesift.cli.command import make_strict
 from memesift.cli.terminal import FAILED, WRONG_CALL
 from memesift.errors import InputError, MemesiftError
@@ -47,7 +47,7 @@ def demo(
     tour.run(folder, device)
 
 
-for group in (store_commands, model_commands, moderation_commands):
+for group in (store_commands, model_commands, moderation_commands, operation_commands):
     app.add_typer(group.commands)
 make_strict(app)
 

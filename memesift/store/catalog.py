@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -155,6 +155,16 @@ class Catalog:
         """One commit. Other writers wait their turn."""
         with self._transaction("BEGIN IMMEDIATE") as db:
             yield db
+
+    @contextmanager
+    def frozen(self) -> Iterator[sqlite3.Connection]:
+        """As `reading`, but writers wait before they begin. One that waits to commit would hold up all readers."""
+        with closing(connect(self.folder)) as holder:
+            with self._reporting():
+                holder.execute("BEGIN IMMEDIATE" if self.is_writable else "BEGIN")
+            with self.reading() as db:
+                db.execute("SELECT 1 FROM sqlite_master").fetchall()  # only a read takes the lock
+                yield db
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[sqlite3.Connection]:

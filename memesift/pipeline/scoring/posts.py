@@ -28,7 +28,7 @@ class PostCheck:
         self._model = model
 
     @cached_property
-    def _stance(self) -> Identity | None:
+    def stance(self) -> Identity | None:
         model = self._model
         if model.targets[0].column is not None or (model.policy and model.policy.lines != read_policy(BUILT_IN).lines):
             return None
@@ -40,9 +40,9 @@ class PostCheck:
     ) -> tuple[list[Result], NewValues]:
         results = [result for _, result in decided]
         rows = [row for row, (meme, result) in enumerate(decided) if meme.post and result.decision == "allow"]
-        if not rows or not self._stance:
+        if not rows or not self.stance:
             return results, []
-        values, new = values_of([decided[row][0].changed(view=View()) for row in rows], self._stance, store, runner)
+        values, new = values_of([decided[row][0].changed(view=View()) for row in rows], self.stance, store, runner)
         for row, value in zip(rows, values, strict=True):
             if isinstance(value, Problem):
                 results[row] = Result(results[row].id, "error", error=str(value))

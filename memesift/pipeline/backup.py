@@ -1,0 +1,47 @@
+"""`backup`: a consistent copy of a store that is in use."""
+
+import sqlite3
+from dataclasses import dataclass
+from pathlib import Path
+
+from memesift import files
+from memesift.arguments import PathLike, checked
+from memesift.errors import InputError, StoreError
+from memesift.store import Store
+from memesift.store.snapshot import snapshot
+from memesift.store.verify import verify
+from memesift.tables import Tabular
+
+
+@dataclass(frozen=True)
+class BackupReport(Tabular):
+    out: str
+    memes: int
+    bytes: int
+    locked_seconds: float  # for which the store's writers had to wait
+
+
+@checked
+def backup(*, store: PathLike, out: PathLike) -> BackupReport:
+    """Copy a store as it is at one commit, while other jobs and the service go on using it.
+
+    `out` is a new or empty folder. It appears once the copy is whole and verified, and is then a store like any other.
+    """
+    folder = Path(out).resolve()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"--out {out}: is taken. Name a new folder, since a backup replaces nothing.")
+    with Store(Path(store)) as source:
+        try:
+            with files.new_folder(folder) as partial:
+                locked = snapshot(source, partial)
+                with Store(partial) as copy:
+                    damage, memes = verify(copy), len(copy.memes)
+                if damage:
+                    raise StoreError(
+                        f"{store} is damaged, so no backup was made: {'; '.join(damage[:5])}. "
+                        f"To encode lost values again: memesift embed --store {store} --repair"
+                    )
+        except (OSError, sqlite3.Error) as error:
+            raise StoreError(f"{out}: no backup was made: {error}") from error
+    size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+    return BackupReport(str(out), memes, size, locked)
