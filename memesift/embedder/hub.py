@@ -1,13 +1,14 @@
 """Get a whole snapshot of a repository on the Hugging Face hub: from its cache, which others fill too, or the hub."""
 
-import glob
 import json
 import logging
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from memesift import files
 from memesift.errors import CheckpointError
 
 log = logging.getLogger(__name__)
@@ -16,6 +17,7 @@ SETTINGS = (".json", ".txt", ".model")
 _CHAT_TEMPLATE = ".jinja"  # not among the settings, since that would change the revisions of folders in use
 WEIGHTS = (".safetensors", ".bin")  # torch reads .bin with its weights-only loader
 
+_LIST = ".memesift-files"  # in a snapshot: all the files that its commit has
 _TOKEN = "give a token that may read it: `hf auth login`, or HF_TOKEN"
 _COPY = (
     "Without a network, run `memesift fetch` on a host that has one and copy its Hugging Face cache here, "
@@ -23,35 +25,25 @@ _COPY = (
 )
 
 
-def snapshot(name: str, revision: str | None, files: Sequence[str] = ()) -> Path:
-    """The folder of a commit, with these `files`, or else all that a checkpoint needs.
+def snapshot(name: str, revision: str | None, wanted: Sequence[str] = ()) -> Path:
+    """The folder of a commit, with the `wanted` files, or else all that a checkpoint needs.
 
     One that is whole on disk costs no request. A partial one is completed at its own commit.
     """
-    from huggingface_hub import HfApi, hf_hub_download, snapshot_download
-
     state = f"Can't download {name}"
     if folder := _cached(name, revision):
-        missing = [file for file in files if not (folder / file).is_file()] if files else _missing(name, folder)
-        if not missing:
+        if not (missing := _missing(name, folder, wanted)):
             return folder
         revision = folder.name
         named = ", ".join(missing[:6]) + f" and {len(missing) - 6} more" * (len(missing) > 6)
         state = f"The cached copy of {name} may be partial: {folder} lacks {named}. Can't complete it"
     log.info("Downloading %s", name)
     try:
-        if not files:
-            listed = HfApi().model_info(name, revision=revision or "main").siblings or ()
-            files = _needed(name, [file.rfilename for file in listed])
-        folder = Path(snapshot_download(name, revision=revision, allow_patterns=list(map(glob.escape, files))))
-        # If it gets no list of files, as from some mirrors, that call returns whatever is on disk.
-        for file in files:
-            hf_hub_download(name, file, revision=folder.name)
+        return _download(name, revision or "main", wanted)
     except CheckpointError:
         raise
     except Exception as error:  # the hub's own errors, and whatever its HTTP client raises
         raise CheckpointError(f"{state}: {_cause_and_advice(error)}.") from error
-    return folder
 
 
 def read_json(file: Path) -> Any:
@@ -68,16 +60,30 @@ def _cached(name: str, revision: str | None) -> Path | None:
         return None
 
 
-def _missing(name: str, folder: Path) -> list[str]:
-    """By the hub's list of the commit's files, which `snapshot_download` caches and `from_pretrained` does not."""
-    from huggingface_hub import get_cached_repo_tree
-    from huggingface_hub.errors import CachedRepoTreeNotFoundError
+def _download(name: str, revision: str, wanted: Sequence[str]) -> Path:
+    """File by file, as `from_pretrained` does: `snapshot_download` needs a route that some mirrors lack."""
+    from huggingface_hub import HfApi, hf_hub_download
 
+    commit = HfApi().model_info(name, revision=revision)
+    listed = [file.rfilename for file in commit.siblings or ()]
+    for file in wanted or _needed(name, listed):
+        folder = Path(hf_hub_download(name, file, revision=commit.sha)).parents[file.count("/")]
+    with suppress(OSError):  # a read-only cache is asked about again
+        files.write(folder / _LIST, json.dumps({"files": listed}).encode())
+        if revision != folder.name:
+            files.write(folder.parents[1] / "refs" / revision, folder.name.encode())
+    return folder
+
+
+def _missing(name: str, folder: Path, wanted: Sequence[str]) -> list[str]:
+    """By the list of the commit's files: ours, or the one in `trees/` that `snapshot_download` leaves."""
     try:
-        listed = [file.path for file in get_cached_repo_tree(name, revision=folder.name)]
-    except CachedRepoTreeNotFoundError:
-        return [names[0] for names in _expected(folder) if not any((folder / one).is_file() for one in names)]
-    return [file for file in _needed(name, listed) if not (folder / file).is_file()]
+        listed = read_json(folder / _LIST) or read_json(folder.parents[1] / "trees" / f"{folder.name}.json")
+        known = wanted or ("files" in listed and _needed(name, list(listed["files"])))
+        expected = [(file,) for file in known] if known else _expected(folder)
+    except (OSError, ValueError) as error:
+        raise CheckpointError(f"{folder.parents[1]}: can't be read: {error}. Delete it, and run again.") from error
+    return [names[0] for names in expected if not any((folder / one).is_file() for one in names)]
 
 
 def _needed(name: str, listed: Sequence[str]) -> list[str]:
@@ -107,10 +113,7 @@ def _expected(folder: Path) -> list[tuple[str, ...]]:
     """
     weights = ("model.safetensors", "pytorch_model.bin")
     expected = [("config.json",), weights]
-    try:
-        config, modules = read_json(folder / "config.json"), read_json(folder / "modules.json")
-    except ValueError as error:
-        raise CheckpointError(f"{folder}: its settings are damaged: {error}. Delete it, and run again.") from error
+    config, modules = read_json(folder / "config.json"), read_json(folder / "modules.json")
     if not config or "architecture" in config:  # timm's
         return expected
     reads_images = "vision_config" in config or "num_channels" in config

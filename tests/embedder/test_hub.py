@@ -5,6 +5,7 @@ import json
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import huggingface_hub
@@ -28,17 +29,11 @@ class Handler(BaseHTTPRequestHandler):
         server.requests.append(path)
         if server.refusal and server.refusal[0] in path:
             return self.answer(*server.refusal[1:])
-        if "/tree/" in path:
-            listed = [
-                {"type": "file", "path": name, "size": len(one), "oid": "0"} for name, one in server.files.items()
-            ]
-            return self.answer(200, {}, json.dumps(listed).encode())
+        commit = COMMIT if COMMIT in path else server.main
         if path.startswith("/api/"):
             siblings = [{"rfilename": name} for name in server.files]
-            return self.answer(200, {}, json.dumps({"id": NAME, "sha": server.main, "siblings": siblings}).encode())
-        revision, name = path.partition("/resolve/")[2].split("/", 1)
-        content = server.files[name]
-        commit = server.main if revision == "main" else revision
+            return self.answer(200, {}, json.dumps({"id": NAME, "sha": commit, "siblings": siblings}).encode())
+        content = server.files[path.partition("/resolve/")[2].partition("/")[2]]
         return self.answer(200, {"X-Repo-Commit": commit, "ETag": hashlib.sha256(content).hexdigest()}, content)
 
     do_HEAD = do_GET
@@ -73,13 +68,20 @@ def server(monkeypatch, tmp_path):
 
 
 def files_in(folder):
-    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("[!.]*") if file.is_file()}
 
 
 def fill(names):
     """File by file, as `from_pretrained` does."""
     for name in names:
         huggingface_hub.hf_hub_download(NAME, name)
+
+
+def write_tree(server):
+    """The list that `snapshot_download` leaves since huggingface-hub 1.22."""
+    (trees := Path(constants.HF_HUB_CACHE, "models--owner--name", "trees")).mkdir()
+    listed = {name: {"size": len(content), "blob_id": "0"} for name, content in server.files.items()}
+    (trees / f"{COMMIT}.json").write_text(json.dumps({"format_version": 1, "files": listed}))
 
 
 def vector(checkpoint):
@@ -95,10 +97,9 @@ def first_token_model(server, tiny, tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("refusal", [None, ("/tree/", 404, {})], ids=["hub", "mirror without trees"])
-def test_a_cache_that_auto_model_filled_is_completed_at_its_own_commit(server, first_token_model, tiny, refusal):
+def test_a_cache_that_auto_model_filled_is_completed_at_its_own_commit(server, first_token_model, tiny):
     fill(BY_AUTO_MODEL)
-    server.main, server.refusal = "b" * 40, refusal
+    server.main = "b" * 40
     assert identify("sbert", NAME, 1).revision == COMMIT
     assert vector(NAME) == pytest.approx(vector(first_token_model))
     assert vector(NAME) != pytest.approx(vector(tiny["sbert"]))
@@ -107,10 +108,9 @@ def test_a_cache_that_auto_model_filled_is_completed_at_its_own_commit(server, f
 @pytest.mark.parametrize("lacking", ["modules.json", "1_Pooling/config.json", "sentence_bert_config.json"])
 @pytest.mark.parametrize("listed", [False, True])
 def test_offline_a_partial_cache_is_refused(server, first_token_model, monkeypatch, lacking, listed):
+    fill(server.files.keys() - {lacking})
     if listed:
-        huggingface_hub.snapshot_download(NAME, ignore_patterns=[lacking])
-    else:
-        fill(server.files.keys() - {lacking})
+        write_tree(server)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(CheckpointError, match=rf"may be partial: .* lacks {lacking}\..*memesift fetch"):
         identify("sbert", NAME, 1)
@@ -135,8 +135,8 @@ def test_a_cache_of_an_earlier_release_works_as_a_copy(server, tiny, tmp_path, m
     server.files = files_in(tiny["nli"]) | dict.fromkeys(
         ["pytorch_model.bin", "training_args.bin", "onnx/a.json"], b"1"
     )
-    patterns = ["*.json", "*.txt", "*.model", "*.jinja", "*.safetensors"]
-    huggingface_hub.snapshot_download(NAME, allow_patterns=patterns, ignore_patterns=["onnx/*", "openvino/*"])
+    fill(files_in(tiny["nli"]))
+    write_tree(server)
     copy = shutil.copytree(tmp_path / "cache", tmp_path / "copy")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(copy))
     before, server.requests = files_in(copy), []
