@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from memesift.pipeline.info import info
     from memesift.pipeline.label import label
     from memesift.pipeline.load import load
+    from memesift.pipeline.preview import preview
     from memesift.pipeline.score import score, write_scores
     from memesift.pipeline.scoring.results import Result
     from memesift.pipeline.scoring.scorer import Scorer
@@ -68,6 +69,7 @@ __all__ = [
     "info",
     "label",
     "load",
+    "preview",
     "register_encoder",
     "register_head",
     "score",

@@ -36,6 +36,7 @@ def score(
     dataset: options.NewDataset = None,
     since: Annotated[str | None, Option(metavar="AGE", help="Of the store's: those of the last 12h, 7d or 4w.")] = None,
     column: options.Columns = None,
+    allow_empty: options.AllowEmpty = False,
     explain: Annotated[bool, Option("--explain", help="Add the cached explanation.")] = False,
     neighbours: Annotated[int, Option(metavar="N", help="Add the nearest labelled memes.")] = 0,
     ocr: options.Ocr = None,
@@ -52,6 +53,7 @@ def score(
         job |= {"columns": options.pairs("--column", column), "explain": explain, "neighbours": neighbours}
         job |= {"ocr": ocr, "fast": fast, "device": device, "engine": engine, "progress": progress}
         job |= {"sources": sources or None, "since": since, "judge": judge, "judge_share": judge_share}
+        job |= {"allow_empty": allow_empty}
         report, failed = memesift.write_scores(out=out, **job) if out else None, False
         for result in () if out else memesift.score(**job):
             if result.error:
@@ -67,12 +69,14 @@ def score(
 
 @commands.command()
 def label(
-    file: Annotated[Path, Argument(metavar="FILE", help="Rows of an id, a verdict and perhaps a rater.")],
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="Rows of an id or image, a verdict and perhaps a rater. Or an export.")
+    ],
     store: options.Store,
     dataset: options.DatasetOfId = None,
     rater: Annotated[str | None, Option(metavar="NAME", help="Whose votes these are, if no column says.")] = None,
     column: Annotated[
-        list[str] | None, Option(metavar="ROLE=NAME", help="Name the id, label, rater or dataset column. Repeatable.")
+        list[str] | None, Option(metavar="ROLE=NAME", help="Name the id, image, label, rater or dataset column.")
     ] = None,
     positive: options.Positive = None,
     where: Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Only such rows. Repeatable.")] = None,

@@ -20,8 +20,13 @@ Engine = Annotated[str, Option(metavar="local|ray", help="Where the encoders run
 Images = Annotated[Path | None, Option(metavar="DIR", help="The folder of a label file's images.")]
 Columns = Annotated[
     list[str] | None,
-    Option("--column", metavar="ROLE=NAME", help="Name the id, image, text, post, label or split column."),
+    Option(
+        "--column",
+        metavar="ROLE=NAME",
+        help="Name the id, image, text, post, label or split column, or the rows in a JSON object.",
+    ),
 ]
+AllowEmpty = Annotated[bool, Option("--allow-empty", help="Exit with 0 where the sources hold no memes.")]
 Ocr = Annotated[
     str | None,
     Option(metavar="LANGUAGES|DIR", help="Also read these, such as ru,ar. Or a folder of OCR models."),

@@ -1,7 +1,7 @@
 """The commands that fill a store, and look into it."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -9,14 +9,13 @@ from typer import Argument, Option
 import memesift
 from memesift.cli import options, terminal, views
 from memesift.cli.progress import progress_bar
-from memesift.errors import MemesiftError
+from memesift.errors import InputError, MemesiftError
 
 commands = typer.Typer()
 
 
 @commands.command()
 def embed(
-    store: options.Store,
     sources: Annotated[
         list[Path] | None,
         Argument(
@@ -24,6 +23,7 @@ def embed(
             help="Label files, folders, archives, images or -. None: the store's memes.",
         ),
     ] = None,
+    store: Annotated[Path | None, Option(metavar="DIR", help="The store's folder. Only --dry-run needs none.")] = None,
     images: options.Images = None,
     dataset: options.NewDataset = None,
     split: Annotated[str | None, Option(metavar="NAME", help="By default, from a column or the file's name.")] = None,
@@ -48,6 +48,8 @@ def embed(
     column: options.Columns = None,
     positive: options.Positive = None,
     strict: Annotated[bool, Option("--strict", help="Stop before encoding if any input is bad.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show how the sources would be read.")] = False,
+    allow_empty: options.AllowEmpty = False,
     repair: Annotated[bool, Option("--repair", help="Encode damaged values again.")] = False,
     ocr: options.Ocr = None,
     fast: options.Fast = False,
@@ -56,19 +58,22 @@ def embed(
     json: options.Json = False,
 ) -> None:
     """Import memes into a store, and encode what it lacks."""
+    reading: dict[str, Any] = {"images": images, "dataset": dataset, "split": split, "allow_empty": allow_empty}
+    reading |= {"columns": options.pairs("--column", column), "positive": positive or ()}
+    if dry_run:
+        terminal.report(memesift.preview(sources or (), **reading), views.previewed, json)
+        return
+    if store is None:
+        raise InputError("Missing option '--store'. To see only how the sources would be read, use --dry-run.")
     with progress_bar("Embedding") as progress:
         report = memesift.embed(
             sources or (),
             store=store,
-            images=images,
-            dataset=dataset,
-            split=split,
+            **reading,
             features=features,
             policy=policy,
             vectors=options.pairs("--vectors", vectors),
             ids=ids,
-            columns=options.pairs("--column", column),
-            positive=positive or (),
             strict=strict,
             repair=repair,
             ocr=ocr,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memesift.cli.terminal import clipped, show, table
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from memesift.pipeline.forget import ForgetReport
     from memesift.pipeline.info import StoreInfo
     from memesift.pipeline.label import LabelReport
+    from memesift.pipeline.preview import Preview
     from memesift.pipeline.score import JobReport
     from memesift.pipeline.scoring.neighbours import Neighbours
     from memesift.pipeline.train import TrainReport
@@ -38,6 +40,41 @@ def embedded(report: EmbedReport) -> None:
         show(f"Imported {report.vectors:,} vectors.")
     show(f"Encoded {report.encoded:,} inputs for {names}. The store holds {report.memes:,} memes.")
     _timing(report.timing, report.read)
+
+
+def previewed(preview: Preview) -> None:
+    for source in preview.sources[:_EXAMPLES]:
+        show(
+            f"{source.source}: {source.rows:,} rows" + f", with images in {source.images}" * bool(source.images), "bold"
+        )
+        if source.roles:
+            show("Roles: " + ", ".join(f"{role}={column}" for role, column in source.roles.items()))
+        if source.other_columns:
+            show(f"Other columns: {clipped(', '.join(source.other_columns), 300)}")
+        has_posts = "post" in source.roles
+        rows = [
+            [
+                row.id[-40:],
+                Path(row.image).name,
+                row.label,
+                ", ".join(row.splits) or None,
+                clipped(row.text, 40) or None,
+            ]
+            + [clipped(row.post, 40)] * has_posts
+            for row in source.first_rows
+        ]
+        table(["id", "image", "label", "split", "text"] + ["post"] * has_posts, rows)
+        show()
+    if more := preview.sources[_EXAMPLES:]:
+        show(f"And {len(more):,} more sources, which --json lists.\n")
+    table(
+        ["dataset", "split", "memes", "positive", "negative", "no label", "text by OCR"],
+        [
+            [s.dataset, s.split, s.memes, s.positive, s.negative, s.memes - s.positive - s.negative, s.without_text]
+            for s in preview.splits
+        ],
+    )
+    show(f"\nRead {preview.read:,} rows: {preview.usable:,} usable, {preview.rejected:,} rejected. Nothing was stored.")
 
 
 def _timing(timing: Timing, memes: int) -> None:

@@ -1,6 +1,5 @@
 """Read word vectors in GloVe's text format: a word and its numbers on each line."""
 
-import codecs
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from memesift.errors import InputError
 from memesift.records import Array, text_to_array
+from memesift.text_files import Decoder
 
 _UNKNOWN = "\n"  # no word of the file can be this
 
@@ -43,14 +43,6 @@ def _is_number(field: str) -> bool:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
-    try:
-        with path.open("rb") as file:
-            for number, raw in enumerate(file, 1):
-                try:
-                    line = raw.removeprefix(codecs.BOM_UTF8).rstrip().decode()
-                except UnicodeDecodeError as error:
-                    raise InputError(f"{path}:{number}: not UTF-8 text. Unpack it, if it is an archive.") from error
-                if line:
-                    yield number, line.replace("\t", " ").split(" ")  # not any white space: that can be a word
-    except OSError as error:
-        raise InputError(f"{path}: can't read the word vectors: {error.strerror}") from error
+    for number, raw in enumerate(Decoder().lines(path), 1):
+        if line := raw.rstrip(" \t\n"):
+            yield number, line.replace("\t", " ").split(" ")  # not any white space: that can be a word

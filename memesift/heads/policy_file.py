@@ -3,10 +3,9 @@
 import re
 from pathlib import Path
 
-import ftfy
-
 from memesift.errors import InputError
 from memesift.records import PolicyText
+from memesift.text_files import Decoder
 
 BUILT_IN = Path(__file__).with_name("hate.txt")
 MAX_LINES = 500
@@ -17,13 +16,9 @@ _HEADING = re.compile(r"(?P<side>flag|allow) ?:(?P<line>.*)|(flag|rule) (?P<rule
 
 def read_policy(path: Path) -> PolicyText:
     """One description a line, under `Flag:`, `Flag RULE:` and `Allow:`. A line that starts with # is a remark."""
-    try:
-        text = ftfy.guess_bytes(path.read_bytes())[0].removeprefix("\ufeff")
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"{path}: can't read the policy: {getattr(error, 'strerror', error)}") from error
     sections: dict[str, list[str]] = {"flag": [], "allow": []}
     side, rule, names, headings = None, "", [], dict[str, int]()
-    for number, raw in enumerate(text.splitlines(), 1):
+    for number, raw in enumerate(Decoder().lines(path), 1):
         line = " ".join(raw.split())
         if heading := _HEADING.fullmatch(line):
             side, rule, line = (heading["side"] or "flag").lower(), heading["rule"] or "", heading["line"] or ""

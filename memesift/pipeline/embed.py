@@ -60,6 +60,7 @@ def embed(
     columns: Mapping[str, str] | None = None,
     positive: Names = (),
     strict: bool = False,
+    allow_empty: bool = False,
     repair: bool = False,
     ocr: PathLike | None = None,
     fast: bool = False,
@@ -71,7 +72,7 @@ def embed(
 
     `features` defaults to the store's own, and to `image`, `sbert` and `stance` in a new one. `policy` is the file
     whose rules a `judge` among them answers. Bad rows and images are listed in the report while the rest go on; with
-    `strict` they raise `InputError` before any encoding.
+    `strict` they raise `InputError` before any encoding. Sources without any meme raise it too, unless `allow_empty`.
     `vectors` maps a feature's name to a `.npy`, `.npz` or Parquet file, or to a pair of ids and an (n, d) array. `ids`
     is a file with the ids of a `.npy` file's rows. With `vectors`, a new store gets no default features.
     `ocr` adds the feature `ocr` for these languages, such as "ru,ar", or from this folder of models. `repair` encodes
@@ -80,7 +81,7 @@ def embed(
     began, stopwatch = time.time(), Stopwatch()
     executor_named(engine)  # a wrong name is refused before anything is read
     source_options = SourceOptions(
-        Path(images) if images else None, dataset, split, columns or {}, arguments.values(positive)
+        Path(images) if images else None, dataset, split, columns or {}, arguments.values(positive), True, allow_empty
     )
     with stopwatch("list"):
         opened, notes = open_sources(arguments.paths(sources), source_options)

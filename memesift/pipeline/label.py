@@ -3,17 +3,17 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
 from memesift import arguments
 from memesift.arguments import Names, PathLike, checked
 from memesift.errors import InputError, ItemError
-from memesift.records import Meme, Problem, Verdict
-from memesift.sources.vote_file import VoteFile, VoteRow
+from memesift.pipeline.extraction.meme_lookup import MemeLookup
+from memesift.records import Problem, Verdict
+from memesift.sources.vote_file import VoteRow, open_votes
 from memesift.store import Store
-from memesift.store.find import by_id
 from memesift.tables import Tabular
 
 UNNAMED = "unnamed"
@@ -47,20 +47,21 @@ def label(
     positive: Names = (),
     where: Mapping[str, str] | None = None,
 ) -> LabelReport:
-    """Each row is one rater's vote on one id, and replaces that rater's earlier one. `rater` is for a file without
-    such a column. `where` keeps only the rows with these values in these columns.
+    """Each row is one rater's vote on one meme, and replaces that rater's earlier one. A row names its meme by id, by
+    image or by both. `file` may also be a folder or an archive with labels. `rater` is for a file that names none.
+    `where` keeps only the rows with these values in these columns.
 
     A meme's label is then its votes' majority. A tie leaves it open, and one "not a meme" takes the item out.
     """
-    vote_file = VoteFile(Path(file), columns or {}, arguments.values(positive), where or {})
-    if rater and "rater" in vote_file.roles:
-        raise InputError(f"--rater is for a file that names no raters, and {file} has {vote_file.roles['rater']}.")
+    opened = open_votes(Path(file), columns or {}, arguments.values(positive), where or {})
+    if rater and opened.raters:
+        raise InputError(f"--rater is for a file that names no raters, and {file} has {opened.raters}.")
     problems: list[Problem] = []
     cast: dict[tuple[str, str, str], VoteRow] = {}
     verdicts: dict[tuple[str, str], Verdict | None] = {}
-    rows, votes, blank = iter(vote_file), 0, 0
+    rows, votes, blank = opened.rows, 0, 0
     with Store(Path(store)) as target:
-        spelled = cache(target.votes.rater_named)
+        spelled, lookup = cache(partial(_rater, target)), MemeLookup(target)
         while some := list(islice(rows, _COMMIT)):
             with target.catalog.writing():
                 for row in some:
@@ -70,28 +71,35 @@ def label(
                         blank += 1
                     else:
                         try:
-                            meme, name = _meme(target, row, dataset), spelled(row.rater or rater or UNNAMED)
+                            named = row.id, row.image, row.image_hash, dataset or row.dataset
+                            meme = lookup.by_both(*named, is_task=row.is_task)
+                            name = spelled(row.rater or rater or UNNAMED)
                             _check(row, cast.setdefault((meme.dataset, meme.id, name), row))
                         except ItemError as error:
-                            problems.append(Problem(str(file), row.line, row.id, str(error)))
+                            problems.append(Problem(row.file, row.line, row.id or row.image, str(error)))
                             continue
                         verdicts[meme.dataset, meme.id] = target.votes.cast(meme, name, row.vote)
                         votes += 1
     if not (votes or blank or problems):
-        raise InputError(f"{file}: no row meets --where")
+        raise InputError(f"{file}: no row meets --where" if where else f"{file}: holds no images")
+    if not (votes or problems) and opened.is_of_images:
+        raise InputError(" ".join([f"{file}: none of its images has a label.", *opened.notes]))
     tally = Counter(verdicts.values())
     counts = tally["positive"], tally["negative"], tally["tie"], tally["not a meme"]
-    notes = [f"raters are named by the column {vote_file.roles['rater']}"] if "rater" in vote_file.roles else []
+    renamed = f"{lookup.by_image:,} rows have ids that are not in the store, so their images named the memes"
+    notes = opened.notes + [renamed] * bool(lookup.by_image)
     read, raters = votes + blank + len(problems), len({name for *_, name in cast})
     return LabelReport(read, votes, blank, len(problems), raters, len(verdicts), *counts, problems, notes)
 
 
+def _rater(store: Store, name: str) -> str:
+    """pandas writes the rater 7 as `7.0` where the column has a gap."""
+    is_retyped = name.removesuffix(".0").isdecimal() and not store.votes.count(name)
+    return store.votes.rater_named(name.removesuffix(".0") if is_retyped else name)
+
+
 def _check(row: VoteRow, first: VoteRow) -> None:
     if first.vote != row.vote:
+        where = f"line {first.line}" if first.line and first.file == row.file else first.file
         hint = "" if row.rater else " If the rows are from several raters, use --column rater=NAME."
-        raise ItemError(f"the same rater votes otherwise on {row.id!r} at line {first.line}.{hint}")
-
-
-def _meme(store: Store, row: VoteRow, dataset: str | None) -> Meme:
-    guarded = row.id.startswith("'") and not store.memes.named(row.id)  # as `score` writes some ids in CSV
-    return by_id(store, row.id[guarded:], dataset or row.dataset)
+        raise ItemError(f"the same rater votes otherwise on {row.id or row.image!r} at {where}.{hint}")

@@ -40,6 +40,7 @@ def score(
     dataset: str | None = None,
     since: str | timedelta | None = None,
     columns: Mapping[str, str] | None = None,
+    allow_empty: bool = False,
     explain: bool = False,
     neighbours: int = 0,
     ocr: PathLike | None = None,
@@ -56,13 +57,13 @@ def score(
     cached explanation, and `neighbours` so many of the nearest labelled memes. `ocr` names languages to read, such as
     "ru,ar", or a folder of OCR models. `fast` takes the quick, lossy path for `image` and OCR, whichever the model was
     trained on. `judge` is an NLI or vision-language checkpoint, which decides the `judge_share` (5%) of memes nearest
-    to the review threshold.
+    to the review threshold. Sources without any meme raise `InputError`, unless `allow_empty`.
 
     Without `sources`, it scores the store's own memes from its cache: those of `dataset`, and of the last "7d" with
     `since`. Unless `keep` is off, the store holds each meme's latest decision, for the review queue.
     """
     options, trained = ScoreOptions(keep, explain, neighbours, ocr, fast, engine, judge, judge_share), Model.load(model)
-    opened, notes = open_for_scoring(sources, trained, store, images, dataset, since, columns)
+    opened, notes = open_for_scoring(sources, trained, store, images, dataset, since, columns, allow_empty)
     for note in notes:
         log.warning("%s", note)
 
@@ -91,6 +92,7 @@ def open_for_scoring(
     dataset: str | None,
     since: str | timedelta | None,
     columns: Mapping[str, str] | None,
+    allow_empty: bool,
 ) -> tuple[list[Source] | Stored, list[str]]:
     if sources is None:
         if store is None or images or columns:
@@ -98,14 +100,22 @@ def open_for_scoring(
         return Stored(dataset, None if since is None else arguments.moment("--since", since)), []
     if since is not None:
         raise InputError("--since chooses among a store's own memes, so it takes no sources.")
-    source_options = SourceOptions(Path(images) if images else None, dataset, columns=columns or {}, labelled=False)
+    # A model may take captions from a captioner, or have been trained on given ones alone.
+    takers = [one for one in map(registry.encoder_of, model.features.values()) if one.column]
+    source_options = SourceOptions(
+        Path(images) if images else None,
+        dataset,
+        columns=columns or {},
+        labelled=False,
+        allow_empty=allow_empty,
+        needs_captions=any(not encoder.identity.revision for encoder in takers),
+    )
     opened, notes = open_sources(arguments.paths(sources), source_options)
     if store and not dataset:
         with Store(Path(store)) as target:
             keep_dataset_names(opened, target)
-    for encoder in map(registry.encoder_of, model.features.values()):
-        made = encoder.identity.revision and not encoder.identity.parents
-        if encoder.column and made and any(source.has_captions for source in opened):
+    for encoder in takers:
+        if encoder.identity.revision and not encoder.identity.parents and any(one.has_captions for one in opened):
             notes.append(f"the {encoder.column} column takes the place of the values of {encoder.identity.checkpoint}")
     return opened, notes
 
@@ -152,6 +162,7 @@ def write_scores(
     dataset: str | None = None,
     since: str | timedelta | None = None,
     columns: Mapping[str, str] | None = None,
+    allow_empty: bool = False,
     explain: bool = False,
     neighbours: int = 0,
     ocr: PathLike | None = None,
@@ -173,7 +184,7 @@ def write_scores(
     with open_scoring(
         Model.load(model), store, ScoreOptions(keep, explain, neighbours, ocr, fast, engine, judge, judge_share), device
     ) as scoring:
-        opened, notes = open_for_scoring(named, scoring.model, store, images, dataset, since, columns)
+        opened, notes = open_for_scoring(named, scoring.model, store, images, dataset, since, columns, allow_empty)
         banks = scoring.store.banks.version() if scoring.store else None
         settings = scoring.model.fingerprint, scoring.ocr.key, banks, str(store), keep, explain, neighbours
         judging = scoring.cascade and (scoring.cascade.identity.key, scoring.cascade.band)

@@ -119,6 +119,12 @@ def read_member(path: Path, name: PurePosixPath, max_bytes: int) -> bytes | None
     return None
 
 
+def names(path: Path) -> list[PurePosixPath]:
+    """Of an archive that `can_seek`."""
+    changed = path.stat().st_mtime_ns
+    return list(_zip_index(path, changed)[1] if _is_zip(path) else _tar_index(path, changed))
+
+
 @lru_cache(4)
 def _zip_index(path: Path, changed: int) -> tuple[zipfile.ZipFile, dict[PurePosixPath, zipfile.ZipInfo]]:
     zipped = zipfile.ZipFile(path)

@@ -4,15 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-import ftfy
-
 from memesift.records import Problem
-from memesift.sources import archive_members, image_decoding
-from memesift.sources.layout import is_clutter
+from memesift.sources import archive_members, image_decoding, sidecars
+from memesift.sources.layout import is_clutter, may_hold_labels
 from memesift.sources.rows import EmbeddedImage, Row, Table, printable
 
-_SIDECARS = (".json", ".txt", ".cls")
-MAX_SIDECAR = 1_000_000
 MAX_IN_SAMPLE = 8
 _HEADER_BYTES = 1 << 16
 
@@ -31,10 +27,11 @@ class Archive(Table):
 
     embeds = True
 
-    def __init__(self, path: Path, prefix: str = "") -> None:
+    def __init__(self, path: Path, prefix: str = "", *, lists_labels: bool = False) -> None:
         super().__init__(path)
-        self._prefix = prefix
+        self._prefix, self._lists_labels = prefix, lists_labels
         self.passed_over: tuple[int, str] = (0, "")  # how many members are no images, and one of them
+        self.label_files: list[Path] = []
 
     def __iter__(self) -> Iterator[Row | Problem]:
         return self._rows(image_decoding.MAX_BYTES + 1)
@@ -43,7 +40,7 @@ class Archive(Table):
         return self._rows(0)
 
     def _rows(self, max_bytes: int) -> Iterator[Row | Problem]:
-        sample, number, self.passed_over = _Sample(), 0, (0, "")
+        sample, number, self.passed_over, self.label_files = _Sample(), 0, (0, ""), []
         try:
             in_place = archive_members.can_seek(self.path)
             for number, member in enumerate(archive_members.members(self.path), 1):
@@ -67,8 +64,8 @@ class Archive(Table):
     ) -> None:
         name, suffix = printable(str(member.name)), member.name.suffix.lower()
         try:
-            if suffix in _SIDECARS and member.size <= MAX_SIDECAR:
-                sample.sidecars[suffix] = ftfy.guess_bytes(member.read(MAX_SIDECAR))[0].removeprefix("\ufeff")
+            if suffix in sidecars.SUFFIXES and member.size <= sidecars.MAX_SIDECAR:
+                sample.sidecars[suffix] = self.decoder.decode(member.read(member.size), str(self.path / name))
             elif (content := _image_in(member, max_bytes)) is None:
                 self._pass_over(name)
             elif member.size > image_decoding.MAX_BYTES:
@@ -80,24 +77,23 @@ class Archive(Table):
             sample.images.append(self.problem(number, f"{name} can't be read: {error}", self._prefix + name))
 
     def _pass_over(self, name: str) -> None:
-        self.passed_over = self.passed_over[0] + 1, self.passed_over[1] or name
+        if self._lists_labels and may_hold_labels(name) and ".." not in name and len(self.label_files) < 1000:
+            self.label_files.append(self.path / name)
+        else:
+            self.passed_over = self.passed_over[0] + 1, self.passed_over[1] or name
 
     def _finish(self, sample: _Sample) -> Iterator[Row | Problem]:
         for suffix in () if sample.images else sample.sidecars:
             self._pass_over(printable(f"{sample.key}{suffix}"))
-        # img2dataset's .txt is the web page's description of the image, and not the text in it.
-        cells = {name: sample.sidecars[s] for s, name in ((".txt", "caption"), (".cls", "cls")) if s in sample.sidecars}
         for found in sample.images:
             if isinstance(found, Problem):
                 yield found
                 continue
             number, image = found
             image = replace(image, name=self._prefix + image.name)
-            row = self.json_row(number, sample.sidecars.get(".json", "{}"), image)
-            if isinstance(row, Row):
-                stem = str(sample.key)
-                key = stem if stem.isdecimal() and row.cells.get("key") == stem and len(sample.images) == 1 else None
-                row = self.row(number, cells | row.cells, replace(image, name=key or image.name))
+            row, stem = sidecars.sidecar_row(self, number, sample.sidecars, image), str(sample.key)
+            if isinstance(row, Row) and stem.isdecimal() and row.cells.get("key") == stem and len(sample.images) == 1:
+                row = row._replace(image=replace(image, name=stem))
             yield row
 
 

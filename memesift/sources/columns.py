@@ -1,8 +1,8 @@
-"""Which column of a label file plays which role."""
+"""Which column of a label file plays which role, by its name."""
 
 import re
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
 
 from memesift.errors import InputError
 
@@ -13,21 +13,38 @@ _NAMES = {
     "id": "id, meme id, image id",
     "text": "text, text transcription, text corrected, sentence, translation, text ocr, ocr text, meme text",
     "post": "post, post text",
-    "label": "label, labels 0, labels",
+    "label": "label, labels",
     "split": "split, set, subset, partition",
 }
+ROLES = (*_NAMES, "rows")  # the last is a list in a JSON object
 # A column named after what it labels is the label only if it has no rival.
-_VERDICTS = {"abusive", "hate", "hateful", "is hateful", "hatespeech", "harmful", "misogynous", "offensive", "toxic"}
+VERDICTS = {"abusive", "hate", "hateful", "is hateful", "hatespeech", "harmful", "misogynous", "offensive", "toxic"}
+RATERS = ("rater", "rater id", "annotator", "annotator id", "completed by", "reviewer", "moderator", "worker id")
+_ITEM = re.compile(r"\.(\d+|choices)(?=\.|$)")
+_WRAPPER = re.compile(r"(task\.)?data\.")  # around the columns that were imported into Label Studio
 
 
+@lru_cache(8192)
 def plain(name: str) -> str:
     """`Image_Name ` and `image name` are the same word."""
     return " ".join(re.findall(r"[^\W_]+", name.casefold()))
 
 
-def check_roles(chosen: Mapping[str, str]) -> None:
-    if unknown := sorted(set(chosen) - set(_NAMES)):
-        raise InputError(f"--column: unknown role {unknown[0]!r}. The roles are {', '.join(_NAMES)}.")
+@lru_cache(8192)
+def family(column: str) -> str:
+    """The list that a column is an item of: `tag.label` for `tag.0.label` and `tag.1.label`."""
+    return _ITEM.sub("", column)
+
+
+def members(name: str, columns: Collection[str]) -> frozenset[str]:
+    """The columns that a name stands for. pandas calls a repeated header `label.1`, which is no list's item."""
+    own = frozenset(column for column in columns if column == name or family(column) == name)
+    return frozenset([name]) if name in own and not any(".0" in column for column in own) else own
+
+
+def check_roles(chosen: Mapping[str, str], known: Collection[str] = ROLES) -> None:
+    if unknown := sorted(set(chosen) - set(known)):
+        raise InputError(f"--column: unknown role {unknown[0]!r}. The roles are {', '.join(known)}.")
 
 
 def is_key(column: str, chosen: Mapping[str, str]) -> bool:
@@ -37,28 +54,51 @@ def is_key(column: str, chosen: Mapping[str, str]) -> bool:
     return plain(column) in own | (known - {"name", "file"} if own else known)
 
 
-def find(name: str, columns: Iterable[str]) -> str | None:
-    """The column that a user means by `name`."""
-    matches = [column for column in columns if plain(column) in (plain(name), plain(name) + " 0")]
-    return name if name in matches else next(iter(matches), None)
+def find(name: str, columns: Collection[str]) -> str | None:
+    """The column or the list that a user means by `name`. The end of a nested one is enough, if only one has it."""
+    known = list(dict.fromkeys([*columns, *map(family, columns)]))
+    if matches := [one for one in known if plain(one) == plain(name)]:
+        return name if name in matches else matches[0]
+    endings = [one for one in known if one == family(one) and one.casefold().endswith(f".{name.casefold()}")]
+    endings = [one for one in endings if not is_prediction(one)]
+    answers = [one for one in endings if not _WRAPPER.match(one)] or endings
+    return answers[0] if len(answers) == 1 else None
 
 
-def assign_roles(file: Path, columns: list[str], chosen: Mapping[str, str], *, required: bool = True) -> dict[str, str]:
-    """Role -> column. A role that was chosen is never guessed, even where this file lacks the column."""
-    roles = {role: column for role, name in chosen.items() if (column := find(name, columns))}
-    free = {plain(column): column for column in reversed(columns) if column not in roles.values()}
+def is_prediction(column: str) -> bool:
+    """A model's guess or a rater's draft is no verdict."""
+    return bool(re.search(r"\b(pred\w*|drafts?|models?|decision|guess|suggest\w*|auto)\b", plain(column)))
+
+
+def is_tool_export(columns: Iterable[str]) -> bool:
+    """Whether a labelling tool wrote these, so that `id` is its own number for the task."""
+    return any(re.fullmatch(r"annotation_id|lead_time|file_upload|annotations\.0\.result\..*", one) for one in columns)
+
+
+def assign_roles(columns: Collection[str], chosen: Mapping[str, str]) -> dict[str, str]:
+    """Role -> column or list. A role that was chosen is never guessed, even where this file lacks the column."""
+    roles = {role: column for role, name in chosen.items() if role != "rows" and (column := find(name, columns))}
+    others = [column for column in columns if not {column, family(column)} & set(roles.values())]
+    free = {plain(column): column for column in reversed(others)}
+    is_own_export = {"dataset", "picture", "text_source", "verdict"} <= set(columns)
+    for listed in () if is_own_export else map(family, others):  # its lists are vectors
+        if plain(listed) in ("text", "post", "label", "labels"):
+            free.setdefault(plain(listed), listed)
+    if not any(name in free for name in _NAMES["image"].split(", ")):
+        free |= {plain(_WRAPPER.sub("", column, 1)): column for column in others if _WRAPPER.match(column)}
     for role, names in _NAMES.items():
         if role not in chosen and (name := next((n for n in names.split(", ") if n in free), None)):
             roles[role] = free.pop(name)
-    if {"dataset", "picture", "text_source", "verdict"} <= set(columns):  # as memesift's own exports have them
+    if is_own_export:
         roles["dataset"] = "dataset"
     if "label" not in roles and "label" not in chosen:
-        verdicts = sorted(free[name] for name in _VERDICTS.intersection(free))
+        verdicts = sorted(free[name] for name in VERDICTS.intersection(free))
         if len(verdicts) == 1:
             roles["label"] = verdicts[0]
-    if required and "image" not in roles and "id" not in roles:
-        raise InputError(
-            f"{file}: no column names the images. Its columns are {', '.join(columns)[:300] or 'none'}. "
-            "Choose one with --column image=NAME."
-        )
     return roles
+
+
+def listed(columns: Iterable[str]) -> str:
+    """For a message."""
+    names = ", ".join(dict.fromkeys(map(family, columns))) or "none"
+    return names if len(names) <= 400 else f"{names[:400].rpartition(', ')[0]}, ..."

@@ -1,7 +1,7 @@
 """One image, or a folder of images, as a source of memes."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -11,9 +11,10 @@ from memesift.errors import InputError
 from memesift.records import Meme, Problem
 from memesift.sources.archive_members import is_archive
 from memesift.sources.folder_labels import FolderClasses, FolderLabels
-from memesift.sources.image_decoding import is_image
-from memesift.sources.layout import dataset_name, is_clutter
+from memesift.sources.image_decoding import has_image_suffix, is_image
+from memesift.sources.layout import dataset_name, is_clutter, may_hold_labels
 from memesift.sources.rows import printable
+from memesift.sources.sidecars import SUFFIXES
 
 
 class ImageFolder:
@@ -34,25 +35,28 @@ class ImageFolder:
             if folder_classes and folder_classes.is_class(parent_folder)
             else parent_folder.parent
         )
-        self._folder_labels = FolderLabels(folder_classes, top) if folder_classes else None
+        self.folder_labels = FolderLabels(folder_classes, top) if folder_classes else None
         self.size = 0
         self.archives: list[Path] = []  # and Parquet files with images: sources of their own
         self.passed_over: tuple[int, str] = (0, "")  # how many files and hidden folders, and one of them
+        self.label_files: list[Path] = []
+        self.sidecar: Path | None = None  # one of the `.json` files that have an image's name
+        self.is_described: Callable[[Path], bool] = lambda _: False  # whether another source has this image
         self._damaged: list[Problem] = []
         for folder, _ in groupby(self._survey(), lambda file: file.parent):
-            if self._folder_labels:
-                self._folder_labels.survey(self._resolved(folder))
+            if self.folder_labels:
+                self.folder_labels.survey(self._resolved(folder))
 
     def _resolved(self, folder: Path) -> Path:
         return self._resolved_root / folder.relative_to(self._root)
 
     def labels_of(self, archive: Path) -> FolderLabels | None:
         """Only the folders above it count, since it may be an upload."""
-        return replace(self._folder_labels, only=self._resolved(archive.parent)) if self._folder_labels else None
+        return replace(self.folder_labels, only=self._resolved(archive.parent)) if self.folder_labels else None
 
     def _survey(self) -> Iterator[Path]:
         """Counts what there is, and gives the images."""
-        for entry in self._walk():
+        for entry, has_json in self._with_json():
             if isinstance(entry, OSError) or _is_meant(entry):
                 self.size += 1
                 yield from [entry] if isinstance(entry, Path) else []
@@ -60,17 +64,34 @@ class ImageFolder:
             try:
                 if _holds_images(entry):
                     self.archives.append(entry)
+                elif self.folder_labels and has_json and entry.suffix in SUFFIXES:
+                    self.sidecar = self.sidecar or entry.with_suffix(".json")
+                elif self.folder_labels and may_hold_labels(entry.name) and entry.is_file():
+                    self.label_files.append(entry)
                 else:
                     self.passed_over = self.passed_over[0] + 1, self.passed_over[1] or str(entry)
             except InputError as error:
                 self.size += 1
                 self._damaged.append(Problem(str(entry), None, None, str(error).removeprefix(f"{entry}: ")))
 
+    def _with_json(self) -> Iterator[tuple[Path | OSError, bool]]:
+        """Each entry, and whether both an image and a `.json` file have its name."""
+        for _, alike in groupby(self._walk(), lambda entry: isinstance(entry, Path) and entry.parent):
+            entries = list(alike)
+            files = [entry for entry in entries if isinstance(entry, Path)]
+            stems = {file.stem for file in files if file.name.endswith(".json")}
+            stems &= {file.stem for file in files if stems and has_image_suffix(file.name)}
+            yield from ((entry, bool(stems) and isinstance(entry, Path) and entry.stem in stems) for entry in entries)
+
+    def with_sidecars(self) -> Iterator[Path]:
+        found = (entry for entry, has_json in self._with_json() if has_json and isinstance(entry, Path))
+        return (entry for entry in found if has_image_suffix(entry.name) and printable(str(entry)) == str(entry))
+
     def _meme(self, name: str, file: Path) -> Meme:
         split, meme = self._split, Meme(self.dataset, name, file)
-        if self._folder_labels:
+        if self.folder_labels:
             folder = self._resolved(file.parent)
-            split, meme = split or self._folder_labels.split(folder), self._folder_labels.labelled(meme, folder)
+            split, meme = split or self.folder_labels.split(folder), self.folder_labels.labelled(meme, folder)
         return meme.changed(listings=frozenset([(split, self._source)])) if split else meme
 
     def _walk(self) -> Iterator[Path | OSError]:
@@ -91,7 +112,7 @@ class ImageFolder:
         for entry in self._walk():
             if isinstance(entry, OSError):
                 yield Problem(str(entry.filename), None, None, f"can't be listed: {entry.strerror}")
-            elif _is_meant(entry):
+            elif _is_meant(entry) and not self.is_described(entry):
                 name = entry.relative_to(self._root).as_posix()
                 if (shown := name.encode(errors="replace").decode()) != name:
                     yield Problem(str(self._root / shown), None, shown, "its name is not UTF-8. Rename it.")

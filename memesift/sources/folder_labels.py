@@ -8,7 +8,7 @@ from pathlib import Path
 
 from memesift import splits
 from memesift.records import Meme
-from memesift.sources.labels import class_of, spelling
+from memesift.sources.labels import class_of, is_unjudged, spelling
 
 
 class FolderClasses:
@@ -24,12 +24,14 @@ class FolderClasses:
         self._classes: set[Path] = set()
         self._topics: set[Path] = set()
         self._splits: set[str] = set()
+        self._surveyed: set[tuple[Path, ...]] = set()
 
     def is_class(self, folder: Path) -> bool:
         return class_of(folder.name) is not None or spelling(folder.name) in self._positive
 
     def survey(self, folders: Sequence[Path]) -> None:
         """Those above one image, the nearest first."""
+        self._surveyed.update([tuple(folders)] if self._positive else [])
         named = [folder for folder in folders if class_of(folder.name) is not None]
         self._classes.update(named)
         self._topics.update(out for inner, out in combinations(named, 2) if class_of(inner.name) != class_of(out.name))
@@ -42,7 +44,10 @@ class FolderClasses:
         self._parents = {folder.parent for folder in self._chosen}
         notes = [f"folders give the splits {', '.join(sorted(self._splits))}"] * bool(self._splits)
         if self._chosen:
-            return [*notes, f"the folders {', '.join(self.names())} are positive, and those beside them negative"]
+            found = sorted({label for folders in self._surveyed if (label := self.label(folders))}, key=str)
+            negative, unjudged = (", ".join([name for name, own in found if own == one][:20]) for one in (0, None))
+            note = f"the folders {', '.join(self.names())} are positive, and these negative: {negative or 'none'}"
+            return [*notes, note + f". These give no label: {unjudged}" * bool(unjudged)]
         if any(class_of(name) == 0 for name in self.names()):
             return [*notes, f"labelled by the folders {', '.join(self.names())}. Other images have no label"]
         for name in list(self.names())[:1]:
@@ -57,11 +62,13 @@ class FolderClasses:
         return {folder.name: str(folder) for folder in sorted(self._chosen or self._classes)}
 
     def label(self, folders: Sequence[Path]) -> tuple[str, int | None] | None:
+        if marks := [folder for folder in folders[:1] if is_unjudged(folder.name) and folder not in self._chosen]:
+            return (marks[0].name, None) if self._chosen else None
         if not self._chosen:
             return next(((folder.name, class_of(folder.name)) for folder in folders if folder in self._classes), None)
         beside = [f for f in folders if (f.parent in self._parents and not _split([f])) or class_of(f.name) == 0]
-        found = [(folder.name, 1) for folder in folders if folder in self._chosen] + [(f.name, 0) for f in beside]
-        return next(iter(found), None)
+        found = [(folder.name, 1) for folder in folders if folder in self._chosen]
+        return next(iter(found), None) or next(((f.name, None if is_unjudged(f.name) else 0) for f in beside), None)
 
 
 @dataclass(frozen=True)
@@ -72,8 +79,21 @@ class FolderLabels:
     top: Path
     only: Path | None = None
 
+    def holds(self, folder: Path) -> bool:
+        return bool(self.only) or self._placed(folder).is_relative_to(self.top)
+
+    def _placed(self, folder: Path) -> Path:
+        """`top` is resolved for a folder, and as it was named for an archive."""
+        if folder.is_relative_to(self.top) and ".." not in folder.parts:
+            return folder
+        return (
+            self.top / folder.relative_to(own)
+            if folder.is_relative_to(own := self.top.absolute())
+            else folder.resolve()
+        )
+
     def _folders(self, folder: Path) -> list[Path]:
-        folder = self.only or folder
+        folder = self.only or self._placed(folder)
         return list(takewhile(lambda one: one != self.top, [folder, *folder.parents]))
 
     def survey(self, folder: Path) -> None:
@@ -83,7 +103,7 @@ class FolderLabels:
         return _split(self._folders(folder))
 
     def labelled(self, meme: Meme, folder: Path) -> Meme:
-        if meme.label is None and (found := self.classes.label(self._folders(folder))):
+        if meme.label is None and (found := self.classes.label(self._folders(folder))) and found[1] is not None:
             return meme.changed(label=found[1], columns={"label": found[0], **meme.columns})
         return meme
 

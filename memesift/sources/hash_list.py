@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from memesift.records import BankEntry, Problem
-from memesift.sources.lines import guess_encoding, read_lines
+from memesift.text_files import Decoder
 
 _LINE = re.compile(r"(?:(?P<kind>pdq|pdq_ocr)[\s,]+)?(?P<hash>[0-9a-f]{64})(?:,(?P<text>.*))?", re.IGNORECASE)
 
 
 def read_hashes(path: Path) -> Iterator[BankEntry | Problem]:
     """The kind may be left out."""
-    for number, raw in enumerate(read_lines(path, guess_encoding(path)), 1):
+    for number, raw in enumerate(Decoder().lines(path), 1):
         if not (line := raw.strip()) or line.startswith("#"):
             continue
         parts = _LINE.fullmatch(line)

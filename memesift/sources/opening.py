@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, groupby
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from memesift.errors import InputError
 from memesift.records import Meme, Problem
-from memesift.sources import columns
+from memesift.sources import beside, columns
 from memesift.sources.archive_members import is_archive
 from memesift.sources.archives import Archive
 from memesift.sources.folder import ImageFolder
 from memesift.sources.folder_labels import FolderClasses, FolderLabels
 from memesift.sources.image_decoding import is_image
 from memesift.sources.label_file import LabelFile
-from memesift.sources.labels import map_labels
-from memesift.sources.layout import ImageFinder, find_image_folder
+from memesift.sources.labels import LabelMap, Votes
 from memesift.sources.rows import Table
+from memesift.sources.sidecars import Sidecars
 from memesift.sources.stdin import StandardInput
 from memesift.sources.tables import open_table
 
@@ -33,6 +33,8 @@ class SourceOptions:
     columns: Mapping[str, str] = field(default_factory=dict)
     positive: Sequence[str] = ()
     labelled: bool = True  # scoring ignores labels, so it must not stumble over them
+    allow_empty: bool = False
+    needs_captions: bool = False  # whether a model has nothing else to take them from
 
 
 def open_sources(paths: Sequence[Path], options: SourceOptions) -> tuple[list[Source], list[str]]:
@@ -40,30 +42,14 @@ def open_sources(paths: Sequence[Path], options: SourceOptions) -> tuple[list[So
     columns.check_roles(options.columns)
     if options.images is not None and not options.images.is_dir():
         raise InputError(f"--images {options.images}: no such folder")
-    folder_classes = FolderClasses(options.positive) if options.labelled else None
-    sources = [source for path in paths for source in _open(path, options, folder_classes, alone=len(paths) == 1)]
-    files = [source for source in sources if isinstance(source, LabelFile)]
-    if sources and not any(source.size or isinstance(source, StandardInput) for source in sources):
-        raise InputError(f"{paths[0]}: holds no images")
-    piped = any(isinstance(source, StandardInput) for source in sources)
-    for role, name in options.columns.items():
-        if not piped and not any(role in file.roles for file in files):
-            known = ", ".join(dict.fromkeys(column for file in files for column in file.table.columns))
-            raise InputError(f"--column {role}={name}: no such column. The columns are {known or 'none'}.")
-    hint = None
-    for file in sorted(files, key=lambda file: not file.has_text):
-        hint = file.images = _image_folder(file, options.images, hint)
-    notes = _notes(sources, files, options)
-    notes += folder_classes.resolve() if folder_classes else []
-    if folder_classes and (files or not piped):
-        places = {value: place for file in files for value, place in file.label_places().items()}
-        labels = map_labels(folder_classes.names() | places, options.positive)
-        for file in files:
-            file.labels = labels
-        if options.positive and places:
-            negative = [repr(value) for value in places if labels.get(value) == 0]
-            notes.append(f"--positive leaves these labels negative: {', '.join(negative[:20]) or 'none'}")
-    return sources, notes
+    job = Opener(options)
+    job.open(paths)
+    job.check_columns()
+    job.find_images()
+    if options.labelled:
+        job.describe_folders()
+        job.map_labels()
+    return job.sources, job.notes + job.more_notes()
 
 
 def bursts(sources: Sequence[Source]) -> Iterator[Iterable[Meme | Problem]]:
@@ -75,64 +61,220 @@ def bursts(sources: Sequence[Source]) -> Iterator[Iterable[Meme | Problem]]:
             yield chain(*alike)
 
 
-def _open(path: Path, options: SourceOptions, folder_classes: FolderClasses | None, *, alone: bool) -> list[Source]:
-    if str(path) == "-":
-        positive = options.positive if options.labelled else None
-        return [
-            StandardInput(
-                options.images or Path(), options.columns, options.dataset or "stdin", options.split, positive
+class Opener:
+    """The steps of `open_sources`."""
+
+    def __init__(self, options: SourceOptions) -> None:
+        self._options = options
+        self._classes = FolderClasses(options.positive)
+        self.sources: list[Source] = []
+        self.notes: list[str] = []
+        self.found: dict[LabelFile, ImageFolder | LabelFile] = {}  # label files that lay in a folder or an archive
+        self._holders: list[ImageFolder | LabelFile] = []
+
+    @property
+    def files(self) -> list[LabelFile]:
+        return [source for source in self.sources if isinstance(source, LabelFile)]
+
+    @property
+    def _is_piped(self) -> bool:
+        return any(isinstance(source, StandardInput) for source in self.sources)
+
+    def open(self, paths: Sequence[Path]) -> None:
+        folders = {path.resolve() for path in paths if path.is_dir()} if self._options.labelled else set()
+        for path in paths:
+            if folders and (path.is_dir() or is_image(path)) and not folders.isdisjoint(path.resolve().parents):
+                self.notes.append(f"{path}: lies in a folder that is a source too, so it is read once, with that")
+            else:
+                self._open(path, alone=len(paths) == 1)
+        named = {file.path.resolve() for file in self.files}
+        for holder in self._holders if self._options.labelled else ():
+            self._open_beside(holder, named)
+        empty = [file for file in self.files if not file.size and not file.table.embeds]
+        if not (empty or not any(source.size for source in self.sources)) or not paths or self._options.allow_empty:
+            return
+        if empty or not self._is_piped:
+            what = f"{empty[0].path}: holds no rows" if empty else f"{paths[0]}: holds no images"
+            raise InputError(f"{what}. If that can be right, as in a nightly job, use --allow-empty.")
+
+    def _table(self, file: Path) -> Table:
+        chosen = self._options.columns
+        return open_table(file, lambda column: columns.is_key(column, chosen), chosen.get("rows"))
+
+    def _file(self, table: Table, dataset: str | None) -> LabelFile:
+        return LabelFile(table, self._options.columns, dataset, self._options.split)
+
+    def _open(self, path: Path, *, alone: bool) -> None:
+        options = self._options
+        if str(path) == "-":
+            positive, images = options.positive if options.labelled else None, options.images or Path()
+            self.sources += [
+                StandardInput(images, options.columns, options.dataset or "stdin", options.split, positive)
+            ]
+        elif not path.exists() and (alone or not is_image(path)):  # one missing image must not stop the others
+            raise InputError(f"{path}: no such file or folder")
+        elif path.is_dir() or is_image(path):
+            classes = self._classes if options.labelled and path.is_dir() else None
+            self.sources.append(folder := ImageFolder(path, options.dataset, options.split, classes))
+            self._holders += [folder] if path.is_dir() else []
+            for inside in folder.archives:
+                prefix = f"{inside.relative_to(path).as_posix()}/"
+                file = self._file(
+                    Archive(inside, prefix) if is_archive(inside) else self._table(inside), folder.dataset
+                )
+                file.lies_in(folder.labels_of(inside))
+                if is_archive(inside) or not options.labelled:
+                    self._distrust(file, {"id", "dataset"} if is_archive(inside) else set())
+                self.sources.append(file)
+        elif is_archive(path):
+            self.sources.append(file := self._file(Archive(path, lists_labels=options.labelled), options.dataset))
+            self._holders.append(file)
+            if options.labelled:
+                file.lies_in(FolderLabels(self._classes, path))
+            else:
+                self._distrust(file, set())
+        else:
+            self.sources.append(self._file(self._table(path), options.dataset))
+
+    def _distrust(self, file: LabelFile, more: set[str]) -> None:
+        """It may be an upload, which must not speak for its own images."""
+        roles = {"text", "post", *more} - set(self._options.columns)
+        if said := [
+            f"--column {role}={file.roles[role]}" for role in ("text", "post") if role in roles & {*file.roles}
+        ]:
+            note = f"its words for its images are not used, since it may be an upload. To use them: {' '.join(said)}"
+            self.notes += [] if any(note in other for other in self.notes) else [f"{file.path}: {note}"]
+        file.assign(file.table.columns, {role: name for role, name in file.roles.items() if role not in roles})
+        if not (self._options.labelled or self._options.needs_captions):
+            file.keeps_captions = file.has_captions = False
+
+    def _open_beside(self, holder: ImageFolder | LabelFile, named: set[Path]) -> None:
+        paths = [path for path in beside.label_files_of(holder) if path.resolve() not in named]
+        unused = [path for path in paths if path.name not in beside.KNOWN_NAMES]
+        for path in (path for path in paths if path.name in beside.KNOWN_NAMES):
+            try:
+                inside = PurePosixPath(path.relative_to(holder.path).as_posix())
+                table = self._table(path) if holder.path.is_dir() else beside.Unpacked(holder.path, inside, self._table)
+                self._add_found(self._file(table, holder.dataset), holder)
+            except InputError as error:
+                self.notes.append(f"passed over {error}")
+        if isinstance(holder, ImageFolder) and holder.sidecar:
+            file = self._file(Sidecars(holder.path, holder.with_sidecars), holder.dataset)
+            has_labels = file.find_labels(self._options.positive)
+            if has_labels or "key" in file.table.columns or set(self._options.columns) & set(file.roles):
+                self._distrust(file, {"id", "dataset"})
+                self._add_found(file, holder)
+            else:
+                known = columns.listed(file.table.columns)
+                self.notes.append(
+                    f"{holder.path}: passed over the files beside its images, like {holder.sidecar}. "
+                    f"If a label is among {known}, use --column label=NAME."
+                )
+        self.notes += beside.unused_note(holder.path, unused)
+
+    def _add_found(self, file: LabelFile, holder: ImageFolder | LabelFile) -> None:
+        if file.size:
+            file.id_root, self.found[file] = holder.path.absolute(), holder
+            self.sources.append(file)
+
+    def check_columns(self) -> None:
+        files = [] if self._is_piped else self.files
+        for role, name in () if self._is_piped else self._options.columns.items():
+            is_known = any(file.table.section if role == "rows" else role in file.roles for file in files)
+            if not is_known and (any(source.size for source in self.sources) or not self._options.allow_empty):
+                known = columns.listed(column for file in files for column in file.table.columns)
+                raise InputError(f"--column {role}={name}: no such column. The columns are {known}.")
+
+    def find_images(self) -> None:
+        hint = None
+        for file in sorted(self.files, key=lambda file: not file.has_text):
+            holder = self.found.get(file)
+            try:
+                if isinstance(holder, LabelFile) and holder.size:
+                    inside = PurePosixPath(file.path.parent.relative_to(holder.path).as_posix())
+                    file.find_images(file.path.parent.absolute(), None, beside.images_in(holder.path, inside))
+                else:
+                    file.find_images(None if holder and holder.size else self._options.images, hint)
+            except InputError as error:
+                if not (holder and holder.size):
+                    raise
+                self._pass_over(file, f"passed over {error}")
+            hint = hint if file.table.embeds else file.finder.root
+
+    def _pass_over(self, file: LabelFile, note: str) -> None:
+        self.sources.remove(file)
+        self.notes.append(note)
+
+    def describe_folders(self) -> None:
+        """An image that a label file names is that file's meme, and its folder only fills what the row leaves open."""
+        described = beside.Described()
+        for file in sorted(self.files, key=self.found.__contains__):
+            root = file.finder.root.resolve()
+            folders = [one for one in self._holders if one.path.is_dir() and _overlap(root, one.path.resolve())]
+            holder = self.found.get(file) or (None if file.table.embeds else next(iter(folders), None))
+            if holder is None:
+                continue
+            if (count := described.add(file, unless_known=file in self.found)) is None:
+                self._pass_over(file, f"{file.path}: passed over its labels, since another file describes those images")
+                continue
+            file.folder_labels = holder.folder_labels
+            if file in self.found and not isinstance(file.table, Sidecars):
+                given = " and ".join(f"{role}s" for role in ("text", "post") if role in file.roles)
+                self.notes.append(f"{file.path}: describes {count:,} of the images{given and f', with their {given}'}")
+        for holder in self._holders:
+            holder.is_described = described
+            holder.size = max(0, holder.size - described.count_below(holder.path))
+
+    def map_labels(self) -> None:
+        positive = self._options.positive
+        self.notes += self._classes.resolve()
+        places: dict[Votes, str] = {((name,),): place for name, place in self._classes.names().items()}
+        of_files: dict[Votes, str] = {}
+        for file in self.files:
+            own = file.find_labels(positive)
+            column = file.label_column
+            is_sure = column and not column.is_guess and file not in self.found
+            try:
+                if not is_sure or (file.is_tool_export and "image" in file.chosen):
+                    LabelMap(own, positive)
+            except InputError as error:
+                if "label" in file.chosen or (file.is_tool_export and "image" not in file.chosen):
+                    raise
+                file.drop_labels()
+                self.notes.append(f"no labels were taken from {error}")
+                continue
+            if column and column.is_guess:
+                self.notes.append(f"{file.path}: the labels are taken from `{column.name}`")
+            of_files |= {votes: place for votes, place in own.items() if votes not in of_files}
+        if self.files or not self._is_piped:
+            LabelMap(places | of_files, positive).check_positive()
+            labels = LabelMap(of_files, positive)
+            self.notes += labels.notes()
+            for file in self.files:
+                file.labels = labels
+
+    def more_notes(self) -> list[str]:
+        files = self.files
+        notes = [f"{file.path}: holds no images" for file in files if not file.size and file not in self._holders]
+        notes += [note for file in files for note in (*file.table.notes, *file.remarks)]
+        for holder in (*self.sources, *(file.table for file in files)):
+            if isinstance(holder, ImageFolder | Archive) and holder.passed_over[0]:
+                count, example = holder.passed_over
+                notes.append(f"{holder.path}: passed over {count} hidden folders or other files, like {example}")
+        shards = [file for file in files if isinstance(file.table, Archive | Sidecars)]
+        if described := [file for file in shards if file.has_captions and not file.has_text]:
+            notes.append(
+                f"{described[0].path}: a sample's .txt counts as its caption, and OCR reads the image. "
+                "If the .txt is the meme's own text, use --column text=caption."
             )
-        ]
-    if not path.exists() and (alone or not is_image(path)):  # one missing image must not stop the others
-        raise InputError(f"{path}: no such file or folder")
-
-    def table_of(file: Path, prefix: str = "") -> Table:
-        return (
-            Archive(file, prefix)
-            if is_archive(file)
-            else open_table(file, lambda c: columns.is_key(c, options.columns))
-        )
-
-    if not (path.is_dir() or is_image(path)):
-        folder_labels = FolderLabels(folder_classes, path) if folder_classes and is_archive(path) else None
-        return [LabelFile(table_of(path), options.columns, options.dataset, options.split, folder_labels)]
-    folder = ImageFolder(path, options.dataset, options.split, folder_classes if path.is_dir() else None)
-    tables = [table_of(file, f"{file.relative_to(path).as_posix()}/") for file in folder.archives]
-    found = [
-        LabelFile(one, options.columns, folder.dataset, options.split, folder.labels_of(one.path)) for one in tables
-    ]
-    for file in found:
-        # An archive that merely lies in a folder may be an upload, and must not speak for its own images.
-        for role in {"id", "text", "dataset"} - set(options.columns) if isinstance(file.table, Archive) else ():
-            file.roles.pop(role, None)
-    return [folder, *found]
+        for file in (file for file in files if file not in shards and not file.is_chat):
+            spare = file.spare_columns()
+            for role in ("text", "label") if self._options.labelled else ("text",):
+                if spare and not any(role in other.roles for other in files if other.dataset == file.dataset):
+                    advice = f"If it is among {columns.listed(spare)}, use --column {role}=NAME."
+                    notes.append(f"{file.path}: no {role} column. {advice}")
+        return notes
 
 
-def _image_folder(file: LabelFile, images: Path | None, hint: Path | None) -> Path:
-    if images is None:
-        return find_image_folder(file.path, file.sample, hint) if file.sample else file.images
-    if len(file.sample) > 1 and not ImageFinder(images).count(file.sample):
-        raise InputError(f"--images {images}: holds none of {file.path}'s images, such as {file.sample[0]!r}")
-    return images
-
-
-def _notes(sources: list[Source], files: list[LabelFile], options: SourceOptions) -> list[str]:
-    notes = [f"{file.path}: holds no images" for file in files if not file.size]
-    for holder in (*sources, *(file.table for file in files)):
-        if isinstance(holder, ImageFolder | Archive) and holder.passed_over[0]:
-            count, example = holder.passed_over
-            notes.append(f"{holder.path}: passed over {count} hidden folders or other files, like {example}")
-    shards = [file for file in files if isinstance(file.table, Archive)]
-    if described := [file for file in shards if file.has_captions and not file.has_text]:
-        notes.append(
-            f"{described[0].path}: a sample's .txt counts as its caption, and OCR reads the image. "
-            "If the .txt is the meme's own text, use --column text=caption."
-        )
-    for file in (file for file in files if file not in shards):
-        if not file.table.encoding.startswith("utf"):
-            notes.append(f"{file.path}: not UTF-8, so read as {file.table.encoding.removeprefix('sloppy-')}")
-        spare = ", ".join(column for column in file.table.columns if column not in file.roles.values())
-        for role in ("text", "label") if options.labelled else ("text",):
-            if spare and not any(role in f.roles for f in files if f.dataset == file.dataset):
-                notes.append(f"{file.path}: no {role} column. If it is among {spare}, use --column {role}=NAME.")
-    return notes
+def _overlap(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)

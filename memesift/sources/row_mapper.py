@@ -1,14 +1,20 @@
 """Turn a row into a meme, once it is known what its columns mean."""
 
 import base64
+import html
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from memesift import splits
 from memesift.errors import ItemError
-from memesift.records import Meme, Problem, digest
-from memesift.sources.layout import ImageFinder
+from memesift.records import Meme, Problem, digest, is_caption
+from memesift.sources import columns
+from memesift.sources.image_decoding import has_image_suffix
+from memesift.sources.image_finder import ImageFinder
+from memesift.sources.label_column import LabelColumn
+from memesift.sources.labels import LabelMap, Votes
+from memesift.sources.names import Numbers, is_inline, stem
 from memesift.sources.rows import EmbeddedImage, Row, printable
 
 MAX_TEXT = 100_000  # characters
@@ -32,76 +38,117 @@ def with_post(meme: Meme, post: str | None) -> Meme:
     return meme.changed(post=printable(post)) if post and post.strip() else meme
 
 
-def is_inline(name: str) -> bool:
-    return name.startswith("data:")
-
-
 class RowMapper:
     """`split` overrides the split column, and `named_split` stands in for it."""
 
     def __init__(self, path: Path, dataset: str, split: str | None, named_split: str | None = None) -> None:
         self.path, self.dataset = path, dataset
-        self._split, self._named_split = split, named_split
+        self.split, self._named_split = split, named_split
         self._source = str(path.resolve())
         self.roles: dict[str, str] = {}
+        self._lists: dict[str, frozenset[str]] = {}  # the columns of each role that is a list
+        self._used: set[str] = set()
         self.keeps_datasets = False  # whether the rows of an export go back to their own
-        self.labels: Mapping[str, int | None] = {}
+        self.keeps_captions = True
+        self.is_chat = False  # whether a row without an image is only a message
+        self.other_images: tuple[str, ...] = ()
+        self.id_root: Path | None = None  # if images without an id are named by their paths below a folder
+        self.label_column: LabelColumn | None = None
+        self.labels = LabelMap({}, ())
+
+    def assign(self, names: Collection[str], roles: dict[str, str]) -> None:
+        self.roles, self._lists = roles, {}
+        for role in {"image", "text", "post"} & roles.keys():
+            own = columns.members(roles[role], names)
+            own |= columns.members(f"{roles[role]}.text", names) if role != "image" else set()  # Telegram's links
+            if own != {roles[role]} and "dataset" not in roles:
+                self._lists[role] = own
+        self._used = {column for role, column in roles.items() if role != "label"}.union(*self._lists.values())
 
     def cell(self, row: Row, role: str) -> str | None:
         value = row.cells.get(self.roles.get(role, ""))
         return value and value.strip()
 
-    def image_name(self, row: Row) -> str | None:
-        return row.image.name if row.image else self.cell(row, "image" if "image" in self.roles else "id")
+    def _items(self, row: Row, role: str) -> list[str]:
+        return [cell.strip() for name, cell in row.cells.items() if name in self._lists[role]]
 
-    def id(self, row: Row) -> str | None:
-        name = self.image_name(row)
-        return self.cell(row, "id") or (digest(name)[:16] if name and is_inline(name) else name)
+    def _words(self, row: Row, role: str) -> str | None:
+        words = row.cells.get(self.roles.get(role, ""))
+        if words is None and role in self._lists:
+            words = " ".join(self._items(row, role)) or None
+        _check(words, role)
+        if self.is_chat and words and words.startswith("<p"):  # Mastodon's posts are HTML
+            return " ".join(html.unescape(re.sub(r"<[^<>]*>", "", re.sub(r"<(br|/p)\b", r" \g<0>", words))).split())
+        return words
 
-    def meme(self, row: Row, folder: ImageFinder, split: str | None = None) -> Meme | Problem:
-        """`split` is that of the image's own folder."""
-        try:
-            return self._meme(row, folder, split)
-        except ItemError as error:
-            return Problem(str(self.path), row.line, self.id(row), str(error))
+    def image_names(self, row: Row) -> list[str]:
+        if row.image:
+            return [row.image.name]
+        name = self.cell(row, "image" if "image" in self.roles else "id")
+        names = self._items(row, "image") if "image" in self._lists else [name] if name else []
+        if not self.is_chat:
+            return names
+        names = names or [row.cells[column].strip() for column in self.other_images if column in row.cells][:1]
+        return [name for name in names if has_image_suffix(name) or not re.search(r"\.\w{2,4}$", name)]  # no sounds
 
-    def _meme(self, row: Row, folder: ImageFinder, split: str | None) -> Meme:
-        name = self.image_name(row)
-        if not name:
+    def memes(self, row: Row, finder: ImageFinder, votes: Votes | None = None) -> Iterator[Meme | Problem]:
+        """One for each of its images. `votes` take the place of its own."""
+        names, id = self.image_names(row), self.cell(row, "id")
+        if not names and not self.is_chat:
             column = self.roles.get("image") or self.roles.get("id") or "its image"
-            raise ItemError(f"names no image: {column} is empty")
-        text = row.cells.get(self.roles.get("text", ""))
-        _check(text)
-        _check(post := row.cells.get(self.roles.get("post", "")), "post")
+            yield self._problem(row, id or row.cells.get("key"), f"names no image: {column} is empty")
+        for number, name in enumerate(names, 1):
+            own = (id if number == 1 else id and f"{id}/{number}") or (digest(name)[:16] if is_inline(name) else name)
+            try:
+                yield self._meme(row, own, name, finder, votes)
+            except ItemError as error:
+                yield self._problem(row, own, str(error))
+
+    def _problem(self, row: Row, id: str | None, cause: str) -> Problem:
+        if row.cells.get("status", "").startswith("failed") and (message := row.cells.get("error_message")):
+            cause = f"has no image, since it {row.cells['status'].replace('_', ' ')}: {message[:200]}"  # img2dataset
+        return Problem(str(self.path), row.line, id, cause)
+
+    def listing(self, split: str | None) -> frozenset[tuple[str, str]]:
+        return frozenset([(splits.canonical(split), self._source)] if split else [])
+
+    def _meme(self, row: Row, id: str, name: str, finder: ImageFinder, votes: Votes | None) -> Meme:
+        text, post = self._words(row, "text"), self._words(row, "post")
         if text in ("#NAME?", "#VALUE!", "#REF!"):  # what becomes of a text that starts with = or -
             raise ItemError(f"its text is a spreadsheet's error, {text}. Restore it, or empty it for OCR to read")
         if text and self.roles["text"] == "Translation":
             text = text.replace(" <sep> ", "\n").replace("<sep>", "\n")  # Multi3Hate's line break
-        split = self._split or self.cell(row, "split") or split or self._named_split
-        used = {column for role, column in self.roles.items() if role != "label"}
-        others = {column: value.strip() for column, value in row.cells.items() if column not in used}
-        if "dataset" in self.roles:
-            others = {
-                name.removeprefix("columns."): cell for name, cell in others.items() if not _EXPORTED.fullmatch(name)
-            }
-        inside = row.image or (_decoded(name) if is_inline(name) else None)
+        inside, split = row.image or (inline_image(name) if is_inline(name) else None), self.cell(row, "split")
+        image = inside.place if inside else finder.find(name, split)
+        if id[0].isdigit() and (id == name or not id.isdecimal()) and not inside:
+            id = next(iter(Numbers([(stem(image.name),) * 2]).find(id)), id)  # 8291.0 is 08291 again
+        if self.id_root and not self.cell(row, "id") and image.is_relative_to(self.id_root):
+            id = image.relative_to(self.id_root).as_posix()
+        if votes is None and self.label_column:
+            votes = self.label_column.votes(row)
         meme = Meme(
             dataset=(self.keeps_datasets and self.cell(row, "dataset")) or self.dataset,
-            id=self.id(row) or name,
-            image=inside.place if inside else folder.find(name),
+            id=id,
+            image=image,
             text=text,
             text_source="given" if text else None,
-            label=self.labels.get(self.cell(row, "label") or ""),
-            post=post,
-            columns=others,
-            listings=frozenset([(splits.canonical(split), self._source)] if split else []),
+            label=self.labels[votes] if votes else None,
+            post=post or None,
+            columns=self._others(row),
+            listings=self.listing(self.split or split or self._named_split),
             file=str(self.path),
             line=row.line,
         )
         return meme.changed(content=inside.content, needs_copy=inside.needs_copy) if inside else meme
 
+    def _others(self, row: Row) -> dict[str, str]:
+        others = {column: value.strip() for column, value in row.cells.items() if column not in self._used}
+        if "dataset" in self.roles:
+            return {name.removeprefix("columns."): c for name, c in others.items() if not _EXPORTED.fullmatch(name)}
+        return others if self.keeps_captions else {f"upload.{n}" if is_caption(n) else n: c for n, c in others.items()}
 
-def _decoded(address: str) -> EmbeddedImage:
+
+def inline_image(address: str) -> EmbeddedImage:
     try:
         return EmbeddedImage("", Path(), base64.b64decode(address.partition(";base64,")[2]), needs_copy=True)
     except ValueError as error:

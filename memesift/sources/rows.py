@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 from memesift.errors import InputError
 from memesift.records import Problem
-from memesift.sources.lines import MAX_LINE, TOO_LONG
+from memesift.text_files import MAX_LINE, TOO_LONG, Decoder
 
 TITLE_LINES = 20  # that may stand above a header
 MAX_COLUMNS = 5000
 # Numbers stay as they were typed, and a raw tab inside a string is no reason to lose a row.
-JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
+AS_TYPED: dict[str, Any] = {"parse_int": str, "parse_float": str, "parse_constant": lambda _: None, "strict": False}
+JSON = json.JSONDecoder(**AS_TYPED)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -26,7 +27,7 @@ class EmbeddedImage:
 
     name: str  # its id, where no column gives one
     place: Path
-    content: bytes  # empty in a survey
+    content: bytes | None  # empty in a survey, and None if `place` is a file
     needs_copy: bool = False  # whether `place` does not lead back to it
 
 
@@ -40,11 +41,18 @@ class Table:
     """What label files, archives and standard input have in common."""
 
     embeds = False  # whether rows bring their images along
-    encoding = "utf-8"
+    is_xml = False
+    section: str | None = None  # where in a document the rows are
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.columns: dict[str, None] = {}  # an ordered set, complete once every row has been read
+        self.decoder = Decoder(logs=False)
+        self.remarks: list[str] = []
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.decoder.notes.values(), *self.remarks]
 
     def __iter__(self) -> Iterator[Row | Problem]:
         raise NotImplementedError
@@ -67,7 +75,10 @@ class Table:
         if record.keys() <= self.columns.keys() and all(type(value) is str for value in record.values()):
             # The usual row, three times as quickly: it has nothing nested, and no new column.
             return Row(line, {name: printable(value) for name, value in record.items() if value.strip()}, image)
-        cells = dict(islice(_flatten(record), MAX_COLUMNS + 1))
+        try:
+            cells = dict(islice(_flatten(record), MAX_COLUMNS + 1))
+        except RecursionError:
+            return self.problem(line, "nested too deeply", image.name if image else None)
         if len(self.columns) + sum(name not in self.columns for name in cells) > MAX_COLUMNS:
             return self.problem(line, f"has more columns than the limit of {MAX_COLUMNS:,}. A list counts by its items")
         if new := [name for name in cells if name not in self.columns]:  # `Label` in one row, `label` in the rest
@@ -96,7 +107,7 @@ def printable(text: str) -> str:
 
 def _flatten(record: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     """Every cell as text. `{"labels": ["a", "b"]}` gives the columns `labels.0` and `labels.1`."""
-    for key, value in record.items():
+    for key, value in (_with_answers(record) if isinstance(record.get("result"), list) else record).items():
         name = printable(f"{prefix}{key}".strip())
         if isinstance(value, dict | list):
             yield from _flatten(value if isinstance(value, dict) else dict(enumerate(value)), f"{name}.")
@@ -104,3 +115,16 @@ def _flatten(record: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str,
             yield name, ""
         elif name and not isinstance(value, bytes):
             yield name, str(value).lower() if isinstance(value, bool) else printable(str(value))
+
+
+def _with_answers(annotation: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """Label Studio lists an annotation's answers in the order of the clicks. This puts each under its question."""
+    if annotation.get("was_cancelled") is True:
+        return {**annotation, "result": []}
+    answers: dict[str, list[Any]] = {}
+    for one in annotation["result"]:
+        if isinstance(one, dict) and isinstance(value := one.get("value"), dict):
+            answer = value.get(str(one.get("type")), value.get("choices", value.get("text")))
+            own = answers.setdefault(str(one.get("from_name") or "choice"), [])
+            own += answer if isinstance(answer, list) else [answer] * (answer is not None)
+    return {**answers, **annotation}

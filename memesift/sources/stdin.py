@@ -3,20 +3,21 @@
 import select
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
-import ftfy
-
 from memesift.errors import InputError
 from memesift.records import Meme, Problem
-from memesift.sources import columns, labels
-from memesift.sources.layout import ImageFinder
-from memesift.sources.lines import MAX_LINE
+from memesift.sources import columns
+from memesift.sources.image_column import with_file_names
+from memesift.sources.image_finder import ImageFinder
+from memesift.sources.label_column import find_label_column
+from memesift.sources.labels import LabelMap
 from memesift.sources.row_mapper import RowMapper
 from memesift.sources.rows import Row, Table
+from memesift.text_files import MAX_LINE, Decoder
 
 _PATIENCE = 0.2  # seconds of waiting for input, in all, after which the lines so far are answered
 _CHUNK = 1 << 20
@@ -63,7 +64,7 @@ class StandardInput:
         self, images: Path, chosen: Mapping[str, str], dataset: str, split: str | None, positive: Sequence[str] | None
     ) -> None:
         self._images, self._chosen, self._positive = images, chosen, positive
-        self._mapper = RowMapper(self.path, dataset, split)
+        self._mapper, self._decoder = RowMapper(self.path, dataset, split), Decoder()
 
     def __iter__(self) -> Iterator[Meme | Problem]:
         return chain.from_iterable(self.bursts())
@@ -78,25 +79,32 @@ class StandardInput:
             for line in takewhile(lambda line: line is not None, chain([first], lines)):
                 number += 1
                 if line and line.strip():
-                    yield self._meme(number, line, folder)
+                    yield from self._memes(number, line, folder)
 
         return (burst(line) for line in lines if line is not None)
 
-    def _meme(self, number: int, line: bytes, folder: ImageFinder) -> Meme | Problem:
-        rows = Table(self.path)
+    def _memes(self, number: int, line: bytes, finder: ImageFinder) -> Iterable[Meme | Problem]:
+        table, mapper = Table(self.path), self._mapper
         try:
-            row = rows.json_row(number, ftfy.guess_bytes(line)[0].removeprefix("\ufeff"))
+            row = table.json_row(number, self._decoder.decode(line, f"{self.path}:{number}"))
         except UnicodeError:
-            return rows.problem(number, "not UTF-8")
+            return [table.problem(number, "not UTF-8")]
         if not isinstance(row, Row):
-            return row
-        try:
-            roles = self._mapper.roles = columns.assign_roles(self.path, list(rows.columns), self._chosen)
-        except InputError as error:
-            return rows.problem(number, str(error).removeprefix(f"{self.path}: "))
-        if self._positive is not None and (value := self._mapper.cell(row, "label")):
-            self._mapper.labels = labels.to_binary([value], self._positive)
-            if None in self._mapper.labels.values():
-                cause = f"can't tell whether the {roles['label']} {value!r} is positive. Name those with --positive."
-                return rows.problem(number, cause, self._mapper.id(row))
-        return self._mapper.meme(row, folder)
+            return [row]
+        roles = columns.assign_roles(table.columns, self._chosen)
+        if not {"image", "id"} & roles.keys():
+            if "image" in self._chosen or len(files := with_file_names([row], roles)) != 1:
+                known = columns.listed(table.columns)
+                return [table.problem(number, f"no column names the image, among {known}. Use --column image=NAME.")]
+            roles["image"] = files[0]
+        mapper.assign(table.columns, roles)
+        if self._positive is not None:
+            is_chosen = "label" in self._chosen
+            column = find_label_column(self.path, table.columns, [row], roles, self._positive, is_chosen=is_chosen)
+            mapper.label_column = column = None if column and column.is_guess and not column.is_one_hot else column
+            try:
+                mapper.labels = LabelMap({column.votes(row): ""} if column else {}, self._positive)
+            except InputError as error:
+                id = mapper.cell(row, "id") or mapper.cell(row, "image")
+                return [table.problem(number, str(error).removeprefix(": "), id)]
+        return list(mapper.memes(row, finder))

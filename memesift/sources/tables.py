@@ -1,24 +1,24 @@
-"""Rows of text from JSON Lines, a JSON array, CSV, TSV, Parquet or Excel, told apart by content."""
+"""Rows of text from JSON, JSON Lines, XML, CSV, TSV, Parquet or Excel, told apart by content."""
 
 import csv
 import json
 import re
 from collections.abc import Callable, Iterator
-from itertools import islice
+from functools import cached_property
+from itertools import islice, pairwise
 from pathlib import Path
 
 from memesift.errors import InputError
 from memesift.records import Problem
-from memesift.sources.lines import MAX_LINE, TOO_LONG, Lookahead, guess_encoding, read_lines
+from memesift.sources import delimited, documents
 from memesift.sources.rows import JSON, TITLE_LINES, Row, Table
 
-_DELIMITERS = ",\t;|"
 MAX_ARRAY = 500_000_000  # bytes of a JSON array, which is held in memory
-_FILE_NAME = re.compile(r".+\.(png|jpe?g|gif|webp)", re.IGNORECASE)
+_PEEK = 100_000  # characters of each of the first lines
 
 
-def open_table(path: Path, is_key: Callable[[str], bool]) -> Table:
-    """`is_key` recognises an image or id column. It finds the header and the delimiter of a CSV file."""
+def open_table(path: Path, is_key: Callable[[str], bool], section: str | None = None) -> Table:
+    """`is_key` recognises an image or id column, which shows where the rows begin. `section` says so in a document."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path}: not a plain file. For JSON Lines from a pipe, name the source -")
     try:
@@ -36,40 +36,77 @@ def open_table(path: Path, is_key: Callable[[str], bool]) -> Table:
         return Workbook(path, is_key)
     if start == b"\xd0\xcf\x11\xe0":
         raise InputError(f"{path}: an old .xls workbook, or one with a password. Save it as .xlsx or CSV, without one.")
-    return TextTable(path, is_key)
+    if b"\0\0" in start or start.startswith(b"\x1f\x8b"):
+        raise _unknown(path)
+    return TextTable(path, is_key, section)
+
+
+def _unknown(path: Path) -> InputError:
+    return InputError(
+        f"{path}: neither an image, an archive nor a label file. "
+        "Label files are JSON, JSON Lines, XML, CSV, TSV, Parquet or .xlsx, and not compressed."
+    )
 
 
 class TextTable(Table):
-    """Read afresh for each pass. Only a JSON array is held in memory."""
+    """Read afresh for each pass. Only a JSON array or a document is held in memory."""
 
-    def __init__(self, path: Path, is_key: Callable[[str], bool]) -> None:
+    def __init__(self, path: Path, is_key: Callable[[str], bool], section: str | None) -> None:
         super().__init__(path)
-        self.encoding = guess_encoding(path)
-        self._is_key = is_key
+        self._is_key, self._chosen = is_key, section
+        self._first = [line[:_PEEK] for line in islice(self.decoder.lines(path), TITLE_LINES)]
+        self._start = "".join(self._first).lstrip()
 
     def __iter__(self) -> Iterator[Row | Problem]:
-        first = [line[:100_000] for line in islice(read_lines(self.path, self.encoding), TITLE_LINES)]
-        start, lines = "".join(first), read_lines(self.path, self.encoding)
-        if "\0" in start[:16]:
-            raise InputError(
-                f"{self.path}: neither an image, an archive nor a label file. "
-                "Label files are JSON Lines, a JSON array, CSV, TSV, Parquet or .xlsx."
-            )
-        if re.match(r"\s*\[\s*[{\]]", start):
-            if self.path.stat().st_size > MAX_ARRAY:
-                raise InputError(
-                    f"{self.path}: a JSON array past the limit of {MAX_ARRAY // 10**6} MB. Use JSON Lines."
-                )
-            return self._json_array("".join(read_lines(self.path, self.encoding, MAX_ARRAY)))
+        if "\0" in self._start[:16]:
+            raise _unknown(self.path)
+        if re.match(r"\[\s*[{\]]", self._start):
+            return self._json_array(self._whole(MAX_ARRAY, "a JSON array"))
+        if re.match(r'\[\s*[\["]', self._start):
+            raise InputError(f"{self.path}: a JSON array whose items have no column names. Save each row as an object.")
+        if self._records is not None:
+            return (self.row(line, record) for line, record in self._records)
+        lines = self.decoder.lines(self.path)
         # The first line of JSON Lines may be a broken one, and a CSV cell may hold JSON.
-        has_objects = any(re.match(r'\s*\{\s*"', line) for line in first)
-        if re.match(r"\s*\{", start) or (has_objects and self._header(first) is None):
-            if first[0].strip() == "{":
-                raise InputError(
-                    f"{self.path}:1: a JSON object that spans lines. Expected one object a line, or an array."
-                )
+        has_objects = any(re.match(r'\s*\{\s*"', line) for line in self._first)
+        if self._start.startswith("{") or (has_objects and not delimited.find_header(self._first, self._is_key)):
             return (self.json_row(number, line) for number, line in enumerate(lines, 1) if line.strip())
-        return self._delimited(first, Lookahead(lines)) if first else iter(())
+        return self._delimited(delimited.Lookahead(lines)) if self._first else iter(())
+
+    def _check_size(self, max_bytes: int, kind: str) -> None:
+        if self.path.stat().st_size > max_bytes:
+            raise InputError(f"{self.path}: {kind} past the limit of {max_bytes // 10**6} MB. Use JSON Lines.")
+
+    def _whole(self, max_bytes: int, kind: str) -> str:
+        self._check_size(max_bytes, kind)
+        return "".join(self.decoder.lines(self.path, max_bytes))
+
+    @cached_property
+    def _records(self) -> list[documents.Record] | None:
+        """Those of a document. None if the file is none."""
+        filled = [line for line in self._first if line.strip()]
+        # In JSON Lines, a later line begins with an object. In a document, that is a list's item.
+        before = next((one.rstrip() for one, line in pairwise(filled) if line.lstrip().startswith("{")), "[")
+        is_lines = not before.endswith(("[", "},")) and not (before.endswith(":") and before != filled[0].rstrip())
+        try:
+            if re.match(r"<(\?xml|[A-Za-z][\w:.-]*[\s>]|!)", self._start):
+                self._check_size(documents.MAX_DOCUMENT, "an XML document")
+                document, self.is_xml = documents.parse_xml(self.path), True
+            elif self._start.startswith("{") and not is_lines:
+                document = documents.parse_json(self._whole(documents.MAX_DOCUMENT, "a JSON object"))
+            else:
+                return None
+            found = documents.find_rows(self.path, document, self._is_key, self._chosen)
+        except json.JSONDecodeError as error:
+            if error.msg == "Extra data" and filled[0].rstrip().endswith("}"):
+                return None
+            raise InputError(f"{self.path}:{error.lineno}: invalid JSON: {error.msg}") from error
+        except RecursionError as error:
+            raise InputError(f"{self.path}: nested deeper than the limit of {documents.MAX_DEPTH} levels") from error
+        if found is None:
+            return [(document.line, document)]
+        self.section, records, self.remarks = found
+        return records
 
     def _json_array(self, text: str) -> Iterator[Row | Problem]:
         """Element by element, so that each has its line. No element after a syntax error can be trusted."""
@@ -90,24 +127,21 @@ class TextTable(Table):
         except RecursionError as error:
             raise InputError(f"{self.path}:{line}: JSON nested too deeply") from error
 
-    def _header(self, lines: list[str]) -> tuple[int, str] | None:
-        """The index and the delimiter of the first line that names an image or id column."""
-        for index, line in enumerate(lines):
-            for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
-                if any(map(self._is_key, next(csv.reader([line], delimiter=delimiter), []))):
-                    return index, delimiter
-        return None
-
-    def _delimited(self, first: list[str], lines: Lookahead) -> Iterator[Row | Problem]:
-        index, delimiter = self._header(first) or (0, max(_DELIMITERS, key=first[0].count))
-        names = [name.strip() for name in next(csv.reader([first[index]], delimiter=delimiter))]
+    def _delimited(self, lines: delimited.Lookahead) -> Iterator[Row | Problem]:
+        index, delimiter = delimited.find_header(self._first, self._is_key) or delimited.likely_header(self._first)
+        names = delimited.fields_of(self._first[index], delimiter)
+        if name := next(filter(delimited.is_file_name, names), None):
+            raise InputError(
+                f"{self.path}:{index + 1}: the header line is missing, since this one names an image, {name[:80]!r}. "
+                f"Add a line with the columns' names, such as image{delimiter}label"
+            )
         while names and not names[-1]:
             names.pop()
         self.name_columns(names, index + 1)
         lines.skip(index + 1)
         while lines.peek(1):
             try:
-                fields, length = _record(lines, delimiter, len(names))
+                fields, length = delimited.next_record(lines, delimiter, len(names))
             except csv.Error as error:
                 # Go on from the next line: a stray quote must not swallow the rows after it.
                 yield self.problem(lines.number, str(error))
@@ -116,27 +150,3 @@ class TextTable(Table):
                 if any(field.strip() for field in fields):
                     yield self.row(lines.number, dict(zip(names, fields, strict=False)))
             lines.skip(length)
-
-
-def _record(lines: Lookahead, delimiter: str, width: int) -> tuple[list[str], int]:
-    """The fields of the next record, and the number of lines that it takes."""
-    if len(lines.peek(1)[0]) > MAX_LINE:
-        raise csv.Error(TOO_LONG)
-    reader = csv.reader(lines, delimiter=delimiter, strict=True)
-    try:
-        fields = next(reader)
-    except csv.Error as error:
-        fields = lines.peek(1)[0].rstrip("\n").split(delimiter)
-        if delimiter == "\t" and len(fields) == width:  # TSV is often written without any quoting
-            return fields, 1
-        raise csv.Error(f"a quoted field is not closed properly, or is too long ({error})") from error
-    # A text that opens with a quote and a later one that closes with one make well-formed CSV of several rows.
-    spanned = [line.rstrip("\n").split(delimiter) for line in lines.peek(reader.line_num)]
-    if len(spanned) > 1 and all(len(cells) == width for cells in spanned):
-        if delimiter == "\t":
-            return spanned[0], 1
-        if all(any(map(_FILE_NAME.fullmatch, cells)) for cells in spanned):
-            raise csv.Error("a quoted field is not closed before the next row")
-    if "".join(fields).strip() and (len(fields) < width or "".join(fields[width:]).strip()):
-        raise csv.Error(f"{len(fields)} fields where the header has {width}")
-    return fields, reader.line_num

@@ -13,8 +13,8 @@ import numpy as np
 from memesift.errors import InputError
 from memesift.records import Array, Problem
 from memesift.sources import columns
-from memesift.sources.lines import guess_encoding, read_lines
 from memesift.sources.tables import open_table
+from memesift.text_files import Decoder
 
 _ID_NAMES = ("id", "ids", "meme id", "meme ids", "image id", "image ids", "key", "keys")
 _NO_VECTORS = (*_ID_NAMES, "dataset", "label", "labels", "split", "splits", "index level 0")
@@ -98,14 +98,17 @@ def _read_ids(path: Path) -> list[str]:
     if path.suffix.lower() == ".npy":
         return _as_text(_load(path))
     if path.suffix.lower() == ".txt":
-        return [line.strip() for line in read_lines(path, guess_encoding(path)) if line.strip()]
+        return [line.strip() for line in Decoder().lines(path) if line.strip()]
     table = open_table(path, lambda column: columns.is_key(column, {}))
-    rows = list(table)
-    roles, ids = columns.assign_roles(path, list(table.columns), {}), []
+    table.decoder = Decoder()
+    rows, ids = list(table), []
+    roles = columns.assign_roles(table.columns, {})
+    if not (column := roles.get("id") or roles.get("image")):
+        raise InputError(f"{path}: has no `id` among {columns.listed(table.columns)}. Rename the column of ids.")
     for row in rows:
         if isinstance(row, Problem):  # the rows after it would get other memes' vectors
             raise InputError(str(row))
-        ids.append(row.cells.get(roles.get("id") or roles["image"], ""))
+        ids.append(row.cells.get(column, ""))
     return ids
 
 

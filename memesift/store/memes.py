@@ -161,6 +161,10 @@ class MemeTable:
     def __iter__(self) -> Iterator[Meme]:
         return chain.from_iterable(self._pages(IS_MEME))
 
+    def every(self) -> Iterator[Meme]:
+        """With those that are "not a meme"."""
+        return chain.from_iterable(self._pages("1"))
+
     def added_before(self, moment: datetime) -> Iterator[list[Meme]]:
         return self._pages("added < ?", _stamp(moment))
 

@@ -125,7 +125,7 @@ def test_certain_labels(tmp_path):
     assert labelled(tmp_path, [None, "", "NA"]) == [None] * 3
 
 
-@pytest.mark.parametrize("value", [2, -1, 0.5, "slight", "none", "positive"])
+@pytest.mark.parametrize("value", [2, 0.5, "slight", "none", "positive"])
 def test_uncertain_labels_are_listed_with_the_flag(tmp_path, value):
     with pytest.raises(InputError, match=rf"a.jsonl:3: .*'0', '1', '{value}'.*--positive 1"):
         labelled(tmp_path, [0, 1, value])
@@ -156,8 +156,7 @@ def test_chosen_columns_and_split(tmp_path):
     file = write(tmp_path / "train.csv", "Foto;Spruch;Urteil;text\na.png;hallo;1;other\n")
     (meme,) = read(file, columns={"image": "foto", "text": "Spruch", "label": "Urteil"}, split="Validation")
     assert (meme.text, meme.label, meme.splits) == ("hallo", 1, ["val"])
-    with pytest.raises(InputError, match="--column image=NAME"):
-        read(file)
+    assert [(meme.image.name, meme.text, meme.label) for meme in read(file)] == [("a.png", "other", None)]
     with pytest.raises(InputError, match="no such column"):
         read(file, columns={"image": "Foto", "label": "nope"})
 

@@ -89,7 +89,7 @@ def test_unquoted_tsv_keeps_its_quotes(tmp_path):
     [
         ('[{"img": "a"},\n{"img"', r"labels.any:2: invalid JSON"),
         ('[{"img": "a"}]\n[{"img": "b"}]', "more follows"),
-        ('{\n "a": 1\n}', "spans lines"),
+        ('{\n "a": 1\n', "labels.any:3: invalid JSON"),
         (b"\1\0\0\0", "neither an image, an archive nor a label file"),
         (b"PK\3\4\0\0", "neither an .xlsx workbook"),
         (b"\xd0\xcf\x11\xe0", "old .xls"),

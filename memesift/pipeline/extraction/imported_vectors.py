@@ -12,10 +12,10 @@ import numpy as np
 from memesift.arguments import PathLike
 from memesift.embedder.encoders.vectors import Vectors
 from memesift.errors import InputError, ItemError
+from memesift.pipeline.extraction.meme_lookup import MemeLookup
 from memesift.records import Array, Identity, Meme, Problem, Reads, Value
 from memesift.sources.vector_file import VectorFile, from_arrays, read_vectors
 from memesift.store import Store
-from memesift.store.find import by_id
 
 _COMMIT = 4096
 _TOLERANCE = 0.045  # of the distance between two vectors of one input, over their length: a cosine of 0.999
@@ -85,13 +85,14 @@ def import_vectors(store: Store, name: str, file: VectorFile, dataset: str | Non
 
 def _matched(store: Store, file: VectorFile, dataset: str | None) -> Iterator[tuple[int, Meme | str]]:
     """Each row's meme, or why the row can't be used."""
+    lookup = MemeLookup(store)
     for start in range(0, len(file.ids), _COMMIT):
         with store.catalog.reading():
-            found = [_meme(store, file, row, dataset) for row in range(start, min(start + _COMMIT, len(file.ids)))]
+            found = [_meme(lookup, file, row, dataset) for row in range(start, min(start + _COMMIT, len(file.ids)))]
         yield from enumerate(found, start)
 
 
-def _meme(store: Store, file: VectorFile, row: int, dataset: str | None) -> Meme | str:
+def _meme(lookup: MemeLookup, file: VectorFile, row: int, dataset: str | None) -> Meme | str:
     vector, id = file.vectors[row], file.ids[row]
     largest = float(np.abs(vector).max())
     if row in file.faults:
@@ -101,7 +102,7 @@ def _meme(store: Store, file: VectorFile, row: int, dataset: str | None) -> Meme
     if largest > 65504 or 0 < largest < 1e-4:
         return f"the vector of {id!r} reaches {largest:.2g}, which float16 can't hold. Scale the vectors"
     try:
-        return by_id(store, id, dataset or (file.datasets[row] if file.datasets else None))
+        return lookup.by_id(id, dataset or (file.datasets[row] if file.datasets else None))
     except ItemError as error:
         return str(error)
 

@@ -11,7 +11,7 @@ from memesift.errors import InputError, ItemError
 from memesift.pipeline.extraction.cached import search_features
 from memesift.pipeline.extraction.extractor import features_of
 from memesift.records import Array, Identity, ImageAliases, Meme, Reads
-from memesift.sources.labels import to_binary
+from memesift.sources.labels import verdict
 from memesift.sources.row_mapper import with_text
 from memesift.store import Store
 from memesift.store.memes import EVERY, LABELLED, MemeFilter
@@ -140,6 +140,6 @@ def _label_filter(store: Store, label: str | int | None) -> MemeFilter:
     value = str(label)
     if value not in ("0", "1") and store.memes.any(MemeFilter.with_cell(value)):
         return MemeFilter.with_cell(value)
-    if (binary := to_binary([value]).get(value)) is None:
+    if (binary := verdict(value)) is None:
         raise InputError(f"--label {value}: expected 1, 0, or a value from one of the label columns")
     return MemeFilter.with_label(binary)

@@ -77,7 +77,8 @@ def choose_targets(memes: Sequence[Meme], names: Names | None, positive: Sequenc
         for column in (find_column(memes, name) for name in wanted)
     }
     if positive:
-        labels.map_labels({value: column for column, own in values.items() for value in own}, positive)  # a typo raises
+        places: dict[labels.Votes, str] = {((value,),): column for column, own in values.items() for value in own}
+        labels.LabelMap(places, positive).check_positive()
         return [Target(column, LABEL.classes, LABEL.allowed, list(positive)) for column in values]
     targets = [_target(column, own) for column, own in values.items()]
     if len(targets) > 1 and (other := next((target for target in targets if not target.is_binary), None)):
@@ -90,7 +91,7 @@ def choose_targets(memes: Sequence[Meme], names: Names | None, positive: Sequenc
 
 def _target(column: str, values: Sequence[str]) -> Target:
     """A column of two values that mean 1 and 0 is binary. Else each value is a class."""
-    meanings = labels.to_binary(values)
+    meanings = {value: labels.verdict(value) for value in values if not labels.is_missing(value)}
     classes = list({labels.spelling(value): value for value in meanings}.values())
     if len(classes) <= 2 and {meanings[value] for value in classes} in ({0, 1}, {0}, {1}):
         return Target(column, LABEL.classes, LABEL.allowed, [])
@@ -109,7 +110,11 @@ def encode_label(meme: Meme, target: Target) -> int | None:
     if value is None or labels.is_missing(value):
         return None
     if target.is_binary:
-        return labels.to_binary([value], target.positive)[value]
+        label = labels.to_binary(value, target.positive)
+        is_class = (
+            labels.spelling(value) == "-1" and meme.label is not None
+        )  # as beside 1, where `embed` took it for one
+        return None if not label and labels.is_unjudged(value) and not is_class else label
     spellings = list(map(labels.spelling, target.classes))
     return spellings.index(spelling) if (spelling := labels.spelling(value)) in spellings else None
 

@@ -1,0 +1,93 @@
+"""Labels that lie beside the images, in a folder or an archive: they are used, or named. Scoring never opens them."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path, PurePosixPath
+
+from memesift.errors import InputError
+from memesift.records import Meme, Problem
+from memesift.sources import archive_members
+from memesift.sources.archives import Archive
+from memesift.sources.documents import MAX_DOCUMENT
+from memesift.sources.folder import ImageFolder
+from memesift.sources.image_decoding import has_image_suffix
+from memesift.sources.label_file import LabelFile
+from memesift.sources.layout import is_clutter
+from memesift.sources.rows import Row, Table
+
+# Hugging Face's imagefolder, Roboflow, CVAT, Telegram and Mastodon. A file of another name may be about anything.
+KNOWN_NAMES = (
+    *("metadata.csv", "metadata.jsonl", "metadata.parquet"),
+    *("_classes.csv", "annotations.xml", "result.json", "outbox.json"),
+)
+
+
+class Unpacked(Table):
+    """A label file inside an archive, as rows in memory."""
+
+    def __init__(self, archive: Path, name: PurePosixPath, open_table: Callable[[Path], Table]) -> None:
+        super().__init__(archive / name)
+        if not archive_members.can_seek(archive):
+            raise InputError(f"{self.path}: lies in a compressed tar file. Unpack that, and name the folder")
+        content = archive_members.read_member(archive, name, MAX_DOCUMENT + 1)
+        if content is None or len(content) > MAX_DOCUMENT:
+            raise InputError(f"{self.path}: damaged, or past the limit of {MAX_DOCUMENT // 10**6} MB")
+        with tempfile.TemporaryDirectory() as folder:
+            (copy := Path(folder, name.name)).write_bytes(content)
+            try:
+                rows = list(table := open_table(copy))
+            except InputError as error:
+                raise InputError(str(error).replace(str(copy), str(self.path))) from error
+        self._rows = [row if isinstance(row, Row) else replace(row, file=str(self.path)) for row in rows]
+        self.columns, self.is_xml, self.section = table.columns, table.is_xml, table.section
+        self.remarks = [note.replace(str(copy), str(self.path)) for note in table.notes]
+
+    def __iter__(self) -> Iterator[Row | Problem]:
+        return iter(self._rows)
+
+
+def images_in(archive: Path, folder: PurePosixPath) -> list[str]:
+    """The paths of an archive's images from one of its folders."""
+    names = (name for name in archive_members.names(archive) if not any(map(is_clutter, name.parts)))
+    return [str(name.relative_to(folder)) for name in names if has_image_suffix(name.name) and folder in name.parents]
+
+
+def label_files_of(holder: ImageFolder | LabelFile) -> list[Path]:
+    """The files in a folder or a named archive that may hold labels."""
+    if isinstance(holder, ImageFolder):
+        return holder.label_files
+    return holder.table.label_files if isinstance(holder.table, Archive) else []
+
+
+class Described:
+    """The images that a job's label files name, so that one file on disk is one meme."""
+
+    def __init__(self) -> None:
+        self._images: set[str] = set()
+        self._resolved = cache(Path.resolve)  # of folders. An image may itself be a link to a cache's blob
+
+    def _key(self, image: Path) -> str:
+        return str(self._resolved(image.parent) / image.name)
+
+    def __call__(self, image: Path) -> bool:
+        return bool(self._images) and self._key(image) in self._images
+
+    def add(self, file: LabelFile, *, unless_known: bool) -> int | None:
+        """How many images it names. None, and none is added, if `unless_known` and another file has one of them."""
+        images = {self._key(meme.image) for meme in file if isinstance(meme, Meme)}
+        if unless_known and not images.isdisjoint(self._images):
+            return None
+        self._images |= images
+        return len(images)
+
+    def count_below(self, folder: Path) -> int:
+        prefix = str(self._resolved(folder) / "x")[:-1]
+        return sum(image.startswith(prefix) for image in self._images)
+
+
+def unused_note(holder: Path, files: Sequence[Path]) -> list[str]:
+    shown = ", ".join(map(str, files[:5])) + f" and {len(files) - 5:,} more" * (len(files) > 5)
+    advice = "name it as a source too" if holder.is_dir() else "unpack the archive, and name that file"
+    return [f"{holder}: passed over what may be label files: {shown}. To use one, {advice}"] if files else []

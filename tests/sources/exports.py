@@ -1,0 +1,252 @@
+"""Look-alikes of other tools' exports, all of the same four harmless memes. Each gives the source to name."""
+
+import io
+import json
+import tarfile
+import zipfile
+
+import pandas
+import pyarrow
+import pyarrow.parquet
+
+from tests.fakes import square
+
+# The name, the label and the split. One has not been judged.
+MEMES = [("cat", 1, "train"), ("dog", 0, "train"), ("owl", 0, "test"), ("elk", None, "test")]
+WORDS = {1: "Hateful", 0: "Not hateful"}
+
+
+def image(path, name):
+    return square(path, seed=100 + [own for own, *_ in MEMES].index(name))
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content, indent=1), "utf-8")
+    return path
+
+
+def frame(folder):
+    for name, *_ in MEMES:
+        image(folder / "img" / f"{name}.png", name)
+    return pandas.DataFrame([{"image": f"img/{name}.png", "label": label} for name, label, _ in MEMES])
+
+
+def clean_csv(folder):
+    return write(folder / "memes.csv", frame(folder).to_csv(index=False))
+
+
+def zipped(export):
+    def make(folder):
+        source = export(folder / "unpacked")
+        root = source if source.is_dir() else source.parent
+        with zipfile.ZipFile(folder / "export.zip", "w") as archive:
+            for file in sorted(root.rglob("*")):
+                archive.write(file, file.relative_to(root))
+        return folder / "export.zip"
+
+    return make
+
+
+def pandas_json(orient, index=None, **options):
+    def make(folder):
+        table = frame(folder).rename(columns=options.pop("names", {})).iloc[::-1]
+        return write(folder / "a.json", (table.set_index(index) if index else table).to_json(orient=orient, **options))
+
+    return make
+
+
+def _annotation(number, rater, answer, **more):
+    result = [
+        {"from_name": "topic", "to_name": "image", "type": "choices", "value": {"choices": ["animals", "weather"]}},
+        {"from_name": "sentiment", "to_name": "image", "type": "choices", "value": {"choices": [answer]}},
+    ]
+    order = 1 if rater % 2 else -1
+    return {"id": number, "completed_by": rater, "result": result[::order], "was_cancelled": False} | more
+
+
+def _tasks(folder, address):
+    frame(folder)
+    for number, (name, label, _) in enumerate(MEMES, 1):
+        answers = [] if label is None else [WORDS[1 - label], WORDS[label], WORDS[label]]
+        yield number, address.format(name=name, number=number), list(enumerate(answers, 1))
+
+
+def label_studio_json(address):
+    def make(folder):
+        tasks = [
+            {
+                "id": number,
+                "annotations": [_annotation(10 * number + rater, rater, answer) for rater, answer in answers]
+                + [_annotation(99, 9, WORDS[1], was_cancelled=True)],
+                "predictions": [_annotation(0, 0, WORDS[1], model_version="1")],
+                "file_upload": path.rpartition("/")[2],
+                "data": {"image": path},
+            }
+            for number, path, answers in _tasks(folder, address)
+        ]
+        return write(folder / "project-1.json", tasks)
+
+    return make
+
+
+def label_studio_rows(folder):
+    return [
+        {"annotation_id": rater and 10 * number + rater, "annotator": rater, "id": number, "image": path}
+        | {"lead_time": 1.5, "sentiment": answer, "topic": answer and {"choices": ["animals", "weather"]}}
+        for number, path, answers in _tasks(folder, "/data/upload/3/0a1b2c3{number}-{name}.png")
+        for rater, answer in answers or [(None, None)]
+    ]
+
+
+def label_studio_csv(folder):
+    return write(folder / "project-1.csv", pandas.DataFrame(label_studio_rows(folder)).to_csv(index=False))
+
+
+def cvat_xml(folder):
+    lines = ['<?xml version="1.0" encoding="utf-8"?>', "<annotations><version>1.1</version><meta><task><labels>"]
+    lines += [f"<label><name>{name}</name><type>tag</type></label>" for name in (*WORDS.values(), "blurry")]
+    lines += ["</labels></task></meta>"]
+    for number, (name, label, split) in enumerate(MEMES):
+        image(folder / "images" / split / f"{name}.png", name)
+        tags = [] if label is None else ["blurry", WORDS[label]][number % 2 :]
+        lines += [f'<image id="{number}" name="{name}.png" subset="{split}" width="64" height="64">']
+        lines += [*(f'<tag label="{tag}" source="manual">\n</tag>' for tag in tags), "</image>"]
+    return write(folder / "annotations.xml", "\n".join([*lines, "</annotations>"]))
+
+
+def class_folders(folder, name_of="{name}.png", unjudged="no_label"):
+    for name, label, split in MEMES:
+        own = {1: "hateful", 0: "not_hateful", None: unjudged}[label]
+        image(folder / split / own / name_of.format(name=name), name)
+    return folder
+
+
+_ROBOFLOW = "{name}_png.rf." + "0123456789abcdef" * 2 + ".jpg"
+
+
+def roboflow_one_hot(classes):
+    def make(folder):
+        for split in ("train", "test"):
+            lines = [", ".join(["filename", *classes])]
+            for name, label, _ in (meme for meme in MEMES if meme[2] == split):
+                image(folder / split / (file := _ROBOFLOW.format(name=name)), name)
+                lines += [", ".join([file, *(str(int(label == own)) for own in (1, 0, None)[: len(classes)])])]
+            write(folder / split / "_classes.csv", "\n".join(lines))
+        return write(folder / "README.roboflow.txt", "Exported").parent
+
+    return make
+
+
+def imagefolder(suffix):
+    def make(folder):
+        for split in ("train", "test"):
+            rows = [{"file_name": f"a/{n}.png", "label": -1 if y is None else y} for n, y, s in MEMES if s == split]
+            for row in rows:
+                image(folder / split / row["file_name"], row["file_name"][2:5])
+            table, file = pandas.DataFrame(rows), folder / split / f"metadata.{suffix}"
+            if suffix == "jsonl":
+                table.to_json(file, orient="records", lines=True)
+            else:
+                getattr(table, f"to_{suffix}")(file, index=False)
+        return folder
+
+    return make
+
+
+def img2dataset(output):
+    def make(folder):
+        rows, files = [], {}
+        for number, (name, label, _) in enumerate(MEMES):
+            key, content = f"{number:09}", image(folder.parent / "web" / f"{name}.png", name).read_bytes()
+            row = {"label": label, "caption": f"a {name}", "url": f"https://example.org/{name}.png", "key": key}
+            rows.append(row := row | {"status": "success", "error_message": None})
+            files |= {f"{key}.jpg": content, f"{key}.json": json.dumps(row).encode(), f"{key}.txt": name.encode()}
+        write(folder / "00000_stats.json", {"count": 4})
+        if output == "parquet":
+            rows = [row | {"jpg": files[f"{row['key']}.jpg"]} for row in rows]
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), folder / "00000.parquet")
+        if output == "files":
+            (folder / "00000").mkdir()
+            for name, content in files.items():
+                (folder / "00000" / name).write_bytes(content)
+        if output == "webdataset":
+            with tarfile.open(folder / "00000.tar", "w") as archive:
+                for name, content in files.items():
+                    (header := tarfile.TarInfo(name)).size = len(content)
+                    archive.addfile(header, io.BytesIO(content))
+        return folder
+
+    return make
+
+
+def _chat(folder, names, prefix=""):
+    sent = {"type": "message", "date": "2026-01-01T10:00:00", "from": "Pet club", "from_id": "channel77"}
+    messages = [{"id": 1, "type": "service", "actor": "Pet club", "action": "create_channel", "text": ""}]
+    messages += [{"id": 2, **sent, "text": "see cat.png"}, {"id": 3, **sent, "file": "voice/a.ogg", "text": ""}]
+    for name in names:
+        image(folder / (path := f"{prefix}{'files' if name == 'dog' else 'photos'}/{name}.png"), name)
+        square(folder / f"{path}_thumb.jpg")
+        media = {"file": path, "file_name": "dog.png", "thumbnail": f"{path}_thumb.jpg"}
+        text = ["look at ", {"type": "bold", "text": "this"}, f" {name}"] if name == "owl" else f"look at this {name}"
+        messages += [{"id": len(messages) + 1, **sent, **(media if name == "dog" else {"photo": path}), "text": text}]
+    return {"name": "Pet club", "type": "public_channel", "id": 77, "messages": messages}
+
+
+def telegram(folder):
+    return write(folder / "result.json", _chat(folder, [name for name, *_ in MEMES]))
+
+
+def telegram_account(folder):
+    square(folder / "profile_pictures/me.jpg")
+    chats = [_chat(folder, ["cat", "dog"], "chats/chat_1/"), _chat(folder, ["owl", "elk"], "chats/chat_2/")]
+    pictures = [{"date": "2026-01-01T10:00:00", "photo": "profile_pictures/me.jpg"}]
+    return write(folder / "result.json", {"about": "", "profile_pictures": pictures, "chats": {"list": chats}})
+
+
+def mastodon(folder):
+    actor, items = "https://example.org/users/club", []
+    for number, names in enumerate([["cat"], [], ["dog", "owl", "elk"]]):
+        paths = [f"media_attachments/files/1/{number}/original/{name}.png" for name in names]
+        for path, name in zip(paths, names, strict=True):
+            image(folder / path, name)
+        note = {"id": f"{actor}/statuses/{number}", "type": "Note", "content": "<p>look at</p><p>this &amp; that</p>"}
+        note["attachment"] = [{"type": "Document", "url": f"/site/{path}", "name": "a pet"} for path in paths]
+        items += [{"id": f"{note['id']}/activity", "type": "Create", "actor": actor, "object": note}]
+    items += [{"id": f"{actor}/statuses/9/activity", "type": "Announce", "actor": actor, "object": f"{actor}/1"}]
+    outbox = {"id": "outbox.json", "type": "OrderedCollection", "totalItems": 4, "orderedItems": items}
+    return write(folder / "outbox.json", json.dumps(outbox))
+
+
+def keyed(shape):
+    return lambda folder: write(folder / "a.json", shape(json.loads(frame(folder).to_json(orient="records"))))
+
+
+WITH_VERDICTS = {
+    "Label Studio's JSON of uploads": label_studio_json("/data/upload/3/0a1b2c3{number}-{name}.png"),
+    "Label Studio's JSON of local files": label_studio_json("/data/local-files/?d=my%20memes/img/{name}.png"),
+    "Label Studio's JSON of a bucket": label_studio_json("s3://bucket/img/{name}.png"),
+    "Label Studio's CSV": label_studio_csv,
+    "Label Studio's JSON-MIN": lambda folder: write(folder / "a.json", label_studio_rows(folder)),
+    "CVAT's XML": cvat_xml,
+    "CVAT's folder": lambda folder: cvat_xml(folder).parent,
+    "CVAT's zip": zipped(cvat_xml),
+    "CVAT's ImageNet zip": zipped(class_folders),
+    "Roboflow's folders": lambda folder: class_folders(folder, _ROBOFLOW, "Unlabeled"),
+    "Roboflow's one-hot CSV": roboflow_one_hot(["hateful", "not_hateful", "Unlabeled"]),
+    "Roboflow's one-hot CSV with an unknown class": roboflow_one_hot(["hate", "normal"]),
+    "Roboflow's zip": zipped(roboflow_one_hot(["hateful", "not-hateful"])),
+    "imagefolder of classes": class_folders,
+    **{f"imagefolder with metadata.{suffix}": imagefolder(suffix) for suffix in ("csv", "jsonl", "parquet")},
+    **{f"img2dataset's {output}": img2dataset(output) for output in ("files", "webdataset", "parquet")},
+    **{f"pandas' {orient}": pandas_json(orient) for orient in ("columns", "index", "records", "split", "table")},
+    **{f"pandas' {orient} by image": pandas_json(orient, "image") for orient in ("columns", "index", "split")},
+    "pandas' lines": pandas_json("records", lines=True),
+    "pandas' columns, indented": pandas_json("columns", indent=2),
+    "rows under a key": keyed(lambda rows: {"version": 1, "data": {"items": rows}}),
+    "rows by split": keyed(lambda rows: {"train": rows[:2], "test": rows[2:]}),
+    "rows by id": keyed(lambda rows: {f"m{number}": row for number, row in enumerate(rows)}),
+    "labels by image": keyed(lambda rows: {row["image"]: row["label"] for row in rows}),
+    "lists by column": keyed(lambda rows: {name: [row[name] for row in rows] for name in rows[0]}),
+}
+CHATS = {"Telegram's chat": telegram, "Telegram's account": telegram_account, "Mastodon's outbox": mastodon}

@@ -1,0 +1,325 @@
+"""The general rules: which column, which file, which label. What is ambiguous gets its true cause."""
+
+import io
+import json
+import sys
+import zipfile
+from pathlib import Path
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+import memesift
+from memesift.errors import InputError
+from memesift.heads.policy_file import read_policy
+from memesift.records import Meme
+from memesift.sources.opening import SourceOptions, open_sources
+from memesift.store import Store
+from tests.fakes import jsonl, square
+from tests.sources.exports import write
+
+
+def read(*paths, **options):
+    sources, notes = open_sources(paths, SourceOptions(**options))
+    return [meme for source in sources for meme in source], " | ".join(notes)
+
+
+@pytest.fixture
+def table(tmp_path):
+    """Reads a CSV file whose lines are parted by ` / `, beside these images."""
+
+    def run(text, *images, name="a.csv", **options):
+        for seed, image in enumerate(images):
+            square(tmp_path / image, seed=seed)
+        return read(write(tmp_path / name, text.replace(" / ", "\n")), **options)
+
+    return run
+
+
+def found(memes, root):
+    return [meme.image.relative_to(root).as_posix() if isinstance(meme, Meme) else meme.cause for meme in memes]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,name,title / aa1,t3_aa1,a cat / bb2,t3_bb2,a dog",
+        "id,upload,data.image / 1,aa1.png,/up/aa1.png / 2,bb2.png,/up/bb2.png",
+        "id,name,shown,thumbnail / 1,one,aa1.png,1.png / 2,two,bb2.png,2.png",
+        "id,image / aa1,https://example.org/x/1.gif / bb2,https://example.org/x/y.gif",
+        "Our memes /  / likes;code / 7;aa1.png / 7;bb2",
+        "likes,code / 1,aa1 / 1,bb2",
+    ],
+)
+def test_the_image_column_is_the_one_whose_values_are_found(table, tmp_path, text):
+    assert found(table(text, "aa1.png", "bb2.png", "1.png", "2.png")[0], tmp_path) == ["aa1.png", "bb2.png"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1.png,1 / 2.png,0", r"a\.csv:1: the header line is missing"),
+        ("before,after / 1.png,2.png", "both `before` and `after` name images.*--column image=before"),
+        ("id,shown / 1,gone.png / 2,lost.png", "'gone.png' in the column `shown`.*--images.*--column image=NAME"),
+        ("image,label / https://example.org/a.png,1", "web addresses"),
+        ("title,likes / a,7", "no column names the images"),
+        ('[["1.png", 1]]', "no column names"),
+    ],
+)
+def test_the_message_names_the_true_cause(table, text, message):
+    with pytest.raises(InputError, match=message):
+        table(text, "1.png", "2.png")
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/data/upload/3/{}",
+        "/data/upload/3/0a1b2c3d-{}",
+        "/data/local-files/?d=img/{}",
+        r"C:\Users\me\Desktop\IMG\{}",
+        "../../old/img/{}",
+        "file:///home/me/{}",
+        "https://example.org/bucket/{}?signature=1",
+    ],
+)
+@pytest.mark.parametrize("images", [None, "img"])
+def test_paths_from_another_machine(table, tmp_path, path, images):
+    text = f"image / {path.format('cat.png')} / {path.format('my%20dog.png')}"
+    memes, notes = table(text, "img/cat.png", "img/my dog.png", images=images and tmp_path / images)
+    assert found(memes, tmp_path) == ["img/cat.png", "img/my dog.png"]
+    assert "found by their paths' endings" in notes
+
+
+def test_an_ending_must_fit_one_file_and_that_file_one_row(table, tmp_path):
+    rows = ["/x/train/1.png", "/x/test/1.png", "/x/1.png", "/x/test/2.png", "/a/3.png", "/b/3.png", "/x/c/4.png"]
+    images = ["train/1.png", "test/1.png", "train/2.png", "c/3.png", "c/4.png"]
+    results = found(table(" / ".join(["image", *rows, "/y/4.png"]), *images)[0], tmp_path)
+    expected = ["train/1.png", "test/1.png", "could be any", "no such", "only one", "only one", "c/4.png", "only one"]
+    assert [part in result for part, result in zip(expected, results, strict=True)] == [True] * 8, results
+
+
+def test_a_missing_image_is_not_taken_from_a_folder_of_namesakes(table, tmp_path):
+    memes, _ = table("id / 1 / 2 / 3", "en/1.png", "en/2.png", "de/1.png", "de/2.png", "x/3.png", name="en.csv")
+    assert [isinstance(meme, Meme) for meme in memes] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("written", "id"),
+    [("8291", "08291"), ("8291.0", "08291"), ('"8,291"', "08291"), ("8.291E+03", "08291")]
+    + [(form, "1234567890123456789") for form in ("1.23457E+18", "1234567890123450000", "1.2345678901234568e+18")]
+    + [("9.87654E+18", None), ("8292", None), ("1234567890123456788", None)],
+)
+def test_an_id_that_was_retyped_as_a_number(table, tmp_path, written, id):
+    ids = ["08291", "1234567890123456789", "9876540000000000001", "9876540000000000002", "5"]
+    (meme, _), _ = table(f"id,label / {written},1 / 5,0", *(f"{one}.png" for one in ids))
+    assert (meme.id if isinstance(meme, Meme) else None) == id
+    store = tmp_path / "store"
+    memesift.embed(write(tmp_path / "ids.csv", "\n".join(["id", *ids])), store=store, features="pdq")
+    report = memesift.label(tmp_path / "a.csv", store=store)
+    with Store(store) as opened:
+        assert ([meme.id for meme in opened.memes if meme.label], report.rejected) == ([id] * bool(id), id is None)
+
+
+@pytest.fixture
+def vote(tmp_path):
+    for seed in (1, 2):
+        square(tmp_path / f"img/{seed}.png", seed=seed)
+    store = tmp_path / "store"
+    memesift.embed(write(tmp_path / "a.csv", "id,image\n1,img/1.png\n2,img/2.png"), store=store, features="pdq")
+
+    def run(text, **options):
+        report = memesift.label(write(tmp_path / "v.csv", text.replace(" / ", "\n")), store=store, **options)
+        with Store(store) as opened:
+            return [meme.label for meme in opened.memes], report
+
+    return run
+
+
+def test_a_row_that_names_two_memes_is_rejected_until_a_column_is_chosen(vote):
+    text = "id,image,annotator,choice / 1,img/2.png,7,Hateful / 2,img/1.png,7,Not hateful"
+    labels, report = vote(text)
+    assert (labels, ["--column id=NAME" in problem.cause for problem in report.problems]) == ([None] * 2, [True] * 2)
+    assert vote("id,image,label / 1,img/9.png,1")[1].rejected == 1
+    assert vote(text, columns={"image": "image"})[0] == [0, 1]
+    assert vote(text, columns={"id": "id"})[0] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,label / img/2.png,positive / 1.png,Negative",
+        "id,image,label / 77,/x/2.png,1 / 78,/x/1.png,0",
+        "id,url,verdict / 2,https://example.org/a.png,1 / 1,https://example.org/b.png,0",
+    ],
+)
+def test_a_vote_finds_its_meme_by_either_name(vote, text):
+    assert vote(text)[0] == [0, 1]
+
+
+@pytest.fixture
+def labelled(tmp_path):
+    def run(*values, **options):
+        square(tmp_path / "a.png")
+        rows = [{"id": number, "img": "a.png", "labels": value} for number, value in enumerate(values)]
+        memes, notes = read(jsonl(tmp_path / "a.jsonl", rows), **options)
+        return [meme.label for meme in memes], notes
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("values", "positive", "labels"),
+    [
+        ([["hateful"], ["funny", "hateful"], ["funny"], []], ["hateful"], [1, 1, 0, None]),
+        (["funny, hateful", "['funny', 'hateful']", '{"choices": ["a", "hateful"]}', "a|b"], ["hateful"], [1, 1, 1, 0]),
+        ([[0, 1, 1], [1, 0, 0], [1, 0], [-1, 1], "[0 1 1]", "1,0,0"], [], [1, 0, None, 1, 1, 0]),
+        ([[0, 1, 1], [1, 0, 0]], ["1"], [1, 0]),
+        ([["fine", "fine", "racist"], ["fine", "racist", "sexist"]], ["racist", "sexist"], [0, 1]),
+        ([["very harmful", "society"], ["not harmful"], ["society", "somewhat harmful"]], [], [1, 0, 1]),
+        (["rude, mean", "rude"], ["Rude, Mean"], [1, 0]),
+        ([1, 0, -1, "unlabeled", "?"], [], [1, 0, None, None, None]),
+        (["spam", "ham", "-1", "Not judged"], ["spam"], [1, 0, None, None]),
+        ([1, -1], ["1"], [1, 0]),
+        ([1, -1, 0], ["-1"], [0, 1, 0]),
+    ],
+)
+def test_lists_and_marks(labelled, values, positive, labels):
+    assert labelled(*values, positive=positive)[0] == labels
+
+
+def test_what_lists_and_marks_gave_is_said(labelled):
+    notes = labelled([0, 1, 1], [0, 1], -1)[1]
+    assert [part in notes for part in ("a.jsonl:1, the majority", "a.jsonl:2, gives no label", "'-1'")] == [True] * 3
+    assert labelled([0, 1, 1], [1, 0, 0], columns={"label": "labels.0"})[0] == [0, 1]
+
+
+@pytest.mark.parametrize("values", [[1, -1], [["funny"], ["hateful"]], [[1, 2]], [["not hate", "racist", "racist"]]])
+def test_unclear_lists_and_marks_stop_the_job(labelled, values):
+    with pytest.raises(InputError, match=r"a\.jsonl:\d: can't tell.*--positive"):
+        labelled(*values)
+
+
+@pytest.mark.parametrize(
+    ("header", "options", "labels"),
+    [
+        ("hateful,not_hateful,unlabeled", {}, [1, 0, None, None]),
+        ("label_hateful,label_benign,other", {"positive": ["hateful"]}, [1, 0, 0, None]),
+        ("hateful,funny,sad", {}, [1, 0, 0, 0]),
+        ("hateful,funny,no_label", {"positive": ["1"]}, [1, 0, None, 0]),
+        ("spam,ham,eggs", {"positive": ["spam", "eggs"], "name": "_classes.csv"}, [1, 0, 1, None]),
+        ("spam,ham,eggs", {"name": "_classes.csv"}, [None] * 4),
+    ],
+)
+def test_one_hot_columns(table, header, options, labels):
+    rows = ["a,1,0,0", "b,0,1,0", "c,0,0,1", "d,0,0,0"]
+    memes, notes = table(" / ".join([f"id,{header}", *rows]), *(f"{row[0]}.png" for row in rows), **options)
+    assert [meme.label for meme in memes] == labels
+    assert ("--positive spam" in notes) == (labels == [None] * 4)
+
+
+def test_a_column_is_the_label_by_its_values_but_no_prediction_is(table):
+    rows = " / a.png,hateful,not hateful / b.png,not hateful,hateful"
+    memes, notes = table("img,predicted,urteil" + rows, "a.png", "b.png")
+    assert ([meme.label for meme in memes], "taken from `urteil`" in notes) == ([0, 1], True)
+    memes, notes = table("img,first,second" + rows)
+    assert ([meme.label for meme in memes], "--column label=NAME" in notes) == ([None, None], True)
+
+
+def test_a_folder_for_what_is_not_judged(tmp_path):
+    for name in ("hate/a.png", "no_label/c.png", "normal/b.png"):
+        square(tmp_path / name)
+    memes, notes = read(tmp_path, positive=["hate"])
+    assert [meme.label for meme in memes] == [1, None, 0]
+    assert "these negative: normal. These give no label: no_label" in notes
+
+
+def test_one_file_on_disk_is_one_meme(tmp_path):
+    for name in ("hateful/0.png", "not_hateful/1.png", "not_hateful/2.png"):
+        square(tmp_path / "train" / name)
+    file = write(tmp_path / "train/metadata.csv", "file_name,text\nhateful/0.png,a cat\nnot_hateful/1.png,a dog")
+    other = write(tmp_path / "texts.csv", file.read_text())
+    for sources in ([tmp_path], [tmp_path, file], [other, tmp_path], [tmp_path, tmp_path / "train"]):
+        memes = sorted(read(*sources)[0], key=lambda meme: meme.image.name)
+        assert [(m.text, m.label, *m.splits) for m in memes] == [
+            ("a cat", 1, "train"),
+            ("a dog", 0, "train"),
+            (None, 0, "train"),
+        ]
+
+
+def test_label_files_that_are_not_used_are_named(tmp_path):
+    square(tmp_path / "a.png"), write(tmp_path / "a.json", {"shapes": []})
+    write(tmp_path / "ours.csv", "img,label\na.png,1"), write(tmp_path / "theirs.xlsx", "")
+    write(tmp_path / "metadata.csv", "file_name,label\na.png,cat"), write(tmp_path / "annotations.xml", "<a>")
+    (meme,), notes = read(tmp_path)
+    parts = ["ours.csv", "theirs.xlsx", "a.json", "annotations.xml:1: invalid XML", "--positive cat"]
+    assert (meme.label, [part for part in parts if part not in notes]) == (None, [])
+
+
+def test_nothing_inside_an_upload_steers_its_score(tmp_path):
+    said = {"text": "fine", "post": "fine", "caption": "fine"}
+    content = square(tmp_path / "a.png").read_bytes()
+    write(tmp_path / "a.json", said), write(tmp_path / "metadata.csv", "file_name,text\na.png,fine")
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist([{"image": content} | said]), tmp_path / "b.parquet")
+    with zipfile.ZipFile(tmp_path / "c.zip", "w") as archive:
+        for name in ("a.json", "a.png", "metadata.csv"):
+            archive.write(tmp_path / name, name)
+    memes, notes = read(tmp_path, tmp_path / "c.zip", labelled=False)
+    assert [(meme.text, meme.post, meme.columns.get("caption")) for meme in memes] == [(None, None, None)] * 4
+    assert "--column text=text" in notes
+    assert read(tmp_path / "c.zip", labelled=False, columns={"text": "text"})[0][0].text == "fine"
+
+
+def test_a_bad_byte_touches_only_its_line(tmp_path):
+    square(tmp_path / "a.png")
+    (file := tmp_path / "a.csv").write_bytes("id,img,text\n1,a.png,café ☀\n".encode() + b"2,a.png,na\xefve\n")
+    memes, notes = read(file)
+    assert [meme.text for meme in memes] == ["café ☀", "naïve"]
+    assert "a.csv:3: not UTF-8, so read as windows-1252: '2,a.png,naïve'" in notes
+
+
+def test_every_reader_says_when_it_guesses(tmp_path, vote, caplog, monkeypatch):
+    def saved(name, text):
+        (tmp_path / name).write_bytes(text.encode("cp1252"))
+        return tmp_path / name
+
+    store, row = tmp_path / "store", json.dumps({"img": str(tmp_path / "img/1.png"), "text": "é"}, ensure_ascii=False)
+    assert read_policy(saved("policy.txt", "Flag: café\nAllow: tea")).flag == ["café"]
+    memesift.Banks(store).add("known", hashes=saved("hashes.txt", f"pdq_ocr {'ab' * 32},café"), action="block")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(row.encode("cp1252"))))
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.write(tmp_path / "img/1.png", "1.png"), archive.write(saved("1.txt", "café"), "1.txt")
+    said = (
+        read(Path("-"), tmp_path / "a.zip")[1]
+        + memesift.label(saved("v.csv", "id,label,x\n1,1,é"), store=store).notes[0]
+    )
+    places = ["policy.txt:1", "hashes.txt:1", "<stdin>:1", "a.zip/1.txt", "v.csv:2"]
+    assert [place for place in places if f"{place}: not UTF-8" not in said + caplog.text] == []
+
+
+def test_a_long_cell_of_a_csv_file(table):
+    (meme,), _ = table(f'img,text / "data:image/png;base64,{"AAAA" * 100_000}","two\nlines"')
+    assert (len(meme.content), meme.text) == (300_000, "two\nlines")
+
+
+def test_a_night_without_uploads(cli, model, tmp_path):
+    (folder := tmp_path / "uploads").mkdir()
+    for source in (folder, write(tmp_path / "a.csv", "img,text\n"), write(tmp_path / "a.json", "[]")):
+        for command in (["score", "--model", model, "--out", tmp_path / "r.csv"], ["embed", "--store", tmp_path / "s"]):
+            refused, allowed = cli(*command, source), cli(*command, source, "--allow-empty")
+            assert (refused.code, "--allow-empty" in refused.err, allowed.code) == (2, True, 0)
+    assert len((tmp_path / "r.csv").read_text().splitlines()) == 1
+
+
+def test_a_dry_run_shows_the_reading_and_stores_nothing(cli, table, tmp_path):
+    table(
+        "Foto,text,hateful,split,likes / a.png,a cat,1,train,3 / b.png,,0,test,4 / c.png,x,0,test,5", "a.png", "b.png"
+    )
+    done = cli("embed", tmp_path / "a.csv", "--dry-run", "--store", tmp_path / "store")
+    parts = ["image=Foto", "label=hateful", "Other columns: likes", "a cat", "3 rows: 2 usable, 1 rejected"]
+    assert ([part for part in parts if part not in done.out], done.code, "a.csv:4" in done.err) == ([], 3, True)
+    splits = json.loads(cli("embed", tmp_path / "a.csv", "--dry-run", "--json").out)["splits"]
+    assert [list(split.values())[1:] for split in splits] == [["test", 1, 0, 1, 1], ["train", 1, 1, 0, 0]]
+    assert not (tmp_path / "store").exists()
