@@ -74,11 +74,12 @@ def _within_span(lines: Lookahead) -> Iterator[str]:
         yield line
 
 
-def next_record(lines: Lookahead, delimiter: str, width: int) -> tuple[list[str], int]:
+def next_record(lines: Lookahead, delimiter: str, width: int, *, is_spaced: bool) -> tuple[list[str], int]:
     """The fields of the next record, and the number of lines that it takes. Raises `csv.Error`."""
     if len(first := lines.peek(1)[0]) > MAX_LINE:
         raise csv.Error(TOO_LONG)
-    reader = csv.reader(_within_span(lines) if '"' in first else [first], delimiter=delimiter, strict=True)
+    record = _within_span(lines) if '"' in first else [first]
+    reader = csv.reader(record, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     try:
         fields = next(reader)
     except csv.Error as error:

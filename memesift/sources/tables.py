@@ -64,6 +64,8 @@ class TextTable(Table):
             return self._json_array(self._whole(MAX_ARRAY, "a JSON array"))
         if re.match(r'\[\s*[\["]', self._start):
             raise InputError(f"{self.path}: a JSON array whose items have no column names. Save each row as an object.")
+        if self.path.suffix == ".json" and re.match(r"(```|//|/\*).*\n\s*[\[{]", self._start):
+            raise InputError(f"{self.path}:1: invalid JSON: it begins with a comment or a code fence. Delete that.")
         if self._records is not None:
             return (self.row(line, record) for line, record in self._records)
         lines = self.decoder.lines(self.path)
@@ -139,9 +141,10 @@ class TextTable(Table):
             names.pop()
         self.name_columns(names, index + 1)
         lines.skip(index + 1)
+        is_spaced = self._first[index].count(f"{delimiter} ") >= len(names) - 1  # as in `image, text, label`
         while lines.peek(1):
             try:
-                fields, length = delimited.next_record(lines, delimiter, len(names))
+                fields, length = delimited.next_record(lines, delimiter, len(names), is_spaced=is_spaced)
             except csv.Error as error:
                 # Go on from the next line: a stray quote must not swallow the rows after it.
                 yield self.problem(lines.number, str(error))

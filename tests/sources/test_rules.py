@@ -299,6 +299,18 @@ def test_every_reader_says_when_it_guesses(tmp_path, vote, caplog, monkeypatch):
     assert [place for place in places if f"{place}: not UTF-8" not in said + caplog.text] == []
 
 
+def test_a_space_after_each_delimiter_is_no_part_of_the_text(tmp_path):
+    square(tmp_path / "a.png")
+    for text, read in (('image, text\na.png, "one, two"', "one, two"), ("image,text\na.png, one", " one")):
+        assert memesift.preview(write(tmp_path / "a.csv", text)).sources[0].first_rows[0].text == read
+
+
+@pytest.mark.parametrize("line", ["```json", "// exported"])
+def test_a_line_before_a_json_document_is_named(tmp_path, line):
+    with pytest.raises(InputError, match=r"a\.json:1: invalid JSON: it begins with a comment"):
+        memesift.preview(write(tmp_path / "a.json", line + '\n[{"image": "a.png"}]'))
+
+
 def test_a_long_cell_of_a_csv_file(table):
     (meme,), _ = table(f'img,text / "data:image/png;base64,{"AAAA" * 100_000}","two\nlines"')
     assert (len(meme.content), meme.text) == (300_000, "two\nlines")
