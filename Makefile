@@ -1,14 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
+CONSTRAINTS ?= constraints.txt
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint install faiss-gpu
+.PHONY: demo test test-oldest lint install faiss-gpu
 
 demo: install
 	$(BIN)/memesift demo
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# Every dependency at its lower bound, in an environment of its own.
+test-oldest: $(VENV)-oldest.txt
+	$(MAKE) test VENV=$(VENV)-oldest CONSTRAINTS=$<
+
+$(VENV)-oldest.txt: pyproject.toml
+	grep -oE '"[a-z0-9-]+(\[[a-z]+\])?>=[0-9.]+' $< | sed -E 's/"|\[.*\]//g; s/>=/==/' > $@
 
 lint: install
 	$(BIN)/ruff check .
@@ -19,10 +27,10 @@ lint: install
 install: $(VENV)/installed
 
 # pip would compile on one core, and the packages' own tests too. Some packages hold files that don't compile.
-$(VENV)/installed: pyproject.toml constraints.txt
+$(VENV)/installed: pyproject.toml $(CONSTRAINTS)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "memesift needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable '.[dev,ray,serve]'
+	$(BIN)/python -m pip install --no-compile --constraint $(CONSTRAINTS) --editable '.[dev,ray,serve]'
 	$(BIN)/python -m compileall -qq -j 0 -x '/tests?/' $(VENV)/lib memesift || true
 	touch $@
 

@@ -46,12 +46,14 @@ class TorchNetworks:
     @contextmanager
     def in_float32(self) -> Iterator[None]:
         """cuDNN would round the convolutions' inputs to TF32."""
-        settings = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-        before, settings.fp32_precision = settings.fp32_precision, "ieee"
+        conv = getattr(torch.backends.cudnn, "conv", None)  # newer torch refuses a mix of this and the older switch
+        owner, name, value = (conv, "fp32_precision", "ieee") if conv else (torch.backends.cudnn, "allow_tf32", False)
+        before = getattr(owner, name)
+        setattr(owner, name, value)
         try:
             yield
         finally:
-            settings.fp32_precision = before
+            setattr(owner, name, before)
 
     def batch_width(self, padded_width: int) -> int:
         return -(-padded_width // _WIDTH_STEP) * _WIDTH_STEP
