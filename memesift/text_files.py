@@ -20,18 +20,26 @@ class Decoder:
 
     def __init__(self, *, logs: bool = True) -> None:
         self._logs = logs  # off where the caller reports the notes
+        self._samples: dict[str, tuple[str, str]] = {}  # by encoding: where it first stands, and some words
         self.notes: dict[str, str] = {}
+
+    def _report(self) -> None:
+        """Beside a guess, UTF-8 is one too: in Windows-1252, `É®` happens to be valid UTF-8."""
+        for encoding, (place, sample) in self._samples.items() if set(self._samples) != {"utf-8"} else ():
+            how = "unlike other lines, read" if encoding == "utf-8" else "not UTF-8, so read"
+            if encoding not in self.notes:
+                self.notes[encoding] = f"{place}: {how} as {encoding.removeprefix('sloppy-')}: {sample!r}"
+                if self._logs:
+                    log.warning("%s", self.notes[encoding])
 
     def decode(self, content: bytes, place: str) -> str:
         """Raises `UnicodeError` for broken UTF-16."""
         import ftfy
 
         text, encoding = ftfy.guess_bytes(content)
-        if not encoding.startswith("utf") and encoding not in self.notes:
-            sample = " ".join(re.findall(r"\S{0,20}[^\0-\x7f]\S{0,20}", text[:100_000])[:3])
-            self.notes[encoding] = f"{place}: not UTF-8, so read as {encoding.removeprefix('sloppy-')}: {sample!r}"
-            if self._logs:
-                log.warning("%s", self.notes[encoding])
+        if not content.isascii() and not encoding.startswith("utf-16") and encoding not in self._samples:
+            self._samples[encoding] = place, " ".join(re.findall(r"\S{0,20}[^\0-\x7f]\S{0,20}", text[:100_000])[:3])
+            self._report()
         return text.removeprefix("\ufeff")
 
     def lines(self, path: Path, max_length: int = MAX_LINE) -> Iterator[str]:

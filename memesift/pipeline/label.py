@@ -72,7 +72,7 @@ def label(
                     else:
                         try:
                             named = row.id, row.image, row.image_hash, dataset or row.dataset
-                            meme = lookup.by_both(*named, is_task=row.is_task)
+                            meme = lookup.by_both(*named, is_task=row.is_task, split=row.split)
                             name = spelled(row.rater or rater or UNNAMED)
                             _check(row, cast.setdefault((meme.dataset, meme.id, name), row))
                         except ItemError as error:

@@ -16,6 +16,7 @@ from memesift.sources.image_decoding import has_image_suffix
 from memesift.sources.label_file import LabelFile
 from memesift.sources.layout import is_clutter
 from memesift.sources.rows import Row, Table
+from memesift.sources.tables import open_table
 
 # Hugging Face's imagefolder, Roboflow, CVAT, Telegram and Mastodon. A file of another name may be about anything.
 KNOWN_NAMES = (
@@ -27,7 +28,7 @@ KNOWN_NAMES = (
 class Unpacked(Table):
     """A label file inside an archive, as rows in memory."""
 
-    def __init__(self, archive: Path, name: PurePosixPath, open_table: Callable[[Path], Table]) -> None:
+    def __init__(self, archive: Path, name: PurePosixPath, opened: Callable[[Path], Table]) -> None:
         super().__init__(archive / name)
         if not archive_members.can_seek(archive):
             raise InputError(f"{self.path}: lies in a compressed tar file. Unpack that, and name the folder")
@@ -37,7 +38,7 @@ class Unpacked(Table):
         with tempfile.TemporaryDirectory() as folder:
             (copy := Path(folder, name.name)).write_bytes(content)
             try:
-                rows = list(table := open_table(copy))
+                rows = list(table := opened(copy))
             except InputError as error:
                 raise InputError(str(error).replace(str(copy), str(self.path))) from error
         self._rows = [row if isinstance(row, Row) else replace(row, file=str(self.path)) for row in rows]
@@ -85,6 +86,21 @@ class Described:
     def count_below(self, folder: Path) -> int:
         prefix = str(self._resolved(folder) / "x")[:-1]
         return sum(image.startswith(prefix) for image in self._images)
+
+
+def without_download_logs(files: Sequence[Path]) -> tuple[list[Path], list[str]]:
+    """img2dataset puts `00000.parquet` beside each shard, with the rows that failed too. Those get a note."""
+    others, failed, example = [], 0, ""
+    for file in files:
+        has_shard = file.suffix == ".parquet" and (file.with_suffix(".tar").is_file() or file.with_suffix("").is_dir())
+        try:
+            rows = [row for row in open_table(file, lambda _: False) if isinstance(row, Row)] if has_shard else []
+        except InputError:
+            rows = []
+        others += [] if rows and all("status" in row.cells for row in rows) else [file]
+        for row in (row for row in rows if row.cells.get("status", "").startswith("failed")):
+            failed, example = failed + 1, example or f"{file}:{row.line}: {row.cells.get('error_message', '')[:200]}"
+    return others, [f"{failed:,} rows have no image, since their downloads failed, as at {example}"] * bool(failed)
 
 
 def unused_note(holder: Path, files: Sequence[Path]) -> list[str]:

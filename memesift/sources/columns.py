@@ -21,6 +21,7 @@ ROLES = (*_NAMES, "rows")  # the last is a list in a JSON object
 VERDICTS = {"abusive", "hate", "hateful", "is hateful", "hatespeech", "harmful", "misogynous", "offensive", "toxic"}
 RATERS = ("rater", "rater id", "annotator", "annotator id", "completed by", "reviewer", "moderator", "worker id")
 _ITEM = re.compile(r"\.(\d+|choices)(?=\.|$)")
+_OF_TOOLS = re.compile(r"annotation_id|lead_time|file_upload|annotations\.0\.result\..*|tag\.0\.label")
 _WRAPPER = re.compile(r"(task\.)?data\.")  # around the columns that were imported into Label Studio
 
 
@@ -60,8 +61,8 @@ def find(name: str, columns: Collection[str]) -> str | None:
     if matches := [one for one in known if plain(one) == plain(name)]:
         return name if name in matches else matches[0]
     endings = [one for one in known if one == family(one) and one.casefold().endswith(f".{name.casefold()}")]
-    endings = [one for one in endings if not is_prediction(one)]
-    answers = [one for one in endings if not _WRAPPER.match(one)] or endings
+    endings = [one for one in endings if not is_prediction(one[: -len(name)])]
+    answers = [one for one in endings if not _WRAPPER.match(one) and ".result." not in one] or endings
     return answers[0] if len(answers) == 1 else None
 
 
@@ -72,7 +73,7 @@ def is_prediction(column: str) -> bool:
 
 def is_tool_export(columns: Iterable[str]) -> bool:
     """Whether a labelling tool wrote these, so that `id` is its own number for the task."""
-    return any(re.fullmatch(r"annotation_id|lead_time|file_upload|annotations\.0\.result\..*", one) for one in columns)
+    return any(map(_OF_TOOLS.fullmatch, columns))
 
 
 def assign_roles(columns: Collection[str], chosen: Mapping[str, str]) -> dict[str, str]:
@@ -86,6 +87,8 @@ def assign_roles(columns: Collection[str], chosen: Mapping[str, str]) -> dict[st
             free.setdefault(plain(listed), listed)
     if not any(name in free for name in _NAMES["image"].split(", ")):
         free |= {plain(_WRAPPER.sub("", column, 1)): column for column in others if _WRAPPER.match(column)}
+    if free.get("id") == "id" and free.keys() & {"meme id", "image id"} and is_tool_export(columns):
+        del free["id"]
     for role, names in _NAMES.items():
         if role not in chosen and (name := next((n for n in names.split(", ") if n in free), None)):
             roles[role] = free.pop(name)

@@ -68,7 +68,9 @@ def parse_xml(path: Path) -> Located:
         texts.clear()
         if text and element:
             element["value"] = text
-        if not element and name not in opened[-1]:
+        if element.keys() == {"name", "value"} and str(element["name"]) not in opened[-1] and len(opened) > 1:
+            opened[-1][str(element["name"])] = element["value"]  # as CVAT gives a tag's attributes
+        elif not element and name not in opened[-1]:
             opened[-1][name] = text
         else:
             if not isinstance(siblings := opened[-1].setdefault(name, []), list):
@@ -118,7 +120,7 @@ def find_rows(
             known = ", ".join(filter(None, sections))[:300] or "none"
             raise InputError(f"{path}: --column rows={chosen}: no such list. Its lists are {known}.")
         return chosen, list(sections[chosen]), []
-    if _has_image(document, 0):
+    if _has_image(document, 0) or ("annotations" in document and _has_image(document.get("data"), 0)):  # or one task
         return None
     fields = {name: list({key: 0 for one in own.records() for key in one}) for name, own in sections.items()}
     says = {name: bool({"text", "label"} & columns.assign_roles(keys, {}).keys()) for name, keys in fields.items()}
@@ -130,7 +132,8 @@ def find_rows(
         counts = {name: sum(map(len, sections[name].groups)) for name in keyed if not name.endswith("schema.fields")}
     # A list inside the rows is their attachments, unless its items have words or verdicts of their own.
     found = [name for name, count in counts.items() if count]
-    found = [name for name in found if says[name] or not any(_is_inside(name, other) for other in found)]
+    whole = [name for name in found if says[name] and any(_has_image(one, 0) for one in sections[name].records())]
+    found = [name for name in found if not any(_is_inside(name, other) for other in (whole if says[name] else found))]
     found = [name for name in found if not any(_is_inside(other, name) for other in found)]
     if not found:
         return None
@@ -140,6 +143,11 @@ def find_rows(
         for name in found[:5]
         if name != best
     ]
+    beside = [
+        name for name in sections if name and "." not in name and name not in found and not _is_inside(best, name)
+    ]
+    if beside and best and not says[best]:
+        notes.append(f"{path}: read the rows of `{best}`, and no labels from {', '.join(beside[:5])}. Join them first.")
     return best, list(sections[best]), notes
 
 
@@ -188,10 +196,12 @@ def _as_frame(value: dict[str, Any], is_key: Callable[[str], bool]) -> list[list
         return [_indexed(zip(index or range(len(rows)), rows, strict=True))]
     if parts and all(map(looks_like_image, value)):
         return [_indexed((key, part if isinstance(part, dict) else {"label": part}) for key, part in value.items())]
+    for role, meaning in (("split", splits.from_folder_name), ("label", class_of)):
+        lists = {key: part for key, part in value.items() if isinstance(part, list) and meaning(key) is not None}
+        rest = [part for key, part in value.items() if key not in lists]
+        if lists and (not rest or (_has_image(lists, MAX_DEPTH) and not _has_image(rest, MAX_DEPTH))):
+            return [_with_field(role, key, part) for key, part in lists.items()]
     if parts and all(isinstance(part, list) for part in parts):
-        for role, meaning in (("split", splits.from_folder_name), ("label", class_of)):
-            if all(meaning(key) is not None for key in value) and not any(map(is_key, value)):
-                return [_with_field(role, key, part) for key, part in value.items()]
         if len(set(map(len, parts))) > 1 or any(isinstance(cell, dict) for part in parts for cell in part[:1]):
             return None
         value = {key: {str(row): cell for row, cell in enumerate(part)} for key, part in value.items()}
@@ -214,7 +224,9 @@ def _with_field(name: str, cell: str, records: list[Any]) -> list[Record]:
 
 def _is_by_column(value: dict[str, dict[Any, Any]], is_key: Callable[[str], bool]) -> bool:
     """pandas' default, against its `index` orientation. Columns have known names, or the images are all in few."""
-    if len({frozenset(part) for part in value.values()}) > 1:
+    longest = max(value.values(), key=len).keys()
+    has_gaps = any(part.keys() != longest for part in value.values())
+    if has_gaps and not (any(map(is_key, value)) and all(part.keys() <= longest for part in value.values())):
         return False
     cells = [(outer, inner, cell) for outer, part in value.items() for inner, cell in part.items()]
     if any(is_key(inner) for _, inner, _ in cells):
@@ -228,8 +240,8 @@ def _is_by_column(value: dict[str, dict[Any, Any]], is_key: Callable[[str], bool
 
 
 def _transposed(value: dict[str, dict[Any, Any]]) -> list[Record]:
-    keys = next(iter(value.values()))
-    return _indexed((key, {name: part[key] for name, part in value.items()}) for key in keys)
+    keys = max(value.values(), key=len)
+    return _indexed((key, {name: part.get(key) for name, part in value.items()}) for key in keys)
 
 
 def _indexed(rows: Any) -> list[Record]:

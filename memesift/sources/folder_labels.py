@@ -21,6 +21,8 @@ class FolderClasses:
         self._positive = set(map(spelling, positive))
         self._chosen: set[Path] = set()
         self._parents: set[Path] = set()  # of the chosen
+        self._beside: set[str] = set()  # the names in those
+        self._nearest: set[str] = set()  # up to three names of the images' own folders
         self._classes: set[Path] = set()
         self._topics: set[Path] = set()
         self._splits: set[str] = set()
@@ -32,6 +34,7 @@ class FolderClasses:
     def survey(self, folders: Sequence[Path]) -> None:
         """Those above one image, the nearest first."""
         self._surveyed.update([tuple(folders)] if self._positive else [])
+        self._nearest.update(folder.name for folder in folders[:1] if len(self._nearest) < 3)
         named = [folder for folder in folders if class_of(folder.name) is not None]
         self._classes.update(named)
         self._topics.update(out for inner, out in combinations(named, 2) if class_of(inner.name) != class_of(out.name))
@@ -42,6 +45,7 @@ class FolderClasses:
         """After every survey. Returns notes."""
         self._classes -= self._topics
         self._parents = {folder.parent for folder in self._chosen}
+        self._beside = {f.name for folders in self._surveyed for f in folders if f.parent in self._parents}
         notes = [f"folders give the splits {', '.join(sorted(self._splits))}"] * bool(self._splits)
         if self._chosen:
             found = sorted({label for folders in self._surveyed if (label := self.label(folders))}, key=str)
@@ -50,6 +54,7 @@ class FolderClasses:
             return [*notes, note + f". These give no label: {unjudged}" * bool(unjudged)]
         if any(class_of(name) == 0 for name in self.names()):
             return [*notes, f"labelled by the folders {', '.join(self.names())}. Other images have no label"]
+        notes += ["the folders 0 and 1 gave no labels. If they are classes: --positive 1"] * (self._nearest == {*"01"})
         for name in list(self.names())[:1]:
             notes.append(
                 f"no folder names a second class, so {name} gave no label. If it is one: --positive {shlex.quote(name)}"
@@ -61,12 +66,16 @@ class FolderClasses:
         """Each class, and a folder of it."""
         return {folder.name: str(folder) for folder in sorted(self._chosen or self._classes)}
 
+    def _is_beside(self, folder: Path) -> bool:
+        """Or would be, if its split had a positive class."""
+        return folder.parent in self._parents or (folder.name in self._beside and bool(_split([folder.parent])))
+
     def label(self, folders: Sequence[Path]) -> tuple[str, int | None] | None:
         if marks := [folder for folder in folders[:1] if is_unjudged(folder.name) and folder not in self._chosen]:
             return (marks[0].name, None) if self._chosen else None
         if not self._chosen:
             return next(((folder.name, class_of(folder.name)) for folder in folders if folder in self._classes), None)
-        beside = [f for f in folders if (f.parent in self._parents and not _split([f])) or class_of(f.name) == 0]
+        beside = [f for f in folders if (self._is_beside(f) and not _split([f])) or class_of(f.name) == 0]
         found = [(folder.name, 1) for folder in folders if folder in self._chosen]
         return next(iter(found), None) or next(((f.name, None if is_unjudged(f.name) else 0) for f in beside), None)
 

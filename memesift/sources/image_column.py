@@ -57,7 +57,7 @@ class ImageSearch:
         """`members` are the images of the archive that `images` lies in."""
         self._file, self._names, self._rows, self._roles = file, names, rows, roles
         self._images, self._hint, self._members = images, hint, members
-        self._folder = file.absolute().parent
+        self._folder, self._is_export = file.absolute().parent, columns.is_tool_export(names)
 
     def choose(self, *, is_chosen: bool, is_chat: bool) -> Located:
         tiers = self._candidates(is_chosen, is_chat)
@@ -66,6 +66,8 @@ class ImageSearch:
             if located:
                 return self._best(located, is_chat)
         if not (guess := next((tier[0] for tier, is_likely in tiers if tier and is_likely), None)):
+            if is_chat:
+                raise InputError(f"{self._file}: no message names an image file. Export the chat with its photos.")
             raise InputError(
                 f"{self._file}: no column names the images. Its columns are {columns.listed(self._names)}. "
                 "Choose one with --column image=NAME."
@@ -94,10 +96,12 @@ class ImageSearch:
         if is_chat:  # a message's id and name are no image's
             return [(local or web, True)]
         # Where a column plainly names files that are not here, a task's number must not lead to another image.
-        is_plain = len(set(local) - set(id)) == 1 or set(named) & set(local) or columns.is_tool_export(self._names)
+        is_plain = files and (len(set(local) - set(id)) == 1 or set(named) & set(local))
         first = [name for name in named if name in local or not files]
         tiers = [(first, True), (local, True), ([name for name in named if name not in web], True)]
-        if is_plain and files:
+        if self._is_export:
+            return [*tiers, (web, True), ([name for name in id if name != "id"], True)]
+        if is_plain:
             return [*tiers, (web, True)]
         spare = [name for name in self._names if name not in {*self._roles.values(), *files}]
         unique = [n for n in spare if len(cells := [cell for cell, _ in self._sample(n)]) == len(set(cells)) > 0]
@@ -114,9 +118,11 @@ class ImageSearch:
         folders = self._nearest(files)
         finder = ImageFinder(folders[0] if folders else self._images or self._folder)
         found = finder.found(files) if folders else {}
-        if len(found) < len(set(files)) and (local := [one for one in files if not found or "://" not in one[0]]):
+        by_split = self._is_export and "split" in self._roles  # CVAT's subsets are folders, which may hold namesakes
+        local = [one for one in files if not found or "://" not in one[0]]
+        if local and (by_split or len(found) < len(set(files))):
             by_ending = self._by_ending(local)
-            if by_ending and by_ending.count_fitting(set(local)) > len(found):
+            if by_ending and by_ending.count_fitting(set(local)) >= max(1, len(found) + (not by_split)):
                 return Located(column, by_ending, by_ending.found(files))
         if not (found or len(files) < len(sample)) or (not is_likely and 2 * len(found) <= len(files)):
             return None

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from memesift.errors import ItemError
 from memesift.sources.image_decoding import SUFFIXES, has_image_suffix
@@ -80,6 +81,7 @@ class EndingFinder(ImageFinder):
         super().__init__(root)
         self._images = images
         self._claims: dict[str, dict[str, int]] = {}  # for each image, the paths that lead to it, and their fit
+        self._kept: set[tuple[str, ...]] = set()  # the beginnings of paths whose last folder is here too
 
     def _fitting(self, name: str, split: str | None) -> tuple[list[str], int]:
         return self._images.find(name, split) if looks_like_image(name) else ([], 0)
@@ -93,13 +95,16 @@ class EndingFinder(ImageFinder):
             fitting, fit = self._fitting(name, split)
             if len(fitting) == 1:
                 self._claims.setdefault(fitting[0], {})[fold("/".join(parts_of(name)))] = fit
+                self._kept.update([tuple(parts_of(name)[:-2])] if _is_in_same_folder(name, fitting[0]) else [])
 
     def find(self, name: str, split: str | None = None) -> Path:
         try:
             return super().find(name)
         except ItemError:
             fitting, fit = self._fitting(name, split)
-            if not fitting:
+            # Where `cats/2.png` is found in `cats`, `dogs/1.png` is missing, and not `cats/1.png`.
+            is_kept = len(parts := parts_of(name)) > 1 and tuple(parts[:-2]) in self._kept
+            if not fitting or (is_kept and not _is_in_same_folder(name, fitting[0])):
                 raise
         if len(fitting) > 1:
             raise ItemError(f"{name} could be any of {', '.join(sorted(fitting)[:5])} in {self.root}")
@@ -110,3 +115,8 @@ class EndingFinder(ImageFinder):
 
     def _is_file(self, path: Path) -> bool:
         return not path.is_dir()  # it may be an archive's member
+
+
+def _is_in_same_folder(written: str, own: str) -> bool:
+    folders = [fold(unquote(parts[-2])) for parts in map(parts_of, (written, own)) if len(parts) > 1]
+    return len(folders) == 2 and folders[0] == folders[1]

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from memesift.errors import InputError
 from memesift.sources import columns, labels
 from memesift.sources.labels import Ballot, Votes
 from memesift.sources.rows import Row
@@ -27,11 +28,14 @@ class LabelColumn:
     is_one_hot: bool = False  # the members' names are the labels
     judged_by: frozenset[str] = frozenset()  # one-hot columns, of which a row with a label has one set
     unjudged_by: frozenset[str] = frozenset()  # columns such as `Unlabeled`
+    are_tags: bool = False  # a labelling tool's, where a repeated word is no second vote
     is_guess: bool = False  # taken for its values, and not for a name that says so
 
     @property
     def is_plain(self) -> bool:
-        return self.members == {self.name} and not (self.is_one_hot or self.judged_by or self.unjudged_by)
+        return self.members == {self.name} and not (
+            self.is_one_hot or self.judged_by or self.unjudged_by or self.are_tags
+        )
 
     def ballots(self, row: Row) -> dict[str, Ballot]:
         """By annotation, such as `annotations.0`. A row that is not divided into annotations has only the key ""."""
@@ -46,10 +50,14 @@ class LabelColumn:
             if cell := row.cells.get(column, "").strip():
                 annotation = _annotation_of(column, row) if "." in column else ""
                 found[annotation] = (*found.get(annotation, ()), *labels.items(cell, self.positive))
-        return found
+        return {key: _once(ballot) for key, ballot in found.items()} if self.are_tags else found
 
     def votes(self, row: Row) -> Votes:
         return tuple(self.ballots(row).values())
+
+
+def _once(ballot: Ballot) -> Ballot:
+    return ballot if any(value[-1].isdigit() for value in ballot) else tuple(dict.fromkeys(ballot))
 
 
 def _is_set(row: Row, column: str) -> bool:
@@ -83,8 +91,10 @@ def find_label_column(
 ) -> LabelColumn | None:
     """`rows` are a sample."""
 
+    is_export = columns.is_tool_export(names)
+
     def column(name: str, *, is_guess: bool = False) -> LabelColumn:
-        return LabelColumn(name, columns.members(name, names), tuple(positive), is_guess=is_guess)
+        return LabelColumn(name, columns.members(name, names), tuple(positive), are_tags=is_export, is_guess=is_guess)
 
     named = column(roles["label"]) if "label" in roles else None
     if is_chosen or "decided_by" in names:  # a job's results hold a model's words, and their rows' old labels
@@ -97,10 +107,37 @@ def find_label_column(
         lists_classes = file.name == "_classes.csv"  # Roboflow's
         named = _one_hot([name for name in flags if name not in marks], named, positive, lists_classes) or named
     families = [name for name in dict.fromkeys(map(columns.family, free)) if not _BOOKKEEPING.fullmatch(name)]
-    if columns.is_tool_export(names) and (answers := [name for name in families if name.startswith("annotations.")]):
-        families, named = answers, column(answers[0]) if len(answers) == 1 else None  # they outdate an imported label
-    found = named or _by_values([column(name, is_guess=True) for name in families], rows, positive)
-    return found and replace(found, unjudged_by=marks)
+    guesses = [column(name, is_guess=True) for name in families]
+    if is_export and not (named and (named.is_one_hot or named.judged_by)):
+        named = _answer(file, [one for one in guesses if not named or one.name != named.name], named, rows, positive)
+    found = named or _by_values(guesses, rows, positive)
+    if found is None or columns.plain(found.name) in ("label", "labels"):
+        return found
+    return replace(found, unjudged_by=marks)
+
+
+def _answer(
+    file: Path, others: list[LabelColumn], named: LabelColumn | None, rows: Sequence[Row], positive: Sequence[str]
+) -> LabelColumn | None:
+    """Of a labelling tool's columns. The raters' answer outdates a label that was imported with the task."""
+    cells = ((name, cell, row) for row in rows for name, cell in row.cells.items())
+    typed = {row.cells.get(name.removesuffix("type") + "from_name") for name, cell, row in cells if cell == "textarea"}
+    others = [one for one in others if _last(one) not in typed]
+    if answers := [one for one in others if one.name.startswith(("annotations.", "tag."))]:
+        by_name = [one for one in answers if columns.plain(_last(one)) in columns.VERDICTS]
+        found = by_name[0] if len(by_name) == 1 else _by_values(answers, rows, positive)
+        is_sole = len(answers) == 1 and (not named or columns.plain(_last(answers[0])) in {*_WEAK_NAMES, "label"})
+        return found or (answers[0] if is_sole else named)
+    rival = named and _by_values(others, rows, positive, by_name=False)  # a CSV doesn't say which is the answer
+    if named and rival and columns.plain(rival.name) not in _WEAK_NAMES:
+        raise InputError(
+            f"{file}: both `{named.name}` and `{rival.name}` hold labels. Choose, as in --column label={rival.name}."
+        )
+    return rival or named
+
+
+def _last(column: LabelColumn) -> str:
+    return column.name.rpartition(".")[2]
 
 
 def _is_yes_or_no(column: str, rows: Sequence[Row]) -> bool:
@@ -123,14 +160,14 @@ def _one_hot(
     return LabelColumn(", ".join(flags), frozenset(flags), is_one_hot=True, judged_by=judged_by, is_guess=not is_named)
 
 
-def _by_values(candidates: Sequence[LabelColumn], rows: Sequence[Row], positive: Sequence[str]) -> LabelColumn | None:
+def _by_values(
+    candidates: list[LabelColumn], rows: Sequence[Row], positive: Sequence[str], *, by_name: bool = True
+) -> LabelColumn | None:
     """The only column that holds a word of `positive` or for the negative class. Else the only one of a likely name."""
     wanted = {word for word in map(labels.spelling, positive) if not word[-1:].isdigit()}
-
-    def is_telling(one: LabelColumn) -> bool:
-        values = {value for row in rows for ballot in one.votes(row) for value in ballot if len(value) < 100}
-        return any(labels.spelling(value) in wanted or labels.class_of(value) == 0 for value in values)
-
-    telling = list(filter(is_telling, candidates))
-    likely = [one for one in telling or candidates if columns.plain(one.name) in _WEAK_NAMES]
+    values = {one: {v for row in rows for cast in one.votes(row) for v in cast if len(v) < 100} for one in candidates}
+    classes = {one: set(map(labels.class_of, own)) for one, own in values.items()}
+    telling = [one for one in candidates if 0 in classes[one] or wanted & set(map(labels.spelling, values[one]))]
+    telling += [one for one in candidates if telling and one not in telling and classes[one] == {1}]  # another rater's
+    likely = [one for one in telling or candidates * by_name if columns.plain(one.name) in _WEAK_NAMES]
     return next((found[0] for found in (telling, likely) if len(found) == 1), None)

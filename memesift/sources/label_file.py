@@ -19,7 +19,7 @@ from memesift.sources.rows import Row, Table
 
 _SAMPLE = 50
 MAX_LABELS = 10_000
-_SENDERS = {"from", "from id", "sender", "sender name", "actor", "author name", "object attributedto"}
+_SENDERS = {"from", "from id", "sender", "sender name", "actor", "author name", "object attributedto", "user"}
 
 
 class LabelFile(RowMapper):
@@ -85,17 +85,21 @@ class LabelFile(RowMapper):
     def _fit_roles(self) -> None:
         """What a name means in a chat or a labelling tool."""
         names, roles = self.table.columns, dict(self.roles)
-        if self.table.section is not None:
-            has_senders = bool(_SENDERS & set(map(columns.plain, names)))
-            self.is_chat = has_senders or self.table.section.rpartition(".")[2] in ("messages", "orderedItems")
+        has_senders, section = bool(_SENDERS & set(map(columns.plain, names))), self.table.section
+        has_messages = has_senders and any(row.cells.get("type") in ("message", "Create") for row in self.sample)
+        is_listed = (section or "").rpartition(".")[2] in ("messages", "orderedItems")
+        if is_listed or (has_messages and (section is not None or roles.get("image") in (None, "file", "file_name"))):
+            self.is_chat = True
             words = next(filter(None, (columns.find(name, names) for name in ("content", "message"))), None)
             if "text" not in self.chosen and has_senders:  # else a harmless message would stand for the image's text
                 words = roles.pop("text", words)
-            if self.is_chat and words and "post" not in {*roles, *self.chosen} and words not in roles.values():
+            if words and "post" not in {*roles, *self.chosen} and words not in roles.values():
                 roles["post"] = words
                 self.remarks.append(
                     f"{self.path}: `{words}` is taken for the post beside the image, whose text OCR reads"
                 )
+        if self.path.name == "_classes.csv":  # Roboflow's, where a class may be called `text`
+            roles = {role: name for role, name in roles.items() if role in ("image", "label", *self.chosen)}
         if self.table.is_xml and "tag.0.label" in names and "id" not in self.chosen:
             roles.pop("id", None)  # CVAT numbers each task's images from 0
         self.assign(names, roles)
@@ -117,7 +121,7 @@ class LabelFile(RowMapper):
         if guessed not in (None, located.column, self.roles.get("id")) and not self.is_chat:
             self.remarks.append(f"{self.path}: `{located.column}` names the images, since `{guessed}` leads to none")
         if isinstance(self.finder, EndingFinder):
-            self.finder.claim((name, self.cell(row, "split")) for row in self.rows() for name in self.image_names(row))
+            self.finder.claim((name, self.split_of(row)) for row in self.rows() for name in self.image_names(row))
             moved = [(name, path) for (name, _), path in located.found.items() if path != self.finder.root / name]
             for name, path in moved[:1] if members is None else ():
                 self.remarks.append(f"{self.path}: its images were found by their paths' endings: {name} is {path}")

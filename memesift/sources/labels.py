@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
@@ -16,8 +17,9 @@ _POSITIVE = re.compile(rf"1|true|yes|y|block|((somewhat|partially|slightly|very|
 _NEGATIVE = re.compile(rf"0|false|no|n|allow|harmless|benign|(not|non|no) ?{_BAD}")
 _EMPTY = re.compile(r"na|n a|nan|null")
 _NOT_JUDGED = re.compile(
-    r"-1|\?+|-+|no ?labels?|(un|not )(labell?ed|judged|annotated|reviewed|rated|sorted|sure|decided)( yet)?"
-    r"|unknown|unclear|skip(ped)?|pending|to ?do|tbd|to (label|review)"
+    r"-1|-100|\?+|-+|no ?labels?|unknown|unclear|skip(ped)?|pending|to ?do|tbd|to (label|review)|not a meme"
+    r"|(un|not )(labell?ed|judged|annotated|reviewed|rated|sorted|sure|decided|defined|checked|verified)( yet)?"
+    r"|(don ?t|do not) know|(can ?t|cannot) (tell|say|decide)"
 )
 _QUOTED = re.compile(r"""(?:"([^"]*)"|'([^']*)')(\s*:)?""")
 
@@ -60,7 +62,7 @@ def items(cell: str, positive: tuple[str, ...] = ()) -> Ballot:
         return (cell,)
     if cell[0] in "[{(" and cell[-1] in "]})":
         quoted = [double or single for double, single, is_key in _QUOTED.findall(cell) if not is_key]
-        parts = quoted or re.split(r"[,;]|(?<=[\d.])\s+(?=[-\d])", cell[1:-1])
+        parts = quoted or re.split(r"[,;]|(?<=[\d.])\s+(?=[-\d])", re.sub(r"[][{}]", "", _QUOTED.sub("", cell[1:-1])))
     else:
         parts = re.split(r"[,;|]", cell)
     return tuple(part.strip() for part in parts if part.strip())
@@ -76,11 +78,21 @@ def _majority(labels: Sequence[int | None]) -> int | None:
     return int(lead > 0) if lead else None
 
 
+def _repeated(ballot: Sequence[str]) -> list[str]:
+    counts = Counter(map(spelling, ballot))
+    return [value for value in ballot if counts[spelling(value)] > 1]
+
+
+def _is_one_hot(ballot: Ballot) -> bool:
+    return sorted(map(spelling, ballot)) == ["0"] * (len(ballot) - 1) + ["1"]
+
+
 class LabelMap:
     """What the labels of one job mean. It refuses to guess. `places` says where each row's labels first stand.
 
     With `positive`, every other value is 0. A list is tags, of which one positive is enough, or votes, of which the
-    majority counts. It is votes where its values contradict each other, or where any list repeats a value.
+    majority counts. It is votes where it contradicts itself or repeats a value. All lists are votes where most do
+    repeat one, or any repeats a positive one.
     """
 
     def __init__(self, places: Mapping[Votes, str], positive: Sequence[str]) -> None:
@@ -88,10 +100,17 @@ class LabelMap:
         ballots = {ballot: place for votes, place in reversed(list(places.items())) for ballot in votes}
         self._values = {value: to_binary(value, positive) for votes in places for ballot in votes for value in ballot}
         self._unjudged = {value for value, label in self._values.items() if label != 1 and is_unjudged(value)}
-        if {spelling(value) for value in self._values if not is_missing(value)} == {"-1", "1"}:
-            # These are a margin classifier's two classes, or a class and a mark. Only `positive` tells.
-            self._unjudged = {value for value in self._unjudged if spelling(value) != "-1"}
-        self._are_votes = any(len(set(map(spelling, ballot))) < len(ballot) for ballot in ballots)
+        if {spelling(value) for value in self._values if not is_missing(value)} in ({"-1", "1"}, {"-", "+"}):
+            # These are two classes, or a class and a mark. Only `positive` tells.
+            self._unjudged = set(filter(is_missing, self._unjudged))
+        lists = [ballot for ballot in ballots if len(ballot) > 1]
+        repeats = [_repeated(ballot) for ballot in lists]
+        self._are_votes = 2 * sum(map(bool, repeats)) > len(lists) or any(self._values[v] for r in repeats for v in r)
+        if len(lists) > 1 and not positive and all(map(_is_one_hot, lists)):
+            raise InputError(
+                f"{ballots[lists[-1]]}: every list of labels has one 1, so they may be classes or votes. Name the "
+                "positive class's place, as in --column label=labels.1, or count them as votes with --positive 1."
+            )
         for ballot in reversed(ballots):
             self._check(self._judged(ballot), ballots[ballot])
         self._labels = {votes: self._label(votes) for votes in places}
@@ -99,10 +118,15 @@ class LabelMap:
     def _judged(self, ballot: Ballot) -> list[str]:
         return [value for value in ballot if value not in self._unjudged]
 
+    def _is_votes(self, values: list[str]) -> bool:
+        return self._are_votes or bool(_repeated(values))
+
     def _check(self, values: list[str], place: str) -> None:
         """Beside a verdict, a word that is none is a tag, such as HarMeme's target. Among votes, it is one."""
         unsure = [value for value in values if self._values[value] is None]
-        is_tag = not self._are_votes and len(unsure) < len(values) and not any(v[-1].isdigit() for v in unsure)
+        repeats_verdict = any(self._values[value] is not None for value in _repeated(values))
+        is_vote = self._are_votes or repeats_verdict or any(value[-1].isdigit() for value in unsure)
+        is_tag = not is_vote and len(unsure) < len(values)
         if unsure and not is_tag:
             flags = [value for value, label in self._values.items() if label == 1] or unsure[:1]
             raise InputError(
@@ -114,7 +138,7 @@ class LabelMap:
 
     def _of_ballot(self, ballot: Ballot) -> int | None:
         values = self._judged(ballot)
-        if not self._are_votes and any(self._values[value] == 1 for value in values):
+        if not self._is_votes(values) and any(self._values[value] == 1 for value in values):
             values = [value for value in values if self._values[value] == 1 or verdict(value) == 0]
         return _majority([self._values[value] for value in values])
 
@@ -139,7 +163,7 @@ class LabelMap:
             notes.append(f"these values mean that a meme was not judged, so they give no label: {_listed(marks)}")
         cast = {votes: [v for ballot in votes for v in self._judged(ballot)] for votes in self._places}
         split = [votes for votes, values in cast.items() if {0, 1} <= set(map(self._values.get, values))]
-        if contested := [v for v in split if self._are_votes or len(v) > 1 or 0 in map(verdict, cast[v])]:
+        if contested := [v for v in split if self._is_votes(cast[v]) or len(v) > 1 or 0 in map(verdict, cast[v])]:
             notes.append(f"where a row's labels disagree, as at {self._places[contested[0]]}, the majority counts")
         if ties := [votes for votes in split if self._labels[votes] is None]:
             notes.append(f"a tie, as at {self._places[ties[0]]}, gives no label")

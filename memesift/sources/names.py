@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 _NUMBER = re.compile(r"\d{1,30}(?:[.,]0{1,2})?|\d{1,3}(?:,\d{3}){1,9}|\d(?:[.,]\d{1,25})?[eE]\+?[0-2]?\d", re.ASCII)
 _SPREADSHEET_DIGITS = 15
+_FEW = 32
 # Label Studio puts eight characters before an upload's name, and Roboflow a hash after it.
 _RENAMED = re.compile(r"(?:[0-9a-f]{8}-)?(.+?)(?:_([a-z]{3,4})\.rf\.[0-9a-z]{32}\.\w+)?")
 
@@ -34,7 +35,7 @@ def parts_of(written: str) -> list[str]:
     """Of a path or an address, without a query unless that holds the path, as in `/data/local-files/?d=img/a.png`."""
     path, _, query = written.strip().replace("\\", "/").partition("?")
     if inside := re.search(r"(?:^|&)(?:d|filepath)=([^&]+)", query):
-        path = inside[1]
+        path = re.sub("%5C|%2F", "/", inside[1], flags=re.IGNORECASE)
     elif query and not has_image_suffix(path):
         path = f"{path}?{query}"
     return [part for part in path.split("/") if part not in ("", ".")]
@@ -101,24 +102,42 @@ class Endings(Generic[T]):
         self._by_name: defaultdict[str, list[tuple[str, T]]] = defaultdict(list)
         for path, one in paths:
             self._by_name[_loose(path.rpartition("/")[2])].append((fold(path), one))
+        self._by_folder: dict[tuple[str, ...], defaultdict[str, list[tuple[str, T]]]] = {}
 
     @cached_property
     def _folders(self) -> set[str]:
         return {part for alike in self._by_name.values() for path, _ in alike for part in path.split("/")[:-1]}
 
-    def find(self, written: str, folder: str | None = None) -> tuple[list[T], int]:
-        """All that fit best, and how well. `folder` settles a tie, such as that between the splits' own `1.png`."""
+    def _namesakes(self, parts: list[str]) -> list[tuple[str, T]]:
+        """Where there are many, only those that share the most folders with the path."""
+        ending: tuple[str, ...] = (_loose(parts[-1]),)
+        alike = self._by_name.get(ending[0], [])
+        for folder in reversed(parts[:-1]) if len(alike) > _FEW else ():
+            if ending not in self._by_folder:
+                self._by_folder[ending] = groups = defaultdict(list)
+                for path, one in alike:
+                    groups["".join(path.split("/")[-len(ending) - 1 : -len(ending)])].append((path, one))
+            if folder not in self._by_folder[ending]:
+                break
+            alike, ending = self._by_folder[ending][folder], (*ending, folder)
+        return alike
+
+    def find(self, written: str, split: str | None = None) -> tuple[list[T], int]:
+        """All that fit best, and how well. `split` settles a tie, such as that between the splits' own `1.png`."""
         parts = [fold(unquote(part)) for part in parts_of(written)] or [""]
         names = fold(parts_of(written)[-1] if parts[-1] else ""), parts[-1]
         ranked: defaultdict[tuple[int, int, bool], list[T]] = defaultdict(list)
-        for path, one in self._by_name.get(_loose(parts[-1]), ()):
+        if len(alike := self._namesakes(parts)) > _FEW:
+            return [one for _, one in alike[:_FEW]], 0
+        for path, one in alike:
             *own, name = path.split("/")
             if (closeness := _closeness(names, name)) < (3 if "://" in written else 1):  # the web has many a `1.gif`
                 continue
             pairs = list(zip(reversed(parts[:-1]), reversed(own), strict=False))
             shared = next((count for count, pair in enumerate(pairs) if pair[0] != pair[1]), len(pairs))
-            if shared or not pairs or not self._contradict(*pairs[0]):
-                ranked[2 * shared + (parts[:-1] == own), closeness, fold(folder or "/") in own].append(one)
+            if shared or not pairs or not (self._contradict(*pairs[0]) or _is_other_split(split, own[-1])):
+                is_in_split = splits.canonical(split or "/") in map(splits.canonical, own)
+                ranked[2 * shared + (parts[:-1] == own), closeness, is_in_split].append(one)
         best = max(ranked, default=(0, 0, False))
         return ranked[best], 10 * best[0] + best[1]
 
@@ -128,7 +147,13 @@ class Endings(Generic[T]):
         classes = class_of(written), class_of(own)
         if None not in roles or None not in classes:
             return splits.role(written) != splits.role(own) or classes[0] != classes[1]
-        return written in self._folders and roles == classes == (None, None)
+        is_numbered_alike = re.sub(r"\d+", "0", written) == re.sub(r"\d+", "0", own)  # `batch1` and `batch2`
+        return (is_numbered_alike or written in self._folders) and roles == classes == (None, None)
+
+
+def _is_other_split(split: str | None, folder: str) -> bool:
+    roles = {splits.role(split or ""), splits.role(splits.from_folder_name(folder) or "")}
+    return roles == {"train", "test"}
 
 
 def _closeness(written: tuple[str, str], own: str) -> int:

@@ -145,12 +145,14 @@ class Opener:
             note = f"its words for its images are not used, since it may be an upload. To use them: {' '.join(said)}"
             self.notes += [] if any(note in other for other in self.notes) else [f"{file.path}: {note}"]
         file.assign(file.table.columns, {role: name for role, name in file.roles.items() if role not in roles})
+        file.table.needs_sidecars &= self._options.labelled or bool(self._options.columns)
         if not (self._options.labelled or self._options.needs_captions):
             file.keeps_captions = file.has_captions = False
 
     def _open_beside(self, holder: ImageFolder | LabelFile, named: set[Path]) -> None:
         paths = [path for path in beside.label_files_of(holder) if path.resolve() not in named]
-        unused = [path for path in paths if path.name not in beside.KNOWN_NAMES]
+        unused, failures = beside.without_download_logs([p for p in paths if p.name not in beside.KNOWN_NAMES])
+        self.notes += failures
         for path in (path for path in paths if path.name in beside.KNOWN_NAMES):
             try:
                 inside = PurePosixPath(path.relative_to(holder.path).as_posix())

@@ -69,8 +69,14 @@ class RowMapper:
         value = row.cells.get(self.roles.get(role, ""))
         return value and value.strip()
 
+    def split_of(self, row: Row) -> str | None:
+        """As the file has it."""
+        return self.cell(row, "split") or self._named_split
+
     def _items(self, row: Row, role: str) -> list[str]:
-        return [cell.strip() for name, cell in row.cells.items() if name in self._lists[role]]
+        own = [name for name in row.cells if name in self._lists[role]]
+        first = re.match(r"annotations\.\d+\.|", own[0] if own else "")[0]  # type: ignore[index]  # of several raters
+        return [row.cells[name].strip() for name in own if name.startswith(first)]
 
     def _words(self, row: Row, role: str) -> str | None:
         words = row.cells.get(self.roles.get(role, ""))
@@ -89,7 +95,8 @@ class RowMapper:
         if not self.is_chat:
             return names
         names = names or [row.cells[column].strip() for column in self.other_images if column in row.cells][:1]
-        return [name for name in names if has_image_suffix(name) or not re.search(r"\.\w{2,4}$", name)]  # no sounds
+        is_media = "media_type" in row.cells  # Telegram's, for sounds and videos
+        return [name for name in names if has_image_suffix(name) or not (is_media or re.search(r"\.\w{2,4}$", name))]
 
     def memes(self, row: Row, finder: ImageFinder, votes: Votes | None = None) -> Iterator[Meme | Problem]:
         """One for each of its images. `votes` take the place of its own."""
@@ -119,7 +126,7 @@ class RowMapper:
         if text and self.roles["text"] == "Translation":
             text = text.replace(" <sep> ", "\n").replace("<sep>", "\n")  # Multi3Hate's line break
         inside, split = row.image or (inline_image(name) if is_inline(name) else None), self.cell(row, "split")
-        image = inside.place if inside else finder.find(name, split)
+        image = inside.place if inside else finder.find(name, self.split_of(row))
         if id[0].isdigit() and (id == name or not id.isdecimal()) and not inside:
             id = next(iter(Numbers([(stem(image.name),) * 2]).find(id)), id)  # 8291.0 is 08291 again
         if self.id_root and not self.cell(row, "id") and image.is_relative_to(self.id_root):

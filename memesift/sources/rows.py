@@ -42,6 +42,7 @@ class Table:
 
     embeds = False  # whether rows bring their images along
     is_xml = False
+    needs_sidecars = True  # whether an image is rejected with its broken .json
     section: str | None = None  # where in a document the rows are
 
     def __init__(self, path: Path) -> None:
@@ -124,6 +125,7 @@ def _with_answers(annotation: Mapping[Any, Any]) -> Mapping[Any, Any]:
     answers: dict[str, list[Any]] = {}
     for one in annotation["result"]:
         if isinstance(one, dict) and isinstance(value := one.get("value"), dict):
+            value.pop("rle", None)  # a brush's mask, of thousands of numbers
             answer = value.get(str(one.get("type")), value.get("choices", value.get("text")))
             own = answers.setdefault(str(one.get("from_name") or "choice"), [])
             own += answer if isinstance(answer, list) else [answer] * (answer is not None)

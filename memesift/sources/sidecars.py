@@ -16,13 +16,17 @@ def sidecar_row(table: Table, number: int, sidecars: Mapping[str, str], image: E
     # img2dataset's .txt is the web page's description of the image, and not the text in it.
     cells = {name: sidecars[suffix] for suffix, name in ((".txt", "caption"), (".cls", "cls")) if suffix in sidecars}
     row = table.json_row(number, sidecars.get(".json", "{}"), image)
-    return table.row(number, cells | row.cells, image) if isinstance(row, Row) else row
+    if isinstance(row, Problem) and table.needs_sidecars:
+        return row
+    if isinstance(row, Problem) and not table.remarks:
+        table.remarks.append(f"{table.path}: passed over the .json of some images, like {image.name}: {row.cause}")
+    return table.row(number, cells | (row.cells if isinstance(row, Row) else {}), image)
 
 
 class Sidecars(Table):
     """Those in a folder. `images` gives the images that have a `.json` beside them."""
 
-    embeds = True
+    embeds, needs_sidecars = True, False
 
     def __init__(self, path: Path, images: Callable[[], Iterator[Path]]) -> None:
         super().__init__(path)

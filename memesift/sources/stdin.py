@@ -100,9 +100,9 @@ class StandardInput:
         mapper.assign(table.columns, roles)
         if self._positive is not None:
             is_chosen = "label" in self._chosen
-            column = find_label_column(self.path, table.columns, [row], roles, self._positive, is_chosen=is_chosen)
-            mapper.label_column = column = None if column and column.is_guess and not column.is_one_hot else column
             try:
+                column = find_label_column(self.path, table.columns, [row], roles, self._positive, is_chosen=is_chosen)
+                mapper.label_column = column = None if column and column.is_guess and not column.is_one_hot else column
                 mapper.labels = LabelMap({column.votes(row): ""} if column else {}, self._positive)
             except InputError as error:
                 id = mapper.cell(row, "id") or mapper.cell(row, "image")

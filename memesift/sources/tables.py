@@ -94,7 +94,7 @@ class TextTable(Table):
             if re.match(r"<(\?xml|[A-Za-z][\w:.-]*[\s>]|!)", self._start):
                 self._check_size(documents.MAX_DOCUMENT, "an XML document")
                 document, self.is_xml = documents.parse_xml(self.path), True
-            elif self._start.startswith("{") and not is_lines:
+            elif self._start.startswith("{") and (not is_lines or filled[0].strip() == "{"):
                 document = documents.parse_json(self._whole(documents.MAX_DOCUMENT, "a JSON object"))
             else:
                 return None
@@ -139,6 +139,9 @@ class TextTable(Table):
             )
         while names and not names[-1]:
             names.pop()
+        cells = delimited.fields_of("".join(self._first[index + 1 : index + 2]), delimiter)
+        if names and cells and not names[0] and "index" not in names and delimited.is_file_name(cells[0]):
+            names[0] = "index"  # pandas gives it no name
         self.name_columns(names, index + 1)
         lines.skip(index + 1)
         is_spaced = self._first[index].count(f"{delimiter} ") >= len(names) - 1  # as in `image, text, label`

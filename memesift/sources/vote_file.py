@@ -40,6 +40,7 @@ class VoteRow:
     rater: str | None = None
     vote: Vote | None = None  # None where the cell is empty
     is_task: bool = False  # whether `id` is a labelling tool's own number
+    split: str | None = None
 
 
 @dataclass(frozen=True)
@@ -88,8 +89,8 @@ class VoteFile:
             if columns.find(name, names) is None:
                 raise InputError(f"{path}: no column is called {name!r}. The columns are {columns.listed(names)}.")
         self._where = {columns.find(name, names) or "": value for name, value in where.items()}
-        self._is_task = file.is_tool_export and "id" not in file.chosen
         file.assign(names, roles := _roles(file))
+        self._is_task = file.is_tool_export and "id" not in file.chosen and roles.get("id") == "id"
         is_chosen = "label" in file.chosen or columns.plain(roles.get("label", "")) in _VOTE_COLUMNS
         column = find_label_column(path, names, file.sample, roles, positive, is_chosen=is_chosen)
         if column is None or not ({"id", "image"} & roles.keys() or file.table.embeds):
@@ -149,7 +150,8 @@ class VoteFile:
             named = str(file.path), row.line, id, image or None, digest(content) if content else None
             for rater, votes in (by_rater or {None: ()}).items():
                 vote = "not a meme" if _is_no_meme(votes) else _VOTES.get(self._labels[votes])
-                yield VoteRow(*named, file.cell(row, "dataset"), rater, vote, self._is_task or len(names) > 1)
+                is_task = self._is_task or len(names) > 1
+                yield VoteRow(*named, file.cell(row, "dataset"), rater, vote, is_task, file.split_of(row))
 
 
 def _is_no_meme(votes: Votes) -> bool:

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from memesift import splits
 from memesift.errors import ItemError
 from memesift.records import Meme
 from memesift.sources.image_decoding import has_image_suffix
@@ -9,6 +10,7 @@ from memesift.sources.names import Endings, Numbers, is_same_file_name, looks_li
 from memesift.store import Store
 
 Name = tuple[str, str]  # a dataset and an id
+_BY_TASK = "If the task's number is the meme's id, use --column id=id"
 
 
 class MemeLookup:
@@ -37,7 +39,9 @@ class MemeLookup:
             return exact
         return self._memes([name for name in self._numbers.find(id) if dataset in (None, name[0])])
 
-    def _with_image(self, image: str, image_hash: str | None, dataset: str | None) -> list[Meme]:
+    def _with_image(
+        self, image: str, image_hash: str | None, dataset: str | None, split: str | None = None
+    ) -> list[Meme]:
         same = self._store.memes.reading("image", [image_hash]) if image_hash else []
         if len(same := [meme for meme in same if dataset in (None, meme.dataset)]) == 1:
             return same
@@ -45,7 +49,7 @@ class MemeLookup:
             own = [(name, path) for name, path in self._all if dataset in (None, name[0])]
             # A store's own copy of an image has no name, but its id has.
             self._endings[dataset] = Endings((path if has_image_suffix(path) else name[1], name) for name, path in own)
-        named = self._memes(self._endings[dataset].find(image)[0])
+        named = self._memes(self._endings[dataset].find(image, split)[0])
         return [meme for meme in named if meme in same] or same or named
 
     def _memes(self, names: list[Name]) -> list[Meme]:
@@ -57,15 +61,28 @@ class MemeLookup:
         return _only(found, f"the id {id!r}", dataset)
 
     def by_both(
-        self, id: str | None, image: str | None, image_hash: str | None, dataset: str | None, *, is_task: bool
+        self,
+        id: str | None,
+        image: str | None,
+        image_hash: str | None,
+        dataset: str | None,
+        *,
+        is_task: bool,
+        split: str | None = None,
     ) -> Meme:
         """The two must agree, unless the id is a labelling tool's own number for the task."""
+        if id and split and self._with_id(in_split := f"{splits.canonical(split)}/{id}", dataset):
+            id = in_split  # as `embed` names it where another split has the id
         if id and not (image_hash or looks_like_image(image or "")):
+            if is_task and image:
+                return _only(self._with_id(image, dataset), f"the image {image!r}. {_BY_TASK}", dataset)
             return self.by_id(id, dataset)
         image = image or ""
         with_id = self._with_id(id, dataset) if id else [] if image_hash else self._with_id(image, dataset)
+        if split and not id and not image_hash:
+            with_id = self._with_id(f"{splits.canonical(split)}/{image}", dataset) or with_id
         agreeing = [meme for meme in with_id if not id or _is_image_of(meme, image, image_hash)]
-        with_image = agreeing or self._with_image(image, image_hash, dataset)
+        with_image = agreeing or self._with_image(image, image_hash, dataset, split)
         found = [meme for meme in with_id if meme in with_image] or with_image
         if with_id and not is_task and not any(meme in with_id for meme in found):
             meme = _only(with_id, f"the id {id!r}", dataset)
