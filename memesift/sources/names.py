@@ -114,7 +114,7 @@ class Endings(Generic[T]):
         alike = self._by_name.get(ending[0], [])
         for folder in reversed(parts[:-1]) if len(alike) > _FEW else ():
             if ending not in self._by_folder:
-                self._by_folder[ending] = groups = defaultdict(list)
+                groups = self._by_folder.setdefault(ending, defaultdict(list))
                 for path, one in alike:
                     groups["".join(path.split("/")[-len(ending) - 1 : -len(ending)])].append((path, one))
             if folder not in self._by_folder[ending]:
