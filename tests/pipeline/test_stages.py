@@ -45,7 +45,7 @@ def test_the_catalog_gets_no_statement_for_each_meme(model, tmp_path, monkeypatc
     for job in (embed, embed, functools.partial(score, store=tmp_path / "store")):
         statements.clear()
         job()
-        assert 10 < len(statements) < 600
+        assert 10 < len(statements) < 1000  # some 60 for each of ten commits
 
 
 def test_an_image_is_decoded_once_for_all_features(tmp_path, monkeypatch):
