@@ -11,9 +11,9 @@ demo: install
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-# Every dependency at its lower bound, in an environment of its own.
+# Every dependency at its lower bound, in an environment of its own. They use what others have deprecated since.
 test-oldest: $(VENV)-oldest.txt
-	$(MAKE) test VENV=$(VENV)-oldest CONSTRAINTS=$<
+	PYTEST_ADDOPTS='-W ignore::DeprecationWarning' $(MAKE) test VENV=$(VENV)-oldest CONSTRAINTS=$<
 
 $(VENV)-oldest.txt: pyproject.toml
 	grep -oE '"[a-z0-9-]+(\[[a-z]+\])?>=[0-9.]+' $< | sed -E 's/"|\[.*\]//g; s/>=/==/' > $@

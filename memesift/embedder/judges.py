@@ -109,13 +109,14 @@ class VisionJudge:
 
     def _answers(self, memes: Tensors, questions: Sequence[str], *, share: bool) -> Tensor:
         ids, answers = memes["input_ids"], []
-        cache = self._next_token(memes).cache if share else None
+        first = self._next_token(memes) if share else {}
+        cache = "cache" if "cache" in first else "past_key_values"  # as before transformers 5.24
         for question in questions:
             asked = ids.new_tensor(self._ids(question)).expand(len(ids), -1)
             tails = {"input_ids": asked, "attention_mask": torch.ones_like(asked)}
             tails |= {name: torch.zeros_like(asked) for name in memes if name.endswith("token_type_ids")}
             texts = {name: torch.cat([memes[name], tail], dim=1) for name, tail in tails.items()}
-            inputs = {**texts, "cache": copy.deepcopy(cache)} if share else {**memes, **texts}
+            inputs = {**texts, cache: copy.deepcopy(first[cache])} if share else {**memes, **texts}
             logits = self._next_token(inputs).logits[0]
             answers.append(logits[:, self._yes].logsumexp(dim=1) - logits[:, self._no].logsumexp(dim=1))
         return torch.stack(answers, dim=1)

@@ -97,6 +97,7 @@ def test_a_store_of_format_1_is_migrated_by_its_first_commit_and_not_by_reading(
     assert (contents(folder), memesift.Banks(store).list().banks[0].entries) == (expected["store"], 1)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")  # the scores show what holds
 @pytest.mark.parametrize(("copy", "head"), [(path.parents[1], path.name) for path in MODELS], indirect=["copy"])
 def test_a_model(copy, head):
     folder, expected = copy
