@@ -100,7 +100,7 @@ def without_download_logs(files: Sequence[Path]) -> tuple[list[Path], list[str]]
         others += [] if rows and all("status" in row.cells for row in rows) else [file]
         for row in (row for row in rows if row.cells.get("status", "").startswith("failed")):
             failed, example = failed + 1, example or f"{file}:{row.line}: {row.cells.get('error_message', '')[:200]}"
-    return others, [f"{failed:,} rows have no image, since their downloads failed, as at {example}"] * bool(failed)
+    return others, [f"failed downloads, which have no image: {failed:,}, as at {example}"] * bool(failed)
 
 
 def unused_note(holder: Path, files: Sequence[Path]) -> list[str]:

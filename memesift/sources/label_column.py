@@ -12,10 +12,6 @@ from memesift.sources.rows import Row
 
 _WEAK_NAMES = {"choice", "choices", "tag", "tags", "tag label", "class", "category", "verdict", "annotations label"}
 # What labelling tools write beside the answers.
-_BOOKKEEPING = re.compile(
-    r"annotations\.(id|result|completed_by|was_cancelled|ground_truth|\w+_at|lead_time|prediction|\w+_count|"
-    r"unique_id|\w+_id|last_\w+|bulk_created|task|project|updated_by|parent_\w+|reviews|history)(\..*)?"
-)
 _ANNOTATION = re.compile(r"(.+?\.\d+)\.")
 _DUMMY = re.compile(r"(label|class|category)[_= ]", re.IGNORECASE)  # as `pandas.get_dummies` names its columns
 
@@ -106,7 +102,7 @@ def find_label_column(
     if not named or columns.plain(named.name) in columns.VERDICTS:
         lists_classes = file.name == "_classes.csv"  # Roboflow's
         named = _one_hot([name for name in flags if name not in marks], named, positive, lists_classes) or named
-    families = [name for name in dict.fromkeys(map(columns.family, free)) if not _BOOKKEEPING.fullmatch(name)]
+    families = [name for name in dict.fromkeys(map(columns.family, free)) if not columns.BOOKKEEPING.fullmatch(name)]
     guesses = [column(name, is_guess=True) for name in families]
     if is_export and not (named and (named.is_one_hot or named.judged_by)):
         named = _answer(file, [one for one in guesses if not named or one.name != named.name], named, rows, positive)

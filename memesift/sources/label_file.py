@@ -161,10 +161,10 @@ class LabelFile(RowMapper):
         return places
 
     def spare_columns(self) -> list[str]:
-        """Those without a role. A list counts as one."""
+        """Those without a role. A list counts as one, and a tool's own records as none."""
         used = {*self.roles.values(), *self.other_images, *(self.label_column.members if self.label_column else ())}
         spare = (name for name in self.table.columns if not {name, columns.family(name)} & used)
-        return list(dict.fromkeys(map(columns.family, spare)))
+        return [name for name in dict.fromkeys(map(columns.family, spare)) if not columns.BOOKKEEPING.fullmatch(name)]
 
     def drop_labels(self) -> None:
         self.label_column, self._annotations = None, {}

@@ -269,13 +269,14 @@ class Opener:
                 f"{described[0].path}: a sample's .txt counts as its caption, and OCR reads the image. "
                 "If the .txt is the meme's own text, use --column text=caption."
             )
+        lacking: dict[tuple[str, str], str] = {}  # once for a dataset, however many its shards
         for file in (file for file in files if file not in shards and not file.is_chat):
             spare = file.spare_columns()
             for role in ("text", "label") if self._options.labelled else ("text",):
                 if spare and not any(role in other.roles for other in files if other.dataset == file.dataset):
                     advice = f"If it is among {columns.listed(spare)}, use --column {role}=NAME."
-                    notes.append(f"{file.path}: no {role} column. {advice}")
-        return notes
+                    lacking.setdefault((file.dataset, role), f"{file.path}: no {role} column. {advice}")
+        return [*notes, *lacking.values()]
 
 
 def _overlap(one: Path, other: Path) -> bool:

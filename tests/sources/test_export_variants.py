@@ -226,7 +226,7 @@ def test_failed_downloads_beside_a_shard_are_counted(tmp_path, output):
     failed = {"key": "9", "status": "failed_to_download", "error_message": "HTTP Error 404"}
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist([failed]), folder / "00000.parquet")
     memes, notes = read(folder)
-    assert (len(memes), "1 rows have no image" in notes, "HTTP Error 404" in notes) == (4, True, True)
+    assert (len(memes), "have no image: 1," in notes, "HTTP Error 404" in notes) == (4, True, True)
 
 
 def test_a_line_that_only_happens_to_be_utf8_is_shown(rows, tmp_path):

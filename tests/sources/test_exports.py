@@ -143,6 +143,20 @@ def test_img2datasets_failed_rows_give_its_own_cause(tmp_path):
     assert (problem.id, problem.cause) == ("1", "has no image, since it failed to download: HTTP Error 404: Not Found")
 
 
+def test_a_missing_text_column_is_noted_once_and_without_a_tools_records(tmp_path):
+    image = square(tmp_path / "a.png")
+    (shards := tmp_path / "shards").mkdir()
+    for number in range(3):
+        table = pyarrow.Table.from_pylist([{"jpg": image.read_bytes(), "label": 1, "words": "hi"}])
+        pyarrow.parquet.write_table(table, shards / f"{number}.parquet")
+    answer = {"type": "choices", "from_name": "choice", "value": {"choices": ["hateful"]}}
+    task = {"id": 1, "data": {"image": "a.png", "words": "hi"}, "annotations": [{"lead_time": 2, "result": [answer]}]}
+    write(tasks := tmp_path / "tasks.json", [task])
+    for source, spare in ((shards, "words"), (tasks, "data.words")):
+        (note,) = (note for note in memesift.preview(source).notes if "no text column" in note)
+        assert f"among {spare}, use" in note
+
+
 def test_a_hub_dataset_is_named_after_its_repository(tmp_path):
     (folder := tmp_path / "pets" / "data").mkdir(parents=True)
     table = pyarrow.Table.from_pylist([{"image": square(tmp_path / "a.png").read_bytes()}])
