@@ -93,14 +93,24 @@ def without_download_logs(files: Sequence[Path]) -> tuple[list[Path], list[str]]
     others, failed, example = [], 0, ""
     for file in files:
         has_shard = file.suffix == ".parquet" and (file.with_suffix(".tar").is_file() or file.with_suffix("").is_dir())
-        try:
-            rows = [row for row in open_table(file, lambda _: False) if isinstance(row, Row)] if has_shard else []
-        except InputError:
-            rows = []
-        others += [] if rows and all("status" in row.cells for row in rows) else [file]
-        for row in (row for row in rows if row.cells.get("status", "").startswith("failed")):
-            failed, example = failed + 1, example or f"{file}:{row.line}: {row.cells.get('error_message', '')[:200]}"
+        is_log, failures = _read_download_log(file) if has_shard else (False, [])
+        if not is_log:
+            others.append(file)
+        failed, example = failed + len(failures), example or next(iter(failures), "")
     return others, [f"failed downloads, which have no image: {failed:,}, as at {example}"] * bool(failed)
+
+
+def _read_download_log(file: Path) -> tuple[bool, list[str]]:
+    """Whether every row has a status, and the failures. No row is kept, since the file may be a shard of images."""
+    has_status, failures = set(), []
+    try:
+        for row in (row for row in open_table(file, lambda _: False) if isinstance(row, Row)):
+            has_status.add("status" in row.cells)
+            if row.cells.get("status", "").startswith("failed"):
+                failures.append(f"{file}:{row.line}: {row.cells.get('error_message', '')[:200]}")
+    except InputError:
+        return False, []
+    return has_status == {True}, failures
 
 
 def unused_note(holder: Path, files: Sequence[Path]) -> list[str]:

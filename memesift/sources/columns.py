@@ -20,7 +20,7 @@ ROLES = (*_NAMES, "rows")  # the last is a list in a JSON object
 # A column named after what it labels is the label only if it has no rival.
 VERDICTS = {"abusive", "hate", "hateful", "is hateful", "hatespeech", "harmful", "misogynous", "offensive", "toxic"}
 RATERS = ("rater", "rater id", "annotator", "annotator id", "completed by", "reviewer", "moderator", "worker id")
-BOOKKEEPING = re.compile(  # Label Studio's
+BOOKKEEPING = re.compile(  # what Label Studio writes beside the answers
     r"annotations\.(id|result|completed_by|was_cancelled|ground_truth|\w+_at|lead_time|prediction|\w+_count|"
     r"unique_id|\w+_id|last_\w+|bulk_created|task|project|updated_by|parent_\w+|reviews|history)(\..*)?"
 )

@@ -11,7 +11,6 @@ from memesift.sources.labels import Ballot, Votes
 from memesift.sources.rows import Row
 
 _WEAK_NAMES = {"choice", "choices", "tag", "tags", "tag label", "class", "category", "verdict", "annotations label"}
-# What labelling tools write beside the answers.
 _ANNOTATION = re.compile(r"(.+?\.\d+)\.")
 _DUMMY = re.compile(r"(label|class|category)[_= ]", re.IGNORECASE)  # as `pandas.get_dummies` names its columns
 

@@ -75,8 +75,9 @@ class RowMapper:
 
     def _items(self, row: Row, role: str) -> list[str]:
         own = [name for name in row.cells if name in self._lists[role]]
-        first = re.match(r"annotations\.\d+\.|", own[0] if own else "")[0]  # type: ignore[index]  # of several raters
-        return [row.cells[name].strip() for name in own if name.startswith(first)]
+        if own and (first_rater := re.match(r"annotations\.\d+\.", own[0])):
+            own = [name for name in own if name.startswith(first_rater[0])]
+        return [row.cells[name].strip() for name in own]
 
     def _words(self, row: Row, role: str) -> str | None:
         words = row.cells.get(self.roles.get(role, ""))
