@@ -12,11 +12,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from bench import common
+from memesift._core.records import Array
 from memesift.heads.evaluation.cross_validation import cross_validate
 from memesift.heads.evaluation.folds import grouped_folds
 from memesift.heads.evaluation.metrics import bootstrap
 from memesift.heads.registry import clone_with, named_heads
-from memesift.records import Array
 
 SEEDS = range(100, 110)  # none of which was used while the heads were designed
 ROWS = [

@@ -19,8 +19,8 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 import memesift
 from bench import common
 from bench.frames import FRAMES, Frame
-from memesift.banks.matching import PDQ_DISTANCE
 from memesift.embedder.pdq_hash import pdq
+from memesift.moderation.banks.matching import PDQ_DISTANCE
 from memesift.store import Store
 
 Edit = Callable[[Image.Image, random.Random], Image.Image]

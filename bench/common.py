@@ -19,13 +19,13 @@ import numpy as np
 from PIL import Image
 from scipy.stats import binomtest
 
-from memesift.embedder.probes import probes
+from memesift._core.records import Array, l2_normalise
+from memesift.embedder.runtime.probes import probes
 from memesift.heads.evaluation import cross_validation
 from memesift.heads.evaluation.metrics import bootstrap, interval
 from memesift.heads.head import FeatureContext, Head, Inputs
 from memesift.heads.registry import clone_with, make_head
 from memesift.pipeline.training import examples, feature_selection, selection
-from memesift.records import Array, l2_normalise
 from memesift.store import Store
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -165,7 +165,7 @@ def stages(report: Any) -> str:
 def hardware(device: str = "cpu") -> str:
     import torch
 
-    from memesift.embedder.devices import cpu_features
+    from memesift.embedder.runtime.devices import cpu_features
 
     cpu = cpu_features()
     bfloat16 = "with" if cpu.get("avx512_bf16") else "without"

@@ -27,11 +27,12 @@ from PIL import Image
 from sentence_transformers import SentenceTransformer
 
 from bench import common, random_checkpoints
-from memesift.embedder import checkpoints, devices
+from memesift._core.records import Array, l2_normalise
+from memesift.embedder import checkpoints
 from memesift.embedder.registry import identify
+from memesift.embedder.runtime import devices
 from memesift.pipeline.demo import draw
-from memesift.pipeline.extraction.cached import read_inputs
-from memesift.records import Array, l2_normalise
+from memesift.pipeline.engine.cached import read_inputs
 from memesift.store import Store
 
 Rows = list[dict[str, Any]]

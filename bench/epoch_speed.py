@@ -19,10 +19,10 @@ import numpy as np
 from bench import common, random_checkpoints
 from bench.embed_speed import harmeme
 from bench.papers import MINILM, SIGLIP2
-from memesift.heads.fine_tuned.trainer import Trainer
 from memesift.heads.head import FeatureContext
 from memesift.heads.registry import make_head
-from memesift.pipeline.extraction import cached
+from memesift.papers.heads.trainer import Trainer
+from memesift.pipeline.engine import cached
 from memesift.pipeline.training import feature_selection
 from memesift.pipeline.training.initialisation import fit_options, init_head
 from memesift.store import Store

@@ -21,12 +21,12 @@ from PIL import Image
 
 import memesift
 from bench import common
+from memesift._core.records import Array
 from memesift.embedder.runner import Runner
 from memesift.heads.model import Model
 from memesift.pipeline.attribution.explainer import Explainer, Explanation
 from memesift.pipeline.attribution.instance import Instance, Perturbations
 from memesift.pipeline.training import selection
-from memesift.records import Array
 from memesift.store import Store
 
 CONTROLS = 4

@@ -10,14 +10,14 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from bench import common
+from memesift._core.records import l2_normalise
 from memesift.embedder import registry
 from memesift.embedder.runner import Runner
 from memesift.heads.evaluation import cross_validation
 from memesift.heads.evaluation.folds import grouped_folds
 from memesift.heads.head import take
-from memesift.pipeline.extraction.cached import read_inputs
-from memesift.pipeline.extraction.extractor import extract
-from memesift.records import l2_normalise
+from memesift.pipeline.engine.cached import read_inputs
+from memesift.pipeline.engine.extractor import extract
 from memesift.store import Store
 
 

@@ -21,7 +21,7 @@ from rapidocr import RapidOCR
 from bench import common
 from bench.ocr_errors import letters
 from memesift.embedder import registry
-from memesift.pipeline.extraction.feature_specs import ocr_identity
+from memesift.pipeline.engine.feature_specs import ocr_identity
 from memesift.sources import image_decoding
 
 

@@ -23,11 +23,11 @@ from sentence_transformers import SentenceTransformer
 
 from bench import common
 from bench.embed_speed import harmeme
+from memesift._core.records import Array, Identity, Meme
 from memesift.embedder import checkpoints, registry
 from memesift.embedder.runner import Runner
 from memesift.heads.model import Model
-from memesift.pipeline.extraction.extractor import extract
-from memesift.records import Array, Identity, Meme
+from memesift.pipeline.engine.extractor import extract
 
 Way = Callable[[Sequence[Path]], object]
 

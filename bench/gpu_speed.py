@@ -21,7 +21,8 @@ import torch
 import transformers
 
 from bench import common, loops, random_checkpoints
-from memesift.embedder import devices, registry
+from memesift.embedder import registry
+from memesift.embedder.runtime import devices
 
 
 def bare_rates(folder: Path, device: str, batches: int) -> dict[str, float]:

@@ -18,9 +18,9 @@ import numpy as np
 from PIL import Image
 
 from bench import common
+from memesift._core.records import Meme, Value, digest, l2_normalise
 from memesift.embedder.registry import encoder_of
-from memesift.pipeline.extraction.cached import read_inputs
-from memesift.records import Meme, Value, digest, l2_normalise
+from memesift.pipeline.engine.cached import read_inputs
 from memesift.store import Store
 
 # A child's peak memory starts from its parent's, so each command runs below a small process.

@@ -22,10 +22,10 @@ from sklearn.datasets import load_sample_images
 
 from bench import common
 from bench.ocr_errors import letters
+from memesift._core.records import Array, Value
 from memesift.embedder.inpaint import inpaint, text_mask
 from memesift.embedder.runner import Runner
-from memesift.pipeline.extraction.feature_specs import ocr_identity
-from memesift.records import Array, Value
+from memesift.pipeline.engine.feature_specs import ocr_identity
 from memesift.sources import image_decoding
 
 LINES = ["WHEN THE KETTLE BOILS", "AND NOBODY WANTS TEA", "ONE MORE CHAPTER", "THEN STRAIGHT TO BED", "MONDAY AGAIN"]

@@ -12,12 +12,12 @@ from sklearn.metrics import roc_auc_score
 
 from bench import common
 from bench.learning_curve import margin
+from memesift._core.records import Array
 from memesift.heads import active_learning
 from memesift.heads.evaluation import cross_validation
 from memesift.heads.evaluation.folds import grouped_folds
 from memesift.heads.head import take
-from memesift.pipeline.review.queues import BATCH
-from memesift.records import Array
+from memesift.moderation.review.queues import BATCH
 
 SEEDS = range(300, 320)
 LABELS = 250

@@ -21,7 +21,7 @@ from PIL import Image
 import memesift
 from bench import common
 from memesift.embedder import checkpoints, registry
-from memesift.service.server import application
+from memesift.moderation.service.server import application
 
 
 def stub() -> None:

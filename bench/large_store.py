@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from memesift.records import Array, Identity, Meme, Value, digest, l2_normalise
+from memesift._core.records import Array, Identity, Meme, Value, digest, l2_normalise
 
 IMAGE = Identity("image", "vector", "image", "generated", "generated", decoder_version=1)
 QUERIES, BATCH = 200, 8192
@@ -76,7 +76,7 @@ def truth(count: int) -> dict[str, Array]:
 def searches(folder: Path) -> None:
     began = time.perf_counter()
     from memesift.embedder.runner import Runner
-    from memesift.pipeline.scoring.neighbours import near
+    from memesift.pipeline.neighbours import near
     from memesift.store import Store
     from memesift.store.find import by_id
 

@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
 
 from bench import common
+from memesift._core.records import Array
 from memesift.heads.evaluation.folds import grouped_folds
 from memesift.heads.head import take
-from memesift.records import Array
 
 SEEDS = range(200, 220)
 COUNTS = (10, 20, 50, 100, 200, 400, 800, 1500)

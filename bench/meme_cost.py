@@ -26,8 +26,8 @@ def stub() -> None:
     """In whichever memesift is first on the path."""
     import numpy as np
 
+    from memesift._core.records import Value
     from memesift.embedder import checkpoints, registry
-    from memesift.records import Value
     from memesift.sources import layout
 
     is_release_1 = not hasattr(registry, "encoder_of")
@@ -54,7 +54,7 @@ def stub() -> None:
         return SimpleNamespace(batch_size=128, prepare=bool, encode=lambda b: [*map(Value, vectors(identity, len(b)))])
 
     if not is_release_1:
-        from memesift.pipeline.extraction.workers import Workers
+        from memesift.pipeline.engine.workers import Workers
 
         Workers.start_processes = lambda self: None
     checkpoints.resolve, registry.load = lambda name: (name, "stub"), load

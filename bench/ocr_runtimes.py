@@ -14,11 +14,11 @@ from rapidfuzz.distance import Levenshtein
 
 from bench import common
 from bench.ocr_errors import letters, printed_texts
-from memesift.embedder import devices
 from memesift.embedder.ocr import networks
 from memesift.embedder.ocr.torch_networks import TorchNetworks
 from memesift.embedder.runner import Runner
-from memesift.pipeline.extraction.feature_specs import ocr_identity
+from memesift.embedder.runtime import devices
+from memesift.pipeline.engine.feature_specs import ocr_identity
 
 
 def main() -> bool:

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import memesift
 from bench import common
-from memesift import splits
+from memesift._core import splits
+from memesift._core.records import digest
 from memesift.heads.model import Model
-from memesift.records import digest
 
 NGUYEN = "best test epoch, 1,000 balanced memes"
 BADOUR = "their own 80% split"

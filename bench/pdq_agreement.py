@@ -14,9 +14,9 @@ import numpy as np
 from PIL import Image
 
 from bench import common
+from memesift._core.records import Array
 from memesift.embedder.pdq_hash import dihedral_pdq, pdq
 from memesift.embedder.preprocessing import Shrink
-from memesift.records import Array
 
 SIDES = [1, 4, 5, 6, 63, 64, 65, 127, 128, 129, 255, 256, 257, 1024]
 

@@ -18,10 +18,10 @@ from PIL import Image, ImageDraw, ImageFont
 from rapidfuzz import fuzz
 
 from bench import common
-from memesift.banks.text_similarity import letters
 from memesift.embedder import registry
-from memesift.embedder.probes import probes
-from memesift.pipeline.extraction.feature_specs import ocr_identity
+from memesift.embedder.runtime.probes import probes
+from memesift.moderation.banks.text_similarity import letters
+from memesift.pipeline.engine.feature_specs import ocr_identity
 from memesift.sources import image_decoding
 
 SENTENCES = (

@@ -15,9 +15,9 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 from scipy.stats import binomtest
 
 from bench import common
+from memesift._core.records import Value
 from memesift.embedder.runner import Runner
-from memesift.pipeline.extraction.feature_specs import ocr_identity
-from memesift.records import Value
+from memesift.pipeline.engine.feature_specs import ocr_identity
 from memesift.sources import image_decoding
 
 PHRASES = {

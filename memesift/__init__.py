@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-from memesift.errors import InputError, MemesiftError
+from memesift._core.errors import InputError, MemesiftError
 
 if TYPE_CHECKING:
     from memesift.embedder.encoder import Encoder
@@ -20,25 +20,25 @@ if TYPE_CHECKING:
     from memesift.heads.contract import check_head
     from memesift.heads.head import Head
     from memesift.heads.registry import register_head
+    from memesift.moderation.bank import Banks
+    from memesift.moderation.explain import explain
+    from memesift.moderation.score import score, write_scores
+    from memesift.moderation.scoring.scorer import Scorer
     from memesift.pipeline.attribution.whole_split import explain_split
     from memesift.pipeline.audit import audit
     from memesift.pipeline.backup import backup
-    from memesift.pipeline.bank import Banks
     from memesift.pipeline.compare import compare
     from memesift.pipeline.embed import embed
+    from memesift.pipeline.engine.contract import check_encoder
     from memesift.pipeline.evaluate import evaluate
-    from memesift.pipeline.explain import explain
     from memesift.pipeline.export import export
-    from memesift.pipeline.extraction.contract import check_encoder
     from memesift.pipeline.fetch import fetch
     from memesift.pipeline.forget import forget
     from memesift.pipeline.info import info
     from memesift.pipeline.label import label
     from memesift.pipeline.load import load
     from memesift.pipeline.preview import preview
-    from memesift.pipeline.score import score, write_scores
-    from memesift.pipeline.scoring.results import Result
-    from memesift.pipeline.scoring.scorer import Scorer
+    from memesift.pipeline.results import Result
     from memesift.pipeline.similar import similar
     from memesift.pipeline.train import train
 else:
@@ -78,17 +78,19 @@ __all__ = [
     "write_scores",
 ]
 _MODULES = {  # the others are in `pipeline.NAME`
-    "Banks": "pipeline.bank",
+    "Banks": "moderation.bank",
     "Encoder": "embedder.encoder",
     "Head": "heads.head",
-    "Result": "pipeline.scoring.results",
-    "Scorer": "pipeline.scoring.scorer",
-    "check_encoder": "pipeline.extraction.contract",
+    "Result": "pipeline.results",
+    "Scorer": "moderation.scoring.scorer",
+    "check_encoder": "pipeline.engine.contract",
     "check_head": "heads.contract",
+    "explain": "moderation.explain",
     "explain_split": "pipeline.attribution.whole_split",
     "register_encoder": "embedder.registry",
     "register_head": "heads.registry",
-    "write_scores": "pipeline.score",
+    "score": "moderation.score",
+    "write_scores": "moderation.score",
 }
 
 

@@ -11,10 +11,10 @@ import pytest
 from selenium import webdriver
 
 import memesift
+from memesift._core.errors import CheckpointError
 from memesift.cli import main
 from memesift.embedder import checkpoints
 from memesift.embedder.registry import DEFAULT_FEATURES, ENCODERS, identify
-from memesift.errors import CheckpointError
 from memesift.heads.registry import HEADS
 from tests import fakes
 

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from memesift._core.records import l2_normalise
 from memesift.embedder import checkpoints, registry
 from memesift.embedder.encoder import Encoded, Encoder
 from memesift.embedder.encoders.judge import Judge
-from memesift.records import l2_normalise
 from memesift.sources import image_decoding
 
 _load = registry.load
@@ -136,7 +136,7 @@ def collection(folder, count=60):
 
 def retrained(store, model):
     """The report of a candidate, after one new vote."""
-    from memesift.pipeline.training.retraining import train_candidate
+    from memesift.moderation.retraining import train_candidate
     from memesift.store import Store
 
     with Store(store) as opened:

@@ -9,7 +9,8 @@ import pytest
 
 import memesift
 from docs import make_reference
-from memesift.embedder import checkpoints, timm_models
+from memesift.embedder import checkpoints
+from memesift.embedder.checkpoints import timm_models
 from tests import fakes
 
 ROOT = Path(__file__).parents[1]

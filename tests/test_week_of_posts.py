@@ -6,8 +6,8 @@ import shutil
 import numpy as np
 
 import memesift
+from memesift._core.records import digest
 from memesift.heads.model import Model
-from memesift.records import digest
 from memesift.store import Store
 from tests import fakes
 from tests.pipeline.test_views import meme, on_page

@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from memesift._core.errors import InputError, MemesiftError
 from memesift.cli import demo as tour
 from memesift.cli import model_commands, moderation_commands, operation_commands, options, store_commands, terminal
 from memesift.cli.command import make_strict
 from memesift.cli.terminal import FAILED, WRONG_CALL
-from memesift.errors import InputError, MemesiftError
 
 app = typer.Typer(
     help="Find hateful memes: embed a collection once, then train, score and search on a CPU.",

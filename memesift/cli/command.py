@@ -5,7 +5,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
-from memesift.errors import InputError
+from memesift._core.errors import InputError
 
 
 class StrictCommand(TyperCommand):

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import memesift
-from memesift.cli import explanation_views, views
+from memesift._core.errors import InputError
+from memesift.cli import explanation_reports, reports
 from memesift.cli.progress import progress_bar
 from memesift.cli.terminal import clipped, show, table
-from memesift.errors import InputError
 
 _OWN_DATA = """\
   memesift embed labels.csv --store store        # or .jsonl, .json, .tsv, .xlsx, .parquet
@@ -27,18 +27,18 @@ def run(folder: Path, device: str) -> None:
     write_collection(data)
     with progress_bar("Embedding") as progress:
         embedded = memesift.embed(data / "memes.jsonl", store=store, device=device, progress=progress)
-    views.embedded(embedded)
+    reports.embedded(embedded)
     _step("2. Train on the cached features, and evaluate on the held-out memes")
-    views.trained(memesift.train(store=store, out=model))
-    views.evaluated(memesift.evaluate(store=store, model=model))
+    reports.trained(memesift.train(store=store, out=model))
+    reports.evaluated(memesift.evaluate(store=store, model=model))
     _step("3. Score four new images, whose text is read by OCR")
     results = list(memesift.score(data / "new", model=model, device=device))
     table(["image", "decision", "score", "text"], [[r.id, r.decision, r.score, clipped(r.text)] for r in results])
     _step("4. Find the memes nearest to meme 001")
-    views.neighbours(memesift.similar("001", store=store, k=4, dataset=data.name))
+    reports.neighbours(memesift.similar("001", store=store, k=4, dataset=data.name))
     _step(f"5. Explain one score, and write {folder / 'explanation.html'}")
     image, page = data / "new" / "rainy-cheerful.jpg", folder / "explanation.html"
-    explanation_views.explained(memesift.explain(image, model=model, store=store, out=page, device=device))
+    explanation_reports.explained(memesift.explain(image, model=model, store=store, out=page, device=device))
     _step("Now with your own memes:")
     show(_OWN_DATA)
 

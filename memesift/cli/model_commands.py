@@ -7,9 +7,9 @@ import typer
 from typer import Option
 
 import memesift
-from memesift.cli import explanation_views, options, terminal, views
+from memesift._core.errors import InputError
+from memesift.cli import explanation_reports, options, reports, terminal
 from memesift.cli.progress import progress_bar
-from memesift.errors import InputError
 
 commands = typer.Typer()
 
@@ -58,7 +58,7 @@ def train(
             device=device,
             progress=progress,
         )
-    terminal.report(report, views.trained, json)
+    terminal.report(report, reports.trained, json)
 
 
 @commands.command()
@@ -76,7 +76,7 @@ def evaluate(
     report = memesift.evaluate(
         store=store, model=model, split=split, datasets=dataset or (), by=by, predictions=predictions, against=against
     )
-    terminal.report(report, views.evaluated, json)
+    terminal.report(report, reports.evaluated, json)
 
 
 @commands.command()
@@ -129,7 +129,7 @@ def compare(
             device=device,
             progress=progress,
         )
-    terminal.report(comparison, views.compared, json)
+    terminal.report(comparison, reports.compared, json)
 
 
 @commands.command()
@@ -163,7 +163,7 @@ def explain(
             out=out,
             device=device,
         )
-        terminal.report(found, explanation_views.explained, json)
+        terminal.report(found, explanation_reports.explained, json)
         return
     if (
         query is not None
@@ -176,4 +176,4 @@ def explain(
         whole = memesift.explain_split(
             store=store, model=model, split=split, datasets=dataset or (), out=out, device=device, progress=progress
         )
-    terminal.report(whole, explanation_views.explained_split, json)
+    terminal.report(whole, explanation_reports.explained_split, json)

@@ -10,9 +10,9 @@ import typer
 from typer import Argument, Option
 
 import memesift
-from memesift.cli import options, terminal, views
+from memesift._core.errors import InputError
+from memesift.cli import options, reports, terminal
 from memesift.cli.progress import progress_bar
-from memesift.errors import InputError
 
 commands = typer.Typer()
 bank = typer.Typer(help="Keep lists of known memes, to block or to allow.", no_args_is_help=True)
@@ -62,7 +62,7 @@ def score(
             sys.stdout.write(terminal.as_json(result) + "\n")
             sys.stdout.flush()
     if report:
-        terminal.report(report, views.scored, json)
+        terminal.report(report, reports.scored, json)
     if failed or (report and report.decisions["error"]):
         sys.exit(terminal.SOME_ITEMS_FAILED)
 
@@ -92,7 +92,7 @@ def label(
         positive=positive or (),
         where=options.pairs("--where", where),
     )
-    terminal.report(report, views.labelled, json)
+    terminal.report(report, reports.labelled, json)
 
 
 @bank.command()
@@ -111,7 +111,7 @@ def add(
     adding = partial(
         memesift.Banks(store).add, name, memes or (), hashes=hashes, dataset=dataset, ocr=ocr, device=device
     )
-    terminal.report(adding(action=None if block is None else "block" if block else "allow"), views.banked, json)
+    terminal.report(adding(action=None if block is None else "block" if block else "allow"), reports.banked, json)
 
 
 @bank.command()
@@ -122,19 +122,19 @@ def remove(
     json: options.Json = False,
 ) -> None:
     """Take entries out of a bank."""
-    terminal.report(memesift.Banks(store).remove(name, entries), views.banked, json)
+    terminal.report(memesift.Banks(store).remove(name, entries), reports.banked, json)
 
 
 @bank.command()
 def drop(name: BankName, store: options.Store, json: options.Json = False) -> None:
     """Delete a whole bank. Its memes stay in the store."""
-    terminal.report(memesift.Banks(store).drop(name), views.banked, json)
+    terminal.report(memesift.Banks(store).drop(name), reports.banked, json)
 
 
 @bank.command("list")
 def list_banks(store: options.Store, json: options.Json = False) -> None:
     """Show the banks."""
-    terminal.report(memesift.Banks(store).list(), views.banked, json)
+    terminal.report(memesift.Banks(store).list(), reports.banked, json)
 
 
 @bank.command("export")
@@ -142,7 +142,7 @@ def export_bank(
     name: BankName, store: options.Store, out: Annotated[Path, Option(metavar="FILE")], json: options.Json = False
 ) -> None:
     """Write a bank as a hash list in ThreatExchange's form."""
-    terminal.report(memesift.Banks(store).export(name, out), views.banked, json)
+    terminal.report(memesift.Banks(store).export(name, out), reports.banked, json)
 
 
 commands.add_typer(bank, name="bank")
@@ -165,7 +165,7 @@ def forget(
     report = memesift.forget(
         ids or (), store=store, older_than=older_than, where=cells, dataset=dataset, models=model or ()
     )
-    terminal.report(report, views.forgotten, json)
+    terminal.report(report, reports.forgotten, json)
 
 
 @commands.command()
@@ -182,7 +182,7 @@ def export(
     report = memesift.export(
         store=store, out=out, features=features, datasets=dataset or (), split=split, verdicts=verdicts
     )
-    terminal.report(report, views.exported, json)
+    terminal.report(report, reports.exported, json)
 
 
 @commands.command()
@@ -199,8 +199,8 @@ def serve(
 ) -> None:
     """Serve scores, explanations and the review page over HTTP."""
     try:
-        from memesift.pipeline.scoring.session import ScoreOptions
-        from memesift.service.server import serve
+        from memesift.moderation.scoring.session import ScoreOptions
+        from memesift.moderation.service.server import serve
     except ModuleNotFoundError as error:
         raise InputError(f"`serve` needs {error.name}. In memesift's folder, run: pip install '.[serve]'") from error
     token = os.environ.get("MEMESIFT_TOKEN")

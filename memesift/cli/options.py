@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from memesift.errors import InputError
+from memesift._core.errors import InputError
 
 Store = Annotated[Path, Option("--store", metavar="DIR", help="The store's folder.")]
 Model = Annotated[Path, Option("--model", metavar="MODEL", help="A folder that `train` wrote.")]

@@ -7,9 +7,9 @@ import typer
 from typer import Argument, Option
 
 import memesift
-from memesift.cli import options, terminal, views
+from memesift._core.errors import InputError, MemesiftError
+from memesift.cli import options, reports, terminal
 from memesift.cli.progress import progress_bar
-from memesift.errors import InputError, MemesiftError
 
 commands = typer.Typer()
 
@@ -61,7 +61,7 @@ def embed(
     reading: dict[str, Any] = {"images": images, "dataset": dataset, "split": split, "allow_empty": allow_empty}
     reading |= {"columns": options.pairs("--column", column), "positive": positive or ()}
     if dry_run:
-        terminal.report(memesift.preview(sources or (), **reading), views.previewed, json)
+        terminal.report(memesift.preview(sources or (), **reading), reports.previewed, json)
         return
     if store is None:
         raise InputError("Missing option '--store'. To see only how the sources would be read, use --dry-run.")
@@ -82,7 +82,7 @@ def embed(
             engine=engine,
             progress=progress,
         )
-    terminal.report(report, views.embedded, json)
+    terminal.report(report, reports.embedded, json)
 
 
 @commands.command()
@@ -93,7 +93,7 @@ def info(
 ) -> None:
     """Show what a store holds."""
     report = memesift.info(store=store, verify=verify)
-    terminal.report(report, views.store, json)
+    terminal.report(report, reports.store, json)
     if report.damage:
         raise MemesiftError(f"{store} is damaged. To encode lost values again: memesift embed --store {store} --repair")
 
@@ -117,7 +117,7 @@ def similar(
     found = memesift.similar(
         query, store=store, k=k, by=by, text=text, label=label, dataset=dataset, out=out, device=device
     )
-    terminal.report(found, views.neighbours, json)
+    terminal.report(found, reports.neighbours, json)
 
 
 @commands.command()
@@ -128,4 +128,4 @@ def audit(
     json: options.Json = False,
 ) -> None:
     """Find leaks between splits, likely label errors and truncated texts."""
-    terminal.report(memesift.audit(store=store, datasets=dataset or (), report=report), views.audited, json)
+    terminal.report(memesift.audit(store=store, datasets=dataset or (), report=report), reports.audited, json)

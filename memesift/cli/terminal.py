@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from memesift.tables import json_fields
+from memesift._core.tables import json_fields
 
 FAILED, WRONG_CALL, SOME_ITEMS_FAILED = 1, 2, 3
 

@@ -7,10 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from memesift.embedder import checkpoints
-from memesift.embedder.preprocessing import Shrink
-from memesift.errors import InputError
-from memesift.records import (
+from memesift._core.errors import InputError
+from memesift._core.records import (
     IMAGE_MODALITY,
     JOINT,
     Array,
@@ -23,11 +21,13 @@ from memesift.records import (
     Value,
     l2_normalise,
 )
+from memesift.embedder import checkpoints
+from memesift.embedder.preprocessing import Shrink
 
 if TYPE_CHECKING:
     from PIL import Image
 
-    from memesift.embedder.tracing import Trace
+    from memesift.embedder.runtime.tracing import Trace
 
 Options = Mapping[str, str | int | float | bool]
 Map = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
@@ -121,7 +121,7 @@ class Encoder:
     @staticmethod
     def torch_device(device: str) -> str:
         """What `load`'s argument means on this machine, such as `cuda`."""
-        from memesift.embedder import devices
+        from memesift.embedder.runtime import devices
 
         return str(devices.choose(device))
 

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForSequenceClassification
 
-from memesift.embedder import devices
+from memesift._core.records import PolicyText
+from memesift.embedder.checkpoints.loading import load_tokenizer, pretrained
 from memesift.embedder.encoder import Encoded
-from memesift.embedder.loading import load_tokenizer, pretrained
-from memesift.embedder.tower import Tensors, Tower
+from memesift.embedder.runtime import devices
+from memesift.embedder.runtime.tower import Tensors, Tower
 from memesift.embedder.vlm import VisionLanguageModel, as_data
-from memesift.records import PolicyText
 
 MAX_TOKENS = 384  # of a meme's text
 _QUESTION = "\0"  # marks the question's place in a prompt

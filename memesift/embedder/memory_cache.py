@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from memesift.records import Identity, Value
+from memesift._core.records import Identity, Value
 
 
 def _size(value: Value) -> int:

@@ -6,7 +6,7 @@ but round another way. In an image of stripes, where most coefficients are zero,
 
 import numpy as np
 
-from memesift.records import Array
+from memesift._core.records import Array
 
 _SIDE, _MIN_SIDE = 64, 5
 _FREQUENCIES = np.arange(1, 17)[:, None]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from memesift.errors import EncodingError
-from memesift.records import Array
+from memesift._core.errors import EncodingError
+from memesift._core.records import Array
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
@@ -32,7 +32,7 @@ class Resize:
         return height, width, (height - self.height) // 2, (width - self.width) // 2
 
     def __call__(self, image: Image.Image) -> Array:
-        from memesift.embedder.resampling import resize
+        from memesift.embedder.runtime.resampling import resize
 
         height, width, top, left = self.geometry(image.height, image.width)
         pixels = resize(image, height, width, self.resample)

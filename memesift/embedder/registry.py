@@ -5,19 +5,22 @@ import pkgutil
 from dataclasses import replace
 from typing import TypeVar
 
-from memesift.embedder import checkpoints, encoders
+from memesift._core.errors import PluginError
+from memesift._core.plugins import Registry
+from memesift._core.records import Identity
+from memesift.embedder import checkpoints
 from memesift.embedder.encoder import Encoder
-from memesift.errors import PluginError
-from memesift.plugins import Registry
-from memesift.records import Identity
 
 E = TypeVar("E", bound=type[Encoder])
 
 DEFAULT_FEATURES = ("image", "sbert", "stance")
+_PACKAGES = ("memesift.embedder.encoders", "memesift.papers.encoders")
 
 
 def _built_in() -> dict[str, type[Encoder]]:
-    names = [module.name for module in pkgutil.iter_modules(encoders.__path__, f"{encoders.__name__}.")]
+    names = []
+    for package in map(importlib.import_module, _PACKAGES):
+        names += [module.name for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")]
     members = [member for name in names for member in vars(importlib.import_module(name)).values()]
     return {
         member.name: member

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from memesift._core.errors import ItemError, MemesiftError
+from memesift._core.records import Identity, Value, to_float16
 from memesift.embedder import preprocessing, registry
 from memesift.embedder.encoder import Encoded, Encoder, Map
 from memesift.embedder.memory_cache import MemoryCache
 from memesift.embedder.preprocessing import cause, failure
-from memesift.embedder.probes import probes
-from memesift.errors import ItemError, MemesiftError
-from memesift.records import Identity, Value, to_float16
+from memesift.embedder.runtime.probes import probes
 
 log = logging.getLogger(__name__)
 
@@ -171,7 +171,7 @@ def _halve(identity: Identity, encoder: Encoder, size: int) -> None:
             f"`{identity.encoder}` ran out of memory on a single input. "
             "Free some, or use a smaller checkpoint or another --device."
         )
-    from memesift.embedder.devices import release_memory
+    from memesift.embedder.runtime.devices import release_memory
 
     release_memory()
     encoder.batch_size = size // 2

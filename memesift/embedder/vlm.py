@@ -9,8 +9,8 @@ import torch
 import transformers
 from PIL import Image
 
-from memesift.embedder.loading import pretrained, quiet_loading
-from memesift.records import Array
+from memesift._core.records import Array
+from memesift.embedder.checkpoints.loading import pretrained, quiet_loading
 
 
 class VisionLanguageModel:

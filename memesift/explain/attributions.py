@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from memesift._core.records import IMAGE_MODALITY, JOINT, Array
+from memesift._core.view import Box
 from memesift.explain.segmentation import Parts
-from memesift.records import IMAGE_MODALITY, JOINT, Array
-from memesift.view import Box
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from memesift.records import Array
+from memesift._core.records import Array
 
 # Okabe and Ito's colours, which colour-blind readers tell apart.
 _PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]

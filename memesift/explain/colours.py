@@ -6,9 +6,9 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from memesift._core.records import Array
 from memesift.explain.attributions import Attributions
 from memesift.explain.segmentation import Area, label_map
-from memesift.records import Array
 
 RAISES, LOWERS = (230, 97, 0), (0, 114, 178)
 _STRONGEST = 0.6  # opacity: black text stays readable on it, and an image under it

@@ -9,7 +9,7 @@ from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge
 
-from memesift.records import Array, l2_normalise
+from memesift._core.records import Array, l2_normalise
 
 _LISTED = 15
 MIN_MEMES = 4

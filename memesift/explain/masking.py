@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from memesift._core.records import Array
 from memesift.explain.shapley import shapley_values
-from memesift.records import Array
 
 Kept = tuple[bool, ...]
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from memesift.records import Array
+from memesift._core.records import Array
 
 # Okabe and Ito's colours, which colour-blind readers tell apart. Further lines are dashed.
 _COLOURS = ["#000000", "#D55E00", "#0072B2", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"]

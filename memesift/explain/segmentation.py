@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image, ImageFilter
 from sklearn.tree import DecisionTreeRegressor
 
-from memesift.records import Array
-from memesift.view import Box
+from memesift._core.records import Array
+from memesift._core.view import Box
 
 Span = tuple[int, int]
 

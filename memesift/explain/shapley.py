@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memesift.records import Array
+from memesift._core.records import Array
 
 Inputs = Mapping[str, Array]
 

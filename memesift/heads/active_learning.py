@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.stats import rankdata
 
-from memesift.records import Array, l2_normalise
+from memesift._core.records import Array, l2_normalise
 
 RANDOM_EVERY = 10
 _SHARED, _IMAGE, _TEXT = 0.7, 0.3, 0.15  # the variance that all memes share, and that of each side's cosine

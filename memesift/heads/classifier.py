@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 import safetensors.numpy
 
-from memesift.errors import InputError
+from memesift._core.errors import InputError
+from memesift._core.records import Array, digest
 from memesift.heads import settings
 from memesift.heads.evaluation.calibration import Calibration
 from memesift.heads.evaluation.cross_validation import predictions
@@ -15,7 +16,6 @@ from memesift.heads.evaluation.metrics import Predictions
 from memesift.heads.head import Head, Inputs
 from memesift.heads.registry import HEADS
 from memesift.heads.target import Target
-from memesift.records import Array, digest
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from memesift.errors import require
+from memesift._core.errors import require
+from memesift._core.records import Array
 from memesift.heads.classifier import Classifier
 from memesift.heads.evaluation.metrics import Predictions, auroc
 from memesift.heads.head import Head, Inputs, take
 from memesift.heads.registry import make_head, register_head
 from memesift.heads.target import Target
-from memesift.records import Array
 
 _TRAIN, _TEST = np.arange(180), np.arange(180, 240)
 

@@ -6,9 +6,9 @@ from itertools import chain, islice
 import numpy as np
 from scipy.special import log_softmax
 
+from memesift._core.records import Array
 from memesift.heads.evaluation.folds import grouped_folds
 from memesift.heads.head import Weights
-from memesift.records import Array
 
 BATCH = 128
 ROUND = 10  # steps between two validations

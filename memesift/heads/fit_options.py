@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from memesift.errors import InputError
-from memesift.records import Array
+from memesift._core.errors import InputError
+from memesift._core.records import Array
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from memesift._core.records import Array
 from memesift.heads.evaluation.calibration import Calibration
 from memesift.heads.evaluation.cross_validation import out_of_fold, staged_folds
 from memesift.heads.evaluation.metrics import Predictions, auroc
 from memesift.heads.fit_options import FitOptions
 from memesift.heads.head import Head, Inputs, Weights
 from memesift.heads.registry import clone_with
-from memesift.records import Array
 
 INNER_FOLDS = 3
 

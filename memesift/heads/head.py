@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
 from scipy.special import softmax
@@ -13,12 +13,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import ThreadpoolController
 
-from memesift.errors import InputError
+from memesift._core.errors import InputError
+from memesift._core.records import Array, Identity, Kind, PolicyScore
 from memesift.heads.fit_options import FitOptions
-from memesift.records import Array, Identity, Kind, PolicyScore
-
-if TYPE_CHECKING:
-    from memesift.heads.fine_tuned.base import Pretrained
 
 Inputs: TypeAlias = Mapping[str, Array]  # feature name -> (n, d) vectors, (n, t, d) tokens or (n,) texts
 Weights: TypeAlias = dict[str, Array]
@@ -99,8 +96,8 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Whether a comparison of all heads includes it, for these features."""
         return True
 
-    def initial_weights(self, features: dict[str, Identity], pretrained: Pretrained) -> Weights:
-        """For `FeatureContext.pretrained`. It may swap one of the `features` for another."""
+    def initial_weights(self, features: dict[str, Identity], stored: Mapping[str, Identity]) -> Weights:
+        """Return `FeatureContext.pretrained`, given the store's features. It may swap one of its `features`."""
         return {}
 
     def notes(self) -> list[str]:

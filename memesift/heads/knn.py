@@ -5,9 +5,9 @@ import sys
 import faiss
 import numpy as np
 
+from memesift._core.records import Array, l2_normalise
 from memesift.heads.head import Head, Inputs, Weights
 from memesift.heads.scaling import fit_scaling, scaled_features
-from memesift.records import Array, l2_normalise
 
 if sys.platform == "darwin":
     faiss.omp_set_num_threads(1)  # its OpenMP runtime clashes with torch's there

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from memesift.errors import InputError, MemesiftError
+from memesift._core.errors import InputError, MemesiftError
+from memesift._core.records import Array, text_to_array
 from memesift.heads.fit_options import FitOptions
 from memesift.heads.head import POSITIVE, Head, Inputs, Weights, binary_logits
 from memesift.heads.scaling import fit_scaling, scaled
-from memesift.records import Array, text_to_array
 
 _THREADS = 1 if sys.platform == "darwin" else 0  # its OpenMP runtime clashes with torch's on macOS
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from sklearn.linear_model import LogisticRegression
 
+from memesift._core.records import Array
 from memesift.heads.head import POSITIVE, Head, Inputs, Tensors, Weights
 from memesift.heads.scaling import fit_scaling, scaled, scaled_tensor
-from memesift.records import Array
 
 
 class LogReg(Head):

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from sklearn.neural_network import MLPClassifier
 
+from memesift._core.records import Array
 from memesift.heads import early_stopping
 from memesift.heads.fit_options import FitOptions
 from memesift.heads.head import Head, Inputs, Tensors, Weights, binary_logits
 from memesift.heads.scaling import fit_scaling, scaled, scaled_tensor
-from memesift.records import Array
 
 
 class Mlp(Head):

@@ -10,14 +10,14 @@ from typing import Any, Self
 
 from safetensors import SafetensorError
 
-from memesift import files, paths
-from memesift.errors import InputError, MemesiftError, PluginError
+from memesift._core import files, paths
+from memesift._core.errors import InputError, MemesiftError, PluginError
+from memesift._core.records import Array, Identity, PolicyText, digest
 from memesift.heads.classifier import Classifier, joint_scores
 from memesift.heads.evaluation.thresholds import Thresholds
 from memesift.heads.head import Head, Inputs
 from memesift.heads.rules import RuleMatcher
 from memesift.heads.target import Target
-from memesift.records import Array, Identity, PolicyText, digest
 
 FORMAT = 2  # adds `other_labels`, `rules`, `quantiles`, `ocr`, `labels`, `held_out` and the policy's `names`
 _WEIGHTS = f"head-{'[0-9a-f]' * 32}.safetensors"

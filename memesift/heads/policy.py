@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from memesift.errors import InputError
+from memesift._core.errors import InputError
+from memesift._core.records import Array, Identity, PolicyScore, l2_normalise
 from memesift.heads.fit_options import FitOptions
 from memesift.heads.head import FeatureContext, Head, Inputs, Tensors, Weights
 from memesift.heads.scaling import unit_tensor
-from memesift.records import Array, Identity, PolicyScore, l2_normalise
 
 _TEXT_SHARE = 0.5  # all text features together, against 1 for all image features
 _PRIOR_MEMES = 5  # with fewer memes than this, a random direction's spread counts more than theirs

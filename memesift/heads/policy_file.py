@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from memesift.errors import InputError
-from memesift.records import PolicyText
-from memesift.text_files import Decoder
+from memesift._core.errors import InputError
+from memesift._core.records import PolicyText
+from memesift._core.text_files import Decoder
 
 BUILT_IN = Path(__file__).with_name("hate.txt")
 MAX_LINES = 500

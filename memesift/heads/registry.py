@@ -1,14 +1,14 @@
 """From a name, a head or an estimator to a head."""
 
+import pkgutil
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from sklearn.base import clone
 
-from memesift.errors import InputError, PluginError
+from memesift._core.errors import InputError, PluginError
+from memesift._core.plugins import Registry
 from memesift.heads.auto.head import Auto
-from memesift.heads.fine_tuned.bilstm import BiLstm
-from memesift.heads.fine_tuned.git import Git
 from memesift.heads.fusion.head import Fusion
 from memesift.heads.head import Head
 from memesift.heads.knn import Knn
@@ -18,12 +18,19 @@ from memesift.heads.mlp import Mlp
 from memesift.heads.policy import Policy
 from memesift.heads.settings import configure
 from memesift.heads.sklearn_head import SklearnHead
-from memesift.plugins import Registry
 
 H = TypeVar("H", bound=type[Head])
 
-_BUILT_IN = (Auto, LogReg, LightGbm, Mlp, Fusion, Knn, Policy, Git, BiLstm, SklearnHead)
-HEADS = Registry("head", Head, lambda: {cls.name: cls for cls in _BUILT_IN})
+_BUILT_IN = (Auto, LogReg, LightGbm, Mlp, Fusion, Knn, Policy, SklearnHead)
+_OF_PAPERS = ("memesift.papers.heads.git:Git", "memesift.papers.heads.bilstm:BiLstm")
+
+
+def _built_in() -> dict[str, type[Head]]:
+    classes: list[type[Head]] = [*_BUILT_IN, *map(pkgutil.resolve_name, _OF_PAPERS)]
+    return {cls.name: cls for cls in classes}
+
+
+HEADS = Registry("head", Head, _built_in)
 
 
 def register_head(cls: H) -> H:

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from memesift._core.records import Array, PolicyText, l2_normalise
 from memesift.heads.head import Inputs, Weights
-from memesift.records import Array, PolicyText, l2_normalise
 
 _PRIOR_MEMES = 5
 

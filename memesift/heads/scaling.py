@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from memesift._core.records import Array, l2_normalise
 from memesift.heads.head import Inputs, Tensors, Weights
-from memesift.records import Array, l2_normalise
 
 
 def fit_scaling(inputs: Inputs) -> Weights:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from memesift.errors import InputError
+from memesift._core.errors import InputError
 from memesift.heads.head import POSITIVE, Head
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}

@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone, is_classifier
 
-from memesift.errors import InputError, PluginError
+from memesift._core.errors import InputError, PluginError
+from memesift._core.records import Array
 from memesift.heads.head import Head, Inputs, Weights
 from memesift.heads.scaling import fit_scaling, scaled
-from memesift.records import Array
 
 TRUST_VARIABLE = "MEMESIFT_TRUSTED_TYPES"
 _OWN_LIBRARIES = ("sklearn", "lightgbm")  # the built-in heads run these anyway

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memesift.records import Array
+from memesift._core.records import Array
 
 
 @dataclass(frozen=True)

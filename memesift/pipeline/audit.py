@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from memesift import arguments, files, splits
-from memesift.arguments import Names, PathLike, checked
-from memesift.errors import InputError
+from memesift._core import arguments, files, splits
+from memesift._core.arguments import Names, PathLike, checked
+from memesift._core.errors import InputError
+from memesift._core.records import Array, Meme
+from memesift._core.tables import Tabular, flat
 from memesift.heads.evaluation import cross_validation
 from memesift.heads.registry import clone_with, make_head
 from memesift.pipeline.training import examples, feature_selection, grouping, selection
-from memesift.records import Array, Meme
 from memesift.store import Store
 from memesift.store.memes import Name
-from memesift.tables import Tabular, flat
 
 MAX_LABEL_PROBABILITY = 0.1  # a label is suspect below this held-out probability
 

@@ -4,13 +4,13 @@ import sqlite3
 from dataclasses import dataclass
 from pathlib import Path
 
-from memesift import files
-from memesift.arguments import PathLike, checked
-from memesift.errors import InputError, StoreError
+from memesift._core import files
+from memesift._core.arguments import PathLike, checked
+from memesift._core.errors import InputError, StoreError
+from memesift._core.tables import Tabular
 from memesift.store import Store
 from memesift.store.snapshot import snapshot
 from memesift.store.verify import verify
-from memesift.tables import Tabular
 
 
 @dataclass(frozen=True)

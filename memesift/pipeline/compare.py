@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from memesift import arguments
-from memesift.arguments import Names, PathLike, Progress, checked
-from memesift.errors import InputError
+from memesift._core import arguments
+from memesift._core.arguments import Names, PathLike, Progress, checked
+from memesift._core.errors import InputError
+from memesift._core.records import Array, Meme
+from memesift._core.tables import Records, Tabular, flat, json_fields
 from memesift.heads.evaluation.metrics import Draws, Metrics, bootstrap, interval, mean_of_labels, summarise_labels
 from memesift.heads.registry import clone_with
 from memesift.heads.target import Target
@@ -20,9 +22,7 @@ from memesift.pipeline.training.candidates import Candidate, HeadGrid, Heads
 from memesift.pipeline.training.initialisation import fit_options
 from memesift.pipeline.training.predictions import Prediction, prediction_fields, saver
 from memesift.pipeline.training.protocols import Partition, Run
-from memesift.records import Array, Meme
 from memesift.store import Store
-from memesift.tables import Records, Tabular, flat, json_fields
 
 MIN_GROUPS = 20
 

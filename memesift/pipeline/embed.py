@@ -8,27 +8,27 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from memesift import arguments
-from memesift.arguments import Names, PathLike, Progress, checked
+from memesift._core import arguments
+from memesift._core.arguments import Names, PathLike, Progress, checked
+from memesift._core.errors import InputError
+from memesift._core.records import Identity, Problem
+from memesift._core.tables import Tabular
 from memesift.embedder import registry
 from memesift.embedder.runner import Runner
-from memesift.errors import InputError
 from memesift.heads.policy_file import read_policy
-from memesift.pipeline.extraction.batch import BATCH_SIZE, Item
-from memesift.pipeline.extraction.cached import of_post
-from memesift.pipeline.extraction.extractor import Extractor, executor_named
-from memesift.pipeline.extraction.feature_specs import choose_features, ocr_identity
-from memesift.pipeline.extraction.ids import IdResolver, keep_dataset_names
-from memesift.pipeline.extraction.imported_vectors import check_fits, import_vectors, open_vectors
-from memesift.pipeline.extraction.timing import Stopwatch, Timing
-from memesift.pipeline.extraction.writer import Writer
+from memesift.pipeline.engine.batch import BATCH_SIZE, Item
+from memesift.pipeline.engine.cached import of_post
+from memesift.pipeline.engine.extractor import Extractor, executor_named
+from memesift.pipeline.engine.feature_specs import choose_features, ocr_identity
+from memesift.pipeline.engine.ids import IdResolver, keep_dataset_names
+from memesift.pipeline.engine.imported_vectors import check_fits, import_vectors, open_vectors
+from memesift.pipeline.engine.timing import Stopwatch, Timing
+from memesift.pipeline.engine.writer import Writer
 from memesift.pipeline.training.policy_vectors import cache_built_in
-from memesift.records import Identity, Problem
 from memesift.sources.opening import Source, SourceOptions, bursts, open_sources
-from memesift.sources.stdin import StandardInput
+from memesift.sources.readers.stdin import StandardInput
 from memesift.store import Store
 from memesift.store.verify import drop_damaged
-from memesift.tables import Tabular
 
 
 @dataclass(frozen=True)

@@ -6,21 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
-from memesift import arguments, splits
-from memesift.arguments import Names, PathLike, checked
-from memesift.errors import InputError
+from memesift._core import arguments, splits
+from memesift._core.arguments import Names, PathLike, checked
+from memesift._core.errors import InputError
+from memesift._core.records import Array, Meme
+from memesift._core.tables import Records
 from memesift.heads.classifier import any_flagged, joint_scores
 from memesift.heads.evaluation.metrics import Metrics, Predictions, bootstrap, summarise_labels
 from memesift.heads.evaluation.thresholds import HasOperatingPoints, OperatingPoint, ThresholdCurve
 from memesift.heads.model import Model
 from memesift.heads.target import Target
-from memesift.pipeline.extraction import cached
+from memesift.pipeline.engine import cached
 from memesift.pipeline.training import examples, grouping, selection
 from memesift.pipeline.training.predictions import Prediction, prediction_fields, saver
 from memesift.pipeline.training.versus import Versus, versus
-from memesift.records import Array, Meme
 from memesift.store import Store
-from memesift.tables import Records
 
 MAX_SLICES = 100
 

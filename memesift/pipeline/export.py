@@ -8,14 +8,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from memesift import arguments, files
-from memesift.arguments import Names, PathLike, checked
-from memesift.errors import InputError
-from memesift.pipeline.extraction import cached
+from memesift._core import arguments, files
+from memesift._core.arguments import Names, PathLike, checked
+from memesift._core.errors import InputError
+from memesift._core.records import Array, Identity, Meme
+from memesift._core.tables import Tabular
+from memesift.pipeline.engine import cached
 from memesift.pipeline.training import selection
-from memesift.records import Array, Identity, Meme
 from memesift.store import Store
-from memesift.tables import Tabular
 
 _PAGE = 1000
 
@@ -66,8 +66,8 @@ def export(
 
 
 def _verdicts(store: Path, out: Path, datasets: Sequence[str]) -> ExportReport:
-    from memesift.pipeline.review.verdicts import VerdictRow, verdict_rows
-    from memesift.pipeline.scoring.result_files import writer_for
+    from memesift.pipeline.result_files import writer_for
+    from memesift.pipeline.verdict_rows import VerdictRow, verdict_rows
 
     write = writer_for(out)
     with Store(store) as source:

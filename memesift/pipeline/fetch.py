@@ -4,15 +4,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from memesift import arguments
-from memesift.arguments import Names, PathLike, checked
-from memesift.embedder import locations, registry
+from memesift._core import arguments
+from memesift._core.arguments import Names, PathLike, checked
+from memesift._core.records import Identity
+from memesift._core.tables import Tabular
+from memesift.embedder import registry
+from memesift.embedder.checkpoints import locations
 from memesift.heads.model import Model
-from memesift.pipeline.extraction.feature_specs import choose_features, ocr_identity
-from memesift.pipeline.scoring.posts import PostCheck
-from memesift.records import Identity
+from memesift.pipeline.engine.feature_specs import choose_features, ocr_identity
+from memesift.pipeline.posts import PostCheck
 from memesift.store import Store
-from memesift.tables import Tabular
 
 
 @dataclass(frozen=True)

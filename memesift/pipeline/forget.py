@@ -8,13 +8,13 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from memesift import arguments
-from memesift.arguments import Names, PathLike, checked
-from memesift.errors import InputError
-from memesift.records import Meme, Problem
+from memesift._core import arguments
+from memesift._core.arguments import Names, PathLike, checked
+from memesift._core.errors import InputError
+from memesift._core.records import Meme, Problem
+from memesift._core.tables import Tabular
 from memesift.sources import columns
 from memesift.store import Store
-from memesift.tables import Tabular
 
 if TYPE_CHECKING:
     from memesift.heads.model import Model
@@ -93,7 +93,7 @@ def _imported_copies(store: Store, memes: list[Meme]) -> list[str]:
     """An entry from a hash list is tied to no meme, and may be someone else's. So it is named, and stays."""
     if not store.banks.newest():
         return []
-    from memesift.pipeline.extraction.feature_specs import pdq_identity
+    from memesift.pipeline.engine.feature_specs import pdq_identity
 
     hashes = {value.text for value in store.values(pdq_identity(), memes) if value and value.text}
     return [

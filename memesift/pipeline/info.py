@@ -4,11 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from memesift.arguments import PathLike, checked
-from memesift.records import Bank, Verdict
+from memesift._core.arguments import PathLike, checked
+from memesift._core.records import Bank, Verdict
+from memesift._core.tables import Tabular
 from memesift.store import Store
 from memesift.store import verify as checks
-from memesift.tables import Tabular
 
 
 @dataclass(frozen=True)

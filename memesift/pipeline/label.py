@@ -7,14 +7,14 @@ from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
-from memesift import arguments
-from memesift.arguments import Names, PathLike, checked
-from memesift.errors import InputError, ItemError
-from memesift.pipeline.extraction.meme_lookup import MemeLookup
-from memesift.records import Problem, Verdict
-from memesift.sources.vote_file import VoteRow, open_votes
+from memesift._core import arguments
+from memesift._core.arguments import Names, PathLike, checked
+from memesift._core.errors import InputError, ItemError
+from memesift._core.records import Problem, Verdict
+from memesift._core.tables import Tabular
+from memesift.pipeline.engine.meme_lookup import MemeLookup
+from memesift.sources.readers.vote_file import VoteRow, open_votes
 from memesift.store import Store
-from memesift.tables import Tabular
 
 UNNAMED = "unnamed"
 _COMMIT = 1000

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from memesift import arguments
-from memesift.arguments import Names, PathLike, checked
+from memesift._core import arguments
+from memesift._core.arguments import Names, PathLike, checked
+from memesift._core.records import Array, Identity, Meme
+from memesift._core.tables import DataFrame, table_html
 from memesift.pipeline.training import selection
-from memesift.records import Array, Identity, Meme
 from memesift.store import Store
-from memesift.tables import DataFrame, table_html
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,7 +86,7 @@ def load(*, store: PathLike, features: Names = (), datasets: Names = (), split: 
 def _values(store: Store, identity: Identity, memes: list[Meme]) -> Array:
     if identity.kind != "text":
         return store.array(identity, memes)
-    from memesift.pipeline.extraction.cached import stored_values
+    from memesift.pipeline.engine.cached import stored_values
 
     return np.array([value and value.text for value in stored_values(store, identity, memes)], dtype=object)
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from memesift import arguments
-from memesift.arguments import Names, PathLike, checked
-from memesift.errors import InputError
-from memesift.records import Meme, Problem
+from memesift._core import arguments
+from memesift._core.arguments import Names, PathLike, checked
+from memesift._core.errors import InputError
+from memesift._core.records import Meme, Problem
+from memesift._core.tables import Tabular
 from memesift.sources.label_file import LabelFile
 from memesift.sources.opening import Source, SourceOptions, open_sources
-from memesift.tables import Tabular
 
 _FIRST = 5
 

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from memesift import arguments, files
-from memesift.arguments import PathLike, checked
+from memesift._core import arguments, files
+from memesift._core.arguments import PathLike, checked
+from memesift._core.errors import InputError
+from memesift._core.records import Meme
 from memesift.embedder.runner import Runner
-from memesift.errors import InputError
-from memesift.pipeline.scoring.neighbours import Neighbours, near, near_words, page_of
-from memesift.records import Meme
+from memesift.pipeline.neighbours import Neighbours, near, near_words, page_of
 from memesift.sources.row_mapper import with_text
 from memesift.store import Store
 from memesift.store.find import stored_meme

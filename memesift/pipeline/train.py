@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from memesift import arguments, files, splits
-from memesift.arguments import Names, PathLike, Progress, checked
-from memesift.errors import InputError
+from memesift._core import arguments, files, splits
+from memesift._core.arguments import Names, PathLike, Progress, checked
+from memesift._core.errors import InputError
+from memesift._core.records import Meme
+from memesift._core.tables import Tabular
 from memesift.heads import settings as head_settings
 from memesift.heads.classifier import any_flagged
 from memesift.heads.evaluation.metrics import Metrics
@@ -18,8 +20,8 @@ from memesift.heads.head import Head
 from memesift.heads.model import Model, Training, check_destination
 from memesift.heads.registry import make_head
 from memesift.heads.target import Target
-from memesift.pipeline.extraction import cached
-from memesift.pipeline.extraction.feature_specs import other_ocr
+from memesift.pipeline.engine import cached
+from memesift.pipeline.engine.feature_specs import other_ocr
 from memesift.pipeline.training import examples, selection
 from memesift.pipeline.training.calibrated_fit import CalibratedFit
 from memesift.pipeline.training.examples import Examples
@@ -27,9 +29,7 @@ from memesift.pipeline.training.feature_selection import pick_features, with_eac
 from memesift.pipeline.training.grouping import Grouping
 from memesift.pipeline.training.initialisation import check_stages, fit_options, init_head, is_validation
 from memesift.pipeline.training.rule_matching import rule_matcher
-from memesift.records import Meme
 from memesift.store import Store
-from memesift.tables import Tabular
 
 MAX_UNLABELLED = 20_000  # enough to set a policy's scale and a review budget
 _CHECKPOINTS = "training*.safetensors"

@@ -6,15 +6,15 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from memesift.errors import InputError
-from memesift.records import Meme, Problem
-from memesift.sources import archive_members
-from memesift.sources.archives import Archive
-from memesift.sources.documents import MAX_DOCUMENT
-from memesift.sources.folder import ImageFolder
+from memesift._core.errors import InputError
+from memesift._core.records import Meme, Problem
 from memesift.sources.image_decoding import has_image_suffix
 from memesift.sources.label_file import LabelFile
 from memesift.sources.layout import is_clutter
+from memesift.sources.readers import archive_members
+from memesift.sources.readers.archives import Archive
+from memesift.sources.readers.documents import MAX_DOCUMENT
+from memesift.sources.readers.folder import ImageFolder
 from memesift.sources.rows import Row, Table
 from memesift.sources.tables import open_table
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 
-from memesift.errors import InputError
+from memesift._core.errors import InputError
 
 # For each role, the names that it goes by, most certain first.
 _NAMES = {

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import combinations, takewhile
 from pathlib import Path
 
-from memesift import splits
-from memesift.records import Meme
+from memesift._core import splits
+from memesift._core.records import Meme
 from memesift.sources.labels import class_of, is_unjudged, spelling
 
 

@@ -6,9 +6,9 @@ import math
 import numpy as np
 from PIL import Image, ImageChops, ImageOps, ImageSequence
 
-from memesift.errors import ItemError
+from memesift._core.errors import ItemError
+from memesift._core.view import ON_DARK
 from memesift.sources import image_decoding
-from memesift.view import ON_DARK
 
 MAX_JUDGED = 8  # with the first
 MAX_FRAMES = 5000

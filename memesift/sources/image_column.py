@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from memesift import splits
-from memesift.errors import InputError
+from memesift._core import splits
+from memesift._core.errors import InputError
 from memesift.sources import columns, layout
 from memesift.sources.image_finder import EndingFinder, ImageFinder, Named
 from memesift.sources.names import Endings, is_inline, looks_like_image

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from memesift.errors import InputError, ItemError
-from memesift.records import digest
-from memesift.sources import archive_members
-from memesift.view import AS_STORED, ON_DARK
+from memesift._core.errors import InputError, ItemError
+from memesift._core.records import digest
+from memesift._core.view import AS_STORED, ON_DARK
+from memesift.sources.readers import archive_members
 
 # Part of every image feature's identity. Raise it when the same bytes would give other pixels.
 DECODER_VERSION = 1
@@ -92,7 +92,7 @@ def _read_inside(path: Path) -> bytes | None:
     name = PurePosixPath(path.relative_to(holder).as_posix())
     if archive_members.is_archive(holder):
         return archive_members.read_member(holder, name, MAX_BYTES + 1)
-    from memesift.sources.parquet import read_row
+    from memesift.sources.readers.parquet import read_row
 
     with suppress(InputError, ValueError):
         return read_row(holder, int(str(name)))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-from memesift.errors import ItemError
+from memesift._core.errors import ItemError
 from memesift.sources.image_decoding import SUFFIXES, has_image_suffix
 from memesift.sources.layout import entries
 from memesift.sources.names import Endings, Numbers, fold, looks_like_image, parts_of, stem

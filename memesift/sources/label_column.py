@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from memesift.errors import InputError
+from memesift._core.errors import InputError
 from memesift.sources import columns, labels
 from memesift.sources.labels import Ballot, Votes
 from memesift.sources.rows import Row

@@ -4,9 +4,9 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from memesift import splits
-from memesift.errors import InputError
-from memesift.records import Meme, Problem, is_caption
+from memesift._core import splits
+from memesift._core.errors import InputError
+from memesift._core.records import Meme, Problem, is_caption
 from memesift.sources import columns, labels
 from memesift.sources.folder_labels import FolderLabels
 from memesift.sources.image_column import ImageSearch

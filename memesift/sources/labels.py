@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
-from memesift.errors import InputError
+from memesift._core.errors import InputError
 from memesift.sources.columns import plain
 
 Ballot = tuple[str, ...]  # what one rater said of a meme: one value, or a list of tags or votes

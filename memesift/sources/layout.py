@@ -4,7 +4,7 @@ import os
 from itertools import islice
 from pathlib import Path
 
-from memesift import splits
+from memesift._core import splits
 from memesift.sources.columns import plain
 from memesift.sources.image_decoding import has_image_suffix
 from memesift.sources.labels import class_of

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Generic, TypeVar
 from urllib.parse import unquote
 
-from memesift import splits
+from memesift._core import splits
 from memesift.sources.image_decoding import has_image_suffix
 from memesift.sources.labels import class_of
 

@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 from itertools import chain, groupby
 from pathlib import Path, PurePosixPath
 
-from memesift.errors import InputError
-from memesift.records import Meme, Problem
+from memesift._core.errors import InputError
+from memesift._core.records import Meme, Problem
 from memesift.sources import beside, columns
-from memesift.sources.archive_members import is_archive
-from memesift.sources.archives import Archive
-from memesift.sources.folder import ImageFolder
 from memesift.sources.folder_labels import FolderClasses, FolderLabels
 from memesift.sources.image_decoding import is_image
 from memesift.sources.label_file import LabelFile
 from memesift.sources.labels import LabelMap, Votes
+from memesift.sources.readers.archive_members import is_archive
+from memesift.sources.readers.archives import Archive
+from memesift.sources.readers.folder import ImageFolder
+from memesift.sources.readers.sidecars import Sidecars
+from memesift.sources.readers.stdin import StandardInput
 from memesift.sources.rows import Table
-from memesift.sources.sidecars import Sidecars
-from memesift.sources.stdin import StandardInput
 from memesift.sources.tables import open_table
 
 Source = LabelFile | ImageFolder | StandardInput

@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from memesift import splits
-from memesift.errors import ItemError
-from memesift.records import Meme, Problem, digest, is_caption
+from memesift._core import splits
+from memesift._core.errors import ItemError
+from memesift._core.records import Meme, Problem, digest, is_caption
 from memesift.sources import columns
 from memesift.sources.image_decoding import has_image_suffix
 from memesift.sources.image_finder import ImageFinder

@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memesift.errors import InputError
-from memesift.records import Problem
-from memesift.text_files import MAX_LINE, TOO_LONG, Decoder
+from memesift._core.errors import InputError
+from memesift._core.records import Problem
+from memesift._core.text_files import MAX_LINE, TOO_LONG, Decoder
 
 TITLE_LINES = 20  # that may stand above a header
 MAX_COLUMNS = 5000

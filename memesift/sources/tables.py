@@ -8,9 +8,9 @@ from functools import cached_property
 from itertools import islice, pairwise
 from pathlib import Path
 
-from memesift.errors import InputError
-from memesift.records import Problem
-from memesift.sources import delimited, documents
+from memesift._core.errors import InputError
+from memesift._core.records import Problem
+from memesift.sources.readers import delimited, documents
 from memesift.sources.rows import JSON, TITLE_LINES, Row, Table
 
 MAX_ARRAY = 500_000_000  # bytes of a JSON array, which is held in memory
@@ -27,11 +27,11 @@ def open_table(path: Path, is_key: Callable[[str], bool], section: str | None = 
     except OSError as error:
         raise InputError(f"{path}: can't be read: {error.strerror}") from error
     if start == b"PAR1":
-        from memesift.sources.parquet import Parquet
+        from memesift.sources.readers.parquet import Parquet
 
         return Parquet(path)
     if start == b"PK\3\4":
-        from memesift.sources.workbook import Workbook
+        from memesift.sources.readers.workbook import Workbook
 
         return Workbook(path, is_key)
     if start == b"\xd0\xcf\x11\xe0":

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from memesift import files
-from memesift.records import Array
+from memesift._core import files
+from memesift._core.records import Array
 
 if TYPE_CHECKING:
     from memesift.store.chunks import Chunks

@@ -5,8 +5,8 @@ import sqlite3
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from memesift.errors import InputError
-from memesift.records import Action, Bank, BankEntry, Meme
+from memesift._core.errors import InputError
+from memesift._core.records import Action, Bank, BankEntry, Meme
 from memesift.store.catalog import LIST, MEME_KEY, Catalog
 
 Listed = tuple[str, Action, BankEntry]  # its bank comes first

@@ -10,8 +10,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from memesift import files
-from memesift.errors import InputError, StoreError
+from memesift._core import files
+from memesift._core.errors import InputError, StoreError
 from memesift.store.schema import STAND_INS, STEPS
 
 FORMAT = len(STEPS)

@@ -14,8 +14,8 @@ import numpy as np
 import zarr
 from zarr.codecs import BytesCodec, Crc32cCodec
 
-from memesift import files
-from memesift.records import Array
+from memesift._core import files
+from memesift._core.records import Array
 
 
 @cache

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from memesift.records import Meme
+from memesift._core.records import Meme
 from memesift.store.catalog import LIST, MEME_KEY, Catalog, for_rows
 from memesift.store.memes import MemeTable, Name
 

@@ -6,9 +6,9 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from memesift import paths
-from memesift.errors import InputError, StoreError
-from memesift.records import STORED_READS, Array, Identity, Value, to_float16
+from memesift._core import paths
+from memesift._core.errors import InputError, StoreError
+from memesift._core.records import STORED_READS, Array, Identity, Value, to_float16
 from memesift.store.catalog import LIST, Catalog, for_rows
 from memesift.store.places import Places
 

@@ -2,9 +2,9 @@
 
 import os
 
-from memesift.arguments import PathLike
-from memesift.errors import InputError, ItemError
-from memesift.records import Meme
+from memesift._core.arguments import PathLike
+from memesift._core.errors import InputError, ItemError
+from memesift._core.records import Meme
 from memesift.store import Store
 
 

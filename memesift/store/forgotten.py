@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
-from memesift.records import Meme, digest
+from memesift._core.records import Meme, digest
 from memesift.store.catalog import LIST, Catalog
 
 _KEPT = 30 * 24 * 3600  # seconds: longer than any job runs

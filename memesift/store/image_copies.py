@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from memesift import files
-from memesift.records import Meme
+from memesift._core import files
+from memesift._core.records import Meme
 from memesift.store.catalog import Catalog
 
 _OWN = re.compile(r"[0-9a-f]{32}(\.[0-9a-f]{8}\.partial)?")

@@ -10,8 +10,8 @@ from typing import Any
 import faiss
 import numpy as np
 
-from memesift import files
-from memesift.records import Identity
+from memesift._core import files
+from memesift._core.records import Identity
 from memesift.store import ivf
 from memesift.store.catalog import Catalog
 from memesift.store.features import FeatureTable

@@ -9,7 +9,7 @@ import numpy as np
 from faiss.contrib.inspect_tools import get_invlist
 from faiss.contrib.ivf_tools import add_preassigned
 
-from memesift.records import Array, l2_normalise
+from memesift._core.records import Array, l2_normalise
 
 MAX_EXACT = 30_000
 _SAMPLE_PER_LIST = 40

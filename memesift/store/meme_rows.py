@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from memesift.records import Meme, both_address, digest
+from memesift._core.records import Meme, both_address, digest
 
 
 class MemeRow(NamedTuple):

@@ -12,8 +12,8 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, Self
 
-from memesift.errors import InputError
-from memesift.records import READS, STORED_READS, Meme, Reads, digest
+from memesift._core.errors import InputError
+from memesift._core.records import READS, STORED_READS, Meme, Reads, digest
 from memesift.store.catalog import LIST, MEME_KEY, Catalog, for_rows
 from memesift.store.image_copies import copy_of
 from memesift.store.meme_rows import MemeRow, merge

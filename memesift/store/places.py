@@ -12,8 +12,8 @@ from functools import cache, cached_property, lru_cache
 from itertools import product
 from pathlib import Path, PurePath
 
-from memesift import paths
-from memesift.records import digest
+from memesift._core import paths
+from memesift._core.records import digest
 from memesift.store import schema
 from memesift.store.catalog import Catalog
 

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Mapping
 
-from memesift.records import Array, Identity
+from memesift._core.records import Array, Identity
 from memesift.store.catalog import Catalog
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import faiss
 import numpy as np
 
-from memesift.records import STORED_READS, Array, Identity, Meme, l2_normalise
+from memesift._core.records import STORED_READS, Array, Identity, Meme, l2_normalise
 from memesift.store import ivf
 from memesift.store.catalog import LIST
 from memesift.store.index import Index

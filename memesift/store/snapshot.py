@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from itertools import chain
 from pathlib import Path
 
-from memesift import files
+from memesift._core import files
 from memesift.store.catalog import CATALOG, connect
 from memesift.store.store import Store
 

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from memesift import files
-from memesift.records import Array, Identity, Meme, Value
+from memesift._core import files
+from memesift._core.records import Array, Identity, Meme, Value
 from memesift.store import image_copies
 from memesift.store.banks import BankTable
 from memesift.store.catalog import Catalog

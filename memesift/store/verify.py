@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from memesift.records import Identity, digest
+from memesift._core.records import Identity, digest
 from memesift.store.store import Store
 
 _PAGE = 2000

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from memesift.records import Meme, Verdict, Vote
+from memesift._core.records import Meme, Verdict, Vote
 from memesift.store.catalog import MEME_KEY, Catalog
 
 

@@ -2,10 +2,10 @@
 
 from PIL import Image
 
+from memesift._core.records import Value
 from memesift.embedder.encoder import Encoded
 from memesift.embedder.registry import load
-from memesift.pipeline.extraction.feature_specs import choose_features
-from memesift.records import Value
+from memesift.pipeline.engine.feature_specs import choose_features
 
 
 def encoder(request, device="cpu"):

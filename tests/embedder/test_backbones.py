@@ -7,9 +7,9 @@ import torch
 import transformers
 
 import memesift
-from memesift.embedder import devices
-from memesift.embedder.probes import probes
-from memesift.records import l2_normalise
+from memesift._core.records import l2_normalise
+from memesift.embedder.runtime import devices
+from memesift.embedder.runtime.probes import probes
 from tests.embedder.helpers import encode, encoder
 
 IMAGES = [image.resize((90 + 30 * number, 100)) for number, image in enumerate(probes(2))]

@@ -9,12 +9,12 @@ from sentence_transformers.sentence_transformer.modules import StaticEmbedding
 from tokenizers import Tokenizer
 from torch.nn import functional
 
+from memesift._core.errors import CheckpointError, InputError
 from memesift.embedder import checkpoints
 from memesift.embedder.encoders import ocr
 from memesift.embedder.registry import identify, load
-from memesift.errors import CheckpointError, InputError
-from memesift.pipeline.extraction.feature_specs import choose_features
-from memesift.vision import VisionTokens
+from memesift.papers.vision import VisionTokens
+from memesift.pipeline.engine.feature_specs import choose_features
 from tests.embedder.helpers import encode, encoder
 
 

@@ -12,11 +12,11 @@ import torch
 import memesift
 from memesift.embedder import registry
 from memesift.embedder.encoders.layout import LAYOUT, OUTLINES
-from memesift.embedder.encoders.tokens import Pixels
 from memesift.embedder.encoders.words import WORDS
 from memesift.embedder.runner import Runner
-from memesift.pipeline.extraction.contract import check_identity
-from memesift.pipeline.extraction.feature_specs import choose_features
+from memesift.papers.encoders.tokens import Pixels
+from memesift.pipeline.engine.contract import check_identity
+from memesift.pipeline.engine.feature_specs import choose_features
 
 CHECKPOINTS = {"image": "siglip", "text": "siglip", "tags": "siglip", "sbert": "sbert", "segments": "cnn"}
 CHECKPOINTS |= dict.fromkeys(("git", "tokens", "caption"), "git") | {"stance": "stance", "judge": "nli"}

@@ -17,13 +17,13 @@ import transformers
 from PIL import Image, ImageDraw, ImageFont
 from torchvision.transforms.v2 import functional
 
-from memesift.embedder import devices, resampling, tower
-from memesift.embedder.image_inputs import ImageInputs
+from memesift._core.errors import CheckpointError, InputError
+from memesift._core.records import l2_normalise
 from memesift.embedder.preprocessing import Resize
 from memesift.embedder.registry import identify, load
-from memesift.errors import CheckpointError, InputError
+from memesift.embedder.runtime import devices, resampling, tower
+from memesift.embedder.runtime.image_inputs import ImageInputs
 from memesift.pipeline.demo import draw
-from memesift.records import l2_normalise
 from tests.embedder.helpers import encode
 
 IMAGES = [draw(bool(n % 2), "a\nb", random.Random(n)).resize((60 + 20 * n, 80)) for n in range(3)]

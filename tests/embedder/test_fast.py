@@ -11,10 +11,11 @@ from PIL import Image, ImageDraw, ImageFont
 
 import memesift
 from bench import random_checkpoints
-from memesift.embedder import int8_graph, int8_tower, registry
-from memesift.errors import CheckpointError, InputError
+from memesift._core.errors import CheckpointError, InputError
+from memesift._core.records import l2_normalise
+from memesift.embedder import registry
+from memesift.embedder.runtime import int8_graph, int8_tower
 from memesift.pipeline.demo import draw
-from memesift.records import l2_normalise
 from memesift.sources import image_decoding
 from tests.embedder.helpers import encode, encoder
 

@@ -12,9 +12,10 @@ import huggingface_hub
 import pytest
 from huggingface_hub import constants
 
-from memesift.embedder import checkpoints, hub
+from memesift._core.errors import CheckpointError, InputError
+from memesift.embedder import checkpoints
+from memesift.embedder.checkpoints import hub
 from memesift.embedder.registry import identify
-from memesift.errors import CheckpointError, InputError
 from tests.embedder.helpers import encode, encoder
 
 NAME, COMMIT = "owner/name", "a" * 40

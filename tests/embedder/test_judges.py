@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
+from memesift._core.errors import CheckpointError
+from memesift._core.records import PolicyText
 from memesift.embedder import checkpoints
+from memesift.embedder.checkpoints.loading import load_tokenizer
 from memesift.embedder.judges import MAX_TOKENS
-from memesift.embedder.loading import load_tokenizer
-from memesift.embedder.probes import probes
 from memesift.embedder.runner import Runner
+from memesift.embedder.runtime.probes import probes
 from memesift.embedder.vlm import as_data
-from memesift.errors import CheckpointError
-from memesift.pipeline.extraction.contract import check_identity
-from memesift.pipeline.extraction.feature_specs import choose_features
-from memesift.records import PolicyText
+from memesift.pipeline.engine.contract import check_identity
+from memesift.pipeline.engine.feature_specs import choose_features
 
 POLICY = PolicyText(
     ["a meme about a cat", "a kitten", "a meme about a car"], ["a meme about the weather"], ["cats", "cats", "cars"]

@@ -2,18 +2,18 @@ import random
 
 from PIL import Image
 
-from memesift.embedder import layout
+from memesift.embedder import panels
 from memesift.embedder.encoders.layout import Layout, Outlines
 from memesift.embedder.ocr.pages import scan
 from memesift.pipeline.demo import draw
 
 
 def test_panels_are_found_once_for_an_image_and_again_for_a_part_of_it(monkeypatch):
-    page, searched, real = Image.new("RGB", (600, 1100), "white"), [], layout._panels
+    page, searched, real = Image.new("RGB", (600, 1100), "white"), [], panels._panels
     page.paste(draw(True, "a\nb", random.Random(0)), (100, 300))
-    monkeypatch.setattr(layout, "_panels", lambda image: searched.append(image.size) or real(image))
+    monkeypatch.setattr(panels, "_panels", lambda image: searched.append(image.size) or real(image))
     assert Layout.preprocess(page)["pictures"]
     Outlines.preprocess(page)
     scan(1600, page, fast=False)
-    assert layout.find_panels(page.crop((0, 0, 600, 200))) == []
+    assert panels.find_panels(page.crop((0, 0, 600, 200))) == []
     assert searched == [(600, 1100), (600, 200)]

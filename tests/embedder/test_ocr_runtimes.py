@@ -8,17 +8,17 @@ import pytest
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
-from memesift.embedder import devices
 from memesift.embedder.encoders.ocr import _bundled
 from memesift.embedder.ocr import networks
 from memesift.embedder.ocr.padding import PaddingMask
 from memesift.embedder.ocr.pages import LINE_HEIGHT, Line
 from memesift.embedder.ocr.torch_networks import TorchNetworks
 from memesift.embedder.runner import Runner
+from memesift.embedder.runtime import devices
 from memesift.pipeline.demo import draw
-from memesift.pipeline.extraction.feature_specs import ocr_identity
-from memesift.pipeline.extraction.timing import Stopwatch
-from memesift.pipeline.extraction.workers import Workers
+from memesift.pipeline.engine.feature_specs import ocr_identity
+from memesift.pipeline.engine.timing import Stopwatch
+from memesift.pipeline.engine.workers import Workers
 
 FILES = networks.ModelFiles.find(_bundled(), None)
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]

@@ -12,13 +12,14 @@ import transformers
 from PIL import Image, ImageDraw
 
 from bench import random_checkpoints
-from memesift.embedder import devices
-from memesift.embedder.encoders import segments, tags
+from memesift._core.errors import CheckpointError, InputError
+from memesift._core.records import Value
+from memesift.embedder.encoders import tags
 from memesift.embedder.inpaint import inpaint, text_mask
 from memesift.embedder.registry import identify, load
-from memesift.errors import CheckpointError, InputError
+from memesift.embedder.runtime import devices
+from memesift.papers.encoders import segments
 from memesift.pipeline.demo import draw
-from memesift.records import Value
 from tests.embedder.helpers import encode, encoder
 
 NOISE = [Image.fromarray(np.random.default_rng(n).integers(256, size=(3, 3, 3), dtype=np.uint8)) for n in range(5)]

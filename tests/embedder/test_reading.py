@@ -10,16 +10,17 @@ import yaml
 from PIL import Image, ImageDraw, ImageFont
 
 from bench import sentences
-from memesift.embedder import ocr_scripts, registry
+from memesift._core.errors import InputError
+from memesift._core.view import TURNS, View
+from memesift.embedder import registry
 from memesift.embedder.encoders.ocr import Ocr, _bundled
+from memesift.embedder.ocr import recognisers
 from memesift.embedder.ocr.networks import ModelFiles
 from memesift.embedder.ocr.reading_order import reading_order
 from memesift.embedder.ocr.transcripts import _as_written
-from memesift.errors import InputError
 from memesift.pipeline.demo import draw
-from memesift.pipeline.extraction.feature_specs import ocr_identity
+from memesift.pipeline.engine.feature_specs import ocr_identity
 from memesift.sources import image_decoding
-from memesift.view import TURNS, View
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +145,7 @@ def test_each_line_goes_to_the_recogniser_that_reads_it_best(tmp_path, monkeypat
         "PaddlePaddle/cyrillic_PP-OCRv5_mobile_rec_onnx": recogniser(tmp_path / "c0ffee", "\u0436", 1),
         "PaddlePaddle/th_PP-OCRv5_mobile_rec_onnx": recogniser(tmp_path / "decade", "\u0e01", -1),
     }
-    monkeypatch.setattr("memesift.embedder.hub.snapshot", lambda name, *_: hub[name])
+    monkeypatch.setattr("memesift.embedder.checkpoints.hub.snapshot", lambda name, *_: hub[name])
     identity = ocr_identity(None, "th, RU,uk,en")
     assert (identity.checkpoint, identity.revision.split("+")[1:]) == ("cyrillic+th", ["c0ffee", "decade"])
     assert ocr_identity({"ocr": identity}) == identity != ocr_identity(None, "ru") != ocr_identity(None, "en,de")
@@ -173,7 +174,7 @@ def test_a_byte_order_mark_is_no_character_of_an_alphabet(tmp_path):
 
 def test_a_language_that_no_recogniser_reads_is_refused():
     with pytest.raises(InputError, match="None reads 'he'"):
-        ocr_scripts.scripts_of("ru,he")
+        recognisers.scripts_of("ru,he")
 
 
 def test_the_plain_reading_is_what_the_full_one_keeps_of_it(ocr, shared):

@@ -4,11 +4,11 @@ from concurrent.futures import CancelledError
 import numpy as np
 import pytest
 
+from memesift._core.errors import ItemError, MemesiftError
+from memesift._core.records import Identity
 from memesift.embedder import registry
 from memesift.embedder.encoder import Encoder
 from memesift.embedder.runner import Runner
-from memesift.errors import ItemError, MemesiftError
-from memesift.records import Identity
 
 IDENTITY = Identity("sbert", "vector", "text", "r", "c")
 

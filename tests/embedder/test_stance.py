@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import memesift
+from memesift._core.errors import InputError
 from memesift.embedder import adapter, checkpoints
 from memesift.embedder.encoders.stance import ABOUT_HATE, ADAPTERS, PROBABILITY
 from memesift.embedder.runner import Runner
-from memesift.errors import InputError
 from memesift.heads.policy_file import BUILT_IN, read_policy
-from memesift.pipeline.extraction.feature_specs import choose_features
+from memesift.pipeline.engine.feature_specs import choose_features
 
 
 @pytest.fixture(scope="module")

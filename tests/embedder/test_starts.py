@@ -7,10 +7,11 @@ import transformers
 from tokenizers import Tokenizer
 
 from bench import random_checkpoints
-from memesift.embedder import devices, glove, pretrained
+from memesift._core.errors import CheckpointError, InputError
 from memesift.embedder.registry import identify, load
-from memesift.errors import CheckpointError, InputError
-from memesift.heads.fine_tuned.git_network import GitNetwork
+from memesift.embedder.runtime import devices
+from memesift.papers import glove, pretrained
+from memesift.papers.heads.git_network import GitNetwork
 from tests.embedder import helpers
 from tests.embedder.helpers import encode
 from tests.embedder.test_paper_features import IMAGES

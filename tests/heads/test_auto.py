@@ -6,7 +6,7 @@ import torch
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import roc_auc_score
 
-from memesift.errors import InputError
+from memesift._core.errors import InputError
 from memesift.heads.auto import head, ridge
 from memesift.heads.auto.head import Auto
 from memesift.heads.head import FeatureContext, PolicyVectors

@@ -6,7 +6,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import roc_auc_score
 
 import memesift
-from memesift.errors import InputError
+from memesift._core.errors import InputError
 from memesift.heads.fusion.training import mine_pairs
 from memesift.heads.head import take
 from memesift.heads.model import Model

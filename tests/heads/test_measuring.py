@@ -6,7 +6,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 from sklearn import metrics
 
-from memesift.errors import InputError
+from memesift._core.errors import InputError
+from memesift._core.records import l2_normalise
 from memesift.heads.evaluation import cross_validation
 from memesift.heads.evaluation.calibration import Calibration
 from memesift.heads.evaluation.duplicates import duplicate_groups, join_groups
@@ -16,7 +17,6 @@ from memesift.heads.evaluation.thresholds import Goals, Thresholds, choose_thres
 from memesift.heads.head import binary_logits
 from memesift.heads.registry import make_head
 from memesift.heads.target import Target
-from memesift.records import l2_normalise
 
 BINARY = Target(None, ["0", "1"], [0], [])
 

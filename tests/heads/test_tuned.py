@@ -9,13 +9,13 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from memesift.embedder import pretrained
+from memesift._core.errors import InputError
 from memesift.embedder.registry import identify
-from memesift.errors import InputError
 from memesift.heads.evaluation import cross_validation
 from memesift.heads.fit_options import FitOptions
 from memesift.heads.head import FeatureContext, take
 from memesift.heads.registry import clone_with, make_head, named_heads
+from memesift.papers import pretrained
 from tests.heads.test_heads import blobs
 
 both = pytest.mark.parametrize("name", ["git", "bilstm"])

@@ -8,7 +8,7 @@ import pandas
 import pytest
 
 import memesift
-from memesift.errors import InputError
+from memesift._core.errors import InputError
 from tests import fakes
 
 IDS = [f"m{number}" for number in range(60)]

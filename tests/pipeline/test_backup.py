@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 import memesift
-from memesift.errors import StoreError
-from memesift.pipeline.extraction.image_tasks import reread
+from memesift._core.errors import StoreError
+from memesift.pipeline.engine.image_tasks import reread
 from memesift.store import Store, snapshot
 from tests import fakes
 from tests.store.test_store import flip

@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 import memesift
-from memesift.banks.matching import MIN_TEXT
-from memesift.banks.text_similarity import agreement
-from memesift.errors import InputError
+from memesift._core.errors import InputError
+from memesift.moderation.banks.matching import MIN_TEXT
+from memesift.moderation.banks.text_similarity import agreement
 from memesift.store import Store
 from tests.fakes import BLUE, RED, FakeOcr, jsonl
 

@@ -12,7 +12,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.svm import SVC
 
 import memesift
-from memesift.errors import InputError
+from memesift._core.errors import InputError
 from tests import fakes
 
 pytestmark = pytest.mark.usefixtures("fake_encoders")

@@ -9,10 +9,10 @@ import torch
 from PIL import Image, ImageCms
 
 import memesift
-from memesift.embedder import devices, jpeg
-from memesift.embedder.probes import probes
-from memesift.pipeline.extraction import extractor
-from memesift.records import l2_normalise
+from memesift._core.records import l2_normalise
+from memesift.embedder.runtime import devices, jpeg
+from memesift.embedder.runtime.probes import probes
+from memesift.pipeline.engine import extractor
 from memesift.sources import image_decoding
 from memesift.store import Store
 
@@ -116,7 +116,7 @@ def test_a_feature_that_needs_pillow_keeps_the_image_in_the_workers(tiny, upload
 @pytest.mark.parametrize("device", DEVICES)
 def test_on_real_memes_with_real_weights(shared, default_checkpoints, tmp_path, decoded, monkeypatch, device):
     monkeypatch.setattr("memesift.pipeline.embed.cache_built_in", lambda *_: [])
-    monkeypatch.setattr("memesift.pipeline.extraction.device_decoding._PROBES", 2)
+    monkeypatch.setattr("memesift.pipeline.engine.device_decoding._PROBES", 2)
     (tmp_path / "memes").mkdir()
     for pattern in ("harmeme/images/*", "multioff/Labelled Images/*", "multi3hate/memes/de/*"):
         for file in sorted(shared.glob(pattern))[:4]:

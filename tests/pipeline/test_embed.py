@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 import memesift
+from memesift._core.errors import CheckpointError, InputError
 from memesift.embedder import checkpoints, registry
-from memesift.errors import CheckpointError, InputError
 from memesift.store import Store
 from tests.fakes import BLUE, jsonl, square
 

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.svm import SVC
 
 import memesift
-from memesift.errors import InputError
+from memesift._core.errors import InputError
 from tests import fakes
 
 LABELS = ["red", "loud", "noise"]

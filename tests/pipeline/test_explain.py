@@ -6,8 +6,8 @@ from PIL import Image
 from scipy.special import expit
 
 import memesift
-from memesift.embedder import devices
-from memesift.errors import InputError
+from memesift._core.errors import InputError
+from memesift.embedder.runtime import devices
 from memesift.heads.registry import named_heads
 from tests import fakes
 from tests.pipeline.test_papers import QUICK, workspace  # noqa: F401

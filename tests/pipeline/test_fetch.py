@@ -7,8 +7,9 @@ import pytest
 from huggingface_hub import constants
 
 import memesift
-from memesift.embedder import ocr_scripts, registry
-from memesift.errors import CheckpointError
+from memesift._core.errors import CheckpointError
+from memesift.embedder import registry
+from memesift.embedder.ocr import recognisers
 from tests import fakes
 from tests.embedder.test_hub import COMMIT, NAME, files_in, server  # noqa: F401
 from tests.service.conftest import running
@@ -76,7 +77,7 @@ def test_languages_bring_their_recognisers(loaded, tmp_path, monkeypatch, cli):
     def folder_of(script, revision=None):
         return fakes.square(tmp_path / f"models--{script}/snapshots/{script}-commit/inference.onnx").parent
 
-    monkeypatch.setattr(ocr_scripts, "folder_of", folder_of)
+    monkeypatch.setattr(recognisers, "folder_of", folder_of)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
     folder_of("korean")
     run = cli("fetch", "--features", "pdq", "--ocr", "ru,ar,de")

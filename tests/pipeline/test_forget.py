@@ -2,8 +2,8 @@ import faiss
 import pytest
 
 import memesift
-from memesift.errors import InputError
-from memesift.records import l2_normalise
+from memesift._core.errors import InputError
+from memesift._core.records import l2_normalise
 from memesift.store import Store
 from tests.fakes import RED, everything, jsonl, square
 

@@ -15,9 +15,9 @@ import pytest
 from PIL import Image
 
 import memesift
-from memesift.errors import InputError, MemesiftError
+from memesift._core.errors import InputError, MemesiftError
 from memesift.heads.model import Model
-from memesift.pipeline.scoring.journal import open_journal
+from memesift.moderation.scoring.journal import open_journal
 from memesift.store import Store
 from memesift.store.catalog import Catalog
 from tests.fakes import BLUE, FOREIGN, RED, everything, jsonl, square
@@ -158,7 +158,7 @@ def test_two_jobs_cant_share_an_output(model, labels, tmp_path):
 VICTIM = """
 import os, signal, sys
 import memesift
-from memesift.pipeline.scoring import journal
+from memesift.moderation.scoring import journal
 from tests import fakes
 
 fakes.install(setattr)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import memesift
+from memesift._core.errors import CheckpointError, InputError
 from memesift.embedder import registry
-from memesift.errors import CheckpointError, InputError
 from memesift.heads.evaluation.thresholds import Thresholds, band_around_review, score_quantiles
 from memesift.heads.model import Model
 from tests import fakes

@@ -7,8 +7,8 @@ import pyarrow.parquet
 import pytest
 
 import memesift
+from memesift._core.errors import InputError
 from memesift.embedder import registry
-from memesift.errors import InputError
 from memesift.heads.active_learning import next_to_label
 from memesift.store import Store
 from tests.fakes import BLUE, square

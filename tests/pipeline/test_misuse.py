@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 import memesift
-from memesift import splits
-from memesift.embedder.probes import probes
-from memesift.errors import InputError, MemesiftError
+from memesift._core import splits
+from memesift._core.errors import InputError, MemesiftError
+from memesift.embedder.runtime.probes import probes
 from memesift.store import Store
 from tests import fakes
 
@@ -35,7 +35,7 @@ def test_other_names_hold_nothing_out(name):
     ("features", "by"), [("sbert,pdq", "`pdq`"), ("sbert,segments", "`segments`"), ("sbert", None)]
 )
 def test_near_duplicates_without_the_image_feature(fake_encoders, tmp_path, monkeypatch, features, by):
-    monkeypatch.setattr("memesift.embedder.timm_models.resolve", lambda name: (name, name))
+    monkeypatch.setattr("memesift.embedder.checkpoints.timm_models.resolve", lambda name: (name, name))
     rows = []
     for number, image in enumerate(probes(12)):
         for quality in (90, 70):

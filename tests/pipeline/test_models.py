@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import memesift
+from memesift._core.errors import InputError, MemesiftError
 from memesift.embedder import registry
-from memesift.errors import InputError, MemesiftError
 from memesift.heads.model import Model
 from tests import fakes
 from tests.fakes import BLUE, RED, jsonl, square

@@ -12,9 +12,9 @@ import pyarrow.parquet
 import pytest
 
 import memesift
-from memesift import paths
+from memesift._core import paths
 from memesift.heads.model import Model
-from memesift.pipeline.extraction.image_tasks import reread
+from memesift.pipeline.engine.image_tasks import reread
 from memesift.store import Store
 from tests import fakes
 

@@ -8,10 +8,11 @@ import safetensors.numpy
 
 import memesift
 from bench import papers
-from memesift.embedder import devices, registry
-from memesift.errors import InputError
+from memesift._core.errors import InputError
+from memesift.embedder import registry
+from memesift.embedder.runtime import devices
 from memesift.heads.model import Model
-from memesift.pipeline.extraction import cached
+from memesift.pipeline.engine import cached
 from memesift.pipeline.training import feature_selection
 from memesift.store import Store
 from tests import fakes

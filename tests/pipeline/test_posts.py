@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import memesift
+from memesift._core.errors import InputError
 from memesift.embedder import registry
-from memesift.errors import InputError
 from memesift.store import Store
 from tests import fakes
 from tests.fakes import BLUE, RED, jsonl, square

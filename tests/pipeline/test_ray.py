@@ -21,7 +21,7 @@ import json, os, sys
 from dataclasses import asdict
 import ray  # before memesift, which must keep the cluster on loopback all the same
 import memesift
-from memesift.pipeline.extraction import cluster
+from memesift.pipeline.engine import cluster
 from memesift.sources import image_decoding
 from tests import fakes
 import psutil

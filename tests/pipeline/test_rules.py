@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import memesift
-from memesift.errors import InputError
+from memesift._core.errors import InputError
+from memesift._core.records import Meme
 from memesift.heads.model import Model
 from memesift.heads.policy_file import BUILT_IN, read_policy
-from memesift.pipeline.extraction.languages import MAX_SAMPLE, TextSample
-from memesift.pipeline.scoring.target_group import target_of
-from memesift.records import Meme
+from memesift.moderation.scoring.target_group import target_of
+from memesift.pipeline.engine.languages import MAX_SAMPLE, TextSample
 from tests.fakes import BLUE, RED, jsonl, square
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 import memesift
-from memesift.errors import InputError
+from memesift._core.errors import InputError
 from tests.fakes import jsonl, square
 
 

@@ -11,11 +11,11 @@ import time
 import pytest
 
 import memesift
-from memesift.cli import views
+from memesift.cli import reports
 from memesift.embedder import registry
-from memesift.pipeline.extraction import local
-from memesift.pipeline.extraction.timing import Stopwatch
-from memesift.pipeline.extraction.writer import Writer
+from memesift.pipeline.engine import local
+from memesift.pipeline.engine.timing import Stopwatch
+from memesift.pipeline.engine.writer import Writer
 from memesift.sources import image_decoding
 from memesift.store import Store
 from tests import fakes
@@ -185,7 +185,7 @@ def test_a_trickle_is_answered_at_once_and_read_in_the_callers_thread(model, tmp
 
 
 def test_a_report_holds_the_stages_times(labels, model, tmp_path, cli, monkeypatch):
-    monkeypatch.setattr(views, "_LONG_JOB", 0)
+    monkeypatch.setattr(reports, "_LONG_JOB", 0)
     embedded = memesift.embed(labels, store=tmp_path / "s").timing
     scored = memesift.write_scores(labels, model=model, out=tmp_path / "r.csv").timing
     assert list(embedded.stages) == ["load", "list", "read", "look up", "decode", "encode", "write", "index"]

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import memesift
-from memesift.errors import InputError
+from memesift._core.errors import InputError
 from tests.fakes import jsonl
 
 

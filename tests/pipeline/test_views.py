@@ -11,12 +11,12 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 import memesift
 from bench import frames
+from memesift._core.view import PDQ_TURNS, View
 from memesift.embedder import registry
 from memesift.embedder.encoders.pdq import hex_of
 from memesift.embedder.pdq_hash import dihedral_pdq, pdq
-from memesift.pipeline.scoring.views import MAX_VIEWS
+from memesift.moderation.scoring.views import MAX_VIEWS
 from memesift.sources.frames import other_frames
-from memesift.view import PDQ_TURNS, View
 from tests import fakes
 from tests.fakes import BLUE, RED
 
@@ -121,7 +121,7 @@ def test_a_model_of_format_1_keeps_the_score_of_the_whole_and_views_only_raise_i
     file = model / "model.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"memesift_model": 1}))
     raised, flagged = scored(model, *images)
-    monkeypatch.setattr("memesift.pipeline.scoring.stills.choose_views", lambda *_: ([], False))
+    monkeypatch.setattr("memesift.moderation.scoring.stills.choose_views", lambda *_: ([], False))
     wholes = scored(model, *images)
     assert [raised.score, flagged.score] == pytest.approx([whole.score for whole in wholes])
     assert (wholes[0].decision, raised.decision, raised.view_score >= raised.threshold) == ("allow", "review", True)

@@ -14,9 +14,9 @@ import pytest
 from PIL import Image
 
 import memesift
-from memesift.embedder.cores import cores
-from memesift.errors import MemesiftError
-from memesift.pipeline.extraction import extractor, pixel_limit, workers
+from memesift._core.errors import MemesiftError
+from memesift.embedder.runtime.cores import cores
+from memesift.pipeline.engine import extractor, pixel_limit, workers
 from memesift.store import Store
 from tests import fakes
 

@@ -14,7 +14,7 @@ from fastapi import FastAPI
 
 import memesift
 from memesift.cli.app import app
-from memesift.service.routes import api
+from memesift.moderation.service.routes import api
 
 MEMBERS = ("html", "to_pandas", "groups", "image", "image_hash", "image_similarity", "operating_points")
 

@@ -9,9 +9,9 @@ import pyarrow.parquet
 import pytest
 
 import memesift
+from memesift._core.records import digest
 from memesift.embedder import registry
 from memesift.heads import model
-from memesift.records import digest
 from memesift.store import Store, catalog
 from tests.fakes import everything, jsonl
 

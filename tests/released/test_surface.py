@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from memesift.embedder import checkpoints, timm_models
+from memesift._core.records import Meme, digest
+from memesift.embedder import checkpoints
+from memesift.embedder.checkpoints import timm_models
 from memesift.embedder.encoders.ocr import Ocr
-from memesift.pipeline.extraction.feature_specs import choose_features
-from memesift.records import Meme, digest
+from memesift.pipeline.engine.feature_specs import choose_features
 from tests.released.surface import surface
 
 HERE = Path(__file__).parent

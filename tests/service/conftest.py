@@ -6,7 +6,7 @@ import httpx2
 import pytest
 import uvicorn
 
-from memesift.service.server import application
+from memesift.moderation.service.server import application
 
 
 @contextmanager

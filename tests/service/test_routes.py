@@ -13,7 +13,7 @@ from PIL import Image
 
 import memesift
 from memesift.heads.model import Model
-from memesift.service import guard, server
+from memesift.moderation.service import guard, server
 from tests import fakes
 
 TOKEN = "a long enough secret"

@@ -16,10 +16,11 @@ from hypothesis import strategies as some
 from PIL import Image
 
 import memesift
-from memesift.errors import InputError
-from memesift.records import Meme, Problem
-from memesift.sources import archive_members, frames, tables, workbook
+from memesift._core.errors import InputError
+from memesift._core.records import Meme, Problem
+from memesift.sources import frames, tables
 from memesift.sources.opening import SourceOptions, open_sources
+from memesift.sources.readers import archive_members, workbook
 from memesift.sources.tables import open_table
 from tests.fakes import square
 

@@ -16,8 +16,8 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 import memesift
-from memesift.errors import InputError, ItemError
-from memesift.records import Problem
+from memesift._core.errors import InputError, ItemError
+from memesift._core.records import Problem
 from memesift.sources import frames, image_decoding
 from memesift.sources.opening import SourceOptions, open_sources
 from memesift.store import Store

@@ -7,8 +7,8 @@ import pyarrow.parquet
 import pytest
 
 import memesift
-from memesift.errors import InputError
-from memesift.records import Meme
+from memesift._core.errors import InputError
+from memesift._core.records import Meme
 from memesift.store import Store
 from tests.fakes import jsonl, square
 from tests.sources import exports

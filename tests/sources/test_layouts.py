@@ -4,8 +4,8 @@ import unicodedata
 
 import pytest
 
-from memesift.errors import InputError
-from memesift.records import Meme, Problem
+from memesift._core.errors import InputError
+from memesift._core.records import Meme, Problem
 from memesift.sources.opening import SourceOptions, open_sources
 from tests.fakes import jsonl, square
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 
-from memesift.errors import ItemError
+from memesift._core.errors import ItemError
 from memesift.sources import image_decoding
 from memesift.sources.image_decoding import decode
 

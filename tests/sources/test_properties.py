@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as some
 
 import memesift
-from memesift.errors import InputError
+from memesift._core.errors import InputError
 from memesift.store import Store
 from tests.fakes import square
 from tests.sources import exports

@@ -11,9 +11,9 @@ import pyarrow.parquet
 import pytest
 
 import memesift
-from memesift.errors import InputError
+from memesift._core.errors import InputError
+from memesift._core.records import Meme
 from memesift.heads.policy_file import read_policy
-from memesift.records import Meme
 from memesift.sources.opening import SourceOptions, open_sources
 from memesift.store import Store
 from tests.fakes import jsonl, square

@@ -4,8 +4,8 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from memesift.errors import InputError
-from memesift.records import Problem
+from memesift._core.errors import InputError
+from memesift._core.records import Problem
 from memesift.sources.tables import open_table
 
 ROWS = [{"img": "01.png", "text": 'a "café",\nopen'}, {"img": "2.png", "text": "NA"}]

@@ -6,7 +6,7 @@ import faiss
 import numpy as np
 import pytest
 
-from memesift.records import Identity, Meme, Value, digest, l2_normalise
+from memesift._core.records import Identity, Meme, Value, digest, l2_normalise
 from memesift.store import Store, index, ivf
 from memesift.store.memes import EVERY, MemeFilter
 from memesift.store.search import search

@@ -13,7 +13,7 @@ import faiss
 import pytest
 
 import memesift
-from memesift import files
+from memesift._core import files
 from memesift.store import Store, index
 from memesift.store.search import search
 from tests.store.test_store import IMAGE, add, meme, value

@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
-from memesift.records import Identity, Meme, Value, digest
+from memesift._core.records import Identity, Meme, Value, digest
 from memesift.store import Store
 from memesift.store.search import search
 from memesift.store.verify import verify

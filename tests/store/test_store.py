@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import zarr
 
-from memesift.errors import InputError, StoreError
-from memesift.records import Identity, Meme, Value, digest, l2_normalise
+from memesift._core.errors import InputError, StoreError
+from memesift._core.records import Identity, Meme, Value, digest, l2_normalise
 from memesift.store import Store
 from memesift.store.memes import EVERY, MemeFilter
 from memesift.store.search import search

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from memesift._core.records import Array, Identity, Value
 from memesift.embedder import checkpoints
-from memesift.embedder.image_tower import ImageTower
-from memesift.records import Array, Identity, Value
+from memesift.embedder.runtime.image_tower import ImageTower
 
 SIGLIP2 = "google/siglip2-base-patch16-224"
 
@@ -23,7 +23,7 @@ class ImageEncoder(ImageTower):
     def resolve(cls, checkpoint: str) -> tuple[str, str]:
         if "/" in checkpoint or Path(checkpoint).expanduser().is_dir():
             return checkpoints.resolve(checkpoint)
-        from memesift.embedder import timm_models
+        from memesift.embedder.checkpoints import timm_models
 
         return timm_models.resolve(checkpoint)
 
@@ -56,17 +56,17 @@ class ImageEncoder(ImageTower):
 
     def load(self, device: str) -> None:
         from memesift.embedder.checkpoints import is_open_clip
-        from memesift.embedder.image_inputs import ImageInputs
-        from memesift.embedder.loading import load_clip
+        from memesift.embedder.checkpoints.loading import load_clip
+        from memesift.embedder.runtime.image_inputs import ImageInputs
 
         if self._is_backbone:
-            from memesift.embedder import backbones
+            from memesift.embedder.checkpoints import backbones
 
             self.set_up(*backbones.load(self.identity), device)
             return
         folder = self.folder
         if self._is_fast:
-            from memesift.embedder.int8_tower import Int8Tower
+            from memesift.embedder.runtime.int8_tower import Int8Tower
 
             if is_open_clip(folder):
                 raise ValueError("--fast takes checkpoints in transformers' format, and this is in OpenCLIP's")
@@ -81,8 +81,8 @@ class ImageEncoder(ImageTower):
     def _load_open_clip(self, folder: Path, device: str) -> None:
         import open_clip
 
-        from memesift.embedder.backbones import from_transform
-        from memesift.embedder.loading import quiet_loading
+        from memesift.embedder.checkpoints.backbones import from_transform
+        from memesift.embedder.checkpoints.loading import quiet_loading
 
         with quiet_loading():
             model, transform = open_clip.create_model_from_pretrained(f"local-dir:{folder}")

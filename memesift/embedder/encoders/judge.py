@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
+from memesift._core.errors import InputError
+from memesift._core.records import Array, Identity, PolicyScore, PolicyText
 from memesift.embedder import checkpoints
 from memesift.embedder.encoder import Encoded, Encoder, Part
 from memesift.embedder.preprocessing import Shrink
-from memesift.errors import InputError
-from memesift.records import Array, Identity, PolicyScore, PolicyText
 
 POLICY_WEIGHT = 1.0
 _ANCHOR = 100  # far above any log-odds

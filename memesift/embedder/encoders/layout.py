@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from memesift._core.records import Identity, Meme, Value, digest
+from memesift._core.view import AS_STORED, ON_DARK
 from memesift.embedder.encoder import Encoded, Encoder
 from memesift.embedder.encoders.pdq import Pdq, hex_of
-from memesift.records import Identity, Meme, Value, digest
-from memesift.view import AS_STORED, ON_DARK
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -22,24 +22,24 @@ _COARSE = 128, 128  # PDQ then takes a fraction of the time, and some 10 bits di
 
 
 def _layout(image: Image.Image) -> dict[str, Any]:
-    from memesift.embedder import layout
+    from memesift.embedder.panels import find_panels, find_tiles
 
-    panels = [vars(panel) | {"box": [*panel.box]} for panel in layout.find_panels(image) if panel.is_picture]
-    found = {"pictures": panels, "tiles": list(map(list, layout.find_tiles(image))), "on_dark": ON_DARK in image.info}
+    panels = [vars(panel) | {"box": [*panel.box]} for panel in find_panels(image) if panel.is_picture]
+    found = {"pictures": panels, "tiles": list(map(list, find_tiles(image))), "on_dark": ON_DARK in image.info}
     return {"size": [*image.size]} | {name: value for name, value in found.items() if value}
 
 
 def _outlines(image: Image.Image) -> dict[str, Any]:
     import numpy as np
 
-    from memesift.embedder import layout
+    from memesift.embedder.panels import find_panels
     from memesift.embedder.pdq_hash import dihedral_pdq
 
     def coarse(box: Any) -> list[str]:
         hashes, quality = dihedral_pdq(np.asarray(image.resize(_COARSE, 2, box, 2)))
         return [hex_of(bits) for bits in hashes] if quality >= int(Pdq.options["least_quality"]) else []
 
-    panels = layout.find_panels(image)[:_HASHED_PICTURES]
+    panels = find_panels(image)[:_HASHED_PICTURES]
     boxes = [None, *(one.box for place, one in enumerate(panels) if one.is_picture or place < _HASHED_PANELS)]
     stored = image.info.get(AS_STORED)
     return {"turns": [[box and [*box], own] for box in boxes if (own := coarse(box))], "as_stored": _as_stored(stored)}

@@ -8,10 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from memesift.embedder import checkpoints, ocr_scripts
+from memesift._core.errors import CheckpointError
+from memesift._core.records import Array, Identity
+from memesift.embedder import checkpoints
 from memesift.embedder.encoder import Encoded, Encoder, Part
-from memesift.errors import CheckpointError
-from memesift.records import Array, Identity
+from memesift.embedder.ocr import recognisers
 
 # By name, since RapidOCR downloads other languages' models into the same folder.
 _MODELS = ("PP-OCRv6_det_small.onnx", "PP-OCRv6_rec_small.onnx", "ch_ppocr_mobile_v2.0_cls_mobile.onnx")
@@ -41,8 +42,8 @@ class Ocr(Encoder):
         folder = Path(checkpoint).expanduser().resolve()
         if checkpoint != cls.checkpoint and any(folder.glob("*.onnx")):
             return str(folder), checkpoints.hash_files(folder, [*folder.glob("*.onnx"), *folder.glob("*.txt")])
-        scripts = [] if checkpoint == cls.checkpoint else ocr_scripts.scripts_of(checkpoint)
-        revisions = [ocr_scripts.folder_of(script).name for script in scripts]
+        scripts = [] if checkpoint == cls.checkpoint else recognisers.scripts_of(checkpoint)
+        revisions = [recognisers.folder_of(script).name for script in scripts]
         bundled = checkpoints.hash_files(_bundled(), [file for name in _MODELS for file in _bundled().glob(name)])
         return "+".join(scripts) or cls.checkpoint, "+".join([bundled, *revisions])
 
@@ -82,7 +83,7 @@ class Ocr(Encoder):
         own = None if commits or where == self.checkpoint else Path(where)
         if revision != self.resolve(where if own else self.checkpoint)[1] and (own or revision != _with_downloads()):
             raise CheckpointError(f"{own or 'The installed RapidOCR'} lacks the models that this feature was made with")
-        folders, fast = [own, *map(ocr_scripts.folder_of, where.split("+"), commits)], "fast" in options
+        folders, fast = [own, *map(recognisers.folder_of, where.split("+"), commits)], "fast" in options
         models = [networks.ModelFiles.find(_bundled(), folder) for folder in folders]
         self.reader = reader.Reader(options, [(files, networks.load(files, device, fast=fast)) for files in models])
         scan = pages.scan if "views" in options else pages.plain_scan

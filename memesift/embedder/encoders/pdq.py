@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from memesift._core.errors import InputError
+from memesift._core.records import Array, Value
 from memesift.embedder.encoder import Encoded, Encoder
 from memesift.embedder.preprocessing import Shrink
-from memesift.errors import InputError
-from memesift.records import Array, Value
 
 if TYPE_CHECKING:
     from PIL import Image

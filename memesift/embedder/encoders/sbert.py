@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from memesift.embedder.encoder import Encoded, Encoder, truncations
 
 if TYPE_CHECKING:
-    from memesift.embedder.tracing import Trace
+    from memesift.embedder.runtime.tracing import Trace
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -38,8 +38,8 @@ class Sbert(Encoder):
         import torch
         from sentence_transformers import SentenceTransformer
 
-        from memesift.embedder import devices
-        from memesift.embedder.loading import quiet_loading
+        from memesift.embedder.checkpoints.loading import quiet_loading
+        from memesift.embedder.runtime import devices
 
         folder, chosen = self.folder, devices.choose(device)
         with quiet_loading():
@@ -79,7 +79,7 @@ class Sbert(Encoder):
         return True
 
     def trace(self, item: str, *, zero: bool) -> Trace | None:
-        from memesift.embedder import tracing
+        from memesift.embedder.runtime import tracing
 
         tokenizer, network = self._model.tokenizer, getattr(self._model[0], "auto_model", None)
         if network is None or not getattr(tokenizer, "is_fast", False) or self._model.default_prompt_name:

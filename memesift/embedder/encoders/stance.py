@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from memesift._core.errors import InputError
+from memesift._core.records import Array, Identity, PolicyScore, PolicyText
 from memesift.embedder import checkpoints
 from memesift.embedder.encoder import Encoded, Encoder, truncations
 from memesift.embedder.encoders.sbert import ENGLISH, MANY_LANGUAGES, MINILM, MULTILINGUAL
-from memesift.errors import InputError
-from memesift.records import Array, Identity, PolicyScore, PolicyText
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from memesift.embedder.tracing import Trace
+    from memesift.embedder.runtime.tracing import Trace
 
 # Stores and models name their adapter, so a file never changes, and a better one gets the next number.
 ADAPTERS = {MINILM: "en-1", MULTILINGUAL: "multilingual-1"}
@@ -64,8 +64,9 @@ class Stance(Encoder):
         from safetensors.torch import load_file
         from transformers import AutoModel
 
-        from memesift.embedder import adapter, devices
-        from memesift.embedder.loading import load_tokenizer, pretrained
+        from memesift.embedder import adapter
+        from memesift.embedder.checkpoints.loading import load_tokenizer, pretrained
+        from memesift.embedder.runtime import devices
 
         folder, name, self._device = self.folder, self.identity.options["adapter"], devices.choose(device)
         file = folder / adapter.OWN if name == "own" else adapter.SHIPPED / f"{name}.safetensors"
@@ -101,7 +102,7 @@ class Stance(Encoder):
         return torch.cat([first, rest * torch.nn.functional.normalize(components)], dim=1)
 
     def encode(self, batch: Sequence[str]) -> Encoded:
-        from memesift.embedder import devices
+        from memesift.embedder.runtime import devices
 
         tokens = {name: devices.send(tensor, self._device) for name, tensor in self._tokens(batch).items()}
         return Encoded(self._forward(tokens), details=truncations(self._tokenizer, batch, MAX_TOKENS))
@@ -128,7 +129,7 @@ class Stance(Encoder):
         return True
 
     def trace(self, item: str, *, zero: bool) -> Trace | None:
-        from memesift.embedder import tracing
+        from memesift.embedder.runtime import tracing
 
         tokens, pad = self._tokens([item], return_offsets_mapping=True), None if zero else self._tokenizer.pad_token_id
         return tracing.of_text(self._network.get_input_embeddings(), self._forward, tokens, pad)

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
+from memesift._core.errors import InputError
+from memesift._core.records import Array, Identity, Meme, Value, l2_normalise
 from memesift.embedder import registry
 from memesift.embedder.encoder import Encoded, Encoder, Part
 from memesift.embedder.encoders.image import ImageEncoder
-from memesift.errors import InputError
-from memesift.records import Array, Identity, Meme, Value, l2_normalise
 
 _EXPLAINED = 3  # tags that an explanation names
 

@@ -10,7 +10,7 @@ from memesift.embedder.encoder import Encoded, Encoder, truncations
 from memesift.embedder.encoders.image import SIGLIP2
 
 if TYPE_CHECKING:
-    from memesift.embedder.tracing import Trace
+    from memesift.embedder.runtime.tracing import Trace
 
 
 class TextEncoder(Encoder):
@@ -20,8 +20,8 @@ class TextEncoder(Encoder):
     embeds_policy = True
 
     def load(self, device: str) -> None:
-        from memesift.embedder import devices
         from memesift.embedder.checkpoints import is_open_clip
+        from memesift.embedder.runtime import devices
 
         folder = self.folder
         self._is_open_clip = is_open_clip(folder)
@@ -29,8 +29,8 @@ class TextEncoder(Encoder):
         self.batch_size = 2 * devices.batch_size(self.tower.device)
 
     def _load_transformers(self, folder: Path, device: str) -> None:
-        from memesift.embedder.loading import load_clip, load_tokenizer
-        from memesift.embedder.tower import Tower
+        from memesift.embedder.checkpoints.loading import load_clip, load_tokenizer
+        from memesift.embedder.runtime.tower import Tower
 
         model, self._tokenizer = load_clip(folder, without="vision_model"), load_tokenizer(folder)
         self._embeddings = model.text_model.embeddings
@@ -41,8 +41,8 @@ class TextEncoder(Encoder):
     def _load_open_clip(self, folder: Path, device: str) -> None:
         import open_clip
 
-        from memesift.embedder.loading import quiet_loading
-        from memesift.embedder.tower import Tower
+        from memesift.embedder.checkpoints.loading import quiet_loading
+        from memesift.embedder.runtime.tower import Tower
 
         with quiet_loading():
             model = open_clip.create_model_from_pretrained(f"local-dir:{folder}", return_transform=False)
@@ -90,7 +90,7 @@ class TextEncoder(Encoder):
         return True
 
     def trace(self, item: str, *, zero: bool) -> Trace | None:
-        from memesift.embedder import tracing
+        from memesift.embedder.runtime import tracing
 
         table = None if self._is_open_clip else getattr(self._embeddings, "token_embedding", None)
         if table is None or not self._tokenizer.is_fast:  # a slow one can't say where a token stands in the text

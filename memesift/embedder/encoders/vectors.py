@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from memesift._core.errors import ItemError
+from memesift._core.records import Array, Identity, Meme, Reads
 from memesift.embedder.encoder import Encoder, Part
-from memesift.errors import ItemError
-from memesift.records import Array, Identity, Meme, Reads
 
 
 class Vectors(Encoder):

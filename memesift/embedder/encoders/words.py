@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 
+from memesift._core.records import Identity, Meme, Value
 from memesift.embedder.encoder import Encoder
-from memesift.records import Identity, Meme, Value
 
 WORDS = Identity("words", "text", "text", revision="", checkpoint="the meme's text")
+# Captions that only a label file can give.
+GIVEN_CAPTION = Identity("caption", "text", "image", revision="", checkpoint="the caption column")
 
 
 class Words(Encoder):

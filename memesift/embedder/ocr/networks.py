@@ -12,9 +12,9 @@ import onnx
 import onnxruntime
 import yaml
 
-from memesift.embedder.cores import cores
+from memesift._core.records import Array
 from memesift.embedder.ocr.pages import LINE_HEIGHT, Line
-from memesift.records import Array
+from memesift.embedder.runtime.cores import cores
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ class Networks(Protocol):
 def load(files: ModelFiles, device: str, *, fast: bool) -> Networks:
     """torch on a GPU. On a CPU, ONNX Runtime is the faster: see `bench.ocr_runtimes`."""
     if device != "cpu" and not fast:
-        from memesift.embedder import devices
+        from memesift.embedder.runtime import devices
 
         if (chosen := devices.choose(device)).type == "cuda":
             from memesift.embedder.ocr.torch_networks import TorchNetworks

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from memesift.embedder import devices
+from memesift.embedder.runtime import devices
 
 
 class PaddingMask:

@@ -13,9 +13,9 @@ from rapidocr.ch_ppocr_det import TextDetector
 from rapidocr.ch_ppocr_det.utils import DBPostProcess, DetPreProcess
 from rapidocr.utils import process_img
 
-from memesift.embedder import layout
-from memesift.records import Array
-from memesift.view import ON_DARK, Box
+from memesift._core.records import Array
+from memesift._core.view import ON_DARK, Box
+from memesift.embedder.panels import find_panels
 
 LINE_HEIGHT = 48  # as the recogniser takes it
 NO_BOXES = np.empty((0, 4, 2), np.float32)
@@ -134,7 +134,7 @@ def scan(max_side: int, image: Image.Image, *, fast: bool) -> Scan:
             pages.append(_large_page(ground, least))
         elif page.frame.scale > 1.3 * scale or max(image.size) > max(_SPARSE_SIDE, _MAX_ASPECT * min(image.size)):
             pages.append(_large_page(ground, scale))
-    panels = [panel.box for panel in layout.find_panels(image) if panel.is_clear]
+    panels = [panel.box for panel in find_panels(image) if panel.is_clear]
     is_small = image.width * image.height < _THUMBNAIL**2
     is_thumbnail = is_small and any(np.asarray(one.convert("L")).std() > 4 for one in grounds)
     return Scan(pages, [page.frame for page in pages], image.size, panels, is_thumbnail)

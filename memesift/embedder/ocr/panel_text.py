@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from memesift._core.records import Array
+from memesift._core.view import Box
 from memesift.embedder.boxes import area, without_overlaps
 from memesift.embedder.ocr.pages import Frame, extent
 from memesift.embedder.ocr.steps import Steps
-from memesift.records import Array
-from memesift.view import Box
 
 _MIN_SIDE = 0.2  # of the image's short side
 _SLACK = 0.06  # of a cell's side: a gutter, or an edge that was found a little off

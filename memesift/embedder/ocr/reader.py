@@ -10,14 +10,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from memesift.embedder.cores import cores
+from memesift._core.records import Array
 from memesift.embedder.encoder import Map, Options
 from memesift.embedder.ocr.networks import ModelFiles, Networks
 from memesift.embedder.ocr.pages import LINE_HEIGHT, Line, Page, Scan, extent, find_boxes
 from memesift.embedder.ocr.steps import Steps
 from memesift.embedder.ocr.transcripts import Transcriber, Transcript
 from memesift.embedder.ocr.turns import read_upright
-from memesift.records import Array
+from memesift.embedder.runtime.cores import cores
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from memesift.records import Array
-from memesift.view import Box
+from memesift._core.records import Array
+from memesift._core.view import Box
 
 Rows = list[list[int]]  # of the pieces' places
 

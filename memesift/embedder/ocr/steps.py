@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from memesift.records import Array
+from memesift._core.records import Array
 
 _CHANCE = 0.6  # about the confidence of a letter in nonsense
 

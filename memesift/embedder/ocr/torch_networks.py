@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from memesift.embedder import devices
+from memesift._core.records import Array
 from memesift.embedder.ocr.networks import ModelFiles, favour_spaces
 from memesift.embedder.ocr.onnx_module import OnnxModule
 from memesift.embedder.ocr.padding import PaddingMask
 from memesift.embedder.ocr.pages import LINE_HEIGHT, Line
-from memesift.records import Array
+from memesift.embedder.runtime import devices
 
 _WIDTH_STEP = 128
 

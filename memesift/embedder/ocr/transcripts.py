@@ -14,14 +14,14 @@ from rapidocr.cal_rec_boxes import CalRecBoxes
 from rapidocr.ch_ppocr_rec import TextRecOutput
 from rapidocr.ch_ppocr_rec.utils import CTCLabelDecode
 
+from memesift._core.records import Array
+from memesift._core.view import TURNS, Box
 from memesift.embedder import boxes
 from memesift.embedder.ocr.pages import Frame, Scan, extent
 from memesift.embedder.ocr.panel_text import ordering_panels, split_by_panel
 from memesift.embedder.ocr.reading_order import Rows, reading_order, rows_of
 from memesift.embedder.ocr.steps import Steps
 from memesift.embedder.ocr.turns import axes
-from memesift.records import Array
-from memesift.view import TURNS, Box
 
 Transcript = tuple[str, dict[str, Any]]  # the text and the details of a value
 

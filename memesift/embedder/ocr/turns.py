@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 import shapely
 
+from memesift._core.records import Array
 from memesift.embedder.ocr.pages import Page, extent
 from memesift.embedder.ocr.steps import Steps
-from memesift.records import Array
 
 Recognise = Callable[[Sequence[tuple[Page, Array]]], list[Steps]]  # for pages, each with the corners of a line
 Detect = Callable[[Sequence[Page]], list[Array]]

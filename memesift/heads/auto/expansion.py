@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from memesift._core.records import Array
 from memesift.heads.auto.kernels import LINEAR, SHARPNESS, Views, by_side, gaussian, mean_of
 from memesift.heads.head import Tensors, Weights
 from memesift.heads.scaling import unit_tensor
-from memesift.records import Array
 
 MAX_CELLS = 20_000_000  # of a kernel at a time
 MAX_CACHED_ROWS = 64  # of each side: an explanation's background, and its meme

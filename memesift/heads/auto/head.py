@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
+from memesift._core.records import Array
 from memesift.heads.auto import kernels, ridge
 from memesift.heads.auto.expansion import KernelExpansion, torch_expansion
 from memesift.heads.head import FeatureContext, Head, Inputs, Tensors, Weights, take
 from memesift.heads.policy import fit_policy, policy_scores, policy_tensor
-from memesift.records import Array
 
 
 @dataclass(frozen=True)

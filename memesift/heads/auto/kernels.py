@@ -14,8 +14,8 @@ from scipy.sparse import csr_array, hstack
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.preprocessing import normalize
 
+from memesift._core.records import Array, l2_normalise
 from memesift.heads.head import FeatureContext, Inputs, Weights
-from memesift.records import Array, l2_normalise
 
 # "picture/NAME" and "text/NAME": centred vectors (n, d). "words": sparse (n, terms). "topics": (n, lines).
 Views: TypeAlias = Mapping[str, Any]

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg.lapack import spotrf, strtri
 
-from memesift.records import Array
+from memesift._core.records import Array
 
 
 def solve(kernel: Array, ridge: float, targets: Array, groups: Array) -> tuple[Array, Array]:

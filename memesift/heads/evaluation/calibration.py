@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from memesift.records import Array
+from memesift._core.records import Array
 
 _SLOPE_PRIOR = 1.0  # the standard deviation of the prior on the log of the slope
 

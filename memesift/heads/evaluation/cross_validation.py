@@ -6,12 +6,12 @@ from time import perf_counter
 import numpy as np
 from sklearn.base import clone
 
+from memesift._core.records import Array
 from memesift.heads.evaluation.calibration import Calibration
 from memesift.heads.evaluation.folds import Folds, grouped_folds
 from memesift.heads.evaluation.metrics import Predictions
 from memesift.heads.fit_options import FitOptions
 from memesift.heads.head import Head, Inputs, take
-from memesift.records import Array
 
 FOLDS = 5
 # From this many memes on, a head's own leave-one-out logits stand in for folds. With fewer they run low, since

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from memesift.records import Array, l2_normalise
+from memesift._core.records import Array, l2_normalise
 
 NEAR_DUPLICATE = 0.95  # cosine between two `image` vectors
 

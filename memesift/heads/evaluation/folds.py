@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.metrics.cluster import contingency_matrix
 
-from memesift.records import Array
+from memesift._core.records import Array
 
 Folds = list[tuple[Array, Array]]  # (training rows, held-out rows)
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from memesift.records import Array
-from memesift.tables import Tabular, flat
+from memesift._core.records import Array
+from memesift._core.tables import Tabular, flat
 
 METRICS = ("auroc", "average_precision", "accuracy", "macro_f1", "calibration_error")
 RESAMPLES = 1000

@@ -8,8 +8,8 @@ from typing import Literal, Self
 import numpy as np
 from scipy.special import betaincinv
 
-from memesift.errors import InputError
-from memesift.records import Array
+from memesift._core.errors import InputError
+from memesift._core.records import Array
 
 
 @dataclass(frozen=True)

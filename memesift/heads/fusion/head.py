@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from memesift.errors import InputError
+from memesift._core.errors import InputError
+from memesift._core.records import Array, Identity, l2_normalise
 from memesift.heads import early_stopping
 from memesift.heads.fit_options import FitOptions
 from memesift.heads.head import FeatureContext, Head, Inputs, Tensors, Weights
 from memesift.heads.scaling import fit_scaling, scaled, scaled_tensor, unit_tensor
-from memesift.records import Array, Identity, l2_normalise
 
 
 class Fusion(Head):

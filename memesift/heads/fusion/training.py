@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from memesift._core.records import Array, l2_normalise
 from memesift.heads import early_stopping
-from memesift.heads.fine_tuned.network import seeded
 from memesift.heads.head import Weights
-from memesift.records import Array, l2_normalise
+from memesift.heads.seeding import seeded
 
 _TEMPERATURE = 0.1
 _CANDIDATES = 32  # neighbours to look through for one outside a meme's own group

@@ -10,6 +10,9 @@ import numpy as np
 from PIL import Image
 from scipy.special import expit
 
+from memesift._core.records import Array, ImageAliases, Meme
+from memesift._core.tables import Tabular
+from memesift._core.view import View
 from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner
 from memesift.explain import pages
@@ -22,12 +25,9 @@ from memesift.heads.model import Model
 from memesift.pipeline.attribution.cards import card_of
 from memesift.pipeline.attribution.instance import Instance, Perturbations
 from memesift.pipeline.attribution.modalities import background_of, modalities
-from memesift.pipeline.scoring.neighbours import Neighbour, labelled_near
-from memesift.records import Array, ImageAliases, Meme
+from memesift.pipeline.neighbours import Neighbour, labelled_near
 from memesift.sources import frames, image_decoding
 from memesift.store import Store
-from memesift.tables import Tabular
-from memesift.view import View
 
 _NEIGHBOURS = 4
 

@@ -9,21 +9,21 @@ import numpy as np
 from PIL import Image
 from scipy.special import logsumexp
 
+from memesift._core.errors import InputError, ItemError, MemesiftError
+from memesift._core.records import Array, Identity, Meme, Value
+from memesift._core.view import View
 from memesift.embedder.inpaint import text_boxes
 from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner, needs_image
-from memesift.errors import InputError, ItemError, MemesiftError
 from memesift.explain.segmentation import Parts, segment, word_spans
 from memesift.heads.classifier import Classifier
 from memesift.heads.head import Inputs
 from memesift.heads.model import Model
-from memesift.pipeline.extraction.cached import as_input
-from memesift.pipeline.extraction.extractor import features_of, ocr_of
-from memesift.pipeline.extraction.image_tasks import reread
-from memesift.records import Array, Identity, Meme, Value
+from memesift.pipeline.engine.cached import as_input
+from memesift.pipeline.engine.extractor import features_of, ocr_of
+from memesift.pipeline.engine.image_tasks import reread
 from memesift.sources import image_decoding
 from memesift.store import Store
-from memesift.view import View
 
 Perturbation = tuple[Any, Any]  # keys of an image and of a text
 

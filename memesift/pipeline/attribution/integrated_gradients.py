@@ -8,13 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from memesift._core.errors import InputError
 from memesift.embedder.inpaint import inpaint
 from memesift.embedder.registry import encoder_of
-from memesift.embedder.tracing import Trace
-from memesift.errors import InputError
+from memesift.embedder.runtime.tracing import Trace
 from memesift.explain.attributions import Attributions, Convergence
 from memesift.explain.gradients import integrate
-from memesift.heads.fine_tuned.base import FineTuned
 from memesift.pipeline.attribution.instance import Instance
 
 _HEAT = 28  # cells on each side
@@ -67,12 +66,12 @@ def _head(instance: Instance, zero: bool) -> tuple[Forward, dict[str, Trace], Se
     head = instance.log_odds.classifier.head
     if head.differentiable:
         return head.in_torch(), {}, []
-    if not isinstance(head, FineTuned):
+    network = getattr(head, "network", None)
+    if network is None:
         raise InputError(f"`{head.title}` has no gradient. Use --method shap.")
-    network = head.network
     origins = network.origins(instance.inputs)
-    ends = network.word_vectors(instance.inputs, zero=zero)
-    trace = Trace(lambda batch: batch, *ends, spans=[span for _, span in origins])
+    baseline, words = network.word_vectors(instance.inputs, zero=zero)
+    trace = Trace(lambda batch: batch, baseline, words, spans=[span for _, span in origins])
     own = [name == "words" for name, _ in origins]
     return lambda values: network.from_word_vectors(values[_TEXTS], values), {_TEXTS: trace}, own
 

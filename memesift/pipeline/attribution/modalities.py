@@ -5,15 +5,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from memesift._core.errors import InputError
+from memesift._core.records import Array, Identity
 from memesift.embedder.encoder import Part
 from memesift.embedder.registry import encoder_of
-from memesift.errors import InputError
 from memesift.explain.shapley import FeatureGroup, ShapleyValues, explain_groups
 from memesift.heads.head import Inputs, take
 from memesift.heads.model import Model
 from memesift.pipeline.attribution.instance import LogOdds
-from memesift.pipeline.extraction import cached
-from memesift.records import Array, Identity
+from memesift.pipeline.engine import cached
 from memesift.store import Store
 
 _BACKGROUND = 32

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from memesift import arguments, files
-from memesift.arguments import Names, PathLike, Progress, checked
+from memesift._core import arguments, files
+from memesift._core.arguments import Names, PathLike, Progress, checked
+from memesift._core.errors import CheckpointError, InputError
+from memesift._core.records import JOINT, Array, Meme
+from memesift._core.tables import Tabular, flat
 from memesift.embedder.encoders.tags import Tags
 from memesift.embedder.runner import Runner
-from memesift.errors import CheckpointError, InputError
 from memesift.explain import global_importance, pages
 from memesift.explain.global_importance import Term
 from memesift.heads.head import take
@@ -20,13 +22,11 @@ from memesift.heads.model import Model
 from memesift.pipeline.attribution.cards import card_of
 from memesift.pipeline.attribution.instance import LogOdds
 from memesift.pipeline.attribution.modalities import background_of, modalities
-from memesift.pipeline.extraction import cached
-from memesift.pipeline.extraction.extractor import extract
-from memesift.pipeline.extraction.feature_specs import ocr_identity
+from memesift.pipeline.engine import cached
+from memesift.pipeline.engine.extractor import extract
+from memesift.pipeline.engine.feature_specs import ocr_identity
 from memesift.pipeline.training import selection
-from memesift.records import JOINT, Array, Meme
 from memesift.store import Store
-from memesift.tables import Tabular, flat
 
 MAX_MEMES = 2000
 _CLUSTERS = 5

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from memesift._core.records import Array
 from memesift.heads.classifier import Classifier, any_flagged, joint_scores
 from memesift.heads.evaluation import cross_validation, thresholds
 from memesift.heads.evaluation.metrics import Metrics, Predictions, bootstrap, summarise_labels
@@ -15,7 +16,6 @@ from memesift.heads.fit_options import FitOptions
 from memesift.heads.head import Head, Inputs
 from memesift.heads.target import Target
 from memesift.pipeline.training.examples import Examples
-from memesift.records import Array
 
 
 @dataclass(frozen=True)

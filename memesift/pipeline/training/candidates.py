@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
-from memesift import arguments
-from memesift.errors import InputError
+from memesift._core import arguments
+from memesift._core.errors import InputError
+from memesift._core.records import STORED_READS, Identity, Meme
 from memesift.heads.grid_search import GridSearch
 from memesift.heads.head import FeatureContext, Head
 from memesift.heads.registry import make_head, named_heads
 from memesift.heads.settings import configure, grid_values, parameter
 from memesift.pipeline.training.feature_selection import pick_features
 from memesift.pipeline.training.initialisation import check_stages, init_head
-from memesift.records import STORED_READS, Identity, Meme
 from memesift.store import Store
 
 Heads = str | Iterable[Any]

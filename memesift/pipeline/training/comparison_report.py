@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from memesift import files
+from memesift._core import files
+from memesift._core.records import Array, Meme
 from memesift.explain import pages, plots
 from memesift.heads.evaluation.metrics import Predictions
 from memesift.heads.target import Target
 from memesift.pipeline.attribution.cards import card_of
-from memesift.records import Array, Meme
 
 _ERRORS = 6  # of each kind
 

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
-from memesift import arguments
-from memesift.arguments import Names, PathLike
+from memesift._core import arguments
+from memesift._core.arguments import Names, PathLike
+from memesift._core.errors import InputError
+from memesift._core.records import Array, Identity, Meme, PolicyText
 from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner
-from memesift.errors import InputError
 from memesift.heads.evaluation.duplicates import join_groups
 from memesift.heads.head import FeatureContext, PolicyVectors
 from memesift.heads.policy_file import BUILT_IN, read_policy
 from memesift.heads.target import Target
-from memesift.pipeline.extraction import cached
+from memesift.pipeline.engine import cached
 from memesift.pipeline.training.grouping import Grouping, group_memes
 from memesift.pipeline.training.policy_vectors import line_vectors
-from memesift.records import Array, Identity, Meme, PolicyText
 from memesift.sources import columns, labels
 from memesift.store import Store
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from memesift.embedder.encoders.caption import GIVEN_CAPTION
-from memesift.embedder.encoders.words import WORDS
+from memesift._core.errors import InputError
+from memesift._core.records import Identity, Kind, Meme
+from memesift.embedder.encoders.words import GIVEN_CAPTION, WORDS
 from memesift.embedder.registry import encoder_of
-from memesift.errors import InputError
-from memesift.pipeline.extraction.cached import of_post, stand_in_notes, with_features
-from memesift.records import Identity, Kind, Meme
+from memesift.pipeline.engine.cached import of_post, stand_in_notes, with_features
 from memesift.store import Store
 
 MIN_POSTS = 20

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from memesift._core.records import Array, Meme
 from memesift.embedder.registry import encoder_of
 from memesift.heads.evaluation.duplicates import duplicate_groups
-from memesift.records import Array, Meme
 from memesift.store import Store
 
 MAX_GROUP_SHARE = 0.25  # of the distinct images. A feature that chains more together can't tell them apart

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from memesift._core.errors import CheckpointError, ItemError, PluginError
+from memesift._core.records import Array, Identity
 from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner
-from memesift.errors import CheckpointError, ItemError, PluginError
 from memesift.heads.policy_file import BUILT_IN, read_policy
-from memesift.records import Array, Identity
 from memesift.store import Store
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from memesift import files
-from memesift.arguments import PathLike
+from memesift._core import files
+from memesift._core.arguments import PathLike
+from memesift._core.records import Array, Meme
 from memesift.heads.evaluation.metrics import Predictions
 from memesift.heads.target import Target
-from memesift.pipeline.scoring.result_files import writer_for
-from memesift.records import Array, Meme
+from memesift.pipeline.result_files import writer_for
 
 
 @dataclass(frozen=True, kw_only=True)

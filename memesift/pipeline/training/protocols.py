@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from memesift import splits
-from memesift.errors import InputError
+from memesift._core import splits
+from memesift._core.errors import InputError
+from memesift._core.records import Array, Meme
 from memesift.heads.evaluation import cross_validation
 from memesift.heads.evaluation.metrics import Predictions
 from memesift.heads.fit_options import FitOptions
 from memesift.heads.head import Head, Inputs, take
 from memesift.pipeline.training import selection
 from memesift.pipeline.training.initialisation import is_validation
-from memesift.records import Array, Meme
 from memesift.store import Store
 
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from memesift._core.records import Array, Identity, PolicyText
 from memesift.embedder.registry import encoder_of
 from memesift.heads.head import FeatureContext, Inputs
 from memesift.heads.policy_file import BUILT_IN, read_policy
 from memesift.heads.rules import RuleMatcher
 from memesift.heads.target import Target
-from memesift.records import Array, Identity, PolicyText
 from memesift.store import Store
 
 

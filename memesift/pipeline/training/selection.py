@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from memesift import splits
-from memesift.errors import InputError
-from memesift.records import Identity, Meme
+from memesift._core import splits
+from memesift._core.errors import InputError
+from memesift._core.records import Identity, Meme
 from memesift.store import Store
 
 if TYPE_CHECKING:  # `load` must not wait for scikit-learn

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from memesift.errors import InputError
+from memesift._core.errors import InputError
+from memesift._core.records import Array, Meme
 from memesift.heads.classifier import any_flagged
 from memesift.heads.evaluation import cross_validation
 from memesift.heads.evaluation.metrics import Interval, bootstrap, interval
 from memesift.heads.model import Model
-from memesift.pipeline.extraction import cached
+from memesift.pipeline.engine import cached
 from memesift.pipeline.training import examples, grouping
-from memesift.records import Array, Meme
 from memesift.store import Store
 
 MAX_LISTED = 1000

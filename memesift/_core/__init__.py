@@ -1,0 +1,1 @@
+"""What every other folder shares: records, errors, files and tables."""

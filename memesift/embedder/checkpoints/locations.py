@@ -1,0 +1,23 @@
+"""The folders that hold a checkpoint's files, to copy them to another host."""
+
+from pathlib import Path
+
+from memesift._core.records import Identity
+from memesift.embedder.encoders.ocr import Ocr
+
+
+def folders_of(identity: Identity) -> list[Path]:
+    """Of one that has been loaded."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    if Path(identity.checkpoint).is_absolute():
+        return [Path(identity.checkpoint)]
+    if identity.revision.startswith("sha256:") and identity.encoder != Ocr.name:
+        import torch
+
+        return [Path(torch.hub.get_dir(), "checkpoints")]  # timm's weights from outside the hub
+    cache, commits = Path(HF_HUB_CACHE).resolve(), identity.revision.split("+")
+    snapshots = [folder for folder in cache.glob("models--*/snapshots/*") if folder.name in commits]
+    # A snapshot's files are links, to its repository's blobs or to those that all repositories share.
+    files = (file for folder in snapshots for link in folder.rglob("*") for file in (link, link.resolve()))
+    return sorted({cache / file.relative_to(cache).parts[0] for file in files if file.is_relative_to(cache)})

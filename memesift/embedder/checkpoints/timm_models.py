@@ -1,0 +1,63 @@
+"""Find and load a timm network: a folder, a hub name, or one of timm's own names."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+
+from memesift._core.errors import CheckpointError, InputError
+from memesift._core.records import Identity
+from memesift.embedder import checkpoints
+
+log = logging.getLogger(__name__)
+
+
+def resolve(checkpoint: str) -> tuple[str, str]:
+    """As `checkpoints.resolve`. timm keeps a few weights, Xception's among them, outside the hub."""
+    if "/" in checkpoint or Path(checkpoint).is_dir():
+        return checkpoints.resolve(checkpoint)
+    if hub_name := _published(checkpoint).hf_hub_id:
+        return checkpoints.resolve(hub_name)
+    file = _download(checkpoint)
+    return checkpoint, checkpoints.hash_files(file.parent, [file])
+
+
+def load(identity: Identity) -> Any:
+    name = identity.checkpoint
+    if "/" in name or Path(name).is_absolute():
+        return timm.create_model(f"local-dir:{checkpoints.fetch(identity)}", pretrained=True)
+    file = _download(name)
+    if checkpoints.hash_files(file.parent, [file]) != identity.revision:
+        raise CheckpointError(f"{file}: is not the file that this feature was embedded with. Delete it, and run again.")
+    return timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": str(file)})
+
+
+def _published(name: str) -> Any:
+    try:
+        published = timm.get_pretrained_cfg(name)
+    except RuntimeError:  # a known architecture with an unknown tag
+        published = None
+    if published is None or not (published.hf_hub_id or published.url):
+        raise InputError(
+            f"{name}: no folder, OWNER/NAME on the hub or timm model with weights, such as resnet18.a1_in1k"
+        )
+    return published
+
+
+def _download(name: str) -> Path:
+    """Into torch's cache, where timm itself would look. Like timm, it does not check the hash in the file's name."""
+    address = _published(name).url
+    file = Path(torch.hub.get_dir(), "checkpoints", address.rpartition("/")[2])
+    if not file.is_file():
+        log.info("Downloading %s", name)
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            torch.hub.download_url_to_file(address, str(file), progress=False)
+        except OSError as error:
+            raise CheckpointError(
+                f"Can't download {name} from {address}: {error}. Copy that file to {file}, "
+                "or choose another network, such as timm/resnet18.a1_in1k"
+            ) from error
+    return file

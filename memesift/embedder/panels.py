@@ -1,0 +1,168 @@
+"""Find the parts of an image: the tiles of a long one, and panels, by their straight edges.
+
+A panel is the meme in a screenshot or a border, or a cell of a collage. It takes a few milliseconds, in workers.
+"""
+
+import math
+from dataclasses import replace
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from memesift._core.records import Array
+from memesift._core.view import Box
+from memesift.embedder.boxes import Panel, share_inside
+
+MAX_PANELS = 24
+_SIDE = 384  # of the grey copy that is searched, were it square
+_MIN_SIDE = 40  # of a panel, in that copy
+_MAX_ASPECT = 4
+_MIN_EDGE = 0.45  # the share of each side along which the brightness must jump
+_RUN = 25  # the shortest straight edge
+_EDGES = 10  # that are tried across the short side
+_GRID = np.array([1 / 4, 1 / 3, 1 / 2, 2 / 3, 3 / 4])
+_MAX_TILES = 10
+_LONG = 3, 1000  # the aspect and the length from which an image is cut into tiles
+
+
+def find_tiles(image: Image.Image) -> list[Box]:
+    """Of a very tall or wide image: overlapping parts, without the blank ones."""
+    short, long = sorted(image.size)
+    if long < max(_LONG[0] * short, _LONG[1]):
+        return []
+    count = min(_MAX_TILES, math.ceil(long / max(1.3 * short, 400)))
+    step = long / count
+    spans = [(max(0, round((n - 0.1) * step)), min(long, round((n + 1.1) * step))) for n in range(count)]
+    tiles = [(0, start, short, stop) if image.height == long else (start, 0, stop, short) for start, stop in spans]
+    return [tile for tile in tiles if np.ptp(image.crop(tile).getextrema(), axis=1).max() > 16]
+
+
+def find_panels(image: Image.Image) -> list[Panel]:
+    """Pictures come first. Panels may overlap, since two cells together are one too. The image itself is none."""
+    # Three features ask of one decoded image. Not in its `info`, which crops and copies would inherit.
+    if "memesift_panels" not in vars(image):
+        vars(image)["memesift_panels"] = _panels(image)
+    return list(vars(image)["memesift_panels"])
+
+
+def _panels(image: Image.Image) -> list[Panel]:
+    step = max(1, round((image.width * image.height) ** 0.5 / _SIDE))
+    grey = np.asarray(image.convert("L").reduce(step))
+    if min(grey.shape) < _MIN_SIDE:
+        return []
+    ground, panels = _ground(grey), []
+    content = cv2.absdiff(grey, np.full_like(grey, ground or 0)) > (-1 if ground is None else 3)
+    detail = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 16
+    filled = np.count_nonzero(content)
+
+    def scaled(box: Box) -> Box:
+        return box[0] * step, box[1] * step, min(box[2] * step, image.width), min(box[3] * step, image.height)
+
+    for box, edge in _rectangles(grey):
+        x0, y0, x1, y1 = box
+        inner, own = detail[y0 + 3 : y1 - 3, x0 + 3 : x1 - 3], content[y0:y1, x0:x1]
+        if busy := np.count_nonzero(inner) / inner.size:
+            is_inset = filled - np.count_nonzero(own) < 0.25 * (grey.size - own.size)
+            is_picture = (busy > 0.04 and _is_filled(own)) or (busy > 0.15 and _is_in_grid(box, grey.shape))
+            panels.append(Panel(scaled(box), edge, bool(is_picture), bool(is_inset)))
+    panels.sort(key=lambda one: (not one.is_picture, not one.is_inset, not _is_cell(one.box, image.size)))
+    if island := _island(detail if ground is None else detail | (content & (filled < 0.6 * grey.size))):
+        around = scaled(island)
+        if not any(one.is_picture and one.is_inset and share_inside(around, one.box) > 0.7 for one in panels):
+            alike = (one for one in panels if min(share_inside(around, one.box), share_inside(one.box, around)) > 0.8)
+            panels.insert(0, replace(next(alike, Panel(around, 0, True, True)), is_picture=True, is_inset=True))
+    return panels[:MAX_PANELS]
+
+
+def _rectangles(grey: Array) -> list[tuple[Box, float]]:
+    """Each with the share of its weakest side that is an edge, the highest first. The image's own sides are edges."""
+    (ys, across), (xs, down) = _edges(grey), _edges(np.ascontiguousarray(grey.T))
+    (top, bottom), (left, right) = (_pairs(places) for places in (ys, xs))
+    widths, heights = xs[right] - xs[left], ys[bottom] - ys[top]
+    along_x = (across[:, xs[right]] - across[:, xs[left]]) / widths  # (edges, pairs of the other axis)
+    along_y = (down[:, ys[bottom]] - down[:, ys[top]]) / heights
+    weakest = np.minimum(np.minimum(along_x[top], along_x[bottom]), np.minimum(along_y[left], along_y[right]).T)
+    aspects = heights[:, None] / widths
+    weakest[(aspects > _MAX_ASPECT) | (aspects < 1 / _MAX_ASPECT)] = 0
+    weakest[np.ix_(heights >= 0.97 * grey.shape[0], widths >= 0.97 * grey.shape[1])] = 0
+    rows, columns = np.nonzero(weakest >= _MIN_EDGE)
+    boxes = np.column_stack([xs[left[columns]], ys[top[rows]], xs[right[columns]], ys[bottom[rows]]])
+    edges = weakest[rows, columns].round(2)
+    return [(tuple(boxes[n].tolist()), float(edges[n])) for n in np.argsort(-edges, kind="stable")[: 5 * MAX_PANELS]]
+
+
+def _island(content: Array) -> Box | None:
+    """The box of the one dense patch in a mostly empty image: a meme that is tilted, or that blends into its page."""
+    reach = np.ones((2 * (min(content.shape) // 40) + 1,) * 2, np.uint8)
+    joined = cv2.morphologyEx(content.view(np.uint8), cv2.MORPH_CLOSE, reach)
+    outlines, _ = cv2.findContours(joined, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    if not outlines:
+        return None
+    x, y, width, height = cv2.boundingRect(largest := max(outlines, key=cv2.contourArea))
+    elsewhere = np.count_nonzero(joined) - np.count_nonzero(joined[y : y + height, x : x + width])
+    is_dense = cv2.contourArea(largest) > 0.55 * width * height and min(width, height) >= _MIN_SIDE
+    is_alone = width * height < 0.56 * joined.size and elsewhere < 0.15 * (joined.size - width * height)
+    return (x, y, x + width, y + height) if is_dense and is_alone else None
+
+
+def _is_cell(box: Box, size: tuple[int, int]) -> bool:
+    """And not a row of them, or two by two: a grid of nine has 35 rectangles."""
+    width, height = box[2] - box[0], box[3] - box[1]
+    return max(width, height) < 1.9 * min(width, height) and _is_in_grid(box, size[::-1])
+
+
+def _is_in_grid(box: Box, shape: tuple[int, ...]) -> bool:
+    """Whether it is one of several equal cells, with up to four on a side."""
+    spans = (box[0] / shape[1], box[2] / shape[1]), (box[1] / shape[0], box[3] / shape[0])
+    fits = [[n for n in range(1, 5) if abs(a * n - round(a * n)) + abs((b - a) * n - 1) < 0.1] for a, b in spans]
+    return all(fits) and fits != [[1], [1]]
+
+
+def _edges(grey: Array) -> tuple[Array, Array]:
+    """The rows (k,) with long edges, the first and the last among them, and their running counts of edge pixels."""
+    padded = cv2.copyMakeBorder(grey, 4, 4, 0, 0, cv2.BORDER_REPLICATE)
+    change = cv2.absdiff(padded[2:], padded[:-2])  # over two rows, since resizing smears an edge
+    beside = cv2.min(change[1:-5], change[5:-1])
+    jumps = cv2.compare(change[3:-3], cv2.addWeighted(beside, 4, beside, 0, 2), cv2.CMP_GT) // 255
+    # The feet of a line of bold text are in a row too, but with a gap after each letter.
+    straight = cv2.morphologyEx(jumps, cv2.MORPH_OPEN, np.ones((1, _RUN), np.uint8))
+    lengths = cv2.reduce(straight, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S)[:, 0]
+    height, width = grey.shape
+    for row in _grid_seams(grey):
+        straight[row], lengths[row] = 1, width + 1
+    found, most = [0, height], 2 + _EDGES * min(6, max(1, height / width / 2))
+    for row in np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths >= _MIN_SIDE)].tolist():
+        if len(found) < most and min(abs(row - y) for y in found) > 2:
+            around = padded[row + 3 : row + 6, straight[row] > 0].astype(int)
+            found.append(row + int(np.abs(np.diff(around, axis=0)).sum(axis=1).argmax()))
+    places = np.sort(found)
+    is_edge = [straight[y - 1] | straight[y] if 0 < y < height else np.ones(width, np.uint8) for y in places]
+    return places, np.pad(np.cumsum(is_edge, axis=1, dtype=int), ((0, 0), (1, 0)))
+
+
+def _grid_seams(grey: Array) -> list[int]:
+    """Between like cells the edge is faint. Text would pass this test too, but seldom lies at a grid's places."""
+    rows = np.round(len(grey) * _GRID).astype(int)
+    bands = grey[rows[:, None] + np.arange(-6, 6), ::2].astype(np.int16)
+    changes = np.abs(bands[:, 1:] - bands[:, :-1])  # (places, 11, w / 2), with the place's own in the middle
+    usual = np.minimum(changes[:, :3].sum(axis=1), changes[:, 8:].sum(axis=1)) / 3
+    shares = (changes[:, 4:7] > 2.5 * usual[:, None] + 3).mean(axis=2)
+    return list((rows - 1 + shares.argmax(axis=1))[shares.max(axis=1) > 0.65].tolist())
+
+
+def _pairs(places: Array) -> tuple[Array, ...]:
+    return np.nonzero(places - places[:, None] >= _MIN_SIDE)
+
+
+def _ground(grey: Array) -> int | None:
+    """The one brightness that much of the image's rim has, if there is such a one."""
+    rim = np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]])
+    counts = np.convolve(np.bincount(rim, minlength=256), [1, 2, 1], "same") / 2
+    return int(counts.argmax()) if counts.max() >= 0.2 * len(rim) else None
+
+
+def _is_filled(content: Array) -> bool:
+    rows, columns = (max(2, side // 12) for side in content.shape)
+    rims = content[:rows], content[-rows:], content[:, :columns], content[:, -columns:]
+    return all(np.count_nonzero(rim) >= 0.3 * rim.size for rim in rims)

@@ -1,0 +1,1 @@
+"""How networks run: towers, int8 graphs and devices."""

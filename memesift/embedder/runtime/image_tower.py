@@ -1,0 +1,48 @@
+"""What the encoders share that run a torch network on images."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from memesift.embedder.encoder import Encoder
+
+if TYPE_CHECKING:
+    from PIL import Image
+    from torch import Tensor, nn
+
+    from memesift.embedder.runtime.image_inputs import ImageInputs
+    from memesift.embedder.runtime.tower import Tensors
+    from memesift.embedder.runtime.tracing import Trace
+
+
+class ImageTower(Encoder):
+    """A subclass's `load` calls `set_up`. It then has half precision, compilation and Integrated Gradients."""
+
+    def set_up(
+        self, inputs: ImageInputs, network: nn.Module, forward: Callable[[Tensors], Tensor], device: str
+    ) -> None:
+        """`forward` takes normalised `pixel_values`."""
+        from memesift.embedder.runtime import devices
+        from memesift.embedder.runtime.tower import Tower
+
+        self.inputs, self.preprocess = inputs, inputs.preprocess
+        self.tower = Tower(network, lambda batch: forward(inputs.normalised(batch)), device)
+        self.batch_size = inputs.batch_size(self.tower.device)
+        if devices.decodes_jpegs(self.tower.device) and self.reads == "image" and not self.identity.parents:
+            self.jpeg_device = self.tower.device  # not with +inpaint, which is done to Pillow's image
+
+    def encode(self, batch: Sequence[Any]) -> Any:
+        return self.tower(self.inputs.tensors(batch, self.tower.device))
+
+    def compile(self) -> None:
+        self.tower.compile(self.batch_size)
+
+    @property
+    def differentiable(self) -> bool:
+        return True
+
+    def trace(self, item: Image.Image, *, zero: bool) -> Trace | None:
+        from memesift.embedder.runtime import tracing
+
+        return tracing.of_image(lambda image: self.inputs.tensors([self.preprocess(image)]), self.tower.traced, item)

@@ -1,0 +1,119 @@
+"""Run a torch network on a device: in half precision, and compiled, wherever that leaves its vectors the same."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from memesift.embedder.runtime import devices
+
+log = logging.getLogger(__name__)
+
+Tensors = Mapping[str, Tensor]
+
+MIN_COSINE = 0.9995  # on the probes, so that the rest keep the 0.999 that an identity promises
+_STACKS = ("layers", "layer", "resblocks", "blocks")  # what libraries call a transformer's repeated layers
+
+
+class Tower:
+    """Only the repeated layers multiply in half precision; embeddings, norms, residuals and pooling stay float32.
+
+    A whole SigLIP 2 in bfloat16 falls below a cosine of 0.999 on some memes. As other checkpoints may be
+    touchier still, the first inputs are run both ways, and float32 stays unless they agree.
+    """
+
+    def __init__(self, network: nn.Module, forward: Callable[[Tensors], Tensor], device: str) -> None:
+        self.device = devices.choose(device)
+        self.network = network.eval().requires_grad_(False).to(self.device)
+        self.dtype: torch.dtype | None = None  # of the layers, once the first batch has settled it
+        self._forward = forward
+        self._compiled: dict[tuple[torch.Size, ...], Callable[[Tensors], Tensor]] = {}
+        self._to_compile = 0  # the size of the batch to compile for, when one comes
+
+    @torch.no_grad()
+    def __call__(self, batch: Tensors) -> Tensor:
+        """(n, d) on the device, which may still be working on it."""
+        batch = {name: devices.send(tensor, self.device) for name, tensor in batch.items()}
+        self._settle(batch)
+        shapes = tuple(tensor.shape for tensor in batch.values())
+        if shapes[0][0] == self._to_compile:
+            self._to_compile = 0
+            self._compiled[shapes] = self._try_compiling(batch)
+        return self._compiled.get(shapes, self._forward)(batch)
+
+    def compile(self, batch_size: int) -> None:
+        """For the shapes of the next full batch. Other shapes run as before, so nothing is compiled twice."""
+        self._to_compile = batch_size if devices.compiles(self.device) else 0
+
+    def traced(self, batch: Tensors) -> Tensor:
+        """The same values, on the CPU and with gradients."""
+        batch = {name: tensor.to(self.device) for name, tensor in batch.items()}
+        if all(tensor.is_floating_point() for tensor in batch.values()):  # a text's batch is swapped in by a hook
+            self._settle(batch)
+        return self._forward(batch).float().cpu()
+
+    @torch.no_grad()
+    def _settle(self, batch: Tensors) -> None:
+        if self.dtype is not None:
+            return
+        probe = {name: tensor[: 2 if self.device.type == "cpu" else 32] for name, tensor in batch.items()}
+        halves = devices.half_types(self.device)
+        exact = self._forward(probe) if halves else torch.empty(0)
+        self.dtype = next((half for half in halves if self._try_half(half, probe, exact)), torch.float32)
+        if halves and self.dtype == torch.float32:
+            log.info("Half precision changes this checkpoint's vectors, so it runs in float32")
+        if self.dtype == torch.float32 and devices.has_onednn(self.device):
+            for linear in _linears(_layers(self.network)):
+                linear.forward = partial(_onednn_linear, linear)  # type: ignore[method-assign]
+
+    def _try_half(self, dtype: torch.dtype, probe: Tensors, exact: Tensor) -> bool:
+        layers = list(_layers(self.network))
+        agrees = False
+        try:
+            for layer in layers:
+                layer.forward = torch.autocast(self.device.type, dtype)(layer.forward)
+            agrees = _agree(self._forward(probe), exact)
+        finally:
+            for layer in () if agrees else layers:
+                vars(layer).pop("forward", None)
+        # Not the first layer: OpenCLIP takes the residual's type from that one's weights.
+        for linear in _linears(layers[1:]) if agrees else ():
+            linear.to(dtype)  # once, instead of for every batch
+        return agrees
+
+    def _try_compiling(self, batch: Tensors) -> Callable[[Tensors], Tensor]:
+        log.info("Compiling the network for the rest of this job")
+        try:
+            compiled = torch.compile(self._forward, dynamic=False)
+            if _agree(compiled(batch), self._forward(batch)):
+                return compiled
+            log.info("Compiling changes its vectors, so it runs as it is")
+        except Exception as error:  # such as a missing compiler
+            log.info("It can't be compiled, so it runs as it is: %s", str(error).partition("\n")[0])
+        return self._forward
+
+
+def _agree(vectors: Tensor, exact: Tensor) -> bool:
+    return bool(torch.cosine_similarity(vectors.float().flatten(1), exact.float().flatten(1)).min() >= MIN_COSINE)
+
+
+def _onednn_linear(linear: nn.Linear, inputs: Tensor) -> Tensor:
+    """The same float32 product. torch's own goes through MKL, which is up to twice as slow on AMD's processors."""
+    if inputs.requires_grad:  # oneDNN's has no gradient
+        return nn.functional.linear(inputs, linear.weight, linear.bias)
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, linear.weight, linear.bias, "none", [], "")
+    return outputs
+
+
+def _linears(layers: Iterable[nn.Module]) -> list[nn.Linear]:
+    return [module for layer in layers for module in layer.modules() if isinstance(module, nn.Linear)]
+
+
+def _layers(module: nn.Module) -> Iterator[nn.Module]:
+    for name, child in module.named_children():
+        if name in _STACKS and isinstance(child, nn.ModuleList | nn.Sequential):
+            yield from child
+        else:
+            yield from _layers(child)

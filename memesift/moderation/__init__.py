@@ -1,0 +1,1 @@
+"""Scoring jobs, banks, judges, review, retraining and the service."""

@@ -1,0 +1,75 @@
+"""Train a candidate beside the model in use, which only a person's word replaces. Both lie in the model's folder."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from memesift._core import splits
+from memesift._core.errors import InputError
+from memesift._core.records import Meme
+from memesift.heads.model import Model, copy_model
+from memesift.heads.policy_file import BUILT_IN, read_policy
+from memesift.pipeline.train import TrainReport, train
+from memesift.store import Store
+
+CANDIDATE, PREVIOUS = "candidate", "previous"
+
+
+def with_new_votes(store: Store, model: Model) -> list[Meme]:
+    """The memes whose raters now say something else than the model was trained on. Held-out ones don't count.
+
+    Also its training memes that have been forgotten lately.
+    """
+    learned = model.trained_on if model.training.classes else []
+    # A model of format 1 does not hold its labels, so any vote may be new to it.
+    then = dict(zip((one[:2] for one in learned), model.labels or [-1] * len(learned), strict=False))
+    voted = store.memes.by_keys(store.votes.ever_voted_on()).values()
+    trainable = (meme for meme in voted if not splits.held_out(meme.splits))
+    gone = store.forgotten.since(0, [Meme(dataset, id, Path()) for dataset, id in then])
+    gone -= store.memes.rows(gone).keys()
+    changed = [meme for meme in trainable if meme.label != then.get((meme.dataset, meme.id))]
+    return changed + [Meme(dataset, id, Path()) for dataset, id in gone]
+
+
+def train_candidate(store: Store, folder: Path) -> TrainReport | None:
+    """As the model was asked for, and with every dataset that has votes. None without new votes.
+
+    `policy` goes on as `auto`.
+    """
+    old = Model.load(folder)
+    if old.head.fine_tuned or old.targets[0].column is not None:
+        raise InputError("This model is slow to train, or predicts another column than the label. Use `train`.")
+    if not (voted := with_new_votes(store, old)):
+        return None
+    asked = dict(old.asked)
+    if asked["datasets"]:
+        asked["datasets"] = list(
+            dict.fromkeys([*asked["datasets"], *(meme.dataset for meme in voted if meme.image_hash)])
+        )
+    if old.head.supervised:
+        asked |= {"head": old.head, "settings": {}}
+    elif asked["head"] == "policy":
+        asked |= {"head": "auto", "settings": {}}
+    with tempfile.TemporaryDirectory() as scratch:
+        if old.policy not in (None, built_in := read_policy(BUILT_IN), replace(built_in, names=[])):
+            asked["policy"] = Path(scratch, "policy.txt")
+            asked["policy"].write_text(str(old.policy), "utf-8")
+        return train(store=store.folder, out=folder / CANDIDATE, **asked)
+
+
+def waiting(folder: Path, name: str) -> Model | None:
+    """The candidate or the previous model, if there is one."""
+    return Model.load(folder / name) if (folder / name / "model.json").is_file() else None
+
+
+def put_in_use(folder: Path, name: str, fingerprint: str) -> None:
+    """The candidate or the previous model, if it is the one that a person has seen. The one in use becomes previous."""
+    if (chosen := waiting(folder, name)) is None or chosen.fingerprint != fingerprint:
+        raise InputError(f"The {name} model is not the one that was shown. Look again.")
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:  # the previous one is about to be written over
+        copy_model(folder / name, Path(scratch))
+        copy_model(folder, folder / PREVIOUS)
+        copy_model(Path(scratch), folder)
+    if name == CANDIDATE:
+        shutil.rmtree(folder / CANDIDATE)

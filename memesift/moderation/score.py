@@ -1,0 +1,208 @@
+"""`score`: decide on new memes with a model, as a stream of results or as a resumable job that writes a file."""
+
+import glob
+import logging
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import cast
+
+from memesift._core import arguments, files
+from memesift._core.arguments import PathLike, Progress, checked
+from memesift._core.errors import InputError
+from memesift._core.records import Meme
+from memesift._core.tables import RecordStream, Tabular
+from memesift.embedder import registry
+from memesift.heads.model import Model
+from memesift.moderation.scoring.inputs import Recall
+from memesift.moderation.scoring.journal import open_journal
+from memesift.moderation.scoring.session import ScoreOptions, ScoringSession, open_scoring
+from memesift.pipeline.engine.ids import keep_dataset_names
+from memesift.pipeline.engine.timing import Timing
+from memesift.pipeline.result_files import writer_for
+from memesift.pipeline.results import DECISIONS, Result
+from memesift.sources.opening import Source, SourceOptions, bursts, open_sources
+from memesift.sources.readers.stdin import StandardInput
+from memesift.store import Store
+
+log = logging.getLogger(__name__)
+
+
+@checked
+def score(
+    sources: PathLike | Iterable[PathLike] | None = None,
+    *,
+    model: PathLike,
+    store: PathLike | None = None,
+    keep: bool = True,
+    images: PathLike | None = None,
+    dataset: str | None = None,
+    since: str | timedelta | None = None,
+    columns: Mapping[str, str] | None = None,
+    allow_empty: bool = False,
+    explain: bool = False,
+    neighbours: int = 0,
+    ocr: PathLike | None = None,
+    fast: bool = False,
+    judge: PathLike | None = None,
+    judge_share: float | str | None = None,
+    device: str = "auto",
+    engine: str = "local",
+    progress: Progress | None = None,
+) -> RecordStream[Result]:
+    """An iterator with one result for each input, in order, as the work goes on. `.to_pandas()` collects them.
+
+    A `store` gives cached features and banks, and new memes are added to it unless `keep` is off. `explain` adds the
+    cached explanation, and `neighbours` so many of the nearest labelled memes. `ocr` names languages to read, such as
+    "ru,ar", or a folder of OCR models. `fast` takes the quick, lossy path for `image` and OCR, whichever the model was
+    trained on. `judge` is an NLI or vision-language checkpoint, which decides the `judge_share` (5%) of memes nearest
+    to the review threshold. Sources without any meme raise `InputError`, unless `allow_empty`.
+
+    Without `sources`, it scores the store's own memes from its cache: those of `dataset`, and of the last "7d" with
+    `since`. Unless `keep` is off, the store holds each meme's latest decision, for the review queue.
+    """
+    options, trained = ScoreOptions(keep, explain, neighbours, ocr, fast, engine, judge, judge_share), Model.load(model)
+    opened, notes = open_for_scoring(sources, trained, store, images, dataset, since, columns, allow_empty)
+    for note in notes:
+        log.warning("%s", note)
+
+    def results() -> Generator[Result, None, None]:
+        with open_scoring(trained, store, options, device) as scoring:
+            yield from (result for _, result in run_job(scoring, opened, progress))
+            for note in scoring.notes + scoring.texts.notes(trained.features):
+                log.warning("%s", note)
+
+    return RecordStream(results())
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The store's own memes, in place of sources."""
+
+    dataset: str | None
+    since: datetime | None
+
+
+def open_for_scoring(
+    sources: PathLike | Iterable[PathLike] | None,
+    model: Model,
+    store: PathLike | None,
+    images: PathLike | None,
+    dataset: str | None,
+    since: str | timedelta | None,
+    columns: Mapping[str, str] | None,
+    allow_empty: bool,
+) -> tuple[list[Source] | Stored, list[str]]:
+    if sources is None:
+        if store is None or images or columns:
+            raise InputError("Name some sources. Or name a --store to score its memes, without --images and --column.")
+        return Stored(dataset, None if since is None else arguments.moment("--since", since)), []
+    if since is not None:
+        raise InputError("--since chooses among a store's own memes, so it takes no sources.")
+    # A model may take captions from a captioner, or have been trained on given ones alone.
+    takers = [one for one in map(registry.encoder_of, model.features.values()) if one.column]
+    source_options = SourceOptions(
+        Path(images) if images else None,
+        dataset,
+        columns=columns or {},
+        labelled=False,
+        allow_empty=allow_empty,
+        needs_captions=any(not encoder.identity.revision for encoder in takers),
+    )
+    opened, notes = open_sources(arguments.paths(sources), source_options)
+    if store and not dataset:
+        with Store(Path(store)) as target:
+            keep_dataset_names(opened, target)
+    for encoder in takers:
+        if encoder.identity.revision and not encoder.identity.parents and any(one.has_captions for one in opened):
+            notes.append(f"the {encoder.column} column takes the place of the values of {encoder.identity.checkpoint}")
+    return opened, notes
+
+
+def run_job(
+    scoring: ScoringSession, sources: Sequence[Source] | Stored, progress: Progress | None, recall: Recall | None = None
+) -> Iterator[tuple[Meme | None, Result]]:
+    if isinstance(sources, Stored):
+        memes = cast(Store, scoring.store).memes
+        memes.check_datasets([] if sources.dataset is None else [sources.dataset])
+        total = memes.count(sources.dataset, sources.since)
+        results = scoring.rescore(memes.pages(sources.dataset, sources.since))
+    else:
+        is_piped = any(isinstance(source, StandardInput) for source in sources)
+        total = 0 if is_piped else sum(source.size for source in sources)
+        results = scoring.run(bursts(sources), recall, total)
+    for done, pair in enumerate(results, 1):
+        yield pair
+        if progress:
+            progress(done, total)
+    scoring.finish()
+
+
+@dataclass(frozen=True)
+class JobReport(Tabular):
+    out: str
+    results: int
+    decisions: dict[str, int]
+    resumed: int  # results that an earlier run had
+    encoded: int  # inputs run through an encoder
+    notes: list[str]
+    timing: Timing = field(compare=False)
+
+
+@checked
+def write_scores(
+    sources: PathLike | Iterable[PathLike] | None = None,
+    *,
+    out: PathLike,
+    model: PathLike,
+    store: PathLike | None = None,
+    keep: bool = True,
+    images: PathLike | None = None,
+    dataset: str | None = None,
+    since: str | timedelta | None = None,
+    columns: Mapping[str, str] | None = None,
+    allow_empty: bool = False,
+    explain: bool = False,
+    neighbours: int = 0,
+    ocr: PathLike | None = None,
+    fast: bool = False,
+    judge: PathLike | None = None,
+    judge_share: float | str | None = None,
+    device: str = "auto",
+    engine: str = "local",
+    progress: Progress | None = None,
+) -> JobReport:
+    """As `score`, into a `.jsonl`, `.csv` or `.parquet` file that appears when it is complete.
+
+    The same call after a kill scores only the inputs that had no result yet, or an error. Errors are also logged.
+    """
+    path, named, counts = Path(out), None if sources is None else arguments.paths(sources), dict.fromkeys(DECISIONS, 0)
+    write = writer_for(path)
+    if path.resolve() in map(Path.resolve, named or ()):
+        raise InputError(f"--out {out}: expected a file that is none of the sources")
+    with open_scoring(
+        Model.load(model), store, ScoreOptions(keep, explain, neighbours, ocr, fast, engine, judge, judge_share), device
+    ) as scoring:
+        opened, notes = open_for_scoring(named, scoring.model, store, images, dataset, since, columns, allow_empty)
+        banks = scoring.store.banks.version() if scoring.store else None
+        settings = scoring.model.fingerprint, scoring.ocr.key, banks, str(store), keep, explain, neighbours
+        judging = scoring.cascade and (scoring.cascade.identity.key, scoring.cascade.band)
+        with open_journal(path, (settings, judging), scoring.options.began) as journal:
+            if scoring.store:
+                scoring.store.since = journal.began
+            files.remove_partials(path.parent, glob.escape(path.name))
+
+            def results() -> Iterator[Result]:
+                for meme, result in run_job(scoring, opened, progress, journal.recall):
+                    if result.error:
+                        log.error("%s", result.error)
+                    elif meme and named is not None:  # the cache is as quick as the journal
+                        journal.note(meme, result)
+                    counts[result.decision] += 1
+                    yield result
+
+            with files.replacing(path) as file:
+                write(file, results(), Result)
+    timing, notes = scoring.stopwatch.timing(), notes + scoring.notes + scoring.texts.notes(scoring.model.features)
+    return JobReport(str(path), sum(counts.values()), counts, journal.recalled, scoring.encoded, notes, timing)

@@ -1,0 +1,81 @@
+"""The page's routes for retraining. They are no part of the public API."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from fastapi import APIRouter
+
+from memesift.heads.model import Model
+from memesift.moderation import retraining
+from memesift.moderation.retraining import CANDIDATE, PREVIOUS
+from memesift.moderation.service.workers import ServiceWorkers
+from memesift.pipeline.training.versus import Versus, versus
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: Literal["candidate", "previous"]
+    fingerprint: str
+
+
+def _described(model: Model | None) -> dict[str, Any] | None:
+    if model is None:
+        return None
+    return {"fingerprint": model.fingerprint, "head": model.head.title, "labels": model.training.labels}
+
+
+def model_routes(workers: ServiceWorkers) -> APIRouter:
+    router, compared = APIRouter(include_in_schema=False), dict[object, Versus]()
+
+    def state() -> dict[str, Any]:
+        store, folder, in_use = workers.store, workers.watch.folder, workers.scoring.trained
+        return {
+            "in_use": _described(in_use),
+            "new_votes": len(retraining.with_new_votes(store, in_use)),
+            **{name: _described(retraining.waiting(folder, name)) for name in (CANDIDATE, PREVIOUS)},
+        }
+
+    @router.post("/labelling/model")
+    async def model() -> Any:
+        return await workers.quick(state)
+
+    @router.post("/labelling/retrain")
+    async def retrain() -> Any:
+        def run() -> Any:
+            report = retraining.train_candidate(workers.store, workers.watch.folder)
+            return {"trained": bool(report), "notes": report.notes if report else []}
+
+        return await workers.background(run)
+
+    @router.post("/labelling/versus")
+    async def side_by_side() -> Any:
+        def run() -> Versus | None:
+            store, old = workers.store, workers.scoring.trained
+            if (new := retraining.waiting(workers.watch.folder, CANDIDATE)) is None:
+                return None
+            if (key := (new.fingerprint, old.fingerprint, store.catalog.version())) not in compared:
+                compared.clear()
+                compared[key] = versus(store, new, old, store.memes.labelled())
+            return compared[key]
+
+        return await workers.background(run)
+
+    @router.post("/labelling/use")
+    async def use(choice: Choice) -> Any:
+        def run() -> Any:
+            retraining.put_in_use(workers.watch.folder, choice.name, choice.fingerprint)
+            workers.watch.refresh()
+            return state()
+
+        return await workers.background(run)
+
+    @router.post("/labelling/rescore")
+    async def rescore() -> Any:
+        def run() -> Any:
+            results = workers.scoring.rescore(workers.store.memes.pages(None, None))
+            return dict(sorted(Counter(result.decision for _, result in results).items()))
+
+        return await workers.background(run)
+
+    return router

@@ -1,0 +1,134 @@
+"""The routes for programs. An image comes as an upload or a stored id, and never as a path or an address."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, File, Form, Response, UploadFile
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from memesift._core.errors import InputError
+from memesift._core.records import Meme
+from memesift.moderation.service.workers import ServiceWorkers
+from memesift.pipeline.attribution.explainer import Explanation
+from memesift.pipeline.neighbours import Neighbours, near, near_words
+from memesift.pipeline.results import Result
+from memesift.sources.row_mapper import MAX_TEXT, with_post, with_text
+from memesift.sources.rows import Row, Table, printable
+from memesift.store.find import by_id
+
+Text = Annotated[str | None, Form(max_length=MAX_TEXT, description="The meme's text. Without it, OCR reads the image.")]
+Post = Annotated[str | None, Form(max_length=MAX_TEXT, description="The words posted beside the image.")]
+Upload = Annotated[UploadFile | None, File(description="An image file.")]
+OldUpload = Annotated[UploadFile | None, File(description="Another name for `image`.")]
+Id = Annotated[str | None, Form(description="A stored meme's id, in place of an image.")]
+DatasetOfId = Annotated[str | None, Form(description="The dataset of that id.")]
+
+
+@dataclass(frozen=True)
+class Health:
+    status: str
+    fingerprint: str  # the model's
+
+
+def _either(image: UploadFile | None, picture: UploadFile | None) -> UploadFile | None:
+    if image and picture:
+        raise InputError("Send `image` or `picture`, and not both.")
+    return image or picture
+
+
+async def _uploaded(upload: UploadFile, id: str | None) -> Meme:
+    return Meme("", id or upload.filename or "upload", Path(), content=await upload.read(), needs_copy=True)
+
+
+def _cells(metadata: str | None) -> dict[str, str]:
+    """As those of a label file's row: all text, with nested fields as `outer.inner`."""
+    row = Table(Path("columns")).json_row(1, metadata or "{}")
+    if not isinstance(row, Row):
+        raise InputError(f"columns: expected a JSON object. {row.cause.partition(' with an image')[0].capitalize()}")
+    return {name: cell.strip() for name, cell in row.cells.items()}
+
+
+def api(workers: ServiceWorkers) -> APIRouter:
+    router, scoring = APIRouter(responses={503: {"description": "Overloaded"}}), workers.scoring
+
+    async def finder(
+        upload: UploadFile | None, id: str | None, dataset: str | None, text: str | None
+    ) -> Callable[[], Meme]:
+        """The store is asked only in a worker, since it may have to wait for a writer."""
+        if (upload is None) == (id is None):
+            raise InputError("Send an image or an id, and not both.")
+        uploaded = None if upload is None else await _uploaded(upload, None)
+        return lambda: with_text(uploaded or by_id(workers.store, id or "", dataset), text)
+
+    @router.post("/score", responses={422: {"description": "The image can't be used", "model": Result}})
+    async def score(
+        response: Response,
+        image: Upload = None,
+        picture: OldUpload = None,
+        text: Text = None,
+        id: Annotated[str | None, Form(description="Given back in the result. By default, the file's name.")] = None,
+        post: Post = None,
+        columns: Annotated[str | None, Form(max_length=MAX_TEXT, description="Metadata, as a JSON object.")] = None,
+        keep: Annotated[bool, Form(description="Store it with its decision, for the review queue.")] = False,
+        dataset: Annotated[str, Form(min_length=1, description="Where to keep it.")] = "live",
+    ) -> Result:
+        """Score one meme. It is stored only with `keep`, and then gets a random id if it has none."""
+        if (upload := _either(image, picture)) is None:
+            raise InputError("image: Field required. It may also be called picture")
+        if keep and not workers.store.catalog.is_writable:
+            raise InputError("keep: the store is read-only")
+        meme = with_post(with_text(await _uploaded(upload, id or (uuid.uuid4().hex if keep else None)), text), post)
+        result = await workers.score(meme.changed(dataset=printable(dataset) * keep, columns=_cells(columns)))
+        workers.metrics.decisions.labels(result.decision).inc()
+        response.status_code = 422 if result.error else 200
+        return result
+
+    @router.post("/similar", response_model=Neighbours)
+    async def similar(
+        image: Upload = None,
+        picture: OldUpload = None,
+        id: Id = None,
+        dataset: DatasetOfId = None,
+        text: Text = None,
+        k: Annotated[int, Form(ge=1, le=100)] = 10,
+        by: Annotated[Literal["image", "text", "meme"] | None, Form()] = None,
+        label: Annotated[str | None, Form()] = None,
+    ) -> Any:
+        """The stored memes nearest to an image, a stored meme, or a text alone."""
+        upload = _either(image, picture)
+        if text and text.strip() and upload is None and id is None:
+            return await workers.quick(lambda: near_words(workers.store, printable(text), k, scoring.runner, by, label))
+        meme = await finder(upload, id, dataset, text)
+        return await workers.quick(lambda: near(workers.store, meme(), k, scoring.runner, by, label))
+
+    @router.post("/explain", response_model=Explanation)
+    async def explain(
+        image: Upload = None,
+        picture: OldUpload = None,
+        id: Id = None,
+        dataset: DatasetOfId = None,
+        text: Text = None,
+        post: Post = None,
+        method: Annotated[Literal["cached", "shap"], Form(description="`shap` adds words and regions.")] = "cached",
+    ) -> Any:
+        """Why the model gives a meme its score."""
+        meme = await finder(_either(image, picture), id, dataset, text)
+        return await (workers.quick if method == "cached" else workers.background)(
+            lambda: scoring.explain(with_post(meme(), post), method)
+        )
+
+    @router.get("/health")
+    def health() -> Health:
+        """It answers only once the model and its encoders are loaded."""
+        workers.watch.refresh()
+        return Health("ok", scoring.model.fingerprint)
+
+    @router.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        """In Prometheus's text format."""
+        return Response(generate_latest(workers.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    return router

@@ -1,0 +1,39 @@
+"""Take up a model that has changed in its folder, unless the new one is damaged."""
+
+import logging
+import threading
+from pathlib import Path
+
+from memesift._core.errors import MemesiftError
+from memesift.heads.model import Model
+from memesift.moderation.scoring.session import ScoringSession
+
+log = logging.getLogger(__name__)
+
+
+def state_of(folder: Path) -> object:
+    """It changes with any of the model's files, so one that is copied in piece by piece is tried again."""
+    try:
+        files = [folder / "model.json", *sorted(folder.glob("head-*.safetensors"))]
+        return [(stat.st_ino, stat.st_mtime_ns, stat.st_size) for stat in map(Path.stat, files)]
+    except OSError:
+        return None
+
+
+class ModelWatch:
+    def __init__(self, folder: Path, scoring: ScoringSession, state: object) -> None:
+        """`state` is that of the folder before the model in use was read."""
+        self.folder, self._scoring, self._state = folder, scoring, state
+        self._lock = threading.Lock()
+
+    def refresh(self) -> None:
+        with self._lock:
+            if (state := state_of(self.folder)) == self._state:
+                return
+            self._state = state
+            try:
+                self._scoring.use(model := Model.load(self.folder), load=True)
+            except MemesiftError as error:
+                log.error("Still serving the model %s: %s", self._scoring.model.fingerprint, error)
+            else:
+                log.info("Now serving the model %s", model.fingerprint)

@@ -1,0 +1,116 @@
+"""Work leaves the event loop through workers: one thread each, with a bounded queue."""
+
+import asyncio
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from memesift._core.errors import InputError
+from memesift._core.records import Meme
+from memesift.moderation.scoring.session import ScoringSession
+from memesift.moderation.service.metrics import ServiceMetrics
+from memesift.moderation.service.watch import ModelWatch
+from memesift.pipeline.results import Result
+from memesift.sources import frames
+from memesift.store import Store
+
+_LONGEST_WAIT = 120  # seconds, of a request in a queue
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class OverloadError(Exception):
+    pass
+
+
+class Worker(Generic[T, R]):
+    """`work` gets all that is waiting, up to `batch`, and gives one answer for each."""
+
+    def __init__(self, work: Callable[[Sequence[T]], Sequence[R]], *, max_waiting: int, batch: int = 1) -> None:
+        self._work, self._batch = work, batch
+        self._queue: queue.Queue[tuple[T, Future[R]] | None] = queue.Queue(max_waiting)
+        self._thread = threading.Thread(target=self._serve, name="memesift-worker", daemon=True)
+        self._thread.start()
+
+    @property
+    def waiting(self) -> int:
+        return self._queue.qsize()
+
+    async def __call__(self, item: T) -> R:
+        answer: Future[R] = Future()
+        try:
+            self._queue.put_nowait((item, answer))
+        except queue.Full:
+            raise OverloadError from None
+        return await asyncio.wrap_future(answer)
+
+    def close(self) -> None:
+        """It waits only for the work in hand."""
+        with suppress(queue.Empty):
+            while job := self._queue.get_nowait():
+                job[1].cancel()
+        self._queue.put(None)
+        self._thread.join()
+
+    def _serve(self) -> None:
+        while True:
+            taken = [self._queue.get()]
+            with suppress(queue.Empty):
+                while len(taken) < self._batch:
+                    taken.append(self._queue.get_nowait())
+            if jobs := [job for job in taken if job and job[1].set_running_or_notify_cancel()]:
+                self._answer(jobs)
+            if None in taken:
+                return
+
+    def _answer(self, jobs: list[tuple[T, Future[R]]]) -> None:
+        try:
+            answers = list(zip(jobs, self._work([item for item, _ in jobs]), strict=True))
+        except Exception as error:  # it is raised again in each request
+            for _, future in jobs:
+                future.set_exception(error)
+        else:
+            for (_, future), answer in answers:
+                future.set_result(answer)
+
+
+class ServiceWorkers:
+    """Scoring has a worker of its own, so that no animation, explanation or retraining stops it."""
+
+    def __init__(self, scoring: ScoringSession, watch: ModelWatch, metrics: ServiceMetrics) -> None:
+        self.scoring, self.watch, self.metrics = scoring, watch, metrics
+        self._stills = Worker(self._score, max_waiting=32, batch=32)
+        self._animations = Worker(partial(self._score, one_by_one=True), max_waiting=8)
+        self.quick, self.writing, self.background = (Worker(self._call, max_waiting=size) for size in (16, 16, 2))
+        metrics.waiting.set_function(lambda: self._stills.waiting + self._animations.waiting)
+
+    async def score(self, meme: Meme) -> Result:
+        is_animated = await asyncio.to_thread(frames.has_frames, meme.content or b"")
+        return await (self._animations if is_animated else self._stills)(meme)
+
+    def _score(self, memes: Sequence[Meme], *, one_by_one: bool = False) -> list[Result]:
+        self.watch.refresh()
+        self.metrics.batches.observe(len(memes))
+        if self.scoring.store:  # an id that was forgotten before this request may be used again
+            self.scoring.store.since = time.time() - _LONGEST_WAIT
+        return [result for _, result in self.scoring.run([memes], one_by_one=one_by_one)]
+
+    def _call(self, calls: Sequence[Callable[[], Any]]) -> list[Any]:
+        self.watch.refresh()
+        return [call() for call in calls]
+
+    @property
+    def store(self) -> Store:
+        if self.scoring.store is None:
+            raise InputError("This needs a store. Start the service with --store.")
+        return self.scoring.store
+
+    def close(self) -> None:
+        for worker in (self._stills, self._animations, self.quick, self.writing, self.background):
+            worker.close()

@@ -1,0 +1,1 @@
+"""The papers' encoders: GIT's states and tokens, captions and segments."""

@@ -1,0 +1,109 @@
+"""`caption`: what a transformers captioner says of an image, unless a label file's `caption` column says it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from memesift._core.errors import ItemError
+from memesift._core.records import Array, Identity, Meme, Value, is_caption
+from memesift.embedder import checkpoints
+from memesift.embedder.encoder import Encoded, Encoder, Part
+from memesift.embedder.encoders.words import GIVEN_CAPTION
+from memesift.papers.encoders.git import GIT
+
+_PROMPT = "Describe this image in one short sentence."
+
+
+class Caption(Encoder):
+    """GIT searches with four beams. Any other captioner decodes greedily, and one that chats is asked for a sentence.
+
+    It runs in float32 everywhere: rounding would change a word, and captions would depend on the device.
+    """
+
+    name = "caption"
+    kind = "text"
+    checkpoint = GIT
+    options = {"beams": 4, "length_penalty": 0.6, "length": 40}
+    modifiers = ("inpaint",)
+    column = "caption"
+
+    @classmethod
+    def identify(cls, checkpoint: str | None, decoder_version: int) -> Identity:
+        identity = super().identify(checkpoint, decoder_version)
+        is_git = identity.checkpoint == GIT or checkpoints.config_of(identity).get("model_type", "git") == "git"
+        return identity if is_git else replace(identity, options={"length": 40, "prompt": _PROMPT})
+
+    def load(self, device: str) -> None:
+        from memesift.embedder.runtime import devices
+        from memesift.embedder.vlm import VisionLanguageModel
+
+        self._device = devices.choose(device)
+        self.batch_size = devices.batch_size(self._device) // 2  # GIT has each image once for every beam
+        if "prompt" in self.identity.options:
+            self._other = VisionLanguageModel(self.folder)
+            self._other.network.to(self._device)
+        else:
+            self._load_git()
+
+    def _load_git(self) -> None:
+        from transformers import GenerationConfig, GitForCausalLM
+
+        from memesift.embedder.checkpoints.loading import load_git, load_tokenizer
+        from memesift.embedder.runtime.image_inputs import ImageInputs
+
+        folder = self.folder
+        self._model = load_git(GitForCausalLM, folder).eval().to(self._device)
+        self._inputs, self._tokenizer = ImageInputs.from_folder(folder), load_tokenizer(folder)
+        config, options = self._model.config, self.identity.options
+        self._model.generation_config = GenerationConfig(
+            num_beams=options["beams"],
+            length_penalty=options["length_penalty"],
+            max_new_tokens=options["length"],
+            bos_token_id=config.bos_token_id,
+            eos_token_id=config.eos_token_id,
+            pad_token_id=config.pad_token_id,
+        )
+        self.preprocess = self._inputs.preprocess
+
+    def encode(self, batch: Sequence[Any]) -> Encoded:
+        texts = self._by_other(batch) if "prompt" in self.identity.options else self._by_git(batch)
+        return Encoded(texts=[text.strip() for text in texts])
+
+    def _by_other(self, batch: Sequence[Any]) -> list[str]:
+        model, options = self._other, self.identity.options
+        prompts = [model.prompt(str(options["prompt"]))] * len(batch) if model.chats else None
+        inputs = {name: tensor.to(self._device) for name, tensor in model.inputs(batch, prompts).items()}
+        ids = model.network.generate(**inputs, do_sample=False, num_beams=1, max_new_tokens=options["length"])
+        start = inputs["input_ids"].shape[1] if prompts and not model.network.config.is_encoder_decoder else 0
+        return list(model.tokenizer.batch_decode(ids[:, start:], skip_special_tokens=True))
+
+    def _by_git(self, batch: Sequence[Any]) -> list[str]:
+        import torch
+
+        starts = torch.full((len(batch), 1), self._model.config.bos_token_id, device=self._device)
+        pixels = self._inputs.normalised(self._inputs.tensors(batch, self._device))["pixel_values"].to(self._device)
+        ids = self._model.generate(input_ids=starts, attention_mask=torch.ones_like(starts), pixel_values=pixels)
+        return list(self._tokenizer.batch_decode(ids, skip_special_tokens=True))
+
+    def given(self, meme: Meme) -> Value | None:
+        if self.identity.parents:  # an inpainted one is always made
+            return None
+        return next((Value(text=cell) for column, cell in meme.columns.items() if cell and is_caption(column)), None)
+
+    def require(self, meme: Meme) -> None:
+        if self.identity == GIVEN_CAPTION:
+            raise ItemError("has no caption, and this model takes them from a label file's `caption` column")
+
+    def note(self, name: str, memes: Sequence[Meme]) -> str | None:
+        if self.identity == GIVEN_CAPTION:
+            return "`caption` is the caption column, so `score` will need that column too"
+        count = sum(bool(self.given(meme)) for meme in memes)
+        return f"for {count:,} memes, the caption column takes the place of `{name}`" if count else None
+
+    def advice(self, name: str, command: str, known: Mapping[str, Identity]) -> str:
+        if self.identity == GIVEN_CAPTION:
+            return f"have nothing in the caption column. Fill it in, or have those captioned: {command} caption"
+        return super().advice(name, command, known)
+
+    def parts(self, value: Array, *, detailed: bool) -> list[Part]:
+        return [Part("caption")]

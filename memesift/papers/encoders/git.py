@@ -1,0 +1,64 @@
+"""`git`: what GIT makes of an image with its text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from memesift.embedder.encoder import Encoded, truncations
+from memesift.embedder.runtime.image_tower import ImageTower
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from memesift.embedder.runtime.tower import Tensors
+
+GIT = "microsoft/git-base-coco"
+
+
+class GitEncoder(ImageTower):
+    """The decoder's state at the text's last token, the only one that has seen both the image and all the text."""
+
+    name = "git"
+    reads = "both"
+    checkpoint = GIT
+    options = {"length": 256}
+    modifiers = ("inpaint",)
+
+    def load(self, device: str) -> None:
+        from transformers import GitModel
+
+        from memesift.embedder.checkpoints.loading import load_git, load_tokenizer
+        from memesift.embedder.runtime.image_inputs import ImageInputs
+
+        folder = self.folder
+        self._model, self._tokenizer = load_git(GitModel, folder), load_tokenizer(folder)
+        self._length = min(int(self.identity.options["length"]), self._model.config.max_position_embeddings)
+        self.set_up(ImageInputs.from_folder(folder), self._model, self._pooled, device)
+
+    def encode(self, batch: Sequence[tuple[Any, str]]) -> Encoded:
+        images, texts = [image for image, _ in batch], [text for _, text in batch]
+        tokens = self._tokenizer(
+            texts,
+            padding=True,
+            padding_side="right",
+            max_length=self._length,
+            truncation=True,
+            return_attention_mask=True,
+            return_tensors="pt",
+        )
+        vectors = self.tower({**tokens, **self.inputs.tensors(images, self.tower.device)})
+        return Encoded(vectors, details=truncations(self._tokenizer, texts, self._length))
+
+    def _pooled(self, batch: Tensors) -> Tensor:
+        ids, real = batch["input_ids"], batch["attention_mask"]  # (n, length)
+        output = self._model(input_ids=ids, attention_mask=real, pixel_values=batch["pixel_values"], use_cache=False)
+        text: Tensor = output.last_hidden_state[:, -ids.shape[1] :]
+        return text.take_along_dim((real.sum(dim=1) - 1)[:, None, None], dim=1)[:, 0]
+
+    def compile(self) -> None:
+        """Its batches differ in length, so no one shape repays."""
+
+    @property
+    def differentiable(self) -> bool:
+        return False

@@ -1,0 +1,91 @@
+"""The base class of the fine-tuned heads."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from memesift._core.errors import InputError
+from memesift._core.records import Array, Identity
+from memesift.heads.evaluation.folds import grouped_folds
+from memesift.heads.fit_options import FitOptions
+from memesift.heads.head import POSITIVE, FeatureContext, Head, Inputs, Weights
+from memesift.pipeline.engine.feature_specs import choose_features
+
+if TYPE_CHECKING:
+    from memesift.papers.heads.network import Network
+
+log = logging.getLogger(__name__)
+
+_MANY = 2000  # memes, from which a tenth is enough for validation
+
+
+MINIMUMS = {"length": 1, "epochs": 1, "patience": 1, "learning_rate": POSITIVE, "batch": 1, "seed": 0}
+
+
+class FineTuned(Head):
+    """It starts from `context.pretrained`, is trained once, and stops early on validation memes.
+
+    After `fit`: `validation_`, the rows of the last stage's validation memes, and their `validation_logits_`.
+    """
+
+    fine_tuned = True
+    supports_stages = True
+    context: FeatureContext
+    seed: int
+
+    def new_network(self, weights: Weights) -> Network:
+        raise NotImplementedError
+
+    @property
+    def network(self) -> Network:
+        """The fitted network, on the CPU."""
+        from memesift.heads.seeding import seeded
+
+        def build() -> Network:
+            with seeded(0):
+                return self.new_network(self.weights_).load(self.weights_, whole=True).eval().requires_grad_(False)
+
+        return self.derived(build)
+
+    def fit_stages(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
+        from memesift.heads.seeding import seeded
+        from memesift.papers.heads.trainer import Trainer
+
+        if not (start := dict(self.context.pretrained)):
+            raise InputError("This head needs pretrained weights to start from. Train it with memesift.train.")
+        held, last_stage = _validation(y, groups, options), options.last_stage(len(y))
+        apart = ~np.isin(groups, groups[held])
+        if leaked := int(np.sum(~apart & ~held)):
+            log.warning("%d training memes are left out, since they are near-duplicates of validation memes", leaked)
+        stages = options.stages(y, apart, self.seed)
+        validation_rows = [np.flatnonzero(held), np.flatnonzero(held & last_stage)][: len(stages)]
+        with seeded(self.seed):
+            network = self.new_network(start).load(start, whole=False)
+        trainer = Trainer(network, inputs, y, self.settings, options)
+        trainer.run(stages, validation_rows)
+        self.validation_, self.validation_logits_ = validation_rows[-1], trainer.logits(validation_rows[-1])
+        return start | network.arrays()
+
+    def compute_logits(self, inputs: Inputs) -> Array:
+        return self.network.predict(inputs)
+
+
+def _validation(y: Array, groups: Array, options: FitOptions) -> Array:
+    """(n,) booleans. Where the given memes lack a class of the last stage, some training memes join them."""
+    given = np.zeros(len(y), dtype=bool) if options.validation is None else options.validation
+    last_stage = options.last_stage(len(y))
+    if len(set(y[given & last_stage])) == len(set(y)):
+        return given
+    rows = np.flatnonzero(last_stage & ~given)
+    for _, held in grouped_folds(y[rows], groups[rows], 10 if len(rows) >= _MANY else 5, seed=0)[:1]:
+        return given | np.isin(groups, groups[rows[held]])
+    raise InputError("There are too few memes to hold any out, and this head needs some to know when to stop.")
+
+
+def sentence_encoder(stored: Mapping[str, Identity]) -> Identity:
+    """Return the store's `sbert`, or the default one."""
+    return choose_features(["sbert"], stored)["sbert"]

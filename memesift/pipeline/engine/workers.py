@@ -1,0 +1,205 @@
+"""A job's workers: threads, and processes in a job that is long enough to repay their start."""
+
+import logging
+import math
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+from memesift._core.errors import ItemError, MemesiftError
+from memesift.embedder.runtime.cores import cores
+from memesift.pipeline.engine import pixel_limit
+from memesift.pipeline.engine.timing import Stopwatch
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_MAX_WORKERS = 32
+_MAX_CRASHES = 3  # inputs of one task. More, and the fault is not theirs
+
+
+class Workers:
+    def __init__(self, stopwatch: Stopwatch) -> None:
+        self._stopwatch = stopwatch
+        self._threads: Executor | None = None
+        self._processes: Any = None
+        self._are_wanted = False
+        self._started: Future[Any] = Future()
+        self._futures: WeakSet[Future[Any]] = WeakSet()
+        self._lock, self._closed = threading.Lock(), False
+
+    @cached_property
+    def count(self) -> int:
+        return min(cores(), _MAX_WORKERS)
+
+    def start_processes(self) -> None:
+        """Threads share one interpreter, which can't decode as fast as a GPU encodes."""
+        with self._lock:
+            is_first, self._are_wanted = not self._are_wanted, True
+            if is_first and self.count > 1 and not multiprocessing.current_process().daemon:
+                try:
+                    self._processes, self._started = _process_pool(self.count)
+                except (OSError, NotImplementedError) as error:  # such as a container without /dev/shm
+                    log.warning("Worker processes can't start, so threads decode, more slowly: %s", error)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        for future in list(self._futures):
+            future.cancel()
+        for pool in filter(None, (self._processes, self._threads)):
+            pool.shutdown()
+
+    @property
+    def are_ready(self) -> bool:
+        return self._started.done()
+
+    def submit(
+        self,
+        stage: str | None,
+        function: Callable[[T], R],
+        items: Sequence[T],
+        *,
+        in_threads: bool = False,
+        max_share: int = 0,
+    ) -> Callable[[], list[R | ItemError]]:
+        """Start on the items, a share for each worker. Calling what it returns waits for the results.
+
+        An `ItemError` is a result.
+        """
+        if not items:
+            return list
+        size = min(math.ceil(len(items) / self.count), max_share or len(items))
+        shares = [items[start : start + size] for start in range(0, len(items), size)]
+        with self._lock:
+            if self._closed:
+                raise CancelledError
+            self._threads = self._threads or ThreadPoolExecutor(self.count, "memesift")
+            pool = self._threads if in_threads or self._processes is None else self._processes
+            futures = [_submit(pool, function, share) for share in shares]
+            self._futures.update(futures)
+        return lambda: [*chain(*map(partial(self._results, stage, pool, function), shares, futures))]
+
+    def map(self, function: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
+        """For an encoder's own work on the CPU."""
+        for result in self.submit(None, function, items)():
+            if isinstance(result, ItemError):
+                raise result
+            yield result
+
+    def _results(
+        self, stage: str | None, pool: Executor, function: Callable[[T], R], items: Sequence[T], future: Future[Any]
+    ) -> list[R | ItemError]:
+        try:
+            done: tuple[list[R | ItemError], float] = future.result()
+        except Exception as error:
+            if self._closed:
+                raise CancelledError from error
+            if not isinstance(error, BrokenExecutor):
+                raise
+            with self._lock:
+                if self._processes is pool and not self._closed:
+                    self._processes, self._started = _process_pool(self.count)
+            return isolate_crashes(partial(_alone, function), items, BrokenExecutor, "worker process")
+        if stage:
+            self._stopwatch.add(stage, done[1] / self.count)
+        return done[0]
+
+
+def isolate_crashes(
+    run: Callable[[Sequence[T]], list[R | ItemError]], items: Sequence[T], crash: Any, worker: str
+) -> list[R | ItemError]:
+    """Run items again whose worker died, by halves, until those that kill it stand alone. They fail, and no others."""
+    waiting, crashes = [items], 0
+    results: list[R | ItemError] = []
+    while waiting:
+        some = waiting.pop()
+        try:
+            results += run(some)
+        except crash as error:
+            if len(some) > 1:
+                waiting += [some[len(some) // 2 :], some[: len(some) // 2]]
+                continue
+            if (crashes := crashes + 1) > _MAX_CRASHES:
+                raise MemesiftError(
+                    f"One input after another crashes a {worker}, such as {getattr(some[0], 'name', 'this batch')}. "
+                    "It may be short of memory. What was committed before is safe."
+                ) from error
+            results.append(ItemError(f"a {worker} crashed on it, also when it was tried alone"))
+    return results
+
+
+def work(function: Callable[[T], R], items: Sequence[T]) -> tuple[list[R | ItemError], float]:
+    """The results, and the seconds that they took."""
+    start = time.perf_counter()
+    results: list[R | ItemError] = []
+    for item in items:
+        try:
+            results.append(function(item))
+        except ItemError as error:
+            results.append(type(error)(str(error)))  # without its traceback, which holds the image
+    return results, time.perf_counter() - start
+
+
+def _submit(pool: Executor, function: Callable[[T], R], items: Sequence[T]) -> Future[Any]:
+    try:
+        return pool.submit(work, function, items)
+    except BrokenExecutor as error:
+        failed: Future[Any] = Future()
+        failed.set_exception(error)
+        return failed
+
+
+def _alone(function: Callable[[T], R], items: Sequence[T]) -> list[R | ItemError]:
+    """In a process of their own, so that no other items can be the cause of a crash."""
+    pool, _ = _process_pool(1)
+    try:
+        results: list[R | ItemError] = _submit(pool, function, items).result()[0]
+        return results
+    finally:
+        pool.shutdown()
+
+
+def _process_pool(count: int) -> tuple[Any, Future[Any]]:
+    """And a future that is done once a process is ready. Unlike Python's own pools, loky never reruns a script."""
+    from joblib.externals import loky
+
+    single = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
+    # Or glibc gives each image's memory back, and faults it in again for the next.
+    reuse = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
+    shared = pixel_limit.PixelLimit(loky.backend.get_context())
+    pool = loky.ProcessPoolExecutor(count, initializer=_set_up, initargs=(shared, os.getpid()), env=single | reuse)
+    if sys.platform == "linux":
+        import fcntl
+
+        # Each read of the pipe waits its turn at the interpreter, and by default gets only 64 KB for it.
+        with suppress(AttributeError, OSError):
+            fcntl.fcntl(pool._result_queue._reader.fileno(), fcntl.F_SETPIPE_SZ, 1 << 20)
+    return pool, pool.submit(os.getpid)
+
+
+def _set_up(shared: pixel_limit.PixelLimit, parent: int) -> None:
+    """In a worker process. Signals are for its parent to handle, and it ends with that, even after a kill."""
+    import memesift.pipeline.engine.image_tasks  # noqa: F401
+
+    def watch() -> None:
+        while os.getppid() == first:
+            time.sleep(0.2)
+        os._exit(1)
+
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.SIG_IGN)
+    pixel_limit.current, first = shared, os.getppid() if sys.platform == "win32" else parent
+    threading.Thread(target=watch, daemon=True).start()

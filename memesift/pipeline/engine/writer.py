@@ -1,0 +1,128 @@
+"""The write stage of `embed`: commit batches of memes with their new values."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from memesift._core.records import Identity, Meme, Problem, Value
+from memesift.embedder import registry
+from memesift.pipeline.engine.batch import Batch, NewValues
+from memesift.pipeline.engine.timing import Stopwatch
+from memesift.store import Store
+from memesift.store.memes import Name
+
+# Batches that come quickly share a commit, since each costs a dozen fsyncs. And hashes fall on the indexes' pages at
+# random, so a commit writes several pages for each of its memes, unless it grows with the store.
+_USUAL_COMMIT = 2048  # memes. A job's first commits are smaller
+_COMMIT_SHARE = 1 / 24  # of a larger store's memes
+_MAX_SECONDS = 3.0  # since the last commit
+_MAX_BYTES = 100_000_000  # of images and new values
+
+
+class Writer:
+    """It has a thread and a connection of its own, so that the next batches are looked up during a large commit.
+
+    In the caller's thread, `on_commit` is told the memes of each commit, and `progress` how many inputs are done.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        features: Mapping[str, Identity],
+        relisted: frozenset[str],
+        stopwatch: Stopwatch,
+        on_commit: Callable[[list[Meme]], object],
+        progress: Callable[[int], object],
+    ) -> None:
+        self._store, self._thread = Store(store.folder, since=store.since), ThreadPoolExecutor(1, "memesift-write")
+        self._features, self._relisted = features, relisted
+        self._stopwatch, self._on_commit, self._progress = stopwatch, on_commit, progress
+        self._size, self._last_commit = store.memes.ever_added(), time.monotonic()
+        # With its batches, whose slots must live until the store has their values.
+        self._running: tuple[Future[list[Meme]], list[Batch]] | None = None
+        self._is_named = False
+        self.read = 0
+        self.problems: list[Problem] = []
+        self.incomplete: list[Name] = []  # memes that lack a value which the store had when they were looked up
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._store.catalog.close()
+
+    def write(self, batches: Iterable[Batch]) -> None:
+        """Batches that are done are committed even if the job is then stopped, or fails."""
+        waiting: list[tuple[Batch, NewValues]] = []
+        count = held = 0
+        try:
+            for batch in batches:
+                waiting.append((batch, values := batch.new_values()))
+                count, held = count + len(batch.items), held + _bytes(batch, values)
+                enough = max(min(self.read, _USUAL_COMMIT), _COMMIT_SHARE * max(self._size, self.read))
+                if count >= enough or held > _MAX_BYTES or time.monotonic() - self._last_commit > _MAX_SECONDS:
+                    due, is_small, waiting, count, held = waiting, count < _USUAL_COMMIT / 2, [], 0, 0
+                    self._start(due)
+                    del due
+                    if is_small:  # so that a slow job's progress does not lag
+                        self._finish()
+        finally:
+            if waiting:
+                self._start(waiting)
+            self._finish()
+
+    def _start(self, due: list[tuple[Batch, NewValues]]) -> None:
+        self._finish()
+        batches, values = [batch for batch, _ in due], _joined(values for _, values in due)
+        self._running, self._last_commit = (
+            (self._thread.submit(self._commit, batches, values), batches),
+            time.monotonic(),
+        )
+
+    def _commit(self, batches: list[Batch], values: NewValues) -> list[Meme]:
+        store, memes = self._store, [meme for batch in batches for meme in batch.memes]
+        with self._stopwatch("write"), store.catalog.writing():
+            # Named only with their first values: a checkpoint that won't load must not take a name.
+            for name, identity in self._features.items() if memes and not self._is_named else ():
+                store.features.name(name, identity, replace=registry.encoder_of(identity).replaceable)
+            self._is_named |= bool(memes)
+            stored = store.commit(memes, values, self._relisted)
+            for batch in batches:
+                self._note_incomplete(batch)
+        with self._stopwatch("index"):
+            store.compact_if_due()
+        return stored
+
+    def _note_incomplete(self, batch: Batch) -> None:
+        for identity in self._features.values():
+            if cached := batch.cached[identity.key]:
+                addresses = {meme.address(identity.reads) or "" for meme in batch.memes} & cached.keys()
+                if gone := addresses - self._store.features.present(identity, addresses):
+                    self.incomplete += [(m.dataset, m.id) for m in batch.memes if m.address(identity.reads) in gone]
+
+    def _finish(self) -> None:
+        """Wait for the commit that is running, if one is, and report it."""
+        if self._running is None:
+            return
+        (commit, batches), self._running = self._running, None
+        stored = commit.result()
+        self._on_commit(stored)
+        kept = set(map(id, stored))
+        for item in (item for batch in batches for item in batch.items if id(item) not in kept):
+            self.problems.append(
+                item if isinstance(item, Problem) else item.problem("it was forgotten while this job ran")
+            )
+        self.read += sum(len(batch.items) for batch in batches)
+        self._progress(self.read)
+
+
+def _bytes(batch: Batch, values: NewValues) -> int:
+    arrays = [(next(iter(some.values())).array, len(some)) for _, some in values]
+    images = sum(len(meme.content) for meme in batch.memes if meme.content)
+    return images + sum(array.nbytes * count for array, count in arrays if array is not None)
+
+
+def _joined(all_values: Iterable[NewValues]) -> NewValues:
+    joined: dict[str, tuple[Identity, dict[str, Value]]] = {}
+    for values in all_values:
+        for identity, some in values:
+            joined.setdefault(identity.key, (identity, {}))[1].update(some)
+    return list(joined.values())
