@@ -93,7 +93,7 @@ def python() -> Iterator[str]:
     for name, record in sorted(records.items()):
         fields = {field.name for field in dataclasses.fields(record) if not field.name.startswith("_")}
         yield from (f"## {name}", _doc(record), _attributes(record, fields))
-        for member in ("groups", "html", "to_pandas", "operating_points", "image", "image_similarity"):
+        for member in ("groups", "html", "to_pandas"):
             if member not in fields and hasattr(record, member):
                 yield f"`{member}`{'()' * callable(getattr(record, member))}: {_doc(getattr(record, member))}".strip(
                     ": "

@@ -26,10 +26,11 @@ Reads = Literal["image", "text", "both", "post"]
 Vote = Literal["positive", "negative", "not a meme"]
 Action = Literal["block", "allow"]
 Verdict = Literal[Vote, "tie"]
-# Stores, models and the keys of `modalities` say "picture" for the image.
 READS: tuple[Reads, ...] = ("image", "text", "both", "post")
+# Stores and models say "picture" for the image, and that spelling feeds the cache keys.
 STORED_READS: dict[Reads, str] = {"image": "picture", "text": "text", "both": "both", "post": "post"}
-IMAGE_MODALITY, JOINT = "picture", "picture with text"  # the second is that of features that read both
+IMAGE_MODALITY = "image"
+JOINT = "image with text"  # the modality of features that read both
 
 
 def digest(content: bytes | str) -> str:
@@ -251,16 +252,3 @@ class Value:
     array: Array | None = None
     text: str | None = None
     details: Mapping[str, Any] | None = None  # JSON that goes with it, such as word boxes
-
-
-class ImageAliases:
-    """`image` and `image_hash`, for records whose fields are called `picture` and `picture_hash`."""
-
-    @property
-    def image(self) -> Any:
-        """The image's path."""
-        return vars(self)["picture"]
-
-    @property
-    def image_hash(self) -> Any:
-        return vars(self).get("picture_hash")

@@ -11,8 +11,8 @@ from memesift.cli.terminal import clipped, show, table
 _OWN_DATA = """\
   memesift embed labels.csv --store store        # or .jsonl, .json, .tsv, .xlsx, .parquet
   memesift train --store store --out model
-  memesift score new-pictures/ --model model
-  memesift explain new-pictures/one.jpg --model model --store store --out why.html"""
+  memesift score new-images/ --model model
+  memesift explain new-images/one.jpg --model model --store store --out why.html"""
 
 
 def run(folder: Path, device: str) -> None:

@@ -83,7 +83,6 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     minimums: ClassVar[Mapping[str, float]] = {}  # the least value of each numeric setting that has one
     stores_vectors: ClassVar[bool] = False  # whether its weights hold training memes' vectors, which `forget` reports
 
-    aliases: ClassVar[Mapping[str, str]] = {}  # plain names for released settings
     supervised: ClassVar[bool] = True
     uses_policy: ClassVar[bool] = False
     supports_stages: ClassVar[bool] = False  # whether it can go on training in a second stage

@@ -137,6 +137,8 @@ class Model:
 
     @classmethod
     def _from_fields(cls, folder: Path, fields: dict[str, Any]) -> Self:
+        saved_as = _hash(fields)
+        _rename_settings(fields)
         find = partial(paths.found_near, folder=folder)  # for local checkpoints, in a project that has moved
         features = {name: paths.with_checkpoints(identity, find) for name, identity in fields["features"].items()}
         return cls(
@@ -156,8 +158,17 @@ class Model:
             labels=fields.get("labels"),
             held_out=fields.get("held_out"),
             keeps_plain_score=fields["memesift_model"] == 1,
-            saved_as=_hash(fields),
+            saved_as=saved_as,
         )
+
+
+def _rename_settings(fields: dict[str, Any]) -> None:
+    """Formats 1 and 2 call the size of `auto`'s parts `block`."""
+    saved = [(label["head"]["name"], label["head"]["settings"]) for label in (fields, *fields.get("other_labels", ()))]
+    saved.append((fields["asked"]["head"], fields["asked"]["settings"]))
+    for head, settings in saved:
+        if head == "auto" and "block" in settings:
+            settings["part_size"] = settings.pop("block")
 
 
 def _write(folder: Path, weights: Mapping[str, bytes], fields: bytes) -> None:

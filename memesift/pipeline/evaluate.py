@@ -13,7 +13,7 @@ from memesift._core.records import Array, Meme
 from memesift._core.tables import Records
 from memesift.heads.classifier import any_flagged, joint_scores
 from memesift.heads.evaluation.metrics import Metrics, Predictions, bootstrap, summarise_labels
-from memesift.heads.evaluation.thresholds import HasOperatingPoints, OperatingPoint, ThresholdCurve
+from memesift.heads.evaluation.thresholds import OperatingPoint, ThresholdCurve
 from memesift.heads.model import Model
 from memesift.heads.target import Target
 from memesift.pipeline.engine import cached
@@ -40,14 +40,14 @@ class EvaluatedPrediction(Prediction):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluation(Metrics, HasOperatingPoints):
+class Evaluation(Metrics):
     """The metrics are the official ones, over every labelled meme of the split."""
 
     datasets: list[str]
     split: str
     leaked: int  # memes whose image, or a near-duplicate of it, the model was trained on
     without_leaked: Metrics | None
-    outlooks: list[OperatingPoint]  # what each threshold does
+    operating_points: list[OperatingPoint]  # what each threshold does
     by: str | None
     slices: list[Slice]
     notes: list[str]
@@ -139,7 +139,7 @@ def evaluate(
         split=split,
         leaked=int(leaked.sum()),
         without_leaked=None if leaked.all() else measured(~leaked),
-        outlooks=curve.operating_points(thresholds) if positive.any() and not positive.all() else [],
+        operating_points=curve.operating_points(thresholds) if positive.any() and not positive.all() else [],
         by=by,
         slices=[sliced(value, rows) for value, rows in _slices(memes, by).items()] if by else [],
         notes=notes,

@@ -40,7 +40,7 @@ def export(
 ) -> ExportReport:
     """One row for each meme, to a `.parquet` or `.npz` file. `features` defaults to every vector; `none` is none.
 
-    Both have `dataset`, `id`, `splits` and `label`, which NumPy has as -1 for none. Parquet adds `picture`, `text`,
+    Both have `dataset`, `id`, `splits` and `label`, which NumPy has as -1 for none. Parquet adds `path`, `text`,
     `text_source`, `post`, `verdict`, `votes` and `columns`. Vectors are float32, and NaN where a meme lacks one. The
     feature `text` is called `feature.text`. NumPy's file loads without pickle.
 
@@ -112,13 +112,11 @@ def _parquet(file: BinaryIO, reader: _Reader) -> None:
     import pyarrow.parquet
 
     text, pairs = pyarrow.string(), pyarrow.map_(pyarrow.string(), pyarrow.string())
-    kinds = dict.fromkeys(("dataset", "id", "picture", "text", "text_source", "post", "verdict"), text)
+    kinds = dict.fromkeys(("dataset", "id", "path", "text", "text_source", "post", "verdict"), text)
     kinds |= {"label": pyarrow.int8(), "splits": pyarrow.list_(text), "votes": pairs, "columns": pairs}
 
     def table(memes: Sequence[Meme]) -> Any:
-        rows = [
-            vars(m) | {"picture": str(m.image), "splits": m.splits, "votes": reader.store.votes.on(m)} for m in memes
-        ]
+        rows = [vars(m) | {"path": str(m.image), "splits": m.splits, "votes": reader.store.votes.on(m)} for m in memes]
         whole = pyarrow.Table.from_pylist(rows, pyarrow.schema(kinds))
         for name, identity in reader.features.items():
             if identity.kind == "text":

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from memesift._core.errors import InputError, ItemError
-from memesift._core.records import Array, Identity, ImageAliases, Meme, Reads
+from memesift._core.records import Array, Identity, Meme, Reads
 from memesift._core.tables import Tabular, flat
 from memesift.embedder import registry
 from memesift.embedder.runner import Runner
@@ -22,15 +22,15 @@ _SIDES: dict[str, tuple[Reads, ...]] = {"image": ("image",), "text": ("text",), 
 
 
 @dataclass(frozen=True)
-class Neighbour(ImageAliases):
+class Neighbour:
     id: str
     similarity: float  # a cosine, or the mean of the image's and the text's
     label: int | None
     dataset: str
     splits: list[str]
     text: str | None
-    picture: str
-    picture_hash: str | None
+    image: str
+    image_hash: str | None
 
     @property
     def remark(self) -> str:
@@ -45,7 +45,7 @@ class Neighbours(Tabular):
     neighbours: list[Neighbour]
 
     def _rows(self) -> list[dict[str, object]]:
-        return [flat(one, without=["picture", "picture_hash"]) | {"image": one.image} for one in self.neighbours]
+        return [flat(neighbour, without=["image_hash"]) for neighbour in self.neighbours]
 
     def html(self) -> str:
         """One self-contained page of the memes, blurred until clicked."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from memesift._core.records import Action, ImageAliases
+from memesift._core.records import Action
 from memesift._core.tables import Tabular
 from memesift.explain.attributions import sentence
 from memesift.pipeline.neighbours import Neighbour
@@ -21,12 +21,8 @@ class Match:
     dataset: str | None
     pdq: str | None
     pdq_distance: int | None
-    picture_similarity: float | None
+    image_similarity: float | None
     text_similarity: float | None
-
-    @property
-    def image_similarity(self) -> float | None:
-        return self.picture_similarity
 
 
 @dataclass(frozen=True)
@@ -39,8 +35,8 @@ class CachedExplanation:
 
 
 @dataclass(frozen=True)
-class Result(ImageAliases, Tabular):
-    """What scoring says of one input. `image` is an alias of `picture`."""
+class Result(Tabular):
+    """What scoring says of one input."""
 
     id: str | None  # None for a row that is too broken to have one
     decision: Literal["allow", "review", "block", "error"]
@@ -55,7 +51,7 @@ class Result(ImageAliases, Tabular):
     unread: bool = False  # text was found in the image, and could not be read. Only a bank can then allow it
     frame: int | None = None  # of an animation: the one, from 0, that decided
     match: Match | None = None  # the best in any bank
-    picture: str | None = None
+    image: str | None = None
     dataset: str | None = None
     kept_as: str | None = None  # its id in the store
     error: str | None = None  # the file, the line and the cause

@@ -15,7 +15,7 @@ from memesift._core.tables import Tabular
 from memesift.heads import settings as head_settings
 from memesift.heads.classifier import any_flagged
 from memesift.heads.evaluation.metrics import Metrics
-from memesift.heads.evaluation.thresholds import Goals, HasOperatingPoints, OperatingPoint
+from memesift.heads.evaluation.thresholds import Goals, OperatingPoint
 from memesift.heads.head import Head
 from memesift.heads.model import Model, Training, check_destination
 from memesift.heads.registry import make_head
@@ -36,7 +36,7 @@ _CHECKPOINTS = "training*.safetensors"
 
 
 @dataclass(frozen=True)
-class TrainReport(Tabular, HasOperatingPoints):
+class TrainReport(Tabular):
     out: str
     fingerprint: str  # as each of its results gives it
     head: str
@@ -44,7 +44,7 @@ class TrainReport(Tabular, HasOperatingPoints):
     calibrated: bool
     training: Training
     held_out: Metrics | None  # cross-validated on the training memes; for `git` and `bilstm`, on the validation memes
-    outlooks: list[OperatingPoint]  # what each threshold does
+    operating_points: list[OperatingPoint]  # what each threshold does
     notes: list[str]
 
     def _rows(self) -> list[dict[str, object]]:

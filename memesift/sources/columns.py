@@ -85,7 +85,7 @@ def assign_roles(columns: Collection[str], chosen: Mapping[str, str]) -> dict[st
     roles = {role: column for role, name in chosen.items() if role != "rows" and (column := find(name, columns))}
     others = [column for column in columns if not {column, family(column)} & set(roles.values())]
     free = {plain(column): column for column in reversed(others)}
-    is_own_export = {"dataset", "picture", "text_source", "verdict"} <= set(columns)
+    is_own_export = {"dataset", "text_source", "verdict"} <= set(columns) and bool({"path", "picture"} & set(columns))
     for listed in () if is_own_export else map(family, others):  # its lists are vectors
         if plain(listed) in ("text", "post", "label", "labels"):
             free.setdefault(plain(listed), listed)

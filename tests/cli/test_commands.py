@@ -27,7 +27,7 @@ def test_every_report_prints_both_ways(cli, store, tmp_path):
     for arguments, field, words in [
         (
             ["train", "--out", model[1], "--prevalence", "0.5%", "--review", "recall=0.8"],
-            "outlooks",
+            "operating_points",
             "prevalence of 0.5%",
         ),
         (["evaluate", *model, "--by", "third"], "slices", "false pos."),

@@ -126,12 +126,8 @@ def test_the_reason():
     assert reason("review", {}, detail).endswith(
         "because of the scene at the top and the words “lovely” and “weather”."
     )
-    assert reason("block", {"picture": 1, "text": -1}, Attributions()).endswith(
-        "this meme, mainly because of its image."
-    )
-    assert reason("review", {"picture": 6}, Attributions(words=words[1:2])).endswith("because of its image.")
-    assert reason("review", {"picture with text": 6}, Attributions()).endswith(
-        "because of its image and text together."
-    )
+    assert reason("block", {"image": 1, "text": -1}, Attributions()).endswith("this meme, mainly because of its image.")
+    assert reason("review", {"image": 6}, Attributions(words=words[1:2])).endswith("because of its image.")
+    assert reason("review", {"image with text": 6}, Attributions()).endswith("because of its image and text together.")
     assert "standing out" in reason("review", {}, Attributions(words=words[3:]))
     assert "lovely" not in reason("allow", {}, detail)

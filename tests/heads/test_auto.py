@@ -41,7 +41,7 @@ def test_enough_labels_overrule_a_wrong_policy():
 
 def test_a_fit_in_parts_is_about_as_good_and_knows_it():
     inputs, y = faint(1200, 0)
-    whole, parts = Auto().fit(inputs, y), Auto(block=300).fit(inputs, y)
+    whole, parts = Auto().fit(inputs, y), Auto(part_size=300).fit(inputs, y)
     assert auroc(parts) == pytest.approx(auroc(whole), abs=0.02)
     assert roc_auc_score(y, parts.held_out_logits_[:, 1]) == pytest.approx(auroc(parts), abs=0.04)
 
@@ -51,8 +51,8 @@ def test_held_out_scores_owe_nothing_to_duplicates(block):
     random = np.random.default_rng(0)
     copies = np.repeat(np.arange(200), 3)
     inputs, y = {"image": random.normal(size=(200, 50))[copies]}, random.integers(2, size=200)[copies]
-    assert roc_auc_score(y, Auto(block=block).fit(inputs, y, copies).held_out_logits_[:, 1]) < 0.6
-    assert roc_auc_score(y, Auto(block=block).fit(inputs, y).held_out_logits_[:, 1]) > 0.9
+    assert roc_auc_score(y, Auto(part_size=block).fit(inputs, y, copies).held_out_logits_[:, 1]) < 0.6
+    assert roc_auc_score(y, Auto(part_size=block).fit(inputs, y).held_out_logits_[:, 1]) > 0.9
 
 
 def test_words_are_learned_and_not_kept():
@@ -94,9 +94,9 @@ def test_held_out_scores_from_some_parts_are_like_those_from_all(monkeypatch):
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=1000)
     inputs = {"image": (rng.normal(size=(1000, 8)) + y[:, None]).astype("f4")}
-    some = head.Auto(block=50).fit(inputs, y).held_out_logits_[:, 1]
+    some = head.Auto(part_size=50).fit(inputs, y).held_out_logits_[:, 1]
     monkeypatch.setattr(head, "MAX_HELD_OUT_PARTS", 20)
-    every = head.Auto(block=50).fit(inputs, y).held_out_logits_[:, 1]
+    every = head.Auto(part_size=50).fit(inputs, y).held_out_logits_[:, 1]
     assert 0 < np.abs(some - every).mean() < 0.15 * every.std()
 
 

@@ -32,7 +32,7 @@ def test_the_default_table(store):
         "fusion",
         "knn",
         "policy",
-        "logreg, picture only",
+        "logreg, image only",
         "logreg, text only",
         "logreg, without sbert",
         "logreg, without stance",

@@ -16,7 +16,7 @@ from tests.pipeline.test_papers import QUICK, workspace  # noqa: F401
 def adds_up(found, tolerance=1e-3):
     parts = sum(part.value for part in (*found.words, *found.regions))
     assert expit(found.logit) == pytest.approx(found.score, abs=1e-4)
-    assert found.shares["picture"] + found.shares["text"] == pytest.approx(parts, abs=1e-4)
+    assert found.shares["image"] + found.shares["text"] == pytest.approx(parts, abs=1e-4)
     assert found.baseline + sum(found.shares.values()) == pytest.approx(found.logit, abs=tolerance)
 
 
@@ -28,7 +28,7 @@ def test_every_head_is_explained_with_the_score_that_it_gives(store, labels, tmp
     assert (found.score, found.decision) == (pytest.approx(scored.score, abs=1e-4), scored.decision)
     assert ([word.word for word in found.words], list(found.modalities)) == (
         ["warm", "square", "47"],
-        ["picture", "text"],
+        ["image", "text"],
     )
     assert [neighbour.label for neighbour in found.neighbours] == [1] * 4
     adds_up(found)
@@ -130,7 +130,7 @@ def test_integrated_gradients_is_complete(workspace, tiny, tmp_path, monkeypatch
     if head == "bilstm":
         assert found.word_by_word[-1].score == pytest.approx(found.score, abs=1e-4)
     else:
-        assert np.sum(found.heat) == pytest.approx(found.shares["picture"], abs=1e-3)
+        assert np.sum(found.heat) == pytest.approx(found.shares["image"], abs=1e-3)
     assert f"after {found.convergence.steps} steps" in found.html()
 
 

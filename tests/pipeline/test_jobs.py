@@ -88,7 +88,7 @@ def test_an_animation_is_judged_by_its_worst_frame(model, store, tmp_path):
     whole, cut = memesift.score(tmp_path / "in", model=model, store=store, explain=True)
     assert (whole.decision, whole.frame, whole.kept_as) == ("review", 2, "a.gif")
     assert whole.text == "printed blue\nprinted red"
-    assert (whole.explanation.modalities["picture"] > 0, cut.decision) == (True, "error")
+    assert (whole.explanation.modalities["image"] > 0, cut.decision) == (True, "error")
     with Image.open(gif) as opened, memesift.Scorer(model) as scorer:
         assert (next(scorer.score([opened])).frame, opened.tell()) == (2, 0)
 
@@ -133,7 +133,7 @@ def test_every_format_holds_the_same(model, store, labels, tmp_path):
     job = {"sources": jsonl(labels.with_name("x.jsonl"), rows), "model": model, "store": store}
     job |= {"explain": True, "neighbours": 2}
     expected = list(map(asdict, memesift.score(**job)))
-    assert (len(expected[0]["neighbours"]), list(expected[0]["explanation"]["modalities"])) == (2, ["picture", "text"])
+    assert (len(expected[0]["neighbours"]), list(expected[0]["explanation"]["modalities"])) == (2, ["image", "text"])
     for suffix in ("jsonl", "csv", "parquet"):
         assert memesift.write_scores(**job, out=tmp_path / f"out/r.{suffix}").decisions == {
             "allow": 0,

@@ -84,7 +84,7 @@ def test_everything_works_at_the_new_place(project, tmp_path, move):
     new = move(project, tmp_path / "far/away/renamed")
     store, model, before = new / "work/store", new / "model", fakes.everything(new)
     assert all_below(new, store)
-    assert memesift.explain("m1", model=model, store=store).picture == str(new / "img/1.png")
+    assert memesift.explain("m1", model=model, store=store).image == str(new / "img/1.png")
     memesift.similar("m1", store=store, out=tmp_path / "similar.html")
     assert "has moved or changed" not in (tmp_path / "similar.html").read_text()
     assert fakes.everything(new) == before  # so a read-only mount would do

@@ -25,7 +25,7 @@ def policy(tmp_path):
 def test_day_one_needs_no_labels(store, labels, policy, tmp_path, head):
     bare = relabelled(labels, tmp_path, lambda number, row: row | {"label": None})
     report = memesift.train(store=bare, out=tmp_path / "m", head=head, policy=policy, review="budget=0.2")
-    assert (report.head, report.calibrated, report.outlooks[0].flagged) == ("policy", False, pytest.approx(0.2))
+    assert (report.head, report.calibrated, report.operating_points[0].flagged) == ("policy", False, pytest.approx(0.2))
     policy.unlink()
     results = list(memesift.score(labels, model=tmp_path / "m"))
     assert {result.calibrated for result in results} == {False}

@@ -21,7 +21,7 @@ TOKEN = "a long enough secret"
 
 @pytest.fixture
 def upload(tmp_path):
-    return {"picture": ("new.png", fakes.square(tmp_path / "new.png", fakes.RED, 100).read_bytes())}
+    return {"image": ("new.png", fakes.square(tmp_path / "new.png", fakes.RED, 100).read_bytes())}
 
 
 def test_the_routes(serve, model, store, upload, tmp_path):
@@ -30,7 +30,7 @@ def test_the_routes(serve, model, store, upload, tmp_path):
     assert (result["id"], result["decision"], result["text"]) == ("new.png", "review", "printed red")
     assert result["score"] == pytest.approx(next(memesift.score(tmp_path / "new.png", model=model)).score)
     assert client.get("/health").json() == {"status": "ok", "fingerprint": result["fingerprint"]}
-    broken = client.post("/score", files={"picture": ("b.png", b"junk")}, data={"id": "7", "text": "t"})
+    broken = client.post("/score", files={"image": ("b.png", b"junk")}, data={"id": "7", "text": "t"})
     assert (broken.status_code, broken.json()["decision"], broken.json()["id"]) == (422, "error", "7")
     for query in (
         {"files": upload, "data": {"k": 3}},
@@ -49,9 +49,9 @@ def test_the_routes(serve, model, store, upload, tmp_path):
 
 def test_it_opens_no_path_that_a_client_names(serve, model, store, labels):
     client, path = serve(model, store), str(labels.parent / "img/1.png")
-    for route, field in (("/score", "picture"), ("/similar", "picture"), ("/similar", "id"), ("/explain", "id")):
+    for route, field in (("/score", "image"), ("/similar", "image"), ("/similar", "id"), ("/explain", "id")):
         assert client.post(route, data={field: path}).status_code == 422
-    assert client.post("/score", files={"picture": (path, b"")}).json()["decision"] == "error"
+    assert client.post("/score", files={"image": (path, b"")}).json()["decision"] == "error"
 
 
 def test_without_a_store(serve, model, upload):
@@ -63,8 +63,8 @@ def test_without_a_store(serve, model, upload):
 def test_uploads_are_capped(serve, model, monkeypatch):
     monkeypatch.setattr(guard, "MAX_UPLOAD", 10_000)
     client = serve(model)
-    assert client.post("/score", files={"picture": bytes(20_000)}).status_code == 413
-    unsized = iter([b'--b\r\nContent-Disposition: form-data; name="picture"; filename="a"\r\n\r\n', bytes(20_000)])
+    assert client.post("/score", files={"image": bytes(20_000)}).status_code == 413
+    unsized = iter([b'--b\r\nContent-Disposition: form-data; name="image"; filename="a"\r\n\r\n', bytes(20_000)])
     assert (
         client.post("/score", content=unsized, headers={"Content-Type": "multipart/form-data; boundary=b"}).status_code
         == 413
@@ -101,7 +101,7 @@ def test_requests_share_batches_and_overload_is_refused_at_once(serve, model, tm
     monkeypatch.setattr(fakes.Pixels, "encode", lambda self, batch: gate.wait(60) and encode(self, batch))
     contents = [fakes.square(tmp_path / "s.png", [fakes.BLUE, fakes.RED][n % 2], n).read_bytes() for n in range(80)]
     with ThreadPoolExecutor(80) as pool:
-        sent = [pool.submit(client.post, "/score", files={"picture": (str(n), c)}) for n, c in enumerate(contents)]
+        sent = [pool.submit(client.post, "/score", files={"image": (str(n), c)}) for n, c in enumerate(contents)]
         first = next(as_completed(sent)).result()
         assert (first.status_code, first.headers["Retry-After"], client.get("/health").status_code) == (503, "1", 200)
         gate.set()

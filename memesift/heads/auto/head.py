@@ -43,21 +43,20 @@ LOGIT_SCALE = 3.0
 
 
 class Auto(Head):
-    """An exact fit is cubic, so more than `block` (or `part_size`) memes are fitted in parts, which are averaged.
+    """An exact fit is cubic, so more than `part_size` memes are fitted in parts, which are averaged.
 
     After `fit`, `held_out_logits_` (n, k) has each training meme's logits without its group, from eight parts at most.
     """
 
     name = "auto"
     takes = ("vector", "text")
-    minimums = {"block": 2}
-    aliases = {"part_size": "block"}
+    minimums = {"part_size": 2}
     uses_policy = True
     stores_vectors = True
 
-    def __init__(self, context: FeatureContext = FeatureContext(), block: int = 2000) -> None:
+    def __init__(self, context: FeatureContext = FeatureContext(), part_size: int = 2000) -> None:
         self.context = context
-        self.block = block
+        self.part_size = part_size
 
     def fit_weights(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
         targets = np.eye(len(self.classes_))[y]  # (n, k)
@@ -65,7 +64,7 @@ class Auto(Head):
         if len(self.classes_) == 2 and (policy := fit_policy(self.context, inputs)).keys() != {"policy"}:
             weights |= policy | {"policy": policy["policy"] - policy_scores(policy, inputs).mean()}
         views, prior = kernels.views(inputs, weights), _prior(weights, inputs)
-        parts = list(_parts(groups, self.block))
+        parts = list(_parts(groups, self.part_size))
         duals = {name: np.zeros(targets.shape, dtype=np.float32) for name in kernels.names(views)}
         held_out, held_out_parts = np.zeros(targets.shape), min(len(parts), MAX_HELD_OUT_PARTS)
         for number, rows in enumerate(parts):

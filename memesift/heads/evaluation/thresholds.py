@@ -92,13 +92,6 @@ class OperatingPoint:
     precision_interval: tuple[float, float] | None = None  # 95%, from the uncertainty of the false positive rate
 
 
-class HasOperatingPoints:
-    @property
-    def operating_points(self) -> list[OperatingPoint]:
-        """What each threshold does. The field `outlooks` holds the same."""
-        return list(vars(self)["outlooks"])
-
-
 class ThresholdCurve:
     """Held-out scores, reweighted to a prevalence."""
 

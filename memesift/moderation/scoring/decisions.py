@@ -48,7 +48,7 @@ class DecisionRule:
             text=meme.text,
             text_source=meme.text_source,
             unread=unread,
-            picture=str(meme.image) if meme.image.name else None,
+            image=str(meme.image) if meme.image.name else None,
             rule=None if decision == "allow" else rule,
         )
         if result.unread and decision == "allow":

@@ -120,7 +120,7 @@ class ScoringSession:
         if result.decision == "error":
             return replace(found, notes=[*found.notes, "its image is gone, so the banks were not checked"])
         view = (seen and seen.view and seen.view.name) or None
-        found = replace(found, picture_hash=(one.meme and one.meme.image_hash) or "", frame=result.frame, view=view)
+        found = replace(found, image_hash=(one.meme and one.meme.image_hash) or "", frame=result.frame, view=view)
         if view == "post":
             found = replace(found, reason=reason_for(vars(result), found.reason))
         if result.decided_by in ("score", None):

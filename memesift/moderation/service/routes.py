@@ -22,7 +22,6 @@ from memesift.store.find import by_id
 Text = Annotated[str | None, Form(max_length=MAX_TEXT, description="The meme's text. Without it, OCR reads the image.")]
 Post = Annotated[str | None, Form(max_length=MAX_TEXT, description="The words posted beside the image.")]
 Upload = Annotated[UploadFile | None, File(description="An image file.")]
-OldUpload = Annotated[UploadFile | None, File(description="Another name for `image`.")]
 Id = Annotated[str | None, Form(description="A stored meme's id, in place of an image.")]
 DatasetOfId = Annotated[str | None, Form(description="The dataset of that id.")]
 
@@ -31,12 +30,6 @@ DatasetOfId = Annotated[str | None, Form(description="The dataset of that id.")]
 class Health:
     status: str
     fingerprint: str  # the model's
-
-
-def _either(image: UploadFile | None, picture: UploadFile | None) -> UploadFile | None:
-    if image and picture:
-        raise InputError("Send `image` or `picture`, and not both.")
-    return image or picture
 
 
 async def _uploaded(upload: UploadFile, id: str | None) -> Meme:
@@ -67,7 +60,6 @@ def api(workers: ServiceWorkers) -> APIRouter:
     async def score(
         response: Response,
         image: Upload = None,
-        picture: OldUpload = None,
         text: Text = None,
         id: Annotated[str | None, Form(description="Given back in the result. By default, the file's name.")] = None,
         post: Post = None,
@@ -76,11 +68,11 @@ def api(workers: ServiceWorkers) -> APIRouter:
         dataset: Annotated[str, Form(min_length=1, description="Where to keep it.")] = "live",
     ) -> Result:
         """Score one meme. It is stored only with `keep`, and then gets a random id if it has none."""
-        if (upload := _either(image, picture)) is None:
-            raise InputError("image: Field required. It may also be called picture")
+        if image is None:
+            raise InputError("image: Field required")
         if keep and not workers.store.catalog.is_writable:
             raise InputError("keep: the store is read-only")
-        meme = with_post(with_text(await _uploaded(upload, id or (uuid.uuid4().hex if keep else None)), text), post)
+        meme = with_post(with_text(await _uploaded(image, id or (uuid.uuid4().hex if keep else None)), text), post)
         result = await workers.score(meme.changed(dataset=printable(dataset) * keep, columns=_cells(columns)))
         workers.metrics.decisions.labels(result.decision).inc()
         response.status_code = 422 if result.error else 200
@@ -89,7 +81,6 @@ def api(workers: ServiceWorkers) -> APIRouter:
     @router.post("/similar", response_model=Neighbours)
     async def similar(
         image: Upload = None,
-        picture: OldUpload = None,
         id: Id = None,
         dataset: DatasetOfId = None,
         text: Text = None,
@@ -98,16 +89,14 @@ def api(workers: ServiceWorkers) -> APIRouter:
         label: Annotated[str | None, Form()] = None,
     ) -> Any:
         """The stored memes nearest to an image, a stored meme, or a text alone."""
-        upload = _either(image, picture)
-        if text and text.strip() and upload is None and id is None:
+        if text and text.strip() and image is None and id is None:
             return await workers.quick(lambda: near_words(workers.store, printable(text), k, scoring.runner, by, label))
-        meme = await finder(upload, id, dataset, text)
+        meme = await finder(image, id, dataset, text)
         return await workers.quick(lambda: near(workers.store, meme(), k, scoring.runner, by, label))
 
     @router.post("/explain", response_model=Explanation)
     async def explain(
         image: Upload = None,
-        picture: OldUpload = None,
         id: Id = None,
         dataset: DatasetOfId = None,
         text: Text = None,
@@ -115,7 +104,7 @@ def api(workers: ServiceWorkers) -> APIRouter:
         method: Annotated[Literal["cached", "shap"], Form(description="`shap` adds words and regions.")] = "cached",
     ) -> Any:
         """Why the model gives a meme its score."""
-        meme = await finder(_either(image, picture), id, dataset, text)
+        meme = await finder(image, id, dataset, text)
         return await (workers.quick if method == "cached" else workers.background)(
             lambda: scoring.explain(with_post(meme(), post), method)
         )

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from scipy.special import expit
 
-from memesift._core.records import Array, ImageAliases, Meme
+from memesift._core.records import Array, Meme
 from memesift._core.tables import Tabular
 from memesift._core.view import View
 from memesift.embedder.registry import encoder_of
@@ -39,13 +39,13 @@ class PrefixScore:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Explanation(Attributions, ImageAliases, Tabular):
+class Explanation(Attributions, Tabular):
     """Values are in logits, and a positive one raises the score. A notebook shows it as its page."""
 
     id: str
     dataset: str | None
-    picture: str | None
-    picture_hash: str
+    image: str | None
+    image_hash: str
     text: str | None
     head: str
     fingerprint: str  # the model's
@@ -83,7 +83,7 @@ class Explanation(Attributions, ImageAliases, Tabular):
         cards = [card_of(other, other.remark) for other in self.neighbours]
         image = image_decoding.decode_if_unchanged(self.image or "", self.image_hash)
         if image and self.frame:
-            image = image_decoding.decode(frames.frame_of(image_decoding.read(self.image), self.frame))
+            image = image_decoding.decode(frames.frame_of(image_decoding.read(self.image or ""), self.frame))
         return pages.explanation_page(self, image and View.named(self.view or "").of(image), cards)
 
     def _repr_html_(self) -> str:
@@ -128,10 +128,10 @@ class Explainer:
         return Explanation(
             **vars(detail),
             id=meme.id,
-            picture=str(meme.image.absolute()) if meme.image.name else None,
+            image=str(meme.image.absolute()) if meme.image.name else None,
             dataset=meme.dataset or None,
             fingerprint=self.model.fingerprint,
-            picture_hash=meme.image_hash or "",
+            image_hash=meme.image_hash or "",
             text=meme.text,
             head=self.model.head.title,
             decision=decision,

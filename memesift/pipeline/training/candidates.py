@@ -7,7 +7,7 @@ from typing import Any
 
 from memesift._core import arguments
 from memesift._core.errors import InputError
-from memesift._core.records import STORED_READS, Identity, Meme
+from memesift._core.records import Identity, Meme
 from memesift.heads.grid_search import GridSearch
 from memesift.heads.head import FeatureContext, Head
 from memesift.heads.registry import make_head, named_heads
@@ -128,8 +128,7 @@ def build_candidates(
 def ablations(candidates: Sequence[Candidate]) -> list[Candidate]:
     """`logreg`, which is quick, on the image, the text, and all but one feature."""
     vectors = {n: one for n, one in merged(c.features for c in candidates).items() if one.kind == "vector"}
-    sides = {side: spelling for side, spelling in STORED_READS.items() if side in ("image", "text")}
-    subsets = {f"{sides[side]} only": [name for name in vectors if vectors[name].reads == side] for side in sides}
+    subsets = {f"{side} only": [name for name in vectors if vectors[name].reads == side] for side in ("image", "text")}
     subsets |= {f"without {name}": [other for other in vectors if other != name] for name in vectors}
     tried, rows = [[], list(vectors)], []
     for label, subset in subsets.items():
