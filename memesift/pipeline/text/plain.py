@@ -1,0 +1,22 @@
+"""Make a text plain, so that the encoders read what a person reads."""
+
+from typing import NamedTuple
+
+from memesift.pipeline.text.spelling import join_letters, undo_leet
+
+
+class PlainText(NamedTuple):
+    text: str
+    unread: bool  # whether some of it is disguised in a way that could not be undone
+
+
+def make_plain(typed: str) -> PlainText:
+    """An ordinary text comes back as it is, and so keeps its cache key."""
+    text = typed
+    has_obscure_words = False
+    if not text.isascii():
+        from memesift.pipeline.text.letters import plain_letters
+
+        text, has_obscure_words = plain_letters(text)
+    text, has_lost_letters = join_letters(text)
+    return PlainText(undo_leet(text), has_obscure_words or has_lost_letters)
