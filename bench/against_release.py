@@ -1,57 +1,73 @@
-"""Time `embed` with the real default networks beside release 1, which it takes from git, and compare the values.
+"""Time `embed` beside the last release, which it takes from git and which stored no views, and compare the values.
 
-    python -m bench.against_release [--memes 96] [--rounds 2]
+    python -m bench.against_release [--memes 256] [--rounds 2]   # real networks, on a random part of HarMeme
+    python -m bench.against_release --engine [--rounds 3]        # the input of `bench.engine_speed`
 
-Each run is a call in a process of its own, after a first call on other memes has imported the libraries. The order of
+Each run is a call in a process of its own, after a first call on another meme has imported the libraries. The order of
 the two sides alternates. The built-in policy's vectors, which both compute once for a store, are left out of the time.
 """
 
 import json
+import random
 import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from bench import common
-from bench.embed_speed import harmeme
-from bench.meme_cost import RELEASE_1, ROOT
+from bench import common, random_checkpoints
+from bench.engine_speed import tiny_jpegs
+from bench.meme_cost import ROOT
 
 CHILD = """
-import sys, time
+import json, sys, time
 import memesift, memesift.pipeline.embed
 memesift.pipeline.embed.cache_built_in = lambda *_: []
-warm_up, labels, store, way = sys.argv[1:]
-features = "image,sbert" + ",ocr" * ("OCR" in way)
-for source, folder in ((warm_up, store + ".warm-up"), (labels, store)):
+warm_up, labels, store, features = sys.argv[1:]
+seconds = []
+for source, folder in ((warm_up, store + ".warm-up"), (labels, store), (labels, store)):
     start = time.perf_counter()
-    memesift.embed(source, store=folder, fast="fast" in way, features=features, device="cpu")
-print(time.perf_counter() - start)
+    memesift.embed(source, store=folder, features=features, device="cpu")
+    seconds.append(time.perf_counter() - start)
+print(json.dumps(seconds[1:]))
 """
+
+
+def harmeme(data: Path, count: int) -> list[dict]:
+    folder = data.resolve() / "harmeme"
+    lines = [
+        line for file in sorted(folder.glob("annotations/*.jsonl")) for line in file.read_text("utf-8").splitlines()
+    ]
+    rows = map(json.loads, random.Random(0).sample(lines, count))
+    return [{"id": row["id"], "img": str(folder / "images" / row["image"]), "text": row["text"]} for row in rows]
 
 
 def main(work: Path) -> None:
     parser = common.parser(__doc__)
-    parser.add_argument("--memes", type=int, default=96)
+    parser.add_argument("--engine", action="store_true")
+    parser.add_argument("--memes", type=int)
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--ways", default="exact,fast with OCR", help="each exact or fast, perhaps `with OCR`")
     args = parser.parse_args()
-    rows, sides = (
-        harmeme(args.data, args.memes + 1),
-        {"release 1": common.release(RELEASE_1, work / "old"), "now": ROOT},
-    )
-    for name, some in (("warm-up", rows[:1]), ("memes", rows[1:])):
-        (work / f"{name}.jsonl").write_text("\n".join(map(json.dumps, some)))
-    for way in args.ways.split(","):
-        rates: dict[str, list[float]] = {side: [] for side in sides}
-        for turn in range(args.rounds):
-            for side in list(sides)[:: -1 if turn % 2 else 1]:
-                files = work / "warm-up.jsonl", work / "memes.jsonl", work / f"{way} {side} {turn}"
-                seconds = subprocess.check_output([sys.executable, "-c", CHILD, *files, way], cwd=sides[side])
-                rates[side].append(round(args.memes / float(seconds), 2))
-        ratio = statistics.mean(rates["now"]) / statistics.mean(rates["release 1"])
-        print(f"{way}: {ratio:.2f} times release 1's rate. Memes/s: {rates}")
-        print(common.agreement(work / f"{way} now 0", work / f"{way} release 1 0"), flush=True)
+    count = args.memes or (20_000 if args.engine else 256)
+    if args.engine:
+        features = f"image={random_checkpoints.siglip(work / 'siglip', tiny=True, layers=1)}"
+        first, *others = tiny_jpegs(work, count + 1)
+        files = common.label_file(work / "warm-up.jsonl", [first]), common.label_file(work / "memes.jsonl", others)
+    else:
+        features = "image,sbert,stance"
+        first, *others = harmeme(args.data, count + 1)
+        files = common.write_rows(work / "warm-up.jsonl", [first]), common.write_rows(work / "memes.jsonl", others)
+    sides = {"release": common.release(common.LAST_RELEASE, work / "old"), "now": ROOT}
+    seconds: dict[str, list[list[float]]] = {side: [] for side in sides}
+    for turn in range(args.rounds):
+        for side in reversed(sides) if turn % 2 else sides:
+            command = [sys.executable, "-c", CHILD, *files, work / f"{side} {turn}", features]
+            seconds[side].append(json.loads(subprocess.check_output(command, cwd=sides[side])))
+            print(side, "{:.1f} s, and cached {:.1f} s".format(*seconds[side][-1]), flush=True)
+    for place, name in enumerate(("first run", "cached")):
+        then, now = (statistics.median(run[place] for run in seconds[side]) for side in sides)
+        print(f"{name}: {then / now:.2f} times the release's rate, or {now / then - 1:+.1%} in time")
+    print(common.agreement(work / "release 0", work / "now 0"))
     print(common.hardware())
 
 

@@ -29,6 +29,7 @@ from memesift.pipeline.training import examples, feature_selection, selection
 from memesift.store import Store
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+LAST_RELEASE = "e400a11"
 SETS = {"harmeme": "HarMeme", "multioff": "MultiOFF", "multi3hate": "Multi3Hate"}
 DEFAULT = ("image", "sbert", "stance", "words")  # what `train` takes from a store that `embed` made with its defaults
 WITHOUT_STANCE = ("image", "sbert", "words")

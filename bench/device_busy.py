@@ -59,7 +59,9 @@ def main(work: Path) -> None:
     memesift.train(store=work / "few", out=work / "model", features="image")
     jobs = {
         "embed": lambda: memesift.embed(labels, store=work / "store", features="image"),
-        "score": lambda: memesift.write_scores(labels, model=work / "model", store=work / "few", out=work / "r.jsonl"),
+        "score": lambda: memesift.write_scores(
+            labels, model=work / "model", store=work / "few", out=work / "r.jsonl", trust_text=True
+        ),
     }
     for name, job in jobs.items():
         rate = decoding_rate(files[:3000])

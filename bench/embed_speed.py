@@ -32,7 +32,7 @@ from memesift.embedder import checkpoints
 from memesift.embedder.registry import identify
 from memesift.embedder.runtime import devices
 from memesift.pipeline.demo import draw
-from memesift.pipeline.engine.cached import read_inputs
+from memesift.pipeline.engine.stored import whole_inputs
 from memesift.store import Store
 
 Rows = list[dict[str, Any]]
@@ -118,7 +118,7 @@ def main(work: Path) -> bool:
         print(f"plain loop {plain:.2f} memes/s, embed {ours:.2f} memes/s: {ratios[-1]:.2f} times")
     print(f"median: {statistics.median(ratios):.2f} times")
     with Store(work / "store0") as store:
-        found = read_inputs(store, store.features.named(), list(store.memes))
+        found = whole_inputs(store, store.features.named(), list(store.memes))
     cosines = {name: np.sum(l2_normalise(found[name]) * l2_normalise(expected[name]), axis=1) for name in found}
     for name, cosine in cosines.items():
         print(f"{name}: cosine to the plain loop, mean {cosine.mean():.5f}, least {cosine.min():.5f}")

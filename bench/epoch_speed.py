@@ -22,7 +22,7 @@ from bench.papers import MINILM, SIGLIP2
 from memesift.heads.head import FeatureContext
 from memesift.heads.registry import make_head
 from memesift.papers.heads.trainer import Trainer
-from memesift.pipeline.engine import cached
+from memesift.pipeline.engine import stored
 from memesift.pipeline.training import feature_selection
 from memesift.pipeline.training.initialisation import fit_options, init_head
 from memesift.store import Store
@@ -33,7 +33,7 @@ def trainer(store: Store, settings: dict[str, object], device: str) -> Trainer:
     head, features = init_head(
         head, store, feature_selection.pick_features(store, ["tokens", "words"], head.takes, memes)[0], FeatureContext()
     )
-    inputs = cached.read_inputs(store, features, memes)
+    inputs = stored.whole_inputs(store, features, memes)
     head.restore([0, 1], {name: block.shape[1:] for name, block in inputs.items()}, {})
     network = head.new_network(head.context.pretrained).load(head.context.pretrained, whole=False)
     return Trainer(

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from bench import common
 from bench.embed_speed import harmeme
-from bench.meme_cost import RELEASE_1, ROOT
+from bench.meme_cost import ROOT
 
 
 def run(folder: Path, *arguments: object) -> float:
@@ -22,6 +22,9 @@ def run(folder: Path, *arguments: object) -> float:
         [sys.executable, "-m", "memesift", *map(str, arguments)], cwd=folder, check=True, capture_output=True
     )
     return time.perf_counter() - start
+
+
+RELEASE_1 = "15c7002"
 
 
 def main(work: Path) -> None:

@@ -68,14 +68,14 @@ def main(model: str) -> None:
     with Store(args.store) as store:
         explainer = Explainer(Model.load(model), store, Runner("cpu"))
         memes = selection.in_split(selection.memes_of(store, ["harmeme"]), "val")[1]
-        flagged = [meme for meme in memes if explainer(meme, "cached", neighbours=0).decision != "allow"]
+        flagged = [meme for meme in memes if explainer(meme.whole(), "cached", neighbours=0).decision != "allow"]
         for meme in random.Random(0).sample(flagged, args.memes):
             for method, times in seconds.items():
                 start = time.perf_counter()
-                explanation = explainer(meme, method, neighbours=0)
+                explanation = explainer(meme.whole(), method, neighbours=0)
                 times.append(time.perf_counter() - start)
             found.append(explanation)
-            pairs.append(drops(explainer.instance(meme), explanation, rng))
+            pairs.append(drops(explainer.instance(meme.whole()), explanation, rng))
             print(
                 f"{meme.id}: {pairs[-1][0]:+.2f} against {pairs[-1][1]:+.2f}, {times[-1]:.0f} s",
                 explanation.convergence or "",

@@ -16,8 +16,9 @@ from memesift.embedder.runner import Runner
 from memesift.heads.evaluation import cross_validation
 from memesift.heads.evaluation.folds import grouped_folds
 from memesift.heads.head import take
-from memesift.pipeline.engine.cached import read_inputs
-from memesift.pipeline.engine.extractor import extract
+from memesift.pipeline.engine.engine import Engine
+from memesift.pipeline.engine.stored import whole_inputs
+from memesift.pipeline.views.whole import whole_viewer
 from memesift.store import Store
 
 
@@ -27,9 +28,11 @@ def main() -> None:
     y, groups = one.data.y, one.data.groups
     with Store(folder) as store:
         identity = registry.encoder_of(store.features.named()["image"]).fast()
-        for batch in extract(one.data.memes, [identity], store, Runner("cpu")):
-            store.commit([], batch.new_values())
-        quick = read_inputs(store, {"image": identity}, one.data.memes)
+        runner = Runner("cpu")
+        with Engine(store, runner, embeds=[identity]) as engine:
+            for batch in engine.run(one.data.memes, whole_viewer([identity], store, runner)):
+                store.commit([], batch.cache.to_commit())
+        quick = whole_inputs(store, {"image": identity}, one.data.memes)
     cosines = np.sum(l2_normalise(quick["image"]) * l2_normalise(one.data.inputs["image"]), axis=1)
     print(
         f"cosine: mean {cosines.mean():.3f}, 1st percentile {np.quantile(cosines, 0.01):.3f}, least {cosines.min():.3f}"

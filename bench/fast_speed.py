@@ -27,7 +27,7 @@ from memesift._core.records import Array, Identity, Meme
 from memesift.embedder import checkpoints, registry
 from memesift.embedder.runner import Runner
 from memesift.heads.model import Model
-from memesift.pipeline.engine.extractor import extract
+from memesift.pipeline.views.whole import encode_wholes
 
 Way = Callable[[Sequence[Path]], object]
 
@@ -48,7 +48,7 @@ def plain_images(folder: Path) -> Callable[[Sequence[Path]], Array]:
 
 def ours(identity: Identity) -> Way:
     runner = Runner("cpu")
-    return lambda files: list(extract([Meme("", file.name, file) for file in files], [identity], None, runner))
+    return lambda files: list(encode_wholes([Meme("", file.name, file) for file in files], [identity], None, runner))
 
 
 def image_ways(image: Identity) -> dict[str, Way]:

@@ -75,7 +75,9 @@ def main(work: Path) -> None:
         for text, some in (("text", files), ("OCR", files[: args.memes // 12])):
             labels = common.label_file(work / f"{text}.jsonl", some, text=text == "text")
             embed = partial(memesift.embed, labels, store=work / f"{text}{suffix}", features=features, device=device)
-            score = partial(memesift.write_scores, labels, model=model, out=work / "results.jsonl", device=device)
+            score = partial(
+                memesift.write_scores, labels, model=model, out=work / "results.jsonl", trust_text=True, device=device
+            )
             measure(f"{suffix} embed, with {text}", embed, len(some))
             measure(f"{suffix} score, with {text}", score, len(some))
     print(f"{time.perf_counter() - began:.0f} s in all")

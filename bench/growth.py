@@ -20,7 +20,7 @@ from PIL import Image
 from bench import common
 from memesift._core.records import Meme, Value, digest, l2_normalise
 from memesift.embedder.registry import encoder_of
-from memesift.pipeline.engine.cached import read_inputs
+from memesift.pipeline.engine.stored import whole_inputs
 from memesift.store import Store
 
 # A child's peak memory starts from its parent's, so each command runs below a small process.
@@ -38,7 +38,7 @@ def generate(source: Store, folder: Path, times: int) -> None:
     firsts = np.tile(np.arange(len(real)), times)
     seconds = np.array([rng.choice(np.flatnonzero(labels == labels[first])) for first in firsts])
     vectors = {}
-    for name, block in read_inputs(source, features, real).items():
+    for name, block in whole_inputs(source, features, real).items():
         noise = l2_normalise(rng.standard_normal((len(firsts), block.shape[1]), "f4"))
         made = vectors[name] = l2_normalise(block)[firsts] + 0.5 * l2_normalise(block)[seconds] + 0.4 * noise
         made[19::20] = made[18::20][: len(made[19::20])] + 0.1 * noise[19::20]

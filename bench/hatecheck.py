@@ -15,8 +15,8 @@ from scipy.stats import binomtest
 from bench import common
 from memesift.embedder.runner import Runner
 from memesift.heads.evaluation import cross_validation
-from memesift.moderation.scoring.target_group import target_of
-from memesift.pipeline.engine.cached import as_input
+from memesift.pipeline.engine.cache import as_input
+from memesift.pipeline.target_group import target_of
 from memesift.store import Store
 
 OUR_NAMES = {"": "no protected group", "jews": "Jews", "refugees": "immigrants"}

@@ -10,11 +10,21 @@ import random
 from pathlib import Path
 
 import numpy as np
+from scipy.stats import rankdata
 
 import memesift
 from bench import common
 
 SHARES = (0, 0.05, 0.1, 0.25, 0.5, 1)
+
+
+def ranks(results: list[memesift.Result]) -> np.ndarray:
+    """The judged memes keep their band's places, and take them in the order of the judge's answers."""
+    places = rankdata([result.score for result in results], method="ordinal")
+    judged = [row for row, result in enumerate(results) if result.judge]
+    by_judge = sorted(judged, key=lambda row: max(results[row].judge.values()))
+    places[by_judge] = np.sort(places[judged])
+    return places
 
 
 def main() -> None:
@@ -31,7 +41,7 @@ def main() -> None:
     memesift.train(
         store=store, out=model, head="policy", features="image,sbert,stance", datasets=name, review="budget=50%"
     )
-    job = {"model": model, "store": store, "dataset": name, "judge": args.judge}
+    job = {"model": model, "store": store, "dataset": name, "trust_text": True, "judge": args.judge}
     report = memesift.write_scores(source, out=args.work / "judged.jsonl", judge_share=1, **job)
     seconds = report.timing.stages["judge"] / len(rows)
     print(f"{args.judge}: {seconds:.2f} s a meme, which is its cost only in a new folder. {common.hardware()}")
@@ -39,7 +49,7 @@ def main() -> None:
     alone = None
     for share in SHARES:
         results = list(memesift.score(source, judge_share=share, **job))
-        draws = common.auroc([result.score for result in results], y, groups)
+        draws = common.auroc(ranks(results), y, groups)
         alone = draws if alone is None else alone
         judged = np.mean([result.judge is not None for result in results])
         accuracy = np.mean([result.decision != "allow" for result in results] == y)

@@ -55,7 +55,9 @@ def scores(name: str, rows: Rows, features: str, work: Path) -> np.ndarray:
     store, model = work / "store", work / "model"
     memesift.embed(source, store=store, dataset=name, features=features, strict=True)
     memesift.train(store=store, out=model, head="policy", features=features, datasets=name)
-    return np.array([result.score for result in memesift.score(source, model=model, store=store, keep=False)])
+    return np.array(
+        [result.score for result in memesift.score(source, model=model, store=store, keep=False, trust_text=True)]
+    )
 
 
 def figure(found: np.ndarray, rows: Rows, label: str = "label", among: Sequence[bool] | None = None) -> str:

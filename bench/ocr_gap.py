@@ -14,7 +14,7 @@ from memesift.embedder.runner import Runner
 from memesift.heads.evaluation.folds import grouped_folds
 from memesift.heads.evaluation.metrics import Predictions, bootstrap
 from memesift.heads.head import take
-from memesift.pipeline.engine.cached import as_input
+from memesift.pipeline.engine.cache import as_input
 from memesift.store import Store
 
 

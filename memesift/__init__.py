@@ -27,9 +27,9 @@ if TYPE_CHECKING:
     from memesift.pipeline.attribution.whole_split import explain_split
     from memesift.pipeline.audit import audit
     from memesift.pipeline.backup import backup
+    from memesift.pipeline.check_encoder import check_encoder
     from memesift.pipeline.compare import compare
     from memesift.pipeline.embed import embed
-    from memesift.pipeline.engine.contract import check_encoder
     from memesift.pipeline.evaluate import evaluate
     from memesift.pipeline.export import export
     from memesift.pipeline.fetch import fetch
@@ -83,7 +83,6 @@ _MODULES = {  # the others are in `pipeline.NAME`
     "Head": "heads.head",
     "Result": "pipeline.results",
     "Scorer": "moderation.scoring.scorer",
-    "check_encoder": "pipeline.engine.contract",
     "check_head": "heads.contract",
     "explain": "moderation.explain",
     "explain_split": "pipeline.attribution.whole_split",

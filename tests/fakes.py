@@ -101,6 +101,16 @@ def install(patch):
     patch(registry, "load", load)
 
 
+def forbid_networks(patch):
+    """Only the encoders without a network, such as `layout`, may load from now on."""
+
+    def load(identity, device):
+        assert not identity.revision, f"`{identity.encoder}` was loaded"
+        return _load(identity, device)
+
+    patch(registry, "load", load)
+
+
 def square(path, colour=RED, seed=0):
     """Noisy enough that no two seeds are near-duplicates."""
     noise = np.random.default_rng(seed).integers(-90, 90, size=(4, 4, 3))

@@ -102,7 +102,7 @@ class InThreads(InWorkers):
 def test_a_registered_encoder_in_a_job_with_worker_processes(
     two_cores, labels, tmp_path, monkeypatch, encoder, is_here
 ):
-    monkeypatch.setattr("memesift.pipeline.engine.extractor.LONG_JOB", 1)
+    monkeypatch.setattr("memesift.pipeline.engine.engine.LONG_JOB", 1)
     memesift.register_encoder(encoder)
     memesift.embed(labels, store=tmp_path / "s", features="mine")
     assert set(memesift.load(store=tmp_path / "s").features["mine"][:, 1] == os.getpid() % 2048) == {is_here}

@@ -5,13 +5,14 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import Enum
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
-from memesift._core.view import View
+from memesift._core.regions import WHOLE, Region
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -36,6 +37,14 @@ JOINT = "image with text"  # the modality of features that read both
 def digest(content: bytes | str) -> str:
     """The first 128 bits of SHA-256, in hex: the address of an image, a text or an identity."""
     return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[:32]
+
+
+# A post without an image gets this one, a grey PNG file, so that stores and pages need no second kind of meme.
+NO_IMAGE = bytes.fromhex(
+    "89504e470d0a1a0a0000000d494844520000002000000020080000000056112528000000184944415478da636c60c00f9818"
+    "46158c2a1855304215000097be00c0fc5a49d90000000049454e44ae426082"
+)
+NO_IMAGE_HASH = digest(NO_IMAGE)
 
 
 def both_address(image_hash: str, text_hash: str) -> str:
@@ -100,32 +109,30 @@ class Meme:
     content: bytes | None = field(default=None, compare=False, repr=False)  # an image that has no file of its own
     needs_copy: bool = False  # whether `content` can't be read again from `image`, so that a store keeps a copy
     post: str | None = None  # the words posted beside the image
-    view: View | None = None  # what the encoders see of its image, if not all of it
+    plain_text: str | None = None  # its text without disguises, which the cache key is made of. None until it is known
+    text_is_trusted: bool = True  # whether a given text takes the place of OCR
+    layout: str | None = field(default=None, compare=False, repr=False)  # its image's frames and panels, as JSON
+    is_stored: bool = field(default=False, compare=False)  # whether it comes from a store, which may outlast its file
+    # The engine fills these in.
+    printed: str | None = field(default=None, compare=False)  # all that OCR read, in any frame
+    views: tuple[View, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def splits(self) -> list[str]:
         return sorted({split for split, _ in self.listings})
 
+    @property
+    def has_image(self) -> bool:
+        return not (self.post and self.image_hash == NO_IMAGE_HASH)
+
+    def whole(self) -> View:
+        """Return the view that a store files it under: its whole first frame, with its text and its post."""
+        text = self.text if self.plain_text is None else self.plain_text
+        return View(self, text, post=self.post or "")
+
     def address(self, reads: Reads) -> str | None:
-        """The hash of what a feature reads from this meme, or None while that part is unknown."""
-        if reads == "text":
-            return None if self.text is None else digest(self.text)
-        if reads == "post":
-            return digest(self.post or "")
-        seen = self.image_hash
-        if seen and self.view and self.view.changes_image:
-            seen = digest(seen + self.view.name)
-        if reads == "image":
-            return seen
-        return None if self.text is None else seen and both_address(seen, digest(self.text))
-
-    def as_post(self) -> Meme:
-        """Its image with its post in place of its text."""
-        return self.changed(view=View("post"), text=self.post)
-
-    def words(self, reads: Reads) -> str | None:
-        """The text that a feature reads."""
-        return (self.post or "") if reads == "post" else self.text
+        """Return the hash that a store files its value of such a feature under, or None while that is unknown."""
+        return self.whole().address(reads)
 
     def changed(self, **fields: Any) -> Meme:
         """As `dataclasses.replace`, in a fifth of the time: every meme of a job is copied several times."""
@@ -137,6 +144,57 @@ class Meme:
         if self.line is None:
             return Problem(str(self.image) if self.image.name else self.id, None, self.id, str(cause))
         return Problem(str(self.file), self.line, self.id, f"{self.image}: " * bool(self.image.name) + str(cause))
+
+
+class Role(Enum):
+    """What a view shows of its meme. The values are the names that results give them."""
+
+    IMAGE = "whole"  # a region of the image, with the text that lies in it
+    GIVEN_TEXT = "given text"  # the image with a text that came with it, where OCR read another
+    POST = "post"  # the post's words alone
+    POST_AS_TEXT = "post as text"  # the image, with the post's words in place of its text
+    POST_WITH_MEME = "post with meme"  # the image and its text, with the post, for a model that has features of posts
+
+    @property
+    def is_post(self) -> bool:
+        return self not in (Role.IMAGE, Role.GIVEN_TEXT)
+
+
+class View(NamedTuple):
+    """What an encoder sees: a region of an image, with a text. Every feature is a function of a view."""
+
+    meme: Meme
+    text: str | None  # None while it is unknown
+    region: Region = WHOLE
+    frame: int = 0  # of an animation, or the page of a document
+    frame_hash: str | None = None  # of a later frame's pixels
+    role: Role = Role.IMAGE
+    window: int | None = None  # from 1, for a part of a long text
+    post: str = ""  # what the features of posts read
+    unread: bool = False  # whether it has words that could not be read
+
+    @property
+    def name(self) -> str:
+        return self.region.name if self.role is Role.IMAGE and self.region.name else self.role.value
+
+    def address(self, reads: Reads) -> str | None:
+        """Return the hash of what such a feature reads here, or None while that is unknown."""
+        if reads == "post":
+            return digest(self.post)
+        if reads == "text":
+            return None if self.text is None else digest(self.text)
+        image = self.frame_hash or self.meme.image_hash
+        if image and self.region.name:
+            image = digest(image + self.region.name)
+        if reads == "image":
+            return image
+        if image is None or self.text is None:
+            return None
+        return both_address(image, digest(self.text))
+
+    def words(self, reads: Reads) -> str | None:
+        """Return the text that such a feature reads."""
+        return self.post if reads == "post" else self.text
 
 
 @dataclass(frozen=True)
@@ -168,6 +226,11 @@ class Identity:
         grid = f"+grid={options['grid']}" if "grid" in options else ""
         prefix = f"+prefix={options['prefix']}" if "prefix" in options and not self.plugin else ""
         return self.checkpoint + grid + "+fast" * ("fast" in options) + "+inpaint" * ("inpaint" in options) + prefix
+
+    @property
+    def of_post(self) -> Identity:
+        """The same text feature, of the words beside the image."""
+        return replace(self, reads="post")
 
     def to_json(self) -> dict[str, Any]:
         return {

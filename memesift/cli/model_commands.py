@@ -35,6 +35,7 @@ def train(
     ] = None,
     review: Annotated[str | None, Option(metavar="GOAL", help="recall=R, precision=P or budget=B.")] = None,
     block: Annotated[str | None, Option(metavar="precision=P", help="Without it, nothing is blocked.")] = None,
+    whole_images: options.WholeImages = False,
     device: options.Device = "auto",
     json: options.Json = False,
 ) -> None:
@@ -55,6 +56,7 @@ def train(
             prevalence=prevalence,
             review=review,
             block=block,
+            whole_images=whole_images,
             device=device,
             progress=progress,
         )
@@ -70,11 +72,19 @@ def evaluate(
     by: Annotated[str | None, Option(metavar="COLUMN", help="Also give the figures for each of its values.")] = None,
     predictions: options.Predictions = None,
     against: Annotated[Path | None, Option(metavar="MODEL", help="An older model, to compare it with.")] = None,
+    device: options.Device = "auto",
     json: options.Json = False,
 ) -> None:
     """Measure a model on a split, with and without leaked memes."""
     report = memesift.evaluate(
-        store=store, model=model, split=split, datasets=dataset or (), by=by, predictions=predictions, against=against
+        store=store,
+        model=model,
+        split=split,
+        datasets=dataset or (),
+        by=by,
+        predictions=predictions,
+        against=against,
+        device=device,
     )
     terminal.report(report, reports.evaluated, json)
 
@@ -101,6 +111,7 @@ def compare(
     group: Annotated[str | None, Option(metavar="COLUMN", help="Keep each of its values in one fold.")] = None,
     split: Annotated[str | None, Option(metavar="NAME", help="Test on this split, and make no folds.")] = None,
     test_on: Annotated[list[str] | None, Option(metavar="NAME", help="Test on this other dataset. Repeatable.")] = None,
+    whole_images: options.WholeImages = False,
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with plots and errors.")] = None,
     predictions: options.Predictions = None,
     device: options.Device = "auto",
@@ -124,6 +135,7 @@ def compare(
             group=group,
             split=split,
             test_on=test_on or (),
+            whole_images=whole_images,
             report=report,
             predictions=predictions,
             device=device,

@@ -37,6 +37,7 @@ def score(
     since: Annotated[str | None, Option(metavar="AGE", help="Of the store's: those of the last 12h, 7d or 4w.")] = None,
     column: options.Columns = None,
     allow_empty: options.AllowEmpty = False,
+    trust_text: options.TrustText = False,
     explain: Annotated[bool, Option("--explain", help="Add the cached explanation.")] = False,
     neighbours: Annotated[int, Option(metavar="N", help="Add the nearest labelled memes.")] = 0,
     ocr: options.Ocr = None,
@@ -48,18 +49,20 @@ def score(
     json: Annotated[bool, Option("--json", help="With --out, print the summary as JSON.")] = False,
 ) -> None:
     """Score memes with a model: one result for each."""
+    from memesift.pipeline.results import filled_fields
+
     with progress_bar("Scoring") as progress:
         job: dict[str, Any] = {"model": model, "store": store, "keep": keep, "images": images, "dataset": dataset}
         job |= {"columns": options.pairs("--column", column), "explain": explain, "neighbours": neighbours}
         job |= {"ocr": ocr, "fast": fast, "device": device, "engine": engine, "progress": progress}
         job |= {"sources": sources or None, "since": since, "judge": judge, "judge_share": judge_share}
-        job |= {"allow_empty": allow_empty}
+        job |= {"allow_empty": allow_empty, "trust_text": trust_text}
         report, failed = memesift.write_scores(out=out, **job) if out else None, False
         for result in () if out else memesift.score(**job):
             if result.error:
                 failed = True
                 terminal.say(result.error, "red")
-            sys.stdout.write(terminal.as_json(result) + "\n")
+            sys.stdout.write(terminal.as_json(result, filled_fields) + "\n")
             sys.stdout.flush()
     if report:
         terminal.report(report, reports.scored, json)
@@ -191,6 +194,7 @@ def serve(
     store: Annotated[Path | None, Option(metavar="DIR", help="For banks, similar memes and the page.")] = None,
     host: Annotated[str, Option(metavar="ADDRESS", help="Beyond loopback, MEMESIFT_TOKEN must be set.")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes a free one.")] = 8000,
+    trust_text: options.TrustText = False,
     ocr: options.Ocr = None,
     fast: options.Fast = False,
     judge: options.Judge = None,
@@ -204,5 +208,5 @@ def serve(
     except ModuleNotFoundError as error:
         raise InputError(f"`serve` needs {error.name}. In memesift's folder, run: pip install '.[serve]'") from error
     token = os.environ.get("MEMESIFT_TOKEN")
-    scoring = ScoreOptions(ocr=ocr, fast=fast, judge=judge, judge_share=judge_share)
+    scoring = ScoreOptions(trust_text=trust_text, ocr=ocr, fast=fast, judge=judge, judge_share=judge_share)
     serve(model, store, host=host, port=port, token=token, options=scoring, device=device)

@@ -12,6 +12,12 @@ Model = Annotated[Path, Option("--model", metavar="MODEL", help="A folder that `
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Device = Annotated[str, Option(metavar="D", help="auto, cpu, mps, cuda or cuda:N.")]
 Fast = Annotated[bool, Option("--fast", help="Encode and read images by the quick, slightly lossy CPU path.")]
+TrustText = Annotated[
+    bool, Option("--trust-text", help="Let a given text take the place of OCR. Only for texts that you transcribed.")
+]
+WholeImages = Annotated[
+    bool, Option("--whole-images", help="Look at whole first frames alone: no other frames, panels or windows of text.")
+]
 Judge = Annotated[
     str | None, Option(metavar="CHECKPOINT", help="An NLI or vision-language model, to decide the hard cases.")
 ]

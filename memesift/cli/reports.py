@@ -173,7 +173,7 @@ def _side_by_side(found: Versus) -> None:
         ],
     )
     show(f"\nAUROC gain, with its paired 95% interval: {estimate(found.auroc_gain, found.auroc_gain_interval, '+.3f')}")
-    show("Flags are by the whole image's score. Views, banks, unread text and the check of posts may add more.")
+    show("Banks and a judge are left out of these flags.")
     show(f"{found.changed:,} decisions change" + ", of which --json lists more" * (found.changed > 10))
     if rows := [[c.dataset, c.id, c.old, c.new, c.old_score, c.new_score] for c in found.changes[:10]]:
         table(["dataset", "id", "old", "new", "old score", "new score"], rows)

@@ -40,8 +40,8 @@ def say(message: object, style: str = "") -> None:
     err.print(_safe(message), style=style, soft_wrap=True)
 
 
-def as_json(record: Any) -> str:
-    return json.dumps(record, default=json_fields, allow_nan=False)
+def as_json(record: Any, fields: Callable[[Any], Any] = json_fields) -> str:
+    return json.dumps(record, default=fields, allow_nan=False)
 
 
 def report(record: Any, render: Callable[[Any], None], json_wanted: bool) -> None:

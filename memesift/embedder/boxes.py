@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from memesift._core.view import Box
+from memesift._core.regions import Box
 
 MIN_PICTURE = 190  # pixels on a side, were it square. The encoders see a smaller one no better alone
 _CLEAR_EDGE = 0.65

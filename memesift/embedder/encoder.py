@@ -14,11 +14,11 @@ from memesift._core.records import (
     Array,
     Identity,
     Kind,
-    Meme,
     PolicyScore,
     PolicyText,
     Reads,
     Value,
+    View,
     l2_normalise,
 )
 from memesift.embedder import checkpoints
@@ -96,9 +96,8 @@ class Encoder:
     computed: ClassVar[bool] = True  # False if its values can only be imported
     perturbed: ClassVar[bool] = True  # whether an explanation encodes it again for a masked meme
 
-    # `load` may change these three.
+    # `load` may change these two.
     batch_size: int = 32  # inputs for one call of `encode`
-    jpeg_device: Any = None  # a torch device, if `encode` also takes uint8 tensors that were decoded there
     # From an RGB PIL image to what `encode` takes: by default (h, w, 3) uint8, at most 1024 on a side. A function or a
     # `staticmethod` runs in worker processes, so it must not hold the model. A method runs in threads.
     preprocess: Callable[[Image.Image], Any] = Shrink(1024)
@@ -182,6 +181,15 @@ class Encoder:
             return self.identity
         return replace(self.identity, options={**self.identity.options, **self.fast_options})
 
+    def exact(self) -> Identity:
+        """Undo `fast`."""
+        options = {name: value for name, value in self.identity.options.items() if name not in self.fast_options}
+        return replace(self.identity, options=options)
+
+    def earlier_versions(self) -> list[Identity]:
+        """Return the identities under which older stores hold this feature, the newest first."""
+        return []
+
     def inpainted(self, ocr: Identity) -> Identity:
         """The same feature, of the image without its text."""
         from memesift.embedder.inpaint import VERSION
@@ -231,14 +239,14 @@ class Encoder:
 
     @property
     def source(self) -> Identity:
-        """The identity that its values are kept under."""
-        return self.identity
+        """The identity that its values are kept under. A post's words are a text like any other."""
+        return replace(self.identity, reads="text") if self.identity.reads == "post" else self.identity
 
-    def given(self, meme: Meme) -> Value | None:
+    def given(self, view: View) -> Value | None:
         """The value that a meme brings along, which is then neither encoded nor stored."""
         return None
 
-    def require(self, meme: Meme) -> None:
+    def require(self, view: View) -> None:
         """Raise `ItemError` for a meme that brings no value along, if none can be encoded for it."""
 
     # Training
@@ -256,7 +264,7 @@ class Encoder:
         """Other features that a store offers because it has this one, under this name."""
         return {}
 
-    def note(self, name: str, memes: Sequence[Meme]) -> str | None:
+    def note(self, name: str, views: Sequence[View]) -> str | None:
         """What someone who trains on it should know."""
         return None
 

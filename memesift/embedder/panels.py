@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from memesift._core.records import Array
-from memesift._core.view import Box
+from memesift._core.regions import Box
 from memesift.embedder.boxes import Panel, share_inside
 
 MAX_PANELS = 24

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Resize:
-    """To (height, width, 3). An encoder that uses it lets a GPU decode and resize JPEGs in the workers' place."""
+    """To (height, width, 3)."""
 
     height: int
     width: int

@@ -34,7 +34,7 @@ class Runner:
         self.ocr = ocr
         self.device = device
         self.memory_cache = MemoryCache(_REMEMBERED_BYTES) if remember else None
-        self._encoders: dict[str, Encoder | MemesiftError] = {}
+        self._encoders: dict[str, Encoder] = {}
         self._compiled: set[str] = set()
         self._loading = threading.Lock()
         self._encoding = threading.Lock()
@@ -45,23 +45,20 @@ class Runner:
         return ThreadPoolExecutor(1, "memesift-encode")
 
     def encoder(self, identity: Identity) -> Encoder:
+        """Load it on first use. A load that fails is tried again by the next caller."""
         if identity.reads == "post":  # the same network reads both
             identity = replace(identity, reads="text")
         if identity.key not in self._encoders:
             self._load(identity)
-        encoder = self._encoders[identity.key]
-        if isinstance(encoder, MemesiftError):
-            raise encoder
-        return encoder
+        return self._encoders[identity.key]
 
     def _load(self, identity: Identity) -> None:
         with self._loading:
-            if identity.key not in self._encoders:
+            if identity.key in self._encoders:
+                return
+            if identity.revision:
                 log.info("Loading %s (%s)", identity.encoder, identity.checkpoint)
-                try:
-                    self._encoders[identity.key] = registry.load(identity, self.device)
-                except MemesiftError as error:
-                    self._encoders[identity.key] = error  # so that each waiting thread does not try again
+            self._encoders[identity.key] = registry.load(identity, self.device)
 
     def compile(self, identity: Identity) -> None:
         if identity.key not in self._compiled:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from memesift._core.records import IMAGE_MODALITY, JOINT, Array
-from memesift._core.view import Box
+from memesift._core.regions import Box
 from memesift.explain.segmentation import Parts
 
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageFilter
 from sklearn.tree import DecisionTreeRegressor
 
 from memesift._core.records import Array
-from memesift._core.view import Box
+from memesift._core.regions import Box
 
 Span = tuple[int, int]
 

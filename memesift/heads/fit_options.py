@@ -1,20 +1,26 @@
 """Options of a fit: its stages, class balancing, validation rows and device."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from memesift._core.errors import InputError
 from memesift._core.records import Array
 
+if TYPE_CHECKING:
+    from memesift.heads.evaluation.further_views import FurtherViews
+
 
 @dataclass(frozen=True)
 class FitOptions:
     then: Array | None = None  # (n,) booleans: the memes of a second stage, which the head is meant for
     balance: bool = False
+    views: FurtherViews | None = None  # what held-out memes show beside the views that are trained on
     # The rest is for fine-tuned heads.
     validation: Array | None = None  # (n,) booleans: memes for early stopping, never trained on
     checkpoint: Path | None = None  # a file to resume from, and to write after each epoch
@@ -24,7 +30,8 @@ class FitOptions:
 
     def take(self, rows: Array) -> Self:
         then, validation = (None if mask is None else mask[rows] for mask in (self.then, self.validation))
-        return replace(self, then=then, validation=validation)
+        views = self.views.take(rows) if self.views else None
+        return replace(self, then=then, validation=validation, views=views)
 
     def last_stage(self, count: int) -> Array:
         """(n,) booleans: the memes of the last stage."""

@@ -1,6 +1,7 @@
 """A model: a trained head, with all that is needed to embed and score new memes. See docs/store.md."""
 
 import json
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -8,7 +9,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from safetensors import SafetensorError
+from scipy.special import logit
 
 from memesift._core import files, paths
 from memesift._core.errors import InputError, MemesiftError, PluginError
@@ -16,10 +19,13 @@ from memesift._core.records import Array, Identity, PolicyText, digest
 from memesift.heads.classifier import Classifier, joint_scores
 from memesift.heads.evaluation.thresholds import Thresholds
 from memesift.heads.head import Head, Inputs
-from memesift.heads.rules import RuleMatcher
+from memesift.heads.post_scale import Spread
 from memesift.heads.target import Target
 
-FORMAT = 2  # adds `other_labels`, `rules`, `quantiles`, `ocr`, `labels`, `held_out` and the policy's `names`
+# Format 2 adds `other_labels`, `quantiles`, `ocr`, `labels`, `held_out` and the policy's `names`.
+# Format 3 adds `spread` and `whole_images`.
+FORMAT = 3
+_USUAL_DEVIATION = 2.0
 _WEIGHTS = f"head-{'[0-9a-f]' * 32}.safetensors"
 
 
@@ -48,12 +54,12 @@ class Model:
     training: Training
     trained_on: list[tuple[str, str, str]]  # each training or validation meme's dataset, id and image hash
     asked: dict[str, Any]  # the arguments of `train`, to train it again
-    rules: RuleMatcher | None = None
+    spread: Spread  # of its memes' log-odds, on which a post's words are placed
+    whole_images: bool = False  # whether it looks at whole first frames alone, with their texts uncut
     quantiles: list[float] | None = None  # of held-out scores, at even steps from the least to the greatest
     ocr: str | None = None  # the languages or the folder that read its store's texts, unless the bundled models did
     labels: list[int] | None = None  # for each of `trained_on`: 1 if it was one to flag
     held_out: list[float | None] | None = None  # and its score out of fold
-    keeps_plain_score: bool = False  # as format 1 does: the score is the whole image's, whatever its views decide
     saved_as: str | None = None  # a hash of its file's fields, which no later version may spell otherwise
 
     @property
@@ -103,7 +109,8 @@ class Model:
             "training": asdict(self.training),
             "trained_on": self.trained_on,
             "asked": self.asked,
-            "rules": self.rules and self.rules.to_json(),
+            "spread": asdict(self.spread),
+            "whole_images": self.whole_images,
             "quantiles": self.quantiles,
             **{name: value for name in ("ocr", "labels", "held_out") if (value := getattr(self, name))},
         }
@@ -152,14 +159,24 @@ class Model:
             training=Training(**fields["training"]),
             trained_on=list(map(tuple, fields["trained_on"])),
             asked=fields["asked"],
-            rules=RuleMatcher.from_json(fields["rules"]) if fields.get("rules") else None,
+            spread=_spread(fields),
+            whole_images=fields.get("whole_images", False),
             quantiles=fields.get("quantiles"),
             ocr=fields.get("ocr") and find(fields["ocr"]),
             labels=fields.get("labels"),
             held_out=fields.get("held_out"),
-            keeps_plain_score=fields["memesift_model"] == 1,
             saved_as=saved_as,
         )
+
+
+def _spread(fields: Mapping[str, Any]) -> Spread:
+    """Format 2 has it in its quantiles. Format 1 has neither, and gets one that is usual around its base rate."""
+    if "spread" in fields:
+        return Spread(**fields["spread"])
+    if fields.get("quantiles"):
+        return Spread.of(logit(np.clip(fields["quantiles"], 1e-6, 1 - 1e-6)))
+    counts = fields["training"]["classes"] if fields["calibration"] else {}
+    return Spread(mean=math.log(counts.get("1", 1) / counts.get("0", 1)), deviation=_USUAL_DEVIATION)
 
 
 def _rename_settings(fields: dict[str, Any]) -> None:

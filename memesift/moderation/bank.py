@@ -10,16 +10,16 @@ from memesift._core.arguments import PathLike, checked
 from memesift._core.errors import InputError, ItemError
 from memesift._core.records import Action, Bank, BankEntry, Meme, Problem, Value
 from memesift._core.tables import Tabular
+from memesift.embedder.encoders.layout import frames_of
 from memesift.embedder.encoders.words import WORDS
 from memesift.embedder.runner import Runner
 from memesift.moderation.banks.matching import MatchKey
 from memesift.moderation.scoring.keep import keep
-from memesift.pipeline.engine.cached import image_feature, stored_readings
-from memesift.pipeline.engine.extractor import extract, ocr_of
 from memesift.pipeline.engine.feature_specs import ocr_identity, pdq_identity
 from memesift.pipeline.engine.ids import keep_dataset_names
 from memesift.pipeline.engine.image_tasks import reread
-from memesift.sources import frames
+from memesift.pipeline.engine.stored import image_feature, stored_values
+from memesift.pipeline.views.whole import encode_wholes, ocr_of
 from memesift.sources.opening import Source, SourceOptions, open_sources
 from memesift.sources.readers.hash_list import hash_lines, read_hashes
 from memesift.store import Store
@@ -153,25 +153,22 @@ def _described(
             memes.append([stored])
         except ItemError:
             notes.append(f"the image of {stored.id} is gone or has changed, so its stored features stand for it")
-            (hashed,), (read,) = store.values(pdq, [stored]), stored_readings(store, ocr, [stored])
+            (hashed,), (read,) = store.values(pdq, [stored]), stored_values(store, ocr, [stored])
             yield _entry(stored, hashed, read, animated=stored.image.suffix.lower() in (".gif", ".apng"))
     features, all_memes = [pdq, ocr, *([image] if image else []), WORDS], (meme for some in memes for meme in some)
-    for batch in extract(all_memes, features, store, runner):
+    for batch in encode_wholes(all_memes, features, store, runner):
         yield from (item for item in batch.items if isinstance(item, Problem))
-        kept_as = keep(store, batch.memes, batch.all_values(features))
-        for meme, kept, hashed, read in zip(batch.memes, kept_as, batch.values(pdq), batch.values(ocr), strict=True):
+        kept_as = keep(store, batch.memes, batch.cache.to_commit(with_stored=True))
+        for meme, kept in zip(batch.memes, kept_as, strict=True):
+            hashed = batch.cache.value(meme.whole(), pdq)
+            read = batch.cache.value(meme.whole(), ocr)
             if kept is None or hashed is None:
                 yield meme.problem("it was forgotten while this job ran")
                 continue
-            try:
-                animated = frames.other_frames(reread(meme))
-            except ItemError as error:
-                yield meme.problem(error)
-                continue
-            yield _entry(kept, hashed, read, animated=bool(animated))
+            yield _entry(kept, hashed, read, animated=len(frames_of(meme.layout or "[]")) > 1)
 
 
 def _entry(meme: Meme, pdq: Value | None, ocr: Value | None, *, animated: bool) -> BankEntry:
     """Any one frame of an animation may be harmless, so only the whole file stands for it."""
     whole_file = BankEntry(None, None, None, meme.dataset, meme.id, meme.image_hash)
-    return whole_file if animated else MatchKey.of(meme, pdq, None, ocr).entry
+    return whole_file if animated else MatchKey.of(meme.whole(), pdq, None, ocr).entry

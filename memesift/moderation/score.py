@@ -5,23 +5,23 @@ import logging
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from itertools import chain
 from pathlib import Path
 from typing import cast
 
 from memesift._core import arguments, files
 from memesift._core.arguments import PathLike, Progress, checked
 from memesift._core.errors import InputError
-from memesift._core.records import Meme
 from memesift._core.tables import RecordStream, Tabular
 from memesift.embedder import registry
 from memesift.heads.model import Model
-from memesift.moderation.scoring.inputs import Recall
 from memesift.moderation.scoring.journal import open_journal
-from memesift.moderation.scoring.session import ScoreOptions, ScoringSession, open_scoring
+from memesift.moderation.scoring.session import Recall, Scored, ScoreOptions, ScoringSession, open_scoring
+from memesift.pipeline.decide import DECISIONS
 from memesift.pipeline.engine.ids import keep_dataset_names
 from memesift.pipeline.engine.timing import Timing
 from memesift.pipeline.result_files import writer_for
-from memesift.pipeline.results import DECISIONS, Result
+from memesift.pipeline.results import Result
 from memesift.sources.opening import Source, SourceOptions, bursts, open_sources
 from memesift.sources.readers.stdin import StandardInput
 from memesift.store import Store
@@ -41,6 +41,7 @@ def score(
     since: str | timedelta | None = None,
     columns: Mapping[str, str] | None = None,
     allow_empty: bool = False,
+    trust_text: bool = False,
     explain: bool = False,
     neighbours: int = 0,
     ocr: PathLike | None = None,
@@ -53,6 +54,9 @@ def score(
 ) -> RecordStream[Result]:
     """An iterator with one result for each input, in order, as the work goes on. `.to_pandas()` collects them.
 
+    OCR reads every image, and a given text is scored beside what it reads. With `trust_text`, a given text takes the
+    place of OCR: use that only for texts that you transcribed yourself.
+
     A `store` gives cached features and banks, and new memes are added to it unless `keep` is off. `explain` adds the
     cached explanation, and `neighbours` so many of the nearest labelled memes. `ocr` names languages to read, such as
     "ru,ar", or a folder of OCR models. `fast` takes the quick, lossy path for `image` and OCR, whichever the model was
@@ -62,15 +66,26 @@ def score(
     Without `sources`, it scores the store's own memes from its cache: those of `dataset`, and of the last "7d" with
     `since`. Unless `keep` is off, the store holds each meme's latest decision, for the review queue.
     """
-    options, trained = ScoreOptions(keep, explain, neighbours, ocr, fast, engine, judge, judge_share), Model.load(model)
+    options = ScoreOptions(
+        keep=keep,
+        trust_text=trust_text,
+        explain=explain,
+        neighbours=neighbours,
+        ocr=ocr,
+        fast=fast,
+        engine=engine,
+        judge=judge,
+        judge_share=judge_share,
+    )
+    trained = Model.load(model)
     opened, notes = open_for_scoring(sources, trained, store, images, dataset, since, columns, allow_empty)
     for note in notes:
         log.warning("%s", note)
 
     def results() -> Generator[Result, None, None]:
         with open_scoring(trained, store, options, device) as scoring:
-            yield from (result for _, result in run_job(scoring, opened, progress))
-            for note in scoring.notes + scoring.texts.notes(trained.features):
+            yield from (scored.result for scored in run_job(scoring, opened, progress))
+            for note in scoring.notes():
                 log.warning("%s", note)
 
     return RecordStream(results())
@@ -122,18 +137,18 @@ def open_for_scoring(
 
 def run_job(
     scoring: ScoringSession, sources: Sequence[Source] | Stored, progress: Progress | None, recall: Recall | None = None
-) -> Iterator[tuple[Meme | None, Result]]:
+) -> Iterator[Scored]:
     if isinstance(sources, Stored):
         memes = cast(Store, scoring.store).memes
         memes.check_datasets([] if sources.dataset is None else [sources.dataset])
         total = memes.count(sources.dataset, sources.since)
-        results = scoring.rescore(memes.pages(sources.dataset, sources.since))
+        results = scoring.run([chain.from_iterable(memes.pages(sources.dataset, sources.since))])
     else:
         is_piped = any(isinstance(source, StandardInput) for source in sources)
         total = 0 if is_piped else sum(source.size for source in sources)
         results = scoring.run(bursts(sources), recall, total)
-    for done, pair in enumerate(results, 1):
-        yield pair
+    for done, scored in enumerate(results, 1):
+        yield scored
         if progress:
             progress(done, total)
     scoring.finish()
@@ -163,6 +178,7 @@ def write_scores(
     since: str | timedelta | None = None,
     columns: Mapping[str, str] | None = None,
     allow_empty: bool = False,
+    trust_text: bool = False,
     explain: bool = False,
     neighbours: int = 0,
     ocr: PathLike | None = None,
@@ -177,16 +193,27 @@ def write_scores(
 
     The same call after a kill scores only the inputs that had no result yet, or an error. Errors are also logged.
     """
-    path, named, counts = Path(out), None if sources is None else arguments.paths(sources), dict.fromkeys(DECISIONS, 0)
+    path = Path(out)
+    named = None if sources is None else arguments.paths(sources)
+    counts: dict[str, int] = dict.fromkeys(DECISIONS, 0)
     write = writer_for(path)
     if path.resolve() in map(Path.resolve, named or ()):
         raise InputError(f"--out {out}: expected a file that is none of the sources")
-    with open_scoring(
-        Model.load(model), store, ScoreOptions(keep, explain, neighbours, ocr, fast, engine, judge, judge_share), device
-    ) as scoring:
+    options = ScoreOptions(
+        keep=keep,
+        trust_text=trust_text,
+        explain=explain,
+        neighbours=neighbours,
+        ocr=ocr,
+        fast=fast,
+        engine=engine,
+        judge=judge,
+        judge_share=judge_share,
+    )
+    with open_scoring(Model.load(model), store, options, device) as scoring:
         opened, notes = open_for_scoring(named, scoring.model, store, images, dataset, since, columns, allow_empty)
         banks = scoring.store.banks.version() if scoring.store else None
-        settings = scoring.model.fingerprint, scoring.ocr.key, banks, str(store), keep, explain, neighbours
+        settings = scoring.model.fingerprint, scoring.ocr.key, banks, str(store), keep, trust_text, explain, neighbours
         judging = scoring.cascade and (scoring.cascade.identity.key, scoring.cascade.band)
         with open_journal(path, (settings, judging), scoring.options.began) as journal:
             if scoring.store:
@@ -194,7 +221,7 @@ def write_scores(
             files.remove_partials(path.parent, glob.escape(path.name))
 
             def results() -> Iterator[Result]:
-                for meme, result in run_job(scoring, opened, progress, journal.recall):
+                for result, meme, _ in run_job(scoring, opened, progress, journal.recall):
                     if result.error:
                         log.error("%s", result.error)
                     elif meme and named is not None:  # the cache is as quick as the journal
@@ -204,5 +231,6 @@ def write_scores(
 
             with files.replacing(path) as file:
                 write(file, results(), Result)
-    timing, notes = scoring.stopwatch.timing(), notes + scoring.notes + scoring.texts.notes(scoring.model.features)
+    timing = scoring.stopwatch.timing()
+    notes += scoring.notes()
     return JobReport(str(path), sum(counts.values()), counts, journal.recalled, scoring.encoded, notes, timing)

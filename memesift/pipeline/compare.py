@@ -13,15 +13,18 @@ from memesift._core.arguments import Names, PathLike, Progress, checked
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Meme
 from memesift._core.tables import Records, Tabular, flat, json_fields
+from memesift.embedder.runner import Runner
 from memesift.heads.evaluation.metrics import Draws, Metrics, bootstrap, interval, mean_of_labels, summarise_labels
 from memesift.heads.registry import clone_with
 from memesift.heads.target import Target
+from memesift.pipeline.evidence import PostReading
 from memesift.pipeline.training import candidates as choosing
 from memesift.pipeline.training import examples, protocols
 from memesift.pipeline.training.candidates import Candidate, HeadGrid, Heads
 from memesift.pipeline.training.initialisation import fit_options
 from memesift.pipeline.training.predictions import Prediction, prediction_fields, saver
 from memesift.pipeline.training.protocols import Partition, Run
+from memesift.pipeline.training.view_table import ViewReader
 from memesift.store import Store
 
 MIN_GROUPS = 20
@@ -81,6 +84,7 @@ def compare(
     group: str | None = None,
     split: str | None = None,
     test_on: Names = (),
+    whole_images: bool = False,
     report: PathLike | None = None,
     predictions: PathLike | None = None,
     device: str = "auto",
@@ -94,7 +98,9 @@ def compare(
 
     `group` is a column, such as a template's name, whose memes also stay in one fold. With `split` or `test_on` (other
     datasets), each head trains as `train` does and is tested there instead. With `then`, only that dataset's memes are
-    measured. `report` is an HTML file to write, and `predictions` a `.csv`, `.jsonl` or `.parquet` file.
+    measured. Each meme counts by its worst view, as in `score`, unless `whole_images`.
+
+    `report` is an HTML file to write, and `predictions` a `.csv`, `.jsonl` or `.parquet` file.
     """
     if seeds < 1 or folds < 2:
         raise InputError("A comparison needs at least 1 seed and 2 folds.")
@@ -110,22 +116,29 @@ def compare(
         candidates, more = _candidates(grids, source, sets, memes, targets, policy, named=bool(heads), is_test=is_test)
         is_search = len(sets) > 1 or any(len(grid.points) > 1 for grid in grids.values())
         candidates += [] if then or is_search else choosing.ablations(candidates)
-        data = examples.read_examples(source, memes, targets, choosing.merged(one.features for one in candidates))
+        readings = {candidate.name: _post_reading(candidate, targets[0], policy) for candidate in candidates}
+        reader = ViewReader(source, Runner(device), list(readings.values()), whole_images=whole_images)
+        all_features = choosing.merged(candidate.features for candidate in candidates)
+        data = examples.read_examples_with_views(reader, memes, targets, all_features)
     data = examples.regrouped(data, group) if group else data
     options = fit_options(memes, [grid.head for grid in grids.values()], then, balance, device)
     held = np.arange(len(memes))[-len(parts.test) :] if is_test else np.flatnonzero(options.last_stage(len(memes)))
-    notes += more + data.grouping.notes + _group_notes(data.groups, held, len(parts.training) * is_test)
+    notes += more + reader.stored.notes + data.grouping.notes
+    notes += _group_notes(data.groups, held, len(parts.training) * is_test)
 
     runs: dict[str, Runs] = {}
     for number, candidate in enumerate(candidates):
-        inputs, runs[candidate.name] = {name: data.inputs[name] for name in candidate.features}, [[] for _ in targets]
+        inputs = {name: data.inputs[name] for name in candidate.features}
+        runs[candidate.name] = [[] for _ in targets]
+        further = [data.views.further(label, readings[candidate.name]) if data.views else None for label in targets]
+        by_label = [replace(options, views=views) for views in further]
         for seed in range(seeds if not is_test or "seed" in candidate.head.settings else 1):
             head = clone_with(candidate.head, seed=seed)
-            for y, own in zip(data.ys, runs[candidate.name], strict=True):
+            for y, own_options, own in zip(data.ys, by_label, runs[candidate.name], strict=True):
                 if is_test:
-                    own.append(protocols.train_and_test(head, inputs, y, data.groups, options, parts))
+                    own.append(protocols.train_and_test(head, inputs, y, data.groups, own_options, parts))
                 else:
-                    own.append(protocols.cross_validate(head, inputs, y, data.groups, options, folds, seed))
+                    own.append(protocols.cross_validate(head, inputs, y, data.groups, own_options, folds, seed))
             if progress:
                 progress(number * seeds + seed + 1, len(candidates) * seeds)
 
@@ -138,7 +151,12 @@ def compare(
         f"{count}-fold cross-validation on {protocols.dataset_names(parts.training)}, without any test split, "
         f"{data.grouping.description} kept in one fold"
     )
-    protocol += f", with a second stage on {then}" * bool(then) + ", with balanced classes" * balance
+    if then:
+        protocol += f", with a second stage on {then}"
+    if balance:
+        protocol += ", with balanced classes"
+    if whole_images:
+        protocol += ", on whole images alone"
     comparison = Comparison(protocol, len(held), seeds, rows, notes, _predictions(runs, tested, targets, ys, groups))
     save(comparison.predictions)
     if page:
@@ -147,6 +165,11 @@ def compare(
         first_runs = {row.head: [own[0].predictions for own in runs[row.head]] for row in rows}
         write_report(page, json_fields(comparison), first_runs, tested, ys, targets)
     return comparison
+
+
+def _post_reading(candidate: Candidate, target: Target, policy: PathLike | None) -> PostReading:
+    policy_text = examples.choose_policy(policy, target) if candidate.head.uses_policy else None
+    return PostReading(candidate.head, candidate.features, target, policy_text)
 
 
 def _labelled(parts: Partition, targets: Sequence[Target], *, validation: bool) -> tuple[Partition, list[str]]:

@@ -4,27 +4,29 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from memesift._core import arguments
 from memesift._core.arguments import Names, PathLike, Progress, checked
 from memesift._core.errors import InputError
-from memesift._core.records import Identity, Problem
+from memesift._core.records import Identity, Problem, Role
 from memesift._core.tables import Tabular
 from memesift.embedder import registry
 from memesift.embedder.runner import Runner
 from memesift.heads.policy_file import read_policy
-from memesift.pipeline.engine.batch import BATCH_SIZE, Item
-from memesift.pipeline.engine.cached import of_post
-from memesift.pipeline.engine.extractor import Extractor, executor_named
+from memesift.pipeline.engine.batch import Item
+from memesift.pipeline.engine.engine import Engine, executor_named
 from memesift.pipeline.engine.feature_specs import choose_features, ocr_identity
 from memesift.pipeline.engine.ids import IdResolver, keep_dataset_names
 from memesift.pipeline.engine.imported_vectors import check_fits, import_vectors, open_vectors
 from memesift.pipeline.engine.timing import Stopwatch, Timing
 from memesift.pipeline.engine.writer import Writer
 from memesift.pipeline.training.policy_vectors import cache_built_in
+from memesift.pipeline.views.stored_views import notes_on_views
+from memesift.pipeline.views.viewer import Viewer
+from memesift.pipeline.views.whole import whole_viewer
 from memesift.sources.opening import Source, SourceOptions, bursts, open_sources
 from memesift.sources.readers.stdin import StandardInput
 from memesift.store import Store
@@ -64,6 +66,7 @@ def embed(
     repair: bool = False,
     ocr: PathLike | None = None,
     fast: bool = False,
+    whole_images: bool = False,
     device: str = "auto",
     engine: str = "local",
     progress: Progress | None = None,
@@ -77,6 +80,8 @@ def embed(
     is a file with the ids of a `.npy` file's rows. With `vectors`, a new store gets no default features.
     `ocr` adds the feature `ocr` for these languages, such as "ru,ar", or from this folder of models. `repair` encodes
     damaged values again. `fast` takes the quick, lossy path for `image` and OCR.
+
+    It stores every view that `score` would use, unless `whole_images`.
     """
     began, stopwatch = time.time(), Stopwatch()
     executor_named(engine)  # a wrong name is refused before anything is read
@@ -116,20 +121,17 @@ def embed(
         chosen = {name: identity for name, identity in chosen.items() if registry.encoder_of(identity).computed}
         if repair:
             notes.append(f"dropped {drop_damaged(target)} damaged values")
-        runner = Runner(device, ocr=ocr_identity(stored | chosen, fast=fast or None))
+        reader = ocr_identity(stored | chosen, fast=fast or None)
+        runner = Runner(device, ocr=reader)
         total = sum(source.size for source in opened) if opened else len(target.memes)
-        has_posts = any("post" in getattr(source, "roles", ()) for source in opened)
-        posts = [of_post(one) for one in chosen.values() if has_posts and registry.encoder_of(one).embeds_policy]
-        wanted = [*chosen.values(), *posts]
-        job = Extractor(wanted, target, runner, engine=engine, total=total, fetch=False, stopwatch=stopwatch)
-        with job:
+        viewer = _viewer(chosen, target, reader, whole_images=whole_images)
+        embeds = list(chosen.values())
+        with Engine(target, runner, executor=engine, total=total, embeds=embeds, stopwatch=stopwatch) as job:
             read, problems, remarks = (
-                _import(job, opened, target, chosen, lambda done: progress and progress(done, total))
+                _import(job, viewer, opened, target, chosen, lambda done: progress and progress(done, total))
                 if opened or chosen or not imported
                 else (0, [], [])
             )
-            if ocr and (reread := _reread(job, target, chosen["ocr"])):
-                remarks.append(f"{reread:,} texts that OCR had read have changed, so train your models again")
         counts, stored_vectors = (read, read - len(problems), len(problems), job.encoded), 0
         for name, file in imported.items():
             with stopwatch("write"):
@@ -160,44 +162,53 @@ def _is_given(request: str, sources: Sequence[Source]) -> bool:
     return bool(encoder and encoder.column and sources and all(source.has_captions for source in sources))
 
 
+def _viewer(features: Mapping[str, Identity], store: Store, ocr: Identity, *, whole_images: bool) -> Viewer:
+    """Every view that `score` would use gets the features that heads train on."""
+    trained_on = [feature for feature in features.values() if registry.encoder_of(feature).trains_by_default]
+    return Viewer(
+        features=trained_on,
+        of_whole=[feature for feature in features.values() if feature not in trained_on],
+        ocr=lambda: ocr,
+        store=store,
+        has_regions=not whole_images,
+        has_windows=not whole_images,
+        post_roles=lambda meme: [Role.POST_AS_TEXT],
+        is_for_store=True,
+    )
+
+
 def _import(
-    job: Extractor,
+    job: Engine,
+    viewer: Viewer,
     sources: Sequence[Source],
     store: Store,
     features: Mapping[str, Identity],
     progress: Callable[[int], object],
 ) -> tuple[int, list[Problem], list[str]]:
-    """How many inputs were read, those that failed, and notes."""
+    """Return how many inputs were read, those that failed, and notes."""
     ids = IdResolver(store)
     relisted = frozenset(str(source.path.resolve()) for source in sources)
 
-    def resolve(items: list[Item], _: object) -> list[Item]:
+    def resolve(items: list[Item]) -> list[Item]:
         with job.stopwatch("look up"):
             return ids(items)
 
     with closing(Writer(store, features, relisted, job.stopwatch, ids.committed, progress)) as writer:
         for burst in bursts(sources) if sources else [store.memes]:
-            writer.write(job.run(burst, resolve if sources else None))
+            writer.write(job.run(burst, viewer, resolve if sources else None))
     # A `forget` or a correction may have dropped values that this job had found in the store.
-    for batch in job.run(store.memes.get_many(writer.incomplete).values()):
-        store.commit([], batch.new_values())
-    return writer.read, writer.problems, ids.notes
-
-
-def _reread(job: Extractor, store: Store, ocr: Identity) -> int:
-    """Give the memes whose text came from OCR this reading of it, where the store has that."""
-    count, stored = 0, (meme for meme in store.memes if meme.text_source == "ocr")
-    while memes := list(islice(stored, BATCH_SIZE)):
-        pairs = zip(memes, store.values(ocr, memes), strict=True)
-        for batch in job.run(meme.changed(text=read.text) for meme, read in pairs if read and read.text != meme.text):
-            count += len(store.commit(batch.memes, batch.new_values()))
-    return count
+    for batch in job.run(store.memes.get_many(writer.incomplete).values(), viewer):
+        store.commit([], batch.cache.to_commit())
+    notes = ids.notes + notes_on_views(job, viewer)
+    if viewer.reread:
+        notes.append(f"{len(viewer.reread):,} texts that OCR had read have changed, so train your models again")
+    return writer.read, writer.problems, notes
 
 
 def _refuse_problems(sources: Sequence[Source], store: Store) -> None:
-    ids = IdResolver(store)
-    with Extractor((), store, Runner()) as checker:  # no features: it only decodes
-        batches = checker.run(chain(*sources), lambda items, _: ids(items))
+    runner = Runner()
+    with Engine(store, runner) as checker:  # without features, it only decodes
+        batches = checker.run(chain(*sources), whole_viewer((), store, runner), IdResolver(store))
         problems = [item for batch in batches for item in batch.items if isinstance(item, Problem)]
     if problems:
         listing = "\n".join(map(str, problems))

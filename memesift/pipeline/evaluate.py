@@ -3,23 +3,26 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from memesift._core import arguments, splits
 from memesift._core.arguments import Names, PathLike, checked
-from memesift._core.errors import InputError
+from memesift._core.errors import InputError, MemesiftError
 from memesift._core.records import Array, Meme
 from memesift._core.tables import Records
+from memesift.embedder.runner import Runner
 from memesift.heads.classifier import any_flagged, joint_scores
 from memesift.heads.evaluation.metrics import Metrics, Predictions, bootstrap, summarise_labels
-from memesift.heads.evaluation.thresholds import OperatingPoint, ThresholdCurve
+from memesift.heads.evaluation.thresholds import OperatingPoint, ThresholdCurve, with_unread
 from memesift.heads.model import Model
 from memesift.heads.target import Target
-from memesift.pipeline.engine import cached
+from memesift.pipeline.decide import Evidence, decide
 from memesift.pipeline.training import examples, grouping, selection
 from memesift.pipeline.training.predictions import Prediction, prediction_fields, saver
 from memesift.pipeline.training.versus import Versus, versus
+from memesift.pipeline.views.stored_views import StoredViews
 from memesift.store import Store
 
 MAX_SLICES = 100
@@ -35,7 +38,7 @@ class Slice(Metrics):
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluatedPrediction(Prediction):
-    decision: str  # by the meme's score alone, without banks
+    decision: str  # as `score` gives it, without banks or a judge
     leaked: bool
 
 
@@ -79,6 +82,7 @@ def evaluate(
     by: str | None = None,
     predictions: PathLike | None = None,
     against: PathLike | None = None,
+    device: str = "auto",
 ) -> Evaluation:
     """By default on the test split, or the validation split where there is none. `all` is every labelled meme.
 
@@ -86,80 +90,150 @@ def evaluate(
     `by` slices by a column, or by `dataset`, `split` or `text_source`. `predictions` is a `.csv`, `.jsonl` or
     `.parquet` file to write, with a row for each meme and label.
 
+    Each meme counts by its worst view, as in `score`. `device` encodes any view that the store lacks.
+
     `against` is an older model to compare with: on the labelled memes of `split`, or else of the whole store, that
     neither was trained on or that have a score out of fold. It also counts the stored memes whose decision changes.
     """
-    save, trained = saver(predictions), Model.load(model)
-    targets, thresholds = trained.targets, trained.thresholds
-    seen = trained.trained_on if trained.training.classes else []
+    save = saver(predictions)
+    trained = Model.load(model)
+    targets = trained.targets
     with Store(Path(store)) as source:
-        named, compared = arguments.values(datasets), None
+        runner = Runner(device, remember=True)
+        named = arguments.values(datasets)
+        compared = None
         if against is not None:
             members = selection.memes_of(source, named, labelled=targets[0].column is None)
             chosen = members if split is None else selection.in_split(members, split)[1]
-            compared = versus(source, trained, Model.load(against), chosen, named)
+            compared = versus(source, trained, Model.load(against), chosen, named, runner)
             split = split or (None if any(splits.held_out(meme.splits) for meme in members) else "all")
         split, members = selection.evaluation_split(source, trained.training, named, split)
         memes, notes = examples.labelled(members, targets)
         if not memes:
             raise InputError(f"None of the {len(members)} memes in `{split}` has a label that this model knows.")
-        data = examples.read_examples(source, memes, targets, trained.features)
-        linked = grouping.group_images(source, [meme.image_hash or "" for meme in memes] + [one[2] for one in seen])
-        notes += (
-            linked.notes + cached.stand_in_notes(source, trained.features, memes) + (compared.notes if compared else [])
-        )
-        if unseen := len(source.memes.unused({image for *_, image in seen})):
-            notes.append(f"{unseen:,} training images are not in this store, so only exact copies count as leaked")
-    leaked, known = np.isin(linked.groups[: len(memes)], linked.groups[len(memes) :]), set(seen)
-    if tuned := sum((meme.dataset, meme.id, meme.image_hash) in known for meme in memes):
-        notes.append(f"the model was tuned on {tuned:,} of these {len(memes):,} memes, so the figures flatter it")
-    for target, y in zip(targets, data.ys, strict=True):
+        stored = StoredViews(source, runner)
+        evidence = [views for _, views in stored.evidence(trained, memes)]
+        groups = grouping.group_memes(source, memes).groups
+        leaked, of_leaks = _leaked(source, trained, memes)
+    notes += of_leaks + stored.notes + (compared.notes if compared else [])
+    scored = _Scored.of(trained, memes, evidence, groups)
+    for target, y in zip(targets, scored.ys, strict=True):
         if len(set(y)) < 2:
             notes.append(f"all these memes have the same {target.name}, so there is no AUROC of it")
-    runs = [_with_classes(one.predictions(data.inputs), one.target, thresholds.review) for one in trained.classifiers]
-    scores, positive = joint_scores(targets, runs), any_flagged(targets, data.ys)
-    by_label, flags_some = list(zip(targets, data.ys, runs, strict=True)), bool(targets[0].allowed)
-
-    def measured(rows: Array) -> Metrics:
-        draws = {target.name: bootstrap([run.take(rows)], y[rows], data.groups[rows]) for target, y, run in by_label}
-        return summarise_labels(draws, len(scores[rows]))
-
-    def sliced(value: str | None, rows: Array) -> Slice:
-        recall, false_rate = (
-            float(np.mean(scores[side] >= thresholds.review)) if flags_some and side.any() else None
-            for side in (rows & positive, rows & ~positive)
-        )
-        count = int(positive[rows].sum()) if flags_some else None
-        return Slice(value=value, positive=count, recall=recall, false_positive_rate=false_rate, **vars(measured(rows)))
-
-    curve = ThresholdCurve(scores, positive, thresholds.prevalence)
+    slices = _slices(memes, by) if by else {}
     evaluation = Evaluation(
-        **vars(measured(np.arange(len(memes)))),
+        **vars(scored.metrics(np.ones(len(memes), dtype=bool))),
         datasets=sorted({meme.dataset for meme in memes}),
         split=split,
         leaked=int(leaked.sum()),
-        without_leaked=None if leaked.all() else measured(~leaked),
-        operating_points=curve.operating_points(thresholds) if positive.any() and not positive.all() else [],
+        without_leaked=None if leaked.all() else scored.metrics(~leaked),
+        operating_points=scored.operating_points(),
         by=by,
-        slices=[sliced(value, rows) for value, rows in _slices(memes, by).items()] if by else [],
-        notes=notes,
+        slices=[scored.slice(value, rows) for value, rows in slices.items()],
+        notes=list(dict.fromkeys(notes)),
         model=str(model),
         against=compared,
         fingerprint=trained.fingerprint,
         predictions=Records(
-            EvaluatedPrediction(**fields, decision=thresholds.decide(scores[row]), leaked=bool(leaked[row]))
-            for target, y, run in by_label
-            for row, fields in enumerate(prediction_fields(memes, target, y, data.groups, run))
+            EvaluatedPrediction(**fields, decision=scored.decisions[row], leaked=bool(leaked[row]))
+            for target, y, run in zip(targets, scored.ys, scored.runs, strict=True)
+            for row, fields in enumerate(prediction_fields(memes, target, y, groups, run))
         ),
     )
     save(evaluation.predictions)
     return evaluation
 
 
+def _leaked(store: Store, model: Model, memes: Sequence[Meme]) -> tuple[Array, list[str]]:
+    """Return which memes (n,) the model has seen a near-duplicate of, and notes."""
+    seen = model.trained_on if model.training.classes else []
+    images = [image for _, _, image in seen]
+    linked = grouping.group_images(store, [meme.image_hash or "" for meme in memes] + images)
+    notes = list(linked.notes)
+    unseen = len(store.memes.unused(set(images)))
+    if unseen:
+        notes.append(f"{unseen:,} training images are not in this store, so only exact copies count as leaked")
+    known = set(seen)
+    tuned = sum((meme.dataset, meme.id, meme.image_hash) in known for meme in memes)
+    if tuned:
+        notes.append(f"the model was tuned on {tuned:,} of these {len(memes):,} memes, so the figures flatter it")
+    return np.isin(linked.groups[: len(memes)], linked.groups[len(memes) :]), notes
+
+
+@dataclass(frozen=True)
+class _Scored:
+    """Labelled memes with what `score` would make of them, without banks or a judge."""
+
+    model: Model
+    ys: list[Array]  # (n,) for each label
+    runs: list[Predictions]  # for each label, of each meme's worst view
+    decisions: list[str]
+    unread: Array  # (n,) booleans
+    groups: Array
+
+    @classmethod
+    def of(cls, model: Model, memes: Sequence[Meme], evidence: Sequence[Sequence[Evidence]], groups: Array) -> Self:
+        for meme, views in zip(memes, evidence, strict=True):
+            if decide(views, model.thresholds).decision == "error":
+                raise MemesiftError(str(meme.problem("the model gave no finite score")))
+        return cls(
+            model=model,
+            ys=[examples.encode_labels(memes, target) for target in model.targets],
+            runs=[_predictions(model, target, evidence) for target in model.targets],
+            decisions=[decide(views, model.thresholds).decision for views in evidence],
+            unread=np.array([any(view.unread for view in views) for views in evidence]),
+            groups=groups,
+        )
+
+    @property
+    def positive(self) -> Array:
+        return any_flagged(self.model.targets, self.ys)
+
+    def metrics(self, rows: Array) -> Metrics:
+        draws = {}
+        for target, y, run in zip(self.model.targets, self.ys, self.runs, strict=True):
+            draws[target.name] = bootstrap([run.take(rows)], y[rows], self.groups[rows])
+        return summarise_labels(draws, int(rows.sum()))
+
+    def slice(self, value: str | None, rows: Array) -> Slice:
+        metrics = vars(self.metrics(rows))
+        if not self.model.targets[0].allowed:
+            return Slice(value=value, positive=None, recall=None, false_positive_rate=None, **metrics)
+        flagged = np.array(self.decisions) != "allow"
+        positives = flagged[rows & self.positive]
+        negatives = flagged[rows & ~self.positive]
+        return Slice(
+            value=value,
+            positive=len(positives),
+            recall=float(positives.mean()) if len(positives) else None,
+            false_positive_rate=float(negatives.mean()) if len(negatives) else None,
+            **metrics,
+        )
+
+    def operating_points(self) -> list[OperatingPoint]:
+        if self.positive.all() or not self.positive.any():
+            return []
+        thresholds = self.model.thresholds
+        scores = with_unread(joint_scores(self.model.targets, self.runs), self.unread, thresholds)
+        return ThresholdCurve(scores, self.positive, thresholds.prevalence).operating_points(thresholds)
+
+
+def _predictions(model: Model, target: Target, evidence: Sequence[Sequence[Evidence]]) -> Predictions:
+    """Return one label's predictions, each from the view that is worst by that label."""
+    if target.is_binary:
+        scores = [max((view.classes or {}).get(target.name, view.score) for view in views) for views in evidence]
+        probabilities = np.column_stack([1 - np.array(scores), scores])
+    else:
+        worst = [max(views, key=lambda view: view.score) for views in evidence]
+        probabilities = np.array([list((view.classes or {}).values()) for view in worst])
+    logits = np.log(probabilities.clip(min=1e-300))
+    if model.calibrated:
+        return Predictions(logits, probabilities.argmax(axis=1), probabilities)
+    return _with_classes(Predictions(logits), target, model.thresholds.review)
+
+
 def _with_classes(run: Predictions, target: Target, review: float) -> Predictions:
     """0.5 means nothing to an uncalibrated score, so there the review threshold decides."""
-    if run.predicted is not None:
-        return run
     flagged = target.scores(run.class_scores) >= review
     return replace(run, predicted=flagged.astype(int) if target.is_binary else run.logits.argmax(axis=1))
 

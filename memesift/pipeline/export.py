@@ -13,7 +13,7 @@ from memesift._core.arguments import Names, PathLike, checked
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Identity, Meme
 from memesift._core.tables import Tabular
-from memesift.pipeline.engine import cached
+from memesift.pipeline.engine import stored
 from memesift.pipeline.training import selection
 from memesift.store import Store
 
@@ -92,7 +92,7 @@ class _Reader:
         return tuple(self.store.features.shape(self.features[name]) or [1])
 
     def texts(self, name: str, memes: Sequence[Meme]) -> list[str | None]:
-        values = cached.stored_values(self.store, self.features[name], memes)
+        values = stored.stored_values(self.store, self.features[name], memes)
         self.lacking[name] += sum(value is None for value in values)
         return [value.text if value else None for value in values]
 

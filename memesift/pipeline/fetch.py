@@ -1,7 +1,7 @@
 """`fetch`: download checkpoints ahead of their use, as for a host without a network."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from memesift._core import arguments
@@ -12,7 +12,7 @@ from memesift.embedder import registry
 from memesift.embedder.checkpoints import locations
 from memesift.heads.model import Model
 from memesift.pipeline.engine.feature_specs import choose_features, ocr_identity
-from memesift.pipeline.posts import PostCheck
+from memesift.pipeline.evidence import ViewScorer
 from memesift.store import Store
 
 
@@ -55,9 +55,10 @@ def fetch(
     if requests or (store is None and not trained):
         wanted += choose_features(requests, stored).values()
     for model in trained:
-        wanted += filter(
-            None, (*model.features.values(), ocr_identity(model.features, model.ocr), PostCheck(model).stance)
-        )
+        wanted += [*model.features.values(), ocr_identity(model.features, model.ocr)]
+        posts = ViewScorer(model).posts
+        if posts.is_about_hate:
+            wanted.append(posts.stance)
     loaded: dict[tuple[str, str], list[Identity]] = {}
     for identity in {one.key: one for named in wanted for one in _with_helpers(named)}.values():
         if identity.revision and registry.encoder_of(identity).computed:
@@ -72,7 +73,7 @@ def fetch(
 
 def _with_helpers(identity: Identity) -> Iterator[Identity]:
     """With its parents, and with the text tower that reads policies and searches for it."""
-    encoder = registry.encoder_of(replace(identity, reads="text") if identity.reads == "post" else identity)
+    encoder = registry.encoder_of(registry.encoder_of(identity).source)
     yield encoder.source
     yield from filter(None, [encoder.for_prompts()])
     for parent in identity.parents:

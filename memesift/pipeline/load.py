@@ -86,7 +86,7 @@ def load(*, store: PathLike, features: Names = (), datasets: Names = (), split: 
 def _values(store: Store, identity: Identity, memes: list[Meme]) -> Array:
     if identity.kind != "text":
         return store.array(identity, memes)
-    from memesift.pipeline.engine.cached import stored_values
+    from memesift.pipeline.engine.stored import stored_values
 
     return np.array([value and value.text for value in stored_values(store, identity, memes)], dtype=object)
 

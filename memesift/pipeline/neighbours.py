@@ -10,8 +10,9 @@ from memesift._core.records import Array, Identity, Meme, Reads
 from memesift._core.tables import Tabular, flat
 from memesift.embedder import registry
 from memesift.embedder.runner import Runner
-from memesift.pipeline.engine.cached import search_features
-from memesift.pipeline.engine.extractor import features_of
+from memesift.pipeline.engine.stored import search_features
+from memesift.pipeline.text.plain import make_plain
+from memesift.pipeline.views.whole import values_of_meme
 from memesift.sources.labels import verdict
 from memesift.sources.row_mapper import with_text
 from memesift.store import Store
@@ -82,7 +83,7 @@ def near_words(store: Store, text: str, k: int, runner: Runner, by: str | None, 
             continue
         if (tower := registry.encoder_of(identity).for_prompts()) is None:
             raise InputError(f"Words can't search `{name}`, which has no text tower. A CLIP or SigLIP `image` has.")
-        (value,) = runner.encode(tower, [text])
+        (value,) = runner.encode(tower, [make_plain(text).text])
         if isinstance(value, ItemError):
             raise value
         queries.append((identity, np.asarray(value.array)))
@@ -107,7 +108,7 @@ def _near(
 
 
 def _queries(store: Store, meme: Meme, identities: list[Identity], runner: Runner) -> list[tuple[Identity, Array]]:
-    values = features_of(meme, identities, store, runner)[1]
+    values = values_of_meme(meme, identities, store, runner)
     return [(identity, np.asarray(value.array)) for identity, value in zip(identities, values, strict=True)]
 
 

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from memesift._core.errors import InputError
-from memesift.pipeline.results import Match, Result
+from memesift.pipeline.decide import Match
+from memesift.pipeline.results import Result, filled_fields
 
 FileWriter = Callable[[BinaryIO, Iterable[Any], Any], None]  # the records, and their dataclass
 
@@ -30,7 +31,9 @@ def writer_for(out: Path, flag: str = "--out") -> FileWriter:
 
 def _json_lines(file: BinaryIO, results: Iterable[Any], kind: Any) -> None:
     for result in results:
-        file.write(json.dumps(asdict(result), allow_nan=False).encode() + b"\n")
+        file.write(
+            json.dumps(result, default=filled_fields if kind is Result else vars, allow_nan=False).encode() + b"\n"
+        )
 
 
 def _csv(file: BinaryIO, results: Iterable[Any], kind: Any) -> None:
@@ -40,7 +43,10 @@ def _csv(file: BinaryIO, results: Iterable[Any], kind: Any) -> None:
     matched = [field.name for field in dataclasses.fields(Match) if kind is Result]
     try:
         (table := csv.writer(text)).writerow([*own, *(f"match_{name}" for name in matched)])
-        for fields in map(asdict, results):
+        for result in results:
+            fields = asdict(result)
+            if kind is Result:
+                fields["evidence"] = json.dumps(result.evidence, default=filled_fields, ensure_ascii=False)
             table.writerow(map(_cell, [*map(fields.get, own), *map((fields.get("match") or {}).get, matched)]))
     finally:
         text.detach()

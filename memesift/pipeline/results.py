@@ -1,28 +1,17 @@
 """What scoring says of one input."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from memesift._core.records import Action
+from memesift._core.records import Meme, Problem, Role
 from memesift._core.tables import Tabular
 from memesift.explain.attributions import sentence
+from memesift.heads.model import Model
+from memesift.pipeline.decide import DECISIONS, Cause, Decision, Evidence, Match, decide
 from memesift.pipeline.neighbours import Neighbour
-
-DECISIONS = ("allow", "review", "block", "error")  # by severity
-
-
-@dataclass(frozen=True)
-class Match:
-    bank: str
-    action: Action
-    certain: bool  # False where a word differs or the texts can't be compared: a person should look
-    id: str | None  # None for a hash from a list
-    dataset: str | None
-    pdq: str | None
-    pdq_distance: int | None
-    image_similarity: float | None
-    text_similarity: float | None
+from memesift.pipeline.target_group import target_of
 
 
 @dataclass(frozen=True)
@@ -36,35 +25,105 @@ class CachedExplanation:
 
 @dataclass(frozen=True)
 class Result(Tabular):
-    """What scoring says of one input."""
+    """What scoring says of one input. In JSON, the fields that are empty are left out."""
 
     id: str | None  # None for a row that is too broken to have one
-    decision: Literal["allow", "review", "block", "error"]
-    score: float | None = None
-    decided_by: Literal["score", "bank", "unread", "judge", "post"] | None = None
+    decision: Decision
+    score: float | None = None  # the highest that the model gave any view, whatever decided
+    decided_by: Cause | None = None
     threshold: float | None = None  # that of `block` if the score reaches it, and else that of `review`
     calibrated: bool | None = None  # whether the score is a probability, or only ranks
     classes: dict[str, float] | None = None  # the probability of each class or label, where there are several
     fingerprint: str | None = None  # of the model's weights, features, calibration and thresholds
-    text: str | None = None  # as given, or all that was read in any view
+    text: str | None = None  # as it was given, or else all that OCR read
     text_source: Literal["given", "ocr"] | None = None
-    unread: bool = False  # text was found in the image, and could not be read. Only a bank can then allow it
-    frame: int | None = None  # of an animation: the one, from 0, that decided
+    unread: bool = False  # whether some view has words that could not be read
+    frame: int | None = None  # of an animation or a file with pages: the one, from 0, that decided
     match: Match | None = None  # the best in any bank
-    image: str | None = None
+    image: str | None = None  # its path
     dataset: str | None = None
     kept_as: str | None = None  # its id in the store
     error: str | None = None  # the file, the line and the cause
     explanation: CachedExplanation | None = None
     neighbours: list[Neighbour] | None = None  # the nearest labelled memes
-    rule: str | None = None  # where the score or the judge flags it: the policy's nearest rule, or the highest label
+    rule: str | None = None  # of a flagged meme: the rule that a judge found broken, or the likeliest of several labels
     target: str | None = None  # of a flagged meme: the protected group that its words name, if they name just one
     judge: dict[str, float] | None = None  # the judge's log-odds for each rule, if it was asked
-    head_score: float | None = None  # the score before the judge or the post moved it
     view: str | None = None  # the one that decided, unless the whole image did: such as `panel 0,36,72,90, mirrored`
-    view_score: float | None = None  # that view's score under a model of format 1, whose `score` is the whole image's
-    post: str | None = None  # the words beside the image. `view` is `post` where they decided
+    post: str | None = None  # the words beside the image, as they were typed. `view` is `post` where they decided
     columns: dict[str, str] | None = None  # the row's other columns
+    printed: str | None = None  # what OCR read, beside a given text
+    evidence: list[Evidence] = field(default_factory=list)  # each view, with its score
+
+
+def failed(problem: Problem) -> Result:
+    return Result(problem.id, "error", error=str(problem))
+
+
+def result_of(meme: Meme, evidence: Sequence[Evidence], model: Model) -> Result:
+    """Report what `decide` makes of the evidence, which has an entry for each of the meme's views."""
+    ruling = decide(evidence, model.thresholds)
+    if ruling.decision == "error":
+        return failed(meme.problem("the model gave no finite score"))
+    deciding = evidence[ruling.place]
+    highest = max(evidence, key=lambda view: view.score)
+    by_score = model.thresholds.decide(highest.score)
+    is_flagged = ruling.decision != "allow"
+    is_given = meme.text_source == "given"
+    rule = None
+    if is_flagged and deciding.judge and ruling.cause == "judge":
+        rule = max(deciding.judge, key=deciding.judge.__getitem__)
+    elif deciding.classes and model.thresholds.decide(deciding.score) != "allow" and is_flagged:
+        rule = max(model.flagged_classes, key=deciding.classes.__getitem__)
+    return Result(
+        id=meme.id,
+        decision=ruling.decision,
+        score=highest.score,
+        decided_by=ruling.cause,
+        threshold=model.thresholds.block if by_score == "block" else model.thresholds.review,
+        calibrated=model.calibrated,
+        classes=highest.classes,
+        text=meme.text if is_given or meme.printed is None else meme.printed,
+        text_source=meme.text_source,
+        unread=any(view.unread for view in evidence),
+        frame=deciding.frame,
+        match=max((view.match for view in evidence if view.match), key=lambda match: match.rank, default=None),
+        image=str(meme.image) if meme.image.name else None,
+        rule=rule,
+        target=target_of(deciding.text or (meme.post if deciding.is_post else meme.text)) if is_flagged else None,
+        judge=deciding.judge or next((view.judge for view in evidence if view.judge), None),
+        view=_view_name(deciding, ruling.cause),
+        printed=meme.printed if is_given else None,
+        evidence=list(evidence),
+    )
+
+
+def _view_name(deciding: Evidence, cause: Cause | None) -> str | None:
+    if deciding.match and cause == "bank":
+        return deciding.match.view
+    if deciding.is_post:
+        return Role.POST.value
+    return None if deciding.view == Role.IMAGE.value else deciding.view
+
+
+def worst_of(results: Sequence[Result]) -> Result:
+    """Return the result of a post with several images: that of the worst, with the evidence of them all."""
+    if len(results) == 1:
+        return results[0]
+    worst = max(results, key=lambda result: (DECISIONS.index(result.decision), result.score or 0))
+    evidence = [replace(view, image=number) for number, result in enumerate(results, 1) for view in result.evidence]
+    if worst.error:
+        return replace(worst, evidence=evidence)
+    highest = max(view.score for view in evidence)
+    return replace(worst, score=highest, unread=any(result.unread for result in results), evidence=evidence)
+
+
+def filled_fields(record: Any) -> dict[str, Any]:
+    """A `default` for `json.dumps` that leaves out what is empty, and the flags of evidence that are not set."""
+    fields = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    if isinstance(record, Evidence):
+        fields = {name: value for name, value in fields.items() if value is not False}
+    return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
 
 
 def reason_for(result: Mapping[str, Any], of_score: str) -> str:
@@ -73,5 +132,6 @@ def reason_for(result: Mapping[str, Any], of_score: str) -> str:
         "unread": "because it could not read its text",
         "bank": "because it matches one that has been judged before",
         "judge": f"because a second model found that it breaks the rule \u201c{result.get('rule')}\u201d",
-    }.get(result.get("decided_by") or "", "because of the words posted with it" * (result.get("view") == "post"))
+        "post": "because of the words posted with it",
+    }.get(result.get("decided_by") or "")
     return sentence(result["decision"], cause) if cause else of_score

@@ -10,25 +10,28 @@ import numpy as np
 from memesift._core import arguments, files, splits
 from memesift._core.arguments import Names, PathLike, Progress, checked
 from memesift._core.errors import InputError
-from memesift._core.records import Meme
+from memesift._core.records import Identity, Meme, PolicyText
 from memesift._core.tables import Tabular
+from memesift.embedder.runner import Runner
 from memesift.heads import settings as head_settings
 from memesift.heads.classifier import any_flagged
 from memesift.heads.evaluation.metrics import Metrics
-from memesift.heads.evaluation.thresholds import Goals, OperatingPoint
+from memesift.heads.evaluation.thresholds import Goals, OperatingPoint, Thresholds
 from memesift.heads.head import Head
 from memesift.heads.model import Model, Training, check_destination
 from memesift.heads.registry import make_head
 from memesift.heads.target import Target
-from memesift.pipeline.engine import cached
 from memesift.pipeline.engine.feature_specs import other_ocr
+from memesift.pipeline.engine.stored import whole_inputs, with_features
+from memesift.pipeline.evidence import PostReading
 from memesift.pipeline.training import examples, selection
-from memesift.pipeline.training.calibrated_fit import CalibratedFit
+from memesift.pipeline.training.calibrated_fit import CalibratedFit, ScoredSample
 from memesift.pipeline.training.examples import Examples
 from memesift.pipeline.training.feature_selection import pick_features, with_each_side
 from memesift.pipeline.training.grouping import Grouping
 from memesift.pipeline.training.initialisation import check_stages, fit_options, init_head, is_validation
-from memesift.pipeline.training.rule_matching import rule_matcher
+from memesift.pipeline.training.view_table import ViewReader
+from memesift.pipeline.views.stored_views import StoredViews
 from memesift.store import Store
 
 MAX_UNLABELLED = 20_000  # enough to set a policy's scale and a review budget
@@ -69,6 +72,7 @@ def train(
     prevalence: float | str | None = None,
     review: str | None = None,
     block: str | None = None,
+    whole_images: bool = False,
     device: str = "auto",
     progress: Progress | None = None,
 ) -> TrainReport:
@@ -80,97 +84,180 @@ def train(
     `review` is `"recall=0.8"`, `"precision=0.5"` or `"budget=0.02"`, and `block` is `"precision=0.99"`. They are
     met at `prevalence`, the share of positives among the memes that the model will score.
 
+    The head trains on whole images. Held-out scores and thresholds are those of each meme's worst view, as in `score`.
+    With `whole_images`, the model looks at no other frame, panel or window of a text, here and wherever it is used.
+
     `then` names a dataset for a second stage, after all of `datasets`. `balance` undersamples to the rarest class.
-    `device` and `progress` are for `git` and `bilstm`, which stop early on the validation split and resume from `out`.
+    `git` and `bilstm` report `progress`, stop early on the validation split and resume from `out`. They train on
+    `device`, which also encodes any view that the store lacks.
     """
-    estimator, goals = make_head(head, settings), Goals.parse(prevalence, review, block)
-    asked = {
+    estimator = make_head(head, settings)
+    goals = Goals.parse(prevalence, review, block)
+    if not isinstance(target, str | None):
+        target = arguments.values(target) or None
+    asked: dict[str, Any] = {
         "head": estimator.name,
         "settings": head_settings.to_json(estimator),
-        "features": (features := arguments.features(features)),
-        "datasets": (datasets := arguments.values(datasets)),
-        "positive": (positive := arguments.values(positive)),
-        "target": (target := target if isinstance(target, str | None) else arguments.values(target) or None),
-        **{"then": then, "balance": balance, "prevalence": goals.prevalence, "review": review, "block": block},
+        "features": arguments.features(features),
+        "datasets": arguments.values(datasets),
+        "positive": arguments.values(positive),
+        "target": target,
+        "then": then,
+        "balance": balance,
+        "prevalence": goals.prevalence,
+        "review": review,
+        "block": block,
+        "whole_images": whole_images,
     }
     _check_options(estimator, policy, then, balance)
     check_destination(Path(out))
     with Store(Path(store)) as source:
-        named = arguments.with_second_stage(datasets, then)
-        members = selection.memes_of(source, named, labelled=target is None)
-        if not (size := _count_trainable(source, named)):
-            raise InputError(f"{store}: has no memes outside the validation and test splits")
-
-        def sample() -> list[Meme]:
-            return _trainable(source.memes.sample(named, MAX_UNLABELLED))
-
-        targets = examples.choose_targets(_trainable(members), target, positive)
-        policy_text = examples.choose_policy(policy, targets[0]) if estimator.uses_policy else None
-        memes, notes = examples.labelled(_trainable(members), targets, size)
-        memes, lack_features = with_each_side(source, features, memes)
-        notes += lack_features
-        may_lack = policy_text is not None and not (estimator.supervised and target is not None)
-        classes, lacking = _class_counts(memes, targets)
-        if lacking and not may_lack:
-            raise InputError(
-                f"{store}: `{estimator.title}` needs positive and negative memes outside the validation and test "
-                f"splits, and there are {lacking}. Without labels, use --head policy."
-            )
-        if lacking:
-            notes, estimator, memes = (
-                [f"with {lacking}, the policy alone ranks the memes"],
-                make_head("policy"),
-                with_each_side(source, features, sample())[0],
-            )
-        learned = memes
-        if estimator.fine_tuned:
-            memes = memes + examples.labelled(list(filter(is_validation, members)), targets)[0]
-        identities, left_out = pick_features(source, features, estimator.takes, memes)
-        identities = {name: one for name, one in identities.items() if estimator.supervised or one.reads != "post"}
-        context = examples.feature_context(source, identities, policy_text)
-        if policy is not None and not context.policy_features:
-            raise InputError("--policy needs a feature with a text tower: a CLIP or SigLIP `image`, `text` or `sbert`.")
-        left_out += examples.policy_notes(identities, context) if policy_text else []
+        runner = Runner(device, remember=True)
+        plan = _plan(source, estimator, asked, policy)
         options = replace(
-            fit_options(memes, [estimator], then, balance, device),
-            validation=np.arange(len(memes)) >= len(learned),
+            fit_options(plan.memes, [plan.head], then, balance, device),
+            validation=np.arange(len(plan.memes)) >= len(plan.learned),
             checkpoint=Path(out, _CHECKPOINTS.replace("*", "")),
             progress=progress,
         )
-        estimator, identities = init_head(estimator, source, identities, context)
-        if lacking:
-            ys, alone = [np.zeros(len(memes), dtype=int)] * len(targets), Grouping(np.arange(len(memes)), None, [])
-            data = Examples(memes, cached.read_inputs(source, identities, memes), ys, alone)
-        else:
-            data = examples.read_examples(source, memes, targets, identities)
-        fit = CalibratedFit.of(estimator, data, targets, options)
-        identities = {name: identities[name] for name in fit.classifiers[0].head.shapes_}
-        rules = rule_matcher(source, policy_text, targets[0], identities, context, data.inputs)
+        posts = PostReading(plan.head, plan.features, plan.targets[0], plan.policy)
+        reader = ViewReader(source, runner, [posts], whole_images=whole_images)
+        data = _examples(plan, reader, runner)
+        fit = CalibratedFit.of(plan.head, data, plan.targets, options, posts)
+        model = _model(source, plan, data, fit, asked)
         # A budget is a share of all the memes. It needs no labels, and those that were chosen for one would mislead.
         is_budget = goals.review and goals.review.measure == "budget" and goals.prevalence is None
-        sample_scores = None
-        if not fit.held_out or (is_budget and size > len(learned) and not estimator.fine_tuned):
-            drawn = cached.with_features(source, identities, sample()) or memes
-            sample_scores = fit.scores(cached.read_inputs(source, identities, drawn))
-        ocr = other_ocr(source.features.named())
-    thresholds, points, remarks = fit.thresholds(goals, sample_scores)
-    in_datasets = sorted({meme.dataset for meme in learned})
-    in_splits = sorted({split for meme in learned for split in meme.splits})
-    training = Training(len(learned), {} if lacking else classes, in_datasets, in_splits, then, balance and not lacking)
-    trained_on = [(meme.dataset, meme.id, meme.image_hash or "") for meme in memes]
-    quantiles = fit.quantiles(goals, sample_scores)
-    model = Model(fit.classifiers, identities, thresholds, policy_text, training, trained_on, asked, rules, quantiles)
-    labels = None if lacking else any_flagged(targets, data.ys).astype(int).tolist()
-    model = replace(model, ocr=ocr, labels=labels, held_out=fit.held_out_scores(len(memes)))
+        sampled = StoredViews(source, runner, is_rough=True)
+        sample = None
+        if not fit.held_out or (is_budget and plan.size > len(plan.learned) and not plan.head.fine_tuned):
+            drawn = with_features(source, model.features, _sample(source, plan.datasets)) or plan.memes
+            sample = ScoredSample.of([evidence for _, evidence in sampled.evidence(model, drawn)])
+    thresholds, points, remarks = fit.thresholds(goals, sample)
+    model = replace(model, thresholds=thresholds, quantiles=fit.quantiles(goals, sample))
     model.save(out)
-    if estimator.fine_tuned:
+    if plan.head.fine_tuned:
         for file in Path(out).glob(_CHECKPOINTS):
             file.unlink()
         files.remove_partials(Path(out), _CHECKPOINTS)
-    notes += _notes(model, len(fit.groups)) + left_out + data.grouping.notes + remarks
-    title, calibrated = model.head.title, model.calibrated
+    notes = plan.notes + _notes(model, len(fit.groups)) + reader.stored.notes + sampled.notes
     return TrainReport(
-        str(out), model.fingerprint, title, list(identities), calibrated, training, fit.metrics(), points, notes
+        out=str(out),
+        fingerprint=model.fingerprint,
+        head=model.head.title,
+        features=list(model.features),
+        calibrated=model.calibrated,
+        training=model.training,
+        held_out=fit.metrics(),
+        operating_points=points,
+        notes=list(dict.fromkeys(notes + data.grouping.notes + remarks)),
+    )
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What is trained, and on which memes."""
+
+    head: Head  # ready to fit
+    features: dict[str, Identity]
+    targets: list[Target]
+    policy: PolicyText | None
+    datasets: list[str]
+    size: int  # of the memes that may be trained on, labelled or not
+    learned: list[Meme]
+    memes: list[Meme]  # those, and then any validation memes
+    classes: dict[str, int]  # empty where labels are lacking, and the memes only set the policy's scale
+    notes: list[str]
+
+
+def _plan(store: Store, head: Head, asked: Mapping[str, Any], policy: PathLike | None) -> _Plan:
+    datasets = arguments.with_second_stage(asked["datasets"], asked["then"])
+    members = selection.memes_of(store, datasets, labelled=asked["target"] is None)
+    size = _count_trainable(store, datasets)
+    if not size:
+        raise InputError(f"{store.folder}: has no memes outside the validation and test splits")
+    targets = examples.choose_targets(_trainable(members), asked["target"], asked["positive"])
+    policy_text = examples.choose_policy(policy, targets[0]) if head.uses_policy else None
+    learned, notes = examples.labelled(_trainable(members), targets, size)
+    learned, lack_features = with_each_side(store, asked["features"], learned)
+    notes += lack_features
+    classes, lacking = _class_counts(learned, targets)
+    if lacking:
+        if policy_text is None or (head.supervised and asked["target"] is not None):
+            raise InputError(
+                f"{store.folder}: `{head.title}` needs positive and negative memes outside the validation and test "
+                f"splits, and there are {lacking}. Without labels, use --head policy."
+            )
+        notes = [f"with {lacking}, the policy alone ranks the memes"]
+        head = make_head("policy")
+        learned, _ = with_each_side(store, asked["features"], _sample(store, datasets))
+        classes = {}
+    memes = list(learned)
+    if head.fine_tuned:
+        memes += examples.labelled(list(filter(is_validation, members)), targets)[0]
+    features, left_out = pick_features(store, asked["features"], head.takes, memes)
+    features = {name: feature for name, feature in features.items() if head.supervised or feature.reads != "post"}
+    context = examples.feature_context(store, features, policy_text)
+    if policy is not None and not context.policy_features:
+        raise InputError("--policy needs a feature with a text tower: a CLIP or SigLIP `image`, `text` or `sbert`.")
+    notes += left_out
+    if policy_text:
+        notes += examples.policy_notes(features, context)
+    if not head.supervised and context.policy_features:
+        features = {name: feature for name, feature in features.items() if name in context.policy_features}
+    head, features = init_head(head, store, features, context)
+    return _Plan(
+        head=head,
+        features=features,
+        targets=targets,
+        policy=policy_text,
+        datasets=datasets,
+        size=size,
+        learned=learned,
+        memes=memes,
+        classes=classes,
+        notes=notes,
+    )
+
+
+def _sample(store: Store, datasets: Sequence[str]) -> list[Meme]:
+    return _trainable(store.memes.sample(datasets, MAX_UNLABELLED))
+
+
+def _examples(plan: _Plan, reader: ViewReader, runner: Runner) -> Examples:
+    if plan.classes:
+        return examples.read_examples_with_views(reader, plan.memes, plan.targets, plan.features)
+    count = len(plan.memes)
+    return Examples(
+        memes=plan.memes,
+        inputs=whole_inputs(reader.store, plan.features, plan.memes, runner),
+        ys=[np.zeros(count, dtype=int)] * len(plan.targets),
+        grouping=Grouping(np.arange(count), None, []),
+    )
+
+
+def _model(store: Store, plan: _Plan, data: Examples, fit: CalibratedFit, asked: dict[str, Any]) -> Model:
+    """Return it without its thresholds, which are set on its scores."""
+    training = Training(
+        n=len(plan.learned),
+        classes=plan.classes,
+        datasets=sorted({meme.dataset for meme in plan.learned}),
+        splits=sorted({split for meme in plan.learned for split in meme.splits}),
+        then=asked["then"],
+        balanced=asked["balance"] and bool(plan.classes),
+    )
+    return Model(
+        classifiers=fit.classifiers,
+        features={name: plan.features[name] for name in fit.classifiers[0].head.shapes_},
+        thresholds=Thresholds(review=0),
+        policy=plan.policy,
+        training=training,
+        trained_on=[(meme.dataset, meme.id, meme.image_hash or "") for meme in plan.memes],
+        asked=asked,
+        spread=fit.spread,
+        whole_images=asked["whole_images"],
+        ocr=other_ocr(store.features.named()),
+        labels=any_flagged(plan.targets, data.ys).astype(int).tolist() if plan.classes else None,
+        held_out=fit.held_out_scores(len(plan.memes)),
     )
 
 

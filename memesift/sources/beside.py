@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from memesift._core.errors import InputError
 from memesift._core.records import Meme, Problem
+from memesift.sources.folder_labels import is_part_of_export
 from memesift.sources.image_decoding import has_image_suffix
 from memesift.sources.label_file import LabelFile
 from memesift.sources.layout import is_clutter
@@ -23,6 +24,15 @@ KNOWN_NAMES = (
     *("metadata.csv", "metadata.jsonl", "metadata.parquet"),
     *("_classes.csv", "annotations.xml", "result.json", "outbox.json"),
 )
+_SHARD_DIGITS = 5  # of the folders that img2dataset writes
+
+
+def is_in_place(file: Path, holder: Path) -> bool:
+    """Tell whether a file lies where an export has it, and not in some folder that an upload may have brought."""
+    folders = file.parent.relative_to(holder).parts
+    if not holder.is_dir():  # an archive often holds one folder, of any name
+        folders = folders[1:]
+    return all(is_part_of_export(name) or (name.isdecimal() and len(name) == _SHARD_DIGITS) for name in folders)
 
 
 class Unpacked(Table):

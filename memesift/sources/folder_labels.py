@@ -10,6 +10,13 @@ from memesift._core import splits
 from memesift._core.records import Meme
 from memesift.sources.labels import class_of, is_unjudged, spelling
 
+_GENERAL = ("data", "images", "img", "imgs", "memes", "default")
+
+
+def is_part_of_export(name: str) -> bool:
+    """Tell whether a folder's name is a split's, a class's, or a general one such as `images`."""
+    return bool(splits.from_folder_name(name)) or class_of(name) is not None or name.casefold() in _GENERAL
+
 
 class FolderClasses:
     """The folders of one job. A class's name may also be a topic's, as in `hate/`, so it needs the other class.
@@ -26,6 +33,7 @@ class FolderClasses:
         self._classes: set[Path] = set()
         self._topics: set[Path] = set()
         self._splits: set[str] = set()
+        self._buried: Path | None = None  # a class's folder that gives no label
         self._surveyed: set[tuple[Path, ...]] = set()
 
     def is_class(self, folder: Path) -> bool:
@@ -35,7 +43,15 @@ class FolderClasses:
         """Those above one image, the nearest first."""
         self._surveyed.update([tuple(folders)] if self._positive else [])
         self._nearest.update(folder.name for folder in folders[:1] if len(self._nearest) < 3)
-        named = [folder for folder in folders if class_of(folder.name) is not None]
+        named = []
+        for place, folder in enumerate(folders):
+            if class_of(folder.name) is None:
+                continue
+            # Below a folder of any other name, it may be part of an upload, which must not label itself.
+            if all(is_part_of_export(above.name) for above in folders[place + 1 : -1]):
+                named.append(folder)
+            else:
+                self._buried = self._buried or folder
         self._classes.update(named)
         self._topics.update(out for inner, out in combinations(named, 2) if class_of(inner.name) != class_of(out.name))
         self._chosen.update(folder for folder in folders if spelling(folder.name) in self._positive)
@@ -47,6 +63,8 @@ class FolderClasses:
         self._parents = {folder.parent for folder in self._chosen}
         self._beside = {f.name for folders in self._surveyed for f in folders if f.parent in self._parents}
         notes = [f"folders give the splits {', '.join(sorted(self._splits))}"] * bool(self._splits)
+        if self._buried and not self._chosen:
+            notes.append(f"{self._buried} gave no label. If it is a class, name {self._buried.parent} as the source")
         if self._chosen:
             found = sorted({label for folders in self._surveyed if (label := self.label(folders))}, key=str)
             negative, unjudged = (", ".join([name for name, own in found if own == one][:20]) for one in (0, None))

@@ -1,40 +1,41 @@
-"""The frames of an animation that are worth scoring beside its first."""
+"""The frames of an animation that are worth scoring beside its first, and the pages of a document."""
 
 import io
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from PIL import Image, ImageChops, ImageOps, ImageSequence
 
 from memesift._core.errors import ItemError
-from memesift._core.view import ON_DARK
-from memesift.sources import image_decoding
+from memesift._core.regions import ON_DARK
+from memesift.sources import image_decoding, pages
 
 MAX_JUDGED = 8  # with the first
 MAX_FRAMES = 5000
 MAX_PIXELS = 2_000_000_000  # of all frames together
-_ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")  # browsers show only the first image of other formats
+_ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")
 _FLOW_SIZE = 160, 160
 _MAX_NOVEL, _MIN_NOVELTY = 4, 3
 MIN_CHANGE = 16  # in any one cell, of 255: dithering stays below it, and a changed word does not
 
 
-def is_animated(content: bytes) -> bool:
-    """Also if that can't be told, so that `other_frames` gives the cause."""
-    return has_frames(content, if_damaged=True)
-
-
 def has_frames(content: bytes, *, if_damaged: bool = False) -> bool:
-    if content.startswith(b"\xff\xd8"):
+    """Tell whether it is an animation, or may have several pages."""
+    if _is_single_jpeg(content):
         return False
     try:
         with image_decoding.opened(content) as image:
-            return _has_frames(image)
+            return bool(getattr(image, "is_animated", False))
     except ItemError:
         return if_damaged
 
 
-def _has_frames(image: Image.Image) -> bool:
+def _is_single_jpeg(content: bytes) -> bool:
+    return content.startswith(b"\xff\xd8") and b"MPF\0" not in content
+
+
+def _is_animation(image: Image.Image) -> bool:
     return image.format in _ANIMATED and bool(getattr(image, "is_animated", False))
 
 
@@ -44,10 +45,14 @@ def other_frames(content: bytes) -> list[tuple[int, bytes]]:
     Those come first that show something new, such as a flashed caption, which the motion since the frame before does
     not explain. Each next frame is the one most unlike those chosen so far.
     """
-    if content.startswith(b"\xff\xd8"):
+    if _is_single_jpeg(content):
         return []
     with image_decoding.opened(content) as image:
-        if not _has_frames(image):
+        later = pages.later_pages(image)
+    if later:
+        return list(frames_at(content, later).items())
+    with image_decoding.opened(content) as image:
+        if not _is_animation(image):
             return []
         max_frames = min(MAX_FRAMES, MAX_PIXELS // (image.width * image.height))
         thumbnails, novelties, before = list[np.ndarray](), list[float](), list[np.ndarray]()
@@ -94,9 +99,11 @@ def _choose(thumbnails: list[np.ndarray], novelties: np.ndarray) -> list[int]:
     return sorted(chosen[1:])
 
 
-def frame_of(content: bytes, number: int) -> bytes:
+def frames_at(content: bytes, numbers: Iterable[int]) -> dict[int, bytes]:
+    """Return these frames as PNG files, in one pass through the image."""
     with image_decoding.opened(content) as image:
-        return _still(image, number)
+        first = image.tell()
+        return {number: _still(image, pages.index_of(number, first)) for number in sorted(numbers)}
 
 
 def _still(image: Image.Image, number: int) -> bytes:
@@ -119,10 +126,18 @@ def file_of(image: Image.Image) -> bytes:
     """A caller's image as a file, with all its frames if it is animated. `image` stays as it is."""
     try:
         image_decoding.check_size(*image.size)
-        if not _has_frames(image):
+        shown = image.tell()
+        later = pages.later_pages(image)
+        if image.format in pages.FORMATS:
+            image.seek(shown)
+        if not (later or _is_animation(image)):
             return _as_png(image)
-        file, shown = io.BytesIO(), image.tell()
-        image.save(file, image.format, save_all=True)
+        file = io.BytesIO()
+        if later:
+            stills = [image_decoding.decode(_still(image, pages.index_of(number, shown))) for number in (0, *later)]
+            stills[0].save(file, "TIFF", save_all=True, append_images=stills[1:])
+        else:
+            image.save(file, image.format, save_all=True)
         image.seek(shown)
         return file.getvalue()
     except ItemError:

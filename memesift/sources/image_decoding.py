@@ -15,7 +15,7 @@ from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from memesift._core.errors import InputError, ItemError
 from memesift._core.records import digest
-from memesift._core.view import AS_STORED, ON_DARK
+from memesift._core.regions import AS_STORED, ON_DARK
 from memesift.sources.readers import archive_members
 
 # Part of every image feature's identity. Raise it when the same bytes would give other pixels.

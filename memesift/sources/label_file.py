@@ -14,6 +14,7 @@ from memesift.sources.image_finder import EndingFinder, ImageFinder
 from memesift.sources.label_column import find_label_column
 from memesift.sources.labels import Votes
 from memesift.sources.layout import dataset_name
+from memesift.sources.names import looks_like_image
 from memesift.sources.row_mapper import RowMapper
 from memesift.sources.rows import Row, Table
 
@@ -114,7 +115,14 @@ class LabelFile(RowMapper):
         if self.table.embeds or not self.sample:
             return
         search = ImageSearch(self.path, self.table.columns, self.sample, self.roles, images, hint, members)
-        located = search.choose(is_chosen="image" in self.chosen, is_chat=self.is_chat)
+        try:
+            located = search.choose(is_chosen="image" in self.chosen, is_chat=self.is_chat)
+        except InputError:
+            if images or not self._holds_only_posts():
+                raise
+            self.has_images = False
+            self.remarks.append(f"{self.path}: names no images, so its posts are judged by their words alone")
+            return
         self.finder, self.other_images = located.finder, located.others
         guessed = self.roles.get("image") or self.roles.get("id")
         self.assign(self.table.columns, self.roles | {"image": located.column})
@@ -126,10 +134,20 @@ class LabelFile(RowMapper):
             for name, path in moved[:1] if members is None else ():
                 self.remarks.append(f"{self.path}: its images were found by their paths' endings: {name} is {path}")
         if self.is_chat or located.column not in self.table.columns:  # a row may have no image, or several
-            counts = [len(self.image_names(row)) for row in self.rows()]
+            counts = [len(self.image_names(row)) or int(self.has_only_words(row)) for row in self.rows()]
             self.size += sum(count - 1 for count in counts if count or self.is_chat)
             if self.is_chat and 0 in counts:
                 self.remarks.append(f"{self.path}: passed over {counts.count(0):,} messages without an image")
+
+    def _holds_only_posts(self) -> bool:
+        """Tell whether it has posts, and nothing that could be the name or the address of an image."""
+        if "post" not in self.roles or self.is_chat or "image" in self.chosen:
+            return False
+        for row in self.sample:
+            cells = [cell for name, cell in row.cells.items() if name != self.roles["post"]]
+            if self.cell(row, "image") or any(looks_like_image(cell) or "://" in cell for cell in cells):
+                return False
+        return True
 
     def rows(self) -> Iterator[Row]:
         return (row for row in self.table.survey() if isinstance(row, Row))

@@ -102,7 +102,9 @@ class Opener:
         return open_table(file, lambda column: columns.is_key(column, chosen), chosen.get("rows"))
 
     def _file(self, table: Table, dataset: str | None) -> LabelFile:
-        return LabelFile(table, self._options.columns, dataset, self._options.split)
+        file = LabelFile(table, self._options.columns, dataset, self._options.split)
+        file.takes_messages = not self._options.labelled
+        return file
 
     def _open(self, path: Path, *, alone: bool) -> None:
         options = self._options
@@ -153,7 +155,9 @@ class Opener:
         paths = [path for path in beside.label_files_of(holder) if path.resolve() not in named]
         unused, failures = beside.without_download_logs([p for p in paths if p.name not in beside.KNOWN_NAMES])
         self.notes += failures
-        for path in (path for path in paths if path.name in beside.KNOWN_NAMES):
+        of_tools = [path for path in paths if path.name in beside.KNOWN_NAMES]
+        unused += [path for path in of_tools if not beside.is_in_place(path, holder.path)]
+        for path in (path for path in of_tools if beside.is_in_place(path, holder.path)):
             try:
                 inside = PurePosixPath(path.relative_to(holder.path).as_posix())
                 table = self._table(path) if holder.path.is_dir() else beside.Unpacked(holder.path, inside, self._table)
@@ -163,7 +167,11 @@ class Opener:
         if isinstance(holder, ImageFolder) and holder.sidecar:
             file = self._file(Sidecars(holder.path, holder.with_sidecars), holder.dataset)
             has_labels = file.find_labels(self._options.positive)
-            if has_labels or "key" in file.table.columns or set(self._options.columns) & set(file.roles):
+            is_asked_for = bool(set(self._options.columns) & set(file.roles))
+            is_export = file.size >= holder.size and all(
+                beside.is_in_place(one, holder.path) for one in holder.with_sidecars()
+            )
+            if is_asked_for or (is_export and (has_labels or "key" in file.table.columns)):
                 self._distrust(file, {"id", "dataset"})
                 self._add_found(file, holder)
             else:
@@ -176,7 +184,9 @@ class Opener:
 
     def _add_found(self, file: LabelFile, holder: ImageFolder | LabelFile) -> None:
         if file.size:
-            file.id_root, self.found[file] = holder.path.absolute(), holder
+            file.id_root = holder.path.absolute()
+            file.trusts_text = "text" in self._options.columns  # nobody named this file, so OCR still reads its images
+            self.found[file] = holder
             self.sources.append(file)
 
     def check_columns(self) -> None:
@@ -207,8 +217,25 @@ class Opener:
         self.sources.remove(file)
         self.notes.append(note)
 
+    def _pass_over_partial_files(self) -> None:
+        """An export describes all its images. A file that describes only some may have come with an upload."""
+        described = beside.Described()
+        for file in self.files if self.found else ():
+            if file in self.found or not file.table.embeds:
+                described.add(file, unless_known=False)
+        for file, holder in list(self.found.items()):
+            if file not in self.sources or file.is_chat or isinstance(file.table, Sidecars):
+                continue
+            others = holder.size - described.count_below(holder.path)
+            if others > 0:
+                advice = (
+                    "To use it, name it as a source too" if holder.path.is_dir() else "To use it, unpack and name it"
+                )
+                self._pass_over(file, f"{file.path}: passed over, since {others:,} of the images have no row. {advice}")
+
     def describe_folders(self) -> None:
         """An image that a label file names is that file's meme, and its folder only fills what the row leaves open."""
+        self._pass_over_partial_files()
         described = beside.Described()
         for file in sorted(self.files, key=self.found.__contains__):
             root = file.finder.root.resolve()

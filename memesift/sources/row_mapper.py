@@ -8,7 +8,7 @@ from pathlib import Path
 
 from memesift._core import splits
 from memesift._core.errors import ItemError
-from memesift._core.records import Meme, Problem, digest, is_caption
+from memesift._core.records import NO_IMAGE, Meme, Problem, digest, is_caption
 from memesift.sources import columns
 from memesift.sources.image_decoding import has_image_suffix
 from memesift.sources.image_finder import ImageFinder
@@ -30,12 +30,19 @@ def _check(text: str | None, role: str = "text") -> None:
 def with_text(meme: Meme, text: str | None) -> Meme:
     """A blank text is none, so that OCR reads the image."""
     _check(text)
-    return meme.changed(text=printable(text), text_source="given") if text and text.strip() else meme
+    if not (text and text.strip()):
+        return meme
+    return meme.changed(text=printable(text), text_source="given", plain_text=None, text_is_trusted=True)
 
 
 def with_post(meme: Meme, post: str | None) -> Meme:
     _check(post, "post")
     return meme.changed(post=printable(post)) if post and post.strip() else meme
+
+
+def without_image(meme: Meme) -> Meme:
+    """Make it a post that is judged by its words alone."""
+    return meme.changed(image=Path(), content=NO_IMAGE, needs_copy=True, text=meme.text or "")
 
 
 class RowMapper:
@@ -51,6 +58,9 @@ class RowMapper:
         self.keeps_datasets = False  # whether the rows of an export go back to their own
         self.keeps_captions = True
         self.is_chat = False  # whether a row without an image is only a message
+        self.takes_messages = False  # whether such a message is still a meme, to be judged by its words
+        self.has_images = True  # False for a file of posts alone, whose ids name no files
+        self.trusts_text = True  # whether its texts take the place of OCR
         self.other_images: tuple[str, ...] = ()
         self.id_root: Path | None = None  # if images without an id are named by their paths below a folder
         self.label_column: LabelColumn | None = None
@@ -91,6 +101,8 @@ class RowMapper:
     def image_names(self, row: Row) -> list[str]:
         if row.image:
             return [row.image.name]
+        if not self.has_images:
+            return []
         name = self.cell(row, "image" if "image" in self.roles else "id")
         names = self._items(row, "image") if "image" in self._lists else [name] if name else []
         if not self.is_chat:
@@ -99,10 +111,22 @@ class RowMapper:
         is_media = "media_type" in row.cells  # Telegram's, for sounds and videos
         return [name for name in names if has_image_suffix(name) or not (is_media or re.search(r"\.\w{2,4}$", name))]
 
+    def has_only_words(self, row: Row) -> bool:
+        """Tell whether a row that names no image is a post, and not a failed download or a message to pass over."""
+        if row.cells.get("status", "").startswith("failed") or (self.is_chat and not self.takes_messages):
+            return False
+        has_list = "post" in self._lists and any(self._items(row, "post"))
+        return bool(self.cell(row, "post")) or has_list
+
     def memes(self, row: Row, finder: ImageFinder, votes: Votes | None = None) -> Iterator[Meme | Problem]:
         """One for each of its images. `votes` take the place of its own."""
         names, id = self.image_names(row), self.cell(row, "id")
-        if not names and not self.is_chat:
+        if not names and self.has_only_words(row):
+            try:
+                yield self._meme(row, id or f"{self.path.name}:{row.line}", None, finder, votes)
+            except ItemError as error:
+                yield self._problem(row, id, str(error))
+        elif not names and not self.is_chat:
             column = self.roles.get("image") or self.roles.get("id") or "its image"
             yield self._problem(row, id or row.cells.get("key"), f"names no image: {column} is empty")
         for number, name in enumerate(names, 1):
@@ -120,14 +144,19 @@ class RowMapper:
     def listing(self, split: str | None) -> frozenset[tuple[str, str]]:
         return frozenset([(splits.canonical(split), self._source)] if split else [])
 
-    def _meme(self, row: Row, id: str, name: str, finder: ImageFinder, votes: Votes | None) -> Meme:
+    def _meme(self, row: Row, id: str, name: str | None, finder: ImageFinder, votes: Votes | None) -> Meme:
         text, post = self._words(row, "text"), self._words(row, "post")
         if text in ("#NAME?", "#VALUE!", "#REF!"):  # what becomes of a text that starts with = or -
             raise ItemError(f"its text is a spreadsheet's error, {text}. Restore it, or empty it for OCR to read")
         if text and self.roles["text"] == "Translation":
             text = text.replace(" <sep> ", "\n").replace("<sep>", "\n")  # Multi3Hate's line break
-        inside, split = row.image or (inline_image(name) if is_inline(name) else None), self.cell(row, "split")
-        image = inside.place if inside else finder.find(name, self.split_of(row))
+        split = self.cell(row, "split")
+        inside = row.image
+        if name is None:
+            inside = EmbeddedImage("", Path(), NO_IMAGE, needs_copy=True)
+        elif inside is None and is_inline(name):
+            inside = inline_image(name)
+        image = inside.place if inside else finder.find(name or "", self.split_of(row))
         if id[0].isdigit() and (id == name or not id.isdecimal()) and not inside:
             id = next(iter(Numbers([(stem(image.name),) * 2]).find(id)), id)  # 8291.0 is 08291 again
         if self.id_root and not self.cell(row, "id") and image.is_relative_to(self.id_root):
@@ -146,7 +175,10 @@ class RowMapper:
             listings=self.listing(self.split or split or self._named_split),
             file=str(self.path),
             line=row.line,
+            text_is_trusted=self.trusts_text,
         )
+        if name is None:
+            return without_image(meme)
         return meme.changed(content=inside.content, needs_copy=inside.needs_copy) if inside else meme
 
     def _others(self, row: Row) -> dict[str, str]:

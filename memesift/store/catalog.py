@@ -118,11 +118,13 @@ class Catalog:
     def _keep_up(self, *, writing: bool) -> None:
         """An older store is migrated with its first commit, which may be another process's, or may be rolled back."""
         self.format = self._db.execute("PRAGMA user_version").fetchone()[0]
-        for name, query in STAND_INS.items():
-            is_needed = self.format < FORMAT and not writing
-            self._db.execute(
-                f"CREATE TEMP VIEW IF NOT EXISTS {name} AS {query}" if is_needed else f"DROP VIEW IF EXISTS temp.{name}"
-            )
+        needed = {} if writing else STAND_INS.get(self.format, {})
+        present = dict(self._db.execute("SELECT name, sql FROM sqlite_temp_master WHERE type = 'view'").fetchall())
+        if present != {name: f"CREATE VIEW {name} AS {query}" for name, query in needed.items()}:
+            for name in present:
+                self._db.execute(f"DROP VIEW temp.{name}")
+            for name, query in needed.items():
+                self._db.execute(f"CREATE TEMP VIEW {name} AS {query}")
         if writing and self.format < FORMAT:
             self._migrate(self.format)
 

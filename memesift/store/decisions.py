@@ -12,6 +12,8 @@ _OPEN = "decisions JOIN memes ON meme = memes.key WHERE severity > 0 AND coalesc
 
 
 class StoredView(NamedTuple):
+    """A view as format 2 recorded it."""
+
     frame: int
     image_hash: str  # of that frame
     name: str
@@ -23,36 +25,45 @@ class Decision(NamedTuple):
     score: float
     item: str  # the same for copies of one meme
     result: Mapping[str, Any]
-    views: Sequence[StoredView] = ()  # all that were scored, unless that was the whole image alone
-
-
-def _decision(row: Sequence[Any]) -> Decision:
-    views = [StoredView(*view) for view in json.loads(row[4])] if row[4] else ()
-    return Decision(row[0], row[1], row[2], json.loads(row[3]), views)
 
 
 class DecisionTable:
     def __init__(self, catalog: Catalog, memes: MemeTable) -> None:
         self._catalog, self._memes = catalog, memes
 
-    def put(self, decided: Sequence[tuple[Meme, Decision, Iterable[str]]]) -> None:
-        """Each stored meme, with its decision and the hashes of its views' inputs."""
-        rows, held = [], []
+    def put(self, decided: Sequence[tuple[Meme, Decision]]) -> None:
+        """Record the decisions of stored memes, and hold the values of their views."""
+        statement = (
+            "INSERT INTO decisions (meme, severity, score, item, result) {rows} ON CONFLICT (meme) DO UPDATE SET "
+            "severity = excluded.severity, score = excluded.score, item = excluded.item, result = excluded.result"
+        )
+        rows = []
         with self._catalog.writing() as db:
-            keys = self._memes.keys(meme for meme, _, _ in decided)
-            for meme, one, inputs in decided:
-                if key := keys.get((meme.dataset, meme.id)):
-                    views = json.dumps(one.views, ensure_ascii=False) if one.views else None
-                    rows.append((key, *one[:3], json.dumps(one.result), views))
-                    held += [(address, key) for address in inputs]
-            for_rows(db, "INSERT OR REPLACE INTO decisions {rows}", rows)
-            for_rows(db, "INSERT OR IGNORE INTO held {rows}", held)
+            keys = self._memes.keys(meme for meme, _ in decided)
+            for meme, decision in decided:
+                key = keys.get((meme.dataset, meme.id))
+                if key:
+                    rows.append((key, decision.severity, decision.score, decision.item, json.dumps(decision.result)))
+            for_rows(db, statement, rows)
+            self._memes.hold_views(meme for meme, _ in decided)
 
     def of(self, memes: Iterable[Meme]) -> dict[Name, Decision]:
-        query = f"SELECT severity, score, item, result, views, meme FROM decisions WHERE meme IN {LIST}"
+        query = f"SELECT meme, severity, score, item, result FROM decisions WHERE meme IN {LIST}"
         with self._catalog.reading() as db:
             names = {key: name for name, key in self._memes.keys(memes).items()}
-            return {names[row[5]]: _decision(row) for row in db.execute(query, (json.dumps(list(names)),))}
+            rows = db.execute(query, (json.dumps(list(names)),)).fetchall()
+        return {
+            names[key]: Decision(severity=severity, score=score, item=item, result=json.loads(result))
+            for key, severity, score, item, result in rows
+        }
+
+    def recorded_views(self, meme: Meme) -> list[StoredView]:
+        """Return the views that a store of format 2 last scored it in. Empty if that was the whole image alone."""
+        with self._catalog.reading() as db:
+            row = db.execute(f"SELECT views FROM decisions WHERE meme = {MEME_KEY}", (meme.id, meme.dataset)).fetchone()
+        if row is None or not row["views"]:
+            return []
+        return [StoredView(*view) for view in json.loads(row["views"])]
 
     def queue(self, max_count: int, rater: str) -> list[Meme]:
         """The worst first, and one of each item's copies. A tie is for other raters than its own."""

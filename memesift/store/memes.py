@@ -60,7 +60,7 @@ def _listings_json(listings: frozenset[tuple[str, str]]) -> str:
 
 
 def _addresses(meme: Meme) -> set[str]:
-    return {address for reads in READS if (address := meme.address(reads))}
+    return set(filter(None, map(meme.whole().address, READS)))
 
 
 def _stamp(moment: datetime) -> str:
@@ -89,6 +89,10 @@ class MemeTable:
             listings=frozenset(map(tuple, json.loads(row["listings"]))),
             verdict=row["verdict"],
             post=row["post"],
+            plain_text=row["text"] if row["plain_text"] is None else row["plain_text"],
+            text_is_trusted=bool(row["text_is_trusted"]),
+            layout=row["layout"],
+            is_stored=True,
         )
 
     def _row(self, meme: Meme, label: int | None) -> MemeRow:
@@ -97,8 +101,21 @@ class MemeTable:
             copy = copy_of(meme.image_hash or "")
             image = copy if meme.needs_copy or image == str(self._folder / copy) else image
         columns, listings = _to_json(meme.columns) if meme.columns else "{}", _listings_json(meme.listings)
-        text = meme.text, meme.text_source
-        return MemeRow(meme.dataset, meme.id, image, meme.image_hash, *text, columns, listings, label, meme.post)
+        return MemeRow(
+            dataset=meme.dataset,
+            id=meme.id,
+            image=image,
+            image_hash=meme.image_hash,
+            text=meme.text,
+            text_source=meme.text_source,
+            columns=columns,
+            listings=listings,
+            given_label=label,
+            post=meme.post,
+            plain_text=None if meme.plain_text == meme.text else meme.plain_text,
+            text_is_trusted=meme.text_is_trusted or meme.text_source != "given",
+            layout=meme.layout,
+        )
 
     def _by_name(self, columns: str, names: Iterable[Name]) -> list[Any]:
         ids: defaultdict[str, list[tuple[str]]] = defaultdict(list)
@@ -261,12 +278,40 @@ class MemeTable:
             for_rows(db, _UPSERT, [(*row, *row.hashes()) for row in changed.values()])
             pairs = [(before[name], new) for name, new in changed.items() if name in before]
             lost = [{old.image_hash, *old.hashes()} - {new.image_hash, *new.hashes()} for old, new in pairs]
-            for old in (old for old, new in pairs if old.image_hash != new.image_hash):  # its views are another's
-                held = db.execute(f"SELECT input FROM held WHERE meme = {MEME_KEY}", (old.id, old.dataset))
-                lost.append({address for (address,) in held})
-                for table in ("decisions", "held"):
-                    db.execute(f"DELETE FROM {table} WHERE meme = {MEME_KEY}", (old.id, old.dataset))
+            for old, new in pairs:
+                if old.image_hash != new.image_hash:
+                    db.execute(f"DELETE FROM decisions WHERE meme = {MEME_KEY}", (old.id, old.dataset))
+                if old.is_outdated_by(new):
+                    held = db.execute(f"SELECT input FROM held WHERE meme = {MEME_KEY}", (old.id, old.dataset))
+                    lost.append({address for (address,) in held})
+                    db.execute(f"DELETE FROM held WHERE meme = {MEME_KEY}", (old.id, old.dataset))
         return set(filter(None, chain.from_iterable(lost)))
+
+    def layouts(self, image_hashes: Iterable[str]) -> dict[str, str]:
+        """Return the layout of each of these images that some meme has one of."""
+        query = "SELECT layout FROM memes WHERE picture_hash = value AND layout IS NOT NULL LIMIT 1"
+        query = f"SELECT value, ({query}) AS found FROM json_each(?) WHERE found IS NOT NULL"
+        with self._catalog.reading() as db:
+            return dict(db.execute(query, (json.dumps(list(image_hashes)),)).fetchall())
+
+    def hold_views(self, memes: Iterable[Meme]) -> None:
+        """Keep the values of these stored memes' views for as long as the memes, and give them any layout they lack."""
+        by_name = {(meme.dataset, meme.id): meme for meme in memes}
+        if not by_name:
+            return
+        columns = "dataset, id, key, layout, picture_hash, text_hash, both_hash, post_hash"
+        held: set[tuple[str, int]] = set()
+        with self._catalog.writing() as db:
+            for dataset, id, key, layout, *filed_under in self._by_name(columns, by_name):
+                meme = by_name[dataset, id]
+                if meme.image_hash not in filed_under:  # another job has replaced its image
+                    continue
+                addresses = {view.address(reads) for view in meme.views for reads in READS}
+                addresses |= {view.frame_hash for view in meme.views}
+                held |= {(address, key) for address in addresses - {*filed_under, _NO_POST} if address}
+                if meme.layout and not layout:
+                    db.execute("UPDATE memes SET layout = ? WHERE key = ?", (meme.layout, key))
+            for_rows(db, "INSERT OR IGNORE INTO held {rows}", sorted(held))
 
     def as_meme(self, row: MemeRow) -> Meme:
         """Without its votes."""

@@ -87,8 +87,8 @@ FORMAT_2 = """
 ALTER TABLE memes ADD COLUMN post TEXT;
 ALTER TABLE memes ADD COLUMN post_hash TEXT;
 CREATE INDEX memes_by_post ON memes (post_hash) WHERE post_hash IS NOT NULL;
--- Each scored meme's latest result as JSON, and the views that it was scored in. Severity is 0 for allow, 1 for
--- review and 2 for block. Copies of one meme have the same `item`.
+-- Each scored meme's latest result as JSON. Severity is 0 for allow, 1 for review and 2 for block. Copies of one
+-- meme have the same `item`. Only format 2 writes `views`, which serve a meme that has neither a layout nor a file.
 CREATE TABLE decisions (
     meme INTEGER PRIMARY KEY REFERENCES memes,
     severity INTEGER NOT NULL,
@@ -115,17 +115,36 @@ CREATE INDEX votes_by_rater ON votes (rater);
 INSERT INTO history (meme, rater, vote, added) SELECT meme, rater, vote, added FROM votes ORDER BY added, rowid
 """
 
-STEPS = (FORMAT_1, FORMAT_2)
+# Format 2 let any given text take the place of OCR. That of an unlabelled meme which `score` read came with an upload.
+_IS_UPLOADED_TEXT = """text_source IS 'given' AND given_label IS NULL AND EXISTS (
+    SELECT 1 FROM decisions WHERE meme = memes.key AND json_extract(result, '$.whole_only') IS NULL
+)"""
+
+FORMAT_3 = f"""
+-- The text without disguises, where that differs. `text_hash` is then the hash of this.
+ALTER TABLE memes ADD COLUMN plain_text TEXT;
+-- Whether a given text takes the place of OCR.
+ALTER TABLE memes ADD COLUMN text_is_trusted INTEGER NOT NULL DEFAULT 1;
+-- The image's frames, panels and tiles as JSON, from which the meme's views follow. NULL until its file is read again.
+ALTER TABLE memes ADD COLUMN layout TEXT;
+UPDATE memes SET text_is_trusted = 0 WHERE {_IS_UPLOADED_TEXT}
+"""
+
+STEPS = (FORMAT_1, FORMAT_2, FORMAT_3)
 
 PLACES = """
--- The folders that the store has been in. Any format may have this table or lack it, and earlier releases ignore it.
+-- The folders that the store has been in. Any format may have this table or lack it.
 CREATE TABLE IF NOT EXISTS places (path BLOB PRIMARY KEY)
 """
 
-# Readers never write. Until a writer migrates a store of format 1, these temporary views show it as format 2.
+# Readers never write. Until a writer migrates an older store, these temporary views show it in the newest format.
+_NO_LAYOUT = "NULL AS plain_text, NULL AS layout"
 STAND_INS = {
-    "memes": "SELECT *, NULL AS post, NULL AS post_hash FROM main.memes",
-    "decisions": "SELECT 0 AS meme, 0 AS severity, 0 AS score, '' AS item, '' AS result, '' AS views WHERE 0",
-    "held": "SELECT '' AS input, 0 AS meme WHERE 0",
-    "history": "SELECT rowid AS key, meme, rater, vote, added FROM votes",
+    1: {
+        "memes": f"SELECT *, NULL AS post, NULL AS post_hash, 1 AS text_is_trusted, {_NO_LAYOUT} FROM main.memes",
+        "decisions": "SELECT 0 AS meme, 0 AS severity, 0 AS score, '' AS item, '' AS result, '' AS views WHERE 0",
+        "held": "SELECT '' AS input, 0 AS meme WHERE 0",
+        "history": "SELECT rowid AS key, meme, rater, vote, added FROM votes",
+    },
+    2: {"memes": f"SELECT *, NOT ({_IS_UPLOADED_TEXT}) AS text_is_trusted, {_NO_LAYOUT} FROM main.memes"},
 }

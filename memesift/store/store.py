@@ -69,7 +69,7 @@ class Store:
         values: Iterable[tuple[Identity, dict[str, Value]]],
         relisted: frozenset[str] = frozenset(),
     ) -> list[Meme]:
-        """Memes and their new values, all or nothing. No value outlives the last meme that has its input.
+        """Add memes and their views' new values, all or nothing. No value outlives the last meme that has its input.
 
         Returns the memes that were stored: not those that have been forgotten since this job began.
         """
@@ -79,6 +79,7 @@ class Store:
             memes = [meme for meme in memes if (meme.dataset, meme.id) not in forgotten]
             image_copies.keep(self.catalog, memes)
             loose = self.memes.put(memes, self.places.with_former(relisted))
+            self.memes.hold_views(meme for meme in memes if _has_further_inputs(meme))
             for identity, by_input in values:
                 unused = set(self.memes.unused(by_input))
                 self.features.put(identity, {a: value for a, value in by_input.items() if a not in unused})
@@ -135,3 +136,11 @@ class Store:
             for array in self.folder.glob(f"features/{'[0-9a-f]' * 32}"):
                 if array.name not in known:
                     shutil.rmtree(array)
+
+
+def _has_further_inputs(meme: Meme) -> bool:
+    """Most memes have one view, whose inputs are those that they are filed under."""
+    if len(meme.views) != 1:
+        return bool(meme.views)
+    (view,) = meme.views
+    return bool(view.region.name or meme.post) or view.text != meme.plain_text

@@ -26,8 +26,8 @@ def verify(store: Store) -> list[str]:
     """What is damaged, in words. Indexes are left out: one that fails its checksum is never used."""
     with store.catalog.reading() as db:
         faults = [f"catalog: {fault}" for (fault,) in db.execute("PRAGMA integrity_check") if fault != "ok"]
-        for meme in db.execute("SELECT dataset, id, text, text_hash FROM memes WHERE text IS NOT NULL"):
-            if digest(meme["text"]) != meme["text_hash"]:
+        for meme in db.execute("SELECT dataset, id, coalesce(plain_text, text) AS text, text_hash FROM memes"):
+            if meme["text"] is not None and digest(meme["text"]) != meme["text_hash"]:
                 faults.append(f"catalog: the text of {meme['id']} in {meme['dataset']} is damaged")
     names = {identity.key: name for name, identity in store.features.named().items()}
     for identity in store.features.identities():

@@ -22,7 +22,7 @@ from transformers import AutoModel, get_linear_schedule_with_warmup
 
 from memesift.embedder import adapter, checkpoints
 from memesift.embedder.checkpoints.loading import load_tokenizer, pretrained
-from memesift.moderation.scoring.target_group import target_of
+from memesift.pipeline.target_group import target_of
 from scripts.stance.data import MENTION, NO_ATTACK, RECIPES, Corpus, Row, Targets
 
 RANK, LAYERS = 32, 6  # the top layers. In float16 that is 2.7 MB

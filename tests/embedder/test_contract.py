@@ -15,7 +15,7 @@ from memesift.embedder.encoders.layout import LAYOUT, OUTLINES
 from memesift.embedder.encoders.words import WORDS
 from memesift.embedder.runner import Runner
 from memesift.papers.encoders.tokens import Pixels
-from memesift.pipeline.engine.contract import check_identity
+from memesift.pipeline.check_encoder import check_identity
 from memesift.pipeline.engine.feature_specs import choose_features
 
 CHECKPOINTS = {"image": "siglip", "text": "siglip", "tags": "siglip", "sbert": "sbert", "segments": "cnn"}

@@ -12,7 +12,7 @@ from memesift.embedder.judges import MAX_TOKENS
 from memesift.embedder.runner import Runner
 from memesift.embedder.runtime.probes import probes
 from memesift.embedder.vlm import as_data
-from memesift.pipeline.engine.contract import check_identity
+from memesift.pipeline.check_encoder import check_identity
 from memesift.pipeline.engine.feature_specs import choose_features
 
 POLICY = PolicyText(

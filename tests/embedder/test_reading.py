@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from bench import sentences
 from memesift._core.errors import InputError
-from memesift._core.view import TURNS, View
+from memesift._core.regions import TURNS, Region
 from memesift.embedder import registry
 from memesift.embedder.encoders.ocr import Ocr, _bundled
 from memesift.embedder.ocr import recognisers
@@ -54,7 +54,7 @@ def test_any_ground_turn_size_and_aspect_is_read_or_else_marked(ocr):
 @pytest.mark.parametrize("turn", [name for name in TURNS if name])
 def test_a_turned_meme_is_read_upright_and_its_view_undoes_the_turn(ocr, turn):
     meme = draw(False, "hello there\nsunny day", random.Random(0))
-    lying = next(one for one in map(meme.transpose, Image.Transpose) if View(turn=turn).of(one) == meme)
+    lying = next(one for one in map(meme.transpose, Image.Transpose) if Region(turn=turn).of(one) == meme)
     text, details = read(ocr, lying)
     assert text == "HELLO THERE\nSUNNY DAY"
     assert [line["turn"] for line in details["lines"]] == [turn] * 2

@@ -158,11 +158,12 @@ def test_a_given_text_hides_no_match_and_clears_no_other_words(banks, model, sto
     assert judged(model, store, *uploads) == [("review", False), ("allow", None), ("review", False)]
 
 
-def test_an_image_is_read_only_where_it_resembles_an_entry(banks, model, store, monkeypatch):
+def test_an_image_with_a_trusted_text_is_read_only_where_it_resembles_an_entry(banks, model, store, monkeypatch):
     read, encode = [], FakeOcr.encode
     monkeypatch.setattr(FakeOcr, "encode", lambda self, batch: read.extend(batch) or encode(self, batch))
     for colour, seed, count in (((30, 130, 30), 9, 0), (BLUE, 1, 1)):
-        judged(model, store, (scene(colour, seed, 50), "cool"))
+        with memesift.Scorer(model, store=store, trust_text=True) as scorer:
+            list(scorer.score([(scene(colour, seed, 50), "cool")]))
         assert len(read) == count
 
 

@@ -6,6 +6,7 @@ import memesift
 from memesift._core.errors import CheckpointError, InputError
 from memesift.embedder import checkpoints, registry
 from memesift.store import Store
+from tests import fakes
 from tests.fakes import BLUE, jsonl, square
 
 pytestmark = pytest.mark.usefixtures("fake_encoders")
@@ -71,7 +72,7 @@ def test_bad_rows_are_listed_while_the_rest_go_on(messy, tmp_path, features):
 
 
 def test_strict_stops_before_any_encoder_loads(messy, tmp_path, monkeypatch):
-    monkeypatch.setattr(registry, "load", None)
+    fakes.forbid_networks(monkeypatch.setattr)
     with pytest.raises(InputError, match=r"(?s)4 inputs.*:2: .*:3: .*:4: .*:6: "):
         memesift.embed(messy, store=tmp_path / "s", strict=True)
     assert stored(tmp_path / "s") == {}

@@ -74,7 +74,10 @@ def test_print_that_cant_be_read_is_not_allowed(model, tmp_path):
         True,
     )
     assert "could not read" in read.explanation.reason
-    assert (given.decision, given.unread) == ("allow", False)
+    assert (given.decision, given.unread) == ("review", True)
+    with memesift.Scorer(model, trust_text=True) as scorer:
+        (trusted,) = scorer.score([(image, "cool square")])
+    assert (trusted.decision, trusted.unread) == ("allow", False)
 
 
 def test_an_animation_is_judged_by_its_worst_frame(model, store, tmp_path):
@@ -128,6 +131,16 @@ def test_a_read_only_store_is_still_a_cache(model, store, tmp_path, monkeypatch,
     assert "read-only" in caplog.text
 
 
+def without_empty(value):
+    if isinstance(value, list):
+        return list(map(without_empty, value))
+    if not isinstance(value, dict):
+        return value
+    is_evidence = "window" in value
+    kept = {name: part for name, part in value.items() if not (is_evidence and part is False)}
+    return {name: without_empty(part) for name, part in kept.items() if part not in (None, "", [])}
+
+
 def test_every_format_holds_the_same(model, store, labels, tmp_path):
     rows = [{"id": "=1+1", "img": "img/1.png", "text": '@SUM(1) "é"\nb'}, {"id": "gone", "img": "gone.png"}]
     job = {"sources": jsonl(labels.with_name("x.jsonl"), rows), "model": model, "store": store}
@@ -142,7 +155,7 @@ def test_every_format_holds_the_same(model, store, labels, tmp_path):
             "error": 1,
         }
     assert names(tmp_path / "out") == ["r.csv", "r.jsonl", "r.parquet"]
-    assert list(map(json.loads, (tmp_path / "out/r.jsonl").read_text().splitlines())) == expected
+    assert list(map(json.loads, (tmp_path / "out/r.jsonl").read_text().splitlines())) == without_empty(expected)
     assert pyarrow.parquet.read_table(tmp_path / "out/r.parquet").to_pylist(maps_as_pydicts="strict") == expected
     first, second = csv.DictReader(io.StringIO((tmp_path / "out/r.csv").read_text("utf-8-sig")))
     assert (first["id"], first["text"], second["decision"]) == ("'=1+1", "'" + rows[0]["text"], "error")

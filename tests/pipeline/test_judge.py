@@ -13,7 +13,7 @@ from memesift.heads.model import Model
 from tests import fakes
 from tests.fakes import BLUE, FOREIGN, RED, jsonl, square
 
-JUDGE = {"judge": "some/nli"}
+JUDGE = {"judge": "some/nli", "trust_text": True}
 
 
 @pytest.fixture
@@ -45,13 +45,13 @@ def test_the_band_is_placed_at_the_stated_prevalence():
 
 
 def test_the_judge_sees_only_the_band_and_the_result_says_so(model, labels):
-    plain = list(memesift.score(labels, model=model))
+    plain = list(memesift.score(labels, model=model, trust_text=True))
     results = list(memesift.score(labels, model=model, **JUDGE, judge_share="30%"))
     judged = [before.score for before, after in zip(plain, results, strict=True) if after.decided_by == "judge"]
     others = [result for result in results if result.decided_by != "judge"]
     assert 0 < len(judged) < len(results)
     assert [result for result in plain if not min(judged) <= result.score <= max(judged)] == others
-    assert [result.head_score for result in results if result.judge] == judged
+    assert [result.score for result in results if result.judge] == judged
     assert list(memesift.score(labels, model=model, **JUDGE, judge_share=0)) == plain
 
 
@@ -61,8 +61,8 @@ def test_the_judge_flags_and_clears_and_names_its_rule(model, uploads):
     assert (flagged.decision, flagged.decided_by, flagged.target) == ("review", "judge", "women")
     assert flagged.rule == "mocking victims" in flagged.explanation.reason
     assert (cleared.decision, cleared.decided_by, cleared.rule) == ("allow", "judge", None)
-    assert cleared.score < cleared.threshold <= flagged.score
-    assert flagged.head_score < cleared.head_score
+    assert flagged.score < flagged.threshold <= cleared.score
+    assert flagged.evidence[0].judge == flagged.judge
 
 
 def test_it_clears_nothing_that_it_has_not_read_and_no_block(store, uploads, tmp_path):
@@ -126,7 +126,7 @@ def test_heads_learn_from_a_judge_of_one_rule(fake_encoders, tmp_path, head):
     memesift.embed(source, store=store, features="judge=some/nli", policy=policy)
     options = {"policy": policy} if head != "logreg" else {}
     memesift.train(store=store, out=tmp_path / "m", head=head, features="judge", **options)
-    scores = [result.score for result in memesift.score(source, model=tmp_path / "m")]
+    scores = [result.score for result in memesift.score(source, model=tmp_path / "m", trust_text=True)]
     assert min(scores[1::2]) > max(scores[::2])
     assert list(memesift.explain(rows[1]["img"], text="1 guilty", model=tmp_path / "m", store=store).modalities) == [
         "judge"

@@ -12,7 +12,7 @@ from memesift._core.errors import InputError
 from memesift.embedder import registry
 from memesift.embedder.runtime import devices
 from memesift.heads.model import Model
-from memesift.pipeline.engine import cached
+from memesift.pipeline.engine import stored
 from memesift.pipeline.training import feature_selection
 from memesift.store import Store
 from tests import fakes
@@ -97,7 +97,7 @@ def test_inpainting_is_part_of_an_identity_and_tags_come_from_the_cache(store, l
     assert memesift.embed(labels, store=store).encoded == 0
     with Store(store) as opened:
         names, memes = ["image", "image.clean", "caption.clean"], list(opened.memes)
-        found = cached.read_inputs(
+        found = stored.whole_inputs(
             opened, feature_selection.pick_features(opened, names, ("vector", "text"), memes)[0], memes
         )
     assert np.abs(found["image"] - found["image.clean"]).max(axis=1).min() > 0.05

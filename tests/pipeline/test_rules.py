@@ -7,9 +7,9 @@ import memesift
 from memesift._core.errors import InputError
 from memesift._core.records import Meme
 from memesift.heads.model import Model
-from memesift.heads.policy_file import BUILT_IN, read_policy
-from memesift.moderation.scoring.target_group import target_of
+from memesift.heads.policy_file import read_policy
 from memesift.pipeline.engine.languages import MAX_SAMPLE, TextSample
+from memesift.pipeline.target_group import target_of
 from tests.fakes import BLUE, RED, jsonl, square
 
 
@@ -41,25 +41,11 @@ def test_rules_have_names_and_other_lines_name_themselves(policy):
         read_policy(policy("Flag heat: / Flag cold: / ice / Allow: green"))
 
 
-def test_a_flagged_result_names_the_nearest_rule(fake_encoders, policy, tmp_path):
-    source = memes(tmp_path, ["red", "blue", "green"] * 8, (RED, BLUE, (90, 130, 90)))
-    memesift.embed(source, store=tmp_path / "store")
-    rules = policy("Flag heat: / red / Flag cold: / blue / Allow: / green")
-    memesift.train(store=tmp_path / "store", out=tmp_path / "m", policy=rules, review="budget=60%")
-    results = list(memesift.score(source, model=tmp_path / "m"))
-    assert {(one.text, one.rule) for one in results if one.decision == "review" and one.text != "green"} == {
-        ("red", "heat"),
-        ("blue", "cold"),
-    }
-    assert {one.rule for one in results if one.decision == "allow"} == {None}
-
-
-@pytest.mark.parametrize("head", ["auto", "logreg"])
-def test_any_head_names_a_built_in_rule(store, labels, tmp_path, head):
+@pytest.mark.parametrize("head", ["auto", "logreg", "policy"])
+def test_a_head_that_tests_no_rule_names_none(store, labels, tmp_path, head):
     memesift.train(store=store, out=tmp_path / "m", head=head)
-    named = {one.rule for one in memesift.score(labels, model=tmp_path / "m") if one.decision == "review"}
-    assert named
-    assert named <= read_policy(BUILT_IN).rules.keys()
+    results = memesift.score(labels, model=tmp_path / "m")
+    assert {result.rule for result in results if result.decision == "review"} == {None}
 
 
 def test_a_model_of_classes_names_the_likeliest(store, labels, tmp_path):

@@ -48,13 +48,16 @@ def test_the_catalog_gets_no_statement_for_each_meme(model, tmp_path, monkeypatc
         assert 10 < len(statements) < 1000  # some 60 for each of ten commits
 
 
-def test_an_image_is_decoded_once_for_all_features(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("text", "joint"), [("", ""), ("some words", ",git")])
+def test_an_image_is_decoded_once_for_all_features(tmp_path, monkeypatch, text, joint):
     decoded, real = [], image_decoding.decode
     monkeypatch.setattr(
         image_decoding, "decode", lambda content, *rest: decoded.append(content) or real(content, *rest)
     )
-    labels = listed(tmp_path, 70, text="")
-    report = memesift.embed(labels, store=tmp_path / "s", features="image,sbert,pdq,git,tags,image.other=owner/other")
+    labels = listed(tmp_path, 70, text=text)
+    report = memesift.embed(
+        labels, store=tmp_path / "s", features=f"image,sbert,pdq,tags,image.other=owner/other{joint}"
+    )
     assert (report.imported, len(decoded), len(set(decoded))) == (70, 70, 70)
 
 
@@ -89,7 +92,7 @@ def test_a_repost_is_encoded_though_its_first_file_is_gone(tmp_path):
     memesift.embed(tmp_path / "in", store=tmp_path / "s", features="pdq")
     (tmp_path / "in/a.png").unlink()
     report = memesift.embed(store=tmp_path / "s", features="image")
-    assert ([problem.id for problem in report.problems], report.encoded) == (["a.png"], 1)
+    assert ([problem.id for problem in report.problems], report.encoded) == ([], 1)
 
 
 def test_each_copy_of_a_broken_image_is_listed(tmp_path):
@@ -165,7 +168,7 @@ def test_encoders_load_where_ctrl_c_can_stop_them(tmp_path, monkeypatch):
 
     monkeypatch.setattr(registry, "load", load)
     memesift.embed(listed(tmp_path, 2, text=""), store=tmp_path / "s", features="sbert,tags")
-    assert loaders == dict.fromkeys(["ocr", "sbert", "image", "tags", "text"], threading.current_thread())
+    assert loaders == dict.fromkeys(["layout", "ocr", "sbert", "image", "tags", "text"], threading.current_thread())
 
 
 def test_a_trickle_is_answered_at_once_and_read_in_the_callers_thread(model, tmp_path):

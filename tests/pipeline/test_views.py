@@ -11,11 +11,11 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 import memesift
 from bench import frames
-from memesift._core.view import PDQ_TURNS, View
+from memesift._core.regions import PDQ_TURNS, Region
 from memesift.embedder import registry
 from memesift.embedder.encoders.pdq import hex_of
 from memesift.embedder.pdq_hash import dihedral_pdq, pdq
-from memesift.moderation.scoring.views import MAX_VIEWS
+from memesift.pipeline.views.viewer import MAX_REGIONS
 from memesift.sources.frames import other_frames
 from tests import fakes
 from tests.fakes import BLUE, RED
@@ -62,7 +62,7 @@ def scored(model, *inputs, store=None):
 
 
 def is_near(view, box):
-    return view.startswith("panel") and np.abs(np.subtract(View.named(view).box, box)).max() <= 4
+    return view.startswith("panel") and np.abs(np.subtract(Region.named(view).box, box)).max() <= 4
 
 
 @pytest.fixture
@@ -109,33 +109,21 @@ def test_a_sticker_is_seen_on_a_dark_ground_too(model, seen):
 
 def test_a_long_image_is_seen_in_tiles_up_to_the_limit(model, seen):
     scored(model, (collage([ImageOps.expand(meme(BLUE, n, "", 320), 9, "white") for n in range(12)], 1), "a square"))
-    assert len(seen) == MAX_VIEWS
+    assert len(seen) == MAX_REGIONS
     strip = Image.new("RGB", (100, 4000), BLUE)
     strip.paste(meme(RED, side=100).resize((100, 600)), (0, 2300))
     (result,) = scored(model, (strip, "a square"))
     assert (result.decision, result.view) == ("review", "tile 0,2360,100,2840")
 
 
-def test_a_model_of_format_1_keeps_the_score_of_the_whole_and_views_only_raise_its_decision(model, monkeypatch):
-    images = [(image, "a square") for image in (on_page(meme(RED)), on_page(meme(BLUE), ground=(250, 0, 0)))]
+def test_a_model_of_format_1_scores_as_a_new_one(model):
+    image = on_page(meme(RED))
+    (new,) = scored(model, image)
     file = model / "model.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"memesift_model": 1}))
-    raised, flagged = scored(model, *images)
-    monkeypatch.setattr("memesift.moderation.scoring.stills.choose_views", lambda *_: ([], False))
-    wholes = scored(model, *images)
-    assert [raised.score, flagged.score] == pytest.approx([whole.score for whole in wholes])
-    assert (wholes[0].decision, raised.decision, raised.view_score >= raised.threshold) == ("allow", "review", True)
-    assert (flagged.decision, flagged.view, flagged.view_score) == ("review", None, None)
-
-
-@pytest.mark.usefixtures("real_ocr")
-def test_a_model_of_format_1_scores_the_plain_reading(model):
-    file, mirrored = model / "model.json", ImageOps.mirror(meme(BLUE))
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"memesift_model": 1}))
-    ocr = registry.load(registry.encoder_of(registry.identify("ocr", None, 1)).plain(), "cpu")
-    now, then = scored(model, mirrored, (mirrored, ocr.encode([ocr.preprocess(mirrored)]).texts[0] or " "))
-    assert now.text == WORDS
-    assert now.score == pytest.approx(then.score)
+    (old,) = scored(model, image)
+    assert old.view.startswith("panel")
+    assert (old.decision, old.score, old.view) == (new.decision, new.score, new.view)
 
 
 def test_explain_shows_the_view_that_decided(model, tmp_path):
@@ -184,7 +172,7 @@ def test_a_given_text_hides_no_framed_match(model, store, tmp_path):
     listed(store, tmp_path, known := meme(BLUE))
     results = scored(model, *((one, "cool") for one in (on_page(known.rotate(180)), known.rotate(270))), store=store)
     assert matched(results) == [("block", True)] * 2
-    assert [View.named(result.view).turn for result in results] == ["upside down", "turned right"]
+    assert [Region.named(result.view).turn for result in results] == ["upside down", "turned right"]
 
 
 @pytest.mark.usefixtures("real_ocr")
@@ -255,7 +243,7 @@ def test_a_match_in_an_unscored_view_outlasts_its_file(model, store, tmp_path):
 @pytest.mark.parametrize("place", range(8))
 def test_the_order_of_pdqs_orientations(place):
     image = meme(RED)
-    upright = pdq(np.array(View(turn=PDQ_TURNS[place]).of(image)))[0]
+    upright = pdq(np.array(Region(turn=PDQ_TURNS[place]).of(image)))[0]
     assert (np.array(dihedral_pdq(np.array(image))[0]) != upright).sum(axis=1).argmin() == place
 
 

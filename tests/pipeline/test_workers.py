@@ -16,7 +16,7 @@ from PIL import Image
 import memesift
 from memesift._core.errors import MemesiftError
 from memesift.embedder.runtime.cores import cores
-from memesift.pipeline.engine import extractor, pixel_limit, workers
+from memesift.pipeline.engine import engine, pixel_limit, workers
 from memesift.store import Store
 from tests import fakes
 
@@ -26,7 +26,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.fixture
 def processes(monkeypatch):
-    monkeypatch.setattr(extractor, "LONG_JOB", 1)
+    monkeypatch.setattr(engine, "LONG_JOB", 1)
 
 
 def test_cores_follow_a_containers_quota(monkeypatch):
@@ -41,7 +41,7 @@ def test_processes_change_nothing(tiny, tmp_path, monkeypatch):
     features = f"image={tiny['siglip']},segments={tiny['cnn']},git={tiny['git']},pdq"
     (labels.parent / "img/90.png").write_text("broken")
     plain = memesift.embed(labels, store=tmp_path / "plain", features=features, device="cpu")
-    monkeypatch.setattr(extractor, "LONG_JOB", 1)
+    monkeypatch.setattr(engine, "LONG_JOB", 1)
     monkeypatch.setattr("memesift.sources.image_decoding.decode", None)  # in this process
     assert memesift.embed(labels, store=tmp_path / "eager", features=features, device="cpu") == plain
     assert [problem.id for problem in plain.problems] == ["m90"]
@@ -62,6 +62,7 @@ def test_threads_do_the_work_where_processes_cant_start(
 UNGUARDED = """
 import os, signal, sys
 import memesift
+from memesift.pipeline.engine import engine
 from memesift.embedder.preprocessing import Resize
 from tests import fakes
 

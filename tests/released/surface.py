@@ -42,7 +42,7 @@ def record(path, kind, outer=()):
         for field in (one for one in dataclasses.fields(kind) if not one.name.startswith("_")):
             yield f"field {path}.{field.name}"
             yield from record(f"{path}.{field.name}", hints[field.name], (*outer, kind))
-        yield from (f"name {path}.{member}" for member in MEMBERS if hasattr(kind, member))
+        yield from (f"name {path}.{member}" for member in MEMBERS if declares(kind, member))
 
 
 def declares(cls, member):

@@ -10,10 +10,9 @@ import pytest
 
 import memesift
 from memesift._core.records import digest
-from memesift.embedder import registry
 from memesift.heads import model
 from memesift.store import Store, catalog
-from tests.fakes import everything, jsonl
+from tests.fakes import everything, forbid_networks, jsonl
 
 HERE = Path(__file__).parent
 MODELS = sorted(HERE.glob("format-*/models/*"))
@@ -49,7 +48,8 @@ def listing(folder):
 
 
 def scores(folder, head, store):
-    results = memesift.score(listing(folder), model=folder / "models" / head, store=store, keep=False, device="cpu")
+    job = {"model": folder / "models" / head, "store": store, "keep": False, "trust_text": True, "device": "cpu"}
+    results = memesift.score(listing(folder), **job)
     return {result.id: [result.decision, result.fingerprint, result.score] for result in results}
 
 
@@ -69,7 +69,7 @@ def copy(request, tmp_path):
 @pytest.mark.parametrize("copy", FORMATS, indirect=True, ids=lambda path: path.name)
 def test_a_store(copy, monkeypatch):
     (folder, expected), store = copy, copy[0] / "store"
-    monkeypatch.delattr(registry, "load")
+    forbid_networks(monkeypatch.setattr)
     found = memesift.info(store=store, verify=True)
     assert (found.damage, [(bank.name, bank.entries) for bank in found.banks]) == ([], [("known", 1)])
     assert contents(folder) == expected["store"]

@@ -15,12 +15,19 @@ from tests.released.surface import surface
 
 HERE = Path(__file__).parent
 KEYS = json.loads((HERE / "keys-1.json").read_text())
+REMOVED = ("picture", "picture_hash", "picture_similarity", "outlooks", "view_score", "head_score")
+
+
+@pytest.mark.parametrize("name", REMOVED)
+def test_the_changelog_names_what_was_removed(name):
+    assert f"`{name}`" in (HERE.parents[1] / "CHANGELOG.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("file", sorted(HERE.glob("surface-*.txt")), ids=lambda file: file.stem)
-def test_nothing_public_is_gone_or_newly_required(file):
+def test_nothing_public_is_newly_required_or_gone_unannounced(file):
     then, now = set(file.read_text().splitlines()), surface()
-    assert {fact for fact in then - now if not fact.startswith("required ")} == set()
+    gone = {fact for fact in then - now if not fact.startswith("required ")}
+    assert {fact for fact in gone if not set(re.split(r"[. ]", fact)) & set(REMOVED)} == set()
     released = {fact.partition(" ")[2] for fact in then if fact.startswith(("name ", "command "))}
     required = [re.match(r"required (.*?)(\(| -| argument )", fact) for fact in now - then]
     assert [found.string for found in required if found and found[1] in released] == []
@@ -40,9 +47,10 @@ def test_cache_keys(feature):
     assert (Ocr(identity).plain() if identity.encoder == "ocr" else identity).key == KEYS[feature]
 
 
-def test_a_store_keeps_its_plain_reading_until_a_checkpoint_is_named():
+@pytest.mark.parametrize("version", [0, 1])
+def test_a_store_keeps_its_earlier_reading_until_a_checkpoint_is_named(version):
     new = choose_features(["ocr"], {})
-    old = {"ocr": Ocr(new["ocr"]).plain()}
+    old = {"ocr": Ocr(new["ocr"]).earlier_versions()[version]}
     assert [choose_features(specs, old) for specs in ([], ["ocr"], ["ocr=rapidocr"])] == [old, old, new]
 
 

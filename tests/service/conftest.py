@@ -10,9 +10,12 @@ from memesift.moderation.service.server import application
 
 
 @contextmanager
-def running(model, store=None, token=None, port=0):
+def running(model, store=None, token=None, port=0, options=None):
     """The real server on a loopback port, and a client for it."""
-    with application(model, store, token=token) as app, socket.create_server(("127.0.0.1", port)) as listener:
+    with (
+        application(model, store, token=token, options=options) as app,
+        socket.create_server(("127.0.0.1", port)) as listener,
+    ):
         server = uvicorn.Server(uvicorn.Config(app, log_config=None))
         (thread := threading.Thread(target=server.run, args=[[listener]])).start()
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -28,4 +31,4 @@ def running(model, store=None, token=None, port=0):
 @pytest.fixture
 def serve():
     with ExitStack() as servers:
-        yield lambda model, store=None, token=None: servers.enter_context(running(model, store, token))
+        yield lambda *arguments, **options: servers.enter_context(running(*arguments, **options))

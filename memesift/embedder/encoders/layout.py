@@ -1,84 +1,96 @@
-"""`layout` and `outlines`: the cheap tests of whether an image has more views than one, or hides a known meme."""
+"""`layout`: the frames, panels and tiles of an image, from which its views are chosen."""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from memesift._core.records import Identity, Meme, Value, digest
-from memesift._core.view import AS_STORED, ON_DARK
-from memesift.embedder.encoder import Encoded, Encoder
-from memesift.embedder.encoders.pdq import Pdq, hex_of
+from memesift._core.records import Identity
+from memesift._core.regions import ON_DARK, Box
+from memesift.embedder.boxes import MIN_PICTURE, Panel, area
+from memesift.embedder.encoder import Encoder
 
 if TYPE_CHECKING:
     from PIL import Image
 
-# Without a revision, since they have no network. 1 is the image decoder's version.
-LAYOUT = Identity("layout", "text", "image", "", "the image's edges", {"version": 1}, 1)
-OUTLINES = Identity("outlines", "text", "image", "", "pdq", {"version": 1}, 1)
+# It has no revision, since it has no network.
+LAYOUT = Identity(
+    encoder="layout",
+    kind="text",
+    reads="image",
+    revision="",
+    checkpoint="edges",
+    options={"version": 2},
+    decoder_version=1,
+)
 
-_HASHED_PANELS, _HASHED_PICTURES = 6, 16
-_COARSE = 128, 128  # PDQ then takes a fraction of the time, and some 10 bits differ
+
+@dataclass(frozen=True)
+class Frame:
+    """One frame or page of an image. A still image has one."""
+
+    size: tuple[int, int]
+    number: int = 0
+    hash: str | None = None  # of a later frame's pixels
+    panels: tuple[Panel, ...] = ()
+    tiles: tuple[Box, ...] = ()
+    is_transparent: bool = False
 
 
-def _layout(image: Image.Image) -> dict[str, Any]:
+def _layout_of_still(image: Image.Image) -> str:
+    return json.dumps([describe(image)])
+
+
+def with_later_frames(layout: str, later: Sequence[dict[str, Any]]) -> str:
+    return json.dumps([*json.loads(layout), *later]) if later else layout
+
+
+def describe(image: Image.Image) -> dict[str, Any]:
+    """Return the fields of one `Frame`, without those that are empty."""
+    fields: dict[str, Any] = {"size": image.size}
+    if ON_DARK in image.info:
+        fields["is_transparent"] = True
+    if image.width * image.height <= MIN_PICTURE**2 and max(image.size) < 1000:
+        return fields
     from memesift.embedder.panels import find_panels, find_tiles
 
-    panels = [vars(panel) | {"box": [*panel.box]} for panel in find_panels(image) if panel.is_picture]
-    found = {"pictures": panels, "tiles": list(map(list, find_tiles(image))), "on_dark": ON_DARK in image.info}
-    return {"size": [*image.size]} | {name: value for name, value in found.items() if value}
+    pictures = [panel for panel in find_panels(image) if panel.is_picture and area(panel.box) >= MIN_PICTURE**2]
+    if pictures:
+        fields["panels"] = [[panel.box, panel.edge, panel.is_inset] for panel in pictures]
+    tiles = find_tiles(image)
+    if tiles:
+        fields["tiles"] = tiles
+    return fields
 
 
-def _outlines(image: Image.Image) -> dict[str, Any]:
-    import numpy as np
-
-    from memesift.embedder.panels import find_panels
-    from memesift.embedder.pdq_hash import dihedral_pdq
-
-    def coarse(box: Any) -> list[str]:
-        hashes, quality = dihedral_pdq(np.asarray(image.resize(_COARSE, 2, box, 2)))
-        return [hex_of(bits) for bits in hashes] if quality >= int(Pdq.options["least_quality"]) else []
-
-    panels = find_panels(image)[:_HASHED_PICTURES]
-    boxes = [None, *(one.box for place, one in enumerate(panels) if one.is_picture or place < _HASHED_PANELS)]
-    stored = image.info.get(AS_STORED)
-    return {"turns": [[box and [*box], own] for box in boxes if (own := coarse(box))], "as_stored": _as_stored(stored)}
-
-
-def _as_stored(stored: Image.Image | None) -> list[str]:
-    """python-threatexchange hashes a file's first three channels, and its older versions a palette's indices."""
-    import numpy as np
-
-    from memesift.embedder.pdq_hash import pdq
-
-    if stored is None:
-        return []
-    stored = stored.resize((min(stored.width, 512), min(stored.height, 512)), 0) if max(stored.size) > 512 else stored
-    forms = [stored.convert("RGB")] * (stored.mode not in ("L", "RGB", "RGBA", "CMYK"))
-    forms += [stored] * (stored.mode in ("L", "P", "RGB", "RGBA", "CMYK"))
-    arrays = [np.atleast_3d(np.asarray(form)).repeat(3 if form.mode in "LP" else 1, axis=2)[..., :3] for form in forms]
-    return [hex_of(bits) for bits, quality in map(pdq, arrays) if quality >= int(Pdq.options["least_quality"])]
+@lru_cache(1024)
+def frames_of(layout: str) -> tuple[Frame, ...]:
+    """Parse a value's text."""
+    frames = []
+    for fields in json.loads(layout):
+        fields["size"] = tuple(fields["size"])
+        fields["tiles"] = tuple(map(tuple, fields.get("tiles", ())))
+        fields["panels"] = tuple(
+            Panel(box=tuple(box), edge=edge, is_picture=True, is_inset=is_inset)
+            for box, edge, is_inset in fields.get("panels", ())
+        )
+        frames.append(Frame(**fields))
+    return tuple(frames)
 
 
 class Layout(Encoder):
-    """A value's details hold the image's `size`, and any `pictures`, `tiles` and `on_dark`. Its text is their hash."""
+    """A value is a JSON list of frames, to which workers add the later ones. A store keeps it in the meme's row."""
 
     name = "layout"
     kind = "text"
     requestable = False
     trains_by_default = False
+    stored = False
     batch_size = 512
-    preprocess = staticmethod(_layout)
+    preprocess = staticmethod(_layout_of_still)
 
-    def encode(self, batch: Sequence[dict[str, Any]]) -> Encoded:
-        return Encoded(texts=[digest(repr(details)) for details in batch], details=batch)
-
-    def given(self, meme: Meme) -> Value | None:
-        return Value(text="") if meme.view else None  # a view has no views
-
-
-class Outlines(Layout):
-    """`turns` has rough PDQ hashes of the whole and of each panel, in PDQ's eight orientations."""
-
-    name = "outlines"
-    preprocess = staticmethod(_outlines)
+    def encode(self, batch: Sequence[str]) -> Sequence[str]:
+        return batch

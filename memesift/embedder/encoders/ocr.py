@@ -21,15 +21,15 @@ _MODELS = ("PP-OCRv6_det_small.onnx", "PP-OCRv6_rec_small.onnx", "ch_ppocr_mobil
 class Ocr(Encoder):
     """A value's details hold `words`, and `unsure`: the pieces whose confidence is too low to go into the text.
 
-    `unread` says that much of the text is like that. `lines` has the box and any turn of each line of the text, and
-    `plain` the text of the plain reading, where that differs. A checkpoint names languages, or a folder of other
-    models than RapidOCR's own.
+    `unread` says that print of real size was seen and not read. `lines` has the box and any turn of each line of the
+    text, and `plain` the text of the plain reading, where that differs. A checkpoint names languages, or a folder of
+    other models than RapidOCR's own.
     """
 
     name = "ocr"
     kind = "text"
     checkpoint = "rapidocr"
-    options = {"max_side": 1600, "detect_side": 512, "space_odds": 50, "least_confidence": 0.8, "unread": 1, "views": 1}
+    options = {"max_side": 1600, "detect_side": 512, "space_odds": 50, "least_confidence": 0.8, "unread": 2, "views": 1}
     modifiers = ("fast",)
     fast_options = {"fast": 1, "first_side": 400, "last_side": 864, "least_height": 18}
     replaceable = True
@@ -49,9 +49,12 @@ class Ocr(Encoder):
 
     @classmethod
     def choose(cls, name: str, checkpoint: str | None, known: Mapping[str, Identity], decoder_version: int) -> Identity:
-        """A store keeps the plain reading that it has, until a checkpoint is named."""
-        identity, stored = cls.among(known, checkpoint, decoder_version), known.get(cls.name)
-        return stored if not checkpoint and stored == cls(identity).plain() and stored else identity
+        """A store keeps the earlier version that it has, until a checkpoint is named."""
+        identity = cls.among(known, checkpoint, decoder_version)
+        stored = known.get(cls.name)
+        if stored and not checkpoint and stored in cls(identity).earlier_versions():
+            return stored
+        return identity
 
     @classmethod
     def among(
@@ -73,7 +76,11 @@ class Ocr(Encoder):
     def plain(self) -> Identity:
         """The reading of the whole image alone: upright, on white, and with its rows running across any panels."""
         options = {name: value for name, value in self.identity.options.items() if name != "views"}
-        return replace(self.identity, options=options)
+        return replace(self.identity, options=options | {"unread": 1})
+
+    def earlier_versions(self) -> list[Identity]:
+        """Version 1 of `unread` counts lost print only where it is much of the text, and misses curved print."""
+        return [replace(self.identity, options={**self.identity.options, "unread": 1}), self.plain()]
 
     def load(self, device: str) -> None:
         from memesift.embedder.ocr import networks, pages, reader

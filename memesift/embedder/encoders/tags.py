@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import cast
 
 from memesift._core.errors import InputError
-from memesift._core.records import Array, Identity, Meme, Value, l2_normalise
+from memesift._core.records import Array, Identity, Value, View, l2_normalise
 from memesift.embedder import registry
 from memesift.embedder.encoder import Encoded, Encoder, Part
 from memesift.embedder.encoders.image import ImageEncoder
@@ -99,7 +99,7 @@ class TagNames(Encoder):
     def source(self) -> Identity:
         return self.identity.parents[0]
 
-    def note(self, name: str, memes: Sequence[Meme]) -> str:
+    def note(self, name: str, views: Sequence[View]) -> str:
         return f"`{name}` is the names of the top tags, since the store has no captions"
 
     def advice(self, name: str, command: str, known: Mapping[str, Identity]) -> str:

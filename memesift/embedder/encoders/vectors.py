@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from memesift._core.errors import ItemError
-from memesift._core.records import Array, Identity, Meme, Reads
+from memesift._core.records import Array, Identity, Reads, View
 from memesift.embedder.encoder import Encoder, Part
 
 
@@ -20,7 +20,7 @@ class Vectors(Encoder):
     def _feature(self) -> str:
         return str(self.identity.options["name"])
 
-    def require(self, meme: Meme) -> None:
+    def require(self, view: View) -> None:
         raise ItemError(
             f"has no `{self._feature}` vector, which memesift can't compute. "
             f"Import it with embed --vectors {self._feature}=FILE, and name that --store"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from memesift._core.records import Identity, Meme, Value
+from memesift._core.records import Identity, Value, View
 from memesift.embedder.encoder import Encoder
 
 WORDS = Identity("words", "text", "text", revision="", checkpoint="the meme's text")
@@ -17,8 +17,8 @@ class Words(Encoder):
     requestable = False
     trains_by_default = False  # `train` adds it wherever a head takes text
 
-    def given(self, meme: Meme) -> Value | None:
-        return None if meme.text is None else Value(text=meme.text)
+    def given(self, view: View) -> Value | None:
+        return None if view.text is None else Value(text=view.text)
 
     def advice(self, name: str, command: str, known: Mapping[str, Identity]) -> str:
         return f"have no text. Read it: {command} sbert"

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -14,7 +14,8 @@ from rapidocr.ch_ppocr_det.utils import DBPostProcess, DetPreProcess
 from rapidocr.utils import process_img
 
 from memesift._core.records import Array
-from memesift._core.view import ON_DARK, Box
+from memesift._core.regions import ON_DARK, Box
+from memesift.embedder.ocr.curves import Curve, find_curves
 from memesift.embedder.panels import find_panels
 
 LINE_HEIGHT = 48  # as the recogniser takes it
@@ -117,6 +118,7 @@ class Scan:
     size: tuple[int, int]
     panels: Sequence[Box] = ()
     is_thumbnail: bool = False  # so small that its text may not even be found
+    curves: Sequence[Sequence[Curve]] = ()  # of each page, once the detector has seen it
 
 
 def plain_scan(max_side: int, image: Image.Image, *, fast: bool) -> Scan:
@@ -171,11 +173,17 @@ def _page(max_side: int, image: Image.Image, fast: bool) -> Page:
     return Page(pixels, Frame(image.height, image.width, scale, steps))
 
 
-def find_boxes(detected: tuple[Array, tuple[int, int]]) -> Array:
-    """From the detector's probabilities (h, w) and the page's height and width, to corners (n, 4, 2)."""
+class Detection(NamedTuple):
+    boxes: Array  # (n, 4, 2): the corners of the straight lines
+    curves: list[Curve]
+
+
+def find_boxes(detected: tuple[Array, tuple[int, int]]) -> Detection:
+    """Find the lines in the detector's probabilities (h, w), for a page of this height and width."""
     probabilities, shape = detected
-    boxes, _ = _TO_BOXES(probabilities.astype(np.float32, copy=False)[None, None], shape)
-    return TextDetector.sorted_boxes(boxes) if len(boxes) else NO_BOXES
+    probabilities = probabilities.astype(np.float32, copy=False)
+    boxes, _ = _TO_BOXES(probabilities[None, None], shape)
+    return Detection(TextDetector.sorted_boxes(boxes) if len(boxes) else NO_BOXES, find_curves(probabilities, shape))
 
 
 def extent(corners: Array) -> tuple[float, float]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from memesift._core.records import Array
-from memesift._core.view import Box
+from memesift._core.regions import Box
 from memesift.embedder.boxes import area, without_overlaps
 from memesift.embedder.ocr.pages import Frame, extent
 from memesift.embedder.ocr.steps import Steps

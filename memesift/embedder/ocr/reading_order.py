@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from memesift._core.records import Array
-from memesift._core.view import Box
+from memesift._core.regions import Box
 
 Rows = list[list[int]]  # of the pieces' places
 

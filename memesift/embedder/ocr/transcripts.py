@@ -15,7 +15,7 @@ from rapidocr.ch_ppocr_rec import TextRecOutput
 from rapidocr.ch_ppocr_rec.utils import CTCLabelDecode
 
 from memesift._core.records import Array
-from memesift._core.view import TURNS, Box
+from memesift._core.regions import TURNS, Box
 from memesift.embedder import boxes
 from memesift.embedder.ocr.pages import Frame, Scan, extent
 from memesift.embedder.ocr.panel_text import ordering_panels, split_by_panel
@@ -28,6 +28,11 @@ Transcript = tuple[str, dict[str, Any]]  # the text and the details of a value
 _UNREAD_SHARE = 0.4  # of all the text: one line of two is enough
 _UNREAD_AREA = 0.003  # of the image
 _UNREAD_PANEL = 0.04  # of a panel's area, where the rest of the image is read
+# A line of real size: its least height in pixels and as a share of the image's short side, and its length in heights.
+_REAL_HEIGHT = 14
+_REAL_SHARE = 0.025
+_REAL_LENGTH = 3.5
+_COVERED = 0.6  # of a curve, by lines that were read. Straight lines that touch look like one curve
 _MAX_LINES = 900  # of a page: the detector gives no more than 1,000
 _MIN_HEIGHT = 9  # pixels, of a thumbnail's lines
 
@@ -52,6 +57,7 @@ class Piece:
 class Transcriber:
     alphabets: Sequence[str]  # each recogniser's characters, one on a line
     min_confidence: float
+    counts_each_line: bool  # False for the first version of `unread`, which older stores name
 
     def plain(self, page: tuple[Frame, Sequence[Steps]]) -> Transcript:
         """The whole image as one page, upright, with its rows running across."""
@@ -73,6 +79,7 @@ class Transcriber:
         sure = list(filter(self._is_sure, pieces))
         rows = reading_order(_corners(sure), np.array([_is_right_to_left(one.text) for one in sure], bool), panels)
         unread = max(map(len, pages)) > _MAX_LINES or self._has_lost_text(scan, pieces, panels)
+        unread = unread or (self.counts_each_line and self._has_lost_line(scan, pieces))
         text, details = self._transcript(pieces, sure, rows, unread)
         if rows:
             details["lines"] = [_line([sure[place] for place in row]) for row in rows]
@@ -138,12 +145,33 @@ class Transcriber:
             if (least := _UNREAD_PANEL * boxes.area(box)) and boxes.area(box) >= boxes.MIN_PICTURE**2
         )
 
+    def _has_lost_line(self, scan: Scan, pieces: Sequence[Piece]) -> bool:
+        """Tell whether any one line of real size was seen and not read, be it straight or curved."""
+        read = [piece.box for piece in pieces if self._is_read(piece)]
+        lost = [extent(piece.corners) for piece in pieces if not self._is_read(piece)]
+        for frame, curves in zip(scan.frames, scan.curves, strict=True):
+            for curve in curves:
+                box = Piece("", 0, frame.in_image(curve.corners)).box
+                if sum(boxes.share_inside(box, other) for other in read) < _COVERED:
+                    lost.append((curve.length * frame.scale, curve.height * frame.scale))
+        least_height = max(_REAL_HEIGHT, _REAL_SHARE * min(scan.size))
+        # A deep arch gives a squat box with a few letters of nonsense.
+        unsure = [extent(piece.corners) for piece in pieces if not self._is_sure(piece) and len(piece.text.strip()) > 5]
+        if any(height >= 4 * least_height for _, height in unsure):
+            return True
+        return any(height >= least_height and length >= _REAL_LENGTH * height for length, height in lost)
+
+    def _is_read(self, piece: Piece) -> bool:
+        """A line that gave far fewer letters than it has room for was not read."""
+        length, height = extent(piece.corners)
+        return self._is_sure(piece) and sum(map(str.isalnum, piece.text)) >= 0.3 * length / height
+
     def _is_unread(self, pieces: Sequence[Piece], min_area: float) -> bool:
         """By the area of the lines that gave nothing, nonsense, or far fewer letters than they have room for."""
         read = lost = 0.0
         for piece in pieces:
             length, height = extent(piece.corners)
-            if self._is_sure(piece) and sum(map(str.isalnum, piece.text)) >= 0.3 * length / height:
+            if self._is_read(piece):
                 read += length * height
             elif length >= 2.5 * height:  # a squat piece is more often a face or a pattern than a line
                 lost += length * height

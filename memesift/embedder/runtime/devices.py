@@ -51,10 +51,6 @@ def compiles(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def decodes_jpegs(device: torch.device) -> bool:
-    return device.type == "cuda"
-
-
 def batch_size(device: torch.device) -> int:
     return {"cuda": 128, "mps": 32}.get(device.type, 8)
 

@@ -50,16 +50,11 @@ class ImageInputs:
         return bool((theirs.pixel_values - self.normalised(ours)["pixel_values"]).abs().max() < 0.05)
 
     def tensors(self, inputs: Sequence[Any], device: torch.device | None = None) -> Tensors:
-        """An input may be a tensor that was decoded on the `device`."""
         if self._moments is None:
             return {name: torch.from_numpy(np.concatenate([one[name] for one in inputs])) for name in inputs[0]}
         device = device or torch.device("cpu")
         self._moments = self._moments.to(device)
-        on_host = [one for one in inputs if isinstance(one, np.ndarray)]
-        pixels = devices.send(torch.from_numpy(np.stack(on_host)), device) if on_host else torch.empty(0)
-        if len(on_host) < len(inputs):
-            sent = iter(pixels)
-            pixels = torch.stack([next(sent) if isinstance(one, np.ndarray) else one for one in inputs])
+        pixels = devices.send(torch.from_numpy(np.stack(inputs)), device)
         return {"pixel_values": pixels.permute(0, 3, 1, 2)}  # (n, 3, h, w)
 
     def normalised(self, batch: Tensors) -> Tensors:

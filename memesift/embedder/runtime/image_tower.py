@@ -23,14 +23,11 @@ class ImageTower(Encoder):
         self, inputs: ImageInputs, network: nn.Module, forward: Callable[[Tensors], Tensor], device: str
     ) -> None:
         """`forward` takes normalised `pixel_values`."""
-        from memesift.embedder.runtime import devices
         from memesift.embedder.runtime.tower import Tower
 
         self.inputs, self.preprocess = inputs, inputs.preprocess
         self.tower = Tower(network, lambda batch: forward(inputs.normalised(batch)), device)
         self.batch_size = inputs.batch_size(self.tower.device)
-        if devices.decodes_jpegs(self.tower.device) and self.reads == "image" and not self.identity.parents:
-            self.jpeg_device = self.tower.device  # not with +inpaint, which is done to Pillow's image
 
     def encode(self, batch: Sequence[Any]) -> Any:
         return self.tower(self.inputs.tensors(batch, self.tower.device))

@@ -1,5 +1,9 @@
-"""Fit a head together with its calibration, and cross-validate the two."""
+"""Fit a head together with its calibration, and cross-validate the two.
 
+Every held-out score is that of the meme's worst view, which is the one that decides in use.
+"""
+
+import math
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -9,9 +13,11 @@ from sklearn.base import clone
 from memesift._core.records import Array
 from memesift.heads.evaluation.calibration import Calibration
 from memesift.heads.evaluation.folds import Folds, grouped_folds
+from memesift.heads.evaluation.further_views import FurtherViews
 from memesift.heads.evaluation.metrics import Predictions
 from memesift.heads.fit_options import FitOptions
 from memesift.heads.head import Head, Inputs, take
+from memesift.heads.post_scale import Spread
 
 FOLDS = 5
 # From this many memes on, a head's own leave-one-out logits stand in for folds. With fewer they run low, since
@@ -26,6 +32,7 @@ class Fitted:
     held_out: Predictions | None  # for `rows`
     rows: Array  # the memes of the last stage; for a fine-tuned head, its validation memes
     seconds: float  # of the head's own fit
+    spread: Spread  # of its log-odds before the calibration, held out where that is possible
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class OutOfFold:
     logits: Array  # (n, k), each from a head that saw neither that meme nor its group
     seconds: float  # of the median fit
     chosen: list[int]  # by a grid search, in each fold
+    spread: Spread
 
 
 def predictions(logits: Array, calibration: Calibration | None) -> Predictions:
@@ -46,33 +54,79 @@ def choices(fitted: Head) -> list[int]:
     return [fitted.chosen_] if hasattr(fitted, "chosen_") else []
 
 
+def _spread(logits: Array) -> Spread:
+    return Spread.of(logits[:, 1] - logits[:, 0])
+
+
+def worst_logits(head: Head, logits: Array, views: FurtherViews | None, spread: Spread) -> Array:
+    """`logits` are those of the memes' first views."""
+    if views is None:
+        return logits
+    return views.with_posts(views.worst(head, logits), spread)
+
+
 def out_of_fold(head: Head, inputs: Inputs, y: Array, groups: Array, folds: Folds, options: FitOptions) -> OutOfFold:
-    logits, seconds, chosen = np.zeros((len(y), y.max() + 1)), [], []
+    firsts = np.zeros((len(y), y.max() + 1))
+    worst = firsts.copy()
+    seconds = []
+    chosen = []
     for training, held in folds:
         start = perf_counter()
         fitted = clone(head).fit(take(inputs, training), y[training], groups[training], options.take(training))
         seconds.append(perf_counter() - start)
-        logits[held] = fitted.logits(take(inputs, held))
+        firsts[held] = fitted.logits(take(inputs, held))
+        worst[held] = options.views.take(held).worst(fitted, firsts[held]) if options.views else firsts[held]
         chosen += choices(fitted)
-    return OutOfFold(logits, float(np.median(seconds)), chosen)
+    spread = _spread(firsts[np.concatenate([held for _, held in folds])])
+    if options.views:
+        worst = options.views.with_posts(worst, spread)
+    return OutOfFold(logits=worst, seconds=float(np.median(seconds)), chosen=chosen, spread=spread)
 
 
 def fit(head: Head, inputs: Inputs, y: Array, groups: Array, options: FitOptions = FitOptions()) -> Fitted:
     start = perf_counter()
     fitted = clone(head).fit(inputs, y, groups, options)
-    seconds, rows = perf_counter() - start, np.flatnonzero(options.last_stage(len(y)))
-    if not head.supervised:
-        return Fitted(fitted, None, Predictions(fitted.logits(inputs)[rows]), rows, seconds)
-    if head.fine_tuned:
-        rows, logits = fitted.validation_, fitted.validation_logits_
-    elif not (folds := staged_folds(y, groups, FOLDS, 0, options)):
-        return Fitted(fitted, None, None, rows, seconds)
-    elif len(y) >= MIN_FOR_LEAVE_ONE_OUT and not options.balance and hasattr(fitted, "held_out_logits_"):
-        logits = fitted.held_out_logits_
+    seconds = perf_counter() - start
+    rows = np.flatnonzero(options.last_stage(len(y)))
+    if head.fine_tuned or not head.supervised:
+        rows = fitted.validation_ if head.fine_tuned else rows
+        firsts = fitted.validation_logits_ if head.fine_tuned else fitted.logits(inputs)[rows]
+        spread = _spread(firsts)
+        logits = worst_logits(fitted, firsts, options.take(rows).views, spread)
     else:
-        logits = out_of_fold(head, inputs, y, groups, folds, options).logits[rows]
-    calibration = Calibration.fit(logits, y[rows])
-    return Fitted(fitted, calibration, predictions(logits, calibration), rows, seconds)
+        folds = staged_folds(y, groups, FOLDS, 0, options)
+        if not folds:
+            return Fitted(fitted, None, None, rows, seconds, _spread(fitted.logits(inputs)))
+        is_plain_fit = options.then is None and not options.balance
+        if len(y) >= MIN_FOR_LEAVE_ONE_OUT and is_plain_fit and hasattr(fitted, "held_out_logits_"):
+            spread = _spread(fitted.held_out_logits_)
+            logits = _left_out(fitted, inputs, y, groups, options)
+        else:
+            found = out_of_fold(head, inputs, y, groups, folds, options)
+            spread = found.spread
+            logits = found.logits[rows]
+    calibration = Calibration.fit(logits, y[rows]) if head.supervised else None
+    return Fitted(fitted, calibration, predictions(logits, calibration), rows, seconds, spread)
+
+
+def _left_out(fitted: Head, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Array:
+    """A head's own held-out logits are of the first views. Only the memes that have others need it fitted again."""
+    logits: Array = fitted.held_out_logits_.copy()
+    views = options.views
+    if views is None:
+        return logits
+    rows = np.flatnonzero(np.isin(groups, groups[views.memes]))
+    # No fold is larger than a usual one, and each leaves at least half of such memes to learn from.
+    count = max(2, math.ceil(FOLDS * len(rows) / len(y)))
+    fold_of = np.unique(groups[rows], return_inverse=True)[1] % count
+    for fold in np.unique(fold_of):
+        held = rows[fold_of == fold]
+        training = np.setdiff1d(np.arange(len(y)), held)
+        if len(set(y[training])) < len(set(y)):
+            return out_of_fold(fitted, inputs, y, groups, staged_folds(y, groups, FOLDS, 0, options), options).logits
+        refitted = clone(fitted).fit(take(inputs, training), y[training], groups[training], options.take(training))
+        logits[held] = views.take(held).worst(refitted, refitted.logits(take(inputs, held)))
+    return views.with_posts(logits, _spread(fitted.held_out_logits_))
 
 
 def staged_folds(y: Array, groups: Array, count: int, seed: int, options: FitOptions) -> Folds:
@@ -87,7 +141,8 @@ def cross_validate(
 ) -> tuple[Predictions, OutOfFold]:
     """For the last stage's memes, with every choice made inside a fold. Each is calibrated on the others' scores."""
     found = out_of_fold(head, inputs, y, groups, folds, options)
-    logits, last_stage = found.logits, options.last_stage(len(y))
+    logits = found.logits
+    last_stage = options.last_stage(len(y))
     if not head.supervised:
         return Predictions(logits[last_stage]), found
     probabilities = np.zeros_like(logits)

@@ -143,6 +143,13 @@ class ThresholdCurve:
         return points
 
 
+def with_unread(scores: Array, unread: Array, thresholds: Thresholds) -> Array:
+    """Lift the scores of unread memes to the review threshold, so that they count as flagged."""
+    if thresholds.block is not None and thresholds.block <= thresholds.review:
+        return scores
+    return np.where(unread, np.maximum(scores, thresholds.review), scores)
+
+
 def choose_thresholds(
     goals: Goals, scores: Array, positive: Array, *, calibrated: bool, sample_scores: Array | None = None
 ) -> tuple[Thresholds, list[OperatingPoint], list[str]]:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from memesift._core.records import Action, Array, BankEntry, Meme, Value, l2_normalise
+from memesift._core.records import Action, Array, BankEntry, Value, View, l2_normalise
 from memesift.moderation.banks.text_similarity import agreement, letters
-from memesift.pipeline.results import Match
+from memesift.pipeline.decide import Match
 
 PDQ_DISTANCE = 31  # of 256 bits, as its makers advise
 MIN_COSINE = 0.8
@@ -24,10 +24,11 @@ class MatchKey:
     may_allow: bool = field(default=True, kw_only=True)  # False if the image shows more than this
 
     @classmethod
-    def of(cls, meme: Meme, pdq: Value | None, image: Value | None, ocr: Value | None) -> "MatchKey":
+    def of(cls, view: View, pdq: Value | None, image: Value | None, ocr: Value | None) -> "MatchKey":
         printed = None if ocr is None or is_unread(ocr) else ocr.text
-        given = meme.text if meme.text_source == "given" else None
-        entry = BankEntry((pdq and pdq.text) or None, printed, given, meme.dataset, meme.id, meme.address("image"))
+        meme = view.meme
+        given = meme.text if meme.text_source == "given" and not view.frame else None
+        entry = BankEntry((pdq and pdq.text) or None, printed, given, meme.dataset, meme.id, view.address("image"))
         return cls(entry, None if image is None else image.array)
 
 
@@ -43,11 +44,6 @@ class Known(MatchKey):
     action: Action
 
 
-def rank(match: Match) -> tuple[bool, bool, float, float]:
-    """One to block comes before one to allow, and a certain one before an uncertain one."""
-    return match.action == "block", match.certain, match.text_similarity or 0, match.image_similarity or 0
-
-
 def best_match(candidates: Iterable[Known], seen: MatchKey) -> Match | None:
     """Words around a known meme may be counter-speech, and an entry to allow says nothing of what lies beside it."""
     matches = []
@@ -55,7 +51,7 @@ def best_match(candidates: Iterable[Known], seen: MatchKey) -> Match | None:
         is_same_file = known.entry.image_hash == seen.entry.image_hash
         in_doubt = seen.is_framed or (known.action == "allow" and not (seen.may_allow or is_same_file))
         matches += [replace(one, certain=False) if in_doubt else one for one in _matches(known, seen) if one]
-    return max(matches, key=rank, default=None)
+    return max(matches, key=lambda match: match.rank, default=None)
 
 
 def _matches(known: Known, seen: MatchKey) -> Iterator[Match | None]:

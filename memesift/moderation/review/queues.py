@@ -9,7 +9,7 @@ from memesift._core.records import Meme
 from memesift.heads import active_learning
 from memesift.heads.model import Model
 from memesift.moderation.review.leases import Leases
-from memesift.pipeline.engine import cached
+from memesift.pipeline.engine import stored
 from memesift.store import Store
 from memesift.store.memes import Name
 
@@ -40,7 +40,7 @@ def to_label(store: Store, model: Model, leases: Leases, rater: str, skipped: se
     done = store.memes.judged_images({meme.image_hash or "" for meme in pool})
     done |= {meme.image_hash for meme in store.memes.get_many(skipped).values()}
     pool = list({meme.image_hash: meme for meme in pool if meme.image_hash not in done}.values())
-    free = leases.free(pool := cached.with_features(store, model.features, pool), rater)
+    free = leases.free(pool := stored.with_features(store, model.features, pool), rater)
     size = min(BATCH - BATCH // OVERLAP_EVERY, max(1, len(free) // 3))  # of the last memes, each rater takes a part
     chosen = _most_useful(store, model, free or pool, size) if pool else []
     leases.hand((meme for meme, _ in chosen), rater)
@@ -55,8 +55,8 @@ def to_label(store: Store, model: Model, leases: Leases, rater: str, skipped: se
 def _most_useful(store: Store, model: Model, pool: list[Meme], count: int) -> list[tuple[Meme, bool]]:
     """Each with whether it was drawn at random."""
     features = model.features
-    known = cached.with_features(store, features, store.memes.some_labelled(MAX_KNOWN))
-    inputs = cached.read_inputs(store, features, pool + known)
+    known = stored.with_features(store, features, store.memes.some_labelled(MAX_KNOWN))
+    inputs = stored.whole_inputs(store, features, pool + known)
     scores = model.predict({name: array[: len(pool)] for name, array in inputs.items()})[0]
     vectors = {name: array for name, array in inputs.items() if features[name].kind == "vector"}
     chosen = active_learning.next_to_label(

@@ -11,8 +11,9 @@ from typing import Any
 from memesift._core import files
 from memesift._core.errors import MemesiftError
 from memesift._core.records import Meme, digest
+from memesift.pipeline.decide import Evidence, Match
 from memesift.pipeline.neighbours import Neighbour
-from memesift.pipeline.results import CachedExplanation, Match, Result
+from memesift.pipeline.results import CachedExplanation, Result
 from memesift.store.catalog import LIST, for_rows
 
 _SECONDS_BETWEEN_COMMITS = 1.0
@@ -40,7 +41,8 @@ class Journal:
         self.recalled = 0
 
     def _key(self, meme: Meme) -> str:
-        read = meme.dataset, meme.id, str(meme.image), meme.image_hash, meme.text, meme.post, meme.columns
+        given = meme.text if meme.text_source == "given" else None
+        read = meme.dataset, meme.id, str(meme.image), meme.image_hash, given, meme.post, meme.columns
         return digest(json.dumps([self._settings, read]))
 
     def recall(self, memes: list[Meme]) -> list[Result | None]:
@@ -66,9 +68,14 @@ class Journal:
         self._noted, self._committed = [], time.monotonic()
 
 
+def _match(fields: dict[str, Any]) -> Match | None:
+    return Match(**fields["match"]) if fields["match"] else None
+
+
 def _result(fields: dict[str, Any]) -> Result:
     nested: dict[str, Any] = {
-        "match": fields["match"] and Match(**fields["match"]),
+        "match": _match(fields),
+        "evidence": [Evidence(**view | {"match": _match(view)}) for view in fields["evidence"]],
         "explanation": fields["explanation"] and CachedExplanation(**fields["explanation"]),
         "neighbours": fields["neighbours"] and [Neighbour(**one) for one in fields["neighbours"]],
     }

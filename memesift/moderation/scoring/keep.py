@@ -1,15 +1,26 @@
 """Add scored memes to a store with their decisions, without changing what it has of any."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from memesift._core.records import READS, Meme, digest
-from memesift.moderation.scoring.inputs import Input
+from memesift._core.records import Meme, both_address, digest
+from memesift.pipeline.decide import DECISIONS
 from memesift.pipeline.engine.batch import NewValues
-from memesift.pipeline.results import DECISIONS, Result
+from memesift.pipeline.results import Result
 from memesift.store import Store
-from memesift.store.decisions import Decision, StoredView
+from memesift.store.decisions import Decision
 
-_RECORDED = ("decision", "decided_by", "threshold", "calibrated", "unread", "frame", "view", "rule", "target")
+_RECORDED = (
+    "decision",
+    "decided_by",
+    "threshold",
+    "calibrated",
+    "unread",
+    "frame",
+    "view",
+    "rule",
+    "target",
+    "fingerprint",
+)
 
 
 def keep(store: Store, memes: Sequence[Meme], values: NewValues) -> list[Meme | None]:
@@ -25,7 +36,7 @@ def keep(store: Store, memes: Sequence[Meme], values: NewValues) -> list[Meme | 
                 kept.append(meme)
                 continue
             if (stored := known.get(name := (meme.dataset, id))) is None:
-                known[name] = new[name] = meme.changed(id=id, label=None)
+                known[name] = new[name] = meme.changed(id=id, label=None, views=())
             elif meme.columns.keys() - stored.columns.keys() or (meme.post and not stored.post):
                 added = stored.changed(columns={**meme.columns, **stored.columns}, post=stored.post or meme.post)
                 known[name] = new[name] = added
@@ -36,7 +47,9 @@ def keep(store: Store, memes: Sequence[Meme], values: NewValues) -> list[Meme | 
 
 
 def _mark(meme: Meme) -> str:
-    own = meme.address("both") or meme.image_hash or ""
+    own = meme.image_hash or ""
+    if meme.text is not None:
+        own = both_address(own, digest(meme.text))
     beside = [meme.post or "", *(sorted(meme.columns.items()) if meme.post or _is_named_by_file(meme) else ())]
     return (digest(repr([own, beside])) if any(beside) else own)[:8]
 
@@ -56,44 +69,35 @@ def _is_same(stored: Meme, meme: Meme) -> bool:
     return agrees or (meme.post == stored.post and not _is_named_by_file(meme))
 
 
-def keep_decided(store: Store, decided: Sequence[tuple[Input, Result]], values: NewValues) -> list[Meme | None]:
-    """As `keep`, in one commit with their decisions and the values of all their views."""
-    with store.catalog.writing():
-        kept = keep(store, [still.whole.meme for one, _ in decided if (still := one.stills[0])], [])
-        pairs = ((meme, one, result) for meme, (one, result) in zip(kept, decided, strict=True) if meme)
-        # What was scored without its post says nothing of that.
-        record(store, [(meme, one, result) for meme, one, result in pairs if meme.post == result.post], values)
-    return kept
+def keep_decided(store: Store, decided: Sequence[tuple[Meme, Result]], values: NewValues) -> list[str | None]:
+    """Add the memes that are new, in one commit with all their decisions and the values of all their views.
 
-
-def record(store: Store, decided: Sequence[tuple[Meme, Input, Result]], values: NewValues) -> None:
+    Returns the id that each has in the store, or None if it has just been forgotten.
+    """
     with store.catalog.writing():
-        rows = [(meme, _decision(meme, one, result), _held(one)) for meme, one, result in decided if not result.error]
+        added = iter(keep(store, [meme for meme, _ in decided if not meme.is_stored], []))
+        rows = []
+        ids = []
+        for meme, result in decided:
+            stored = meme if meme.is_stored else next(added)
+            ids.append(stored.id if stored else None)
+            # What was scored without its post says nothing of that.
+            if stored and stored.post == meme.post and not result.error:
+                rows.append((stored.changed(views=meme.views, layout=meme.layout), _decision(stored, result)))
         store.decisions.put(rows)
         store.commit([], values)
+    return ids
 
 
-def _decision(meme: Meme, one: Input, result: Result) -> Decision:
+def _decision(meme: Meme, result: Result) -> Decision:
     """It names no other meme, and holds nothing that the meme's own row does."""
-    fields = {name: value for name in (*_RECORDED, "fingerprint") if (value := getattr(result, name)) is not None}
-    if match := result.match:
-        fields["match"] = {"bank": match.bank, "action": match.action, "certain": match.certain}
-    views = [
-        StoredView(number, seen.meme.image_hash or "", seen.view or "", seen.meme.text)
-        for number, still in zip(one.numbers, one.stills, strict=True)
-        if still
-        for seen in still.views
-        if seen.view != "post" and (seen.view or seen is still.whole)
-    ]
-    if not one.has_all_views:
-        fields["whole_only"] = True
-    item = digest(repr([meme.image_hash, meme.post, meme.text if meme.text_source == "given" else None]))
-    is_plain = len(views) == 1 and not views[0].name
-    score = result.view_score or result.score or 0
-    return Decision(DECISIONS.index(result.decision), score, item, fields, () if is_plain else views)
-
-
-def _held(one: Input) -> Iterator[str]:
-    own, *memes = (seen.meme for still in one.stills if still for seen in (still.whole, *still.views))
-    others = (meme for meme in memes if meme is not own)
-    return filter(None, (meme.address(reads) for meme in others for reads in READS if reads != "post"))
+    fields = {name: getattr(result, name) for name in _RECORDED if getattr(result, name) is not None}
+    if result.match:
+        fields["match"] = {"bank": result.match.bank, "action": result.match.action, "certain": result.match.certain}
+    given = meme.text if meme.text_source == "given" else None
+    return Decision(
+        severity=DECISIONS.index(result.decision),
+        score=result.score or 0,
+        item=digest(repr([meme.image_hash, meme.post, given])),
+        result=fields,
+    )

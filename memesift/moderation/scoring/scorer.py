@@ -19,7 +19,7 @@ from memesift.heads.model import Model
 from memesift.moderation.scoring.session import ScoreOptions, open_scoring
 from memesift.pipeline.results import Result
 from memesift.sources import frames
-from memesift.sources.row_mapper import with_post, with_text
+from memesift.sources.row_mapper import with_post, with_text, without_image
 from memesift.sources.rows import printable
 
 ImageInput: TypeAlias = PathLike | bytes | Image.Image
@@ -37,6 +37,7 @@ class Scorer:
         model: PathLike,
         *,
         store: PathLike | None = None,
+        trust_text: bool = False,
         explain: bool = False,
         neighbours: int = 0,
         ocr: PathLike | None = None,
@@ -47,7 +48,13 @@ class Scorer:
     ) -> None:
         self._open = ExitStack()
         options = ScoreOptions(
-            explain=explain, neighbours=neighbours, ocr=ocr, fast=fast, judge=judge, judge_share=judge_share
+            trust_text=trust_text,
+            explain=explain,
+            neighbours=neighbours,
+            ocr=ocr,
+            fast=fast,
+            judge=judge,
+            judge_share=judge_share,
         )
         self._scoring = self._open.enter_context(open_scoring(Model.load(model), store, options, device))
 
@@ -61,9 +68,12 @@ class Scorer:
         self.close()
 
     def score(
-        self, inputs: Iterable[ImageInput | tuple[ImageInput, str | None] | tuple[ImageInput, str | None, str | None]]
+        self,
+        inputs: Iterable[ImageInput | tuple[ImageInput, str | None] | tuple[ImageInput | None, str | None, str | None]],
     ) -> RecordStream[Result]:
         """One result for each path, file content or PIL image, in order. A tuple adds its text, and then its post.
+
+        A post whose image is None is judged by its words.
 
         It reads up to a few thousand inputs ahead, in the caller's thread, but answers one that was slow in coming
         at once. A result's id is the path, or else the input's place from 0.
@@ -73,7 +83,7 @@ class Scorer:
         total = len(inputs) if isinstance(inputs, Sized) else 0
         runs, places = [inputs] if total else _bursts(inputs), map(str, count())
         memes = ((as_meme(next(places), one) for one in run) for run in runs)
-        return RecordStream(result for _, result in self._scoring.run(memes, total=total))
+        return RecordStream(scored.result for scored in self._scoring.run(memes, total=total))
 
 
 def _bursts(inputs: Iterable[T]) -> Iterator[Iterator[T]]:
@@ -110,6 +120,8 @@ def as_meme(id: str, given: object) -> Meme | Problem:
         return meme.problem(error)
     if path is not None:
         return meme
+    if image is None and meme.post:
+        return without_image(meme)
     if isinstance(image, Image.Image):
         try:
             image = frames.file_of(image)

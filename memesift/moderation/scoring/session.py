@@ -1,50 +1,45 @@
-"""From a stream of memes to their results: the session, which `Scorer`, `score` and the service share."""
+"""From a stream of memes to their results. `score`, the `Scorer`, `explain` and the service all come through here."""
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import NamedTuple
 
 from memesift._core.arguments import PathLike
-from memesift._core.errors import InputError, ItemError
-from memesift._core.records import Identity, Meme
-from memesift._core.view import View
+from memesift._core.errors import InputError
+from memesift._core.records import Meme, Problem, View
 from memesift.embedder import registry
-from memesift.embedder.encoders.layout import LAYOUT
 from memesift.embedder.runner import Runner
 from memesift.heads.model import Model
-from memesift.moderation.scoring.bank_matcher import BankMatcher
-from memesift.moderation.scoring.cascade import Cascade
-from memesift.moderation.scoring.decider import Decider
-from memesift.moderation.scoring.inputs import Decided, Input, Recall, failed
-from memesift.moderation.scoring.keep import keep_decided, record
-from memesift.moderation.scoring.rescoring import Rescoring
-from memesift.moderation.scoring.stream import Stream
-from memesift.moderation.scoring.target_group import target_of
+from memesift.moderation.banks.matcher import BankMatcher
+from memesift.moderation.cascade import Cascade
+from memesift.moderation.scoring.keep import keep_decided
 from memesift.pipeline.attribution.explainer import Explainer, Explanation
-from memesift.pipeline.engine import image_tasks
-from memesift.pipeline.engine.batch import Item, NewValues
-from memesift.pipeline.engine.extractor import Extractor, executor_named
+from memesift.pipeline.decide import Evidence, decide
+from memesift.pipeline.engine.batch import Batch, Item, memes_among
+from memesift.pipeline.engine.engine import Engine, executor_named
 from memesift.pipeline.engine.feature_specs import is_fast, ocr_identity
-from memesift.pipeline.engine.garbage import rare_collections
-from memesift.pipeline.engine.languages import TextSample
 from memesift.pipeline.engine.timing import Stopwatch
+from memesift.pipeline.evidence import ViewScorer
 from memesift.pipeline.neighbours import labelled_near
-from memesift.pipeline.posts import PostCheck
-from memesift.pipeline.results import CachedExplanation, Result, reason_for
+from memesift.pipeline.results import CachedExplanation, Result, failed, reason_for, result_of
+from memesift.pipeline.views.stored_views import notes_on_views
 from memesift.store import Store
 
 log = logging.getLogger(__name__)
 
-_CAUSES = {"bank": "a bank", "unread": "unread text", "judge": "the judge", "post": "the check of its post"}
+Recall = Callable[[list[Meme]], list[Result | None]]  # the results that an earlier run of a job gave
+
+_CAUSES = {"bank": "a bank", "unread": "unread text", "judge": "the judge"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ScoreOptions:
     keep: bool = False
+    trust_text: bool = False
     explain: bool = False
     neighbours: int = 0
     ocr: PathLike | None = None
@@ -53,6 +48,12 @@ class ScoreOptions:
     judge: PathLike | None = None
     judge_share: float | str | None = None
     began: float = field(default_factory=time.time)
+
+
+class Scored(NamedTuple):
+    result: Result
+    meme: Meme | None = None  # with its views. None if it failed before it had any, or if its result was recalled
+    view: View | None = None  # the one that decided
 
 
 @contextmanager
@@ -67,83 +68,75 @@ def open_scoring(
         yield ScoringSession(model, opened, Runner(device, remember=True), options)
 
 
+class _InUse:
+    """One model, with all that is made of it. A run holds on to it, so a new model takes over only between runs."""
+
+    def __init__(self, trained: Model, options: ScoreOptions, store: Store | None, runner: Runner) -> None:
+        self.trained = trained
+        self.model = trained
+        if options.fast:
+            fast = {name: registry.encoder_of(feature).fast() for name, feature in trained.features.items()}
+            self.model = replace(trained, features=fast)
+        self.scorer = ViewScorer(self.model)
+        self.cascade = None if options.judge is None else Cascade(trained, options.judge, options.judge_share)
+        self._store = store
+        self._runner = runner
+        self._explainers: dict[bool, Explainer] = {}
+
+    def explainer(self, view: View) -> Explainer:
+        """It is made anew after a `forget`, since it holds some stored memes' vectors."""
+        model = self.scorer.model_for(view)
+        is_own = model is self.model
+        explainer = self._explainers.get(is_own)
+        if explainer is None or (self._store and self._store.forgotten.any_since(explainer.made)):
+            explainer = Explainer(model, self._store, self._runner, self.trained if is_own else model)
+            self._explainers[is_own] = explainer
+        return explainer
+
+
 class ScoringSession:
     def __init__(self, model: Model, store: Store | None, runner: Runner, options: ScoreOptions) -> None:
-        self.store, self.runner, self.options = store, runner, options
         executor_named(options.engine)  # a wrong name is refused at once
-        self.stopwatch, self.encoded = Stopwatch(), 0  # inputs that the last run has encoded
-        self.texts = TextSample()  # of the last run
+        self.store = store
+        self.runner = runner
+        self.options = options
+        self.stopwatch = Stopwatch()
+        self.encoded = 0  # inputs that the last run has encoded
+        self.notes: Callable[[], list[str]] = list  # on the last run
         named = {**model.features, **(store.features.named() if store else {})}
         fast = options.fast or any(map(is_fast, model.features.values()))
         self.ocr = runner.ocr = ocr_identity(named, options.ocr or model.ocr, fast=fast)
         self._keep = store if options.keep and store and store.catalog.is_writable else None
         if options.keep and store and not self._keep:
             log.warning("%s is read-only, so new memes are not kept in it", store.folder)
-        self._banks = BankMatcher(store, runner, self.ocr, fast=options.fast) if store else None
-        self.notes: list[str] = []  # of the last rescoring
+        self._banks = BankMatcher(store, lambda: self.ocr, fast=options.fast) if store else None
         self.use(model)
+
+    @property
+    def model(self) -> Model:
+        return self._in_use.model
+
+    @property
+    def trained(self) -> Model:
+        """The model as it was saved, before any `fast`."""
+        return self._in_use.trained
+
+    @property
+    def cascade(self) -> Cascade | None:
+        return self._in_use.cascade
 
     def use(self, model: Model, *, load: bool = False) -> None:
         """Each run takes the model, and the banks' new entries, as they are at its start.
 
         With `load`, the encoders don't wait for the first meme that needs them, and the model stays out if one fails.
         """
-        quick = {name: registry.encoder_of(identity).fast() for name, identity in model.features.items()}
-        used, judge = replace(model, features=quick) if self.options.fast else model, self.options.judge
-        for identity in (*self._needs(used), self.ocr) if load else ():
-            if identity.revision:
-                self.runner.encoder(registry.encoder_of(identity).source)
-        cascade = None if judge is None else Cascade(model, judge, self.options.judge_share)
-        self._decider = Decider(used, PostCheck(used), cascade, self._banks, self.store, self.runner, self.stopwatch)
-        self.model, self.trained, self.cascade = used, model, cascade
-        self._explainer: Explainer | None = None
-
-    @property
-    def explainer(self) -> Explainer:
-        """Made anew after a `forget` too, since it holds some stored memes' vectors."""
-        explainer = self._explainer
-        if explainer is None or (self.store and self.store.forgotten.any_since(explainer.made)):
-            explainer = self._explainer = Explainer(self.model, self.store, self.runner, self.trained)
-        return explainer
-
-    def explain(self, meme: Meme, method: str, *, zero: bool = False, steps: int = 256) -> Explanation:
-        """Of the view that decides in `run`. A bank, unread text or a judge may overrule its score there."""
-        try:
-            asked = replace(meme, image_hash=None, content=image_tasks.reread(meme)) if meme.image_hash else meme
-        except ItemError:
-            asked = replace(meme, view=View())  # a stored meme can be explained without its file
-        ((one,), _), *_ = (done for done in self._decided(self._decider, [[asked]], None, 0, keeps=False) if done[0])
-        result, seen = one.conclude()
-        if result.error and not asked.view:
-            raise InputError(result.error)
-        found = self.explainer(replace(seen, dataset=meme.dataset) if seen else meme, method, zero=zero, steps=steps)
-        if result.decision == "error":
-            return replace(found, notes=[*found.notes, "its image is gone, so the banks were not checked"])
-        view = (seen and seen.view and seen.view.name) or None
-        found = replace(found, image_hash=(one.meme and one.meme.image_hash) or "", frame=result.frame, view=view)
-        if view == "post":
-            found = replace(found, reason=reason_for(vars(result), found.reason))
-        if result.decided_by in ("score", None):
-            return found
-        cause = _CAUSES[str(result.decided_by)]
-        return replace(
-            found,
-            decision=result.decision,
-            decided_by=result.decided_by or "score",
-            reason=reason_for(vars(result), found.reason),
-            notes=[*found.notes, f"{cause} decided, and not the score that is explained here"],
-        )
-
-    def finish(self) -> None:
-        if self._keep:
-            with self.stopwatch("index"):
-                self._keep.compact()
-
-    def _needs(self, model: Model) -> list[Identity]:
-        # Vectors that were imported, or whose plug-in is gone, can't be made for a view.
-        makers = [registry.ENCODERS.get(identity.encoder) for identity in model.features.values()]
-        layout = [LAYOUT] * all(maker and maker.computed for maker in makers)
-        return [*model.features.values(), *layout, *(self._banks.refresh() if self._banks else ())]
+        in_use = _InUse(model, self.options, self.store, self.runner)
+        if load:
+            of_banks = self._banks.refresh() if self._banks else []
+            for feature in (*in_use.model.features.values(), *of_banks, self.ocr):
+                if feature.revision:
+                    self.runner.encoder(registry.encoder_of(feature).source)
+        self._in_use = in_use
 
     def run(
         self,
@@ -151,102 +144,162 @@ class ScoringSession:
         recall: Recall | None = None,
         total: int = 0,
         *,
-        one_by_one: bool = False,
-    ) -> Iterator[tuple[Meme | None, Result]]:
-        """Each result, with the meme as it was read if the result is new. `recall` gives those that are not.
+        takes_turns: bool = False,
+    ) -> Iterator[Scored]:
+        """Give one result for each item, in order. Memes may come from files, from requests or from the store.
 
-        All of one burst is answered before the next is asked for. `one_by_one` lets other runs encode in between.
+        All of one burst is answered before the next is asked for. `takes_turns` lets other runs encode in between.
         """
-        decider = self._decider
-        for done, values in self._decided(
-            decider, bursts, recall, total, keeps=bool(self._keep), one_by_one=one_by_one
-        ):
-            results, kept = [self._result(decider, one) for one in done], {}
-            if self._keep and (new := [n for n, one in enumerate(done) if one.is_to_keep]):
-                with self.stopwatch("write"):
-                    stored = keep_decided(self._keep, [(done[n], results[n][0]) for n in new], values)
-                kept = {n: meme.id for n, meme in zip(new, stored, strict=True) if meme}
-                with self.stopwatch("index"):
-                    self._keep.compact_if_due()
-            for n, (one, (result, seen)) in enumerate(zip(done, results, strict=True)):
-                result = replace(result, kept_as=kept[n]) if n in kept else result
-                yield None if one.result else one.meme, self._with_extras(result, seen)
+        in_use = self._in_use
+        bursts = (map(self._with_trust, burst) for burst in bursts)
+        for batch, scored in self._scored(in_use, bursts, recall, total, takes_turns=takes_turns):
+            if self._keep:
+                scored = self._kept(self._keep, batch, scored)
+            for one in scored:
+                yield one._replace(result=self._with_extras(in_use, one))
 
-    def rescore(self, pages: Iterable[list[Meme]]) -> Iterator[tuple[Meme | None, Result]]:
-        """Of the store's own memes. One that a bank matched is read again if its file is there, for all its views."""
-        decider = self._decider
-        self._needs(decider.model)
-        rescoring = Rescoring(cast(Store, self.store), decider, self.ocr)
-        size = 128 if decider.model.head.fine_tuned else 2500  # tokens are large
-        with rare_collections():
-            for page in pages:
-                for start in range(0, len(page), size):
-                    yield from self._rescored(decider, rescoring, page[start : start + size])
-        self.notes = rescoring.notes
+    def explain(self, meme: Meme, method: str, *, zero: bool = False, steps: int = 256) -> Explanation:
+        """Explain the score of the view that decides in `run`. A bank, unread text or a judge may overrule it there."""
+        in_use = self._in_use
+        ((_, (scored,)),) = self._scored(in_use, [[meme]], None, 0)
+        result, viewed, view = scored
+        if viewed is None or view is None:
+            raise InputError(result.error)
+        found = in_use.explainer(view)(view._replace(meme=viewed), method, zero=zero, steps=steps)
+        notes = list(found.notes)
+        if result.decided_by in _CAUSES:
+            notes.append(f"{_CAUSES[result.decided_by]} decided, and not the score that is explained here")
+        return replace(
+            found,
+            head=in_use.model.head.title,
+            fingerprint=in_use.model.fingerprint,
+            decision=found.decision if result.decision == "error" else result.decision,
+            decided_by=result.decided_by or "score",
+            reason=reason_for(vars(result), found.reason),
+            frame=result.frame,
+            view=result.view,
+            notes=notes,
+        )
 
-    def _rescored(self, decider: Decider, rescoring: Rescoring, memes: list[Meme]) -> list[tuple[Meme | None, Result]]:
-        inputs, was_matched, values = rescoring(memes)
-        cached = {n: one for n, one in enumerate(inputs) if one and not (was_matched[n] and _has_file(memes[n]))}
-        results = {n: self._result(decider, one) for n, one in cached.items()}
+    def finish(self) -> None:
         if self._keep:
-            with self.stopwatch("write"):
-                record(self._keep, [(memes[n], one, results[n][0]) for n, one in cached.items()], values)
-        others = [meme.changed(image_hash=None) for n, meme in enumerate(memes) if n not in cached]
-        read = iter(list(self.run([others])) if others else ())
-        return [(meme, self._with_extras(*results[n])) if n in cached else next(read) for n, meme in enumerate(memes)]
+            with self.stopwatch("index"):
+                self._keep.compact()
 
-    def _decided(
+    def _with_trust(self, item: Item) -> Item:
+        """A text that comes with an upload is the uploader's. A stored meme remembers where its text came from."""
+        if isinstance(item, Problem) or item.text_source != "given":
+            return item
+        return item.changed(text_is_trusted=self.options.trust_text or (item.is_stored and item.text_is_trusted))
+
+    def _scored(
         self,
-        decider: Decider,
+        in_use: _InUse,
         bursts: Iterable[Iterable[Item]],
         recall: Recall | None,
         total: int,
         *,
-        keeps: bool,
-        one_by_one: bool = False,
-    ) -> Iterator[tuple[list[Input], NewValues]]:
-        needs, engine = self._needs(decider.model), self.options.engine
-        with Extractor(needs, self.store, self.runner, engine=engine, total=total, stopwatch=self.stopwatch) as job:
-            if one_by_one:
-                job.go_one_by_one()
-            stream = Stream(job, decider, needs, self.ocr, keeps=keeps)
+        takes_turns: bool = False,
+    ) -> Iterator[tuple[Batch, list[Scored]]]:
+        of_banks = self._banks.refresh() if self._banks else []
+        viewer = in_use.scorer.viewer(self.store, lambda: self.ocr, of_banks)
+        with Engine(
+            self.store, self.runner, executor=self.options.engine, total=total, stopwatch=self.stopwatch
+        ) as job:
+            job.executor.takes_turns = takes_turns
+            self.notes = lambda: notes_on_views(job, viewer) + job.texts.notes(in_use.model.features)
             for burst in bursts:
-                for done in stream(burst, recall):
-                    self.encoded, self.texts = job.encoded, job.texts
-                    yield done
+                for batch in job.run(burst, viewer, _recalling(recall) if recall else None):
+                    scored = self._decided(in_use, batch)
+                    self.encoded = job.encoded
+                    yield batch, scored
 
-    def _result(self, decider: Decider, one: Input) -> Decided:
-        result, seen = one.conclude()
-        fields: dict[str, Any] = {"fingerprint": decider.model.fingerprint}
-        if meme := one.meme:
-            fields |= {"dataset": meme.dataset or None, "post": meme.post, "columns": dict(meme.columns) or None}
-        if seen and result.decision in ("review", "block"):
-            fields["target"] = target_of(seen.text)
-        return replace(result, **fields), seen
+    def _decided(self, in_use: _InUse, batch: Batch) -> list[Scored]:
+        """Gather the evidence of the model, the banks and the judge, and decide."""
+        memes = batch.memes
+        problems: dict[int, Problem] = {}
+        examined: list[Sequence[View]] = [()] * len(memes)
+        with self.stopwatch("score"):
+            evidence = in_use.scorer(memes, batch.cache)
+            found = self._banks(memes, batch.cache) if self._banks else []
+            for row, banks in enumerate(found):
+                pairs = zip(evidence[row], banks.matches, strict=True)
+                evidence[row] = [replace(view, match=match) if match else view for view, match in pairs]
+                examined[row] = banks.examined
+                if banks.error:
+                    problems[row] = memes[row].problem(banks.error)
+        if in_use.cascade:
+            with self.stopwatch("judge"):
+                for row, judged in enumerate(in_use.cascade(memes, evidence, batch.cache)):
+                    if isinstance(judged, Problem):
+                        problems[row] = judged
+                    else:
+                        evidence[row] = judged
+        scored = []
+        rows = iter(range(len(memes)))
+        for item in batch.items:
+            if isinstance(item, Result):
+                scored.append(Scored(item))
+            elif isinstance(item, Problem):
+                scored.append(Scored(replace(failed(item), fingerprint=in_use.model.fingerprint)))
+            else:
+                row = next(rows)
+                scored.append(_concluded(in_use.model, memes[row], evidence[row], examined[row], problems.get(row)))
+        return scored
 
-    def _with_extras(self, result: Result, meme: Meme | None) -> Result:
-        if meme is None or result.error:
+    def _kept(self, store: Store, batch: Batch, scored: list[Scored]) -> list[Scored]:
+        """An upload is in a dataset only if it is to be kept."""
+        kept = {row: (meme, result) for row, (result, meme, _) in enumerate(scored) if meme and meme.dataset}
+        if not kept:
+            return scored
+        has_new_memes = not all(meme.is_stored for meme, _ in kept.values())
+        with self.stopwatch("write"):
+            ids = keep_decided(store, list(kept.values()), batch.cache.to_commit(with_stored=has_new_memes))
+        for (row, (meme, result)), id in zip(kept.items(), ids, strict=True):
+            if not meme.is_stored:
+                scored[row] = scored[row]._replace(result=replace(result, kept_as=id))
+        with self.stopwatch("index"):
+            store.compact_if_due()
+        return scored
+
+    def _with_extras(self, in_use: _InUse, scored: Scored) -> Result:
+        result, meme, view = scored
+        if meme is None or view is None:
             return result
         try:
             if self.options.explain:
-                found = self.explainer(meme, "cached", neighbours=0)
-                result = replace(
-                    result,
-                    explanation=CachedExplanation(reason_for(vars(result), found.reason), found.base, found.modalities),
-                )
+                found = in_use.explainer(view)(view, "cached", neighbours=0)
+                reason = reason_for(vars(result), found.reason)
+                result = replace(result, explanation=CachedExplanation(reason, found.base, found.modalities))
             if self.options.neighbours and self.store:
-                itself = replace(meme, dataset=result.dataset or "", id=result.kept_as or meme.id)
-                result = replace(
-                    result, neighbours=labelled_near(self.store, itself, self.options.neighbours, self.runner)
-                )
+                itself = meme.changed(id=result.kept_as or meme.id)
+                nearest = labelled_near(self.store, itself, self.options.neighbours, self.runner)
+                result = replace(result, neighbours=nearest)
         except InputError as error:
-            own = {name: getattr(result, name) for name in ("dataset", "fingerprint", "post", "columns")}
-            return replace(failed(meme.problem(error)), **own)
+            return _with_origin(failed(meme.problem(error)), meme, in_use.model)
         return result
 
 
-def _has_file(meme: Meme) -> bool:
-    try:
-        return bool(image_tasks.reread(meme))
-    except ItemError:
-        return False
+def _recalling(recall: Recall) -> Callable[[list[Item]], list[object]]:
+    """A result of an earlier run takes its meme's place, and so passes through the engine."""
+
+    def admit(items: list[Item]) -> list[object]:
+        earlier = iter(recall(memes_among(items)))
+        return [(next(earlier) or item) if isinstance(item, Meme) else item for item in items]
+
+    return admit
+
+
+def _concluded(
+    model: Model, meme: Meme, evidence: list[Evidence], examined: Sequence[View], problem: Problem | None
+) -> Scored:
+    result = failed(problem) if problem else result_of(meme, evidence, model)
+    view = None if result.error else meme.views[decide(evidence, model.thresholds).place]
+    if examined:  # a store keeps their values too
+        meme = meme.changed(views=(*meme.views, *examined))
+    return Scored(_with_origin(result, meme, model), meme, view)
+
+
+def _with_origin(result: Result, meme: Meme, model: Model) -> Result:
+    columns = dict(meme.columns) or None
+    return replace(result, fingerprint=model.fingerprint, dataset=meme.dataset or None, post=meme.post, columns=columns)

@@ -56,7 +56,7 @@ def model_routes(workers: ServiceWorkers) -> APIRouter:
                 return None
             if (key := (new.fingerprint, old.fingerprint, store.catalog.version())) not in compared:
                 compared.clear()
-                compared[key] = versus(store, new, old, store.memes.labelled())
+                compared[key] = versus(store, new, old, store.memes.labelled(), (), workers.scoring.runner)
             return compared[key]
 
         return await workers.background(run)
@@ -73,8 +73,8 @@ def model_routes(workers: ServiceWorkers) -> APIRouter:
     @router.post("/labelling/rescore")
     async def rescore() -> Any:
         def run() -> Any:
-            results = workers.scoring.rescore(workers.store.memes.pages(None, None))
-            return dict(sorted(Counter(result.decision for _, result in results).items()))
+            results = workers.scoring.run([workers.store.memes])
+            return dict(sorted(Counter(scored.result.decision for scored in results).items()))
 
         return await workers.background(run)
 

@@ -1,8 +1,10 @@
 """The routes for programs. An image comes as an upload or a stored id, and never as a path or an address."""
 
+import asyncio
+import json
 import uuid
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,13 +16,18 @@ from memesift._core.records import Meme
 from memesift.moderation.service.workers import ServiceWorkers
 from memesift.pipeline.attribution.explainer import Explanation
 from memesift.pipeline.neighbours import Neighbours, near, near_words
-from memesift.pipeline.results import Result
-from memesift.sources.row_mapper import MAX_TEXT, with_post, with_text
+from memesift.pipeline.results import Result, filled_fields, worst_of
+from memesift.sources.row_mapper import MAX_TEXT, with_post, with_text, without_image
 from memesift.sources.rows import Row, Table, printable
 from memesift.store.find import by_id
 
+MAX_IMAGES = 16  # of one post
+
 Text = Annotated[str | None, Form(max_length=MAX_TEXT, description="The meme's text. Without it, OCR reads the image.")]
 Post = Annotated[str | None, Form(max_length=MAX_TEXT, description="The words posted beside the image.")]
+Texts = Annotated[list[str] | None, Form(description="The meme's text. It is scored beside what OCR reads.")]
+Posts = Annotated[list[str] | None, Form(description="The words posted beside the images.")]
+Uploads = Annotated[list[UploadFile] | None, File(description="The post's image files.")]
 Upload = Annotated[UploadFile | None, File(description="An image file.")]
 Id = Annotated[str | None, Form(description="A stored meme's id, in place of an image.")]
 DatasetOfId = Annotated[str | None, Form(description="The dataset of that id.")]
@@ -34,6 +41,23 @@ class Health:
 
 async def _uploaded(upload: UploadFile, id: str | None) -> Meme:
     return Meme("", id or upload.filename or "upload", Path(), content=await upload.read(), needs_copy=True)
+
+
+async def _posted(uploads: Sequence[UploadFile], id: str | None, text: str, post: str) -> list[Meme]:
+    """Return a meme for each image of a post, or one for its words if it has no image."""
+    if len(uploads) > MAX_IMAGES:
+        raise InputError(f"image: expected {MAX_IMAGES} at the most, and got {len(uploads)}")
+    if not uploads and not post.strip():
+        raise InputError("Send an image, a post, or both.")
+    memes = [without_image(Meme("", id or "post", Path()))] if not uploads else []
+    for number, upload in enumerate(uploads, 1):
+        memes.append(await _uploaded(upload, f"{id}/{number}" if id and number > 1 else id))
+    return [with_post(with_text(meme, text), post) for meme in memes]
+
+
+def _joined(parts: Sequence[str] | None) -> str:
+    """A field that comes twice counts twice, or its last value could hide the first."""
+    return "\n".join(parts or ())
 
 
 def _cells(metadata: str | None) -> dict[str, str]:
@@ -54,29 +78,42 @@ def api(workers: ServiceWorkers) -> APIRouter:
         if (upload is None) == (id is None):
             raise InputError("Send an image or an id, and not both.")
         uploaded = None if upload is None else await _uploaded(upload, None)
-        return lambda: with_text(uploaded or by_id(workers.store, id or "", dataset), text)
 
-    @router.post("/score", responses={422: {"description": "The image can't be used", "model": Result}})
+        def find() -> Meme:
+            meme = with_text(uploaded or by_id(workers.store, id or "", dataset), text)
+            return meme.changed(text_is_trusted=scoring.options.trust_text) if text else meme
+
+        return find
+
+    @router.post(
+        "/score", response_model=Result, responses={422: {"description": "An image can't be used", "model": Result}}
+    )
     async def score(
-        response: Response,
-        image: Upload = None,
-        text: Text = None,
+        image: Uploads = None,
+        text: Texts = None,
         id: Annotated[str | None, Form(description="Given back in the result. By default, the file's name.")] = None,
-        post: Post = None,
+        post: Posts = None,
         columns: Annotated[str | None, Form(max_length=MAX_TEXT, description="Metadata, as a JSON object.")] = None,
         keep: Annotated[bool, Form(description="Store it with its decision, for the review queue.")] = False,
         dataset: Annotated[str, Form(min_length=1, description="Where to keep it.")] = "live",
-    ) -> Result:
-        """Score one meme. It is stored only with `keep`, and then gets a random id if it has none."""
-        if image is None:
-            raise InputError("image: Field required")
+    ) -> Response:
+        """Score one post: each of its images, and its words. The worst counts, and empty fields are left out.
+
+        It is stored only with `keep`, and then gets a random id if it has none. Its second image is then `ID/2`.
+        """
         if keep and not workers.store.catalog.is_writable:
             raise InputError("keep: the store is read-only")
-        meme = with_post(with_text(await _uploaded(image, id or (uuid.uuid4().hex if keep else None)), text), post)
-        result = await workers.score(meme.changed(dataset=printable(dataset) * keep, columns=_cells(columns)))
+        if keep and not id:
+            id = uuid.uuid4().hex
+        memes = await _posted(image or [], id, _joined(text), _joined(post))
+        own = {"dataset": printable(dataset) if keep else "", "columns": _cells(columns)}
+        results = await asyncio.gather(*(workers.score(meme.changed(**own)) for meme in memes))
+        result = worst_of(results)
+        if id:
+            result = replace(result, id=id)
         workers.metrics.decisions.labels(result.decision).inc()
-        response.status_code = 422 if result.error else 200
-        return result
+        body = json.dumps(result, default=filled_fields, allow_nan=False)
+        return Response(body, status_code=422 if result.error else 200, media_type="application/json")
 
     @router.post("/similar", response_model=Neighbours)
     async def similar(
@@ -105,9 +142,8 @@ def api(workers: ServiceWorkers) -> APIRouter:
     ) -> Any:
         """Why the model gives a meme its score."""
         meme = await finder(image, id, dataset, text)
-        return await (workers.quick if method == "cached" else workers.background)(
-            lambda: scoring.explain(with_post(meme(), post), method)
-        )
+        worker = workers.quick if method == "cached" else workers.background
+        return await worker(lambda: scoring.explain(with_post(meme(), post), method))
 
     @router.get("/health")
     def health() -> Health:

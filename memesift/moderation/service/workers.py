@@ -86,7 +86,7 @@ class ServiceWorkers:
     def __init__(self, scoring: ScoringSession, watch: ModelWatch, metrics: ServiceMetrics) -> None:
         self.scoring, self.watch, self.metrics = scoring, watch, metrics
         self._stills = Worker(self._score, max_waiting=32, batch=32)
-        self._animations = Worker(partial(self._score, one_by_one=True), max_waiting=8)
+        self._animations = Worker(partial(self._score, takes_turns=True), max_waiting=8)
         self.quick, self.writing, self.background = (Worker(self._call, max_waiting=size) for size in (16, 16, 2))
         metrics.waiting.set_function(lambda: self._stills.waiting + self._animations.waiting)
 
@@ -94,12 +94,12 @@ class ServiceWorkers:
         is_animated = await asyncio.to_thread(frames.has_frames, meme.content or b"")
         return await (self._animations if is_animated else self._stills)(meme)
 
-    def _score(self, memes: Sequence[Meme], *, one_by_one: bool = False) -> list[Result]:
+    def _score(self, memes: Sequence[Meme], *, takes_turns: bool = False) -> list[Result]:
         self.watch.refresh()
         self.metrics.batches.observe(len(memes))
         if self.scoring.store:  # an id that was forgotten before this request may be used again
             self.scoring.store.since = time.time() - _LONGEST_WAIT
-        return [result for _, result in self.scoring.run([memes], one_by_one=one_by_one)]
+        return [scored.result for scored in self.scoring.run([memes], takes_turns=takes_turns)]
 
     def _call(self, calls: Sequence[Callable[[], Any]]) -> list[Any]:
         self.watch.refresh()

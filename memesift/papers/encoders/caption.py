@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from memesift._core.errors import ItemError
-from memesift._core.records import Array, Identity, Meme, Value, is_caption
+from memesift._core.records import Array, Identity, Value, View, is_caption
 from memesift.embedder import checkpoints
 from memesift.embedder.encoder import Encoded, Encoder, Part
 from memesift.embedder.encoders.words import GIVEN_CAPTION
@@ -85,19 +85,20 @@ class Caption(Encoder):
         ids = self._model.generate(input_ids=starts, attention_mask=torch.ones_like(starts), pixel_values=pixels)
         return list(self._tokenizer.batch_decode(ids, skip_special_tokens=True))
 
-    def given(self, meme: Meme) -> Value | None:
+    def given(self, view: View) -> Value | None:
         if self.identity.parents:  # an inpainted one is always made
             return None
-        return next((Value(text=cell) for column, cell in meme.columns.items() if cell and is_caption(column)), None)
+        cells = view.meme.columns.items()
+        return next((Value(text=cell) for column, cell in cells if cell and is_caption(column)), None)
 
-    def require(self, meme: Meme) -> None:
+    def require(self, view: View) -> None:
         if self.identity == GIVEN_CAPTION:
             raise ItemError("has no caption, and this model takes them from a label file's `caption` column")
 
-    def note(self, name: str, memes: Sequence[Meme]) -> str | None:
+    def note(self, name: str, views: Sequence[View]) -> str | None:
         if self.identity == GIVEN_CAPTION:
             return "`caption` is the caption column, so `score` will need that column too"
-        count = sum(bool(self.given(meme)) for meme in memes)
+        count = sum(bool(self.given(view)) for view in views)
         return f"for {count:,} memes, the caption column takes the place of `{name}`" if count else None
 
     def advice(self, name: str, command: str, known: Mapping[str, Identity]) -> str:

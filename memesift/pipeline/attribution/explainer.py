@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image
 from scipy.special import expit
 
-from memesift._core.records import Array, Meme
+from memesift._core.records import Array, View
+from memesift._core.regions import Region
 from memesift._core.tables import Tabular
-from memesift._core.view import View
 from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner
 from memesift.explain import pages
@@ -83,8 +83,10 @@ class Explanation(Attributions, Tabular):
         cards = [card_of(other, other.remark) for other in self.neighbours]
         image = image_decoding.decode_if_unchanged(self.image or "", self.image_hash)
         if image and self.frame:
-            image = image_decoding.decode(frames.frame_of(image_decoding.read(self.image or ""), self.frame))
-        return pages.explanation_page(self, image and View.named(self.view or "").of(image), cards)
+            image = image_decoding.decode(
+                frames.frames_at(image_decoding.read(self.image or ""), [self.frame])[self.frame]
+            )
+        return pages.explanation_page(self, image and Region.named(self.view or "").of(image), cards)
 
     def _repr_html_(self) -> str:
         frame = 'sandbox title="Explanation" style="width: 100%; height: 60rem; border: 0"'
@@ -101,15 +103,15 @@ class Explainer:
 
     @cached_property
     def _background(self) -> Inputs | None:
-        return background_of(self.trained, self.store) if self.store else None
+        return background_of(self.trained, self.store, self.runner) if self.store else None
 
-    def instance(self, meme: Meme) -> Instance:
-        return Instance(meme, self.model, self.store, self.runner)
+    def instance(self, view: View) -> Instance:
+        return Instance(view, self.model, self.store, self.runner)
 
     def __call__(
-        self, meme: Meme, method: str, *, zero: bool = False, steps: int = 256, neighbours: int = _NEIGHBOURS
+        self, view: View, method: str, *, zero: bool = False, steps: int = 256, neighbours: int = _NEIGHBOURS
     ) -> Explanation:
-        instance, detail, notes = self.instance(meme), Attributions(), list[str]()
+        instance, detail, notes = self.instance(view), Attributions(), list[str]()
         if method == "ig":
             from memesift.pipeline.attribution.integrated_gradients import by_gradients
 
@@ -121,7 +123,8 @@ class Explainer:
             notes.append("no --store holds the training memes, so modalities are against a blank image without text")
         if label := instance.log_odds.label:
             notes.append(f"this explains {label}, the highest of the model's labels")
-        shapley, meme = modalities(instance.log_odds, instance.inputs, background), instance.meme
+        shapley = modalities(instance.log_odds, instance.inputs, background)
+        meme = view.meme
         logit = shapley.base + sum(shapley.values.values())
         score = float(expit(logit))
         decision = self.model.thresholds.decide(score)
@@ -132,7 +135,7 @@ class Explainer:
             dataset=meme.dataset or None,
             fingerprint=self.model.fingerprint,
             image_hash=meme.image_hash or "",
-            text=meme.text,
+            text=view.text,
             head=self.model.head.title,
             decision=decision,
             score=score,
@@ -156,7 +159,7 @@ class Explainer:
         inputs = {}
         for name, identity in self.model.features.items():
             encoder = encoder_of(identity)
-            if encoder.given(instance.meme) or not encoder.perturbed:
+            if encoder.given(instance.view) or not encoder.perturbed:
                 is_text = identity.kind == "text"
                 inputs[name] = np.array([""], dtype=object) if is_text else np.zeros_like(instance.inputs[name])
                 continue
@@ -177,7 +180,7 @@ def _by_masking(instance: Instance) -> Attributions:
 
 def _word_by_word(instance: Instance) -> list[PrefixScore]:
     """The score of each beginning of the text, after the whole caption."""
-    text = instance.meme.text or ""
+    text = instance.view.text or ""
     spans = word_spans(text) if "words" in instance.inputs else []
     inputs = {name: array.repeat(len(spans)) for name, array in instance.inputs.items()}
     inputs["words"] = np.array([text[:end] for _, end in spans], dtype=object)

@@ -10,8 +10,7 @@ from PIL import Image
 from scipy.special import logsumexp
 
 from memesift._core.errors import InputError, ItemError, MemesiftError
-from memesift._core.records import Array, Identity, Meme, Value
-from memesift._core.view import View
+from memesift._core.records import Array, Identity, Value, View
 from memesift.embedder.inpaint import text_boxes
 from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner, needs_image
@@ -19,10 +18,10 @@ from memesift.explain.segmentation import Parts, segment, word_spans
 from memesift.heads.classifier import Classifier
 from memesift.heads.head import Inputs
 from memesift.heads.model import Model
-from memesift.pipeline.engine.cached import as_input
-from memesift.pipeline.engine.extractor import features_of, ocr_of
+from memesift.pipeline.engine.cache import as_input
 from memesift.pipeline.engine.image_tasks import reread
-from memesift.sources import image_decoding
+from memesift.pipeline.views.whole import ocr_of, values_of_view
+from memesift.sources import frames, image_decoding
 from memesift.store import Store
 
 Perturbation = tuple[Any, Any]  # keys of an image and of a text
@@ -69,9 +68,12 @@ class LogOdds:
 
 
 class Instance:
-    def __init__(self, meme: Meme, model: Model, store: Store | None, runner: Runner) -> None:
-        self.model, self.runner, self._store = model, runner, store
-        self.meme, values = features_of(meme, list(model.features.values()), store, runner)
+    def __init__(self, view: View, model: Model, store: Store | None, runner: Runner) -> None:
+        self.view = view
+        self.model = model
+        self.runner = runner
+        self._store = store
+        values = values_of_view(view, list(model.features.values()), store, runner)
         self.values = dict(zip(model.features, values, strict=True))
         self.inputs = {name: as_input(model.features[name], [value]) for name, value in self.values.items()}
         self._others = {model.features[name].key: value for name, value in self.values.items()}
@@ -79,19 +81,23 @@ class Instance:
 
     @cached_property
     def image(self) -> Image.Image:
+        view = self.view
         try:
-            return (self.meme.view or View()).of(image_decoding.decode(reread(self.meme)))
+            content = reread(view.meme)
+            if view.frame:
+                content = frames.frames_at(content, [view.frame])[view.frame]
+            return view.region.of(image_decoding.decode(content))
         except ItemError as error:
-            raise InputError(f"{self.meme.problem(error)} (--method cached needs no image)") from error
+            raise InputError(f"{view.meme.problem(error)} (--method cached needs no image)") from error
 
     @cached_property
     def ocr(self) -> Value:
         return self.value(ocr_of(self._store, self.runner))
 
     def value(self, identity: Identity) -> Value:
-        """Of the meme as it is."""
+        """Return its value for the view as it is."""
         if identity.key not in self._others:
-            self._others[identity.key] = features_of(self.meme, [identity], self._store, self.runner)[1][0]
+            (self._others[identity.key],) = values_of_view(self.view, [identity], self._store, self.runner)
         return self._others[identity.key]
 
     @cached_property
@@ -99,9 +105,9 @@ class Instance:
         """Only the sides that the model reads are cut up."""
         encoders = [encoder_of(one) for one in self.model.features.values() if one.reads != "post"]
         encoders = [encoder for encoder in encoders if encoder.perturbed]
-        reads = {encoder.identity.reads for encoder in encoders if not encoder.given(self.meme)}
+        reads = {encoder.identity.reads for encoder in encoders if not encoder.given(self.view)}
         areas = segment(self.image, text_boxes(self.ocr.details or {})) if reads - {"text"} else []
-        text = self.meme.text or ""
+        text = self.view.text or ""
         reads_text = any(encoder.identity.reads != "image" for encoder in encoders)
         return Parts(self.image, areas, text, word_spans(text) if reads_text else [])
 
@@ -121,7 +127,7 @@ class Perturbations:
     ) -> None:
         self._instance, self._image, self._text = instance, image, text
         self._known: dict[Hashable, Value] = {
-            _key(encoder_of(identity).source, original): instance.values[name]
+            _key(_source(identity), original): instance.values[name]
             for name, identity in instance.model.features.items()
         }
 
@@ -130,7 +136,7 @@ class Perturbations:
 
     def input(self, name: str, perturbations: Sequence[Perturbation]) -> Array:
         identity = self._instance.model.features[name]
-        return as_input(identity, self._values(encoder_of(identity).source, perturbations))
+        return as_input(identity, self._values(_source(identity), perturbations))
 
     def logits(self, perturbations: Sequence[Perturbation]) -> Array:
         size = 64 if self._instance.model.head.fine_tuned else 1024  # tokens are large
@@ -144,9 +150,9 @@ class Perturbations:
         encoder = encoder_of(identity)
         if not encoder.perturbed or identity.reads == "post":
             return [instance.value(identity)] * len(perturbations)
-        if encoder.given(instance.meme):
+        if encoder.given(instance.view):
             texts = [self._text(text) for _, text in perturbations]
-            return [given for text in texts if (given := encoder.given(instance.meme.changed(text=text)))]
+            return [given for text in texts if (given := encoder.given(instance.view._replace(text=text)))]
         new = {
             key: perturbation
             for perturbation in perturbations
@@ -161,9 +167,14 @@ class Perturbations:
         ]
         for key, value in zip(new, instance.runner.encode(identity, prepared), strict=True):
             if isinstance(value, ItemError):
-                raise MemesiftError(str(instance.meme.problem(value)))
+                raise MemesiftError(str(instance.view.meme.problem(value)))
             self._known[key] = value
         return [self._known[_key(identity, perturbation)] for perturbation in perturbations]
+
+
+def _source(identity: Identity) -> Identity:
+    """A post is never masked, so its features stay apart from those of the text."""
+    return identity if identity.reads == "post" else encoder_of(identity).source
 
 
 def _key(identity: Identity, perturbation: Perturbation) -> Hashable:

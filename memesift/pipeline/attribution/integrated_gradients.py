@@ -56,7 +56,7 @@ def _encoder(instance: Instance, name: str, zero: bool) -> Trace | None:
     if identity.reads == "post" or not encoder_of(identity).differentiable:
         return None
     if identity.reads == "text":
-        return instance.runner.encoder(identity).trace(instance.meme.text or "", zero=zero)
+        return instance.runner.encoder(identity).trace(instance.view.text or "", zero=zero)
     image = inpaint(instance.image, instance.ocr.details or {}) if identity.parents else instance.image
     return instance.runner.encoder(identity).trace(image, zero=zero)
 

@@ -9,11 +9,12 @@ from memesift._core.errors import InputError
 from memesift._core.records import Array, Identity
 from memesift.embedder.encoder import Part
 from memesift.embedder.registry import encoder_of
+from memesift.embedder.runner import Runner
 from memesift.explain.shapley import FeatureGroup, ShapleyValues, explain_groups
 from memesift.heads.head import Inputs, take
 from memesift.heads.model import Model
 from memesift.pipeline.attribution.instance import LogOdds
-from memesift.pipeline.engine import cached
+from memesift.pipeline.engine import stored
 from memesift.store import Store
 
 _BACKGROUND = 32
@@ -21,7 +22,7 @@ _ROWS = 4096  # for the head to score: more feature groups get a smaller backgro
 _FINE_TUNED_ROWS = 64
 
 
-def background_of(model: Model, store: Store) -> Inputs | None:
+def background_of(model: Model, store: Store, runner: Runner) -> Inputs | None:
     """Some of the training memes, always the same. None if the store has none of them with the model's features."""
     memes = []
     for dataset, id, image in random.Random(0).sample(model.trained_on, min(len(model.trained_on), 2000)):
@@ -30,7 +31,7 @@ def background_of(model: Model, store: Store) -> Inputs | None:
             if len(memes) == _BACKGROUND:
                 break
     try:
-        return cached.read_inputs(store, model.features, memes) if memes else None
+        return stored.whole_inputs(store, model.features, memes, runner) if memes else None
     except InputError:
         return None
 

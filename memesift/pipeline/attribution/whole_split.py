@@ -22,8 +22,9 @@ from memesift.heads.model import Model
 from memesift.pipeline.attribution.cards import card_of
 from memesift.pipeline.attribution.instance import LogOdds
 from memesift.pipeline.attribution.modalities import background_of, modalities
-from memesift.pipeline.engine import cached
-from memesift.pipeline.engine.extractor import extract
+from memesift.pipeline.engine import stored
+from memesift.pipeline.engine.cache import as_input
+from memesift.pipeline.engine.engine import Engine
 from memesift.pipeline.engine.feature_specs import ocr_identity
 from memesift.pipeline.training import selection
 from memesift.store import Store
@@ -75,6 +76,7 @@ def explain_split(
 ) -> SplitExplanation:
     """From the cache, on a split chosen as in `evaluate`. It needs no labels. `out` is an HTML file to write."""
     page, trained, notes = arguments.page("--out", out), Model.load(model), []
+    runner = Runner(device)
     with Store(Path(store)) as source:
         split, memes = selection.evaluation_split(source, trained.training, arguments.values(datasets), split)
         if len(memes) > MAX_MEMES:
@@ -82,8 +84,8 @@ def explain_split(
             memes = random.Random(0).sample(memes, MAX_MEMES)
         if not memes:
             raise InputError(f"{store}: has no memes")
-        inputs = cached.read_inputs(source, trained.features, memes)
-        background = background_of(trained, source) or take(
+        inputs = stored.whole_inputs(source, trained.features, memes, runner)
+        background = background_of(trained, source, runner) or take(
             inputs, np.random.default_rng(0).permutation(len(memes))[:32]
         )
         log_odds, rows = LogOdds.of(trained, inputs), []
@@ -94,8 +96,8 @@ def explain_split(
             if progress:
                 progress(row + 1, len(memes))
         values = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-        printed = cached.stored_readings(source, ocr_identity(source.features.named()), memes)
-        vectors, tags = _vectors_and_tags(source, memes, Runner(device), notes)
+        printed = stored.stored_values(source, ocr_identity(source.features.named()), memes)
+        vectors, tags = _vectors_and_tags(source, memes, runner, notes)
     if None in printed:
         notes.append(f"other text in the image, such as a watermark, shows after: {_ADD_OCR.format(store)}")
     words = [
@@ -143,23 +145,21 @@ def _vectors_and_tags(
     store: Store, memes: Sequence[Meme], runner: Runner, notes: list[str]
 ) -> tuple[Array | None, list[list[str]]]:
     """The memes' `image` vectors and top tags, whichever features the model uses. Tags are made where they lack."""
-    image = cached.search_feature(store, "image")
+    image = stored.search_feature(store, "image")
     found = [value for value in store.values(image, memes) if value] if image else []
     if image is None or len(found) < len(memes):
         return None, [[] for _ in memes]
     try:
         identity = Tags.of(image)
-        made = {
-            meme.image_hash: (value.text or "").split(", ")
-            for batch in extract(memes, [identity], store, runner)
-            for meme, value in zip(batch.memes, batch.values(identity), strict=True)
-            if value
-        }
-        tags = [made.get(meme.image_hash, []) for meme in memes]
+        views = [meme.whole() for meme in memes]
+        with Engine(store, runner, is_rough=True) as engine:
+            cache = engine.cache()
+            cache.fill((views, [identity]))
+        tags = [(value.text or "").split(", ") if value else [] for value in cache.values(views, identity)]
     except (CheckpointError, InputError) as error:
         tags = [[] for _ in memes]
         notes.append(f"there are no tags. {error}")
-    return cached.as_input(image, found), tags
+    return as_input(image, found), tags
 
 
 def _typical(terms: Sequence[Sequence[str]], group: Array) -> list[str]:

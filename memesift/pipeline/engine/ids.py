@@ -121,8 +121,8 @@ class IdResolver:
         self._uncommitted[meme.dataset, id] = meme if meme.content is None else meme.changed(content=None)
         if old and old.image_hash != meme.image_hash:
             self._changed, self._first_changed = self._changed + 1, self._first_changed or id
-        elif old and meme.text is None:
-            return meme.changed(text=old.text, text_source=old.text_source)  # spares the OCR
+        elif old:
+            return _as_stored(meme, old)
         return meme
 
     def _free_id(self, meme: Meme) -> str | None:
@@ -140,6 +140,16 @@ class IdResolver:
             return True
         path = (holder if isinstance(holder, Meme) else self._store.memes.as_meme(holder)).image
         return bool(meme.image.name) and path.resolve() == meme.image.resolve()
+
+
+def _as_stored(meme: Meme, row: MemeRow) -> Meme:
+    """Add what the store knows of the same image, so that it is neither read nor searched for panels again."""
+    fields: dict[str, object] = {"layout": row.layout, "is_stored": True, "post": meme.post or row.post}
+    if meme.text is None:
+        fields |= {"text": row.text, "text_source": row.text_source, "text_is_trusted": bool(row.text_is_trusted)}
+    if meme.text in (None, row.text):
+        fields["plain_text"] = row.text if row.plain_text is None else row.plain_text
+    return meme.changed(**fields)
 
 
 def keep_dataset_names(sources: Sequence[Source], store: Store) -> Sequence[Source]:

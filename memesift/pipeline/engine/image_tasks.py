@@ -1,17 +1,20 @@
-"""What workers do to one image: read and hash it, or decode it once for all features. No torch is imported."""
+"""What workers do to one image: hash it, or decode it once for all its views and features. No torch is imported."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
+
+from PIL import Image
 
 from memesift._core.errors import ItemError
 from memesift._core.records import Meme, digest
-from memesift._core.view import View
+from memesift._core.regions import Region
 from memesift.embedder import preprocessing
+from memesift.embedder.encoders.layout import LAYOUT, describe, with_later_frames
 from memesift.pipeline.engine import pixel_limit
+from memesift.pipeline.engine.batch import ImageFile
 from memesift.sources import frames, image_decoding
-
-File = str | bytes  # a path, or the content of an image that has none
 
 
 class Preprocessing(NamedTuple):
@@ -22,78 +25,99 @@ class Preprocessing(NamedTuple):
     decoded_side: int  # above 0, a JPEG may be decoded at a fraction of its size
 
 
-class Request(NamedTuple):
-    file: File
-    image_hash: str | None
-    features: Mapping[str, Any]  # by identity key: the boxes to inpaint first, or None
-    for_device: bool  # whether a plain JPEG is to come back as it is
-    view: View | None = None
+class Wanted(NamedTuple):
+    """One feature's input, from one region of a frame."""
+
+    key: str  # of the feature's identity
+    frame: int
+    region: Region
+    boxes: Any  # the text to inpaint first, or None
+
+
+class Decoding(NamedTuple):
+    file: ImageFile
+    wanted: Sequence[Wanted]
 
     @property
     def name(self) -> str:
-        return self.file if isinstance(self.file, str) else f"the image with the hash {self.image_hash}"
+        return self.file.name
 
 
-def file_of(meme: Meme) -> File:
-    return str(meme.image) if meme.content is None else meme.content
+def _content(file: ImageFile) -> bytes:
+    return image_decoding.read(file.source) if isinstance(file.source, str) else file.source
 
 
-def _content(file: File) -> bytes:
-    return image_decoding.read(file) if isinstance(file, str) else file
+def hash_file(file: ImageFile) -> str:
+    return digest(_content(file))
 
 
-def _unchanged(file: File, image_hash: str | None) -> bytes:
+def read_unchanged(file: ImageFile) -> bytes:
     content = _content(file)
-    if isinstance(file, str) and digest(content) != image_hash:
+    if isinstance(file.source, str) and digest(content) != file.hash:
         raise ItemError("the image has changed since it was imported. Embed its source again.")
     return content
 
 
 def reread(meme: Meme) -> bytes:
-    return _unchanged(file_of(meme), meme.image_hash)
+    return read_unchanged(ImageFile.of(meme))
 
 
-def hash_file(find_animations: bool, file: File) -> tuple[str, bool]:
-    """Its hash, and whether it is animated."""
-    content = _content(file)
-    return digest(content), find_animations and frames.is_animated(content)
+def prepare_inputs(steps: Mapping[str, Preprocessing], decoding: Decoding) -> list[Any]:
+    """Return one input for each that is wanted."""
+    content = read_unchanged(decoding.file)
+    stills = {0: content}
+    later = {wanted.frame for wanted in decoding.wanted} - {0}
+    if later:
+        with _room_for_frames(content):
+            stills |= frames.frames_at(content, later)
+    places: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+    for place, wanted in enumerate(decoding.wanted):
+        side = 0 if wanted.region.name else steps[wanted.key].decoded_side
+        places[wanted.frame, side].append(place)
+    inputs: list[Any] = [None] * len(decoding.wanted)
+    for (frame, side), alike in places.items():
+        with _decoded(stills[frame], side) as image:
+            for place in alike:
+                wanted = decoding.wanted[place]
+                inputs[place] = _prepared(steps[wanted.key], image, wanted)
+            del image  # before others may take its place
+    for place, wanted in enumerate(decoding.wanted):
+        if wanted.key == LAYOUT.key:
+            inputs[place] = with_later_frames(inputs[place], _later_frames(content))
+    return inputs
 
 
-def later_frames(image: tuple[File, str | None]) -> list[tuple[int, bytes]]:
-    content = _unchanged(*image)
+def _prepared(step: Preprocessing, image: Image.Image, wanted: Wanted) -> Any:
+    shown = wanted.region.of(image) if wanted.region.name else image
+    try:
+        return preprocessing.prepare(step.preprocess, shown, wanted.boxes)
+    except Exception as error:  # one odd image must not end the job
+        raise preprocessing.failure(step.encoder, error) from error
+
+
+def _later_frames(content: bytes) -> list[dict[str, Any]]:
+    if not frames.has_frames(content, if_damaged=True):
+        return []
+    with _room_for_frames(content):
+        later = frames.other_frames(content)
+    layouts = []
+    for number, still in later:
+        with _decoded(still, 0) as image:
+            layouts.append(describe(image) | {"number": number, "hash": digest(still)})
+    return layouts
+
+
+@contextmanager
+def _decoded(content: bytes, side: int) -> Iterator[Image.Image]:
+    with ExitStack() as held:
+        yield image_decoding.decode(
+            content, side, lambda pixels: held.enter_context(pixel_limit.current.reserve(pixels))
+        )
+
+
+@contextmanager
+def _room_for_frames(content: bytes) -> Iterator[None]:
     with image_decoding.opened(content) as opened:
         pixels = opened.width * opened.height
     with pixel_limit.current.reserve(2 * pixels):  # a frame, and the one that it is drawn over
-        return frames.other_frames(content)
-
-
-def prepare_inputs(steps: Mapping[str, Preprocessing], request: Request) -> dict[str, Any] | bytes:
-    """Each feature's input, by identity key. Without features, it only checks that the image decodes."""
-    content = _unchanged(request.file, request.image_hash)
-    view = request.view if request.view and request.view.changes_image else None
-    if request.for_device and not view and image_decoding.is_plain_jpeg(content):
-        return content
-    prepared: dict[str, Any] = {}
-    sides = {key: 0 if view else steps[key].decoded_side for key in request.features}
-    for side in set(sides.values()) or {0}:
-        wanted = [(key, steps[key], request.features[key]) for key in sides if sides[key] == side]
-        prepared |= _at_scale(content, side, view, wanted)
-    return prepared
-
-
-def _at_scale(
-    content: bytes, side: int, view: View | None, wanted: Sequence[tuple[str, Preprocessing, Any]]
-) -> dict[str, Any]:
-    prepared = {}
-    with ExitStack() as held:
-        image = image_decoding.decode(
-            content, side, lambda pixels: held.enter_context(pixel_limit.current.reserve(pixels))
-        )
-        image = view.of(image) if view else image
-        for key, step, boxes in wanted:
-            try:
-                prepared[key] = preprocessing.prepare(step.preprocess, image, boxes)
-            except Exception as error:  # one odd image must not end the job
-                raise preprocessing.failure(step.encoder, error) from error
-        del image  # before others may take its place
-    return prepared
+        yield

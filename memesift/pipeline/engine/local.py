@@ -2,150 +2,168 @@
 
 import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Executor
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
 from memesift._core.errors import EncodingError, ItemError
-from memesift._core.records import Identity, Meme, Value
-from memesift.embedder import registry
+from memesift._core.records import Identity
 from memesift.embedder.encoder import Encoder
 from memesift.embedder.runner import Runner, boxes_to_inpaint, input_of, needs_image
 from memesift.pipeline.engine import image_tasks
-from memesift.pipeline.engine.batch import Task
-from memesift.pipeline.engine.device_decoding import DeviceDecoding
-from memesift.pipeline.engine.image_tasks import Preprocessing, Request
+from memesift.pipeline.engine.batch import BATCH_SIZE, ImageFile, Outcome, Task
+from memesift.pipeline.engine.image_tasks import Decoding, Preprocessing, Wanted
 from memesift.pipeline.engine.timing import Stopwatch
 from memesift.pipeline.engine.workers import Workers
 
-Outcome = dict[str, Value] | ItemError  # of a task: its values by identity key
-Read = tuple[Meme, bool] | ItemError  # a meme with its hash, and whether it is animated
+T = TypeVar("T")
+Lot = dict[ImageFile | None, list[int]]  # the places of the tasks that are encoded together, by their file
+Decoded = Callable[[], dict[int, Any]]  # it waits for a lot's preprocessed images or their errors, by place
 
-_MIN_TASKS = 32
+_MIN_LOT = 32  # images
 _MAX_SHARE = 64  # images for one worker at a time. A much larger answer is slow to pass on
 _WARM_UP = 5  # seconds of encoding before its rate is believed: the first batches also pay for the device's start
 _COMPILE_REPAYS = 200  # seconds of encoding still to come: it takes up to a minute, and saves a third
 
 
 class LocalExecutor:
-    """`RayExecutor` has the same methods, and runs this one on its workers."""
+    """Several batches may call it at once. `RayExecutor` has the same methods, and runs this one on its workers."""
 
     batches_ahead = 3
 
     def __init__(self, runner: Runner, stopwatch: Stopwatch) -> None:
-        self._runner, self._stopwatch = runner, stopwatch
-        self.workers, self._stop = Workers(stopwatch), threading.Event()
-        self._on_device = DeviceDecoding(runner)
-        self._busy: dict[str, float] = Counter()  # type: ignore[assignment]
+        self._runner = runner
+        self._stopwatch = stopwatch
+        self._workers = Workers(stopwatch)
+        self._stop = threading.Event()
+        self._busy: defaultdict[str, float] = defaultdict(float)  # seconds, by the identity's key
         self.left = 0.0  # what is still to come, as a multiple of what has been done
-
-    @property
-    def threads(self) -> Executor:
-        """Where batches wait for their tasks."""
-        return self._runner.thread
+        self.takes_turns = False  # whether another job's batch should wait for one image at the most
 
     def expect_many(self) -> None:
-        self.workers.start_processes()
-        self._on_device.is_wanted = True
+        self._workers.start_processes()
 
     def close(self) -> None:
         self._stop.set()
-        self.workers.close()
+        self._workers.close()
 
-    def read(self, memes: Sequence[Meme], *, find_animations: bool) -> Callable[[], list[Read]]:
-        files = list(map(image_tasks.file_of, memes))
-        read = partial(image_tasks.hash_file, find_animations)
-        in_hand = any(isinstance(file, bytes) for file in files)  # hashing them is quicker than sending them
-        results = self.workers.submit("read", read, files, in_threads=in_hand or not self.workers.are_ready)
-        return lambda: list(map(with_hash, memes, results()))
+    def hash(self, files: Sequence[ImageFile]) -> Callable[[], list[str | ItemError]]:
+        """Start to hash these files. Calling what it returns waits for the hashes."""
+        in_hand = any(isinstance(file.source, bytes) for file in files)  # hashing them is quicker than sending them
+        in_threads = in_hand or not self._workers.are_ready
+        return self._workers.submit("read", image_tasks.hash_file, files, in_threads=in_threads)
 
-    def tasks_at_once(self, identities: Iterable[Identity]) -> int:
-        """Loads the encoders, in the caller's thread, where Ctrl-C can stop a download."""
+    def load(self, features: Iterable[Identity]) -> int:
+        """Load the encoders, and return how many images to gather. In the main thread, Ctrl-C can stop a download."""
         with self._stopwatch("load"):
-            encoders = list(map(self._runner.encoder, identities))
-        encoders = list(filter(needs_image, encoders)) or encoders
-        return max(_MIN_TASKS, min((encoder.inputs_at_once for encoder in encoders), default=512))
+            encoders = [self._runner.encoder(feature) for feature in features]
+        encoders = [encoder for encoder in encoders if encoder.identity.revision]  # the others have no network
+        slowest = list(filter(needs_image, encoders)) or encoders
+        return max(_MIN_LOT, min((encoder.inputs_at_once for encoder in slowest), default=BATCH_SIZE))
 
-    def start(self, tasks: Sequence[Task]) -> Callable[[], list[Outcome]]:
-        """Start to decode. Calling what it returns encodes."""
-        return partial(self._encode, tasks, self._decode(tasks, on_device=True))
+    def encode(self, tasks: Sequence[Task]) -> list[Outcome]:
+        """Return one outcome for each task. One lot is decoded while the one before it is encoded."""
+        features = {task.identity.key: task.identity for task in tasks}
+        size = self.load(features.values())
+        encoders = {key: self._runner.encoder(feature) for key, feature in features.items()}
+        started = ((lot, self._decode(tasks, lot, encoders)) for lot in _lots(tasks, size))
+        outcomes: dict[int, Outcome] = {}
+        for lot, decoded in _one_ahead(started):
+            images = decoded()
+            places = list(chain.from_iterable(lot.values()))
+            turns = [[place] for place in places] if self.takes_turns else [places]
+            for turn in turns:
+                outcomes |= self._runner.thread.submit(self._encode, tasks, turn, images).result()
+        return [outcomes[place] for place in range(len(tasks))]
 
-    def _decode(self, tasks: Sequence[Task], *, on_device: bool) -> Callable[[], dict[int, ItemError]]:
-        """What it returns fills each task's `prepared`, and gives the failures by row."""
-        encoders: dict[str, Encoder] = {}
-        wanted: list[tuple[Task, Request]] = []
-        for task in tasks:
-            features = {}
-            for identity in (*task.identities, *task.later):
-                if (key := identity.key) not in encoders:
-                    encoders[key] = self._runner.encoder(identity)
-                if needs_image(encoders[key]) and key not in task.prepared:
-                    features[key] = boxes_to_inpaint(identity, task.parents.get(key, ()))
-            if features or task.check:
-                for_device = on_device and not task.later and self._on_device.takes(map(encoders.__getitem__, features))
-                file, meme = image_tasks.file_of(task.meme), task.meme
-                wanted.append((task, Request(file, meme.image_hash, features, for_device, meme.view)))
-        steps = {
-            key: Preprocessing(one.identity.encoder, one.preprocess, int(one.identity.options.get("decoded_side", 0)))
-            for key, one in encoders.items()
-            if needs_image(one)
-        }
-        requests = [request for _, request in wanted]
+    def _decode(self, tasks: Sequence[Task], lot: Lot, encoders: dict[str, Encoder]) -> Decoded:
+        files = {file: places for file, places in lot.items() if file}
+        decodings = [Decoding(file, [_wanted(tasks[place]) for place in places]) for file, places in files.items()]
+        steps = {key: _preprocessing(encoder) for key, encoder in encoders.items() if needs_image(encoder)}
         # A method would take its encoder's model along to each process.
         in_threads = any(isinstance(getattr(step.preprocess, "__self__", None), Encoder) for step in steps.values())
         decode = partial(image_tasks.prepare_inputs, steps)
-        results = self.workers.submit("decode", decode, requests, max_share=_MAX_SHARE, in_threads=in_threads)
+        results = self._workers.submit("decode", decode, decodings, max_share=_MAX_SHARE, in_threads=in_threads)
 
-        def collect() -> dict[int, ItemError]:
-            failures, jpegs = {}, []
-            for (task, request), result in zip(wanted, results(), strict=True):
+        def collect() -> dict[int, Any]:
+            images: dict[int, Any] = {}
+            for places, result in zip(files.values(), results(), strict=True):
                 if isinstance(result, ItemError):
-                    failures[task.row] = result
-                elif isinstance(result, bytes):
-                    jpegs.append((task, result, [encoders[key] for key in request.features]))
+                    images.update(dict.fromkeys(places, result))
                 else:
-                    task.prepared |= result
-            if not jpegs:
-                return failures
-            with self._stopwatch("encode"):  # it is the device's time
-                decoded = self._on_device(jpegs)
-            return failures if decoded else failures | self._decode([one[0] for one in jpegs], on_device=False)()
+                    images.update(zip(places, result, strict=True))
+            return images
 
         return collect
 
-    def _encode(self, tasks: Sequence[Task], decoded: Callable[[], dict[int, ItemError]]) -> list[Outcome]:
-        outcomes: dict[int, Outcome] = {task.row: {} for task in tasks}
-        outcomes |= decoded()
-        failed = [task for task in tasks if isinstance(outcomes[task.row], EncodingError)]
-        for identity in {one.key: one for task in failed for one in (*task.identities, *task.later)}.values():
+    def _encode(self, tasks: Sequence[Task], places: Sequence[int], images: dict[int, Any]) -> dict[int, Outcome]:
+        """This runs in the one thread that feeds the device."""
+        outcomes: dict[int, Outcome] = {}
+        by_feature: defaultdict[str, list[int]] = defaultdict(list)
+        suspects = {}
+        for place in places:
+            identity = tasks[place].identity
+            image = images.get(place)
+            if isinstance(image, ItemError):
+                outcomes[place] = image
+            else:
+                by_feature[identity.key].append(place)
+            if isinstance(image, EncodingError):
+                suspects[identity.key] = identity
+        for identity in suspects.values():
             self._runner.check_health(identity)
-        for identity in {identity.key: identity for task in tasks for identity in task.identities}.values():
-            key, encoder, inputs = identity.key, registry.encoder_of(identity), dict[str | None, Any]()
-            own = [task for task in tasks if key in task.parents and not isinstance(outcomes[task.row], ItemError)]
-            addresses = [task.meme.address(identity.reads) for task in own]
-            for task, address in zip(own, addresses, strict=True):
-                words = task.meme.words(identity.reads)
-                inputs[address] = input_of(encoder, task.prepared.pop(key, None), words, task.parents[key])
-            values = dict(zip(inputs, self._run(identity, list(inputs.values())), strict=True))
-            for task, address in zip(own, addresses, strict=True):
-                value, outcome = values[address], outcomes[task.row]
-                if isinstance(value, ItemError):
-                    outcomes[task.row] = value
-                elif isinstance(outcome, dict):
-                    outcome[key] = value
-        return list(outcomes.values())
+        for alike in by_feature.values():
+            identity = tasks[alike[0]].identity
+            encoder = self._runner.encoder(identity)
+            inputs = [input_of(encoder, images.pop(n, None), tasks[n].text, tasks[n].parents) for n in alike]
+            outcomes.update(zip(alike, self._run(identity, inputs), strict=True))
+        return outcomes
 
-    def _run(self, identity: Identity, inputs: list[Any]) -> list[Value | ItemError]:
+    def _run(self, identity: Identity, inputs: list[Any]) -> list[Outcome]:
         start = time.perf_counter()
-        values = self._runner.encode(identity, inputs, self.workers.map, self._stop)
-        self._stopwatch.add("encode", seconds := time.perf_counter() - start)
+        values = self._runner.encode(identity, inputs, self._workers.map, self._stop)
+        seconds = time.perf_counter() - start
+        self._stopwatch.add("encode", seconds)
         self._busy[identity.key] += seconds
         if self._busy[identity.key] > _WARM_UP and self._busy[identity.key] * self.left > _COMPILE_REPAYS:
             self._runner.compile(identity)
         return values
 
 
-def with_hash(meme: Meme, read: tuple[str, bool] | ItemError) -> Read:
-    return read if isinstance(read, ItemError) else (meme.changed(image_hash=read[0]), read[1])
+def _one_ahead(items: Iterable[T]) -> Iterator[T]:
+    """Give each item once the next has been made."""
+    held: list[T] = []
+    for item in items:
+        yield from held
+        held = [item]
+    yield from held
+
+
+def _lots(tasks: Sequence[Task], size: int) -> Iterator[Lot]:
+    """Gather about `size` images for each feature. A file's tasks stay together, so that it is decoded once."""
+    by_file: Lot = defaultdict(list)
+    for place, task in enumerate(tasks):
+        by_file[task.file].append(place)
+    features = len({task.identity.key for task in tasks if task.file})
+    lot: Lot = {}
+    count = 0
+    for file, places in by_file.items():
+        if file and count >= size * features:
+            yield lot
+            lot = {}
+            count = 0
+        lot[file] = places
+        if file:
+            count += len(places)
+    yield lot
+
+
+def _wanted(task: Task) -> Wanted:
+    return Wanted(task.identity.key, task.frame, task.region, boxes_to_inpaint(task.identity, task.parents))
+
+
+def _preprocessing(encoder: Encoder) -> Preprocessing:
+    side = int(encoder.identity.options.get("decoded_side", 0))
+    return Preprocessing(encoder=encoder.identity.encoder, preprocess=encoder.preprocess, decoded_side=side)

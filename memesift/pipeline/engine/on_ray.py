@@ -2,28 +2,36 @@
 
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from dataclasses import replace
+from concurrent.futures import CancelledError
 from functools import cache, partial
-from itertools import chain, pairwise
-from typing import Any
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple, cast
 
 import ray
 
 from memesift._core.errors import ItemError, MemesiftError
-from memesift._core.records import Identity, Meme
+from memesift._core.records import Identity
 from memesift.embedder.encoder import Encoder
 from memesift.embedder.registry import ENCODERS
 from memesift.embedder.runner import Runner
 from memesift.pipeline.engine import cluster, image_tasks
-from memesift.pipeline.engine.batch import Task
-from memesift.pipeline.engine.local import LocalExecutor, Outcome, Read, with_hash
+from memesift.pipeline.engine.batch import ImageFile, Outcome, Task
+from memesift.pipeline.engine.local import LocalExecutor
 from memesift.pipeline.engine.timing import Stopwatch
 from memesift.pipeline.engine.workers import Workers, isolate_crashes, work
-from memesift.sources import image_decoding
 
 _CRASHES = (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError, ray.exceptions.NodeDiedError)
+
+
+class _FileTasks(NamedTuple):
+    tasks: list[Task]
+
+    @property
+    def name(self) -> str:
+        return self.tasks[0].name
 
 
 class RayExecutor:
@@ -31,60 +39,73 @@ class RayExecutor:
 
     def __init__(self, runner: Runner, stopwatch: Stopwatch) -> None:
         cluster.connect()
-        self._device, self._stopwatch = runner.device, stopwatch
+        self._device = runner.device
+        self._stopwatch = stopwatch
         self._slots, self._resources = _slots(runner.device)
-        self.batches_ahead = 2 * self._slots  # so that a worker's next task is there when it ends one
-        self.threads = ThreadPoolExecutor(self.batches_ahead + 1, "memesift-ray")
-        self.workers = Workers(stopwatch)  # the driver's own, for animations and the files that only it can reach
+        self._workers = Workers(stopwatch)  # the driver's own, for the files that only it can reach
         self._stop = threading.Event()
+        self.batches_ahead = 2 * self._slots  # so that a worker's next task is there when it ends one
         self.left = 0.0
+        self.takes_turns = False
 
     def expect_many(self) -> None:
         """Its workers are there already."""
 
     def close(self) -> None:
         self._stop.set()
-        self.threads.shutdown(cancel_futures=True)
-        self.workers.close()
+        self._workers.close()
 
-    def read(self, memes: Sequence[Meme], *, find_animations: bool) -> Callable[[], list[Read]]:
-        files = {row: (str(m.image.absolute()), _stamp(m.image)) for row, m in enumerate(memes) if m.content is None}
+    def hash(self, files: Sequence[ImageFile]) -> Callable[[], list[str | ItemError]]:
+        paths = {row: _absolute(file) for row, file in enumerate(files) if isinstance(file.source, str)}
         # It asks for no CPU, so that it never waits behind the encoders.
-        remote = self._submit(partial(_read, find_animations), list(files.values()), {"num_cpus": 0})
+        remote = self._submit(_hash, [(file, _stamp(file.source)) for file in paths.values()], {"num_cpus": 0})
 
-        def collect() -> list[Read]:
-            found = {row: one for row, one in zip(files, remote(), strict=True) if not isinstance(one, ItemError)}
-            rest = {row: meme for row, meme in enumerate(memes) if row not in found}
-            own = self.workers.submit("read", partial(_read_here, find_animations), list(rest.values()))()
-            results = dict(zip(rest, own, strict=True)) | {row: with_hash(memes[row], found[row]) for row in found}
-            return [results[row] for row in range(len(memes))]
+        def collect() -> list[str | ItemError]:
+            hashes: dict[int, str | ItemError] = dict(zip(paths, remote(), strict=True))
+            rest = [row for row in range(len(files)) if not isinstance(hashes.get(row), str)]
+            local = self._workers.submit("read", image_tasks.hash_file, [files[row] for row in rest])
+            hashes.update(zip(rest, local(), strict=True))
+            return [hashes[row] for row in range(len(files))]
 
         return collect
 
-    def tasks_at_once(self, identities: Iterable[Identity]) -> int:
+    def load(self, features: Iterable[Identity]) -> int:
+        """Workers load their own encoders. Return how many images to gather for one."""
         return 512 if "num_gpus" in self._resources else 32
 
-    def start(self, tasks: Sequence[Task]) -> Callable[[], list[Outcome]]:
-        def submit(some: Sequence[Task], content: Callable[[Meme], bytes | None]) -> Callable[[], list[Any]]:
-            memes = [task.meme.changed(image=task.meme.image.absolute(), content=content(task.meme)) for task in some]
-            sent = [replace(task, meme=meme, later=[]) for task, meme in zip(some, memes, strict=True)]
-            needed = {identity.encoder for task in some for identity in task.identities}
-            registered = [cls for name, cls in ENCODERS.registered.items() if name in needed]
-            return self._submit(partial(_encode, self._device, self.left, registered), sent, self._resources)
+    def encode(self, tasks: Sequence[Task]) -> list[Outcome]:
+        outcomes = self._encode([task._replace(file=task.file and _absolute(task.file)) for task in tasks])
+        unreached = {row: task for row, task in enumerate(tasks) if isinstance(outcomes[row], _Unreached)}
+        files = list({task.file for task in unreached.values() if task.file})
+        contents = dict(zip(files, work(image_tasks.read_unchanged, files)[0], strict=True))
+        sent = {}
+        for row, task in unreached.items():
+            file = cast(ImageFile, task.file)
+            content = contents[file]
+            if isinstance(content, ItemError):
+                outcomes[row] = content
+            else:
+                sent[row] = task._replace(file=file._replace(source=content))
+        for row, outcome in zip(sent, self._encode(list(sent.values())), strict=True):
+            outcomes[row] = outcome
+        return outcomes
 
-        first = submit(tasks, lambda meme: meme.content)
-
-        def collect() -> list[Outcome]:
-            outcomes = dict(zip((task.row for task in tasks), first(), strict=True))
-            unreached = [task for task in tasks if isinstance(outcomes[task.row], _Unreached)]
-            contents = work(image_tasks.reread, [task.meme for task in unreached])[0]
-            outcomes |= zip((task.row for task in unreached), contents, strict=True)
-            again = [task for task, content in zip(unreached, contents, strict=True) if isinstance(content, bytes)]
-            again = [replace(task, meme=task.meme.changed(content=outcomes[task.row])) for task in again]
-            outcomes |= zip((task.row for task in again), submit(again, lambda meme: meme.content)(), strict=True)
-            return list(outcomes.values())
-
-        return collect
+    def _encode(self, tasks: Sequence[Task]) -> list[Outcome]:
+        """One file's tasks travel as one item, so that an image which kills workers counts once."""
+        by_file: defaultdict[object, list[int]] = defaultdict(list)
+        for row, task in enumerate(tasks):
+            by_file[task.file or row].append(row)
+        needed = {task.identity.encoder for task in tasks}
+        registered = [cls for name, cls in ENCODERS.registered.items() if name in needed]
+        items = [_FileTasks([tasks[row] for row in rows]) for rows in by_file.values()]
+        results = self._submit(partial(_encode, self._device, self.left, registered), items, self._resources)()
+        outcomes = {}
+        for rows, result in zip(by_file.values(), results, strict=True):
+            if isinstance(result, ItemError):
+                outcomes.update(dict.fromkeys(rows, result))
+            else:
+                outcomes.update(zip(rows, result, strict=True))
+        return [outcomes[row] for row in range(len(tasks))]
 
     def _submit(
         self, function: Callable[[Any], Any], items: Sequence[Any], resources: dict[str, Any]
@@ -141,10 +162,8 @@ def _stamp(path: Any) -> tuple[int, int] | None:
     return status.st_size, int(status.st_mtime)
 
 
-def _read_here(find_animations: bool, meme: Meme) -> tuple[Meme, bool]:
-    content = image_decoding.read(meme.image) if meme.content is None else meme.content
-    image_hash, animated = image_tasks.hash_file(find_animations, content)
-    return meme.changed(image_hash=image_hash), animated
+def _absolute(file: ImageFile) -> ImageFile:
+    return file._replace(source=str(Path(file.source).absolute())) if isinstance(file.source, str) else file
 
 
 # What follows runs on the workers. Without max_calls=0, Ray would end a GPU's worker after each task.
@@ -159,13 +178,14 @@ class _Unreached(ItemError):
     """The worker lacks the file, or has another at its path."""
 
 
-def _read(find_animations: bool, files: Sequence[tuple[str, Any]]) -> tuple[list[Any], dict[str, float]]:
-    def read(file: tuple[str, Any]) -> tuple[str, bool]:
-        if file[1] is None or _stamp(file[0]) != file[1]:
+def _hash(files: Sequence[tuple[ImageFile, Any]]) -> tuple[list[Any], dict[str, float]]:
+    def hash_if_shared(stamped: tuple[ImageFile, Any]) -> str:
+        file, stamp = stamped
+        if stamp is None or _stamp(file.source) != stamp:
             raise ItemError("not reached")
-        return image_tasks.hash_file(find_animations, file[0])
+        return image_tasks.hash_file(file)
 
-    results, seconds = work(read, files)
+    results, seconds = work(hash_if_shared, files)
     return results, {"read": seconds}
 
 
@@ -178,22 +198,21 @@ def _executor(device: str) -> tuple[LocalExecutor, Stopwatch]:
 
 
 def _encode(
-    device: str, left: float, registered: Sequence[type[Encoder]], tasks: Sequence[Task]
+    device: str, left: float, registered: Sequence[type[Encoder]], items: Sequence[_FileTasks]
 ) -> tuple[list[Any], dict[str, float]]:
     for cls in registered:  # by a call in the driver, which the workers have not run
         ENCODERS.register(cls)
     executor, stopwatch = _executor(device)
     stopwatch.seconds.clear()
     executor.left = left
-    size = executor.tasks_at_once({one.key: one for task in tasks for one in task.identities}.values())
-    started = (executor.start(tasks[start : start + size]) for start in range(0, len(tasks), size))
-    ahead = pairwise(chain(started, [list[Outcome]]))  # so that one lot is decoded while another is encoded
-    outcomes = [one for encode, _ in ahead for one in encode()]
-    return [
-        _Unreached() if isinstance(outcome, ItemError) and not _is_readable(task.meme) else outcome
-        for task, outcome in zip(tasks, outcomes, strict=True)
-    ], dict(stopwatch.seconds)
+    outcomes = iter(executor.encode([task for item in items for task in item.tasks]))
+    results: list[Any] = []
+    for item in items:
+        own = list(islice(outcomes, len(item.tasks)))
+        is_unreached = isinstance(own[0], ItemError) and not _is_readable(item.tasks[0].file)
+        results.append(_Unreached() if is_unreached else own)
+    return results, dict(stopwatch.seconds)
 
 
-def _is_readable(meme: Meme) -> bool:
-    return not meme.image_hash or isinstance(work(image_tasks.reread, [meme])[0][0], bytes)
+def _is_readable(file: ImageFile | None) -> bool:
+    return file is None or isinstance(work(image_tasks.read_unchanged, [file])[0][0], bytes)

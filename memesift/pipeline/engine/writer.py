@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain
 
 from memesift._core.records import Identity, Meme, Problem, Value
 from memesift.embedder import registry
@@ -38,7 +39,7 @@ class Writer:
         self._features, self._relisted = features, relisted
         self._stopwatch, self._on_commit, self._progress = stopwatch, on_commit, progress
         self._size, self._last_commit = store.memes.ever_added(), time.monotonic()
-        # With its batches, whose slots must live until the store has their values.
+        # With its batches, whose caches must live until the store has their values.
         self._running: tuple[Future[list[Meme]], list[Batch]] | None = None
         self._is_named = False
         self.read = 0
@@ -55,7 +56,7 @@ class Writer:
         count = held = 0
         try:
             for batch in batches:
-                waiting.append((batch, values := batch.new_values()))
+                waiting.append((batch, values := batch.cache.to_commit()))
                 count, held = count + len(batch.items), held + _bytes(batch, values)
                 enough = max(min(self.read, _USUAL_COMMIT), _COMMIT_SHARE * max(self._size, self.read))
                 if count >= enough or held > _MAX_BYTES or time.monotonic() - self._last_commit > _MAX_SECONDS:
@@ -93,10 +94,13 @@ class Writer:
 
     def _note_incomplete(self, batch: Batch) -> None:
         for identity in self._features.values():
-            if cached := batch.cached[identity.key]:
-                addresses = {meme.address(identity.reads) or "" for meme in batch.memes} & cached.keys()
-                if gone := addresses - self._store.features.present(identity, addresses):
-                    self.incomplete += [(m.dataset, m.id) for m in batch.memes if m.address(identity.reads) in gone]
+            found = batch.cache.found_in_store(identity)
+            gone = found - self._store.features.present(identity, found) if found else set()
+            if not gone:
+                continue
+            for meme in batch.memes:
+                if any(view.address(identity.reads) in gone for view in (meme.whole(), *meme.views)):
+                    self.incomplete.append((meme.dataset, meme.id))
 
     def _finish(self) -> None:
         """Wait for the commit that is running, if one is, and report it."""
@@ -106,10 +110,11 @@ class Writer:
         stored = commit.result()
         self._on_commit(stored)
         kept = set(map(id, stored))
-        for item in (item for batch in batches for item in batch.items if id(item) not in kept):
-            self.problems.append(
-                item if isinstance(item, Problem) else item.problem("it was forgotten while this job ran")
-            )
+        for item in chain.from_iterable(batch.items for batch in batches):
+            if isinstance(item, Problem):
+                self.problems.append(item)
+            elif isinstance(item, Meme) and id(item) not in kept:
+                self.problems.append(item.problem("it was forgotten while this job ran"))
         self.read += sum(len(batch.items) for batch in batches)
         self._progress(self.read)
 

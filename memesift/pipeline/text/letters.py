@@ -54,7 +54,7 @@ def _spell_out_indicators(text: str) -> str:
     """Regional indicators come in pairs when they are flags, and in any number when they are letters."""
     if all(len(run) % 2 == 0 for run in _INDICATORS.findall(text)):
         return text
-    return _INDICATORS.sub(lambda run: anyascii(run[0]).lower(), text)
+    return str(_INDICATORS.sub(lambda run: anyascii(run[0]).lower(), text))
 
 
 @cache

@@ -11,7 +11,7 @@ from memesift._core.records import Meme, l2_normalise
 from memesift.embedder.runtime.cores import cores
 from memesift.explain import collection_map, pages
 from memesift.pipeline.attribution.cards import card_of
-from memesift.pipeline.engine.cached import search_features, with_features
+from memesift.pipeline.engine.stored import search_features, with_features
 from memesift.store import Store
 from memesift.store.memes import Name
 

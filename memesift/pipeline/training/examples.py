@@ -16,9 +16,10 @@ from memesift.heads.evaluation.duplicates import join_groups
 from memesift.heads.head import FeatureContext, PolicyVectors
 from memesift.heads.policy_file import BUILT_IN, read_policy
 from memesift.heads.target import Target
-from memesift.pipeline.engine import cached
+from memesift.pipeline.engine.stored import whole_inputs
 from memesift.pipeline.training.grouping import Grouping, group_memes
 from memesift.pipeline.training.policy_vectors import line_vectors
+from memesift.pipeline.training.view_table import ViewReader, ViewTable
 from memesift.sources import columns, labels
 from memesift.store import Store
 
@@ -29,9 +30,10 @@ LABEL = Target(None, ["0", "1"], [0], [])
 @dataclass(frozen=True)
 class Examples:
     memes: list[Meme]
-    inputs: dict[str, Array]
+    inputs: dict[str, Array]  # of the view of each meme that heads train on
     ys: list[Array]  # (n,) for each target
     grouping: Grouping
+    views: ViewTable | None = None  # the other views. None if the whole images alone are measured
 
     @property
     def y(self) -> Array:
@@ -45,9 +47,20 @@ class Examples:
 def read_examples(
     store: Store, memes: Sequence[Meme], targets: Sequence[Target], features: Mapping[str, Identity]
 ) -> Examples:
-    """`memes` are those that `labelled` gave."""
-    inputs, ys = cached.read_inputs(store, features, memes), [encode_labels(memes, target) for target in targets]
-    return Examples(list(memes), inputs, ys, group_memes(store, memes))
+    """Read the whole images' values. `memes` are those that `labelled` gave."""
+    inputs = whole_inputs(store, features, memes)
+    return Examples(
+        list(memes), inputs, [encode_labels(memes, target) for target in targets], group_memes(store, memes)
+    )
+
+
+def read_examples_with_views(
+    reader: ViewReader, memes: Sequence[Meme], targets: Sequence[Target], features: Mapping[str, Identity]
+) -> Examples:
+    """As `read_examples`, with every view that a model of these features would score."""
+    inputs, views = reader.read(memes, features)
+    ys = [encode_labels(memes, target) for target in targets]
+    return Examples(list(memes), inputs, ys, group_memes(reader.store, memes), views)
 
 
 def encode_labels(memes: Sequence[Meme], target: Target) -> Array:

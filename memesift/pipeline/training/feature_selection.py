@@ -6,7 +6,7 @@ from memesift._core.errors import InputError
 from memesift._core.records import Identity, Kind, Meme
 from memesift.embedder.encoders.words import GIVEN_CAPTION, WORDS
 from memesift.embedder.registry import encoder_of
-from memesift.pipeline.engine.cached import of_post, stand_in_notes, with_features
+from memesift.pipeline.engine.stored import with_features
 from memesift.store import Store
 
 MIN_POSTS = 20
@@ -35,15 +35,16 @@ def pick_features(
             for name, identity in stored.items()
             if name not in picked and identity.kind == "tokens" and not any(f"`{name}`" in note for note in notes)
         ]
-    notes += filter(None, (encoder_of(identity).note(name, memes) for name, identity in picked.items()))
-    return picked, notes + stand_in_notes(store, picked, memes)
+    wholes = [meme.whole() for meme in memes]
+    notes += filter(None, (encoder_of(identity).note(name, wholes) for name, identity in picked.items()))
+    return picked, notes
 
 
 def _of_posts(stored: Mapping[str, Identity], memes: Sequence[Meme], kinds: Sequence[Kind]) -> dict[str, Identity]:
     """The sentence encoders' features of the posts, if enough labelled memes have one to learn from."""
     if "tokens" in kinds or sum(bool(meme.post) and meme.label is not None for meme in memes) < MIN_POSTS:
         return {}
-    return {f"post.{name}": of_post(one) for name, one in stored.items() if encoder_of(one).embeds_policy}
+    return {f"post.{name}": one.of_post for name, one in stored.items() if encoder_of(one).embeds_policy}
 
 
 def with_each_side(store: Store, names: Sequence[str], memes: list[Meme]) -> tuple[list[Meme], list[str]]:
@@ -67,7 +68,7 @@ def with_each_side(store: Store, names: Sequence[str], memes: list[Meme]) -> tup
 def _stand_ins(stored: Mapping[str, Identity], memes: Sequence[Meme]) -> dict[str, Identity]:
     """Where no captioner has run: the caption column, or else what another feature offers, such as the top tags."""
     available = {new: one for name, own in stored.items() for new, one in encoder_of(own).stand_ins(name).items()}
-    cells = map(encoder_of(GIVEN_CAPTION).given, memes)
+    cells = map(encoder_of(GIVEN_CAPTION).given, (meme.whole() for meme in memes))
     return available | ({"caption": GIVEN_CAPTION} if (all if "caption" in available else any)(cells) else {})
 
 

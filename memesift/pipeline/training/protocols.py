@@ -78,8 +78,10 @@ def cross_validate(
 def train_and_test(head: Head, inputs: Inputs, y: Array, groups: Array, options: FitOptions, parts: Partition) -> Run:
     """The rows are the training, the validation and the test memes, in that order."""
     rows = np.arange(len(parts.training) + len(parts.validation) * head.fine_tuned)
-    options = replace(options.take(rows), validation=rows >= len(parts.training))
-    fitted = cross_validation.fit(head, take(inputs, rows), y[rows], groups[rows], options)
-    logits = fitted.head.logits(take(inputs, np.arange(len(y) - len(parts.test), len(y))))
+    tested = np.arange(len(y) - len(parts.test), len(y))
+    of_training = replace(options.take(rows), validation=rows >= len(parts.training))
+    fitted = cross_validation.fit(head, take(inputs, rows), y[rows], groups[rows], of_training)
+    logits = fitted.head.logits(take(inputs, tested))
+    logits = cross_validation.worst_logits(fitted.head, logits, options.take(tested).views, fitted.spread)
     chosen = cross_validation.choices(fitted.head)
     return Run(cross_validation.predictions(logits, fitted.calibration), fitted.seconds, chosen)

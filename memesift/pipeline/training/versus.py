@@ -7,12 +7,15 @@ import numpy as np
 
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Meme
+from memesift.embedder.runner import Runner
 from memesift.heads.classifier import any_flagged
 from memesift.heads.evaluation import cross_validation
 from memesift.heads.evaluation.metrics import Interval, bootstrap, interval
 from memesift.heads.model import Model
-from memesift.pipeline.engine import cached
+from memesift.pipeline.decide import decide
+from memesift.pipeline.engine.stored import with_features
 from memesift.pipeline.training import examples, grouping
+from memesift.pipeline.views.stored_views import StoredViews
 from memesift.store import Store
 
 MAX_LISTED = 1000
@@ -25,7 +28,7 @@ class Side:
     labels: int  # that it was trained on
     auroc: float | None  # None without compared memes of both classes
     auroc_interval: Interval | None
-    flagged: int  # of the stored memes, by the whole image's score
+    flagged: int  # of the stored memes, without banks or a judge
 
 
 @dataclass(frozen=True)
@@ -51,23 +54,26 @@ class Versus:
     notes: list[str] = field(default_factory=list)
 
 
-def versus(store: Store, new: Model, old: Model, members: Sequence[Meme], datasets: Sequence[str] = ()) -> Versus:
+def versus(
+    store: Store, new: Model, old: Model, members: Sequence[Meme], datasets: Sequence[str], runner: Runner
+) -> Versus:
     """The AUROCs are of the labelled ones among `members`."""
     if new.targets != old.targets:
         names = (", ".join(target.name for target in model.targets) for model in (new, old))
         raise InputError("These models can't be compared, since one predicts {} and the other {}.".format(*names))
+    views = StoredViews(store, runner, is_rough=True)
     labelled = examples.labelled(members, new.targets)[0]
     memes = _with_both(store, new, old, labelled)
     seen = [image for model in (new, old) for *_, image in _learned_from(model)]
     groups = grouping.group_images(store, [meme.image_hash or "" for meme in memes] + seen).groups
     own, *theirs = np.split(groups, np.cumsum([len(memes), len(_learned_from(new))]))
     scores = np.array(
-        [_unseen_scores(store, m, memes, np.isin(own, g)) for m, g in zip((new, old), theirs, strict=True)]
+        [_unseen_scores(views, m, memes, np.isin(own, g)) for m, g in zip((new, old), theirs, strict=True)]
     )
     fair = np.isfinite(scores).all(axis=0)
     y = any_flagged(new.targets, [examples.encode_labels(memes, target) for target in new.targets])[fair].astype(int)
     draws = [_auroc(one[fair], y, own[fair]) for one in scores] if len(set(y)) > 1 else []
-    stored, flagged, changed, changes = _on_all(store, new, old, datasets)
+    stored, flagged, changed, changes = _on_all(store, views, new, old, datasets)
     sides = [
         Side(model.fingerprint, model.head.title, model.training.labels, *_estimate(draws[n : n + 1]), flagged[n])
         for n, model in enumerate((new, old))
@@ -77,6 +83,7 @@ def versus(store: Store, new: Model, old: Model, members: Sequence[Meme], datase
         "or has seen and holds no out-of-fold score of"
     ] * (len(y) < len(labelled))
     notes += ["no AUROC, since the compared memes are not of both classes"] * (not draws)
+    notes += views.notes
     gain = _estimate([draws[0] - draws[1]] if draws else [])
     return Versus(sides[0], sides[1], len(y), *gain, stored, changed, changes, notes)
 
@@ -87,18 +94,25 @@ def _learned_from(model: Model) -> list[tuple[str, str, str]]:
 
 
 def _with_both(store: Store, new: Model, old: Model, memes: list[Meme]) -> list[Meme]:
-    return cached.with_features(store, old.features, cached.with_features(store, new.features, memes))
+    return with_features(store, old.features, with_features(store, new.features, memes))
 
 
-def _scores(store: Store, model: Model, memes: Sequence[Meme]) -> Array:
-    return model.predict(cached.read_inputs(store, model.features, memes))[0] if memes else np.empty(0)
+def _decided(views: StoredViews, model: Model, memes: Sequence[Meme]) -> dict[tuple[str, str], tuple[str, float]]:
+    """Return each meme's decision and score, by its dataset and id."""
+    decided: dict[tuple[str, str], tuple[str, float]] = {}
+    for meme, evidence in views.evidence(model, memes):
+        decision = decide(evidence, model.thresholds).decision
+        decided[meme.dataset, meme.id] = decision, max(view.score for view in evidence)
+    return decided
 
 
-def _unseen_scores(store: Store, model: Model, memes: Sequence[Meme], is_seen: Array) -> Array:
+def _unseen_scores(views: StoredViews, model: Model, memes: Sequence[Meme], is_seen: Array) -> Array:
     """NaN where the model has seen the image, and has no score of it out of fold."""
     held_out = dict(zip(model.trained_on, model.held_out or (), strict=False))
     out_of_fold = np.array([held_out.get((m.dataset, m.id, m.image_hash or "")) for m in memes], dtype=float)
-    return np.where(is_seen, out_of_fold, _scores(store, model, memes))
+    decided = _decided(views, model, memes)
+    scores = [decided[meme.dataset, meme.id][1] if (meme.dataset, meme.id) in decided else np.nan for meme in memes]
+    return np.where(is_seen, out_of_fold, scores)
 
 
 def _auroc(scores: Array, y: Array, groups: Array) -> Array:
@@ -110,18 +124,28 @@ def _estimate(draws: Sequence[Array]) -> tuple[float | None, Interval | None]:
     return (float(draws[0][0]), interval(draws[0])) if draws else (None, None)
 
 
-def _on_all(store: Store, new: Model, old: Model, datasets: Sequence[str]) -> tuple[int, list[int], int, list[Change]]:
-    stored, flagged, changed, changes = 0, [0, 0], 0, list[Change]()
+def _on_all(
+    store: Store, views: StoredViews, new: Model, old: Model, datasets: Sequence[str]
+) -> tuple[int, list[int], int, list[Change]]:
+    """Return how many memes both models can score, how many each flags, how many change, and those that change most."""
+    count = 0
+    changed = 0
+    flagged = [0, 0]
+    changes: list[Change] = []
     for page in store.memes.pages(None, None):
         memes = _with_both(store, new, old, [meme for meme in page if not datasets or meme.dataset in datasets])
-        for meme, now, then in zip(
-            memes, *(_scores(store, model, memes).tolist() for model in (new, old)), strict=True
-        ):
-            decisions = new.thresholds.decide(now), old.thresholds.decide(then)
-            flagged = [count + (decision != "allow") for count, decision in zip(flagged, decisions, strict=True)]
-            if decisions[0] != decisions[1]:
-                changes.append(Change(meme.dataset, meme.id, decisions[1], decisions[0], then, now))
+        before = _decided(views, old, memes)
+        for (dataset, id), (decision, score) in _decided(views, new, memes).items():
+            if (dataset, id) not in before:
+                continue
+            old_decision, old_score = before[dataset, id]
+            count += 1
+            flagged[0] += decision != "allow"
+            flagged[1] += old_decision != "allow"
+            if decision != old_decision:
                 changed += 1
-        stored += len(memes)
-        changes = sorted(changes, key=lambda one: -abs(one.new_score - one.old_score))[:MAX_LISTED]
-    return stored, flagged, changed, changes
+                changes.append(
+                    Change(dataset, id, old=old_decision, new=decision, old_score=old_score, new_score=score)
+                )
+        changes = sorted(changes, key=lambda change: -abs(change.new_score - change.old_score))[:MAX_LISTED]
+    return count, flagged, changed, changes

@@ -8,7 +8,7 @@ from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
-from memesift._core.errors import InputError
+from memesift._core.errors import InputError, ItemError
 from memesift._core.records import Meme, Problem
 from memesift._core.text_files import MAX_LINE, Decoder
 from memesift.sources import columns
@@ -53,6 +53,16 @@ def _is_ready(file: Any, seconds: float) -> bool:
         return False
 
 
+def _names_an_image(row: Row, roles: Mapping[str, str], finder: ImageFinder) -> bool:
+    """A post's line may name its image by its id, or in a column of any name."""
+    if with_file_names([row], roles):
+        return True
+    try:
+        return "id" in roles and bool(finder.find(row.cells[roles["id"]]))
+    except ItemError:
+        return False
+
+
 class StandardInput:
     """Each line stands alone, since none can be seen beforehand. `positive` is None to ignore labels."""
 
@@ -92,7 +102,8 @@ class StandardInput:
         if not isinstance(row, Row):
             return [row]
         roles = columns.assign_roles(table.columns, self._chosen)
-        if not {"image", "id"} & roles.keys():
+        mapper.has_images = "image" in roles or "post" not in roles or _names_an_image(row, roles, finder)
+        if mapper.has_images and not {"image", "id"} & roles.keys():
             if "image" in self._chosen or len(files := with_file_names([row], roles)) != 1:
                 known = columns.listed(table.columns)
                 return [table.problem(number, f"no column names the image, among {known}. Use --column image=NAME.")]

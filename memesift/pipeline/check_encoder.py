@@ -13,8 +13,8 @@ from memesift.embedder import registry
 from memesift.embedder.encoder import Encoder
 from memesift.embedder.runner import Runner, needs_image
 from memesift.embedder.runtime.probes import probes
-from memesift.pipeline.engine.extractor import extract
 from memesift.pipeline.engine.feature_specs import choose_features
+from memesift.pipeline.views.whole import encode_wholes
 from memesift.sources import frames
 
 _TEXTS = ["A short one", "", "word " * 300]
@@ -74,11 +74,11 @@ def check_identity(identity: Identity, runner: Runner) -> None:
 
 
 def _values(identity: Identity, memes: Sequence[Meme], runner: Runner) -> list[Value]:
-    values = []
-    for batch in extract(memes, [identity], None, runner):
+    values: list[Value] = []
+    for batch in encode_wholes(memes, [identity], None, runner):
         problems = [str(item) for item in batch.items if isinstance(item, Problem)]
         require(not problems, f"it must encode every meme, an empty or a long text too: {problems}")
-        values += [value for value in batch.values(identity) if value]
+        values += filter(None, batch.cache.values([meme.whole() for meme in batch.memes], identity))
     return values
 
 

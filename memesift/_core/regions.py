@@ -1,8 +1,9 @@
-"""A view of an image: a part of it, a turn, or another ground."""
+"""A region of an image: a part of it, an orientation, or another background."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 Box = tuple[int, int, int, int]  # left, top, right and bottom, in pixels
 # Keys of a decoded image's `info`: the same on black if it is transparent, and its pixels as the file has them.
 ON_DARK, AS_STORED = "memesift.on_dark", "memesift.as_stored"
+_ON_DARK_NAME = "on a dark ground"
 
 
 class Turn(NamedTuple):
@@ -32,34 +34,45 @@ PDQ_TURNS = [name for undo in (None, 2, 3, 4, 1, 0, 5, 6) for name, turn in TURN
 
 
 @dataclass(frozen=True)
-class View:
-    """One way to look at an image. Without a field, it is the whole, as it lies, on white."""
+class Region:
+    """By default it is the whole image, as it lies, on white."""
 
-    kind: Literal["", "panel", "tile", "post"] = ""  # `post` is the whole image with its post in place of its text
+    kind: Literal["", "panel", "tile"] = ""
     box: Box | None = None
-    turn: str = ""  # of `TURNS`: how it lies in the image
+    turn: str = ""  # a key of `TURNS`: how it lies in the image
     on_dark: bool = False
 
-    @property
+    @cached_property
     def name(self) -> str:
-        """Such as `panel 0,360,720,900, mirrored`."""
-        part = f"{self.kind} {','.join(map(str, self.box))}" if self.box else self.kind
-        return ", ".join(filter(None, [part, self.turn, "on a dark ground" * self.on_dark]))
-
-    @property
-    def changes_image(self) -> bool:
-        return bool(self.box or self.turn or self.on_dark)
+        """Such as `panel 0,360,720,900, mirrored`, and empty for the whole. It is part of the cache key."""
+        parts = []
+        if self.box:
+            parts.append(f"{self.kind} {','.join(map(str, self.box))}")
+        if self.turn:
+            parts.append(self.turn)
+        if self.on_dark:
+            parts.append(_ON_DARK_NAME)
+        return ", ".join(parts)
 
     @classmethod
-    def named(cls, name: str) -> View:
+    def named(cls, name: str) -> Region:
+        """Undo `name`. A name that describes no region, such as `post`, gives the whole image."""
         parts = name.split(", ")
-        kind: Any = next((kind for kind in ("panel", "tile", "post") if name.startswith(kind)), "")
-        box: Any = tuple(map(int, parts[0].removeprefix(kind).split(","))) if "," in parts[0] else None
-        return cls(kind, box, next((part for part in parts if part in TURNS), ""), "on a dark ground" in parts)
+        turn = next((part for part in parts if part in TURNS), "")
+        region = cls(turn=turn, on_dark=_ON_DARK_NAME in parts)
+        kind, _, edges = parts[0].partition(" ")
+        if kind not in ("panel", "tile"):
+            return region
+        left, top, right, bottom = map(int, edges.split(","))
+        return replace(region, kind="panel" if kind == "panel" else "tile", box=(left, top, right, bottom))
 
     def of(self, image: Image.Image) -> Image.Image:
+        """Cut this region out of a decoded image, and set it upright."""
         shown: Image.Image = image.info.get(ON_DARK, image) if self.on_dark else image
         shown = shown.crop(self.box) if self.box else shown.copy()
         shown.info = {}
         undo: Any = TURNS[self.turn].undo
         return shown if undo is None else shown.transpose(undo)
+
+
+WHOLE = Region()

@@ -1,0 +1,62 @@
+"""Put the evidence of a post's words on a model's own scale."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from memesift._core.records import Array
+from memesift.heads.evaluation.calibration import Calibration
+from memesift.heads.head import Head, Inputs, Tensors
+
+# Words whose log-odds of an attack are `_EVEN` score as the model's average meme does. Each `_STEP` more adds one
+# standard deviation of its memes' log-odds. Most posts lie far below, and so leave the ranking as it is.
+_EVEN = 0.0
+_STEP = 2.0
+_SURE = 0.9999  # keeps a saturated value finite
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The mean and the standard deviation of the log-odds that a model gives its memes."""
+
+    mean: float
+    deviation: float
+
+    @classmethod
+    def of(cls, log_odds: Array) -> Self:
+        return cls(mean=float(log_odds.mean()), deviation=max(float(log_odds.std()), 0.1))
+
+    def calibrated(self, calibration: Calibration | None) -> "Spread":
+        if calibration is None:
+            return self
+        shift = calibration.biases[1] - calibration.biases[0]
+        return Spread(mean=calibration.slope * self.mean + shift, deviation=calibration.slope * self.deviation)
+
+    def placed(self, attack_log_odds: Any) -> Any:
+        """Return the model's log-odds for words that have these log-odds of being an attack."""
+        return self.mean + self.deviation * (attack_log_odds - _EVEN) / _STEP
+
+
+class PostScale(Head):
+    """A head that is never fitted. Its one feature holds tanh(log-odds / `scale`) of an attack in `column`."""
+
+    name = "post"
+
+    def __init__(self, spread: Spread, column: int, scale: float) -> None:
+        self.spread = spread
+        self.column = column
+        self.scale = scale
+
+    def attack_log_odds(self, vectors: Array) -> Array:
+        log_odds: Array = self.scale * np.arctanh(vectors[:, self.column].clip(-_SURE, _SURE))
+        return log_odds
+
+    def logits(self, inputs: Inputs) -> Array:
+        (vectors,) = inputs.values()
+        log_odds = self.spread.placed(self.attack_log_odds(vectors.astype(float)))
+        return np.column_stack([np.zeros(len(log_odds)), log_odds])
+
+    def torch_logits(self, weights: Tensors, vectors: Tensors) -> Any:
+        (vector,) = vectors.values()
+        return self.spread.placed(self.scale * vector[:, self.column].clamp(-_SURE, _SURE).atanh())

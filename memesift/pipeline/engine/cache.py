@@ -1,0 +1,313 @@
+"""The feature cache gives the values of features for views: from memory, from the store, or by encoding."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from weakref import WeakSet
+
+import numpy as np
+
+from memesift._core.errors import ItemError
+from memesift._core.records import Array, Identity, Meme, Value, View
+from memesift.embedder.encoders.layout import LAYOUT
+from memesift.embedder.memory_cache import MemoryCache
+from memesift.embedder.registry import encoder_of
+from memesift.embedder.runner import needs_image
+from memesift.pipeline.engine import image_tasks, stand_ins
+from memesift.pipeline.engine.batch import ImageFile, NewValues, Outcome, Task
+from memesift.pipeline.engine.timing import Stopwatch
+from memesift.store import Store
+
+Request = tuple[Sequence[View], Sequence[Identity]]  # these features of each of these views
+
+_NOT_READ = Value()  # the store has it, and that is all that `embed` needs to know
+
+
+class Slot:
+    """The place of one value. All the batches in flight that need it share one, so it is encoded once."""
+
+    __slots__ = ("claim", "is_in_store", "value")
+
+    def __init__(self, value: Value | None = None, *, is_in_store: bool = False) -> None:
+        self.value = value
+        self.is_in_store = is_in_store
+        self.claim: threading.Event | None = None  # set when the batch that took it on has finished, or failed
+
+
+class Need(NamedTuple):
+    """A value that has to be encoded."""
+
+    view: View
+    feature: Identity
+    slot: Slot
+
+
+@dataclass
+class Job:
+    """What the caches of one job's batches share."""
+
+    store: Store | None
+    memory: MemoryCache | None
+    encode: Callable[[Sequence[Task]], list[Outcome]]
+    stopwatch: Stopwatch
+    embedded: frozenset[str] = frozenset()  # the keys of the features that the job is to store. Nothing stands in
+    unread: frozenset[str] = frozenset()  # the keys of the features whose stored values it does not need
+    is_rough: bool = False  # whether a fast value stands in even where the exact one could be made
+    encoded: int = 0  # inputs that it has run through a network
+    approximated: Counter[str] = field(default_factory=Counter)  # fast values that stood in, by encoder
+    # A cache lives as long as its batch, and so until the store has its values.
+    in_flight: WeakSet[FeatureCache] = field(default_factory=WeakSet)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+class FeatureCache:
+    """The values of one batch. It holds the new ones until they are committed. One thread uses it at a time."""
+
+    def __init__(self, job: Job, parent: FeatureCache | None = None) -> None:
+        """A `parent` stays in flight as long as this cache, so that what it has looked up is not asked for again."""
+        self._job = job
+        self._parent = parent
+        self._slots: dict[str, dict[str, Slot]] = {}  # by the identity's key, and then by the input's hash
+        self._identities: dict[str, Identity] = {}
+        self._stand_ins: defaultdict[str, dict[str, Value]] = defaultdict(dict)
+        self._failures: dict[int, tuple[View, ItemError]] = {}  # by the view's `id`, which holding it keeps unique
+        self._file_errors: dict[ImageFile, ItemError | None] = {}
+        with job.lock:
+            job.in_flight.add(self)
+
+    def fill(self, *requests: Request) -> None:
+        """Find or encode these values.
+
+        A view that can't be encoded then has a `failure`. A stored meme whose file is gone just lacks its value.
+        """
+        needs = self.needs(*requests)
+        while needs:
+            ready = [need for need in needs if not need.feature.parents or self._parent_values(need)]
+            if not ready:
+                return
+            self._encode(ready)
+            needs = [need for need in needs if need.slot.value is None and id(need.view) not in self._failures]
+
+    def needs(self, *requests: Request) -> list[Need]:
+        """Look these values up, and return those that would have to be encoded."""
+        needs = []
+        with self._job.stopwatch("look up"):
+            for views, features in requests:
+                for feature in features:
+                    needs += self._needs_of(feature, views)
+        return [need for need in needs if id(need.view) not in self._failures]
+
+    def values(self, views: Sequence[View], feature: Identity) -> list[Value | None]:
+        """Return what `fill` has found. A value that a meme brings along, such as its caption, comes first."""
+        encoder = encoder_of(feature)
+        slots = self._slots.get(encoder.source.key, {})
+        borrowed = self._stand_ins[encoder.source.key]
+        values = []
+        for view in views:
+            address = view.address(feature.reads) or ""
+            slot = slots.get(address)
+            values.append(encoder.given(view) or (slot and slot.value) or borrowed.get(address))
+        return values
+
+    def value(self, view: View, feature: Identity) -> Value | None:
+        return self.values([view], feature)[0]
+
+    def inputs(self, views: Sequence[View], features: Mapping[str, Identity]) -> dict[str, Array]:
+        """Return the arrays that a head takes, for views that have all these values."""
+        return {name: as_input(feature, self.values(views, feature)) for name, feature in features.items()}
+
+    def failure(self, views: Iterable[View]) -> ItemError | None:
+        """Return why one of these views could not be encoded, if that is so."""
+        if not self._failures:
+            return None
+        return next((self._failures[id(view)][1] for view in views if id(view) in self._failures), None)
+
+    def file_error(self, meme: Meme) -> ItemError | None:
+        """Return why a stored meme's file could not be read, if it was needed and that is so."""
+        return self._file_errors.get(ImageFile.of(meme)) if self._file_errors else None
+
+    def to_commit(self, *, with_stored: bool = False) -> NewValues:
+        """Return the values that the store lacked. `with_stored` adds the others, which it may have lost since."""
+        found = []
+        for key, identity in self._identities.items():
+            slots = self._slots[key].items()
+            values = {at: slot.value for at, slot in slots if slot.value and (with_stored or not slot.is_in_store)}
+            if values and encoder_of(identity).stored:
+                found.append((identity, values))
+        return found
+
+    def found_in_store(self, feature: Identity) -> set[str]:
+        """Return the hashes of the inputs whose values the store had when they were looked up."""
+        return {address for address, slot in self._slots.get(feature.key, {}).items() if slot.is_in_store}
+
+    def _needs_of(self, feature: Identity, views: Sequence[View]) -> list[Need]:
+        encoder = encoder_of(feature)
+        source = encoder.source
+        addressed = [(view, view.address(feature.reads)) for view in views if not encoder.given(view)]
+        slots = self._look_up(source, [address for _, address in addressed if address])
+        lacking = [(view, address) for view, address in addressed if address and slots[address].value is None]
+        if any(view.meme.is_stored for view, _ in lacking):
+            lacking = self._without_stand_ins(source, lacking)
+        # The cache keeps a post's values as those of a text, and a need remembers which words to read.
+        wanted = feature if feature.reads == "post" else source
+        needs = []
+        for view, address in lacking:
+            try:
+                encoder.require(view)
+            except ItemError as error:
+                self._failures[id(view)] = view, error
+            else:
+                needs.append(Need(view, wanted, slots[address]))
+        of_parents = []
+        for parent in source.parents:
+            of_parents += self._needs_of(parent, [need.view for need in needs])
+        return of_parents + needs
+
+    def _look_up(self, identity: Identity, addresses: Sequence[str]) -> dict[str, Slot]:
+        """Give each address a slot, which stays empty if nobody has its value."""
+        job = self._job
+        slots = self._slots.get(identity.key, {})
+        new = [address for address in dict.fromkeys(addresses) if address not in slots]
+        if not new:
+            return slots
+        found: dict[str, Slot] = {}
+        unknown = set(new)
+        with job.lock:
+            # The batches come before the store: one that is gone by now has been committed.
+            for other in list(job.in_flight):
+                theirs = other._slots.get(identity.key, {})
+                shared = theirs.keys() & unknown
+                found.update({address: theirs[address] for address in shared})
+                unknown -= shared
+            if job.memory and unknown:
+                remembered = job.memory.get(identity, unknown)
+                found.update({address: Slot(value) for address, value in remembered.items()})
+                unknown -= remembered.keys()
+            if job.store and unknown:
+                stored = _from_store(job.store, identity, unknown, is_read=identity.key not in job.unread)
+                found.update({address: Slot(value, is_in_store=True) for address, value in stored.items()})
+            slots.update({address: found.get(address) or Slot() for address in new})
+            self._slots[identity.key] = slots
+            self._identities[identity.key] = identity
+        return slots
+
+    def _without_stand_ins(self, identity: Identity, lacking: list[tuple[View, str]]) -> list[tuple[View, str]]:
+        """Return the views that still have to be encoded, and can be."""
+        if identity.key not in self._job.embedded:
+            of_stored = {address for view, address in lacking if view.meme.is_stored}
+            self._borrow(identity, stand_ins.equivalents(identity), of_stored)
+            if self._job.is_rough:
+                self._approximate(identity, of_stored)
+        borrowed = self._stand_ins[identity.key]
+        lacking = [(view, address) for view, address in lacking if address not in borrowed]
+        if not needs_image(encoder_of(identity)):
+            return lacking
+        gone = {address for view, address in lacking if self._is_gone(view.meme)}
+        if identity.key not in self._job.embedded:
+            self._approximate(identity, gone)
+        return [(view, address) for view, address in lacking if not self._is_gone(view.meme)]
+
+    def _approximate(self, identity: Identity, addresses: set[str]) -> None:
+        count = self._borrow(identity, stand_ins.approximations(identity), addresses)
+        with self._job.lock:
+            self._job.approximated += Counter({identity.encoder: count})
+
+    def _borrow(self, identity: Identity, others: Sequence[Identity], addresses: set[str]) -> int:
+        """Take the stored values of the `others` for this feature's, and return how many there were."""
+        borrowed = self._stand_ins[identity.key]
+        before = len(borrowed)
+        for other in others:
+            if self._job.store and addresses - borrowed.keys():
+                borrowed |= self._job.store.features.get(other, addresses - borrowed.keys())
+        return len(borrowed) - before
+
+    def _is_gone(self, meme: Meme) -> bool:
+        if not meme.is_stored:
+            return False
+        file = ImageFile.of(meme)
+        if file not in self._file_errors:
+            try:
+                image_tasks.read_unchanged(file)
+                self._file_errors[file] = None
+            except ItemError as error:
+                self._file_errors[file] = ItemError(str(error))  # without its traceback, which holds this cache
+        return self._file_errors[file] is not None
+
+    def _parent_values(self, need: Need) -> list[Value]:
+        """Return them all, or none while one is lacking."""
+        values = [self.value(need.view, parent) for parent in need.feature.parents]
+        return [value for value in values if value] if all(values) else []
+
+    def _encode(self, needs: Sequence[Need]) -> None:
+        """Encode those that no other batch is at, and then wait for the others."""
+        claim = threading.Event()
+        own = []
+        awaited = set()
+        with self._job.lock:
+            for need in needs:
+                slot = need.slot
+                if slot.value is not None:
+                    continue
+                if slot.claim is None:
+                    slot.claim = claim
+                    own.append(need)
+                elif slot.claim.is_set():  # it failed for another meme, and may still work from this one's file
+                    own.append(need)
+                else:
+                    awaited.add(slot.claim)
+        try:
+            if own:
+                self._record(own, self._job.encode(self._tasks(own)))
+        finally:
+            claim.set()
+        for other in awaited:
+            other.wait()
+
+    def _tasks(self, needs: Sequence[Need]) -> list[Task]:
+        features = {need.feature.key: need.feature for need in needs}
+        takes_pixels = {key: needs_image(encoder_of(feature)) for key, feature in features.items()}
+        tasks = []
+        for need in needs:
+            view, feature, _ = need
+            file = ImageFile.of(view.meme) if takes_pixels[feature.key] else None
+            parents = self._parent_values(need) if feature.parents else ()
+            tasks.append(Task(feature, file, view.frame, view.region, view.words(feature.reads), parents))
+        return tasks
+
+    def _record(self, needs: Sequence[Need], outcomes: Sequence[Outcome]) -> None:
+        made = []
+        for need, outcome in zip(needs, outcomes, strict=True):
+            if isinstance(outcome, ItemError):
+                self._failures[id(need.view)] = need.view, outcome
+            elif need.slot.value is None:
+                need.slot.value = outcome
+                made.append((need, outcome))
+        with self._job.lock:
+            self._job.encoded += sum(1 for need, _ in made if need.feature.revision)
+        if self._job.memory:
+            for (view, feature, _), value in made:
+                self._job.memory.put(encoder_of(feature).source, {view.address(feature.reads) or "": value})
+
+
+def _from_store(store: Store, identity: Identity, addresses: set[str], *, is_read: bool) -> dict[str, Value]:
+    if identity.key == LAYOUT.key:
+        return {address: Value(text=layout) for address, layout in store.memes.layouts(addresses).items()}
+    if is_read:
+        return store.features.get(identity, addresses)
+    return dict.fromkeys(store.features.present(identity, addresses), _NOT_READ)
+
+
+def as_input(feature: Identity, values: Sequence[Value | None]) -> Array:
+    """Stack the values as a head takes them. None may be lacking. Tokens, which are large, stay in float16."""
+    present = [value for value in values if value is not None]
+    if len(present) < len(values):
+        raise ValueError(f"{len(values) - len(present)} values of `{feature.encoder}` were never filled in")
+    if feature.kind == "text":
+        return np.array([value.text for value in present], dtype=object)
+    if feature.kind == "tokens":
+        return np.array([value.array for value in present], dtype=np.float16)
+    return encoder_of(feature).for_heads(np.array([value.array for value in present], dtype=np.float32))

@@ -1,0 +1,33 @@
+"""The feature cache's one rule: which values may stand in for which.
+
+Nothing stands in for the values of a new upload. For a stored meme:
+
+| The store has | It stands in |
+|---|---|
+| the exact value, for a fast one | at once |
+| an earlier version of the feature | at once, until `embed` is asked for the new one |
+| the fast value, for an exact one | only if the image's file is gone, or the job asks for a rough figure |
+"""
+
+from memesift._core.records import Identity
+from memesift.embedder.registry import encoder_of
+
+
+def equivalents(identity: Identity) -> list[Identity]:
+    """Return the features whose values serve as well as this one's, the best first."""
+    encoder = encoder_of(identity)
+    exact = encoder.exact()
+    found = [*encoder.earlier_versions(), exact, *encoder_of(exact).earlier_versions()]
+    return _others(found, identity)
+
+
+def approximations(identity: Identity) -> list[Identity]:
+    """Return the features whose values lie in this one's space, and are less exact."""
+    fast = encoder_of(identity).fast()
+    if fast == identity:
+        return []
+    return _others([fast, *encoder_of(fast).earlier_versions()], identity)
+
+
+def _others(identities: list[Identity], identity: Identity) -> list[Identity]:
+    return list({other.key: other for other in identities if other != identity}.values())

@@ -1,0 +1,90 @@
+"""What a store has of its memes' whole images, for the commands that only read it."""
+
+from collections.abc import Mapping, Sequence
+
+from memesift._core.errors import InputError
+from memesift._core.records import Array, Identity, Meme, Reads, Value
+from memesift.embedder.registry import encoder_of
+from memesift.embedder.runner import Runner
+from memesift.pipeline.engine import stand_ins
+from memesift.pipeline.engine.engine import Engine
+from memesift.store import Store
+
+
+def with_features(store: Store, features: Mapping[str, Identity], memes: Sequence[Meme]) -> list[Meme]:
+    """Return those that have all these features, or stand-ins for them. A post's and a file's can always be made."""
+    kept = list(memes)
+    for feature in features.values():
+        encoder = encoder_of(feature)
+        if feature.reads == "post" or not encoder.stored:
+            continue
+        views = [meme.whole() for meme in kept]
+        addresses = [view.address(feature.reads) or "" for view in views]
+        present: set[str] = set()
+        for identity in _with_stand_ins(encoder.source):
+            present |= store.features.present(identity, set(addresses) - present)
+        kept = [view.meme for view, at in zip(views, addresses, strict=True) if at in present or encoder.given(view)]
+    return kept
+
+
+def require_features(store: Store, features: Mapping[str, Identity], memes: Sequence[Meme]) -> None:
+    """Refuse to go on where whole images lack a feature. To make those is the long job that `embed` does."""
+    for name, feature in features.items():
+        missing = len(memes) - len(with_features(store, {name: feature}, memes))
+        if missing:
+            command = f"memesift embed --store {store.folder} --features"
+            advice = encoder_of(feature).advice(name, command, store.features.named())
+            raise InputError(f"{missing} of {len(memes)} memes {advice}")
+
+
+def whole_inputs(
+    store: Store, features: Mapping[str, Identity], memes: Sequence[Meme], runner: Runner | None = None
+) -> dict[str, Array]:
+    """Return a head's inputs for the whole images, with whatever the store has. It is for figures that may be rough."""
+    require_features(store, features, memes)
+    views = [meme.whole() for meme in memes]
+    with Engine(store, runner or Runner(), is_rough=True) as engine:
+        cache = engine.cache()
+        cache.fill((views, list(features.values())))
+    for view in views:
+        error = cache.failure([view]) or cache.file_error(view.meme)
+        if error:
+            raise InputError(str(view.meme.problem(error)))
+    return cache.inputs(views, features)
+
+
+def stored_values(store: Store, feature: Identity, memes: Sequence[Meme]) -> list[Value | None]:
+    """Return the values of the whole images, and encode nothing. One that a meme brings along comes first."""
+    encoder = encoder_of(feature)
+    values = [encoder.given(meme.whole()) for meme in memes]
+    for identity in _with_stand_ins(encoder.source):
+        lacking = [row for row, value in enumerate(values) if value is None]
+        for row, value in zip(lacking, store.values(identity, [memes[row] for row in lacking]), strict=True):
+            values[row] = value
+    return values
+
+
+def _with_stand_ins(identity: Identity) -> list[Identity]:
+    return [identity, *stand_ins.equivalents(identity), *stand_ins.approximations(identity)]
+
+
+def search_features(named: Mapping[str, Identity], side: Reads) -> list[str]:
+    """The features that tell how alike two memes are on this side, the best first."""
+    ranks = {
+        name: encoder_of(identity).search_rank
+        for name, identity in named.items()
+        if (identity.reads, identity.kind) == (side, "vector")
+    }
+    return sorted((name for name, rank in ranks.items() if rank is not None), key=lambda name: ranks[name] or 0)
+
+
+def image_feature(store: Store) -> Identity | None:
+    """The store's CLIP or SigLIP image vectors, which the banks' cosines were chosen for."""
+    named = store.features.named()
+    ranked = (named[name] for name in search_features(named, "image"))
+    return next((identity for identity in ranked if encoder_of(identity).search_rank == 0), None)
+
+
+def search_feature(store: Store, side: Reads) -> Identity | None:
+    named = store.features.named()
+    return next((named[name] for name in search_features(named, side)), None)

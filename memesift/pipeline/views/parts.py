@@ -1,0 +1,116 @@
+"""Choose the regions of one frame that are scored, from its layout and from what OCR has read."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from memesift._core.records import Value
+from memesift._core.regions import WHOLE, Box, Region
+from memesift.embedder.boxes import Panel, area, share_inside, without_overlaps
+from memesift.embedder.encoders.layout import Frame
+
+_SMALL_PART = 0.56  # of the image. The whole says little of such a part
+_LARGE_PART = 0.88  # the whole says nearly all of such a part
+_LARGE_CELL = 300  # pixels on a side, from which a cell without words is an image of its own
+_MAX_ASPECT = 2.4  # of a collage's cell
+_MUCH_TEXT = 0.04  # of the image. Less may be a credit that runs up the side of an upright photo
+_FEW_LETTERS = 12  # a watermark may have so many
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What OCR read of a frame, if it ran."""
+
+    value: Value | None
+    may_have_text: bool = False  # in any panel, since OCR did not run
+
+    @cached_property
+    def details(self) -> dict[str, Any]:
+        return dict(self.value.details or {}) if self.value else {}
+
+    @property
+    def is_unread(self) -> bool:
+        return bool(self.details.get("unread"))
+
+    def text(self, box: Box | None) -> str | None:
+        """Return the lines that lie in the box, or all of them."""
+        if self.value is None:
+            return None
+        if box is None or "lines" not in self.details:
+            return self.value.text
+        return "\n".join(text for text, _ in self._lines(box))
+
+    def cuts(self, box: Box) -> bool:
+        """Tell whether a side of the box runs through a line."""
+        return any(0.2 < share_inside(line["box"], box) < 0.85 for _, line in self._lines(None))
+
+    def turn(self, box: Box) -> tuple[str, bool] | None:
+        """Return how most of the text in a box lies, and whether that is all and much. None if there is too little."""
+        areas = Counter[str]()
+        for _, line in self._lines(box):
+            areas[line.get("turn", "")] += area(line["box"])
+        if areas.total() <= 0.005 * area(box):
+            return None
+        ((turn, most),) = areas.most_common(1)
+        return turn, most > max(0.9 * areas.total(), _MUCH_TEXT * area(box))
+
+    def _lines(self, box: Box | None) -> list[tuple[str, dict[str, Any]]]:
+        texts = (self.value.text or "").split("\n") if self.value else []
+        lines = zip(texts, self.details.get("lines", ()), strict=False)
+        return [(text, line) for text, line in lines if box is None or share_inside(line["box"], box) > 0.5]
+
+
+NOT_READ = Reading(None)
+
+
+def choose_regions(frame: Frame, reading: Reading) -> list[Region]:
+    """Return them with the weightiest first. That is the whole, set upright if all its text is turned."""
+    if not (reading.value or frame.panels or frame.tiles or frame.is_transparent):
+        return [WHOLE]
+    whole: Box = (0, 0, *frame.size)
+    turn, is_all_turned = reading.turn(whole) or ("", False)
+    regions = []
+    if not (turn and is_all_turned):
+        regions.append(WHOLE)
+    if turn:
+        regions.append(Region(turn=turn))
+    if frame.is_transparent:
+        regions.append(Region(turn=turn, on_dark=True))
+    parts = [Region("tile", box) for box in frame.tiles]
+    parts += [Region("panel", box) for box in _panels(frame.panels, whole, reading, turn)]
+    for part in parts:
+        own_turn, _ = reading.turn(part.box or whole) or (turn, False)
+        regions.append(replace(part, turn=own_turn))
+    return regions
+
+
+def _panels(panels: tuple[Panel, ...], whole: Box, reading: Reading, turn: str) -> list[Box]:
+    """Return the memes that lie on a page or in a border, and the cells of a collage."""
+    insets = without_overlaps(sorted((panel.box for panel in panels if panel.is_inset), key=area, reverse=True))
+
+    def has_text(box: Box) -> bool:
+        return reading.may_have_text or (len(reading.text(box) or "") > _FEW_LETTERS and not reading.cuts(box))
+
+    def differs_from_whole(box: Box) -> bool:
+        """A photo under its own caption does not, and a meme under someone's remark does."""
+        share = area(box) / area(whole)
+        own_turn, _ = reading.turn(box) or (turn, False)
+        has_remark = has_text(box) and reading.text(box) != reading.text(None)
+        return share <= _SMALL_PART or own_turn != turn or (share <= _LARGE_PART and has_remark)
+
+    def is_cell(box: Box) -> bool:
+        around = next((inset for inset in insets if share_inside(box, inset) > 0.9), whole)
+        stands_alone = has_text(box) or (area(box) >= _LARGE_CELL**2 and not reading.cuts(box))
+        return stands_alone and area(box) <= _SMALL_PART * area(around) and _aspect(box) <= _MAX_ASPECT
+
+    cells = [panel for panel in panels if panel.is_clear and is_cell(panel.box)]
+    cells.sort(key=lambda panel: math.log(_aspect(panel.box)) - panel.edge)
+    boxes = [*filter(differs_from_whole, insets), *without_overlaps(panel.box for panel in cells)]
+    return list(dict.fromkeys(boxes))
+
+
+def _aspect(box: Box) -> float:
+    short, long = sorted((box[2] - box[0], box[3] - box[1]))
+    return long / short

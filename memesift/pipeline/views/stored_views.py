@@ -1,0 +1,79 @@
+"""Look at stored memes as `score` does, for the commands that train and measure. They write nothing."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from memesift._core.errors import InputError
+from memesift._core.records import Identity, Meme, Problem
+from memesift.embedder.runner import Runner
+from memesift.heads.model import Model
+from memesift.pipeline.decide import Evidence
+from memesift.pipeline.engine.batch import Batch
+from memesift.pipeline.engine.engine import Engine
+from memesift.pipeline.engine.feature_specs import is_fast, ocr_identity
+from memesift.pipeline.engine.stored import require_features
+from memesift.pipeline.evidence import ViewScorer
+from memesift.pipeline.views.viewer import Viewer
+from memesift.store import Store
+
+
+def ocr_for(features: Mapping[str, Identity], store: Store | None, models: str | None) -> Callable[[], Identity]:
+    """Return what chooses the OCR for a model of these features. It is fast where they are."""
+
+    @functools.cache
+    def choose() -> Identity:
+        named = {**features, **(store.features.named() if store else {})}
+        return ocr_identity(named, models, fast=any(map(is_fast, features.values())))
+
+    return choose
+
+
+def notes_on_views(engine: Engine, viewer: Viewer) -> list[str]:
+    """Say what a job could not look at as it would have in the files."""
+    notes = []
+    for encoder, count in engine.job.approximated.items():
+        notes.append(f"{count:,} values of `{encoder}` are those of --fast, which stand in for the exact ones")
+    if viewer.without_files:
+        notes.append(
+            f"{len(viewer.without_files):,} memes were stored without all their views, and their files are gone. "
+            "They count by the views that the store has"
+        )
+    return notes
+
+
+class StoredViews:
+    """It encodes the views that the store lacks. With `is_rough`, fast values serve, and failures are left out."""
+
+    def __init__(self, store: Store, runner: Runner, *, is_rough: bool = False) -> None:
+        self._store = store
+        self._runner = runner
+        self._is_rough = is_rough
+        self._encoded = 0
+        self._notes: list[str] = []
+
+    @property
+    def notes(self) -> list[str]:
+        notes = list(dict.fromkeys(self._notes))
+        if self._encoded:
+            notes.append(
+                f"{self._encoded:,} values of views were encoded for this run alone. "
+                f"To keep them: memesift embed --store {self._store.folder}"
+            )
+        return notes
+
+    def batches(self, memes: Sequence[Meme], features: Mapping[str, Identity], viewer: Viewer) -> Iterator[Batch]:
+        require_features(self._store, features, memes)
+        with Engine(self._store, self._runner, is_rough=self._is_rough) as engine:
+            for batch in engine.run(memes, viewer):
+                problems = [item for item in batch.items if isinstance(item, Problem)]
+                if problems and not self._is_rough:
+                    raise InputError(f"The store lacks a view of this meme, so its file is needed. {problems[0]}")
+                yield batch
+        self._encoded += engine.encoded
+        self._notes += notes_on_views(engine, viewer)
+
+    def evidence(self, model: Model, memes: Sequence[Meme]) -> Iterator[tuple[Meme, list[Evidence]]]:
+        scorer = ViewScorer(model)
+        viewer = scorer.viewer(self._store, ocr_for(model.features, self._store, model.ocr))
+        for batch in self.batches(memes, model.features, viewer):
+            yield from zip(batch.memes, scorer(batch.memes, batch.cache), strict=True)

@@ -1,0 +1,263 @@
+"""Give each meme its flat list of views, and fill the cache with their values."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from memesift._core.errors import InputError
+from memesift._core.records import Identity, Meme, Role, View
+from memesift._core.regions import Region
+from memesift.embedder.encoders.layout import LAYOUT, Frame, frames_of
+from memesift.embedder.registry import encoder_of
+from memesift.pipeline.engine.batch import memes_among
+from memesift.pipeline.engine.cache import FeatureCache, Request
+from memesift.pipeline.text.plain import make_plain
+from memesift.pipeline.text.windows import windows_of
+from memesift.pipeline.views.parts import NOT_READ, Reading, choose_regions
+from memesift.sources.image_decoding import DECODER_VERSION
+from memesift.store import Store
+
+MAX_REGIONS = 16  # of one image, shared among its frames
+_FOREIGN_WORDS = 8  # letters of another script. Fewer may be an emoticon or a unit
+
+
+@dataclass
+class Viewer:
+    """What one job looks at. The views follow from the meme, its layout and OCR's reading alone.
+
+    Those two are cached like any value, so a stored meme gets the same views as its file, without that file.
+    """
+
+    features: Sequence[Identity]  # of every view
+    ocr: Callable[[], Identity]  # it is called only once a meme needs to be read
+    store: Store | None = None
+    of_whole: Sequence[Identity] = ()  # further features, of the whole image alone
+    has_regions: bool = True  # False for the whole first frame alone
+    has_windows: bool = True
+    post_roles: Callable[[Meme], Sequence[Role]] = lambda meme: ()  # the views of a meme's post
+    post_feature: Callable[[], Identity] | None = None  # what `Role.POST` needs, in place of `features`
+    is_for_store: bool = False  # whether it prepares for any later model, and not for one
+    without_files: set[tuple[str, str]] = field(default_factory=set)  # the memes whose views could not be looked for
+    reread: set[tuple[str, str]] = field(default_factory=set)  # the stored memes whose text OCR now reads otherwise
+
+    def __post_init__(self) -> None:
+        wanted = [*self.features, *self.of_whole]
+        if any(feature.decoder_version not in (None, DECODER_VERSION) for feature in wanted):
+            raise InputError("These features are of images as a newer memesift decodes them. Upgrade it.")
+        self._reads_text = any(feature.reads in ("text", "both") for feature in wanted)
+        # Imported vectors can't be made for another region, or another text.
+        imported = {feature.reads for feature in self.features if not encoder_of(feature).computed}
+        self._varies_text = self._reads_text and imported.isdisjoint({"text", "both"})
+        self.has_regions = self.has_regions and not imported
+        readers = [encoder_of(feature) for feature in self.features if feature.reads != "image" and feature.revision]
+        self._reads_latin_only = all(encoder.languages == {"en"} for encoder in readers)
+
+    def with_whole(self, meme: Meme) -> Meme:
+        """Give it its first view, the whole image, which is all that is known before that is decoded."""
+        if meme.text is None or meme.plain_text is not None:
+            return meme.changed(views=(View(meme, meme.plain_text),))
+        plain = make_plain(meme.text)
+        whole = View(meme, plain.text, unread=plain.unread)
+        return meme.changed(plain_text=plain.text, views=(whole,))
+
+    def first_requests(self, memes: Sequence[Meme]) -> list[Request]:
+        """Return all that one decoding of each whole image can give."""
+        wholes = [meme.views[0] for meme in memes]
+        requests: list[Request] = [
+            ([view for view in wholes if view.meme.layout is None], [LAYOUT]),
+            (wholes, [*self.features, *self.of_whole]),
+        ]
+        to_read = [view for view in wholes if self._needs_ocr(view.meme)]
+        if to_read:
+            requests.append((to_read, [self.ocr()]))
+        return requests
+
+    def with_followers(self, features: Iterable[Identity]) -> list[Identity]:
+        """Add the features that will be needed once these are there: OCR's text goes to the text encoders."""
+        features = list(features)
+        if any(feature.kind == "text" and feature.revision for feature in features):
+            features += [feature for feature in self.features if feature.reads == "text" and feature.revision]
+        return features
+
+    def __call__(self, items: Sequence[object], cache: FeatureCache) -> list[object]:
+        """Return the items, with each meme's `views` found and encoded, or a problem in its place."""
+        memes = memes_among(items)
+        cache.fill(*self.first_requests(memes))
+        wholes = [meme.views[0] for meme in memes]
+        found_layouts = zip(memes, cache.values(wholes, LAYOUT), strict=True)
+        layouts = [value.text if value else meme.layout for meme, value in found_layouts]
+        stills = [self._stills(whole, layout) for whole, layout in zip(wholes, layouts, strict=True)]
+        later = [view for own in stills for view in own[1:]]
+        if later:
+            of_frames = [feature for feature in self.features if feature.reads == "image"]
+            cache.fill((later, [*of_frames, self.ocr()] if self._reads_text else of_frames))
+        found: list[object] = []
+        for meme, layout, own in zip(memes, layouts, stills, strict=True):
+            error = cache.failure(own)
+            found.append(meme.problem(error) if error else self._with_views(meme, layout, own, cache))
+        viewed = iter(self._encoded(found, cache))
+        return [next(viewed) if isinstance(item, Meme) else item for item in items]
+
+    def features_of(self, view: View) -> Sequence[Identity]:
+        return [self.post_feature()] if view.role is Role.POST and self.post_feature else self.features
+
+    def _needs_ocr(self, meme: Meme) -> bool:
+        """A given text that is not trusted adds to what is printed, and never replaces it."""
+        if meme.text_source == "given" or (meme.text_source is None and meme.text is not None):
+            return self._varies_text and not meme.text_is_trusted
+        return self._reads_text and (meme.text is None or self._varies_text)
+
+    def _stills(self, whole: View, layout: str | None) -> list[View]:
+        """Return one view of each frame that is scored."""
+        if not (layout and self.has_regions):
+            return [whole]
+        later = frames_of(layout)[1:]
+        return [whole, *(View(whole.meme, None, frame=frame.number, frame_hash=frame.hash) for frame in later)]
+
+    def _with_views(self, meme: Meme, layout: str | None, stills: list[View], cache: FeatureCache) -> Meme:
+        whole = stills[0]
+        if meme.is_stored and meme.text is not None and self._varies_text:  # it may be filed as it was typed
+            whole = _with_text(whole, meme.text)
+        readings = [self._reading(still, cache) for still in stills]
+        fields: dict[str, object] = {"layout": layout}
+        printed = [reading.value.text or "" for reading in readings if reading.value]
+        if printed:
+            fields["printed"] = "\n".join(dict.fromkeys(filter(None, printed)))
+        read = readings[0].text(None)
+        if read is not None and meme.text_source != "given" and read != meme.text:
+            fields |= {"text": read, "text_source": "ocr", "plain_text": make_plain(read).text}
+            if meme.text is not None:
+                self.reread.add((meme.dataset, meme.id))
+        if not meme.has_image:
+            views = []
+        elif layout and self.has_regions:
+            views = self._of_frames(frames_of(layout), [whole, *stills[1:]], readings)
+        else:
+            views = [_as_read(whole, readings[0])]
+        if self.has_regions and (not layout or (read is None and self._needs_ocr(meme))):
+            self.without_files.add((meme.dataset, meme.id))
+            views = self._as_recorded(views) if not layout else views
+        if meme.post or read is not None:
+            views = self._with_other_words(meme, whole, views)
+        if self.has_windows:
+            views = [window for view in views for window in self._with_windows(view)]
+        return meme.changed(views=tuple(views), **fields)
+
+    def _reading(self, still: View, cache: FeatureCache) -> Reading:
+        is_read = self._reads_text if still.frame else self._needs_ocr(still.meme)
+        return Reading(cache.value(still, self.ocr())) if is_read else NOT_READ
+
+    def _of_frames(self, frames: Sequence[Frame], stills: Sequence[View], readings: Sequence[Reading]) -> list[View]:
+        share = max(2, MAX_REGIONS // len(frames))
+        views = []
+        for frame, still, reading in zip(frames, stills, readings, strict=True):
+            regions = choose_regions(frame, reading)[:share]
+            if self.is_for_store and reading.value:  # a model without text features chooses without OCR
+                regions = list(dict.fromkeys([*regions, *choose_regions(frame, NOT_READ)[:share]]))
+            first, *others = (still._replace(region=region) if region.name else still for region in regions)
+            views.append(_as_read(first, reading))
+            for view in others:
+                text = reading.text(view.region.box)
+                views.append(view._replace(unread=False) if text is None else _with_text(view, text))
+        return views
+
+    def _as_recorded(self, views: list[View]) -> list[View]:
+        """A store of format 2 recorded the views of the memes that it scored. They serve where the file is gone."""
+        if not (views and self.store):
+            return views
+        whole = views[0]
+        recorded = []
+        for stored in self.store.decisions.recorded_views(whole.meme):
+            frame_hash = stored.image_hash if stored.frame else None
+            view = whole._replace(region=Region.named(stored.name), frame=stored.frame, frame_hash=frame_hash)
+            recorded.append(view if stored.text is None else _with_text(view, stored.text, unread=whole.unread))
+        return recorded or views
+
+    def _with_other_words(self, meme: Meme, whole: View, views: list[View]) -> list[View]:
+        """Add the views of a given text that OCR did not confirm, and of the post.
+
+        The image's own views never depend on these, so no kind words can lower their scores.
+        """
+        first = views[0] if views else whole
+        if meme.text_source == "given" and self._varies_text and not (meme.text_is_trusted and views):
+            given = self._typed(first, meme.text or "")._replace(role=Role.GIVEN_TEXT)
+            if given.text != first.text or not views:
+                views.append(given)
+        if not meme.post:
+            return views
+        post = self._typed(first, meme.post)
+        for role in self.post_roles(meme):
+            if role is Role.POST_WITH_MEME:
+                views.append(first._replace(role=role, post=post.text or "", unread=post.unread))
+            elif role is Role.POST or self._varies_text:
+                views.append(post._replace(role=role))
+        return views or [first._replace(unread=True)]  # nothing here can read a post without an image
+
+    def _typed(self, view: View, typed: str) -> View:
+        """English encoders take another script for noise, so words in one are unread, as they are in print."""
+        view = _with_text(view, typed)
+        if not self._reads_latin_only or typed.isascii():
+            return view
+        from memesift.pipeline.text.letters import count_foreign_letters
+
+        return view._replace(unread=view.unread or count_foreign_letters(view.text or "") >= _FOREIGN_WORDS)
+
+    def _with_windows(self, view: View) -> list[View]:
+        """A panel's text is a part of the whole's, so that has its windows."""
+        if view.region.box or view.region.on_dark or not (self._varies_text or view.role.is_post):
+            return [view]
+        views = [view]
+        if view.role is Role.POST_WITH_MEME:
+            for number, words in enumerate(windows_of(view.post), 1):
+                views.append(view._replace(window=number, post=words, unread=False))
+        else:
+            for number, words in enumerate(windows_of(view.text or ""), 1):
+                views.append(view._replace(window=number, text=words, unread=False))
+        return views
+
+    def _encoded(self, items: list[object], cache: FeatureCache) -> list[object]:
+        """Fill in the values of all views. Most memes have only their first, which has been done."""
+        memes = [meme for meme in memes_among(items) if meme.printed is not None or not _is_only_whole(meme)]
+        wholes = {id(meme): View(meme, meme.plain_text) for meme in memes}
+        views = [view for meme in memes for view in meme.views]
+        alone = [view for view in views if view.role is Role.POST]
+        requests: list[Request] = [
+            ([view for view in views if view.role is not Role.POST], self.features),
+            (list(wholes.values()), [*self.features, *self.of_whole]),
+        ]
+        if self.is_for_store and any(meme.post for meme in memes):  # a model of posts reads the lack of one too
+            sentence_encoders = [feature for feature in self.features if encoder_of(feature).embeds_policy]
+            requests.append((views[:1], [feature.of_post for feature in sentence_encoders]))
+        if alone:
+            requests.append((alone, self.features_of(alone[0])))
+        cache.fill(*requests)
+        for row, item in enumerate(items):
+            if not isinstance(item, Meme):
+                continue
+            error = cache.failure((*item.views, wholes.get(id(item), item.views[0])))
+            if cache.file_error(item) and self._lacks_values(item, cache):
+                error = cache.file_error(item)
+            if error:
+                items[row] = item.problem(error)
+        return items
+
+    def _lacks_values(self, meme: Meme, cache: FeatureCache) -> bool:
+        if self.is_for_store:
+            wanted = [(View(meme, meme.plain_text), feature) for feature in (*self.features, *self.of_whole)]
+        else:
+            wanted = [(view, feature) for view in meme.views for feature in self.features_of(view)]
+        return any(cache.value(view, feature) is None for view, feature in wanted)
+
+
+def _is_only_whole(meme: Meme) -> bool:
+    view, *others = meme.views
+    return not (others or view.region.name or meme.post) and view.text == meme.plain_text
+
+
+def _with_text(view: View, text: str, *, unread: bool = False) -> View:
+    plain = make_plain(text)
+    return view._replace(text=plain.text, unread=unread or plain.unread)
+
+
+def _as_read(view: View, reading: Reading) -> View:
+    text = reading.text(None)
+    return view if text is None else _with_text(view, text, unread=reading.is_unread)
