@@ -9,10 +9,11 @@ from memesift._core.records import Array
 from memesift.heads.evaluation.calibration import Calibration
 from memesift.heads.head import Head, Inputs, Tensors
 
-# Words whose log-odds of an attack are `_EVEN` score as the model's average meme does. Each `_STEP` more adds one
+# Words whose log-odds of an attack are `_AVERAGE` score as the model's average meme does. Each `_STEP` more adds one
 # standard deviation of its memes' log-odds. Most posts lie far below, and so leave the ranking as it is.
-_EVEN = 0.0
-_STEP = 2.0
+# Both were chosen on DynaHate's validation sentences, Imgflip's captions and HateXplain's posts.
+_AVERAGE = 1.0
+_STEP = 0.75
 _SURE = 0.9999  # keeps a saturated value finite
 
 
@@ -35,7 +36,7 @@ class Spread:
 
     def placed(self, attack_log_odds: Any) -> Any:
         """Return the model's log-odds for words that have these log-odds of being an attack."""
-        return self.mean + self.deviation * (attack_log_odds - _EVEN) / _STEP
+        return self.mean + self.deviation * (attack_log_odds - _AVERAGE) / _STEP
 
 
 class PostScale(Head):

@@ -109,7 +109,7 @@ def test_evaluate_writes_the_scores_that_score_gives(store, model, labels, tmp_p
     found = memesift.evaluate(store=store, model=model, predictions=tmp_path / name)
     read = {".csv": pandas.read_csv, ".parquet": pandas.read_parquet}.get((tmp_path / name).suffix)
     frame = read(tmp_path / name) if read else pandas.read_json(tmp_path / name, lines=True)
-    scored = memesift.score(labels, model=model).to_pandas()[45:]
+    scored = memesift.score(labels, model=model, trust_text=True).to_pandas()[45:]
     assert frame[["id", "decision"]].values.tolist() == scored[["id", "decision"]].values.tolist()
     assert frame["score"].tolist() == pytest.approx(scored["score"].tolist(), abs=1e-5)
     assert json.loads(json.dumps(asdict(found)))["predictions"][0]["id"] == "m45"

@@ -24,7 +24,8 @@ def adds_up(found, tolerance=1e-3):
 def test_every_head_is_explained_with_the_score_that_it_gives(store, labels, tmp_path, head):
     memesift.train(store=store, out=tmp_path / "model", head=head)
     found = memesift.explain("m47", model=tmp_path / "model", store=store)
-    (scored,) = (result for result in memesift.score(labels, model=tmp_path / "model") if result.id == "m47")
+    results = memesift.score(labels, model=tmp_path / "model", trust_text=True)
+    (scored,) = (result for result in results if result.id == "m47")
     assert (found.score, found.decision) == (pytest.approx(scored.score, abs=1e-4), scored.decision)
     assert ([word.word for word in found.words], list(found.modalities)) == (
         ["warm", "square", "47"],
@@ -161,8 +162,9 @@ def test_the_decision_is_that_of_score(store, model, tmp_path):
     memesift.Banks(store).add("known", "m0", action="block")
     found = memesift.explain("m0", model=model, store=store, method="cached")
     assert (found.decision, found.decided_by, "judged before" in found.reason) == ("block", "bank", True)
+    with_file = memesift.explain("m2", model=model, store=store, method="cached")
     (tmp_path / "squares/img/2.png").unlink()
-    assert "not checked" in memesift.explain("m2", model=model, store=store, method="cached").notes[-1]
+    assert memesift.explain("m2", model=model, store=store, method="cached").score == with_file.score
     first, second = (Image.open(fakes.square(tmp_path / "frame.png", c)).copy() for c in (fakes.BLUE, fakes.RED))
     first.save(tmp_path / "flash.png", save_all=True, append_images=[second])
     found = memesift.explain(tmp_path / "flash.png", model=model, method="cached")

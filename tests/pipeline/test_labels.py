@@ -8,9 +8,9 @@ import pytest
 
 import memesift
 from memesift._core.errors import InputError
-from memesift.embedder import registry
 from memesift.heads.active_learning import next_to_label
 from memesift.store import Store
+from tests import fakes
 from tests.fakes import BLUE, square
 
 
@@ -29,7 +29,7 @@ def vote(store, tmp_path):
 
 
 def test_votes_combine_by_majority(vote, store, labels, tmp_path, monkeypatch):
-    monkeypatch.setattr(registry, "load", None)
+    fakes.forbid_networks(monkeypatch.setattr)
     report = vote(
         "id,rater,verdict / m0,a,hateful / m0,b,1 / m0,c,no / "
         "m1,a,1 / m1,b,0 / m2,a,0 / m2,b,0 / m2,c,Not a meme / m3,a,"

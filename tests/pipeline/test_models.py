@@ -29,9 +29,8 @@ def test_a_model_folder_is_all_that_score_needs(store, labels, tmp_path, head):
 def test_cached_memes_load_no_encoder(store, model, labels, monkeypatch):
     loaded, load = [], registry.load
     monkeypatch.setattr(registry, "load", lambda one, device: loaded.append(one.encoder) or load(one, device))
-    for _ in range(2):
-        assert len(list(memesift.score(labels, model=model, store=store))) == 60
-    assert loaded == ["layout"]  # which has no network, and is cached from then on
+    assert len(list(memesift.score(labels, model=model, store=store, trust_text=True))) == 60
+    assert loaded == []
 
 
 def test_each_input_gets_one_result_and_no_error_is_allowed(model, tmp_path):

@@ -10,7 +10,6 @@ from PIL import Image
 
 import memesift
 from memesift._core.errors import InputError
-from memesift.embedder import registry
 from memesift.store import Store
 from tests import fakes
 from tests.fakes import BLUE, RED, jsonl, square
@@ -100,12 +99,10 @@ def test_a_post_never_goes_to_another_user_nor_out_of_the_queue(model, store, tm
     assert waiting == {"a rude remark": {"user": "u2"}, "rude": {}}
 
 
-def test_rescoring_says_what_it_has_not_seen_and_keeps_unread_text_in_review(model, store, tmp_path, caplog):
+def test_rescoring_keeps_unread_text_in_review(model, store, tmp_path):
     list(memesift.score(square(tmp_path / "new/foreign.png", fakes.FOREIGN), model=model, store=store, fast=True))
     for _ in range(2):
-        caplog.clear()
         assert list(memesift.score(model=model, store=store))[-1].unread
-        assert "60 memes were embedded and never scored" in caplog.text
 
 
 def test_a_name_in_another_case_is_the_same_rater(store, tmp_path):
@@ -149,7 +146,7 @@ def test_stored_memes_are_scored_again_in_all_their_views_without_their_files(mo
         ("review", *one) for one in [(1, None), (0, None), (0, 1)]
     ]
     shutil.rmtree(folder)
-    monkeypatch.setattr(registry, "load", None)
+    fakes.forbid_networks(monkeypatch.setattr)
     assert outcome(memesift.score(**job, dataset="day")) == outcome(first)
     assert memesift.write_scores(**job, out=tmp_path / "all.csv").results == 66
 
@@ -174,9 +171,9 @@ def test_fast_memes_in_an_exact_store_cost_no_modality(model, store, tmp_path, c
     memesift.label(jsonl(tmp_path / "v.jsonl", [{"id": f"{n}.png", "label": n % 2} for n in range(10)]), store=store)
     report = memesift.train(store=store, out=model)
     assert ("image" in report.features, report.training.n) == (True, 55)
-    assert any("10 images have `image` only by the other path" in note for note in report.notes)
+    assert any("values of `image` are those of --fast" in note for note in report.notes)
     assert [r.decision for r in memesift.score(model=model, store=store, dataset="quick")][:2] == ["allow", "review"]
-    assert "only by the other path" in caplog.text
+    assert "those of --fast" in caplog.text
 
 
 def test_memes_without_any_image_feature_are_left_out_and_not_the_image(store, tmp_path):

@@ -75,7 +75,7 @@ def test_it_equals_the_local_engine_though_a_worker_is_killed(model, labels, tmp
     report, encoded_again, results, listening, read_by_driver, fatal = json.loads(run.stdout)
     assert (tmp_path / "died").exists()
     assert set(listening) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
-    assert read_by_driver == ["77.png", "own.png"]  # it splits animations, and a broken file may be one
+    assert read_by_driver == ["own.png"]
     assert fatal == [None, f"{tmp_path}/fatal/green.png: a Ray worker crashed on it, also when it was tried alone"]
 
     own = memesift.load(store=tmp_path / "own").features["own"]

@@ -56,8 +56,8 @@ def collage(cells, across):
     return page
 
 
-def scored(model, *inputs, store=None):
-    with memesift.Scorer(model, store=store) as scorer:
+def scored(model, *inputs, **options):
+    with memesift.Scorer(model, **options) as scorer:
         return list(scorer.score(inputs))
 
 
@@ -130,7 +130,7 @@ def test_explain_shows_the_view_that_decided(model, tmp_path):
     on_page(meme(RED)).save(file := tmp_path / "shot.png")
     found = memesift.explain(file, model=model, text="a square", out=tmp_path / "page.html")
     assert is_near(found.view, (100, 300, 484, 684))
-    assert found.score == pytest.approx(scored(model, (file, "a square"))[0].score, abs=1e-4)
+    assert found.score == pytest.approx(scored(model, (file, "a square"), trust_text=True)[0].score, abs=1e-4)
     assert max(max(region.box) for region in found.regions) <= 390
     assert f"The view that decided: {found.view}" in (tmp_path / "page.html").read_text()
 
@@ -235,7 +235,7 @@ def test_a_match_in_an_unscored_view_outlasts_its_file(model, store, tmp_path):
     job = {"model": model, "store": store, "dataset": "new"}
     assert matched(memesift.score(file, **job)) == matched(memesift.score(**job)) == [("block", True)]
     file.unlink()
-    assert matched(memesift.score(**job)) == matched(memesift.score(**job)) == [("review", False)]
+    assert matched(memesift.score(**job)) == matched(memesift.score(**job)) == [("block", True)]
     memesift.Banks(store).drop("block")
     assert matched(memesift.score(**job)) == [("allow", None)]
 

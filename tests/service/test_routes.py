@@ -115,7 +115,7 @@ def test_requests_share_batches_and_overload_is_refused_at_once(serve, model, tm
 def test_a_post_is_kept_on_request_and_reaches_the_queue(serve, model, store, upload):
     client, rater = serve(model, store), {"rater": "=cmd()"}
     fields = {"post": "@hello", "columns": json.dumps({"user": {"id": 7}, "link": "=1+1"})}
-    assert client.post("/score", files=upload, data=fields).json()["kept_as"] is None
+    assert "kept_as" not in client.post("/score", files=upload, data=fields).json()
     kept = [client.post("/score", files=upload, data=fields | {"keep": "true"}).json() for _ in range(2)]
     assert (kept[0]["columns"], kept[0]["kept_as"] != kept[1]["kept_as"]) == ({"user.id": "7", "link": "=1+1"}, True)
     (waiting,) = client.post("/labelling/review", json=rater).json()

@@ -238,7 +238,8 @@ def test_a_folder_for_what_is_not_judged(tmp_path):
 def test_one_file_on_disk_is_one_meme(tmp_path):
     for name in ("hateful/0.png", "not_hateful/1.png", "not_hateful/2.png"):
         square(tmp_path / "train" / name)
-    file = write(tmp_path / "train/metadata.csv", "file_name,text\nhateful/0.png,a cat\nnot_hateful/1.png,a dog")
+    rows = "file_name,text\nhateful/0.png,a cat\nnot_hateful/1.png,a dog\nnot_hateful/2.png,"
+    file = write(tmp_path / "train/metadata.csv", rows)
     other = write(tmp_path / "texts.csv", file.read_text())
     for sources in ([tmp_path], [tmp_path, file], [other, tmp_path], [tmp_path, tmp_path / "train"]):
         memes = sorted(read(*sources)[0], key=lambda meme: meme.image.name)
