@@ -1,6 +1,6 @@
 """Train with the defaults and evaluate on a published test split. For reports only: choose nothing by it.
 
-python -m bench.held_out --store STORE --dataset harmeme
+python -m bench.held_out --store STORE --dataset harmeme [--whole-images]
 """
 
 import tempfile
@@ -12,10 +12,18 @@ from bench import common
 def main() -> None:
     parser = common.parser(__doc__, store=True)
     parser.add_argument("--dataset", required=True)
+    parser.add_argument("--whole-images", action="store_true")
     args = parser.parse_args()
     for head, features in (("auto", common.DEFAULT), ("logreg", common.DEFAULT[:2])):
         with tempfile.TemporaryDirectory() as model:
-            memesift.train(store=args.store, out=model, head=head, features=features, datasets=args.dataset)
+            memesift.train(
+                store=args.store,
+                out=model,
+                head=head,
+                features=features,
+                datasets=args.dataset,
+                whole_images=args.whole_images,
+            )
             result = memesift.evaluate(store=args.store, model=model, split="test", datasets=args.dataset)
         for title, found in (("official", result), (f"without {result.leaked} leaked", result.without_leaked)):
             print(

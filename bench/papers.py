@@ -94,6 +94,7 @@ def main() -> None:
         )
         if not (folder / "model.json").exists():
             memesift.train(
+                whole_images=True,
                 store=args.store,
                 out=folder,
                 head=row.head,

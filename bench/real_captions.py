@@ -26,7 +26,7 @@ def main() -> None:
     for head, parts, settings in (("git", "tokens,words", {"decoder": MINILM, "epochs": 2}), ("bilstm", "words", {})):
         sets = [f"{parts},caption", f"{parts},caption.real"]  # without a feature of that name, `caption` is the tags
         found = memesift.compare(
-            store=store, datasets="captioned", heads=head, features=sets, settings=settings, seeds=1
+            whole_images=True, store=store, datasets="captioned", heads=head, features=sets, settings=settings, seeds=1
         )
         print(found.to_pandas().filter(regex="^(head|auroc|difference)").to_string(), flush=True)
 

@@ -29,15 +29,19 @@ def progress_bar(label: str, unit: str = "memes") -> Iterator[Callable[[int, int
         redirect_stdout=sys.stdout.isatty(),
         speed_estimate_period=120,
     )
-    task, last = bar.add_task(label, total=None), monotonic()
+    task = bar.add_task(label, total=None)
+    last = monotonic()
 
     def update(done: int, total: int) -> None:
         nonlocal last
         bar.update(task, completed=done, total=total or None)
         state = bar.tasks[0]
-        if bar.disable and state.speed and monotonic() - last > _SECONDS_BETWEEN_LINES:
-            last, minutes = monotonic(), (state.time_remaining or 0) / 60
-            rest = f", {minutes:.1f} min left" * bool(total)
+        if not state.speed:  # batches may end together, so a rate needs some time after the first
+            last = monotonic()
+        elif bar.disable and monotonic() - last > _SECONDS_BETWEEN_LINES:
+            last = monotonic()
+            minutes = (state.time_remaining or 0) / 60
+            rest = f", {minutes:.1f} min left" if total else ""
             say(f"{label} {done}/{total or '?'}, {state.speed:.1f} {unit}/s{rest}")
 
     with bar:

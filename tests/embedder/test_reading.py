@@ -1,6 +1,7 @@
 """What OCR reads of images that are turned, long, transparent, tiny, in panels or in other scripts."""
 
 import io
+import math
 import random
 
 import numpy as np
@@ -182,3 +183,37 @@ def test_the_plain_reading_is_what_the_full_one_keeps_of_it(ocr, shared):
     for file in sorted(shared.glob("multioff/Labelled Images/*"))[:4]:
         text, details = read(ocr, image := Image.open(file))
         assert details.get("plain", text) == read(plain, image)[0]
+
+
+def arched(text, degrees, size=34, side=600):
+    image = Image.new("RGB", (side, side), "white")
+    font = ImageFont.load_default(size)
+    length = font.getlength(text)
+    radius = length / math.radians(degrees)
+    for place, letter in enumerate(text):
+        angle = (font.getlength(text[:place]) + font.getlength(letter) / 2 - length / 2) / radius
+        glyph = Image.new("RGBA", (2 * size, 2 * size))
+        ImageDraw.Draw(glyph).text((size, size), letter, "black", font, "mm")
+        glyph = glyph.rotate(-math.degrees(angle), Image.Resampling.BICUBIC)
+        left = side / 2 + radius * math.sin(angle) - size
+        top = 150 + radius * (1 - math.cos(angle)) - size
+        image.paste(glyph, (round(left), round(top)), glyph)
+    return image
+
+
+@pytest.mark.parametrize("degrees", [25, 55, 90, 170, 300])
+def test_print_on_an_arch_is_read_or_else_marked(ocr, degrees):
+    text, details = read(ocr, arched("THE SNAILS ATE MY LETTUCE", degrees))
+    assert details["unread"] or text.replace(" ", "") == "THESNAILSATEMYLETTUCE"
+
+
+@pytest.mark.parametrize("line", ["Сегодня хорошая погода", "הגשם יורד בגן היום", "الطقس جميل اليوم جدا", None])
+def test_one_line_of_another_script_among_three_is_unread(ocr, line):
+    try:
+        font = ImageFont.truetype("DejaVuSans.ttf", 34)
+    except OSError:
+        pytest.skip("needs the font DejaVu Sans")
+    image = Image.new("RGB", (600, 600), "white")
+    for row, words in enumerate(["THE BUS IS LATE AGAIN", "AND IT RAINS ALL DAY", line or "", "BUT WE HAVE SOME TEA"]):
+        ImageDraw.Draw(image).text((30, 100 + 90 * row), words, "black", font)
+    assert read(ocr, image)[1]["unread"] == bool(line)

@@ -92,3 +92,19 @@ def test_it_stops_between_batches(monkeypatch):
     with pytest.raises(CancelledError):
         run(monkeypatch, encoder, range(20), stop=stop)
     assert encoder.batches == [8]
+
+
+def test_a_failed_load_is_tried_again(monkeypatch):
+    outcomes = [MemesiftError("the disk was full"), Hungry(fits=8)]
+
+    def load(identity, device):
+        outcome = outcomes.pop(0)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    monkeypatch.setattr(registry, "load", load)
+    runner = Runner()
+    with pytest.raises(MemesiftError, match="disk"):
+        runner.encode(IDENTITY, ["1"])
+    assert runner.encode(IDENTITY, ["1"])[0].array[0] == 1

@@ -26,7 +26,7 @@ def make(scratch, out):
         ]
     memesift.embed(jsonl(scratch / "labels.jsonl", rows), store=store, dataset="weather", features="image,sbert")
     memesift.train(store=store, out=scratch / "models/labels", head="logreg", target="rainy,early")
-    memesift.train(store=store, out=scratch / "models/svc", head=SVC())
+    memesift.train(store=store, out=scratch / "models/svc", head=SVC(), whole_images=True)
     shutil.copytree(scratch / "models", out / "models")
     (out / "expected.json").write_text(
         json.dumps({"scores": {n: scores(scratch, n, store) for n in ("labels", "svc")}})

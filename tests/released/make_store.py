@@ -1,6 +1,6 @@
 """Write the sample of a newer store format: `python -m tests.released.make_store FOLDER`.
 
-Run it once for each new format. It is the first sample, migrated, with posts, decisions and a corrected vote.
+Run it once for each new format. It is the first sample, migrated, with layouts, posts, decisions and a corrected vote.
 """
 
 import json
@@ -22,11 +22,13 @@ def make(scratch, out):
     with Store(store) as opened:
         memes = [opened.memes.get("weather", id) for id in ("005", "006", "007")]
     rows = [{"id": m.id, "img": str(m.image), "text": m.text, "post": f"look at {m.id}", "user": "u1"} for m in memes]
+    memesift.embed(store=store, features="image,sbert")  # it gains its layouts
     posts = jsonl(scratch / "posts.jsonl", rows)
     list(memesift.score(posts, model=FORMATS[0] / "models/logreg", store=store, dataset="weather"))
     for vote in (0, 1):
         memesift.label(jsonl(scratch / "votes.jsonl", [{"id": "005", "rater": "c", "label": vote}]), store=store)
     with closing(sqlite3.connect(store / "catalog.sqlite", isolation_level=None)) as db:
+        db.execute("DELETE FROM places")
         db.execute("VACUUM")
     shutil.copytree(store, out / "store")
     expected = json.loads((out / "expected.json").read_text())

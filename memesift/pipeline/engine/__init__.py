@@ -1,1 +1,1 @@
-"""The stages that give memes their features: read, look up, decode, encode. `extractor` joins them."""
+"""The stages that give memes their features: read, look up, decode, encode. `engine.py` joins them."""

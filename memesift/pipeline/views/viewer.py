@@ -62,10 +62,10 @@ class Viewer:
     def first_requests(self, memes: Sequence[Meme]) -> list[Request]:
         """Return all that one decoding of each whole image can give."""
         wholes = [meme.views[0] for meme in memes]
-        requests: list[Request] = [
-            ([view for view in wholes if view.meme.layout is None], [LAYOUT]),
-            (wholes, [*self.features, *self.of_whole]),
-        ]
+        requests: list[Request] = [(wholes, [*self.features, *self.of_whole])]
+        has_banks = bool(self.of_whole) and not self.is_for_store  # they look into panels under any model
+        if self.has_regions or has_banks:
+            requests.append(([view for view in wholes if view.meme.layout is None], [LAYOUT]))
         to_read = [view for view in wholes if self._needs_ocr(view.meme)]
         if to_read:
             requests.append((to_read, [self.ocr()]))
