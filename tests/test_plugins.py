@@ -167,9 +167,9 @@ def test_any_classifier_is_saved_calibrated_and_explained(store, tmp_path, estim
 
 def test_a_saved_svc_gives_the_same_scores_in_a_new_process(store, labels, tmp_path):
     memesift.train(store=store, out=tmp_path / "m", head=SVC(), settings={"C": 3})
-    code = "import memesift, sys; print([r.score for r in memesift.score(sys.argv[1], model='m', store='store')])"
-    there = json.loads(subprocess.check_output([sys.executable, "-c", code, labels], cwd=tmp_path))
-    assert there == [result.score for result in memesift.score(labels, model=tmp_path / "m")]
+    code = "import memesift; print([r.score for r in memesift.score(model='m', store='store')])"
+    there = json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path))
+    assert there == [result.score for result in memesift.score(labels, model=tmp_path / "m", trust_text=True)]
     assert fakes.retrained(store, tmp_path / "m").head == "SVC"
     assert Model.load(tmp_path / "m/candidate").head.fitted_.C == 3
 

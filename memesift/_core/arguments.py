@@ -139,7 +139,8 @@ def page(flag: str, file: PathLike | None) -> Path | None:
 def moment(flag: str, age: str | timedelta) -> datetime:
     """So long ago."""
     if isinstance(age, str):
-        if not (parts := re.fullmatch(r"(\d{1,4}) ?(s|h|d|w)(econds?|ours?|ays?|eeks?)?", age.strip())):
+        parts = re.fullmatch(r"(\d{1,4}) ?(s|h|d|w)(econds?|ours?|ays?|eeks?)?", age.strip())
+        if not parts:
             raise InputError(f"{flag} {age}: expected a number with its unit, such as 12h, 30d or 4w")
         age = timedelta(**{{"s": "seconds", "h": "hours", "d": "days", "w": "weeks"}[parts[2]]: int(parts[1])})
     if age < timedelta(0):

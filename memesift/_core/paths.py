@@ -42,7 +42,8 @@ def on_disk(path: str | PurePath) -> Path | None:
 def find_move(path: str, folder: Path) -> tuple[PurePath, Path] | None:
     """For a path that is gone, the folder that moved: as it was, and as it is. That is `folder` or one of its parents,
     whichever holds the longest ending of the path."""
-    if not (written := pure(path)).is_absolute() or on_disk(path):
+    written = pure(path)
+    if not written.is_absolute() or on_disk(path):
         return None
     folder = absolute(folder)
     moves = ((old, new) for old in reversed(written.parents) for new in (folder, *folder.parents))
@@ -51,7 +52,8 @@ def find_move(path: str, folder: Path) -> tuple[PurePath, Path] | None:
 
 def found_near(path: str, folder: Path) -> str:
     """By `find_move`. Any other text comes back as it is."""
-    if move := find_move(path, folder):
+    move = find_move(path, folder)
+    if move:
         return str(move[1].joinpath(*pure(path).relative_to(move[0]).parts))
     return path
 

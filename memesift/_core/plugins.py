@@ -17,7 +17,9 @@ class Registry(Generic[T]):
     """`kind` is `encoder` or `head`. An entry point is imported only when its name is asked for."""
 
     def __init__(self, kind: str, base: type[T], built_in: Callable[[], Mapping[str, type[T]]]) -> None:
-        self._kind, self._base, self._find_built_in = kind, base, built_in
+        self._kind = kind
+        self._base = base
+        self._find_built_in = built_in
         self.registered: dict[str, type[T]] = {}
 
     @cached_property
@@ -45,9 +47,11 @@ class Registry(Generic[T]):
         return name
 
     def get(self, name: str) -> type[T] | None:
-        if found := self.built_in.get(name) or self.registered.get(name):
+        found = self.built_in.get(name) or self.registered.get(name)
+        if found:
             return found
-        if (point := self._entry_points.get(name)) is None:
+        point = self._entry_points.get(name)
+        if point is None:
             return None
         try:
             cls: type[T] = point.load()
@@ -71,7 +75,8 @@ class Registry(Generic[T]):
         """Where a plug-in comes from, for stores and models to record. Empty for a built-in class."""
         if name in self.built_in:
             return ""
-        if cls := self.registered.get(name):
+        cls = self.registered.get(name)
+        if cls:
             return f"the class {cls.__module__}.{cls.__qualname__}"
         return f"the package {self._entry_points[name].dist.name}" if name in self._entry_points else ""
 

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 
 Box = tuple[int, int, int, int]  # left, top, right and bottom, in pixels
 # Keys of a decoded image's `info`: the same on black if it is transparent, and its pixels as the file has them.
-ON_DARK, AS_STORED = "memesift.on_dark", "memesift.as_stored"
+ON_DARK = "memesift.on_dark"
+AS_STORED = "memesift.as_stored"
 _ON_DARK_NAME = "on a dark ground"
 
 

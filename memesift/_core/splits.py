@@ -52,7 +52,8 @@ def held_out(splits: Iterable[str]) -> bool:
 
 def from_file_name(stem: str) -> str | None:
     """`Testing_meme_dataset` gives `test`, `dev_unseen` and `test_eval` themselves, and `train_test` none."""
-    words, by_role = _words(stem), dict[str, str]()
+    words = _words(stem)
+    by_role = dict[str, str]()
     for word in filter(_ROLES.get, words):
         by_role.setdefault(_ROLES[word], canonical(word))
     if not by_role or ("train" in by_role and len(by_role) > 1):

@@ -54,7 +54,8 @@ class Decoder:
                 io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]), "surrogateescape", newline="") as file,
             ):
                 for number, line in enumerate(iter(lambda: file.readline(max_length + 1), ""), 1):
-                    if len(rest := line) > max_length:
+                    rest = line
+                    if len(rest) > max_length:
                         while rest and rest[-1] not in "\r\n":
                             rest = file.readline(1 << 20)
                     elif not line.isascii():

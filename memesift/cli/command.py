@@ -14,7 +14,8 @@ class StrictCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         single = {name: one for one in self.params for name in one.opts if _takes_one_value(one)}
         takes_value = {name for one in self.params for name in one.opts if not getattr(one, "is_flag", True)}
-        rest, seen = iter(args), dict[str, str]()
+        rest = iter(args)
+        seen = dict[str, str]()
         for word in rest:
             if word == "--":
                 break

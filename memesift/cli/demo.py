@@ -18,7 +18,9 @@ _OWN_DATA = """\
 def run(folder: Path, device: str) -> None:
     from memesift.pipeline.demo import write_collection
 
-    data, store, model = folder / "generated", folder / "store", folder / "model"
+    data = folder / "generated"
+    store = folder / "store"
+    model = folder / "model"
     if folder.is_file() or (not data.exists() and (store.exists() or model.exists())):
         raise InputError(f"{folder}: the demo would write over what is there. Name an empty folder.")
     show("The demo's memes are generated. They show that the parts work, and nothing about accuracy.")
@@ -37,7 +39,8 @@ def run(folder: Path, device: str) -> None:
     _step("4. Find the memes nearest to meme 001")
     reports.neighbours(memesift.similar("001", store=store, k=4, dataset=data.name))
     _step(f"5. Explain one score, and write {folder / 'explanation.html'}")
-    image, page = data / "new" / "rainy-cheerful.jpg", folder / "explanation.html"
+    image = data / "new" / "rainy-cheerful.jpg"
+    page = folder / "explanation.html"
     explanation_reports.explained(memesift.explain(image, model=model, store=store, out=page, device=device))
     _step("Now with your own memes:")
     show(_OWN_DATA)

@@ -17,7 +17,8 @@ _BAR = 20
 def _bars(title: str, values: Mapping[str, float], form: str = "+.2f") -> None:
     from memesift.explain.colours import scale, tint
 
-    full, width = scale(list(values.values())), max(map(len, values), default=0)
+    full = scale(list(values.values()))
+    width = max(map(len, values), default=0)
     show(f"\n{title}", "bold")
     for name, value in values.items():
         bar = ("+" if value > 0 else "-") * round(_BAR * abs(value) / full)

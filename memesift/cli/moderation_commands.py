@@ -57,7 +57,8 @@ def score(
         job |= {"ocr": ocr, "fast": fast, "device": device, "engine": engine, "progress": progress}
         job |= {"sources": sources or None, "since": since, "judge": judge, "judge_share": judge_share}
         job |= {"allow_empty": allow_empty, "trust_text": trust_text}
-        report, failed = memesift.write_scores(out=out, **job) if out else None, False
+        report = memesift.write_scores(out=out, **job) if out else None
+        failed = False
         for result in () if out else memesift.score(**job):
             if result.error:
                 failed = True

@@ -64,7 +64,8 @@ Policy = Annotated[
 def pairs(flag: str, given: list[str] | None) -> dict[str, str]:
     """`["a=b"]` as `{"a": "b"}`."""
     found = grouped_pairs(flag, given)
-    if twice := [name for name, values in found.items() if len(values) > 1]:
+    twice = [name for name, values in found.items() if len(values) > 1]
+    if twice:
         raise InputError(f"{flag} {twice[0]}: was given as {' and '.join(found[twice[0]])}, and takes one value")
     return {name: value for name, (value,) in found.items()}
 

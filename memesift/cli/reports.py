@@ -65,7 +65,8 @@ def previewed(preview: Preview) -> None:
         ]
         table(["id", "image", "label", "split", "text"] + ["post"] * has_posts, rows)
         show()
-    if more := preview.sources[_EXAMPLES:]:
+    more = preview.sources[_EXAMPLES:]
+    if more:
         show(f"And {len(more):,} more sources, which --json lists.\n")
     table(
         ["dataset", "split", "memes", "positive", "negative", "no label", "text by OCR"],
@@ -137,7 +138,8 @@ def _operating_points(points: list[OperatingPoint]) -> None:
             false = 100_000 * point.flagged - caught
             low, high = map(_percent, point.precision_interval)
             show(f"  recall {_percent(point.recall)}, false positives {_percent(point.false_positive_rate)}")
-            prevalence, precision = _percent(point.prevalence), _percent(point.precision)
+            prevalence = _percent(point.prevalence)
+            precision = _percent(point.precision)
             show(f"  at a prevalence of {prevalence}, precision is {precision} ({low} to {high})", "bold")
             show(f"  of 100,000 memes it catches {caught:,.0f} of {true:,.0f}, and wrongly flags {false:,.0f}")
 
@@ -175,7 +177,8 @@ def _side_by_side(found: Versus) -> None:
     show(f"\nAUROC gain, with its paired 95% interval: {estimate(found.auroc_gain, found.auroc_gain_interval, '+.3f')}")
     show("Banks and a judge are left out of these flags.")
     show(f"{found.changed:,} decisions change" + ", of which --json lists more" * (found.changed > 10))
-    if rows := [[c.dataset, c.id, c.old, c.new, c.old_score, c.new_score] for c in found.changes[:10]]:
+    rows = [[c.dataset, c.id, c.old, c.new, c.old_score, c.new_score] for c in found.changes[:10]]
+    if rows:
         table(["dataset", "id", "old", "new", "old score", "new score"], rows)
 
 
@@ -225,7 +228,8 @@ def compared(comparison: Comparison) -> None:
             for place, row in enumerate(comparison.heads)
         ],
     )
-    if labels := list(comparison.heads[0].by_label):
+    labels = list(comparison.heads[0].by_label)
+    if labels:
         show("\nThe AUROC above is the mean over these labels:")
         for label in labels:
             table(

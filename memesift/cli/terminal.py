@@ -15,7 +15,9 @@ from rich.text import Text
 
 from memesift._core.tables import json_fields
 
-FAILED, WRONG_CALL, SOME_ITEMS_FAILED = 1, 2, 3
+FAILED = 1
+WRONG_CALL = 2
+SOME_ITEMS_FAILED = 3
 
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
@@ -93,5 +95,6 @@ def set_up() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     logger = logging.getLogger("memesift")
-    logger.handlers, logger.propagate = [_Messages()], False
+    logger.handlers = [_Messages()]
+    logger.propagate = False
     logger.setLevel(logging.INFO)

@@ -23,7 +23,8 @@ def normalise(text: str) -> str:
 
 def fingerprint(folder: Path) -> str | None:
     """Of the one tensor that tells a BERT checkpoint's weights from others'. None for another kind of checkpoint."""
-    name, file = "encoder.layer.0.output.dense.weight", folder / "model.safetensors"
+    name = "encoder.layer.0.output.dense.weight"
+    file = folder / "model.safetensors"
     if not file.is_file():
         return None
     with safe_open(file, "np") as weights:

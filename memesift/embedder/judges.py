@@ -25,7 +25,8 @@ _QUESTION = "\0"  # marks the question's place in a prompt
 
 def _as_read(texts: Sequence[str], tokenizer: Any) -> tuple[list[str], list[dict[str, int] | None]]:
     """The texts as plain data of a bounded length, and details that mark those that were cut."""
-    read, details = [], list[dict[str, int] | None]()
+    read = []
+    details = list[dict[str, int] | None]()
     for text in (as_data(text, tokenizer) for text in texts):
         spans = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False).offset_mapping
         read.append(text[: spans[MAX_TOKENS][0]] if len(spans) > MAX_TOKENS else text)
@@ -37,7 +38,8 @@ class EntailmentJudge:
     """Each line of a rule is a hypothesis, and the rule has the highest of their log-odds of entailment."""
 
     def __init__(self, folder: Path, policy: PolicyText, device: str) -> None:
-        network, self._tokenizer = pretrained(AutoModelForSequenceClassification, folder), load_tokenizer(folder)
+        network = pretrained(AutoModelForSequenceClassification, folder)
+        self._tokenizer = load_tokenizer(folder)
         network.config.use_cache = False
         labels = {name.lower(): int(number) for number, name in network.config.id2label.items()}
         self._entailed = labels["entailment"]
@@ -102,13 +104,15 @@ class VisionJudge:
         """(n, questions). A model that answers otherwise from its cache reads the meme again for each question."""
         if self._shares_prefix is None:
             probe = partial(self._answers, self._whole, self._questions[-1:])
-            alone, self._shares_prefix = probe(share=False), False
+            alone = probe(share=False)
+            self._shares_prefix = False
             with suppress(Exception):  # an architecture may refuse a cache in any way
                 self._shares_prefix = torch.allclose(probe(share=True), alone, atol=0.05)
         return self._answers(self._whole, self._questions, share=self._shares_prefix)[batch["rows"]]
 
     def _answers(self, memes: Tensors, questions: Sequence[str], *, share: bool) -> Tensor:
-        ids, answers = memes["input_ids"], []
+        ids = memes["input_ids"]
+        answers = []
         first = self._next_token(memes) if share else {}
         cache = "cache" if "cache" in first else "past_key_values"  # as before transformers 5.24
         for question in questions:

@@ -22,7 +22,8 @@ class MemoryCache:
         found = {}
         with self._lock:
             for address in addresses:
-                if (key := (identity.key, address)) in self._values:
+                key = (identity.key, address)
+                if key in self._values:
                     self._values.move_to_end(key)
                     found[address] = self._values[key]
         return found
@@ -30,7 +31,8 @@ class MemoryCache:
     def put(self, identity: Identity, values: Mapping[str, Value]) -> None:
         with self._lock:
             for address, value in values.items():
-                if (key := (identity.key, address)) not in self._values:
+                key = (identity.key, address)
+                if key not in self._values:
                     # A copy, since a row of a batch would keep all of it in memory.
                     self._values[key] = value if value.array is None else replace(value, array=value.array.copy())
                     self._room -= _size(value)

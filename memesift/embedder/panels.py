@@ -51,7 +51,8 @@ def _panels(image: Image.Image) -> list[Panel]:
     grey = np.asarray(image.convert("L").reduce(step))
     if min(grey.shape) < _MIN_SIDE:
         return []
-    ground, panels = _ground(grey), []
+    ground = _ground(grey)
+    panels = []
     content = cv2.absdiff(grey, np.full_like(grey, ground or 0)) > (-1 if ground is None else 3)
     detail = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 16
     filled = np.count_nonzero(content)
@@ -61,13 +62,16 @@ def _panels(image: Image.Image) -> list[Panel]:
 
     for box, edge in _rectangles(grey):
         x0, y0, x1, y1 = box
-        inner, own = detail[y0 + 3 : y1 - 3, x0 + 3 : x1 - 3], content[y0:y1, x0:x1]
-        if busy := np.count_nonzero(inner) / inner.size:
+        inner = detail[y0 + 3 : y1 - 3, x0 + 3 : x1 - 3]
+        own = content[y0:y1, x0:x1]
+        busy = np.count_nonzero(inner) / inner.size
+        if busy:
             is_inset = filled - np.count_nonzero(own) < 0.25 * (grey.size - own.size)
             is_picture = (busy > 0.04 and _is_filled(own)) or (busy > 0.15 and _is_in_grid(box, grey.shape))
             panels.append(Panel(scaled(box), edge, bool(is_picture), bool(is_inset)))
     panels.sort(key=lambda one: (not one.is_picture, not one.is_inset, not _is_cell(one.box, image.size)))
-    if island := _island(detail if ground is None else detail | (content & (filled < 0.6 * grey.size))):
+    island = _island(detail if ground is None else detail | (content & (filled < 0.6 * grey.size)))
+    if island:
         around = scaled(island)
         if not any(one.is_picture and one.is_inset and share_inside(around, one.box) > 0.7 for one in panels):
             alike = (one for one in panels if min(share_inside(around, one.box), share_inside(one.box, around)) > 0.8)
@@ -77,9 +81,11 @@ def _panels(image: Image.Image) -> list[Panel]:
 
 def _rectangles(grey: Array) -> list[tuple[Box, float]]:
     """Each with the share of its weakest side that is an edge, the highest first. The image's own sides are edges."""
-    (ys, across), (xs, down) = _edges(grey), _edges(np.ascontiguousarray(grey.T))
+    (ys, across) = _edges(grey)
+    (xs, down) = _edges(np.ascontiguousarray(grey.T))
     (top, bottom), (left, right) = (_pairs(places) for places in (ys, xs))
-    widths, heights = xs[right] - xs[left], ys[bottom] - ys[top]
+    widths = xs[right] - xs[left]
+    heights = ys[bottom] - ys[top]
     along_x = (across[:, xs[right]] - across[:, xs[left]]) / widths  # (edges, pairs of the other axis)
     along_y = (down[:, ys[bottom]] - down[:, ys[top]]) / heights
     weakest = np.minimum(np.minimum(along_x[top], along_x[bottom]), np.minimum(along_y[left], along_y[right]).T)
@@ -108,7 +114,8 @@ def _island(content: Array) -> Box | None:
 
 def _is_cell(box: Box, size: tuple[int, int]) -> bool:
     """And not a row of them, or two by two: a grid of nine has 35 rectangles."""
-    width, height = box[2] - box[0], box[3] - box[1]
+    width = box[2] - box[0]
+    height = box[3] - box[1]
     return max(width, height) < 1.9 * min(width, height) and _is_in_grid(box, size[::-1])
 
 
@@ -130,8 +137,10 @@ def _edges(grey: Array) -> tuple[Array, Array]:
     lengths = cv2.reduce(straight, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S)[:, 0]
     height, width = grey.shape
     for row in _grid_seams(grey):
-        straight[row], lengths[row] = 1, width + 1
-    found, most = [0, height], 2 + _EDGES * min(6, max(1, height / width / 2))
+        straight[row] = 1
+        lengths[row] = width + 1
+    found = [0, height]
+    most = 2 + _EDGES * min(6, max(1, height / width / 2))
     for row in np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths >= _MIN_SIDE)].tolist():
         if len(found) < most and min(abs(row - y) for y in found) > 2:
             around = padded[row + 3 : row + 6, straight[row] > 0].astype(int)

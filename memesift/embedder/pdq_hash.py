@@ -8,7 +8,8 @@ import numpy as np
 
 from memesift._core.records import Array
 
-_SIDE, _MIN_SIDE = 64, 5
+_SIDE = 64
+_MIN_SIDE = 5
 _FREQUENCIES = np.arange(1, 17)[:, None]
 _COSINES = np.cos(np.pi / (2 * _SIDE) * _FREQUENCIES * (2 * np.arange(_SIDE) + 1))
 _DCT = (np.float32(np.sqrt(2 / _SIDE)) * _COSINES).astype(np.float32)  # (16, 64)
@@ -25,7 +26,9 @@ def pdq(pixels: Array) -> tuple[Array, int]:
 def dihedral_pdq(pixels: Array) -> tuple[list[Array], int]:
     """The bits for each orientation in `PDQ_TURNS`, and the quality."""
     spectrum, quality = _spectrum(pixels, downsample=True)
-    flipped, mirrored, both = spectrum * _MIRROR, spectrum * _MIRROR.T, spectrum * _MIRROR * _MIRROR.T
+    flipped = spectrum * _MIRROR
+    mirrored = spectrum * _MIRROR.T
+    both = spectrum * _MIRROR * _MIRROR.T
     turns = spectrum, mirrored.T, both, flipped.T, flipped, mirrored, spectrum.T, both.T
     return [_bits(turn) for turn in turns], quality
 

@@ -57,7 +57,8 @@ def with_origin(identity: Identity) -> Identity:
 
 
 def identify(encoder: str, checkpoint: str | None, decoder_version: int) -> Identity:
-    if (cls := ENCODERS.get(encoder)) is None:
+    cls = ENCODERS.get(encoder)
+    if cls is None:
         raise ENCODERS.absent(encoder, "")
     return with_origin(cls.identify(checkpoint, decoder_version))
 

@@ -69,7 +69,8 @@ class Runner:
         self, identity: Identity, image: Image.Image | None = None, text: str = "", parents: Sequence[Value] = ()
     ) -> Any:
         """One input for `encode`, made in the caller's thread. `parents` are its values of `identity.parents`."""
-        encoder, prepared = self.encoder(identity), None
+        encoder = self.encoder(identity)
+        prepared = None
         if image is not None and needs_image(encoder):
             try:
                 prepared = preprocessing.prepare(encoder.preprocess, image, boxes_to_inpaint(identity, parents))
@@ -115,7 +116,8 @@ class Runner:
 
     def _run(self, identity: Identity, inputs: Sequence[Any], map: Map, stop: threading.Event | None) -> list[Value]:
         """Every batch is queued on the device before the first is waited for."""
-        encoder, queued = self.encoder(identity), []
+        encoder = self.encoder(identity)
+        queued = []
         size = encoder.batch_size
         for start in range(0, len(inputs), size):
             if stop and stop.is_set():
@@ -176,10 +178,12 @@ def _halve(identity: Identity, encoder: Encoder, size: int) -> None:
 
 
 def _values(output: Any, count: int) -> list[Value]:
-    encoded, arrays = Encoded.of(output), None
+    encoded = Encoded.of(output)
+    arrays = None
     if encoded.arrays is not None and (arrays := to_float16(encoded.fetched())) is None:
         raise ValueError("its values are not finite in float16")
     columns = [[None] * count if part is None else part for part in (arrays, encoded.texts, encoded.details)]
-    if wrong := [len(column) for column in columns if len(column) != count]:
+    wrong = [len(column) for column in columns if len(column) != count]
+    if wrong:
         raise ValueError(f"it gave {wrong[0]} values for {count} inputs")
     return [Value(*row) for row in zip(*columns, strict=True)]

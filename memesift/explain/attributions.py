@@ -78,7 +78,8 @@ def reason(decision: str, modalities: dict[str, float], detail: Attributions) ->
     )
     causes = [(value, side) for side, value in whole.items() if value >= minimum]
     strongest = sorted((word for word in detail.words if word.value >= minimum), key=lambda word: -word.value)
-    if words := list(dict.fromkeys(" ".join(w.word.split()).strip(".,;:!?\"'") or w.word for w in strongest))[:3]:
+    words = list(dict.fromkeys(" ".join(w.word.split()).strip(".,;:!?\"'") or w.word for w in strongest))[:3]
+    if words:
         causes.append((strongest[0].value, f"the word{'s' * (' ' in ' '.join(words))} {_listed(words)}"))
     for region in sorted(detail.regions, key=lambda region: -region.value)[:1]:
         causes += [(region.value, f"the {region.name}")] * (region.value >= minimum)
@@ -90,7 +91,8 @@ def reason(decision: str, modalities: dict[str, float], detail: Attributions) ->
 
 def _whole_sides(modalities: dict[str, float], detail: Attributions) -> dict[str, float]:
     """What the words and regions don't account for, since the method could not look into it."""
-    text, joint = modalities.get("text", 0.0), modalities.get(JOINT, 0.0)
+    text = modalities.get("text", 0.0)
+    joint = modalities.get(JOINT, 0.0)
     post = modalities.get("post", 0.0)
     sides = {"the words posted with it": post} | ({} if detail.words else {"its text": text})
     if not any(region.value for region in detail.regions):

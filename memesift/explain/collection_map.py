@@ -41,7 +41,8 @@ def draw(
     vectors: Array, features: list[str], colourings: Mapping[str, Sequence[str]], cards: Sequence[Any]
 ) -> CollectionMap:
     """Each colouring gives every meme a category. Earlier memes are drawn over later ones."""
-    legends, colours = {}, {}
+    legends = {}
+    colours = {}
     for title, categories in colourings.items():
         free = [name for name, _ in Counter(categories).most_common() if name not in _FIXED]
         palette = _FIXED | dict(zip(free, _PALETTE, strict=False))

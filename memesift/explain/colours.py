@@ -10,7 +10,8 @@ from memesift._core.records import Array
 from memesift.explain.attributions import Attributions
 from memesift.explain.segmentation import Area, label_map
 
-RAISES, LOWERS = (230, 97, 0), (0, 114, 178)
+RAISES = (230, 97, 0)
+LOWERS = (0, 114, 178)
 _STRONGEST = 0.6  # opacity: black text stays readable on it, and an image under it
 
 

@@ -34,8 +34,10 @@ def strongest_terms(terms: Sequence[Sequence[str]], values: Array) -> list[Term]
         present = counter.fit_transform(terms).astype(float)
     except ValueError:  # no term is common enough
         return []
-    effects, counts = Ridge(_SHRINKAGE).fit(present, values).coef_, np.asarray(present.sum(axis=0)).ravel()
-    names, chosen = counter.get_feature_names_out(), np.argsort(-np.abs(effects))[:_LISTED]
+    effects = Ridge(_SHRINKAGE).fit(present, values).coef_
+    counts = np.asarray(present.sum(axis=0)).ravel()
+    names = counter.get_feature_names_out()
+    chosen = np.argsort(-np.abs(effects))[:_LISTED]
     return [Term(names[n], float(effects[n]), int(counts[n])) for n in chosen[np.argsort(-effects[chosen])]]
 
 

@@ -57,7 +57,8 @@ def integrate(
         return _Interval(start, end, [part.detach() for part in found], total - (logit_at(end) - logit_at(start)))
 
     intervals = [integrate_over(*ends) for ends in pairwise(_FIRST_CUTS)]
-    change, steps = max(abs(logit_at(1) - logit_at(0)), MIN_CHANGE), _STEPS * len(intervals)
+    change = max(abs(logit_at(1) - logit_at(0)), MIN_CHANGE)
+    steps = _STEPS * len(intervals)
     while True:
         deltas = [interval.delta for interval in intervals]
         converged = abs(sum(deltas)) <= TOLERANCE * change and sum(map(abs, deltas)) <= MAX_ABSOLUTE_ERROR * change

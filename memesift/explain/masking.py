@@ -32,13 +32,15 @@ def masked_values(
     count = areas + words
     if 2**areas <= MAX_IMAGES and 2 ** (count if joint else words) <= MAX_TEXTS:
         found = masked_logits(np.arange(2**count)[:, None] >> np.arange(count) & 1 == 1)
-        values, baseline = shapley_values(found), found[0]
+        values = shapley_values(found)
+        baseline = found[0]
     else:
         orders = min(16, max(_AREA_ORDERS, MAX_TEXTS // max(1, 2 * (count if joint else words))))
         turns = _turns(areas, words, orders)
         masks = turns[:, None, :] < np.arange(count + 1)[:, None]  # (orders, parts kept, parts)
         found = masked_logits(masks.reshape(-1, count)).reshape(len(turns), -1)
-        values, baseline = np.take_along_axis(np.diff(found), turns, axis=1).mean(axis=0), found[0, 0]
+        values = np.take_along_axis(np.diff(found), turns, axis=1).mean(axis=0)
+        baseline = found[0, 0]
     return values[:areas], values[areas:], float(baseline)
 
 

@@ -43,7 +43,8 @@ def _address(kind: str, content: bytes) -> str:
 def thumbnail(image: Image.Image | None, side: int = SIDE) -> str | None:
     if image is None:
         return None
-    content, small = io.BytesIO(), image.copy()
+    content = io.BytesIO()
+    small = image.copy()
     small.thumbnail((side, side))
     small.save(content, "JPEG", quality=80 if side > 300 else 60)
     return _address("jpeg", content.getvalue())

@@ -78,7 +78,8 @@ def _scene(image: Image.Image, printed: list[Area], count: int) -> list[Area]:
     colours = np.asarray(image.resize(size, Image.Resampling.BOX)).reshape(-1, 3) / 255
     tree = DecisionTreeRegressor(max_leaf_nodes=count, min_weight_fraction_leaf=0.4 / count, random_state=0)
     leaves = tree.fit(places, np.hstack([colours, 0.5 * places / size[::-1]]), free + 1e-6).apply(places)
-    scale, areas = np.divide(image.size, size), []
+    scale = np.divide(image.size, size)
+    areas = []
     for leaf in np.unique(leaves):
         cells = places[leaves == leaf, ::-1]
         left, top, right, bottom = np.r_[cells.min(axis=0) * scale, (cells.max(axis=0) + 1) * scale].round().tolist()

@@ -43,7 +43,8 @@ def explain_groups(
     logits: Callable[[Inputs], Array], groups: list[FeatureGroup], meme: Inputs, background: Inputs
 ) -> ShapleyValues:
     """`meme` has one row of each feature. An absent group takes the values of each background sample."""
-    size, count = len(next(iter(background.values()))), 2 ** len(groups)
+    size = len(next(iter(background.values())))
+    count = 2 ** len(groups)
     rows = (count - 1) * size + 1  # the full coalition is the meme itself, whatever the background
     coalition, background_row = np.divmod(np.arange(rows), size)
     mixed = {name: array[background_row] for name, array in background.items()}

@@ -34,7 +34,8 @@ def next_to_label(
         for array, variance in sides
     ]
     points = np.hstack([*arrays, np.full((len(arrays[0]) if arrays else size, 1), _SHARED**0.5, dtype=np.float32)])
-    candidates, labelled = points[:size], points[size:]
+    candidates = points[:size]
+    labelled = points[size:]
     across = candidates @ labelled.T
     own = labelled @ labelled.T + _NOISE * np.eye(len(labelled), dtype=np.float32)
     covariance = candidates @ candidates.T - across @ np.linalg.solve(own, across.T)  # (n, n), given the labels so far
@@ -44,7 +45,8 @@ def next_to_label(
         gain = (
             priorities * (np.einsum("ij,ij->i", covariance, covariance) - variance**2).clip(min=0) / (variance + _NOISE)
         )
-        if at_random := (len(labelled) + place) % RANDOM_EVERY == 0:
+        at_random = (len(labelled) + place) % RANDOM_EVERY == 0
+        if at_random:
             gain = rng.random(size)
         gain[[row for row, _ in chosen]] = -1
         chosen.append((row := int(gain.argmax()), at_random))

@@ -30,9 +30,11 @@ class Classifier:
     def serialised(self) -> tuple[bytes, dict[str, Any]]:
         """The weights' file, and the fields that name it."""
         arrays = {name: np.ascontiguousarray(array) for name, array in self.head.saved_weights().items()}
-        if odd := [name for name, array in arrays.items() if array.dtype.kind not in "biuf"]:
+        odd = [name for name, array in arrays.items() if array.dtype.kind not in "biuf"]
+        if odd:
             raise InputError(f"`{self.head.title}` can't be saved: its weights `{odd[0]}` are no array of numbers.")
-        weights, origin = safetensors.numpy.save(arrays), HEADS.origin(self.head.name)
+        weights = safetensors.numpy.save(arrays)
+        origin = HEADS.origin(self.head.name)
         head = {
             "name": self.head.name,
             "settings": settings.to_json(self.head),
@@ -51,7 +53,8 @@ class Classifier:
         saved = fields["head"]
         if digest(weights) != saved["weights"]:
             raise ValueError("the weights fail their checksum")
-        if (kind := HEADS.get(saved["name"])) is None:
+        kind = HEADS.get(saved["name"])
+        if kind is None:
             raise HEADS.absent(saved["name"], saved.get("plugin", ""))
         head = settings.from_json(kind, saved["settings"])
         head.restore(saved["classes"], saved["shapes"], safetensors.numpy.load(weights))

@@ -14,7 +14,8 @@ from memesift.heads.head import Head, Inputs, take
 from memesift.heads.registry import make_head, register_head
 from memesift.heads.target import Target
 
-_TRAIN, _TEST = np.arange(180), np.arange(180, 240)
+_TRAIN = np.arange(180)
+_TEST = np.arange(180, 240)
 
 
 def check_head(head: Any) -> None:
@@ -28,7 +29,8 @@ def check_head(head: Any) -> None:
     head = make_head(head)
     for classes in (2, 3):
         inputs, y = _easy_classes(head, classes)
-        training, test = take(inputs, _TRAIN), take(inputs, _TEST)
+        training = take(inputs, _TRAIN)
+        test = take(inputs, _TEST)
         fitted = clone(head).fit(training, y[_TRAIN])
         logits = fitted.logits(test)
         require(logits.shape == (len(_TEST), classes), f"{classes} classes need logits (n, {classes})")
@@ -45,7 +47,8 @@ def check_head(head: Any) -> None:
 
 def _easy_classes(head: Head, classes: int) -> tuple[dict[str, Array], Array]:
     """Most of the signal is in a small, faint feature, beside a wide and loud one."""
-    random, y = np.random.default_rng(0), np.arange(240) % classes
+    random = np.random.default_rng(0)
+    y = np.arange(240) % classes
     signal = random.normal(size=(classes, 20))[y] + random.normal(size=(len(y), 20)) * 0.7
     loud = np.tile(signal, 3) + random.normal(size=(len(y), 60))
     if "vector" in head.takes:

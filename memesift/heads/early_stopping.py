@@ -50,12 +50,15 @@ def train(
     lengths = [min(max_rounds, _WITHOUT_FOLDS)] * len(stages)
     for count, rows in enumerate(stages):
         for training, held in grouped_folds(y[rows], groups[rows], 5, seed=0)[:1]:
-            held, patience, best_loss = rows[held], max(_PATIENCE, 2 * len(training) // (BATCH * ROUND)), np.inf
+            held = rows[held]
+            patience = max(_PATIENCE, 2 * len(training) // (BATCH * ROUND))
+            best_loss = np.inf
             parts = [part[~np.isin(groups[part], groups[held])] for part in stages[: count + 1]]
             for length, weights in enumerate(islice(last_stage(parts, lengths[:count]), max_rounds), 1):
                 loss = -log_softmax(logits(weights, held), axis=1)[np.arange(len(held)), y[held]].mean()
                 if loss < best_loss - 1e-3:
-                    lengths[count], best_loss = length, loss
+                    lengths[count] = length
+                    best_loss = loss
                 elif length - lengths[count] >= patience:
                     break
     return next(islice(last_stage(stages, lengths[:-1]), lengths[-1] - 1, None))

@@ -40,10 +40,12 @@ class FitOptions:
     def stages(self, y: Array, among: Array | None = None, seed: int = 0) -> list[Array]:
         """The rows of each stage. Balanced, every class is cut down at random to the size of the rarest."""
         among = np.ones(len(y), dtype=bool) if among is None else among
-        random, stages = np.random.default_rng(seed), []
+        random = np.random.default_rng(seed)
+        stages = []
         for mask in [among] if self.then is None else [among, among & self.then]:
             classes = [np.flatnonzero(mask & (y == code)) for code in range(y.max() + 1)]
-            if not (fewest := min(map(len, classes))):
+            fewest = min(map(len, classes))
+            if not fewest:
                 raise InputError("Each stage of training needs memes of every class.")
             kept = [random.choice(rows, fewest, replace=False) for rows in classes] if self.balance else classes
             stages.append(np.sort(np.concatenate(kept)))

@@ -29,7 +29,8 @@ class GridSearch(Head):
         self.seed = seed
 
     def fit_stages(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
-        folds, rows = staged_folds(y, groups, INNER_FOLDS, self.seed, options), options.last_stage(len(y))
+        folds = staged_folds(y, groups, INNER_FOLDS, self.seed, options)
+        rows = options.last_stage(len(y))
         heads = [
             (clone_with(head, seed=self.seed), {name: inputs[name] for name in names}) for head, names in self.grid
         ]

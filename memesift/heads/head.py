@@ -152,7 +152,8 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self.weights_
 
     def restore(self, classes: list[Any], shapes: Mapping[str, list[int]], weights: Weights) -> Self:
-        self.classes_, self.weights_ = np.array(classes), weights
+        self.classes_ = np.array(classes)
+        self.weights_ = weights
         self.shapes_ = {name: tuple(shape) for name, shape in shapes.items()}
         return self
 

@@ -29,7 +29,8 @@ class Knn(Head):
         return scaling | {"memes": _points(inputs, scaling).astype(np.float16), "codes": y}
 
     def compute_logits(self, inputs: Inputs) -> Array:
-        memes, y = self.derived(lambda: self.weights_["memes"].astype(np.float32)), self.weights_["codes"]
+        memes = self.derived(lambda: self.weights_["memes"].astype(np.float32))
+        y = self.weights_["codes"]
         points = _points(inputs, self.weights_)
         cosines, nearest = faiss.knn(points, memes, min(self.k, len(memes)), metric=faiss.METRIC_INNER_PRODUCT)
         weights = (1.01 - cosines.clip(max=1).astype(float)) ** -self.sharpness  # (n, k neighbours)

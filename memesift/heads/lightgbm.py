@@ -36,7 +36,8 @@ class LightGbm(Head):
         self.seed = seed
 
     def fit_stages(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
-        scaling, classes = fit_scaling(inputs), len(self.classes_)
+        scaling = fit_scaling(inputs)
+        classes = len(self.classes_)
         settings = {
             **({"objective": "binary"} if classes == 2 else {"objective": "multiclass", "num_class": classes}),
             "num_leaves": self.leaves,
@@ -50,7 +51,8 @@ class LightGbm(Head):
             "num_threads": _THREADS,
             "verbosity": -1,
         }
-        lightgbm, matrix = _library(), scaled(inputs, scaling)
+        lightgbm = _library()
+        matrix = scaled(inputs, scaling)
         booster: Any = None
         try:
             for rows in options.stages(y, seed=self.seed):  # a later stage adds trees to the earlier one's

@@ -85,7 +85,8 @@ class Model:
 
     def predict(self, inputs: Inputs) -> tuple[Array, dict[str, Array]]:
         """Scores (n,), and the probability (n,) of each class or label. A single binary label has only the scores."""
-        targets, runs = self.targets, [classifier.predictions(inputs) for classifier in self.classifiers]
+        targets = self.targets
+        runs = [classifier.predictions(inputs) for classifier in self.classifiers]
         if len(targets) > 1:
             classes = {target.name: run.class_scores[:, 1] for target, run in zip(targets, runs, strict=True)}
         else:
@@ -132,7 +133,8 @@ class Model:
         try:
             with files.locked(folder, shared=True):
                 fields = json.loads((folder / "model.json").read_bytes())
-                if (found := fields["memesift_model"]) <= FORMAT:
+                found = fields["memesift_model"]
+                if found <= FORMAT:
                     return cls._from_fields(folder, fields)
         except PluginError as error:
             raise PluginError(f"{folder}: {error}") from error

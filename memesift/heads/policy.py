@@ -19,7 +19,8 @@ def _directions(context: FeatureContext, names: Sequence[str]) -> dict[str, Poli
     """Features of one kind share that kind's weight."""
     kinds: dict[str, dict[str, PolicyScore]] = {"image": {}, "text": {}, "score": {}}
     for name in names:
-        if lines := context.prompts.get(name):
+        lines = context.prompts.get(name)
+        if lines:
             between = l2_normalise(lines.flag).mean(axis=0) - l2_normalise(lines.allow).mean(axis=0)
             kind, weight = ("image", 1) if name in context.images else ("text", _TEXT_SHARE)
             kinds[kind][name] = PolicyScore(between, weight)
@@ -36,7 +37,8 @@ def _directions(context: FeatureContext, names: Sequence[str]) -> dict[str, Poli
 
 def fit_policy(context: FeatureContext, inputs: Inputs) -> Weights:
     """One direction for each feature, scaled so that these memes' spread along it is about the feature's weight."""
-    directions, offset = {}, 0.0
+    directions = {}
+    offset = 0.0
     for name, score in _directions(context, list(inputs)).items():
         along = l2_normalise(inputs[name]) @ score.direction
         mean = along.sum() / (len(along) + _PRIOR_MEMES)

@@ -17,11 +17,17 @@ _HEADING = re.compile(r"(?P<side>flag|allow) ?:(?P<line>.*)|(flag|rule) (?P<rule
 def read_policy(path: Path) -> PolicyText:
     """One description a line, under `Flag:`, `Flag RULE:` and `Allow:`. A line that starts with # is a remark."""
     sections: dict[str, list[str]] = {"flag": [], "allow": []}
-    side, rule, names, headings = None, "", [], dict[str, int]()
+    side = None
+    rule = ""
+    names = []
+    headings = dict[str, int]()
     for number, raw in enumerate(Decoder().lines(path), 1):
         line = " ".join(raw.split())
-        if heading := _HEADING.fullmatch(line):
-            side, rule, line = (heading["side"] or "flag").lower(), heading["rule"] or "", heading["line"] or ""
+        heading = _HEADING.fullmatch(line)
+        if heading:
+            side = (heading["side"] or "flag").lower()
+            rule = heading["rule"] or ""
+            line = heading["line"] or ""
             headings.setdefault(rule, number)
         if line.startswith("#") or not (line := line.lstrip("-*\u2022 ")):
             continue
@@ -31,7 +37,8 @@ def read_policy(path: Path) -> PolicyText:
             )
         sections[side].append(line)
         names += [rule] * (side == "flag")
-    if empty := [name for name in headings if name and name not in names]:
+    empty = [name for name in headings if name and name not in names]
+    if empty:
         raise InputError(f"{path}:{headings[empty[0]]}: the rule {empty[0]!r} has no lines. Describe it below its name")
     for name, lines in sections.items():
         if not 0 < len(lines) <= MAX_LINES:

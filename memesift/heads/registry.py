@@ -55,7 +55,8 @@ def make_head(head: Any, settings: Mapping[str, object] | None = None) -> Head:
         return configure(head, settings or {})
     if not isinstance(head, str):
         return configure(SklearnHead.wrapping(head), settings or {})
-    if (cls := HEADS.get(head)) is None or cls is SklearnHead:
+    cls = HEADS.get(head)
+    if cls is None or cls is SklearnHead:
         raise InputError(f"No head is called {head!r}. The heads are {', '.join(named_heads())}.")
     try:
         return configure(cls(), settings or {})

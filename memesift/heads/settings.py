@@ -27,7 +27,8 @@ def configure(head: Head, settings: Mapping[str, object]) -> Head:
     """A copy with these settings. One that is text, as on a command line, takes the type of its default."""
     copy: Head = clone(head)
     for setting, value in settings.items():
-        if (name := parameter(copy, setting)) is None:
+        name = parameter(copy, setting)
+        if name is None:
             known = [name.removeprefix("estimator__") for name in copy.get_params() if parameter(copy, name)]
             raise InputError(f"`{head.title}` has no option {setting!r}. Its options are {', '.join(known) or 'none'}.")
         copy.set_params(**{name: _parsed(setting, value, copy.get_params()[name], head.minimums.get(name))})
@@ -51,7 +52,8 @@ def _parsed(setting: str, value: object, default: object, minimum: float | None)
     if minimum is not None and isinstance(default, int | float):
         return _number(setting, value, default, minimum)
     if isinstance(default, bool):
-        if (answer := _BOOLEANS.get(str(value).lower())) is None:
+        answer = _BOOLEANS.get(str(value).lower())
+        if answer is None:
             raise InputError(f"{setting}={value}: expected true or false")
         return answer
     if not isinstance(value, str | os.PathLike):

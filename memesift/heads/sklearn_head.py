@@ -46,7 +46,8 @@ class SklearnHead(Head):
         return {"seed": self.seed}
 
     def fit_weights(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
-        scaling, estimator = fit_scaling(inputs), clone(self.estimator)
+        scaling = fit_scaling(inputs)
+        estimator = clone(self.estimator)
         for name, value in estimator.get_params().items():
             if name.endswith("random_state") and value is None:
                 estimator.set_params(**{name: self.seed})
@@ -56,7 +57,8 @@ class SklearnHead(Head):
             estimator.fit(scaled(inputs, scaling), y)
         except ValueError as error:
             raise InputError(f"{self.title} can't be fitted on these features: {error}") from error
-        self.fitted_, self.untrusted_ = estimator, list[str]()
+        self.fitted_ = estimator
+        self.untrusted_ = list[str]()
         return scaling
 
     def compute_logits(self, inputs: Inputs) -> Array:

@@ -66,7 +66,8 @@ class Banks:
 
         A new bank needs its `action`.
         """
-        named, notes = arguments.paths_or_ids(memes), list[str]()
+        named = arguments.paths_or_ids(memes)
+        notes = list[str]()
         if not name.strip() or not (named or hashes) or action not in (None, "block", "allow"):
             raise InputError("Name a bank to block or to allow, and some memes or a list of --hashes.")
         with Store(self._folder) as store:
@@ -81,9 +82,11 @@ class Banks:
             entries = [one for one in found if isinstance(one, BankEntry)]
             added = store.banks.add(name, action, entries) if entries else 0
             store.compact()
-            if bare := sum(bool(one.pdq) and one.printed is None and one.text is None for one in entries):
+            bare = sum(bool(one.pdq) and one.printed is None and one.text is None for one in entries)
+            if bare:
                 notes.append(f"{bare:,} entries have no text to compare, so a meme with words is an uncertain match")
-            if unhashed := sum(entry.pdq is None for entry in entries):
+            unhashed = sum(entry.pdq is None for entry in entries)
+            if unhashed:
                 notes.append(f"{unhashed:,} images are animated or have no hash, so edited copies may not match")
             problems = [one for one in found if isinstance(one, Problem)]
             return BankReport(_all(store), added=added, problems=problems, notes=notes)
@@ -94,7 +97,8 @@ class Banks:
         wanted = set(arguments.values(entries))
         with Store(self._folder) as store, store.catalog.writing():
             found = store.banks.entries(store.banks.named(name).name, wanted)
-            if absent := wanted - {part for one in found for part in (one.id, one.pdq)}:
+            absent = wanted - {part for one in found for part in (one.id, one.pdq)}
+            if absent:
                 raise InputError(f"The bank {name!r} has no id or hash {min(absent)!r}. Nothing was removed.")
             removed = sum(store.banks.remove(name, entry) for entry in found)
             return BankReport(_all(store), removed=removed)
@@ -143,7 +147,9 @@ def _described(
     store: Store, wanted: Iterable[Meme | Source], runner: Runner, notes: list[str]
 ) -> Iterator[BankEntry | Problem]:
     memes: list[Iterable[Meme | Problem]] = []
-    pdq, image, ocr = pdq_identity(), image_feature(store), ocr_of(store, runner)
+    pdq = pdq_identity()
+    image = image_feature(store)
+    ocr = ocr_of(store, runner)
     for stored in wanted:
         if not isinstance(stored, Meme):
             memes.append(stored)
@@ -153,9 +159,11 @@ def _described(
             memes.append([stored])
         except ItemError:
             notes.append(f"the image of {stored.id} is gone or has changed, so its stored features stand for it")
-            (hashed,), (read,) = store.values(pdq, [stored]), stored_values(store, ocr, [stored])
+            (hashed,) = store.values(pdq, [stored])
+            (read,) = stored_values(store, ocr, [stored])
             yield _entry(stored, hashed, read, animated=stored.image.suffix.lower() in (".gif", ".apng"))
-    features, all_memes = [pdq, ocr, *([image] if image else []), WORDS], (meme for some in memes for meme in some)
+    features = [pdq, ocr, *([image] if image else []), WORDS]
+    all_memes = (meme for some in memes for meme in some)
     for batch in encode_wholes(all_memes, features, store, runner):
         yield from (item for item in batch.items if isinstance(item, Problem))
         kept_as = keep(store, batch.memes, batch.cache.to_commit(with_stored=True))

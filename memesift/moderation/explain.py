@@ -42,7 +42,8 @@ def explain(
         raise InputError(f"--baseline {baseline}: expected pad, or zero together with --method ig")
     if steps < 16:
         raise InputError(f"--steps {steps}: expected 16 or more")
-    page, trained = arguments.page("--out", out), Model.load(model)
+    page = arguments.page("--out", out)
+    trained = Model.load(model)
     with open_scoring(trained, store, ScoreOptions(), device) as scoring:
         meme = stored_meme(scoring.store, query, dataset) if scoring.store else None
         if meme is None and not Path(query).is_file():

@@ -13,7 +13,8 @@ from memesift.heads.policy_file import BUILT_IN, read_policy
 from memesift.pipeline.train import TrainReport, train
 from memesift.store import Store
 
-CANDIDATE, PREVIOUS = "candidate", "previous"
+CANDIDATE = "candidate"
+PREVIOUS = "previous"
 
 
 def with_new_votes(store: Store, model: Model) -> list[Meme]:
@@ -40,7 +41,8 @@ def train_candidate(store: Store, folder: Path) -> TrainReport | None:
     old = Model.load(folder)
     if old.head.fine_tuned or old.targets[0].column is not None:
         raise InputError("This model is slow to train, or predicts another column than the label. Use `train`.")
-    if not (voted := with_new_votes(store, old)):
+    voted = with_new_votes(store, old)
+    if not voted:
         return None
     asked = dict(old.asked)
     if asked["datasets"]:
@@ -65,7 +67,8 @@ def waiting(folder: Path, name: str) -> Model | None:
 
 def put_in_use(folder: Path, name: str, fingerprint: str) -> None:
     """The candidate or the previous model, if it is the one that a person has seen. The one in use becomes previous."""
-    if (chosen := waiting(folder, name)) is None or chosen.fingerprint != fingerprint:
+    chosen = waiting(folder, name)
+    if chosen is None or chosen.fingerprint != fingerprint:
         raise InputError(f"The {name} model is not the one that was shown. Look again.")
     with tempfile.TemporaryDirectory(dir=folder) as scratch:  # the previous one is about to be written over
         copy_model(folder / name, Path(scratch))

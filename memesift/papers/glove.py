@@ -34,7 +34,8 @@ def word_table(path: Path) -> dict[str, Array]:
         raise InputError(f"{path}: holds no word vectors")
     vectors[_UNKNOWN] = np.zeros(width, dtype=np.float16)
     tokenizer = Tokenizer(models.WordLevel({word: row for row, word in enumerate(vectors)}, _UNKNOWN))
-    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Lowercase(), pre_tokenizers.BertPreTokenizer()
+    tokenizer.normalizer = normalizers.Lowercase()
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     return {"table": np.array(list(vectors.values())), "tokenizer": text_to_array(tokenizer.to_str())}
 
 
@@ -44,5 +45,6 @@ def _is_number(field: str) -> bool:
 
 def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
     for number, raw in enumerate(Decoder().lines(path), 1):
-        if line := raw.rstrip(" \t\n"):
+        line = raw.rstrip(" \t\n")
+        if line:
             yield number, line.replace("\t", " ").split(" ")  # not any white space: that can be a word

@@ -42,7 +42,8 @@ def is_git(identity: Identity) -> bool:
 def decoder(source: Identity, tokens: Identity, *, with_tower: bool) -> dict[str, Array]:
     """`config`, `tokenizer`, and weights under GIT's names. The projection comes only with that GIT's own tokens."""
     with _loading(source, "a decoder") as folder:
-        model, tokenizer = pretrained(AutoModel, folder, unused=("pooler",)), load_tokenizer(folder)
+        model = pretrained(AutoModel, folder, unused=("pooler",))
+        tokenizer = load_tokenizer(folder)
         if model.config.model_type not in _BERT_FAMILY:
             raise ValueError(f"it is a {model.config.model_type} model, and none of {', '.join(_BERT_FAMILY)}")
         weights = _as_git(model)

@@ -145,7 +145,9 @@ def _label_errors(store: Store, memes: Sequence[Meme]) -> tuple[dict[Name, float
     Returns the held-out scores, the likely errors, and notes.
     """
     labelled = [meme for meme in memes if meme.label is not None]
-    scores, label_errors, notes = dict[Name, float](), [], []
+    scores = dict[Name, float]()
+    label_errors = []
+    notes = []
     for members in _grouped(labelled, (meme.dataset for meme in labelled)):
         try:
             probabilities = _held_out_probabilities(store, members)
@@ -166,7 +168,8 @@ def _held_out_probabilities(store: Store, memes: Sequence[Meme]) -> Array:
     features, _ = feature_selection.pick_features(store, [], head.takes, memes)
     data = examples.read_examples(store, memes, [examples.LABEL], features)
     head = clone_with(head, context=examples.feature_context(store, features, None))
-    if (held_out := cross_validation.fit(head, data.inputs, data.y, data.groups).held_out) is None:
+    held_out = cross_validation.fit(head, data.inputs, data.y, data.groups).held_out
+    if held_out is None:
         raise InputError("They are too few to hold any out.")
     return held_out.class_scores
 
@@ -176,6 +179,7 @@ def _truncated(store: Store, memes: Sequence[Meme]) -> list[Truncation]:
     for name, identity in store.features.named().items():
         details = store.features.details(identity) if identity.reads != "image" else {}
         for meme in memes:
-            if limit := details.get(meme.address(identity.reads) or "", {}).get("truncated_at"):
+            limit = details.get(meme.address(identity.reads) or "", {}).get("truncated_at")
+            if limit:
                 found.append(Truncation(_ref(meme), name, limit))
     return found

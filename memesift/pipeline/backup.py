@@ -35,7 +35,8 @@ def backup(*, store: PathLike, out: PathLike) -> BackupReport:
             with files.new_folder(folder) as partial:
                 locked = snapshot(source, partial)
                 with Store(partial) as copy:
-                    damage, memes = verify(copy), len(copy.memes)
+                    damage = verify(copy)
+                    memes = len(copy.memes)
                 if damage:
                     raise StoreError(
                         f"{store} is damaged, so no backup was made: {'; '.join(damage[:5])}. "

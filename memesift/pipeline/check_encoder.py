@@ -64,7 +64,8 @@ def check_identity(identity: Identity, runner: Runner) -> None:
         preprocess = runner.encoder(identity).preprocess
         size = 0 if hasattr(preprocess, "__self__") else len(loky.backend.reduction.dumps(preprocess))
         require(size < MAX_PREPROCESS_BYTES, "`preprocess` goes to worker processes, so it must not hold the model")
-    if text_encoder := encoder.for_prompts():
+    text_encoder = encoder.for_prompts()
+    if text_encoder:
         (prompt,) = runner.encode(text_encoder, ["a goat"])
         require(np.shape(getattr(prompt, "array", ())) == first.shape, "a policy's lines must lie in its space")
     if encoder.differentiable:

@@ -104,15 +104,18 @@ def compare(
     """
     if seeds < 1 or folds < 2:
         raise InputError("A comparison needs at least 1 seed and 2 folds.")
-    page, save = arguments.page("--report", report), saver(predictions)
-    heads, sets = heads if isinstance(heads, str) else list(heads), arguments.feature_sets(features)
+    page = arguments.page("--report", report)
+    save = saver(predictions)
+    heads = heads if isinstance(heads, str) else list(heads)
+    sets = arguments.feature_sets(features)
     grids = choosing.choose_heads(heads, settings or {}, then, several_feature_sets=len(sets) > 1)
     with Store(Path(store)) as source:
         named = arguments.with_second_stage(datasets, then)
         parts = protocols.partition(source, named, split, arguments.values(test_on), then)
         targets = examples.choose_targets(parts.training, target, arguments.values(positive))
         parts, notes = _labelled(parts, targets, validation=any(grid.head.fine_tuned for grid in grids.values()))
-        memes, is_test = parts.training + parts.validation + parts.test, parts.description is not None
+        memes = parts.training + parts.validation + parts.test
+        is_test = parts.description is not None
         candidates, more = _candidates(grids, source, sets, memes, targets, policy, named=bool(heads), is_test=is_test)
         is_search = len(sets) > 1 or any(len(grid.points) > 1 for grid in grids.values())
         candidates += [] if then or is_search else choosing.ablations(candidates)
@@ -142,7 +145,9 @@ def compare(
             if progress:
                 progress(number * seeds + seed + 1, len(candidates) * seeds)
 
-    tested, ys, groups = [memes[row] for row in held], [y[held] for y in data.ys], data.groups[held]
+    tested = [memes[row] for row in held]
+    ys = [y[held] for y in data.ys]
+    groups = data.groups[held]
     rows = _rows(candidates, runs, targets, ys, groups)
     if any(row.chosen for row in rows) and len(rows) > 1:
         notes.append("the best of several rows runs high. A row `chosen in folds` is the fair figure for choosing")
@@ -202,7 +207,8 @@ def _candidates(
     for_policy = choosing.merged(one for name in grids if grids[name].head.uses_policy for one in by_head[name])
     policy_text = examples.choose_policy(policy, targets[0]) if for_policy else None
     features = choosing.merged(one for own in by_head.values() for one in own)
-    context, candidates = examples.feature_context(store, features, policy_text), []
+    context = examples.feature_context(store, features, policy_text)
+    candidates = []
     for name, grid in grids.items():
         suited = [one for one in by_head[name] if grid.head.suits(one, context)]
         if named and not suited:
@@ -217,9 +223,11 @@ def _candidates(
 
 def _group_notes(groups: Array, held: Array, training: int) -> list[str]:
     notes = []
-    if leaked := int(np.isin(groups[held], groups[:training]).sum()):
+    leaked = int(np.isin(groups[held], groups[:training]).sum())
+    if leaked:
         notes.append(f"{leaked} of the tested memes have a near-duplicate among the training memes")
-    if (independent := len(set(groups[held]))) < MIN_GROUPS:
+    independent = len(set(groups[held]))
+    if independent < MIN_GROUPS:
         notes.append(f"these memes form only {independent} independent groups, too few for the intervals to be trusted")
     return notes
 
@@ -235,7 +243,8 @@ def _rows(
         for name, own in runs.items()
     }
     aurocs = {name: mean_of_labels(by_label)["auroc"] for name, by_label in draws.items()}
-    ranked, rows = sorted(candidates, key=lambda candidate: -aurocs[candidate.name][0]), []
+    ranked = sorted(candidates, key=lambda candidate: -aurocs[candidate.name][0])
+    rows = []
     for candidate in ranked:
         metrics = summarise_labels(draws[candidate.name], len(groups))
         difference = aurocs[candidate.name] - aurocs[ranked[0].name]

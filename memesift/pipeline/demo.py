@@ -23,10 +23,12 @@ def draw(rainy: bool, text: str, rng: random.Random) -> Image.Image:
     for left in (-160, 90):
         top = rng.randint(240, 290)
         pen.ellipse((left, top, left + 480, top + 300), fill=shade(45, 85, 60) if rainy else shade(95, 180, 80))
-    x, y = rng.randint(80, 300), rng.randint(115, 150)
+    x = rng.randint(80, 300)
+    y = rng.randint(115, 150)
     if rainy:
         for _ in range(90):
-            a, b = rng.randint(0, _SIZE), rng.randint(y, _SIZE)
+            a = rng.randint(0, _SIZE)
+            b = rng.randint(y, _SIZE)
             pen.line((a, b, a - 6, b + 18), fill=(190, 215, 255), width=2)
         cloud = shade(60, 62, 70)
         for dx, dy, radius in ((-55, 8, 32), (-10, -10, 45), (45, 6, 36)):

@@ -83,14 +83,16 @@ def embed(
 
     It stores every view that `score` would use, unless `whole_images`.
     """
-    began, stopwatch = time.time(), Stopwatch()
+    began = time.time()
+    stopwatch = Stopwatch()
     executor_named(engine)  # a wrong name is refused before anything is read
     source_options = SourceOptions(
         Path(images) if images else None, dataset, split, columns or {}, arguments.values(positive), True, allow_empty
     )
     with stopwatch("list"):
         opened, notes = open_sources(arguments.paths(sources), source_options)
-    imported, rules = open_vectors(vectors or {}, ids), None if policy is None else read_policy(Path(policy))
+    imported = open_vectors(vectors or {}, ids)
+    rules = None if policy is None else read_policy(Path(policy))
     if not opened and (images or split or (dataset and not imported)):
         raise InputError("--images, --dataset and --split describe sources, and none was named.")
     if repair and (opened or features or imported):
@@ -105,7 +107,8 @@ def embed(
             check_fits(target, name, file)
         if strict:
             _refuse_problems(opened, target)
-        requests, stored = arguments.features(features), target.features.named()
+        requests = arguments.features(features)
+        stored = target.features.named()
         given = [name for name in requests if name not in stored and _is_given(name, opened)]
         notes += [f"`{name}` is taken from the {name} column, so no captioner ran" for name in given]
         requests = [name for name in requests if name not in given]
@@ -132,21 +135,21 @@ def embed(
                 if opened or chosen or not imported
                 else (0, [], [])
             )
-        counts, stored_vectors = (read, read - len(problems), len(problems), job.encoded), 0
+        counts = (read, read - len(problems), len(problems), job.encoded)
+        stored_vectors = 0
         for name, file in imported.items():
             with stopwatch("write"):
                 done = import_vectors(target, name, file, dataset, strict=strict)
-            problems, remarks, stored_vectors = (
-                problems + done.problems,
-                remarks + done.notes,
-                stored_vectors + done.vectors,
-            )
+            problems = problems + done.problems
+            remarks = remarks + done.notes
+            stored_vectors = stored_vectors + done.vectors
         with stopwatch("index"):
             target.compact()
         with stopwatch("load"):
             notes += remarks + cache_built_in(target, runner)
         notes += _lacking_vectors(target) + job.texts.notes(stored | chosen)
-        size, names = len(target.memes), [*chosen, *imported]
+        size = len(target.memes)
+        names = [*chosen, *imported]
     return EmbedReport(*counts, size, names, problems, notes, stopwatch.timing(), stored_vectors)
 
 

@@ -250,6 +250,7 @@ def _slices(memes: Sequence[Meme], by: str) -> dict[str | None, Array]:
     else:
         column = examples.find_column(memes, by)
         values = [meme.columns.get(column) for meme in memes]
-    if len(distinct := sorted(set(values), key=lambda value: (value is None, value))) > MAX_SLICES:
+    distinct = sorted(set(values), key=lambda value: (value is None, value))
+    if len(distinct) > MAX_SLICES:
         raise InputError(f"--by {by}: has {len(distinct)} values, and the limit is {MAX_SLICES}")
     return {value: np.array([other == value for other in values]) for value in distinct}

@@ -51,7 +51,8 @@ def export(
         if features or split:
             raise InputError("--verdicts takes no --features and no --split.")
         return _verdicts(Path(store), path, arguments.values(datasets))
-    if (write := {".parquet": _parquet, ".npz": _numpy}.get(path.suffix.lower())) is None:
+    write = {".parquet": _parquet, ".npz": _numpy}.get(path.suffix.lower())
+    if write is None:
         raise InputError(f"--out {out}: expected a name that ends in .parquet or .npz")
     with Store(Path(store)) as source:
         chosen = selection.stored_features(source, arguments.features(features))
@@ -82,7 +83,9 @@ class _Reader:
     """Features are read a page at a time."""
 
     def __init__(self, store: Store, memes: Sequence[Meme], features: Mapping[str, Identity]) -> None:
-        self.store, self.memes, self.features = store, memes, features
+        self.store = store
+        self.memes = memes
+        self.features = features
         self.lacking = dict.fromkeys(features, 0)
 
     def pages(self) -> Iterator[Sequence[Meme]]:
@@ -111,7 +114,8 @@ def _parquet(file: BinaryIO, reader: _Reader) -> None:
     import pyarrow
     import pyarrow.parquet
 
-    text, pairs = pyarrow.string(), pyarrow.map_(pyarrow.string(), pyarrow.string())
+    text = pyarrow.string()
+    pairs = pyarrow.map_(pyarrow.string(), pyarrow.string())
     kinds = dict.fromkeys(("dataset", "id", "path", "text", "text_source", "post", "verdict"), text)
     kinds |= {"label": pyarrow.int8(), "splits": pyarrow.list_(text), "votes": pairs, "columns": pairs}
 
@@ -135,7 +139,8 @@ def _parquet(file: BinaryIO, reader: _Reader) -> None:
 
 def _numpy(file: BinaryIO, reader: _Reader) -> None:
     """It loads without pickle. Texts are left to Parquet, since NumPy pads each to the longest."""
-    if texts := [name for name, identity in reader.features.items() if identity.kind == "text"]:
+    texts = [name for name, identity in reader.features.items() if identity.kind == "text"]
+    if texts:
         raise InputError(f"`{texts[0]}` is text. Export it to a .parquet file.")
     memes = reader.memes
     plain = {

@@ -50,7 +50,8 @@ def fetch(
     if store is not None:
         with Store(Path(store)) as source:
             stored = source.features.named()
-    trained, requests = [Model.load(folder) for folder in arguments.paths(models)], arguments.features(features)
+    trained = [Model.load(folder) for folder in arguments.paths(models)]
+    requests = arguments.features(features)
     wanted = [*stored.values(), ocr_identity(stored), ocr_identity(stored, ocr)]
     if requests or (store is None and not trained):
         wanted += choose_features(requests, stored).values()

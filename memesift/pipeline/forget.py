@@ -62,7 +62,10 @@ def forget(
     ]
     trained = {str(folder): _load(folder) for folder in folders}
     traces = {part for model in trained.values() for name, id, hash in model.trained_on for part in ((name, id), hash)}
-    count, problems, notes, gone = 0, list[Problem](), list[str](), set[object]()
+    count = 0
+    problems = list[Problem]()
+    notes = list[str]()
+    gone = set[object]()
     with Store(Path(store)) as target:
         if before:
             batches = _aged(target, before, dataset, notes)
@@ -124,12 +127,14 @@ def _aged(store: Store, before: datetime, dataset: str | None, notes: list[str])
 def _selected(store: Store, where: Mapping[str, str], dataset: str | None, problems: list[Problem]) -> list[Meme]:
     store.memes.check_datasets([] if dataset is None else [dataset])
     known = store.memes.column_names()
-    if unknown := [name for name in where if not columns.find(name, known)]:
+    unknown = [name for name in where if not columns.find(name, known)]
+    if unknown:
         raise InputError(f"--where: no meme has the column {unknown[0]!r}. They have {', '.join(known) or 'none'}.")
     # Files may spell one column in several ways.
     spellings = [[(one, value.strip()) for one in known if columns.find(name, [one])] for name, value in where.items()]
     found = {(m.dataset, m.id): m for cells in product(*spellings) for m in store.memes.with_cells(dict(cells))}
-    if not (memes := [meme for meme in found.values() if dataset in (None, meme.dataset)]):
+    memes = [meme for meme in found.values() if dataset in (None, meme.dataset)]
+    if not memes:
         cells = " and ".join(f"{name}={value}" for name, value in where.items())
         problems.append(Problem(str(store.folder), None, None, f"no meme has {cells}"))
     return memes
@@ -140,7 +145,8 @@ def _named(store: Store, ids: list[str], dataset: str | None, problems: list[Pro
     with store.catalog.writing():  # so that no running job adds one between the search and the mark
         for id in ids:
             found = [m for m in (*store.memes.named(id), *store.memes.variants(id)) if dataset in (None, m.dataset)]
-            if len(dataset_names := sorted({meme.dataset for meme in found})) > 1:
+            dataset_names = sorted({meme.dataset for meme in found})
+            if len(dataset_names) > 1:
                 raise InputError(
                     f"{id}: an id in {' and '.join(dataset_names)}. Choose with --dataset. Nothing was forgotten."
                 )
@@ -152,11 +158,13 @@ def _named(store: Store, ids: list[str], dataset: str | None, problems: list[Pro
 
 
 def _with_notes(store: Store, memes: list[Meme], notes: list[str]) -> Iterator[list[Meme]]:
-    if banks := sorted({bank for meme in memes for bank in store.banks.holding(meme)}):
+    banks = sorted({bank for meme in memes for bank in store.banks.holding(meme)})
+    if banks:
         notes.append(f"their entries in these banks are gone too, so those no longer match: {', '.join(banks)}")
     yield memes
     for reads in ("image", "text"):
         addresses = {address for meme in memes if (address := meme.address(reads)) and (meme.text or reads != "text")}
-        if others := store.memes.reading(reads, addresses):
+        others = store.memes.reading(reads, addresses)
+        if others:
             examples = ", ".join(f"{meme.id} in {meme.dataset}" for meme in others[:_EXAMPLES])
             notes.append(f"{len(others):,} other memes have the same {reads}, whose values stay: {examples}")

@@ -74,6 +74,7 @@ def _features(store: Store) -> list[FeatureInfo]:
     features = []
     for name, identity in store.features.named().items():
         shape = store.features.shape(identity) or None
-        array, memes = f"features/{identity.key}" if shape else None, store.features.coverage(identity)
+        array = f"features/{identity.key}" if shape else None
+        memes = store.features.coverage(identity)
         features.append(FeatureInfo(name, identity.kind, shape, memes, identity.spec, identity.revision, array))
     return features

@@ -59,9 +59,12 @@ def label(
     problems: list[Problem] = []
     cast: dict[tuple[str, str, str], VoteRow] = {}
     verdicts: dict[tuple[str, str], Verdict | None] = {}
-    rows, votes, blank = opened.rows, 0, 0
+    rows = opened.rows
+    votes = 0
+    blank = 0
     with Store(Path(store)) as target:
-        spelled, lookup = cache(partial(_rater, target)), MemeLookup(target)
+        spelled = cache(partial(_rater, target))
+        lookup = MemeLookup(target)
         while some := list(islice(rows, _COMMIT)):
             with target.catalog.writing():
                 for row in some:
@@ -88,7 +91,8 @@ def label(
     counts = tally["positive"], tally["negative"], tally["tie"], tally["not a meme"]
     renamed = f"{lookup.by_image:,} rows have ids that are not in the store, so their images named the memes"
     notes = opened.notes + [renamed] * bool(lookup.by_image)
-    read, raters = votes + blank + len(problems), len({name for *_, name in cast})
+    read = votes + blank + len(problems)
+    raters = len({name for *_, name in cast})
     return LabelReport(read, votes, blank, len(problems), raters, len(verdicts), *counts, problems, notes)
 
 

@@ -70,7 +70,8 @@ def near(store: Store, meme: Meme, k: int, runner: Runner, by: str | None, label
 
 def near_words(store: Store, text: str, k: int, runner: Runner, by: str | None, label: str | int | None) -> Neighbours:
     """For a text alone. An image feature is searched through its checkpoint's text tower."""
-    named, by = store.features.named(), by or "text"
+    named = store.features.named()
+    by = by or "text"
     if by == "image":
         names = [name for name in search_features(named, "image") if registry.encoder_of(named[name]).for_prompts()]
         features = {name: named[name] for name in names[:1]} or _features(store, by)[1]
@@ -81,7 +82,8 @@ def near_words(store: Store, text: str, k: int, runner: Runner, by: str | None, 
         if identity.reads == "text":
             queries += _queries(store, with_text(Meme("", "", Path()), text), [identity], runner)
             continue
-        if (tower := registry.encoder_of(identity).for_prompts()) is None:
+        tower = registry.encoder_of(identity).for_prompts()
+        if tower is None:
             raise InputError(f"Words can't search `{name}`, which has no text tower. A CLIP or SigLIP `image` has.")
         (value,) = runner.encode(tower, [make_plain(text).text])
         if isinstance(value, ItemError):
@@ -141,6 +143,7 @@ def _label_filter(store: Store, label: str | int | None) -> MemeFilter:
     value = str(label)
     if value not in ("0", "1") and store.memes.any(MemeFilter.with_cell(value)):
         return MemeFilter.with_cell(value)
-    if (binary := verdict(value)) is None:
+    binary = verdict(value)
+    if binary is None:
         raise InputError(f"--label {value}: expected 1, 0, or a value from one of the label columns")
     return MemeFilter.with_label(binary)

@@ -75,17 +75,23 @@ def preview(
 
     It finds the images and does not open them, so `embed` may still reject a damaged one.
     """
-    folder, values = Path(images) if images else None, arguments.values(positive)
-    if not (paths := arguments.paths(sources)):
+    folder = Path(images) if images else None
+    values = arguments.values(positive)
+    paths = arguments.paths(sources)
+    if not paths:
         raise InputError("--dry-run shows how sources are read, and none was named.")
     options = SourceOptions(folder, dataset, split, columns or {}, values, allow_empty=allow_empty)
     opened, notes = open_sources(paths, options)
-    memes, described, problems = _Memes(), list[SourcePreview](), list[Problem]()
+    memes = _Memes()
+    described = list[SourcePreview]()
+    problems = list[Problem]()
     for source in opened:
-        count, first = 0, list[FirstRow]()
+        count = 0
+        first = list[FirstRow]()
         for item in source:
             count += 1
-            if isinstance(item := memes.add(item) if isinstance(item, Meme) else item, Problem):
+            item = memes.add(item) if isinstance(item, Meme) else item
+            if isinstance(item, Problem):
                 problems.append(item)
             elif len(first) < _FIRST:
                 first.append(FirstRow(item.id, str(item.image), item.text, item.post, item.label, item.splits))

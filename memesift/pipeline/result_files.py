@@ -62,7 +62,8 @@ def _cell(value: object) -> object:
 def _parquet(file: BinaryIO, results: Iterable[Any], kind: Any) -> None:
     import pyarrow.parquet
 
-    schema, rows = pyarrow.schema(_arrow_type(kind)), map(asdict, results)
+    schema = pyarrow.schema(_arrow_type(kind))
+    rows = map(asdict, results)
     with pyarrow.parquet.ParquetWriter(file, schema) as table:
         while group := list(islice(rows, _ROW_GROUP)):
             table.write_table(pyarrow.Table.from_pylist(group, schema))
@@ -72,7 +73,8 @@ def _arrow_type(kind: Any) -> Any:
     """From the records' annotations, so that a column that is empty at first still has its type."""
     import pyarrow
 
-    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    origin = typing.get_origin(kind)
+    parts = typing.get_args(kind)
     if dataclasses.is_dataclass(kind):
         return pyarrow.struct({name: _arrow_type(part) for name, part in typing.get_type_hints(kind).items()})
     if origin in (typing.Union, types.UnionType):

@@ -36,7 +36,8 @@ def similar(
         raise InputError("Name a stored id or an image, or search by words with --text.")
     if k < 1:
         raise InputError(f"-k {k}: expected 1 or more")
-    page, runner = arguments.page("--out", out), Runner(device)
+    page = arguments.page("--out", out)
+    runner = Runner(device)
     with Store(Path(store)) as source:
         stored = None if query is None else stored_meme(source, query, dataset)
         meme = with_text(stored or Meme("", Path(query or "").name, Path(query or "")), text)

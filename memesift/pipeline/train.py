@@ -297,6 +297,7 @@ def _notes(model: Model, held_out: int) -> list[str]:
         notes.append("--balance undersampled to the rarest class. Scores and thresholds are still for all the memes")
     if model.head.fine_tuned:
         notes.append(f"{held_out} validation memes chose the epoch and set the thresholds, so their figures run high")
-    if odd := [split for split in model.training.splits if splits.role(split) is None]:
+    odd = [split for split in model.training.splits if splits.role(split) is None]
+    if odd:
         notes.append(f"trained on the split {', '.join(odd)}. Only names such as val, dev and test are held out")
     return notes

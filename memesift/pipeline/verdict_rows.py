@@ -30,6 +30,7 @@ def verdict_rows(store: Store) -> Iterator[VerdictRow]:
         memes = store.memes.by_keys(list(page))
         decisions = store.decisions.of(memes.values())
         for meme, time in ((memes[key], time) for key, time in page.items() if key in memes):
-            decision, verdict = decisions.get((meme.dataset, meme.id)), meme.verdict or ""
+            decision = decisions.get((meme.dataset, meme.id))
+            verdict = meme.verdict or ""
             own = dict[str, str](store.votes.on(meme)), decision.result.get("rule") if decision else None, meme.post
             yield VerdictRow(meme.dataset, meme.id, _ACTIONS.get(verdict), verdict, time, *own, dict(meme.columns))

@@ -52,7 +52,9 @@ class Unpacked(Table):
             except InputError as error:
                 raise InputError(str(error).replace(str(copy), str(self.path))) from error
         self._rows = [row if isinstance(row, Row) else replace(row, file=str(self.path)) for row in rows]
-        self.columns, self.is_xml, self.section = table.columns, table.is_xml, table.section
+        self.columns = table.columns
+        self.is_xml = table.is_xml
+        self.section = table.section
         self.remarks = [note.replace(str(copy), str(self.path)) for note in table.notes]
 
     def __iter__(self) -> Iterator[Row | Problem]:
@@ -100,19 +102,23 @@ class Described:
 
 def without_download_logs(files: Sequence[Path]) -> tuple[list[Path], list[str]]:
     """img2dataset puts `00000.parquet` beside each shard, with the rows that failed too. Those get a note."""
-    others, failed, example = [], 0, ""
+    others = []
+    failed = 0
+    example = ""
     for file in files:
         has_shard = file.suffix == ".parquet" and (file.with_suffix(".tar").is_file() or file.with_suffix("").is_dir())
         is_log, failures = _read_download_log(file) if has_shard else (False, [])
         if not is_log:
             others.append(file)
-        failed, example = failed + len(failures), example or next(iter(failures), "")
+        failed = failed + len(failures)
+        example = example or next(iter(failures), "")
     return others, [f"failed downloads, which have no image: {failed:,}, as at {example}"] * bool(failed)
 
 
 def _read_download_log(file: Path) -> tuple[bool, list[str]]:
     """Whether every row has a status, and the failures. No row is kept, since the file may be a shard of images."""
-    has_status, failures = set(), []
+    has_status = set()
+    failures = []
     try:
         for row in (row for row in open_table(file, lambda _: False) if isinstance(row, Row)):
             has_status.add("status" in row.cells)

@@ -48,7 +48,8 @@ def members(name: str, columns: Collection[str]) -> frozenset[str]:
 
 
 def check_roles(chosen: Mapping[str, str], known: Collection[str] = ROLES) -> None:
-    if unknown := sorted(set(chosen) - set(known)):
+    unknown = sorted(set(chosen) - set(known))
+    if unknown:
         raise InputError(f"--column: unknown role {unknown[0]!r}. The roles are {', '.join(known)}.")
 
 
@@ -62,7 +63,8 @@ def is_key(column: str, chosen: Mapping[str, str]) -> bool:
 def find(name: str, columns: Collection[str]) -> str | None:
     """The column or the list that a user means by `name`. The end of a nested one is enough, if only one has it."""
     known = list(dict.fromkeys([*columns, *map(family, columns)]))
-    if matches := [one for one in known if plain(one) == plain(name)]:
+    matches = [one for one in known if plain(one) == plain(name)]
+    if matches:
         return name if name in matches else matches[0]
     endings = [one for one in known if one == family(one) and one.casefold().endswith(f".{name.casefold()}")]
     endings = [one for one in endings if not is_prediction(one[: -len(name)])]

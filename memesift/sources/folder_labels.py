@@ -89,7 +89,8 @@ class FolderClasses:
         return folder.parent in self._parents or (folder.name in self._beside and bool(_split([folder.parent])))
 
     def label(self, folders: Sequence[Path]) -> tuple[str, int | None] | None:
-        if marks := [folder for folder in folders[:1] if is_unjudged(folder.name) and folder not in self._chosen]:
+        marks = [folder for folder in folders[:1] if is_unjudged(folder.name) and folder not in self._chosen]
+        if marks:
             return (marks[0].name, None) if self._chosen else None
         if not self._chosen:
             return next(((folder.name, class_of(folder.name)) for folder in folders if folder in self._classes), None)

@@ -16,7 +16,8 @@ MAX_FRAMES = 5000
 MAX_PIXELS = 2_000_000_000  # of all frames together
 _ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")
 _FLOW_SIZE = 160, 160
-_MAX_NOVEL, _MIN_NOVELTY = 4, 3
+_MAX_NOVEL = 4
+_MIN_NOVELTY = 3
 MIN_CHANGE = 16  # in any one cell, of 255: dithering stays below it, and a changed word does not
 
 
@@ -55,7 +56,9 @@ def other_frames(content: bytes) -> list[tuple[int, bytes]]:
         if not _is_animation(image):
             return []
         max_frames = min(MAX_FRAMES, MAX_PIXELS // (image.width * image.height))
-        thumbnails, novelties, before = list[np.ndarray](), list[float](), list[np.ndarray]()
+        thumbnails = list[np.ndarray]()
+        novelties = list[float]()
+        before = list[np.ndarray]()
         for frame in ImageSequence.Iterator(image):
             image_decoding.check_size(*frame.size)  # a GIF may grow
             if len(thumbnails) == max_frames:
@@ -89,7 +92,8 @@ def _choose(thumbnails: list[np.ndarray], novelties: np.ndarray) -> list[int]:
         return float(change.max() + change.mean())
 
     novel = np.where(novelties > _MIN_NOVELTY + 2 * np.median(novelties[1:]), novelties, 0)
-    chosen, distances = [0], np.full(len(thumbnails), np.inf)
+    chosen = [0]
+    distances = np.full(len(thumbnails), np.inf)
     while len(chosen) < MAX_JUDGED:
         distances = np.minimum(distances, [distance(thumbnail, thumbnails[chosen[-1]]) for thumbnail in thumbnails])
         if distances.max() < MIN_CHANGE:
@@ -113,8 +117,10 @@ def _still(image: Image.Image, number: int) -> bytes:
 
 def _as_png(image: Image.Image) -> bytes:
     """The pixels that `image` shows, without loss."""
-    file, flat = io.BytesIO(), image_decoding.to_display_rgb(image.copy())
-    if dark := flat.info.get(ON_DARK):  # from both grounds, the colours and their opacity
+    file = io.BytesIO()
+    flat = image_decoding.to_display_rgb(image.copy())
+    dark = flat.info.get(ON_DARK)
+    if dark:  # from both grounds, the colours and their opacity
         opacity = ImageOps.invert(ImageChops.subtract(flat, dark).convert("L"))
         flat = Image.merge("RGBa", [*dark.split(), opacity]).convert("RGBA")
     flat.info.clear()  # its colour profile has been applied
@@ -154,7 +160,8 @@ def side_by_side(content: bytes) -> Image.Image:
         return stills[0]
     across = math.ceil(len(stills) ** 0.5)
     stills = [ImageOps.contain(still, (600, 600)) for still in stills]
-    width, height = stills[0].width + 8, stills[0].height + 8
+    width = stills[0].width + 8
+    height = stills[0].height + 8
     sheet = Image.new("RGB", (across * width, math.ceil(len(stills) / across) * height), "white")
     for place, still in enumerate(stills):
         sheet.paste(still, (place % across * width, place // across * height))

@@ -55,9 +55,15 @@ class ImageSearch:
         members: Sequence[str] | None = None,
     ) -> None:
         """`members` are the images of the archive that `images` lies in."""
-        self._file, self._names, self._rows, self._roles = file, names, rows, roles
-        self._images, self._hint, self._members = images, hint, members
-        self._folder, self._is_export = file.absolute().parent, columns.is_tool_export(names)
+        self._file = file
+        self._names = names
+        self._rows = rows
+        self._roles = roles
+        self._images = images
+        self._hint = hint
+        self._members = members
+        self._folder = file.absolute().parent
+        self._is_export = columns.is_tool_export(names)
 
     def choose(self, *, is_chosen: bool, is_chat: bool) -> Located:
         tiers = self._candidates(is_chosen, is_chat)
@@ -65,14 +71,16 @@ class ImageSearch:
             located = [one for column in tier if (one := self._locate(column, is_likely))]
             if located:
                 return self._best(located, is_chat)
-        if not (guess := next((tier[0] for tier, is_likely in tiers if tier and is_likely), None)):
+        guess = next((tier[0] for tier, is_likely in tiers if tier and is_likely), None)
+        if not guess:
             if is_chat:
                 raise InputError(f"{self._file}: no message names an image file. Export the chat with its photos.")
             raise InputError(
                 f"{self._file}: no column names the images. Its columns are {columns.listed(self._names)}. "
                 "Choose one with --column image=NAME."
             )
-        if len(sample := self._sample(guess)) <= bool(self._images):  # each row will say what it lacks
+        sample = self._sample(guess)
+        if len(sample) <= bool(self._images):  # each row will say what it lacks
             return Located(guess, ImageFinder(self._images or self._folder), {})
         raise InputError(self._absent(guess, sample[0][0], is_chosen))
 
@@ -113,7 +121,8 @@ class ImageSearch:
 
     def _locate(self, column: str, is_likely: bool) -> Located | None:
         sample = self._sample(column)
-        if not (files := [named for named in sample if not is_inline(named[0])]):
+        files = [named for named in sample if not is_inline(named[0])]
+        if not files:
             return Located(column, ImageFinder(self._images or self._folder), {}) if sample else None
         folders = self._nearest(files)
         finder = ImageFinder(folders[0] if folders else self._images or self._folder)
@@ -146,11 +155,13 @@ class ImageSearch:
             return [self._images]
         for top in layout.tops(self._folder):
             found = {folder: ImageFinder(folder).found(names) for folder in layout.near(top)}
-            if not (most := max(map(len, found.values()))):
+            most = max(map(len, found.values()))
+            if not most:
                 continue
             best = [folder for folder, own in found.items() if len(own) == most]
             # `captions/en.csv` goes with `memes/en`, and `train.csv` with `training_images`.
-            stem, split = columns.plain(self._file.stem), splits.role(self._file.stem)
+            stem = columns.plain(self._file.stem)
+            split = splits.role(self._file.stem)
             named = [f for f in best if columns.plain(f.name) == stem or (split and splits.role(f.name) == split)]
             for choice in (named, [f for f in best if f == top], [f for f in best if f == self._hint]):
                 if len(choice) == 1:
@@ -166,7 +177,8 @@ class ImageSearch:
             others = [one.column for one in located[1:]] + [name for name in ("photo", "file") if name in self._names]
             return Located(best.column, best.finder, best.found, tuple(others))
         own = {path.resolve() for path in best.found.values()}
-        if rival := next((one for one in located if {path.resolve() for path in one.found.values()} - own), None):
+        rival = next((one for one in located if {path.resolve() for path in one.found.values()} - own), None)
+        if rival:
             raise InputError(
                 f"{self._file}: both `{best.column}` and `{rival.column}` name images. "
                 f"Choose one, as in --column image={best.column}."

@@ -35,7 +35,8 @@ MAX_PIXELS = 80_000_000
 MAX_ASPECT = 200  # encoders scale the short side up, so a sliver would grow without bound
 _PLAIN_PIXELS = 4_000_000
 _NEARLY_OPAQUE, _SOME = 240, 0.001  # a dark ground shows through more than this share of the pixels
-_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_JPEG_START = b"\xff\xd8"
+_JPEG_END = b"\xff\xd9"
 _JPEG_NOISE = b"".join(b"\x55" * 64 + bytes([0xFF, restart]) for restart in range(0xD0, 0xD8))
 
 # Pillow remarks on odd metadata that it then copes with. Filters are global, and decoding runs in threads.
@@ -74,7 +75,8 @@ def has_image_header(file: Path | bytes) -> bool:
 def read(path: Path | str) -> bytes:
     try:
         if not os.path.isfile(path):  # noqa: PTH113  # opening a pipe would block
-            if (content := _read_inside(Path(path))) is None:
+            content = _read_inside(Path(path))
+            if content is None:
                 raise ItemError("not a file" if Path(path).exists() else "no such image")
             return content
         with io.FileIO(path) as file:
@@ -87,7 +89,8 @@ def read(path: Path | str) -> bytes:
 
 def _read_inside(path: Path) -> bytes | None:
     """`shard.tar/1.jpg` is a member of that archive, and `train.parquet/1` the image in its first row."""
-    if (holder := next((parent for parent in path.parents if parent.is_file()), None)) is None:
+    holder = next((parent for parent in path.parents if parent.is_file()), None)
+    if holder is None:
         return None
     name = PurePosixPath(path.relative_to(holder).as_posix())
     if archive_members.is_archive(holder):
@@ -182,7 +185,9 @@ def _upright(image: Image.Image) -> Image.Image:
 
 def _flatten(image: Image.Image, packing: str) -> Image.Image:
     """Any mode to 8-bit RGB, with transparent parts white. Its `info` keeps what that loses."""
-    info, alpha, stored = image.info, _alpha(image, packing), image
+    info = image.info
+    alpha = _alpha(image, packing)
+    stored = image
     if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these, not scale them
         levels = np.asarray(image, dtype=np.float32)
         white = 65535 if image.mode != "F" else 1 if levels.max() <= 1 else 255
@@ -198,7 +203,8 @@ def _flatten(image: Image.Image, packing: str) -> Image.Image:
 
 
 def _to_srgb(image: Image.Image, info: Mapping[Any, Any]) -> Image.Image:
-    if profile := info.get("icc_profile"):
+    profile = info.get("icc_profile")
+    if profile:
         with suppress(ImageCms.PyCMSError):  # browsers ignore a broken profile
             srgb = ImageCms.createProfile("sRGB")
             image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image

@@ -36,7 +36,8 @@ class ImageFinder:
             listing = self._listing(path)
             bare = stem(part) if PurePosixPath(part).suffix.lower() in SUFFIXES else part
             matches = [part] if part in ("..", "/") else listing.get(fold(part)) or listing.get(fold(bare))
-            if not (matches := matches or (self._numbered(path, part) if len(parts) == 1 else [])):
+            matches = matches or (self._numbered(path, part) if len(parts) == 1 else [])
+            if not matches:
                 raise ItemError(f"no such image: {self.root / relative}")
             if part not in matches and len(matches) > 1:
                 raise ItemError(f"{name} could be any of {', '.join(sorted(matches))} in {path}")
@@ -109,7 +110,8 @@ class EndingFinder(ImageFinder):
         if len(fitting) > 1:
             raise ItemError(f"{name} could be any of {', '.join(sorted(fitting)[:5])} in {self.root}")
         own = fold("/".join(parts_of(name)))
-        if rivals := [other for other, its in self._claims.get(fitting[0], {}).items() if other != own and its >= fit]:
+        rivals = [other for other, its in self._claims.get(fitting[0], {}).items() if other != own and its >= fit]
+        if rivals:
             raise ItemError(f"both {name} and {rivals[0]} end like {self.root / fitting[0]}, which can be only one")
         return self.root / fitting[0]
 

@@ -42,7 +42,8 @@ class LabelColumn:
             return {"": tuple(_class_name(name) for name in sorted(self.members) if _is_set(row, name)) or ("0",)}
         found: dict[str, Ballot] = {}
         for column in self.members if len(self.members) == 1 else filter(self.members.__contains__, row.cells):
-            if cell := row.cells.get(column, "").strip():
+            cell = row.cells.get(column, "").strip()
+            if cell:
                 annotation = _annotation_of(column, row) if "." in column else ""
                 found[annotation] = (*found.get(annotation, ()), *labels.items(cell, self.positive))
         return {key: _once(ballot) for key, ballot in found.items()} if self.are_tags else found
@@ -64,7 +65,8 @@ def _class_name(column: str) -> str:
 
 
 def _annotation_of(column: str, row: Row) -> str:
-    if not (item := _ANNOTATION.match(column)):
+    item = _ANNOTATION.match(column)
+    if not item:
         return ""
     return item[1] if re.search(r"\.\d+\b", column[item.end() - 1 :]) or rater_of(item[1], row) else ""
 
@@ -118,7 +120,8 @@ def _answer(
     cells = ((name, cell, row) for row in rows for name, cell in row.cells.items())
     typed = {row.cells.get(name.removesuffix("type") + "from_name") for name, cell, row in cells if cell == "textarea"}
     others = [one for one in others if _last(one) not in typed]
-    if answers := [one for one in others if one.name.startswith(("annotations.", "tag."))]:
+    answers = [one for one in others if one.name.startswith(("annotations.", "tag."))]
+    if answers:
         by_name = [one for one in answers if columns.plain(_last(one)) in columns.VERDICTS]
         found = by_name[0] if len(by_name) == 1 else _by_values(answers, rows, positive)
         is_sole = len(answers) == 1 and (not named or columns.plain(_last(answers[0])) in {*_WEAK_NAMES, "label"})

@@ -30,7 +30,9 @@ class LabelFile(RowMapper):
     """
 
     def __init__(self, table: Table, chosen: Mapping[str, str], dataset: str | None, split: str | None) -> None:
-        path, self.table, self.chosen = table.path, table, chosen
+        path = table.path
+        self.table = table
+        self.chosen = chosen
         folder = splits.from_folder_name(path.absolute().parent.name)
         named_split = splits.from_file_name(path.stem) or (None if folder == "dev" else folder)  # ~/dev holds anything
         super().__init__(path, dataset or dataset_name(path.absolute().parent), split, named_split)
@@ -63,8 +65,11 @@ class LabelFile(RowMapper):
 
         It also notes the values of what the first row makes the label column, which mostly spares a second pass.
         """
-        count, rows, firsts = 0, list[tuple[int, Row]](), dict[int, Row]()
-        filled, rng = set[str](), random.Random(0)
+        count = 0
+        rows = list[tuple[int, Row]]()
+        firsts = dict[int, Row]()
+        filled = set[str]()
+        rng = random.Random(0)
         for count, row in enumerate(self.table.survey(), 1):
             if isinstance(row, Problem):
                 continue
@@ -79,14 +84,17 @@ class LabelFile(RowMapper):
                 if not {*map(columns.family, row.cells)} <= filled and len(firsts) < 4 * _SAMPLE:
                     firsts[count] = _clipped(row)
                 filled.update(row.cells, map(columns.family, row.cells))
-            if (place := len(rows) if len(rows) < _SAMPLE else int(rng.random() * count)) < _SAMPLE:
+            place = len(rows) if len(rows) < _SAMPLE else int(rng.random() * count)
+            if place < _SAMPLE:
                 rows[place : place + 1] = [(count, _clipped(row))]
         return count, [row for _, row in sorted((firsts | dict(rows)).items())]
 
     def _fit_roles(self) -> None:
         """What a name means in a chat or a labelling tool."""
-        names, roles = self.table.columns, dict(self.roles)
-        has_senders, section = bool(_SENDERS & set(map(columns.plain, names))), self.table.section
+        names = self.table.columns
+        roles = dict(self.roles)
+        has_senders = bool(_SENDERS & set(map(columns.plain, names)))
+        section = self.table.section
         has_messages = has_senders and any(row.cells.get("type") in ("message", "Create") for row in self.sample)
         is_listed = (section or "").rpartition(".")[2] in ("messages", "orderedItems")
         if is_listed or (has_messages and (section is not None or roles.get("image") in (None, "file", "file_name"))):
@@ -123,7 +131,8 @@ class LabelFile(RowMapper):
             self.has_images = False
             self.remarks.append(f"{self.path}: names no images, so its posts are judged by their words alone")
             return
-        self.finder, self.other_images = located.finder, located.others
+        self.finder = located.finder
+        self.other_images = located.others
         guessed = self.roles.get("image") or self.roles.get("id")
         self.assign(self.table.columns, self.roles | {"image": located.column})
         if guessed not in (None, located.column, self.roles.get("id")) and not self.is_chat:
@@ -185,7 +194,8 @@ class LabelFile(RowMapper):
         return [name for name in dict.fromkeys(map(columns.family, spare)) if not columns.BOOKKEEPING.fullmatch(name)]
 
     def drop_labels(self) -> None:
-        self.label_column, self._annotations = None, {}
+        self.label_column = None
+        self._annotations = {}
         self.roles.pop("label", None)
 
     def _key(self, row: Row) -> tuple[str | None, ...]:

@@ -96,7 +96,8 @@ class LabelMap:
     """
 
     def __init__(self, places: Mapping[Votes, str], positive: Sequence[str]) -> None:
-        self._places, self._positive = places, positive
+        self._places = places
+        self._positive = positive
         ballots = {ballot: place for votes, place in reversed(list(places.items())) for ballot in votes}
         self._values = {value: to_binary(value, positive) for votes in places for ballot in votes for value in ballot}
         self._unjudged = {value for value, label in self._values.items() if label != 1 and is_unjudged(value)}
@@ -151,20 +152,25 @@ class LabelMap:
     def check_positive(self) -> None:
         """Catches a typo."""
         spellings = set(map(spelling, self._values))
-        if absent := [value for value in self._positive if spelling(value) not in spellings]:
+        absent = [value for value in self._positive if spelling(value) not in spellings]
+        if absent:
             raise InputError(f"--positive {absent[0]!r} matches no label. The values are {_listed(self._values)}.")
 
     def notes(self) -> list[str]:
-        notes, judged = [], self._judged(tuple(self._values))
+        notes = []
+        judged = self._judged(tuple(self._values))
         if self._positive and self._places:
             negative = (value for value in judged if self._values[value] == 0)
             notes.append(f"--positive leaves these labels negative: {_listed(negative)}")
-        if marks := sorted(value for value in self._unjudged if not is_missing(value)):
+        marks = sorted(value for value in self._unjudged if not is_missing(value))
+        if marks:
             notes.append(f"these values mean that a meme was not judged, so they give no label: {_listed(marks)}")
         cast = {votes: [v for ballot in votes for v in self._judged(ballot)] for votes in self._places}
         split = [votes for votes, values in cast.items() if {0, 1} <= set(map(self._values.get, values))]
-        if contested := [v for v in split if self._is_votes(cast[v]) or len(v) > 1 or 0 in map(verdict, cast[v])]:
+        contested = [v for v in split if self._is_votes(cast[v]) or len(v) > 1 or 0 in map(verdict, cast[v])]
+        if contested:
             notes.append(f"where a row's labels disagree, as at {self._places[contested[0]]}, the majority counts")
-        if ties := [votes for votes in split if self._labels[votes] is None]:
+        ties = [votes for votes in split if self._labels[votes] is None]
+        if ties:
             notes.append(f"a tie, as at {self._places[ties[0]]}, gives no label")
         return notes

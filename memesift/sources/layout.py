@@ -19,7 +19,8 @@ MAX_FOLDERS = 100
 
 
 def _is_part(folder: Path) -> bool:
-    if (own := class_of(folder.name)) is not None:  # a class, if the other lies beside it, and else a topic
+    own = class_of(folder.name)
+    if own is not None:  # a class, if the other lies beside it, and else a topic
         return any(class_of(entry.name) == 1 - own for entry in entries(folder.parent))
     if folder.name == "data":  # where the Hugging Face hub keeps a dataset's shards
         return any(folder.glob("*-of-*.parquet"))
@@ -63,7 +64,8 @@ def _below(folders: list[Path]) -> list[Path]:
 
 def images_below(root: Path, max_files: int | None) -> list[str]:
     """Their paths from `root`. None of them where there are too many files, since a part could hide a namesake."""
-    found, count = [], 0
+    found = []
+    count = 0
     for parent, folders, files in os.walk(root):
         folders[:] = [name for name in folders if not name.startswith(".") and not is_clutter(name)]
         if max_files and (count := count + len(files) + len(folders)) > max_files:

@@ -34,7 +34,8 @@ def is_inline(name: str) -> bool:
 def parts_of(written: str) -> list[str]:
     """Of a path or an address, without a query unless that holds the path, as in `/data/local-files/?d=img/a.png`."""
     path, _, query = written.strip().replace("\\", "/").partition("?")
-    if inside := re.search(r"(?:^|&)(?:d|filepath)=([^&]+)", query):
+    inside = re.search(r"(?:^|&)(?:d|filepath)=([^&]+)", query)
+    if inside:
         path = re.sub("%5C|%2F", "/", inside[1], flags=re.IGNORECASE)
     elif query and not has_image_suffix(path):
         path = f"{path}?{query}"
@@ -73,7 +74,8 @@ class Numbers(Generic[T]):
         self._pairs = sorted(pairs, key=lambda pair: pair[0])
 
     def find(self, written: str) -> list[T]:
-        if not (span := number_range(written)):
+        span = number_range(written)
+        if not span:
             return []
         start = bisect_left(self._pairs, span[0], key=lambda pair: pair[0])
         end = bisect_right(self._pairs, span[1], key=lambda pair: pair[0])
@@ -119,7 +121,8 @@ class Endings(Generic[T]):
                     groups["".join(path.split("/")[-len(ending) - 1 : -len(ending)])].append((path, one))
             if folder not in self._by_folder[ending]:
                 break
-            alike, ending = self._by_folder[ending][folder], (*ending, folder)
+            alike = self._by_folder[ending][folder]
+            ending = (*ending, folder)
         return alike
 
     def find(self, written: str, split: str | None = None) -> tuple[list[T], int]:
@@ -127,11 +130,13 @@ class Endings(Generic[T]):
         parts = [fold(unquote(part)) for part in parts_of(written)] or [""]
         names = fold(parts_of(written)[-1] if parts[-1] else ""), parts[-1]
         ranked: defaultdict[tuple[int, int, bool], list[T]] = defaultdict(list)
-        if len(alike := self._namesakes(parts)) > _FEW:
+        alike = self._namesakes(parts)
+        if len(alike) > _FEW:
             return [one for _, one in alike[:_FEW]], 0
         for path, one in alike:
             *own, name = path.split("/")
-            if (closeness := _closeness(names, name)) < (3 if "://" in written else 1):  # the web has many a `1.gif`
+            closeness = _closeness(names, name)
+            if closeness < (3 if "://" in written else 1):  # the web has many a `1.gif`
                 continue
             pairs = list(zip(reversed(parts[:-1]), reversed(own), strict=False))
             shared = next((count for count, pair in enumerate(pairs) if pair[0] != pair[1]), len(pairs))

@@ -109,7 +109,8 @@ class Opener:
     def _open(self, path: Path, *, alone: bool) -> None:
         options = self._options
         if str(path) == "-":
-            positive, images = options.positive if options.labelled else None, options.images or Path()
+            positive = options.positive if options.labelled else None
+            images = options.images or Path()
             self.sources += [
                 StandardInput(images, options.columns, options.dataset or "stdin", options.split, positive)
             ]
@@ -141,9 +142,8 @@ class Opener:
     def _distrust(self, file: LabelFile, more: set[str]) -> None:
         """It may be an upload, which must not speak for its own images."""
         roles = {"text", "post", *more} - set(self._options.columns)
-        if said := [
-            f"--column {role}={file.roles[role]}" for role in ("text", "post") if role in roles & {*file.roles}
-        ]:
+        said = [f"--column {role}={file.roles[role]}" for role in ("text", "post") if role in roles & {*file.roles}]
+        if said:
             note = f"its words for its images are not used, since it may be an upload. To use them: {' '.join(said)}"
             self.notes += [] if any(note in other for other in self.notes) else [f"{file.path}: {note}"]
         file.assign(file.table.columns, {role: name for role, name in file.roles.items() if role not in roles})
@@ -243,7 +243,8 @@ class Opener:
             holder = self.found.get(file) or (None if file.table.embeds else next(iter(folders), None))
             if holder is None:
                 continue
-            if (count := described.add(file, unless_known=file in self.found)) is None:
+            count = described.add(file, unless_known=file in self.found)
+            if count is None:
                 self._pass_over(file, f"{file.path}: passed over its labels, since another file describes those images")
                 continue
             file.folder_labels = holder.folder_labels
@@ -291,7 +292,8 @@ class Opener:
                 count, example = holder.passed_over
                 notes.append(f"{holder.path}: passed over {count} hidden folders or other files, like {example}")
         shards = [file for file in files if isinstance(file.table, Archive | Sidecars)]
-        if described := [file for file in shards if file.has_captions and not file.has_text]:
+        described = [file for file in shards if file.has_captions and not file.has_text]
+        if described:
             notes.append(
                 f"{described[0].path}: a sample's .txt counts as its caption, and OCR reads the image. "
                 "If the .txt is the meme's own text, use --column text=caption."

@@ -49,8 +49,10 @@ class RowMapper:
     """`split` overrides the split column, and `named_split` stands in for it."""
 
     def __init__(self, path: Path, dataset: str, split: str | None, named_split: str | None = None) -> None:
-        self.path, self.dataset = path, dataset
-        self.split, self._named_split = split, named_split
+        self.path = path
+        self.dataset = dataset
+        self.split = split
+        self._named_split = named_split
         self._source = str(path.resolve())
         self.roles: dict[str, str] = {}
         self._lists: dict[str, frozenset[str]] = {}  # the columns of each role that is a list
@@ -67,7 +69,8 @@ class RowMapper:
         self.labels = LabelMap({}, ())
 
     def assign(self, names: Collection[str], roles: dict[str, str]) -> None:
-        self.roles, self._lists = roles, {}
+        self.roles = roles
+        self._lists = {}
         for role in {"image", "text", "post"} & roles.keys():
             own = columns.members(roles[role], names)
             own |= columns.members(f"{roles[role]}.text", names) if role != "image" else set()  # Telegram's links
@@ -120,7 +123,8 @@ class RowMapper:
 
     def memes(self, row: Row, finder: ImageFinder, votes: Votes | None = None) -> Iterator[Meme | Problem]:
         """One for each of its images. `votes` take the place of its own."""
-        names, id = self.image_names(row), self.cell(row, "id")
+        names = self.image_names(row)
+        id = self.cell(row, "id")
         if not names and self.has_only_words(row):
             try:
                 yield self._meme(row, id or f"{self.path.name}:{row.line}", None, finder, votes)
@@ -145,7 +149,8 @@ class RowMapper:
         return frozenset([(splits.canonical(split), self._source)] if split else [])
 
     def _meme(self, row: Row, id: str, name: str | None, finder: ImageFinder, votes: Votes | None) -> Meme:
-        text, post = self._words(row, "text"), self._words(row, "post")
+        text = self._words(row, "text")
+        post = self._words(row, "post")
         if text in ("#NAME?", "#VALUE!", "#REF!"):  # what becomes of a text that starts with = or -
             raise ItemError(f"its text is a spreadsheet's error, {text}. Restore it, or empty it for OCR to read")
         if text and self.roles["text"] == "Translation":

@@ -63,7 +63,8 @@ class Table:
         return iter(self)
 
     def name_columns(self, names: list[str], line: int) -> None:
-        if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        repeated = [name for name, count in Counter(names).items() if name and count > 1]
+        if repeated:
             raise InputError(f"{self.path}:{line}: the header repeats {', '.join(sorted(repeated))}")
         self.columns.update(dict.fromkeys(filter(None, names)))
 
@@ -82,7 +83,8 @@ class Table:
             return self.problem(line, "nested too deeply", image.name if image else None)
         if len(self.columns) + sum(name not in self.columns for name in cells) > MAX_COLUMNS:
             return self.problem(line, f"has more columns than the limit of {MAX_COLUMNS:,}. A list counts by its items")
-        if new := [name for name in cells if name not in self.columns]:  # `Label` in one row, `label` in the rest
+        new = [name for name in cells if name not in self.columns]
+        if new:  # `Label` in one row, `label` in the rest
             twins = {column.lower(): column for column in self.columns if column not in cells}
             for name in (name for name in new if name.lower() in twins):
                 cells[twins.pop(name.lower())] = cells.pop(name)

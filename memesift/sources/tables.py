@@ -53,7 +53,8 @@ class TextTable(Table):
 
     def __init__(self, path: Path, is_key: Callable[[str], bool], section: str | None) -> None:
         super().__init__(path)
-        self._is_key, self._chosen = is_key, section
+        self._is_key = is_key
+        self._chosen = section
         self._first = [line[:_PEEK] for line in islice(self.decoder.lines(path), TITLE_LINES)]
         self._start = "".join(self._first).lstrip()
 
@@ -93,7 +94,8 @@ class TextTable(Table):
         try:
             if re.match(r"<(\?xml|[A-Za-z][\w:.-]*[\s>]|!)", self._start):
                 self._check_size(documents.MAX_DOCUMENT, "an XML document")
-                document, self.is_xml = documents.parse_xml(self.path), True
+                document = documents.parse_xml(self.path)
+                self.is_xml = True
             elif self._start.startswith("{") and (not is_lines or filled[0].strip() == "{"):
                 document = documents.parse_json(self._whole(documents.MAX_DOCUMENT, "a JSON object"))
             else:
@@ -113,13 +115,16 @@ class TextTable(Table):
     def _json_array(self, text: str) -> Iterator[Row | Problem]:
         """Element by element, so that each has its line. No element after a syntax error can be trusted."""
         gap = re.compile(r"[\s,]*")
-        position, counted, line = text.index("[") + 1, 0, 1
+        position = text.index("[") + 1
+        counted = 0
+        line = 1
         try:
             while True:
                 position += len(gap.match(text, position)[0])  # type: ignore[index]  # matches anywhere
                 if text.startswith("]", position):
                     break
-                line, counted = line + text.count("\n", counted, position), position
+                line = line + text.count("\n", counted, position)
+                counted = position
                 record, position = JSON.raw_decode(text, position)
                 yield self.row(line, record)
             if text[position + 1 :].strip():
@@ -132,7 +137,8 @@ class TextTable(Table):
     def _delimited(self, lines: delimited.Lookahead) -> Iterator[Row | Problem]:
         index, delimiter = delimited.find_header(self._first, self._is_key) or delimited.likely_header(self._first)
         names = delimited.fields_of(self._first[index], delimiter)
-        if name := next(filter(delimited.is_file_name, names), None):
+        name = next(filter(delimited.is_file_name, names), None)
+        if name:
             raise InputError(
                 f"{self.path}:{index + 1}: the header line is missing, since this one names an image, {name[:80]!r}. "
                 f"Add a line with the columns' names, such as image{delimiter}label"

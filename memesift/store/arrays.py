@@ -31,13 +31,16 @@ class FeatureArray:
 
         The catalog's checksums tell the caller which rows are damaged.
         """
-        found, size = np.full((len(rows), *self._shape), np.nan, dtype="<f2"), 2 * math.prod(self._shape)
+        found = np.full((len(rows), *self._shape), np.nan, dtype="<f2")
+        size = 2 * math.prod(self._shape)
         by_chunk: dict[int, list[tuple[int, int]]] = {}
         for place, row in enumerate(rows):
             by_chunk.setdefault(row // self.chunk, []).append((row % self.chunk * size, place))
-        target, ending = found.view(np.uint8).reshape(len(rows), size), ".0" * len(self._shape)
+        target = found.view(np.uint8).reshape(len(rows), size)
+        ending = ".0" * len(self._shape)
         for chunk, wanted in by_chunk.items():
-            first, last = min(wanted)[0], max(wanted)[0]
+            first = min(wanted)[0]
+            last = max(wanted)[0]
             with suppress(FileNotFoundError), io.FileIO(f"{self._folder}/c.{chunk}{ending}") as file:
                 file.seek(first)
                 content = np.frombuffer(file.read(last + size - first), np.uint8)
@@ -57,7 +60,8 @@ class FeatureArray:
 
     def erase(self, committed: int, rows: Sequence[int]) -> None:
         """Take these rows, and all that was never committed, out of the files."""
-        array, dead = self._writable(committed), np.asarray(rows, dtype=np.int64)
+        array = self._writable(committed)
+        dead = np.asarray(rows, dtype=np.int64)
         for chunk in {*(dead // self.chunk).tolist(), max(0, committed - 1) // self.chunk}:
             content = self._read_chunk(chunk)
             content[dead[dead // self.chunk == chunk] % self.chunk] = np.nan

@@ -94,7 +94,8 @@ class BankTable:
 
     def add(self, name: str, action: Action, entries: Sequence[BankEntry]) -> int:
         """Returns the number of those that were not in the bank. A long list takes several short commits."""
-        places, added = sorted(range(len(entries)), key=lambda place: entries[place].pdq or ""), 0
+        places = sorted(range(len(entries)), key=lambda place: entries[place].pdq or "")
+        added = 0
         for start in range(0, len(places), _COMMIT):  # in the order of the index, so that each changes few pages
             time.sleep(_PAUSE if start else 0)
             some = [entries[place] for place in sorted(places[start : start + _COMMIT])]
@@ -108,18 +109,22 @@ class BankTable:
         return added
 
     def _add_meme(self, db: sqlite3.Connection, name: str, one: BankEntry) -> bool:
-        if not (meme := db.execute(f"SELECT {MEME_KEY}", (one.id, one.dataset)).fetchone()[0]):
+        meme = db.execute(f"SELECT {MEME_KEY}", (one.id, one.dataset)).fetchone()[0]
+        if not meme:
             return False  # it has just been forgotten
-        is_new, fields = not self.remove(name, one), (name, meme, one.image_hash, one.pdq, one.printed, one.text)
+        is_new = not self.remove(name, one)
+        fields = (name, meme, one.image_hash, one.pdq, one.printed, one.text)
         db.execute("INSERT INTO known (bank, meme, picture_hash, pdq, printed, text) VALUES (?, ?, ?, ?, ?, ?)", fields)
         return is_new
 
     def remove(self, name: str, entry: BankEntry) -> int:
         with self._catalog.writing() as db:
             if entry.id is None:
-                condition, values = f"meme IS NULL AND pdq = ? AND {_PRINTED} IS ?", (entry.pdq, entry.printed)
+                condition = f"meme IS NULL AND pdq = ? AND {_PRINTED} IS ?"
+                values = (entry.pdq, entry.printed)
             else:
-                condition, values = f"meme = {MEME_KEY}", (entry.id, entry.dataset)
+                condition = f"meme = {MEME_KEY}"
+                values = (entry.id, entry.dataset)
             return db.execute(f"DELETE FROM known WHERE bank = ? AND {condition}", (name, *values)).rowcount
 
     def drop(self, name: str) -> None:

@@ -61,7 +61,8 @@ class Catalog:
 
     def __init__(self, folder: Path, *, create: bool) -> None:
         self.folder = folder
-        self._lock, self._is_closed = threading.RLock(), False
+        self._lock = threading.RLock()
+        self._is_closed = False
         path = folder / CATALOG
         if sqlite3.sqlite_version_info < MIN_SQLITE:
             raise StoreError(

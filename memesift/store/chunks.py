@@ -38,7 +38,8 @@ class Chunks:
     """Returns the array this shape, and makes it if need be. What a killed writer left beyond that goes."""
 
     def __init__(self, folder: Path, shape: tuple[int, ...], chunk: int) -> None:
-        self._folder, self._shape = folder, (chunk, *shape[1:])
+        self._folder = folder
+        self._shape = (chunk, *shape[1:])
         for file in takewhile(Path.exists, map(self._file, count(-(-shape[0] // chunk)))):
             file.unlink()
         self._write(folder / "zarr.json", json.dumps(_metadata(self._shape) | {"shape": shape}, indent=2).encode())
@@ -52,7 +53,8 @@ class Chunks:
 
     def write(self, first: int, *parts: Array) -> None:
         """Rows from the start of this chunk on. The last chunk is filled up with NaN."""
-        size, row = self._shape[0], self._shape[1:]
+        size = self._shape[0]
+        row = self._shape[1:]
         rows = np.concatenate([*parts, np.full((-sum(map(len, parts)) % size, *row), np.nan)], dtype="<f2")
         for chunk, matrix in enumerate(rows.reshape(-1, *self._shape), first):
             content = matrix.tobytes()

@@ -29,7 +29,8 @@ class Decision(NamedTuple):
 
 class DecisionTable:
     def __init__(self, catalog: Catalog, memes: MemeTable) -> None:
-        self._catalog, self._memes = catalog, memes
+        self._catalog = catalog
+        self._memes = memes
 
     def put(self, decided: Sequence[tuple[Meme, Decision]]) -> None:
         """Record the decisions of stored memes, and hold the values of their views."""

@@ -23,7 +23,8 @@ def _checksum(array: Array | None, text: str | None, details: str | None) -> int
 
 class FeatureTable:
     def __init__(self, catalog: Catalog, places: Places) -> None:
-        self._catalog, self._places = catalog, places
+        self._catalog = catalog
+        self._places = places
 
     def _identity(self, stored: str) -> Identity:
         return Identity.from_json(paths.with_checkpoints(json.loads(stored), self._places.checkpoint))
@@ -44,7 +45,8 @@ class FeatureTable:
     def name(self, name: str, identity: Identity, *, replace: bool = False) -> None:
         with self._catalog.writing() as db:
             self._register(db, identity)
-            if (holder := self.named().get(name)) == identity:
+            holder = self.named().get(name)
+            if holder == identity:
                 return
             if holder and not replace:
                 raise InputError(f"Another job has just given the name `{name}` to {holder.checkpoint}.")
@@ -143,17 +145,20 @@ class FeatureTable:
             entries = []
             for row, (address, value) in enumerate(new.items(), first):
                 details = None if value.details is None else json.dumps(value.details, ensure_ascii=False)
-                place, checksum = None if identity.kind == "text" else row, _checksum(value.array, value.text, details)
+                place = None if identity.kind == "text" else row
+                checksum = _checksum(value.array, value.text, details)
                 entries.append((identity.key, address, place, value.text, details, checksum))
             for_rows(db, "INSERT INTO entries {rows}", entries)
 
     def _append(self, db: sqlite3.Connection, identity: Identity, first: int, values: list[Value]) -> None:
         import numpy as np
 
-        if (matrix := to_float16(np.array([value.array for value in values]))) is None:
+        matrix = to_float16(np.array([value.array for value in values]))
+        if matrix is None:
             raise InputError(f"`{identity.encoder}`: values that are not finite in float16 can't be stored")
         shape = json.dumps(matrix.shape[1:])
-        if (stored := self.state(identity)["shape"]) not in (None, shape):
+        stored = self.state(identity)["shape"]
+        if stored not in (None, shape):
             raise InputError(f"`{identity.encoder}`: values of shape {shape}, where the store's have {stored}")
         query = "UPDATE identities SET shape = ?, rows = ? WHERE key = ?"
         db.execute(query, (shape, first + len(matrix), identity.key))

@@ -27,7 +27,8 @@ def remove_orphans(catalog: Catalog, unused: Callable[[Iterable[str]], list[str]
     """Remove the copies that no meme has, and half-written ones."""
     for folder in catalog.folder.glob("pictures/[0-9a-f][0-9a-f]"):
         with catalog.writing():
-            if loose := unused(file.name for file in folder.iterdir() if _OWN.fullmatch(file.name)):
+            loose = unused(file.name for file in folder.iterdir() if _OWN.fullmatch(file.name))
+            if loose:
                 for name in loose:
                     Path(folder, name).unlink()
                 files.sync_folder(folder)

@@ -40,7 +40,8 @@ _LOADED: dict[Path, tuple[tuple[int, int], Any]] = {}
 
 def _loaded(path: Path, checksum: int) -> Any:
     """The latest few are kept for the process, so that only a first search pays for the check."""
-    version, known = (checksum, path.stat().st_ctime_ns), _LOADED.pop(path, None)
+    version = (checksum, path.stat().st_ctime_ns)
+    known = _LOADED.pop(path, None)
     if known is None or known[0] != version:
         known = version, _read(path, checksum)
     _LOADED[path] = known
@@ -53,7 +54,9 @@ class Index:
     """Ids are the array's rows, and vectors have unit length, so inner products are cosines."""
 
     def __init__(self, catalog: Catalog, features: FeatureTable, identity: Identity) -> None:
-        self._catalog, self._features, self._identity = catalog, features, identity
+        self._catalog = catalog
+        self._features = features
+        self._identity = identity
         self._path = catalog.folder.absolute() / "indexes" / f"{identity.key}.faiss"
 
     def saved(self) -> tuple[Any, int]:
@@ -73,7 +76,8 @@ class Index:
 
     def _add(self, index: Any, rows: Sequence[int]) -> None:
         """For inverted lists, `rows` is a range."""
-        chunks, lists = [rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK)], None
+        chunks = [rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK)]
+        lists = None
         if chunks and not ivf.is_exact(index):
             lists = ivf.make_room(index, map(self._features.rows(self._identity).read, chunks))
         for chunk in chunks:
@@ -90,13 +94,15 @@ class Index:
 
     def _try_update(self, erase: Callable[[], None]) -> bool:
         with self._catalog.reading() as db:
-            before, (saved, reached) = self._features.state(self._identity), self.saved()
+            before = self._features.state(self._identity)
+            (saved, reached) = self.saved()
             dead = db.execute("SELECT 1 FROM tombstones WHERE identity = ?", (self._identity.key,)).fetchone()
         count = before["rows"]
         if not count or (saved and not dead and count - reached <= (0 if ivf.is_exact(saved) else MAX_BEYOND)):
             return True
         if saved is None or ivf.is_outgrown(saved, saved.ntotal + count - reached):
-            index, reached = self._empty(count), 0
+            index = self._empty(count)
+            reached = 0
         else:
             with self._path.open("rb") as file:
                 index = faiss.read_index(faiss.PyCallbackIOReader(file.read))
@@ -106,7 +112,8 @@ class Index:
             if any(now[field] != before[field] for field in ("index_checksum", "indexed_rows")):
                 return False  # another writer has been quicker, and may have removed rows that this one holds
             rows = db.execute("SELECT row FROM tombstones WHERE identity = ?", (self._identity.key,))
-            if deleted := [row for (row,) in rows]:
+            deleted = [row for (row,) in rows]
+            if deleted:
                 ivf.remove(index, deleted, self._features.rows(self._identity).read)
                 erase()
             query = "UPDATE identities SET indexed_rows = ?, index_checksum = ? WHERE key = ?"

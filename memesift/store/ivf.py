@@ -45,7 +45,8 @@ def inverted(sample: Array, count: int) -> Any:
     )
     means.train(sample)
     (centroids := faiss.IndexFlatIP(width)).add(means.centroids)
-    byte, cosine = faiss.ScalarQuantizer.QT_8bit, faiss.METRIC_INNER_PRODUCT
+    byte = faiss.ScalarQuantizer.QT_8bit
+    cosine = faiss.METRIC_INNER_PRODUCT
     index = faiss.IndexIVFScalarQuantizer(centroids, width, centroids.ntotal, byte, cosine, False)
     index.sq.rangestat_arg = 0.05  # room for later vectors, beyond the sample's range
     index.train(sample)
@@ -57,7 +58,8 @@ def _nprobe(centroids: Any, sample: Array) -> int:
     """As many as these vectors need: few if they lie in clusters, and more if they are spread evenly."""
     queries = sample[:: max(1, len(sample) // 1000)]
     neighbours = faiss.knn(queries, sample, 2, metric=faiss.METRIC_INNER_PRODUCT)[1][:, 1]
-    assigned_lists, order = centroids.search(sample[neighbours], 1)[1], centroids.search(queries, centroids.ntotal)[1]
+    assigned_lists = centroids.search(sample[neighbours], 1)[1]
+    order = centroids.search(queries, centroids.ntotal)[1]
     return max(8, 1 + int(np.quantile((order == assigned_lists).argmax(axis=1), _TARGET_RECALL)))
 
 
@@ -83,7 +85,8 @@ def remove(index: Any, rows: list[int], read: Callable[[list[int]], Array]) -> N
     index.remove_ids(np.array(rows, dtype=np.int64))
     if is_exact(index):
         return
-    centroids, revealing = index.quantizer.reconstruct_n(), np.zeros(index.nlist, dtype=bool)
+    centroids = index.quantizer.reconstruct_n()
+    revealing = np.zeros(index.nlist, dtype=bool)
     for start in range(0, len(rows), 10_000):
         revealing |= (l2_normalise(read(rows[start : start + 10_000])) @ centroids.T >= MIN_REVEALING_COSINE).any(
             axis=0

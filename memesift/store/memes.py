@@ -40,7 +40,8 @@ class MemeFilter:
         return cls("EXISTS (SELECT 1 FROM json_each(columns) WHERE value = ?)", (value,))
 
 
-EVERY, LABELLED = MemeFilter("1"), MemeFilter("label IS NOT NULL")
+EVERY = MemeFilter("1")
+LABELLED = MemeFilter("label IS NOT NULL")
 
 Name = tuple[str, str]  # a dataset and an id
 
@@ -73,7 +74,8 @@ def _of_dataset_since(dataset: str | None, since: datetime | None) -> tuple[str,
 
 class MemeTable:
     def __init__(self, catalog: Catalog, places: Places) -> None:
-        self._catalog, self._places = catalog, places
+        self._catalog = catalog
+        self._places = places
         self._folder = catalog.folder.absolute()
 
     def _meme(self, row: sqlite3.Row | dict[str, Any]) -> Meme:
@@ -100,7 +102,8 @@ class MemeTable:
         if meme.needs_copy or image.endswith(meme.image_hash or ""):
             copy = copy_of(meme.image_hash or "")
             image = copy if meme.needs_copy or image == str(self._folder / copy) else image
-        columns, listings = _to_json(meme.columns) if meme.columns else "{}", _listings_json(meme.listings)
+        columns = _to_json(meme.columns) if meme.columns else "{}"
+        listings = _listings_json(meme.listings)
         return MemeRow(
             dataset=meme.dataset,
             id=meme.id,
@@ -166,7 +169,8 @@ class MemeTable:
 
     def _pages(self, condition: str, *parameters: object) -> Iterator[list[Meme]]:
         """No lock is held while the caller works."""
-        after, query = 0, f"SELECT * FROM memes WHERE key > ? AND {condition} ORDER BY key LIMIT {_PAGE}"
+        after = 0
+        query = f"SELECT * FROM memes WHERE key > ? AND {condition} ORDER BY key LIMIT {_PAGE}"
         while True:
             with self._catalog.reading() as db:
                 rows = db.execute(query, (after, *parameters)).fetchall()
@@ -232,7 +236,8 @@ class MemeTable:
     def check_datasets(self, names: Sequence[str]) -> None:
         with self._catalog.reading() as db:
             known = [name for (name,) in db.execute("SELECT DISTINCT dataset FROM memes ORDER BY 1")] if names else []
-        if unknown := [name for name in names if name not in known]:
+        unknown = [name for name in names if name not in known]
+        if unknown:
             has = ", ".join(known) or "none"
             raise InputError(f"{self._catalog.folder}: no dataset is called {unknown[0]!r}. It has {has}.")
 
@@ -242,7 +247,8 @@ class MemeTable:
 
     def unlabelled(self, max_count: int) -> list[Meme]:
         """A random sample, where there are more: those that follow a random hash."""
-        start, free = secrets.token_hex(16), f"+label IS NULL AND {IS_MEME} ORDER BY picture_hash LIMIT ?"
+        start = secrets.token_hex(16)
+        free = f"+label IS NULL AND {IS_MEME} ORDER BY picture_hash LIMIT ?"
         after = self._select(f"picture_hash >= ? AND {free}", start, max_count)
         return after + self._select(f"picture_hash < ? AND {free}", start, max_count - len(after))
 

@@ -38,7 +38,8 @@ class Places:
     def _guessed(self, db: sqlite3.Connection) -> list[PurePath]:
         """For a store from before places were recorded: by the endings of some of its paths that are gone."""
         (last,) = db.execute("SELECT coalesce(max(key), 0) FROM memes").fetchone()
-        query, written = "SELECT picture, listings FROM memes WHERE key >= ? ORDER BY key LIMIT 1", set()
+        query = "SELECT picture, listings FROM memes WHERE key >= ? ORDER BY key LIMIT 1"
+        written = set()
         for key in {last * step // _SAMPLE for step in range(_SAMPLE + 1)}:
             for image, listings in db.execute(query, (key,)):
                 written |= {image, *(source for _, source in json.loads(listings))}
@@ -101,7 +102,8 @@ class Places:
         verdict = None
         for path, image_hash in self._sample(dataset):
             for moved in self._moved(path, self._here):
-                if file := paths.on_disk(moved):
+                file = paths.on_disk(moved)
+                if file:
                     if _is_same(file, image_hash) if file == Path(moved) else _is_same_archive(file, path):
                         return True
                     verdict = False

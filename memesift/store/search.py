@@ -17,11 +17,11 @@ from memesift.store.store import Store
 
 _ROUNDING = 1e-3  # the index holds float16
 _WIDEST = 600  # candidates from each feature, in a store too large for an exact answer
-MAX_VIEWS = 8
+MAX_SCOPES = 8
 
 
 @dataclass(frozen=True)
-class _View:
+class _Scope:
     """Where to look for one feature's rows that pass one filter."""
 
     version: object
@@ -37,7 +37,8 @@ class _View:
 
     def nearest(self, query: Array, count: int) -> tuple[list[int], float]:
         """The nearest rows, and a cosine that no other row exceeds (-inf if there is no other)."""
-        rows, bound = [], -np.inf
+        rows = []
+        bound = -np.inf
         for index, parameters in ((self.saved, self.parameters), (self.exact, None)):
             if index is not None and index.ntotal:
                 cosines, found = index.search(
@@ -66,50 +67,55 @@ def search(
     with store.catalog.reading():
         if not all(store.features.state(identity)["rows"] for identity, _ in queries):
             return []
-        views = [_view(store, identity, among) for identity, _ in queries]
+        scopes = [_scope(store, identity, among) for identity, _ in queries]
         width = k + k // 2 + 2 if len(queries) == 1 else 2 * k + 4
-        is_exact = all(view.is_exact for view in views)
+        is_exact = all(scope.is_exact for scope in scopes)
         while True:
             candidates: dict[tuple[str, str], Meme] = {}
             bounds = []
-            for (identity, query), view in zip(queries, views, strict=True):
-                rows, bound = view.nearest(query, width)
+            for (identity, query), scope in zip(queries, scopes, strict=True):
+                rows, bound = scope.nearest(query, width)
                 bounds.append(bound)
                 memes = _memes_at(store, identity, rows, among, None if is_exact else width)
                 candidates |= {(meme.dataset, meme.id): meme for meme in memes}
             if without:
                 candidates.pop((without.dataset, without.id), None)
-            best, bound = _ranked(store, queries, list(candidates.values()))[:k], float(np.mean(bounds))
+            best = _ranked(store, queries, list(candidates.values()))[:k]
+            bound = float(np.mean(bounds))
             enough = not is_exact and (len(queries) == 1 or width >= _WIDEST)
             if bound == -np.inf or (len(best) == k and (enough or best[-1][1] >= bound + _ROUNDING)):
                 return best
             width *= 4
 
 
-def _view(store: Store, identity: Identity, among: MemeFilter) -> _View:
+def _scope(store: Store, identity: Identity, among: MemeFilter) -> _Scope:
     """An index loses recall under a narrow filter, so few rows are searched exactly, and many in more lists."""
-    old, version = store.views.pop((identity.key, among), None), store.catalog.version()
+    old = store.scopes.pop((identity.key, among), None)
+    version = store.catalog.version()
     if old is None or old.version != version:
-        index, selector, parameters = Index(store.catalog, store.features, identity), None, None
+        index = Index(store.catalog, store.features, identity)
+        selector = None
+        parameters = None
         allowed = None if among == EVERY else _rows_among(store, identity, among)
         saved, reached = (None, 0) if allowed is not None and len(allowed) <= ivf.MAX_EXACT else index.saved()
         if allowed is None:
             rows = list(range(reached, store.features.state(identity)["rows"]))
         else:
-            rows, selector = allowed[allowed >= reached].tolist(), faiss.IDSelectorBatch(allowed)
+            rows = allowed[allowed >= reached].tolist()
+            selector = faiss.IDSelectorBatch(allowed)
             if saved is not None and ivf.is_exact(saved):
                 parameters = faiss.SearchParameters(sel=selector)
             elif saved is not None:
                 lists = min(saved.nlist, saved.nprobe * -(-saved.ntotal // len(allowed)))
                 parameters = faiss.SearchParametersIVF(sel=selector, nprobe=lists)
-        old = _View(
+        old = _Scope(
             version, saved, selector, parameters, rows, old.exact if old and old.rows == rows else index.exact(rows)
         )
-    store.views[identity.key, among] = old
-    if len(store.views) > MAX_VIEWS:
-        del store.views[next(iter(store.views))]
-    view: _View = old
-    return view
+    store.scopes[identity.key, among] = old
+    if len(store.scopes) > MAX_SCOPES:
+        del store.scopes[next(iter(store.scopes))]
+    scope: _Scope = old
+    return scope
 
 
 def _rows_among(store: Store, identity: Identity, among: MemeFilter) -> Array:
@@ -126,7 +132,8 @@ def _memes_at(
     with store.catalog.reading() as db:
         addresses = [address for (address,) in db.execute(query, (identity.key, json.dumps(rows)))]
     limit = -1 if max_count is None else max_count + len(addresses)
-    if len(memes := store.memes.reading(identity.reads, addresses, among, limit)) != limit or max_count is None:
+    memes = store.memes.reading(identity.reads, addresses, among, limit)
+    if len(memes) != limit or max_count is None:
         return memes
     # For each apart: a million memes may share one text, such as the empty one.
     return [meme for address in addresses for meme in store.memes.reading(identity.reads, [address], among, max_count)]

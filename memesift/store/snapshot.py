@@ -21,7 +21,8 @@ class _Mirror:
     """Each `update` copies only the files that have changed since the last."""
 
     def __init__(self, source: Path, target: Path) -> None:
-        self._source, self._target = source, target
+        self._source = source
+        self._target = target
         self._versions: dict[tuple[str, str], object] = {}
 
     def update(self) -> None:

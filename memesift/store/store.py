@@ -37,7 +37,7 @@ class Store:
         self.decisions = DecisionTable(self.catalog, self.memes)
         self.banks = BankTable(self.catalog)
         self.forgotten = ForgottenIds(self.catalog)
-        self.views: dict[object, Any] = {}  # what searches have worked out, each for one version of the catalog
+        self.scopes: dict[object, Any] = {}  # what searches have worked out, each for one version of the catalog
         self._compacted = time.monotonic()
         self.since = since or time.time()
 
@@ -59,7 +59,8 @@ class Store:
         array = np.full((len(memes), *(self.features.shape(identity) or [1])), np.nan, dtype="<f4")
         for start in range(0, len(memes), _PAGE):
             found = dict(enumerate(self.values(identity, memes[start : start + _PAGE]), start))
-            if rows := [row for row, value in found.items() if value]:
+            rows = [row for row, value in found.items() if value]
+            if rows:
                 array[rows] = np.array([value.array for value in found.values() if value])
         return array
 
@@ -118,12 +119,14 @@ class Store:
                 self._erase(identity)
             if erase and identity.kind != "text":
                 with self.catalog.writing():
-                    if committed := self.features.state(identity)["rows"]:
+                    committed = self.features.state(identity)["rows"]
+                    if committed:
                         self.features.rows(identity).erase(committed, [])
 
     def _erase(self, identity: Identity) -> None:
         with self.catalog.writing() as db:
-            if dead := [row for (row,) in db.execute("SELECT row FROM tombstones WHERE identity = ?", (identity.key,))]:
+            dead = [row for (row,) in db.execute("SELECT row FROM tombstones WHERE identity = ?", (identity.key,))]
+            if dead:
                 self.features.rows(identity).erase(self.features.state(identity)["rows"], dead)
                 db.execute("DELETE FROM tombstones WHERE identity = ?", (identity.key,))
 

@@ -31,7 +31,8 @@ def verify(store: Store) -> list[str]:
                 faults.append(f"catalog: the text of {meme['id']} in {meme['dataset']} is damaged")
     names = {identity.key: name for name, identity in store.features.named().items()}
     for identity in store.features.identities():
-        if count := sum(1 for _ in damaged_inputs(store, identity)):
+        count = sum(1 for _ in damaged_inputs(store, identity))
+        if count:
             faults.append(f"{names.get(identity.key, identity.encoder)}: {count} values are damaged")
     return faults
 

@@ -23,7 +23,8 @@ class Cast:
 
 def verdict_of(votes: Iterable[Vote]) -> Verdict | None:
     """The majority's. One "not a meme" is enough to take the item out, as in Badour and Brown."""
-    if not (counts := Counter(votes)):
+    counts = Counter(votes)
+    if not counts:
         return None
     if counts["not a meme"]:
         return "not a meme"

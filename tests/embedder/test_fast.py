@@ -95,7 +95,9 @@ def test_fast_values_have_an_identity_of_their_own(store, model, labels, tmp_pat
     memesift.embed(labels, store=tmp_path / "quick", fast=True)
     assert memesift.embed(labels, store=tmp_path / "quick").encoded == 0  # it stays fast
     assert memesift.info(store=tmp_path / "quick").features[0].checkpoint.endswith("+fast")
-    assert "only by the other path" in " ".join(memesift.evaluate(store=tmp_path / "quick", model=model).notes)
+    assert "were encoded for this run" in " ".join(memesift.evaluate(store=tmp_path / "quick", model=model).notes)
+    shutil.rmtree(labels.parent)
+    assert "those of --fast" in " ".join(memesift.evaluate(store=tmp_path / "quick", model=model).notes)
 
 
 def test_a_large_jpeg_is_decoded_at_a_fraction_of_its_size(tmp_path):

@@ -74,7 +74,7 @@ def test_a_store(copy, monkeypatch):
     assert (found.damage, [(bank.name, bank.entries) for bank in found.banks]) == ([], [("known", 1)])
     assert contents(folder) == expected["store"]
     assert decided(store) == expected.get("decided", [[], FIRST_VOTES])
-    assert memesift.embed(store=store).encoded == 0
+    assert memesift.embed(store=store, features="image,tokens").encoded == 0
     assert [one.label for one in memesift.similar("001", store=store, k=3).neighbours] == [1] * 3
     assert memesift.forget("002", store=store).memes == found.memes - 1
     assert memesift.train(store=store, out=folder / "new").held_out.auroc > 0.9
@@ -112,3 +112,14 @@ def test_new_vectors_fit_an_old_model(default_checkpoints, copy):
         [score for *_, score in one.values()] for one in (scores(folder, "logreg", None), expected["scores"]["logreg"])
     )
     assert now == pytest.approx(then, abs=0.01)
+
+
+@pytest.mark.parametrize("copy", FORMATS[1:2], indirect=True)
+def test_a_store_of_format_2_gains_its_views_from_one_embed(default_checkpoints, copy):
+    folder, expected = copy
+    store = folder / "store"
+    assert memesift.embed(store=store).encoded == 4  # three posts, and the lack of one
+    assert memesift.embed(store=store).encoded == 0
+    assert memesift.info(store=store).format == catalog.FORMAT
+    assert contents(folder) == expected["store"]
+    assert decided(store) == expected["decided"]

@@ -91,7 +91,7 @@ def test_review_history_and_search(browser, serve, day, width, token, tmp_path):
     eve = Rater(browser, client, MARKUP, width, token)
     eve.go("review", "#meme")
     assert (eve.text("#tabs a"), eve.text("#meme blockquote")) == ("Review (15)", f"{MARKUP} hello")
-    assert all(word in eve.text("aside") for word in ("flagged this meme", "redness", MARKUP))
+    assert all(word in eve.text("aside") for word in ("flagged this meme", MARKUP))
     assert "blur" in eve.all("#meme img")[0].value_of_css_property("filter")
     for keys in ("1", "boxing 101"):  # a vote on what is still blurred, and typing
         eve.press(keys)

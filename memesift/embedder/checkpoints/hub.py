@@ -31,8 +31,10 @@ def snapshot(name: str, revision: str | None, wanted: Sequence[str] = ()) -> Pat
     One that is whole on disk costs no request. A partial one is completed at its own commit.
     """
     state = f"Can't download {name}"
-    if folder := _cached(name, revision):
-        if not (missing := _missing(name, folder, wanted)):
+    folder = _cached(name, revision)
+    if folder:
+        missing = _missing(name, folder, wanted)
+        if not missing:
             return folder
         revision = folder.name
         named = ", ".join(missing[:6]) + f" and {len(missing) - 6} more" * (len(missing) > 6)
@@ -113,7 +115,8 @@ def _expected(folder: Path) -> list[tuple[str, ...]]:
     """
     weights = ("model.safetensors", "pytorch_model.bin")
     expected = [("config.json",), weights]
-    config, modules = read_json(folder / "config.json"), read_json(folder / "modules.json")
+    config = read_json(folder / "config.json")
+    modules = read_json(folder / "modules.json")
     if not config or "architecture" in config:  # timm's
         return expected
     reads_images = "vision_config" in config or "num_channels" in config
@@ -140,7 +143,8 @@ def _cause_and_advice(error: BaseException) -> str:
     for link in (error, error.__cause__):
         if isinstance(link, OfflineModeIsEnabled):
             return f"HF_HUB_OFFLINE is set. {_COPY}"
-        if status := getattr(getattr(link, "response", None), "status_code", None):
+        status = getattr(getattr(link, "response", None), "status_code", None)
+        if status:
             if isinstance(link, GatedRepoError):
                 advice = f"It is gated: accept its terms on its page, and {_TOKEN}"
             elif isinstance(link, RevisionNotFoundError):

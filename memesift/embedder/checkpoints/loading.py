@@ -12,7 +12,8 @@ import transformers
 @contextmanager
 def quiet_loading() -> Iterator[None]:
     """transformers warns about token ids that SigLIP never uses, and draws a bar for every load."""
-    verbosity, bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
+    verbosity = transformers.logging.get_verbosity()
+    bars = transformers.logging.is_progress_bar_enabled()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
@@ -33,7 +34,8 @@ def with_missing_keys(architecture: Any, folder: Path, *, unused: tuple[str, ...
         model, report = architecture.from_pretrained(
             folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
         )
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith(unused)):
+    missing = sorted(key for key in report["missing_keys"] if not key.startswith(unused))
+    if missing:
         raise ValueError(f"it lacks weights, such as {missing[0]}")  # transformers would make them up
     return model, list(report["missing_keys"])
 
@@ -61,6 +63,7 @@ def load_clip(folder: Path, *, without: str) -> Any:
 
 
 def load_git(architecture: Any, folder: Path) -> Any:
-    if (kind := transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False).model_type) != "git":
+    kind = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False).model_type
+    if kind != "git":
         raise ValueError(f"it is a {kind} model, and not GIT")
     return pretrained(architecture, folder)

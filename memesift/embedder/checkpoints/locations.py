@@ -16,7 +16,8 @@ def folders_of(identity: Identity) -> list[Path]:
         import torch
 
         return [Path(torch.hub.get_dir(), "checkpoints")]  # timm's weights from outside the hub
-    cache, commits = Path(HF_HUB_CACHE).resolve(), identity.revision.split("+")
+    cache = Path(HF_HUB_CACHE).resolve()
+    commits = identity.revision.split("+")
     snapshots = [folder for folder in cache.glob("models--*/snapshots/*") if folder.name in commits]
     # A snapshot's files are links, to its repository's blobs or to those that all repositories share.
     files = (file for folder in snapshots for link in folder.rglob("*") for file in (link, link.resolve()))

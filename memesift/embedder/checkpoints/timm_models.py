@@ -18,7 +18,8 @@ def resolve(checkpoint: str) -> tuple[str, str]:
     """As `checkpoints.resolve`. timm keeps a few weights, Xception's among them, outside the hub."""
     if "/" in checkpoint or Path(checkpoint).is_dir():
         return checkpoints.resolve(checkpoint)
-    if hub_name := _published(checkpoint).hf_hub_id:
+    hub_name = _published(checkpoint).hf_hub_id
+    if hub_name:
         return checkpoints.resolve(hub_name)
     file = _download(checkpoint)
     return checkpoint, checkpoints.hash_files(file.parent, [file])

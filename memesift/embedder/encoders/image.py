@@ -75,7 +75,8 @@ class ImageEncoder(ImageTower):
         elif is_open_clip(folder):
             self._load_open_clip(folder, device)
         else:
-            model, inputs = load_clip(folder, without="text_model"), ImageInputs.from_folder(folder)
+            model = load_clip(folder, without="text_model")
+            inputs = ImageInputs.from_folder(folder)
             self.set_up(inputs, model, lambda batch: model.get_image_features(**batch).pooler_output, device)
 
     def _load_open_clip(self, folder: Path, device: str) -> None:

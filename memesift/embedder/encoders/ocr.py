@@ -85,12 +85,14 @@ class Ocr(Encoder):
     def load(self, device: str) -> None:
         from memesift.embedder.ocr import networks, pages, reader
 
-        where, options = self.identity.checkpoint, self.identity.options
+        where = self.identity.checkpoint
+        options = self.identity.options
         revision, *commits = self.identity.revision.split("+")
         own = None if commits or where == self.checkpoint else Path(where)
         if revision != self.resolve(where if own else self.checkpoint)[1] and (own or revision != _with_downloads()):
             raise CheckpointError(f"{own or 'The installed RapidOCR'} lacks the models that this feature was made with")
-        folders, fast = [own, *map(recognisers.folder_of, where.split("+"), commits)], "fast" in options
+        folders = [own, *map(recognisers.folder_of, where.split("+"), commits)]
+        fast = "fast" in options
         models = [networks.ModelFiles.find(_bundled(), folder) for folder in folders]
         self.reader = reader.Reader(options, [(files, networks.load(files, device, fast=fast)) for files in models])
         scan = pages.scan if "views" in options else pages.plain_scan

@@ -41,7 +41,8 @@ class Sbert(Encoder):
         from memesift.embedder.checkpoints.loading import quiet_loading
         from memesift.embedder.runtime import devices
 
-        folder, chosen = self.folder, devices.choose(device)
+        folder = self.folder
+        chosen = devices.choose(device)
         with quiet_loading():
             self._model = SentenceTransformer(
                 str(folder), device=str(chosen), local_files_only=True, model_kwargs={"dtype": torch.float32}
@@ -51,7 +52,8 @@ class Sbert(Encoder):
         self.encode(["a meme"])  # so that one that can't work is refused now, and not for every meme
 
     def encode(self, batch: Sequence[str]) -> Encoded:
-        model, tokenizer = self._model, self._model.tokenizer
+        model = self._model
+        tokenizer = self._model.tokenizer
         vectors = model.encode(
             list(batch),
             prompt=self._prefix or None,
@@ -81,12 +83,14 @@ class Sbert(Encoder):
     def trace(self, item: str, *, zero: bool) -> Trace | None:
         from memesift.embedder.runtime import tracing
 
-        tokenizer, network = self._model.tokenizer, getattr(self._model[0], "auto_model", None)
+        tokenizer = self._model.tokenizer
+        network = getattr(self._model[0], "auto_model", None)
         if network is None or not getattr(tokenizer, "is_fast", False) or self._model.default_prompt_name:
             return None
         if self._prefix and not all(getattr(module, "include_prompt", True) for module in self._model):
             return None
-        text, length = self._prefix + item, self._model.max_seq_length
+        text = self._prefix + item
+        length = self._model.max_seq_length
         tokens = tokenizer([text], truncation=True, max_length=length, return_offsets_mapping=True, return_tensors="pt")
         # The prefix's tokens get empty spans, so they stay in the baseline as special tokens do.
         tokens["offset_mapping"] = (tokens["offset_mapping"] - len(self._prefix)).clamp(min=0)

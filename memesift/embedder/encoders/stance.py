@@ -49,7 +49,8 @@ class Stance(Encoder):
         from memesift.embedder import adapter
 
         identity = super().identify(checkpoint, decoder_version)
-        if (name := ADAPTERS.get(identity.checkpoint)) is None:
+        name = ADAPTERS.get(identity.checkpoint)
+        if name is None:
             with checkpoints.loading_errors(identity, "`stance`"):
                 folder = checkpoints.fetch(identity)
                 name = "own" if (folder / adapter.OWN).is_file() else adapter.shipped_for(folder)
@@ -68,7 +69,9 @@ class Stance(Encoder):
         from memesift.embedder.checkpoints.loading import load_tokenizer, pretrained
         from memesift.embedder.runtime import devices
 
-        folder, name, self._device = self.folder, self.identity.options["adapter"], devices.choose(device)
+        folder = self.folder
+        name = self.identity.options["adapter"]
+        self._device = devices.choose(device)
         file = folder / adapter.OWN if name == "own" else adapter.SHIPPED / f"{name}.safetensors"
         if adapter.metadata(file).get("base") != adapter.fingerprint(folder):
             raise ValueError(f"the adapter {file.name} was trained on other weights")
@@ -77,7 +80,8 @@ class Stance(Encoder):
         for layer in (key.removesuffix(".up") for key in tensors if key.endswith(".up")):
             merged = network.get_submodule(layer)
             merged.weight.data = merged.weight + tensors[f"{layer}.up"] @ tensors[f"{layer}.down"]
-        self._network, self._tokenizer = network.to(self._device), load_tokenizer(folder)
+        self._network = network.to(self._device)
+        self._tokenizer = load_tokenizer(folder)
         self._weight, self._bias = (tensors[f"readout.{part}"].to(self._device) for part in ("weight", "bias"))
         self.batch_size = devices.batch_size(self._device)
 
@@ -96,7 +100,9 @@ class Stance(Encoder):
         real = tokens["attention_mask"][..., None]  # (n, t, 1)
         pooled = (self._network(**tokens).last_hidden_state * real).sum(dim=1) / real.sum(dim=1)
         outputs = pooled @ self._weight.T + self._bias
-        attack, others, components = outputs[:, :1], outputs[:, 1:3], outputs[:, 3:]
+        attack = outputs[:, :1]
+        others = outputs[:, 1:3]
+        components = outputs[:, 3:]
         first = torch.cat([attack.sigmoid(), (attack / LOGIT_SCALE).tanh(), others.sigmoid()], dim=1)
         rest = (LENGTH**2 - first.square().sum(dim=1, keepdim=True)).clamp(min=1e-4).sqrt()
         return torch.cat([first, rest * torch.nn.functional.normalize(components)], dim=1)
@@ -117,7 +123,8 @@ class Stance(Encoder):
 
         if flagged is None:
             return None
-        axes, share = np.eye(flagged.shape[1], dtype=np.float32), float((flagged[:, ABOUT_HATE] > 0.5).mean())
+        axes = np.eye(flagged.shape[1], dtype=np.float32)
+        share = float((flagged[:, ABOUT_HATE] > 0.5).mean())
         return PolicyScore(axes[LOGIT], share * POLICY_WEIGHT, -share * MENTION_PENALTY * LENGTH * axes[MENTION])
 
     @property
@@ -131,5 +138,6 @@ class Stance(Encoder):
     def trace(self, item: str, *, zero: bool) -> Trace | None:
         from memesift.embedder.runtime import tracing
 
-        tokens, pad = self._tokens([item], return_offsets_mapping=True), None if zero else self._tokenizer.pad_token_id
+        tokens = self._tokens([item], return_offsets_mapping=True)
+        pad = None if zero else self._tokenizer.pad_token_id
         return tracing.of_text(self._network.get_input_embeddings(), self._forward, tokens, pad)

@@ -65,7 +65,8 @@ class Tags(Encoder):
         import numpy as np
 
         self._names, tower = self.concepts(), registry.load(cast(Identity, self._image.for_prompts()), device)
-        prompts, size = [f"a picture of {name}." for name in self._names], tower.batch_size
+        prompts = [f"a picture of {name}." for name in self._names]
+        size = tower.batch_size
         batches = [Encoded.of(tower.encode(prompts[start : start + size])) for start in range(0, len(prompts), size)]
         self._vectors = l2_normalise(np.concatenate([batch.fetched() for batch in batches]))  # (concepts, d)
 
@@ -81,7 +82,8 @@ class Tags(Encoder):
         return {name.replace("tags", "caption", 1): names}
 
     def parts(self, value: Array, *, detailed: bool) -> list[Part]:
-        order, names = (-value).argsort(), self.concepts() if detailed else []
+        order = (-value).argsort()
+        names = self.concepts() if detailed else []
         if not detailed:
             return [Part("tags", order)]
         named = [Part(f"tag: {names[order[rank]]}", order[rank : rank + 1]) for rank in range(_EXPLAINED)]

@@ -32,7 +32,8 @@ class TextEncoder(Encoder):
         from memesift.embedder.checkpoints.loading import load_clip, load_tokenizer
         from memesift.embedder.runtime.tower import Tower
 
-        model, self._tokenizer = load_clip(folder, without="vision_model"), load_tokenizer(folder)
+        model = load_clip(folder, without="vision_model")
+        self._tokenizer = load_tokenizer(folder)
         self._embeddings = model.text_model.embeddings
         self._siglip = model.config.model_type.startswith("siglip")
         self._length = model.config.text_config.max_position_embeddings

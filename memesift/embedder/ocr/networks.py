@@ -79,7 +79,8 @@ def load(files: ModelFiles, device: str, *, fast: bool) -> Networks:
     if device != "cpu" and not fast:
         from memesift.embedder.runtime import devices
 
-        if (chosen := devices.choose(device)).type == "cuda":
+        chosen = devices.choose(device)
+        if chosen.type == "cuda":
             from memesift.embedder.ocr.torch_networks import TorchNetworks
 
             try:
@@ -105,7 +106,8 @@ class OnnxNetworks:
         onnxruntime.disable_telemetry_events()  # in case it was imported before memesift could say so
         self.threads = min(cores(), _MAX_THREADS)
         options = onnxruntime.SessionOptions()
-        options.log_severity_level, options.enable_cpu_mem_arena = 4, keep_memory
+        options.log_severity_level = 4
+        options.enable_cpu_mem_arena = keep_memory
         options.intra_op_num_threads = 1 + cores() - self.threads  # the callers' threads, and the spare cores
         self._detector, self._recogniser = (
             onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])

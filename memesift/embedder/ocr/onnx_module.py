@@ -32,7 +32,8 @@ class OnnxModule(nn.Module):
         super().__init__()
         model = onnx.load(file)
         graph = model.graph
-        if (opset := model.opset_import[0].version) not in (11, 12):
+        opset = model.opset_import[0].version
+        if opset not in (11, 12):
             raise NotImplementedError(f"{file.name} is in ONNX opset {opset}")
         self._numbers: dict[str, Any] = {}
         self._weights: dict[str, str] = {}  # the graph's name -> the buffer's
@@ -52,7 +53,8 @@ class OnnxModule(nn.Module):
                 self._steps.append(_Step(node.op_type, attributes, function, inputs, node.output[0]))
             else:
                 raise NotImplementedError(f"{file.name} has the operator {node.op_type}")
-        self._input, self._output = graph.input[0].name, same.get(graph.output[0].name, graph.output[0].name)
+        self._input = graph.input[0].name
+        self._output = same.get(graph.output[0].name, graph.output[0].name)
         self._last_use = {name: step for step in self._steps for name in step.inputs}
 
     def _keep(self, name: str, tensor: Any) -> None:
@@ -89,7 +91,10 @@ def _padding(x: Tensor, kernel: Numbers, strides: Numbers, pads: Numbers, auto_p
             max(0, (-(-size // stride) - 1) * stride + reach - size)
             for size, stride, reach in zip(x.shape[2:], strides, kernel, strict=True)
         )
-        top, left, bottom, right = down // 2, across // 2, down - down // 2, across - across // 2
+        top = down // 2
+        left = across // 2
+        bottom = down - down // 2
+        right = across - across // 2
     _require(auto_pad in (b"NOTSET", b"SAME_UPPER"), f"the padding {auto_pad!r}")
     if (top, left) == (bottom, right):
         return x, (top, left)

@@ -19,7 +19,8 @@ class PaddingMask:
 
     def __init__(self, widths: Sequence[int], inputs: Tensor) -> None:
         self.widths = np.array(widths)  # at the layer that has been reached
-        self._columns, self._device = inputs.shape[-1], inputs.device
+        self._columns = inputs.shape[-1]
+        self._device = inputs.device
         self._beyond = self._mask()
 
     def _mask(self) -> Tensor:
@@ -38,13 +39,15 @@ class PaddingMask:
             return function(x.masked_fill(self._beyond, -torch.inf))
         if operator not in ("Conv", "MaxPool", "AveragePool"):
             return function(x, *rest)
-        kernel, stride = attributes["kernel_shape"][1], attributes.get("strides", (1, 1))[1]
+        kernel = attributes["kernel_shape"][1]
+        stride = attributes.get("strides", (1, 1))[1]
         fill = torch.finfo(x.dtype).min if operator == "MaxPool" else 0
         outputs = function(x.masked_fill(self._beyond, fill) if kernel > 1 else x, *rest)
         if operator == "MaxPool":
             outputs = outputs.masked_fill(outputs == fill, 0)  # or it would overflow further on
         if stride > 1:
             _, left, _, right = attributes.get("pads", (0, 0, 0, 0))
-            self.widths, self._columns = (self.widths + left + right - kernel) // stride + 1, outputs.shape[-1]
+            self.widths = (self.widths + left + right - kernel) // stride + 1
+            self._columns = outputs.shape[-1]
             self._beyond = self._mask()
         return outputs

@@ -26,7 +26,8 @@ _MAX_SHRINK = 2.6  # which leaves a phone's photo one page, and 80 megapixels 12
 _MAX_PIXELS = 12_000_000
 _SPARSE, _SPARSE_SIDE = 0.015, 640  # a page with less detail than this share, of an image that is longer than this
 _MIN_WIDTH = 640  # of a long image's page
-_TILE, _OVERLAP = 1280, 96
+_TILE = 1280
+_OVERLAP = 96
 _THUMBNAIL = 140  # pixels on a side, were it square
 _TO_BOXES = DBPostProcess(thresh=0.3, box_thresh=0.5, unclip_ratio=1.6, use_dilation=True)  # RapidOCR's defaults
 
@@ -77,7 +78,8 @@ class Page:
         """Each is padded to the widest of its `group` of like ones, as in RapidOCR. Padding changes what is read."""
         crops = [process_img.get_rotate_crop_image(self.pixels, box.copy()) for box in boxes]
         ratios = np.array([crop.shape[1] / crop.shape[0] for crop in crops])
-        order, lines = np.argsort(ratios), {}
+        order = np.argsort(ratios)
+        lines = {}
         for start in range(0, len(crops), group):
             members = order[start : start + group].tolist()
             widest = float(max(min_width / LINE_HEIGHT, *ratios[members]))

@@ -28,7 +28,8 @@ def ordering_panels(panels: Sequence[Box], size: tuple[int, int], lines: Sequenc
 def split_by_panel(frame: Frame, line: Steps, panels: Sequence[Box]) -> list[Steps]:
     """The detector joins the captions of two cells where they nearly touch."""
     for share in (share for box in panels for share in _crossings(frame.in_image(line.corners), box)):
-        if halves := line.split(share):
+        halves = line.split(share)
+        if halves:
             return [part for half in halves for part in split_by_panel(frame, half, panels)]
     return [line]
 
@@ -42,8 +43,10 @@ def _are_neighbours(box: Box, other: Box) -> bool:
 
 def _crossings(corners: Array, box: Box) -> list[float]:
     """Where the sides of a box cut through a line, as shares of its length."""
-    start, end = corners[[0, 3]].mean(axis=0), corners[[1, 2]].mean(axis=0)
-    axis, (length, height) = int(np.abs(end - start).argmax()), extent(corners)
+    start = corners[[0, 3]].mean(axis=0)
+    end = corners[[1, 2]].mean(axis=0)
+    axis = int(np.abs(end - start).argmax())
+    (length, height) = extent(corners)
     if not box[1 - axis] < (start + end)[1 - axis] / 2 < box[3 - axis] or length < 2 * height:
         return []
     shares = [float((side - start[axis]) / (end - start)[axis]) for side in box[axis::2]]

@@ -31,7 +31,9 @@ class Reader:
     """
 
     def __init__(self, options: Options, models: Sequence[tuple[ModelFiles, Networks]]) -> None:
-        self._options, self._fast, self.networks = options, "fast" in options, models[0][1]
+        self._options = options
+        self._fast = "fast" in options
+        self.networks = models[0][1]
         alphabets = [files.alphabet() for files, _ in models]
         self._transcribe = Transcriber(
             alphabets, float(options["least_confidence"]), counts_each_line=options["unread"] != 1

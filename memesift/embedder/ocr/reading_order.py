@@ -13,7 +13,8 @@ Rows = list[list[int]]  # of the pieces' places
 
 def rows_of(corners: Array) -> Rows:
     """Pieces (n, 4, 2) by their height alone. RapidOCR's own fixed tolerance shuffles the words of large text."""
-    middles, heights = corners[..., 1].mean(axis=1), np.ptp(corners[..., 1], axis=1)
+    middles = corners[..., 1].mean(axis=1)
+    heights = np.ptp(corners[..., 1], axis=1)
     rows: Rows = []
     for piece in np.argsort(middles, kind="stable").tolist():
         first = rows[-1][0] if rows else piece
@@ -28,10 +29,13 @@ def reading_order(corners: Array, right_to_left: Array, panels: Sequence[Box] = 
     """`corners` (n, 4, 2) start at the top left as each piece is read, and `right_to_left` (n,) is true for Arabic."""
 
     def within(places: Array, panels: Sequence[Box]) -> Rows:
-        turn, middles = _upright(corners[places], right_to_left[places]), corners[places].mean(axis=1)
-        blocks, is_free = list[tuple[Array, Rows]](), np.ones(len(places), bool)
+        turn = _upright(corners[places], right_to_left[places])
+        middles = corners[places].mean(axis=1)
+        blocks = list[tuple[Array, Rows]]()
+        is_free = np.ones(len(places), bool)
         for box in map(np.array, panels):
-            if (inside := is_free & ((box[:2] <= middles) & (middles < box[2:])).all(axis=1)).any():
+            inside = is_free & ((box[:2] <= middles) & (middles < box[2:])).all(axis=1)
+            if inside.any():
                 blocks.append((box[[[0, 1], [2, 1], [2, 3], [0, 3]]], within(places[inside], ())))
                 is_free &= ~inside
         for own in (places[is_free][some] for some in _paragraphs(corners[places[is_free]] @ turn)):
@@ -45,8 +49,10 @@ def reading_order(corners: Array, right_to_left: Array, panels: Sequence[Box] = 
 
 def _upright(corners: Array, right_to_left: Array) -> Array:
     """(2, 2): takes points to where most of this text runs along the first axis, and its rows follow on the second."""
-    along, down = corners[:, 1] - corners[:, 0], corners[:, 3] - corners[:, 0]
-    lengths, signed = np.linalg.norm(along, axis=1), along[:, 0] * down[:, 1] - along[:, 1] * down[:, 0]
+    along = corners[:, 1] - corners[:, 0]
+    down = corners[:, 3] - corners[:, 0]
+    lengths = np.linalg.norm(along, axis=1)
+    signed = along[:, 0] * down[:, 1] - along[:, 1] * down[:, 0]
     angles = np.arctan2(along[:, 1], along[:, 0])
     kinds = np.round(angles / (np.pi / 2)).astype(int) % 4 + 4 * (signed < 0)
     most = kinds == np.bincount(kinds, np.abs(signed)).argmax()
@@ -58,7 +64,8 @@ def _upright(corners: Array, right_to_left: Array) -> Array:
 
 def _paragraphs(corners: Array) -> list[Array]:
     """Groups of pieces that lie within a line's height of each other."""
-    low, high = corners.min(axis=1), corners.max(axis=1)
+    low = corners.min(axis=1)
+    high = corners.max(axis=1)
     reach = (high - low).min(axis=1, keepdims=True) * [0.4, 0.5]
     before = (low - reach)[:, None] < (high + reach)[None]
     count, groups = connected_components((before & before.transpose(1, 0, 2)).all(axis=2), directed=False)
@@ -71,6 +78,7 @@ def _by_gaps(spans: Array, places: Array) -> list[int]:
         places = places[np.argsort(spans[places, 0, axis], kind="stable")]
         starts, ends = spans[places, :, axis].T
         slack = 0.05 * (ends - starts)
-        if len(gaps := np.flatnonzero((starts + slack)[1:] >= np.maximum.accumulate(ends - slack)[:-1])):
+        gaps = np.flatnonzero((starts + slack)[1:] >= np.maximum.accumulate(ends - slack)[:-1])
+        if len(gaps):
             return [place for part in np.split(places, gaps + 1) for place in _by_gaps(spans, part)]
     return list(places[np.argsort(spans[places, 0, 1], kind="stable")].tolist())

@@ -27,7 +27,8 @@ def scripts_of(languages: str) -> list[str]:
     """Those that the bundled recogniser lacks. `languages` are codes or scripts, with commas or plus signs between."""
     known = {code: script for script, codes in SCRIPTS.items() for code in (script, *codes.split())} | _ALIASES
     codes = re.split(r"[,+\s]+", languages.strip().lower())
-    if unknown := [code for code in codes if code not in known and code not in _BUNDLED.split()]:
+    unknown = [code for code in codes if code not in known and code not in _BUNDLED.split()]
+    if unknown:
         raise InputError(
             f"{languages}: expected a folder with a PaddleOCR recogniser, or languages such as ru+ar. None reads "
             f"{unknown[0]!r}. Beside Latin, Greek, Chinese and Japanese, there are: {' '.join(SCRIPTS.values())}"

@@ -48,7 +48,8 @@ class Steps:
         steps = len(self.characters) * width / height / self.padded_ratio
         own = self.characters[: int(steps)]
         starts = np.flatnonzero((own != np.r_[0, own[:-1]]) & (own != 0) & (own != self.space))
-        gaps, middles = np.diff(starts), (starts[1:] + starts[:-1] + 1) / 2
+        gaps = np.diff(starts)
+        middles = (starts[1:] + starts[:-1] + 1) / 2
         has_space = np.diff(np.cumsum(own == self.space)[starts]) > 0
         is_near = np.abs(middles - share * steps) < gaps / 2 + 0.3 * steps * height / width
         if not len(gaps) or not (found := is_near & (has_space | (gaps > 1.6 * np.median(gaps)))).any():
@@ -57,8 +58,10 @@ class Steps:
         return self._part(0, cut, steps), self._part(cut, round(steps), steps)
 
     def _part(self, start: int, stop: int, steps: float) -> Self:
-        first, along = self.corners[[0, 0, 3, 3]], self.corners[[1, 1, 2, 2]] - self.corners[[0, 0, 3, 3]]
+        first = self.corners[[0, 0, 3, 3]]
+        along = self.corners[[1, 1, 2, 2]] - self.corners[[0, 0, 3, 3]]
         corners = (first + along * np.array([[start], [stop], [stop], [start]]) / steps).astype(np.float32)
-        height, width = self.shape[0], max(1, round(self.shape[1] * (stop - start) / steps))
+        height = self.shape[0]
+        width = max(1, round(self.shape[1] * (stop - start) / steps))
         own = replace(self, characters=self.characters[start:stop], confidences=self.confidences[start:stop])
         return replace(own, shape=(height, width), padded_ratio=width / height, corners=corners)

@@ -39,7 +39,8 @@ class TorchNetworks:
         pixels = self._inputs(np.random.default_rng(0).integers(256, size=(1, 64, 192, 3), dtype=np.uint8))
         self.detector(pixels)
         lines = pixels[:, :, :LINE_HEIGHT]
-        alone, masked = self.recogniser(lines[..., :101]), self.recogniser(lines, mask := PaddingMask([101], lines))
+        alone = self.recogniser(lines[..., :101])
+        masked = self.recogniser(lines, mask := PaddingMask([101], lines))
         if mask.widths[0] != alone.shape[1] or (masked[:, : alone.shape[1]] - alone).abs().max() > 0.02:
             raise NotImplementedError("padding changes what this recogniser reads")
 

@@ -83,7 +83,8 @@ class Transcriber:
         text, details = self._transcript(pieces, sure, rows, unread)
         if rows:
             details["lines"] = [_line([sure[place] for place in row]) for row in rows]
-        if (plain := self._plain_text(scan.frames[0], first)) != text:
+        plain = self._plain_text(scan.frames[0], first)
+        if plain != text:
             details["plain"] = plain
         return text, details
 
@@ -102,7 +103,8 @@ class Transcriber:
         }
 
     def _piece(self, frame: Frame, steps: Steps, *, words: bool = True) -> Piece:
-        alphabet, (height, width) = self.alphabets[steps.recogniser], steps.shape
+        alphabet = self.alphabets[steps.recogniser]
+        (height, width) = steps.shape
         ((text, confidence),), (columns,) = _decoder(alphabet).decode(
             steps.characters[None], steps.confidences[None], True, [width / height], steps.padded_ratio, True
         )
@@ -119,10 +121,13 @@ class Transcriber:
         """Of two readings of one place the fuller stays. Both do if they say different things, as two grounds may."""
         if not known or not new:
             return known + new
-        pieces, split = known + new, len(known)
-        low, high = _corners(pieces).min(axis=1), _corners(pieces).max(axis=1)
+        pieces = known + new
+        split = len(known)
+        low = _corners(pieces).min(axis=1)
+        high = _corners(pieces).max(axis=1)
         common = np.minimum(high[:split, None], high[split:]) - np.maximum(low[:split, None], low[split:])
-        sizes, dropped = (high - low).prod(axis=1), set()
+        sizes = (high - low).prod(axis=1)
+        dropped = set()
         overlaps = common.clip(min=0).prod(axis=2) > 0.5 * np.minimum(sizes[:split, None], sizes[split:])
         texts = ["".join(piece.text.split()).casefold() for piece in pieces]
         for pair in (np.argwhere(overlaps) + np.array([0, split])).tolist():

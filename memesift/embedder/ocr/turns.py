@@ -42,7 +42,8 @@ def read_upright(
     turns: dict[int, list[Array]] = {}
     for number, (place, _) in enumerate(probes):
         flips = tried[4 * number : 4 * number + 4]
-        best, known = max(flips, key=lambda line: line.evidence), [np.eye(2), *turns.get(place, ())]
+        best = max(flips, key=lambda line: line.evidence)
+        known = [np.eye(2), *turns.get(place, ())]
         as_it_lies = max((line.evidence for line in flips if (axes(line.corners) * known[0]).sum() > 1.4), default=0)
         is_clear = best.confidence >= _SURE and best.letters >= 2 and best.evidence > 1.1 * as_it_lies
         if is_clear and all((axes(best.corners) * turn).sum() < 1.4 for turn in known):
@@ -78,7 +79,9 @@ def _back(boxes: Array, page: Page, turn: Array) -> Array:
 def _better(old: list[Steps], new: list[Steps]) -> list[Steps]:
     """A new line takes the place of those that it covers, unless they read better. NO and ON both read well."""
     polygons = [shapely.Polygon(line.corners).convex_hull for line in old]
-    tree, kept, beaten = shapely.STRtree(polygons), [], set[int]()
+    tree = shapely.STRtree(polygons)
+    kept = []
+    beaten = set[int]()
     for line in new:
         own = shapely.Polygon(line.corners).convex_hull
         near = tree.query(own).tolist()
@@ -105,7 +108,8 @@ def _doubtful(lines: Sequence[Steps]) -> list[Steps]:
     """The largest that were read badly or that stand on end, unless they are a small part of the text."""
     # Some mirrored words pass for letters. Upright text nearly always has one line that is read better than those.
     sure = _SURE if any(line.confidence >= _CERTAIN and line.letters > 2 for line in lines) else _CERTAIN
-    found, total = [], 0.0
+    found = []
+    total = 0.0
     for line in lines:
         length, height = extent(line.corners)
         total += length * height

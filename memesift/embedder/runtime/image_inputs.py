@@ -35,7 +35,8 @@ class ImageInputs:
     def from_folder(cls, folder: Path) -> Self:
         """As a checkpoint's transformers processor does it. One that does more than resize and crop runs itself."""
         processor = load_image_processor(folder)
-        if resize := _as_resize(processor):
+        resize = _as_resize(processor)
+        if resize:
             plain = cls(resize, processor.image_mean, processor.image_std)
             if all(plain._equals(processor, size) for size in ((97, 41), (300, 451))):
                 return plain
@@ -44,7 +45,8 @@ class ImageInputs:
     def _equals(self, processor: Any, size: tuple[int, int]) -> bool:
         """Within the rounding of two resizers, which is a few levels of 255."""
         image = Image.fromarray(np.random.default_rng(0).integers(64, 192, (9, 9, 3), np.uint8)).resize(size, 0)
-        theirs, ours = processor(images=image, return_tensors="pt"), self.tensors([self.preprocess(image)])
+        theirs = processor(images=image, return_tensors="pt")
+        ours = self.tensors([self.preprocess(image)])
         if set(theirs) != set(ours) or theirs.pixel_values.shape != ours["pixel_values"].shape:
             return False
         return bool((theirs.pixel_values - self.normalised(ours)["pixel_values"]).abs().max() < 0.05)

@@ -25,7 +25,8 @@ class ImageTower(Encoder):
         """`forward` takes normalised `pixel_values`."""
         from memesift.embedder.runtime.tower import Tower
 
-        self.inputs, self.preprocess = inputs, inputs.preprocess
+        self.inputs = inputs
+        self.preprocess = inputs.preprocess
         self.tower = Tower(network, lambda batch: forward(inputs.normalised(batch)), device)
         self.batch_size = inputs.batch_size(self.tower.device)
 

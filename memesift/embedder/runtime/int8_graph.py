@@ -71,9 +71,13 @@ def channel_ranges(model: Any, pixels: Tensor) -> dict[nn.Module, Tensor]:
 @torch.no_grad()
 def write_graph(model: Any, ranges: Mapping[nn.Module, Tensor], levels: int) -> bytes:
     """For one image at a time, (1, 3, h, w), so that no vector depends on its batch. Weights span ±`levels`."""
-    vision, config, g = model.vision_model, model.config.vision_config, _Graph()
-    is_clip, patches = hasattr(vision.embeddings, "class_embedding"), vision.embeddings.patch_embedding
-    width, count = config.hidden_size, vision.embeddings.num_patches
+    vision = model.vision_model
+    config = model.config.vision_config
+    g = _Graph()
+    is_clip = hasattr(vision.embeddings, "class_embedding")
+    patches = vision.embeddings.patch_embedding
+    width = config.hidden_size
+    count = vision.embeddings.num_patches
     bias = [] if patches.bias is None else [patches.bias]
     x = g.Transpose(g.Reshape(g.Conv("pixels", patches.weight, *bias, strides=patches.stride), [width, count]))
     if is_clip:
@@ -94,11 +98,17 @@ def write_graph(model: Any, ranges: Mapping[nn.Module, Tensor], levels: int) -> 
 
 class _Layers:
     def __init__(self, g: _Graph, config: Any, ranges: Mapping[nn.Module, Tensor], levels: int, tokens: int) -> None:
-        self.g, self._config, self._ranges, self._levels, self._tokens = g, config, ranges, levels, tokens
+        self.g = g
+        self._config = config
+        self._ranges = ranges
+        self._levels = levels
+        self._tokens = tokens
         self.sizes: str | None = None  # (tokens, 1): how many patches each stands for, once any have merged
 
     def layer(self, layer: Any, x: str, merged: int) -> str:
-        g, attention, heads = self.g, layer.self_attn, self._config.num_attention_heads
+        g = self.g
+        attention = layer.self_attn
+        heads = self._config.num_attention_heads
         three = self._linear([attention.q_proj, attention.k_proj, attention.v_proj], x, layer.layer_norm1)
         split = g.Transpose(g.Reshape(three, [self._tokens, 3 * heads, -1]), perm=[1, 0, 2])
         query, key, value = g.Split(split, axis=0, num_outputs=3, outputs=3)  # (heads, tokens, d) each
@@ -130,8 +140,10 @@ class _Layers:
 
     def _merge(self, x: str, keys: str, count: int) -> str:
         """Token merging (Bolya et al.): the odd tokens that are most like an even one join it. Token 0 stays first."""
-        g, sizes = self.g, self.sizes or np.ones((self._tokens, 1), np.float32)
-        even, odd = np.arange(0, self._tokens, 2), np.arange(1, self._tokens, 2)
+        g = self.g
+        sizes = self.sizes or np.ones((self._tokens, 1), np.float32)
+        even = np.arange(0, self._tokens, 2)
+        odd = np.arange(1, self._tokens, 2)
         keys = g.LpNormalization(keys, axis=1)
         similarity = g.Gemm(g.Gather(keys, odd), g.Gather(keys, even), transB=1)
         order = g.TopK(g.ReduceMax(similarity, [1], keepdims=0), [len(odd)], outputs=2)[1]
@@ -164,8 +176,10 @@ def _activation(g: _Graph, config: Any, x: str) -> str:
 
 def _attention_pool(g: _Graph, head: Any, config: Any, x: str, sizes: str | None) -> str:
     """SigLIP's, in float32. Its query is fixed, so keys and values are never made for each token."""
-    heads, width = config.num_attention_heads, config.hidden_size
-    (to_query, to_key, to_value), biases = head.attention.in_proj_weight.chunk(3), head.attention.in_proj_bias.chunk(3)
+    heads = config.num_attention_heads
+    width = config.hidden_size
+    (to_query, to_key, to_value) = head.attention.in_proj_weight.chunk(3)
+    biases = head.attention.in_proj_bias.chunk(3)
     query = (head.probe[0, 0] @ to_query.T + biases[0]).view(heads, -1) * (width // heads) ** -0.5
     scores = g.MatMul(x, torch.einsum("hd,hdw->wh", query, to_key.view(heads, -1, width)))  # (tokens, heads)
     attention_weights = g.Softmax(g.Transpose(g.Add(scores, g.Log(sizes)) if sizes else scores), axis=1)

@@ -24,14 +24,16 @@ from memesift.embedder.runtime.image_inputs import ImageInputs
 log = logging.getLogger(__name__)
 
 MIN_COSINE = 0.93  # on probes that took no part in the calibration
-_CALIBRATED, _CHECKED = 8, 4
+_CALIBRATED = 8
+_CHECKED = 4
 
 
 class Int8Tower:
     """Each core takes whole images, which scales better than sharing out each product."""
 
     def __init__(self, identity: Identity, folder: Path) -> None:
-        self.inputs, self._threads = ImageInputs.from_folder(folder), cores()
+        self.inputs = ImageInputs.from_folder(folder)
+        self._threads = cores()
         self.batch_size = 8 * self._threads
         levels = _levels()
         stem = digest(f"{identity.revision} {identity.options['fast']} {levels}")
@@ -53,7 +55,8 @@ class Int8Tower:
         log.info("Loading it for the first time with --fast: converting it")
         pixels = self._pixels(list(map(self.inputs.preprocess, probes.probes(_CALIBRATED + _CHECKED))))
         content = int8_graph.write_graph(model, int8_graph.channel_ranges(model, pixels[:_CALIBRATED]), levels)
-        session, unseen = _session(content), pixels[_CALIBRATED:]
+        session = _session(content)
+        unseen = pixels[_CALIBRATED:]
         with torch.no_grad():
             exact = l2_normalise(model.get_image_features(pixel_values=unseen).pooler_output.numpy())
         least = (l2_normalise(np.array([_run(session, one[None].numpy()) for one in unseen])) * exact).sum(axis=1).min()
@@ -74,7 +77,8 @@ def _levels() -> int:
 
 
 def _cache() -> Path:
-    if own := os.environ.get("MEMESIFT_CACHE"):
+    own = os.environ.get("MEMESIFT_CACHE")
+    if own:
         return Path(own)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "memesift")
 

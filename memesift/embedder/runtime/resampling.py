@@ -38,11 +38,13 @@ def _resampled(image: Image.Image, count: int, kind: int) -> Array:
 def _weights(size: int, count: int, kind: int) -> list[tuple[int, Array]]:
     """For each block of output rows: its first input row, and the weights (outputs, inputs), rounded to 15 bits."""
     scale = size / count
-    stretch, chunks = max(scale, 1), []
+    stretch = max(scale, 1)
+    chunks = []
     reach = stretch * (1 if kind == BILINEAR else 2)
     for start in range(0, count, _CHUNK):
         centres = scale * (np.arange(start, min(start + _CHUNK, count)) + 0.5)
-        first, last = max(0, int(centres[0] - reach + 0.5)), min(size, int(centres[-1] + reach + 0.5))
+        first = max(0, int(centres[0] - reach + 0.5))
+        last = min(size, int(centres[-1] + reach + 0.5))
         x = np.abs((np.arange(first, last) - centres[:, None] + 0.5) * (1 / stretch))
         if kind == BILINEAR:
             weights = (1 - x).clip(min=0)

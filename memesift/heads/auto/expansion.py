@@ -46,7 +46,8 @@ class KernelExpansion:
 
     def _distinct_rows(self, side: str, views: Views) -> tuple[Array, list[int]]:
         """The kernel (distinct inputs, training memes), and each input's row in it."""
-        members, cache = self._sides[side], self._cache[side]
+        members = self._sides[side]
+        cache = self._cache[side]
         keys = [row.tobytes() for row in np.hstack([views[view] for view in members])]
         inputs = {key: row for row, key in enumerate(keys)}
         places = {key: place for place, key in enumerate(inputs)}
@@ -57,7 +58,8 @@ class KernelExpansion:
         if len(inputs) > MAX_CACHED_ROWS:
             return computed(list(inputs.values())), [places[key] for key in keys]
         with self._lock:
-            if new := [key for key in inputs if key not in cache]:
+            new = [key for key in inputs if key not in cache]
+            if new:
                 cache.update(zip(new, map(np.copy, computed([inputs[key] for key in new])), strict=True))
             for key in inputs:
                 cache.move_to_end(key)

@@ -63,10 +63,12 @@ class Auto(Head):
         weights = kernels.fit_views(inputs, self.context) | {"base": targets.mean(axis=0), "trust": np.zeros(1)}
         if len(self.classes_) == 2 and (policy := fit_policy(self.context, inputs)).keys() != {"policy"}:
             weights |= policy | {"policy": policy["policy"] - policy_scores(policy, inputs).mean()}
-        views, prior = kernels.views(inputs, weights), _prior(weights, inputs)
+        views = kernels.views(inputs, weights)
+        prior = _prior(weights, inputs)
         parts = list(_parts(groups, self.part_size))
         duals = {name: np.zeros(targets.shape, dtype=np.float32) for name in kernels.names(views)}
-        held_out, held_out_parts = np.zeros(targets.shape), min(len(parts), MAX_HELD_OUT_PARTS)
+        held_out = np.zeros(targets.shape)
+        held_out_parts = min(len(parts), MAX_HELD_OUT_PARTS)
         for number, rows in enumerate(parts):
             policy_weight, part_duals, errors = _blend(
                 take(views, rows), (targets - weights["base"])[rows], prior[rows], groups[rows], len(parts)
@@ -106,7 +108,8 @@ def _prior(weights: Weights, inputs: Inputs) -> Array:
 def _parts(groups: Array, size: int) -> Iterator[Array]:
     """Random parts of about equal size. Only a group that is larger than a part is ever cut."""
     _, members, counts = np.unique(groups, return_inverse=True, return_counts=True)
-    order, starts = np.random.default_rng(0).permutation(len(counts)), np.zeros_like(counts)
+    order = np.random.default_rng(0).permutation(len(counts))
+    starts = np.zeros_like(counts)
     starts[order] = counts[order].cumsum() - counts[order]
     part_of = starts[members] * -(-len(groups) // size) // len(groups)
     for part in np.unique(part_of):
@@ -121,12 +124,15 @@ def _blend(
 
     Returns the policy's weight, each kernel's dual weights (n, k), and the blend's held-out errors (n, k).
     """
-    matrices, count = kernels.matrices(views), targets.shape[1]
-    candidates, evidence = [], []
+    matrices = kernels.matrices(views)
+    count = targets.shape[1]
+    candidates = []
+    evidence = []
     for hyperparameters in _GRID:
         kernel = np.zeros((len(targets),) * 2, dtype=np.float32)
         for name, matrix in matrices.items():
-            if weight := getattr(hyperparameters, name):
+            weight = getattr(hyperparameters, name)
+            if weight:
                 kernel += np.float32(weight) * matrix
         # A part is regularised less, since averaging over parts lowers the variance.
         duals, errors = ridge.solve(kernel, hyperparameters.ridge / parts, np.hstack([targets, prior]), groups)

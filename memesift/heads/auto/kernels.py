@@ -36,7 +36,8 @@ def fit_views(inputs: Inputs, context: FeatureContext) -> Weights:
             idf = np.log((1 + len(array)) / (1 + np.r_[counts, 0])) + 1  # the last is for unseen terms
             weights |= {f"terms.{name}": terms.astype(np.int64), f"rarity.{name}": idf.astype(np.float32)}
             continue
-        side, vectors = "picture" if name in context.images else "text", l2_normalise(array)
+        side = "picture" if name in context.images else "text"
+        vectors = l2_normalise(array)
         weights[f"mean.{side}/{name}"] = vectors.mean(axis=0)
         if side == "text" and name in context.prompts:
             lines = l2_normalise(np.vstack([context.prompts[name].flag, context.prompts[name].allow])).T  # (d, lines)
@@ -48,7 +49,8 @@ def fit_views(inputs: Inputs, context: FeatureContext) -> Weights:
 
 def views(inputs: Inputs, weights: Weights) -> Views:
     found: dict[str, Any] = {}
-    words, topics = [], []
+    words = []
+    topics = []
     for name, array in inputs.items():
         if array.ndim == 1:
             words.append(_tf_idf(array, weights[f"terms.{name}"], weights[f"rarity.{name}"]))

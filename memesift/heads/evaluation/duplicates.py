@@ -23,13 +23,12 @@ def duplicate_groups(images: Sequence[str], vectors: Mapping[str, Array], min_co
     bound = min_cosine - 1 - 1e-3  # with room for rounding
     absent = np.zeros_like(next(iter(vectors.values())))
     distinct = l2_normalise(np.array([vectors.get(key, absent) for key in hashes.tolist()]))
-    projections, groups, step = (
-        _projections(distinct),
-        np.arange(len(distinct)),
-        max(1, min(256, _CELLS // len(distinct))),
-    )
+    projections = _projections(distinct)
+    groups = np.arange(len(distinct))
+    step = max(1, min(256, _CELLS // len(distinct)))
     for start in range(0, len(distinct), step):
-        chunk, later = projections[start : start + step], projections[start:]
+        chunk = projections[start : start + step]
+        later = projections[start:]
         candidates = start + np.flatnonzero((np.c_[chunk[:, :-2], chunk[:, :-3:-1]] @ later.T).max(axis=0) >= bound)
         some, others = np.nonzero(distinct[start : start + step] @ distinct[candidates].T >= min_cosine)
         groups = _components(groups[start + some], groups[candidates[others]], len(groups))[groups]

@@ -19,7 +19,8 @@ def grouped_folds(y: Array, groups: Array, count: int, seed: int) -> Folds:
     # cost seconds on some thousand groups.
     shares = tally / tally.sum(axis=0)
     order = np.random.default_rng(seed).permutation(len(tally))
-    filled, fold_of = np.zeros((count, tally.shape[1])), np.zeros(len(tally), dtype=int)
+    filled = np.zeros((count, tally.shape[1]))
+    fold_of = np.zeros(len(tally), dtype=int)
     for group in order[np.argsort(-tally[order].sum(axis=1), kind="stable")]:
         fold_of[group] = (filled @ shares[group]).argmin()
         filled[fold_of[group]] += shares[group]

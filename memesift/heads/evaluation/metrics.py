@@ -75,7 +75,9 @@ def _weights(groups: Array) -> Iterator[Array]:
     Always the same for the same groups, so that the draws of two heads are paired.
     """
     members = np.unique(groups, return_inverse=True)[1]
-    count, random, step = members.max() + 1, np.random.default_rng(0), max(1, _CELLS // len(groups))
+    count = members.max() + 1
+    random = np.random.default_rng(0)
+    step = max(1, _CELLS // len(groups))
     yield np.ones((1, len(groups)))
     for start in range(0, RESAMPLES, step):
         picks = random.integers(count, size=(min(step, RESAMPLES - start), count))
@@ -88,7 +90,8 @@ def _ranked(positive: Array, scores: Array, weights: Array) -> tuple[Array, Arra
     ends = np.r_[np.flatnonzero(np.diff(scores[order])), len(order) - 1]  # of each run of ties
     ordered = weights.take(order, axis=1)
     true, seen = ((ordered * part).cumsum(axis=1).take(ends, axis=1) for part in (positive[order], 1))
-    gained, false = np.diff(true, axis=1, prepend=0), seen - true
+    gained = np.diff(true, axis=1, prepend=0)
+    false = seen - true
     above = false - np.diff(false, axis=1, prepend=0) / 2
     pairs = np.where(false[:, -1] > 0, true[:, -1] * false[:, -1], np.nan)
     auroc = 1 - (gained * above).sum(axis=1) / pairs
@@ -96,12 +99,14 @@ def _ranked(positive: Array, scores: Array, weights: Array) -> tuple[Array, Arra
 
 
 def _measure(run: Predictions, y: Array, weights: Array) -> Draws:
-    count, total = run.logits.shape[1], weights.sum(axis=1)
+    count = run.logits.shape[1]
+    total = weights.sum(axis=1)
     present = np.unique(y)
     ranked = np.array([_ranked(y == c, run.ranking(c), weights) for c in ([1] if count == 2 else present)])
     draws = dict(zip(("auroc", "average_precision"), _mean_of_defined(ranked), strict=True))
     if run.predicted is not None:
-        truth, guess = np.eye(count)[y], np.eye(count)[run.predicted]
+        truth = np.eye(count)[y]
+        guess = np.eye(count)[run.predicted]
         draws["accuracy"] = weights @ (y == run.predicted) / total
         draws["macro_f1"] = _mean_of_defined((2 * weights @ (truth * guess) / (weights @ (truth + guess))).T)
     if run.probabilities is not None:
@@ -141,7 +146,8 @@ def interval(draws: Array) -> Interval:
 
 def summarise(draws: Draws, n: int) -> Metrics:
     defined = {name: values for name, values in draws.items() if np.isfinite(values[0])}
-    if (error := defined.get("calibration_error")) is not None:
+    error = defined.get("calibration_error")
+    if error is not None:
         # Resampling only ever adds noise to a sum of absolute gaps. Move the draws back around the estimate.
         defined["calibration_error"] = np.r_[error[0], (error[1:] - np.median(error[1:]) + error[0]).clip(min=0)]
     return Metrics(

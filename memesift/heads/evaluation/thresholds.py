@@ -97,7 +97,8 @@ class ThresholdCurve:
 
     def __init__(self, scores: Array, positive: Array, prevalence: float | None) -> None:
         self.prevalence = float(positive.mean()) if prevalence is None else prevalence
-        self._positives, self._negatives = np.sort(scores[positive]), np.sort(scores[~positive])
+        self._positives = np.sort(scores[positive])
+        self._negatives = np.sort(scores[~positive])
         # Midway between scores, so that a new meme on either side of a gap is treated like its neighbours.
         levels = np.unique(scores)
         self._levels = np.r_[levels[0] / 2, (levels[:-1] + levels[1:]) / 2]
@@ -107,7 +108,8 @@ class ThresholdCurve:
             len(side) - np.searchsorted(side, thresholds) for side in (self._positives, self._negatives)
         )
         # Jeffreys' half a count: no false positive among 2,000 does not mean none among a million.
-        a, b = false_positives + 0.5, len(self._negatives) - false_positives + 0.5
+        a = false_positives + 0.5
+        b = len(self._negatives) - false_positives + 0.5
         false_rate = a / (a + b) if quantile is None else betaincinv(a, b, quantile)
         recall = true_positives / len(self._positives)
         flagged = self.prevalence * recall + (1 - self.prevalence) * false_rate
@@ -157,7 +159,8 @@ def choose_thresholds(
 
     `sample_scores` are the scores of memes drawn regardless of their labels, on which a review budget is then placed.
     """
-    curve, notes = ThresholdCurve(scores, positive, goals.prevalence), []
+    curve = ThresholdCurve(scores, positive, goals.prevalence)
+    notes = []
     review = curve.threshold(goals.review or (_DEFAULT_RECALL if calibrated else _DEFAULT_BUDGET))
     if goals.review and goals.review.measure == "budget" and sample_scores is not None:
         review = float(np.quantile(sample_scores, 1 - goals.review.value))
@@ -175,7 +178,8 @@ def choose_thresholds(
         notes.append(f"block stays off: {curve.shortfall(goals.block, lower_bound=True)}, allowing for chance")
     if block is not None and block <= review:
         notes.append("all that reaches the review threshold is precise enough to block, so nothing goes to review")
-    if (fewest := min(positive.sum(), (~positive).sum())) < MIN_PER_CLASS:
+    fewest = min(positive.sum(), (~positive).sum())
+    if fewest < MIN_PER_CLASS:
         notes.append(f"with {fewest} memes of a class, these thresholds and their figures are rough")
     if goals.prevalence is None:
         notes.append(

@@ -21,8 +21,10 @@ class _Network(nn.Module):
     def __init__(self, images: int, texts: int, classes: int, width: int) -> None:
         super().__init__()
         # The attributes name the saved weights.
-        self.picture, self.text = nn.Linear(images, width), nn.Linear(texts, width)
-        self.hidden, self.out = nn.Linear(width, width), nn.Linear(width, classes)
+        self.picture = nn.Linear(images, width)
+        self.text = nn.Linear(texts, width)
+        self.hidden = nn.Linear(width, width)
+        self.out = nn.Linear(width, classes)
 
     def forward(self, images: Tensor, texts: Tensor, dropout_mask: Tensor | float = 1.0) -> Tensor:
         """The joint embedding (n, width), before the last activation."""
@@ -49,7 +51,8 @@ def rounds(
     with seeded(seed):
         network = _Network(x.shape[1], t.shape[1], int(y.max()) + 1, width)
     optimiser = torch.optim.AdamW(network.parameters(), lr=1e-3, weight_decay=0.1)
-    random, epoch = torch.Generator().manual_seed(seed), -(-len(rows) // early_stopping.BATCH)
+    random = torch.Generator().manual_seed(seed)
+    epoch = -(-len(rows) // early_stopping.BATCH)
     for step, batch in enumerate(map(rows.searchsorted, batches)):
         if retrieval and step % epoch == 0:
             known = l2_normalise(network(x, t).detach().numpy())
@@ -70,9 +73,11 @@ def rounds(
 
 def mine_pairs(joint: Array, y: Array, groups: Array) -> tuple[Array, Array]:
     """For each meme (n,): the nearest of its own class outside its group, and the nearest of another class."""
-    positives, hard_negatives = np.zeros(len(y), dtype=int), np.zeros(len(y), dtype=int)
+    positives = np.zeros(len(y), dtype=int)
+    hard_negatives = np.zeros(len(y), dtype=int)
     for code in np.unique(y):
-        same, other = np.flatnonzero(y == code), np.flatnonzero(y != code)
+        same = np.flatnonzero(y == code)
+        other = np.flatnonzero(y != code)
         hard_negatives[same] = other[
             faiss.knn(joint[same], joint[other], 1, metric=faiss.METRIC_INNER_PRODUCT)[1][:, 0]
         ]

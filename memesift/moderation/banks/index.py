@@ -66,7 +66,8 @@ class BankIndex:
         found = []
         for place, own in enumerate(hashes):
             own_rows = rows[limits[2 * place] : limits[2 * place + 2]].tolist()
-            if near := list(map(self._hashes.index.reconstruct, own_rows)):
+            near = list(map(self._hashes.index.reconstruct, own_rows))
+            if near:
                 distances = np.bitwise_count(own[:, None] ^ np.array(near)).sum(axis=2).min(axis=1)
                 found.append((distances.min(), place, int(distances.argmin())))
         return [(place, turn) for distance, place, turn in sorted(found) if distance <= _ROUGH]

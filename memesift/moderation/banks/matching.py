@@ -56,7 +56,8 @@ def best_match(candidates: Iterable[Known], seen: MatchKey) -> Match | None:
 
 def _matches(known: Known, seen: MatchKey) -> Iterator[Match | None]:
     """A given text may be false. So it never hides a match to block, and never makes one to allow certain."""
-    entry, ours = known.entry, seen.entry
+    entry = known.entry
+    ours = seen.entry
     distance = (int(entry.pdq, 16) ^ int(ours.pdq, 16)).bit_count() if entry.pdq and ours.pdq else None
     cosine = None
     if known.vector is not None and seen.vector is not None:
@@ -78,7 +79,8 @@ def _is_same_text(one: str | None, other: str | None) -> bool:
 
 
 def _compare(known: Known, seen: BankEntry, distance: int | None, cosine: float | None) -> Match | None:
-    entry, action = known.entry, known.action
+    entry = known.entry
+    action = known.action
 
     def found(similarity: float | None, certain: bool) -> Match:
         return Match(known.bank, action, certain, entry.id, entry.dataset, entry.pdq, distance, cosine, similarity)

@@ -28,7 +28,8 @@ def letters(text: str) -> str:
 
 
 def agreement(known: str, seen: str) -> Agreement:
-    whole, lines = letters(known), [line for line in seen.splitlines() if letters(line)]
+    whole = letters(known)
+    lines = [line for line in seen.splitlines() if letters(line)]
     if not whole or len(whole) > _LONGEST:
         same = whole == letters(seen)
         return Agreement(float(same), not same)

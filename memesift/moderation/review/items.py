@@ -43,8 +43,10 @@ def item_of(store: Store, scoring: ScoringSession, meme: Meme) -> Item:
         why = scoring.explain(meme, "cached")
     except InputError:
         why = None
-    result, copies = None, like_copies(store, meme)
-    if stored := store.decisions.of([meme]).get((meme.dataset, meme.id)):
+    result = None
+    copies = like_copies(store, meme)
+    stored = store.decisions.of([meme]).get((meme.dataset, meme.id))
+    if stored:
         decision = stored.result["decision"]
         agrees = why and (why.decision, why.fingerprint) == (decision, stored.result["fingerprint"])
         of_score = why.reason if why and agrees else sentence(decision, "by its score at the time")

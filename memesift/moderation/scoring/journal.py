@@ -30,7 +30,8 @@ class Journal:
     """A result is found by all that went into it, and not by its place: the sources may change between runs."""
 
     def __init__(self, db: sqlite3.Connection, settings: object, began: float) -> None:
-        self._db, self._settings = db, settings
+        self._db = db
+        self._settings = settings
         self._noted: list[tuple[str, str]] = []
         db.executescript(_SCHEMA)
         db.execute("INSERT INTO job SELECT ? WHERE NOT EXISTS (SELECT 1 FROM job)", (began,))
@@ -49,10 +50,8 @@ class Journal:
         """What an earlier run gave."""
         if not self._earlier:
             return [None] * len(memes)
-        keys, query = (
-            list(map(self._key, memes)),
-            f"SELECT key, result FROM results WHERE key IN {LIST} AND +rowid <= ?",
-        )
+        keys = list(map(self._key, memes))
+        query = f"SELECT key, result FROM results WHERE key IN {LIST} AND +rowid <= ?"
         found = dict(self._db.execute(query, (json.dumps(keys), self._earlier)))
         self.recalled += sum(key in found for key in keys)
         return [_result(json.loads(found[key])) if key in found else None for key in keys]
@@ -65,7 +64,8 @@ class Journal:
     def commit(self) -> None:
         for_rows(self._db, "INSERT OR IGNORE INTO results {rows}", self._noted)
         self._db.commit()
-        self._noted, self._committed = [], time.monotonic()
+        self._noted = []
+        self._committed = time.monotonic()
 
 
 def _match(fields: dict[str, Any]) -> Match | None:

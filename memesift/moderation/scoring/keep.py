@@ -26,7 +26,8 @@ _RECORDED = (
 def keep(store: Store, memes: Sequence[Meme], values: NewValues) -> list[Meme | None]:
     """Each as it is stored: as `ID#HASH` if another meme has its id. None if it has just been forgotten."""
     choices = [(meme.id, f"{meme.id}#{_mark(meme)}") for meme in memes]
-    kept, new = [], {}
+    kept = []
+    new = {}
     with store.catalog.writing():
         known = store.memes.get_many((meme.dataset, id) for meme, ids in zip(memes, choices, strict=True) for id in ids)
         forgotten = store.forgotten.since(store.since, memes)
@@ -35,7 +36,8 @@ def keep(store: Store, memes: Sequence[Meme], values: NewValues) -> list[Meme | 
             if (meme.dataset, meme.id) in forgotten:
                 kept.append(meme)
                 continue
-            if (stored := known.get(name := (meme.dataset, id))) is None:
+            stored = known.get(name := (meme.dataset, id))
+            if stored is None:
                 known[name] = new[name] = meme.changed(id=id, label=None, views=())
             elif meme.columns.keys() - stored.columns.keys() or (meme.post and not stored.post):
                 added = stored.changed(columns={**meme.columns, **stored.columns}, post=stored.post or meme.post)

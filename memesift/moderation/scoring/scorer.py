@@ -81,14 +81,16 @@ class Scorer:
         if isinstance(inputs, str | bytes | os.PathLike | Image.Image):
             raise InputError("Expected several images. For one, pass a list of one.")
         total = len(inputs) if isinstance(inputs, Sized) else 0
-        runs, places = [inputs] if total else _bursts(inputs), map(str, count())
+        runs = [inputs] if total else _bursts(inputs)
+        places = map(str, count())
         memes = ((as_meme(next(places), one) for one in run) for run in runs)
         return RecordStream(scored.result for scored in self._scoring.run(memes, total=total))
 
 
 def _bursts(inputs: Iterable[T]) -> Iterator[Iterator[T]]:
     """The first input alone, and then runs that each end once they have been waited for long enough."""
-    rest, ended = iter(inputs), False
+    rest = iter(inputs)
+    ended = False
 
     def burst(patience: float) -> Iterator[T]:
         nonlocal ended
@@ -112,7 +114,8 @@ def as_meme(id: str, given: object) -> Meme | Problem:
     image, text, post = (*parts, None, None)[:3]
     path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
     meme = Meme("", printable(id if path is None else path), Path(path or ""))
-    if wrong := [one for one in (text, post) if not isinstance(one, str | None)]:
+    wrong = [one for one in (text, post) if not isinstance(one, str | None)]
+    if wrong:
         return meme.problem(f"expected a text, and got {type(wrong[0]).__name__}")
     try:
         meme = with_post(with_text(meme, text), post)

@@ -47,7 +47,9 @@ def overloaded() -> JSONResponse:
 
 class Guard:
     def __init__(self, app: ASGIApp, token: str | None, metrics: ServiceMetrics) -> None:
-        self._app, self._token, self._metrics = app, token, metrics
+        self._app = app
+        self._token = token
+        self._metrics = metrics
         self._requests = self._held = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -63,11 +65,13 @@ class Guard:
                 self._metrics.seconds.labels(route).observe(time.perf_counter() - start)
             await send(message)
 
-        if refusal := self._refusal(scope):
+        refusal = self._refusal(scope)
+        if refusal:
             return await refusal(scope, receive, marked)
         parts: list[Message] = []
         try:
-            if refusal := await self._upload(scope, receive, parts):
+            refusal = await self._upload(scope, receive, parts)
+            if refusal:
                 return await refusal(scope, receive, marked)
             if parts[-1]["type"] == "http.request":
                 await self._answer(scope, receive, marked, parts)
@@ -76,14 +80,16 @@ class Guard:
 
     async def _upload(self, scope: Scope, receive: Receive, parts: list[Message]) -> JSONResponse | None:
         """One that stalls takes no other request's place, since only whole ones count."""
-        size, stated = 0, Headers(scope=scope).get("content-length", "")
+        size = 0
+        stated = Headers(scope=scope).get("content-length", "")
         try:
             async with asyncio.timeout(DEADLINE):
                 while not parts or parts[-1].get("more_body"):
                     if max(size, int(stated) if stated.isdecimal() else 0) > MAX_UPLOAD:
                         break
                     parts.append(await asyncio.wait_for(receive(), SILENCE))
-                    size, self._held = size + (new := len(parts[-1].get("body", b""))), self._held + new
+                    size = size + (new := len(parts[-1].get("body", b"")))
+                    self._held = self._held + new
                     if new and self._held > MAX_HELD:
                         return overloaded()
         except TimeoutError:
@@ -94,7 +100,8 @@ class Guard:
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send, parts: list[Message]) -> None:
         """If the client leaves, its work is taken out of the queue."""
-        body, gone = iter(parts), asyncio.ensure_future(receive())
+        body = iter(parts)
+        gone = asyncio.ensure_future(receive())
 
         async def replay() -> Message:
             return next(body, None) or await asyncio.shield(gone)
@@ -133,7 +140,8 @@ class Guard:
         return None
 
 
-_CHALLENGE, _CLOSE = {"WWW-Authenticate": "Bearer"}, {"Connection": "close"}
+_CHALLENGE = {"WWW-Authenticate": "Bearer"}
+_CLOSE = {"Connection": "close"}
 
 
 def _is_from_elsewhere(headers: Headers) -> bool:

@@ -26,10 +26,13 @@ def _described(model: Model | None) -> dict[str, Any] | None:
 
 
 def model_routes(workers: ServiceWorkers) -> APIRouter:
-    router, compared = APIRouter(include_in_schema=False), dict[object, Versus]()
+    router = APIRouter(include_in_schema=False)
+    compared = dict[object, Versus]()
 
     def state() -> dict[str, Any]:
-        store, folder, in_use = workers.store, workers.watch.folder, workers.scoring.trained
+        store = workers.store
+        folder = workers.watch.folder
+        in_use = workers.scoring.trained
         return {
             "in_use": _described(in_use),
             "new_votes": len(retraining.with_new_votes(store, in_use)),
@@ -51,10 +54,13 @@ def model_routes(workers: ServiceWorkers) -> APIRouter:
     @router.post("/labelling/versus")
     async def side_by_side() -> Any:
         def run() -> Versus | None:
-            store, old = workers.store, workers.scoring.trained
-            if (new := retraining.waiting(workers.watch.folder, CANDIDATE)) is None:
+            store = workers.store
+            old = workers.scoring.trained
+            new = retraining.waiting(workers.watch.folder, CANDIDATE)
+            if new is None:
                 return None
-            if (key := (new.fingerprint, old.fingerprint, store.catalog.version())) not in compared:
+            key = (new.fingerprint, old.fingerprint, store.catalog.version())
+            if key not in compared:
                 compared.clear()
                 compared[key] = versus(store, new, old, store.memes.labelled(), (), workers.scoring.runner)
             return compared[key]

@@ -59,7 +59,8 @@ class HistoryRequest:
 
 def page_routes(workers: ServiceWorkers) -> APIRouter:
     router = APIRouter(include_in_schema=False)
-    in_review, in_labelling = Leases(queues.REVIEW_LEASE), Leases(queues.LABEL_LEASE)
+    in_review = Leases(queues.REVIEW_LEASE)
+    in_labelling = Leases(queues.LABEL_LEASE)
 
     def serve_file(address: str, file: Path) -> None:
         router.add_api_route(address, lambda: FileResponse(file, media_type=_TYPES[file.suffix]))
@@ -106,7 +107,8 @@ def page_routes(workers: ServiceWorkers) -> APIRouter:
             if request.bank and request.vote not in ("positive", "negative"):
                 raise InputError("Only a meme to remove or to clear goes into a bank.")
             with Store(workers.store.folder) as own:  # it may wait for another writer, and scoring must not
-                meme, rater = by_id(own, request.id, request.dataset), own.votes.rater_named(request.rater)
+                meme = by_id(own, request.id, request.dataset)
+                rater = own.votes.rater_named(request.rater)
                 if request.bank:
                     action: Any = "block" if request.vote == "positive" else "allow"
                     add_stored(own, request.bank, action, meme, workers.scoring.runner)
@@ -133,7 +135,8 @@ def page_routes(workers: ServiceWorkers) -> APIRouter:
 
     @router.post("/labelling/verdicts")
     async def exported() -> Response:
-        file, write = io.BytesIO(), writer_for(Path("verdicts.csv"))
+        file = io.BytesIO()
+        write = writer_for(Path("verdicts.csv"))
         await workers.background(lambda: write(file, verdict_rows(workers.store), VerdictRow))
         return Response(file.getvalue(), media_type="text/csv")
 

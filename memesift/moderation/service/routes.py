@@ -69,7 +69,8 @@ def _cells(metadata: str | None) -> dict[str, str]:
 
 
 def api(workers: ServiceWorkers) -> APIRouter:
-    router, scoring = APIRouter(responses={503: {"description": "Overloaded"}}), workers.scoring
+    router = APIRouter(responses={503: {"description": "Overloaded"}})
+    scoring = workers.scoring
 
     async def finder(
         upload: UploadFile | None, id: str | None, dataset: str | None, text: str | None

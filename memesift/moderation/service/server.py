@@ -72,7 +72,8 @@ def application(
     options: ScoreOptions | None = None,
     device: str = "auto",
 ) -> Iterator[FastAPI]:
-    metrics, state = ServiceMetrics(), state_of(model)
+    metrics = ServiceMetrics()
+    state = state_of(model)
     options = replace(options or ScoreOptions(), keep=True)  # only the uploads that ask for it
     with (
         open_scoring(Model.load(model), store, options, device) as scoring,

@@ -23,12 +23,15 @@ def state_of(folder: Path) -> object:
 class ModelWatch:
     def __init__(self, folder: Path, scoring: ScoringSession, state: object) -> None:
         """`state` is that of the folder before the model in use was read."""
-        self.folder, self._scoring, self._state = folder, scoring, state
+        self.folder = folder
+        self._scoring = scoring
+        self._state = state
         self._lock = threading.Lock()
 
     def refresh(self) -> None:
         with self._lock:
-            if (state := state_of(self.folder)) == self._state:
+            state = state_of(self.folder)
+            if state == self._state:
                 return
             self._state = state
             try:

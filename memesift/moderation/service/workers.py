@@ -33,7 +33,8 @@ class Worker(Generic[T, R]):
     """`work` gets all that is waiting, up to `batch`, and gives one answer for each."""
 
     def __init__(self, work: Callable[[Sequence[T]], Sequence[R]], *, max_waiting: int, batch: int = 1) -> None:
-        self._work, self._batch = work, batch
+        self._work = work
+        self._batch = batch
         self._queue: queue.Queue[tuple[T, Future[R]] | None] = queue.Queue(max_waiting)
         self._thread = threading.Thread(target=self._serve, name="memesift-worker", daemon=True)
         self._thread.start()
@@ -64,7 +65,8 @@ class Worker(Generic[T, R]):
             with suppress(queue.Empty):
                 while len(taken) < self._batch:
                     taken.append(self._queue.get_nowait())
-            if jobs := [job for job in taken if job and job[1].set_running_or_notify_cancel()]:
+            jobs = [job for job in taken if job and job[1].set_running_or_notify_cancel()]
+            if jobs:
                 self._answer(jobs)
             if None in taken:
                 return
@@ -84,7 +86,9 @@ class ServiceWorkers:
     """Scoring has a worker of its own, so that no animation, explanation or retraining stops it."""
 
     def __init__(self, scoring: ScoringSession, watch: ModelWatch, metrics: ServiceMetrics) -> None:
-        self.scoring, self.watch, self.metrics = scoring, watch, metrics
+        self.scoring = scoring
+        self.watch = watch
+        self.metrics = metrics
         self._stills = Worker(self._score, max_waiting=32, batch=32)
         self._animations = Worker(partial(self._score, takes_turns=True), max_waiting=8)
         self.quick, self.writing, self.background = (Worker(self._call, max_waiting=size) for size in (16, 16, 2))

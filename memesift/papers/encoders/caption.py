@@ -53,8 +53,10 @@ class Caption(Encoder):
 
         folder = self.folder
         self._model = load_git(GitForCausalLM, folder).eval().to(self._device)
-        self._inputs, self._tokenizer = ImageInputs.from_folder(folder), load_tokenizer(folder)
-        config, options = self._model.config, self.identity.options
+        self._inputs = ImageInputs.from_folder(folder)
+        self._tokenizer = load_tokenizer(folder)
+        config = self._model.config
+        options = self.identity.options
         self._model.generation_config = GenerationConfig(
             num_beams=options["beams"],
             length_penalty=options["length_penalty"],
@@ -70,7 +72,8 @@ class Caption(Encoder):
         return Encoded(texts=[text.strip() for text in texts])
 
     def _by_other(self, batch: Sequence[Any]) -> list[str]:
-        model, options = self._other, self.identity.options
+        model = self._other
+        options = self.identity.options
         prompts = [model.prompt(str(options["prompt"]))] * len(batch) if model.chats else None
         inputs = {name: tensor.to(self._device) for name, tensor in model.inputs(batch, prompts).items()}
         ids = model.network.generate(**inputs, do_sample=False, num_beams=1, max_new_tokens=options["length"])

@@ -32,12 +32,14 @@ class GitEncoder(ImageTower):
         from memesift.embedder.runtime.image_inputs import ImageInputs
 
         folder = self.folder
-        self._model, self._tokenizer = load_git(GitModel, folder), load_tokenizer(folder)
+        self._model = load_git(GitModel, folder)
+        self._tokenizer = load_tokenizer(folder)
         self._length = min(int(self.identity.options["length"]), self._model.config.max_position_embeddings)
         self.set_up(ImageInputs.from_folder(folder), self._model, self._pooled, device)
 
     def encode(self, batch: Sequence[tuple[Any, str]]) -> Encoded:
-        images, texts = [image for image, _ in batch], [text for _, text in batch]
+        images = [image for image, _ in batch]
+        texts = [text for _, text in batch]
         tokens = self._tokenizer(
             texts,
             padding=True,

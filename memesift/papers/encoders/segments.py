@@ -102,7 +102,8 @@ class Segments(Encoder):
         import numpy as np
         from PIL import Image
 
-        threshold, count = float(self.identity.options["threshold"]), int(self.identity.options["regions"])
+        threshold = float(self.identity.options["threshold"])
+        count = int(self.identity.options["regions"])
         maps = self._maps([scene.whole for scene in batch])
         found = [regions(one, threshold)[:count] for one in maps.relu().mean(dim=1).cpu().numpy()]
         crops = [
@@ -110,7 +111,9 @@ class Segments(Encoder):
             for image, boxes in zip((Image.fromarray(scene.for_crops) for scene in batch), found, strict=True)
             for box in boxes
         ]
-        of_crops, vectors, details = iter(self._vectors(self._maps(crops)) if crops else ()), [], []
+        of_crops = iter(self._vectors(self._maps(crops)) if crops else ())
+        vectors = []
+        details = []
         for scene, whole, boxes in zip(batch, self._vectors(maps), found, strict=True):
             vectors.append(np.concatenate([whole, *(next(of_crops) for _ in boxes), *[whole] * (count - len(boxes))]))
             details.append({"boxes": [list(_in_pixels(box, scene.size)) for box in boxes]})
@@ -132,7 +135,8 @@ def regions(activation: Array, threshold: float) -> list[Box]:
     if fine.std() <= 1e-6 * abs(fine.mean()):
         return []
     labels, _ = ndimage.label(fine > fine.mean() + threshold * fine.std())
-    shares, (height, width) = np.bincount(labels.ravel())[1:] / labels.size, labels.shape
+    shares = np.bincount(labels.ravel())[1:] / labels.size
+    (height, width) = labels.shape
     boxes = [
         (columns.start / width, rows.start / height, columns.stop / width, rows.stop / height)
         for rows, columns in ndimage.find_objects(labels)

@@ -33,8 +33,10 @@ class Tokens(ImageTower):
         from memesift.papers.vision import load_vision
 
         folder = self.folder
-        vision, inputs = load_vision(folder, int(self.identity.options.get("grid", 0))), ImageInputs.from_folder(folder)
-        wide, tall = inputs.blank(64, 32), inputs.blank(32, 96)
+        vision = load_vision(folder, int(self.identity.options.get("grid", 0)))
+        inputs = ImageInputs.from_folder(folder)
+        wide = inputs.blank(64, 32)
+        tall = inputs.blank(32, 96)
         if wide["pixel_values"].ndim != 4 or wide["pixel_values"].shape != tall["pixel_values"].shape:
             raise ValueError("its patches follow each image's shape, as NaFlex's do, and `tokens` needs one fixed grid")
         with torch.no_grad():  # so that one that can't work is refused now, and not for every meme

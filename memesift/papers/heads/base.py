@@ -55,11 +55,14 @@ class FineTuned(Head):
         from memesift.heads.seeding import seeded
         from memesift.papers.heads.trainer import Trainer
 
-        if not (start := dict(self.context.pretrained)):
+        start = dict(self.context.pretrained)
+        if not start:
             raise InputError("This head needs pretrained weights to start from. Train it with memesift.train.")
-        held, last_stage = _validation(y, groups, options), options.last_stage(len(y))
+        held = _validation(y, groups, options)
+        last_stage = options.last_stage(len(y))
         apart = ~np.isin(groups, groups[held])
-        if leaked := int(np.sum(~apart & ~held)):
+        leaked = int(np.sum(~apart & ~held))
+        if leaked:
             log.warning("%d training memes are left out, since they are near-duplicates of validation memes", leaked)
         stages = options.stages(y, apart, self.seed)
         validation_rows = [np.flatnonzero(held), np.flatnonzero(held & last_stage)][: len(stages)]
@@ -67,7 +70,8 @@ class FineTuned(Head):
             network = self.new_network(start).load(start, whole=False)
         trainer = Trainer(network, inputs, y, self.settings, options)
         trainer.run(stages, validation_rows)
-        self.validation_, self.validation_logits_ = validation_rows[-1], trainer.logits(validation_rows[-1])
+        self.validation_ = validation_rows[-1]
+        self.validation_logits_ = trainer.logits(validation_rows[-1])
         return start | network.arrays()
 
     def compute_logits(self, inputs: Inputs) -> Array:

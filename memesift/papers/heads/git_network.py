@@ -31,7 +31,8 @@ class GitNetwork(Network):
         width = self.vision.tower.config.hidden_size if self.vision else shapes[self.image][-1]
         vision = {"hidden_size": width, "num_attention_heads": 1}  # only the projection reads it
         config = GitConfig(**fields["decoder"], vision_config=vision, attn_implementation="eager")
-        self.embeddings, self.encoder = GitEmbeddings(config), GitEncoder(config)
+        self.embeddings = GitEmbeddings(config)
+        self.encoder = GitEncoder(config)
         self.visual_projection = GitProjection(config)
         self.classifier = nn.Linear(config.hidden_size, classes)
 
@@ -46,7 +47,8 @@ class GitNetwork(Network):
         return [special, *chain(*([*self.token_spans(inputs, name), special] for name in self.texts))]
 
     def word_vectors(self, inputs: Inputs, *, zero: bool) -> tuple[Tensor, Tensor]:
-        (_, ids, _), table = self.collate(inputs), self.embeddings.word_embeddings
+        (_, ids, _) = self.collate(inputs)
+        table = self.embeddings.word_embeddings
         is_word = torch.tensor([start < end for _, (start, end) in self.origins(inputs)])
         padding = table(ids.masked_fill(is_word, self.special_tokens["pad"]))
         return torch.zeros_like(padding) if zero else padding, table(ids)
@@ -60,7 +62,8 @@ class GitNetwork(Network):
     def classify(self, image: Tensor, words: Tensor, lengths: Tensor) -> Tensor:
         """From each text's last token, which alone has seen everything. `words` is (n, longest, width)."""
         tokens = self.vision(image) if self.vision else image
-        seen, count = self.visual_projection(tokens), tokens.shape[1]
+        seen = self.visual_projection(tokens)
+        count = tokens.shape[1]
         states = torch.cat([seen, self.embeddings(inputs_embeds=words.clone())], dim=1)  # it adds in place
         # Image tokens see each other, and text is causal, so the padding on the right reaches nothing.
         mask = torch.full((states.shape[1],) * 2, -torch.inf, device=states.device).triu(1)

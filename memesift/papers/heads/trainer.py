@@ -44,10 +44,14 @@ class Trainer:
     def __init__(
         self, network: Network, inputs: Inputs, y: Array, settings: Mapping[str, Any], options: FitOptions
     ) -> None:
-        self._network, self._inputs, self._codes = network.to(options.device), inputs, y
-        self._settings, self._options = settings, options
+        self._network = network.to(options.device)
+        self._inputs = inputs
+        self._codes = y
+        self._settings = settings
+        self._options = options
         self._lengths = text_lengths(inputs)
-        self._state, self._best = _State(), network.arrays()
+        self._state = _State()
+        self._best = network.arrays()
         self._optimiser = self._adam()
 
     def _adam(self) -> torch.optim.Adam:
@@ -64,12 +68,15 @@ class Trainer:
                 self._network.load(self._best, whole=True)
                 self._state, self._optimiser = _State(state.stage + 1), self._adam()
                 continue
-            start, done = perf_counter(), max_epochs * sum(steps[: state.stage]) + state.epoch * steps[state.stage]
+            start = perf_counter()
+            done = max_epochs * sum(steps[: state.stage]) + state.epoch * steps[state.stage]
             self.epoch(stages[state.stage], done, max_epochs * sum(steps))
             auroc, loss = self._validate(validation_rows[state.stage])
             state.epoch += 1
             if (auroc, -loss) > (state.best_auroc, -state.best_loss):
-                state.best_epoch, state.best_auroc, state.best_loss = state.epoch, auroc, loss
+                state.best_epoch = state.epoch
+                state.best_auroc = auroc
+                state.best_loss = loss
                 self._best = self._network.arrays()
             self._save(fingerprint)
             stage = f"Stage {state.stage + 1}, epoch" if len(stages) > 1 else "Epoch"
@@ -78,7 +85,8 @@ class Trainer:
     def epoch(self, rows: Array, done: int = 0, total: int = 0) -> None:
         """Its randomness depends on the seed, stage and epoch alone, so a resumed run equals an unbroken one."""
         random = np.random.default_rng([self._settings["seed"], self._state.stage, self._state.epoch])
-        options, kind = self._options, torch.device(self._options.device).type
+        options = self._options
+        kind = torch.device(self._options.device).type
         self._network.train()
         with seeded(int(random.integers(2**31)), options.device), torch.enable_grad():
             for step, batch in enumerate(self._batches(rows, random), done + 1):
@@ -92,7 +100,8 @@ class Trainer:
                     options.progress(step, total)
 
     def _batches(self, rows: Array, random: np.random.Generator) -> list[Array]:
-        size, shuffled = self._settings["batch"], random.permutation(rows)
+        size = self._settings["batch"]
+        shuffled = random.permutation(rows)
         pools = np.split(shuffled, range(size * _SORTED_BATCHES, len(rows), size * _SORTED_BATCHES))
         ordered = np.concatenate([pool[np.argsort(self._lengths[pool], kind="stable")] for pool in pools])
         batches = np.split(ordered, range(size, len(rows), size))
@@ -103,7 +112,8 @@ class Trainer:
 
     def _validate(self, rows: Array) -> tuple[float, float]:
         """AUROC, and the loss that settles a tie."""
-        logs, y = log_softmax(self.logits(rows), axis=1), self._codes[rows]
+        logs = log_softmax(self.logits(rows), axis=1)
+        y = self._codes[rows]
         if not np.isfinite(logs).all():
             raise MemesiftError("Training has diverged. Lower the rate: --set learning_rate=...")
         present = np.unique(y)
@@ -131,7 +141,8 @@ class Trainer:
         files.write(self._options.checkpoint, safetensors.torch.save(plain, notes))
 
     def _resume(self, fingerprint: str) -> None:
-        if (file := self._options.checkpoint) is None or not file.exists():
+        file = self._options.checkpoint
+        if file is None or not file.exists():
             return
         try:
             with safetensors.safe_open(file, "pt") as saved:

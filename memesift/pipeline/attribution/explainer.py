@@ -97,8 +97,11 @@ class Explainer:
     """Keeps the encoders and the background between memes. `trained` is the model before any `--fast`."""
 
     def __init__(self, model: Model, store: Store | None, runner: Runner, trained: Model | None = None) -> None:
-        self.trained, self.made = trained or model, time.time()
-        self.model, self.store, self.runner = model, store, runner
+        self.trained = trained or model
+        self.made = time.time()
+        self.model = model
+        self.store = store
+        self.runner = runner
         self._blank: dict[str, Array] = {}
 
     @cached_property
@@ -111,17 +114,21 @@ class Explainer:
     def __call__(
         self, view: View, method: str, *, zero: bool = False, steps: int = 256, neighbours: int = _NEIGHBOURS
     ) -> Explanation:
-        instance, detail, notes = self.instance(view), Attributions(), list[str]()
+        instance = self.instance(view)
+        detail = Attributions()
+        notes = list[str]()
         if method == "ig":
             from memesift.pipeline.attribution.integrated_gradients import by_gradients
 
             detail, notes = by_gradients(instance, zero=zero, max_steps=steps)
         elif method == "shap":
             detail = _by_masking(instance)
-        if (background := self._background) is None:
+        background = self._background
+        if background is None:
             background = self._blank_meme(instance)
             notes.append("no --store holds the training memes, so modalities are against a blank image without text")
-        if label := instance.log_odds.label:
+        label = instance.log_odds.label
+        if label:
             notes.append(f"this explains {label}, the highest of the model's labels")
         shapley = modalities(instance.log_odds, instance.inputs, background)
         meme = view.meme
@@ -171,7 +178,8 @@ class Explainer:
 
 def _by_masking(instance: Instance) -> Attributions:
     parts = instance.parts
-    areas, words = len(parts.areas), len(parts.spans)
+    areas = len(parts.areas)
+    words = len(parts.spans)
     perturbations = Perturbations(instance, parts.image_with, parts.text_with, ((True,) * areas, (True,) * words))
     joint = any(one.reads == "both" or one.kind == "tokens" for one in instance.model.features.values())
     by_area, by_word, baseline = masked_values(perturbations.logits, areas, words, joint=joint)

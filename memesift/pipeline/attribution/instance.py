@@ -125,7 +125,9 @@ class Perturbations:
         text: Callable[[Any], str],
         original: Perturbation,
     ) -> None:
-        self._instance, self._image, self._text = instance, image, text
+        self._instance = instance
+        self._image = image
+        self._text = text
         self._known: dict[Hashable, Value] = {
             _key(_source(identity), original): instance.values[name]
             for name, identity in instance.model.features.items()

@@ -33,7 +33,8 @@ def by_gradients(instance: Instance, *, zero: bool, max_steps: int) -> tuple[Att
             held[name] = torch.tensor(array, dtype=torch.float32) if array.ndim > 1 else None
     if not traces:
         raise InputError(f"None of {', '.join(held)} has a gradient. Use --method shap.")
-    (slope, biases), flagged = instance.log_odds.calibration, torch.tensor(instance.log_odds.flagged)
+    (slope, biases) = instance.log_odds.calibration
+    flagged = torch.tensor(instance.log_odds.flagged)
 
     def logit(*batches: Tensor) -> Tensor:
         values = {name: trace.forward(batch) for (name, trace), batch in zip(traces.items(), batches, strict=True)}
@@ -79,12 +80,16 @@ def _head(instance: Instance, zero: bool) -> tuple[Forward, dict[str, Trace], Se
 def _gathered(
     instance: Instance, traces: Mapping[str, Trace], attributions: Mapping[str, Tensor], own_words: Sequence[bool]
 ) -> Attributions:
-    parts, heat = instance.parts, np.zeros((_HEAT, _HEAT))
-    by_area, by_word, rest = np.zeros(len(parts.areas)), np.zeros(len(parts.spans)), dict[str, float]()
+    parts = instance.parts
+    heat = np.zeros((_HEAT, _HEAT))
+    by_area = np.zeros(len(parts.areas))
+    by_word = np.zeros(len(parts.spans))
+    rest = dict[str, float]()
     starts = [start for start, _ in parts.spans]
     for name, trace in traces.items():
         if trace.places is not None:
-            values, (across, down) = attributions[name][0].sum(dim=0).numpy(), trace.places.numpy() * 0.9999
+            values = attributions[name][0].sum(dim=0).numpy()
+            (across, down) = trace.places.numpy() * 0.9999
             height, width = parts.area_of_pixel.shape
             np.add.at(by_area, parts.area_of_pixel[(down * height).astype(int), (across * width).astype(int)], values)
             np.add.at(heat, ((down * _HEAT).astype(int), (across * _HEAT).astype(int)), values)

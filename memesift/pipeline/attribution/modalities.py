@@ -26,7 +26,8 @@ def background_of(model: Model, store: Store, runner: Runner) -> Inputs | None:
     """Some of the training memes, always the same. None if the store has none of them with the model's features."""
     memes = []
     for dataset, id, image in random.Random(0).sample(model.trained_on, min(len(model.trained_on), 2000)):
-        if (meme := store.memes.get(dataset, id)) and meme.image_hash == image:
+        meme = store.memes.get(dataset, id)
+        if meme and meme.image_hash == image:
             memes.append(meme)
             if len(memes) == _BACKGROUND:
                 break

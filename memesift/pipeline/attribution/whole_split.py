@@ -75,7 +75,9 @@ def explain_split(
     progress: Progress | None = None,
 ) -> SplitExplanation:
     """From the cache, on a split chosen as in `evaluate`. It needs no labels. `out` is an HTML file to write."""
-    page, trained, notes = arguments.page("--out", out), Model.load(model), []
+    page = arguments.page("--out", out)
+    trained = Model.load(model)
+    notes = []
     runner = Runner(device)
     with Store(Path(store)) as source:
         split, memes = selection.evaluation_split(source, trained.training, arguments.values(datasets), split)
@@ -88,7 +90,8 @@ def explain_split(
         background = background_of(trained, source, runner) or take(
             inputs, np.random.default_rng(0).permutation(len(memes))[:32]
         )
-        log_odds, rows = LogOdds.of(trained, inputs), []
+        log_odds = LogOdds.of(trained, inputs)
+        rows = []
         if log_odds.label:
             notes.append(f"this explains {log_odds.label}, which of the model's labels is the highest on average")
         for row in range(len(memes)):

@@ -38,7 +38,8 @@ def _private_cluster() -> Iterator[None]:
     # Without a dashboard, the API server serves only usage statistics. Even with those off, it asks the cloud
     # providers' metadata addresses where it runs, and Ray has no setting against that.
     node = ray._private.node.Node
-    start, node.start_api_server = node.start_api_server, lambda *_, **__: None
+    start = node.start_api_server
+    node.start_api_server = lambda *_, **__: None
     try:
         yield
     finally:

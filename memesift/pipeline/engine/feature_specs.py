@@ -54,7 +54,8 @@ class _Spec:
             if modifier not in encoder.modifiers:
                 able = [f"`{name}`" for name, cls in registry.ENCODERS.built_in.items() if modifier in cls.modifiers]
                 raise InputError(f"--features {text}: +{modifier} {_PURPOSES[modifier]}, and is for {', '.join(able)}")
-        if (fast := "fast" in modifiers) and "inpaint" in modifiers:
+        fast = "fast" in modifiers
+        if fast and "inpaint" in modifiers:
             raise InputError(f"--features {text}: +fast and +inpaint don't go together")
         return cls(parts["name"], encoder, parts["checkpoint"] or None, "inpaint" in modifiers, fast, options)
 

@@ -14,7 +14,8 @@ def rare_collections() -> Iterator[None]:
     With torch's objects, each stops the device's thread for a third of a second.
     """
     before = gc.get_threshold()
-    if is_changed := 0 < before[0] < _THRESHOLD:
+    is_changed = 0 < before[0] < _THRESHOLD
+    if is_changed:
         gc.set_threshold(_THRESHOLD)
     try:
         yield

@@ -33,7 +33,8 @@ class _Seen:
         self._origins: list[_Origin] = []
 
     def get(self, dataset: str, id: str) -> tuple[_Origin, int | None, int | None] | None:
-        if (record := self._records[dataset].get(id)) is None:
+        record = self._records[dataset].get(id)
+        if record is None:
             return None
         number, line, text = self._RECORD.unpack(record)
         return self._origins[number], line or None, text or None
@@ -56,8 +57,10 @@ class IdResolver:
             tuple[str, str, str | None, str], str
         ] = {}  # by `_number`: of uncommitted and this batch's
         self._stored: dict[Name, MemeRow] = {}  # for this batch
-        self._renamed, self._first_renamed = 0, ("", "")
-        self._changed, self._first_changed = 0, ""
+        self._renamed = 0
+        self._first_renamed = ("", "")
+        self._changed = 0
+        self._first_changed = ""
 
     @property
     def notes(self) -> list[str]:
@@ -94,7 +97,8 @@ class IdResolver:
         return [item if isinstance(item, Problem) else self._resolve(item) for item in items]
 
     def _resolve(self, meme: Meme) -> Item:
-        if first := self._seen.get(meme.dataset, meme.id):
+        first = self._seen.get(meme.dataset, meme.id)
+        if first:
             origin, line, _ = first
             if meme.file == origin.file and meme.line != line and meme.listings == origin.listings:
                 return _refuse(meme, f"the id {meme.id!r} repeats line {line}")
@@ -108,8 +112,10 @@ class IdResolver:
                     self._first_renamed if self._renamed else (meme.id, id),
                 )
             meme = meme.changed(id=id)
-        old, text = self._stored.get((meme.dataset, id)), None if meme.text is None else hash(meme.text)
-        if first := self._seen.get(meme.dataset, id):
+        old = self._stored.get((meme.dataset, id))
+        text = None if meme.text is None else hash(meme.text)
+        first = self._seen.get(meme.dataset, id)
+        if first:
             origin, line, first_text = first
             for part, before, now in (("label", origin.label, meme.label), ("text", first_text, text)):
                 if None not in (before, now) and before != now:

@@ -46,16 +46,19 @@ def open_vectors(given: Mapping[str, Any], ids: PathLike | None) -> dict[str, Ve
 
 
 def check_fits(store: Store, name: str, file: VectorFile) -> None:
-    if (known := store.features.named().get(name)) is None:
+    known = store.features.named().get(name)
+    if known is None:
         return
     if known.encoder != Vectors.name:
         raise InputError(f"--vectors {name}: `{name}` is {known.spec} in this store. Choose another name.")
-    if (shape := store.features.shape(known)) not in ([], [width := file.vectors.shape[1]]):
+    shape = store.features.shape(known)
+    if shape not in ([], [width := file.vectors.shape[1]]):
         raise InputError(f"{file.origin}: its vectors have {width} values, and this store's `{name}` have {shape[0]}")
 
 
 def import_vectors(store: Store, name: str, file: VectorFile, dataset: str | None, *, strict: bool) -> Imported:
-    done, memes = Imported(), {}
+    done = Imported()
+    memes = {}
     for row, found in _matched(store, file, dataset):
         if isinstance(found, Meme):
             memes[row] = found
@@ -67,7 +70,8 @@ def import_vectors(store: Store, name: str, file: VectorFile, dataset: str | Non
     if strict and done.problems:
         listing = "\n".join(map(str, done.problems))
         raise InputError(f"--strict: {len(done.problems)} vectors can't be used, so none was stored.\n{listing}")
-    addresses, changed = list(rows), 0
+    addresses = list(rows)
+    changed = 0
     for start in range(0, len(addresses), _COMMIT):
         new = {one: Value(file.vectors[rows[one]].astype(np.float16)) for one in addresses[start : start + _COMMIT]}
         with store.catalog.writing():
@@ -93,7 +97,8 @@ def _matched(store: Store, file: VectorFile, dataset: str | None) -> Iterator[tu
 
 
 def _meme(lookup: MemeLookup, file: VectorFile, row: int, dataset: str | None) -> Meme | str:
-    vector, id = file.vectors[row], file.ids[row]
+    vector = file.vectors[row]
+    id = file.ids[row]
     largest = float(np.abs(vector).max())
     if row in file.faults:
         return f"the vector of {id!r} {file.faults[row]}"
@@ -120,7 +125,8 @@ def _by_input(reads: Reads, file: VectorFile, memes: Mapping[int, Meme]) -> tupl
     rows: dict[str, int] = {}
     problems = []
     for row, meme in memes.items():
-        if (address := meme.address(reads)) is None:
+        address = meme.address(reads)
+        if address is None:
             problems.append(file.problem(row, f"{meme.id!r} has no text, and these vectors are kept by the text"))
         elif (first := rows.setdefault(address, row)) != row and not _agree(file.vectors[row], file.vectors[first]):
             same = "id" if memes[first] == meme else {"both": "image and text"}.get(reads, reads)

@@ -19,7 +19,8 @@ class TextSample:
 
     def __init__(self) -> None:
         self._texts: list[str] = []
-        self._step, self._seen = 1, 0
+        self._step = 1
+        self._seen = 0
 
     def add(self, memes: Sequence[Meme]) -> None:
         self._texts += [(meme.text or "")[:MAX_CHARACTERS] for meme in memes[-self._seen % self._step :: self._step]]

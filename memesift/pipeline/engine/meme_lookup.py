@@ -43,7 +43,8 @@ class MemeLookup:
         self, image: str, image_hash: str | None, dataset: str | None, split: str | None = None
     ) -> list[Meme]:
         same = self._store.memes.reading("image", [image_hash]) if image_hash else []
-        if len(same := [meme for meme in same if dataset in (None, meme.dataset)]) == 1:
+        same = [meme for meme in same if dataset in (None, meme.dataset)]
+        if len(same) == 1:
             return same
         if dataset not in self._endings:
             own = [(name, path) for name, path in self._all if dataset in (None, name[0])]
@@ -107,7 +108,8 @@ def _is_image_of(meme: Meme, image: str, image_hash: str | None) -> bool:
 def _only(found: list[Meme], named: str, dataset: str | None) -> Meme:
     if not found:
         raise ItemError(f"no meme in {dataset or 'the store'} has {named}")
-    if len(datasets := sorted({meme.dataset for meme in found})) > 1:
+    datasets = sorted({meme.dataset for meme in found})
+    if len(datasets) > 1:
         raise ItemError(f"{named} is in {' and '.join(datasets)}. Choose with --dataset.")
     if len(found) > 1:
         ids = ", ".join(repr(meme.id) for meme in found[:5])

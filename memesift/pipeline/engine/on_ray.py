@@ -147,7 +147,8 @@ class RayExecutor:
 def _slots(device: str) -> tuple[int, dict[str, Any]]:
     """How many tasks run at once, and what each asks for."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    if (with_gpus := [node for node in nodes if node.get("GPU")]) and device != "cpu":
+    with_gpus = [node for node in nodes if node.get("GPU")]
+    if with_gpus and device != "cpu":
         cpus = int(min(node.get("CPU", 0) // node["GPU"] for node in with_gpus))
         return int(sum(node["GPU"] for node in with_gpus)), {"num_gpus": 1, "num_cpus": cpus}
     return max(1, int(sum(node.get("CPU", 0) for node in nodes))), {"num_cpus": 1}

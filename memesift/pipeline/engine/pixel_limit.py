@@ -13,7 +13,8 @@ class PixelLimit:
     """`context` is `threading`, or a multiprocessing context for a limit that processes share."""
 
     def __init__(self, context: Any = threading) -> None:
-        self._free, self._turn = context.Semaphore(MAX_PIXELS // _UNIT), context.Lock()
+        self._free = context.Semaphore(MAX_PIXELS // _UNIT)
+        self._turn = context.Lock()
 
     @contextmanager
     def reserve(self, pixels: int) -> Iterator[None]:

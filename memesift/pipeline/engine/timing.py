@@ -23,7 +23,8 @@ class Timing:
 
 class Stopwatch:
     def __init__(self) -> None:
-        self._began, self._lock = time.perf_counter(), threading.Lock()
+        self._began = time.perf_counter()
+        self._lock = threading.Lock()
         self.seconds: dict[str, float] = Counter()  # type: ignore[assignment]
 
     def add(self, stage: str, seconds: float) -> None:

@@ -38,7 +38,8 @@ class Workers:
         self._are_wanted = False
         self._started: Future[Any] = Future()
         self._futures: WeakSet[Future[Any]] = WeakSet()
-        self._lock, self._closed = threading.Lock(), False
+        self._lock = threading.Lock()
+        self._closed = False
 
     @cached_property
     def count(self) -> int:
@@ -47,7 +48,8 @@ class Workers:
     def start_processes(self) -> None:
         """Threads share one interpreter, which can't decode as fast as a GPU encodes."""
         with self._lock:
-            is_first, self._are_wanted = not self._are_wanted, True
+            is_first = not self._are_wanted
+            self._are_wanted = True
             if is_first and self.count > 1 and not multiprocessing.current_process().daemon:
                 try:
                     self._processes, self._started = _process_pool(self.count)
@@ -122,7 +124,8 @@ def isolate_crashes(
     run: Callable[[Sequence[T]], list[R | ItemError]], items: Sequence[T], crash: Any, worker: str
 ) -> list[R | ItemError]:
     """Run items again whose worker died, by halves, until those that kill it stand alone. They fail, and no others."""
-    waiting, crashes = [items], 0
+    waiting = [items]
+    crashes = 0
     results: list[R | ItemError] = []
     while waiting:
         some = waiting.pop()
@@ -132,7 +135,8 @@ def isolate_crashes(
             if len(some) > 1:
                 waiting += [some[len(some) // 2 :], some[: len(some) // 2]]
                 continue
-            if (crashes := crashes + 1) > _MAX_CRASHES:
+            crashes = crashes + 1
+            if crashes > _MAX_CRASHES:
                 raise MemesiftError(
                     f"One input after another crashes a {worker}, such as {getattr(some[0], 'name', 'this batch')}. "
                     "It may be short of memory. What was committed before is safe."
@@ -201,5 +205,6 @@ def _set_up(shared: pixel_limit.PixelLimit, parent: int) -> None:
 
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.SIG_IGN)
-    pixel_limit.current, first = shared, os.getppid() if sys.platform == "win32" else parent
+    pixel_limit.current = shared
+    first = os.getppid() if sys.platform == "win32" else parent
     threading.Thread(target=watch, daemon=True).start()

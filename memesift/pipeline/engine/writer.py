@@ -35,10 +35,15 @@ class Writer:
         on_commit: Callable[[list[Meme]], object],
         progress: Callable[[int], object],
     ) -> None:
-        self._store, self._thread = Store(store.folder, since=store.since), ThreadPoolExecutor(1, "memesift-write")
-        self._features, self._relisted = features, relisted
-        self._stopwatch, self._on_commit, self._progress = stopwatch, on_commit, progress
-        self._size, self._last_commit = store.memes.ever_added(), time.monotonic()
+        self._store = Store(store.folder, since=store.since)
+        self._thread = ThreadPoolExecutor(1, "memesift-write")
+        self._features = features
+        self._relisted = relisted
+        self._stopwatch = stopwatch
+        self._on_commit = on_commit
+        self._progress = progress
+        self._size = store.memes.ever_added()
+        self._last_commit = time.monotonic()
         # With its batches, whose caches must live until the store has their values.
         self._running: tuple[Future[list[Meme]], list[Batch]] | None = None
         self._is_named = False
@@ -57,10 +62,15 @@ class Writer:
         try:
             for batch in batches:
                 waiting.append((batch, values := batch.cache.to_commit()))
-                count, held = count + len(batch.items), held + _bytes(batch, values)
+                count = count + len(batch.items)
+                held = held + _bytes(batch, values)
                 enough = max(min(self.read, _USUAL_COMMIT), _COMMIT_SHARE * max(self._size, self.read))
                 if count >= enough or held > _MAX_BYTES or time.monotonic() - self._last_commit > _MAX_SECONDS:
-                    due, is_small, waiting, count, held = waiting, count < _USUAL_COMMIT / 2, [], 0, 0
+                    due = waiting
+                    is_small = count < _USUAL_COMMIT / 2
+                    waiting = []
+                    count = 0
+                    held = 0
                     self._start(due)
                     del due
                     if is_small:  # so that a slow job's progress does not lag
@@ -72,14 +82,14 @@ class Writer:
 
     def _start(self, due: list[tuple[Batch, NewValues]]) -> None:
         self._finish()
-        batches, values = [batch for batch, _ in due], _joined(values for _, values in due)
-        self._running, self._last_commit = (
-            (self._thread.submit(self._commit, batches, values), batches),
-            time.monotonic(),
-        )
+        batches = [batch for batch, _ in due]
+        values = _joined(values for _, values in due)
+        self._running = (self._thread.submit(self._commit, batches, values), batches)
+        self._last_commit = time.monotonic()
 
     def _commit(self, batches: list[Batch], values: NewValues) -> list[Meme]:
-        store, memes = self._store, [meme for batch in batches for meme in batch.memes]
+        store = self._store
+        memes = [meme for batch in batches for meme in batch.memes]
         with self._stopwatch("write"), store.catalog.writing():
             # Named only with their first values: a checkpoint that won't load must not take a name.
             for name, identity in self._features.items() if memes and not self._is_named else ():
@@ -106,7 +116,8 @@ class Writer:
         """Wait for the commit that is running, if one is, and report it."""
         if self._running is None:
             return
-        (commit, batches), self._running = self._running, None
+        (commit, batches) = self._running
+        self._running = None
         stored = commit.result()
         self._on_commit(stored)
         kept = set(map(id, stored))

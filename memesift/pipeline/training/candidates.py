@@ -53,7 +53,8 @@ def choose_heads(
     for request in given or quick:
         is_pair = isinstance(request, tuple) and len(request) == 2
         head = make_head(request[1] if is_pair else request)
-        if (name := str(request[0]) if is_pair else head.title) in grids:
+        name = str(request[0]) if is_pair else head.title
+        if name in grids:
             raise InputError(f"heads: {name!r} is there twice. Tell them apart as (name, estimator) pairs")
         check_stages(name, head, then)
         grids[name] = _grid(head, settings)
@@ -100,7 +101,8 @@ def assign_features(
         named, own = pick_features(store, names, ("vector", "tokens", "text"), memes)
         all_notes |= dict.fromkeys(own)
         for name, grid in grids.items():
-            if not (taken := {feature: one for feature, one in named.items() if one.kind in grid.head.takes}):
+            taken = {feature: one for feature, one in named.items() if one.kind in grid.head.takes}
+            if not taken:
                 raise InputError(f"`{name}` takes none of the features {', '.join(names)}")
             by_head[name] += [taken] * (taken not in by_head[name])
     return by_head, list(all_notes)
@@ -113,7 +115,8 @@ def build_candidates(
 
     On a test split, the grid points have no rows of their own: to pick one there would spend the split.
     """
-    fixed, options = [], []
+    fixed = []
+    options = []
     for features, (head, varied) in product(sets, grid.points):
         parts = [" + ".join(features)] * (len(sets) > 1) + [f"{setting}={value}" for setting, value in varied.items()]
         fixed.append(Candidate(", ".join([name, *parts]), *init_head(head, store, features, context), varied))
@@ -130,7 +133,8 @@ def ablations(candidates: Sequence[Candidate]) -> list[Candidate]:
     vectors = {n: one for n, one in merged(c.features for c in candidates).items() if one.kind == "vector"}
     subsets = {f"{side} only": [name for name in vectors if vectors[name].reads == side] for side in ("image", "text")}
     subsets |= {f"without {name}": [other for other in vectors if other != name] for name in vectors}
-    tried, rows = [[], list(vectors)], []
+    tried = [[], list(vectors)]
+    rows = []
     for label, subset in subsets.items():
         if subset not in tried:
             tried.append(subset)

@@ -50,7 +50,8 @@ def write_report(
 
 
 def _worst_errors(memes: Sequence[Meme], target: Target, y: Array, probabilities: Array) -> dict[str, list[pages.Card]]:
-    own, guesses = probabilities[np.arange(len(y)), y], probabilities.argmax(axis=1)
+    own = probabilities[np.arange(len(y)), y]
+    guesses = probabilities.argmax(axis=1)
     wrong = [row for row in np.argsort(own).tolist() if guesses[row] != y[row]]
     kinds = {"Most confident mistakes": wrong[: 2 * _ERRORS]}
     if target.is_binary:

@@ -69,7 +69,8 @@ def encode_labels(memes: Sequence[Meme], target: Target) -> Array:
 
 def find_column(memes: Sequence[Meme], name: str) -> str:
     known = list(dict.fromkeys(column for meme in memes for column in meme.columns))
-    if (column := columns.find(name, known)) is None:
+    column = columns.find(name, known)
+    if column is None:
         raise InputError(f"These memes have no column {name!r}. Their columns are {', '.join(known) or 'none'}.")
     return column
 
@@ -152,11 +153,14 @@ def choose_policy(file: PathLike | None, target: Target) -> PolicyText | None:
 
 
 def feature_context(store: Store, features: Mapping[str, Identity], policy: PolicyText | None) -> FeatureContext:
-    prompts, scores, runner = {}, {}, Runner()
+    prompts = {}
+    scores = {}
+    runner = Runner()
     for name, identity in features.items() if policy else ():
         if identity.reads == "post":  # most memes may have none
             continue
-        encoder, lines = encoder_of(identity), None
+        encoder = encoder_of(identity)
+        lines = None
         if policy and (text_encoder := encoder.for_prompts()):
             vectors = line_vectors(store, text_encoder, policy.lines, runner)
             lines = PolicyVectors(*(np.array([vectors[line] for line in side]) for side in (policy.flag, policy.allow)))

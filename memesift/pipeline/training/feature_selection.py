@@ -19,13 +19,15 @@ def pick_features(
     stored = store.features.named()
     known = _stand_ins(stored, memes) | _of_posts(stored, memes, kinds) | stored | {"words": WORDS}
     usable = {name: identity for name, identity in sorted(known.items()) if identity.kind in kinds}
-    if unknown := [name for name in names if name not in usable]:
+    unknown = [name for name in names if name not in usable]
+    if unknown:
         raise InputError(
             f"{store.folder}: has no feature `{unknown[0]}` that this head takes. It has "
             f"{', '.join(usable) or 'none'}. Add one with: memesift embed --store {store.folder} --features NAME"
         )
     if names:
-        picked, notes = {name: usable[name] for name in names}, list[str]()
+        picked = {name: usable[name] for name in names}
+        notes = list[str]()
     else:
         # A head of vectors does without stand-in captions, which would tie its model to a label file's column.
         available = {n: i for n, i in usable.items() if n in stored or i.reads == "post" or "vector" not in kinds}

@@ -18,7 +18,8 @@ def init_head(
     head: Head, store: Store, features: Mapping[str, Identity], context: FeatureContext
 ) -> tuple[Head, dict[str, Identity]]:
     """A copy of the head that is ready to fit, and the features to hand it."""
-    head, features = clone_with(head), dict(features)
+    head = clone_with(head)
+    features = dict(features)
     weights = head.initial_weights(features, store.features.named())
     return clone_with(head, context=replace(context, pretrained=weights)), features
 

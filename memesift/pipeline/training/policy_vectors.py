@@ -23,9 +23,11 @@ def line_vectors(store: Store, encoder: Identity, lines: Sequence[str], runner: 
 
 def cache_built_in(store: Store, runner: Runner) -> list[str]:
     """Done by `embed`, so that a store can be trained on without torch or any checkpoint. Returns notes."""
-    lines, notes = read_policy(BUILT_IN).lines, []
+    lines = read_policy(BUILT_IN).lines
+    notes = []
     for name, identity in store.features.named().items():
-        if (encoder := encoder_of(identity).for_prompts()) and not set(lines) <= set(store.prompts.get(encoder)):
+        encoder = encoder_of(identity).for_prompts()
+        if encoder and not set(lines) <= set(store.prompts.get(encoder)):
             try:
                 store.prompts.put(encoder, line_vectors(store, encoder, lines, runner))
             except (CheckpointError, PluginError) as error:

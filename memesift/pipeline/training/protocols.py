@@ -38,7 +38,8 @@ class Run:
 def partition(
     store: Store, datasets: Sequence[str], split: str | None, test_on: Sequence[str], then: str | None
 ) -> Partition:
-    if both := set(datasets) & set(test_on):
+    both = set(datasets) & set(test_on)
+    if both:
         raise InputError(f"--test-on {both.pop()}: it is also trained on. Test on one of its splits with --split.")
     own = [meme for meme in selection.memes_of(store, datasets) if meme.dataset not in test_on]
     if not (split or test_on):
@@ -63,7 +64,8 @@ def _outside_test(memes: Sequence[Meme]) -> list[Meme]:
 def cross_validate(
     head: Head, inputs: Inputs, y: Array, groups: Array, options: FitOptions, count: int, seed: int
 ) -> Run:
-    if not (folds := cross_validation.staged_folds(y, groups, count, seed, options)):
+    folds = cross_validation.staged_folds(y, groups, count, seed, options)
+    if not folds:
         raise InputError(
             "There are too few memes for folds: each class needs at least two that are no near-duplicates. "
             "Add labels, or merge rare classes with --positive."

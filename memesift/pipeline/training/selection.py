@@ -26,7 +26,8 @@ def memes_in(store: Store, datasets: Sequence[str], split: str | None) -> list[M
 def stored_features(store: Store, names: Sequence[str]) -> dict[str, Identity]:
     """Those named, or else every vector. `none` is none."""
     stored = store.features.named()
-    if unknown := [name for name in names if name not in (*stored, "none")]:
+    unknown = [name for name in names if name not in (*stored, "none")]
+    if unknown:
         raise InputError(f"{store.folder}: has no feature `{unknown[0]}`. It has {', '.join(stored) or 'none'}.")
     return {name: one for name, one in stored.items() if (name in names if names else one.kind == "vector")}
 

@@ -30,7 +30,8 @@ class Archive(Table):
 
     def __init__(self, path: Path, prefix: str = "", *, lists_labels: bool = False) -> None:
         super().__init__(path)
-        self._prefix, self._lists_labels = prefix, lists_labels
+        self._prefix = prefix
+        self._lists_labels = lists_labels
         self.passed_over: tuple[int, str] = (0, "")  # how many members are no images, and one of them
         self.label_files: list[Path] = []
 
@@ -41,7 +42,10 @@ class Archive(Table):
         return self._rows(0)
 
     def _rows(self, max_bytes: int) -> Iterator[Row | Problem]:
-        sample, number, self.passed_over, self.label_files = _Sample(), 0, (0, ""), []
+        sample = _Sample()
+        number = 0
+        self.passed_over = (0, "")
+        self.label_files = []
         try:
             in_place = archive_members.can_seek(self.path)
             for number, member in enumerate(archive_members.members(self.path), 1):
@@ -63,7 +67,8 @@ class Archive(Table):
     def _add(
         self, sample: _Sample, number: int, member: archive_members.Member, max_bytes: int, in_place: bool
     ) -> None:
-        name, suffix = printable(str(member.name)), member.name.suffix.lower()
+        name = printable(str(member.name))
+        suffix = member.name.suffix.lower()
         try:
             if suffix in sidecars.SUFFIXES and member.size <= sidecars.MAX_SIDECAR:
                 sample.sidecars[suffix] = self.decoder.decode(member.read(member.size), str(self.path / name))
@@ -92,7 +97,8 @@ class Archive(Table):
                 continue
             number, image = found
             image = replace(image, name=self._prefix + image.name)
-            row, stem = sidecars.sidecar_row(self, number, sample.sidecars, image), str(sample.key)
+            row = sidecars.sidecar_row(self, number, sample.sidecars, image)
+            stem = str(sample.key)
             if isinstance(row, Row) and stem.isdecimal() and row.cells.get("key") == stem and len(sample.images) == 1:
                 row = row._replace(image=replace(image, name=stem))
             yield row

@@ -69,14 +69,16 @@ def is_file_name(field: str) -> bool:
 def _within_span(lines: Lookahead) -> Iterator[str]:
     span = 0
     for line in lines:
-        if (span := span + min(len(line), 10_000)) > _MAX_SPAN:
+        span = span + min(len(line), 10_000)
+        if span > _MAX_SPAN:
             return
         yield line
 
 
 def next_record(lines: Lookahead, delimiter: str, width: int, *, is_spaced: bool) -> tuple[list[str], int]:
     """The fields of the next record, and the number of lines that it takes. Raises `csv.Error`."""
-    if len(first := lines.peek(1)[0]) > MAX_LINE:
+    first = lines.peek(1)[0]
+    if len(first) > MAX_LINE:
         raise csv.Error(TOO_LONG)
     record = _within_span(lines) if '"' in first else [first]
     reader = csv.reader(record, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)

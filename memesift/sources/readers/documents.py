@@ -41,10 +41,13 @@ def parse_json(text: str) -> Any:
 
     def lines() -> Iterator[int]:
         """Of each object, in the order of their ends, which is that of the decoder's calls."""
-        line, counted, opened = 1, 0, []
+        line = 1
+        counted = 0
+        opened = []
         for token in _BRACE.finditer(text):
             if text[token.start()] == "{":
-                line, counted = line + text.count("\n", counted, token.start()), token.start()
+                line = line + text.count("\n", counted, token.start())
+                counted = token.start()
                 opened.append(line)
             elif text[token.start()] == "}":
                 yield opened.pop()
@@ -55,7 +58,9 @@ def parse_json(text: str) -> Any:
 
 def parse_xml(path: Path) -> Located:
     """In JSON's shape: attributes and bare texts are fields, and children of one name a list."""
-    parser, opened, texts = expat.ParserCreate(), [_located({}, 1)], list[str]()
+    parser = expat.ParserCreate()
+    opened = [_located({}, 1)]
+    texts = list[str]()
 
     def start(_: str, attributes: dict[str, str]) -> None:
         if len(opened) > MAX_DEPTH:
@@ -64,7 +69,8 @@ def parse_xml(path: Path) -> Located:
         texts.clear()
 
     def end(name: str) -> None:
-        element, text = opened.pop(), "".join(texts).strip()
+        element = opened.pop()
+        text = "".join(texts).strip()
         texts.clear()
         if text and element:
             element["value"] = text
@@ -73,14 +79,17 @@ def parse_xml(path: Path) -> Located:
         elif not element and name not in opened[-1]:
             opened[-1][name] = text
         else:
-            if not isinstance(siblings := opened[-1].setdefault(name, []), list):
+            siblings = opened[-1].setdefault(name, [])
+            if not isinstance(siblings, list):
                 siblings = opened[-1][name] = [siblings]
             siblings.append(element or text)
 
     def refuse(*_: object) -> None:
         raise InputError(f"{path}:{parser.CurrentLineNumber}: XML that declares entities is not read")
 
-    parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = start, end, texts.append
+    parser.StartElementHandler = start
+    parser.EndElementHandler = end
+    parser.CharacterDataHandler = texts.append
     parser.EntityDeclHandler = refuse
     try:
         parser.Parse(path.read_bytes(), True)
@@ -186,7 +195,8 @@ def _collect(value: Any, name: str, sections: dict[str, Section], is_key: Callab
 def _as_frame(value: dict[str, Any], is_key: Callable[[str], bool]) -> list[list[Record]] | None:
     """The rows of an object that is a table: by column, by index, by split or class, or as `columns` and `data`."""
     parts = list(value.values())
-    if isinstance(names := value.get("columns"), list) and isinstance(data := value.get("data"), list):
+    names = value.get("columns")
+    if isinstance(names, list) and isinstance(data := value.get("data"), list):
         index = value["index"] if isinstance(value.get("index"), list) and len(value["index"]) == len(data) else None
         fits = [isinstance(cells, list) and len(cells) == len(names) for cells in data]
         rows = [
@@ -234,7 +244,8 @@ def _is_by_column(value: dict[str, dict[Any, Any]], is_key: Callable[[str], bool
     if any(map(is_key, value)) or all(map(looks_like_image, next(iter(value.values())))):
         return True
     images = [(outer, inner) for outer, inner, cell in cells if _has_image(cell, -1)]
-    if len(outers := {outer for outer, _ in images}) != len(inners := {inner for _, inner in images}):
+    outers = {outer for outer, _ in images}
+    if len(outers) != len(inners := {inner for _, inner in images}):
         return len(outers) < len(inners)
     return bool(columns.assign_roles(list(value), {})) or all(inner.isdecimal() for _, inner, _ in cells)
 

@@ -25,7 +25,9 @@ class ImageFolder:
     def __init__(
         self, path: Path, dataset: str | None, split: str | None, folder_classes: FolderClasses | None = None
     ) -> None:
-        self.path, self._split, self._source = path, split and splits.canonical(split), str(path.resolve())
+        self.path = path
+        self._split = split and splits.canonical(split)
+        self._source = str(path.resolve())
         self._root = path if path.is_dir() else path.parent
         self._resolved_root = parent_folder = self._root.resolve()
         self.dataset = dataset or dataset_name(parent_folder)
@@ -88,10 +90,12 @@ class ImageFolder:
         return (entry for entry in found if has_image_suffix(entry.name) and printable(str(entry)) == str(entry))
 
     def _meme(self, name: str, file: Path) -> Meme:
-        split, meme = self._split, Meme(self.dataset, name, file)
+        split = self._split
+        meme = Meme(self.dataset, name, file)
         if self.folder_labels:
             folder = self._resolved(file.parent)
-            split, meme = split or self.folder_labels.split(folder), self.folder_labels.labelled(meme, folder)
+            split = split or self.folder_labels.split(folder)
+            meme = self.folder_labels.labelled(meme, folder)
         return meme.changed(listings=frozenset([(split, self._source)])) if split else meme
 
     def _walk(self) -> Iterator[Path | OSError]:
@@ -99,7 +103,8 @@ class ImageFolder:
         if not self.path.is_dir():
             yield self.path
             return
-        visited, unreadable = set(), list[OSError]()
+        visited = set()
+        unreadable = list[OSError]()
         for parent, folders, files in os.walk(self.path, onerror=unreadable.append, followlinks=True):
             visited.add(Path(parent).resolve())  # links may form a loop
             below = [Path(parent, name) for name in sorted(folders) if not is_clutter(name)]
@@ -114,7 +119,8 @@ class ImageFolder:
                 yield Problem(str(entry.filename), None, None, f"can't be listed: {entry.strerror}")
             elif _is_meant(entry) and not self.is_described(entry):
                 name = entry.relative_to(self._root).as_posix()
-                if (shown := name.encode(errors="replace").decode()) != name:
+                shown = name.encode(errors="replace").decode()
+                if shown != name:
                     yield Problem(str(self._root / shown), None, shown, "its name is not UTF-8. Rename it.")
                 else:
                     yield self._meme(name, entry)

@@ -13,7 +13,8 @@ _LINE = re.compile(r"(?:(?P<kind>pdq|pdq_ocr)[\s,]+)?(?P<hash>[0-9a-f]{64})(?:,(
 def read_hashes(path: Path) -> Iterator[BankEntry | Problem]:
     """The kind may be left out."""
     for number, raw in enumerate(Decoder().lines(path), 1):
-        if not (line := raw.strip()) or line.startswith("#"):
+        line = raw.strip()
+        if not line or line.startswith("#"):
             continue
         parts = _LINE.fullmatch(line)
         # `HASH,100` without a kind could be a text, or the quality that Meta's hasher prints.

@@ -51,7 +51,8 @@ class Parquet(Table):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         with _opened(path) as file:
-            self._images, self._classes = _image_column(file.schema_arrow), _class_names(file.schema_arrow)
+            self._images = _image_column(file.schema_arrow)
+            self._classes = _class_names(file.schema_arrow)
             self._leaves = [file.schema.column(number).path for number in range(len(file.schema))]
             sizes = (file.metadata.row_group(number).total_byte_size for number in range(file.num_row_groups))
             self._needs_copy = max(sizes, default=0) > MAX_REREAD

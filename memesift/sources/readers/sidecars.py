@@ -26,7 +26,8 @@ def sidecar_row(table: Table, number: int, sidecars: Mapping[str, str], image: E
 class Sidecars(Table):
     """Those in a folder. `images` gives the images that have a `.json` beside them."""
 
-    embeds, needs_sidecars = True, False
+    embeds = True
+    needs_sidecars = False
 
     def __init__(self, path: Path, images: Callable[[], Iterator[Path]]) -> None:
         super().__init__(path)
@@ -34,7 +35,8 @@ class Sidecars(Table):
 
     def __iter__(self) -> Iterator[Row | Problem]:
         for number, image in enumerate(self._images(), 1):
-            name, texts = image.relative_to(self.path).as_posix(), {}
+            name = image.relative_to(self.path).as_posix()
+            texts = {}
             try:
                 for file in map(image.with_suffix, SUFFIXES):
                     if file.is_file() and file.stat().st_size <= MAX_SIDECAR:

@@ -28,7 +28,8 @@ def _lines(file: Any) -> Iterator[bytes | None]:
 
     No thread reads ahead, since one that waits for input can't be stopped, and aborts the interpreter's exit.
     """
-    start, patience = bytearray(), _PATIENCE
+    start = bytearray()
+    patience = _PATIENCE
     while True:
         began = time.monotonic()
         if _is_ready(file, patience):
@@ -36,7 +37,8 @@ def _lines(file: Any) -> Iterator[bytes | None]:
         else:
             yield None
             patience = _PATIENCE
-        if not (chunk := file.read1(_CHUNK)):
+        chunk = file.read1(_CHUNK)
+        if not chunk:
             yield from [bytes(start)] if start else []
             return
         *ended, rest = chunk.split(b"\n")
@@ -73,15 +75,19 @@ class StandardInput:
     def __init__(
         self, images: Path, chosen: Mapping[str, str], dataset: str, split: str | None, positive: Sequence[str] | None
     ) -> None:
-        self._images, self._chosen, self._positive = images, chosen, positive
-        self._mapper, self._decoder = RowMapper(self.path, dataset, split), Decoder()
+        self._images = images
+        self._chosen = chosen
+        self._positive = positive
+        self._mapper = RowMapper(self.path, dataset, split)
+        self._decoder = Decoder()
 
     def __iter__(self) -> Iterator[Meme | Problem]:
         return chain.from_iterable(self.bursts())
 
     def bursts(self) -> Iterator[Iterator[Meme | Problem]]:
         """Runs of lines. One ends when it has been waited for long enough, so a trickle is answered at once."""
-        lines, number = _lines(sys.stdin.buffer), 0
+        lines = _lines(sys.stdin.buffer)
+        number = 0
 
         def burst(first: bytes) -> Iterator[Meme | Problem]:
             nonlocal number
@@ -94,7 +100,8 @@ class StandardInput:
         return (burst(line) for line in lines if line is not None)
 
     def _memes(self, number: int, line: bytes, finder: ImageFinder) -> Iterable[Meme | Problem]:
-        table, mapper = Table(self.path), self._mapper
+        table = Table(self.path)
+        mapper = self._mapper
         try:
             row = table.json_row(number, self._decoder.decode(line, f"{self.path}:{number}"))
         except UnicodeError:

@@ -35,7 +35,8 @@ class VectorFile:
 
 def from_arrays(origin: str, ids: Iterable[Any], vectors: Any, **more: Any) -> VectorFile:
     try:
-        names, vectors = _as_text(ids), np.asarray(vectors)
+        names = _as_text(ids)
+        vectors = np.asarray(vectors)
     except (TypeError, ValueError) as error:
         raise InputError(f"{origin}: expected ids, and vectors of one length: {error}") from error
     if vectors.ndim != 2 or not vectors.shape[1] or vectors.dtype.kind not in "biuf":
@@ -88,7 +89,8 @@ def _load(path: Path) -> Any:
 
 def _ids_beside(path: Path) -> Path:
     names = [f"{path.stem}{gap}ids{suffix}" for gap in "._" for suffix in (".txt", ".npy", ".csv")]
-    if found := next((path.with_name(name) for name in names if path.with_name(name).is_file()), None):
+    found = next((path.with_name(name) for name in names if path.with_name(name).is_file()), None)
+    if found:
         return found
     raise InputError(f"{path}: holds no ids. Name a file of them in the same order with --ids, or save {names[0]}.")
 
@@ -101,9 +103,11 @@ def _read_ids(path: Path) -> list[str]:
         return [line.strip() for line in Decoder().lines(path) if line.strip()]
     table = open_table(path, lambda column: columns.is_key(column, {}))
     table.decoder = Decoder()
-    rows, ids = list(table), []
+    rows = list(table)
+    ids = []
     roles = columns.assign_roles(table.columns, {})
-    if not (column := roles.get("id") or roles.get("image")):
+    column = roles.get("id") or roles.get("image")
+    if not column:
         raise InputError(f"{path}: has no `id` among {columns.listed(table.columns)}. Rename the column of ids.")
     for row in rows:
         if isinstance(row, Problem):  # the rows after it would get other memes' vectors
@@ -113,13 +117,15 @@ def _read_ids(path: Path) -> list[str]:
 
 
 def _id_column(path: Path, names: Sequence[str]) -> str:
-    if found := next((name for known in _ID_NAMES for name in names if columns.plain(name) == known), None):
+    found = next((name for known in _ID_NAMES for name in names if columns.plain(name) == known), None)
+    if found:
         return found
     raise InputError(f"{path}: has no `id` among {', '.join(names)[:300]}. Add it, or name a file of ids with --ids.")
 
 
 def _vector_column(path: Path, name: str, candidates: Sequence[str]) -> str:
-    if own := [one for one in (name, f"feature.{name}") if one in candidates]:
+    own = [one for one in (name, f"feature.{name}") if one in candidates]
+    if own:
         return own[0]
     if len(candidates) != 1:
         found = f"several: {', '.join(candidates)}" if candidates else "none"
@@ -164,7 +170,8 @@ def _parquet(path: Path, name: str, ids: Path | None) -> VectorFile:
     else:
         lengths = pyarrow.compute.list_value_length(table[wanted[0]]).fill_null(0).to_numpy()
         ((width, _),) = Counter(lengths[lengths > 0].tolist()).most_common(1) or [(0, 0)]
-        vectors, whole = np.zeros((len(table), width), np.float32), lengths == width
+        vectors = np.zeros((len(table), width), np.float32)
+        whole = lengths == width
         values = pyarrow.compute.list_flatten(table[wanted[0]].filter(whole)).to_numpy()
         vectors[whole] = values.reshape(int(whole.sum()), width)
         faults = {row: f"has {lengths[row]} values, and most have {width}" for row in np.flatnonzero(~whole).tolist()}

@@ -82,7 +82,10 @@ def _of_meme(meme: Meme) -> VoteRow | Problem:
 
 class VoteFile:
     def __init__(self, file: LabelFile, positive: Sequence[str], where: Mapping[str, str]) -> None:
-        self._file, self._positive, path, names = file, positive, file.path, file.table.columns
+        self._file = file
+        self._positive = positive
+        path = file.path
+        names = file.table.columns
         if not file.size:
             raise InputError(f"{path}: holds no rows")
         for name in (*(name for role, name in file.chosen.items() if role != "rows"), *where):
@@ -98,7 +101,9 @@ class VoteFile:
             raise InputError(
                 f"{path}: no {role} column among {columns.listed(names)}. Choose with --column {role}=NAME."
             )
-        self._column, places, self._raters = column, dict[Votes, str](), roles.get("rater")
+        self._column = column
+        places = dict[Votes, str]()
+        self._raters = roles.get("rater")
         for row in filter(self._is_wanted, file.rows()):
             for rater, votes in self._by_rater(row).items():
                 self._raters = self._raters or (rater and f"{column.name.partition('.')[0]}'s own")
@@ -134,12 +139,11 @@ class VoteFile:
                     yield self._file.table.problem(row.line, str(error), self._file.cell(row, "id"))
 
     def _votes(self, row: Row) -> Iterator[VoteRow]:
-        file, by_rater = self._file, self._by_rater(row)
+        file = self._file
+        by_rater = self._by_rater(row)
         kept_as = file.cell(row, "kept_as")
-        id, names = (
-            kept_as or file.cell(row, "id"),
-            [] if kept_as or "image" not in file.roles else file.image_names(row),
-        )
+        id = kept_as or file.cell(row, "id")
+        names = [] if kept_as or "image" not in file.roles else file.image_names(row)
         if not (id or names or row.image):
             raise ItemError(f"names no meme: {file.roles.get('id') or file.roles.get('image')} is empty")
         if file.roles.get("rater") in file.table.columns and None in by_rater:
@@ -160,7 +164,9 @@ def _is_no_meme(votes: Votes) -> bool:
 
 def _roles(file: LabelFile) -> dict[str, str]:
     """A role that is chosen alone, `id` or `image`, names the memes alone."""
-    roles, chosen, names = dict(file.roles), file.chosen, file.table.columns
+    roles = dict(file.roles)
+    chosen = file.chosen
+    names = file.table.columns
     free = {columns.plain(name): name for name in names if name not in roles.values()}
     for role, known in _OWN_ROLES.items():
         if role not in roles and (found := next((name for name in known if name in free), None)):
