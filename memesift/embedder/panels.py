@@ -81,8 +81,8 @@ def _panels(image: Image.Image) -> list[Panel]:
 
 def _rectangles(grey: Array) -> list[tuple[Box, float]]:
     """Each with the share of its weakest side that is an edge, the highest first. The image's own sides are edges."""
-    (ys, across) = _edges(grey)
-    (xs, down) = _edges(np.ascontiguousarray(grey.T))
+    ys, across = _edges(grey)
+    xs, down = _edges(np.ascontiguousarray(grey.T))
     (top, bottom), (left, right) = (_pairs(places) for places in (ys, xs))
     widths = xs[right] - xs[left]
     heights = ys[bottom] - ys[top]

@@ -24,7 +24,6 @@ from memesift.pipeline.engine.imported_vectors import check_fits, import_vectors
 from memesift.pipeline.engine.timing import Stopwatch, Timing
 from memesift.pipeline.engine.writer import Writer
 from memesift.pipeline.training.policy_vectors import cache_built_in
-from memesift.pipeline.views.stored_views import notes_on_views
 from memesift.pipeline.views.viewer import Viewer
 from memesift.pipeline.views.whole import whole_viewer
 from memesift.sources.opening import Source, SourceOptions, bursts, open_sources
@@ -135,22 +134,32 @@ def embed(
                 if opened or chosen or not imported
                 else (0, [], [])
             )
-        counts = (read, read - len(problems), len(problems), job.encoded)
+        rejected = len(problems)
         stored_vectors = 0
         for name, file in imported.items():
             with stopwatch("write"):
                 done = import_vectors(target, name, file, dataset, strict=strict)
-            problems = problems + done.problems
-            remarks = remarks + done.notes
-            stored_vectors = stored_vectors + done.vectors
+            problems += done.problems
+            remarks += done.notes
+            stored_vectors += done.vectors
         with stopwatch("index"):
             target.compact()
         with stopwatch("load"):
             notes += remarks + cache_built_in(target, runner)
         notes += _lacking_vectors(target) + job.texts.notes(stored | chosen)
         size = len(target.memes)
-        names = [*chosen, *imported]
-    return EmbedReport(*counts, size, names, problems, notes, stopwatch.timing(), stored_vectors)
+    return EmbedReport(
+        read=read,
+        imported=read - rejected,
+        rejected=rejected,
+        encoded=job.encoded,
+        memes=size,
+        features=[*chosen, *imported],
+        problems=problems,
+        notes=notes,
+        timing=stopwatch.timing(),
+        vectors=stored_vectors,
+    )
 
 
 def _lacking_vectors(store: Store) -> list[str]:
@@ -181,7 +190,7 @@ def _viewer(features: Mapping[str, Identity], store: Store, ocr: Identity, *, wh
 
 
 def _import(
-    job: Engine,
+    engine: Engine,
     viewer: Viewer,
     sources: Sequence[Source],
     store: Store,
@@ -193,16 +202,18 @@ def _import(
     relisted = frozenset(str(source.path.resolve()) for source in sources)
 
     def resolve(items: list[Item]) -> list[Item]:
-        with job.stopwatch("look up"):
+        with engine.stopwatch("look up"):
             return ids(items)
 
-    with closing(Writer(store, features, relisted, job.stopwatch, ids.committed, progress)) as writer:
-        for burst in bursts(sources) if sources else [store.memes]:
-            writer.write(job.run(burst, viewer, resolve if sources else None))
+    with closing(Writer(store, features, relisted, engine.stopwatch, ids.committed, progress)) as writer:
+        if not sources:
+            writer.write(engine.run(store.memes, viewer))
+        for burst in bursts(sources):
+            writer.write(engine.run(burst, viewer, resolve))
     # A `forget` or a correction may have dropped values that this job had found in the store.
-    for batch in job.run(store.memes.get_many(writer.incomplete).values(), viewer):
+    for batch in engine.run(store.memes.get_many(writer.incomplete).values(), viewer):
         store.commit([], batch.cache.to_commit())
-    notes = ids.notes + notes_on_views(job, viewer)
+    notes = ids.notes + viewer.notes(engine.job)
     if viewer.reread:
         notes.append(f"{len(viewer.reread):,} texts that OCR had read have changed, so train your models again")
     return writer.read, writer.problems, notes

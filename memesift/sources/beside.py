@@ -110,7 +110,7 @@ def without_download_logs(files: Sequence[Path]) -> tuple[list[Path], list[str]]
         is_log, failures = _read_download_log(file) if has_shard else (False, [])
         if not is_log:
             others.append(file)
-        failed = failed + len(failures)
+        failed += len(failures)
         example = example or next(iter(failures), "")
     return others, [f"failed downloads, which have no image: {failed:,}, as at {example}"] * bool(failed)
 

@@ -123,7 +123,7 @@ class TextTable(Table):
                 position += len(gap.match(text, position)[0])  # type: ignore[index]  # matches anywhere
                 if text.startswith("]", position):
                     break
-                line = line + text.count("\n", counted, position)
+                line += text.count("\n", counted, position)
                 counted = position
                 record, position = JSON.raw_decode(text, position)
                 yield self.row(line, record)

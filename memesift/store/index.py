@@ -95,7 +95,7 @@ class Index:
     def _try_update(self, erase: Callable[[], None]) -> bool:
         with self._catalog.reading() as db:
             before = self._features.state(self._identity)
-            (saved, reached) = self.saved()
+            saved, reached = self.saved()
             dead = db.execute("SELECT 1 FROM tombstones WHERE identity = ?", (self._identity.key,)).fetchone()
         count = before["rows"]
         if not count or (saved and not dead and count - reached <= (0 if ivf.is_exact(saved) else MAX_BEYOND)):

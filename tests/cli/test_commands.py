@@ -17,7 +17,7 @@ def test_the_main_job_as_json(cli, fake_encoders, labels, tmp_path):
     assert [result[field] for field in ("n", "auroc", "accuracy", "macro_f1")] == [15, 1, 1, 1]
     assert cli("similar", "m1", *store, "-k", 1, "--json").json["neighbours"][0].keys() >= {"id", "similarity", "label"}
     lines = cli("score", labels, "--model", model).out
-    assert json.loads(lines.splitlines()[59]).keys() >= {"id", "decision", "score", "text", "error"}
+    assert json.loads(lines.splitlines()[59]).keys() >= {"id", "decision", "score", "text", "evidence"}
     assert cli("score", labels, "--model", model, "--out", tmp_path / "r.jsonl").out.startswith("Wrote 60 ")
     assert (tmp_path / "r.jsonl").read_text() == lines
 

@@ -77,7 +77,12 @@ def test_a_store(copy, monkeypatch):
     assert memesift.embed(store=store, features="image,tokens").encoded == 0
     assert [one.label for one in memesift.similar("001", store=store, k=3).neighbours] == [1] * 3
     assert memesift.forget("002", store=store).memes == found.memes - 1
-    assert memesift.train(store=store, out=folder / "new").held_out.auroc > 0.9
+
+
+@pytest.mark.parametrize("copy", FORMATS, indirect=True, ids=lambda path: path.name)
+def test_a_store_trains_a_new_model(default_checkpoints, copy):
+    folder, _ = copy
+    assert memesift.train(store=folder / "store", out=folder / "new").held_out.auroc > 0.9
 
 
 @pytest.mark.parametrize("copy", FORMATS[:1], indirect=True)
@@ -118,7 +123,7 @@ def test_new_vectors_fit_an_old_model(default_checkpoints, copy):
 def test_a_store_of_format_2_gains_its_views_from_one_embed(default_checkpoints, copy):
     folder, expected = copy
     store = folder / "store"
-    assert memesift.embed(store=store).encoded == 4  # three posts, and the lack of one
+    assert memesift.embed(store=store).encoded == 1  # the lack of a post. `score` had kept the others
     assert memesift.embed(store=store).encoded == 0
     assert memesift.info(store=store).format == catalog.FORMAT
     assert contents(folder) == expected["store"]

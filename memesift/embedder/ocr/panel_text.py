@@ -46,7 +46,7 @@ def _crossings(corners: Array, box: Box) -> list[float]:
     start = corners[[0, 3]].mean(axis=0)
     end = corners[[1, 2]].mean(axis=0)
     axis = int(np.abs(end - start).argmax())
-    (length, height) = extent(corners)
+    length, height = extent(corners)
     if not box[1 - axis] < (start + end)[1 - axis] / 2 < box[3 - axis] or length < 2 * height:
         return []
     shares = [float((side - start[axis]) / (end - start)[axis]) for side in box[axis::2]]

@@ -104,7 +104,7 @@ class Transcriber:
 
     def _piece(self, frame: Frame, steps: Steps, *, words: bool = True) -> Piece:
         alphabet = self.alphabets[steps.recogniser]
-        (height, width) = steps.shape
+        height, width = steps.shape
         ((text, confidence),), (columns,) = _decoder(alphabet).decode(
             steps.characters[None], steps.confidences[None], True, [width / height], steps.padded_ratio, True
         )

@@ -178,7 +178,7 @@ def _attention_pool(g: _Graph, head: Any, config: Any, x: str, sizes: str | None
     """SigLIP's, in float32. Its query is fixed, so keys and values are never made for each token."""
     heads = config.num_attention_heads
     width = config.hidden_size
-    (to_query, to_key, to_value) = head.attention.in_proj_weight.chunk(3)
+    to_query, to_key, to_value = head.attention.in_proj_weight.chunk(3)
     biases = head.attention.in_proj_bias.chunk(3)
     query = (head.probe[0, 0] @ to_query.T + biases[0]).view(heads, -1) * (width // heads) ** -0.5
     scores = g.MatMul(x, torch.einsum("hd,hdw->wh", query, to_key.view(heads, -1, width)))  # (tokens, heads)

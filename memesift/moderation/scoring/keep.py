@@ -36,7 +36,8 @@ def keep(store: Store, memes: Sequence[Meme], values: NewValues) -> list[Meme | 
             if (meme.dataset, meme.id) in forgotten:
                 kept.append(meme)
                 continue
-            stored = known.get(name := (meme.dataset, id))
+            name = meme.dataset, id
+            stored = known.get(name)
             if stored is None:
                 known[name] = new[name] = meme.changed(id=id, label=None, views=())
             elif meme.columns.keys() - stored.columns.keys() or (meme.post and not stored.post):

@@ -26,7 +26,6 @@ from memesift.pipeline.engine.timing import Stopwatch
 from memesift.pipeline.evidence import ViewScorer
 from memesift.pipeline.neighbours import labelled_near
 from memesift.pipeline.results import CachedExplanation, Result, failed, reason_for, result_of
-from memesift.pipeline.views.stored_views import notes_on_views
 from memesift.store import Store
 
 log = logging.getLogger(__name__)
@@ -205,13 +204,13 @@ class ScoringSession:
         viewer = in_use.scorer.viewer(self.store, lambda: self.ocr, of_banks)
         with Engine(
             self.store, self.runner, executor=self.options.engine, total=total, stopwatch=self.stopwatch
-        ) as job:
-            job.executor.takes_turns = takes_turns
-            self.notes = lambda: notes_on_views(job, viewer) + job.texts.notes(in_use.model.features)
+        ) as engine:
+            engine.executor.takes_turns = takes_turns
+            self.notes = lambda: viewer.notes(engine.job) + engine.texts.notes(in_use.model.features)
             for burst in bursts:
-                for batch in job.run(burst, viewer, _recalling(recall) if recall else None):
+                for batch in engine.run(burst, viewer, _recalling(recall) if recall else None):
                     scored = self._decided(in_use, batch)
-                    self.encoded = job.encoded
+                    self.encoded = engine.encoded
                     yield batch, scored
 
     def _decided(self, in_use: _InUse, batch: Batch) -> list[Scored]:

@@ -89,7 +89,7 @@ class Guard:
                         break
                     parts.append(await asyncio.wait_for(receive(), SILENCE))
                     size = size + (new := len(parts[-1].get("body", b"")))
-                    self._held = self._held + new
+                    self._held += new
                     if new and self._held > MAX_HELD:
                         return overloaded()
         except TimeoutError:

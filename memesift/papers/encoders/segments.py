@@ -136,7 +136,7 @@ def regions(activation: Array, threshold: float) -> list[Box]:
         return []
     labels, _ = ndimage.label(fine > fine.mean() + threshold * fine.std())
     shares = np.bincount(labels.ravel())[1:] / labels.size
-    (height, width) = labels.shape
+    height, width = labels.shape
     boxes = [
         (columns.start / width, rows.start / height, columns.stop / width, rows.stop / height)
         for rows, columns in ndimage.find_objects(labels)

@@ -47,7 +47,7 @@ class GitNetwork(Network):
         return [special, *chain(*([*self.token_spans(inputs, name), special] for name in self.texts))]
 
     def word_vectors(self, inputs: Inputs, *, zero: bool) -> tuple[Tensor, Tensor]:
-        (_, ids, _) = self.collate(inputs)
+        _, ids, _ = self.collate(inputs)
         table = self.embeddings.word_embeddings
         is_word = torch.tensor([start < end for _, (start, end) in self.origins(inputs)])
         padding = table(ids.masked_fill(is_word, self.special_tokens["pad"]))

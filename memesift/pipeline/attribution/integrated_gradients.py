@@ -33,7 +33,7 @@ def by_gradients(instance: Instance, *, zero: bool, max_steps: int) -> tuple[Att
             held[name] = torch.tensor(array, dtype=torch.float32) if array.ndim > 1 else None
     if not traces:
         raise InputError(f"None of {', '.join(held)} has a gradient. Use --method shap.")
-    (slope, biases) = instance.log_odds.calibration
+    slope, biases = instance.log_odds.calibration
     flagged = torch.tensor(instance.log_odds.flagged)
 
     def logit(*batches: Tensor) -> Tensor:
@@ -89,7 +89,7 @@ def _gathered(
     for name, trace in traces.items():
         if trace.places is not None:
             values = attributions[name][0].sum(dim=0).numpy()
-            (across, down) = trace.places.numpy() * 0.9999
+            across, down = trace.places.numpy() * 0.9999
             height, width = parts.area_of_pixel.shape
             np.add.at(by_area, parts.area_of_pixel[(down * height).astype(int), (across * width).astype(int)], values)
             np.add.at(heat, ((down * _HEAT).astype(int), (across * _HEAT).astype(int)), values)

@@ -40,7 +40,8 @@ class _Seen:
         return self._origins[number], line or None, text or None
 
     def put(self, meme: Meme, text: int | None) -> None:
-        number = self._numbers.setdefault(origin := (meme.file, meme.listings, meme.label), len(self._origins))
+        origin = meme.file, meme.listings, meme.label
+        number = self._numbers.setdefault(origin, len(self._origins))
         if number == len(self._origins):
             self._origins.append(_Origin(*origin))
         self._records[meme.dataset][meme.id] = self._RECORD.pack(number, meme.line or 0, text or 0)
@@ -53,9 +54,8 @@ class IdResolver:
         self._store = store
         self._seen = _Seen()
         self._uncommitted: dict[Name, Meme] = {}
-        self._numbered: dict[
-            tuple[str, str, str | None, str], str
-        ] = {}  # by `_number`: of uncommitted and this batch's
+        # The ids of uncommitted memes and of this batch's, by `_number`.
+        self._numbered: dict[tuple[str, str, str | None, str], str] = {}
         self._stored: dict[Name, MemeRow] = {}  # for this batch
         self._renamed = 0
         self._first_renamed = ("", "")
@@ -72,12 +72,13 @@ class IdResolver:
             f"{self._changed} images have changed, such as that of {self._first_changed!r}. "
             "Those memes keep their old labels where no new ones were given."
         )
-        return [renamed] * bool(self._renamed) + [changed] * bool(self._changed)
+        return [note for note, count in ((renamed, self._renamed), (changed, self._changed)) if count]
 
     def committed(self, memes: Iterable[Meme]) -> None:
         """From now on, the store speaks for these."""
         for meme in memes:
-            waiting = self._uncommitted.get(name := (meme.dataset, meme.id))
+            name = meme.dataset, meme.id
+            waiting = self._uncommitted.get(name)
             if waiting and waiting.line == meme.line and waiting.file == meme.file:
                 del self._uncommitted[name]
                 if meme.id.isdecimal():
@@ -88,7 +89,8 @@ class IdResolver:
         self._stored = self._store.memes.rows((meme.dataset, meme.id) for meme in memes)
         # Copies of Hateful Memes write one id as 8291 and as "08291".
         numbered = [meme for meme in memes if meme.id.isdecimal() and (meme.dataset, meme.id) not in self._stored]
-        for row in self._store.memes.numbered_alike(numbered) if numbered else ():
+        alike = self._store.memes.numbered_alike(numbered) if numbered else []
+        for row in alike:
             self._stored[row.dataset, row.id] = row
             self._numbered.setdefault(_number(row.dataset, row.id, row.image_hash, Path(row.image)), row.id)
         repeated = len({(meme.dataset, meme.id) for meme in memes}) < len(memes)
@@ -107,10 +109,9 @@ class IdResolver:
             return _refuse(meme, f"the id {meme.id!r} has another image in {meme.dataset}. Use another --dataset.")
         if id != meme.id:
             if "/" in id:
-                self._renamed, self._first_renamed = (
-                    self._renamed + 1,
-                    self._first_renamed if self._renamed else (meme.id, id),
-                )
+                if not self._renamed:
+                    self._first_renamed = meme.id, id
+                self._renamed += 1
             meme = meme.changed(id=id)
         old = self._stored.get((meme.dataset, id))
         text = None if meme.text is None else hash(meme.text)
@@ -126,7 +127,8 @@ class IdResolver:
         self._seen.put(meme, text)
         self._uncommitted[meme.dataset, id] = meme if meme.content is None else meme.changed(content=None)
         if old and old.image_hash != meme.image_hash:
-            self._changed, self._first_changed = self._changed + 1, self._first_changed or id
+            self._changed += 1
+            self._first_changed = self._first_changed or id
         elif old:
             return _as_stored(meme, old)
         return meme

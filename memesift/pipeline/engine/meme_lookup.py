@@ -79,7 +79,12 @@ class MemeLookup:
                 return _only(self._with_id(image, dataset), f"the image {image!r}. {_BY_TASK}", dataset)
             return self.by_id(id, dataset)
         image = image or ""
-        with_id = self._with_id(id, dataset) if id else [] if image_hash else self._with_id(image, dataset)
+        if id:
+            with_id = self._with_id(id, dataset)
+        elif image_hash:
+            with_id = []
+        else:
+            with_id = self._with_id(image, dataset)
         if split and not id and not image_hash:
             with_id = self._with_id(f"{splits.canonical(split)}/{image}", dataset) or with_id
         agreeing = [meme for meme in with_id if not id or _is_image_of(meme, image, image_hash)]

@@ -193,7 +193,8 @@ def _hash(files: Sequence[tuple[ImageFile, Any]]) -> tuple[list[Any], dict[str, 
 @cache
 def _executor(device: str) -> tuple[LocalExecutor, Stopwatch]:
     """A worker keeps its encoders and its decoding processes from one task to the next."""
-    executor = LocalExecutor(Runner(device), stopwatch := Stopwatch())
+    stopwatch = Stopwatch()
+    executor = LocalExecutor(Runner(device), stopwatch)
     executor.expect_many()
     return executor, stopwatch
 

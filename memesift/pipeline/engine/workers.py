@@ -135,7 +135,7 @@ def isolate_crashes(
             if len(some) > 1:
                 waiting += [some[len(some) // 2 :], some[: len(some) // 2]]
                 continue
-            crashes = crashes + 1
+            crashes += 1
             if crashes > _MAX_CRASHES:
                 raise MemesiftError(
                     f"One input after another crashes a {worker}, such as {getattr(some[0], 'name', 'this batch')}. "

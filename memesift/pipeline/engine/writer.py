@@ -61,9 +61,10 @@ class Writer:
         count = held = 0
         try:
             for batch in batches:
-                waiting.append((batch, values := batch.cache.to_commit()))
-                count = count + len(batch.items)
-                held = held + _bytes(batch, values)
+                values = batch.cache.to_commit()
+                waiting.append((batch, values))
+                count += len(batch.items)
+                held += _bytes(batch, values)
                 enough = max(min(self.read, _USUAL_COMMIT), _COMMIT_SHARE * max(self._size, self.read))
                 if count >= enough or held > _MAX_BYTES or time.monotonic() - self._last_commit > _MAX_SECONDS:
                     due = waiting
@@ -92,9 +93,10 @@ class Writer:
         memes = [meme for batch in batches for meme in batch.memes]
         with self._stopwatch("write"), store.catalog.writing():
             # Named only with their first values: a checkpoint that won't load must not take a name.
-            for name, identity in self._features.items() if memes and not self._is_named else ():
-                store.features.name(name, identity, replace=registry.encoder_of(identity).replaceable)
-            self._is_named |= bool(memes)
+            if memes and not self._is_named:
+                for name, identity in self._features.items():
+                    store.features.name(name, identity, replace=registry.encoder_of(identity).replaceable)
+                self._is_named = True
             stored = store.commit(memes, values, self._relisted)
             for batch in batches:
                 self._note_incomplete(batch)
@@ -116,7 +118,7 @@ class Writer:
         """Wait for the commit that is running, if one is, and report it."""
         if self._running is None:
             return
-        (commit, batches) = self._running
+        commit, batches = self._running
         self._running = None
         stored = commit.result()
         self._on_commit(stored)

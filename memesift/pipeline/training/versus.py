@@ -82,7 +82,8 @@ def versus(
         f"left out {len(labelled) - len(y):,} labelled memes that a model lacks the features of, "
         "or has seen and holds no out-of-fold score of"
     ] * (len(y) < len(labelled))
-    notes += ["no AUROC, since the compared memes are not of both classes"] * (not draws)
+    if not draws:
+        notes.append("no AUROC, since the compared memes are not of both classes")
     notes += views.notes
     gain = _estimate([draws[0] - draws[1]] if draws else [])
     return Versus(sides[0], sides[1], len(y), *gain, stored, changed, changes, notes)

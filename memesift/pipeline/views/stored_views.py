@@ -28,19 +28,6 @@ def ocr_for(features: Mapping[str, Identity], store: Store | None, models: str |
     return choose
 
 
-def notes_on_views(engine: Engine, viewer: Viewer) -> list[str]:
-    """Say what a job could not look at as it would have in the files."""
-    notes = []
-    for encoder, count in engine.job.approximated.items():
-        notes.append(f"{count:,} values of `{encoder}` are those of --fast, which stand in for the exact ones")
-    if viewer.without_files:
-        notes.append(
-            f"{len(viewer.without_files):,} memes were stored without all their views, and their files are gone. "
-            "They count by the views that the store has"
-        )
-    return notes
-
-
 class StoredViews:
     """It encodes the views that the store lacks. With `is_rough`, fast values serve, and failures are left out."""
 
@@ -70,7 +57,7 @@ class StoredViews:
                     raise InputError(f"The store lacks a view of this meme, so its file is needed. {problems[0]}")
                 yield batch
         self._encoded += engine.encoded
-        self._notes += notes_on_views(engine, viewer)
+        self._notes += viewer.notes(engine.job)
 
     def evidence(self, model: Model, memes: Sequence[Meme]) -> Iterator[tuple[Meme, list[Evidence]]]:
         scorer = ViewScorer(model)

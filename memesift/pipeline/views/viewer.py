@@ -8,8 +8,9 @@ from memesift._core.records import Identity, Meme, Role, View
 from memesift._core.regions import Region
 from memesift.embedder.encoders.layout import LAYOUT, Frame, frames_of
 from memesift.embedder.registry import encoder_of
+from memesift.embedder.runner import needs_image
 from memesift.pipeline.engine.batch import memes_among
-from memesift.pipeline.engine.cache import FeatureCache, Request
+from memesift.pipeline.engine.cache import FeatureCache, Job, Request
 from memesift.pipeline.text.plain import make_plain
 from memesift.pipeline.text.windows import windows_of
 from memesift.pipeline.views.parts import NOT_READ, Reading, choose_regions
@@ -44,6 +45,7 @@ class Viewer:
         if any(feature.decoder_version not in (None, DECODER_VERSION) for feature in wanted):
             raise InputError("These features are of images as a newer memesift decodes them. Upgrade it.")
         self._reads_text = any(feature.reads in ("text", "both") for feature in wanted)
+        self._decodes = any(encoder_of(feature).computed and needs_image(encoder_of(feature)) for feature in wanted)
         # Imported vectors can't be made for another region, or another text.
         imported = {feature.reads for feature in self.features if not encoder_of(feature).computed}
         self._varies_text = self._reads_text and imported.isdisjoint({"text", "both"})
@@ -64,7 +66,7 @@ class Viewer:
         wholes = [meme.views[0] for meme in memes]
         requests: list[Request] = [(wholes, [*self.features, *self.of_whole])]
         has_banks = bool(self.of_whole) and not self.is_for_store  # they look into panels under any model
-        if self.has_regions or has_banks:
+        if self.has_regions or has_banks or not self._decodes:  # a broken image must show as one
             requests.append(([view for view in wholes if view.meme.layout is None], [LAYOUT]))
         to_read = [view for view in wholes if self._needs_ocr(view.meme)]
         if to_read:
@@ -96,6 +98,18 @@ class Viewer:
             found.append(meme.problem(error) if error else self._with_views(meme, layout, own, cache))
         viewed = iter(self._encoded(found, cache))
         return [next(viewed) if isinstance(item, Meme) else item for item in items]
+
+    def notes(self, job: Job) -> list[str]:
+        """Say what the job could not look at as it would have in the files."""
+        notes = []
+        for encoder, count in job.approximated.items():
+            notes.append(f"{count:,} values of `{encoder}` are those of --fast, which stand in for the exact ones")
+        if self.without_files:
+            notes.append(
+                f"{len(self.without_files):,} memes were stored without all their views, and their files are gone. "
+                "They count by the views that the store has"
+            )
+        return notes
 
     def features_of(self, view: View) -> Sequence[Identity]:
         return [self.post_feature()] if view.role is Role.POST and self.post_feature else self.features

@@ -69,7 +69,7 @@ def is_file_name(field: str) -> bool:
 def _within_span(lines: Lookahead) -> Iterator[str]:
     span = 0
     for line in lines:
-        span = span + min(len(line), 10_000)
+        span += min(len(line), 10_000)
         if span > _MAX_SPAN:
             return
         yield line

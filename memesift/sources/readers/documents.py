@@ -46,7 +46,7 @@ def parse_json(text: str) -> Any:
         opened = []
         for token in _BRACE.finditer(text):
             if text[token.start()] == "{":
-                line = line + text.count("\n", counted, token.start())
+                line += text.count("\n", counted, token.start())
                 counted = token.start()
                 opened.append(line)
             elif text[token.start()] == "}":

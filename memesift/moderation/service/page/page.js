@@ -81,11 +81,11 @@ function sideBySide(found) {
     row("Labels used", (side) => side.labels),
     row(`AUROC on ${found.compared} memes that neither has seen, or scored out of fold`, (side) => estimate(side.auroc, side.auroc_interval)),
     ["AUROC gain, with its paired 95% interval", "", estimate(found.auroc_gain, found.auroc_gain_interval)],
-    row(`Of ${found.stored} stored memes, those whose score flags them`, (side) => side.flagged),
+    row(`Of ${found.stored} stored memes, those that it flags`, (side) => side.flagged),
   ];
   return [
     table(rows, ["", "In use", "Candidate"]),
-    h("small", {}, "These scores are of the whole image. Views, banks, unread text and the check of posts may flag more."),
+    h("small", {}, "These figures leave out banks and any judge."),
     found.notes.map((note) => h("small", {}, `Note: ${note}.`)),
     h("h2", {}, `Decisions that change: ${found.changed}`),
     changes.length ? table(changes, ["Meme", "In use", "Candidate"]) : "",

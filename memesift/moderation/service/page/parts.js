@@ -69,7 +69,7 @@ export const button = (label, work, properties = {}) =>
   h("button", { ...properties, type: "button", onclick: (event) => (event.currentTarget.blur(), step(work)) }, label);
 
 export function figure(image, text, ...caption) {
-  const frame = h("div", { className: "frame" }, image ? h("img", { src: image, alt: "A meme" }) : "The image is gone.");
+  const frame = h("div", { className: "frame" }, image ? h("img", { src: image, alt: "A meme" }) : "There is no image, or its file is gone.");
   const words = h("span", { className: "text", dir: "auto" }, text || "No text was given or read.");
   const own = h("figure", { className: "veiled" }, frame, h("figcaption", {}, words, h("small", {}, ...caption)));
   frame.onclick = words.onclick = () => own.dispatchEvent(new Event(own.classList.toggle("veiled") ? "hide" : "show"));
