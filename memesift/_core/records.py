@@ -125,6 +125,14 @@ class Meme:
     def has_image(self) -> bool:
         return not (self.post and self.image_hash == NO_IMAGE_HASH)
 
+    @property
+    def has_further_inputs(self) -> bool:
+        """Whether its views read anything but what a store files it under."""
+        if len(self.views) != 1:
+            return bool(self.views)
+        view = self.views[0]
+        return bool(view.region.name or self.post) or view.text != self.plain_text
+
     def whole(self) -> View:
         """Return the view that a store files it under: its whole first frame, with its text and its post."""
         text = self.text if self.plain_text is None else self.plain_text
@@ -137,7 +145,7 @@ class Meme:
     def changed(self, **fields: Any) -> Meme:
         """As `dataclasses.replace`, in a fifth of the time: every meme of a job is copied several times."""
         meme = object.__new__(Meme)
-        vars(meme).update(vars(self), **fields)
+        object.__setattr__(meme, "__dict__", self.__dict__ | fields)
         return meme
 
     def problem(self, cause: object) -> Problem:

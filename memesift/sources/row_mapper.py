@@ -4,6 +4,7 @@ import base64
 import html
 import re
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from memesift._core import splits
@@ -54,6 +55,7 @@ class RowMapper:
         self.split = split
         self._named_split = named_split
         self._source = str(path.resolve())
+        self._file = str(path)
         self.roles: dict[str, str] = {}
         self._lists: dict[str, frozenset[str]] = {}  # the columns of each role that is a list
         self._used: set[str] = set()
@@ -143,10 +145,10 @@ class RowMapper:
     def _problem(self, row: Row, id: str | None, cause: str) -> Problem:
         if row.cells.get("status", "").startswith("failed") and (message := row.cells.get("error_message")):
             cause = f"has no image, since it {row.cells['status'].replace('_', ' ')}: {message[:200]}"  # img2dataset
-        return Problem(str(self.path), row.line, id, cause)
+        return Problem(self._file, row.line, id, cause)
 
     def listing(self, split: str | None) -> frozenset[tuple[str, str]]:
-        return frozenset([(splits.canonical(split), self._source)] if split else [])
+        return _listing(split, self._source)
 
     def _meme(self, row: Row, id: str, name: str | None, finder: ImageFinder, votes: Votes | None) -> Meme:
         text = self._words(row, "text")
@@ -178,7 +180,7 @@ class RowMapper:
             post=post or None,
             columns=self._others(row),
             listings=self.listing(self.split or split or self._named_split),
-            file=str(self.path),
+            file=self._file,
             line=row.line,
             text_is_trusted=self.trusts_text,
         )
@@ -191,6 +193,12 @@ class RowMapper:
         if "dataset" in self.roles:
             return {name.removeprefix("columns."): c for name, c in others.items() if not _EXPORTED.fullmatch(name)}
         return others if self.keeps_captions else {f"upload.{n}" if is_caption(n) else n: c for n, c in others.items()}
+
+
+@lru_cache(256)
+def _listing(split: str | None, source: str) -> frozenset[tuple[str, str]]:
+    """Return one set for all the memes of a split."""
+    return frozenset([(splits.canonical(split), source)] if split else [])
 
 
 def inline_image(address: str) -> EmbeddedImage:

@@ -80,9 +80,10 @@ class Store:
             memes = [meme for meme in memes if (meme.dataset, meme.id) not in forgotten]
             image_copies.keep(self.catalog, memes)
             loose = self.memes.put(memes, self.places.with_former(relisted))
-            self.memes.hold_views(meme for meme in memes if _has_further_inputs(meme))
+            self.memes.hold_views(meme for meme in memes if meme.has_further_inputs)
+            images = {meme.image_hash for meme in memes}
             for identity, by_input in values:
-                unused = set(self.memes.unused(by_input))
+                unused = set(self.memes.unused(by_input.keys() - images))
                 self.features.put(identity, {a: value for a, value in by_input.items() if a not in unused})
             if loose:
                 self.features.drop(self.memes.unused(loose))
@@ -139,11 +140,3 @@ class Store:
             for array in self.folder.glob(f"features/{'[0-9a-f]' * 32}"):
                 if array.name not in known:
                     shutil.rmtree(array)
-
-
-def _has_further_inputs(meme: Meme) -> bool:
-    """Most memes have one view, whose inputs are those that they are filed under."""
-    if len(meme.views) != 1:
-        return bool(meme.views)
-    (view,) = meme.views
-    return bool(view.region.name or meme.post) or view.text != meme.plain_text

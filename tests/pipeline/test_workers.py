@@ -140,10 +140,11 @@ def test_workers_that_keep_dying_end_the_job(poisoned, labels, tmp_path, monkeyp
 
 
 def test_the_pixels_in_flight_stay_within_the_limit():
-    shared, held, peaks, lock = pixel_limit.PixelLimit(), [], [], threading.Lock()
+    held, peaks, lock = [], [], threading.Lock()
 
     def decode(pixels):
-        with shared.reserve(pixels):
+        with pixel_limit.Room() as room:
+            room.reserve(pixels)
             with lock:
                 held.append(pixels)
                 peaks.append(sum(held))

@@ -120,10 +120,12 @@ class FeatureCache:
         """Return the arrays that a head takes, for views that have all these values."""
         return {name: as_input(feature, self.values(views, feature)) for name, feature in features.items()}
 
+    @property
+    def has_errors(self) -> bool:
+        return bool(self._failures) or any(self._file_errors.values())
+
     def failure(self, views: Iterable[View]) -> ItemError | None:
         """Return why one of these views could not be encoded, if that is so."""
-        if not self._failures:
-            return None
         return next((self._failures[id(view)][1] for view in views if id(view) in self._failures), None)
 
     def file_error(self, meme: Meme) -> ItemError | None:

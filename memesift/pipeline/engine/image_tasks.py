@@ -1,8 +1,6 @@
 """What workers do to one image: hash it, or decode it once for all its views and features. No torch is imported."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from PIL import Image
@@ -65,26 +63,33 @@ def reread(meme: Meme) -> bytes:
 def prepare_inputs(steps: Mapping[str, Preprocessing], decoding: Decoding) -> list[Any]:
     """Return one input for each that is wanted."""
     content = read_unchanged(decoding.file)
-    stills = {0: content}
-    later = {wanted.frame for wanted in decoding.wanted} - {0}
-    if later:
-        with _room_for_frames(content):
-            stills |= frames.frames_at(content, later)
-    places: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
-    for place, wanted in enumerate(decoding.wanted):
-        side = 0 if wanted.region.name else steps[wanted.key].decoded_side
-        places[wanted.frame, side].append(place)
+    places: dict[tuple[int, int], list[int]] = {}  # by the frame, and the side to which it may be shrunk
+    for place, (key, frame, region, _) in enumerate(decoding.wanted):
+        side = 0 if region.name else steps[key].decoded_side
+        places.setdefault((frame, side), []).append(place)
+    stills = _stills(content, {frame for frame, _ in places if frame})
     inputs: list[Any] = [None] * len(decoding.wanted)
     for (frame, side), alike in places.items():
-        with _decoded(stills[frame], side) as image:
+        with pixel_limit.Room() as room:
+            image = image_decoding.decode(stills[frame], side, room.reserve)
             for place in alike:
                 wanted = decoding.wanted[place]
                 inputs[place] = _prepared(steps[wanted.key], image, wanted)
             del image  # before others may take its place
-    for place, wanted in enumerate(decoding.wanted):
-        if wanted.key == LAYOUT.key:
-            inputs[place] = with_later_frames(inputs[place], _later_frames(content))
+    if LAYOUT.key in steps and frames.has_frames(content, if_damaged=True):
+        for place, wanted in enumerate(decoding.wanted):
+            if wanted.key == LAYOUT.key:
+                inputs[place] = with_later_frames(inputs[place], _later_frames(content))
     return inputs
+
+
+def _stills(content: bytes, later: set[int]) -> dict[int, bytes]:
+    """Return the first frame and these later ones as files, by their numbers."""
+    if not later:
+        return {0: content}
+    with pixel_limit.Room() as room:
+        room.reserve(_pixels_for_frames(content))
+        return {0: content, **frames.frames_at(content, later)}
 
 
 def _prepared(step: Preprocessing, image: Image.Image, wanted: Wanted) -> Any:
@@ -96,28 +101,18 @@ def _prepared(step: Preprocessing, image: Image.Image, wanted: Wanted) -> Any:
 
 
 def _later_frames(content: bytes) -> list[dict[str, Any]]:
-    if not frames.has_frames(content, if_damaged=True):
-        return []
-    with _room_for_frames(content):
+    with pixel_limit.Room() as room:
+        room.reserve(_pixels_for_frames(content))
         later = frames.other_frames(content)
     layouts = []
     for number, still in later:
-        with _decoded(still, 0) as image:
-            layouts.append(describe(image) | {"number": number, "hash": digest(still)})
+        with pixel_limit.Room() as room:
+            layout = describe(image_decoding.decode(still, 0, room.reserve))
+        layouts.append(layout | {"number": number, "hash": digest(still)})
     return layouts
 
 
-@contextmanager
-def _decoded(content: bytes, side: int) -> Iterator[Image.Image]:
-    with ExitStack() as held:
-        yield image_decoding.decode(
-            content, side, lambda pixels: held.enter_context(pixel_limit.current.reserve(pixels))
-        )
-
-
-@contextmanager
-def _room_for_frames(content: bytes) -> Iterator[None]:
+def _pixels_for_frames(content: bytes) -> int:
+    """A frame takes room, and so does the one that it is drawn over."""
     with image_decoding.opened(content) as opened:
-        pixels = opened.width * opened.height
-    with pixel_limit.current.reserve(2 * pixels):  # a frame, and the one that it is drawn over
-        yield
+        return 2 * opened.width * opened.height

@@ -1,9 +1,7 @@
 """A limit on the pixels that are decoded at one time, however many threads or processes decode."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 MAX_PIXELS = 100_000_000  # a pixel takes some 10 bytes on its way
 _UNIT = 2_000_000  # smaller images don't count
@@ -16,18 +14,34 @@ class PixelLimit:
         self._free = context.Semaphore(MAX_PIXELS // _UNIT)
         self._turn = context.Lock()
 
-    @contextmanager
-    def reserve(self, pixels: int) -> Iterator[None]:
-        units = range(min(pixels, MAX_PIXELS) // _UNIT)
-        if units:
-            with self._turn:  # or two could each hold half of what they need
-                for _ in units:
-                    self._free.acquire()
-        try:
-            yield
-        finally:
-            for _ in units:
-                self._free.release()
+    def acquire(self, units: int) -> None:
+        with self._turn:  # or two could each hold half of what they need
+            for _ in range(units):
+                self._free.acquire()
+
+    def release(self, units: int) -> None:
+        for _ in range(units):
+            self._free.release()
 
 
 current = PixelLimit()  # a worker process puts its pool's here
+
+
+class Room:
+    """What one image holds of the current limit, from `reserve` to the end of the `with` block."""
+
+    _units = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._units:
+            current.release(self._units)
+
+    def reserve(self, pixels: int) -> None:
+        """Wait until so many pixels are free. Call it once."""
+        units = min(pixels, MAX_PIXELS) // _UNIT
+        if units:
+            current.acquire(units)
+            self._units = units

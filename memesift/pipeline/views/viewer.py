@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from memesift._core.errors import InputError
 from memesift._core.records import Identity, Meme, Role, View
-from memesift._core.regions import Region
+from memesift._core.regions import WHOLE, Region
 from memesift.embedder.encoders.layout import LAYOUT, Frame, frames_of
 from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import needs_image
@@ -55,11 +56,12 @@ class Viewer:
 
     def with_whole(self, meme: Meme) -> Meme:
         """Give it its first view, the whole image, which is all that is known before that is decoded."""
-        if meme.text is None or meme.plain_text is not None:
+        may_be_filed_as_typed = meme.is_stored and self._varies_text
+        if meme.text is None or (meme.plain_text is not None and not may_be_filed_as_typed):
             return meme.changed(views=(View(meme, meme.plain_text),))
         plain = make_plain(meme.text)
         whole = View(meme, plain.text, unread=plain.unread)
-        return meme.changed(plain_text=plain.text, views=(whole,))
+        return meme.changed(plain_text=plain.text if meme.plain_text is None else meme.plain_text, views=(whole,))
 
     def first_requests(self, memes: Sequence[Meme]) -> list[Request]:
         """Return all that one decoding of each whole image can give."""
@@ -84,18 +86,17 @@ class Viewer:
         """Return the items, with each meme's `views` found and encoded, or a problem in its place."""
         memes = memes_among(items)
         cache.fill(*self.first_requests(memes))
-        wholes = [meme.views[0] for meme in memes]
-        found_layouts = zip(memes, cache.values(wholes, LAYOUT), strict=True)
-        layouts = [value.text if value else meme.layout for meme, value in found_layouts]
-        stills = [self._stills(whole, layout) for whole, layout in zip(wholes, layouts, strict=True)]
-        later = [view for own in stills for view in own[1:]]
+        layouts = cache.values([meme.views[0] for meme in memes], LAYOUT)
+        memes = [meme.changed(layout=own.text) if own else meme for meme, own in zip(memes, layouts, strict=True)]
+        stills = {row: self._stills(meme) for row, meme in enumerate(memes) if self._may_have_more_views(meme)}
+        later = [view for own in stills.values() for view in own[1:]]
         if later:
             of_frames = [feature for feature in self.features if feature.reads == "image"]
             cache.fill((later, [*of_frames, self.ocr()] if self._reads_text else of_frames))
-        found: list[object] = []
-        for meme, layout, own in zip(memes, layouts, stills, strict=True):
+        found: list[object] = list(memes)
+        for row, own in stills.items():
             error = cache.failure(own)
-            found.append(meme.problem(error) if error else self._with_views(meme, layout, own, cache))
+            found[row] = memes[row].problem(error) if error else self._with_views(memes[row], own, cache)
         viewed = iter(self._encoded(found, cache))
         return [next(viewed) if isinstance(item, Meme) else item for item in items]
 
@@ -120,19 +121,23 @@ class Viewer:
             return self._varies_text and not meme.text_is_trusted
         return self._reads_text and (meme.text is None or self._varies_text)
 
-    def _stills(self, whole: View, layout: str | None) -> list[View]:
+    def _may_have_more_views(self, meme: Meme) -> bool:
+        """The commonest meme has none: one still picture, with a short text that is trusted."""
+        if meme.post or self._needs_ocr(meme) or (self._varies_text and windows_of(meme.views[0].text or "")):
+            return True
+        return self.has_regions and not (meme.layout and _is_one_picture(meme.layout))
+
+    def _stills(self, meme: Meme) -> list[View]:
         """Return one view of each frame that is scored."""
-        if not (layout and self.has_regions):
-            return [whole]
-        later = frames_of(layout)[1:]
+        whole = meme.views[0]
+        later = frames_of(meme.layout)[1:] if meme.layout and self.has_regions else ()
         return [whole, *(View(whole.meme, None, frame=frame.number, frame_hash=frame.hash) for frame in later)]
 
-    def _with_views(self, meme: Meme, layout: str | None, stills: list[View], cache: FeatureCache) -> Meme:
+    def _with_views(self, meme: Meme, stills: list[View], cache: FeatureCache) -> Meme:
         whole = stills[0]
-        if meme.is_stored and meme.text is not None and self._varies_text:  # it may be filed as it was typed
-            whole = _with_text(whole, meme.text)
+        layout = meme.layout
         readings = [self._reading(still, cache) for still in stills]
-        fields: dict[str, object] = {"layout": layout}
+        fields: dict[str, object] = {}
         printed = [reading.value.text or "" for reading in readings if reading.value]
         if printed:
             fields["printed"] = "\n".join(dict.fromkeys(filter(None, printed)))
@@ -144,7 +149,7 @@ class Viewer:
         if not meme.has_image:
             views = []
         elif layout and self.has_regions:
-            views = self._of_frames(frames_of(layout), [whole, *stills[1:]], readings)
+            views = self._of_frames(frames_of(layout), stills, readings)
         else:
             views = [_as_read(whole, readings[0])]
         if self.has_regions and (not layout or (read is None and self._needs_ocr(meme))):
@@ -230,7 +235,7 @@ class Viewer:
 
     def _encoded(self, items: list[object], cache: FeatureCache) -> list[object]:
         """Fill in the values of all views. Most memes have only their first, which has been done."""
-        memes = [meme for meme in memes_among(items) if meme.printed is not None or not _is_only_whole(meme)]
+        memes = [meme for meme in memes_among(items) if meme.printed is not None or meme.has_further_inputs]
         wholes = {id(meme): View(meme, meme.plain_text) for meme in memes}
         views = [view for meme in memes for view in meme.views]
         alone = [view for view in views if view.role is Role.POST]
@@ -244,6 +249,8 @@ class Viewer:
         if alone:
             requests.append((alone, self.features_of(alone[0])))
         cache.fill(*requests)
+        if not cache.has_errors:
+            return items
         for row, item in enumerate(items):
             if not isinstance(item, Meme):
                 continue
@@ -262,9 +269,9 @@ class Viewer:
         return any(cache.value(view, feature) is None for view, feature in wanted)
 
 
-def _is_only_whole(meme: Meme) -> bool:
-    view, *others = meme.views
-    return not (others or view.region.name or meme.post) and view.text == meme.plain_text
+@lru_cache(1024)
+def _is_one_picture(layout: str) -> bool:
+    return [choose_regions(frame, NOT_READ) for frame in frames_of(layout)] == [[WHOLE]]
 
 
 def _with_text(view: View, text: str, *, unread: bool = False) -> View:
