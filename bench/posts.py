@@ -29,8 +29,8 @@ def main(work: Path) -> None:
     print(f"without a post: {bare.decision}")
     for label in ("hateful", "non-hateful"):
         own = [result for result, one in zip(results, cases, strict=True) if one["label_gold"] == label]
-        flagged = [result.decided_by for result in own if result.decision != "allow"]
-        print(f"{label}: {common.share(len(flagged), len(own))} of {len(own)}, {flagged.count('score')} by the head")
+        flagged = sum(result.decision != "allow" for result in own)
+        print(f"{label}: {common.share(flagged, len(own))} of {len(own)}")
 
 
 if __name__ == "__main__":
