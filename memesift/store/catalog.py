@@ -31,17 +31,23 @@ _CAUSES = {
 # For `WHERE x IN {LIST}` with one JSON array as the parameter, which has no limit on its length.
 LIST = "(SELECT value FROM json_each(?))"
 MEME_KEY = "(SELECT key FROM memes WHERE id = ? AND dataset = ?)"
-_MAX_ROWS = 512  # of one statement. Compiling it costs as much as running it, so full ones are reused
+# Of one statement, which takes at most 32,766 values. Each waits several times for a job's other threads.
+_MAX_ROWS = 1536
 
 
 def for_rows(db: sqlite3.Connection, statement: str, rows: Sequence[Sequence[object]], *after: object) -> list[Any]:
-    """Run a statement whose `{rows}` stands for `VALUES (?, ...), ...`: once for some hundred rows, and not for each.
+    """Run a statement whose `{rows}` stands for `VALUES (?, ...), ...`: once for many rows, and not for each.
 
     Unlike `LIST`, it keeps a text whole that holds a NUL. `after` are the parameters that follow.
     """
     found = []
-    for start in range(0, len(rows), _MAX_ROWS):
-        some = rows[start : start + _MAX_ROWS]
+    start = 0
+    while start < len(rows):
+        left = len(rows) - start
+        # Compiling a statement costs as much as running it, so a few sizes are reused.
+        size = _MAX_ROWS if left >= _MAX_ROWS else 2 ** (left.bit_length() - 1)
+        some = rows[start : start + size]
+        start += size
         values = "VALUES " + ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
         found += db.execute(statement.format(rows=values), [*chain.from_iterable(some), *after]).fetchall()
     return found

@@ -16,8 +16,21 @@ if TYPE_CHECKING:
     from memesift.store.arrays import FeatureArray
 
 
+def _as_stored(array: Array) -> bytes:
+    return array.astype("<f2", copy=False).tobytes()
+
+
+def _stacked(arrays: Sequence[Array]) -> Array:
+    """`np.stack` would let go of the interpreter for each row, and then wait behind a job's other threads."""
+    import numpy as np
+
+    with np.errstate(over="ignore"):
+        content = b"".join(map(_as_stored, arrays))
+    return np.frombuffer(content, "<f2").reshape(len(arrays), *arrays[0].shape)
+
+
 def _checksum(array: Array | None, text: str | None, details: str | None) -> int:
-    start = 0 if array is None else zlib.crc32(array.astype("<f2", copy=False).tobytes())
+    start = 0 if array is None else zlib.crc32(_as_stored(array))
     return zlib.crc32(f"{text}\0{details}".encode(), start)
 
 
@@ -141,7 +154,7 @@ class FeatureTable:
             new = {address: value for address, value in values.items() if address not in taken}
             first = self.state(identity)["rows"]
             if new and identity.kind != "text":
-                self._append(db, identity, first, list(new.values()))
+                self._append(db, identity, first, [value.array for value in new.values()])
             entries = []
             for row, (address, value) in enumerate(new.items(), first):
                 details = None if value.details is None else json.dumps(value.details, ensure_ascii=False)
@@ -150,10 +163,8 @@ class FeatureTable:
                 entries.append((identity.key, address, place, value.text, details, checksum))
             for_rows(db, "INSERT INTO entries {rows}", entries)
 
-    def _append(self, db: sqlite3.Connection, identity: Identity, first: int, values: list[Value]) -> None:
-        import numpy as np
-
-        matrix = to_float16(np.array([value.array for value in values]))
+    def _append(self, db: sqlite3.Connection, identity: Identity, first: int, arrays: list[Any]) -> None:
+        matrix = to_float16(_stacked(arrays))
         if matrix is None:
             raise InputError(f"`{identity.encoder}`: values that are not finite in float16 can't be stored")
         shape = json.dumps(matrix.shape[1:])
