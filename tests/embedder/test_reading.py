@@ -201,10 +201,21 @@ def arched(text, degrees, size=34, side=600):
     return image
 
 
-@pytest.mark.parametrize("degrees", [25, 55, 90, 170, 300])
-def test_print_on_an_arch_is_read_or_else_marked(ocr, degrees):
-    text, details = read(ocr, arched("THE SNAILS ATE MY LETTUCE", degrees))
+@pytest.mark.parametrize(("degrees", "size"), [(25, 34), (55, 34), (90, 34), (170, 34), (300, 34), (55, 44)])
+def test_print_on_an_arch_is_read_or_else_marked(ocr, degrees, size):
+    text, details = read(ocr, arched("THE SNAILS ATE MY LETTUCE", degrees, size))
     assert details["unread"] or text.replace(" ", "") == "THESNAILSATEMYLETTUCE"
+
+
+def test_shapes_without_print_are_not_taken_for_a_curved_line(ocr):
+    rng = random.Random(0)
+    for _ in range(8):
+        image = Image.new("RGB", (224, 224), tuple(rng.randbytes(3)))
+        for _ in range(12):
+            left, top = rng.sample(range(-20, 224), 2)
+            width, height = rng.sample(range(28, 90), 2)
+            ImageDraw.Draw(image).ellipse((left, top, left + width, top + height), tuple(rng.randbytes(3)))
+        assert not read(ocr, image)[1]["unread"]
 
 
 @pytest.mark.parametrize("line", ["Сегодня хорошая погода", "הגשם יורד בגן היום", "الطقس جميل اليوم جدا", None])

@@ -152,7 +152,8 @@ class Transcriber:
 
     def _has_lost_line(self, scan: Scan, pieces: Sequence[Piece]) -> bool:
         """Tell whether any one line of real size was seen and not read, be it straight or curved."""
-        read = [piece.box for piece in pieces if self._is_read(piece)]
+        # A large arch may give one wide box with a single letter.
+        read = [piece.box for piece in pieces if self._is_read(piece) and len(piece.text.strip()) > 2]
         lost = [extent(piece.corners) for piece in pieces if not self._is_read(piece)]
         for frame, curves in zip(scan.frames, scan.curves, strict=True):
             for curve in curves:
