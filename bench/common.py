@@ -143,18 +143,18 @@ def release(commit: str, folder: Path) -> Path:
 
 
 def agreement(one: Path, other: Path) -> str:
-    """Of two stores' values for the first one's memes."""
+    """Of two stores' values for the first one's memes, where both have filed the same input."""
     lines = []
     with Store(one) as ours, Store(other) as theirs:
         memes = list(ours.memes)
         for name, identity in ours.features.named().items():
-            pairs = list(zip(ours.values(identity, memes), theirs.values(identity, memes), strict=True))
+            both = zip(ours.values(identity, memes), theirs.values(identity, memes), strict=True)
+            pairs = [(a, b) for a, b in both if a and b]
             if identity.kind == "text":
                 lines.append(f"`{name}`: the same text and details for {sum(a == b for a, b in pairs)} of {len(pairs)}")
             else:
-                lines.append(
-                    f"`{name}`: least cosine {min(l2_normalise(a.array) @ l2_normalise(b.array) for a, b in pairs):.5f}"
-                )
+                least = min(l2_normalise(a.array) @ l2_normalise(b.array) for a, b in pairs)
+                lines.append(f"`{name}`: least cosine {least:.5f} in {len(pairs)} of {len(memes)}")
     return ". ".join(lines)
 
 
