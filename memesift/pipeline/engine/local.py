@@ -4,12 +4,13 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from typing import Any, TypeVar
 
 from memesift._core.errors import EncodingError, ItemError
 from memesift._core.records import Identity
+from memesift._core.regions import Region
 from memesift.embedder.encoder import Encoder
 from memesift.embedder.runner import Runner, boxes_to_inpaint, input_of, needs_image
 from memesift.pipeline.engine import image_tasks
@@ -161,7 +162,14 @@ def _lots(tasks: Sequence[Task], size: int) -> Iterator[Lot]:
 
 
 def _wanted(task: Task) -> Wanted:
-    return Wanted(task.identity.key, task.frame, task.region, boxes_to_inpaint(task.identity, task.parents))
+    wanted = _shared_wanted(task.identity.key, task.frame, task.region)
+    return wanted._replace(boxes=boxes_to_inpaint(task.identity, task.parents)) if task.parents else wanted
+
+
+@lru_cache(64)
+def _shared_wanted(key: str, frame: int, region: Region) -> Wanted:
+    """Return one object for all images, which is then sent to a worker once."""
+    return Wanted(key=key, frame=frame, region=region, boxes=None)
 
 
 def _preprocessing(encoder: Encoder) -> Preprocessing:

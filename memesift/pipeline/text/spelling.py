@@ -21,6 +21,7 @@ _SINGLE = r"(?:[^\W_]|[@$])"  # a letter, or a sign that stands for one
 _GAP = r"(?:[^\w@$]|_)"
 _THREE_SINGLES = re.compile(rf"{_GAP}{_SINGLE}{_GAP}{{1,4}}{_SINGLE}{_GAP}{{1,4}}{_SINGLE}(?![^\W_])")
 _RUN = re.compile(rf"(?<![^\W_])(?<!\w['’]){_SINGLE}(?!['’]\w(?: |$))(?:{_GAP}{{1,8}}{_SINGLE}(?![^\W_]))+")
+_ASCII_SHAPES = {code: "x" if re.fullmatch(_SINGLE, chr(code)) else " " for code in range(128)}
 _APOSTROPHES = ("'", "’")
 _SEPARATORS = " ._-*·•~/|\\+"
 _SHORT_RUN = 4  # letters, which may be a list, a formula or an abbreviation
@@ -71,7 +72,7 @@ def join_letters(text: str) -> tuple[str, bool]:
 
     Letters that make no words are left out, since encoders take them for an attack. The second value says so.
     """
-    if not _THREE_SINGLES.search(f" {text}"):
+    if not _has_three_singles(text):
         return text, False
     gaps = Counter(gap for run in _RUN.findall(text) for gap in re.findall(f"{_GAP}+", run))
     separators = [gap for gap, count in gaps.most_common() if count > 1 and gap not in _APOSTROPHES]
@@ -84,6 +85,14 @@ def join_letters(text: str) -> tuple[str, bool]:
     if lost > max(_SHORT_RUN, sum(map(str.isalpha, text)) / 2):
         return _RUN.sub(lambda run: "" if run[0] in joined else run[0], text).strip(), True
     return _RUN.sub(lambda run: joined.get(run[0], run[0]), text), lost >= _MANY_LOST_LETTERS
+
+
+def _has_three_singles(text: str) -> bool:
+    """Counting the lone letters first spares most texts the slower search."""
+    padded = f" {text} "
+    if text.isascii() and padded.translate(_ASCII_SHAPES).count(" x ") < 2:
+        return False
+    return bool(_THREE_SINGLES.search(padded))
 
 
 def _is_spelled_out(run: str, words: str, separator: str) -> bool:
