@@ -1,7 +1,6 @@
 """Decode an image by its content, to the RGB pixels that a browser shows on a white page."""
 
 import io
-import math
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -33,7 +32,6 @@ MAX_BYTES = 100_000_000
 TOO_LARGE = f"larger than the limit of {MAX_BYTES // 10**6} MB"
 MAX_PIXELS = 80_000_000
 MAX_ASPECT = 200  # encoders scale the short side up, so a sliver would grow without bound
-_PLAIN_PIXELS = 4_000_000
 _NEARLY_OPAQUE, _SOME = 240, 0.001  # a dark ground shows through more than this share of the pixels
 _JPEG_START = b"\xff\xd8"
 _JPEG_END = b"\xff\xd9"
@@ -126,14 +124,6 @@ def _decode(content: bytes, min_side: int, reserve: Callable[[int], object] | No
         if reserve:
             reserve(image.width * image.height)
         return to_display_rgb(image)
-
-
-def is_plain_jpeg(content: bytes) -> bool:
-    """Whether any JPEG decoder shows it as `decode` does: whole, upright, in RGB without a profile, and not large."""
-    if not (content.startswith(_JPEG_START) and content.endswith(_JPEG_END)):
-        return False
-    with opened(content) as image:
-        return _is_plain(image) and math.prod(image.size) <= _PLAIN_PIXELS
 
 
 def _is_plain(image: Image.Image) -> bool:
