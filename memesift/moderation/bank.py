@@ -172,8 +172,10 @@ def _described(
             read = batch.cache.value(meme.whole(), ocr)
             if kept is None or hashed is None:
                 yield meme.problem("it was forgotten while this job ran")
-                continue
-            yield _entry(kept, hashed, read, animated=len(frames_of(meme.layout or "[]")) > 1)
+            elif not meme.has_image:
+                yield meme.problem("it is a post without an image, and a bank holds images")
+            else:
+                yield _entry(kept, hashed, read, animated=len(frames_of(meme.layout or "[]")) > 1)
 
 
 def _entry(meme: Meme, pdq: Value | None, ocr: Value | None, *, animated: bool) -> BankEntry:

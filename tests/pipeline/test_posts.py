@@ -70,6 +70,14 @@ def test_an_entry_to_allow_does_not_clear_the_post(model, store, day):
     assert next(memesift.score(**day, model=model, store=store)).decision == "review"
 
 
+def test_a_bank_refuses_a_post_without_an_image(store, tmp_path):
+    (tmp_path / "words.csv").write_text("id,image,post\nwords,,good morning\n")
+    memesift.embed(tmp_path / "words.csv", store=store)
+    report = memesift.Banks(store).add("removed", "words", action="block")
+    assert report.added == 0
+    assert "a post without an image" in report.problems[0].cause
+
+
 def test_columns_reach_every_format_and_stay_text(model, store, day, tmp_path):
     for suffix in ("csv", "jsonl", "parquet"):
         memesift.write_scores(**day, model=model, store=store, out=tmp_path / f"out.{suffix}")
