@@ -10,7 +10,7 @@ from memesift._core.arguments import PathLike, checked
 from memesift._core.errors import InputError, ItemError
 from memesift._core.records import Action, Bank, BankEntry, Meme, Problem, Value
 from memesift._core.tables import Tabular
-from memesift.embedder.encoders.layout import frames_of
+from memesift.embedder.encoders.layout import LAYOUT, frames_of
 from memesift.embedder.encoders.words import WORDS
 from memesift.embedder.runner import Runner
 from memesift.moderation.banks.matching import MatchKey
@@ -161,8 +161,8 @@ def _described(
             notes.append(f"the image of {stored.id} is gone or has changed, so its stored features stand for it")
             (hashed,) = store.values(pdq, [stored])
             (read,) = stored_values(store, ocr, [stored])
-            yield _entry(stored, hashed, read, animated=stored.image.suffix.lower() in (".gif", ".apng"))
-    features = [pdq, ocr, *([image] if image else []), WORDS]
+            yield _entry(stored, hashed, read)
+    features = [pdq, ocr, *([image] if image else []), WORDS, LAYOUT]
     all_memes = (meme for some in memes for meme in some)
     for batch in encode_wholes(all_memes, features, store, runner):
         yield from (item for item in batch.items if isinstance(item, Problem))
@@ -175,10 +175,11 @@ def _described(
             elif not meme.has_image:
                 yield meme.problem("it is a post without an image, and a bank holds images")
             else:
-                yield _entry(kept, hashed, read, animated=len(frames_of(meme.layout or "[]")) > 1)
+                yield _entry(kept.changed(layout=meme.layout), hashed, read)
 
 
-def _entry(meme: Meme, pdq: Value | None, ocr: Value | None, *, animated: bool) -> BankEntry:
+def _entry(meme: Meme, pdq: Value | None, ocr: Value | None) -> BankEntry:
     """Any one frame of an animation may be harmless, so only the whole file stands for it."""
+    is_animated = len(frames_of(meme.layout)) > 1 if meme.layout else meme.image.suffix.lower() in (".gif", ".apng")
     whole_file = BankEntry(None, None, None, meme.dataset, meme.id, meme.image_hash)
-    return whole_file if animated else MatchKey.of(meme.whole(), pdq, None, ocr).entry
+    return whole_file if is_animated else MatchKey.of(meme.whole(), pdq, None, ocr).entry
