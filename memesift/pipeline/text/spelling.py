@@ -89,10 +89,9 @@ def join_letters(text: str) -> tuple[str, bool]:
 
 def _has_three_singles(text: str) -> bool:
     """Counting the lone letters first spares most texts the slower search."""
-    padded = f" {text} "
-    if text.isascii() and padded.translate(_ASCII_SHAPES).count(" x ") < 2:
+    if text.isascii() and text.translate(_ASCII_SHAPES).split().count("x") < 2:
         return False
-    return bool(_THREE_SINGLES.search(padded))
+    return bool(_THREE_SINGLES.search(f" {text}"))
 
 
 def _is_spelled_out(run: str, words: str, separator: str) -> bool:
