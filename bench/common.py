@@ -151,7 +151,7 @@ def agreement(one: Path, other: Path) -> str:
             both = zip(ours.values(identity, memes), theirs.values(identity, memes), strict=True)
             pairs = [(a, b) for a, b in both if a and b]
             if identity.kind == "text":
-                lines.append(f"`{name}`: the same text and details for {sum(a == b for a, b in pairs)} of {len(pairs)}")
+                lines.append(f"`{name}`: the same text and details for {sum(a == b for a, b in pairs)} of {len(memes)}")
             else:
                 least = min(l2_normalise(a.array) @ l2_normalise(b.array) for a, b in pairs)
                 lines.append(f"`{name}`: least cosine {least:.5f} in {len(pairs)} of {len(memes)}")
