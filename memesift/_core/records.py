@@ -151,7 +151,8 @@ class Meme:
     def problem(self, cause: object) -> Problem:
         if self.line is None:
             return Problem(str(self.image) if self.image.name else self.id, None, self.id, str(cause))
-        return Problem(str(self.file), self.line, self.id, f"{self.image}: " * bool(self.image.name) + str(cause))
+        message = f"{self.image}: {cause}" if self.image.name else str(cause)
+        return Problem(str(self.file), self.line, self.id, message)
 
 
 class Role(Enum):

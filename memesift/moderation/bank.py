@@ -180,6 +180,13 @@ def _described(
 
 def _entry(meme: Meme, pdq: Value | None, ocr: Value | None) -> BankEntry:
     """Any one frame of an animation may be harmless, so only the whole file stands for it."""
-    is_animated = len(frames_of(meme.layout)) > 1 if meme.layout else meme.image.suffix.lower() in (".gif", ".apng")
-    whole_file = BankEntry(None, None, None, meme.dataset, meme.id, meme.image_hash)
-    return whole_file if is_animated else MatchKey.of(meme.whole(), pdq, None, ocr).entry
+    if _is_animated(meme):
+        return BankEntry(pdq=None, printed=None, dataset=meme.dataset, id=meme.id, image_hash=meme.image_hash)
+    return MatchKey.of(meme.whole(), pdq, None, ocr).entry
+
+
+def _is_animated(meme: Meme) -> bool:
+    """A meme that was stored without its layout, and whose file is gone, has only its name to go by."""
+    if meme.layout:
+        return len(frames_of(meme.layout)) > 1
+    return meme.image.suffix.lower() in (".gif", ".apng")

@@ -122,7 +122,8 @@ class FeatureTable:
         query = f"SELECT row, text, details, checksum FROM entries WHERE identity = ? AND row IN {LIST}"
         with self._catalog.reading() as db:
             entries = db.execute(query, (identity.key, json.dumps(list(rows)))).fetchall()
-            matrix = self.rows(identity).read(live := [entry[0] for entry in entries])
+            live = [entry[0] for entry in entries]
+            matrix = self.rows(identity).read(live)
         pairs = zip(matrix, entries, strict=True)
         self._refuse_damage(identity, sum(_checksum(row, entry[1], entry[2]) != entry[3] for row, entry in pairs))
         return np.array(live, dtype=np.int64), matrix
