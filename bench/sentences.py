@@ -20,8 +20,8 @@ from rapidfuzz import fuzz
 from bench import common
 from memesift.embedder import registry
 from memesift.embedder.runtime.probes import probes
-from memesift.moderation.banks.text_similarity import letters
 from memesift.pipeline.engine.feature_specs import ocr_identity
+from memesift.pipeline.text.plain import letters
 from memesift.sources import image_decoding
 
 SENTENCES = (

@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     from memesift.pipeline.load import load
     from memesift.pipeline.preview import preview
     from memesift.pipeline.results import Result
+    from memesift.pipeline.rollback import rollback
+    from memesift.pipeline.sample import sample
     from memesift.pipeline.similar import similar
     from memesift.pipeline.train import train
 else:
@@ -72,6 +74,8 @@ __all__ = [
     "preview",
     "register_encoder",
     "register_head",
+    "rollback",
+    "sample",
     "score",
     "similar",
     "train",

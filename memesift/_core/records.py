@@ -122,6 +122,13 @@ class Meme:
         return sorted({split for split, _ in self.listings})
 
     @property
+    def content_key(self) -> str:
+        """What its copies share, as a store spells it: the hashes of its image, its given text and its post."""
+        text = self.address("text") if self.text_source == "given" else None
+        post = digest(self.post) if self.post else ""
+        return f"{self.image_hash}/{text or ''}/{post}"
+
+    @property
     def has_image(self) -> bool:
         return not (self.post and self.image_hash == NO_IMAGE_HASH)
 

@@ -33,8 +33,11 @@ def train(
     prevalence: Annotated[
         str | None, Option(metavar="P", help="The share of positives in use, as 0.005 or 0.5%.")
     ] = None,
-    review: Annotated[str | None, Option(metavar="GOAL", help="recall=R, precision=P or budget=B.")] = None,
+    review: Annotated[
+        str | None, Option(metavar="GOAL", help="recall=R, precision=P, budget=B, a count such as 200/day, or a score.")
+    ] = None,
     block: Annotated[str | None, Option(metavar="precision=P", help="Without it, nothing is blocked.")] = None,
+    group: options.Group = None,
     whole_images: options.WholeImages = False,
     device: options.Device = "auto",
     json: options.Json = False,
@@ -56,11 +59,18 @@ def train(
             prevalence=prevalence,
             review=review,
             block=block,
+            group=group,
             whole_images=whole_images,
             device=device,
             progress=progress,
         )
     terminal.report(report, reports.trained, json)
+
+
+@commands.command()
+def rollback(model: options.Model, json: options.Json = False) -> None:
+    """Go back to the model that `train` replaced."""
+    terminal.report(memesift.rollback(model=model), reports.rolled_back, json)
 
 
 @commands.command()
@@ -108,7 +118,7 @@ def compare(
     ] = None,
     seeds: Annotated[int, Option(metavar="N", help="Repeats, each with other folds.")] = 3,
     folds: Annotated[int, Option(metavar="N", help="Of the cross-validation.")] = 5,
-    group: Annotated[str | None, Option(metavar="COLUMN", help="Keep each of its values in one fold.")] = None,
+    group: options.Group = None,
     split: Annotated[str | None, Option(metavar="NAME", help="Test on this split, and make no folds.")] = None,
     test_on: Annotated[list[str] | None, Option(metavar="NAME", help="Test on this other dataset. Repeatable.")] = None,
     whole_images: options.WholeImages = False,

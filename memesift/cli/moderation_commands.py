@@ -44,6 +44,9 @@ def score(
     fast: options.Fast = False,
     judge: options.Judge = None,
     judge_share: options.JudgeShare = None,
+    update_queue: Annotated[
+        bool, Option("--update-queue", help="Let this model make the review queue, in place of the one that does.")
+    ] = False,
     device: options.Device = "auto",
     engine: options.Engine = "local",
     json: Annotated[bool, Option("--json", help="With --out, print the summary as JSON.")] = False,
@@ -56,7 +59,7 @@ def score(
         job |= {"columns": options.pairs("--column", column), "explain": explain, "neighbours": neighbours}
         job |= {"ocr": ocr, "fast": fast, "device": device, "engine": engine, "progress": progress}
         job |= {"sources": sources or None, "since": since, "judge": judge, "judge_share": judge_share}
-        job |= {"allow_empty": allow_empty, "trust_text": trust_text}
+        job |= {"allow_empty": allow_empty, "trust_text": trust_text, "update_queue": update_queue}
         report = memesift.write_scores(out=out, **job) if out else None
         failed = False
         for result in () if out else memesift.score(**job):
@@ -78,7 +81,7 @@ def label(
     ],
     store: options.Store,
     dataset: options.DatasetOfId = None,
-    rater: Annotated[str | None, Option(metavar="NAME", help="Whose votes these are, if no column says.")] = None,
+    rater: Annotated[str | None, Option(metavar="NAME", help="Whose votes these are. By default, the file's.")] = None,
     column: Annotated[
         list[str] | None, Option(metavar="ROLE=NAME", help="Name the id, image, label, rater or dataset column.")
     ] = None,
@@ -97,6 +100,20 @@ def label(
         where=options.pairs("--where", where),
     )
     terminal.report(report, reports.labelled, json)
+
+
+@commands.command()
+def sample(
+    store: options.Store,
+    count: Annotated[int, Option(metavar="N", help="How many.")],
+    out: Annotated[Path, Option(metavar="FILE", help="A new .csv, .jsonl or .parquet file, which `label` takes back.")],
+    dataset: options.Datasets = None,
+    seed: Annotated[int | None, Option(metavar="N", help="To repeat a draw on a copy of the store.")] = None,
+    json: options.Json = False,
+) -> None:
+    """Draw allowed memes at random as spot checks, so that misses can be counted."""
+    report = memesift.sample(store=store, count=count, out=out, datasets=dataset or (), seed=seed)
+    terminal.report(report, reports.sampled, json)
 
 
 @bank.command()
@@ -160,14 +177,23 @@ def forget(
     where: Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="All with this value. Repeatable.")] = None,
     dataset: options.DatasetOfId = None,
     model: Annotated[
-        list[Path] | None, Option("--model", metavar="MODEL", help="Say if it was trained on them. Repeatable.")
+        list[Path] | None, Option("--model", metavar="MODEL", help="Also erase them from it. Repeatable.")
     ] = None,
+    labelled: Annotated[bool, Option("--labelled", help="With --older-than, also take labelled memes.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be taken.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Remove memes from a store's files for good."""
+    """Remove memes from a store and its models for good."""
     cells = options.pairs("--where", where)
     report = memesift.forget(
-        ids or (), store=store, older_than=older_than, where=cells, dataset=dataset, models=model or ()
+        ids or (),
+        store=store,
+        older_than=older_than,
+        where=cells,
+        dataset=dataset,
+        models=model or (),
+        labelled=labelled,
+        dry_run=dry_run,
     )
     terminal.report(report, reports.forgotten, json)
 

@@ -46,6 +46,7 @@ Text = Annotated[str | None, Option("--text", help="The meme's text, in place of
 Datasets = Annotated[list[str] | None, Option("--dataset", metavar="NAME", help="Only this dataset. Repeatable.")]
 Features = Annotated[str, Option("--features", metavar="A,B", help="By default, all that the memes have.")]
 Then = Annotated[str | None, Option("--then", metavar="NAME", help="After all datasets, train on this one alone.")]
+Group = Annotated[str | None, Option("--group", metavar="COLUMN", help="Keep each of its values in one fold.")]
 Balance = Annotated[bool, Option("--balance", help="Undersample every class to the size of the rarest.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="OPTION=VALUE", help="An option of a head. Repeatable.")]
 Target = Annotated[

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +13,7 @@ from memesift.cli.terminal import clipped, show, table
 if TYPE_CHECKING:
     from memesift._core.records import Bank
     from memesift.heads.evaluation.metrics import Metrics
-    from memesift.heads.evaluation.thresholds import OperatingPoint
+    from memesift.heads.evaluation.operating_points import OperatingPoint
     from memesift.moderation.bank import BankReport
     from memesift.moderation.score import JobReport
     from memesift.pipeline.audit import Audit, MemeRef
@@ -25,10 +27,13 @@ if TYPE_CHECKING:
     from memesift.pipeline.label import LabelReport
     from memesift.pipeline.neighbours import Neighbours
     from memesift.pipeline.preview import Preview
+    from memesift.pipeline.rollback import ModelSummary, RollbackReport
+    from memesift.pipeline.sample import SampleReport
     from memesift.pipeline.train import TrainReport
     from memesift.pipeline.training.versus import Versus
 
 _EXAMPLES = 5
+_LISTED = 20
 _LONG_JOB = 10  # seconds
 
 
@@ -129,19 +134,46 @@ def _percent(share: float | None) -> str | None:
     return None if share is None else f"{100 * share:.3g}%"
 
 
-def _operating_points(points: list[OperatingPoint]) -> None:
-    for point in points:
-        show(f"\n{point.decision} from a score of {point.threshold:.3f}: flags {_percent(point.flagged)} of memes")
-        if point.precision_interval and point.prevalence and point.recall is not None:
-            true = 100_000 * point.prevalence
-            caught = true * point.recall
-            false = 100_000 * point.flagged - caught
-            low, high = map(_percent, point.precision_interval)
-            show(f"  recall {_percent(point.recall)}, false positives {_percent(point.false_positive_rate)}")
-            prevalence = _percent(point.prevalence)
-            precision = _percent(point.precision)
-            show(f"  at a prevalence of {prevalence}, precision is {precision} ({low} to {high})", "bold")
-            show(f"  of 100,000 memes it catches {caught:,.0f} of {true:,.0f}, and wrongly flags {false:,.0f}")
+def _share(share: float | None, interval: tuple[float, float] | None) -> str:
+    if share is None:
+        return "unknown"
+    return (
+        f"{_percent(share)} ({100 * interval[0]:.3g} to {100 * interval[1]:.3g})" if interval else f"{_percent(share)}"
+    )
+
+
+def _operating_points(points: list[OperatingPoint], alternatives: Sequence[OperatingPoint] = ()) -> None:
+    if not points:
+        return
+    chosen = {point.threshold for point in points if point.decision == "review"}
+    named = [(point.decision, point) for point in points]
+    named += [("", point) for point in alternatives if point.threshold not in chosen]
+    rows = []
+    for name, point in sorted(named, key=lambda pair: -pair[1].threshold):
+        recall = _share(point.recall, point.recall_interval)
+        precision = _share(point.precision, point.precision_interval)
+        rows.append([name, f"{point.threshold:#.4g}", _percent(point.flagged), recall, precision])
+    show()
+    table(["decision", "from a score of", "flags", "recall (95% interval)", "precision (95% interval)"], rows)
+    review = points[0]
+    if review.prevalence is None:
+        return
+    show(f"\nThat is at a prevalence of {_share(review.prevalence, review.prevalence_interval)}.", "bold")
+    if review.recall is not None and review.false_positive_rate is not None:
+        true = 100_000 * review.prevalence
+        false = (100_000 - true) * review.false_positive_rate
+        caught = true * review.recall
+        show(f"Of 100,000 memes it catches {caught:,.0f} of {true:,.0f}, and wrongly flags {false:,.0f}.")
+
+
+def _summary(model: ModelSummary) -> str:
+    return f"{model.head} on {model.labels:,} labels of {clipped(', '.join(model.datasets))}, {model.fingerprint}"
+
+
+def rolled_back(report: RollbackReport) -> None:
+    show(f"{report.model} is now {_summary(report.in_use)}.")
+    if report.previous:
+        show(f"The same command brings back {_summary(report.previous)}.")
 
 
 def trained(report: TrainReport) -> None:
@@ -149,7 +181,12 @@ def trained(report: TrainReport) -> None:
     counts = [f"{count:,} {name}" for name, count in training.classes.items()]
     classes = f"{training.classes['1']:,} positive" if list(training.classes) == ["0", "1"] else ", ".join(counts)
     show(f"Saved {report.out}: {report.head} on {', '.join(report.features)}, fingerprint {report.fingerprint}")
-    origin = ", ".join(training.datasets) + (f", split {', '.join(training.splits)}" if training.splits else "")
+    if report.replaced:
+        show(f"It replaces {_summary(report.replaced)}.", "bold")
+        show(f"To go back: memesift rollback --model {shlex.quote(report.out)}")
+    origin = clipped(", ".join(training.datasets)) + (
+        f", split {', '.join(training.splits)}" if training.splits else ""
+    )
     origin += f", then {training.then} alone" * bool(training.then)
     show(f"From {training.n:,} memes of {origin} ({classes or 'no labels'})")
     if report.held_out:
@@ -158,9 +195,10 @@ def trained(report: TrainReport) -> None:
         show(f"{mean}AUROC on {report.held_out.n:,} held-out memes, with its 95% interval: {auroc}")
         for label, own in report.held_out.by_label.items():
             show(f"  {label}: {_with_interval(own, 'auroc')}")
+        show(f"Protocol: {report.protocol}.", "dim")
     if not report.calibrated:
         show("Its scores are uncalibrated: they rank memes, and are no probabilities.")
-    _operating_points(report.operating_points)
+    _operating_points(report.operating_points, report.alternatives)
 
 
 def _side_by_side(found: Versus) -> None:
@@ -313,11 +351,28 @@ def banked(report: BankReport) -> None:
     _banks(report.banks)
 
 
+def sampled(report: SampleReport) -> None:
+    show(f"Drew {report.drawn:,} of {report.among:,} allowed memes into {report.out}.")
+    show(f"Fill in `verdict` from the top, and import it with: memesift label {shlex.quote(report.out)} --store DIR")
+
+
 def forgotten(report: ForgetReport) -> None:
-    show(f"Forgot {report.forgotten:,} memes. The store holds {report.memes:,}.")
+    taken = f"{report.forgotten:,} memes, of which {report.labelled:,} have a label"
+    if report.dry_run:
+        show(f"It would forget {taken}. Nothing was changed.")
+        if report.listed:
+            table(["dataset", "id", "label"], [[meme.dataset, meme.id, meme.label] for meme in report.listed[:_LISTED]])
+        if report.forgotten > _LISTED:
+            show(f"These are the first {_LISTED}, and --json lists more.")
+        for stale in report.retrain:
+            show(f"It would erase {stale.memes:,} training memes from {stale.folder}.")
+        return
+    show(f"Forgot {taken}. The store holds {report.memes:,}.")
     for stale in report.retrain:
-        held = ", and holds their vectors" * stale.holds_vectors
-        show(f"Train {stale.folder} again: it was trained on {stale.memes:,} of them{held}.", "bold")
+        if not stale.holds_vectors:
+            show(f"Erased {stale.memes:,} training memes from {stale.folder}.")
+    if report.retrain:
+        show(f"Train {report.retrain[0].folder} again, to set its thresholds without them.", "bold")
 
 
 def exported(report: ExportReport) -> None:

@@ -23,10 +23,10 @@ from memesift.heads.post_scale import Spread
 from memesift.heads.target import Target
 
 # Format 2 adds `other_labels`, `quantiles`, `ocr`, `labels`, `held_out` and the policy's `names`.
-# Format 3 adds `spread` and `whole_images`.
+# Format 3 adds `spread`, `whole_images` and `only_ranks`.
 FORMAT = 3
 _USUAL_DEVIATION = 2.0
-_WEIGHTS = f"head-{'[0-9a-f]' * 32}.safetensors"
+WEIGHTS = f"head-{'[0-9a-f]' * 32}.safetensors"
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ class Model:
     asked: dict[str, Any]  # the arguments of `train`, to train it again
     spread: Spread  # of its memes' log-odds, on which a post's words are placed
     whole_images: bool = False  # whether it looks at whole first frames alone, with their texts uncut
+    only_ranks: bool = False  # whether its calibration rests on labels that are too few, or no fair sample
     quantiles: list[float] | None = None  # of held-out scores, at even steps from the least to the greatest
     ocr: str | None = None  # the languages or the folder that read its store's texts, unless the bundled models did
     labels: list[int] | None = None  # for each of `trained_on`: 1 if it was one to flag
@@ -81,7 +82,7 @@ class Model:
 
     @property
     def calibrated(self) -> bool:
-        return all(classifier.calibration for classifier in self.classifiers)
+        return not self.only_ranks and all(classifier.calibration for classifier in self.classifiers)
 
     def predict(self, inputs: Inputs) -> tuple[Array, dict[str, Array]]:
         """Scores (n,), and the probability (n,) of each class or label. A single binary label has only the scores."""
@@ -112,6 +113,7 @@ class Model:
             "asked": self.asked,
             "spread": asdict(self.spread),
             "whole_images": self.whole_images,
+            "only_ranks": self.only_ranks,
             "quantiles": self.quantiles,
             **{name: value for name in ("ocr", "labels", "held_out") if (value := getattr(self, name))},
         }
@@ -122,7 +124,7 @@ class Model:
         check_destination(folder)
         weights, fields = self._serialised()
         contents = {f"head-{digest(content)}.safetensors": content for content in weights}
-        _write(folder, contents, json.dumps({"memesift_model": FORMAT, **fields}).encode())
+        write_files(folder, contents, json.dumps({"memesift_model": FORMAT, **fields}).encode())
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
@@ -163,6 +165,7 @@ class Model:
             asked=fields["asked"],
             spread=_spread(fields),
             whole_images=fields.get("whole_images", False),
+            only_ranks=fields.get("only_ranks", False),
             quantiles=fields.get("quantiles"),
             ocr=fields.get("ocr") and find(fields["ocr"]),
             labels=fields.get("labels"),
@@ -190,27 +193,27 @@ def _rename_settings(fields: dict[str, Any]) -> None:
             settings["part_size"] = settings.pop("block")
 
 
-def _write(folder: Path, weights: Mapping[str, bytes], fields: bytes) -> None:
+def write_files(folder: Path, weights: Mapping[str, bytes], fields: bytes) -> None:
     try:
         files.make_folder(folder)
         with files.locked(folder):
             for name, content in weights.items():
                 files.write(folder / name, content)
             files.write(folder / "model.json", fields)
-            for old in (file for file in folder.glob(_WEIGHTS) if file.name not in weights):
-                old.unlink()
-            for pattern in (_WEIGHTS, "model.json"):
-                files.remove_partials(folder, pattern)
+        tidy(folder)
     except OSError as error:
         raise MemesiftError(f"{folder}: can't save the model: {error.strerror}") from error
 
 
-def copy_model(source: Path, destination: Path) -> None:
-    """Byte for byte, so in its own format. Whenever it stops, `destination` holds one whole model."""
-    with files.locked(source, shared=True):
-        weights = {file.name: file.read_bytes() for file in source.glob(_WEIGHTS)}
-        fields = (source / "model.json").read_bytes()
-    _write(destination, weights, fields)
+def tidy(folder: Path) -> None:
+    """Remove half-written files, and the weights that the folder's model does not name."""
+    with files.locked(folder):
+        fields = (folder / "model.json").read_text("utf-8") if (folder / "model.json").is_file() else ""
+        for file in folder.glob(WEIGHTS):
+            if file.stem.removeprefix("head-") not in fields:
+                file.unlink()
+        for pattern in (WEIGHTS, "model.json"):
+            files.remove_partials(folder, pattern)
 
 
 def _hash(fields: Mapping[str, Any]) -> str:

@@ -7,7 +7,8 @@ from memesift._core.arguments import PathLike
 from memesift._core.errors import InputError, MemesiftError
 from memesift._core.records import Meme, Problem, Role, Value, View
 from memesift.embedder.encoders.judge import Judge
-from memesift.heads.evaluation.thresholds import band_around_review, parse_share
+from memesift.heads.evaluation.goals import parse_share
+from memesift.heads.evaluation.thresholds import band_around_review
 from memesift.heads.model import Model
 from memesift.heads.policy_file import BUILT_IN, read_policy
 from memesift.pipeline.decide import Evidence, decide

@@ -1,6 +1,5 @@
 """Train a candidate beside the model in use, which only a person's word replaces. Both lie in the model's folder."""
 
-import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -8,13 +7,11 @@ from pathlib import Path
 from memesift._core import splits
 from memesift._core.errors import InputError
 from memesift._core.records import Meme
-from memesift.heads.model import Model, copy_model
+from memesift.heads.model import Model
+from memesift.heads.model_folder import CANDIDATE
 from memesift.heads.policy_file import BUILT_IN, read_policy
 from memesift.pipeline.train import TrainReport, train
 from memesift.store import Store
-
-CANDIDATE = "candidate"
-PREVIOUS = "previous"
 
 
 def with_new_votes(store: Store, model: Model) -> list[Meme]:
@@ -24,13 +21,14 @@ def with_new_votes(store: Store, model: Model) -> list[Meme]:
     """
     learned = model.trained_on if model.training.classes else []
     # A model of format 1 does not hold its labels, so any vote may be new to it.
-    then = dict(zip((one[:2] for one in learned), model.labels or [-1] * len(learned), strict=False))
+    labels = dict(zip(learned, model.labels or [-1] * len(learned), strict=False))
+    stored = store.memes.get_many((dataset, id) for dataset, id, _ in learned)
+    then = {meme.content_key: labels.get((*name, meme.image_hash or "")) for name, meme in stored.items()}
     voted = store.memes.by_keys(store.votes.ever_voted_on()).values()
     trainable = (meme for meme in voted if not splits.held_out(meme.splits))
-    gone = store.forgotten.since(0, [Meme(dataset, id, Path()) for dataset, id in then])
-    gone -= store.memes.rows(gone).keys()
-    changed = [meme for meme in trainable if meme.label != then.get((meme.dataset, meme.id))]
-    return changed + [Meme(dataset, id, Path()) for dataset, id in gone]
+    gone = store.forgotten.since(0, [Meme(dataset, id, Path()) for dataset, id, _ in learned]) - stored.keys()
+    changed = {meme.content_key: meme for meme in trainable if meme.label != then.get(meme.content_key)}
+    return list(changed.values()) + [Meme(dataset, id, Path()) for dataset, id in gone]
 
 
 def train_candidate(store: Store, folder: Path) -> TrainReport | None:
@@ -58,21 +56,3 @@ def train_candidate(store: Store, folder: Path) -> TrainReport | None:
             asked["policy"] = Path(scratch, "policy.txt")
             asked["policy"].write_text(str(old.policy), "utf-8")
         return train(store=store.folder, out=folder / CANDIDATE, **asked)
-
-
-def waiting(folder: Path, name: str) -> Model | None:
-    """The candidate or the previous model, if there is one."""
-    return Model.load(folder / name) if (folder / name / "model.json").is_file() else None
-
-
-def put_in_use(folder: Path, name: str, fingerprint: str) -> None:
-    """The candidate or the previous model, if it is the one that a person has seen. The one in use becomes previous."""
-    chosen = waiting(folder, name)
-    if chosen is None or chosen.fingerprint != fingerprint:
-        raise InputError(f"The {name} model is not the one that was shown. Look again.")
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:  # the previous one is about to be written over
-        copy_model(folder / name, Path(scratch))
-        copy_model(folder, folder / PREVIOUS)
-        copy_model(Path(scratch), folder)
-    if name == CANDIDATE:
-        shutil.rmtree(folder / CANDIDATE)

@@ -5,13 +5,14 @@ import logging
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import cast
 
 from memesift._core import arguments, files
 from memesift._core.arguments import PathLike, Progress, checked
 from memesift._core.errors import InputError
+from memesift._core.records import Meme
 from memesift._core.tables import RecordStream, Tabular
 from memesift.embedder import registry
 from memesift.heads.model import Model
@@ -27,6 +28,8 @@ from memesift.sources.readers.stdin import StandardInput
 from memesift.store import Store
 
 log = logging.getLogger(__name__)
+
+_CHECKED_AT_ONCE = 512  # results, against what has been forgotten
 
 
 @checked
@@ -48,6 +51,7 @@ def score(
     fast: bool = False,
     judge: PathLike | None = None,
     judge_share: float | str | None = None,
+    update_queue: bool = False,
     device: str = "auto",
     engine: str = "local",
     progress: Progress | None = None,
@@ -64,7 +68,8 @@ def score(
     to the review threshold. Sources without any meme raise `InputError`, unless `allow_empty`.
 
     Without `sources`, it scores the store's own memes from its cache: those of `dataset`, and of the last "7d" with
-    `since`. Unless `keep` is off, the store holds each meme's latest decision, for the review queue.
+    `since`. Unless `keep` is off, the store holds each meme's latest decision, for the review queue. Only the first
+    model's folder to score into a store changes those decisions, until `update_queue` gives that part to another.
     """
     options = ScoreOptions(
         keep=keep,
@@ -84,11 +89,27 @@ def score(
 
     def results() -> Generator[Result, None, None]:
         with open_scoring(trained, store, options, device) as scoring:
+            _offer_to_queue(scoring, model, by_force=update_queue)
             yield from (scored.result for scored in run_job(scoring, opened, progress))
-            for note in scoring.notes():
+            for note in scoring.notes() + _trial_notes(scoring):
                 log.warning("%s", note)
 
     return RecordStream(results())
+
+
+def _offer_to_queue(scoring: ScoringSession, model: PathLike, *, by_force: bool) -> None:
+    scoring.queue_folder = Path(model)
+    if by_force and not scoring.claim_queue(by_force=True):
+        raise InputError("--update-queue needs a --store that it can write to, and no --no-keep.")
+
+
+def _trial_notes(scoring: ScoringSession) -> list[str]:
+    if not scoring.is_on_trial:
+        return []
+    return [
+        "another model makes this store's review queue, so no stored decision was changed. "
+        "To make the queue with this one from now on, add --update-queue"
+    ]
 
 
 @dataclass(frozen=True)
@@ -185,6 +206,7 @@ def write_scores(
     fast: bool = False,
     judge: PathLike | None = None,
     judge_share: float | str | None = None,
+    update_queue: bool = False,
     device: str = "auto",
     engine: str = "local",
     progress: Progress | None = None,
@@ -192,6 +214,7 @@ def write_scores(
     """As `score`, into a `.jsonl`, `.csv` or `.parquet` file that appears when it is complete.
 
     The same call after a kill scores only the inputs that had no result yet, or an error. Errors are also logged.
+    An input that the store has forgotten since the job first began gets no row.
     """
     path = Path(out)
     named = None if sources is None else arguments.paths(sources)
@@ -212,25 +235,53 @@ def write_scores(
     )
     with open_scoring(Model.load(model), store, options, device) as scoring:
         opened, notes = open_for_scoring(named, scoring.model, store, images, dataset, since, columns, allow_empty)
+        _offer_to_queue(scoring, model, by_force=update_queue)
         banks = scoring.store.banks.version() if scoring.store else None
         settings = scoring.model.fingerprint, scoring.ocr.key, banks, str(store), keep, trust_text, explain, neighbours
         judging = scoring.cascade and (scoring.cascade.identity.key, scoring.cascade.band)
-        with open_journal(path, (settings, judging), scoring.options.began) as journal:
+        with open_journal(path, (settings, judging, update_queue), scoring.options.began) as journal:
             if scoring.store:
                 scoring.store.since = journal.began
             files.remove_partials(path.parent, glob.escape(path.name))
 
-            def results() -> Iterator[Result]:
+            def noted() -> Iterator[Result]:
                 for result, meme, _ in run_job(scoring, opened, progress, journal.recall):
                     if result.error:
                         log.error("%s", result.error)
                     elif meme and named is not None:  # the cache is as quick as the journal
                         journal.note(meme, result)
+                    yield result
+
+            def results() -> Iterator[Result]:
+                for result in _not_forgotten(noted(), scoring.store, opened, notes):
                     counts[result.decision] += 1
                     yield result
 
             with files.replacing(path) as file:
                 write(file, results(), Result)
     timing = scoring.stopwatch.timing()
-    notes += scoring.notes()
+    notes += scoring.notes() + _trial_notes(scoring)
     return JobReport(str(path), sum(counts.values()), counts, journal.recalled, scoring.encoded, notes, timing)
+
+
+def _not_forgotten(
+    results: Iterator[Result], store: Store | None, sources: Sequence[Source] | Stored, notes: list[str]
+) -> Iterator[Result]:
+    named = [] if isinstance(sources, Stored) else sources
+    datasets = {source.dataset for source in named if not isinstance(source, StandardInput)}
+
+    def as_memes(result: Result) -> list[Meme]:
+        """An error does not say which dataset it is of."""
+        id = result.kept_as or result.id or ""
+        candidates = [result.dataset] if result.dataset else datasets
+        return [Meme(dataset, id, Path(), columns=result.columns or {}) for dataset in candidates]
+
+    left_out = 0
+    while some := list(islice(results, _CHECKED_AT_ONCE)):
+        kept = some
+        if store and store.forgotten.any_since(store.since):
+            kept = [result for result in some if not store.forgotten.since(store.since, as_memes(result))]
+        left_out += len(some) - len(kept)
+        yield from kept
+    if left_out:
+        notes.append(f"{left_out:,} inputs have no result, because they were forgotten after this job began")

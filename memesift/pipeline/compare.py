@@ -21,6 +21,7 @@ from memesift.pipeline.evidence import PostReading
 from memesift.pipeline.training import candidates as choosing
 from memesift.pipeline.training import examples, protocols
 from memesift.pipeline.training.candidates import Candidate, HeadGrid, Heads
+from memesift.pipeline.training.copies import counted_once
 from memesift.pipeline.training.initialisation import fit_options
 from memesift.pipeline.training.predictions import Prediction, prediction_fields, saver
 from memesift.pipeline.training.protocols import Partition, Run
@@ -114,6 +115,7 @@ def compare(
         parts = protocols.partition(source, named, split, arguments.values(test_on), then)
         targets = examples.choose_targets(parts.training, target, arguments.values(positive))
         parts, notes = _labelled(parts, targets, validation=any(grid.head.fine_tuned for grid in grids.values()))
+        parts = replace(parts, training=counted_once(source, parts.training, targets, then)[0])
         memes = parts.training + parts.validation + parts.test
         is_test = parts.description is not None
         candidates, more = _candidates(grids, source, sets, memes, targets, policy, named=bool(heads), is_test=is_test)
@@ -156,6 +158,8 @@ def compare(
         f"{count}-fold cross-validation on {protocols.dataset_names(parts.training)}, without any test split, "
         f"{data.grouping.description} kept in one fold"
     )
+    if group and is_test:
+        protocol += f", with intervals over {data.grouping.description}"
     if then:
         protocol += f", with a second stage on {then}"
     if balance:

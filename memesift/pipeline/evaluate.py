@@ -15,17 +15,23 @@ from memesift._core.tables import Records
 from memesift.embedder.runner import Runner
 from memesift.heads.classifier import any_flagged, joint_scores
 from memesift.heads.evaluation.metrics import Metrics, Predictions, bootstrap, summarise_labels
-from memesift.heads.evaluation.thresholds import OperatingPoint, ThresholdCurve, with_unread
+from memesift.heads.evaluation.operating_points import HeldOut, Measurements, OperatingPoint, ScoredTraffic
+from memesift.heads.evaluation.sampling import look_alike
 from memesift.heads.model import Model
 from memesift.heads.target import Target
 from memesift.pipeline.decide import Evidence, decide
+from memesift.pipeline.engine.stored import with_features
 from memesift.pipeline.training import examples, grouping, selection
+from memesift.pipeline.training.copies import counted_once
 from memesift.pipeline.training.predictions import Prediction, prediction_fields, saver
+from memesift.pipeline.training.traffic_scores import TrafficSample
 from memesift.pipeline.training.versus import Versus, versus
 from memesift.pipeline.views.stored_views import StoredViews
 from memesift.store import Store
 
 MAX_SLICES = 100
+_FEW_UNLABELLED = 0.05  # of a split
+_MAX_UNLABELLED = 3000  # that are scored, to see whether the labelled ones are a fair sample
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +50,7 @@ class EvaluatedPrediction(Prediction):
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation(Metrics):
-    """The metrics are the official ones, over every labelled meme of the split."""
+    """The metrics are the official ones, over every labelled meme of the split. A shared verdict counts once."""
 
     datasets: list[str]
     split: str
@@ -111,12 +117,20 @@ def evaluate(
         memes, notes = examples.labelled(members, targets)
         if not memes:
             raise InputError(f"None of the {len(members)} memes in `{split}` has a label that this model knows.")
+        counted = {id(meme) for meme in counted_once(source, memes, targets)[0]}
+        memes = [meme for meme in memes if meme.verdict is None or id(meme) in counted]
         stored = StoredViews(source, runner)
         evidence = [views for _, views in stored.evidence(trained, memes)]
         groups = grouping.group_memes(source, memes).groups
         leaked, of_leaks = _leaked(source, trained, memes)
+        scored = _Scored.of(trained, memes, evidence, groups)
+        labels = scored.labels().take(np.array([id(meme) in counted for meme in memes]))
+        unlike = _if_unlike_the_rest(source, runner, trained, members, labels)
     notes += of_leaks + stored.notes + (compared.notes if compared else [])
-    scored = _Scored.of(trained, memes, evidence, groups)
+    if unlike:
+        notes.append(
+            "recall and precision are unknown: the labelled memes are no fair sample, as the others' scores show"
+        )
     for target, y in zip(targets, scored.ys, strict=True):
         if len(set(y)) < 2:
             notes.append(f"all these memes have the same {target.name}, so there is no AUROC of it")
@@ -127,7 +141,7 @@ def evaluate(
         split=split,
         leaked=int(leaked.sum()),
         without_leaked=None if leaked.all() else scored.metrics(~leaked),
-        operating_points=scored.operating_points(),
+        operating_points=_operating_points(trained, labels, unlike),
         by=by,
         slices=[scored.slice(value, rows) for value, rows in slices.items()],
         notes=list(dict.fromkeys(notes)),
@@ -142,6 +156,31 @@ def evaluate(
     )
     save(evaluation.predictions)
     return evaluation
+
+
+def _if_unlike_the_rest(
+    store: Store, runner: Runner, model: Model, members: Sequence[Meme], labels: HeldOut
+) -> ScoredTraffic | None:
+    """Return the scores of a sample of the whole split, if its labelled memes are no fair sample of it."""
+    contents = list({meme.content_key: meme for meme in members}.values())
+    unlabelled = sum(meme.label is None and meme.verdict is None for meme in contents)
+    if model.targets[0].column is not None or unlabelled <= _FEW_UNLABELLED * len(contents):
+        return None
+    some = with_features(store, model.features, contents[:: 1 + len(contents) // _MAX_UNLABELLED])
+    sample = TrafficSample.of(store, StoredViews(store, runner, is_rough=True), model, some, {})
+    others = sample.scored.scores[[meme.label is None for meme in sample.memes]]
+    return None if not len(others) or look_alike(labels.scores, others) else sample.scored
+
+
+def _operating_points(model: Model, labels: HeldOut, unlike: ScoredTraffic | None) -> list[OperatingPoint]:
+    if labels.positive.all() or not labels.positive.any():
+        return []
+    thresholds = model.thresholds
+    measured = Measurements(labels, unlike, is_representative=unlike is None, prevalence=thresholds.prevalence)
+    points = [measured.point("review", thresholds.review)]
+    if thresholds.block is not None:
+        points.append(measured.point("block", thresholds.block))
+    return points
 
 
 def _leaked(store: Store, model: Model, memes: Sequence[Meme]) -> tuple[Array, list[str]]:
@@ -210,12 +249,8 @@ class _Scored:
             **metrics,
         )
 
-    def operating_points(self) -> list[OperatingPoint]:
-        if self.positive.all() or not self.positive.any():
-            return []
-        thresholds = self.model.thresholds
-        scores = with_unread(joint_scores(self.model.targets, self.runs), self.unread, thresholds)
-        return ThresholdCurve(scores, self.positive, thresholds.prevalence).operating_points(thresholds)
+    def labels(self) -> HeldOut:
+        return HeldOut(joint_scores(self.model.targets, self.runs), self.positive, self.unread)
 
 
 def _predictions(model: Model, target: Target, evidence: Sequence[Sequence[Evidence]]) -> Predictions:

@@ -120,7 +120,11 @@ def _parquet(file: BinaryIO, reader: _Reader) -> None:
     kinds |= {"label": pyarrow.int8(), "splits": pyarrow.list_(text), "votes": pairs, "columns": pairs}
 
     def table(memes: Sequence[Meme]) -> Any:
-        rows = [vars(m) | {"path": str(m.image), "splits": m.splits, "votes": reader.store.votes.on(m)} for m in memes]
+        votes = reader.store.votes.on_contents(meme.content_key for meme in memes if meme.verdict)
+        rows = []
+        for meme in memes:
+            cast = votes[meme.content_key] if meme.verdict else {}
+            rows.append(vars(meme) | {"path": str(meme.image), "splits": meme.splits, "votes": cast})
         whole = pyarrow.Table.from_pylist(rows, pyarrow.schema(kinds))
         for name, identity in reader.features.items():
             if identity.kind == "text":

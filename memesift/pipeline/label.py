@@ -1,22 +1,23 @@
 """`label`: import raters' votes for stored memes. Nothing is encoded."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
 from memesift._core import arguments
 from memesift._core.arguments import Names, PathLike, checked
 from memesift._core.errors import InputError, ItemError
-from memesift._core.records import Problem, Verdict
+from memesift._core.records import Meme, Problem, Verdict, Vote, digest
 from memesift._core.tables import Tabular
 from memesift.pipeline.engine.meme_lookup import MemeLookup
 from memesift.sources.readers.vote_file import VoteRow, open_votes
+from memesift.sources.rows import printable
 from memesift.store import Store
+from memesift.store.votes import RaterNames
 
-UNNAMED = "unnamed"
 _COMMIT = 1000
 
 
@@ -27,7 +28,7 @@ class LabelReport(Tabular):
     blank: int  # rows without a verdict
     rejected: int
     raters: int
-    memes: int  # that were voted on; the next four share them out by their verdicts now
+    memes: int  # that were voted on, with copies counted once. The next four share them out by their verdicts now
     positive: int
     negative: int
     ties: int
@@ -48,24 +49,27 @@ def label(
     where: Mapping[str, str] | None = None,
 ) -> LabelReport:
     """Each row is one rater's vote on one meme, and replaces that rater's earlier one. A row names its meme by id, by
-    image or by both. `file` may also be a folder or an archive with labels. `rater` is for a file that names none.
-    `where` keeps only the rows with these values in these columns.
+    image or by both. `file` may also be a folder or an archive with labels. `rater` is for a file that names none:
+    without it, each file is a rater. `where` keeps only the rows with these values in these columns.
 
-    A meme's label is then its votes' majority. A tie leaves it open, and one "not a meme" takes the item out.
+    The votes' majority is then the label of the meme and its copies. A tie leaves it open, and one "not a meme" takes
+    the item out.
     """
     opened = open_votes(Path(file), columns or {}, arguments.values(positive), where or {})
     if rater and opened.raters:
         raise InputError(f"--rater is for a file that names no raters, and {file} has {opened.raters}.")
     problems: list[Problem] = []
-    cast: dict[tuple[str, str, str], VoteRow] = {}
-    verdicts: dict[tuple[str, str], Verdict | None] = {}
+    cast: dict[tuple[str, str], VoteRow] = {}
+    verdicts: dict[str, Verdict | None] = {}
     rows = opened.rows
     votes = 0
     blank = 0
     with Store(Path(store)) as target:
-        spelled = cache(partial(_rater, target))
+        raters = target.votes.raters()
+        unnamed = rater or _named_after(Path(file), target)
         lookup = MemeLookup(target)
         while some := list(islice(rows, _COMMIT)):
+            accepted: list[tuple[Meme, str, Vote]] = []
             with target.catalog.writing():
                 for row in some:
                     if isinstance(row, Problem):
@@ -76,13 +80,14 @@ def label(
                         try:
                             named = row.id, row.image, row.image_hash, dataset or row.dataset
                             meme = lookup.by_both(*named, is_task=row.is_task, split=row.split)
-                            name = spelled(row.rater or rater or UNNAMED)
-                            _check(row, cast.setdefault((meme.dataset, meme.id, name), row))
+                            name = _spelled(raters, row.rater or unnamed)
+                            _check(row, cast.setdefault((meme.content_key, name), row))
                         except ItemError as error:
                             problems.append(Problem(row.file, row.line, row.id or row.image, str(error)))
                             continue
-                        verdicts[meme.dataset, meme.id] = target.votes.cast(meme, name, row.vote)
-                        votes += 1
+                        accepted.append((meme, name, row.vote))
+                verdicts |= target.votes.cast_all(accepted)
+            votes += len(accepted)
     if not (votes or blank or problems):
         raise InputError(f"{file}: no row meets --where" if where else f"{file}: holds no images")
     if not (votes or problems) and opened.is_of_images:
@@ -92,18 +97,24 @@ def label(
     renamed = f"{lookup.by_image:,} rows have ids that are not in the store, so their images named the memes"
     notes = opened.notes + [renamed] * bool(lookup.by_image)
     read = votes + blank + len(problems)
-    raters = len({name for *_, name in cast})
-    return LabelReport(read, votes, blank, len(problems), raters, len(verdicts), *counts, problems, notes)
+    voters = len({name for _, name in cast})
+    return LabelReport(read, votes, blank, len(problems), voters, len(verdicts), *counts, problems, notes)
 
 
-def _rater(store: Store, name: str) -> str:
+def _named_after(file: Path, store: Store) -> str:
+    """Files of one name in two folders are two raters. The name stays the same when a whole project moves."""
+    place = os.path.relpath(file.resolve(), store.folder.resolve())
+    return f"{printable(file.resolve().name)} ({digest(os.fsencode(place))[:6]})"
+
+
+def _spelled(raters: RaterNames, name: str) -> str:
     """pandas writes the rater 7 as `7.0` where the column has a gap."""
-    is_retyped = name.removesuffix(".0").isdecimal() and not store.votes.count(name)
-    return store.votes.rater_named(name.removesuffix(".0") if is_retyped else name)
+    is_retyped = name.removesuffix(".0").isdecimal() and name not in raters.known
+    return raters(name.removesuffix(".0") if is_retyped else name)
 
 
 def _check(row: VoteRow, first: VoteRow) -> None:
     if first.vote != row.vote:
         where = f"line {first.line}" if first.line and first.file == row.file else first.file
         hint = "" if row.rater else " If the rows are from several raters, use --column rater=NAME."
-        raise ItemError(f"the same rater votes otherwise on {row.id or row.image!r} at {where}.{hint}")
+        raise ItemError(f"the same rater votes otherwise on {row.id or row.image!r} or a copy of it at {where}.{hint}")

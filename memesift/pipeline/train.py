@@ -1,7 +1,7 @@
 """`train`: fit a head on a store's cached features, calibrate it, set its thresholds, and save the model."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,31 +10,33 @@ import numpy as np
 from memesift._core import arguments, files, splits
 from memesift._core.arguments import Names, PathLike, Progress, checked
 from memesift._core.errors import InputError
-from memesift._core.records import Identity, Meme, PolicyText
 from memesift._core.tables import Tabular
 from memesift.embedder.runner import Runner
 from memesift.heads import settings as head_settings
 from memesift.heads.classifier import any_flagged
+from memesift.heads.evaluation.goals import Goals, choose_thresholds, review_everything, with_daily_budget
 from memesift.heads.evaluation.metrics import Metrics
-from memesift.heads.evaluation.thresholds import Goals, OperatingPoint, Thresholds
+from memesift.heads.evaluation.operating_points import OperatingPoint
+from memesift.heads.evaluation.thresholds import Thresholds
 from memesift.heads.head import Head
 from memesift.heads.model import Model, Training, check_destination
+from memesift.heads.model_folder import CANDIDATE, PREVIOUS, copy_model, loadable_model_in
 from memesift.heads.registry import make_head
-from memesift.heads.target import Target
 from memesift.pipeline.engine.feature_specs import other_ocr
-from memesift.pipeline.engine.stored import whole_inputs, with_features
+from memesift.pipeline.engine.stored import whole_inputs
 from memesift.pipeline.evidence import PostReading
-from memesift.pipeline.training import examples, selection
-from memesift.pipeline.training.calibrated_fit import CalibratedFit, ScoredSample
+from memesift.pipeline.rollback import ModelSummary
+from memesift.pipeline.training import examples, measuring
+from memesift.pipeline.training.calibrated_fit import CalibratedFit
 from memesift.pipeline.training.examples import Examples
-from memesift.pipeline.training.feature_selection import pick_features, with_each_side
 from memesift.pipeline.training.grouping import Grouping
-from memesift.pipeline.training.initialisation import check_stages, fit_options, init_head, is_validation
+from memesift.pipeline.training.initialisation import check_stages, fit_options
+from memesift.pipeline.training.plan import Plan, make_plan
+from memesift.pipeline.training.population import Basis, Population
 from memesift.pipeline.training.view_table import ViewReader
 from memesift.pipeline.views.stored_views import StoredViews
 from memesift.store import Store
 
-MAX_UNLABELLED = 20_000  # enough to set a policy's scale and a review budget
 _CHECKPOINTS = "training*.safetensors"
 
 
@@ -49,6 +51,9 @@ class TrainReport(Tabular):
     held_out: Metrics | None  # cross-validated on the training memes; for `git` and `bilstm`, on the validation memes
     operating_points: list[OperatingPoint]  # what each threshold does
     notes: list[str]
+    alternatives: list[OperatingPoint] = field(default_factory=list)  # what some other review thresholds would do
+    protocol: str | None = None  # how `held_out` was measured
+    replaced: ModelSummary | None = None  # the model that was in `out`, to which `rollback` goes back
 
     def _rows(self) -> list[dict[str, object]]:
         first: dict[str, object] = {"model": self.out, "head": self.head, "features": self.features}
@@ -70,19 +75,23 @@ def train(
     policy: PathLike | None = None,
     settings: Mapping[str, object] | None = None,
     prevalence: float | str | None = None,
-    review: str | None = None,
+    review: str | float | None = None,
     block: str | None = None,
+    group: str | None = None,
     whole_images: bool = False,
     device: str = "auto",
     progress: Progress | None = None,
 ) -> TrainReport:
     """Train on the memes that are in no validation or test split, and save the model in `out`.
 
+    Copies count once. A model that was there is kept as `out/previous`.
+
     `head` is a name, an instance of `Head`, or any scikit-learn classifier. `target` is a column to predict in place of
     the label, or several yes-or-no columns, which each get a head.
 
-    `review` is `"recall=0.8"`, `"precision=0.5"` or `"budget=0.02"`, and `block` is `"precision=0.99"`. They are
-    met at `prevalence`, the share of positives among the memes that the model will score.
+    `review` is `"recall=0.8"`, `"precision=0.5"`, `"budget=0.02"`, `"200/day"` or a score, and `block` is
+    `"precision=0.99"`. They are met at `prevalence`, the share of positives among the memes that the model will score,
+    unless spot checks have measured that. `group` is a column whose memes stay in one fold, as near-duplicates do.
 
     The head trains on whole images. Held-out scores and thresholds are those of each meme's worst view, as in `score`.
     With `whole_images`, the model looks at no other frame, panel or window of a text, here and wherever it is used.
@@ -107,13 +116,15 @@ def train(
         "prevalence": goals.prevalence,
         "review": review,
         "block": block,
+        "group": group,
         "whole_images": whole_images,
     }
     _check_options(estimator, policy, then, balance)
     check_destination(Path(out))
     with Store(Path(store)) as source:
         runner = Runner(device, remember=True)
-        plan = _plan(source, estimator, asked, policy)
+        plan = make_plan(source, estimator, asked, policy)
+        goals, notes = _goals_for(source, plan, goals)
         options = replace(
             fit_options(plan.memes, [plan.head], then, balance, device),
             validation=np.arange(len(plan.memes)) >= len(plan.learned),
@@ -123,23 +134,22 @@ def train(
         posts = PostReading(plan.head, plan.features, plan.targets[0], plan.policy)
         reader = ViewReader(source, runner, [posts], whole_images=whole_images)
         data = _examples(plan, reader, runner)
+        if group and plan.classes:
+            data = examples.regrouped(data, group)
         fit = CalibratedFit.of(plan.head, data, plan.targets, options, posts)
+        population = measuring.population_of(source, plan, fit)
+        fit = fit.recalibrated(population.weights)
         model = _model(source, plan, data, fit, asked)
-        # A budget is a share of all the memes. It needs no labels, and those that were chosen for one would mislead.
-        is_budget = goals.review and goals.review.measure == "budget" and goals.prevalence is None
         sampled = StoredViews(source, runner, is_rough=True)
-        sample = None
-        if not fit.held_out or (is_budget and plan.size > len(plan.learned) and not plan.head.fine_tuned):
-            drawn = with_features(source, model.features, _sample(source, plan.datasets)) or plan.memes
-            sample = ScoredSample.of([evidence for _, evidence in sampled.evidence(model, drawn)])
-    thresholds, points, remarks = fit.thresholds(goals, sample)
-    model = replace(model, thresholds=thresholds, quantiles=fit.quantiles(goals, sample))
-    model.save(out)
-    if plan.head.fine_tuned:
-        for file in Path(out).glob(_CHECKPOINTS):
-            file.unlink()
-        files.remove_partials(Path(out), _CHECKPOINTS)
-    notes = plan.notes + _notes(model, len(fit.groups)) + reader.stored.notes + sampled.notes
+        if plan.targets[0].allowed:
+            measured, population = measuring.measure(source, sampled, plan, fit, model, population, goals)
+            model = replace(model, only_ranks=not population.calibrates(fit.positive), quantiles=measured.quantiles())
+            choice = choose_thresholds(goals, measured, calibrated=model.calibrated)
+        else:
+            choice = review_everything(goals)
+    model = replace(model, thresholds=choice.thresholds)
+    replaced = _save(model, Path(out))
+    notes += _notes(model, len(fit.groups)) + reader.stored.notes + sampled.notes + data.grouping.notes
     return TrainReport(
         out=str(out),
         fingerprint=model.fingerprint,
@@ -147,83 +157,57 @@ def train(
         features=list(model.features),
         calibrated=model.calibrated,
         training=model.training,
-        held_out=fit.metrics(),
-        operating_points=points,
-        notes=list(dict.fromkeys(notes + data.grouping.notes + remarks)),
+        held_out=fit.metrics(population.weights, calibrated=model.calibrated),
+        operating_points=choice.points,
+        notes=list(dict.fromkeys(plan.notes + notes + population.notes + choice.notes)),
+        alternatives=choice.alternatives,
+        protocol=_protocol(plan, data, population) if fit.held_out else None,
+        replaced=replaced,
     )
 
 
-@dataclass(frozen=True)
-class _Plan:
-    """What is trained, and on which memes."""
-
-    head: Head  # ready to fit
-    features: dict[str, Identity]
-    targets: list[Target]
-    policy: PolicyText | None
-    datasets: list[str]
-    size: int  # of the memes that may be trained on, labelled or not
-    learned: list[Meme]
-    memes: list[Meme]  # those, and then any validation memes
-    classes: dict[str, int]  # empty where labels are lacking, and the memes only set the policy's scale
-    notes: list[str]
+def _goals_for(store: Store, plan: Plan, goals: Goals) -> tuple[Goals, list[str]]:
+    if goals.need_labels and not plan.has_labels:
+        raise InputError("Recall and precision need labels. Until there are some, use --review budget=SHARE.")
+    if goals.review is None or goals.review.measure != "per day":
+        return goals, []
+    goals, note = with_daily_budget(goals, store.traffic.per_day(measuring.budget_datasets(plan)))
+    return goals, [note]
 
 
-def _plan(store: Store, head: Head, asked: Mapping[str, Any], policy: PathLike | None) -> _Plan:
-    datasets = arguments.with_second_stage(asked["datasets"], asked["then"])
-    members = selection.memes_of(store, datasets, labelled=asked["target"] is None)
-    size = _count_trainable(store, datasets)
-    if not size:
-        raise InputError(f"{store.folder}: has no memes outside the validation and test splits")
-    targets = examples.choose_targets(_trainable(members), asked["target"], asked["positive"])
-    policy_text = examples.choose_policy(policy, targets[0]) if head.uses_policy else None
-    learned, notes = examples.labelled(_trainable(members), targets, size)
-    learned, lack_features = with_each_side(store, asked["features"], learned)
-    notes += lack_features
-    classes, lacking = _class_counts(learned, targets)
-    if lacking:
-        if policy_text is None or (head.supervised and asked["target"] is not None):
-            raise InputError(
-                f"{store.folder}: `{head.title}` needs positive and negative memes outside the validation and test "
-                f"splits, and there are {lacking}. Without labels, use --head policy."
-            )
-        notes = [f"with {lacking}, the policy alone ranks the memes"]
-        head = make_head("policy")
-        learned, _ = with_each_side(store, asked["features"], _sample(store, datasets))
-        classes = {}
-    memes = list(learned)
-    if head.fine_tuned:
-        memes += examples.labelled(list(filter(is_validation, members)), targets)[0]
-    features, left_out = pick_features(store, asked["features"], head.takes, memes)
-    features = {name: feature for name, feature in features.items() if head.supervised or feature.reads != "post"}
-    context = examples.feature_context(store, features, policy_text)
-    if policy is not None and not context.policy_features:
-        raise InputError("--policy needs a feature with a text tower: a CLIP or SigLIP `image`, `text` or `sbert`.")
-    notes += left_out
-    if policy_text:
-        notes += examples.policy_notes(features, context)
-    if not head.supervised and context.policy_features:
-        features = {name: feature for name, feature in features.items() if name in context.policy_features}
-    head, features = init_head(head, store, features, context)
-    return _Plan(
-        head=head,
-        features=features,
-        targets=targets,
-        policy=policy_text,
-        datasets=datasets,
-        size=size,
-        learned=learned,
-        memes=memes,
-        classes=classes,
-        notes=notes,
-    )
+def _protocol(plan: Plan, data: Examples, population: Population) -> str:
+    if plan.head.fine_tuned:
+        protocol = "the validation memes"
+    elif plan.head.supervised:
+        protocol = f"cross-validation, with {data.grouping.description} kept in one fold"
+    else:
+        protocol = "the labelled memes, none of which it learned from"
+    if population.basis is Basis.SPOT_CHECKS:
+        return f"{protocol}, and each label weighed by its chance of review"
+    if population.basis is Basis.UNKNOWN:
+        return f"{protocol}, on labels that do not stand for the traffic"
+    return protocol
 
 
-def _sample(store: Store, datasets: Sequence[str]) -> list[Meme]:
-    return _trainable(store.memes.sample(datasets, MAX_UNLABELLED))
+def _save(model: Model, folder: Path) -> ModelSummary | None:
+    """Return what it has replaced, which is kept as the previous model."""
+    is_candidate = folder.name == CANDIDATE and (folder.parent / "model.json").is_file()
+    earlier = loadable_model_in(folder)
+    is_same = earlier is not None and earlier.fingerprint == model.fingerprint
+    # One that does not load here may only lack a plug-in, but it must not take the place of one that does.
+    is_worth_keeping = earlier or not (folder / PREVIOUS).exists()
+    is_replaced = (folder / "model.json").is_file() and not (is_candidate or is_same)
+    if is_replaced and is_worth_keeping:
+        copy_model(folder, folder / PREVIOUS)
+    model.save(folder)
+    if model.head.fine_tuned:
+        for file in folder.glob(_CHECKPOINTS):
+            file.unlink()
+        files.remove_partials(folder, _CHECKPOINTS)
+    return ModelSummary.of(earlier) if earlier and is_replaced else None
 
 
-def _examples(plan: _Plan, reader: ViewReader, runner: Runner) -> Examples:
+def _examples(plan: Plan, reader: ViewReader, runner: Runner) -> Examples:
     if plan.classes:
         return examples.read_examples_with_views(reader, plan.memes, plan.targets, plan.features)
     count = len(plan.memes)
@@ -235,7 +219,7 @@ def _examples(plan: _Plan, reader: ViewReader, runner: Runner) -> Examples:
     )
 
 
-def _model(store: Store, plan: _Plan, data: Examples, fit: CalibratedFit, asked: dict[str, Any]) -> Model:
+def _model(store: Store, plan: Plan, data: Examples, fit: CalibratedFit, asked: dict[str, Any]) -> Model:
     """Return it without its thresholds, which are set on its scores."""
     training = Training(
         n=len(plan.learned),
@@ -267,28 +251,6 @@ def _check_options(head: Head, policy: PathLike | None, then: str | None, balanc
     if (then or balance) and not head.supervised:
         raise InputError(f"`{head.title}` learns from no labels, so --then and --balance mean nothing to it.")
     check_stages(head.title, head, then)
-
-
-def _trainable(memes: Sequence[Meme]) -> list[Meme]:
-    return [meme for meme in memes if not splits.held_out(meme.splits)]
-
-
-def _count_trainable(store: Store, datasets: Sequence[str]) -> int:
-    tally = store.memes.tally()
-    return sum(n for name, own, *_, n in tally if name in (datasets or [name]) and not splits.held_out(own))
-
-
-def _class_counts(memes: Sequence[Meme], targets: Sequence[Target]) -> tuple[dict[str, int], str | None]:
-    """The memes of each class, or each label's positives. And the counts in words, if some class has none."""
-    counts = [np.bincount(examples.encode_labels(memes, one), minlength=len(one.classes)).tolist() for one in targets]
-    lacking = [
-        f"{own[1]} positive and {own[0]} negative labels" + f" of {target.name}" * (len(targets) > 1)
-        for target, own in zip(targets, counts, strict=True)
-        if not all(own)
-    ]
-    positives = {target.name: own[1] for target, own in zip(targets, counts, strict=True)}
-    classes = positives if len(targets) > 1 else dict(zip(targets[0].classes, counts[0], strict=True))
-    return classes, next(iter(lacking), None)
 
 
 def _notes(model: Model, held_out: int) -> list[str]:

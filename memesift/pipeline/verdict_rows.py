@@ -16,7 +16,7 @@ class VerdictRow:
     id: str
     action: str | None  # remove or clear. None for a tie, or for what is not a meme
     verdict: str
-    time: str  # of the last vote, in UTC
+    time: str  # in UTC: of the last vote, or of this copy's arrival if that was later
     votes: dict[str, str]  # by rater
     rule: str | None
     post: str | None
@@ -24,13 +24,23 @@ class VerdictRow:
 
 
 def verdict_rows(store: Store) -> Iterator[VerdictRow]:
-    """The oldest first."""
-    times = iter(store.votes.last_cast().items())
+    """Yield a row for each meme with a verdict, copies included. The oldest come first."""
+    times = iter(store.votes.verdict_times().items())
     while page := dict(islice(times, _PAGE)):
         memes = store.memes.by_keys(list(page))
         decisions = store.decisions.of(memes.values())
+        votes = store.votes.on_contents(meme.content_key for meme in memes.values())
         for meme, time in ((memes[key], time) for key, time in page.items() if key in memes):
             decision = decisions.get((meme.dataset, meme.id))
             verdict = meme.verdict or ""
-            own = dict[str, str](store.votes.on(meme)), decision.result.get("rule") if decision else None, meme.post
-            yield VerdictRow(meme.dataset, meme.id, _ACTIONS.get(verdict), verdict, time, *own, dict(meme.columns))
+            yield VerdictRow(
+                dataset=meme.dataset,
+                id=meme.id,
+                action=_ACTIONS.get(verdict),
+                verdict=verdict,
+                time=time,
+                votes=dict(votes[meme.content_key]),
+                rule=decision.result.get("rule") if decision else None,
+                post=meme.post,
+                columns=dict(meme.columns),
+            )

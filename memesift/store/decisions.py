@@ -1,14 +1,18 @@
 """Each scored meme's latest decision. The flagged ones that nobody has judged are the review queue."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from memesift._core.records import Meme
 from memesift.store.catalog import LIST, MEME_KEY, Catalog, for_rows
 from memesift.store.memes import MemeTable, Name
 
-_OPEN = "decisions JOIN memes ON meme = memes.key WHERE severity > 0 AND coalesce(verdict, 'tie') = 'tie'"
+IS_UNJUDGED = "given_label IS NULL AND coalesce(verdict, 'tie') = 'tie'"
+IS_OPEN_TO_RATER = "(verdict IS NULL OR content NOT IN (SELECT content FROM votes WHERE rater = ?))"
+_OPEN = f"decisions JOIN memes ON meme = memes.key WHERE severity > 0 AND {IS_UNJUDGED}"
 
 
 class StoredView(NamedTuple):
@@ -23,7 +27,6 @@ class StoredView(NamedTuple):
 class Decision(NamedTuple):
     severity: int  # 0 for allow, 1 for review and 2 for block
     score: float
-    item: str  # the same for copies of one meme
     result: Mapping[str, Any]
 
 
@@ -33,29 +36,28 @@ class DecisionTable:
         self._memes = memes
 
     def put(self, decided: Sequence[tuple[Meme, Decision]]) -> None:
-        """Record the decisions of stored memes, and hold the values of their views."""
+        """Record the decisions of stored memes, unless they have been forgotten or replaced since they were read."""
         statement = (
             "INSERT INTO decisions (meme, severity, score, item, result) {rows} ON CONFLICT (meme) DO UPDATE SET "
-            "severity = excluded.severity, score = excluded.score, item = excluded.item, result = excluded.result"
+            "severity = excluded.severity, score = excluded.score, result = excluded.result"
         )
         rows = []
         with self._catalog.writing() as db:
-            keys = self._memes.keys(meme for meme, _ in decided)
+            keys = self._memes.keys((meme for meme, _ in decided), if_unchanged=True)
             for meme, decision in decided:
                 key = keys.get((meme.dataset, meme.id))
                 if key:
-                    rows.append((key, decision.severity, decision.score, decision.item, json.dumps(decision.result)))
+                    rows.append((key, decision.severity, decision.score, "", json.dumps(decision.result)))
             for_rows(db, statement, rows)
-            self._memes.hold_views(meme for meme, _ in decided)
 
     def of(self, memes: Iterable[Meme]) -> dict[Name, Decision]:
-        query = f"SELECT meme, severity, score, item, result FROM decisions WHERE meme IN {LIST}"
+        query = f"SELECT meme, severity, score, result FROM decisions WHERE meme IN {LIST}"
         with self._catalog.reading() as db:
             names = {key: name for name, key in self._memes.keys(memes).items()}
             rows = db.execute(query, (json.dumps(list(names)),)).fetchall()
         return {
-            names[key]: Decision(severity=severity, score=score, item=item, result=json.loads(result))
-            for key, severity, score, item, result in rows
+            names[key]: Decision(severity=severity, score=score, result=json.loads(result))
+            for key, severity, score, result in rows
         }
 
     def recorded_views(self, meme: Meme) -> list[StoredView]:
@@ -67,9 +69,8 @@ class DecisionTable:
         return [StoredView(*view) for view in json.loads(row["views"])]
 
     def queue(self, max_count: int, rater: str) -> list[Meme]:
-        """The worst first, and one of each item's copies. A tie is for other raters than its own."""
-        own = "SELECT 1 FROM votes WHERE votes.meme = memes.key AND rater = ?"
-        query = f"SELECT item, meme FROM {_OPEN} AND NOT EXISTS ({own}) ORDER BY severity DESC, score DESC"
+        """Return the worst first, and one meme of each content. A tie is for other raters than its own."""
+        query = f"SELECT content, meme FROM {_OPEN} AND {IS_OPEN_TO_RATER} ORDER BY severity DESC, score DESC"
         firsts: dict[str, int] = {}
         with self._catalog.reading() as db:
             rows = db.execute(query, (rater,))
@@ -79,15 +80,38 @@ class DecisionTable:
             found = self._memes.by_keys(list(firsts.values()))
         return [found[key] for key in firsts.values()]
 
-    def open_items(self) -> int:
+    def open_items(self, after: int = 0) -> int:
+        """Count the contents in the queue, among the memes with a higher key than this."""
         with self._catalog.reading() as db:
-            return int(db.execute(f"SELECT count(DISTINCT item) FROM {_OPEN}").fetchone()[0])
+            return int(db.execute(f"SELECT count(DISTINCT content) FROM {_OPEN} AND meme > ?", (after,)).fetchone()[0])
 
-    def copies(self, meme: Meme) -> Iterator[Meme]:
-        """The other flagged memes of its item."""
-        query = (
-            "SELECT other.meme FROM decisions AS own JOIN decisions AS other USING (item) "
-            f"WHERE own.meme = {MEME_KEY} AND other.meme != own.meme AND other.severity > 0 ORDER BY other.meme"
-        )
+    def flagged_contents(self) -> set[str]:
+        return self._contents("severity > 0")
+
+    def flagged_by_bank(self) -> set[str]:
+        """Return the contents that went to review for a doubtful match."""
+        return self._contents("severity > 0 AND severity < 2 AND json_extract(result, '$.decided_by') = 'bank'")
+
+    def _contents(self, condition: str) -> set[str]:
         with self._catalog.reading() as db:
-            return iter(self._memes.by_keys([key for (key,) in db.execute(query, (meme.id, meme.dataset))]).values())
+            rows = db.execute(f"SELECT content FROM decisions JOIN memes ON meme = memes.key WHERE {condition}")
+            return {content for (content,) in rows}
+
+    def latest_fingerprint(self) -> str | None:
+        """Return that of the model which decided on the newest meme."""
+        query = "SELECT json_extract(result, '$.fingerprint') FROM decisions ORDER BY meme DESC LIMIT 1"
+        with self._catalog.reading() as db:
+            row = db.execute(query).fetchone()
+        return row[0] if row else None
+
+    def queue_model(self) -> Path | None:
+        """Return the folder of the model whose decisions make the queue, if one is recorded."""
+        with self._catalog.reading() as db:
+            row = db.execute("SELECT folder FROM queue_model").fetchone()
+        return (self._catalog.folder.resolve() / row[0]).resolve() if row else None
+
+    def set_queue_model(self, folder: Path) -> None:
+        relative = os.path.relpath(folder.resolve(), self._catalog.folder.resolve())
+        with self._catalog.writing() as db:
+            db.execute("DELETE FROM queue_model")
+            db.execute("INSERT INTO queue_model VALUES (?)", (relative,))

@@ -28,6 +28,12 @@ class MemeRow(NamedTuple):
         text = None if plain is None else digest(plain)
         return text, text and self.image_hash and both_address(self.image_hash, text), self.post and digest(self.post)
 
+    def content(self) -> str:
+        """Return the same as `Meme.content_key`."""
+        text, _, post = self.hashes()
+        given = text if self.text_source == "given" else None
+        return f"{self.image_hash}/{given or ''}/{post or ''}"
+
     def is_outdated_by(self, new: "MemeRow") -> bool:
         """Tell whether `new` corrects something that this row's views were made of."""
         if self.image_hash != new.image_hash or (self.post and self.post != new.post):

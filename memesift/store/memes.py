@@ -18,6 +18,7 @@ from memesift.store.catalog import LIST, MEME_KEY, Catalog, for_rows
 from memesift.store.image_copies import copy_of
 from memesift.store.meme_rows import MemeRow, merge
 from memesift.store.places import Places
+from memesift.store.schema import TAKES_VERDICT, VERDICT
 
 _PAGE = 5000
 IS_MEME = "verdict IS NOT 'not a meme'"  # the others are kept only so that the vote can be taken back
@@ -212,8 +213,27 @@ class MemeTable:
             rows = db.execute(f"SELECT * FROM memes WHERE key IN {LIST}", (json.dumps(list(keys)),))
             return {row["key"]: self._meme(row) for row in rows}
 
-    def keys(self, memes: Iterable[Meme]) -> dict[Name, int]:
-        return {row[:2]: row[2] for row in self._by_name("dataset, id, key", ((m.dataset, m.id) for m in memes))}
+    def keys(self, memes: Iterable[Meme], *, if_unchanged: bool = False) -> dict[Name, int]:
+        """With `if_unchanged`, it leaves out those whose image or post the store no longer has under their id."""
+        by_name = {(meme.dataset, meme.id): meme for meme in memes}
+        keys = {}
+        for dataset, id, key, image_hash, post in self._by_name("dataset, id, key, picture_hash, post", by_name):
+            meme = by_name[dataset, id]
+            if not if_unchanged or (meme.image_hash, meme.post) == (image_hash, post):
+                keys[dataset, id] = key
+        return keys
+
+    def copies(self, meme: Meme, max_count: int) -> tuple[int, list[Meme]]:
+        """Return how many other memes share its content and its verdict, and the first of them."""
+        others = f"content = ? AND {TAKES_VERDICT} AND NOT (id = ? AND dataset = ?)"
+        parameters = meme.content_key, meme.id, meme.dataset
+        with self._catalog.reading() as db:
+            count = db.execute(f"SELECT count(*) FROM memes WHERE {others}", parameters).fetchone()[0]
+            return count, self._select(f"{others} ORDER BY key LIMIT ?", *parameters, max_count)
+
+    def texts_of(self, image_hashes: Iterable[str]) -> dict[str, str]:
+        """Return a text for each of these images that some meme has one for."""
+        return self._of_images("text", image_hashes)
 
     def some_labelled(self, max_count: int) -> list[Meme]:
         some = f"SELECT key FROM memes WHERE {LABELLED.condition} ORDER BY random() LIMIT ?"
@@ -226,12 +246,15 @@ class MemeTable:
             return {image for (image,) in db.execute(query, (json.dumps(list(hashes)),))}
 
     def labelled(self) -> list[Meme]:
-        return self._select(LABELLED.condition)
+        """Return those with a label. Of copies that agree in label, dataset and splits, the first stands for all."""
+        firsts = f"SELECT min(key) FROM memes WHERE {LABELLED.condition} GROUP BY content, label, dataset, listings"
+        return self._select(f"key IN ({firsts})")
 
-    def sample(self, datasets: Sequence[str], max_count: int) -> list[Meme]:
-        """Of these datasets, or of all. The same ones each time, since hashes are as good as random."""
-        condition = f"{IS_MEME} AND (? OR dataset IN {LIST}) ORDER BY picture_hash LIMIT ?"
-        return self._select(condition, not datasets, json.dumps(list(datasets)), max_count)
+    def judged_names(self) -> set[Name]:
+        """Return those that have a label from a file, or that were voted on themselves and not as a copy."""
+        query = "SELECT dataset, id FROM memes WHERE given_label IS NOT NULL OR key IN (SELECT meme FROM history)"
+        with self._catalog.reading() as db:
+            return set(map(tuple, db.execute(query)))
 
     def check_datasets(self, names: Sequence[str]) -> None:
         with self._catalog.reading() as db:
@@ -283,6 +306,7 @@ class MemeTable:
                     changed[name] = new
             for_rows(db, _UPSERT, [(*row, *row.hashes()) for row in changed.values()])
             pairs = [(before[name], new) for name, new in changed.items() if name in before]
+            self._share_verdicts(changed.values(), [old for old, new in pairs if old.content() != new.content()])
             lost = [{old.image_hash, *old.hashes()} - {new.image_hash, *new.hashes()} for old, new in pairs]
             for old, new in pairs:
                 if old.image_hash != new.image_hash:
@@ -293,9 +317,26 @@ class MemeTable:
                     db.execute(f"DELETE FROM held WHERE meme = {MEME_KEY}", (old.id, old.dataset))
         return set(filter(None, chain.from_iterable(lost)))
 
+    def _share_verdicts(self, written: Iterable[MemeRow], replaced: Sequence[MemeRow]) -> None:
+        """A meme whose content was replaced loses its verdict, and one whose content has a verdict takes that."""
+        with self._catalog.writing() as db:
+            if not db.execute("SELECT 1 FROM votes").fetchone():
+                return
+            names = [(row.id, row.dataset) for row in replaced]
+            db.executemany("UPDATE memes SET verdict = NULL WHERE id = ? AND dataset = ?", names)
+            voted = f"SELECT content FROM votes WHERE content IN {LIST}"
+            db.execute(
+                f"UPDATE memes SET verdict = {VERDICT} "
+                f"WHERE content IN ({voted}) AND verdict IS NULL AND given_label IS NULL",
+                (json.dumps([row.content() for row in written]),),
+            )
+
     def layouts(self, image_hashes: Iterable[str]) -> dict[str, str]:
         """Return the layout of each of these images that some meme has one of."""
-        query = "SELECT layout FROM memes WHERE picture_hash = value AND layout IS NOT NULL LIMIT 1"
+        return self._of_images("layout", image_hashes)
+
+    def _of_images(self, column: str, image_hashes: Iterable[str]) -> dict[str, str]:
+        query = f"SELECT {column} FROM memes WHERE picture_hash = value AND {column} IS NOT NULL LIMIT 1"
         query = f"SELECT value, ({query}) AS found FROM json_each(?) WHERE found IS NOT NULL"
         with self._catalog.reading() as db:
             return dict(db.execute(query, (json.dumps(list(image_hashes)),)).fetchall())
@@ -324,14 +365,20 @@ class MemeTable:
         return self._meme(dict(zip(_COLUMNS, row, strict=True)) | {"label": row.given_label, "verdict": None})
 
     def remove(self, memes: Sequence[Meme]) -> set[str]:
-        """With their votes, history, decisions and entries in banks. Returns the hashes that these memes had."""
+        """With their decisions, their entries in banks and any votes that no copy shares. Returns their hashes."""
         with self._catalog.writing() as db:
             stored = list(self.get_many((meme.dataset, meme.id) for meme in memes).values())
             keys = (json.dumps(list(self.keys(stored).values())),)
             held = {address for (address,) in db.execute(f"SELECT input FROM held WHERE meme IN {LIST}", keys)}
-            for table in ("votes", "history", "decisions", "held", "known"):
-                db.execute(f"DELETE FROM {table} WHERE meme IN {LIST}", keys)
             db.execute(f"DELETE FROM memes WHERE key IN {LIST}", keys)
+            copy = "(SELECT min(key) FROM memes WHERE memes.content = history.content)"
+            db.execute(f"UPDATE history SET meme = coalesce({copy}, meme) WHERE meme IN {LIST}", keys)
+            for table in ("votes", "history"):
+                db.execute(
+                    f"DELETE FROM {table} WHERE content IN (SELECT content FROM history WHERE meme IN {LIST})", keys
+                )
+            for table in ("decisions", "draws", "held", "known"):
+                db.execute(f"DELETE FROM {table} WHERE meme IN {LIST}", keys)
         return held.union(*map(_addresses, stored))
 
     def unused(self, addresses: Iterable[str]) -> list[str]:

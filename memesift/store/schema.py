@@ -25,7 +25,7 @@ CREATE INDEX memes_by_picture ON memes (picture_hash);
 CREATE INDEX memes_by_text ON memes (text_hash);
 CREATE INDEX memes_by_both ON memes (both_hash);
 CREATE INDEX memes_by_label ON memes (label) WHERE label IS NOT NULL;
--- Each rater's latest vote. Their majority is the meme's `verdict`.
+-- Each rater's latest vote.
 CREATE TABLE votes (
     meme INTEGER NOT NULL REFERENCES memes,
     rater TEXT NOT NULL,
@@ -87,8 +87,8 @@ FORMAT_2 = """
 ALTER TABLE memes ADD COLUMN post TEXT;
 ALTER TABLE memes ADD COLUMN post_hash TEXT;
 CREATE INDEX memes_by_post ON memes (post_hash) WHERE post_hash IS NOT NULL;
--- Each scored meme's latest result as JSON. Severity is 0 for allow, 1 for review and 2 for block. Copies of one
--- meme have the same `item`. Only format 2 writes `views`, which serve a meme that has neither a layout nor a file.
+-- Each scored meme's latest result as JSON. Severity is 0 for allow, 1 for review and 2 for block.
+-- Only format 2 writes `item` and `views`. The views serve a meme that has neither a layout nor a file.
 CREATE TABLE decisions (
     meme INTEGER PRIMARY KEY REFERENCES memes,
     severity INTEGER NOT NULL,
@@ -130,7 +130,68 @@ ALTER TABLE memes ADD COLUMN layout TEXT;
 UPDATE memes SET text_is_trusted = 0 WHERE {_IS_UPLOADED_TEXT}
 """
 
-STEPS = (FORMAT_1, FORMAT_2, FORMAT_3)
+_CONTENT = """
+    picture_hash || '/' || iif(text_source IS 'given', coalesce(text_hash, ''), '') || '/' || coalesce(post_hash, '')
+"""
+# What the votes on a meme's content come to. One "not a meme" is enough to take it out, as in Badour and Brown.
+VERDICT = """(
+    SELECT CASE
+        WHEN sum(vote = 'not a meme') THEN 'not a meme'
+        WHEN sum(vote = 'positive') > sum(vote = 'negative') THEN 'positive'
+        WHEN sum(vote = 'positive') < sum(vote = 'negative') THEN 'negative'
+        WHEN count(*) THEN 'tie'
+    END FROM votes WHERE votes.content = memes.content
+)"""
+# A label file's label gives way only once someone has voted on that very meme.
+TAKES_VERDICT = "(given_label IS NULL OR verdict IS NOT NULL)"
+
+FORMAT_4 = f"""
+-- Copies have the same content: the same image, given text and post.
+ALTER TABLE memes ADD COLUMN content TEXT GENERATED ALWAYS AS ({_CONTENT});
+CREATE INDEX memes_by_content ON memes (content);
+DROP INDEX decisions_by_item;
+-- What the rater saw. The meme may have changed since.
+ALTER TABLE history ADD COLUMN content TEXT;
+UPDATE history SET content = (SELECT content FROM memes WHERE memes.key = meme);
+CREATE INDEX history_by_content ON history (content);
+-- Votes move from memes to contents. Their majority is the `verdict` of each meme with that content.
+ALTER TABLE votes RENAME TO votes_on_memes;
+CREATE TABLE votes (
+    content TEXT NOT NULL,
+    rater TEXT NOT NULL,
+    vote TEXT NOT NULL,
+    added TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ')),
+    PRIMARY KEY (content, rater)
+);
+INSERT OR REPLACE INTO votes SELECT content, rater, vote, old.added
+    FROM votes_on_memes AS old JOIN memes ON meme = memes.key ORDER BY old.added, old.rowid;
+DROP TABLE votes_on_memes;
+CREATE INDEX votes_by_rater ON votes (rater);
+UPDATE memes SET verdict = {VERDICT}
+    WHERE content IN (SELECT content FROM votes) AND {TAKES_VERDICT};
+-- A round of spot checks is drawn from the memes whose keys are above `after` and up to `last`.
+CREATE TABLE rounds (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    after INTEGER NOT NULL,
+    last INTEGER NOT NULL,
+    added TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))
+);
+-- The memes that a round put before moderators, each with its chance of that and its score at the time.
+-- The stratum is -1 if it had a label, 0 if it was flagged, and for a spot check its band of scores, from 1.
+CREATE TABLE draws (
+    round INTEGER NOT NULL REFERENCES rounds,
+    meme INTEGER NOT NULL REFERENCES memes,
+    stratum INTEGER NOT NULL,
+    chance REAL NOT NULL,
+    score REAL
+);
+CREATE INDEX draws_by_round ON draws (round, stratum);
+CREATE INDEX draws_by_meme ON draws (meme);
+-- The folder of the model whose decisions make the review queue, relative to the store.
+CREATE TABLE queue_model (folder TEXT NOT NULL)
+"""
+
+STEPS = (FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4)
 
 PLACES = """
 -- The folders that the store has been in. Any format may have this table or lack it.
@@ -139,12 +200,30 @@ CREATE TABLE IF NOT EXISTS places (path BLOB PRIMARY KEY)
 
 # Readers never write. Until a writer migrates an older store, these temporary views show it in the newest format.
 _NO_LAYOUT = "NULL AS plain_text, NULL AS layout"
+
+
+def _stand_ins(memes: str, history: str = "main.history") -> dict[str, str]:
+    """`memes` and `history` are those tables as format 3 has them."""
+    votes = "main.votes AS old JOIN memes ON meme = memes.key"
+    return {
+        "memes": f"SELECT *, {_CONTENT} AS content FROM {memes}",
+        "votes": f"SELECT content, rater, vote, max(old.added) AS added FROM {votes} GROUP BY content, rater",
+        "history": f"SELECT old.*, content FROM {history} AS old JOIN memes ON meme = memes.key",
+        "rounds": "SELECT 0 AS key, 0 AS after, 0 AS last, '' AS added WHERE 0",
+        "draws": "SELECT 0 AS rowid, 0 AS round, 0 AS meme, 0 AS stratum, 0 AS chance, 0 AS score WHERE 0",
+        "queue_model": "SELECT '' AS folder WHERE 0",
+    }
+
+
 STAND_INS = {
     1: {
-        "memes": f"SELECT *, NULL AS post, NULL AS post_hash, 1 AS text_is_trusted, {_NO_LAYOUT} FROM main.memes",
+        **_stand_ins(
+            memes=f"(SELECT *, NULL AS post, NULL AS post_hash, 1 AS text_is_trusted, {_NO_LAYOUT} FROM main.memes)",
+            history="(SELECT rowid AS key, meme, rater, vote, added FROM main.votes)",
+        ),
         "decisions": "SELECT 0 AS meme, 0 AS severity, 0 AS score, '' AS item, '' AS result, '' AS views WHERE 0",
         "held": "SELECT '' AS input, 0 AS meme WHERE 0",
-        "history": "SELECT rowid AS key, meme, rater, vote, added FROM votes",
     },
-    2: {"memes": f"SELECT *, NOT ({_IS_UPLOADED_TEXT}) AS text_is_trusted, {_NO_LAYOUT} FROM main.memes"},
+    2: _stand_ins(f"(SELECT *, NOT ({_IS_UPLOADED_TEXT}) AS text_is_trusted, {_NO_LAYOUT} FROM main.memes)"),
+    3: _stand_ins("main.memes"),
 }

@@ -18,6 +18,8 @@ from memesift.store.forgotten import ForgottenIds
 from memesift.store.memes import MemeTable
 from memesift.store.places import Places
 from memesift.store.prompts import PromptCache
+from memesift.store.spot_checks import SpotCheckTable
+from memesift.store.traffic import Traffic
 from memesift.store.votes import VoteTable
 
 _PAGE = 5000
@@ -35,6 +37,8 @@ class Store:
         self.prompts = PromptCache(self.catalog)
         self.votes = VoteTable(self.catalog)
         self.decisions = DecisionTable(self.catalog, self.memes)
+        self.traffic = Traffic(self.catalog, self.memes)
+        self.spot_checks = SpotCheckTable(self.catalog, self.memes)
         self.banks = BankTable(self.catalog)
         self.forgotten = ForgottenIds(self.catalog)
         self.scopes: dict[object, Any] = {}  # what searches have worked out, each for one version of the catalog

@@ -20,19 +20,22 @@ class Calibration:
     biases: list[float]
 
     @classmethod
-    def fit(cls, logits: Array, y: Array) -> Self:
-        """`logits` (n, k) must be out of fold. `y` (n,) counts the classes from 0."""
+    def fit(cls, logits: Array, y: Array, weights: Array | None = None) -> Self:
+        """`logits` (n, k) must be out of fold. `y` (n,) counts the classes from 0, and `weights` (n,) are relative."""
         count = logits.shape[1]
         # Platt's soft targets: a few memes that happen to be separable must not give certainty.
         sizes = np.bincount(y, minlength=count)[y, None]
         targets = (np.eye(count)[y] * sizes + 1) / (sizes + count)
 
+        shares = np.ones((len(y), 1)) if weights is None else weights[:, None] / weights.mean()
+
         def loss(parameters: Array) -> tuple[float, Array]:
             slope = np.exp(parameters[0])
             logs = log_softmax(slope * logits + parameters[1:], axis=1)
-            errors = np.exp(logs) - targets
+            errors = shares * (np.exp(logs) - targets)
             by_slope = slope * np.sum(errors * logits) + parameters[0] / _SLOPE_PRIOR**2
-            return (parameters[0] / _SLOPE_PRIOR) ** 2 / 2 - np.sum(targets * logs), np.r_[by_slope, errors.sum(axis=0)]
+            penalty = (parameters[0] / _SLOPE_PRIOR) ** 2 / 2
+            return penalty - np.sum(shares * targets * logs), np.r_[by_slope, errors.sum(axis=0)]
 
         bounds = [(-7, 7)] + [(None, None)] * count
         best = minimize(loss, np.zeros(count + 1), jac=True, method="L-BFGS-B", bounds=bounds).x

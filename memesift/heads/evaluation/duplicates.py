@@ -31,7 +31,7 @@ def duplicate_groups(images: Sequence[str], vectors: Mapping[str, Array], min_co
         later = projections[start:]
         candidates = start + np.flatnonzero((np.c_[chunk[:, :-2], chunk[:, :-3:-1]] @ later.T).max(axis=0) >= bound)
         some, others = np.nonzero(distinct[start : start + step] @ distinct[candidates].T >= min_cosine)
-        groups = _components(groups[start + some], groups[candidates[others]], len(groups))[groups]
+        groups = components(groups[start + some], groups[candidates[others]], len(groups))[groups]
     return groups[same]
 
 
@@ -51,10 +51,10 @@ def _projections(vectors: Array) -> Array:
 def join_groups(some: Array, others: Array) -> Array:
     """(n,) groups in which memes are together if either grouping has them together."""
     offset = some.max() + 1
-    return _components(some, others + offset, offset + others.max() + 1)[some]
+    return components(some, others + offset, offset + others.max() + 1)[some]
 
 
-def _components(starts: Array, ends: Array, count: int) -> Array:
+def components(starts: Array, ends: Array, count: int) -> Array:
     graph = coo_array((np.ones(len(starts), dtype=bool), (starts, ends)), shape=(count, count))
-    components: Array = connected_components(graph, directed=False)[1]
-    return components
+    numbers: Array = connected_components(graph, directed=False)[1]
+    return numbers

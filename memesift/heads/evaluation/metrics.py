@@ -129,12 +129,12 @@ def auroc(run: Predictions, y: Array) -> float:
         return float(_measure(run, y, np.ones((1, len(y))))["auroc"][0])
 
 
-def bootstrap(runs: Sequence[Predictions], y: Array, groups: Array) -> Draws:
-    """The mean over runs, such as one for each seed."""
+def bootstrap(runs: Sequence[Predictions], y: Array, groups: Array, weights: Array | None = None) -> Draws:
+    """The mean over runs, such as one for each seed. `weights` (n,) say how many memes each stands for."""
     chunks = []
     with np.errstate(divide="ignore", invalid="ignore"):  # a resample may lack a class
-        for weights in _weights(groups):
-            each = [_measure(run, y, weights) for run in runs]
+        for resampled in _weights(groups):
+            each = [_measure(run, y, resampled if weights is None else resampled * weights) for run in runs]
             chunks.append({name: np.mean([draws[name] for draws in each], axis=0) for name in each[0]})
     return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 

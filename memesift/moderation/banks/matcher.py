@@ -16,11 +16,11 @@ from memesift.embedder.boxes import area
 from memesift.embedder.encoders.layout import Frame, frames_of
 from memesift.embedder.encoders.outlines import OUTLINES
 from memesift.moderation.banks.matching import Known, MatchKey, best_match
-from memesift.moderation.banks.text_similarity import letters
 from memesift.pipeline.decide import Match
 from memesift.pipeline.engine.cache import FeatureCache
 from memesift.pipeline.engine.feature_specs import pdq_identity
 from memesift.pipeline.engine.stored import image_feature
+from memesift.pipeline.text.plain import letters
 from memesift.pipeline.views.parts import Reading, choose_regions
 from memesift.pipeline.views.viewer import MAX_REGIONS
 from memesift.store import Store

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from memesift._core.records import Action, Array, BankEntry, Value, View, l2_normalise
-from memesift.moderation.banks.text_similarity import agreement, letters
+from memesift.moderation.banks.text_similarity import agreement
 from memesift.pipeline.decide import Match
+from memesift.pipeline.text.plain import letters
 
 PDQ_DISTANCE = 31  # of 256 bits, as its makers advise
 MIN_COSINE = 0.8

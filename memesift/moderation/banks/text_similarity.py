@@ -1,12 +1,13 @@
 """Text similarity that tolerates OCR errors, a watermark, and more text around."""
 
 import re
-import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
 from rapidfuzz import fuzz
 from rapidfuzz.distance import LCSseq
+
+from memesift.pipeline.text.plain import letters
 
 _WATERMARK = 24  # letters on lines of their own
 _FOREIGN_LINE = 70  # below this similarity, of 100, a line is not from the known text
@@ -20,11 +21,6 @@ class Agreement:
     similarity: float  # the share of letters in common, beside a watermark, or with the part of a longer text
     reworded: bool  # whether a word was changed, added or taken away, beside a watermark
     has_remark: bool = False  # whether a line was added that is no user's name or web address
-
-
-def letters(text: str) -> str:
-    """OCR can't be trusted with spaces, case and punctuation."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
 
 
 def agreement(known: str, seen: str) -> Agreement:

@@ -8,7 +8,6 @@ from memesift._core.errors import InputError, ItemError
 from memesift._core.records import Meme, Vote
 from memesift.explain import pages
 from memesift.explain.attributions import sentence
-from memesift.moderation.review.verdicts import like_copies
 from memesift.moderation.scoring.session import ScoringSession
 from memesift.pipeline.attribution.explainer import Explanation
 from memesift.pipeline.engine.image_tasks import reread
@@ -33,7 +32,7 @@ class Item:
     columns: Mapping[str, str]
     votes: dict[str, Vote]
     result: Mapping[str, Any] | None  # its latest stored decision, with the score and the reason
-    copies: int  # other flagged memes with the same image, text, post and verdict
+    copies: int  # other memes with the same content, which share its verdict
     some_copies: list[Copy]
     explanation: Explanation | None  # by the model in use. None if the meme lacks its features, and its file
 
@@ -44,16 +43,16 @@ def item_of(store: Store, scoring: ScoringSession, meme: Meme) -> Item:
     except InputError:
         why = None
     result = None
-    copies = like_copies(store, meme)
+    count, copies = store.memes.copies(meme, MAX_COPIES)
     stored = store.decisions.of([meme]).get((meme.dataset, meme.id))
     if stored:
         decision = stored.result["decision"]
         agrees = why and (why.decision, why.fingerprint) == (decision, stored.result["fingerprint"])
         of_score = why.reason if why and agrees else sentence(decision, "by its score at the time")
         result = {**stored.result, "score": stored.score, "reason": reason_for(stored.result, of_score)}
-    listed = [Copy(other.id, other.columns) for other in copies[:MAX_COPIES]]
+    listed = [Copy(other.id, other.columns) for other in copies]
     votes = store.votes.on(meme)
-    return Item(_all_frames(meme), meme.text, meme.post, meme.columns, votes, result, len(copies), listed, why)
+    return Item(_all_frames(meme), meme.text, meme.post, meme.columns, votes, result, count, listed, why)
 
 
 def _all_frames(meme: Meme) -> str | None:

@@ -10,11 +10,13 @@ from memesift.heads import active_learning
 from memesift.heads.model import Model
 from memesift.moderation.review.leases import Leases
 from memesift.pipeline.engine import stored
+from memesift.pipeline.training import spot_checks
 from memesift.store import Store
 from memesift.store.memes import Name
 
 BATCH = 25
 OVERLAP_EVERY = 5  # each such meme has one other rater's vote, so that agreement shows
+SPOT_CHECK_EVERY = 5  # items in the review queue
 POOL = 1000  # unlabelled memes that each batch is chosen from
 MAX_KNOWN = 400
 REVIEW_LEASE, LABEL_LEASE = 300, 1800  # seconds
@@ -25,13 +27,38 @@ class Suggestion:
     dataset: str
     id: str
     at_random: bool = False
+    is_spot_check: bool = False
 
 
 def to_review(store: Store, leases: Leases, rater: str, skipped: set[Name]) -> list[Suggestion]:
-    """The worst flagged meme that no other rater has in view, if there is one."""
-    memes = [one for one in store.decisions.queue(BATCH + len(skipped), rater) if (one.dataset, one.id) not in skipped]
-    leases.hand(first := (leases.free(memes, rater) or memes)[:1], rater)
-    return [Suggestion(meme.dataset, meme.id) for meme in first]
+    """Return the worst flagged meme that no other rater has in view, or in its turn a spot check."""
+    count = BATCH + len(skipped)
+    flagged = store.decisions.queue(count, rater)
+    drawn = store.spot_checks.waiting(count, rater)
+    is_turn_of_spot_check = (store.votes.count(rater) + 1) % SPOT_CHECK_EVERY == 0
+    ordered = drawn + flagged if is_turn_of_spot_check else flagged + drawn
+    passed = {meme.content_key for meme in store.memes.get_many(skipped).values()}
+    memes = [meme for meme in ordered if meme.content_key not in passed]
+    first = (leases.free(memes, rater) or memes)[:1]
+    leases.hand(first, rater)
+    return [Suggestion(meme.dataset, meme.id, is_spot_check=meme not in flagged) for meme in first]
+
+
+def spot_checks_due(store: Store) -> int:
+    """Return how many spot checks to draw now: one for each four items that were flagged since the last round.
+
+    A round that is not answered yet is given a day.
+    """
+    last = store.spot_checks.last_round()
+    if not store.catalog.is_writable or (last and last.unanswered and last.days_ago < 1):
+        return 0
+    return store.decisions.open_items(after=last.last if last else 0) // (SPOT_CHECK_EVERY - 1)
+
+
+def draw_spot_checks(store: Store) -> None:
+    count = spot_checks_due(store)  # again, since another request may have drawn them
+    if count:
+        spot_checks.draw_round(store, count, [], np.random.default_rng(), only_new=True)
 
 
 def to_label(store: Store, model: Model, leases: Leases, rater: str, skipped: set[Name]) -> list[Suggestion]:

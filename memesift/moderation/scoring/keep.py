@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from memesift._core.records import Meme, both_address, digest
+from memesift._core.records import Meme
 from memesift.pipeline.decide import DECISIONS
 from memesift.pipeline.engine.batch import NewValues
+from memesift.pipeline.engine.posts import is_another_post, is_named_by_file, variant_id
 from memesift.pipeline.results import Result
 from memesift.store import Store
 from memesift.store.decisions import Decision
@@ -25,17 +26,16 @@ _RECORDED = (
 
 def keep(store: Store, memes: Sequence[Meme], values: NewValues) -> list[Meme | None]:
     """Each as it is stored: as `ID#HASH` if another meme has its id. None if it has just been forgotten."""
-    choices = [(meme.id, f"{meme.id}#{_mark(meme)}") for meme in memes]
+    variants = list(map(variant_id, memes))
+    names = [(meme.dataset, id) for meme, variant in zip(memes, variants, strict=True) for id in (meme.id, variant)]
     kept = []
     new = {}
     with store.catalog.writing():
-        known = store.memes.get_many((meme.dataset, id) for meme, ids in zip(memes, choices, strict=True) for id in ids)
-        forgotten = store.forgotten.since(store.since, memes)
-        for meme, ids in zip(memes, choices, strict=True):
-            id = next(id for id in ids if id == ids[-1] or _is_same(known.get((meme.dataset, id), meme), meme))
-            if (meme.dataset, meme.id) in forgotten:
-                kept.append(meme)
-                continue
+        known = store.memes.get_many(names)
+        for meme, variant in zip(memes, variants, strict=True):
+            holder = known.get((meme.dataset, meme.id))
+            has_own_id = _is_same(holder, meme) if holder else (meme.dataset, variant) not in known
+            id = meme.id if has_own_id else variant
             name = meme.dataset, id
             stored = known.get(name)
             if stored is None:
@@ -49,58 +49,51 @@ def keep(store: Store, memes: Sequence[Meme], values: NewValues) -> list[Meme | 
     return [None if (meme.dataset, meme.id) in forgotten else meme for meme in kept]
 
 
-def _mark(meme: Meme) -> str:
-    own = meme.image_hash or ""
-    if meme.text is not None:
-        own = both_address(own, digest(meme.text))
-    beside = [meme.post or "", *(sorted(meme.columns.items()) if meme.post or _is_named_by_file(meme) else ())]
-    return (digest(repr([own, beside])) if any(beside) else own)[:8]
-
-
-def _is_named_by_file(meme: Meme) -> bool:
-    """So that its id does not tell two users' posts of one file apart."""
-    return str(meme.image).endswith(meme.id)
-
-
 def _is_same(stored: Meme, meme: Meme) -> bool:
     if stored.image_hash != meme.image_hash or (meme.text_source == "given" and stored.text != meme.text):
         return False
-    if meme.post and stored.post and meme.post != stored.post:
+    if meme.post and meme.post != stored.post and (stored.post or stored.verdict):
+        return False
+    if is_another_post(stored, meme):
         return False
     # A count of likes may change. But a post never goes to another row's user.
     agrees = all(stored.columns.get(name, cell) == cell for name, cell in meme.columns.items())
-    return agrees or (meme.post == stored.post and not _is_named_by_file(meme))
+    return agrees or (meme.post == stored.post and not is_named_by_file(meme))
 
 
-def keep_decided(store: Store, decided: Sequence[tuple[Meme, Result]], values: NewValues) -> list[str | None]:
-    """Add the memes that are new, in one commit with all their decisions and the values of all their views.
+def keep_decided(
+    store: Store, decided: Sequence[tuple[Meme, Result]], values: NewValues, *, updates_queue: bool
+) -> list[str | None]:
+    """Add the memes that are new, in one commit with their decisions and the values of all their views.
 
+    Unless it `updates_queue`, only a meme that comes from a source, and that has no decision, gets one.
     Returns the id that each has in the store, or None if it has just been forgotten.
     """
     with store.catalog.writing():
         added = iter(keep(store, [meme for meme, _ in decided if not meme.is_stored], []))
-        rows = []
         ids = []
+        viewed = []
+        decisions = []
         for meme, result in decided:
             stored = meme if meme.is_stored else next(added)
             ids.append(stored.id if stored else None)
             # What was scored without its post says nothing of that.
             if stored and stored.post == meme.post and not result.error:
-                rows.append((stored.changed(views=meme.views, layout=meme.layout), _decision(stored, result)))
-        store.decisions.put(rows)
+                viewed.append(stored.changed(views=meme.views, layout=meme.layout))
+                if updates_queue or not meme.is_stored:
+                    decisions.append((stored, _decision(result)))
+        if not updates_queue:
+            earlier = store.decisions.of(meme for meme, _ in decisions)
+            decisions = [(meme, decision) for meme, decision in decisions if (meme.dataset, meme.id) not in earlier]
+        store.decisions.put(decisions)
+        store.memes.hold_views(viewed)
         store.commit([], values)
     return ids
 
 
-def _decision(meme: Meme, result: Result) -> Decision:
+def _decision(result: Result) -> Decision:
     """It names no other meme, and holds nothing that the meme's own row does."""
     fields = {name: getattr(result, name) for name in _RECORDED if getattr(result, name) is not None}
     if result.match:
         fields["match"] = {"bank": result.match.bank, "action": result.match.action, "certain": result.match.certain}
-    given = meme.text if meme.text_source == "given" else None
-    return Decision(
-        severity=DECISIONS.index(result.decision),
-        score=result.score or 0,
-        item=digest(repr([meme.image_hash, meme.post, given])),
-        result=fields,
-    )
+    return Decision(severity=DECISIONS.index(result.decision), score=result.score or 0, result=fields)

@@ -17,6 +17,7 @@ from memesift.heads.model import Model
 from memesift.moderation.banks.matcher import BankMatcher
 from memesift.moderation.cascade import Cascade
 from memesift.moderation.scoring.keep import keep_decided
+from memesift.moderation.scoring.queue_model import claim_queue
 from memesift.pipeline.attribution.explainer import Explainer, Explanation
 from memesift.pipeline.decide import Evidence, decide
 from memesift.pipeline.engine.batch import Batch, Item, memes_among
@@ -100,6 +101,8 @@ class ScoringSession:
         self.runner = runner
         self.options = options
         self.stopwatch = Stopwatch()
+        self.queue_folder: Path | None = None  # of its model, which changes stored decisions only if it makes the queue
+        self.is_on_trial = False  # whether it has kept memes while another model makes the queue
         self.encoded = 0  # inputs that the last run has encoded
         self.notes: Callable[[], list[str]] = list  # on the last run
         named = {**model.features, **(store.features.named() if store else {})}
@@ -180,6 +183,12 @@ class ScoringSession:
             notes=notes,
         )
 
+    def claim_queue(self, *, by_force: bool = False) -> bool:
+        """Tell whether its model makes the store's review queue."""
+        if self._keep is None or self.queue_folder is None:
+            return False
+        return claim_queue(self._keep, self.queue_folder, by_force=by_force)
+
     def finish(self) -> None:
         if self._keep:
             with self.stopwatch("index"):
@@ -252,8 +261,10 @@ class ScoringSession:
         if not kept:
             return scored
         has_new_memes = not all(meme.is_stored for meme, _ in kept.values())
-        with self.stopwatch("write"):
-            ids = keep_decided(store, list(kept.values()), batch.cache.to_commit(with_stored=has_new_memes))
+        values = batch.cache.to_commit(with_stored=has_new_memes)
+        with self.stopwatch("write"), store.catalog.writing():
+            self.is_on_trial = not self.claim_queue()
+            ids = keep_decided(store, list(kept.values()), values, updates_queue=not self.is_on_trial)
         for (row, (meme, result)), id in zip(kept.items(), ids, strict=True):
             if not meme.is_stored:
                 scored[row] = scored[row]._replace(result=replace(result, kept_as=id))

@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 from fastapi import APIRouter
 
+from memesift._core.errors import InputError
 from memesift.heads.model import Model
+from memesift.heads.model_folder import CANDIDATE, PREVIOUS, fingerprint_in, model_in, put_in_use
 from memesift.moderation import retraining
-from memesift.moderation.retraining import CANDIDATE, PREVIOUS
 from memesift.moderation.service.workers import ServiceWorkers
 from memesift.pipeline.training.versus import Versus, versus
 
@@ -36,7 +37,7 @@ def model_routes(workers: ServiceWorkers) -> APIRouter:
         return {
             "in_use": _described(in_use),
             "new_votes": len(retraining.with_new_votes(store, in_use)),
-            **{name: _described(retraining.waiting(folder, name)) for name in (CANDIDATE, PREVIOUS)},
+            **{name: _described(model_in(folder / name)) for name in (CANDIDATE, PREVIOUS)},
         }
 
     @router.post("/labelling/model")
@@ -56,7 +57,7 @@ def model_routes(workers: ServiceWorkers) -> APIRouter:
         def run() -> Versus | None:
             store = workers.store
             old = workers.scoring.trained
-            new = retraining.waiting(workers.watch.folder, CANDIDATE)
+            new = model_in(workers.watch.folder / CANDIDATE)
             if new is None:
                 return None
             key = (new.fingerprint, old.fingerprint, store.catalog.version())
@@ -70,7 +71,9 @@ def model_routes(workers: ServiceWorkers) -> APIRouter:
     @router.post("/labelling/use")
     async def use(choice: Choice) -> Any:
         def run() -> Any:
-            retraining.put_in_use(workers.watch.folder, choice.name, choice.fingerprint)
+            if fingerprint_in(workers.watch.folder / choice.name) != choice.fingerprint:
+                raise InputError(f"The {choice.name} model is not the one that was shown. Look again.")
+            put_in_use(workers.watch.folder, choice.name)
             workers.watch.refresh()
             return state()
 
@@ -79,6 +82,7 @@ def model_routes(workers: ServiceWorkers) -> APIRouter:
     @router.post("/labelling/rescore")
     async def rescore() -> Any:
         def run() -> Any:
+            workers.scoring.claim_queue(by_force=True)
             results = workers.scoring.run([workers.store.memes])
             return dict(sorted(Counter(scored.result.decision for scored in results).items()))
 

@@ -12,7 +12,7 @@ from pydantic import Field, StringConstraints
 from memesift._core.errors import InputError
 from memesift._core.records import Vote
 from memesift.moderation.bank import add_stored
-from memesift.moderation.review import items, queues, verdicts
+from memesift.moderation.review import items, queues
 from memesift.moderation.review.leases import Leases
 from memesift.moderation.service.workers import ServiceWorkers
 from memesift.pipeline.result_files import writer_for
@@ -37,8 +37,6 @@ class MemeId:
 class VoteRequest(MemeId):
     rater: Name
     vote: Vote | None  # None takes it back
-    with_copies: bool = False
-    also: list[MemeId] = field(default_factory=list)  # the copies that an earlier vote went to, to undo that
     bank: Name | None = None  # to add it to: one to block for a positive vote, and else one to allow
 
 
@@ -48,7 +46,7 @@ class QueueRequest:
     skipped: Annotated[list[MemeId], Field(max_length=5000)] = field(default_factory=list)
 
     def of(self, store: Store) -> tuple[str, set[tuple[str, str]]]:
-        return store.votes.rater_named(self.rater), {(meme.dataset, meme.id) for meme in self.skipped}
+        return store.votes.raters()(self.rater), {(meme.dataset, meme.id) for meme in self.skipped}
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ def page_routes(workers: ServiceWorkers) -> APIRouter:
     @router.post("/labelling/status")
     async def status(request: QueueRequest) -> Any:
         def read(store: Store) -> Any:
-            rater = store.votes.rater_named(request.rater)
+            rater = store.votes.raters()(request.rater)
             counts = {"votes": store.votes.count(rater), "open": store.decisions.open_items()}
             return {"rater": rater, **counts, "overlap": queues.OVERLAP_EVERY, "banks": store.banks.actions()}
 
@@ -79,6 +77,12 @@ def page_routes(workers: ServiceWorkers) -> APIRouter:
 
     @router.post("/labelling/review")
     async def review(request: QueueRequest) -> Any:
+        def draw() -> None:
+            with Store(workers.store.folder) as own:  # it may wait for another writer, and scoring must not
+                queues.draw_spot_checks(own)
+
+        if await workers.quick(lambda: queues.spot_checks_due(workers.store)):
+            await workers.writing(draw)
         return await workers.quick(lambda: queues.to_review(workers.store, in_review, *request.of(workers.store)))
 
     @router.post("/labelling/label")
@@ -108,14 +112,11 @@ def page_routes(workers: ServiceWorkers) -> APIRouter:
                 raise InputError("Only a meme to remove or to clear goes into a bank.")
             with Store(workers.store.folder) as own:  # it may wait for another writer, and scoring must not
                 meme = by_id(own, request.id, request.dataset)
-                rater = own.votes.rater_named(request.rater)
+                rater = own.votes.raters()(request.rater)
                 if request.bank:
                     action: Any = "block" if request.vote == "positive" else "allow"
                     add_stored(own, request.bank, action, meme, workers.scoring.runner)
-                copies = verdicts.like_copies(own, meme) if request.with_copies else []
-                named = own.memes.get_many((other.dataset, other.id) for other in request.also).values()
-                verdict = verdicts.cast(own, [meme, *copies, *named], rater, request.vote)
-                return {"verdict": verdict, "also": [MemeId(other.dataset, other.id) for other in copies]}
+                return {"verdict": own.votes.cast(meme, rater, request.vote)}
 
         return await workers.writing(cast)
 
@@ -129,7 +130,8 @@ def page_routes(workers: ServiceWorkers) -> APIRouter:
             )
             memes = store.memes.get_many((cast.dataset, cast.id) for cast in casts)
             own = ((cast, memes[name]) for cast in casts if (name := (cast.dataset, cast.id)) in memes)
-            return [vars(cast) | {"votes": store.votes.on(meme), "text": meme.text} for cast, meme in own]
+            votes = store.votes.on_contents(cast.content for cast in casts)
+            return [vars(cast) | {"votes": votes[cast.content], "text": meme.text} for cast, meme in own]
 
         return await workers.quick(lambda: read(workers.store))
 

@@ -80,6 +80,7 @@ def application(
         closing(ServiceWorkers(scoring, ModelWatch(model, scoring, state), metrics)) as workers,
     ):
         scoring.use(scoring.trained, load=True)
+        scoring.queue_folder = model
         app = FastAPI(
             title="memesift",
             version=version("memesift"),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from memesift._core.records import Meme, Problem
 from memesift.pipeline.engine.batch import Item
+from memesift.pipeline.engine.posts import is_another_post, variant_id
 from memesift.sources.opening import Source
 from memesift.sources.readers.stdin import StandardInput
 from memesift.store import Store
@@ -48,7 +49,7 @@ class _Seen:
 
 
 class IdResolver:
-    """Within one job rows must agree. Between jobs the later one is a correction."""
+    """Within one job rows must agree. Between jobs the later one is a correction, unless it is someone else's post."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -59,6 +60,7 @@ class IdResolver:
         self._stored: dict[Name, MemeRow] = {}  # for this batch
         self._renamed = 0
         self._first_renamed = ("", "")
+        self._variants = 0
         self._changed = 0
         self._first_changed = ""
 
@@ -70,9 +72,11 @@ class IdResolver:
         )
         changed = (
             f"{self._changed} images have changed, such as that of {self._first_changed!r}. "
-            "Those memes keep their old labels where no new ones were given."
+            "Those memes lose their verdicts, and keep a label file's labels where no new ones were given."
         )
-        return [note for note, count in ((renamed, self._renamed), (changed, self._changed)) if count]
+        variants = f"{self._variants} rows have the id of another post, so they are kept as ID#HASH"
+        counted = (renamed, self._renamed), (changed, self._changed), (variants, self._variants)
+        return [note for note, count in counted if count]
 
     def committed(self, memes: Iterable[Meme]) -> None:
         """From now on, the store speaks for these."""
@@ -98,7 +102,23 @@ class IdResolver:
         self._stored |= self._store.memes.rows((meme.dataset, id) for meme in clashing for id in _longer_ids(meme))
         return [item if isinstance(item, Problem) else self._resolve(item) for item in items]
 
+    def _as_own_post(self, meme: Meme) -> Meme:
+        """Give it an id of its own if another post has the one that it came with."""
+        if not (meme.columns or meme.post):
+            return meme
+        holder = self._uncommitted.get((meme.dataset, meme.id))
+        row = self._stored.get((meme.dataset, meme.id))
+        if holder is None and row:
+            holder = self._store.memes.as_meme(row)
+        if holder is None or not is_another_post(holder, meme):
+            return meme
+        self._variants += 1
+        variant = meme.changed(id=variant_id(meme))
+        self._stored |= self._store.memes.rows([(variant.dataset, variant.id)])
+        return variant
+
     def _resolve(self, meme: Meme) -> Item:
+        meme = self._as_own_post(meme)
         first = self._seen.get(meme.dataset, meme.id)
         if first:
             origin, line, _ = first

@@ -1,5 +1,6 @@
 """Make a text plain, so that the encoders read what a person reads."""
 
+import unicodedata
 from typing import NamedTuple
 
 from memesift.pipeline.text.spelling import join_letters, undo_leet
@@ -20,3 +21,8 @@ def make_plain(typed: str) -> PlainText:
         text, has_obscure_words = plain_letters(text)
     text, has_lost_letters = join_letters(text)
     return PlainText(undo_leet(text), has_obscure_words or has_lost_letters)
+
+
+def letters(text: str) -> str:
+    """Return its letters and digits, for comparing texts. OCR can't be trusted with spaces, case and punctuation."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))

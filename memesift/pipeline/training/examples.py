@@ -133,14 +133,12 @@ def encode_label(meme: Meme, target: Target) -> int | None:
     return spellings.index(spelling) if (spelling := labels.spelling(value)) in spellings else None
 
 
-def labelled(
-    memes: Sequence[Meme], targets: Sequence[Target], total: int | None = None
-) -> tuple[list[Meme], list[str]]:
-    """The memes that have a class for every target, and a note on the others of the `total`."""
+def labelled(memes: Sequence[Meme], targets: Sequence[Target]) -> tuple[list[Meme], list[str]]:
+    """The memes that have a class for every target, and a note on the others."""
     kept = [meme for meme in memes if all(encode_label(meme, target) is not None for target in targets)]
     names = ", ".join(target.name for target in targets)
     what = "a label" if targets[0].column is None else f"a known value of {'each of ' * (len(targets) > 1)}{names}"
-    others = (total or len(memes)) - len(kept)
+    others = len(memes) - len(kept)
     return kept, [f"left out {others:,} memes without {what}"] * (others > 0)
 
 
@@ -192,4 +190,18 @@ def regrouped(data: Examples, name: str) -> Examples:
     column = find_column(data.memes, name)
     values = [meme.columns.get(column, f" {row}") for row, meme in enumerate(data.memes)]  # no value starts so
     groups = join_groups(data.groups, np.unique(values, return_inverse=True)[1])
-    return replace(data, grouping=replace(data.grouping, groups=groups))
+    return replace(data, grouping=replace(data.grouping, groups=groups, column=column))
+
+
+def class_counts(memes: Sequence[Meme], targets: Sequence[Target]) -> tuple[dict[str, int], str | None]:
+    """The memes of each class, or each label's positives. And the counts in words, if some class has none."""
+    counts = [np.bincount(encode_labels(memes, one), minlength=len(one.classes)).tolist() for one in targets]
+    lacking = None
+    for target, own in zip(targets, counts, strict=True):
+        if not (all(own) or lacking):
+            lacking = f"{own[1]} positive and {own[0]} negative labels"
+            if len(targets) > 1:
+                lacking += f" of {target.name}"
+    if len(targets) > 1:
+        return {target.name: own[1] for target, own in zip(targets, counts, strict=True)}, lacking
+    return dict(zip(targets[0].classes, counts[0], strict=True)), lacking

@@ -1,17 +1,26 @@
-"""Group a store's memes by near-duplicate images, with the best feature that it has for that."""
+"""Group a store's memes by near-duplicates: by their images' vectors, by their hashes and by their texts."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from rapidfuzz import fuzz, process
 
-from memesift._core.records import Array, Meme
+from memesift._core.records import Array, Meme, l2_normalise
+from memesift.embedder.encoder import Encoder
 from memesift.embedder.registry import encoder_of
-from memesift.heads.evaluation.duplicates import duplicate_groups
+from memesift.heads.evaluation.duplicates import components, duplicate_groups, join_groups
+from memesift.pipeline.text.plain import letters
 from memesift.store import Store
 
 MAX_GROUP_SHARE = 0.25  # of the distinct images. A feature that chains more together can't tell them apart
 _ALWAYS_FINE = 10  # images in one group
+_LIKE_IMAGE = 0.8  # the cosine that is enough under the same text, as in the banks
+_KEY = 12  # letters. Two texts are compared if they share their first or their last, and a shorter one proves nothing
+_LONG_TEXT = 30  # letters, from which OCR's slips are forgiven
+_SAME_TEXT = 85  # the similarity of those, of 100
+_COMPARED_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
@@ -19,36 +28,76 @@ class Grouping:
     groups: Array  # (n,)
     by: str | None  # the feature. None if only identical files are grouped
     notes: list[str]
+    column: str | None = None  # whose values are also kept together
 
     @property
     def description(self) -> str:
-        return f"near-duplicates by `{self.by}`" if self.by else "identical files"
+        duplicates = f"near-duplicates by `{self.by}`" if self.by else "identical files"
+        return f"{duplicates} and each value of `{self.column}`" if self.column else duplicates
 
 
-def group_memes(store: Store, memes: Sequence[Meme]) -> Grouping:
-    return group_images(store, [meme.image_hash or "" for meme in memes])
+def group_memes(store: Store, memes: Sequence[Meme], *, by_text: bool = True) -> Grouping:
+    return group_images(store, [meme.image_hash or "" for meme in memes], by_text=by_text)
 
 
-def group_images(store: Store, images: Sequence[str]) -> Grouping:
+def group_images(store: Store, images: Sequence[str], *, by_text: bool = True) -> Grouping:
     """Whichever features a head uses. Among those that cover the most images, CLIP's or SigLIP's come first."""
     encoders = {name: encoder_of(identity) for name, identity in store.features.named().items()}
-    distinct = set(images)
+    distinct, places = np.unique(np.array(images, dtype=str), return_inverse=True)
+    hashes: list[str] = distinct.tolist()
     present = {
-        name: store.features.present(one.identity, distinct) for name, one in encoders.items() if one.finds_duplicates
+        name: store.features.present(one.identity, hashes) for name, one in encoders.items() if one.finds_duplicates
     }
 
     def preference(name: str) -> tuple[int, float]:
         rank = encoders[name].search_rank
         return -len(present[name]), np.inf if rank is None else rank
 
-    for name in sorted(filter(present.get, present), key=preference):
-        values = store.features.get(encoders[name].identity, present[name])
-        vectors, min_cosine = encoders[name].duplicate_space(list(values.values()))
-        groups = duplicate_groups(images, dict(zip(values, vectors, strict=True)), min_cosine)
-        if encoders[name].search_rank == 0:
-            return Grouping(groups, name, [])
-        largest = np.bincount(groups[np.unique(images, return_index=True)[1]]).max()
-        if largest <= max(_ALWAYS_FINE, MAX_GROUP_SHARE * len(distinct)):
-            return Grouping(groups, name, [f"near-duplicates are found by `{name}`"])
+    usable = sorted(filter(present.get, present), key=preference)
+    for name in usable:
+        vectors, min_cosine = _space(store, encoders[name], present[name])
+        groups = duplicate_groups(hashes, vectors, min_cosine)
+        is_best = encoders[name].search_rank == 0
+        if not (is_best or _tells_apart(groups)):
+            continue
+        further = [_by_text(hashes, store.memes.texts_of(hashes), vectors)] if is_best and by_text else []
+        for other in usable:
+            if other != name and encoders[other].identity.kind == "text":  # a perceptual hash
+                further.append(duplicate_groups(hashes, *_space(store, encoders[other], present[other])))
+        for others in filter(_tells_apart, further):
+            groups = join_groups(groups, others)
+        return Grouping(groups[places], name, [] if is_best else [f"near-duplicates are found by `{name}`"])
     note = "no feature here finds near-duplicates, so only identical files count as such. `image` and `pdq` do"
-    return Grouping(duplicate_groups(images, {}), None, [note])
+    return Grouping(places, None, [note])
+
+
+def _space(store: Store, encoder: Encoder, images: set[str]) -> tuple[dict[str, Array], float | None]:
+    values = store.features.get(encoder.identity, images)
+    vectors, min_cosine = encoder.duplicate_space(list(values.values()))
+    return dict(zip(values, vectors, strict=True)), min_cosine
+
+
+def _tells_apart(groups: Array) -> bool:
+    return bool(np.bincount(groups).max() <= max(_ALWAYS_FINE, MAX_GROUP_SHARE * len(groups)))
+
+
+def _by_text(images: Sequence[str], texts: Mapping[str, str], vectors: Mapping[str, Array]) -> Array:
+    """Return (n,) groups of the images that are alike and have the same text, as a turned or shrunken repost does."""
+    spelled = {row: letters(texts[image]) for row, image in enumerate(images) if image in texts and image in vectors}
+    candidates = defaultdict(list)
+    for row, text in spelled.items():
+        if len(text) >= _KEY:
+            candidates["first", text[:_KEY]].append(row)
+            candidates["last", text[-_KEY:]].append(row)
+    links = [np.zeros((2, 0), dtype=int)]
+    for sharing in (rows for rows in candidates.values() if len(rows) > 1):
+        sharing.sort(key=spelled.__getitem__)
+        for start in range(0, len(sharing), _COMPARED_AT_ONCE // 2):  # overlapping, so that time stays linear
+            rows = np.array(sharing[start : start + _COMPARED_AT_ONCE])
+            words = [spelled[row][:1000] for row in rows]
+            needed = np.array([_SAME_TEXT if len(text) >= _LONG_TEXT else 100 for text in words])
+            is_same_text = process.cdist(words, words, scorer=fuzz.ratio, score_cutoff=_SAME_TEXT) >= needed
+            units = l2_normalise(np.array([vectors[images[row]] for row in rows]))
+            links.append(rows[np.array(np.nonzero(is_same_text & (units @ units.T >= _LIKE_IMAGE)))])
+    starts, ends = np.hstack(links)
+    return components(starts, ends, len(images))

@@ -45,8 +45,8 @@ def in_split(memes: Sequence[Meme], split: str | None) -> tuple[str, list[Meme]]
         if matches:
             raise InputError(f"There are several {role} splits: {', '.join(matches)}. Choose with --split.")
     raise InputError(
-        f"No meme is in a {split or 'test or validation'} split. The splits are "
-        f"{', '.join(known) or 'none'}. Embed held-out memes with --split test, or use --split all."
+        f"No meme is in a {split or 'test or validation'} split. The splits are {', '.join(known) or 'none'}. "
+        "Embed held-out memes with --split test. Without those, `train` and `compare` give cross-validated figures."
     )
 
 

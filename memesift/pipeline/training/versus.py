@@ -15,6 +15,7 @@ from memesift.heads.model import Model
 from memesift.pipeline.decide import decide
 from memesift.pipeline.engine.stored import with_features
 from memesift.pipeline.training import examples, grouping
+from memesift.pipeline.training.copies import counted_once
 from memesift.pipeline.views.stored_views import StoredViews
 from memesift.store import Store
 
@@ -62,7 +63,7 @@ def versus(
         names = (", ".join(target.name for target in model.targets) for model in (new, old))
         raise InputError("These models can't be compared, since one predicts {} and the other {}.".format(*names))
     views = StoredViews(store, runner, is_rough=True)
-    labelled = examples.labelled(members, new.targets)[0]
+    labelled, _ = counted_once(store, examples.labelled(members, new.targets)[0], new.targets)
     memes = _with_both(store, new, old, labelled)
     seen = [image for model in (new, old) for *_, image in _learned_from(model)]
     groups = grouping.group_images(store, [meme.image_hash or "" for meme in memes] + seen).groups

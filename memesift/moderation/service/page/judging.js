@@ -2,6 +2,7 @@
 import { $, SAID, address, button, cards, count, figure, h, name, post, rater, save, saved, say, table, team } from "./parts.js";
 
 const SEEN_FOR = 250; // milliseconds, after which a meme that was shown counts as seen
+const SPOT_CHECK = "This meme was allowed, and was drawn at random to count what the model misses. Judge it as any other.";
 const isSame = (one, other) => one.id === other.id && one.dataset === other.dataset;
 const cells = (columns) => Object.entries(columns).map(([key, value]) => [h("bdi", {}, key), h("bdi", {}, value)]);
 
@@ -52,6 +53,7 @@ async function present(meme, { isReview, showsVotes }) {
   const aside = h(
     "aside",
     {},
+    meme.is_spot_check && h("p", { id: "spot-check" }, h("b", {}, "A spot check. "), SPOT_CHECK),
     section("The model", true, decision(item, isReview)),
     section("Metadata", Object.keys(item.columns).length, table(cells(item.columns))),
     section(`Copies, which get the same verdict: ${item.copies}`, isReview && item.copies, table(copies)),
@@ -83,7 +85,7 @@ function toolbar(actions, ...more) {
 function judging(shown, isReview, decide, ...further) {
   const voting = (vote, banked) => async () => {
     if (!shown.hasSeen()) return say("Show the meme before you vote on it.", true);
-    await decide(vote, { with_copies: isReview, ...(banked && { bank: $("#bank").value.trim() || "removed" }) });
+    await decide(vote, banked ? { bank: $("#bank").value.trim() || "removed" } : {});
   };
   const names = Object.keys(team.banks).filter((bank) => team.banks[bank] === "block");
   const bank = h("input", { id: "bank", value: saved("bank", names[0] ?? "removed"), size: 9, ariaLabel: "The bank" });
@@ -146,8 +148,8 @@ export async function queue(view) {
 
   async function advance(meme, vote, extras) {
     try {
-      const { also } = vote ? await cast(meme, vote, extras) : {};
-      state.done = [...state.done, { meme, vote, also, banked: extras?.bank }].slice(-2000);
+      if (vote) await cast(meme, vote, extras);
+      state.done = [...state.done, { meme, vote, banked: extras?.bank }].slice(-2000);
       say(vote ? `Saved for ${meme.id}: ${SAID[vote]}.` : `Skipped ${meme.id}.`);
     } catch (error) {
       if (!error.isGone) throw error;
@@ -164,7 +166,7 @@ export async function queue(view) {
     const last = state.done.at(-1);
     if (!last) return say("Nothing to undo.");
     try {
-      if (last.vote) await cast(last.meme, null, { also: last.also });
+      if (last.vote) await cast(last.meme, null);
       drop(last.meme);
       Object.assign(state, { undone: true, waiting: [last.meme, ...state.waiting] });
       say(`Back at ${last.meme.id}, without your vote.${last.banked ? ` It stays in the bank ${last.banked}.` : ""}`);
@@ -187,6 +189,6 @@ export async function one(meme) {
     await count();
     await one(meme);
   };
-  const takeBack = ["u", "Take my vote back", () => decide(null, { with_copies: true })];
+  const takeBack = ["u", "Take my vote back", () => decide(null)];
   $("main").replaceChildren(judging(shown, true, decide, takeBack), shown.element);
 }

@@ -1,0 +1,46 @@
+"""Tell two posts apart that come under one id, such as two users' uploads of `a.png`."""
+
+import re
+
+from memesift._core.records import Meme, both_address, digest
+from memesift.sources.columns import plain
+
+_PERSON = "user|author|account|poster|uploader|sender|owner|creator|member|profile"
+_AUTHOR = re.compile(rf"(.* )?(({_PERSON}) ?(id|name)?|e ?mail|handle|screen ?name|from( id)?|(posted|uploaded) by)")
+
+
+def is_another_post(known: Meme, meme: Meme) -> bool:
+    """Tell whether `meme` is someone else's post, and no correction of the one that has its id."""
+    changed = [name for name, cell in meme.columns.items() if known.columns.get(name, cell) != cell]
+    known_authors = _authors(known)
+    authors = _authors(meme)
+    if any(name in authors for name in changed):
+        return True
+    if known_authors and authors and set(known_authors.values()).isdisjoint(authors.values()):
+        return True
+    if not is_named_by_file(meme):
+        return False
+    if known.post and meme.post and known.post != meme.post:
+        return True
+    return bool(changed) and bool(known.post or meme.post) and meme.label is None  # a label file may be corrected
+
+
+def is_named_by_file(meme: Meme) -> bool:
+    """Its id then does not tell two users' posts of one file apart."""
+    return str(meme.image).endswith(meme.id)
+
+
+def variant_id(meme: Meme) -> str:
+    """Return `ID#HASH`, which a meme gets where another has its id."""
+    mark = meme.image_hash or ""
+    if meme.text is not None and meme.text_source == "given":
+        mark = both_address(mark, digest(meme.text))
+    cells = meme.columns if meme.post or is_named_by_file(meme) else _authors(meme)
+    beside = [meme.post or "", *sorted(cells.items())]
+    if any(beside):
+        mark = digest(repr([mark, beside]))
+    return f"{meme.id}#{mark[:8]}"
+
+
+def _authors(meme: Meme) -> dict[str, str]:
+    return {name: cell for name, cell in meme.columns.items() if _AUTHOR.fullmatch(plain(name))}

@@ -1,0 +1,44 @@
+"""`rollback`: go back to the model that `train` replaced."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from memesift._core.arguments import PathLike, checked
+from memesift._core.errors import InputError
+from memesift._core.tables import Tabular
+from memesift.heads.model import Model
+from memesift.heads.model_folder import PREVIOUS, loadable_model_in, model_in, put_in_use
+
+
+@dataclass(frozen=True)
+class ModelSummary:
+    fingerprint: str
+    head: str
+    labels: int  # that it was trained on
+    datasets: list[str]
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        training = model.training
+        return cls(model.fingerprint, head=model.head.title, labels=training.labels, datasets=training.datasets)
+
+
+@dataclass(frozen=True)
+class RollbackReport(Tabular):
+    model: str
+    in_use: ModelSummary
+    previous: ModelSummary | None  # the one that was in use. None if that does not load
+
+
+@checked
+def rollback(*, model: PathLike) -> RollbackReport:
+    """Swap the model in this folder with its predecessor. So a second call undoes the first."""
+    folder = Path(model)
+    earlier = model_in(folder / PREVIOUS)
+    if earlier is None or not (folder / "model.json").is_file():
+        raise InputError(f"{folder}: has no previous model. `train` keeps one whenever it replaces a model.")
+    outgoing = loadable_model_in(folder)
+    put_in_use(folder, PREVIOUS)
+    previous = ModelSummary.of(outgoing) if outgoing else None
+    return RollbackReport(model=str(model), in_use=ModelSummary.of(earlier), previous=previous)

@@ -1,0 +1,84 @@
+"""Measure a newly fitted model: on the labels that stand for its memes, and on a sample of its traffic."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from memesift.heads.evaluation.goals import Goals
+from memesift.heads.evaluation.operating_points import Measurements
+from memesift.heads.model import Model
+from memesift.pipeline.engine.stored import with_features
+from memesift.pipeline.training import spot_checks
+from memesift.pipeline.training.calibrated_fit import CalibratedFit
+from memesift.pipeline.training.plan import Plan
+from memesift.pipeline.training.population import Basis, Population
+from memesift.pipeline.training.traffic_scores import TrafficSample
+from memesift.pipeline.views.stored_views import StoredViews
+from memesift.store import Store
+
+_SAMPLE = 10_000  # memes, or as many as hold the next so many flagged ones, up to the largest
+_FLAGGED_IN_SAMPLE = 200
+_LARGEST_SAMPLE = 100_000
+_FINE_TUNED_SAMPLE = 500
+_MIN_TRAFFIC = 30  # memes. Beside a labelled set, fewer say less of a budget than that does
+
+
+def population_of(store: Store, plan: Plan, fit: CalibratedFit) -> Population:
+    """A column that is predicted in place of the label gets no votes, so its memes are taken for a labelled set."""
+    if fit.held_out is None or plan.targets[0].column is not None:
+        return Population.of_labelled_sets(len(fit.rows))
+    return Population.of(store, plan.counts, [plan.memes[row] for row in fit.rows], fit.positive)
+
+
+def budget_datasets(plan: Plan) -> list[str]:
+    """Return the datasets of which a budget is a share."""
+    traffic = spot_checks.traffic_datasets(plan.counts)
+    is_enough = sum(plan.counts[name].contents for name in traffic) >= _MIN_TRAFFIC
+    return traffic if is_enough else list(plan.counts)
+
+
+def measure(
+    store: Store, views: StoredViews, plan: Plan, fit: CalibratedFit, model: Model, population: Population, goals: Goals
+) -> tuple[Measurements, Population]:
+    """Also returns the population, whose labels may have turned out to be no fair sample."""
+    labels = fit.labels()
+    datasets = budget_datasets(plan)
+    is_only_labelled = population.basis is Basis.LABELLED_SETS and datasets != population.traffic
+    sample = None
+    if labels is None or not is_only_labelled:
+        sample = _scored_sample(store, views, plan, fit, model, population.traffic or datasets, goals)
+    traffic = sample.scored if sample and sample.memes else None
+    if labels is None:
+        return Measurements(None, traffic, is_representative=False, prevalence=goals.prevalence), population
+    if sample and population.basis is Basis.FAIR_SAMPLE:
+        counted = population.weights > 0
+        memes = [plan.memes[row] for row in fit.rows[counted]]
+        population = population.checked(sample.comparisons(store, model, plan.context, memes, labels.scores[counted]))
+    if population.basis is Basis.FAIR_SAMPLE and goals.prevalence is not None:
+        traffic = None  # it is a dataset like any other, and the user's traffic has fewer positives
+    if population.basis is Basis.SPOT_CHECKS:
+        labels = replace(labels, weights=population.weights)
+    measured = Measurements(
+        labels=labels.take(population.weights > 0),
+        traffic=traffic,
+        is_representative=population.basis is not Basis.UNKNOWN,
+        prevalence=goals.prevalence,
+    )
+    return measured, population
+
+
+def _scored_sample(
+    store: Store, views: StoredViews, plan: Plan, fit: CalibratedFit, model: Model, datasets: list[str], goals: Goals
+) -> TrafficSample:
+    size = _SAMPLE
+    if goals.review and goals.review.measure == "budget":
+        size = int(np.clip(_FLAGGED_IN_SAMPLE / goals.review.value, _SAMPLE, _LARGEST_SAMPLE))
+    drawn = store.traffic.sample(datasets, _FINE_TUNED_SAMPLE if model.head.fine_tuned else size)
+    reposts = {meme.content_key for meme in plan.reposts}
+    memes = with_features(store, model.features, [meme for meme in drawn if meme.content_key not in reposts])
+    labels = fit.labels()
+    held_out = {}
+    if labels:
+        for row, score, unread in zip(fit.rows.tolist(), labels.scores.tolist(), labels.unread.tolist(), strict=True):
+            held_out[plan.memes[row].content_key] = score, unread
+    return TrafficSample.of(store, views, model, memes or plan.memes, held_out)

@@ -1,0 +1,104 @@
+"""Decide what `train` fits: which head, on which memes, with which features."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from memesift._core import arguments, splits
+from memesift._core.arguments import PathLike
+from memesift._core.errors import InputError
+from memesift._core.records import Identity, Meme, PolicyText
+from memesift.heads.head import FeatureContext, Head
+from memesift.heads.registry import make_head
+from memesift.heads.target import Target
+from memesift.pipeline.training import examples, selection
+from memesift.pipeline.training.copies import counted_once
+from memesift.pipeline.training.feature_selection import pick_features, with_each_side
+from memesift.pipeline.training.initialisation import init_head, is_validation
+from memesift.store import Store
+from memesift.store.traffic import DatasetCounts
+
+_FOR_POLICY = 10_000  # memes that set its scale
+
+
+@dataclass(frozen=True)
+class Plan:
+    head: Head  # ready to fit
+    features: dict[str, Identity]
+    context: FeatureContext
+    targets: list[Target]
+    policy: PolicyText | None
+    counts: dict[str, DatasetCounts]  # of the memes that may be trained on, labelled or not
+    learned: list[Meme]
+    memes: list[Meme]  # those, and then any validation memes
+    reposts: list[Meme]  # labelled near-copies of learned memes, which count for nothing
+    classes: dict[str, int]  # empty where labels are lacking, and the memes only set the policy's scale
+    has_labels: bool
+    notes: list[str]
+
+
+def make_plan(store: Store, head: Head, asked: Mapping[str, Any], policy: PathLike | None) -> Plan:
+    datasets = arguments.with_second_stage(asked["datasets"], asked["then"])
+    members = selection.memes_of(store, datasets, labelled=asked["target"] is None)
+    counts = store.traffic.counts(datasets)
+    if not counts:
+        raise InputError(f"{store.folder}: has no memes outside the validation and test splits")
+    trainable = [meme for meme in members if not splits.held_out(meme.splits)]
+    targets = examples.choose_targets(trainable, asked["target"], asked["positive"])
+    policy_text = examples.choose_policy(policy, targets[0]) if head.uses_policy else None
+    labelled, notes = examples.labelled(trainable, targets)
+    unlabelled = sum(own.contents - own.labelled for own in counts.values())
+    if unlabelled and asked["target"] is None:
+        notes.append(f"left out {unlabelled:,} memes without a label")
+    learned, reposts = counted_once(store, labelled, targets, asked["then"])
+    if reposts:
+        notes.append(
+            f"{len(reposts):,} near-copies of other labelled memes, such as {reposts[0].id}, count for nothing"
+        )
+    learned, lack_features = with_each_side(store, asked["features"], learned)
+    notes += lack_features
+    classes, lacking = examples.class_counts(learned, targets)
+    if lacking:
+        if policy_text is None or (head.supervised and asked["target"] is not None):
+            raise InputError(
+                f"{store.folder}: `{head.title}` needs positive and negative memes outside the validation and test "
+                f"splits, and there are {lacking}. Without labels, use --head policy."
+            )
+        notes = [f"with {lacking}, the policy alone ranks the memes"]
+        head = make_head("policy")
+        learned, _ = with_each_side(store, asked["features"], store.traffic.sample(datasets, _FOR_POLICY))
+        classes = {}
+    memes = list(learned)
+    if head.fine_tuned:
+        memes += examples.labelled(list(filter(is_validation, members)), targets)[0]
+    features, left_out = _features(store, head, asked["features"], memes)
+    context = examples.feature_context(store, features, policy_text)
+    if policy is not None and not context.policy_features:
+        raise InputError("--policy needs a feature with a text tower: a CLIP or SigLIP `image`, `text` or `sbert`.")
+    notes += left_out
+    if policy_text:
+        notes += examples.policy_notes(features, context)
+    if not head.supervised and context.policy_features:
+        features = {name: feature for name, feature in features.items() if name in context.policy_features}
+    head, features = init_head(head, store, features, context)
+    return Plan(
+        head=head,
+        features=features,
+        context=context,
+        targets=targets,
+        policy=policy_text,
+        counts=counts,
+        learned=learned,
+        memes=memes,
+        reposts=reposts,
+        classes=classes,
+        has_labels=bool(labelled),
+        notes=notes,
+    )
+
+
+def _features(
+    store: Store, head: Head, names: Sequence[str], memes: Sequence[Meme]
+) -> tuple[dict[str, Identity], list[str]]:
+    features, notes = pick_features(store, names, head.takes, memes)
+    return {name: feature for name, feature in features.items() if head.supervised or feature.reads != "post"}, notes

@@ -1,0 +1,95 @@
+"""Work out which memes a model's labels stand for, and so which of its figures can be estimated."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Self
+
+import numpy as np
+
+from memesift._core.records import Array, Meme
+from memesift.heads.evaluation.sampling import look_alike
+from memesift.pipeline.training import spot_checks
+from memesift.store import Store
+from memesift.store.traffic import DatasetCounts
+
+MIN_PER_CLASS = 10  # for scores to be called probabilities, and for labels to stand for unlabelled memes
+MIN_SPOT_CHECKS = 20
+_FEW_OF_TRAFFIC = 0.05  # of all labels. With fewer, the figures are those of the labelled sets
+
+
+class Basis(Enum):
+    """Why labels stand for memes."""
+
+    LABELLED_SETS = auto()  # all of their datasets' memes have one
+    SPOT_CHECKS = auto()  # each was reviewed with a known chance
+    FAIR_SAMPLE = auto()  # the labelled memes score as the others do
+    UNKNOWN = auto()
+
+
+@dataclass(frozen=True)
+class Population:
+    basis: Basis
+    weights: Array  # (n,) for the labelled memes. One of 0 stands for no meme that the figures are of
+    traffic: list[str]  # the datasets that are not labelled sets
+    notes: list[str]
+
+    @classmethod
+    def of_labelled_sets(cls, count: int) -> Self:
+        return cls(Basis.LABELLED_SETS, np.ones(count), traffic=[], notes=[])
+
+    @classmethod
+    def of(cls, store: Store, counts: Mapping[str, DatasetCounts], memes: Sequence[Meme], positive: Array) -> Self:
+        """`memes` are those with a label. Until `checked`, any of the traffic's are taken for a fair sample of it."""
+        traffic = spot_checks.traffic_datasets(counts)
+        if not traffic:
+            return cls.of_labelled_sets(len(memes))
+        contents = [meme.content_key for meme in memes]
+        by_content, checks = spot_checks.label_weights(store, list(counts), set(contents))
+        weights = np.array([by_content.get(content, 0) for content in contents])
+        if checks >= MIN_SPOT_CHECKS and _fewest(positive[weights > 0]) >= MIN_PER_CLASS:
+            note = (
+                f"recall, precision and prevalence rest on {checks:,} spot checks, beside the flagged memes' verdicts"
+            )
+            return cls(Basis.SPOT_CHECKS, weights, traffic, [note])
+        of_traffic = store.traffic.having(traffic, contents)
+        in_traffic = np.array([content in of_traffic for content in contents], dtype=bool)
+        if in_traffic.mean() < _FEW_OF_TRAFFIC and _fewest(positive[~in_traffic]):
+            sets = sorted({meme.dataset for meme in memes} - set(traffic))
+            note = (
+                f"recall and precision are those on {_listed(sets or ['the held-out memes'])}. On {_listed(traffic)} "
+            )
+            return cls(Basis.LABELLED_SETS, (~in_traffic).astype(float), traffic, [f"{note}they are unknown. {NEXT}"])
+        population = cls(Basis.FAIR_SAMPLE, in_traffic.astype(float), traffic, [])
+        if _fewest(positive[in_traffic]) < MIN_PER_CLASS:
+            return population.unknown(f"fewer than {MIN_PER_CLASS} labels of a class are from {_listed(traffic)}")
+        return population
+
+    def calibrates(self, positive: Array) -> bool:
+        """Tell whether scores that are calibrated on these labels (n,) may be called probabilities."""
+        return self.basis is not Basis.UNKNOWN and _fewest(positive[self.weights > 0]) >= MIN_PER_CLASS
+
+    def checked(self, scores: Sequence[tuple[Array, Array]]) -> Self:
+        """`scores` are several models' scores of the traffic: first of its labelled memes, and then of the others."""
+        if all(look_alike(labelled, unlabelled) for labelled, unlabelled in scores):
+            note = f"the labelled memes of {_listed(self.traffic)} score as the others do, so they stand for them"
+            return replace(self, notes=[note])
+        return self.unknown(
+            f"the labelled memes of {_listed(self.traffic)} are no fair sample: the others score otherwise"
+        )
+
+    def unknown(self, cause: str) -> Self:
+        note = f"recall, precision and prevalence are unknown, since {cause}. {NEXT}"
+        return replace(self, basis=Basis.UNKNOWN, weights=np.ones(len(self.weights)), notes=[note])
+
+
+NEXT = "Review what is flagged, and label some spot checks, on the page or from `memesift sample --count 200`"
+
+
+def _fewest(positive: Array) -> int:
+    return int(min(positive.sum(), (~positive).sum()))
+
+
+def _listed(datasets: Sequence[str]) -> str:
+    more = f" and {len(datasets) - 3} more datasets" if len(datasets) > 4 else ""
+    return ", ".join(datasets[:3] if more else datasets) + more

@@ -1,0 +1,71 @@
+"""Draw a round of spot checks from a store's traffic, and weigh the labels by the rounds that have been answered."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from memesift.heads.evaluation import sampling
+from memesift.store import Store
+from memesift.store.spot_checks import Draw
+from memesift.store.traffic import DatasetCounts
+
+_COMPLETE = 0.95  # of a dataset's contents
+_NEW_FOR_A_CHECK = 2  # with fewer new allowed memes than this for each check, the last round's are drawn from again
+
+
+def traffic_datasets(counts: Mapping[str, DatasetCounts]) -> list[str]:
+    """Return the datasets that are not labelled sets, since a real part of them has not been reviewed."""
+    return [name for name, own in counts.items() if own.reviewed < _COMPLETE * own.contents]
+
+
+def draw_round(
+    store: Store, count: int, datasets: Sequence[str], random: np.random.Generator, *, only_new: bool = False
+) -> list[Draw]:
+    """Record a round of up to `count` allowed memes without a label, and return those.
+
+    They are from the memes that came since the last round. Unless `only_new`, it goes further back if those are few.
+    """
+    counts = store.traffic.counts(datasets)
+    uploads = [name for name, own in counts.items() if own.given_labels < _COMPLETE * own.contents]
+    if not uploads:
+        return []
+    last = store.memes.ever_added()
+    earlier = store.spot_checks.last_round()
+    starts = [earlier.last, earlier.after, 0] if earlier else [0]
+    for after in starts[:1] if only_new else dict.fromkeys(starts):
+        contents = store.traffic.arrived(uploads, after, last)
+        allowed = [content for content in contents if not (content.is_labelled or content.is_flagged)]
+        if len(allowed) >= _NEW_FOR_A_CHECK * count:
+            break
+    checks = []
+    if allowed:
+        allowed.sort(key=lambda content: -(content.score or 0))
+        is_ranked = any(content.score is not None for content in allowed)
+        drawn = sampling.draw(len(allowed), count, random, is_ranked=is_ranked)
+        for place, band, chance in zip(*(part.tolist() for part in drawn), strict=True):
+            checks.append(Draw(allowed[place].meme, stratum=band, chance=chance, score=allowed[place].score))
+    certain = [
+        Draw(content.meme, sampling.LABELLED if content.is_labelled else sampling.FLAGGED, 1, content.score)
+        for content in contents
+        if content.is_labelled or content.is_flagged
+    ]
+    if checks or only_new:
+        store.spot_checks.add_round(after, last, checks + certain if checks else [])
+    return checks
+
+
+def label_weights(store: Store, datasets: Sequence[str], labelled: Collection[str]) -> tuple[dict[str, float], int]:
+    """Return a weight for each of these contents that stands for some traffic, and how many spot checks that took."""
+    weights: defaultdict[str, float] = defaultdict(float)
+    checks = 0
+    for draws in store.spot_checks.rounds(datasets):
+        is_labelled = np.array([content in labelled for content, _ in draws])
+        _, strata, chances, scores = np.array([draw for _, draw in draws], dtype=float).T
+        own = sampling.round_weights(strata, chances, scores, is_labelled)
+        if own is None:
+            continue
+        checks += int((is_labelled & (strata > sampling.FLAGGED)).sum())
+        for (content, _), weight in zip(draws, own.tolist(), strict=True):
+            weights[content] += weight
+    return weights, checks

@@ -1,0 +1,69 @@
+"""Rounds of spot checks: which memes each put before moderators, and with what chance."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from memesift._core.records import Meme
+from memesift.store.catalog import Catalog, for_rows
+from memesift.store.decisions import IS_OPEN_TO_RATER, IS_UNJUDGED
+from memesift.store.memes import MemeTable
+
+
+class Round(NamedTuple):
+    """It was drawn from the memes whose keys are above `after` and up to `last`."""
+
+    after: int
+    last: int
+    days_ago: float
+    unanswered: int  # of its spot checks
+
+
+class Draw(NamedTuple):
+    meme: int  # its key
+    stratum: int
+    chance: float
+    score: float | None
+
+
+class SpotCheckTable:
+    def __init__(self, catalog: Catalog, memes: MemeTable) -> None:
+        self._catalog = catalog
+        self._memes = memes
+
+    def add_round(self, after: int, last: int, draws: Sequence[Draw]) -> None:
+        with self._catalog.writing() as db:
+            key = db.execute("INSERT INTO rounds (after, last) VALUES (?, ?)", (after, last)).lastrowid
+            for_rows(db, "INSERT INTO draws {rows}", [(key, *draw) for draw in draws])
+
+    def last_round(self) -> Round | None:
+        unanswered = (
+            "SELECT count(*) FROM draws JOIN memes ON meme = memes.key "
+            "WHERE round = rounds.key AND stratum > 0 AND verdict IS NULL AND given_label IS NULL"
+        )
+        query = f"SELECT after, last, julianday() - julianday(added), ({unanswered}) FROM rounds ORDER BY key DESC"
+        with self._catalog.reading() as db:
+            row = db.execute(f"{query} LIMIT 1").fetchone()
+        return Round(*row) if row else None
+
+    def waiting(self, max_count: int, rater: str) -> list[Meme]:
+        """Return the last round's spot checks that are open to this rater, in the order in which they were drawn."""
+        query = (
+            "SELECT meme FROM draws JOIN memes ON meme = memes.key WHERE round = (SELECT max(key) FROM rounds) "
+            f"AND stratum > 0 AND {IS_UNJUDGED} AND {IS_OPEN_TO_RATER} ORDER BY draws.rowid LIMIT ?"
+        )
+        with self._catalog.reading() as db:
+            keys = [key for (key,) in db.execute(query, (rater, max_count))]
+            found = self._memes.by_keys(keys)
+        return [found[key] for key in keys]
+
+    def rounds(self, datasets: Sequence[str]) -> list[list[tuple[str, Draw]]]:
+        """Return each round's draws from these datasets, each with its content."""
+        query = "SELECT round, dataset, content, meme, stratum, chance, score FROM draws JOIN memes ON meme = memes.key"
+        wanted = set(datasets)
+        rounds = defaultdict(list)
+        with self._catalog.reading() as db:
+            for key, dataset, content, *draw in db.execute(query):
+                if dataset in wanted:
+                    rounds[key].append((content, Draw(*draw)))
+        return list(rounds.values())

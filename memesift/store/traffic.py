@@ -1,0 +1,92 @@
+"""The memes outside the validation and test splits, with the copies of a content counted once."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from memesift._core import splits
+from memesift._core.records import Meme
+from memesift.store.catalog import LIST, Catalog
+from memesift.store.memes import IS_MEME, MemeTable
+
+_RECENT = 200_000  # contents that a sample is drawn from
+_SHUFFLED = "key * 2654435761 % 4294967296"  # Knuth's multiplicative hash
+_DAYS = 28
+
+
+class DatasetCounts(NamedTuple):
+    contents: int
+    given_labels: int
+    labelled: int
+    reviewed: int  # those with a given label or with votes
+
+
+class Content(NamedTuple):
+    meme: int  # the key of its first meme
+    is_labelled: bool
+    is_flagged: bool
+    score: float | None  # None if no decision on it is stored
+
+
+class Traffic:
+    """Each method takes the names of some datasets, where none means all."""
+
+    def __init__(self, catalog: Catalog, memes: MemeTable) -> None:
+        self._catalog = catalog
+        self._memes = memes
+
+    def _rows(self, query: str, datasets: Sequence[str], **parameters: object) -> list[Any]:
+        """Run a query whose `{within}` stands for the condition on the memes."""
+        within = f"{IS_MEME} AND listings IN {LIST.replace('?', ':listings')}"
+        if datasets:
+            within += f" AND dataset IN {LIST.replace('?', ':datasets')}"
+        with self._catalog.reading() as db:
+            stored = [listings for (listings,) in db.execute("SELECT DISTINCT listings FROM memes")]
+            trainable = [listings for listings in stored if not splits.held_out(dict(json.loads(listings)))]
+            parameters |= {"listings": json.dumps(trainable), "datasets": json.dumps(list(datasets))}
+            return list(map(tuple, db.execute(query.format(within=within), parameters)))
+
+    def counts(self, datasets: Sequence[str]) -> dict[str, DatasetCounts]:
+        contents = (
+            "SELECT dataset, max(given_label) AS given, max(label) AS label, "
+            "max(coalesce(verdict, given_label)) AS reviewed FROM memes WHERE {within} GROUP BY dataset, content"
+        )
+        query = f"SELECT dataset, count(*), count(given), count(label), count(reviewed) FROM ({contents}) GROUP BY 1"
+        return {dataset: DatasetCounts(*counts) for dataset, *counts in self._rows(query, datasets)}
+
+    def having(self, datasets: Sequence[str], contents: Sequence[str]) -> set[str]:
+        """Return those of these contents that these datasets have."""
+        is_there = "EXISTS (SELECT 1 FROM memes WHERE content = value AND {within})"
+        query = f"SELECT value FROM json_each(:contents) WHERE {is_there}"
+        return {content for (content,) in self._rows(query, datasets, contents=json.dumps(list(contents)))}
+
+    def sample(self, datasets: Sequence[str], max_count: int) -> list[Meme]:
+        """Return a meme for each of some recent contents, whatever their labels. They are the same each time."""
+        recent = f"SELECT min(key) AS key FROM memes WHERE {{within}} GROUP BY content ORDER BY 1 DESC LIMIT {_RECENT}"
+        query = f"SELECT key FROM ({recent}) ORDER BY {_SHUFFLED} LIMIT :count"
+        keys = sorted(key for (key,) in self._rows(query, datasets, count=max_count))
+        found = self._memes.by_keys(keys)
+        return [found[key] for key in keys if key in found]
+
+    def arrived(self, datasets: Sequence[str], after: int, last: int) -> list[Content]:
+        """Return the contents that first came with a meme whose key is above `after`, and up to `last`."""
+        query = (
+            "SELECT min(key), count(label) > 0, coalesce(max(severity), 0) > 0, max(score) "
+            "FROM memes LEFT JOIN decisions ON meme = key WHERE key > :after AND key <= :last AND {within} "
+            "AND (:after = 0 OR NOT EXISTS (SELECT 1 FROM memes AS old WHERE old.content = memes.content "
+            "AND old.key <= :after AND {within})) GROUP BY content"
+        )
+        return [Content(*row) for row in self._rows(query, datasets, after=after, last=last)]
+
+    def per_day(self, datasets: Sequence[str]) -> float:
+        """Return how many new contents come on a day, over the last four weeks that the store has.
+
+        The first of several days is left out, since it may hold a backlog.
+        """
+        firsts = "SELECT julianday(date(min(added))) AS day FROM memes WHERE {within} GROUP BY content"
+        counts: dict[float, int] = dict(self._rows(f"SELECT day, count(*) FROM ({firsts}) GROUP BY day", datasets))
+        last = max(counts)
+        start = max((day for day in counts if day <= last - _DAYS), default=min(counts))
+        if start == last:
+            return counts[last]
+        return sum(count for day, count in counts.items() if day > start) / (last - start)
