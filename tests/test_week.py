@@ -18,9 +18,15 @@ PAGE = Path(__file__).parents[1] / "docs" / "moderation.md"
 def write_verdicts():
     with Path("monday.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = [row | {"verdict": int(row["text"] == "printed red")} for row in csv.DictReader(file)]
+    rows = [row for row in rows if row["decision"] == "review"]
     with Path("verdicts.csv").open("w", encoding="utf-8", newline="") as file:
         (table := csv.DictWriter(file, list(rows[0]))).writeheader()
         table.writerows(rows)
+
+
+def answer_checks():
+    rows = Path("checks.csv").read_text("utf-8-sig").splitlines()
+    Path("checks.csv").write_text("\n".join([rows[0], *(row + str(int("printed red" in row)) for row in rows[1:])]))
 
 
 def test_the_week(cli, fake_encoders, tmp_path, monkeypatch):
@@ -36,9 +42,12 @@ def test_the_week(cli, fake_encoders, tmp_path, monkeypatch):
         run = cli(*shlex.split(line)[1:], *["--port", 0] * ("serve" in line))
         assert run.code == 0, run.err
         said += run.out
+        if "memesift sample" in line:
+            answer_checks()
 
     thursday = pyarrow.parquet.read_table("thursday.parquet").to_pylist()
-    assert [result["decision"] for result in thursday] == ["allow", "review"] * 10
+    flagged = [result["text"] for result in thursday if result["decision"] == "review"]
+    assert set(flagged) == {"printed red"}
     assert "Train model again" in said
     results = memesift.score(["monday/1.png", "cleared/200.png"], model="model", store="store", keep=False)
     assert [(result.decision, result.match.bank) for result in results] == [("block", "removed"), ("allow", "cleared")]

@@ -145,6 +145,8 @@ class _Forgetting:
             taken = [meme for meme in free if (meme.dataset, meme.id) not in judged]
             in_banks += len(page) - len(free)
             spared += len(free) - len(taken)
+            if not self._dry_run:
+                store.traffic.mark_thinned(taken)
             yield taken
         if in_banks:
             self.notes.append(f"{in_banks:,} old memes stay, because they are in a bank. Forget those by id")

@@ -177,7 +177,7 @@ CREATE TABLE rounds (
     added TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))
 );
 -- The memes that a round put before moderators, each with its chance of that and its score at the time.
--- The stratum is -1 if it had a label, 0 if it was flagged, and for a spot check its band of scores, from 1.
+-- The stratum is 0 if it was flagged, or else -1 if it had a label. A spot check's is its band of scores, from 1.
 CREATE TABLE draws (
     round INTEGER NOT NULL REFERENCES rounds,
     meme INTEGER NOT NULL REFERENCES memes,
@@ -187,6 +187,8 @@ CREATE TABLE draws (
 );
 CREATE INDEX draws_by_round ON draws (round, stratum);
 CREATE INDEX draws_by_meme ON draws (meme);
+-- Up to this key, a dataset's unlabelled memes were forgotten for their age. Those that are left are no fair sample.
+CREATE TABLE thinned (dataset TEXT PRIMARY KEY, last INTEGER NOT NULL);
 -- The folder of the model whose decisions make the review queue, relative to the store.
 CREATE TABLE queue_model (folder TEXT NOT NULL)
 """
@@ -211,6 +213,7 @@ def _stand_ins(memes: str, history: str = "main.history") -> dict[str, str]:
         "history": f"SELECT old.*, content FROM {history} AS old JOIN memes ON meme = memes.key",
         "rounds": "SELECT 0 AS key, 0 AS after, 0 AS last, '' AS added WHERE 0",
         "draws": "SELECT 0 AS rowid, 0 AS round, 0 AS meme, 0 AS stratum, 0 AS chance, 0 AS score WHERE 0",
+        "thinned": "SELECT '' AS dataset, 0 AS last WHERE 0",
         "queue_model": "SELECT '' AS folder WHERE 0",
     }
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from memesift._core import splits
+from memesift._core.errors import InputError
 from memesift._core.records import Meme
 from memesift.store.catalog import LIST, Catalog
 from memesift.store.memes import IS_MEME, MemeTable
@@ -12,6 +13,7 @@ from memesift.store.memes import IS_MEME, MemeTable
 _RECENT = 200_000  # contents that a sample is drawn from
 _SHUFFLED = "key * 2654435761 % 4294967296"  # Knuth's multiplicative hash
 _DAYS = 28
+_IS_UNTHINNED = "key > coalesce((SELECT last FROM thinned WHERE thinned.dataset = memes.dataset), 0)"
 
 
 class DatasetCounts(NamedTuple):
@@ -19,6 +21,7 @@ class DatasetCounts(NamedTuple):
     given_labels: int
     labelled: int
     reviewed: int  # those with a given label or with votes
+    thinned: int  # those whose unlabelled neighbours in time have been forgotten
 
 
 class Content(NamedTuple):
@@ -49,9 +52,11 @@ class Traffic:
     def counts(self, datasets: Sequence[str]) -> dict[str, DatasetCounts]:
         contents = (
             "SELECT dataset, max(given_label) AS given, max(label) AS label, "
-            "max(coalesce(verdict, given_label)) AS reviewed FROM memes WHERE {within} GROUP BY dataset, content"
+            "max(coalesce(verdict, given_label)) AS reviewed, "
+            f"NOT max({_IS_UNTHINNED}) AS is_thinned FROM memes WHERE {{within}} GROUP BY dataset, content"
         )
-        query = f"SELECT dataset, count(*), count(given), count(label), count(reviewed) FROM ({contents}) GROUP BY 1"
+        sums = "count(*), count(given), count(label), count(reviewed), sum(is_thinned)"
+        query = f"SELECT dataset, {sums} FROM ({contents}) GROUP BY dataset"
         return {dataset: DatasetCounts(*counts) for dataset, *counts in self._rows(query, datasets)}
 
     def having(self, datasets: Sequence[str], contents: Sequence[str]) -> set[str]:
@@ -62,7 +67,8 @@ class Traffic:
 
     def sample(self, datasets: Sequence[str], max_count: int) -> list[Meme]:
         """Return a meme for each of some recent contents, whatever their labels. They are the same each time."""
-        recent = f"SELECT min(key) AS key FROM memes WHERE {{within}} GROUP BY content ORDER BY 1 DESC LIMIT {_RECENT}"
+        firsts = f"SELECT min(key) AS key FROM memes WHERE {{within}} AND {_IS_UNTHINNED} GROUP BY content"
+        recent = f"{firsts} ORDER BY 1 DESC LIMIT {_RECENT}"
         query = f"SELECT key FROM ({recent}) ORDER BY {_SHUFFLED} LIMIT :count"
         keys = sorted(key for (key,) in self._rows(query, datasets, count=max_count))
         found = self._memes.by_keys(keys)
@@ -73,6 +79,7 @@ class Traffic:
         query = (
             "SELECT min(key), count(label) > 0, coalesce(max(severity), 0) > 0, max(score) "
             "FROM memes LEFT JOIN decisions ON meme = key WHERE key > :after AND key <= :last AND {within} "
+            f"AND {_IS_UNTHINNED} "
             "AND (:after = 0 OR NOT EXISTS (SELECT 1 FROM memes AS old WHERE old.content = memes.content "
             "AND old.key <= :after AND {within})) GROUP BY content"
         )
@@ -83,10 +90,20 @@ class Traffic:
 
         The first of several days is left out, since it may hold a backlog.
         """
-        firsts = "SELECT julianday(date(min(added))) AS day FROM memes WHERE {within} GROUP BY content"
+        day = "julianday(date(min(added))) AS day"
+        firsts = f"SELECT {day} FROM memes WHERE {{within}} AND {_IS_UNTHINNED} GROUP BY content"
         counts: dict[float, int] = dict(self._rows(f"SELECT day, count(*) FROM ({firsts}) GROUP BY day", datasets))
+        if not counts:
+            raise InputError(f"{self._catalog.folder}: has no recent memes, by which to tell how many come on a day.")
         last = max(counts)
         start = max((day for day in counts if day <= last - _DAYS), default=min(counts))
         if start == last:
             return counts[last]
         return sum(count for day, count in counts.items() if day > start) / (last - start)
+
+    def mark_thinned(self, memes: Sequence[Meme]) -> None:
+        """Record that these are about to go for their age, while labelled ones of their time may stay."""
+        statement = "INSERT INTO thinned VALUES (?, ?) ON CONFLICT (dataset) DO UPDATE SET last = max(last, excluded.last)"
+        with self._catalog.writing() as db:
+            keys = self._memes.keys(meme for meme in memes if meme.label is None)
+            db.executemany(statement, [(dataset, key) for (dataset, _), key in keys.items()])

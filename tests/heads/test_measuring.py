@@ -12,8 +12,10 @@ from memesift.heads.evaluation import cross_validation
 from memesift.heads.evaluation.calibration import Calibration
 from memesift.heads.evaluation.duplicates import duplicate_groups, join_groups
 from memesift.heads.evaluation.folds import grouped_folds
+from memesift.heads.evaluation.goals import Goals, choose_thresholds
 from memesift.heads.evaluation.metrics import Predictions, measure
-from memesift.heads.evaluation.thresholds import Goals, Thresholds, choose_thresholds
+from memesift.heads.evaluation.operating_points import HeldOut, Measurements
+from memesift.heads.evaluation.thresholds import Thresholds
 from memesift.heads.head import binary_logits
 from memesift.heads.registry import make_head
 from memesift.heads.target import Target
@@ -109,7 +111,10 @@ CODES = np.r_[np.ones(1000, dtype=int), np.zeros(20_000, dtype=int)]
 
 
 def settled(prevalence=None, review=None, block=None, rows=slice(None)):
-    return choose_thresholds(Goals.parse(prevalence, review, block), SCORES[rows], CODES[rows] == 1, calibrated=True)
+    goals = Goals.parse(prevalence, review, block)
+    labels = HeldOut(SCORES, CODES == 1, np.zeros(len(CODES), dtype=bool)).take(rows)
+    choice = choose_thresholds(goals, Measurements(labels, None, True, goals.prevalence), calibrated=True)
+    return choice.thresholds, choice.points, choice.notes
 
 
 def test_precision_is_at_the_stated_prevalence():
@@ -137,10 +142,36 @@ def test_a_few_clean_negatives_do_not_turn_block_on():
         settled(0.005, "precision=0.9", rows=slice(None, None, 100))
 
 
-@pytest.mark.parametrize("goals", [(5, None, None), ("nan", None, None), (None, "0.8", None), (None, None, "recall=1")])
+@pytest.mark.parametrize(
+    "goals",
+    [
+        (5, None, None),
+        ("nan", None, None),
+        (None, "80", None),
+        (None, "5%", None),
+        (None, "0/day", None),
+        (None, None, "recall=1"),
+    ],
+)
 def test_bad_goals(goals):
     with pytest.raises(InputError, match="expected"):
         Goals.parse(*goals)
+
+
+@pytest.mark.parametrize("given", [0.65, "0.65", ".65", "threshold=0.65"])
+def test_a_plain_threshold(given):
+    assert settled(review=given)[0].review == 0.65
+
+
+def test_no_default_flags_more_than_a_tenth_where_positives_are_rare():
+    scores = np.r_[np.linspace(0.2, 1, 300), np.linspace(0, 0.8, 300)]
+    labels = HeldOut(scores, np.arange(600) < 300, np.zeros(600, dtype=bool))
+    flagged = {}
+    for prevalence in (None, 0.01):
+        choice = choose_thresholds(Goals(prevalence), Measurements(labels, None, True, prevalence), calibrated=True)
+        flagged[prevalence] = choice.points[0].flagged
+    assert flagged[None] > 0.5
+    assert 0.09 < flagged[0.01] <= 0.1
 
 
 def test_a_score_that_is_no_number_is_not_allowed():

@@ -1,9 +1,11 @@
 import faiss
 import pytest
+from sklearn.svm import SVC
 
 import memesift
 from memesift._core.errors import InputError
 from memesift._core.records import l2_normalise
+from memesift.heads.model import Model
 from memesift.store import Store
 from tests.fakes import RED, everything, jsonl, square
 
@@ -43,9 +45,10 @@ def test_by_id_with_votes_and_banks(store, model, tmp_path):
     secrets = [*traces(store, "m41"), b"somebody"]
     assert all(trace in everything(store) for trace in secrets)
     assert memesift.forget("m50", store=store, models=model).retrain == []
-    for _ in range(2):  # asked again, it still names the models
-        report = memesift.forget("m41", store=store, models=[model, tmp_path / "linear"])
-        assert [(stale.memes, stale.holds_vectors) for stale in report.retrain] == [(1, True), (1, False)]
+    assert "add --model" in memesift.forget("m41", store=store).notes[-1]
+    report = memesift.forget("m41", store=store, models=[model, tmp_path / "linear"])  # it is not too late for that
+    assert [(stale.memes, stale.holds_vectors) for stale in report.retrain] == [(1, False), (1, False)]
+    assert b'"m41"' not in everything(model) + everything(tmp_path / "linear")
     assert (report.forgotten, report.memes, report.problems[0].id) == (0, 58, "m41")
     assert_gone(store, "m41", secrets)
 
@@ -54,11 +57,56 @@ def test_by_age(store, night):
     with Store(store) as opened, opened.catalog.writing() as db:
         db.execute("UPDATE memes SET added = strftime('%Y-%m-%dT%H:%M:%SZ', 'now', '-49 hours') WHERE id != 'm0'")
     secrets = traces(store, "m41")
-    assert [memesift.forget(store=store, older_than=age).forgotten for age in ("1w", "50 hours", "2d")] == [0, 0, 59]
+    spared = memesift.forget(store=store, older_than="2d")
+    assert (spared.forgotten, spared.notes[0][:17]) == (0, "59 old memes stay")
+    counts = [memesift.forget(store=store, older_than=age, labelled=True).forgotten for age in ("1w", "50 hours", "2d")]
+    assert counts == [0, 0, 59]
     assert_gone(store, "m41", secrets)
     for call in ({"older_than": "2m"}, {}, {"ids": "m0", "older_than": "1d"}, {"older_than": "1d", "dataset": "typo"}):
         with pytest.raises(InputError):
             memesift.forget(store=store, **call)
+
+
+def test_a_dry_run_shows_what_would_go_and_changes_nothing(store, model, cli):
+    before = everything(store), everything(model)
+    said = cli("forget", "--where", "third=a", "--store", store, "--model", model, "--dry-run").out
+    assert "would forget 20 memes, of which 20 have a label" in said
+    assert "m57" in said
+    assert "would erase 15 training memes" in said
+    assert (everything(store), everything(model)) == before
+
+
+@pytest.mark.parametrize("head", ["auto", "knn", "logreg", SVC()], ids=str)
+def test_a_model_becomes_the_one_that_never_saw_the_meme(store, tmp_path, head):
+    memesift.train(store=store, out=tmp_path / "erased", head=head)
+    thresholds = Model.load(tmp_path / "erased").thresholds
+    memesift.forget(["m3", "m4"], store=store, models=tmp_path / "erased")
+    memesift.train(store=store, out=tmp_path / "fresh", head=head)
+    erased, fresh = (Model.load(tmp_path / name) for name in ("erased", "fresh"))
+    assert (erased.trained_on, erased.training, erased.thresholds) == (fresh.trained_on, fresh.training, thresholds)
+    for name, weights in fresh.head.weights_.items():
+        assert name == "estimator" or erased.head.weights_[name] == pytest.approx(weights, abs=1e-4)
+
+
+def test_a_model_that_cannot_do_without_them_is_named_and_can_be_finished(store, model, tmp_path):
+    positives = [f"m{number}" for number in range(1, 60, 2)]
+    report = memesift.forget(positives, store=store, models=model)
+    assert (report.retrain[0].holds_vectors, "Train it again" in report.problems[0].cause) == (True, True)
+    memesift.train(store=store, out=model)
+    memesift.forget(positives, store=store, models=model)
+    assert (b'"m1"' in everything(model), (model / "previous").exists()) == (False, False)
+
+
+def test_a_verdict_stays_with_a_copy_and_goes_with_the_last(store, labels, tmp_path):
+    rows = [{"id": id, "img": "img/1.png", "text": "shared words"} for id in ("first", "second")]
+    memesift.embed(jsonl(labels.with_name("copies.jsonl"), rows), store=store, dataset="uploads")
+    memesift.label(jsonl(tmp_path / "votes.jsonl", [{"id": "first", "label": 1}]), store=store, rater="somebody")
+    memesift.forget("first", store=store)
+    with Store(store) as opened:
+        assert [(cast.id, cast.rater) for cast in opened.votes.history(None, 9)] == [("second", "somebody")]
+        assert opened.memes.get("uploads", "second").verdict == "positive"
+    memesift.forget("second", store=store)
+    assert b"somebody" not in everything(store)
 
 
 def test_an_id_in_two_datasets_needs_a_choice(store, labels):

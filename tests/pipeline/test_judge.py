@@ -8,12 +8,17 @@ import pytest
 import memesift
 from memesift._core.errors import CheckpointError, InputError
 from memesift.embedder import registry
-from memesift.heads.evaluation.thresholds import Thresholds, band_around_review, score_quantiles
+from memesift.heads.evaluation.operating_points import HeldOut, Measurements
+from memesift.heads.evaluation.thresholds import Thresholds, band_around_review
 from memesift.heads.model import Model
 from tests import fakes
 from tests.fakes import BLUE, FOREIGN, RED, jsonl, square
 
 JUDGE = {"judge": "some/nli", "trust_text": True}
+
+
+def score_quantiles(scores, positive=None, prevalence=None):
+    return Measurements(HeldOut(scores, positive, scores < 0), None, True, prevalence).quantiles()
 
 
 @pytest.fixture

@@ -117,13 +117,13 @@ def test_the_order_seeks_doubt_crowds_and_what_is_unknown():
     assert {crowd[row] for row, _ in chosen[:5]} == {0}
 
 
-def test_a_budget_is_placed_on_all_the_memes(store, labels, tmp_path):
+def test_a_budget_is_a_share_of_the_traffic_and_not_of_a_labelled_set(store, labels, tmp_path):
     for number in range(255):
         square(tmp_path / "traffic" / f"{number}.png", BLUE, 1000 + number)
     memesift.embed(tmp_path / "traffic", store=store)
     memesift.train(store=store, out=tmp_path / "m", review="budget=20%")
-    results = list(memesift.score([labels, tmp_path / "traffic"], model=tmp_path / "m", store=store))
-    assert sum(result.decision == "review" for result in results) == pytest.approx(0.2 * 315, abs=6)
+    results = list(memesift.score(tmp_path / "traffic", model=tmp_path / "m", store=store))
+    assert sum(result.decision == "review" for result in results) == pytest.approx(0.2 * 255, abs=1)
 
 
 @pytest.mark.parametrize("column", ["dataset", "Data Set"])

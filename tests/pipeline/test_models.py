@@ -74,10 +74,34 @@ def test_a_partial_feature_is_left_out_aloud_or_refused(store, labels, tmp_path)
 def test_saving_replaces_a_model_and_nothing_else(store, model, tmp_path):
     (model / "head-v1.safetensors").touch()
     memesift.train(store=store, out=model, head="mlp")
-    assert (Model.load(model).head.name, len(list(model.iterdir()))) == ("mlp", 3)
+    assert (Model.load(model).head.name, len(list(model.iterdir()))) == ("mlp", 4)
     (tmp_path / "model.json").write_text("{}")
     with pytest.raises(InputError, match="overwrite"):
         memesift.train(store=store, out=tmp_path)
+
+
+def test_train_says_what_it_replaced_and_one_command_goes_back(store, model, cli):
+    first = Model.load(model).fingerprint
+    said = cli("train", "--store", store, "--out", model, "--head", "logreg").out
+    second = Model.load(model).fingerprint
+    assert f"It replaces auto on 45 labels of squares, {first}" in said
+    assert memesift.train(store=store, out=model, head="logreg").replaced is None  # the same model again
+    assert cli("rollback", "--model", model).code == 0
+    assert Model.load(model).fingerprint == first
+    assert memesift.rollback(model=model).in_use.fingerprint == second
+
+
+def test_a_first_model_has_nothing_to_go_back_to(model):
+    with pytest.raises(InputError, match="no previous model"):
+        memesift.rollback(model=model)
+
+
+def test_a_damaged_model_does_not_take_a_sound_predecessors_place(store, model):
+    first = Model.load(model).fingerprint
+    memesift.train(store=store, out=model, head="logreg")
+    next(model.glob("head-*")).write_bytes(b"")
+    memesift.train(store=store, out=model, head="knn")
+    assert memesift.rollback(model=model).in_use.fingerprint == first
 
 
 def test_damaged_and_newer_models_are_refused(model):

@@ -43,7 +43,7 @@ def test_the_first_positive_labels_do_not_silence_the_model(fake_encoders, label
         return row | {"label": None} if row["label"] and number > 2 * positives else row
 
     report = memesift.train(store=relabelled(labels, tmp_path, forget), out=tmp_path / "m")
-    assert (report.head, report.training.classes["1"], report.calibrated) == ("auto", positives, positives > 1)
+    assert (report.head, report.training.classes["1"], report.calibrated) == ("auto", positives, False)
     flagged = [int(r.id[1:]) for r in memesift.score(labels, model=tmp_path / "m") if r.decision == "review"]
     assert sum(number % 2 for number in flagged) >= 3
 

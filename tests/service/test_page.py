@@ -80,7 +80,7 @@ def day(fake_encoders, tmp_path):
     file, model, store = fakes.jsonl(tmp_path / "new/memes.jsonl", rows), tmp_path / "model", tmp_path / "store"
     memesift.embed(file, store=store)
     (tmp_path / "policy.txt").write_text("Flag redness:\nred\nAllow:\nblue")
-    memesift.train(store=store, out=model, policy=tmp_path / "policy.txt", review="budget=55%", features="image")
+    memesift.train(store=store, out=model, policy=tmp_path / "policy.txt", review="budget=50%", features="image")
     assert sum(result.decision == "review" for result in memesift.score(model=model, store=store)) == 18
     return model, store
 
@@ -105,7 +105,9 @@ def test_review_history_and_search(browser, serve, day, width, token, tmp_path):
     eve.press("s")
     browser.refresh()
     eve.wait("#meme")
-    seen = [eve.vote("k" if n == 0 else "1") for n in range(14)]
+    seen = [eve.vote("k" if n == 0 else None) for n in range(4)]
+    assert eve.text("#spot-check").startswith("A spot check")
+    seen += [eve.vote() for _ in range(13)]
     assert ("Only the 1 that you skipped" in eve.text("#empty"), first in seen) == (True, False)
     eve.click("#empty button")
     eve.vote("1")

@@ -122,8 +122,8 @@ def test_a_post_is_kept_on_request_and_reaches_the_queue(serve, model, store, up
     item = client.post("/labelling/meme", json=waiting).json()
     assert (item["post"], item["copies"], item["image"][:10]) == ("@hello", 1, "data:image")
     for _ in range(2):  # as when the answer is lost
-        client.post("/labelling/vote", json=waiting | rater | {"vote": "positive", "with_copies": True})
-    assert len(client.post("/labelling/history", json={}).json()) == 2
+        client.post("/labelling/vote", json=waiting | rater | {"vote": "positive"})
+    assert len(client.post("/labelling/history", json={}).json()) == 1
     rows = list(csv.DictReader(io.StringIO(client.post("/labelling/verdicts").content.decode("utf-8-sig"))))
     assert [(row["action"], row["post"], json.loads(row["votes"])) for row in rows] == [
         ("remove", "'@hello", {"=cmd()": "positive"})
@@ -133,26 +133,38 @@ def test_a_post_is_kept_on_request_and_reaches_the_queue(serve, model, store, up
     assert "JSON object" in client.post("/score", files=upload, data={"columns": "[1]"}).json()["detail"]
 
 
-def test_a_verdict_and_its_undoing_leave_earlier_copies_alone(serve, model, store, upload):
+def test_a_verdict_and_its_undoing_reach_all_copies_and_nothing_else(serve, model, store, upload):
     client = serve(model, store)
 
     def keep(*ids, **fields):
         for id in ids:
             client.post("/score", files=upload, data={"keep": "true", "id": id, **fields})
 
-    def vote(id, vote, **rest):
-        return client.post(
-            "/labelling/vote", json={"dataset": "live", "id": id, "rater": "a", "vote": vote, **rest}
-        ).json()
+    def vote(id, vote):
+        return client.post("/labelling/vote", json={"dataset": "live", "id": id, "rater": "a", "vote": vote}).json()
 
     keep("x", "y"), keep("other", text="warm words")
-    assert vote("x", "positive", with_copies=True)["also"] == [{"dataset": "live", "id": "y"}]
-    keep("z", "w")
-    vote("z", None, also=vote("z", "negative", with_copies=True)["also"])
-    votes = {one["id"]: one["votes"] for one in client.post("/labelling/history", json={}).json()}
-    assert votes == {"x": {"a": "positive"}, "y": {"a": "positive"}, "z": {}, "w": {}}
+    vote("x", "positive")
+    keep("z")
+    exported = csv.DictReader(io.StringIO(client.post("/labelling/verdicts").content.decode("utf-8-sig")))
+    assert {row["id"]: row["action"] for row in exported} == dict.fromkeys("xyz", "remove")
+    assert client.post("/labelling/status", json={"rater": "a"}).json()["open"] == 1
+    vote("z", None)
+    assert client.post("/labelling/status", json={"rater": "a"}).json()["open"] == 2
     broken = {"content": r'{"dataset": "live", "id": "\ud800"}', "headers": {"Content-Type": "application/json"}}
     assert client.post("/labelling/meme", **broken).status_code == 422
+
+
+def test_every_fifth_item_of_the_queue_is_a_spot_check(serve, model, store, tmp_path):
+    for number in range(100):
+        fakes.square(tmp_path / "new" / f"{number}.png", fakes.RED if number < 16 else fakes.BLUE, 500 + number)
+    decisions = {result.id: result.decision for result in memesift.score(tmp_path / "new", model=model, store=store)}
+    client = serve(model, store)
+    shown = []
+    while items := client.post("/labelling/review", json={"rater": "a"}).json():
+        shown.append((decisions[items[0]["id"]], items[0]["is_spot_check"]))
+        client.post("/labelling/vote", json=items[0] | {"rater": "a", "vote": "negative"}).raise_for_status()
+    assert shown == ([("review", False)] * 4 + [("allow", True)]) * 4
 
 
 def test_a_changed_model_is_taken_up_unless_it_is_damaged(serve, model, store, upload):

@@ -9,7 +9,8 @@ from scipy.special import betaincinv
 from memesift._core.records import Array
 from memesift.heads.evaluation.metrics import Interval
 
-MAX_RECALL_INTERVAL = 0.6  # a recall with a wider interval is unknown
+_WIDEST_INTERVAL = 0.75  # a recall with a wider one is unknown, as is one of fewer positives than the next
+_FEWEST_POSITIVES = 5
 _ABOVE_ALL = 2.0  # as a score
 
 
@@ -173,7 +174,7 @@ class ThresholdCurve:
         allowed = self.positives.all + self.negatives.all - flagged
         weights = [side.usual_weight if self.is_weighted else np.ones(1) for side in (flagged, allowed)]
         low, high = _as_interval(_share_bounds(caught, self.positives.all - caught, *weights))
-        return (low, high) if high - low <= MAX_RECALL_INTERVAL else None
+        return (low, high) if high - low <= _WIDEST_INTERVAL and self.positives.count >= _FEWEST_POSITIVES else None
 
     def prevalence_interval(self) -> Interval | None:
         if not self.is_weighted:

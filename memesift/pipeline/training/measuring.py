@@ -81,4 +81,4 @@ def _scored_sample(
     if labels:
         for row, score, unread in zip(fit.rows.tolist(), labels.scores.tolist(), labels.unread.tolist(), strict=True):
             held_out[plan.memes[row].content_key] = score, unread
-    return TrafficSample.of(store, views, model, memes or plan.memes, held_out)
+    return TrafficSample.of(store, views, model, memes if memes or labels else plan.memes, held_out)

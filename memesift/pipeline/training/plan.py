@@ -66,7 +66,7 @@ def make_plan(store: Store, head: Head, asked: Mapping[str, Any], policy: PathLi
             )
         notes = [f"with {lacking}, the policy alone ranks the memes"]
         head = make_head("policy")
-        learned, _ = with_each_side(store, asked["features"], store.traffic.sample(datasets, _FOR_POLICY))
+        learned, _ = with_each_side(store, asked["features"], store.traffic.sample(datasets, _FOR_POLICY) or labelled)
         classes = {}
     memes = list(learned)
     if head.fine_tuned:

@@ -15,8 +15,8 @@ _NEW_FOR_A_CHECK = 2  # with fewer new allowed memes than this for each check, t
 
 
 def traffic_datasets(counts: Mapping[str, DatasetCounts]) -> list[str]:
-    """Return the datasets that are not labelled sets, since a real part of them has not been reviewed."""
-    return [name for name, own in counts.items() if own.reviewed < _COMPLETE * own.contents]
+    """Return the datasets that are not labelled sets, since a real part of them was never reviewed."""
+    return [name for name, own in counts.items() if own.thinned or own.reviewed < _COMPLETE * own.contents]
 
 
 def draw_round(
@@ -46,7 +46,7 @@ def draw_round(
         for place, band, chance in zip(*(part.tolist() for part in drawn), strict=True):
             checks.append(Draw(allowed[place].meme, stratum=band, chance=chance, score=allowed[place].score))
     certain = [
-        Draw(content.meme, sampling.LABELLED if content.is_labelled else sampling.FLAGGED, 1, content.score)
+        Draw(content.meme, sampling.FLAGGED if content.is_flagged else sampling.LABELLED, 1, content.score)
         for content in contents
         if content.is_labelled or content.is_flagged
     ]
