@@ -46,8 +46,8 @@ def test_the_week(cli, fake_encoders, tmp_path, monkeypatch):
             answer_checks()
 
     thursday = pyarrow.parquet.read_table("thursday.parquet").to_pylist()
-    flagged = [result["text"] for result in thursday if result["decision"] == "review"]
-    assert set(flagged) == {"printed red"}
+    ranked = [result["text"] for result in sorted(thursday, key=lambda result: result["score"])]
+    assert ranked == ["printed blue"] * 10 + ["printed red"] * 10
     assert "Train model again" in said
     results = memesift.score(["monday/1.png", "cleared/200.png"], model="model", store="store", keep=False)
     assert [(result.decision, result.match.bank) for result in results] == [("block", "removed"), ("allow", "cleared")]

@@ -10,6 +10,7 @@ from memesift.heads.model import WEIGHTS, Model, write_files
 CANDIDATE = "candidate"
 PREVIOUS = "previous"
 _OUTGOING = "outgoing"  # holds the model that was in use, until that has become the previous one
+SPARES = (CANDIDATE, PREVIOUS, _OUTGOING)
 
 
 def model_in(folder: Path) -> Model | None:
@@ -38,10 +39,21 @@ def copy_model(source: Path, destination: Path) -> None:
 
 def put_in_use(folder: Path, name: str) -> None:
     """Use the candidate or the previous model, and make the one in use previous. No model is lost if this stops."""
-    outgoing = folder / _OUTGOING
-    copy_model(folder, outgoing)
+    finish_swap(folder)
+    copy_model(folder, folder / _OUTGOING)
     copy_model(folder / name, folder)
-    copy_model(outgoing, folder / PREVIOUS)
-    shutil.rmtree(outgoing)
+    finish_swap(folder)
     if name == CANDIDATE:
         shutil.rmtree(folder / CANDIDATE)
+
+
+def finish_swap(folder: Path) -> bool:
+    """Make the outgoing model the previous one, if another has taken its place. Tell whether one had."""
+    fields = folder / _OUTGOING / "model.json"
+    has_swapped = fields.is_file() and fields.read_bytes() != (folder / "model.json").read_bytes()
+    if has_swapped:
+        copy_model(fields.parent, folder / PREVIOUS)
+    if fields.parent.is_dir():
+        fields.unlink(missing_ok=True)
+        shutil.rmtree(fields.parent)
+    return has_swapped

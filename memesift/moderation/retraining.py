@@ -26,7 +26,9 @@ def with_new_votes(store: Store, model: Model) -> list[Meme]:
     then = {meme.content_key: labels.get((*name, meme.image_hash or "")) for name, meme in stored.items()}
     voted = store.memes.by_keys(store.votes.ever_voted_on()).values()
     trainable = (meme for meme in voted if not splits.held_out(meme.splits))
-    gone = store.forgotten.since(0, [Meme(dataset, id, Path()) for dataset, id, _ in learned]) - stored.keys()
+    gone = (
+        store.forgotten.since(0, [Meme(dataset, id, Path(), image) for dataset, id, image in learned]) - stored.keys()
+    )
     changed = {meme.content_key: meme for meme in trainable if meme.label != then.get(meme.content_key)}
     return list(changed.values()) + [Meme(dataset, id, Path()) for dataset, id in gone]
 

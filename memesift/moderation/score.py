@@ -5,17 +5,17 @@ import logging
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import cast
 
 from memesift._core import arguments, files
 from memesift._core.arguments import PathLike, Progress, checked
 from memesift._core.errors import InputError
-from memesift._core.records import Meme
 from memesift._core.tables import RecordStream, Tabular
 from memesift.embedder import registry
 from memesift.heads.model import Model
+from memesift.moderation.scoring.forgotten_inputs import ForgottenInputs
 from memesift.moderation.scoring.journal import open_journal
 from memesift.moderation.scoring.session import Recall, Scored, ScoreOptions, ScoringSession, open_scoring
 from memesift.pipeline.decide import DECISIONS
@@ -28,8 +28,6 @@ from memesift.sources.readers.stdin import StandardInput
 from memesift.store import Store
 
 log = logging.getLogger(__name__)
-
-_CHECKED_AT_ONCE = 512  # results, against what has been forgotten
 
 
 @checked
@@ -107,7 +105,7 @@ def _trial_notes(scoring: ScoringSession) -> list[str]:
     if not scoring.is_on_trial:
         return []
     return [
-        "another model makes this store's review queue, so no stored decision was changed. "
+        "another model makes this store's review queue, so this one changed no stored decision, and only new memes got its own. "
         "To make the queue with this one from now on, add --update-queue"
     ]
 
@@ -244,44 +242,23 @@ def write_scores(
                 scoring.store.since = journal.began
             files.remove_partials(path.parent, glob.escape(path.name))
 
-            def noted() -> Iterator[Result]:
-                for result, meme, _ in run_job(scoring, opened, progress, journal.recall):
-                    if result.error:
-                        log.error("%s", result.error)
-                    elif meme and named is not None:  # the cache is as quick as the journal
-                        journal.note(meme, result)
-                    yield result
+            erased = ForgottenInputs(scoring, [] if isinstance(opened, Stored) else opened)
+
+            def noted() -> Iterator[Scored]:
+                for scored in run_job(scoring, opened, progress, erased.recalling(journal.recall)):
+                    if scored.result.error:
+                        log.error("%s", scored.result.error)
+                    elif scored.meme and named is not None:  # the cache is as quick as the journal
+                        journal.note(scored.meme, scored.result)
+                    yield scored
 
             def results() -> Iterator[Result]:
-                for result in _not_forgotten(noted(), scoring.store, opened, notes):
+                for result in erased.without(noted()):
                     counts[result.decision] += 1
                     yield result
 
             with files.replacing(path) as file:
                 write(file, results(), Result)
     timing = scoring.stopwatch.timing()
-    notes += scoring.notes() + _trial_notes(scoring)
+    notes += scoring.notes() + _trial_notes(scoring) + erased.notes()
     return JobReport(str(path), sum(counts.values()), counts, journal.recalled, scoring.encoded, notes, timing)
-
-
-def _not_forgotten(
-    results: Iterator[Result], store: Store | None, sources: Sequence[Source] | Stored, notes: list[str]
-) -> Iterator[Result]:
-    named = [] if isinstance(sources, Stored) else sources
-    datasets = {source.dataset for source in named if not isinstance(source, StandardInput)}
-
-    def as_memes(result: Result) -> list[Meme]:
-        """An error does not say which dataset it is of."""
-        id = result.kept_as or result.id or ""
-        candidates = [result.dataset] if result.dataset else datasets
-        return [Meme(dataset, id, Path(), columns=result.columns or {}) for dataset in candidates]
-
-    left_out = 0
-    while some := list(islice(results, _CHECKED_AT_ONCE)):
-        kept = some
-        if store and store.forgotten.any_since(store.since):
-            kept = [result for result in some if not store.forgotten.since(store.since, as_memes(result))]
-        left_out += len(some) - len(kept)
-        yield from kept
-    if left_out:
-        notes.append(f"{left_out:,} inputs have no result, because they were forgotten after this job began")

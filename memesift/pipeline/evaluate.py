@@ -15,8 +15,9 @@ from memesift._core.tables import Records
 from memesift.embedder.runner import Runner
 from memesift.heads.classifier import any_flagged, joint_scores
 from memesift.heads.evaluation.metrics import Metrics, Predictions, bootstrap, summarise_labels
-from memesift.heads.evaluation.operating_points import HeldOut, Measurements, OperatingPoint, ScoredTraffic
+from memesift.heads.evaluation.operating_points import HeldOut, Measurements, OperatingPoint
 from memesift.heads.evaluation.sampling import look_alike
+from memesift.heads.evaluation.thresholds import Thresholds
 from memesift.heads.model import Model
 from memesift.heads.target import Target
 from memesift.pipeline.decide import Evidence, decide
@@ -125,12 +126,10 @@ def evaluate(
         leaked, of_leaks = _leaked(source, trained, memes)
         scored = _Scored.of(trained, memes, evidence, groups)
         labels = scored.labels().take(np.array([id(meme) in counted for meme in memes]))
-        unlike = _if_unlike_the_rest(source, runner, trained, members, labels)
+        measured = _measured(source, runner, trained, members, labels)
     notes += of_leaks + stored.notes + (compared.notes if compared else [])
-    if unlike:
-        notes.append(
-            "recall and precision are unknown: the labelled memes are no fair sample, as the others' scores show"
-        )
+    if not measured.is_representative:
+        notes.append("recall and precision are unknown, since the labelled memes are no fair sample of this split")
     for target, y in zip(targets, scored.ys, strict=True):
         if len(set(y)) < 2:
             notes.append(f"all these memes have the same {target.name}, so there is no AUROC of it")
@@ -141,9 +140,9 @@ def evaluate(
         split=split,
         leaked=int(leaked.sum()),
         without_leaked=None if leaked.all() else scored.metrics(~leaked),
-        operating_points=_operating_points(trained, labels, unlike),
+        operating_points=_operating_points(trained.thresholds, labels, measured),
         by=by,
-        slices=[scored.slice(value, rows) for value, rows in slices.items()],
+        slices=[scored.slice(value, rows, is_fair=measured.is_representative) for value, rows in slices.items()],
         notes=list(dict.fromkeys(notes)),
         model=str(model),
         against=compared,
@@ -158,25 +157,28 @@ def evaluate(
     return evaluation
 
 
-def _if_unlike_the_rest(
-    store: Store, runner: Runner, model: Model, members: Sequence[Meme], labels: HeldOut
-) -> ScoredTraffic | None:
-    """Return the scores of a sample of the whole split, if its labelled memes are no fair sample of it."""
+def _measured(store: Store, runner: Runner, model: Model, members: Sequence[Meme], labels: HeldOut) -> Measurements:
+    """The labels stand for the whole split unless its other memes score otherwise, or have been forgotten."""
+    fair = Measurements(labels, None, is_representative=True, prevalence=model.thresholds.prevalence)
+    if model.targets[0].column is not None:
+        return fair
     contents = list({meme.content_key: meme for meme in members}.values())
+    trainable = sorted({meme.dataset for meme in contents if not splits.held_out(meme.splits)})
+    is_thinned = bool(trainable) and any(counts.thinned for counts in store.traffic.counts(trainable).values())
     unlabelled = sum(meme.label is None and meme.verdict is None for meme in contents)
-    if model.targets[0].column is not None or unlabelled <= _FEW_UNLABELLED * len(contents):
-        return None
+    if unlabelled <= _FEW_UNLABELLED * len(contents):
+        return replace(fair, is_representative=not is_thinned)
     some = with_features(store, model.features, contents[:: 1 + len(contents) // _MAX_UNLABELLED])
     sample = TrafficSample.of(store, StoredViews(store, runner, is_rough=True), model, some, {})
     others = sample.scored.scores[[meme.label is None for meme in sample.memes]]
-    return None if not len(others) or look_alike(labels.scores, others) else sample.scored
+    if not len(others) or look_alike(labels.scores, others):
+        return fair
+    return replace(fair, traffic=sample.scored, is_representative=False)
 
 
-def _operating_points(model: Model, labels: HeldOut, unlike: ScoredTraffic | None) -> list[OperatingPoint]:
+def _operating_points(thresholds: Thresholds, labels: HeldOut, measured: Measurements) -> list[OperatingPoint]:
     if labels.positive.all() or not labels.positive.any():
         return []
-    thresholds = model.thresholds
-    measured = Measurements(labels, unlike, is_representative=unlike is None, prevalence=thresholds.prevalence)
     points = [measured.point("review", thresholds.review)]
     if thresholds.block is not None:
         points.append(measured.point("block", thresholds.block))
@@ -234,7 +236,7 @@ class _Scored:
             draws[target.name] = bootstrap([run.take(rows)], y[rows], self.groups[rows])
         return summarise_labels(draws, int(rows.sum()))
 
-    def slice(self, value: str | None, rows: Array) -> Slice:
+    def slice(self, value: str | None, rows: Array, *, is_fair: bool) -> Slice:
         metrics = vars(self.metrics(rows))
         if not self.model.targets[0].allowed:
             return Slice(value=value, positive=None, recall=None, false_positive_rate=None, **metrics)
@@ -244,8 +246,8 @@ class _Scored:
         return Slice(
             value=value,
             positive=len(positives),
-            recall=float(positives.mean()) if len(positives) else None,
-            false_positive_rate=float(negatives.mean()) if len(negatives) else None,
+            recall=float(positives.mean()) if is_fair and len(positives) else None,
+            false_positive_rate=float(negatives.mean()) if is_fair and len(negatives) else None,
             **metrics,
         )
 

@@ -76,7 +76,8 @@ def forget(
         raise InputError("Name ids to forget, or give --older-than or --where, and not both.")
     before = None if older_than is None else arguments.moment("--older-than", older_than)
     folders = arguments.paths(models)
-    saved = _saved_models(folders)
+    unloadable: list[Problem] = []
+    saved = _saved_models(folders, unloadable)
     with Store(Path(store)) as target:
         target.memes.check_datasets([dataset] if dataset and before else [])
         job = _Forgetting(target, dataset, saved, dry_run=dry_run)
@@ -98,7 +99,7 @@ def forget(
             forgotten=job.count,
             memes=len(target.memes),
             retrain=retrain,
-            problems=job.problems,
+            problems=job.problems + unloadable,
             notes=job.notes,
             labelled=job.labelled,
             dry_run=dry_run,
@@ -106,12 +107,13 @@ def forget(
         )
 
 
-def _saved_models(folders: list[Path]) -> list["SavedModel"]:
+def _saved_models(folders: list[Path], problems: list[Problem]) -> list["SavedModel"]:
     if not folders:
         return []
     from memesift.pipeline.training.erasure import saved_models  # scikit-learn is slow to import
 
-    return list({saved.folder.resolve(): saved for folder in folders for saved in saved_models(folder)}.values())
+    found = (saved for folder in folders for saved in saved_models(folder, problems))
+    return list({saved.folder.resolve(): saved for saved in found}.values())
 
 
 class _Forgetting:
@@ -137,7 +139,13 @@ class _Forgetting:
 
     def aged(self, before: datetime, *, with_labelled: bool) -> Iterator[list[Meme]]:
         store = self._store
-        judged = set() if with_labelled else store.memes.judged_names()
+        judged: set[Name] = set()
+        if not with_labelled:
+            judged = store.memes.judged_names()
+            for saved in self._saved:
+                if saved.model.targets[0].column is not None:  # to the store, its labels are a column like any other
+                    judged.update((dataset, id) for dataset, id, _ in saved.model.trained_on)
+        traffic = {name for name, counts in store.traffic.counts([]).items() if counts.is_traffic}
         in_banks = 0
         spared = 0
         for page in map(self._in_dataset, store.memes.added_before(before)):
@@ -146,7 +154,7 @@ class _Forgetting:
             in_banks += len(page) - len(free)
             spared += len(free) - len(taken)
             if not self._dry_run:
-                store.traffic.mark_thinned(taken)
+                store.traffic.mark_thinned([meme for meme in taken if meme.dataset in traffic])
             yield taken
         if in_banks:
             self.notes.append(f"{in_banks:,} old memes stay, because they are in a bank. Forget those by id")
@@ -176,6 +184,9 @@ class _Forgetting:
             cells = " and ".join(f"{name}={value}" for name, value in asked.items())
             self.problems.append(Problem(str(store.folder), None, None, f"no meme has {cells}"))
         if not self._dry_run:
+            store.forgotten.mark_memes(
+                meme.changed(image_hash=None) for meme in memes
+            )  # a job may find their files gone
             for marked in (asked, *spelled):
                 store.forgotten.mark_cells(self._dataset, marked)
         return memes

@@ -8,7 +8,7 @@ from memesift._core.arguments import PathLike, checked
 from memesift._core.errors import InputError
 from memesift._core.tables import Tabular
 from memesift.heads.model import Model
-from memesift.heads.model_folder import PREVIOUS, loadable_model_in, model_in, put_in_use
+from memesift.heads.model_folder import PREVIOUS, finish_swap, loadable_model_in, model_in, put_in_use
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,10 @@ class RollbackReport(Tabular):
 def rollback(*, model: PathLike) -> RollbackReport:
     """Swap the model in this folder with its predecessor. So a second call undoes the first."""
     folder = Path(model)
-    earlier = model_in(folder / PREVIOUS)
-    if earlier is None or not (folder / "model.json").is_file():
-        raise InputError(f"{folder}: has no previous model. `train` keeps one whenever it replaces a model.")
-    outgoing = loadable_model_in(folder)
-    put_in_use(folder, PREVIOUS)
+    if not finish_swap(folder):  # which a killed call began
+        if model_in(folder / PREVIOUS) is None or not (folder / "model.json").is_file():
+            raise InputError(f"{folder}: has no previous model. `train` keeps one whenever it replaces a model.")
+        put_in_use(folder, PREVIOUS)
+    outgoing = loadable_model_in(folder / PREVIOUS)
     previous = ModelSummary.of(outgoing) if outgoing else None
-    return RollbackReport(model=str(model), in_use=ModelSummary.of(earlier), previous=previous)
+    return RollbackReport(model=str(model), in_use=ModelSummary.of(Model.load(folder)), previous=previous)

@@ -20,7 +20,7 @@ from memesift.heads.evaluation.operating_points import OperatingPoint
 from memesift.heads.evaluation.thresholds import Thresholds
 from memesift.heads.head import Head
 from memesift.heads.model import Model, Training, check_destination
-from memesift.heads.model_folder import CANDIDATE, PREVIOUS, copy_model, loadable_model_in
+from memesift.heads.model_folder import CANDIDATE, PREVIOUS, copy_model, finish_swap, loadable_model_in
 from memesift.heads.registry import make_head
 from memesift.pipeline.engine.feature_specs import other_ocr
 from memesift.pipeline.engine.stored import whole_inputs
@@ -192,6 +192,7 @@ def _protocol(plan: Plan, data: Examples, population: Population) -> str:
 def _save(model: Model, folder: Path) -> ModelSummary | None:
     """Return what it has replaced, which is kept as the previous model."""
     is_candidate = folder.name == CANDIDATE and (folder.parent / "model.json").is_file()
+    finish_swap(folder)
     earlier = loadable_model_in(folder)
     is_same = earlier is not None and earlier.fingerprint == model.fingerprint
     # One that does not load here may only lack a plug-in, but it must not take the place of one that does.

@@ -12,7 +12,8 @@ from memesift.store.memes import MemeTable, Name
 
 IS_UNJUDGED = "given_label IS NULL AND coalesce(verdict, 'tie') = 'tie'"
 IS_OPEN_TO_RATER = "(verdict IS NULL OR content NOT IN (SELECT content FROM votes WHERE rater = ?))"
-_OPEN = f"decisions JOIN memes ON meme = memes.key WHERE severity > 0 AND {IS_UNJUDGED}"
+_FLAGGED = "decisions JOIN memes ON meme = memes.key WHERE severity > 0"
+_OPEN = f"{_FLAGGED} AND {IS_UNJUDGED}"
 
 
 class StoredView(NamedTuple):
@@ -80,10 +81,15 @@ class DecisionTable:
             found = self._memes.by_keys(list(firsts.values()))
         return [found[key] for key in firsts.values()]
 
-    def open_items(self, after: int = 0) -> int:
-        """Count the contents in the queue, among the memes with a higher key than this."""
+    def open_items(self) -> int:
         with self._catalog.reading() as db:
-            return int(db.execute(f"SELECT count(DISTINCT content) FROM {_OPEN} AND meme > ?", (after,)).fetchone()[0])
+            return int(db.execute(f"SELECT count(DISTINCT content) FROM {_OPEN}").fetchone()[0])
+
+    def flagged_after(self, key: int) -> int:
+        """Count the contents that are or were in the queue, among the memes with a higher key."""
+        query = f"SELECT count(DISTINCT content) FROM {_FLAGGED} AND given_label IS NULL AND meme > ?"
+        with self._catalog.reading() as db:
+            return int(db.execute(query, (key,)).fetchone()[0])
 
     def flagged_contents(self) -> set[str]:
         return self._contents("severity > 0")

@@ -15,6 +15,10 @@ def _id_mark(dataset: str | None, id: str) -> str:
     return digest(json.dumps([dataset, id]))
 
 
+def _meme_mark(dataset: str, id: str, image_hash: str | None) -> str:
+    return digest(json.dumps([dataset, id, image_hash]))
+
+
 def _cells_mark(dataset: str | None, cells: Mapping[str, str | None]) -> str:
     """A JSON list, of a hash and the columns' names."""
     return json.dumps([digest(json.dumps([dataset, cells], sort_keys=True)), *sorted(cells)])
@@ -27,8 +31,12 @@ class ForgottenIds:
         self._catalog = catalog
 
     def mark(self, names: Iterable[tuple[str | None, str]]) -> None:
-        """Each is a dataset and an id."""
+        """Mark whatever has one of these datasets and ids."""
         self._add(_id_mark(*name) for name in names)
+
+    def mark_memes(self, memes: Iterable[Meme]) -> None:
+        """Mark these alone, and no other image that comes under one of their ids."""
+        self._add(_meme_mark(meme.dataset, meme.id, meme.image_hash) for meme in memes)
 
     def mark_cells(self, dataset: str | None, cells: Mapping[str, str]) -> None:
         """Mark every meme that has these values in these columns, also those that a job has not reached."""
@@ -64,6 +72,7 @@ class ForgottenIds:
         marks: dict[tuple[str, str], set[str]] = {}
         for meme in memes:
             own = marks.setdefault((meme.dataset, meme.id), set())
+            own.add(_meme_mark(meme.dataset, meme.id, meme.image_hash))
             for dataset in (meme.dataset, None):
                 own.add(_id_mark(dataset, meme.id))
                 own.update(

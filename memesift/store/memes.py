@@ -377,7 +377,8 @@ class MemeTable:
                 db.execute(
                     f"DELETE FROM {table} WHERE content IN (SELECT content FROM history WHERE meme IN {LIST})", keys
                 )
-            for table in ("decisions", "draws", "held", "known"):
+            db.execute(f"UPDATE draws SET meme = NULL, score = round(score, 3) WHERE meme IN {LIST}", keys)
+            for table in ("decisions", "held", "known"):
                 db.execute(f"DELETE FROM {table} WHERE meme IN {LIST}", keys)
         return held.union(*map(_addresses, stored))
 

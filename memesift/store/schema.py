@@ -178,12 +178,14 @@ CREATE TABLE rounds (
 );
 -- The memes that a round put before moderators, each with its chance of that and its score at the time.
 -- The stratum is 0 if it was flagged, or else -1 if it had a label. A spot check's is its band of scores, from 1.
+-- A forgotten meme leaves its row without a `meme`, since the others' weights rest on it.
 CREATE TABLE draws (
     round INTEGER NOT NULL REFERENCES rounds,
-    meme INTEGER NOT NULL REFERENCES memes,
+    meme INTEGER REFERENCES memes,
     stratum INTEGER NOT NULL,
     chance REAL NOT NULL,
-    score REAL
+    score REAL,
+    dataset TEXT NOT NULL
 );
 CREATE INDEX draws_by_round ON draws (round, stratum);
 CREATE INDEX draws_by_meme ON draws (meme);
@@ -212,7 +214,8 @@ def _stand_ins(memes: str, history: str = "main.history") -> dict[str, str]:
         "votes": f"SELECT content, rater, vote, max(old.added) AS added FROM {votes} GROUP BY content, rater",
         "history": f"SELECT old.*, content FROM {history} AS old JOIN memes ON meme = memes.key",
         "rounds": "SELECT 0 AS key, 0 AS after, 0 AS last, '' AS added WHERE 0",
-        "draws": "SELECT 0 AS rowid, 0 AS round, 0 AS meme, 0 AS stratum, 0 AS chance, 0 AS score WHERE 0",
+        "draws": "SELECT 0 AS rowid, 0 AS round, 0 AS meme, 0 AS stratum, 0 AS chance, 0 AS score, "
+        "'' AS dataset WHERE 0",
         "thinned": "SELECT '' AS dataset, 0 AS last WHERE 0",
         "queue_model": "SELECT '' AS folder WHERE 0",
     }

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from memesift._core.records import Meme
-from memesift.store.catalog import Catalog, for_rows
+from memesift.store.catalog import Catalog
 from memesift.store.decisions import IS_OPEN_TO_RATER, IS_UNJUDGED
 from memesift.store.memes import MemeTable
 
@@ -34,7 +34,8 @@ class SpotCheckTable:
     def add_round(self, after: int, last: int, draws: Sequence[Draw]) -> None:
         with self._catalog.writing() as db:
             key = db.execute("INSERT INTO rounds (after, last) VALUES (?, ?)", (after, last)).lastrowid
-            for_rows(db, "INSERT INTO draws {rows}", [(key, *draw) for draw in draws])
+            statement = "INSERT INTO draws SELECT ?, ?, ?, ?, ?, dataset FROM memes WHERE key = ?"
+            db.executemany(statement, [(key, *draw, draw.meme) for draw in draws])
 
     def last_round(self) -> Round | None:
         unanswered = (
@@ -58,8 +59,9 @@ class SpotCheckTable:
         return [found[key] for key in keys]
 
     def rounds(self, datasets: Sequence[str]) -> list[list[tuple[str, Draw]]]:
-        """Return each round's draws from these datasets, each with its content."""
-        query = "SELECT round, dataset, content, meme, stratum, chance, score FROM draws JOIN memes ON meme = memes.key"
+        """Return each round's draws from these datasets, each with its content. A forgotten meme's is empty."""
+        columns = "round, draws.dataset, coalesce(content, ''), coalesce(meme, 0), stratum, chance, score"
+        query = f"SELECT {columns} FROM draws LEFT JOIN memes ON meme = memes.key"
         wanted = set(datasets)
         rounds = defaultdict(list)
         with self._catalog.reading() as db:

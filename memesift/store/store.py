@@ -96,7 +96,7 @@ class Store:
     def delete(self, memes: Sequence[Meme]) -> None:
         """Gone from searches on return, and from the files after `compact(erase=True)`. Shared values stay."""
         with self.catalog.writing():
-            self.forgotten.mark((meme.dataset, meme.id) for meme in memes)
+            self.forgotten.mark_memes(memes)
             self.features.drop(self.memes.unused(self.memes.remove(memes)))
 
     def compact_if_due(self) -> None:

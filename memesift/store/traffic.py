@@ -13,6 +13,7 @@ from memesift.store.memes import IS_MEME, MemeTable
 _RECENT = 200_000  # contents that a sample is drawn from
 _SHUFFLED = "key * 2654435761 % 4294967296"  # Knuth's multiplicative hash
 _DAYS = 28
+_COMPLETE = 0.95  # of a dataset's contents
 _IS_UNTHINNED = "key > coalesce((SELECT last FROM thinned WHERE thinned.dataset = memes.dataset), 0)"
 
 
@@ -22,6 +23,15 @@ class DatasetCounts(NamedTuple):
     labelled: int
     reviewed: int  # those with a given label or with votes
     thinned: int  # those whose unlabelled neighbours in time have been forgotten
+
+    @property
+    def came_labelled(self) -> bool:
+        return self.given_labels >= _COMPLETE * self.contents
+
+    @property
+    def is_traffic(self) -> bool:
+        """Whether a real part of it was never reviewed. Else it is a labelled set."""
+        return bool(self.thinned) or self.reviewed < _COMPLETE * self.contents
 
 
 class Content(NamedTuple):
@@ -61,8 +71,7 @@ class Traffic:
 
     def having(self, datasets: Sequence[str], contents: Sequence[str]) -> set[str]:
         """Return those of these contents that these datasets have."""
-        is_there = "EXISTS (SELECT 1 FROM memes WHERE content = value AND {within})"
-        query = f"SELECT value FROM json_each(:contents) WHERE {is_there}"
+        query = "SELECT content FROM memes WHERE content IN (SELECT value FROM json_each(:contents)) AND {within}"
         return {content for (content,) in self._rows(query, datasets, contents=json.dumps(list(contents)))}
 
     def sample(self, datasets: Sequence[str], max_count: int) -> list[Meme]:
@@ -88,13 +97,15 @@ class Traffic:
     def per_day(self, datasets: Sequence[str]) -> float:
         """Return how many new contents come on a day, over the last four weeks that the store has.
 
-        The first of several days is left out, since it may hold a backlog.
+        Where there are other days, it leaves out today, and then the first, which may hold a backlog.
         """
-        day = "julianday(date(min(added))) AS day"
+        day = "julianday(date(min(added))) - julianday(date()) AS day"
         firsts = f"SELECT {day} FROM memes WHERE {{within}} AND {_IS_UNTHINNED} GROUP BY content"
         counts: dict[float, int] = dict(self._rows(f"SELECT day, count(*) FROM ({firsts}) GROUP BY day", datasets))
         if not counts:
             raise InputError(f"{self._catalog.folder}: has no recent memes, by which to tell how many come on a day.")
+        if len(counts) > 1:
+            counts.pop(0, None)
         last = max(counts)
         start = max((day for day in counts if day <= last - _DAYS), default=min(counts))
         if start == last:
@@ -103,7 +114,9 @@ class Traffic:
 
     def mark_thinned(self, memes: Sequence[Meme]) -> None:
         """Record that these are about to go for their age, while labelled ones of their time may stay."""
-        statement = "INSERT INTO thinned VALUES (?, ?) ON CONFLICT (dataset) DO UPDATE SET last = max(last, excluded.last)"
+        statement = (
+            "INSERT INTO thinned VALUES (?, ?) ON CONFLICT (dataset) DO UPDATE SET last = max(last, excluded.last)"
+        )
         with self._catalog.writing() as db:
-            keys = self._memes.keys(meme for meme in memes if meme.label is None)
+            keys = self._memes.keys(meme for meme in memes if meme.label is None and not splits.held_out(meme.splits))
             db.executemany(statement, [(dataset, key) for (dataset, _), key in keys.items()])

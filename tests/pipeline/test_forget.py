@@ -155,3 +155,40 @@ def test_before_a_job_has_opened_the_store(store, model, labels):
     results = memesift.score(labels, model=model, store=store)
     memesift.forget("m41", store=store)
     assert ([result.id for result in results if not result.kept_as], memesift.info(store=store).memes) == (["m41"], 59)
+
+
+def stopped_job(source, **job):
+    def stop(done, _):
+        if done == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        memesift.write_scores(source, progress=stop, **job)
+
+
+def test_a_resumed_job_keeps_new_memes_whose_ids_have_aged_out(store, model, tmp_path):
+    rows = [
+        {"id": f"m{number}", "img": str(square(tmp_path / f"{number}.png", RED, 900 + number))} for number in range(6)
+    ]
+    source = jsonl(tmp_path / "today.jsonl", rows)
+    with Store(store) as opened, opened.catalog.writing() as db:
+        db.execute("UPDATE memes SET added = '2020-01-01T00:00:00Z' WHERE key <= 6")
+    job = {"model": model, "store": store, "dataset": "squares", "out": tmp_path / "out.jsonl", "keep": False}
+    stopped_job(source, **job)
+    assert memesift.forget(store=store, older_than="90d", labelled=True).forgotten == 6
+    assert memesift.write_scores(source, **job).results == 6
+
+
+def test_a_resumed_job_names_no_forgotten_neighbour(store, model, labels, tmp_path):
+    job = {"model": model, "store": store, "out": tmp_path / "out.jsonl", "neighbours": 59}
+    stopped_job(labels, **job)
+    memesift.forget("m41", store=store)
+    memesift.write_scores(labels, **job)
+    assert "square 41" not in (tmp_path / "out.jsonl").read_text()
+
+
+def test_a_damaged_predecessor_does_not_stop_it(store, model):
+    memesift.train(store=store, out=model, head="knn")
+    next(model.glob("previous/head-*")).write_bytes(b"")
+    report = memesift.forget("m3", store=store, models=model)
+    assert (report.forgotten, len(report.retrain), "so delete it" in report.problems[0].cause) == (1, 1, True)

@@ -9,6 +9,7 @@ import pytest
 import memesift
 from memesift._core.errors import InputError, MemesiftError
 from memesift.embedder import registry
+from memesift.heads import model_folder
 from memesift.heads.model import Model
 from tests import fakes
 from tests.fakes import BLUE, RED, jsonl, square
@@ -89,6 +90,25 @@ def test_train_says_what_it_replaced_and_one_command_goes_back(store, model, cli
     assert cli("rollback", "--model", model).code == 0
     assert Model.load(model).fingerprint == first
     assert memesift.rollback(model=model).in_use.fingerprint == second
+
+
+@pytest.mark.parametrize("last", [1, 2, 3])
+def test_a_stopped_rollback_is_finished_by_the_next(store, model, monkeypatch, last):
+    first = Model.load(model).fingerprint
+    second = memesift.train(store=store, out=model, head="logreg").fingerprint
+    copies = []
+
+    def copy(*folders, real=model_folder.copy_model):
+        real(*folders)
+        copies.append(folders)
+        if len(copies) == last:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(model_folder, "copy_model", copy)
+    with pytest.raises(KeyboardInterrupt):
+        memesift.rollback(model=model)
+    report = memesift.rollback(model=model)
+    assert (report.in_use.fingerprint, report.previous.fingerprint) == (first, second)
 
 
 def test_a_first_model_has_nothing_to_go_back_to(model):

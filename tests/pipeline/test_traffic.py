@@ -50,11 +50,12 @@ def team(scored, tmp_path):
 class Team:
     def __init__(self, source, ranking, folder):
         self.store = shutil.copytree(source / "store", folder / "store")
+        self.model = source / "model"
         self.ranking = ranking
         self.folder = folder
 
     def judge(self, ids):
-        rows = [{"id": id, "verdict": int(POSITIVE[int(id)])} for id in ids]
+        rows = [{"id": id, "verdict": int(POSITIVE[int(id) % COUNT])} for id in ids]
         memesift.label(jsonl(self.folder / "verdicts.jsonl", rows), store=self.store)
 
     def spot_check(self, count, answered=None):
@@ -141,7 +142,7 @@ def test_a_second_draw_adds_to_the_first_and_overwrites_no_file(team):
 
 def test_the_figures_outlast_the_unlabelled_memes(team):
     team.judge(team.ranking[:150])
-    team.spot_check(300)
+    team.spot_check(600, answered=300)
     before = team.train(review=0.3).operating_points[0]
     assert team.age_out() == COUNT - 450
     after = team.train(review=0.3).operating_points[0]
@@ -149,10 +150,31 @@ def test_the_figures_outlast_the_unlabelled_memes(team):
     assert after.flagged == pytest.approx(before.flagged, abs=0.03)
 
 
-def test_old_verdicts_alone_do_not_pass_for_a_labelled_set(team):
+def test_old_verdicts_alone_do_not_pass_for_a_labelled_set(team, scored):
     team.judge(team.ranking[:150])
     team.age_out()
     assert team.train().operating_points[0].recall is None
+    evaluation = memesift.evaluate(
+        store=team.store, model=scored[0] / "model", split="all", datasets="uploads", by="dataset"
+    )
+    assert [one.recall for one in (*evaluation.operating_points, *evaluation.slices)] == [None] * 2
+
+
+@pytest.mark.parametrize("judged", [False, True])
+def test_reposts_with_other_bytes_move_no_figure(team, judged):
+    first = int(team.ranking[0])
+    ids = list(map(str, range(20 * COUNT + first, 420 * COUNT, COUNT)))
+    for id in ids:
+        Image.new("RGB", (16, 16), tuple(int(id).to_bytes(3))).save(team.folder / f"{id}.png")
+    vector = memesift.load(store=team.store, datasets="uploads").features["mine"][first]
+    source = jsonl(team.folder / "reposts.jsonl", [{"id": id, "img": f"{id}.png", "text": ""} for id in ids])
+    memesift.embed(source, store=team.store, dataset="uploads", vectors={"mine": (ids, np.tile(vector, (400, 1)))})
+    list(memesift.score(model=team.model, store=team.store, dataset="uploads", update_queue=True))
+    team.judge(team.ranking[:150] + ids * judged)
+    team.spot_check(300)
+    (point,) = team.train(review="budget=10%").operating_points
+    assert point.prevalence_interval[0] < 0.1 < point.prevalence_interval[1]
+    assert point.recall_interval[0] < 0.45 < point.recall_interval[1]
 
 
 def test_evaluate_gives_no_recall_on_the_top_of_a_queue(team, scored):
@@ -164,6 +186,9 @@ def test_evaluate_gives_no_recall_on_the_top_of_a_queue(team, scored):
 def test_a_count_a_day_is_a_share_of_what_comes_in_on_one(team):
     with Store(team.store) as opened, opened.catalog.writing() as db:
         db.execute("UPDATE memes SET added = strftime('%Y-%m-%dT%H:%M:%SZ', '2026-01-01', (key % 5) || ' days')")
+        db.execute(
+            "UPDATE memes SET added = strftime('%Y-%m-%dT%H:%M:%SZ') WHERE key % 500 = 0"
+        )  # today has just begun
     assert team.train(review="30/day").operating_points[0].flagged == pytest.approx(30 / 300, abs=0.002)
 
 
@@ -177,6 +202,16 @@ def test_one_unlabelled_meme_does_not_move_a_budget(store, tmp_path):
     before = memesift.train(store=store, out=tmp_path / "model", review="budget=20%")
     memesift.embed(square(tmp_path / "new.png", BLUE, 900), store=store)
     assert memesift.train(store=store, out=tmp_path / "model", review="budget=20%").fingerprint == before.fingerprint
+
+
+def test_a_budget_for_another_column_is_a_share_of_the_traffic_too(store, tmp_path):
+    for number in range(100):
+        square(tmp_path / "new" / f"{number}.png", BLUE, 1000 + number)
+    memesift.embed(tmp_path / "new", store=store)
+    memesift.train(store=store, out=tmp_path / "model", target="third", positive="a", review="budget=20%")
+    list(memesift.score(model=tmp_path / "model", store=store))
+    with Store(store) as opened:
+        assert opened.decisions.open_items() == 20
 
 
 def test_a_budget_counts_posts_and_unread_memes(store, tmp_path):

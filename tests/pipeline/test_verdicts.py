@@ -112,6 +112,12 @@ def test_two_peoples_posts_are_never_merged(post, store, commands, named):
     assert memesift.forget(store=store, where={"user": "alice"}).forgotten == 1
 
 
+def test_a_file_name_with_other_metadata_is_another_post_whatever_the_columns_are_called(post, store):
+    post({"Benutzer": "alice", "Telefon": "1"}, command="embed")
+    post({"Benutzer": "bob"}, command="embed")
+    assert [meme.columns for meme in live(store)] == [{"Benutzer": "alice", "Telefon": "1"}, {"Benutzer": "bob"}]
+
+
 def test_one_file_may_list_two_peoples_posts_of_one_image(post, store):
     assert post({"author": "alice"}, {"author": "bob"}, command="embed").rejected == 0
     assert len(live(store)) == 2

@@ -17,6 +17,7 @@ from memesift.store.memes import Name
 BATCH = 25
 OVERLAP_EVERY = 5  # each such meme has one other rater's vote, so that agreement shows
 SPOT_CHECK_EVERY = 5  # items in the review queue
+MAX_EXTRA_CHECKS = 200  # in a round, beyond one for each open item
 POOL = 1000  # unlabelled memes that each batch is chosen from
 MAX_KNOWN = 400
 REVIEW_LEASE, LABEL_LEASE = 300, 1800  # seconds
@@ -52,7 +53,8 @@ def spot_checks_due(store: Store) -> int:
     last = store.spot_checks.last_round()
     if not store.catalog.is_writable or (last and last.unanswered and last.days_ago < 1):
         return 0
-    return store.decisions.open_items(after=last.last if last else 0) // (SPOT_CHECK_EVERY - 1)
+    flagged = store.decisions.flagged_after(last.last if last else 0)
+    return min(flagged // (SPOT_CHECK_EVERY - 1), store.decisions.open_items() + MAX_EXTRA_CHECKS)
 
 
 def draw_spot_checks(store: Store) -> None:

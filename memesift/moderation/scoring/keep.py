@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from memesift._core import splits
 from memesift._core.records import Meme
+from memesift.heads.model import Model
 from memesift.pipeline.decide import DECISIONS
 from memesift.pipeline.engine.batch import NewValues
 from memesift.pipeline.engine.posts import is_another_post, is_named_by_file, variant_id
@@ -62,7 +64,7 @@ def _is_same(stored: Meme, meme: Meme) -> bool:
 
 
 def keep_decided(
-    store: Store, decided: Sequence[tuple[Meme, Result]], values: NewValues, *, updates_queue: bool
+    store: Store, decided: Sequence[tuple[Meme, Result]], values: NewValues, model: Model, *, updates_queue: bool
 ) -> list[str | None]:
     """Add the memes that are new, in one commit with their decisions and the values of all their views.
 
@@ -80,7 +82,7 @@ def keep_decided(
             # What was scored without its post says nothing of that.
             if stored and stored.post == meme.post and not result.error:
                 viewed.append(stored.changed(views=meme.views, layout=meme.layout))
-                if updates_queue or not meme.is_stored:
+                if not meme.is_stored or (updates_queue and not _is_of_labelled_set(meme, model)):
                     decisions.append((stored, _decision(result)))
         if not updates_queue:
             earlier = store.decisions.of(meme for meme, _ in decisions)
@@ -89,6 +91,11 @@ def keep_decided(
         store.memes.hold_views(viewed)
         store.commit([], values)
     return ids
+
+
+def _is_of_labelled_set(meme: Meme, model: Model) -> bool:
+    """These may lack a label, for which the queue would leave them out."""
+    return meme.label is None and (splits.held_out(meme.splits) or model.targets[0].column in meme.columns)
 
 
 def _decision(result: Result) -> Decision:

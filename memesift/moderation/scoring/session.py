@@ -124,6 +124,10 @@ class ScoringSession:
         return self._in_use.trained
 
     @property
+    def keeps(self) -> bool:
+        return self._keep is not None
+
+    @property
     def cascade(self) -> Cascade | None:
         return self._in_use.cascade
 
@@ -264,7 +268,7 @@ class ScoringSession:
         values = batch.cache.to_commit(with_stored=has_new_memes)
         with self.stopwatch("write"), store.catalog.writing():
             self.is_on_trial = not self.claim_queue()
-            ids = keep_decided(store, list(kept.values()), values, updates_queue=not self.is_on_trial)
+            ids = keep_decided(store, list(kept.values()), values, self.model, updates_queue=not self.is_on_trial)
         for (row, (meme, result)), id in zip(kept.items(), ids, strict=True):
             if not meme.is_stored:
                 scored[row] = scored[row]._replace(result=replace(result, kept_as=id))

@@ -5,8 +5,9 @@ import re
 from memesift._core.records import Meme, both_address, digest
 from memesift.sources.columns import plain
 
-_PERSON = "user|author|account|poster|uploader|sender|owner|creator|member|profile"
-_AUTHOR = re.compile(rf"(.* )?(({_PERSON}) ?(id|name)?|e ?mail|handle|screen ?name|from( id)?|(posted|uploaded) by)")
+_PERSON = "user|author|account|poster|uploader|sender|owner|creator|member|profile|customer|client"
+_NAME = "uid|login|nick(name)?|e ?mail|phone|handle|screen ?name|from( id)?|(posted|uploaded|created) by"
+_AUTHOR = re.compile(rf"(.* )?(({_PERSON}) ?(id|name|url)?|{_NAME})")
 
 
 def is_another_post(known: Meme, meme: Meme) -> bool:
@@ -22,7 +23,8 @@ def is_another_post(known: Meme, meme: Meme) -> bool:
         return False
     if known.post and meme.post and known.post != meme.post:
         return True
-    return bool(changed) and bool(known.post or meme.post) and meme.label is None  # a label file may be corrected
+    is_from_label_file = meme.label is not None or bool(meme.listings)  # whose cells may be corrected
+    return bool(changed) and not is_from_label_file
 
 
 def is_named_by_file(meme: Meme) -> bool:

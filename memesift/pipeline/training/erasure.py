@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from memesift._core.errors import InputError, MemesiftError
-from memesift._core.records import Meme
+from memesift._core.records import Meme, Problem
 from memesift.embedder.runner import Runner
 from memesift.heads.classifier import Classifier
 from memesift.heads.fit_options import FitOptions
 from memesift.heads.model import Model, tidy
-from memesift.heads.model_folder import CANDIDATE, PREVIOUS
+from memesift.heads.model_folder import SPARES
 from memesift.heads.registry import clone_with
 from memesift.pipeline.evidence import PostReading
 from memesift.pipeline.training import examples
@@ -29,16 +29,20 @@ class SavedModel:
     is_spare: bool  # whether it is a candidate or a predecessor, and not in use
 
 
-def saved_models(folder: Path) -> list[SavedModel]:
-    """Return the model in this folder, and those that lie beside it."""
-    in_use = SavedModel(folder, Model.load(folder), is_spare=folder.name in (CANDIDATE, PREVIOUS))
-    inner = sorted(file.parent for file in folder.glob("*/model.json"))
-    return [in_use, *(SavedModel(spare, Model.load(spare), is_spare=True) for spare in inner)]
+def saved_models(folder: Path, problems: list[Problem]) -> list[SavedModel]:
+    """Return the model in this folder, and those that lie beside it. One of those that does not load is a problem."""
+    saved = [SavedModel(folder, Model.load(folder), is_spare=False)]
+    for inner in sorted(file.parent for file in folder.glob("*/model.json")):
+        try:
+            saved.append(SavedModel(inner, Model.load(inner), is_spare=inner.name in SPARES))
+        except InputError as error:
+            problems.append(Problem(str(folder), None, None, f"{error}. It may still hold them, so delete it"))
+    return saved
 
 
 def forgotten_rows(store: Store, model: Model, names: Collection[Name], images: Collection[str]) -> list[int]:
     """Return the places in `trained_on` of these memes and images, and of the memes that were forgotten lately."""
-    trained_on = [Meme(dataset, id, Path()) for dataset, id, _ in model.trained_on]
+    trained_on = [Meme(dataset, id, Path(), image) for dataset, id, image in model.trained_on]
     marked = store.forgotten.since(0, trained_on)
     stored = {name: row.image_hash for name, row in store.memes.rows(marked).items()}
     rows = []

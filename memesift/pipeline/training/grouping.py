@@ -16,6 +16,7 @@ from memesift.store import Store
 
 MAX_GROUP_SHARE = 0.25  # of the distinct images. A feature that chains more together can't tell them apart
 _ALWAYS_FINE = 10  # images in one group
+_SAME_VECTOR = 0.995  # the cosine of reposts under a feature whose usual cosines are unknown
 _LIKE_IMAGE = 0.8  # the cosine that is enough under the same text, as in the banks
 _KEY = 12  # letters. Two texts are compared if they share their first or their last, and a shorter one proves nothing
 _LONG_TEXT = 30  # letters, from which OCR's slips are forgiven
@@ -36,34 +37,25 @@ class Grouping:
         return f"{duplicates} and each value of `{self.column}`" if self.column else duplicates
 
 
-def group_memes(store: Store, memes: Sequence[Meme], *, by_text: bool = True) -> Grouping:
-    return group_images(store, [meme.image_hash or "" for meme in memes], by_text=by_text)
+def group_memes(store: Store, memes: Sequence[Meme]) -> Grouping:
+    return group_images(store, [meme.image_hash or "" for meme in memes])
 
 
-def group_images(store: Store, images: Sequence[str], *, by_text: bool = True) -> Grouping:
-    """Whichever features a head uses. Among those that cover the most images, CLIP's or SigLIP's come first."""
-    encoders = {name: encoder_of(identity) for name, identity in store.features.named().items()}
+def group_images(store: Store, images: Sequence[str]) -> Grouping:
+    """Whichever features a head uses."""
     distinct, places = np.unique(np.array(images, dtype=str), return_inverse=True)
     hashes: list[str] = distinct.tolist()
-    present = {
-        name: store.features.present(one.identity, hashes) for name, one in encoders.items() if one.finds_duplicates
-    }
-
-    def preference(name: str) -> tuple[int, float]:
-        rank = encoders[name].search_rank
-        return -len(present[name]), np.inf if rank is None else rank
-
-    usable = sorted(filter(present.get, present), key=preference)
-    for name in usable:
-        vectors, min_cosine = _space(store, encoders[name], present[name])
+    finders = _finders(store, hashes)
+    for name, encoder in finders.items():
+        vectors, min_cosine = _space(store, encoder, hashes)
         groups = duplicate_groups(hashes, vectors, min_cosine)
-        is_best = encoders[name].search_rank == 0
+        is_best = encoder.search_rank == 0
         if not (is_best or _tells_apart(groups)):
             continue
-        further = [_by_text(hashes, store.memes.texts_of(hashes), vectors)] if is_best and by_text else []
-        for other in usable:
-            if other != name and encoders[other].identity.kind == "text":  # a perceptual hash
-                further.append(duplicate_groups(hashes, *_space(store, encoders[other], present[other])))
+        further = [_by_text(hashes, store.memes.texts_of(hashes), vectors)] if is_best else []
+        for other in finders.values():
+            if other is not encoder and other.identity.kind == "text":  # a perceptual hash
+                further.append(duplicate_groups(hashes, *_space(store, other, hashes)))
         for others in filter(_tells_apart, further):
             groups = join_groups(groups, others)
         return Grouping(groups[places], name, [] if is_best else [f"near-duplicates are found by `{name}`"])
@@ -71,8 +63,37 @@ def group_images(store: Store, images: Sequence[str], *, by_text: bool = True) -
     return Grouping(places, None, [note])
 
 
-def _space(store: Store, encoder: Encoder, images: set[str]) -> tuple[dict[str, Array], float | None]:
-    values = store.features.get(encoder.identity, images)
+def group_reposts(store: Store, memes: Sequence[Meme]) -> Array:
+    """Return (n,) groups of memes that have the same words. One group may well hold them all."""
+    images = [meme.image_hash or "" for meme in memes]
+    groups = duplicate_groups(images, {})
+    for number, encoder in enumerate(_finders(store, images).values()):
+        if number == 0 or encoder.identity.kind == "text":
+            vectors, min_cosine = _space(store, encoder, images)
+            if encoder.search_rank != 0 and encoder.identity.kind != "text":
+                min_cosine = _SAME_VECTOR
+            groups = join_groups(groups, duplicate_groups(images, vectors, min_cosine))
+    return groups
+
+
+def _finders(store: Store, images: Sequence[str]) -> dict[str, Encoder]:
+    """Return the features that find near-duplicates. Of those that cover the most images, CLIP's or SigLIP's lead."""
+    encoders = {name: encoder_of(identity) for name, identity in store.features.named().items()}
+    covered = {
+        name: len(store.features.present(encoder.identity, set(images)))
+        for name, encoder in encoders.items()
+        if encoder.finds_duplicates
+    }
+
+    def preference(name: str) -> tuple[int, float]:
+        rank = encoders[name].search_rank
+        return -covered[name], np.inf if rank is None else rank
+
+    return {name: encoders[name] for name in sorted(filter(covered.get, covered), key=preference)}
+
+
+def _space(store: Store, encoder: Encoder, images: Sequence[str]) -> tuple[dict[str, Array], float | None]:
+    values = store.features.get(encoder.identity, set(images))
     vectors, min_cosine = encoder.duplicate_space(list(values.values()))
     return dict(zip(values, vectors, strict=True)), min_cosine
 

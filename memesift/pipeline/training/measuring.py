@@ -8,8 +8,8 @@ from memesift.heads.evaluation.goals import Goals
 from memesift.heads.evaluation.operating_points import Measurements
 from memesift.heads.model import Model
 from memesift.pipeline.engine.stored import with_features
-from memesift.pipeline.training import spot_checks
 from memesift.pipeline.training.calibrated_fit import CalibratedFit
+from memesift.pipeline.training.copies import near_copies
 from memesift.pipeline.training.plan import Plan
 from memesift.pipeline.training.population import Basis, Population
 from memesift.pipeline.training.traffic_scores import TrafficSample
@@ -25,16 +25,15 @@ _MIN_TRAFFIC = 30  # memes. Beside a labelled set, fewer say less of a budget th
 
 def population_of(store: Store, plan: Plan, fit: CalibratedFit) -> Population:
     """A column that is predicted in place of the label gets no votes, so its memes are taken for a labelled set."""
-    if fit.held_out is None or plan.targets[0].column is not None:
-        return Population.of_labelled_sets(len(fit.rows))
-    return Population.of(store, plan.counts, [plan.memes[row] for row in fit.rows], fit.positive)
+    if fit.held_out is None or plan.targets[0].column is not None or not plan.traffic:
+        return Population(Basis.LABELLED_SETS, np.ones(len(fit.rows)), plan.traffic, notes=[])
+    return Population.of(store, list(plan.counts), plan.traffic, [plan.memes[row] for row in fit.rows], fit.positive)
 
 
 def budget_datasets(plan: Plan) -> list[str]:
     """Return the datasets of which a budget is a share."""
-    traffic = spot_checks.traffic_datasets(plan.counts)
-    is_enough = sum(plan.counts[name].contents for name in traffic) >= _MIN_TRAFFIC
-    return traffic if is_enough else list(plan.counts)
+    is_enough = sum(plan.counts[name].contents for name in plan.traffic) >= _MIN_TRAFFIC
+    return plan.traffic if is_enough else list(plan.counts)
 
 
 def measure(
@@ -46,7 +45,7 @@ def measure(
     is_only_labelled = population.basis is Basis.LABELLED_SETS and datasets != population.traffic
     sample = None
     if labels is None or not is_only_labelled:
-        sample = _scored_sample(store, views, plan, fit, model, population.traffic or datasets, goals)
+        sample = _scored_sample(store, views, plan, fit, model, plan.traffic if labels else datasets, goals)
     traffic = sample.scored if sample and sample.memes else None
     if labels is None:
         return Measurements(None, traffic, is_representative=False, prevalence=goals.prevalence), population
@@ -74,7 +73,7 @@ def _scored_sample(
     if goals.review and goals.review.measure == "budget":
         size = int(np.clip(_FLAGGED_IN_SAMPLE / goals.review.value, _SAMPLE, _LARGEST_SAMPLE))
     drawn = store.traffic.sample(datasets, _FINE_TUNED_SAMPLE if model.head.fine_tuned else size)
-    reposts = {meme.content_key for meme in plan.reposts}
+    reposts = {meme.content_key for meme in near_copies(store, drawn)}
     memes = with_features(store, model.features, [meme for meme in drawn if meme.content_key not in reposts])
     labels = fit.labels()
     held_out = {}

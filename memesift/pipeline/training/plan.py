@@ -29,9 +29,9 @@ class Plan:
     targets: list[Target]
     policy: PolicyText | None
     counts: dict[str, DatasetCounts]  # of the memes that may be trained on, labelled or not
+    traffic: list[str]  # those of their datasets that are not labelled sets
     learned: list[Meme]
     memes: list[Meme]  # those, and then any validation memes
-    reposts: list[Meme]  # labelled near-copies of learned memes, which count for nothing
     classes: dict[str, int]  # empty where labels are lacking, and the memes only set the policy's scale
     has_labels: bool
     notes: list[str]
@@ -47,6 +47,9 @@ def make_plan(store: Store, head: Head, asked: Mapping[str, Any], policy: PathLi
     targets = examples.choose_targets(trainable, asked["target"], asked["positive"])
     policy_text = examples.choose_policy(policy, targets[0]) if head.uses_policy else None
     labelled, notes = examples.labelled(trainable, targets)
+    traffic = [name for name, own in counts.items() if own.is_traffic]
+    if asked["target"] is not None:
+        traffic = sorted(counts.keys() - {meme.dataset for meme in labelled})
     unlabelled = sum(own.contents - own.labelled for own in counts.values())
     if unlabelled and asked["target"] is None:
         notes.append(f"left out {unlabelled:,} memes without a label")
@@ -88,9 +91,9 @@ def make_plan(store: Store, head: Head, asked: Mapping[str, Any], policy: PathLi
         targets=targets,
         policy=policy_text,
         counts=counts,
+        traffic=traffic,
         learned=learned,
         memes=memes,
-        reposts=reposts,
         classes=classes,
         has_labels=bool(labelled),
         notes=notes,

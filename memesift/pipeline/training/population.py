@@ -1,6 +1,6 @@
 """Work out which memes a model's labels stand for, and so which of its figures can be estimated."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Self
@@ -11,11 +11,11 @@ from memesift._core.records import Array, Meme
 from memesift.heads.evaluation.sampling import look_alike
 from memesift.pipeline.training import spot_checks
 from memesift.store import Store
-from memesift.store.traffic import DatasetCounts
 
 MIN_PER_CLASS = 10  # for scores to be called probabilities, and for labels to stand for unlabelled memes
 MIN_SPOT_CHECKS = 20
 _FEW_OF_TRAFFIC = 0.05  # of all labels. With fewer, the figures are those of the labelled sets
+_ADVICE = "Review what is flagged, and label some spot checks, on the page or from `memesift sample --count 200`"
 
 
 class Basis(Enum):
@@ -35,17 +35,12 @@ class Population:
     notes: list[str]
 
     @classmethod
-    def of_labelled_sets(cls, count: int) -> Self:
-        return cls(Basis.LABELLED_SETS, np.ones(count), traffic=[], notes=[])
-
-    @classmethod
-    def of(cls, store: Store, counts: Mapping[str, DatasetCounts], memes: Sequence[Meme], positive: Array) -> Self:
+    def of(
+        cls, store: Store, datasets: Sequence[str], traffic: list[str], memes: Sequence[Meme], positive: Array
+    ) -> Self:
         """`memes` are those with a label. Until `checked`, any of the traffic's are taken for a fair sample of it."""
-        traffic = spot_checks.traffic_datasets(counts)
-        if not traffic:
-            return cls.of_labelled_sets(len(memes))
         contents = [meme.content_key for meme in memes]
-        by_content, checks = spot_checks.label_weights(store, list(counts), set(contents))
+        by_content, checks = spot_checks.label_weights(store, datasets, set(contents))
         weights = np.array([by_content.get(content, 0) for content in contents])
         if checks >= MIN_SPOT_CHECKS and _fewest(positive[weights > 0]) >= MIN_PER_CLASS:
             note = (
@@ -59,7 +54,9 @@ class Population:
             note = (
                 f"recall and precision are those on {_listed(sets or ['the held-out memes'])}. On {_listed(traffic)} "
             )
-            return cls(Basis.LABELLED_SETS, (~in_traffic).astype(float), traffic, [f"{note}they are unknown. {NEXT}"])
+            return cls(
+                Basis.LABELLED_SETS, (~in_traffic).astype(float), traffic, [f"{note}they are unknown. {_ADVICE}"]
+            )
         population = cls(Basis.FAIR_SAMPLE, in_traffic.astype(float), traffic, [])
         if _fewest(positive[in_traffic]) < MIN_PER_CLASS:
             return population.unknown(f"fewer than {MIN_PER_CLASS} labels of a class are from {_listed(traffic)}")
@@ -79,11 +76,8 @@ class Population:
         )
 
     def unknown(self, cause: str) -> Self:
-        note = f"recall, precision and prevalence are unknown, since {cause}. {NEXT}"
+        note = f"recall, precision and prevalence are unknown, since {cause}. {_ADVICE}"
         return replace(self, basis=Basis.UNKNOWN, weights=np.ones(len(self.weights)), notes=[note])
-
-
-NEXT = "Review what is flagged, and label some spot checks, on the page or from `memesift sample --count 200`"
 
 
 def _fewest(positive: Array) -> int:

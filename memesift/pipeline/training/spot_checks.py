@@ -1,22 +1,16 @@
 """Draw a round of spot checks from a store's traffic, and weigh the labels by the rounds that have been answered."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from memesift.heads.evaluation import sampling
+from memesift.pipeline.training.copies import near_copies
 from memesift.store import Store
 from memesift.store.spot_checks import Draw
-from memesift.store.traffic import DatasetCounts
 
-_COMPLETE = 0.95  # of a dataset's contents
 _NEW_FOR_A_CHECK = 2  # with fewer new allowed memes than this for each check, the last round's are drawn from again
-
-
-def traffic_datasets(counts: Mapping[str, DatasetCounts]) -> list[str]:
-    """Return the datasets that are not labelled sets, since a real part of them was never reviewed."""
-    return [name for name, own in counts.items() if own.thinned or own.reviewed < _COMPLETE * own.contents]
 
 
 def draw_round(
@@ -27,7 +21,7 @@ def draw_round(
     They are from the memes that came since the last round. Unless `only_new`, it goes further back if those are few.
     """
     counts = store.traffic.counts(datasets)
-    uploads = [name for name, own in counts.items() if own.given_labels < _COMPLETE * own.contents]
+    uploads = [name for name, own in counts.items() if not own.came_labelled]
     if not uploads:
         return []
     last = store.memes.ever_added()
@@ -59,7 +53,13 @@ def label_weights(store: Store, datasets: Sequence[str], labelled: Collection[st
     """Return a weight for each of these contents that stands for some traffic, and how many spot checks that took."""
     weights: defaultdict[str, float] = defaultdict(float)
     checks = 0
-    for draws in store.spot_checks.rounds(datasets):
+    rounds = store.spot_checks.rounds(datasets)
+    uncounted = {draw.meme for draws in rounds for content, draw in draws if content and content not in labelled}
+    repeated = _repeated(store, sorted(uncounted))
+    for all_draws in rounds:
+        draws = [(content, draw) for content, draw in all_draws if content not in repeated]
+        if not draws:
+            continue
         is_labelled = np.array([content in labelled for content, _ in draws])
         _, strata, chances, scores = np.array([draw for _, draw in draws], dtype=float).T
         own = sampling.round_weights(strata, chances, scores, is_labelled)
@@ -69,3 +69,8 @@ def label_weights(store: Store, datasets: Sequence[str], labelled: Collection[st
         for (content, _), weight in zip(draws, own.tolist(), strict=True):
             weights[content] += weight
     return weights, checks
+
+
+def _repeated(store: Store, keys: Sequence[int]) -> set[str]:
+    """Return the contents of the near-copies among these memes, which must not pass for so many unreviewed ones."""
+    return {meme.content_key for meme in near_copies(store, list(store.memes.by_keys(keys).values()))}
