@@ -45,7 +45,7 @@ class Feed:
 
 
 FEEDS = {
-    "real": Feed(parts=10, capacity=0.2, budget=0.14, block=0.7),
+    "real": Feed(parts=10, capacity=0.2, budget=0.14, block=0.5),
     "generated": Feed(parts=9, capacity=0.05, budget=0.035, block=0.5),
 }
 
@@ -70,7 +70,7 @@ def generated_vectors(labels: np.ndarray) -> np.ndarray:
     templates = random.normal(size=(40, 48))
     topics = random.normal(size=(6, 48)) + random.normal(size=48)
     topics /= np.linalg.norm(topics, axis=1, keepdims=True)
-    strength = np.where(labels, random.uniform(2.5, 7, count), random.exponential(0.6, count))
+    strength = np.where(labels, random.uniform(1.8, 6.6, count), random.exponential(0.6, count))
     vectors = 0.6 * templates[random.integers(40, size=count)] + random.normal(size=(count, 48))
     return vectors + strength[:, None] * topics[random.integers(6, size=count)]
 

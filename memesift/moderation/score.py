@@ -105,8 +105,8 @@ def _trial_notes(scoring: ScoringSession) -> list[str]:
     if not scoring.is_on_trial:
         return []
     return [
-        "another model makes this store's review queue, so this one changed no stored decision, and only new memes got its own. "
-        "To make the queue with this one from now on, add --update-queue"
+        "another model makes this store's review queue, so this one changed no stored decision, and only new memes "
+        "got its own. To make the queue with this one from now on, add --update-queue"
     ]
 
 

@@ -17,6 +17,8 @@ MAX_DEFAULT_BUDGET = 0.1
 _DEFAULT_RECALL = 0.8
 _DEFAULT_BUDGET = 0.05  # for scores that only rank
 _LEFT_FOR_SCORES = 0.2  # of a budget, however many memes are unread
+_RISK = 0.025  # that a block's precision falls short
+_WEEKLY_RISK = 0.001  # on traffic, where every retraining tries all thresholds again
 _PER_DAY = re.compile(r"(?:(?:budget|count)\s*=\s*)?(\d{1,9})\s*/\s*day")
 
 
@@ -162,7 +164,7 @@ class _Chooser:
         if curve is None or not self._measured.is_representative:
             self.notes.append("block stays off: its precision can't be measured yet")
             return None
-        lowest = curve.precision_bounds(curve.levels)[0]
+        lowest = curve.precision_bounds(curve.levels, _WEEKLY_RISK if curve.is_weighted else _RISK)[0]
         if lowest.max() < goal.value:
             self.notes.append(f"block stays off: {_shown(curve, 'precision', lowest.max())}, allowing for chance")
             return None

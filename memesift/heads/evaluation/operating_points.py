@@ -11,6 +11,8 @@ from memesift.heads.evaluation.metrics import Interval
 
 _WIDEST_INTERVAL = 0.75  # a recall with a wider one is unknown, as is one of fewer positives than the next
 _FEWEST_POSITIVES = 5
+_WIDER = 3  # times as many memes
+_TAIL = 0.025  # of a 95% interval
 _ABOVE_ALL = 2.0  # as a score
 
 
@@ -93,10 +95,12 @@ def _share_quantile(hits: _Tally, misses: _Tally, quantile: float) -> Array:
     return share
 
 
-def _share_bounds(hits: _Tally, misses: _Tally, hit_weight: Array, miss_weight: Array) -> tuple[Array, Array]:
+def _share_bounds(
+    hits: _Tally, misses: _Tally, hit_weight: Array, miss_weight: Array, tail: float = _TAIL
+) -> tuple[Array, Array]:
     """Each end allows for half a label more against it: no miss among the checks does not mean none in the traffic."""
-    low = _share_quantile(hits, misses.with_half_a_label(miss_weight), 0.025)
-    high = _share_quantile(hits.with_half_a_label(hit_weight), misses, 0.975)
+    low = _share_quantile(hits, misses.with_half_a_label(miss_weight), tail)
+    high = _share_quantile(hits.with_half_a_label(hit_weight), misses, 1 - tail)
     return low, high
 
 
@@ -159,13 +163,16 @@ class ThresholdCurve:
         precision = self.prevalence * recall / flagged.clip(min=1e-12)
         return {"recall": recall, "false_positive_rate": false_rate, "flagged": flagged, "precision": precision}
 
-    def precision_bounds(self, thresholds: Array) -> tuple[Array, Array]:
+    def precision_bounds(self, thresholds: Array, tail: float = _TAIL) -> tuple[Array, Array]:
         if not self.is_weighted:
-            return self.rates(thresholds, 0.975)["precision"], self.rates(thresholds, 0.025)["precision"]
+            return self.rates(thresholds, 1 - tail)["precision"], self.rates(thresholds, tail)["precision"]
         true = self.positives.above(thresholds)
         false = self.negatives.above(thresholds)
-        weight = (true + false).usual_weight
-        return _share_bounds(true, false, weight, weight)
+        # Unchecked memes lie above a threshold even if no check does. The checks just below it show what they weigh.
+        by_level = self.positives.above(self.levels) + self.negatives.above(self.levels)
+        wider = np.searchsorted(-by_level.total, -_WIDER * (true + false).total).clip(max=len(self.levels) - 1)
+        weight = np.maximum((true + false).usual_weight, by_level.usual_weight[wider])
+        return _share_bounds(true, false, weight, weight, tail)
 
     def recall_interval(self, threshold: float) -> Interval | None:
         at = np.array([threshold])
