@@ -237,4 +237,5 @@ def test_seven_labels_support_no_claim(fake_encoders, tmp_path):
     memesift.embed(fakes.jsonl(tmp_path / "memes.jsonl", rows), store=tmp_path / "store")
     report = memesift.train(store=tmp_path / "store", out=tmp_path / "model")
     assert (report.calibrated, report.operating_points[0].recall) == (False, None)
+    assert any("stays near" in note for note in report.notes)
     assert sum(r.decision != "allow" for r in memesift.score(model=tmp_path / "model", store=tmp_path / "store")) <= 5

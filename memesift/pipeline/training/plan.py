@@ -18,6 +18,7 @@ from memesift.pipeline.training.initialisation import init_head, is_validation
 from memesift.store import Store
 from memesift.store.traffic import DatasetCounts
 
+_TO_BEAT_POLICY = 20  # labels of each class
 _FOR_POLICY = 10_000  # memes that set its scale
 
 
@@ -81,6 +82,9 @@ def make_plan(store: Store, head: Head, asked: Mapping[str, Any], policy: PathLi
     notes += left_out
     if policy_text:
         notes += examples.policy_notes(features, context)
+    fewest = min(classes.values(), default=0)
+    if head.supervised and context.policy_features and len(targets) == 1 and fewest < _TO_BEAT_POLICY:
+        notes.append(f"{fewest} labels of a class are too few to beat the policy, so the model stays near it")
     if not head.supervised and context.policy_features:
         features = {name: feature for name, feature in features.items() if name in context.policy_features}
     head, features = init_head(head, store, features, context)
