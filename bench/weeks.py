@@ -26,6 +26,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 from scipy.stats import sem
+from sklearn.metrics import roc_auc_score
 
 import memesift
 from bench import common
@@ -48,6 +49,10 @@ FEEDS = {
     "real": Feed(parts=10, capacity=0.2, budget=0.14, block=0.5),
     "generated": Feed(parts=9, capacity=0.05, budget=0.035, block=0.5),
 }
+
+
+def as_uploads(rows: list[Row]) -> list[Row]:
+    return [{key: value for key, value in row.items() if key not in ("label", "from")} for row in rows]
 
 
 def real_rows(work: Path, data: Path, store: Path) -> list[Row]:
@@ -86,7 +91,7 @@ def generated_rows(folder: Path, store: Path) -> list[Row]:
         Image.new("RGB", (16, 16), tuple(number.to_bytes(3))).save(path)
         rows.append({"id": f"m{number}", "img": str(path), "text": "", "label": label, "from": dataset})
     vectors = {"mine": ([row["id"] for row in rows], generated_vectors(labels))}
-    memesift.embed(common.write_rows(folder / "all.jsonl", rows), store=store, dataset="all", vectors=vectors)
+    memesift.embed(common.write_rows(folder / "all.jsonl", as_uploads(rows)), store=store, dataset="all", vectors=vectors)
     start = [row for row in rows if row["from"] == "start"]
     memesift.embed(common.write_rows(folder / "start.jsonl", start), store=store, dataset="start")
     return [row for row in rows if row["from"] != "start"]
@@ -133,8 +138,7 @@ def run(folder: Path, name: str, seed: int, scratch: Path) -> list[Row]:
     records = []
     for week, posts in enumerate(deal(rows, feed, np.random.default_rng(seed)), 1):
         dataset = f"week{week}"
-        uploads = [{key: value for key, value in row.items() if key not in ("label", "from")} for row in posts]
-        source = common.write_rows(scratch / f"{dataset}.jsonl", uploads)
+        source = common.write_rows(scratch / f"{dataset}.jsonl", as_uploads(posts))
         datasets.append(dataset)
         asked = {"store": store, "out": model, "datasets": datasets, "review": f"budget={feed.budget}"}
         if week == 1:
@@ -170,7 +174,7 @@ def run(folder: Path, name: str, seed: int, scratch: Path) -> list[Row]:
                 "unread": np.mean([result.decided_by == "unread" for result in new.values()]),
                 "by_post": np.mean([result.decided_by == "post" for result in new.values()]),
                 "blocked": [sum(blocked), len(blocked)],
-                "auroc": common.auroc([one.score for one in new.values()], list(map(truth.get, new)))[0],
+                "auroc": roc_auc_score(list(map(truth.get, new)), [result.score for result in new.values()]),
             }
         )
     return records

@@ -245,10 +245,11 @@ class MemeTable:
         with self._catalog.reading() as db:
             return {image for (image,) in db.execute(query, (json.dumps(list(hashes)),))}
 
-    def labelled(self) -> list[Meme]:
-        """Return those with a label. Of copies that agree in label, dataset and splits, the first stands for all."""
-        firsts = f"SELECT min(key) FROM memes WHERE {LABELLED.condition} GROUP BY content, label, dataset, listings"
-        return self._select(f"key IN ({firsts})")
+    def labelled(self, datasets: Sequence[str] = ()) -> list[Meme]:
+        """Of these datasets, or of all. Of copies that agree in label, dataset and splits, the first stands for all."""
+        wanted = f"{LABELLED.condition} AND (? OR dataset IN {LIST})"
+        firsts = f"SELECT min(key) FROM memes WHERE {wanted} GROUP BY content, label, dataset, listings"
+        return self._select(f"key IN ({firsts})", not datasets, json.dumps(list(datasets)))
 
     def judged_names(self) -> set[Name]:
         """Return those that have a label from a file, or that were voted on themselves and not as a copy."""

@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # `load` must not wait for scikit-learn
 
 def memes_of(store: Store, datasets: Sequence[str], *, labelled: bool = False) -> list[Meme]:
     store.memes.check_datasets(datasets)
-    memes = store.memes.labelled() if labelled else store.memes
+    memes = store.memes.labelled(datasets) if labelled else store.memes
     return [meme for meme in memes if not datasets or meme.dataset in datasets]
 
 
