@@ -91,7 +91,9 @@ def generated_rows(folder: Path, store: Path) -> list[Row]:
         Image.new("RGB", (16, 16), tuple(number.to_bytes(3))).save(path)
         rows.append({"id": f"m{number}", "img": str(path), "text": "", "label": label, "from": dataset})
     vectors = {"mine": ([row["id"] for row in rows], generated_vectors(labels))}
-    memesift.embed(common.write_rows(folder / "all.jsonl", as_uploads(rows)), store=store, dataset="all", vectors=vectors)
+    memesift.embed(
+        common.write_rows(folder / "all.jsonl", as_uploads(rows)), store=store, dataset="all", vectors=vectors
+    )
     start = [row for row in rows if row["from"] == "start"]
     memesift.embed(common.write_rows(folder / "start.jsonl", start), store=store, dataset="start")
     return [row for row in rows if row["from"] != "start"]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import memesift
 from memesift._core.errors import InputError
-from memesift.cli import explanation_reports, reports
+from memesift.cli import explanation_reports, model_reports, reports
 from memesift.cli.progress import progress_bar
 from memesift.cli.terminal import clipped, show, table
 
@@ -31,8 +31,8 @@ def run(folder: Path, device: str) -> None:
         embedded = memesift.embed(data / "memes.jsonl", store=store, device=device, progress=progress)
     reports.embedded(embedded)
     _step("2. Train on the cached features, and evaluate on the held-out memes")
-    reports.trained(memesift.train(store=store, out=model))
-    reports.evaluated(memesift.evaluate(store=store, model=model))
+    model_reports.trained(memesift.train(store=store, out=model))
+    model_reports.evaluated(memesift.evaluate(store=store, model=model))
     _step("3. Score four new images, whose text is read by OCR")
     results = list(memesift.score(data / "new", model=model, device=device))
     table(["image", "decision", "score", "text"], [[r.id, r.decision, r.score, clipped(r.text)] for r in results])

@@ -8,7 +8,7 @@ from typer import Option
 
 import memesift
 from memesift._core.errors import InputError
-from memesift.cli import explanation_reports, options, reports, terminal
+from memesift.cli import explanation_reports, model_reports, options, terminal
 from memesift.cli.progress import progress_bar
 
 commands = typer.Typer()
@@ -64,13 +64,13 @@ def train(
             device=device,
             progress=progress,
         )
-    terminal.report(report, reports.trained, json)
+    terminal.report(report, model_reports.trained, json)
 
 
 @commands.command()
 def rollback(model: options.Model, json: options.Json = False) -> None:
     """Go back to the model that `train` replaced."""
-    terminal.report(memesift.rollback(model=model), reports.rolled_back, json)
+    terminal.report(memesift.rollback(model=model), model_reports.rolled_back, json)
 
 
 @commands.command()
@@ -96,7 +96,7 @@ def evaluate(
         against=against,
         device=device,
     )
-    terminal.report(report, reports.evaluated, json)
+    terminal.report(report, model_reports.evaluated, json)
 
 
 @commands.command()
@@ -151,7 +151,7 @@ def compare(
             device=device,
             progress=progress,
         )
-    terminal.report(comparison, reports.compared, json)
+    terminal.report(comparison, model_reports.compared, json)
 
 
 @commands.command()

@@ -182,10 +182,8 @@ def _protocol(plan: Plan, data: Examples, population: Population) -> str:
         protocol = f"cross-validation, with {data.grouping.description} kept in one fold"
     else:
         protocol = "the labelled memes, none of which it learned from"
-    if population.basis is Basis.SPOT_CHECKS:
-        return f"{protocol}, and each label weighed by its chance of review"
-    if population.basis is Basis.UNKNOWN:
-        return f"{protocol}, on labels that do not stand for the traffic"
+    if population.basis in (Basis.SPOT_CHECKS, Basis.UNKNOWN):
+        return f"{protocol}. These memes were chosen for review, so the traffic's AUROC differs"
     return protocol
 
 

@@ -29,6 +29,7 @@ def make(scratch, out):
         memesift.label(jsonl(scratch / "votes.jsonl", [{"id": "005", "rater": "c", "label": vote}]), store=store)
     with closing(sqlite3.connect(store / "catalog.sqlite", isolation_level=None)) as db:
         db.execute("DELETE FROM places")
+        db.execute("UPDATE queue_model SET folder = '../models/logreg'")
         db.execute("VACUUM")
     shutil.copytree(store, out / "store")
     expected = json.loads((out / "expected.json").read_text())

@@ -229,6 +229,9 @@ def _notes_on_figures(goals: Goals, measured: Measurements, point: OperatingPoin
     fewest = np.bincount(labels.positive).min()
     if fewest < MIN_PER_CLASS:
         notes.append(f"with {fewest} memes of a class, these thresholds and their figures are rough")
+    if point.recall is None:
+        more = "positives" if labels.weights is None else "spot checks"
+        notes.append(f"recall is unknown, since its interval would be too wide to say anything. Label more {more}")
     if labels.weights is None and goals.prevalence is None:
         notes.append(
             f"precision is at the training memes' prevalence of {100 * point.prevalence:.3g}%. "

@@ -92,11 +92,17 @@ class CalibratedFit:
         return list(map(scores.get, range(count)))
 
     def metrics(self, weights: Array, *, calibrated: bool) -> Metrics | None:
+        """They are of the labelled memes, except for the calibration error, which is of those that these stand for.
+
+        A weighted AUROC would hang on the few misses that spot checks find, and a bootstrap can't show that.
+        """
         if self.held_out is None:
             return None
-        counted = weights > 0
         draws = {}
         for target, run, y in zip(self.targets, self.held_out, self.ys, strict=True):
-            measured = run if calibrated else Predictions(run.logits)
-            draws[target.name] = bootstrap([measured.take(counted)], y[counted], self.groups[counted], weights[counted])
-        return summarise_labels(draws, int(counted.sum()))
+            draws[target.name] = bootstrap([run], y, self.groups)
+            if not calibrated:
+                draws[target.name].pop("calibration_error", None)
+            elif (weights != 1).any():
+                draws[target.name]["calibration_error"] = bootstrap([run], y, self.groups, weights)["calibration_error"]
+        return summarise_labels(draws, len(self.groups))

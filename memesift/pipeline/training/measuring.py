@@ -25,15 +25,22 @@ _MIN_TRAFFIC = 30  # memes. Beside a labelled set, fewer say less of a budget th
 
 def population_of(store: Store, plan: Plan, fit: CalibratedFit) -> Population:
     """A column that is predicted in place of the label gets no votes, so its memes are taken for a labelled set."""
-    if fit.held_out is None or plan.targets[0].column is not None or not plan.traffic:
-        return Population(Basis.LABELLED_SETS, np.ones(len(fit.rows)), plan.traffic, notes=[])
+    weights = np.ones(len(fit.rows))
+    population = Population(Basis.LABELLED_SETS, weights, plan.traffic, notes=[])
+    if plan.targets[0].column is not None or not (plan.traffic and plan.has_labels):
+        return population
+    if fit.held_out is None:
+        return population.unknown("the labels are too few to hold any out")
     return Population.of(store, list(plan.counts), plan.traffic, [plan.memes[row] for row in fit.rows], fit.positive)
+
+
+def _has_enough_traffic(plan: Plan) -> bool:
+    return sum(plan.counts[name].contents for name in plan.traffic) >= _MIN_TRAFFIC
 
 
 def budget_datasets(plan: Plan) -> list[str]:
     """Return the datasets of which a budget is a share."""
-    is_enough = sum(plan.counts[name].contents for name in plan.traffic) >= _MIN_TRAFFIC
-    return plan.traffic if is_enough else list(plan.counts)
+    return plan.traffic if _has_enough_traffic(plan) else list(plan.counts)
 
 
 def measure(
@@ -41,11 +48,11 @@ def measure(
 ) -> tuple[Measurements, Population]:
     """Also returns the population, whose labels may have turned out to be no fair sample."""
     labels = fit.labels()
-    datasets = budget_datasets(plan)
-    is_only_labelled = population.basis is Basis.LABELLED_SETS and datasets != population.traffic
     sample = None
-    if labels is None or not is_only_labelled:
-        sample = _scored_sample(store, views, plan, fit, model, plan.traffic if labels else datasets, goals)
+    if labels is None:
+        sample = _scored_sample(store, views, plan, fit, model, budget_datasets(plan), goals)
+    elif _has_enough_traffic(plan) or population.basis is not Basis.LABELLED_SETS:
+        sample = _scored_sample(store, views, plan, fit, model, plan.traffic, goals)
     traffic = sample.scored if sample and sample.memes else None
     if labels is None:
         return Measurements(None, traffic, is_representative=False, prevalence=goals.prevalence), population

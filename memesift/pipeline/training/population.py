@@ -43,20 +43,14 @@ class Population:
         by_content, checks = spot_checks.label_weights(store, datasets, set(contents))
         weights = np.array([by_content.get(content, 0) for content in contents])
         if checks >= MIN_SPOT_CHECKS and _fewest(positive[weights > 0]) >= MIN_PER_CLASS:
-            note = (
-                f"recall, precision and prevalence rest on {checks:,} spot checks, beside the flagged memes' verdicts"
-            )
+            note = f"recall and precision rest on {checks:,} spot checks, beside the verdicts on flagged memes"
             return cls(Basis.SPOT_CHECKS, weights, traffic, [note])
         of_traffic = store.traffic.having(traffic, contents)
         in_traffic = np.array([content in of_traffic for content in contents], dtype=bool)
         if in_traffic.mean() < _FEW_OF_TRAFFIC and _fewest(positive[~in_traffic]):
-            sets = sorted({meme.dataset for meme in memes} - set(traffic))
-            note = (
-                f"recall and precision are those on {_listed(sets or ['the held-out memes'])}. On {_listed(traffic)} "
-            )
-            return cls(
-                Basis.LABELLED_SETS, (~in_traffic).astype(float), traffic, [f"{note}they are unknown. {_ADVICE}"]
-            )
+            sets = _listed(sorted({meme.dataset for meme in memes} - set(traffic)) or ["the held-out memes"])
+            note = f"recall and precision are those on {sets}. On {_listed(traffic)} they are unknown. {_ADVICE}"
+            return cls(Basis.LABELLED_SETS, (~in_traffic).astype(float), traffic, [note])
         population = cls(Basis.FAIR_SAMPLE, in_traffic.astype(float), traffic, [])
         if _fewest(positive[in_traffic]) < MIN_PER_CLASS:
             return population.unknown(f"fewer than {MIN_PER_CLASS} labels of a class are from {_listed(traffic)}")
@@ -71,9 +65,7 @@ class Population:
         if all(look_alike(labelled, unlabelled) for labelled, unlabelled in scores):
             note = f"the labelled memes of {_listed(self.traffic)} score as the others do, so they stand for them"
             return replace(self, notes=[note])
-        return self.unknown(
-            f"the labelled memes of {_listed(self.traffic)} are no fair sample: the others score otherwise"
-        )
+        return self.unknown(f"the labelled memes of {_listed(self.traffic)} score unlike the others")
 
     def unknown(self, cause: str) -> Self:
         note = f"recall, precision and prevalence are unknown, since {cause}. {_ADVICE}"
