@@ -113,7 +113,7 @@ def test_wrong_calls(banks):
 def test_forgetting_by_age_spares_a_bank_and_by_id_does_not(banks, store):
     with Store(store) as opened, opened.catalog.writing() as db:
         db.execute("UPDATE memes SET added = '2020-01-01T00:00:00Z'")
-    report = memesift.forget(store=store, older_than="30d")
+    report = memesift.forget(store=store, older_than="30d", labelled=True)
     assert (report.memes, "2 old memes stay" in report.notes[0]) == (2, True)
     assert "no longer match: bad" in memesift.forget("bad", store=store).notes[0]
     assert [bank.entries for bank in banks.list().banks] == [0, 1]
