@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, BackgroundTasks, Response
 from fastapi.responses import FileResponse
 from pydantic import Field, StringConstraints
 
@@ -76,14 +76,22 @@ def page_routes(workers: ServiceWorkers) -> APIRouter:
         return await workers.quick(lambda: read(workers.store))
 
     @router.post("/labelling/review")
-    async def review(request: QueueRequest) -> Any:
+    async def review(request: QueueRequest, afterwards: BackgroundTasks) -> Any:
         def draw() -> None:
             with Store(workers.store.folder) as own:  # it may wait for another writer, and scoring must not
                 queues.draw_spot_checks(own)
 
-        if await workers.quick(lambda: queues.spot_checks_due(workers.store)):
-            await workers.writing(draw)
-        return await workers.quick(lambda: queues.to_review(workers.store, in_review, *request.of(workers.store)))
+        def next_item() -> list[queues.Suggestion]:
+            return queues.to_review(workers.store, in_review, *request.of(workers.store))
+
+        item = await workers.quick(next_item)
+        if not await workers.quick(lambda: queues.spot_checks_due(workers.store)):
+            return item
+        if item:  # a draw goes through all the new memes, and nobody need wait for that
+            afterwards.add_task(workers.writing, draw)
+            return item
+        await workers.writing(draw)
+        return await workers.quick(next_item)
 
     @router.post("/labelling/label")
     async def label(request: QueueRequest) -> Any:
