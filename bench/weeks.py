@@ -1,6 +1,6 @@
 """Eight weeks of flagging, reviewing and retraining, through the public functions, beside an earlier commit.
 
-    python -m bench.weeks --work FOLDER --feed real|generated [--seeds 20] [--commit COMMIT]
+    python -m bench.weeks --work FOLDER --feed real|generated [--seeds 20] [--block 0.5] [--commit COMMIT]
 
 The real feed needs `python -m bench.prepare_feed --work FOLDER` first. A third of its memes get a real caption as their
 post. The generated one has vectors in clusters, and starts from 100 labels, since no policy reads it. Each seed deals
@@ -19,7 +19,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -42,12 +42,12 @@ class Feed:
     parts: int  # that its memes are dealt into. Those after the eighth never come
     capacity: float  # the share of a week's memes that can be reviewed
     budget: float  # the part of that which goes to flagged memes
-    block: float
+    block: float = 0.5  # the precision that is asked of `block`
 
 
 FEEDS = {
-    "real": Feed(parts=10, capacity=0.2, budget=0.14, block=0.5),
-    "generated": Feed(parts=9, capacity=0.05, budget=0.035, block=0.5),
+    "real": Feed(parts=10, capacity=0.2, budget=0.14),
+    "generated": Feed(parts=9, capacity=0.05, budget=0.035),
 }
 
 
@@ -128,13 +128,12 @@ def original(id: str) -> str:
     return id.partition("-")[0]
 
 
-def run(folder: Path, name: str, seed: int, scratch: Path) -> list[Row]:
-    feed = FEEDS[name]
+def run(folder: Path, feed: Feed, seed: int, scratch: Path) -> list[Row]:
     store = Path(shutil.copytree(folder / "store", scratch / "store"))
     model = scratch / "model"
     rows = json.loads((folder / "rows.json").read_text())
     truth = {row["id"]: row["label"] for row in rows}
-    datasets = [] if name == "real" else ["start"]
+    datasets = [] if folder.name == "real" else ["start"]
     seen: set[str] = set()
     judged: set[str] = set()
     records = []
@@ -230,6 +229,7 @@ def main() -> None:
     parser.add_argument("--feed", choices=FEEDS, required=True)
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--block", type=float, default=Feed.block)
     parser.add_argument("--commit", help="run this one, and not the checkout")
     args = parser.parse_args()
     work = args.work.resolve()
@@ -243,17 +243,18 @@ def main() -> None:
         return
     logging.getLogger("memesift").setLevel(logging.ERROR)
     prepare(work, args.feed, args.data)
+    feed = replace(FEEDS[args.feed], block=args.block)
     runs = []
     for seed in range(args.first_seed, args.first_seed + args.seeds):
-        file = work / "runs" / f"{args.feed}-{name}-{seed}.json"
+        file = work / "runs" / f"{args.feed}-{name}-{feed.block}-{seed}.json"
         if not file.exists():
             with tempfile.TemporaryDirectory() as scratch:
-                records = run(work / args.feed, args.feed, seed, Path(scratch))
+                records = run(work / args.feed, feed, seed, Path(scratch))
             file.parent.mkdir(exist_ok=True)
             file.write_text(json.dumps(records))
         runs.append(json.loads(file.read_text()))
     print(f"The {args.feed} feed with {name}, {len(runs)} seeds")
-    summarise(runs, FEEDS[args.feed])
+    summarise(runs, feed)
 
 
 if __name__ == "__main__":
