@@ -179,8 +179,8 @@ class ThresholdCurve:
         caught = self.positives.above(at)
         flagged = caught + self.negatives.above(at)
         allowed = self.positives.all + self.negatives.all - flagged
-        weights = [side.usual_weight if self.is_weighted else np.ones(1) for side in (flagged, allowed)]
-        low, high = _as_interval(_share_bounds(caught, self.positives.all - caught, *weights))
+        hit_weight, miss_weight = (side.usual_weight if self.is_weighted else np.ones(1) for side in (flagged, allowed))
+        low, high = _as_interval(_share_bounds(caught, self.positives.all - caught, hit_weight, miss_weight))
         return (low, high) if high - low <= _WIDEST_INTERVAL and self.positives.count >= _FEWEST_POSITIVES else None
 
     def prevalence_interval(self) -> Interval | None:
