@@ -154,6 +154,19 @@ def retrained(store, model):
         return train_candidate(opened, model)
 
 
+def before_each_commit(db, step):
+    """Call `step` before each commit of this connection that changes something."""
+    changes = [0]
+
+    def trace(statement):
+        if statement == "COMMIT" and db.total_changes != changes[0]:
+            changes[0] = db.total_changes
+            step()
+
+    db.set_trace_callback(trace)
+    return db
+
+
 def everything(folder):
     return b"".join(file.read_bytes() for file in sorted(folder.rglob("*")) if file.is_file())
 

@@ -51,6 +51,11 @@ def both_address(image_hash: str, text_hash: str) -> str:
     return digest(image_hash + text_hash)
 
 
+def content_address(image_hash: str | None, given_text_hash: str | None, post_hash: str | None) -> str:
+    """Spell a content as the catalog's column `content` does."""
+    return f"{image_hash}/{given_text_hash or ''}/{post_hash or ''}"
+
+
 def l2_normalise(vectors: Array) -> Array:
     """In float32 and of length 1, along the last axis. The store keeps vectors as encoders give them."""
     import numpy as np
@@ -125,8 +130,8 @@ class Meme:
     def content_key(self) -> str:
         """What its copies share, as a store spells it: the hashes of its image, its given text and its post."""
         text = self.address("text") if self.text_source == "given" else None
-        post = digest(self.post) if self.post else ""
-        return f"{self.image_hash}/{text or ''}/{post}"
+        post = digest(self.post) if self.post else None
+        return content_address(self.image_hash, text, post)
 
     @property
     def has_image(self) -> bool:

@@ -32,9 +32,10 @@ def _percent(share: float | None) -> str | None:
 def _share(share: float | None, interval: tuple[float, float] | None) -> str:
     if share is None:
         return "unknown"
-    return (
-        f"{_percent(share)} ({100 * interval[0]:.3g} to {100 * interval[1]:.3g})" if interval else f"{_percent(share)}"
-    )
+    if interval is None:
+        return f"{_percent(share)}"
+    low, high = interval
+    return f"{_percent(share)} ({100 * low:.3g} to {100 * high:.3g})"
 
 
 def _operating_points(points: list[OperatingPoint], alternatives: Sequence[OperatingPoint] = ()) -> None:
@@ -83,11 +84,12 @@ def trained(report: TrainReport) -> None:
     origin = clipped(", ".join(training.datasets)) + (
         f", split {', '.join(training.splits)}" if training.splits else ""
     )
-    origin += f", then {training.then} alone" * bool(training.then)
+    if training.then:
+        origin += f", then {training.then} alone"
     show(f"From {training.n:,} memes of {origin} ({classes or 'no labels'})")
     if report.held_out:
         auroc = _with_interval(report.held_out, "auroc")
-        mean = "Mean " * bool(report.held_out.by_label)
+        mean = "Mean " if report.held_out.by_label else ""
         show(f"{mean}AUROC on {report.held_out.n:,} held-out memes, with its 95% interval: {auroc}")
         for label, own in report.held_out.by_label.items():
             show(f"  {label}: {_with_interval(own, 'auroc')}")
@@ -110,7 +112,8 @@ def _side_by_side(found: Versus) -> None:
     )
     show(f"\nAUROC gain, with its paired 95% interval: {estimate(found.auroc_gain, found.auroc_gain_interval, '+.3f')}")
     show("Banks and a judge are left out of these flags.")
-    show(f"{found.changed:,} decisions change" + ", of which --json lists more" * (found.changed > 10))
+    more = ", of which --json lists more" if found.changed > 10 else ""
+    show(f"{found.changed:,} decisions change{more}")
     rows = [[c.dataset, c.id, c.old, c.new, c.old_score, c.new_score] for c in found.changes[:10]]
     if rows:
         table(["dataset", "id", "old", "new", "old score", "new score"], rows)
@@ -123,7 +126,8 @@ def evaluated(result: Evaluation) -> None:
             return
         show()
     show(f"{result.model}, fingerprint {result.fingerprint}, on memes of {', '.join(result.datasets)}")
-    rows: dict[str, Metrics] = {result.split + ", mean" * bool(result.by_label): result}
+    title = f"{result.split}, mean" if result.by_label else result.split
+    rows: dict[str, Metrics] = {title: result}
     rows |= {f"  {label}": own for label, own in result.by_label.items()}
     if result.leaked and result.without_leaked:
         rows[f"without {result.leaked} leaked"] = result.without_leaked

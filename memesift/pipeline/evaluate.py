@@ -17,7 +17,6 @@ from memesift.heads.classifier import any_flagged, joint_scores
 from memesift.heads.evaluation.metrics import Metrics, Predictions, bootstrap, summarise_labels
 from memesift.heads.evaluation.operating_points import HeldOut, Measurements, OperatingPoint
 from memesift.heads.evaluation.sampling import look_alike
-from memesift.heads.evaluation.thresholds import Thresholds
 from memesift.heads.model import Model
 from memesift.heads.target import Target
 from memesift.pipeline.decide import Evidence, decide
@@ -133,6 +132,7 @@ def evaluate(
     for target, y in zip(targets, scored.ys, strict=True):
         if len(set(y)) < 2:
             notes.append(f"all these memes have the same {target.name}, so there is no AUROC of it")
+    has_both_classes = labels.positive.any() and not labels.positive.all()
     slices = _slices(memes, by) if by else {}
     evaluation = Evaluation(
         **vars(scored.metrics(np.ones(len(memes), dtype=bool))),
@@ -140,7 +140,7 @@ def evaluate(
         split=split,
         leaked=int(leaked.sum()),
         without_leaked=None if leaked.all() else scored.metrics(~leaked),
-        operating_points=_operating_points(trained.thresholds, labels, measured),
+        operating_points=measured.points(trained.thresholds) if has_both_classes else [],
         by=by,
         slices=[scored.slice(value, rows, is_fair=measured.is_representative) for value, rows in slices.items()],
         notes=list(dict.fromkeys(notes)),
@@ -174,15 +174,6 @@ def _measured(store: Store, runner: Runner, model: Model, members: Sequence[Meme
     if not len(others) or look_alike(labels.scores, others):
         return fair
     return replace(fair, traffic=sample.scored, is_representative=False)
-
-
-def _operating_points(thresholds: Thresholds, labels: HeldOut, measured: Measurements) -> list[OperatingPoint]:
-    if labels.positive.all() or not labels.positive.any():
-        return []
-    points = [measured.point("review", thresholds.review)]
-    if thresholds.block is not None:
-        points.append(measured.point("block", thresholds.block))
-    return points
 
 
 def _leaked(store: Store, model: Model, memes: Sequence[Meme]) -> tuple[Array, list[str]]:

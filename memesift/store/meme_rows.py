@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from memesift._core.records import Meme, both_address, digest
+from memesift._core.records import Meme, both_address, content_address, digest
 
 
 class MemeRow(NamedTuple):
@@ -32,7 +32,7 @@ class MemeRow(NamedTuple):
         """Return the same as `Meme.content_key`."""
         text, _, post = self.hashes()
         given = text if self.text_source == "given" else None
-        return f"{self.image_hash}/{given or ''}/{post or ''}"
+        return content_address(self.image_hash, given, post)
 
     def is_outdated_by(self, new: "MemeRow") -> bool:
         """Tell whether `new` corrects something that this row's views were made of."""

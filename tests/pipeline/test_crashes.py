@@ -37,14 +37,7 @@ class Spilling(sqlite3.Connection):  # and so a kill leaves a hot journal
         return super().execute("PRAGMA cache_size = 1" if "cache_size" in sql else sql, *values)
 
 def connect(*args, real=sqlite3.connect, **options):
-    db = real(*args, factory=Spilling, **options)
-    changes = [0]
-    def trace(statement):
-        if statement == "COMMIT" and db.total_changes != changes[0]:
-            changes[0] = db.total_changes
-            step()
-    db.set_trace_callback(trace)
-    return db
+    return fakes.before_each_commit(real(*args, factory=Spilling, **options), step)
 
 os.fsync, os.replace, sqlite3.connect = fatal(os.fsync), fatal(os.replace), connect
 memesift.embed(labels, store=store, features=features, device="cpu")

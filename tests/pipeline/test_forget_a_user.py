@@ -31,14 +31,7 @@ def die_at(last):
         if next(steps) == last:
             os.kill(os.getpid(), signal.SIGKILL)
     def connect(*args, real=sqlite3.connect, **options):
-        db = real(*args, **options)
-        changes = [0]
-        def trace(statement):
-            if statement == "COMMIT" and db.total_changes != changes[0]:
-                changes[0] = db.total_changes
-                step()
-        db.set_trace_callback(trace)
-        return db
+        return fakes.before_each_commit(real(*args, **options), step)
     def fatal(function):
         return lambda *args, **options: (step(), function(*args, **options))[1]
     os.replace, os.unlink, sqlite3.connect = fatal(os.replace), fatal(os.unlink), connect

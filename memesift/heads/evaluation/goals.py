@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from memesift._core.errors import InputError
-from memesift.heads.evaluation.operating_points import Measurements, OperatingPoint, ThresholdCurve
+from memesift.heads.evaluation.operating_points import Measurements, OperatingPoint, ScoredTraffic, ThresholdCurve
 from memesift.heads.evaluation.thresholds import Thresholds
 
 MIN_PER_CLASS = 20
@@ -109,11 +109,10 @@ def choose_thresholds(goals: Goals, measured: Measurements, *, calibrated: bool)
     if block is not None and block <= review:
         block = review
         notes.append("all that reaches the review threshold is precise enough to block, so no score goes to review")
-    points = [measured.point("review", review)]
-    if block is not None:
-        points.append(measured.point("block", block))
+    thresholds = Thresholds(review, block, goals.prevalence)
+    points = measured.points(thresholds)
     return Choice(
-        thresholds=Thresholds(review, block, goals.prevalence),
+        thresholds=thresholds,
         points=points,
         alternatives=chooser.alternatives(),
         notes=notes + _notes_on_figures(goals, measured, points[0]),
@@ -172,8 +171,11 @@ class _Chooser:
 
     def _for_budget(self, budget: float) -> float:
         traffic = self._measured.traffic
-        if traffic is None:
-            return self._within(budget)
+        if traffic:
+            self._note_limits(traffic, budget)
+        return self._within(budget)
+
+    def _note_limits(self, traffic: ScoredTraffic, budget: float) -> None:
         count = len(traffic.scores)
         if count * budget < 5:
             self.notes.append(f"{count:,} memes are too few to place a budget well")
@@ -183,7 +185,6 @@ class _Chooser:
                 f"the budget is exceeded: {forced:.1%} of memes go to review at any score, for unread words or a "
                 "bank's doubt. Add their languages with --ocr, or raise the budget"
             )
-        return traffic.threshold(max(budget, forced + _LEFT_FOR_SCORES * budget))
 
     def _within(self, budget: float) -> float:
         """Return the lowest threshold that keeps to the budget, or else the highest."""

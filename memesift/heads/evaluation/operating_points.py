@@ -8,6 +8,7 @@ from scipy.special import betaincinv
 
 from memesift._core.records import Array
 from memesift.heads.evaluation.metrics import Interval
+from memesift.heads.evaluation.thresholds import Thresholds
 
 _WIDEST_INTERVAL = 0.75  # a recall with a wider one is unknown, as is one of fewer positives than the next
 _FEWEST_POSITIVES = 5
@@ -230,6 +231,12 @@ class Measurements:
         if not self.is_representative:
             point = OperatingPoint(decision, threshold, flagged=point.flagged)
         return replace(point, flagged=self.traffic.flagged(threshold, decision)) if self.traffic else point
+
+    def points(self, thresholds: Thresholds) -> list[OperatingPoint]:
+        points = [self.point("review", thresholds.review)]
+        if thresholds.block is not None:
+            points.append(self.point("block", thresholds.block))
+        return points
 
     def quantiles(self) -> list[float]:
         """Return those of the scores that the model will give in use, at steps of a thousandth."""

@@ -38,8 +38,8 @@ class TrafficSample:
             scores[meme.content_key] = max(view.score for view in evidence), any(view.unread for view in evidence)
         scored = [meme for meme in memes if meme.content_key in scores]
         values = np.array([scores[meme.content_key] for meme in scored]).reshape(-1, 2)
-        decisions = store.decisions.flagged_by_bank()
-        in_doubt = np.array([meme.content_key in decisions for meme in scored], dtype=bool)
+        doubtful = store.decisions.flagged_by_bank()
+        in_doubt = np.array([meme.content_key in doubtful for meme in scored], dtype=bool)
         return cls(scored, ScoredTraffic(values[:, 0], is_forced=(values[:, 1] > 0) | in_doubt))
 
     def comparisons(
