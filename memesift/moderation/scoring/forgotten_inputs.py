@@ -43,7 +43,7 @@ class ForgottenInputs:
         return recall_sound
 
     def without(self, scored: Iterator[Scored]) -> Iterator[Result]:
-        while some := list(islice(scored, _CHECKED_AT_ONCE)):
+        while some := list(map(_without_bytes, islice(scored, _CHECKED_AT_ONCE))):
             kept = [one for one in some if not self._is_forgotten(one)] if self._any() else some
             self._left_out += len(some) - len(kept)
             yield from (one.result for one in kept)
@@ -60,3 +60,10 @@ class ForgottenInputs:
         if not self._left_out:
             return []
         return [f"{self._left_out:,} inputs have no result, because they were forgotten after this job began"]
+
+
+def _without_bytes(scored: Scored) -> Scored:
+    """A result that waits for its check must not keep its image in memory."""
+    if scored.meme is None:
+        return scored
+    return Scored(scored.result, scored.meme.changed(content=None, views=()))

@@ -191,7 +191,7 @@ class ScoringSession:
         """Tell whether its model makes the store's review queue."""
         if self._keep is None or self.queue_folder is None:
             return False
-        return claim_queue(self._keep, self.queue_folder, by_force=by_force)
+        return claim_queue(self._keep, self.queue_folder, self.trained.fingerprint, by_force=by_force)
 
     def finish(self) -> None:
         if self._keep:

@@ -22,13 +22,11 @@ def draw_round(
     """
     counts = store.traffic.counts(datasets)
     uploads = [name for name, own in counts.items() if not own.came_labelled]
-    if not uploads:
-        return []
     last = store.memes.ever_added()
     earlier = store.spot_checks.last_round()
     starts = [earlier.last, earlier.after, 0] if earlier else [0]
     for after in starts[:1] if only_new else dict.fromkeys(starts):
-        contents = store.traffic.arrived(uploads, after, last)
+        contents = store.traffic.arrived(uploads, after, last) if uploads else []
         allowed = [content for content in contents if not (content.is_labelled or content.is_flagged)]
         if len(allowed) >= _NEW_FOR_A_CHECK * count:
             break
@@ -44,8 +42,10 @@ def draw_round(
         for content in contents
         if content.is_labelled or content.is_flagged
     ]
-    if checks or only_new:
-        store.spot_checks.add_round(after, last, checks + certain if checks else [])
+    if checks:
+        store.spot_checks.add_round(after, last, checks + certain)
+    elif only_new:  # so that the page does not go through the same memes at every request
+        store.spot_checks.add_round(after, last, [])
     return checks
 
 
