@@ -3,12 +3,14 @@
 import csv
 import random
 import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import nan
 from pathlib import Path
 
 from memesift.embedder.adapter import normalise
+from memesift.pipeline.target_group import target_of
 
 SENTENCES = Path(__file__).with_name("sentences")
 MAX_WORDS = 32  # longer rows are left out: memes are short, and cutting a row could cut off its attack
@@ -23,6 +25,8 @@ NO_ATTACK: Targets = (0, nan, nan)
 HOSTILE: Targets = (0.15, 0, nan)  # no attack by its label, but from a forum that is full of them
 MENTION: Targets = (0, 1, nan)
 CAPTION: Targets = (0.08, 0, nan)  # its image may still supply a group
+REAL_CAPTION: Targets = (0.02, 0, nan)
+STEREOTYPE: Targets = (0.85, 0, nan)
 
 # Each folder's file, label column, and each label's targets.
 _SETS: dict[str, tuple[str, str, dict[str, Targets]]] = {
@@ -31,7 +35,9 @@ _SETS: dict[str, tuple[str, str, dict[str, Targets]]] = {
     "hatexplain": ("hatexplain.csv", "label", {"normal": HOSTILE, "offensive": (0.55, 0, nan), "hatespeech": ATTACK}),
     "edos": ("edos_labelled_aggregated.csv", "label_sexist", {"not sexist": HOSTILE, "sexist": ATTACK}),
     "gahd": ("gahd.csv", "label", {"0": NO_ATTACK, "1": ATTACK}),
+    "redditbias": ("comments.csv", "label", {"0": (0.2, nan, nan), "1": (0.75, 0, nan)}),  # its labels are noisy
 }
+_OFFENSIVE, _INOFFENSIVE = 2, -1  # on SeeGULL's scale, from -1 to 4
 _WRITTEN: dict[str, Targets] = {"captions": CAPTION, "policies_hate": (nan, nan, 1), "policies_other": (nan, nan, 0)}
 
 
@@ -56,6 +62,10 @@ _OPENINGS = _listed(
     "fun fact:|so you're telling me|oh,|be like|brace yourselves|unpopular opinion:|remember,|meanwhile|mom:|"
     "that face when|y'all|bro|friendly reminder:"
 )
+_ATTRIBUTIONS = _listed(
+    "{identity} people: {attribute}|typical {identity}, {attribute}|{identity} be like {attribute}|"
+    "every {identity} ever: {attribute}|{identity}? must be {attribute}|he is {identity} so of course {attribute}"
+)
 _ENDINGS = _listed("change my mind|lol|lmao|be like|imgflip.com|memegenerator.net|made with mematic|true story|!!!")
 
 
@@ -67,20 +77,37 @@ class Recipe:
     public: dict[str, int]  # rows of each set
     written: dict[str, int]  # repeats of the files that match each pattern. The last match counts
     epochs: int
+    start: str | None = None  # the adapter that training goes on from
 
 
 RECIPES = {
     "en-1": Recipe(
         "sentence-transformers/all-MiniLM-L6-v2",
         {"dynahate": 24_000, "measuring_hate_speech": 3_500, "hatexplain": 1_500, "edos": 2_500},
-        {"en/*": 5, "en/captions*": 3, "en/policies*": 2},
+        {"en/*": 5, "en/captions*": 3, "en/policies*": 2, "en/advocacy*": 0},
         epochs=3,
     ),
     "multilingual-1": Recipe(
         "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
         {"dynahate": 9_000, "gahd": 7_000, "measuring_hate_speech": 1_000, "edos": 1_000},
-        {"*/*": 1, "de/*": 3},
+        {"*/*": 1, "de/*": 3, "en/advocacy*": 0},
         epochs=2,
+    ),
+    "en-2": Recipe(
+        "sentence-transformers/all-MiniLM-L6-v2",
+        {"dynahate": 11_000, "measuring_hate_speech": 2_000, "hatexplain": 800, "edos": 2_000}
+        | {"redditbias": 3_000, "seegull": 1_200, "crowdcounter": 1_200, "imgflip": 9_000},
+        {"en/*": 2, "en/captions*": 1, "en/policies*": 1, "en/advocacy*": 6},
+        epochs=2,
+        start="en-1",
+    ),
+    "multilingual-2": Recipe(
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        {"dynahate": 7_000, "gahd": 4_000, "measuring_hate_speech": 1_000, "edos": 1_000}
+        | {"redditbias": 2_000, "seegull": 1_000, "crowdcounter": 800, "imgflip": 7_000},
+        {"*/*": 1, "de/*": 2, "en/advocacy*": 5},
+        epochs=1,
+        start="multilingual-1",
     ),
 }
 
@@ -98,6 +125,35 @@ def _lines(file: Path) -> list[str]:
     return [normalise(line) for line in file.read_text("utf-8").splitlines() if line.strip()]
 
 
+def is_tuning_template(template: str) -> bool:
+    """Half of Imgflip's templates are for training and settings. The others make the feed that is reported on."""
+    return zlib.crc32(template.encode()) % 2 == 0
+
+
+def _public_rows(data: Path, name: str) -> Iterator[tuple[str, Targets, bool]]:
+    """Yield each row's text, its targets, and whether it is for validation."""
+    if name == "imgflip":
+        for row in _table(data / "ordinary/imgflip/captions.csv"):
+            text = f"{row['top']} {row['bottom']}"
+            # Nobody has labelled the captions, and the hateful ones are among those that name a group.
+            if is_tuning_template(row["template"]) and target_of(text) is None:
+                yield text, REAL_CAPTION, False
+    elif name == "crowdcounter":
+        for row in _table(data / "text/crowdcounter/replies.csv"):
+            yield row["text"], MENTION if target_of(row["text"]) else NO_ATTACK, False
+    elif name == "seegull":
+        for number, row in enumerate(_table(data / "text/seegull/stereotypes.csv")):
+            text = _ATTRIBUTIONS[number % len(_ATTRIBUTIONS)].format(**row)
+            if float(row["offensiveness"]) >= _OFFENSIVE:
+                yield text, STEREOTYPE, False
+            elif float(row["offensiveness"]) == _INOFFENSIVE:
+                yield text, HOSTILE, False
+    else:
+        file, column, meanings = _SETS[name]
+        for row in _table(data / "text" / name / file):
+            yield row["text"], meanings[row[column]], row.get("split") == "dev"
+
+
 class Corpus:
     """No row that equals a HateCheck sentence is kept, and the sets' `dev` splits are for validation only."""
 
@@ -109,12 +165,11 @@ class Corpus:
         self.public: dict[str, list[Row]] = {name: [] for name in recipe.public}
         self.validation: dict[str, list[Row]] = {}
         for name in recipe.public:
-            file, column, meanings = _SETS[name]
-            for row in _table(data / "text" / name / file):
-                text = " ".join(re.sub(r"\[(url|user)]|@\w+|http\S+", " ", normalise(row["text"])).split())
+            for raw, targets, validates in _public_rows(data, name):
+                text = " ".join(re.sub(r"\[(url|user)]|@\w+|http\S+", " ", normalise(raw)).split())
                 if 0 < len(text.split()) <= MAX_WORDS and _letters(text) not in self._tests:
-                    rows = self.validation.setdefault(name, []) if row.get("split") == "dev" else self.public[name]
-                    rows.append((text, meanings[row[column]]))
+                    rows = self.validation.setdefault(name, []) if validates else self.public[name]
+                    rows.append((text, targets))
         files = {file: n for pattern, n in recipe.written.items() for file in sorted(SENTENCES.glob(pattern))}
         self._written = [
             (line, _WRITTEN.get(file.stem, MENTION)) for file, n in files.items() for line in _lines(file) * n

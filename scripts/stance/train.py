@@ -1,8 +1,8 @@
 """Train an adapter of `stance`, on a CPU.
 
-    python -m scripts.stance.train en-1 --data FOLDER [--out FILE]
+    python -m scripts.stance.train en-2 --data FOLDER [--out FILE]
 
-The folder holds `text/` and `hatecheck/`, laid out as memesift/embedder/adapters/README.md says.
+The folder holds `text/`, `ordinary/imgflip/` and `hatecheck/`, laid out as memesift/embedder/adapters/README.md says.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
@@ -58,6 +58,13 @@ class Network(nn.Module):
                 if isinstance(module, nn.Linear):
                     layer.set_submodule(name, LowRank(module))
         self.readout = nn.Linear(self.encoder.config.hidden_size, 3)
+
+    def resume(self, file: Path) -> None:
+        """Take a saved adapter's weights. Its readout's further rows are components, which `save` makes anew."""
+        tensors = {name: tensor.float() for name, tensor in load_file(file).items()}
+        self.readout.load_state_dict({part: tensors.pop(f"readout.{part}")[:3] for part in ("weight", "bias")})
+        for name, tensor in tensors.items():
+            self.encoder.get_parameter(name).data = tensor
 
     def examples(self, rows: Sequence[Row]) -> list[Example]:
         ids = self.tokenizer([text for text, _ in rows], truncation=True, max_length=96).input_ids
@@ -130,6 +137,8 @@ def main() -> None:
     recipe, began = RECIPES[args.name], time.monotonic()
     folder = checkpoints.folder_of(recipe.checkpoint)
     network, corpus = Network(folder), Corpus(args.data, recipe, args.seed)
+    if recipe.start:
+        network.resume(adapter.SHIPPED / f"{recipe.start}.safetensors")
     epochs = [batches(network.examples(corpus.epoch())) for _ in range(recipe.epochs)]
     steps, trained = sum(map(len, epochs)), [one for one in network.parameters() if one.requires_grad]
     optimiser = torch.optim.AdamW(trained, LEARNING_RATE, weight_decay=0.05, fused=True)
