@@ -26,6 +26,7 @@ from memesift.heads.evaluation.metrics import bootstrap, interval
 from memesift.heads.head import FeatureContext, Head, Inputs
 from memesift.heads.registry import clone_with, make_head
 from memesift.pipeline.training import examples, feature_selection, selection
+from memesift.pipeline.training.context import feature_context
 from memesift.store import Store
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
@@ -59,7 +60,7 @@ def labelled(folder: Path, datasets: list[str], features: tuple[str, ...] = DEFA
         memes = [m for m in selection.memes_of(store, datasets) if m.label is not None and "test" not in m.splits]
         identities, _ = feature_selection.pick_features(store, features, ("vector", "text"), memes)
         data = examples.read_examples(store, memes, [examples.LABEL], identities)
-        context = examples.feature_context(store, identities, examples.choose_policy(None, examples.LABEL))
+        context = feature_context(store, identities, examples.choose_policy(None, examples.LABEL))
     return Labelled(examples.regrouped(data, "Template Name") if "multi3hate" in datasets else data, context)
 
 

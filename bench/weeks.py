@@ -57,7 +57,8 @@ def as_uploads(rows: list[Row]) -> list[Row]:
 
 def real_rows(work: Path, data: Path, store: Path) -> list[Row]:
     shutil.copytree(work / "store", store)
-    rows = [json.loads(line) for file in sorted(work.glob("*.jsonl")) for line in file.read_text().splitlines()]
+    files = [work / f"{name}.jsonl" for name in ("imgflip", "mimic", "multi3hate", "political", "programming")]
+    rows = [json.loads(line) for file in files for line in file.read_text().splitlines()]
     with (data / "ordinary/imgflip/captions.csv").open(encoding="utf-8", newline="") as file:
         captions = [f"{row['top']} {row['bottom']}" for row in csv.DictReader(file)]
     posts = np.random.default_rng(0).choice(captions, len(rows), replace=False)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from memesift.moderation.explain import explain
     from memesift.moderation.score import score, write_scores
     from memesift.moderation.scoring.scorer import Scorer
+    from memesift.moderation.teach import teach
     from memesift.pipeline.attribution.whole_split import explain_split
     from memesift.pipeline.audit import audit
     from memesift.pipeline.backup import backup
@@ -78,6 +79,7 @@ __all__ = [
     "sample",
     "score",
     "similar",
+    "teach",
     "train",
     "write_scores",
 ]
@@ -93,6 +95,7 @@ _MODULES = {  # the others are in `pipeline.NAME`
     "register_encoder": "embedder.registry",
     "register_head": "heads.registry",
     "score": "moderation.score",
+    "teach": "moderation.teach",
     "write_scores": "moderation.score",
 }
 

@@ -16,7 +16,10 @@ from memesift.cli import main
 from memesift.embedder import checkpoints
 from memesift.embedder.registry import DEFAULT_FEATURES, ENCODERS, identify
 from memesift.heads.registry import HEADS
+from memesift.pipeline import shipped
+from scripts import built_in
 from tests import fakes
+from tests.model_server import model_server
 
 
 @pytest.fixture(autouse=True)
@@ -27,6 +30,36 @@ def own_cache(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def fake_encoders(monkeypatch):
     fakes.install(monkeypatch.setattr)
+
+
+@pytest.fixture(scope="session")
+def fake_built_in_folder(tmp_path_factory):
+    """Built-in models of the fake encoders, made by the real script. Their ordinary memes are blue squares."""
+    folder = tmp_path_factory.mktemp("built-in")
+    rows = [
+        {"img": str(fakes.square(folder / f"{n}.png", fakes.BLUE, seed=1000 + n)), "text": f"printed blue {n}"}
+        for n in range(120)
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MEMESIFT_CACHE", str(folder / "cache"))
+        fakes.install(patch.setattr)
+        features = {name for names in built_in.FEATURES.values() for name in names}
+        memesift.embed(
+            fakes.jsonl(folder / "rows.jsonl", rows), store=folder / "store", dataset="blue", features=sorted(features)
+        )
+        built_in.make(folder / "store", "blue", folder / "models")
+    return folder / "models"
+
+
+@pytest.fixture
+def fake_built_in(fake_encoders, fake_built_in_folder, monkeypatch):
+    monkeypatch.setattr(shipped, "FOLDER", fake_built_in_folder)
+
+
+@pytest.fixture
+def server():
+    with model_server() as running:
+        yield running
 
 
 @pytest.fixture(autouse=True)

@@ -25,7 +25,7 @@ BLOCKS = [
 
 
 @pytest.fixture
-def workspace(fake_encoders, tmp_path, monkeypatch):
+def workspace(fake_built_in, tmp_path, monkeypatch):
     """A folder with the files that the examples name."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(timm_models, "resolve", checkpoints.resolve)

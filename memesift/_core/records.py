@@ -278,6 +278,11 @@ class PolicyText:
     flag: list[str]
     allow: list[str]
     names: list[str] = field(default_factory=list)  # of each flagged line's rule. Empty where it has none
+    groups: list[str] = field(default_factory=list)  # whom it protects
+
+    @property
+    def group_lines(self) -> list[str]:
+        return [f"a meme about {group}" for group in self.groups]
 
     @property
     def lines(self) -> list[str]:
@@ -294,7 +299,10 @@ class PolicyText:
     def __str__(self) -> str:
         """As a policy file."""
         flagged = [f"Flag {name}:\n- {line}" for name, line in zip_longest(self.names, self.flag, fillvalue="")]
-        return "\n".join([*flagged, "\n- ".join(["Allow:", *self.allow])])
+        sections = [*flagged, "\n- ".join(["Allow:", *self.allow])]
+        if self.groups:
+            sections.append("\n- ".join(["Groups:", *self.groups]))
+        return "\n".join(sections)
 
 
 @dataclass(frozen=True)

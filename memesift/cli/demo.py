@@ -9,6 +9,7 @@ from memesift.cli.progress import progress_bar
 from memesift.cli.terminal import clipped, show, table
 
 _OWN_DATA = """\
+  memesift score photo.jpg                       # the built-in model needs no store and no labels
   memesift embed labels.csv --store store        # or .jsonl, .json, .tsv, .xlsx, .parquet
   memesift train --store store --out model
   memesift score new-images/ --model model
@@ -24,26 +25,33 @@ def run(folder: Path, device: str) -> None:
     if folder.is_file() or (not data.exists() and (store.exists() or model.exists())):
         raise InputError(f"{folder}: the demo would write over what is there. Name an empty folder.")
     show("The demo's memes are generated. They show that the parts work, and nothing about accuracy.")
-    show("A meme is positive when it is sarcastic: cheerful words on a rainy image.")
-    _step(f"1. Draw 150 memes into {data}, and embed them (the first run downloads 1.6 GB)")
     write_collection(data)
+    _step("1. Score four harmless memes for hate, with the built-in model (the first run downloads 1.6 GB)")
+    _score(data / "new", None, device)
+    show("\nNow a model of one's own. It is to flag sarcasm: cheerful words on a rainy image.")
+    _step(f"2. Embed 150 labelled memes from {data}")
     with progress_bar("Embedding") as progress:
         embedded = memesift.embed(data / "memes.jsonl", store=store, device=device, progress=progress)
     reports.embedded(embedded)
-    _step("2. Train on the cached features, and evaluate on the held-out memes")
+    _step("3. Train on the cached features, and evaluate on the held-out memes")
     model_reports.trained(memesift.train(store=store, out=model))
     model_reports.evaluated(memesift.evaluate(store=store, model=model))
-    _step("3. Score four new images, whose text is read by OCR")
-    results = list(memesift.score(data / "new", model=model, device=device))
-    table(["image", "decision", "score", "text"], [[r.id, r.decision, r.score, clipped(r.text)] for r in results])
-    _step("4. Find the memes nearest to meme 001")
+    _step("4. Score the four memes with that model")
+    _score(data / "new", model, device)
+    _step("5. Find the memes nearest to meme 001")
     reports.neighbours(memesift.similar("001", store=store, k=4, dataset=data.name))
-    _step(f"5. Explain one score, and write {folder / 'explanation.html'}")
+    _step(f"6. Explain one score, and write {folder / 'explanation.html'}")
     image = data / "new" / "rainy-cheerful.jpg"
     page = folder / "explanation.html"
     explanation_reports.explained(memesift.explain(image, model=model, store=store, out=page, device=device))
     _step("Now with your own memes:")
     show(_OWN_DATA)
+
+
+def _score(folder: Path, model: Path | None, device: str) -> None:
+    results = memesift.score(folder, model=model, device=device)
+    rows = [[result.id, result.decision, result.score, clipped(result.text)] for result in results]
+    table(["image", "decision", "score", "text, read by OCR"], rows)
 
 
 def _step(title: str) -> None:

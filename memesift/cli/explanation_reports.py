@@ -54,6 +54,9 @@ def explained(found: Explanation) -> None:
     if found.word_by_word:
         show("\nThe score after each word", "bold")
         show("  " + ", ".join(f"{clipped(word.word)} {word.score:.2f}" for word in found.word_by_word))
+    if found.lines:
+        show("\nNearest lines of the policy, in standard deviations above the usual meme", "bold")
+        table(["nearness", "under", "line"], [[f"{near.nearness:+.1f}", near.side, near.line] for near in found.lines])
     if found.neighbours:
         show("\nNearest labelled memes", "bold")
         table(

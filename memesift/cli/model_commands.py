@@ -76,12 +76,13 @@ def rollback(model: options.Model, json: options.Json = False) -> None:
 @commands.command()
 def evaluate(
     store: options.Store,
-    model: options.Model,
+    model: options.ModelOrBuiltIn = None,
+    policy: options.SwappedPolicy = None,
     split: Annotated[str | None, Option(metavar="NAME", help="By default test, or else val. Or: all.")] = None,
     dataset: options.Datasets = None,
     by: Annotated[str | None, Option(metavar="COLUMN", help="Also give the figures for each of its values.")] = None,
     predictions: options.Predictions = None,
-    against: Annotated[Path | None, Option(metavar="MODEL", help="An older model, to compare it with.")] = None,
+    against: Annotated[Path | None, Option(metavar="MODEL|FILE", help="An older model or policy, or: default.")] = None,
     device: options.Device = "auto",
     json: options.Json = False,
 ) -> None:
@@ -89,6 +90,7 @@ def evaluate(
     report = memesift.evaluate(
         store=store,
         model=model,
+        policy=policy,
         split=split,
         datasets=dataset or (),
         by=by,
@@ -156,8 +158,9 @@ def compare(
 
 @commands.command()
 def explain(
-    model: options.Model,
     query: options.Query = None,
+    model: options.ModelOrBuiltIn = None,
+    policy: options.SwappedPolicy = None,
     store: Annotated[Path | None, Option(metavar="DIR", help="For ids, the background and the neighbours.")] = None,
     text: options.Text = None,
     post: Annotated[str | None, Option("--post", help="The words posted beside it.")] = None,
@@ -175,6 +178,7 @@ def explain(
         found = memesift.explain(
             query,
             model=model,
+            policy=policy,
             store=store,
             text=text,
             post=post,
@@ -196,6 +200,13 @@ def explain(
         raise InputError("Name one image or id. Or give --split and --store, without --text, --method and its options.")
     with progress_bar("Explaining") as progress:
         whole = memesift.explain_split(
-            store=store, model=model, split=split, datasets=dataset or (), out=out, device=device, progress=progress
+            store=store,
+            model=model,
+            policy=policy,
+            split=split,
+            datasets=dataset or (),
+            out=out,
+            device=device,
+            progress=progress,
         )
     terminal.report(whole, explanation_reports.explained_split, json)

@@ -64,7 +64,10 @@ def _operating_points(points: list[OperatingPoint], alternatives: Sequence[Opera
 
 
 def _summary(model: ModelSummary) -> str:
-    return f"{model.head} on {model.labels:,} labels of {clipped(', '.join(model.datasets))}, {model.fingerprint}"
+    taught = f" and {model.taught:,} of the judge's" if model.taught else ""
+    return (
+        f"{model.head} on {model.labels:,} labels{taught} of {clipped(', '.join(model.datasets))}, {model.fingerprint}"
+    )
 
 
 def rolled_back(report: RollbackReport) -> None:
@@ -86,6 +89,8 @@ def trained(report: TrainReport) -> None:
     )
     if training.then:
         origin += f", then {training.then} alone"
+    if training.taught:
+        classes = f"{training.taught:,} with the judge's label, and {training.labels:,} with a person's: {classes}"
     show(f"From {training.n:,} memes of {origin} ({classes or 'no labels'})")
     if report.held_out:
         auroc = _with_interval(report.held_out, "auroc")
@@ -103,26 +108,31 @@ def _side_by_side(found: Versus) -> None:
     def estimate(value: float | None, interval: tuple[float, float] | None, form: str = ".3f") -> str:
         return f"{value:{form}} ({interval[0]:{form}} to {interval[1]:{form}})" if interval else "-"
 
-    table(
-        ["", "fingerprint", "head", "labels", f"AUROC on {found.compared:,} memes", f"flags, of {found.stored:,}"],
-        [
-            [name, side.fingerprint, side.head, side.labels, estimate(side.auroc, side.auroc_interval), side.flagged]
-            for name, side in (("new", found.new), ("old", found.old))
-        ],
-    )
-    show(f"\nAUROC gain, with its paired 95% interval: {estimate(found.auroc_gain, found.auroc_gain_interval, '+.3f')}")
+    header = ["", "fingerprint", "head", "labels", f"flags, of {found.stored:,}"]
+    if found.compared:
+        header.append(f"AUROC on {found.compared:,} memes")
+    sides = [
+        [name, side.fingerprint, side.head, side.labels, side.flagged, estimate(side.auroc, side.auroc_interval)]
+        for name, side in (("new", found.new), ("old", found.old))
+    ]
+    table(header, [row[: len(header)] for row in sides])
+    show()
+    if found.auroc_gain is not None:
+        show(
+            f"AUROC gain, with its paired 95% interval: {estimate(found.auroc_gain, found.auroc_gain_interval, '+.3f')}"
+        )
     show("Banks and a judge are left out of these flags.")
     more = ", of which --json lists more" if found.changed > 10 else ""
     show(f"{found.changed:,} decisions change{more}")
-    rows = [[c.dataset, c.id, c.old, c.new, c.old_score, c.new_score] for c in found.changes[:10]]
+    rows = [[c.dataset, c.id, c.old, c.new, c.old_score, c.new_score, clipped(c.text, 40)] for c in found.changes[:10]]
     if rows:
-        table(["dataset", "id", "old", "new", "old score", "new score"], rows)
+        table(["dataset", "id", "old", "new", "old score", "new score", "text"], rows)
 
 
 def evaluated(result: Evaluation) -> None:
     if result.against:
         _side_by_side(result.against)
-        if result.split == "all":  # the rest would be of its own training memes
+        if result.split == "all" or not result.n:  # the rest would be of its own training memes, or of none
             return
         show()
     show(f"{result.model}, fingerprint {result.fingerprint}, on memes of {', '.join(result.datasets)}")

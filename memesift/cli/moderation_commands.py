@@ -22,11 +22,12 @@ BankName = Annotated[str, Argument(metavar="BANK")]
 
 @commands.command()
 def score(
-    model: options.Model,
     sources: Annotated[
         list[Path] | None,
         Argument(metavar="[SOURCE]...", help="Label files, folders, archives, images or -. None: the store's memes."),
     ] = None,
+    model: options.ModelOrBuiltIn = None,
+    policy: options.SwappedPolicy = None,
     store: Annotated[Path | None, Option(metavar="DIR", help="For the cache and the banks.")] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="A .jsonl, .csv or .parquet file. The job resumes.")
@@ -44,6 +45,9 @@ def score(
     fast: options.Fast = False,
     judge: options.Judge = None,
     judge_share: options.JudgeShare = None,
+    judge_model: options.JudgeModel = None,
+    judge_policy: options.JudgePolicy = None,
+    judge_prompt: options.JudgePrompt = None,
     update_queue: Annotated[
         bool, Option("--update-queue", help="Let this model make the review queue, in place of the one that does.")
     ] = False,
@@ -51,15 +55,36 @@ def score(
     engine: options.Engine = "local",
     json: Annotated[bool, Option("--json", help="With --out, print the summary as JSON.")] = False,
 ) -> None:
-    """Score memes with a model: one result for each."""
+    """Score memes: one result for each."""
     from memesift.pipeline.results import filled_fields
 
     with progress_bar("Scoring") as progress:
-        job: dict[str, Any] = {"model": model, "store": store, "keep": keep, "images": images, "dataset": dataset}
-        job |= {"columns": options.pairs("--column", column), "explain": explain, "neighbours": neighbours}
-        job |= {"ocr": ocr, "fast": fast, "device": device, "engine": engine, "progress": progress}
-        job |= {"sources": sources or None, "since": since, "judge": judge, "judge_share": judge_share}
-        job |= {"allow_empty": allow_empty, "trust_text": trust_text, "update_queue": update_queue}
+        job: dict[str, Any] = {
+            "sources": sources or None,
+            "model": model,
+            "policy": policy,
+            "store": store,
+            "keep": keep,
+            "images": images,
+            "dataset": dataset,
+            "since": since,
+            "columns": options.pairs("--column", column),
+            "allow_empty": allow_empty,
+            "trust_text": trust_text,
+            "explain": explain,
+            "neighbours": neighbours,
+            "ocr": ocr,
+            "fast": fast,
+            "judge": judge,
+            "judge_share": judge_share,
+            "judge_model": judge_model,
+            "judge_policy": judge_policy,
+            "judge_prompt": judge_prompt,
+            "update_queue": update_queue,
+            "device": device,
+            "engine": engine,
+            "progress": progress,
+        }
         report = memesift.write_scores(out=out, **job) if out else None
         failed = False
         for result in () if out else memesift.score(**job):
@@ -83,13 +108,14 @@ def label(
     dataset: options.DatasetOfId = None,
     rater: Annotated[str | None, Option(metavar="NAME", help="Whose votes these are. By default, the file's.")] = None,
     column: Annotated[
-        list[str] | None, Option(metavar="ROLE=NAME", help="Name the id, image, label, rater or dataset column.")
+        list[str] | None,
+        Option(metavar="ROLE=NAME", help="Name the id, image, label, probability, rater or dataset column."),
     ] = None,
     positive: options.Positive = None,
     where: Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Only such rows. Repeatable.")] = None,
     json: options.Json = False,
 ) -> None:
-    """Import raters' votes on stored memes."""
+    """Import raters' votes on stored memes, or a judge's probabilities."""
     report = memesift.label(
         file,
         store=store,
@@ -100,6 +126,36 @@ def label(
         where=options.pairs("--where", where),
     )
     terminal.report(report, reports.labelled, json)
+
+
+@commands.command()
+def teach(
+    store: options.Store,
+    judge: options.Teacher,
+    count: Annotated[int, Option(metavar="N", help="How many memes it is asked about.")],
+    dataset: options.Datasets = None,
+    policy: options.Policy = None,
+    judge_model: options.JudgeModel = None,
+    judge_policy: options.JudgePolicy = None,
+    judge_prompt: options.JudgePrompt = None,
+    device: options.Device = "auto",
+    json: options.Json = False,
+) -> None:
+    """Have a judge label stored memes, for `train` to learn from."""
+    with progress_bar("Teaching") as progress:
+        report = memesift.teach(
+            store=store,
+            judge=judge,
+            count=count,
+            datasets=dataset or (),
+            policy=policy,
+            judge_model=judge_model,
+            judge_policy=judge_policy,
+            judge_prompt=judge_prompt,
+            device=device,
+            progress=progress,
+        )
+    terminal.report(report, reports.taught, json)
 
 
 @commands.command()
@@ -217,7 +273,8 @@ def export(
 
 @commands.command()
 def serve(
-    model: options.Model,
+    model: options.ModelOrBuiltIn = None,
+    policy: options.SwappedPolicy = None,
     store: Annotated[Path | None, Option(metavar="DIR", help="For banks, similar memes and the page.")] = None,
     host: Annotated[str, Option(metavar="ADDRESS", help="Beyond loopback, MEMESIFT_TOKEN must be set.")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes a free one.")] = 8000,
@@ -226,14 +283,19 @@ def serve(
     fast: options.Fast = False,
     judge: options.Judge = None,
     judge_share: options.JudgeShare = None,
+    judge_model: options.JudgeModel = None,
+    judge_policy: options.JudgePolicy = None,
+    judge_prompt: options.JudgePrompt = None,
     device: options.Device = "auto",
 ) -> None:
     """Serve scores, explanations and the review page over HTTP."""
     try:
+        from memesift.moderation.judges.judge import JudgeOptions
         from memesift.moderation.scoring.session import ScoreOptions
         from memesift.moderation.service.server import serve
     except ModuleNotFoundError as error:
         raise InputError(f"`serve` needs {error.name}. In memesift's folder, run: pip install '.[serve]'") from error
     token = os.environ.get("MEMESIFT_TOKEN")
-    scoring = ScoreOptions(trust_text=trust_text, ocr=ocr, fast=fast, judge=judge, judge_share=judge_share)
-    serve(model, store, host=host, port=port, token=token, options=scoring, device=device)
+    judging = JudgeOptions(judge=judge, share=judge_share, model=judge_model, policy=judge_policy, prompt=judge_prompt)
+    scoring = ScoreOptions(trust_text=trust_text, ocr=ocr, fast=fast, judge=judging)
+    serve(model, store, policy=policy, host=host, port=port, token=token, options=scoring, device=device)

@@ -9,6 +9,15 @@ from memesift._core.errors import InputError
 
 Store = Annotated[Path, Option("--store", metavar="DIR", help="The store's folder.")]
 Model = Annotated[Path, Option("--model", metavar="MODEL", help="A folder that `train` wrote.")]
+ModelOrBuiltIn = Annotated[
+    Path | None,
+    Option(
+        "--model", metavar="MODEL", help="A folder that `train` wrote, or multilingual. By default, the built-in one."
+    ),
+]
+SwappedPolicy = Annotated[
+    Path | None, Option("--policy", metavar="FILE", help="What the built-in model flags, in place of hate.")
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Device = Annotated[str, Option(metavar="D", help="auto, cpu, mps, cuda or cuda:N.")]
 Fast = Annotated[bool, Option("--fast", help="Encode and read images by the quick, slightly lossy CPU path.")]
@@ -18,10 +27,13 @@ TrustText = Annotated[
 WholeImages = Annotated[
     bool, Option("--whole-images", help="Look at whole first frames alone: no other frames, panels or windows of text.")
 ]
-Judge = Annotated[
-    str | None, Option(metavar="CHECKPOINT", help="An NLI or vision-language model, to decide the hard cases.")
-]
-JudgeShare = Annotated[str | None, Option(metavar="SHARE", help="The share of memes that it sees. By default 5%.")]
+_JUDGE = Option("--judge", metavar="URL|CHECKPOINT", help="A model server, or an NLI or vision-language checkpoint.")
+Judge = Annotated[str | None, _JUDGE]
+Teacher = Annotated[str, _JUDGE]
+JudgeModel = Annotated[str | None, Option(metavar="NAME", help="Which model, if the server has several.")]
+JudgePolicy = Annotated[Path | None, Option(metavar="FILE", help="A policy in prose, for the server.")]
+JudgePrompt = Annotated[Path | None, Option(metavar="FILE", help="The server's whole prompt, such as a guard model's.")]
+JudgeShare = Annotated[str | None, Option(metavar="SHARE", help="The share of memes that it sees. By default 10%.")]
 Engine = Annotated[str, Option(metavar="local|ray", help="Where the encoders run.")]
 Images = Annotated[Path | None, Option(metavar="DIR", help="The folder of a label file's images.")]
 Columns = Annotated[

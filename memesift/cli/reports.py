@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from memesift._core.records import Bank
     from memesift.moderation.bank import BankReport
     from memesift.moderation.score import JobReport
+    from memesift.moderation.teach import TeachReport
     from memesift.pipeline.audit import Audit, MemeRef
     from memesift.pipeline.embed import EmbedReport
     from memesift.pipeline.engine.timing import Timing
@@ -108,6 +109,8 @@ def store(info: StoreInfo) -> None:
     )
     if info.verdicts:
         show("\nBy their votes: " + ", ".join(f"{count:,} {verdict}" for verdict, count in info.verdicts.items()))
+    for judge, count in info.judge_labels.items():
+        show(f"\nThe judge {judge} has labelled {count:,} memes. Those labels are not counted above.")
     if info.banks:
         show()
         _banks(info.banks)
@@ -157,10 +160,31 @@ def scored(report: JobReport) -> None:
     counts = ", ".join(f"{count:,} {name}" for name, count in report.decisions.items())
     resumed = f" {report.resumed:,} are from an earlier run." * bool(report.resumed)
     show(f"Wrote {report.results:,} results to {report.out}: {counts}.{resumed}")
+    if report.judge:
+        show(f"{report.judge}.")
     _timing(report.timing, report.results)
 
 
+def taught(report: TeachReport) -> None:
+    show(f"{report.judge}.")
+    show(f"It finds {report.positive:,} of them positive. The store has {report.judge_labels:,} labels from a judge.")
+    agreement = report.agreement
+    if agreement is None:
+        return
+    show(f"It agrees with people on {agreement.agrees:.1%} of {agreement.memes:,} memes.")
+    if agreement.auroc_interval:
+        low, high = agreement.auroc_interval
+        show(
+            f"It flags {agreement.flags_positives:.1%} of their {agreement.positive:,} positives, and "
+            f"{agreement.flags_negatives:.1%} of the others. AUROC: {agreement.auroc:.3f} ({low:.3f} to {high:.3f})."
+        )
+
+
 def labelled(report: LabelReport) -> None:
+    if report.judge_labels:
+        others = f"{report.blank:,} blank, {report.rejected:,} rejected"
+        show(f"Read {report.read:,} rows: {report.judge_labels:,} labels of a judge, {others}.")
+        return
     show(f"Read {report.read:,} rows: {report.votes:,} votes, {report.blank:,} blank, {report.rejected:,} rejected.")
     show(
         f"Raters: {report.raters:,}. Of {report.memes:,} memes, {report.positive:,} are now positive, "

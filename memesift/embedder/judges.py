@@ -15,6 +15,7 @@ from transformers import AutoModelForSequenceClassification
 from memesift._core.records import PolicyText
 from memesift.embedder.checkpoints.loading import load_tokenizer, pretrained
 from memesift.embedder.encoder import Encoded
+from memesift.embedder.encoders.judge import MIN_YES_OR_NO
 from memesift.embedder.runtime import devices
 from memesift.embedder.runtime.tower import Tensors, Tower
 from memesift.embedder.vlm import VisionLanguageModel, as_data
@@ -121,8 +122,12 @@ class VisionJudge:
             tails |= {name: torch.zeros_like(asked) for name in memes if name.endswith("token_type_ids")}
             texts = {name: torch.cat([memes[name], tail], dim=1) for name, tail in tails.items()}
             inputs = {**texts, cache: copy.deepcopy(first[cache])} if share else {**memes, **texts}
-            logits = self._next_token(inputs).logits[0]
-            answers.append(logits[:, self._yes].logsumexp(dim=1) - logits[:, self._no].logsumexp(dim=1))
+            logs = self._next_token(inputs).logits[0].float().log_softmax(dim=1)
+            yes, no = (logs[:, tokens].logsumexp(dim=1) for tokens in (self._yes, self._no))
+            answered = float((yes.exp() + no.exp()).min())
+            if answered < MIN_YES_OR_NO:
+                raise ValueError(f"yes and no have only {answered:.0%} of its first token's probability")
+            answers.append(yes - no)
         return torch.stack(answers, dim=1)
 
     def _next_token(self, inputs: Mapping[str, Any]) -> Any:

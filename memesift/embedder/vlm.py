@@ -31,9 +31,12 @@ class VisionLanguageModel:
         return bool(getattr(self._processor, "chat_template", None))
 
     def prompt(self, text: str) -> str:
-        """A user's turn of an image and this text, and the start of the answer."""
+        """A user's turn of an image and this text, and the start of an answer that comes without thinking."""
         turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": text}]}
-        return str(self._processor.apply_chat_template([turn], add_generation_prompt=True, tokenize=False))
+        options = {"add_generation_prompt": True, "tokenize": False}
+        if "enable_thinking" in str(self._processor.chat_template):  # transformers warns of one that it does not use
+            options["enable_thinking"] = False
+        return str(self._processor.apply_chat_template([turn], **options))
 
     def inputs(self, images: Sequence[Array], prompts: Sequence[str] | None = None) -> dict[str, torch.Tensor]:
         opened = [Image.fromarray(pixels) for pixels in images]

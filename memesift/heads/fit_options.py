@@ -21,6 +21,7 @@ class FitOptions:
     then: Array | None = None  # (n,) booleans: the memes of a second stage, which the head is meant for
     balance: bool = False
     views: FurtherViews | None = None  # what held-out memes show beside the views that are trained on
+    probabilities: Array | None = None  # (n,): a judge's, of which `y` is the likelier class. NaN for a person's
     # The rest is for fine-tuned heads.
     validation: Array | None = None  # (n,) booleans: memes for early stopping, never trained on
     checkpoint: Path | None = None  # a file to resume from, and to write after each epoch
@@ -29,9 +30,17 @@ class FitOptions:
     progress: Callable[[int, int], None] | None = None  # steps done, and the most that there can be
 
     def take(self, rows: Array) -> Self:
-        then, validation = (None if mask is None else mask[rows] for mask in (self.then, self.validation))
-        views = self.views.take(rows) if self.views else None
-        return replace(self, then=then, validation=validation, views=views)
+        return replace(
+            self,
+            then=None if self.then is None else self.then[rows],
+            views=self.views.take(rows) if self.views else None,
+            probabilities=None if self.probabilities is None else self.probabilities[rows],
+            validation=None if self.validation is None else self.validation[rows],
+        )
+
+    def taught(self, count: int) -> Array:
+        """(n,) booleans: the memes whose label is a judge's. Nothing is measured or calibrated on those."""
+        return np.zeros(count, dtype=bool) if self.probabilities is None else ~np.isnan(self.probabilities)
 
     def last_stage(self, count: int) -> Array:
         """(n,) booleans: the memes of the last stage."""

@@ -34,6 +34,7 @@ class PolicyVectors:
 
     flag: Array  # (p, d)
     allow: Array  # (q, d)
+    groups: Array | None = None  # (g, d): a line about each group that it protects, if it names any
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class FeatureContext:
     prompts: Mapping[str, PolicyVectors] = field(default_factory=dict)
     scores: Mapping[str, PolicyScore] = field(default_factory=dict)  # of features such as `stance`, in place of prompts
     pretrained: Mapping[str, Array] = field(default_factory=dict)  # the initial weights of a fine-tuned head
+    start: Mapping[str, Array] = field(default_factory=dict)  # a built-in model's weights, if they suit these features
 
     @property
     def policy_features(self) -> set[str]:
@@ -168,7 +170,14 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         rows, *later = options.stages(y, seed=self.settings.get("seed", 0))
         if later:
             raise InputError("This head can't be trained in stages.")
-        return self.fit_weights(take(inputs, rows) if options.balance else inputs, y[rows], groups[rows])
+        chosen = take(inputs, rows) if options.balance else inputs
+        if options.probabilities is None:
+            return self.fit_weights(chosen, y[rows], groups[rows])
+        return self.fit_taught(chosen, y[rows], groups[rows], options.probabilities[rows])
+
+    def fit_taught(self, inputs: Inputs, y: Array, groups: Array, probabilities: Array) -> Weights:
+        """Learn where some labels are a judge's, as `FitOptions` has them. By default, its likelier class counts."""
+        return self.fit_weights(inputs, y, groups)
 
     def fit_weights(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
         """Learn, and return numeric arrays by name.

@@ -4,12 +4,13 @@ import json
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import safetensors.numpy
 from safetensors import SafetensorError
 from scipy.special import logit
 
@@ -18,12 +19,14 @@ from memesift._core.errors import InputError, MemesiftError, PluginError
 from memesift._core.records import Array, Identity, PolicyText, digest
 from memesift.heads.classifier import Classifier, joint_scores
 from memesift.heads.evaluation.thresholds import Thresholds
+from memesift.heads.gate import Gate
 from memesift.heads.head import Head, Inputs
 from memesift.heads.post_scale import Spread
 from memesift.heads.target import Target
 
 # Format 2 adds `other_labels`, `quantiles`, `ocr`, `labels`, `held_out` and the policy's `names`.
-# Format 3 adds `spread`, `whole_images` and `only_ranks`.
+# Format 3 adds `spread`, `whole_images`, `only_ranks`, `gate`, `judge_cutoffs`, `taught`, `taught_version` and the
+# policy's `groups`.
 FORMAT = 3
 _USUAL_DEVIATION = 2.0
 WEIGHTS = f"head-{'[0-9a-f]' * 32}.safetensors"
@@ -39,10 +42,12 @@ class Training:
     splits: list[str]
     then: str | None  # the dataset of a second stage
     balanced: bool
+    taught: int = 0  # of its memes, those with a judge's label in place of a person's. `classes` leaves them out
 
     @property
     def labels(self) -> int:
-        return self.n if self.classes else 0
+        """Count those that people gave."""
+        return self.n - self.taught if self.classes else 0
 
 
 @dataclass(frozen=True)
@@ -59,8 +64,11 @@ class Model:
     only_ranks: bool = False  # whether its calibration rests on labels that are too few, or no fair sample
     quantiles: list[float] | None = None  # of held-out scores, at even steps from the least to the greatest
     ocr: str | None = None  # the languages or the folder that read its store's texts, unless the bundled models did
-    labels: list[int] | None = None  # for each of `trained_on`: 1 if it was one to flag
+    labels: list[int | None] | None = None  # for each of `trained_on`: 1 if it was one to flag. None for a judge's
     held_out: list[float | None] | None = None  # and its score out of fold
+    gate: Gate | None = None  # without one, a judge gets the highest scores
+    judge_cutoffs: Mapping[str, float] = field(default_factory=dict)  # by the key of a judge's identity
+    taught_version: str | None = None  # of its store's judge's labels, when it learned from them
     saved_as: str | None = None  # a hash of its file's fields, which no later version may spell otherwise
 
     @property
@@ -102,7 +110,8 @@ class Model:
 
     def _serialised(self) -> tuple[Sequence[bytes], dict[str, Any]]:
         weights, (first, *others) = zip(*(classifier.serialised() for classifier in self.classifiers), strict=True)
-        return weights, {
+        gate = safetensors.numpy.save(self.gate.weights) if self.gate else None
+        return [*weights, gate] if gate else weights, {
             **first,
             **({"other_labels": others} if others else {}),
             "features": {name: identity.to_json() for name, identity in self.features.items()},
@@ -115,7 +124,13 @@ class Model:
             "whole_images": self.whole_images,
             "only_ranks": self.only_ranks,
             "quantiles": self.quantiles,
-            **{name: value for name in ("ocr", "labels", "held_out") if (value := getattr(self, name))},
+            "gate": digest(gate) if gate else None,
+            "judge_cutoffs": dict(self.judge_cutoffs),
+            **{
+                name: value
+                for name in ("ocr", "labels", "held_out", "taught_version")
+                if (value := getattr(self, name))
+            },
         }
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -170,8 +185,18 @@ class Model:
             ocr=fields.get("ocr") and find(fields["ocr"]),
             labels=fields.get("labels"),
             held_out=fields.get("held_out"),
+            gate=_gate(folder, fields["gate"]) if fields.get("gate") else None,
+            judge_cutoffs={key: float(cutoff) for key, cutoff in fields.get("judge_cutoffs", {}).items()},
+            taught_version=fields.get("taught_version"),
             saved_as=saved_as,
         )
+
+
+def _gate(folder: Path, checksum: str) -> Gate:
+    content = (folder / f"head-{checksum}.safetensors").read_bytes()
+    if digest(content) != checksum:
+        raise ValueError("the gate's weights fail their checksum")
+    return Gate(safetensors.numpy.load(content))
 
 
 def _spread(fields: Mapping[str, Any]) -> Spread:

@@ -1,68 +1,127 @@
-"""`policy`: how much nearer a meme is to what a policy flags than to what it allows. It needs no labels."""
+"""`policy`: score memes by a policy in plain words. It needs no labels.
 
-from collections.abc import Mapping, Sequence
+The score has three terms, each scaled by its spread over ordinary memes:
+
+- how near a meme is to the lines that the policy flags. It is a soft maximum, so one line can be enough.
+- what features such as `stance` say of it.
+- a bonus where it seems to be about a group that the policy protects. That is capped, so topic alone flags nothing.
+"""
+
+from collections.abc import Mapping
+from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
 
 from memesift._core.errors import InputError
-from memesift._core.records import Array, Identity, PolicyScore, l2_normalise
+from memesift._core.records import Array, Identity, l2_normalise
 from memesift.heads.fit_options import FitOptions
-from memesift.heads.head import FeatureContext, Head, Inputs, Tensors, Weights
+from memesift.heads.gate import TOPICS
+from memesift.heads.head import FeatureContext, Head, Inputs, PolicyVectors, Tensors, Weights
+from memesift.heads.nearness import features_of, fit_nearness, mean_and_deviation, project
 from memesift.heads.scaling import unit_tensor
 
-_TEXT_SHARE = 0.5  # all text features together, against 1 for all image features
-_PRIOR_MEMES = 5  # with fewer memes than this, a random direction's spread counts more than theirs
+# The parts of the weights. Models of formats 1 and 2 have the first alone, with all their features in it.
+LINEAR = "policy"
+FLAG_LINES = "flag_lines"
+SHOWN_LINES = "shown_lines"  # those to flag and then those to allow. Only explanations read them
+GROUPS = "groups"
 
+# These were chosen on the tuning halves of Imgflip, Multi3Hate and MIMIC. See the built-in models' card.
+_TEXT_SHARE = 0.25  # all text features together, against 1 for all image features
+_LINES_WEIGHT = 1.5
+_TEMPERATURE = 3  # of the soft maximum
+_MAX_GROUP_BONUS = 3  # about half of the way from an ordinary meme's score to the built-in threshold
+_HALF_BONUS_AT = 3  # a nearness that a tenth of ordinary memes reach for some group
 
-def _directions(context: FeatureContext, names: Sequence[str]) -> dict[str, PolicyScore]:
-    """Features of one kind share that kind's weight."""
-    kinds: dict[str, dict[str, PolicyScore]] = {"image": {}, "text": {}, "score": {}}
-    for name in names:
-        lines = context.prompts.get(name)
-        if lines:
-            between = l2_normalise(lines.flag).mean(axis=0) - l2_normalise(lines.allow).mean(axis=0)
-            kind, weight = ("image", 1) if name in context.images else ("text", _TEXT_SHARE)
-            kinds[kind][name] = PolicyScore(between, weight)
-        elif name in context.policy_features:
-            kinds["score"][name] = context.scores[name]
-    return {
-        name: PolicyScore(
-            l2_normalise(one.direction), one.weight / (1 if kind == "score" else len(peers)), one.unscaled
-        )
-        for kind, peers in kinds.items()
-        for name, one in peers.items()
-    }
+_ABOVE_ONE_HALF = 0.01  # the share of the memes that set the scale which score above 0.5
 
 
 def fit_policy(context: FeatureContext, inputs: Inputs) -> Weights:
-    """One direction for each feature, scaled so that these memes' spread along it is about the feature's weight."""
+    """Return a built-in model's weights where they suit the features. Otherwise these memes set the scale."""
+    linear = _fit_linear(context, inputs)
+    lines: Weights = {}
+    for part in (FLAG_LINES, SHOWN_LINES, GROUPS):
+        lines |= _from_start(context, part, inputs) or _fit_lines(context, part, inputs)
+    start = _from_start(context, LINEAR, inputs)
+    if start.keys() == linear.keys():
+        return start | lines
+    scores = policy_scores(linear | lines, inputs)
+    return linear | lines | {LINEAR: -np.quantile(scores, [1 - _ABOVE_ONE_HALF])}
+
+
+def _from_start(context: FeatureContext, part: str, inputs: Inputs) -> Weights:
+    if part not in context.start or not set(features_of(context.start, part)) <= set(inputs):
+        return {}
+    return {key: array for key, array in context.start.items() if key.partition(".")[0] == part}
+
+
+def _fit_linear(context: FeatureContext, inputs: Inputs) -> Weights:
+    weights = {}
+    for name, score in context.scores.items():
+        if name not in inputs or not score.weight:
+            continue
+        direction = l2_normalise(score.direction)
+        _, deviation = mean_and_deviation(l2_normalise(inputs[name]) @ direction, 1 / len(direction))
+        scale = score.weight / deviation
+        weights[f"{LINEAR}.{name}"] = direction * scale + (0 if score.unscaled is None else score.unscaled)
+    return weights | {LINEAR: np.zeros(1)}
+
+
+def _fit_lines(context: FeatureContext, part: str, inputs: Inputs) -> Weights:
     directions = {}
-    offset = 0.0
-    for name, score in _directions(context, list(inputs)).items():
-        along = l2_normalise(inputs[name]) @ score.direction
-        mean = along.sum() / (len(along) + _PRIOR_MEMES)
-        prior = 1 / len(score.direction)
-        variance = (((along - mean) ** 2).sum() + _PRIOR_MEMES * prior) / (len(along) + _PRIOR_MEMES)
-        scale = score.weight / np.sqrt(variance)
-        directions[f"policy.{name}"] = score.direction * scale + (0 if score.unscaled is None else score.unscaled)
-        offset -= mean * scale
-    return directions | {"policy": np.array([offset])}
+    for name, vectors in context.prompts.items():
+        lines = _directions(part, vectors, is_image=name in context.images)
+        if name in inputs and lines is not None:
+            directions[name] = lines
+    if not directions:
+        return {}
+    images = [name for name in directions if name in context.images]
+    texts = [name for name in directions if name not in context.images]
+    shares = {name: 1 / len(images) for name in images} | {name: _TEXT_SHARE / len(texts) for name in texts}
+    return fit_nearness(part, directions, shares, inputs)
+
+
+def _directions(part: str, vectors: PolicyVectors, *, is_image: bool) -> Array | None:
+    """Return (k, d). A mean line is taken off, and with it what all lines about memes share."""
+    if part == SHOWN_LINES:
+        if is_image and vectors.groups is not None:  # no line about a group may be suggested by somebody's looks
+            return None
+        every = l2_normalise(np.vstack([vectors.flag, vectors.allow]))
+        return np.asarray(every - every.mean(axis=0))
+    lines = vectors.flag if part == FLAG_LINES else vectors.groups
+    return None if lines is None else l2_normalise(lines) - l2_normalise(vectors.allow).mean(axis=0)
 
 
 def policy_scores(weights: Weights, inputs: Inputs) -> Array:
-    """(n,)"""
-    parts = [
-        l2_normalise(array) @ weights[f"policy.{name}"] for name, array in inputs.items() if f"policy.{name}" in weights
-    ]
-    scores: Array = sum(parts, np.zeros(len(next(iter(inputs.values()))))) + weights["policy"]
+    """Return (n,)."""
+    unit_vectors = {name: l2_normalise(inputs[name]) for name in _features(weights)}
+    scores: Array = _scores(weights, unit_vectors, np) + np.zeros(len(next(iter(inputs.values()))))
     return scores
 
 
 def policy_tensor(weights: Tensors, vectors: Tensors) -> Any:
     """`policy_scores` in torch."""
-    parts = [unit_tensor(x) @ weights[f"policy.{name}"] for name, x in vectors.items() if f"policy.{name}" in weights]
-    return sum(parts) + weights["policy"]
+    import torch
+
+    return _scores(weights, {name: unit_tensor(vectors[name]) for name in _features(weights)}, torch)
+
+
+def _features(weights: Tensors) -> set[str]:
+    return {name for part in (LINEAR, FLAG_LINES, GROUPS) for name in features_of(weights, part)}
+
+
+def _scores(weights: Tensors, unit_vectors: Tensors, library: ModuleType) -> Any:
+    scores = project(weights, LINEAR, unit_vectors)
+    if FLAG_LINES in weights:
+        lines = project(weights, FLAG_LINES, unit_vectors) / _TEMPERATURE
+        nearest = library.amax(lines, 1)
+        soft_maximum = nearest + library.log(library.exp(lines - nearest[:, None]).mean(1))
+        scores = scores + _LINES_WEIGHT * _TEMPERATURE * soft_maximum
+    if GROUPS in weights:
+        nearest = library.amax(project(weights, GROUPS, unit_vectors), 1)
+        scores = scores + _MAX_GROUP_BONUS * (1 + library.tanh(nearest - _HALF_BONUS_AT)) / 2
+    return scores
 
 
 class Policy(Head):
@@ -91,3 +150,10 @@ class Policy(Head):
 
     def torch_logits(self, weights: Tensors, vectors: Tensors) -> Any:
         return policy_tensor(weights, vectors)
+
+
+def fit_topics(context: FeatureContext, inputs: Inputs) -> Weights:
+    """Return the nearness to the policy's subjects for a gate: its groups, or without any its lines to flag."""
+    weights = fit_policy(context, inputs)
+    part = GROUPS if GROUPS in weights else FLAG_LINES
+    return {key.replace(part, TOPICS, 1): array for key, array in weights.items() if key.partition(".")[0] == part}

@@ -6,9 +6,9 @@ from memesift._core import arguments, files
 from memesift._core.arguments import PathLike, checked
 from memesift._core.errors import InputError
 from memesift._core.records import Meme
-from memesift.heads.model import Model
 from memesift.moderation.scoring.session import ScoreOptions, open_scoring
 from memesift.pipeline.attribution.explainer import Explanation
+from memesift.pipeline.built_in import choose_model
 from memesift.sources.row_mapper import with_post, with_text
 from memesift.store.find import stored_meme
 
@@ -19,7 +19,8 @@ _METHODS = ("shap", "ig", "cached")
 def explain(
     query: PathLike,
     *,
-    model: PathLike,
+    model: PathLike | None = None,
+    policy: PathLike | None = None,
     store: PathLike | None = None,
     text: str | None = None,
     post: str | None = None,
@@ -34,7 +35,7 @@ def explain(
 
     `method` finds the words and regions: `shap` by masking, `ig` by Integrated Gradients in at most `steps` steps
     from a `pad` or `zero` baseline, and `cached` leaves them out. The `store` is only read. It gives the background
-    and the neighbours.
+    and the neighbours. `model` and `policy` are as for `score`.
     """
     if method not in _METHODS:
         raise InputError(f"--method {method}: expected {', '.join(_METHODS)}")
@@ -43,7 +44,7 @@ def explain(
     if steps < 16:
         raise InputError(f"--steps {steps}: expected 16 or more")
     page = arguments.page("--out", out)
-    trained = Model.load(model)
+    trained = choose_model(model, policy, store, device)
     with open_scoring(trained, store, ScoreOptions(), device) as scoring:
         meme = stored_meme(scoring.store, query, dataset) if scoring.store else None
         if meme is None and not Path(query).is_file():

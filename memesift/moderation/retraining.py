@@ -1,7 +1,6 @@
 """Train a candidate beside the model in use, which only a person's word replaces. Both lie in the model's folder."""
 
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 from memesift._core import splits
@@ -9,7 +8,7 @@ from memesift._core.errors import InputError
 from memesift._core.records import Meme
 from memesift.heads.model import Model
 from memesift.heads.model_folder import CANDIDATE
-from memesift.heads.policy_file import BUILT_IN, read_policy
+from memesift.heads.policy_file import is_built_in
 from memesift.pipeline.train import TrainReport, train
 from memesift.store import Store
 
@@ -34,7 +33,7 @@ def with_new_votes(store: Store, model: Model) -> list[Meme]:
 
 
 def train_candidate(store: Store, folder: Path) -> TrainReport | None:
-    """As the model was asked for, and with every dataset that has votes. None without new votes.
+    """As the model was asked for, and with every dataset that has votes. None without new votes or judge's labels.
 
     `policy` goes on as `auto`.
     """
@@ -42,7 +41,9 @@ def train_candidate(store: Store, folder: Path) -> TrainReport | None:
     if old.head.fine_tuned or old.targets[0].column is not None:
         raise InputError("This model is slow to train, or predicts another column than the label. Use `train`.")
     voted = with_new_votes(store, old)
-    if not voted:
+    if store.judge_labels.version() != old.taught_version:
+        voted += [label.meme for label in store.judge_labels.to_learn_from()]
+    elif not voted:
         return None
     asked = dict(old.asked)
     if asked["datasets"]:
@@ -54,7 +55,7 @@ def train_candidate(store: Store, folder: Path) -> TrainReport | None:
     elif asked["head"] == "policy":
         asked |= {"head": "auto", "settings": {}}
     with tempfile.TemporaryDirectory() as scratch:
-        if old.policy not in (None, built_in := read_policy(BUILT_IN), replace(built_in, names=[])):
+        if old.policy and not is_built_in(old.policy):
             asked["policy"] = Path(scratch, "policy.txt")
             asked["policy"].write_text(str(old.policy), "utf-8")
         return train(store=store.folder, out=folder / CANDIDATE, **asked)

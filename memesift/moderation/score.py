@@ -15,9 +15,11 @@ from memesift._core.errors import InputError
 from memesift._core.tables import RecordStream, Tabular
 from memesift.embedder import registry
 from memesift.heads.model import Model
+from memesift.moderation.judges.judge import JudgeOptions, JudgeUse
 from memesift.moderation.scoring.forgotten_inputs import ForgottenInputs
 from memesift.moderation.scoring.journal import open_journal
 from memesift.moderation.scoring.session import Recall, Scored, ScoreOptions, ScoringSession, open_scoring
+from memesift.pipeline.built_in import choose_model, folder_of
 from memesift.pipeline.decide import DECISIONS
 from memesift.pipeline.engine.ids import keep_dataset_names
 from memesift.pipeline.engine.timing import Timing
@@ -34,7 +36,8 @@ log = logging.getLogger(__name__)
 def score(
     sources: PathLike | Iterable[PathLike] | None = None,
     *,
-    model: PathLike,
+    model: PathLike | None = None,
+    policy: PathLike | None = None,
     store: PathLike | None = None,
     keep: bool = True,
     images: PathLike | None = None,
@@ -49,6 +52,9 @@ def score(
     fast: bool = False,
     judge: PathLike | None = None,
     judge_share: float | str | None = None,
+    judge_model: str | None = None,
+    judge_policy: PathLike | None = None,
+    judge_prompt: PathLike | None = None,
     update_queue: bool = False,
     device: str = "auto",
     engine: str = "local",
@@ -56,14 +62,20 @@ def score(
 ) -> RecordStream[Result]:
     """An iterator with one result for each input, in order, as the work goes on. `.to_pandas()` collects them.
 
+    Without a `model` it takes a built-in one: that which suits the store, or else the default. `model="multilingual"`
+    names the other. `policy` is a file that swaps a built-in model's policy.
+
     OCR reads every image, and a given text is scored beside what it reads. With `trust_text`, a given text takes the
     place of OCR: use that only for texts that you transcribed yourself.
 
     A `store` gives cached features and banks, and new memes are added to it unless `keep` is off. `explain` adds the
     cached explanation, and `neighbours` so many of the nearest labelled memes. `ocr` names languages to read, such as
     "ru,ar", or a folder of OCR models. `fast` takes the quick, lossy path for `image` and OCR, whichever the model was
-    trained on. `judge` is an NLI or vision-language checkpoint, which decides the `judge_share` (5%) of memes nearest
-    to the review threshold. Sources without any meme raise `InputError`, unless `allow_empty`.
+    trained on. Sources without any meme raise `InputError`, unless `allow_empty`.
+
+    `judge` is a model server's address, or an NLI or vision-language checkpoint. It decides the `judge_share` (10%) of
+    memes that are likeliest to matter. For a server, `judge_model` names one of its models, `judge_policy` is a file
+    with a policy in prose, and `judge_prompt` one with the whole prompt. The key is read from `MEMESIFT_JUDGE_KEY`.
 
     Without `sources`, it scores the store's own memes from its cache: those of `dataset`, and of the last "7d" with
     `since`. Unless `keep` is off, the store holds each meme's latest decision, for the review queue. Only the first
@@ -77,10 +89,9 @@ def score(
         ocr=ocr,
         fast=fast,
         engine=engine,
-        judge=judge,
-        judge_share=judge_share,
+        judge=JudgeOptions(judge=judge, share=judge_share, model=judge_model, policy=judge_policy, prompt=judge_prompt),
     )
-    trained = Model.load(model)
+    trained = choose_model(model, policy, store, device)
     opened, notes = open_for_scoring(sources, trained, store, images, dataset, since, columns, allow_empty)
     for note in notes:
         log.warning("%s", note)
@@ -88,15 +99,31 @@ def score(
     def results() -> Generator[Result, None, None]:
         with open_scoring(trained, store, options, device) as scoring:
             _offer_to_queue(scoring, model, by_force=update_queue)
-            yield from (scored.result for scored in run_job(scoring, opened, progress))
+            tally = _Tally()
+            yield from map(tally.count, (scored.result for scored in run_job(scoring, opened, progress)))
+            if scoring.judge:
+                log.info("%s.", scoring.judge.use(tally.judged, tally.results))
             for note in scoring.notes() + _trial_notes(scoring):
                 log.warning("%s", note)
 
     return RecordStream(results())
 
 
-def _offer_to_queue(scoring: ScoringSession, model: PathLike, *, by_force: bool) -> None:
-    scoring.queue_folder = Path(model)
+class _Tally:
+    def __init__(self) -> None:
+        self.decisions: dict[str, int] = dict.fromkeys(DECISIONS, 0)
+        self.judged = 0
+        self.results = 0
+
+    def count(self, result: Result) -> Result:
+        self.decisions[result.decision] += 1
+        self.judged += result.judge is not None
+        self.results += 1
+        return result
+
+
+def _offer_to_queue(scoring: ScoringSession, model: PathLike | None, *, by_force: bool) -> None:
+    scoring.queue_folder = folder_of(model)
     if by_force and not scoring.claim_queue(by_force=True):
         raise InputError("--update-queue needs a --store that it can write to, and no --no-keep.")
 
@@ -182,6 +209,7 @@ class JobReport(Tabular):
     encoded: int  # inputs run through an encoder
     notes: list[str]
     timing: Timing = field(compare=False)
+    judge: JudgeUse | None = None
 
 
 @checked
@@ -189,7 +217,8 @@ def write_scores(
     sources: PathLike | Iterable[PathLike] | None = None,
     *,
     out: PathLike,
-    model: PathLike,
+    model: PathLike | None = None,
+    policy: PathLike | None = None,
     store: PathLike | None = None,
     keep: bool = True,
     images: PathLike | None = None,
@@ -204,6 +233,9 @@ def write_scores(
     fast: bool = False,
     judge: PathLike | None = None,
     judge_share: float | str | None = None,
+    judge_model: str | None = None,
+    judge_policy: PathLike | None = None,
+    judge_prompt: PathLike | None = None,
     update_queue: bool = False,
     device: str = "auto",
     engine: str = "local",
@@ -216,7 +248,7 @@ def write_scores(
     """
     path = Path(out)
     named = None if sources is None else arguments.paths(sources)
-    counts: dict[str, int] = dict.fromkeys(DECISIONS, 0)
+    tally = _Tally()
     write = writer_for(path)
     if path.resolve() in map(Path.resolve, named or ()):
         raise InputError(f"--out {out}: expected a file that is none of the sources")
@@ -228,15 +260,14 @@ def write_scores(
         ocr=ocr,
         fast=fast,
         engine=engine,
-        judge=judge,
-        judge_share=judge_share,
+        judge=JudgeOptions(judge=judge, share=judge_share, model=judge_model, policy=judge_policy, prompt=judge_prompt),
     )
-    with open_scoring(Model.load(model), store, options, device) as scoring:
+    with open_scoring(choose_model(model, policy, store, device), store, options, device) as scoring:
         opened, notes = open_for_scoring(named, scoring.model, store, images, dataset, since, columns, allow_empty)
         _offer_to_queue(scoring, model, by_force=update_queue)
         banks = scoring.store.banks.version() if scoring.store else None
         settings = scoring.model.fingerprint, scoring.ocr.key, banks, str(store), keep, trust_text, explain, neighbours
-        judging = scoring.cascade and (scoring.cascade.identity.key, scoring.cascade.band)
+        judging = scoring.cascade and (scoring.cascade.judge.identity.key, scoring.cascade.share)
         with open_journal(path, (settings, judging, update_queue), scoring.options.began) as journal:
             if scoring.store:
                 scoring.store.since = journal.began
@@ -252,13 +283,15 @@ def write_scores(
                         journal.note(scored.meme, scored.result)
                     yield scored
 
-            def results() -> Iterator[Result]:
-                for result in erased.without(noted()):
-                    counts[result.decision] += 1
-                    yield result
-
             with files.replacing(path) as file:
-                write(file, results(), Result)
-    timing = scoring.stopwatch.timing()
-    notes += scoring.notes() + _trial_notes(scoring) + erased.notes()
-    return JobReport(str(path), sum(counts.values()), counts, journal.recalled, scoring.encoded, notes, timing)
+                write(file, map(tally.count, erased.without(noted())), Result)
+    return JobReport(
+        out=str(path),
+        results=tally.results,
+        decisions=tally.decisions,
+        resumed=journal.recalled,
+        encoded=scoring.encoded,
+        notes=notes + scoring.notes() + _trial_notes(scoring) + erased.notes(),
+        timing=scoring.stopwatch.timing(),
+        judge=scoring.judge.use(tally.judged, tally.results) if scoring.judge else None,
+    )

@@ -14,6 +14,7 @@ from memesift._core.tables import Tabular, flat
 from memesift.heads.evaluation import cross_validation
 from memesift.heads.registry import clone_with, make_head
 from memesift.pipeline.training import examples, feature_selection, grouping, selection
+from memesift.pipeline.training.context import feature_context
 from memesift.store import Store
 from memesift.store.memes import Name
 
@@ -167,7 +168,7 @@ def _held_out_probabilities(store: Store, memes: Sequence[Meme]) -> Array:
     head = make_head("auto")
     features, _ = feature_selection.pick_features(store, [], head.takes, memes)
     data = examples.read_examples(store, memes, [examples.LABEL], features)
-    head = clone_with(head, context=examples.feature_context(store, features, None))
+    head = clone_with(head, context=feature_context(store, features, None))
     held_out = cross_validation.fit(head, data.inputs, data.y, data.groups).held_out
     if held_out is None:
         raise InputError("They are too few to hold any out.")

@@ -21,6 +21,7 @@ from memesift.pipeline.evidence import PostReading
 from memesift.pipeline.training import candidates as choosing
 from memesift.pipeline.training import examples, protocols
 from memesift.pipeline.training.candidates import Candidate, HeadGrid, Heads
+from memesift.pipeline.training.context import feature_context, policy_notes
 from memesift.pipeline.training.copies import counted_once
 from memesift.pipeline.training.initialisation import fit_options
 from memesift.pipeline.training.predictions import Prediction, prediction_fields, saver
@@ -211,7 +212,7 @@ def _candidates(
     for_policy = choosing.merged(one for name in grids if grids[name].head.uses_policy for one in by_head[name])
     policy_text = examples.choose_policy(policy, targets[0]) if for_policy else None
     features = choosing.merged(one for own in by_head.values() for one in own)
-    context = examples.feature_context(store, features, policy_text)
+    context = feature_context(store, features, policy_text)
     candidates = []
     for name, grid in grids.items():
         suited = [one for one in by_head[name] if grid.head.suits(one, context)]
@@ -222,7 +223,7 @@ def _candidates(
         candidates += choosing.build_candidates(name, grid, suited, store, context, is_test=is_test)
     if not candidates:
         raise InputError(f"{', '.join(grids)} can't use these features.")
-    return candidates, notes + (examples.policy_notes(for_policy, context) if policy_text else [])
+    return candidates, notes + (policy_notes(for_policy, context) if policy_text else [])
 
 
 def _group_notes(groups: Array, held: Array, training: int) -> list[str]:

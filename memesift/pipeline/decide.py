@@ -15,6 +15,7 @@ Decision = Literal["allow", "review", "block", "error"]
 Cause = Literal["score", "bank", "unread", "judge", "post"]
 
 DECISIONS: tuple[Decision, ...] = ("allow", "review", "block", "error")  # by severity
+ANY_RULE = "any rule"  # names the answer of a judge that was asked about the policy as a whole
 _POSTS = {role.value for role in Role if role.is_post}
 
 
@@ -53,6 +54,7 @@ class Evidence:
     classes: dict[str, float] | None = None  # the probability of each class or label, where there are several
     match: Match | None = None  # the best entry of any bank that covers this view
     judge: dict[str, float] | None = None  # the judge's log-odds for each rule, if it was asked
+    judge_cutoff: float | None = None  # the log-odds from which that is a yes, where labels have fitted them. Else 0
     cut_for_judge: bool = False  # whether the judge saw only the beginning of the text
 
     @property
@@ -76,7 +78,7 @@ def _rule(view: Evidence, thresholds: Thresholds) -> tuple[Decision, Cause | Non
     """The first line that applies decides."""
     by_score = thresholds.decide(view.score)
     scored: Cause = "post" if view.is_post else "score"
-    judge_flags = view.judge is not None and max(view.judge.values()) >= 0
+    judge_flags = view.judge is not None and max(view.judge.values()) >= (view.judge_cutoff or 0)
     judge_clears = view.judge is not None and not judge_flags and not view.cut_for_judge
     if not math.isfinite(view.score):
         return "error", None

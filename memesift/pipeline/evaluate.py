@@ -14,11 +14,12 @@ from memesift._core.records import Array, Meme
 from memesift._core.tables import Records
 from memesift.embedder.runner import Runner
 from memesift.heads.classifier import any_flagged, joint_scores
-from memesift.heads.evaluation.metrics import Metrics, Predictions, bootstrap, summarise_labels
+from memesift.heads.evaluation.metrics import Metrics, Predictions, bootstrap, summarise, summarise_labels
 from memesift.heads.evaluation.operating_points import HeldOut, Measurements, OperatingPoint
 from memesift.heads.evaluation.sampling import look_alike
 from memesift.heads.model import Model
 from memesift.heads.target import Target
+from memesift.pipeline.built_in import choose_model, folder_of
 from memesift.pipeline.decide import Evidence, decide
 from memesift.pipeline.engine.stored import with_features
 from memesift.pipeline.training import examples, grouping, selection
@@ -82,7 +83,8 @@ class Evaluation(Metrics):
 def evaluate(
     *,
     store: PathLike,
-    model: PathLike,
+    model: PathLike | None = None,
+    policy: PathLike | None = None,
     split: str | None = None,
     datasets: Names = (),
     by: str | None = None,
@@ -99,10 +101,13 @@ def evaluate(
     Each meme counts by its worst view, as in `score`. `device` encodes any view that the store lacks.
 
     `against` is an older model to compare with: on the labelled memes of `split`, or else of the whole store, that
-    neither was trained on or that have a score out of fold. It also counts the stored memes whose decision changes.
+    neither was trained on or that have a score out of fold. It also counts the stored memes whose decision changes,
+    which needs no labels. Without a `model`, it is the built-in one, under `policy` if that is given. `against` may
+    also be `default` or `multilingual` for a built-in model, or a policy file for the built-in model under that.
     """
     save = saver(predictions)
-    trained = Model.load(model)
+    trained = choose_model(model, policy, store, device)
+    name = "the built-in model" if model is None else str(model)
     targets = trained.targets
     with Store(Path(store)) as source:
         runner = Runner(device, remember=True)
@@ -111,10 +116,16 @@ def evaluate(
         if against is not None:
             members = selection.memes_of(source, named, labelled=targets[0].column is None)
             chosen = members if split is None else selection.in_split(members, split)[1]
-            compared = versus(source, trained, Model.load(against), chosen, named, runner)
+            if Path(against).is_file():
+                old = choose_model(None if folder_of(model) else model, against, store, device)
+            else:
+                old = choose_model(against, None, store, device)
+            compared = versus(source, trained, old, chosen, named, runner)
             split = split or (None if any(splits.held_out(meme.splits) for meme in members) else "all")
         split, members = selection.evaluation_split(source, trained.training, named, split)
         memes, notes = examples.labelled(members, targets)
+        if compared and not memes:
+            return _without_labels(compared, split, name, trained)
         if not memes:
             raise InputError(f"None of the {len(members)} memes in `{split}` has a label that this model knows.")
         counted = {id(meme) for meme in counted_once(source, memes, targets)[0]}
@@ -144,7 +155,7 @@ def evaluate(
         by=by,
         slices=[scored.slice(value, rows, is_fair=measured.is_representative) for value, rows in slices.items()],
         notes=list(dict.fromkeys(notes)),
-        model=str(model),
+        model=name,
         against=compared,
         fingerprint=trained.fingerprint,
         predictions=Records(
@@ -155,6 +166,24 @@ def evaluate(
     )
     save(evaluation.predictions)
     return evaluation
+
+
+def _without_labels(compared: Versus, split: str, name: str, model: Model) -> Evaluation:
+    return Evaluation(
+        **vars(summarise({}, n=0)),
+        datasets=[],
+        split=split,
+        leaked=0,
+        without_leaked=None,
+        operating_points=[],
+        by=None,
+        slices=[],
+        notes=[*compared.notes, "none of these memes has a person's label, so nothing says which model is right"],
+        model=name,
+        fingerprint=model.fingerprint,
+        predictions=Records(),
+        against=compared,
+    )
 
 
 def _measured(store: Store, runner: Runner, model: Model, members: Sequence[Meme], labels: HeldOut) -> Measurements:

@@ -47,11 +47,12 @@ class PostReading:
 
     @cached_property
     def stance(self) -> Identity:
-        """The model's own `stance`, or else the default one, which is looked up only once a post needs it."""
+        """The model's own `stance`, or else the first adapter, since what a saved model decides must never change."""
         for feature in self._features.values():
             if feature.encoder == stance.Stance.name:
                 return replace(feature, reads="text")
-        return registry.identify(stance.Stance.name, None, DECODER_VERSION)
+        default = registry.identify(stance.Stance.name, None, DECODER_VERSION)  # looked up only once a post needs it
+        return replace(default, options={"adapter": stance.FIRST_ADAPTER})
 
 
 def post_scale(spread: Spread) -> PostScale:

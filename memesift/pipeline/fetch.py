@@ -11,6 +11,7 @@ from memesift._core.tables import Tabular
 from memesift.embedder import registry
 from memesift.embedder.checkpoints import locations
 from memesift.heads.model import Model
+from memesift.pipeline import shipped
 from memesift.pipeline.engine.feature_specs import choose_features, ocr_identity
 from memesift.pipeline.evidence import ViewScorer
 from memesift.store import Store
@@ -53,8 +54,11 @@ def fetch(
     trained = [Model.load(folder) for folder in arguments.paths(models)]
     requests = arguments.features(features)
     wanted = [*stored.values(), ocr_identity(stored), ocr_identity(stored, ocr)]
-    if requests or (store is None and not trained):
-        wanted += choose_features(requests, stored).values()
+    chosen = choose_features(requests, stored) if requests or (store is None and not trained) else {}
+    wanted += chosen.values()
+    for built_in in map(shipped.load, shipped.NAMES):
+        if len(shipped.counterparts(built_in, chosen)) == len(built_in.features):
+            trained.append(built_in)
     for model in trained:
         wanted += [*model.features.values(), ocr_identity(model.features, model.ocr)]
         posts = ViewScorer(model).posts

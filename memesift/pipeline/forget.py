@@ -142,6 +142,7 @@ class _Forgetting:
         judged: set[Name] = set()
         if not with_labelled:
             judged = store.memes.judged_names()
+            judged.update((label.meme.dataset, label.meme.id) for label in store.judge_labels.to_learn_from())
             for saved in self._saved:
                 if saved.model.targets[0].column is not None:  # to the store, its labels are a column like any other
                     judged.update((dataset, id) for dataset, id, _ in saved.model.trained_on)
@@ -160,7 +161,7 @@ class _Forgetting:
             self.notes.append(f"{in_banks:,} old memes stay, because they are in a bank. Forget those by id")
         if spared:
             self.notes.append(
-                f"{spared:,} old memes stay, because they have labels or votes. --labelled takes those too"
+                f"{spared:,} old memes stay, because a person or a judge labelled them. --labelled takes those too"
             )
 
     def with_cells(self, where: Mapping[str, str]) -> list[Meme]:

@@ -39,6 +39,7 @@ class StoreInfo(Tabular):
     splits: list[SplitInfo]
     features: list[FeatureInfo]
     verdicts: dict[Verdict, int]  # how many memes their votes make positive, negative, a tie or not a meme
+    judge_labels: dict[str, int]  # how many memes each judge has labelled
     banks: list[Bank]
     damage: list[str] | None  # None unless it was verified
 
@@ -52,9 +53,16 @@ def info(*, store: PathLike, verify: bool = False) -> StoreInfo:
     with Store(Path(store)) as source:
         damage = checks.verify(source) if verify else None
         with source.catalog.reading():
-            banks = list(source.banks.all().values())
-            counts = len(source.memes), _splits(source), _features(source), source.votes.verdicts()
-            return StoreInfo(source.catalog.format, *counts, banks, damage)
+            return StoreInfo(
+                format=source.catalog.format,
+                memes=len(source.memes),
+                splits=_splits(source),
+                features=_features(source),
+                verdicts=source.votes.verdicts(),
+                judge_labels=source.judge_labels.counts(),
+                banks=list(source.banks.all().values()),
+                damage=damage,
+            )
 
 
 def _splits(store: Store) -> list[SplitInfo]:

@@ -16,6 +16,7 @@ from memesift.pipeline.engine.meme_lookup import MemeLookup
 from memesift.sources.readers.vote_file import VoteRow, open_votes
 from memesift.sources.rows import printable
 from memesift.store import Store
+from memesift.store.judge_labels import JudgeLabel
 from memesift.store.votes import RaterNames
 
 _COMMIT = 1000
@@ -23,7 +24,7 @@ _COMMIT = 1000
 
 @dataclass(frozen=True)
 class LabelReport(Tabular):
-    read: int  # votes + blank + rejected
+    read: int  # votes + judge_labels + blank + rejected
     votes: int
     blank: int  # rows without a verdict
     rejected: int
@@ -35,6 +36,7 @@ class LabelReport(Tabular):
     not_memes: int
     problems: list[Problem]
     notes: list[str]
+    judge_labels: int = 0  # rows with a probability in place of a vote
 
 
 @checked
@@ -54,6 +56,8 @@ def label(
 
     The votes' majority is then the label of the meme and its copies. A tie leaves it open, and one "not a meme" takes
     the item out.
+
+    A file with the column `probability` holds a judge's labels, as `teach` makes them, and `rater` names that judge.
     """
     opened = open_votes(Path(file), columns or {}, arguments.values(positive), where or {})
     if rater and opened.raters:
@@ -64,41 +68,61 @@ def label(
     rows = opened.rows
     votes = 0
     blank = 0
+    probabilities = 0
     with Store(Path(store)) as target:
         raters = target.votes.raters()
         unnamed = rater or _named_after(Path(file), target)
         lookup = MemeLookup(target)
         while some := list(islice(rows, _COMMIT)):
             accepted: list[tuple[Meme, str, Vote]] = []
+            of_judges: list[JudgeLabel] = []
             with target.catalog.writing():
                 for row in some:
                     if isinstance(row, Problem):
                         problems.append(row)
-                    elif row.vote is None:
+                    elif row.vote is None and row.probability is None:
                         blank += 1
                     else:
                         try:
                             named = row.id, row.image, row.image_hash, dataset or row.dataset
                             meme = lookup.by_both(*named, is_task=row.is_task, split=row.split)
                             name = _spelled(raters, row.rater or unnamed)
-                            _check(row, cast.setdefault((meme.content_key, name), row))
+                            voter = name if row.vote else ""  # a meme has one probability, whoever gives it
+                            _check(row, cast.setdefault((meme.content_key, voter), row))
                         except ItemError as error:
                             problems.append(Problem(row.file, row.line, row.id or row.image, str(error)))
                             continue
-                        accepted.append((meme, name, row.vote))
+                        if row.vote:
+                            accepted.append((meme, name, row.vote))
+                        elif row.probability is not None:
+                            of_judges.append(JudgeLabel(meme, row.probability, judge=name, question=""))
+                target.judge_labels.put(of_judges)
                 verdicts |= target.votes.cast_all(accepted)
             votes += len(accepted)
-    if not (votes or blank or problems):
+            probabilities += len(of_judges)
+    if not (votes or probabilities or blank or problems):
         raise InputError(f"{file}: no row meets --where" if where else f"{file}: holds no images")
     if not (votes or problems) and opened.is_of_images:
         raise InputError(" ".join([f"{file}: none of its images has a label.", *opened.notes]))
     tally = Counter(verdicts.values())
-    counts = tally["positive"], tally["negative"], tally["tie"], tally["not a meme"]
-    renamed = f"{lookup.by_image:,} rows have ids that are not in the store, so their images named the memes"
-    notes = opened.notes + [renamed] * bool(lookup.by_image)
-    read = votes + blank + len(problems)
-    voters = len({name for _, name in cast})
-    return LabelReport(read, votes, blank, len(problems), voters, len(verdicts), *counts, problems, notes)
+    notes = list(opened.notes)
+    if lookup.by_image:
+        notes.append(f"{lookup.by_image:,} rows have ids that are not in the store, so their images named the memes")
+    return LabelReport(
+        read=votes + probabilities + blank + len(problems),
+        votes=votes,
+        judge_labels=probabilities,
+        blank=blank,
+        rejected=len(problems),
+        raters=len({name for (_, name), row in cast.items() if row.vote}),
+        memes=len(verdicts),
+        positive=tally["positive"],
+        negative=tally["negative"],
+        ties=tally["tie"],
+        not_memes=tally["not a meme"],
+        problems=problems,
+        notes=notes,
+    )
 
 
 def _named_after(file: Path, store: Store) -> str:
@@ -114,7 +138,9 @@ def _spelled(raters: RaterNames, name: str) -> str:
 
 
 def _check(row: VoteRow, first: VoteRow) -> None:
-    if first.vote != row.vote:
+    if (first.vote, first.probability) != (row.vote, row.probability):
         where = f"line {first.line}" if first.line and first.file == row.file else first.file
+        if row.vote is None:
+            raise ItemError(f"{row.id or row.image!r} or a copy of it has another probability at {where}")
         hint = "" if row.rater else " If the rows are from several raters, use --column rater=NAME."
         raise ItemError(f"the same rater votes otherwise on {row.id or row.image!r} or a copy of it at {where}.{hint}")

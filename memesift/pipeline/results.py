@@ -9,7 +9,7 @@ from memesift._core.records import Meme, Problem, Role
 from memesift._core.tables import Tabular
 from memesift.explain.attributions import sentence
 from memesift.heads.model import Model
-from memesift.pipeline.decide import DECISIONS, Cause, Decision, Evidence, Match, decide
+from memesift.pipeline.decide import ANY_RULE, DECISIONS, Cause, Decision, Evidence, Match, decide
 from memesift.pipeline.neighbours import Neighbour
 from memesift.pipeline.target_group import target_of
 
@@ -48,7 +48,7 @@ class Result(Tabular):
     neighbours: list[Neighbour] | None = None  # the nearest labelled memes
     rule: str | None = None  # of a flagged meme: the rule that a judge found broken, or the likeliest of several labels
     target: str | None = None  # of a flagged meme: the protected group that its words name, if they name just one
-    judge: dict[str, float] | None = None  # the judge's log-odds for each rule, if it was asked
+    judge: dict[str, float] | None = None  # the judge's log-odds for each rule or for `any rule`, if it was asked
     view: str | None = None  # the one that decided, unless the whole image did: such as `panel 0,36,72,90, mirrored`
     post: str | None = None  # the words beside the image, as they were typed. `view` is `post` where they decided
     columns: dict[str, str] | None = None  # the row's other columns
@@ -89,7 +89,7 @@ def result_of(meme: Meme, evidence: Sequence[Evidence], model: Model) -> Result:
         frame=deciding.frame,
         match=max((view.match for view in evidence if view.match), key=lambda match: match.rank, default=None),
         image=str(meme.image) if meme.image.name else None,
-        rule=rule,
+        rule=None if rule == ANY_RULE else rule,
         target=target_of(deciding.text or (meme.post if deciding.is_post else meme.text)) if is_flagged else None,
         judge=deciding.judge or next((view.judge for view in evidence if view.judge), None),
         view=_view_name(deciding, ruling.cause),
@@ -128,10 +128,11 @@ def filled_fields(record: Any) -> dict[str, Any]:
 
 def reason_for(result: Mapping[str, Any], of_score: str) -> str:
     """One sentence for the poster, from a result's fields. `of_score` is the one that explains its score."""
+    broken = f"the rule \u201c{result['rule']}\u201d" if result.get("rule") else "the policy"
     cause = {
         "unread": "because it could not read its text",
         "bank": "because it matches one that has been judged before",
-        "judge": f"because a second model found that it breaks the rule \u201c{result.get('rule')}\u201d",
+        "judge": f"because a second model found that it breaks {broken}",
         "post": "because of the words posted with it",
     }.get(result.get("decided_by") or "")
     return sentence(result["decision"], cause) if cause else of_score

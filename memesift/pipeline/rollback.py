@@ -17,11 +17,18 @@ class ModelSummary:
     head: str
     labels: int  # that it was trained on
     datasets: list[str]
+    taught: int = 0  # the judge's labels that it was trained on, besides those
 
     @classmethod
     def of(cls, model: Model) -> Self:
         training = model.training
-        return cls(model.fingerprint, head=model.head.title, labels=training.labels, datasets=training.datasets)
+        return cls(
+            model.fingerprint,
+            head=model.head.title,
+            labels=training.labels,
+            datasets=training.datasets,
+            taught=training.taught,
+        )
 
 
 @dataclass(frozen=True)

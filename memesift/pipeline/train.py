@@ -29,8 +29,10 @@ from memesift.pipeline.rollback import ModelSummary
 from memesift.pipeline.training import examples, measuring
 from memesift.pipeline.training.calibrated_fit import CalibratedFit
 from memesift.pipeline.training.examples import Examples
+from memesift.pipeline.training.gating import ScoredMemes, fit_gate
 from memesift.pipeline.training.grouping import Grouping
 from memesift.pipeline.training.initialisation import check_stages, fit_options
+from memesift.pipeline.training.judge_answers import fit_cutoffs
 from memesift.pipeline.training.plan import Plan, make_plan
 from memesift.pipeline.training.population import Basis, Population
 from memesift.pipeline.training.view_table import ViewReader
@@ -84,6 +86,7 @@ def train(
 ) -> TrainReport:
     """Train on the memes that are in no validation or test split, and save the model in `out`.
 
+    It also learns from the judge's labels of memes that no person has judged, but measures nothing on those.
     Copies count once. A model that was there is kept as `out/previous`.
 
     `head` is a name, an instance of `Head`, or any scikit-learn classifier. `target` is a column to predict in place of
@@ -130,6 +133,7 @@ def train(
             validation=np.arange(len(plan.memes)) >= len(plan.learned),
             checkpoint=Path(out, _CHECKPOINTS.replace("*", "")),
             progress=progress,
+            probabilities=plan.probabilities,
         )
         posts = PostReading(plan.head, plan.features, plan.targets[0], plan.policy)
         reader = ViewReader(source, runner, [posts], whole_images=whole_images)
@@ -142,8 +146,12 @@ def train(
         model = _model(source, plan, data, fit, asked)
         sampled = StoredViews(source, runner, is_rough=True)
         if plan.targets[0].allowed:
-            measured, population = measuring.measure(source, sampled, plan, fit, model, population, goals)
+            measured, population, memes = measuring.measure(source, sampled, plan, fit, model, population, goals)
             model = replace(model, only_ranks=not population.calibrates(fit.positive), quantiles=measured.quantiles())
+            gate, of_gate = fit_gate(source, model, plan.context, ScoredMemes(memes, *measured.in_use()))
+            cutoffs, of_judges = fit_cutoffs(source, plan.labelled if plan.targets[0].column is None else [], memes)
+            model = replace(model, gate=gate, judge_cutoffs=cutoffs)
+            notes += of_gate + of_judges
             choice = choose_thresholds(goals, measured, calibrated=model.calibrated)
         else:
             choice = review_everything(goals)
@@ -167,7 +175,7 @@ def train(
 
 
 def _goals_for(store: Store, plan: Plan, goals: Goals) -> tuple[Goals, list[str]]:
-    if goals.need_labels and not plan.has_labels:
+    if goals.need_labels and not plan.labelled:
         raise InputError("Recall and precision need labels. Until there are some, use --review budget=SHARE.")
     if goals.review is None or goals.review.measure != "per day":
         return goals, []
@@ -227,7 +235,10 @@ def _model(store: Store, plan: Plan, data: Examples, fit: CalibratedFit, asked: 
         splits=sorted({split for meme in plan.learned for split in meme.splits}),
         then=asked["then"],
         balanced=asked["balance"] and bool(plan.classes),
+        taught=int(plan.is_taught.sum()),
     )
+    flagged = any_flagged(plan.targets, data.ys).tolist()
+    labels = [None if is_taught else int(label) for label, is_taught in zip(flagged, plan.is_taught, strict=True)]
     return Model(
         classifiers=fit.classifiers,
         features={name: plan.features[name] for name in fit.classifiers[0].head.shapes_},
@@ -239,8 +250,9 @@ def _model(store: Store, plan: Plan, data: Examples, fit: CalibratedFit, asked: 
         spread=fit.spread,
         whole_images=asked["whole_images"],
         ocr=other_ocr(store.features.named()),
-        labels=any_flagged(plan.targets, data.ys).astype(int).tolist() if plan.classes else None,
+        labels=labels if plan.classes else None,
         held_out=fit.held_out_scores(len(plan.memes)),
+        taught_version=store.judge_labels.version() if plan.head.supervised else None,
     )
 
 
@@ -258,6 +270,8 @@ def _notes(model: Model, held_out: int) -> list[str]:
         notes.append("--balance undersampled to the rarest class. Scores and thresholds are still for all the memes")
     if model.head.fine_tuned:
         notes.append(f"{held_out} validation memes chose the epoch and set the thresholds, so their figures run high")
+    if model.training.taught:
+        notes.append("no figure rests on the judge's labels: recall, precision and AUROC come from people's alone")
     odd = [split for split in model.training.splits if splits.role(split) is None]
     if odd:
         notes.append(f"trained on the split {', '.join(odd)}. Only names such as val, dev and test are held out")

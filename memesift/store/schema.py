@@ -195,7 +195,17 @@ CREATE TABLE thinned (dataset TEXT PRIMARY KEY, last INTEGER NOT NULL);
 CREATE TABLE queue_model (folder TEXT NOT NULL)
 """
 
-STEPS = (FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4)
+FORMAT_5 = """
+-- A judge's probability that a content is one to flag. `question` is the key of the identity that answered, if any.
+CREATE TABLE judge_labels (
+    content TEXT PRIMARY KEY,
+    probability REAL NOT NULL,
+    judge TEXT NOT NULL,
+    question TEXT NOT NULL
+)
+"""
+
+STEPS = (FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5)
 
 PLACES = """
 -- The folders that the store has been in. Any format may have this table or lack it.
@@ -204,6 +214,7 @@ CREATE TABLE IF NOT EXISTS places (path BLOB PRIMARY KEY)
 
 # Readers never write. Until a writer migrates an older store, these temporary views show it in the newest format.
 _NO_LAYOUT = "NULL AS plain_text, NULL AS layout"
+_NO_JUDGE_LABELS = {"judge_labels": "SELECT '' AS content, 0 AS probability, '' AS judge, '' AS question WHERE 0"}
 
 
 def _stand_ins(memes: str, history: str = "main.history") -> dict[str, str]:
@@ -218,6 +229,7 @@ def _stand_ins(memes: str, history: str = "main.history") -> dict[str, str]:
         "'' AS dataset WHERE 0",
         "thinned": "SELECT '' AS dataset, 0 AS last WHERE 0",
         "queue_model": "SELECT '' AS folder WHERE 0",
+        **_NO_JUDGE_LABELS,
     }
 
 
@@ -232,4 +244,5 @@ STAND_INS = {
     },
     2: _stand_ins(f"(SELECT *, NOT ({_IS_UPLOADED_TEXT}) AS text_is_trusted, {_NO_LAYOUT} FROM main.memes)"),
     3: _stand_ins("main.memes"),
+    4: _NO_JUDGE_LABELS,
 }

@@ -15,6 +15,7 @@ from memesift.store.catalog import Catalog
 from memesift.store.decisions import DecisionTable
 from memesift.store.features import FeatureTable
 from memesift.store.forgotten import ForgottenIds
+from memesift.store.judge_labels import JudgeLabelTable
 from memesift.store.memes import MemeTable
 from memesift.store.places import Places
 from memesift.store.prompts import PromptCache
@@ -36,6 +37,7 @@ class Store:
         self.features = FeatureTable(self.catalog, self.places)
         self.prompts = PromptCache(self.catalog)
         self.votes = VoteTable(self.catalog)
+        self.judge_labels = JudgeLabelTable(self.catalog, self.memes)
         self.decisions = DecisionTable(self.catalog, self.memes)
         self.traffic = Traffic(self.catalog, self.memes)
         self.spot_checks = SpotCheckTable(self.catalog, self.memes)
@@ -98,6 +100,7 @@ class Store:
         with self.catalog.writing():
             self.forgotten.mark_memes(memes)
             self.features.drop(self.memes.unused(self.memes.remove(memes)))
+            self.judge_labels.remove_orphans()
 
     def compact_if_due(self) -> None:
         """For a long job, so that searches need not go through all that it has added."""

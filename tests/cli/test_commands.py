@@ -97,7 +97,9 @@ def test_the_demo_on_the_real_encoders(default_checkpoints, tmp_path):
     assert "generated" in run.stdout
     assert "flagged this meme for review" in (tmp_path / "memesift-demo/explanation.html").read_text("utf-8")
     rows = [line.split() for line in run.stdout.splitlines()]
-    assert {row[0]: row[1] for row in rows if row and row[0].endswith(".jpg")} == {
+    decisions = [row[:2] for row in rows if row and row[0].endswith(".jpg")]
+    assert [decision for _, decision in decisions[:4]] == ["allow"] * 4  # by the built-in model
+    assert dict(decisions[4:]) == {
         "rainy-cheerful.jpg": "review",
         "rainy-gloomy.jpg": "allow",
         "sunny-cheerful.jpg": "allow",

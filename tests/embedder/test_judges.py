@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
-from memesift._core.errors import CheckpointError
+from memesift._core.errors import CheckpointError, ItemError
 from memesift._core.records import PolicyText
 from memesift.embedder import checkpoints
 from memesift.embedder.checkpoints.loading import load_tokenizer
@@ -21,6 +21,12 @@ POLICY = PolicyText(
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
+@pytest.fixture
+def any_answer(monkeypatch):
+    """Random weights give yes and no next to no probability."""
+    monkeypatch.setattr("memesift.embedder.judges.MIN_YES_OR_NO", 0)
+
+
 def judge_of(checkpoint, policy=POLICY):
     return choose_features([f"judge={checkpoint}"], {}, policy=policy)["judge"]
 
@@ -29,14 +35,14 @@ def answers(identity, runner, *memes):
     return runner.encode(identity, [runner.prepare(identity, image, text) for image, text in memes])
 
 
-def test_a_vision_language_model_keeps_the_contract_as_judge_and_captioner(tiny):
+def test_a_vision_language_model_keeps_the_contract_as_judge_and_captioner(tiny, any_answer):
     assert judge_of(tiny["vlm"]).reads == "both"
     check_identity(judge_of(tiny["vlm"]), Runner("cpu"))
     for name in ("vlm", "blip"):
         check_identity(choose_features([f"caption={tiny[name]}"], {})["caption"], Runner("cpu"))
 
 
-def test_one_pass_over_the_meme_gives_the_answers_of_a_pass_for_each_rule(tiny):
+def test_one_pass_over_the_meme_gives_the_answers_of_a_pass_for_each_rule(tiny, any_answer):
     identity, runner, memes = (
         judge_of(tiny["vlm"]),
         Runner("cpu"),
@@ -51,9 +57,21 @@ def test_one_pass_over_the_meme_gives_the_answers_of_a_pass_for_each_rule(tiny):
 
 
 @pytest.mark.parametrize("name", ["nli", "vlm"])
-def test_there_is_one_answer_for_each_rule_and_a_cut_text_is_marked(tiny, name):
+def test_there_is_one_answer_for_each_rule_and_a_cut_text_is_marked(tiny, any_answer, name):
     short, long = answers(judge_of(tiny[name]), Runner("cpu"), (probes(1)[0], "hi"), (probes(1)[0], "word " * 500))
     assert (short.array.shape, short.details, long.details) == ((2,), None, {"truncated_at": MAX_TOKENS})
+
+
+def test_a_model_that_begins_with_neither_yes_nor_no_is_an_error(tiny):
+    (answer,) = answers(judge_of(tiny["vlm"]), Runner("cpu"), (probes(1)[0], "hi"))
+    assert isinstance(answer, ItemError)
+    assert "of its first token's probability" in str(answer)
+
+
+def test_thinking_is_turned_off(tiny):
+    model = Runner("cpu").encoder(judge_of(tiny["vlm"]))._judge._model
+    model._processor.chat_template += "{% if enable_thinking is not false %}<think>{% endif %}"
+    assert model.prompt("Well?").endswith("answer:")
 
 
 def test_a_memes_text_can_not_end_its_turn(tiny):

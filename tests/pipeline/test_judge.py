@@ -9,7 +9,6 @@ import memesift
 from memesift._core.errors import CheckpointError, InputError
 from memesift.embedder import registry
 from memesift.heads.evaluation.operating_points import HeldOut, Measurements
-from memesift.heads.evaluation.thresholds import Thresholds, band_around_review
 from memesift.heads.model import Model
 from tests import fakes
 from tests.fakes import BLUE, FOREIGN, RED, jsonl, square
@@ -34,28 +33,20 @@ def uploads(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("review", [0.001, 0.3, 0.995])
-@pytest.mark.parametrize("share", [0.05, 0.5, 1])
-def test_the_band_holds_the_share_and_the_threshold(review, share):
-    held_out, new = np.random.default_rng(0).beta(1, 3, size=(2, 20_000))
-    low, high = band_around_review(Thresholds(review), score_quantiles(held_out), share)
-    assert low <= review <= high
-    assert ((low <= new) & (new <= high)).mean() == pytest.approx(share, abs=0.01)
-
-
-def test_the_band_is_placed_at_the_stated_prevalence():
+def test_the_gate_is_placed_at_the_stated_prevalence():
     positive = np.arange(2000) % 2 == 1
     scores = np.random.default_rng(0).uniform(0, 0.5, 2000) + 0.5 * positive
     assert np.mean(np.array(score_quantiles(scores, positive, 0.01)) > 0.5) == pytest.approx(0.01, abs=0.002)
 
 
-def test_the_judge_sees_only_the_band_and_the_result_says_so(model, labels):
+def test_the_judge_sees_only_its_share_and_the_result_says_so(model, labels):
     plain = list(memesift.score(labels, model=model, trust_text=True))
     results = list(memesift.score(labels, model=model, **JUDGE, judge_share="30%"))
     judged = [before.score for before, after in zip(plain, results, strict=True) if after.decided_by == "judge"]
     others = [result for result in results if result.decided_by != "judge"]
-    assert 0 < len(judged) < len(results)
-    assert [result for result in plain if not min(judged) <= result.score <= max(judged)] == others
+    assert 0.2 < len(judged) / len(results) < 0.5  # its training memes score higher than they did out of fold
+    assert max(result.score for result in plain) in judged
+    assert [before for before, after in zip(plain, results, strict=True) if not after.judge] == others
     assert [result.score for result in results if result.judge] == judged
     assert list(memesift.score(labels, model=model, **JUDGE, judge_share=0)) == plain
 

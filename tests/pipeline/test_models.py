@@ -75,7 +75,7 @@ def test_a_partial_feature_is_left_out_aloud_or_refused(store, labels, tmp_path)
 def test_saving_replaces_a_model_and_nothing_else(store, model, tmp_path):
     (model / "head-v1.safetensors").touch()
     memesift.train(store=store, out=model, head="mlp")
-    assert (Model.load(model).head.name, len(list(model.iterdir()))) == ("mlp", 4)
+    assert (Model.load(model).head.name, len(list(model.iterdir()))) == ("mlp", 5)
     (tmp_path / "model.json").write_text("{}")
     with pytest.raises(InputError, match="overwrite"):
         memesift.train(store=store, out=tmp_path)
@@ -124,8 +124,9 @@ def test_a_damaged_model_does_not_take_a_sound_predecessors_place(store, model):
     assert memesift.rollback(model=model).in_use.fingerprint == first
 
 
-def test_damaged_and_newer_models_are_refused(model):
-    (weights,) = model.glob("*.safetensors")
+@pytest.mark.parametrize("file", [0, 1])  # the head's and the gate's
+def test_damaged_and_newer_models_are_refused(model, file):
+    weights = sorted(model.glob("*.safetensors"))[file]
     weights.write_bytes(weights.read_bytes()[:-1] + b"!")
     with pytest.raises(InputError, match="checksum"):
         Model.load(model)
@@ -143,7 +144,7 @@ def test_two_writers_and_a_reader_always_find_a_whole_model(store, model, tmp_pa
         seen = {Model.load(model).fingerprint for _ in range(100)}
         list(saves)
     assert seen <= {one.fingerprint for one in both}
-    assert len(list(model.iterdir())) == 2
+    assert len(list(model.iterdir())) == 3
 
 
 def test_a_model_folder_runs_no_code(tiny, labels, tmp_path):

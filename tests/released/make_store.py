@@ -1,6 +1,7 @@
 """Write the sample of a newer store format: `python -m tests.released.make_store FOLDER`.
 
-Run it once for each new format. It is the first sample, migrated, with layouts, posts, decisions and a corrected vote.
+Run it once for each new format. It is the first sample, migrated, with layouts, posts, decisions, a corrected vote
+and a judge's label.
 """
 
 import json
@@ -14,7 +15,7 @@ from pathlib import Path
 import memesift
 from memesift.store import Store
 from tests.fakes import jsonl
-from tests.released.test_released import FORMATS, contents, decided
+from tests.released.test_released import FORMATS, contents, decided, judged
 
 
 def make(scratch, out):
@@ -27,13 +28,15 @@ def make(scratch, out):
     list(memesift.score(posts, model=FORMATS[0] / "models/logreg", store=store, dataset="weather"))
     for vote in (0, 1):
         memesift.label(jsonl(scratch / "votes.jsonl", [{"id": "005", "rater": "c", "label": vote}]), store=store)
+    memesift.label(jsonl(scratch / "judge.jsonl", [{"id": "006", "probability": 0.25}]), store=store)
     with closing(sqlite3.connect(store / "catalog.sqlite", isolation_level=None)) as db:
         db.execute("DELETE FROM places")
         db.execute("UPDATE queue_model SET folder = '../models/logreg'")
         db.execute("VACUUM")
     shutil.copytree(store, out / "store")
     expected = json.loads((out / "expected.json").read_text())
-    (out / "expected.json").write_text(json.dumps(expected | {"store": contents(scratch), "decided": decided(store)}))
+    held = {"store": contents(scratch), "decided": decided(store), "judged": judged(store)}
+    (out / "expected.json").write_text(json.dumps(expected | held))
 
 
 if __name__ == "__main__":

@@ -41,6 +41,11 @@ def decided(store):
     return [posts, [[cast.id, cast.rater, cast.vote] for cast in history]]
 
 
+def judged(store):
+    with Store(store) as opened:
+        return [[label.meme.id, label.probability] for label in opened.judge_labels.all()]
+
+
 def listing(folder):
     with Store(folder / "store") as store:
         rows = [{"id": meme.id, "img": str(meme.image), "text": meme.text} for meme in store.memes]
@@ -74,6 +79,7 @@ def test_a_store(copy, monkeypatch):
     assert (found.damage, [(bank.name, bank.entries) for bank in found.banks]) == ([], [("known", 1)])
     assert contents(folder) == expected["store"]
     assert decided(store) == expected.get("decided", [[], FIRST_VOTES])
+    assert judged(store) == expected.get("judged", [])
     assert memesift.embed(store=store, features="image,tokens").encoded == 0
     assert [one.label for one in memesift.similar("001", store=store, k=3).neighbours] == [1] * 3
     assert memesift.forget("002", store=store).memes == found.memes - 1

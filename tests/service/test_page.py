@@ -168,7 +168,7 @@ def test_two_raters_share_the_labelling_through_a_restart_and_adopt_a_model(brow
 
         eve.go("model", "#retrain")
         eve.click("#retrain")
-        assert ("Labels used 0 " in eve.text("#versus"), Model.load(model).fingerprint) == (True, before)
+        assert ("People's labels used 0 " in eve.text("#versus"), Model.load(model).fingerprint) == (True, before)
         browser.refresh()
         eve.wait("#adopt")
         eve.click("#adopt")

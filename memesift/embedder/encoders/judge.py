@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from memesift._core.errors import InputError
@@ -12,6 +12,7 @@ from memesift.embedder.encoder import Encoded, Encoder, Part
 from memesift.embedder.preprocessing import Shrink
 
 POLICY_WEIGHT = 1.0
+MIN_YES_OR_NO = 0.25  # of the first token's probability. With less, the model is not answering the question
 _ANCHOR = 100  # far above any log-odds
 
 
@@ -30,10 +31,13 @@ class Judge(Encoder):
 
     @classmethod
     def identify(cls, checkpoint: str | None, decoder_version: int) -> Identity:
+        if checkpoint and "://" in checkpoint:
+            raise InputError("A judge on a server can't be a feature. Give its address to `score --judge` or `teach`.")
         identity = super().identify(checkpoint, decoder_version)
         config = checkpoints.config_of(identity)
         if "vision_config" in config:
-            return replace(identity, reads="both", decoder_version=decoder_version)
+            # Prompt 1 left thinking on, so what is cached under it may be noise.
+            return replace(identity, reads="both", options={"prompt": 2}, decoder_version=decoder_version)
         if "entailment" not in (str(label).lower() for label in config.get("id2label", {}).values()):
             raise InputError(
                 f"{identity.checkpoint} can't be a judge. Expected an NLI model, which has the label `entailment`, "
@@ -44,7 +48,8 @@ class Judge(Encoder):
     def with_policy(self, policy: PolicyText, *, default: bool) -> Identity:
         if default and "policy" in self.identity.options:
             return self.identity
-        return replace(self.identity, options={**self.identity.options, "policy": json.dumps(asdict(policy))})
+        asked = {"flag": policy.flag, "allow": policy.allow, "names": policy.names}
+        return replace(self.identity, options={**self.identity.options, "policy": json.dumps(asked)})
 
     @property
     def policy(self) -> PolicyText:

@@ -18,13 +18,14 @@ if TYPE_CHECKING:
     from memesift.embedder.runtime.tracing import Trace
 
 # Stores and models name their adapter, so a file never changes, and a better one gets the next number.
-ADAPTERS = {MINILM: "en-1", MULTILINGUAL: "multilingual-1"}
+ADAPTERS = {MINILM: "en-2", MULTILINGUAL: "multilingual-2"}
+FIRST_ADAPTER = "en-1"
 _LANGUAGES = {"en": ENGLISH, "multilingual": MANY_LANGUAGES}
 
 PROBABILITY, LOGIT, MENTION, ABOUT_HATE = range(4)  # the first columns
 LOGIT_SCALE = 8
 LENGTH = 2
-POLICY_WEIGHT = 1.5
+POLICY_WEIGHT = 1.0
 MENTION_PENALTY = 3.5
 MAX_TOKENS = 256
 
@@ -60,6 +61,19 @@ class Stance(Encoder):
                 f"For another, put a {adapter.OWN} into its folder."
             )
         return replace(identity, options={"adapter": name})
+
+    @classmethod
+    def choose(cls, name: str, checkpoint: str | None, known: Mapping[str, Identity], decoder_version: int) -> Identity:
+        """A store's feature keeps its adapter, and a new name gets the newest."""
+        identity = super().choose(name, checkpoint, known, decoder_version)
+        if name in known or identity.checkpoint not in ADAPTERS:
+            return identity
+        return replace(identity, options={"adapter": ADAPTERS[identity.checkpoint]})
+
+    def advice(self, name: str, command: str, known: Mapping[str, Identity]) -> str:
+        if known.get(name, self.identity) != self.identity:  # the name is another adapter's
+            name = next((other for other, feature in known.items() if feature == self.identity), "stance.new")
+        return super().advice(name, command, known)
 
     def load(self, device: str) -> None:
         from safetensors.torch import load_file

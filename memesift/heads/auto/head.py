@@ -38,6 +38,7 @@ _GRID = [
 # How far one unit of the policy's score moves a probability -> its prior weight.
 _POLICY_WEIGHTS = {0.0: 1, 0.05: 2, 0.1: 1}
 _EVIDENCE_SCALE = 0.25  # tempers the likelihood: few labels can't tell close grid points apart
+_JUDGE_NOISE = 2  # against 1 for a person's label
 MAX_HELD_OUT_PARTS = 8  # parts that give a meme its held-out score. With all of them, time would grow with the square
 LOGIT_SCALE = 3.0
 
@@ -59,7 +60,16 @@ class Auto(Head):
         self.part_size = part_size
 
     def fit_weights(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
-        targets = np.eye(len(self.classes_))[y]  # (n, k)
+        return self._fit(inputs, np.eye(len(self.classes_))[y], groups, noise=np.ones(len(y)))
+
+    def fit_taught(self, inputs: Inputs, y: Array, groups: Array, probabilities: Array) -> Weights:
+        is_a_persons = np.isnan(probabilities)
+        positive = np.where(is_a_persons, y, probabilities)
+        noise = np.where(is_a_persons, 1, _JUDGE_NOISE)
+        return self._fit(inputs, np.column_stack([1 - positive, positive]), groups, noise)
+
+    def _fit(self, inputs: Inputs, targets: Array, groups: Array, noise: Array) -> Weights:
+        """`targets` are (n, k). `noise` (n,) multiplies each meme's ridge penalty, and so says how little it counts."""
         weights = kernels.fit_views(inputs, self.context) | {"base": targets.mean(axis=0), "trust": np.zeros(1)}
         if len(self.classes_) == 2 and (policy := fit_policy(self.context, inputs)).keys() != {"policy"}:
             weights |= policy | {"policy": policy["policy"] - policy_scores(policy, inputs).mean()}
@@ -70,8 +80,13 @@ class Auto(Head):
         held_out = np.zeros(targets.shape)
         held_out_parts = min(len(parts), MAX_HELD_OUT_PARTS)
         for number, rows in enumerate(parts):
+            # A part is regularised less, since averaging over parts lowers the variance.
             policy_weight, part_duals, errors = _blend(
-                take(views, rows), (targets - weights["base"])[rows], prior[rows], groups[rows], len(parts)
+                take(views, rows),
+                (targets - weights["base"])[rows],
+                prior[rows],
+                groups[rows],
+                noise[rows] / len(parts),
             )
             weights["trust"] += policy_weight / len(parts)
             held_out[rows] += (targets[rows] - errors) / held_out_parts
@@ -118,7 +133,7 @@ def _parts(groups: Array, size: int) -> Iterator[Array]:
 
 
 def _blend(
-    views: kernels.Views, targets: Array, prior: Array, groups: Array, parts: int
+    views: kernels.Views, targets: Array, prior: Array, groups: Array, noise: Array
 ) -> tuple[float, Weights, Array]:
     """Fit every grid point at every weight of the policy, and weight each by its leave-one-group-out error.
 
@@ -134,8 +149,7 @@ def _blend(
             weight = getattr(hyperparameters, name)
             if weight:
                 kernel += np.float32(weight) * matrix
-        # A part is regularised less, since averaging over parts lowers the variance.
-        duals, errors = ridge.solve(kernel, hyperparameters.ridge / parts, np.hstack([targets, prior]), groups)
+        duals, errors = ridge.solve(kernel, hyperparameters.ridge * noise, np.hstack([targets, prior]), groups)
         for policy_weight, prior_weight in _POLICY_WEIGHTS.items():
             dual, error = (both[:, :count] - policy_weight * both[:, count:] for both in (duals, errors))
             candidates.append((hyperparameters, policy_weight, dual, error))

@@ -6,7 +6,7 @@ from scipy.linalg.lapack import spotrf, strtri
 from memesift._core.records import Array
 
 
-def solve(kernel: Array, ridge: float, targets: Array, groups: Array) -> tuple[Array, Array]:
+def solve(kernel: Array, ridge: Array | float, targets: Array, groups: Array) -> tuple[Array, Array]:
     """Dual weights (n, t), and each meme's error (n, t) had its whole group been left out. Overwrites `kernel`.
 
     With A the inverse of kernel + ridge, the weights are A @ targets, and a group's errors are the inverse of

@@ -4,7 +4,7 @@ Every held-out score is that of the meme's worst view, which is the one that dec
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import perf_counter
 
 import numpy as np
@@ -30,9 +30,10 @@ class Fitted:
     head: Head
     calibration: Calibration | None  # None for `policy`, and where the labels are too few to hold any out
     held_out: Predictions | None  # for `rows`
-    rows: Array  # the memes of the last stage; for a fine-tuned head, its validation memes
+    rows: Array  # the memes of the last stage that people labelled; for a fine-tuned head, its validation memes
     seconds: float  # of the head's own fit
     spread: Spread  # of its log-odds before the calibration, held out where that is possible
+    of_taught: dict[int, Array] = field(default_factory=dict)  # the held-out logits (k,) of a judge's rows
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ def fit(head: Head, inputs: Inputs, y: Array, groups: Array, options: FitOptions
     else:
         folds = staged_folds(y, groups, FOLDS, 0, options)
         if not folds:
+            rows = rows[~options.taught(len(y))[rows]]
             return Fitted(fitted, None, None, rows, seconds, _spread(fitted.logits(inputs)))
         is_plain_fit = options.then is None and not options.balance
         if len(y) >= MIN_FOR_LEAVE_ONE_OUT and is_plain_fit and hasattr(fitted, "held_out_logits_"):
@@ -105,8 +107,14 @@ def fit(head: Head, inputs: Inputs, y: Array, groups: Array, options: FitOptions
             found = out_of_fold(head, inputs, y, groups, folds, options)
             spread = found.spread
             logits = found.logits[rows]
+    is_taught = options.taught(len(y))[rows]
+    of_taught = dict(zip(rows[is_taught].tolist(), logits[is_taught], strict=True))
+    rows = rows[~is_taught]
+    logits = logits[~is_taught]
+    if of_taught and len(set(y[rows])) < 2:
+        return Fitted(fitted, None, None, rows, seconds, spread, of_taught)
     calibration = Calibration.fit(logits, y[rows]) if head.supervised else None
-    return Fitted(fitted, calibration, predictions(logits, calibration), rows, seconds, spread)
+    return Fitted(fitted, calibration, predictions(logits, calibration), rows, seconds, spread, of_taught)
 
 
 def _left_out(fitted: Head, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Array:

@@ -238,17 +238,18 @@ class Measurements:
             points.append(self.point("block", thresholds.block))
         return points
 
+    def in_use(self) -> tuple[Array, Array | None]:
+        """Return the traffic's scores (n,), or else the labels', with their weights (n,) at a stated prevalence."""
+        if self.labels is None or self.traffic:
+            return self.traffic.scores if self.traffic else np.zeros(1), None
+        positive = self.labels.positive
+        if self.prevalence is None:
+            return self.labels.scores, None
+        weights = np.where(positive, self.prevalence / positive.sum(), (1 - self.prevalence) / (~positive).sum())
+        return self.labels.scores, weights
+
     def quantiles(self) -> list[float]:
         """Return those of the scores that the model will give in use, at steps of a thousandth."""
-        weights = None
-        if self.labels is None or self.traffic:
-            scores = self.traffic.scores if self.traffic else np.zeros(1)
-        else:
-            scores = self.labels.scores
-            positive = self.labels.positive
-            if self.prevalence is not None:
-                weights = np.where(
-                    positive, self.prevalence / positive.sum(), (1 - self.prevalence) / (~positive).sum()
-                )
+        scores, weights = self.in_use()
         quantiles = np.quantile(scores, np.linspace(0, 1, 1001), weights=weights, method="inverted_cdf")
         return list(quantiles.round(7).tolist())

@@ -39,7 +39,7 @@ class Item:
 
 def item_of(store: Store, scoring: ScoringSession, meme: Meme) -> Item:
     try:
-        why = scoring.explain(meme, "cached")
+        why = scoring.explain(meme, "cached", asks_judge=False)
     except InputError:
         why = None
     result = None

@@ -49,7 +49,7 @@ class ForgottenInputs:
             yield from (one.result for one in kept)
 
     def _is_forgotten(self, scored: Scored) -> bool:
-        result, meme, _ = scored
+        result, meme, *_ = scored
         if meme is None:  # it was recalled, or else it failed, and does not say which dataset it is of
             return bool(result.error) and self._has([Meme(name, result.id or "", Path()) for name in self._datasets])
         if self._scoring.keeps and meme.dataset and not (meme.is_stored or result.kept_as):

@@ -6,23 +6,31 @@ from pathlib import Path
 from memesift.heads.model_folder import PREVIOUS, fingerprint_in
 from memesift.store import Store
 
+_BUILT_IN = "built-in"  # below the store, with the fingerprint: what is recorded for a model without a folder
 
-def claim_queue(store: Store, folder: Path, fingerprint: str, *, by_force: bool = False) -> bool:
+
+def claim_queue(store: Store, folder: Path | None, fingerprint: str, *, by_force: bool = False) -> bool:
     """Tell whether the model in this folder, which has this fingerprint, makes the queue. Record it if none does yet.
 
     Where none is recorded, or that one has moved, it is the folder whose model made the latest decision.
+    A built-in model has no folder, and gives way to the first trained one.
     """
+    built_in = store.folder.resolve() / _BUILT_IN
+    own = folder.resolve() if folder else built_in / fingerprint
     recorded = store.decisions.queue_model()
-    if recorded == folder.resolve():
+    if recorded == own:
         return True
-    if not by_force:
-        if recorded and (recorded / "model.json").is_file():
-            return False
-        latest = store.decisions.latest_fingerprint()
-        if latest and latest not in (fingerprint, _predecessor(folder.resolve(), fingerprint)):
-            return False
-    store.decisions.set_queue_model(folder)
-    return True
+    if by_force:
+        is_free = True
+    elif recorded and recorded.parent == built_in:
+        is_free = folder is not None
+    elif recorded and (recorded / "model.json").is_file():
+        is_free = False
+    else:
+        is_free = store.decisions.latest_fingerprint() in (None, fingerprint, _predecessor(own, fingerprint))
+    if is_free:
+        store.decisions.set_queue_model(own)
+    return is_free
 
 
 @lru_cache(8)

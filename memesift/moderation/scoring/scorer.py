@@ -15,8 +15,9 @@ from memesift._core.arguments import PathLike, checked
 from memesift._core.errors import InputError, ItemError
 from memesift._core.records import Meme, Problem
 from memesift._core.tables import RecordStream
-from memesift.heads.model import Model
+from memesift.moderation.judges.judge import JudgeOptions
 from memesift.moderation.scoring.session import ScoreOptions, open_scoring
+from memesift.pipeline.built_in import choose_model
 from memesift.pipeline.results import Result
 from memesift.sources import frames
 from memesift.sources.row_mapper import with_post, with_text, without_image
@@ -34,8 +35,9 @@ class Scorer:
     @checked
     def __init__(
         self,
-        model: PathLike,
+        model: PathLike | None = None,
         *,
+        policy: PathLike | None = None,
         store: PathLike | None = None,
         trust_text: bool = False,
         explain: bool = False,
@@ -44,6 +46,9 @@ class Scorer:
         fast: bool = False,
         judge: PathLike | None = None,
         judge_share: float | str | None = None,
+        judge_model: str | None = None,
+        judge_policy: PathLike | None = None,
+        judge_prompt: PathLike | None = None,
         device: str = "auto",
     ) -> None:
         self._open = ExitStack()
@@ -53,10 +58,12 @@ class Scorer:
             neighbours=neighbours,
             ocr=ocr,
             fast=fast,
-            judge=judge,
-            judge_share=judge_share,
+            judge=JudgeOptions(
+                judge=judge, share=judge_share, model=judge_model, policy=judge_policy, prompt=judge_prompt
+            ),
         )
-        self._scoring = self._open.enter_context(open_scoring(Model.load(model), store, options, device))
+        chosen = choose_model(model, policy, store, device)
+        self._scoring = self._open.enter_context(open_scoring(chosen, store, options, device))
 
     def close(self) -> None:
         self._open.close()

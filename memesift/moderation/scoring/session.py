@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +17,8 @@ from memesift.embedder import registry
 from memesift.embedder.runner import Runner
 from memesift.heads.model import Model
 from memesift.moderation.banks.matcher import BankMatcher
-from memesift.moderation.cascade import Cascade
+from memesift.moderation.judges.cascade import Cascade
+from memesift.moderation.judges.judge import JudgeOptions, JudgeSource, open_judge
 from memesift.moderation.scoring.keep import keep_decided
 from memesift.moderation.scoring.queue_model import claim_queue
 from memesift.pipeline.attribution.explainer import Explainer, Explanation
@@ -45,8 +48,7 @@ class ScoreOptions:
     ocr: PathLike | None = None
     fast: bool = False
     engine: str = "local"
-    judge: PathLike | None = None
-    judge_share: float | str | None = None
+    judge: JudgeOptions = field(default_factory=JudgeOptions)
     began: float = field(default_factory=time.time)
 
 
@@ -54,6 +56,7 @@ class Scored(NamedTuple):
     result: Result
     meme: Meme | None = None  # with its views. None if it failed before it had any, or if its result was recalled
     view: View | None = None  # the one that decided
+    for_queue: Result | None = None  # in place of an error: the model's own `review`, where a bank or the judge failed
 
 
 @contextmanager
@@ -62,23 +65,35 @@ def open_scoring(
 ) -> Iterator["ScoringSession"]:
     if options.neighbours < 0 or (options.neighbours and store is None):
         raise InputError("--neighbours needs a count from 0, and a --store.")
-    if options.judge_share is not None and options.judge is None:
-        raise InputError("--judge-share needs a --judge, such as facebook/bart-large-mnli.")
-    with Store(Path(store), since=options.began) if store else nullcontext() as opened:
-        yield ScoringSession(model, opened, Runner(device, remember=True), options)
+    with (
+        Store(Path(store), since=options.began) if store else nullcontext() as opened,
+        open_judge(options.judge) as judge,
+    ):
+        yield ScoringSession(model, opened, Runner(device, remember=True), options, judge)
+
+
+class _Gathered(NamedTuple):
+    """What is known of a batch's memes."""
+
+    batch: Batch
+    evidence: list[list[Evidence]]
+    examined: list[Sequence[View]]  # the further views that the banks looked at
+    problems: dict[int, Problem]  # by the meme's place
 
 
 class _InUse:
     """One model, with all that is made of it. A run holds on to it, so a new model takes over only between runs."""
 
-    def __init__(self, trained: Model, options: ScoreOptions, store: Store | None, runner: Runner) -> None:
+    def __init__(
+        self, trained: Model, options: ScoreOptions, store: Store | None, runner: Runner, judge: JudgeSource | None
+    ) -> None:
         self.trained = trained
         self.model = trained
         if options.fast:
             fast = {name: registry.encoder_of(feature).fast() for name, feature in trained.features.items()}
             self.model = replace(trained, features=fast)
         self.scorer = ViewScorer(self.model)
-        self.cascade = None if options.judge is None else Cascade(trained, options.judge, options.judge_share)
+        self.cascade = Cascade(self.model, judge) if judge else None
         self._store = store
         self._runner = runner
         self._explainers: dict[bool, Explainer] = {}
@@ -95,13 +110,16 @@ class _InUse:
 
 
 class ScoringSession:
-    def __init__(self, model: Model, store: Store | None, runner: Runner, options: ScoreOptions) -> None:
+    def __init__(
+        self, model: Model, store: Store | None, runner: Runner, options: ScoreOptions, judge: JudgeSource | None = None
+    ) -> None:
         executor_named(options.engine)  # a wrong name is refused at once
         self.store = store
         self.runner = runner
         self.options = options
+        self.judge = judge
         self.stopwatch = Stopwatch()
-        self.queue_folder: Path | None = None  # of its model, which changes stored decisions only if it makes the queue
+        self.queue_folder: Path | None = None  # of its model, unless that is built in
         self.is_on_trial = False  # whether it has kept memes while another model makes the queue
         self.encoded = 0  # inputs that the last run has encoded
         self.notes: Callable[[], list[str]] = list  # on the last run
@@ -136,7 +154,7 @@ class ScoringSession:
 
         With `load`, the encoders don't wait for the first meme that needs them, and the model stays out if one fails.
         """
-        in_use = _InUse(model, self.options, self.store, self.runner)
+        in_use = _InUse(model, self.options, self.store, self.runner, self.judge)
         if load:
             of_banks = self._banks.refresh() if self._banks else []
             for feature in (*in_use.model.features.values(), *of_banks, self.ocr):
@@ -164,11 +182,13 @@ class ScoringSession:
             for one in scored:
                 yield one._replace(result=self._with_extras(in_use, one))
 
-    def explain(self, meme: Meme, method: str, *, zero: bool = False, steps: int = 256) -> Explanation:
+    def explain(
+        self, meme: Meme, method: str, *, zero: bool = False, steps: int = 256, asks_judge: bool = True
+    ) -> Explanation:
         """Explain the score of the view that decides in `run`. A bank, unread text or a judge may overrule it there."""
         in_use = self._in_use
-        ((_, (scored,)),) = self._scored(in_use, [[meme]], None, 0)
-        result, viewed, view = scored
+        ((_, (scored,)),) = self._scored(in_use, [[meme]], None, 0, asks_judge=asks_judge)
+        result, viewed, view, _ = scored
         if viewed is None or view is None:
             raise InputError(result.error)
         found = in_use.explainer(view)(view._replace(meme=viewed), method, zero=zero, steps=steps)
@@ -189,7 +209,7 @@ class ScoringSession:
 
     def claim_queue(self, *, by_force: bool = False) -> bool:
         """Tell whether its model makes the store's review queue."""
-        if self._keep is None or self.queue_folder is None:
+        if self._keep is None:
             return False
         return claim_queue(self._keep, self.queue_folder, self.trained.fingerprint, by_force=by_force)
 
@@ -212,6 +232,7 @@ class ScoringSession:
         total: int,
         *,
         takes_turns: bool = False,
+        asks_judge: bool = True,
     ) -> Iterator[tuple[Batch, list[Scored]]]:
         of_banks = self._banks.refresh() if self._banks else []
         viewer = in_use.scorer.viewer(self.store, lambda: self.ocr, of_banks)
@@ -221,13 +242,16 @@ class ScoringSession:
             engine.executor.takes_turns = takes_turns
             self.notes = lambda: viewer.notes(engine.job) + engine.texts.notes(in_use.model.features)
             for burst in bursts:
-                for batch in engine.run(burst, viewer, _recalling(recall) if recall else None):
-                    scored = self._decided(in_use, batch)
+                batches = engine.run(burst, viewer, _recalling(recall) if recall else None)
+                gathered: Iterator[_Gathered] = map(partial(self._gathered, in_use), batches)
+                if in_use.cascade and asks_judge:
+                    gathered = in_use.cascade.judge.map(partial(self._judged, in_use.cascade), gathered)
+                for known in gathered:
                     self.encoded = engine.encoded
-                    yield batch, scored
+                    yield known.batch, _decided(in_use.model, known)
 
-    def _decided(self, in_use: _InUse, batch: Batch) -> list[Scored]:
-        """Gather the evidence of the model, the banks and the judge, and decide."""
+    def _gathered(self, in_use: _InUse, batch: Batch) -> _Gathered:
+        """Gather the evidence of the model and the banks."""
         memes = batch.memes
         problems: dict[int, Problem] = {}
         examined: list[Sequence[View]] = [()] * len(memes)
@@ -240,28 +264,23 @@ class ScoringSession:
                 examined[row] = banks.examined
                 if banks.error:
                     problems[row] = memes[row].problem(banks.error)
-        if in_use.cascade:
-            with self.stopwatch("judge"):
-                for row, judged in enumerate(in_use.cascade(memes, evidence, batch.cache)):
-                    if isinstance(judged, Problem):
-                        problems[row] = judged
-                    else:
-                        evidence[row] = judged
-        scored = []
-        rows = iter(range(len(memes)))
-        for item in batch.items:
-            if isinstance(item, Result):
-                scored.append(Scored(item))
-            elif isinstance(item, Problem):
-                scored.append(Scored(replace(failed(item), fingerprint=in_use.model.fingerprint)))
-            else:
-                row = next(rows)
-                scored.append(_concluded(in_use.model, memes[row], evidence[row], examined[row], problems.get(row)))
-        return scored
+        return _Gathered(batch, evidence, examined, problems)
+
+    def _judged(self, cascade: Cascade, known: _Gathered) -> _Gathered:
+        with self.stopwatch("judge"):
+            for row, judged in enumerate(cascade(known.batch.memes, known.evidence, known.batch.cache)):
+                if isinstance(judged, Problem):
+                    known.problems[row] = judged
+                else:
+                    known.evidence[row] = judged
+        return known
 
     def _kept(self, store: Store, batch: Batch, scored: list[Scored]) -> list[Scored]:
         """An upload is in a dataset only if it is to be kept."""
-        kept = {row: (meme, result) for row, (result, meme, _) in enumerate(scored) if meme and meme.dataset}
+        kept = {}
+        for row, (result, meme, _, for_queue) in enumerate(scored):
+            if meme and meme.dataset:
+                kept[row] = meme, for_queue or result
         if not kept:
             return scored
         has_new_memes = not all(meme.is_stored for meme, _ in kept.values())
@@ -269,15 +288,15 @@ class ScoringSession:
         with self.stopwatch("write"), store.catalog.writing():
             self.is_on_trial = not self.claim_queue()
             ids = keep_decided(store, list(kept.values()), values, self.model, updates_queue=not self.is_on_trial)
-        for (row, (meme, result)), id in zip(kept.items(), ids, strict=True):
+        for (row, (meme, _)), id in zip(kept.items(), ids, strict=True):
             if not meme.is_stored:
-                scored[row] = scored[row]._replace(result=replace(result, kept_as=id))
+                scored[row] = scored[row]._replace(result=replace(scored[row].result, kept_as=id))
         with self.stopwatch("index"):
             store.compact_if_due()
         return scored
 
     def _with_extras(self, in_use: _InUse, scored: Scored) -> Result:
-        result, meme, view = scored
+        result, meme, view, _ = scored
         if meme is None or view is None:
             return result
         try:
@@ -304,14 +323,30 @@ def _recalling(recall: Recall) -> Callable[[list[Item]], list[object]]:
     return admit
 
 
+def _decided(model: Model, known: _Gathered) -> list[Scored]:
+    scored = []
+    rows = count()
+    for item in known.batch.items:
+        if isinstance(item, Result):
+            scored.append(Scored(item))
+        elif isinstance(item, Problem):
+            scored.append(Scored(replace(failed(item), fingerprint=model.fingerprint)))
+        elif isinstance(item, Meme):
+            row = next(rows)
+            scored.append(_concluded(model, item, known.evidence[row], known.examined[row], known.problems.get(row)))
+    return scored
+
+
 def _concluded(
     model: Model, meme: Meme, evidence: list[Evidence], examined: Sequence[View], problem: Problem | None
 ) -> Scored:
-    result = failed(problem) if problem else result_of(meme, evidence, model)
+    unaided = result_of(meme, evidence, model)
+    result = failed(problem) if problem else unaided
+    for_queue = _with_origin(unaided, meme, model) if problem and unaided.decision == "review" else None
     view = None if result.error else meme.views[decide(evidence, model.thresholds).place]
     if examined:  # a store keeps their values too
         meme = meme.changed(views=(*meme.views, *examined))
-    return Scored(_with_origin(result, meme, model), meme, view)
+    return Scored(_with_origin(result, meme, model), meme, view, for_queue)
 
 
 def _with_origin(result: Result, meme: Meme, model: Model) -> Result:

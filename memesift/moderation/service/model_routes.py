@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from fastapi import APIRouter
@@ -23,21 +24,37 @@ class Choice:
 def _described(model: Model | None) -> dict[str, Any] | None:
     if model is None:
         return None
-    return {"fingerprint": model.fingerprint, "head": model.head.title, "labels": model.training.labels}
+    training = model.training
+    return {
+        "fingerprint": model.fingerprint,
+        "head": model.head.title,
+        "labels": training.labels,
+        "taught": training.taught,
+    }
 
 
 def model_routes(workers: ServiceWorkers) -> APIRouter:
     router = APIRouter(include_in_schema=False)
     compared = dict[object, Versus]()
 
+    def own_folder() -> Path:
+        if workers.watch.folder is None:
+            raise InputError(
+                "The built-in model has no folder to train into. Run `memesift train --store DIR --out MODEL` once, "
+                "and serve that with --model."
+            )
+        return workers.watch.folder
+
+    def beside(name: str) -> Model | None:
+        return model_in(workers.watch.folder / name) if workers.watch.folder else None
+
     def state() -> dict[str, Any]:
         store = workers.store
-        folder = workers.watch.folder
         in_use = workers.scoring.trained
         return {
             "in_use": _described(in_use),
             "new_votes": len(retraining.with_new_votes(store, in_use)),
-            **{name: _described(model_in(folder / name)) for name in (CANDIDATE, PREVIOUS)},
+            **{name: _described(beside(name)) for name in (CANDIDATE, PREVIOUS)},
         }
 
     @router.post("/labelling/model")
@@ -47,7 +64,7 @@ def model_routes(workers: ServiceWorkers) -> APIRouter:
     @router.post("/labelling/retrain")
     async def retrain() -> Any:
         def run() -> Any:
-            report = retraining.train_candidate(workers.store, workers.watch.folder)
+            report = retraining.train_candidate(workers.store, own_folder())
             return {"trained": bool(report), "notes": report.notes if report else []}
 
         return await workers.background(run)
@@ -57,7 +74,7 @@ def model_routes(workers: ServiceWorkers) -> APIRouter:
         def run() -> Versus | None:
             store = workers.store
             old = workers.scoring.trained
-            new = model_in(workers.watch.folder / CANDIDATE)
+            new = beside(CANDIDATE)
             if new is None:
                 return None
             key = (new.fingerprint, old.fingerprint, store.catalog.version())
@@ -71,9 +88,9 @@ def model_routes(workers: ServiceWorkers) -> APIRouter:
     @router.post("/labelling/use")
     async def use(choice: Choice) -> Any:
         def run() -> Any:
-            if fingerprint_in(workers.watch.folder / choice.name) != choice.fingerprint:
+            if fingerprint_in(own_folder() / choice.name) != choice.fingerprint:
                 raise InputError(f"The {choice.name} model is not the one that was shown. Look again.")
-            put_in_use(workers.watch.folder, choice.name)
+            put_in_use(own_folder(), choice.name)
             workers.watch.refresh()
             return state()
 

@@ -18,7 +18,6 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from memesift._core.errors import InputError, MemesiftError
-from memesift.heads.model import Model
 from memesift.moderation.scoring.session import ScoreOptions, open_scoring
 from memesift.moderation.service.guard import Guard, is_loopback, overloaded
 from memesift.moderation.service.metrics import ServiceMetrics
@@ -27,6 +26,7 @@ from memesift.moderation.service.page_routes import page_routes
 from memesift.moderation.service.routes import api
 from memesift.moderation.service.watch import ModelWatch, state_of
 from memesift.moderation.service.workers import OverloadError, ServiceWorkers
+from memesift.pipeline.built_in import choose_model, folder_of
 
 log = logging.getLogger(__name__)
 
@@ -35,13 +35,24 @@ _SHORTEST_TOKEN = 16
 
 
 def serve(
-    model: Path, store: Path | None, *, host: str, port: int, token: str | None, options: ScoreOptions, device: str
+    model: Path | None,
+    store: Path | None,
+    *,
+    policy: Path | None,
+    host: str,
+    port: int,
+    token: str | None,
+    options: ScoreOptions,
+    device: str,
 ) -> None:
     if (token or not is_loopback(host)) and len(token or "") < _SHORTEST_TOKEN:
         raise InputError(
             f"Set MEMESIFT_TOKEN to a secret of {_SHORTEST_TOKEN} characters or more. Only loopback can do without."
         )
-    with application(model, store, token=token, options=options, device=device) as app, _listen(host, port) as listener:
+    with (
+        application(model, store, policy=policy, token=token, options=options, device=device) as app,
+        _listen(host, port) as listener,
+    ):
         log.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
         settings: dict[str, Any] = {"access_log": False, "proxy_headers": False, "timeout_graceful_shutdown": GRACE}
         _Server(uvicorn.Config(app, log_level="warning", **settings)).run([listener])
@@ -65,22 +76,24 @@ def _listen(host: str, port: int) -> socket.socket:
 
 @contextmanager
 def application(
-    model: Path,
+    model: Path | None,
     store: Path | None,
     *,
+    policy: Path | None = None,
     token: str | None = None,
     options: ScoreOptions | None = None,
     device: str = "auto",
 ) -> Iterator[FastAPI]:
     metrics = ServiceMetrics()
-    state = state_of(model)
+    folder = folder_of(model)
+    state = state_of(folder)
     options = replace(options or ScoreOptions(), keep=True)  # only the uploads that ask for it
     with (
-        open_scoring(Model.load(model), store, options, device) as scoring,
-        closing(ServiceWorkers(scoring, ModelWatch(model, scoring, state), metrics)) as workers,
+        open_scoring(choose_model(model, policy, store, device), store, options, device) as scoring,
+        closing(ServiceWorkers(scoring, ModelWatch(folder, scoring, state), metrics)) as workers,
     ):
         scoring.use(scoring.trained, load=True)
-        scoring.queue_folder = model
+        scoring.queue_folder = folder
         app = FastAPI(
             title="memesift",
             version=version("memesift"),

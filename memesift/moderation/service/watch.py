@@ -11,8 +11,10 @@ from memesift.moderation.scoring.session import ScoringSession
 log = logging.getLogger(__name__)
 
 
-def state_of(folder: Path) -> object:
+def state_of(folder: Path | None) -> object:
     """It changes with any of the model's files, so one that is copied in piece by piece is tried again."""
+    if folder is None:
+        return None
     try:
         files = [folder / "model.json", *sorted(folder.glob("head-*.safetensors"))]
         return [(stat.st_ino, stat.st_mtime_ns, stat.st_size) for stat in map(Path.stat, files)]
@@ -21,8 +23,8 @@ def state_of(folder: Path) -> object:
 
 
 class ModelWatch:
-    def __init__(self, folder: Path, scoring: ScoringSession, state: object) -> None:
-        """`state` is that of the folder before the model in use was read."""
+    def __init__(self, folder: Path | None, scoring: ScoringSession, state: object) -> None:
+        """`state` is that of the folder before the model in use was read. A built-in model has no folder."""
         self.folder = folder
         self._scoring = scoring
         self._state = state
@@ -31,7 +33,7 @@ class ModelWatch:
     def refresh(self) -> None:
         with self._lock:
             state = state_of(self.folder)
-            if state == self._state:
+            if state == self._state or self.folder is None:
                 return
             self._state = state
             try:

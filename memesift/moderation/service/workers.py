@@ -1,4 +1,4 @@
-"""Work leaves the event loop through workers: one thread each, with a bounded queue."""
+"""Work leaves the event loop through workers, each of which has a bounded queue."""
 
 import asyncio
 import queue
@@ -32,12 +32,17 @@ class OverloadError(Exception):
 class Worker(Generic[T, R]):
     """`work` gets all that is waiting, up to `batch`, and gives one answer for each."""
 
-    def __init__(self, work: Callable[[Sequence[T]], Sequence[R]], *, max_waiting: int, batch: int = 1) -> None:
+    def __init__(
+        self, work: Callable[[Sequence[T]], Sequence[R]], *, max_waiting: int, batch: int = 1, threads: int = 1
+    ) -> None:
         self._work = work
         self._batch = batch
         self._queue: queue.Queue[tuple[T, Future[R]] | None] = queue.Queue(max_waiting)
-        self._thread = threading.Thread(target=self._serve, name="memesift-worker", daemon=True)
-        self._thread.start()
+        self._threads = [
+            threading.Thread(target=self._serve, name="memesift-worker", daemon=True) for _ in range(threads)
+        ]
+        for thread in self._threads:
+            thread.start()
 
     @property
     def waiting(self) -> int:
@@ -57,7 +62,8 @@ class Worker(Generic[T, R]):
             while job := self._queue.get_nowait():
                 job[1].cancel()
         self._queue.put(None)
-        self._thread.join()
+        for thread in self._threads:
+            thread.join()
 
     def _serve(self) -> None:
         while True:
@@ -69,6 +75,7 @@ class Worker(Generic[T, R]):
             if jobs:
                 self._answer(jobs)
             if None in taken:
+                self._queue.put(None)  # for the next thread
                 return
 
     def _answer(self, jobs: list[tuple[T, Future[R]]]) -> None:
@@ -89,7 +96,8 @@ class ServiceWorkers:
         self.scoring = scoring
         self.watch = watch
         self.metrics = metrics
-        self._stills = Worker(self._score, max_waiting=32, batch=32)
+        threads = scoring.cascade.judge.concurrency if scoring.cascade else 1  # some may wait for a judge's server
+        self._stills = Worker(self._score, max_waiting=32, batch=32, threads=threads)
         self._animations = Worker(partial(self._score, takes_turns=True), max_waiting=8)
         self.quick, self.writing, self.background = (Worker(self._call, max_waiting=size) for size in (16, 16, 2))
         metrics.waiting.set_function(lambda: self._stills.waiting + self._animations.waiting)

@@ -2,7 +2,7 @@
 
 import html
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -25,6 +25,7 @@ from memesift.heads.model import Model
 from memesift.pipeline.attribution.cards import card_of
 from memesift.pipeline.attribution.instance import Instance, Perturbations
 from memesift.pipeline.attribution.modalities import background_of, modalities
+from memesift.pipeline.attribution.policy_lines import NearLine, nearest_lines
 from memesift.pipeline.neighbours import Neighbour, labelled_near
 from memesift.sources import frames, image_decoding
 from memesift.store import Store
@@ -66,6 +67,7 @@ class Explanation(Attributions, Tabular):
     label: str | None = None  # for a model of several labels: the highest, which is the one explained
     frame: int | None = None  # of an animation: the one that decided, which is the one explained
     view: str | None = None  # likewise, unless it is the whole image. Regions are in its own pixels
+    lines: list[NearLine] = field(default_factory=list)  # the nearest of its model's policy
 
     @property
     def seen_in(self) -> str:
@@ -126,7 +128,8 @@ class Explainer:
         background = self._background
         if background is None:
             background = self._blank_meme(instance)
-            notes.append("no --store holds the training memes, so modalities are against a blank image without text")
+            cause = "no --store holds the training memes, so " if self.model.trained_on else ""
+            notes.append(f"{cause}modalities are against a blank image without text")
         label = instance.log_odds.label
         if label:
             notes.append(f"this explains {label}, the highest of the model's labels")
@@ -158,6 +161,7 @@ class Explainer:
             neighbours=labelled_near(self.store, meme, neighbours, self.runner) if self.store else [],
             notes=notes,
             label=instance.log_odds.label,
+            lines=nearest_lines(instance),
         )
 
     def _blank_meme(self, instance: Instance) -> Inputs:

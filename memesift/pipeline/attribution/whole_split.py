@@ -18,10 +18,10 @@ from memesift.embedder.runner import Runner
 from memesift.explain import global_importance, pages
 from memesift.explain.global_importance import Term
 from memesift.heads.head import take
-from memesift.heads.model import Model
 from memesift.pipeline.attribution.cards import card_of
 from memesift.pipeline.attribution.instance import LogOdds
 from memesift.pipeline.attribution.modalities import background_of, modalities
+from memesift.pipeline.built_in import choose_model
 from memesift.pipeline.engine import stored
 from memesift.pipeline.engine.cache import as_input
 from memesift.pipeline.engine.engine import Engine
@@ -67,7 +67,8 @@ class SplitExplanation(Tabular):
 def explain_split(
     *,
     store: PathLike,
-    model: PathLike,
+    model: PathLike | None = None,
+    policy: PathLike | None = None,
     split: str | None = None,
     datasets: Names = (),
     out: PathLike | None = None,
@@ -76,7 +77,7 @@ def explain_split(
 ) -> SplitExplanation:
     """From the cache, on a split chosen as in `evaluate`. It needs no labels. `out` is an HTML file to write."""
     page = arguments.page("--out", out)
-    trained = Model.load(model)
+    trained = choose_model(model, policy, store, device)
     notes = []
     runner = Runner(device)
     with Store(Path(store)) as source:

@@ -23,6 +23,7 @@ from memesift.pipeline.engine.timing import Stopwatch
 from memesift.store import Store
 
 Request = tuple[Sequence[View], Sequence[Identity]]  # these features of each of these views
+Encode = Callable[[Sequence[Task]], list[Outcome]]
 
 _NOT_READ = Value()  # the store has it, and that is all that `embed` needs to know
 
@@ -52,7 +53,7 @@ class Job:
 
     store: Store | None
     memory: MemoryCache | None
-    encode: Callable[[Sequence[Task]], list[Outcome]]
+    encode: Encode
     stopwatch: Stopwatch
     embedded: frozenset[str] = frozenset()  # the keys of the features that the job is to store. Nothing stands in
     unread: frozenset[str] = frozenset()  # the keys of the features whose stored values it does not need
@@ -79,8 +80,8 @@ class FeatureCache:
         with job.lock:
             job.in_flight.add(self)
 
-    def fill(self, *requests: Request) -> None:
-        """Find or encode these values.
+    def fill(self, *requests: Request, encode: Encode | None = None) -> None:
+        """Find these values, or make them with the job's encoders, unless `encode` takes their place.
 
         A view that can't be encoded then has a `failure`. A stored meme whose file is gone just lacks its value.
         """
@@ -89,7 +90,7 @@ class FeatureCache:
             ready = [need for need in needs if not need.feature.parents or self._parent_values(need)]
             if not ready:
                 return
-            self._encode(ready)
+            self._encode(ready, encode or self._job.encode)
             needs = [need for need in needs if need.slot.value is None and id(need.view) not in self._failures]
 
     def needs(self, *requests: Request) -> list[Need]:
@@ -244,7 +245,7 @@ class FeatureCache:
         values = [self.value(need.view, parent) for parent in need.feature.parents]
         return [value for value in values if value] if all(values) else []
 
-    def _encode(self, needs: Sequence[Need]) -> None:
+    def _encode(self, needs: Sequence[Need], encode: Encode) -> None:
         """Encode those that no other batch is at, and then wait for the others."""
         claim = threading.Event()
         own = []
@@ -263,7 +264,7 @@ class FeatureCache:
                     awaited.add(slot.claim)
         try:
             if own:
-                self._record(own, self._job.encode(self._tasks(own)))
+                self._record(own, encode(self._tasks(own)))
         finally:
             claim.set()
         for other in awaited:

@@ -25,6 +25,8 @@ class Stopwatch:
     def __init__(self) -> None:
         self._began = time.perf_counter()
         self._lock = threading.Lock()
+        self._threads_in = Counter[str]()
+        self._entered: dict[str, float] = {}
         self.seconds: dict[str, float] = Counter()  # type: ignore[assignment]
 
     def add(self, stage: str, seconds: float) -> None:
@@ -33,11 +35,18 @@ class Stopwatch:
 
     @contextmanager
     def __call__(self, stage: str) -> Iterator[None]:
-        start = time.perf_counter()
+        """Time during which several threads are in one stage counts once."""
+        with self._lock:
+            if not self._threads_in[stage]:
+                self._entered[stage] = time.perf_counter()
+            self._threads_in[stage] += 1
         try:
             yield
         finally:
-            self.add(stage, time.perf_counter() - start)
+            with self._lock:
+                self._threads_in[stage] -= 1
+                if not self._threads_in[stage]:
+                    self.seconds[stage] += time.perf_counter() - self._entered[stage]
 
     def each(self, stage: str, items: Iterable[T]) -> Iterator[T]:
         """Counts the time that it takes to produce them."""

@@ -28,8 +28,9 @@ class CalibratedFit:
     ys: list[Array]  # of the held-out memes
     groups: Array
     rows: Array  # their places among all
-    unread: Array  # (n,) booleans
+    is_unread: Array  # booleans, of all the memes
     raw_spread: Spread  # of the first label's log-odds, before its calibration
+    of_taught: dict[int, Array]  # the held-out logits (k,) of the memes whose label is a judge's, by their places
 
     @classmethod
     def of(cls, head: Head, data: Examples, targets: Sequence[Target], options: FitOptions, posts: PostReading) -> Self:
@@ -52,8 +53,9 @@ class CalibratedFit:
             ys=ys,
             groups=data.groups[rows],
             rows=rows,
-            unread=data.views.unread[rows] if data.views else np.zeros(len(rows), dtype=bool),
+            is_unread=data.views.unread if data.views else np.zeros(len(data.memes), dtype=bool),
             raw_spread=fits[0].spread,
+            of_taught=fits[0].of_taught,
         )
 
     @property
@@ -82,14 +84,21 @@ class CalibratedFit:
     def labels(self) -> HeldOut | None:
         if self.held_out is None:
             return None
-        return HeldOut(joint_scores(self.targets, self.held_out), self.positive, self.unread)
+        return HeldOut(joint_scores(self.targets, self.held_out), self.positive, self.is_unread[self.rows])
 
     def held_out_scores(self, count: int) -> list[float | None] | None:
         """For each of all the memes: its score by a head that was not trained on it, if it has one."""
-        if self.held_out is None:
-            return None
-        scores = dict(zip(self.rows.tolist(), joint_scores(self.targets, self.held_out).round(6).tolist(), strict=True))
-        return list(map(scores.get, range(count)))
+        scores = self.taught_scores()
+        if self.held_out is not None:
+            scores |= zip(self.rows.tolist(), joint_scores(self.targets, self.held_out).round(6).tolist(), strict=True)
+        return list(map(scores.get, range(count))) if scores else None
+
+    def taught_scores(self) -> dict[int, float]:
+        """Return the held-out scores of the memes whose label is a judge's, by their places."""
+        if not self.of_taught:
+            return {}
+        run = cross_validation.predictions(np.array(list(self.of_taught.values())), self.classifiers[0].calibration)
+        return dict(zip(self.of_taught, joint_scores(self.targets, [run]).round(6).tolist(), strict=True))
 
     def metrics(self, weights: Array, *, calibrated: bool) -> Metrics | None:
         """They are of the labelled memes, except for the calibration error, which is of those that these stand for.

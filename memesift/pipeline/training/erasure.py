@@ -17,6 +17,8 @@ from memesift.heads.model_folder import SPARES
 from memesift.heads.registry import clone_with
 from memesift.pipeline.evidence import PostReading
 from memesift.pipeline.training import examples
+from memesift.pipeline.training.context import feature_context
+from memesift.pipeline.training.taught import as_labelled, probabilities_of
 from memesift.pipeline.training.view_table import ViewReader
 from memesift.store import Store
 from memesift.store.memes import Name
@@ -95,27 +97,40 @@ def _without(model: Model, rows: Sequence[int]) -> Model:
 def _refitted(store: Store, model: Model) -> Model:
     """Fit its heads again on the training memes that the store still has."""
     stored = store.memes.get_many((dataset, id) for dataset, id, _ in model.trained_on)
+    judge_labels = (
+        {label.meme.content_key: label for label in store.judge_labels.all()} if model.training.taught else {}
+    )
+    taught = []
     memes = []
     for row, (dataset, id, image) in enumerate(model.trained_on):
         meme = stored.get((dataset, id))
-        if meme and meme.image_hash == image:
+        if meme is None or meme.image_hash != image:
+            continue
+        if not model.labels or model.labels[row] is not None:
             memes.append(meme.changed(label=model.labels[row]) if model.labels else meme)
-    memes, _ = examples.labelled(memes, model.targets)
+        elif meme.content_key in judge_labels:
+            taught.append(judge_labels[meme.content_key])
+    of_people, _ = examples.labelled(memes, model.targets)
+    memes = of_people + as_labelled(taught)
     if 2 * len(memes) < len(model.trained_on):
         raise InputError(f"the store has only {len(memes):,} of its other {len(model.trained_on):,} training memes")
-    counts, lacking = examples.class_counts(memes, model.targets)
+    _, lacking = examples.class_counts(memes, model.targets)
     if lacking:
         raise InputError(f"there are {lacking} left")
     posts = PostReading(model.head, model.features, model.targets[0], model.policy)
     reader = ViewReader(store, Runner(), [posts], whole_images=model.whole_images)
     data = examples.read_examples_with_views(reader, memes, model.targets, model.features)
-    head = clone_with(model.head, context=examples.feature_context(store, model.features, model.policy))
+    head = clone_with(model.head, context=feature_context(store, model.features, model.policy))
     then = model.training.then
     options = FitOptions(
-        then=np.array([meme.dataset == then for meme in memes]) if then else None, balance=model.training.balanced
+        then=np.array([meme.dataset == then for meme in memes]) if then else None,
+        balance=model.training.balanced,
+        probabilities=probabilities_of(memes, taught),
     )
     classifiers: list[Classifier] = []
     for classifier, y in zip(model.classifiers, data.ys, strict=True):
         fitted = clone_with(head).fit(data.inputs, y, data.groups, options)
         classifiers.append(replace(classifier, head=fitted))
-    return replace(model, classifiers=classifiers, training=replace(model.training, n=len(memes), classes=counts))
+    counts, _ = examples.class_counts(of_people, model.targets)
+    training = replace(model.training, n=len(memes), classes=counts, taught=len(taught))
+    return replace(model, classifiers=classifiers, training=training)

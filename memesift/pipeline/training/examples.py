@@ -10,15 +10,11 @@ from memesift._core import arguments
 from memesift._core.arguments import Names, PathLike
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Identity, Meme, PolicyText
-from memesift.embedder.registry import encoder_of
-from memesift.embedder.runner import Runner
 from memesift.heads.evaluation.duplicates import join_groups
-from memesift.heads.head import FeatureContext, PolicyVectors
 from memesift.heads.policy_file import BUILT_IN, read_policy
 from memesift.heads.target import Target
 from memesift.pipeline.engine.stored import whole_inputs
 from memesift.pipeline.training.grouping import Grouping, group_memes
-from memesift.pipeline.training.policy_vectors import line_vectors
 from memesift.pipeline.training.view_table import ViewReader, ViewTable
 from memesift.sources import columns, labels
 from memesift.store import Store
@@ -148,41 +144,6 @@ def choose_policy(file: PathLike | None, target: Target) -> PolicyText | None:
     if file is not None:
         raise InputError("A policy tells two classes apart. Name the values that it flags with --positive.")
     return None
-
-
-def feature_context(store: Store, features: Mapping[str, Identity], policy: PolicyText | None) -> FeatureContext:
-    prompts = {}
-    scores = {}
-    runner = Runner()
-    for name, identity in features.items() if policy else ():
-        if identity.reads == "post":  # most memes may have none
-            continue
-        encoder = encoder_of(identity)
-        lines = None
-        if policy and (text_encoder := encoder.for_prompts()):
-            vectors = line_vectors(store, text_encoder, policy.lines, runner)
-            lines = PolicyVectors(*(np.array([vectors[line] for line in side]) for side in (policy.flag, policy.allow)))
-        if policy and (score := encoder.policy_score(policy, lines.flag if lines else None)):
-            scores[name] = score
-        elif lines:
-            prompts[name] = lines
-    images = {name for name, identity in features.items() if identity.reads == "image" and identity.kind != "text"}
-    return FeatureContext(frozenset(images), prompts, scores)
-
-
-def policy_notes(features: Mapping[str, Identity], context: FeatureContext) -> list[str]:
-    """For a head that uses a policy."""
-    unused = [name for name, one in features.items() if one.kind == "vector" and one.reads != "post"]
-    unused = [name for name in unused if name not in context.policy_features]
-    causes = {
-        "there is no text tower to embed its lines": [name for name in unused if name not in context.scores],
-        "it was made for another subject": [name for name in unused if name in context.scores],
-    }
-    return [
-        f"the policy does without {', '.join(f'`{name}`' for name in names)}: {cause}"
-        for cause, names in causes.items()
-        if names
-    ]
 
 
 def regrouped(data: Examples, name: str) -> Examples:

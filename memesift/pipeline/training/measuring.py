@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from memesift._core.records import Meme
 from memesift.heads.evaluation.goals import Goals
 from memesift.heads.evaluation.operating_points import Measurements
 from memesift.heads.model import Model
@@ -27,7 +28,7 @@ def population_of(store: Store, plan: Plan, fit: CalibratedFit) -> Population:
     """A column that is predicted in place of the label gets no votes, so its memes are taken for a labelled set."""
     weights = np.ones(len(fit.rows))
     population = Population(Basis.LABELLED_SETS, weights, plan.traffic, notes=[])
-    if plan.targets[0].column is not None or not (plan.traffic and plan.has_labels):
+    if plan.targets[0].column is not None or not (plan.traffic and plan.labelled):
         return population
     if fit.held_out is None:
         return population.unknown("the labels are too few to hold any out")
@@ -45,8 +46,8 @@ def budget_datasets(plan: Plan) -> list[str]:
 
 def measure(
     store: Store, views: StoredViews, plan: Plan, fit: CalibratedFit, model: Model, population: Population, goals: Goals
-) -> tuple[Measurements, Population]:
-    """Also returns the population, whose labels may have turned out to be no fair sample."""
+) -> tuple[Measurements, Population, list[Meme]]:
+    """Also returns the population, whose labels may be no fair sample after all, and the memes of `in_use`."""
     labels = fit.labels()
     sample = None
     if labels is None:
@@ -54,8 +55,9 @@ def measure(
     elif _has_enough_traffic(plan) or population.basis is not Basis.LABELLED_SETS:
         sample = _scored_sample(store, views, plan, fit, model, plan.traffic, goals)
     traffic = sample.scored if sample and sample.memes else None
+    sampled = sample.memes if sample else []
     if labels is None:
-        return Measurements(None, traffic, is_representative=False, prevalence=goals.prevalence), population
+        return Measurements(None, traffic, is_representative=False, prevalence=goals.prevalence), population, sampled
     if sample and population.basis is Basis.FAIR_SAMPLE:
         counted = population.weights > 0
         memes = [plan.memes[row] for row in fit.rows[counted]]
@@ -70,7 +72,8 @@ def measure(
         is_representative=population.basis is not Basis.UNKNOWN,
         prevalence=goals.prevalence,
     )
-    return measured, population
+    labelled = [plan.memes[row] for row in fit.rows[population.weights > 0]]
+    return measured, population, sampled if traffic else labelled
 
 
 def _scored_sample(
@@ -83,7 +86,7 @@ def _scored_sample(
     reposts = {meme.content_key for meme in near_copies(store, drawn)}
     memes = with_features(store, model.features, [meme for meme in drawn if meme.content_key not in reposts])
     labels = fit.labels()
-    held_out = {}
+    held_out = {plan.memes[row].content_key: (score, fit.is_unread[row]) for row, score in fit.taught_scores().items()}
     if labels:
         for row, score, unread in zip(fit.rows.tolist(), labels.scores.tolist(), labels.unread.tolist(), strict=True):
             held_out[plan.memes[row].content_key] = score, unread

@@ -4,17 +4,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from memesift._core import arguments, splits
 from memesift._core.arguments import PathLike
 from memesift._core.errors import InputError
-from memesift._core.records import Identity, Meme, PolicyText
+from memesift._core.records import Array, Identity, Meme, PolicyText
 from memesift.heads.head import FeatureContext, Head
 from memesift.heads.registry import make_head
 from memesift.heads.target import Target
 from memesift.pipeline.training import examples, selection
+from memesift.pipeline.training.context import feature_context, policy_notes
 from memesift.pipeline.training.copies import counted_once
 from memesift.pipeline.training.feature_selection import pick_features, with_each_side
 from memesift.pipeline.training.initialisation import init_head, is_validation
+from memesift.pipeline.training.taught import as_labelled, probabilities_of
 from memesift.store import Store
 from memesift.store.traffic import DatasetCounts
 
@@ -33,9 +37,17 @@ class Plan:
     traffic: list[str]  # those of their datasets that are not labelled sets
     learned: list[Meme]
     memes: list[Meme]  # those, and then any validation memes
-    classes: dict[str, int]  # empty where labels are lacking, and the memes only set the policy's scale
-    has_labels: bool
+    probabilities: Array | None  # (n,): the judge's for those memes, or NaN for a person's label. None without any
+    classes: dict[str, int]  # by people's labels. Empty where the memes only set the policy's scale
+    labelled: list[Meme]  # by people, whether or not they are enough to learn from
     notes: list[str]
+
+    @property
+    def is_taught(self) -> Array:
+        """(n,) booleans: the memes whose label is the judge's."""
+        if self.probabilities is None:
+            return np.zeros(len(self.memes), dtype=bool)
+        return ~np.isnan(self.probabilities)
 
 
 def make_plan(store: Store, head: Head, asked: Mapping[str, Any], policy: PathLike | None) -> Plan:
@@ -51,10 +63,14 @@ def make_plan(store: Store, head: Head, asked: Mapping[str, Any], policy: PathLi
     traffic = [name for name, own in counts.items() if own.is_traffic]
     if asked["target"] is not None:
         traffic = sorted(counts.keys() - {meme.dataset for meme in labelled})
-    unlabelled = sum(own.contents - own.labelled for own in counts.values())
-    if unlabelled and asked["target"] is None:
+    taught = store.judge_labels.to_learn_from(datasets) if asked["target"] is None and head.supervised else []
+    if taught and head.fine_tuned:
+        notes.append(f"`{head.title}` does without the judge's {len(taught):,} labels")
+        taught = []
+    unlabelled = sum(own.contents - own.labelled for own in counts.values()) - len(taught)
+    if unlabelled > 0 and asked["target"] is None:
         notes.append(f"left out {unlabelled:,} memes without a label")
-    learned, reposts = counted_once(store, labelled, targets, asked["then"])
+    learned, reposts = counted_once(store, labelled + as_labelled(taught), targets, asked["then"])
     if reposts:
         notes.append(
             f"{len(reposts):,} near-copies of other labelled memes, such as {reposts[0].id}, count for nothing"
@@ -69,20 +85,27 @@ def make_plan(store: Store, head: Head, asked: Mapping[str, Any], policy: PathLi
                 f"splits, and there are {lacking}. Without labels, use --head policy."
             )
         notes = [f"with {lacking}, the policy alone ranks the memes"]
+        if taught:
+            notes.append(f"{len(taught):,} of those labels are the judge's")
         head = make_head("policy")
         learned, _ = with_each_side(store, asked["features"], store.traffic.sample(datasets, _FOR_POLICY) or labelled)
         classes = {}
+        taught = []
+    probabilities = probabilities_of(learned, taught)
+    fewest = min(classes.values(), default=0)
+    if probabilities is not None:
+        of_people = [meme for meme, probability in zip(learned, probabilities, strict=True) if np.isnan(probability)]
+        classes, _ = examples.class_counts(of_people, targets)
     memes = list(learned)
     if head.fine_tuned:
         memes += examples.labelled(list(filter(is_validation, members)), targets)[0]
     features, left_out = _features(store, head, asked["features"], memes)
-    context = examples.feature_context(store, features, policy_text)
+    context = feature_context(store, features, policy_text)
     if policy is not None and not context.policy_features:
         raise InputError("--policy needs a feature with a text tower: a CLIP or SigLIP `image`, `text` or `sbert`.")
     notes += left_out
     if policy_text:
-        notes += examples.policy_notes(features, context)
-    fewest = min(classes.values(), default=0)
+        notes += policy_notes(features, context)
     if head.supervised and context.policy_features and len(targets) == 1 and fewest < _TO_BEAT_POLICY:
         notes.append(f"{fewest} labels of a class are too few to beat the policy, so the model stays near it")
     if not head.supervised and context.policy_features:
@@ -98,8 +121,9 @@ def make_plan(store: Store, head: Head, asked: Mapping[str, Any], policy: PathLi
         traffic=traffic,
         learned=learned,
         memes=memes,
+        probabilities=probabilities,
         classes=classes,
-        has_labels=bool(labelled),
+        labelled=labelled,
         notes=notes,
     )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from memesift.heads.evaluation import cross_validation
 from memesift.heads.evaluation.metrics import Interval, bootstrap, interval
 from memesift.heads.model import Model
 from memesift.pipeline.decide import decide
-from memesift.pipeline.engine.stored import with_features
+from memesift.pipeline.engine.stored import require_features, with_features
 from memesift.pipeline.training import examples, grouping
 from memesift.pipeline.training.copies import counted_once
 from memesift.pipeline.views.stored_views import StoredViews
@@ -40,6 +41,7 @@ class Change:
     new: str
     old_score: float
     new_score: float
+    text: str | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ def versus(
     y = any_flagged(new.targets, [examples.encode_labels(memes, target) for target in new.targets])[fair].astype(int)
     draws = [_auroc(one[fair], y, own[fair]) for one in scores] if len(set(y)) > 1 else []
     stored, flagged, changed, changes = _on_all(store, views, new, old, datasets)
+    if not stored:
+        require_features(store, {**old.features, **new.features}, list(islice(store.memes, MAX_LISTED)))
     sides = [
         Side(model.fingerprint, model.head.title, model.training.labels, *_estimate(draws[n : n + 1]), flagged[n])
         for n, model in enumerate((new, old))
@@ -83,7 +87,7 @@ def versus(
         f"left out {len(labelled) - len(y):,} labelled memes that a model lacks the features of, "
         "or has seen and holds no out-of-fold score of"
     ] * (len(y) < len(labelled))
-    if not draws:
+    if labelled and not draws:
         notes.append("no AUROC, since the compared memes are not of both classes")
     notes += views.notes
     gain = _estimate([draws[0] - draws[1]] if draws else [])
@@ -136,6 +140,7 @@ def _on_all(
     changes: list[Change] = []
     for page in store.memes.pages(None, None):
         memes = _with_both(store, new, old, [meme for meme in page if not datasets or meme.dataset in datasets])
+        texts = {(meme.dataset, meme.id): meme.text for meme in memes}
         before = _decided(views, old, memes)
         for (dataset, id), (decision, score) in _decided(views, new, memes).items():
             if (dataset, id) not in before:
@@ -146,8 +151,8 @@ def _on_all(
             flagged[1] += old_decision != "allow"
             if decision != old_decision:
                 changed += 1
-                changes.append(
-                    Change(dataset, id, old=old_decision, new=decision, old_score=old_score, new_score=score)
-                )
+                decisions = {"old": old_decision, "new": decision}
+                text = texts[dataset, id]
+                changes.append(Change(dataset, id, **decisions, old_score=old_score, new_score=score, text=text))
         changes = sorted(changes, key=lambda change: -abs(change.new_score - change.old_score))[:MAX_LISTED]
     return count, flagged, changed, changes

@@ -1,5 +1,7 @@
 """Votes from a label file, or from any other source with labels: who said what of which meme."""
 
+import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,22 +12,24 @@ from memesift.sources import columns, image_decoding
 from memesift.sources.image_column import with_file_names
 from memesift.sources.label_column import find_label_column, rater_of
 from memesift.sources.label_file import LabelFile
-from memesift.sources.labels import LabelMap, Votes
+from memesift.sources.labels import LabelMap, Votes, is_missing
 from memesift.sources.names import is_inline
 from memesift.sources.opening import Opener, SourceOptions, open_sources
 from memesift.sources.readers.archive_members import is_archive
 from memesift.sources.row_mapper import inline_image
 from memesift.sources.rows import Row
 
-_ROLES = ("id", "image", "label", "rater", "dataset", "rows")
+_ROLES = ("id", "image", "label", "probability", "rater", "dataset", "rows")
 _OWN_ROLES = {
     "rater": (*columns.RATERS, "worker", "user id", "user"),
     "dataset": ("dataset", "data set"),
+    "probability": ("probability", "prob", "judge probability", "soft label"),
     "kept_as": ("kept as",),  # a result's id in the store, which goes before its `id`
 }
 _VOTE_COLUMNS = ("verdict", "vote")
 _NOT_A_MEME = ("not a meme", "non meme", "nonmeme", "not meme")
 _OWN_WORDS = {"positive": "yes", "negative": "no", "tie": "undecided"}  # as `export` writes verdicts
+_FRACTION = re.compile(r"\s*0?[.,]0*[1-9]\d*\s*")
 _VOTES: dict[int | None, Vote] = {1: "positive", 0: "negative"}
 
 
@@ -41,6 +45,7 @@ class VoteRow:
     vote: Vote | None = None  # None where the cell is empty
     is_task: bool = False  # whether `id` is a labelling tool's own number
     split: str | None = None
+    probability: float | None = None  # a judge's, in place of a vote
 
 
 @dataclass(frozen=True)
@@ -95,16 +100,31 @@ class VoteFile:
         file.assign(names, roles := _roles(file))
         self._is_task = file.is_tool_export and "id" not in file.chosen and roles.get("id") == "id"
         is_chosen = "label" in file.chosen or columns.plain(roles.get("label", "")) in _VOTE_COLUMNS
-        column = find_label_column(path, names, file.sample, roles, positive, is_chosen=is_chosen)
-        if column is None or not ({"id", "image"} & roles.keys() or file.table.embeds):
-            role = "label" if column is None else "id"
+        column = None
+        if "probability" not in roles or ("label" in file.chosen and "probability" not in file.chosen):
+            column = find_label_column(path, names, file.sample, roles, positive, is_chosen=is_chosen)
+        elif "label" in roles and "probability" not in file.chosen:
+            raise InputError(
+                f"{path}: has both labels and probabilities. For people's votes, add --column label={roles['label']}. "
+                f"For a judge's labels, add --column probability={roles['probability']}."
+            )
+        has_answers = column is not None or "probability" in roles
+        if not has_answers or not ({"id", "image"} & roles.keys() or file.table.embeds):
+            role = "id" if has_answers else "label"
             raise InputError(
                 f"{path}: no {role} column among {columns.listed(names)}. Choose with --column {role}=NAME."
+            )
+        if column and not positive and any(_FRACTION.fullmatch(row.cells.get(column.name, "")) for row in file.sample):
+            raise InputError(
+                f"{path}: `{column.name}` holds fractions, which are no votes. "
+                f"If they are a judge's probabilities, add --column probability={column.name}."
             )
         self._column = column
         places = dict[Votes, str]()
         self._raters = roles.get("rater")
         for row in filter(self._is_wanted, file.rows()):
+            if column is None:
+                break
             for rater, votes in self._by_rater(row).items():
                 self._raters = self._raters or (rater and f"{column.name.partition('.')[0]}'s own")
                 if not _is_no_meme(votes):
@@ -114,13 +134,18 @@ class VoteFile:
 
     def opened(self) -> OpenedVotes:
         notes = [f"raters are named by the column {self._file.roles['rater']}"] if "rater" in self._file.roles else []
-        notes += [f"the verdicts are taken from `{self._column.name}`"] * self._column.is_guess
+        if self._column is None:
+            notes.append(f"`{self._file.roles['probability']}` is taken for a judge's labels, which are no votes")
+        elif self._column.is_guess:
+            notes.append(f"the verdicts are taken from `{self._column.name}`")
         return OpenedVotes(iter(self), self._raters, notes + self._file.table.notes + self._labels.notes())
 
     def _is_wanted(self, row: Row) -> bool:
         return all(row.cells.get(column, "").strip() == value for column, value in self._where.items())
 
     def _by_rater(self, row: Row) -> dict[str | None, Votes]:
+        if self._column is None:
+            return {self._file.cell(row, "rater"): ()}
         found: dict[str | None, Votes] = {}
         for annotation, ballot in self._column.ballots(row).items():
             rater = self._file.cell(row, "rater") or (rater_of(annotation, row) if annotation else None)
@@ -148,6 +173,7 @@ class VoteFile:
             raise ItemError(f"names no meme: {file.roles.get('id') or file.roles.get('image')} is empty")
         if file.roles.get("rater") in file.table.columns and None in by_rater:
             raise ItemError(f"names no rater: {file.roles['rater']} is empty")
+        probability = None if self._column else _probability(file.cell(row, "probability"))
         for name in names or [""]:
             inside = row.image or (inline_image(name) if is_inline(name) else None)
             image, content = (inside.name, inside.content) if inside else (name, None)
@@ -155,7 +181,20 @@ class VoteFile:
             for rater, votes in (by_rater or {None: ()}).items():
                 vote = "not a meme" if _is_no_meme(votes) else _VOTES.get(self._labels[votes])
                 is_task = self._is_task or len(names) > 1
-                yield VoteRow(*named, file.cell(row, "dataset"), rater, vote, is_task, file.split_of(row))
+                yield VoteRow(*named, file.cell(row, "dataset"), rater, vote, is_task, file.split_of(row), probability)
+
+
+def _probability(cell: str | None) -> float | None:
+    """Take `0.83`, `0,83` or `83%`. None for an empty cell."""
+    if cell is None or is_missing(cell):
+        return None
+    try:
+        probability = float(cell.replace(",", ".").removesuffix("%")) / (100 if cell.endswith("%") else 1)
+    except ValueError:
+        probability = math.nan
+    if not 0 <= probability <= 1:
+        raise ItemError(f"expected a probability from 0 to 1, and found {cell[:40]!r}")
+    return probability
 
 
 def _is_no_meme(votes: Votes) -> bool:

@@ -78,7 +78,7 @@ function sideBySide(found) {
   const changes = found.changes.slice(0, 50).map((meme) => [link(meme), `${meme.old}, ${meme.old_score.toFixed(2)}`, `${meme.new}, ${meme.new_score.toFixed(2)}`]);
   const rows = [
     row("Head", (side) => side.head),
-    row("Labels used", (side) => side.labels),
+    row("People's labels used", (side) => side.labels),
     row(`AUROC on ${found.compared} memes that neither has seen, or scored out of fold`, (side) => estimate(side.auroc, side.auroc_interval)),
     ["AUROC gain, with its paired 95% interval", "", estimate(found.auroc_gain, found.auroc_gain_interval)],
     row(`Of ${found.stored} stored memes, those that it flags`, (side) => side.flagged),
@@ -94,7 +94,8 @@ function sideBySide(found) {
 
 async function model() {
   const state = await post("model");
-  const about = (one) => `${one.head}, trained on ${one.labels} labels (${one.fingerprint})`;
+  const taught = (one) => (one.taught ? ` and ${one.taught} of the judge's` : "");
+  const about = (one) => `${one.head}, trained on ${one.labels} labels${taught(one)} (${one.fingerprint})`;
   const retrain = async () => {
     say("Training\u2026");
     const { trained, notes } = await post("retrain");

@@ -1,0 +1,38 @@
+"""The log-odds from which a judge's answer counts as yes."""
+
+import numpy as np
+
+from memesift._core.records import Array
+
+MIN_PER_CLASS = 20
+_COST_OF_A_MISS = 2  # against a false alarm, which costs a moderator one look
+_LEAST_GAIN = 0.02  # over the judge's own cut-off, which stays where labels show no clearly better one
+_MAX_WEIGHT = 0.1  # the share of all answers that one label may stand for
+
+
+def fit_cutoff(log_odds: Array, positive: Array, unlabelled: Array) -> float | None:
+    """The first two are (n,), and `unlabelled` are its other answers. Return None if the labels can't tell.
+
+    It weighs rates and not counts, so the labels' prevalence does not matter.
+    """
+    if min(positive.sum(), (~positive).sum()) < MIN_PER_CLASS:
+        return None
+    distinct, places = np.unique(log_odds, return_inverse=True)
+    between = (distinct[:-1] + distinct[1:]) / 2
+    # People mostly label what the judge has flagged, so each label also stands for the answers nearest to its own.
+    nearest = np.bincount(np.searchsorted(between, unlabelled), minlength=len(distinct))
+    weights = 1 + (nearest / np.bincount(places))[places]
+    if weights.max() > _MAX_WEIGHT * weights.sum():
+        return None
+    cutoffs = np.r_[0, between]
+    missed = _share_below(cutoffs, log_odds[positive], weights[positive])
+    false_alarms = 1 - _share_below(cutoffs, log_odds[~positive], weights[~positive])
+    costs = _COST_OF_A_MISS * missed + false_alarms
+    costs[0] -= _LEAST_GAIN
+    return round(float(cutoffs[costs.argmin()]), 4)
+
+
+def _share_below(cutoffs: Array, log_odds: Array, weights: Array) -> Array:
+    order = np.argsort(log_odds)
+    shares: Array = np.r_[0, weights[order].cumsum() / weights.sum()][np.searchsorted(log_odds[order], cutoffs)]
+    return shares

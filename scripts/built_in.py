@@ -1,0 +1,65 @@
+"""Make the built-in models, and the summaries of ordinary memes that a swapped policy is fitted to.
+
+    python -m scripts.built_in --data FOLDER --work FOLDER
+
+The data folder holds `ordinary/imgflip/`. Real captions are drawn on the tuning half of its templates, and embedded
+into the work folder's store, which may be that of `bench.prepare_feed`. No label is used.
+"""
+
+import argparse
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from unittest.mock import patch
+
+import safetensors.numpy
+
+import memesift
+from bench import common, prepare_feed
+from memesift.heads import ordinary
+from memesift.heads.model import Model
+from memesift.pipeline import shipped
+from memesift.pipeline.built_in import FLAGGED
+from scripts.stance.data import is_tuning_template
+
+DATASET = "tuning"
+FEATURES = {
+    "default": ["image", "sbert", "stance"],
+    "multilingual": ["image", "sbert.multilingual", "stance.multilingual"],
+}
+SUMMARISED = 1000  # memes
+IMAGE_AXES = 48
+TEXT_AXES = 32
+
+
+def make(store: Path, dataset: str, out: Path) -> None:
+    """Write the models and summaries into `out`, from the unlabelled memes of this dataset."""
+    for name, features in FEATURES.items():
+        with tempfile.TemporaryDirectory() as folder, patch.object(shipped, "NAMES", ()):  # no earlier one is its start
+            memesift.train(
+                store=store, out=folder, head="policy", features=features, datasets=dataset, review=f"budget={FLAGGED}"
+            )
+            model = Model.load(folder)
+        shutil.rmtree(out / name, ignore_errors=True)
+        replace(model, trained_on=[], saved_as=None).save(out / name)
+        arrays = memesift.load(store=store, datasets=dataset, features=features).features
+        for feature, vectors in arrays.items():
+            summary = ordinary.summarise(vectors[:SUMMARISED], IMAGE_AXES if feature == "image" else TEXT_AXES)
+            (out / f"ordinary-{feature}.safetensors").write_bytes(safetensors.numpy.save(summary))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--work", type=Path, required=True)
+    args = parser.parse_args()
+    drawn = prepare_feed.imgflip(args.data, args.work / "imgflip")
+    rows = [{key: row[key] for key in ("id", "img", "text")} for row in drawn if is_tuning_template(row["template"])]
+    source = common.write_rows(args.work / f"{DATASET}.jsonl", rows)
+    memesift.embed(source, store=args.work / "store", dataset=DATASET, features=prepare_feed.FEATURES, strict=True)
+    make(args.work / "store", DATASET, shipped.FOLDER)
+
+
+if __name__ == "__main__":
+    main()
