@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,29 +53,35 @@ class Scored:
 
     @property
     def is_flagged(self) -> bool:
+        """By its score."""
+        return self.result.score >= self.result.threshold
+
+    @property
+    def is_reviewed(self) -> bool:
+        """For its score, or for words that OCR could not read."""
         return self.result.decision != "allow"
 
     @property
     def is_seen(self) -> bool:
         """By the judge or by a person."""
-        return self.result.judge is not None or self.is_flagged
+        return self.result.judge is not None or self.is_reviewed
 
 
 def rows_of(work: Path, dataset: str) -> list[dict[str, Any]]:
     return [json.loads(line) for line in (work / f"{dataset}.jsonl").read_text("utf-8").splitlines()]
 
 
-def score(work: Path, store: Path, model: str, **judge: Any) -> list[Scored]:
+def score(work: Path, store: Path, model: str, datasets: Sequence[str], **judge: Any) -> list[Scored]:
     scored = []
-    for dataset in SETS[model]:
+    for dataset in datasets:
         rows = {row["id"]: row for row in rows_of(work, dataset)}
-        for result in memesift.score(store=store, dataset=dataset, model=model, trust_text=True, **judge):
+        job = {"store": store, "dataset": dataset, "model": model, "trust_text": True, "update_queue": True}
+        for result in memesift.score(**job, **judge):
             assert result.error is None, result.error
             row = rows[result.id]
             template = row.get("template", row["id"])
             if dataset not in HALVED or not is_tuning_template(template):
-                hateful = bool(int(row.get("hateful", row.get("label"))))
-                scored.append(Scored(dataset, hateful, template, row.get("group"), result))
+                scored.append(Scored(dataset, bool(row["label"]), template, row.get("group"), result))
     return scored
 
 
@@ -83,6 +90,8 @@ def pick(scored: Sequence[Scored], *datasets: str, hateful: bool | None = None) 
 
 
 def share(memes: Sequence[Scored], what: str) -> str:
+    if not memes:
+        return ""
     hits = np.array([getattr(meme, what) for meme in memes])
     _, templates = np.unique([meme.template for meme in memes], return_inverse=True)
     if hits.all() or not hits.any():  # a bootstrap would give no width
@@ -112,22 +121,14 @@ def by_group(scored: Sequence[Scored], what: str) -> None:
 
 def flags(work: Path, store: Path) -> None:
     for model, datasets in SETS.items():
-        scored = score(work, store, model)
-        row(f"Flagged by `{model}`", "Memes", "Hateful", "Harmless", "AUROC")
-        for dataset in datasets:
-            memes = pick(scored, dataset)
-            hate = pick(memes, dataset, hateful=True)
-            harmless = share(pick(memes, dataset, hateful=False), "is_flagged")
-            row(
-                dataset,
-                len(memes),
-                hate and share(hate, "is_flagged"),
-                harmless,
-                hate and common.estimate(auroc(memes)),
-            )
-        mean = np.mean([auroc(pick(scored, dataset)) for dataset in ENGLISH], axis=0)
-        both = (share(pick(scored, *ENGLISH, hateful=label), "is_flagged") for label in (True, False))
-        row("both English sets", len(pick(scored, *ENGLISH)), *both, common.estimate(mean))
+        scored = score(work, store, model, datasets)
+        row(f"`{model}`", "Memes", "Hate flagged", "Harmless flagged", "Harmless, with the unread", "AUROC")
+        for some in [*((dataset,) for dataset in datasets), ENGLISH]:
+            hate, harmless = (pick(scored, *some, hateful=label) for label in (True, False))
+            mean = common.estimate(np.mean([auroc(pick(scored, dataset)) for dataset in some], axis=0)) if hate else ""
+            shares = share(hate, "is_flagged"), share(harmless, "is_flagged"), share(harmless, "is_reviewed")
+            row(" and ".join(some), len(hate + harmless), *shares, mean)
+        print("Their hate, with the unread:", share(pick(scored, *ENGLISH, hateful=True), "is_reviewed"))
         if "hatecheck" in datasets:
             by_group(scored, "is_flagged")
 
@@ -135,19 +136,22 @@ def flags(work: Path, store: Path) -> None:
 def gate(work: Path, store: Path) -> None:
     with model_server(lambda _: yes_with(0.1)) as server:
         for model, datasets in SETS.items():
+            run = partial(score, work, store, model, judge=server.address)
             hate = ENGLISH if model == "default" else ("dimemex",)
+            # The gate was placed on other templates. This is the highest share that sends a tenth of this feed at most.
+            feeds = {percent / 100: run(["imgflip"], judge_share=percent / 100) for percent in range(5, 21)}
+            tenth = max(asked for asked, feed in feeds.items() if np.mean([meme.is_seen for meme in feed]) <= 0.1)
             row(f"Share, `{model}`", "Feed", f"Hate in {' and '.join(hate)}", "Their harmless memes")
-            runs = {}
-            for asked in SHARES:
-                scored = runs[asked] = score(work, store, model, judge=server.address, judge_share=asked)
+            for asked in sorted({*SHARES, tenth}):
+                scored = run(["imgflip", *hate], judge_share=asked)
                 labelled = (share(pick(scored, *hate, hateful=label), "is_seen") for label in (True, False))
                 row(f"{asked:.0%}", share(pick(scored, "imgflip"), "is_seen"), *labelled)
-            row("At 10%", "Hateful", "Harmless")
+            row("At the default share", "Hateful", "Harmless")
+            scored = run(datasets)
             for dataset in datasets:
-                sides = (pick(runs[0.1], dataset, hateful=label) for label in (True, False))
-                row(dataset, *(memes and share(memes, "is_seen") for memes in sides))
+                row(dataset, *(share(pick(scored, dataset, hateful=label), "is_seen") for label in (True, False)))
             if "hatecheck" in datasets:
-                by_group(runs[0.1], "is_seen")
+                by_group(scored, "is_seen")
 
 
 def thumbnail(image: Image.Image) -> Array:
@@ -172,7 +176,7 @@ def taught_scores(store: Path, rows: Sequence[dict[str, Any]], is_test: Array, a
 def teacher(work: Path, store: Path) -> None:
     """Each fold's memes are ranked by a model that was taught on the other folds."""
     rows = rows_of(work, "dimemex")
-    y = np.array([int(row["hateful"]) for row in rows])
+    y = np.array([row["label"] for row in rows])
     loaded = memesift.load(store=store, datasets="dimemex", features="none")
     assert loaded.ids.tolist() == [row["id"] for row in rows]
     results = memesift.score(store=store, dataset="dimemex", model="multilingual", keep=False, trust_text=True)

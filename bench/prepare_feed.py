@@ -57,13 +57,12 @@ def mimic(data: Path) -> list[dict[str, Any]]:
 
 
 def dimemex(data: Path) -> list[dict[str, Any]]:
-    """Its labels are in the column `hateful`, so that the store takes these memes for unlabelled ones."""
-    with (data / "dimemex/labels.csv").open(encoding="utf-8", newline="") as file:
-        rows = list(csv.DictReader(file))
-    return [
-        {"id": row["image"], "img": str(data / "dimemex" / row["image"]), "text": row["text"], "hateful": row["label"]}
-        for row in rows
-    ]
+    folder = data / "dimemex"
+    with (folder / "labels.csv").open(encoding="utf-8", newline="") as file:
+        return [
+            {"id": row["image"], "img": str(folder / row["image"]), "text": row["text"], "label": int(row["label"])}
+            for row in csv.DictReader(file)
+        ]
 
 
 def hatecheck(data: Path, folder: Path) -> list[dict[str, Any]]:
@@ -94,10 +93,13 @@ def ordinary(data: Path, name: str) -> list[dict[str, Any]]:
     return [{"id": path.name, "img": str(path), "label": 0} for path in sorted((data / "ordinary" / name).iterdir())]
 
 
+def without_labels(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [{key: row[key] for key in ("id", "img", "text")} for row in rows]
+
+
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--features", nargs="+", default=FEATURES)
     args = parser.parse_args()
     sources = {
         "multi3hate": common.multi3hate(args.data),
@@ -111,10 +113,9 @@ def main() -> None:
     }
     for name, rows in sources.items():
         source = common.write_rows(args.work / f"{name}.jsonl", rows)
-        columns = {"label": "label"} if "label" in rows[0] else {}
-        report = memesift.embed(
-            source, store=args.work / "store", dataset=name, columns=columns, features=args.features
-        )
+        if name == "dimemex":  # a teacher is to label these
+            source = common.write_rows(args.work / "unlabelled.jsonl", without_labels(rows))
+        report = memesift.embed(source, store=args.work / "store", dataset=name, features=FEATURES)
         print(f"{name}: {report.imported} rows imported, {report.rejected} rejected", flush=True)
 
 

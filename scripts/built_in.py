@@ -55,7 +55,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True)
     args = parser.parse_args()
     drawn = prepare_feed.imgflip(args.data, args.work / "imgflip")
-    rows = [{key: row[key] for key in ("id", "img", "text")} for row in drawn if is_tuning_template(row["template"])]
+    rows = prepare_feed.without_labels([row for row in drawn if is_tuning_template(row["template"])])
     source = common.write_rows(args.work / f"{DATASET}.jsonl", rows)
     memesift.embed(source, store=args.work / "store", dataset=DATASET, features=prepare_feed.FEATURES, strict=True)
     make(args.work / "store", DATASET, shipped.FOLDER)
