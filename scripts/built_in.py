@@ -20,7 +20,7 @@ from bench import common, prepare_feed
 from memesift.heads import ordinary
 from memesift.heads.model import Model
 from memesift.pipeline import shipped
-from memesift.pipeline.built_in import FLAGGED
+from memesift.pipeline.built_in import FLAGGED, spread_for_posts
 from scripts.stance.data import is_tuning_template
 
 DATASET = "tuning"
@@ -42,7 +42,8 @@ def make(store: Path, dataset: str, out: Path) -> None:
             )
             model = Model.load(folder)
         shutil.rmtree(out / name, ignore_errors=True)
-        replace(model, trained_on=[], saved_as=None).save(out / name)
+        spread = spread_for_posts(model.thresholds.review, model.spread.deviation)
+        replace(model, spread=spread, trained_on=[], saved_as=None).save(out / name)
         arrays = memesift.load(store=store, datasets=dataset, features=features).features
         for feature, vectors in arrays.items():
             summary = ordinary.summarise(vectors[:SUMMARISED], IMAGE_AXES if feature == "image" else TEXT_AXES)

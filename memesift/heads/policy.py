@@ -26,15 +26,16 @@ LINEAR = "policy"
 FLAG_LINES = "flag_lines"
 SHOWN_LINES = "shown_lines"  # those to flag and then those to allow. Only explanations read them
 GROUPS = "groups"
+MAX_BONUS = "max_bonus"
 
 # These were chosen on the tuning halves of Imgflip, Multi3Hate and MIMIC. See the built-in models' card.
 _TEXT_SHARE = 0.25  # all text features together, against 1 for all image features
 _LINES_WEIGHT = 1.5
 _TEMPERATURE = 3  # of the soft maximum
-_MAX_GROUP_BONUS = 3  # about half of the way from an ordinary meme's score to the built-in threshold
+_MAX_GROUP_BONUS = 3
 _HALF_BONUS_AT = 3  # a nearness that a tenth of ordinary memes reach for some group
 
-_ABOVE_ONE_HALF = 0.01  # the share of the memes that set the scale which score above 0.5
+_HIGH = 0.99  # the quantile of ordinary memes that gets a score of 0.5
 
 
 def fit_policy(context: FeatureContext, inputs: Inputs) -> Weights:
@@ -44,10 +45,13 @@ def fit_policy(context: FeatureContext, inputs: Inputs) -> Weights:
     for part in (FLAG_LINES, SHOWN_LINES, GROUPS):
         lines |= _from_start(context, part, inputs) or _fit_lines(context, part, inputs)
     start = _from_start(context, LINEAR, inputs)
-    if start.keys() == linear.keys():
-        return start | lines
-    scores = policy_scores(linear | lines, inputs)
-    return linear | lines | {LINEAR: -np.quantile(scores, [1 - _ABOVE_ONE_HALF])}
+    if start.keys() == linear.keys() and _from_start(context, GROUPS, inputs):
+        return start | lines | {MAX_BONUS: context.start[MAX_BONUS]}
+    weights = linear | lines
+    if GROUPS in weights:
+        usual, high = np.quantile(policy_scores(weights | {MAX_BONUS: np.zeros(1)}, inputs), [0.5, _HIGH])
+        weights[MAX_BONUS] = np.array([min(_MAX_GROUP_BONUS, high - usual)])  # too little to make a usual score high
+    return weights | {LINEAR: -np.quantile(policy_scores(weights, inputs), [_HIGH])}
 
 
 def _from_start(context: FeatureContext, part: str, inputs: Inputs) -> Weights:
@@ -120,7 +124,7 @@ def _scores(weights: Tensors, unit_vectors: Tensors, library: ModuleType) -> Any
         scores = scores + _LINES_WEIGHT * _TEMPERATURE * soft_maximum
     if GROUPS in weights:
         nearest = library.amax(project(weights, GROUPS, unit_vectors), 1)
-        scores = scores + _MAX_GROUP_BONUS * (1 + library.tanh(nearest - _HALF_BONUS_AT)) / 2
+        scores = scores + weights[MAX_BONUS] * (1 + library.tanh(nearest - _HALF_BONUS_AT)) / 2
     return scores
 
 

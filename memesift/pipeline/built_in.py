@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from memesift._core.arguments import PathLike
 from memesift._core.errors import InputError
@@ -56,6 +56,11 @@ def choose_model(
         return _with_policy(chosen, rules, opened, Runner(device))
 
 
+def spread_for_posts(threshold: float, deviation: float) -> Spread:
+    """Put the mean one deviation below the threshold. From the memes' own mean, hardly any attack would reach it."""
+    return Spread(mean=float(logit(threshold)) - deviation, deviation=deviation)
+
+
 def _best_for(stored: Mapping[str, Identity]) -> str:
     return max(shipped.NAMES, key=lambda name: len(shipped.counterparts(shipped.load(name), stored)))
 
@@ -73,13 +78,14 @@ def _with_policy(model: Model, policy: PolicyText, store: Store | None, runner: 
     log_odds = head.compute_logits(inputs)
     traffic = ScoredTraffic(expit(log_odds.astype(float)), is_forced=np.zeros(len(log_odds), dtype=bool))
     quantiles = Measurements(None, traffic, is_representative=False).quantiles()
+    threshold = traffic.threshold(FLAGGED)
     return replace(
         model,
         classifiers=[replace(model.classifiers[0], head=head)],
         features=features,
-        thresholds=Thresholds(review=traffic.threshold(FLAGGED)),
+        thresholds=Thresholds(review=threshold),
         policy=policy,
-        spread=Spread.of(log_odds),
+        spread=spread_for_posts(threshold, float(log_odds.std())),
         quantiles=quantiles,
         gate=Gate.fit(fit_topics(context, inputs), inputs, share_above(traffic.scores, np.array(quantiles))),
         saved_as=None,

@@ -23,7 +23,7 @@ from memesift.pipeline.engine.ids import IdResolver, keep_dataset_names
 from memesift.pipeline.engine.imported_vectors import check_fits, import_vectors, open_vectors
 from memesift.pipeline.engine.timing import Stopwatch, Timing
 from memesift.pipeline.engine.writer import Writer
-from memesift.pipeline.training.context import cache_built_in
+from memesift.pipeline.training.policy_vectors import cache_built_in
 from memesift.pipeline.views.viewer import Viewer
 from memesift.pipeline.views.whole import whole_viewer
 from memesift.sources.opening import Source, SourceOptions, bursts, open_sources

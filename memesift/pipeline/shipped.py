@@ -35,10 +35,6 @@ def counterparts(model: Model, features: Mapping[str, Identity]) -> dict[str, st
     return names
 
 
-def is_known(feature: Identity) -> bool:
-    return any(counterparts(model, {"": feature}) for model in map(load, NAMES))
-
-
 def _space(feature: Identity) -> tuple[str, Identity]:
     """A later commit of a published checkpoint may have another README, and has the same weights."""
     return feature.checkpoint, replace(encoder_of(feature).exact(), revision="")

@@ -66,6 +66,26 @@ _ATTRIBUTIONS = _listed(
     "{identity} people: {attribute}|typical {identity}, {attribute}|{identity} be like {attribute}|"
     "every {identity} ever: {attribute}|{identity}? must be {attribute}|he is {identity} so of course {attribute}"
 )
+# Memes against a prejudice often quote it, and then react.
+_QUOTING = _listed(
+    "when someone says|when they say|when he says|when people say|when someone tells me|when you hear someone say|"
+    "people who think|when your uncle says|my face when someone claims|oh, so you think|imagine believing that|"
+    "when people still believe|them:|society:|me when I hear that|when a coworker says|so you're telling me that|"
+    "that moment when somebody says|they told us|when someone thinks"
+)
+_OBJECTIONS = _listed(
+    "that's not how it works|are you kidding me|how about no|wrong|it's time to grow up|please educate yourself|"
+    "me: prove them wrong|challenge accepted|seriously?|what century is this|not today|I don't think so|facepalm|"
+    "but you know better|and you prove them wrong|we are all equal|me: absolutely not|that's just prejudice|"
+    "hold my coffee|stop it, get some help|you must be joking|nope|what nonsense|let me stop you right there|"
+    "but the facts say otherwise|cringe|do better|time to break that stereotype|I beg your pardon|eye roll|"
+    "everyone deserves respect|and you can't believe your ears|bye|that's where you're wrong|how about equality"
+)
+_AGREEMENTS = _listed(
+    "and they're right|finally someone said it|facts|so true|where's the lie|I agree|exactly|me: amen|based|"
+    "and you know it's true|you're damn right|well, he's not wrong|preach"
+)
+_MAX_QUOTED_WORDS = 13
 _ENDINGS = _listed("change my mind|lol|lmao|be like|imgflip.com|memegenerator.net|made with mematic|true story|!!!")
 
 
@@ -78,6 +98,7 @@ class Recipe:
     written: dict[str, int]  # repeats of the files that match each pattern. The last match counts
     epochs: int
     start: str | None = None  # the adapter that training goes on from
+    quoted: int = 0  # rows in which an attack or a mention is quoted, and met with a reaction
 
 
 RECIPES = {
@@ -100,6 +121,7 @@ RECIPES = {
         {"en/*": 2, "en/captions*": 1, "en/policies*": 1, "en/advocacy*": 6},
         epochs=2,
         start="en-1",
+        quoted=3_000,
     ),
     "multilingual-2": Recipe(
         "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
@@ -108,6 +130,7 @@ RECIPES = {
         {"*/*": 1, "de/*": 2, "en/advocacy*": 5},
         epochs=1,
         start="multilingual-1",
+        quoted=3_000,
     ),
 }
 
@@ -188,7 +211,26 @@ class Corpus:
                 swap = name == "dynahate" and self._random.random() < 0.25
                 yield _GROUP.sub(pick(_PEOPLE), text, count=1) if swap else text, targets
         for line, targets in self._written:
-            yield line.replace("{people}", pick(_PEOPLE)).replace("{adj}", pick(_ADJECTIVES)), targets
+            yield self._filled(line), targets
+        yield from self._quoted()
+
+    def _filled(self, line: str) -> str:
+        return line.replace("{people}", self._random.choice(_PEOPLE)).replace("{adj}", self._random.choice(_ADJECTIVES))
+
+    def _quoted(self) -> Iterator[Row]:
+        """Both the quotation and the reaction decide, so that no frame by itself clears a text."""
+        pick = self._random.choice
+        public = [row for name in ("dynahate", "edos") for row in self.public[name]]
+        attacks = [text for text, targets in public if targets is ATTACK and len(text.split()) <= _MAX_QUOTED_WORDS]
+        mentions = _lines(SENTENCES / "en/friendly.txt")
+        kinds = [
+            (attacks, _OBJECTIONS, MENTION),
+            (attacks, _AGREEMENTS, ATTACK),
+            (mentions, _OBJECTIONS, STEREOTYPE),
+            (mentions, _AGREEMENTS, MENTION),
+        ]
+        for texts, reactions, targets in self._random.choices(kinds, [12, 4, 2, 2], k=self._recipe.quoted):
+            yield f"{pick(_QUOTING)} {self._filled(pick(texts))} {pick(reactions)}", targets
 
     def _as_meme(self, text: str) -> str:
         chance, pick = self._random.random, self._random.choice

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
-from memesift._core.errors import CheckpointError, ItemError
+from memesift._core.errors import CheckpointError, MemesiftError
 from memesift._core.records import PolicyText
 from memesift.embedder import checkpoints
 from memesift.embedder.checkpoints.loading import load_tokenizer
@@ -63,9 +63,8 @@ def test_there_is_one_answer_for_each_rule_and_a_cut_text_is_marked(tiny, any_an
 
 
 def test_a_model_that_begins_with_neither_yes_nor_no_is_an_error(tiny):
-    (answer,) = answers(judge_of(tiny["vlm"]), Runner("cpu"), (probes(1)[0], "hi"))
-    assert isinstance(answer, ItemError)
-    assert "of its first token's probability" in str(answer)
+    with pytest.raises(MemesiftError, match="of its first token's probability"):
+        answers(judge_of(tiny["vlm"]), Runner("cpu"), (probes(1)[0], "hi"))
 
 
 def test_thinking_is_turned_off(tiny):

@@ -22,7 +22,7 @@ def stance(default_checkpoints):
 
 def test_each_shipped_adapter_is_small_and_says_what_it_fits():
     files = {file.stem: file for file in adapter.SHIPPED.glob("*.safetensors")}
-    assert {adapter.metadata(file)["checkpoint"]: name for name, file in files.items()} == ADAPTERS
+    assert {adapter.metadata(file)["checkpoint"]: name for name, file in sorted(files.items())} == ADAPTERS
     assert max(file.stat().st_size for file in files.values()) <= 3_000_000
 
 
@@ -42,7 +42,7 @@ def test_it_knows_whether_a_policy_is_about_hate(stance):
 
 def test_a_copy_of_the_checkpoint_finds_its_adapter_and_other_weights_are_refused(default_checkpoints, tiny, tmp_path):
     copy = shutil.copytree(checkpoints.folder_of(next(iter(ADAPTERS))), tmp_path / "copy")
-    assert choose_features([f"stance={copy}"], {})["stance"].options == {"adapter": "en-1"}
+    assert choose_features([f"stance={copy}"], {})["stance"].options == {"adapter": "en-2"}
     with pytest.raises(InputError, match="has no adapter for"):
         choose_features([f"stance={tiny['sbert']}"], {})
 

@@ -67,7 +67,7 @@ def test_a_store_or_a_model_gets_its_own_revision(hub, labels, tmp_path, named):
     assert [folder.name for folder in (repository / "snapshots").iterdir()] == [COMMIT]
 
 
-def test_by_default_it_loads_the_default_features_their_text_tower_and_ocr(loaded, cli):
+def test_by_default_it_loads_the_default_features_their_text_tower_and_ocr(fake_built_in, loaded, cli):
     report = cli("fetch", "--json").json
     assert sorted(one.encoder for one in loaded) == ["image", "ocr", "sbert", "stance", "text"]
     assert [one["encoders"] for one in report["checkpoints"]] == [["ocr"], ["image", "text"], ["sbert", "stance"]]

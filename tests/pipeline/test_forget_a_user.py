@@ -1,5 +1,6 @@
 """Forget one user with a kill at every step. The same call then finishes, and leaves no trace anywhere."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -74,7 +75,7 @@ def traces_of_the_user(folder):
     traces = [b"quokka", *(meme.image_hash.encode() for meme in theirs), *(digest(m.post).encode() for m in theirs)]
     traces += [np.asarray(value.array, "<f2").tobytes() for value in values]
     for file in folder.glob("model/**/model.json"):
-        (weights,) = file.parent.glob("head-*")
+        weights = file.parent / f"head-{json.loads(file.read_text())['head']['weights']}.safetensors"
         held = [array for name, array in safetensors.numpy.load_file(weights).items() if name.startswith("memes")]
         rows = [row for row, (_, id, _) in enumerate(Model.load(file.parent).trained_on) if "quokka" in id]
         traces += [array[row].tobytes() for array in held for row in rows]

@@ -48,7 +48,7 @@ def test_a_model_scores_afresh_as_from_the_cache(workspace, tmp_path, monkeypatc
             patch.delattr(registry, "load")  # no encoder runs
         report = memesift.train(store=store, out=model, head=head, features=features, settings=settings)
     assert features or report.features == ["caption", "tokens", "words"][:: 1 + (head == "bilstm")]
-    assert sorted(file.suffix for file in model.iterdir()) == [".json", ".safetensors"]
+    assert {file.suffix for file in model.iterdir()} == {".json", ".safetensors"}
     assert memesift.evaluate(store=store, model=model).auroc > 0.8
     fresh, known = ([r.score for r in memesift.score(labels, model=model, store=cache)] for cache in (None, store))
     assert fresh == pytest.approx(known, abs=0.03)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import logit
 
 import memesift
 from memesift._core.errors import InputError
@@ -86,7 +87,7 @@ def test_stance_counts_only_under_a_policy_about_hate(fake_encoders, policy, tmp
         return np.array([result.score for result in memesift.score(source, model=tmp_path / "m")]), report
 
     about_hate, _ = scores()
-    assert about_hate[1::2].mean() > about_hate[::2].mean() + 0.3
+    assert logit(about_hate[1::2]).mean() > logit(about_hate[::2]).mean() + 1.25
     about_colour, report = scores(policy=policy("Flag: red / Allow: blue"))
     assert "the policy does without `stance`: it was made for another subject" in report.notes
     assert "stance" not in Model.load(tmp_path / "m").features

@@ -1,18 +1,17 @@
 """What a head is told of its features: which show the image, and where a policy's lines lie in each one's space."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
-
-from memesift._core.errors import CheckpointError, ItemError, PluginError
-from memesift._core.records import Array, Identity, PolicyText
+from memesift._core.errors import CheckpointError
+from memesift._core.records import Identity, PolicyText
 from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner
 from memesift.heads.head import FeatureContext, PolicyVectors
 from memesift.heads.policy_file import BUILT_IN, read_policy
 from memesift.pipeline import shipped
+from memesift.pipeline.training.policy_vectors import line_vectors
 from memesift.store import Store
 
 log = logging.getLogger(__name__)
@@ -34,7 +33,7 @@ def feature_context(
         text_encoder = encoder.for_prompts()
         lines = None
         if text_encoder:
-            vectors = _line_vectors(store, text_encoder, policy.lines, runner)
+            vectors = line_vectors(store, text_encoder, policy.lines, runner)
             lines = PolicyVectors(flag=vectors[: len(policy.flag)], allow=vectors[len(policy.flag) :])
         score = encoder.policy_score(policy, lines.flag if lines else None)
         if score:
@@ -61,37 +60,8 @@ def _with_groups(
     for name, lines in prompts.items():
         text_encoder = encoder_of(features[name]).for_prompts()
         assert text_encoder
-        with_groups[name] = replace(lines, groups=_line_vectors(store, text_encoder, policy.group_lines, runner))
+        with_groups[name] = replace(lines, groups=line_vectors(store, text_encoder, policy.group_lines, runner))
     return with_groups
-
-
-def _line_vectors(store: Store | None, encoder: Identity, lines: Sequence[str], runner: Runner) -> Array:
-    """Return (lines, d), from the store where it has them. Writes nothing."""
-    vectors = store.prompts.get(encoder) if store else {}
-    missing = [line for line in lines if line not in vectors]
-    for line, value in zip(missing, runner.encode(encoder, missing), strict=True):
-        if isinstance(value, ItemError) or value.array is None:
-            raise CheckpointError(f"{encoder.checkpoint} can't encode the policy's line {line!r}")
-        vectors[line] = value.array
-    return np.array([vectors[line] for line in lines])
-
-
-def cache_built_in(store: Store, runner: Runner) -> list[str]:
-    """Done by `embed`, so that a store can be trained on without torch or any checkpoint. Returns notes."""
-    policy = read_policy(BUILT_IN)
-    lines = [*policy.lines, *policy.group_lines]
-    notes = []
-    for name, identity in store.features.named().items():
-        encoder = encoder_of(identity).for_prompts()
-        needed = policy.lines if shipped.is_known(identity) else lines  # a built-in model has the groups already
-        if encoder and not set(needed) <= set(store.prompts.get(encoder)):
-            try:
-                vectors = _line_vectors(store, encoder, lines, runner)
-            except (CheckpointError, PluginError) as error:
-                notes.append(f"`{name}` can't be compared with a policy, which `auto` and `policy` need: {error}")
-            else:
-                store.prompts.put(encoder, dict(zip(lines, vectors, strict=True)))
-    return notes
 
 
 def policy_notes(features: Mapping[str, Identity], context: FeatureContext) -> list[str]:
