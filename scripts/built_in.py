@@ -13,11 +13,13 @@ from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
 import safetensors.numpy
 
 import memesift
 from bench import common, prepare_feed
-from memesift.heads import ordinary
+from memesift._core.records import Array
+from memesift.heads import ordinary, policy
 from memesift.heads.model import Model
 from memesift.pipeline import shipped
 from memesift.pipeline.built_in import FLAGGED, spread_for_posts
@@ -28,9 +30,8 @@ FEATURES = {
     "default": ["image", "sbert", "stance"],
     "multilingual": ["image", "sbert.multilingual", "stance.multilingual"],
 }
-SUMMARISED = 1000  # memes
-IMAGE_AXES = 48
-TEXT_AXES = 32
+IMAGE_AXES = 40
+TEXT_AXES = 31
 
 
 def make(store: Path, dataset: str, out: Path) -> None:
@@ -46,8 +47,17 @@ def make(store: Path, dataset: str, out: Path) -> None:
         replace(model, spread=spread, trained_on=[], saved_as=None).save(out / name)
         arrays = memesift.load(store=store, datasets=dataset, features=features).features
         for feature, vectors in arrays.items():
-            summary = ordinary.summarise(vectors[:SUMMARISED], IMAGE_AXES if feature == "image" else TEXT_AXES)
+            summary = ordinary.summarise(
+                vectors, _directions(model, feature), IMAGE_AXES if feature == "image" else TEXT_AXES
+            )
             (out / f"ordinary-{feature}.safetensors").write_bytes(safetensors.numpy.save(summary))
+
+
+def _directions(model: Model, feature: str) -> Array:
+    """Return (k, d): those that the model's score reads in this feature."""
+    weights = model.head.weights_
+    keys = [f"{part}.{feature}" for part in (policy.LINEAR, policy.FLAG_LINES, policy.GROUPS)]
+    return np.vstack([weights[key].T for key in keys if key in weights]).astype(np.float32)
 
 
 def main() -> None:

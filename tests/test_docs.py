@@ -36,6 +36,7 @@ def workspace(fake_built_in, tmp_path, monkeypatch):
     Path("labels.csv").write_text("\n".join(rows))
     Path("weather.txt").write_text("Flag:\nrain\nAllow:\nsun")
     shutil.copy(fakes.square(Path("uploads/new.png"), seed=99), "new.png")
+    shutil.copy("new.png", "photo.jpg")
     memesift.embed("labels.csv", store="store")
     memesift.train(store="store", out="model")
 

@@ -1,4 +1,4 @@
-"""Ordinary memes in brief: their main axes in one feature, and where some hundreds of them lie on those.
+"""Ordinary memes in brief: their main axes in one feature, and where each of them lies on those.
 
 They set the scale and the threshold of a policy that has no store to be measured on. No meme can be rebuilt from them.
 """
@@ -8,16 +8,25 @@ import numpy as np
 from memesift._core.records import Array, l2_normalise
 from memesift.heads.head import Weights
 
+_STEPS = 127  # a coordinate takes one byte
 
-def summarise(vectors: Array, max_axes: int) -> Weights:
-    """`vectors` are (n, d)."""
+
+def summarise(vectors: Array, directions: Array, max_axes: int) -> Weights:
+    """`vectors` are (n, d). The axes span `directions` (k, d), and then up to `max_axes` main axes of what is left.
+
+    Few memes lie far along a policy's lines, so the main axes alone would lose those that set its threshold.
+    """
     vectors = l2_normalise(vectors)
     mean = vectors.mean(axis=0)
-    axes = np.linalg.svd(vectors - mean, full_matrices=False).Vh[:max_axes]
-    coordinates = (vectors - mean) @ axes.T
-    rest = (vectors - mean - coordinates @ axes).std(axis=0)
-    parts = {"mean": mean, "axes": axes, "coordinates": coordinates, "rest": rest}
-    return {name: np.ascontiguousarray(array, dtype=np.float16) for name, array in parts.items()}
+    centred = vectors - mean
+    kept = np.linalg.qr(directions.T).Q.T
+    main = np.linalg.svd(centred - centred @ kept.T @ kept, full_matrices=False).Vh
+    axes = np.vstack([kept, main[: min(max_axes, len(mean) - len(kept))]])
+    coordinates = centred @ axes.T
+    steps = abs(coordinates).max(axis=0).clip(min=1e-6) / _STEPS
+    parts = {"mean": mean, "axes": axes * steps[:, None], "rest": (centred - coordinates @ axes).std(axis=0)}
+    summary = {name: np.ascontiguousarray(array, dtype=np.float16) for name, array in parts.items()}
+    return summary | {"coordinates": np.ascontiguousarray((coordinates / steps).round(), dtype=np.int8)}
 
 
 def look_alikes(summary: Weights) -> Array:
@@ -26,4 +35,6 @@ def look_alikes(summary: Weights) -> Array:
         summary[name].astype(np.float32) for name in ("mean", "axes", "coordinates", "rest")
     )
     noise = np.random.RandomState(0).standard_normal((len(coordinates), len(mean)))  # NumPy never changes this stream
-    return l2_normalise(mean + coordinates @ axes + noise * rest)
+    noise = noise * rest
+    unit_axes = l2_normalise(axes)
+    return l2_normalise(mean + coordinates @ axes + noise - noise @ unit_axes.T @ unit_axes)

@@ -157,6 +157,7 @@ def test_look_alikes_spread_as_the_memes_that_they_stand_for():
         3 + generator.normal(size=(1000, 4)) @ generator.normal(size=(4, 60)) + generator.normal(size=(1000, 60))
     )
     directions = generator.normal(size=(60, 10))
-    alike = ordinary.look_alikes(ordinary.summarise(memes, 6))
+    alike = ordinary.look_alikes(ordinary.summarise(memes, directions[:, :2].T, 6))
     assert (alike @ directions).std(axis=0) == pytest.approx((memes @ directions).std(axis=0), rel=0.1)
+    assert np.corrcoef(alike @ directions[:, 0], memes @ directions[:, 0])[0, 1] > 0.98
     assert abs(alike - memes).max() > 0.01
