@@ -39,12 +39,13 @@ def test_the_gate_is_placed_at_the_stated_prevalence():
     assert np.mean(np.array(score_quantiles(scores, positive, 0.01)) > 0.5) == pytest.approx(0.01, abs=0.002)
 
 
-def test_the_judge_sees_only_its_share_and_the_result_says_so(model, labels):
+def test_the_judge_sees_only_its_share_and_the_result_says_so(model, uploads):
+    labels = uploads(*((RED, f"warm square {n}") if n % 2 else (BLUE, f"cool square {n}") for n in range(100, 200)))
     plain = list(memesift.score(labels, model=model, trust_text=True))
     results = list(memesift.score(labels, model=model, **JUDGE, judge_share="30%"))
     judged = [before.score for before, after in zip(plain, results, strict=True) if after.decided_by == "judge"]
     others = [result for result in results if result.decided_by != "judge"]
-    assert 0.2 < len(judged) / len(results) < 0.5  # its training memes score higher than they did out of fold
+    assert len(judged) / len(results) == pytest.approx(0.3, abs=0.12)  # 45 memes have placed the gate
     assert max(result.score for result in plain) in judged
     assert [before for before, after in zip(plain, results, strict=True) if not after.judge] == others
     assert [result.score for result in results if result.judge] == judged
