@@ -100,6 +100,7 @@ def without_labels(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def main() -> None:
     parser = common.parser(__doc__)
     parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--features", default=",".join(FEATURES))
     args = parser.parse_args()
     sources = {
         "multi3hate": common.multi3hate(args.data),
@@ -115,7 +116,7 @@ def main() -> None:
         source = common.write_rows(args.work / f"{name}.jsonl", rows)
         if name == "dimemex":  # a teacher is to label these
             source = common.write_rows(args.work / "unlabelled.jsonl", without_labels(rows))
-        report = memesift.embed(source, store=args.work / "store", dataset=name, features=FEATURES)
+        report = memesift.embed(source, store=args.work / "store", dataset=name, features=args.features)
         print(f"{name}: {report.imported} rows imported, {report.rejected} rejected", flush=True)
 
 

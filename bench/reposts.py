@@ -2,7 +2,8 @@
 
     python -m bench.reposts --work FOLDER
 
-It needs `python -m bench.prepare_feed --work FOLDER` first, and trains on Multi3Hate with `--review budget=20%`.
+It needs `python -m bench.prepare_feed --work FOLDER --features image,sbert,stance` first,
+and trains on Multi3Hate with `--review budget=20%`.
 """
 
 import shutil

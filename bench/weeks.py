@@ -2,7 +2,8 @@
 
     python -m bench.weeks --work FOLDER --feed real|generated [--seeds 20] [--block 0.5] [--commit COMMIT]
 
-The real feed needs `python -m bench.prepare_feed --work FOLDER` first. A third of its memes get a real caption as their
+The real feed needs `python -m bench.prepare_feed --work FOLDER --features image,sbert,stance` first.
+A third of its memes get a real caption as their
 post. The generated one has vectors in clusters, and starts from 100 labels, since no policy reads it. Each seed deals
 the same memes out in another order, and has three of them reposted 300 times. Moderators follow the data's labels. They
 review the queue from the top, and spot checks where the commit has them, until the week's capacity is used up.

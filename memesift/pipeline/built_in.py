@@ -26,6 +26,7 @@ from memesift.pipeline.training.context import feature_context
 from memesift.store import Store
 
 FLAGGED = 0.01  # of ordinary memes
+_FLAGGED_POST = 0.5  # log-odds of an attack. Under 1% of the tuning captions reach it, and most of DynaHate's attacks
 
 
 def folder_of(model: PathLike | None) -> Path | None:
@@ -57,8 +58,9 @@ def choose_model(
 
 
 def spread_for_posts(threshold: float, deviation: float) -> Spread:
-    """Put the mean one deviation below the threshold. From the memes' own mean, hardly any attack would reach it."""
-    return Spread(mean=float(logit(threshold)) - deviation, deviation=deviation)
+    """On the memes' own mean, hardly any attack would reach so high a threshold. This mean lets a likely one do so."""
+    above_mean = Spread(mean=0, deviation=deviation).placed(_FLAGGED_POST)
+    return Spread(mean=float(logit(threshold)) - above_mean, deviation=deviation)
 
 
 def _best_for(stored: Mapping[str, Identity]) -> str:

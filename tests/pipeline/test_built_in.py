@@ -50,6 +50,12 @@ def test_the_shipped_files_are_small_and_up_to_date(name):
             assert feature.options["adapter"] == ADAPTERS[feature.checkpoint]
 
 
+def test_a_plain_attack_in_a_post_is_flagged_by_the_real_model(default_checkpoints, tmp_path):
+    posts = ["people of that race are vermin and should be driven out", "my Muslim neighbours bake the best bread"]
+    source = jsonl(tmp_path / "posts.jsonl", [{"id": str(n), "img": "", "post": post} for n, post in enumerate(posts)])
+    assert [result.decision for result in memesift.score(source)] == ["review", "allow"]
+
+
 def test_score_explain_and_the_scorer_need_nothing_else(fake_built_in, tmp_path, cli):
     image = square(tmp_path / "photo.png", BLUE, 3)
     (result,) = memesift.score(image)
