@@ -45,6 +45,11 @@ def features_of(weights: Tensors, name: str) -> list[str]:
     return [key.removeprefix(f"{name}.") for key in weights if key.startswith(f"{name}.")]
 
 
+def weights_of(weights: Mapping[str, Array], name: str) -> Weights:
+    """Return the matrices and the offset of the set of lines that has this name."""
+    return {key: array for key, array in weights.items() if key.partition(".")[0] == name}
+
+
 def project(weights: Tensors, name: str, unit_vectors: Tensors) -> Any:
     """Return (n, k). It takes arrays or tensors."""
     parts = [unit_vectors[feature] @ weights[f"{name}.{feature}"] for feature in sorted(features_of(weights, name))]

@@ -18,7 +18,7 @@ from memesift._core.records import Array, Identity, l2_normalise
 from memesift.heads.fit_options import FitOptions
 from memesift.heads.gate import TOPICS
 from memesift.heads.head import FeatureContext, Head, Inputs, PolicyVectors, Tensors, Weights
-from memesift.heads.nearness import features_of, fit_nearness, mean_and_deviation, project
+from memesift.heads.nearness import features_of, fit_nearness, mean_and_deviation, project, weights_of
 from memesift.heads.scaling import unit_tensor
 
 # The parts of the weights. Models of formats 1 and 2 have the first alone, with all their features in it.
@@ -57,7 +57,7 @@ def fit_policy(context: FeatureContext, inputs: Inputs) -> Weights:
 def _from_start(context: FeatureContext, part: str, inputs: Inputs) -> Weights:
     if part not in context.start or not set(features_of(context.start, part)) <= set(inputs):
         return {}
-    return {key: array for key, array in context.start.items() if key.partition(".")[0] == part}
+    return weights_of(context.start, part)
 
 
 def _fit_linear(context: FeatureContext, inputs: Inputs) -> Weights:
@@ -160,4 +160,4 @@ def fit_topics(context: FeatureContext, inputs: Inputs) -> Weights:
     """Return the nearness to the policy's subjects for a gate: its groups, or without any its lines to flag."""
     weights = fit_policy(context, inputs)
     part = GROUPS if GROUPS in weights else FLAG_LINES
-    return {key.replace(part, TOPICS, 1): array for key, array in weights.items() if key.partition(".")[0] == part}
+    return {key.replace(part, TOPICS, 1): array for key, array in weights_of(weights, part).items()}

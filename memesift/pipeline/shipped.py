@@ -49,13 +49,13 @@ def weights_for(features: Mapping[str, Identity], prompts: Mapping[str, PolicyVe
         if shapes != {name: lines.flag.shape[1:] for name, lines in prompts.items()}:
             continue
         weights = {}
-        for key, array in (model.head.weights_ | model.gate.weights).items():
+        for key, array in model.head.weights_.items():
             part, _, feature = key.partition(".")
             if feature in names:
                 weights[f"{part}.{names[feature]}"] = array
             elif not feature:
                 weights[part] = array
-        if len(names) < len(model.features):  # an earlier `stance`, or none. The offset is of that term alone
+        if len(names) < len(model.features):  # an earlier `stance`, or none. The offset was set with its own
             del weights[LINEAR]
         return weights
     return {}

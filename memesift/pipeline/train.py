@@ -10,6 +10,7 @@ import numpy as np
 from memesift._core import arguments, files, splits
 from memesift._core.arguments import Names, PathLike, Progress, checked
 from memesift._core.errors import InputError
+from memesift._core.records import Array
 from memesift._core.tables import Tabular
 from memesift.embedder.runner import Runner
 from memesift.heads import settings as head_settings
@@ -143,7 +144,7 @@ def train(
         fit = CalibratedFit.of(plan.head, data, plan.targets, options, posts)
         population = measuring.population_of(source, plan, fit)
         fit = fit.recalibrated(population.weights)
-        model = _model(source, plan, data, fit, asked)
+        model = _model(source, plan, data, fit, asked, options.taught(len(plan.memes)))
         sampled = StoredViews(source, runner, is_rough=True)
         if plan.targets[0].allowed:
             measured, population, memes = measuring.measure(source, sampled, plan, fit, model, population, goals)
@@ -226,8 +227,8 @@ def _examples(plan: Plan, reader: ViewReader, runner: Runner) -> Examples:
     )
 
 
-def _model(store: Store, plan: Plan, data: Examples, fit: CalibratedFit, asked: dict[str, Any]) -> Model:
-    """Return it without its thresholds, which are set on its scores."""
+def _model(store: Store, plan: Plan, data: Examples, fit: CalibratedFit, asked: dict[str, Any], taught: Array) -> Model:
+    """Return it without its thresholds, which are set on its scores. `taught` (n,) marks the judge's labels."""
     training = Training(
         n=len(plan.learned),
         classes=plan.classes,
@@ -235,10 +236,10 @@ def _model(store: Store, plan: Plan, data: Examples, fit: CalibratedFit, asked: 
         splits=sorted({split for meme in plan.learned for split in meme.splits}),
         then=asked["then"],
         balanced=asked["balance"] and bool(plan.classes),
-        taught=int(plan.is_taught.sum()),
+        taught=int(taught.sum()),
     )
     flagged = any_flagged(plan.targets, data.ys).tolist()
-    labels = [None if is_taught else int(label) for label, is_taught in zip(flagged, plan.is_taught, strict=True)]
+    labels = [None if is_taught else int(label) for label, is_taught in zip(flagged, taught, strict=True)]
     return Model(
         classifiers=fit.classifiers,
         features={name: plan.features[name] for name in fit.classifiers[0].head.shapes_},

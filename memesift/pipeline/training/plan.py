@@ -42,13 +42,6 @@ class Plan:
     labelled: list[Meme]  # by people, whether or not they are enough to learn from
     notes: list[str]
 
-    @property
-    def is_taught(self) -> Array:
-        """(n,) booleans: the memes whose label is the judge's."""
-        if self.probabilities is None:
-            return np.zeros(len(self.memes), dtype=bool)
-        return ~np.isnan(self.probabilities)
-
 
 def make_plan(store: Store, head: Head, asked: Mapping[str, Any], policy: PathLike | None) -> Plan:
     datasets = arguments.with_second_stage(asked["datasets"], asked["then"])

@@ -122,13 +122,12 @@ class VoteFile:
         self._column = column
         places = dict[Votes, str]()
         self._raters = roles.get("rater")
-        for row in filter(self._is_wanted, file.rows()):
-            if column is None:
-                break
-            for rater, votes in self._by_rater(row).items():
-                self._raters = self._raters or (rater and f"{column.name.partition('.')[0]}'s own")
-                if not _is_no_meme(votes):
-                    places.setdefault(votes, f"{path}:{row.line}")
+        if column is not None:
+            for row in filter(self._is_wanted, file.rows()):
+                for rater, votes in self._by_rater(row).items():
+                    self._raters = self._raters or (rater and f"{column.name.partition('.')[0]}'s own")
+                    if not _is_no_meme(votes):
+                        places.setdefault(votes, f"{path}:{row.line}")
         self._labels = LabelMap(places, positive)
         self._labels.check_positive()
 
