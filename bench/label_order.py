@@ -17,7 +17,7 @@ from memesift.heads import active_learning
 from memesift.heads.evaluation import cross_validation
 from memesift.heads.evaluation.folds import grouped_folds
 from memesift.heads.head import take
-from memesift.moderation.review.queues import BATCH
+from memesift.moderation.review.label_queue import BATCH
 
 SEEDS = range(300, 320)
 LABELS = 250

@@ -1,6 +1,7 @@
 """Encoders without torch, and small collections of coloured squares."""
 
 import contextlib
+import io
 import itertools
 import json
 import os
@@ -94,7 +95,9 @@ def install(patch):
     patch(checkpoints, "backbone_library", lambda folder: "transformers" if "dino" in folder.name else None)
 
     def load(identity, device):
-        if identity.encoder in ("pdq", "tags", "layout", "outlines") or identity.plugin:  # these need no torch
+        if (
+            identity.encoder in ("pdq", "tags", "layout", "outlines", "miniature") or identity.plugin
+        ):  # these need no torch
             return _load(identity, device)
         return encoders.get(identity.encoder, Words)(identity)
 
@@ -117,6 +120,24 @@ def square(path, colour=RED, seed=0):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray((noise + colour).clip(0, 255).astype(np.uint8)).resize((32, 32), 0).save(path, "PNG")
     return path
+
+
+def scene(colour, seed, quality=95):
+    """A JPEG file with enough detail to be hashed. With another quality, it is a repost."""
+    noise = np.random.default_rng(seed).integers(-90, 90, size=(16, 16, 1))
+    image = Image.fromarray((noise + colour).clip(0, 255).astype(np.uint8)).resize((128, 128), Image.Resampling.BICUBIC)
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=quality)
+    return file.getvalue()
+
+
+def vote_log(store):
+    """Every vote that was cast or taken back, as (id, rater, vote), the oldest first."""
+    from memesift.store import Store
+
+    with Store(store) as opened, opened.catalog.reading() as db:
+        query = "SELECT id, rater, vote FROM history JOIN memes ON meme = memes.key ORDER BY history.key"
+        return list(map(tuple, db.execute(query)))
 
 
 def jsonl(path, rows):

@@ -11,7 +11,7 @@ from memesift.heads.model import Model
 from memesift.store import Store
 from tests import fakes
 from tests.pipeline.test_views import meme, on_page
-from tests.service.conftest import running
+from tests.service.conftest import next_item, run_task, running, send_vote
 
 
 def write_day(folder, numbers):
@@ -39,17 +39,14 @@ def test_a_week_of_posts(cli, fake_encoders, tmp_path):
     run("train", "--out", model, "--review", "budget=50%")
     run("score", "--model", model, "--out", tmp_path / "monday.csv")
     with running(model, store) as client:
-        for view in ("review", "label"):
-            while queue := client.post(f"/labelling/{view}", json={"rater": "a"}).json():
-                for one in queue:
-                    vote = ["negative", "positive"][int(one["id"].rpartition("-")[2]) % 2]
-                    bank = {"bank": "removed"} if one["id"] == "quokka-1" else {}
-                    client.post("/labelling/vote", json=one | bank | {"rater": "a", "vote": vote}).raise_for_status()
-        assert client.post("/labelling/retrain").json()["trained"]
-        found = client.post("/labelling/versus").json()
+        for route in ("/queue/next", "/page/label"):
+            while item := next_item(client, "a", route)["item"]:
+                vote = ["clear", "remove"][int(item["id"].rpartition("-")[2]) % 2]
+                send_vote(client, "a", item["id"], vote, "posts", bank="removed" if item["id"] == "quokka-1" else None)
+        found = run_task(client, "train")["comparison"]
         assert (found["compared"], found["new"]["labels"], found["new"]["auroc"] > 0.9) == (60, 60, True)
-        client.post("/labelling/use", json={"name": "candidate", "fingerprint": found["new"]["fingerprint"]})
-        assert not client.post("/labelling/retrain").json()["trained"]
+        client.post("/page/use", json={"name": "candidate", "fingerprint": found["new"]["fingerprint"]})
+        assert run_task(client, "train")["candidate"] is None
         live = {"keep": "true", "post": "more of quokka", "columns": '{"user": "quokka"}'}
         upload = fakes.square(tmp_path / "live.png", seed=999).read_bytes()
         client.post("/score", files={"image": upload}, data=live).raise_for_status()

@@ -9,6 +9,10 @@ class InputError(MemesiftError):
     """The call was wrong, or an input can't be used at all."""
 
 
+class NotFoundError(InputError):
+    """What a request to the service names is not in the store, or not any more."""
+
+
 class ItemError(InputError):
     """One row or image can't be used. Batch commands list it as a `Problem` and go on."""
 

@@ -37,9 +37,11 @@ def explained(found: Explanation) -> None:
     show(found.reason)
     if found.seen_in:
         show(f"The view that decided: {found.seen_in}")
-    _bars(f"From the background's logit of {found.base:+.2f} to {found.logit:+.2f}", found.modalities)
-    if abs(found.interaction) >= 0.005:
+    split = found.split
+    _bars(f"What moved the score from {split.start_score:.3f}, which is that of {split.compared_with}", split.parts)
+    if found.baseline is None and abs(found.interaction) >= 0.005:
         show(f"  of which {found.interaction:+.2f} needs image and text together")
+    show("  Each +0.7 doubles the odds that it is one to flag.")
     if found.words:
         full = scale([word.value for word in found.words])
         strongest = sorted(found.words, key=lambda word: -abs(word.value))[:5]
@@ -49,8 +51,7 @@ def explained(found: Explanation) -> None:
     if found.regions:
         _bars("Regions", {f"{number}. {r.name}": r.value for number, r in enumerate(found.regions, 1)})
     if found.convergence:
-        show("\nShares: " + ", ".join(f"{name} {value:+.2f}" for name, value in found.shares.items()))
-        show(f"Convergence delta {found.convergence.delta:+.3f}, after {found.convergence.steps} steps")
+        show(f"\nConvergence delta {found.convergence.delta:+.3f}, after {found.convergence.steps} steps")
     if found.word_by_word:
         show("\nThe score after each word", "bold")
         show("  " + ", ".join(f"{clipped(word.word)} {word.score:.2f}" for word in found.word_by_word))

@@ -121,6 +121,7 @@ def _side_by_side(found: Versus) -> None:
         show(
             f"AUROC gain, with its paired 95% interval: {estimate(found.auroc_gain, found.auroc_gain_interval, '+.3f')}"
         )
+    show(found.sentence)
     show("Banks and a judge are left out of these flags.")
     more = ", of which --json lists more" if found.changed > 10 else ""
     show(f"{found.changed:,} decisions change{more}")

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +10,7 @@ from typer import Argument, Option
 
 import memesift
 from memesift._core.errors import InputError
+from memesift._core.records import Action
 from memesift.cli import options, reports, terminal
 from memesift.cli.progress import progress_bar
 
@@ -180,15 +180,28 @@ def add(
     hashes: Annotated[Path | None, Option(metavar="FILE", help="A hash list in ThreatExchange's form.")] = None,
     block: Annotated[bool | None, Option("--block/--allow", help="What a new bank does.")] = None,
     dataset: options.DatasetOfId = None,
+    rater: Annotated[str | None, Option(metavar="NAME", help="Who adds them, for the page.")] = None,
+    reason: Annotated[str | None, Option(metavar="TEXT", help="Why they are added, for the page.")] = None,
     ocr: options.Ocr = None,
     device: options.Device = "auto",
     json: options.Json = False,
 ) -> None:
     """Add memes or hashes to a bank, which is made if it is new."""
-    adding = partial(
-        memesift.Banks(store).add, name, memes or (), hashes=hashes, dataset=dataset, ocr=ocr, device=device
+    action: Action | None = None
+    if block is not None:
+        action = "block" if block else "allow"
+    report = memesift.Banks(store).add(
+        name,
+        memes or (),
+        hashes=hashes,
+        action=action,
+        dataset=dataset,
+        rater=rater,
+        reason=reason,
+        ocr=ocr,
+        device=device,
     )
-    terminal.report(adding(action=None if block is None else "block" if block else "allow"), reports.banked, json)
+    terminal.report(report, reports.banked, json)
 
 
 @bank.command()

@@ -1,5 +1,6 @@
 """What an explanation holds. Every value is in logits, and a positive one raises the score."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from memesift._core.records import IMAGE_MODALITY, JOINT, Array
@@ -60,6 +61,9 @@ def _place_name(box: Box, size: tuple[int, int]) -> str:
 
 
 MIN_SHARE_TO_NAME = 0.25  # of the strongest part's value
+_PASSAGE_SHARE = 0.7
+_LONGEST_PASSAGE = 10  # words
+_PUNCTUATION = ".,;:!?\"'"
 
 
 def sentence(decision: str, cause: str) -> str:
@@ -72,21 +76,34 @@ def sentence(decision: str, cause: str) -> str:
 
 def reason(decision: str, modalities: dict[str, float], detail: Attributions) -> str:
     """One sentence for the poster. It holds words of their own meme and of no other, and no score."""
-    whole = _whole_sides(modalities, detail)
-    minimum = MIN_SHARE_TO_NAME * max(
-        [1e-6, *whole.values(), *(w.value for w in detail.words), *(r.value for r in detail.regions)]
-    )
-    causes = [(value, side) for side, value in whole.items() if value >= minimum]
-    strongest = sorted((word for word in detail.words if word.value >= minimum), key=lambda word: -word.value)
-    words = list(dict.fromkeys(" ".join(w.word.split()).strip(".,;:!?\"'") or w.word for w in strongest))[:3]
-    if words:
-        causes.append((strongest[0].value, f"the word{'s' * (' ' in ' '.join(words))} {_listed(words)}"))
-    for region in sorted(detail.regions, key=lambda region: -region.value)[:1]:
-        causes += [(region.value, f"the {region.name}")] * (region.value >= minimum)
-    if not causes:
+    causes = _whole_sides(modalities, detail)
+    if detail.words:
+        causes[_blamed_words(detail.words)] = max(word.value for word in detail.words)
+    if detail.regions:
+        region = max(detail.regions, key=lambda region: region.value)
+        causes[f"the {region.name}"] = region.value
+    minimum = MIN_SHARE_TO_NAME * max([1e-6, *causes.values()])
+    named = sorted((cause for cause, value in causes.items() if value >= minimum), key=lambda cause: -causes[cause])
+    if not named:
         examined = "no single word or part of the image" if detail.words else "neither its image nor its text"
         return sentence(decision, f"with {examined} standing out")
-    return sentence(decision, f"mainly because of {' and '.join(cause for _, cause in sorted(causes, reverse=True))}")
+    return sentence(decision, f"mainly because of {' and '.join(named)}")
+
+
+def _blamed_words(words: Sequence[Word]) -> str:
+    """Quote the shortest passage that has most of the words' weight. Scattered words would mean nothing to a poster."""
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    weights = [max(word.value, 0) for word in words]
+    needed = _PASSAGE_SHARE * sum(weights)
+    for length in range(1, min(len(words), _LONGEST_PASSAGE) + 1):
+        start = max(range(len(words) - length + 1), key=lambda start: sum(weights[start : start + length]))
+        quoted = [part for word in words[start : start + length] for part in word.word.split()]
+        is_telling = any(part.strip(_PUNCTUATION).casefold() not in ENGLISH_STOP_WORDS for part in quoted)
+        if sum(weights[start : start + length]) >= needed and is_telling and len(quoted) <= _LONGEST_PASSAGE:
+            passage = " ".join(quoted)
+            return f"the word{'s' if len(quoted) > 1 else ''} \u201c{passage.strip(_PUNCTUATION) or passage}\u201d"
+    return "its text as a whole"
 
 
 def _whole_sides(modalities: dict[str, float], detail: Attributions) -> dict[str, float]:
@@ -98,8 +115,3 @@ def _whole_sides(modalities: dict[str, float], detail: Attributions) -> dict[str
     if not any(region.value for region in detail.regions):
         sides |= {"its image": sum(modalities.values()) - text - joint - post, "its image and text together": joint}
     return sides
-
-
-def _listed(words: list[str]) -> str:
-    *others, last = (f"\u201c{word}\u201d" for word in words)
-    return f"{', '.join(others)} and {last}" if others else last

@@ -25,7 +25,7 @@ class Match:
 
     bank: str
     action: Action
-    certain: bool  # False where a word differs or the texts can't be compared: a person should look
+    certain: bool  # False unless it is the same image with the same words: a person should look
     id: str | None  # None for a hash from a list
     dataset: str | None
     pdq: str | None
@@ -33,6 +33,7 @@ class Match:
     image_similarity: float | None
     text_similarity: float | None
     view: str | None = None  # the region of the image that matched, unless the whole did
+    entry: int | None = None  # its key in the store
 
     @property
     def rank(self) -> tuple[bool, bool, float, float]:

@@ -269,7 +269,8 @@ def _imported_copies(store: Store, memes: list[Meme]) -> list[str]:
 
     hashes = {value.text for value in store.values(pdq_identity(), memes) if value and value.text}
     return [
-        f"a hash list has put the same image, and any text of it, into the bank {bank}, where it still matches. "
-        f"To remove it: memesift bank remove {shlex.quote(bank)} {entry.pdq} --store {shlex.quote(str(store.folder))}"
-        for bank, _, entry in store.banks.imported(hashes)
+        f"a hash list has put the same image, and any text of it, into the bank {listed.bank}, where it still matches. "
+        f"To remove it: memesift bank remove {shlex.quote(listed.bank)} {listed.entry.pdq} "
+        f"--store {shlex.quote(str(store.folder))}"
+        for listed in store.banks.imported(hashes)
     ]

@@ -10,14 +10,14 @@ from pathlib import Path
 from memesift._core import arguments
 from memesift._core.arguments import Names, PathLike, checked
 from memesift._core.errors import InputError, ItemError
-from memesift._core.records import Meme, Problem, Verdict, Vote, digest
+from memesift._core.records import Problem, Verdict, digest
 from memesift._core.tables import Tabular
 from memesift.pipeline.engine.meme_lookup import MemeLookup
 from memesift.sources.readers.vote_file import VoteRow, open_votes
 from memesift.sources.rows import printable
 from memesift.store import Store
 from memesift.store.judge_labels import JudgeLabel
-from memesift.store.votes import RaterNames
+from memesift.store.votes import Ballot, RaterNames
 
 _COMMIT = 1000
 
@@ -74,7 +74,7 @@ def label(
         unnamed = rater or _named_after(Path(file), target)
         lookup = MemeLookup(target)
         while some := list(islice(rows, _COMMIT)):
-            accepted: list[tuple[Meme, str, Vote]] = []
+            accepted: list[Ballot] = []
             of_judges: list[JudgeLabel] = []
             with target.catalog.writing():
                 for row in some:
@@ -93,11 +93,11 @@ def label(
                             problems.append(Problem(row.file, row.line, row.id or row.image, str(error)))
                             continue
                         if row.vote:
-                            accepted.append((meme, name, row.vote))
+                            accepted.append(Ballot(meme, name, row.vote))
                         elif row.probability is not None:
                             of_judges.append(JudgeLabel(meme, row.probability, judge=name, question=""))
                 target.judge_labels.put(of_judges)
-                verdicts |= target.votes.cast_all(accepted)
+                verdicts |= target.votes.cast_all(accepted, keeps_same=True)
             votes += len(accepted)
             probabilities += len(of_judges)
     if not (votes or probabilities or blank or problems):

@@ -4,130 +4,278 @@ import json
 import sqlite3
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from memesift._core.errors import InputError
-from memesift._core.records import Action, Bank, BankEntry, Meme
-from memesift.store.catalog import LIST, MEME_KEY, Catalog
+from memesift._core.errors import InputError, StoreError
+from memesift._core.records import Action, Bank, BankEntry, Meme, Vote
+from memesift.store.catalog import LIST, LONGEST_PAUSE, MEME_KEY, Catalog
+from memesift.store.schema import OUTCOME
 
-Listed = tuple[str, Action, BankEntry]  # its bank comes first
+VOTE_FOR: dict[Action, Vote] = {"block": "positive", "allow": "negative"}
 
 _PAGE = 100_000
-_COMMIT = 20_000
-_PAUSE = 0.11  # seconds. Who waits for SQLite's lock tries again every 0.1
+_COMMIT = 10_000
+_IS_LIVE = "(addition IS NULL OR addition NOT IN (SELECT key FROM additions WHERE NOT is_live))"
 _PRINTED = "iif(meme IS NULL AND printed = '', NULL, printed)"  # release 1 stored `pdq_ocr HASH,` with an empty text
-_ADD_HASH = """
-INSERT INTO known (bank, pdq, printed) SELECT :bank, :pdq, :printed
-WHERE NOT EXISTS (SELECT 1 FROM known WHERE meme IS NULL AND pdq = :pdq AND bank = :bank AND printed IS :printed)
+_ADD_HASH = f"""
+INSERT INTO known (bank, addition, pdq, printed) SELECT :bank, :addition, :pdq, :printed WHERE NOT EXISTS (
+    SELECT 1 FROM known WHERE meme IS NULL AND pdq = :pdq AND bank = :bank AND printed IS :printed
+    AND (addition = :addition OR {_IS_LIVE})
+)
 """
 
 
+@dataclass(frozen=True)
+class Listed:
+    """An entry, with its bank and how it came there."""
+
+    key: int
+    bank: str
+    action: Action
+    entry: BankEntry
+    is_live: bool
+    added: str
+    follows: str | None  # the content whose verdict it follows
+    rater: str | None  # who added it, unless votes did
+    reason: str | None
+
+
 class BankTable:
+    """Only live entries match, and only those are counted and exported. The schema says which are."""
+
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
 
     def all(self) -> dict[str, Bank]:
-        query = "SELECT name, action, (SELECT count(*) FROM known WHERE bank = name) FROM banks ORDER BY name"
         with self._catalog.reading() as db:
-            return {row[0]: Bank(*row) for row in db.execute(query)}
+            counts = f"SELECT count(*) FROM known WHERE bank = name AND {_IS_LIVE}"
+            return {row[0]: Bank(*row) for row in db.execute(f"SELECT name, action, ({counts}) FROM banks ORDER BY 1")}
 
     def actions(self) -> dict[str, Action]:
         with self._catalog.reading() as db:
             return dict(db.execute("SELECT name, action FROM banks ORDER BY name").fetchall())
 
     def named(self, name: str) -> Bank:
-        if name not in (banks := self.all()):
-            raise InputError(
-                f"{self._catalog.folder}: no bank is called {name!r}. It has {', '.join(banks) or 'none'}."
-            )
+        banks = self.all()
+        if name not in banks:
+            has = ", ".join(banks) or "none"
+            raise InputError(f"{self._catalog.folder}: no bank is called {name!r}. It has {has}.")
         return banks[name]
 
-    def version(self) -> tuple[int, int | None]:
-        """Changes with every entry that comes or goes."""
+    def version(self) -> tuple[int, int]:
+        """Return what changes with every entry that comes, goes, or starts or stops matching."""
         with self._catalog.reading() as db:
-            count, last = db.execute("SELECT (SELECT count(*) FROM known), (SELECT max(key) FROM known)").fetchone()
-        return count, last
+            count, keys = db.execute(f"SELECT count(*), coalesce(sum(key), 0) FROM known WHERE {_IS_LIVE}").fetchone()
+        return count, keys
 
     def newest(self) -> int:
-        """The highest key, or 0 without entries. Keys only grow, and an entry never changes."""
+        """Return the highest key, or 0 without entries. Keys only grow, and what an entry holds never changes."""
         with self._catalog.reading() as db:
-            return db.execute("SELECT max(key) FROM known").fetchone()[0] or 0
+            return db.execute("SELECT max(key) FROM main.known").fetchone()[0] or 0
 
     def hashes(self, after: int, last: int) -> Iterator[tuple[str, str]]:
-        """Pages of the keys with commas between them, and of their hashes end to end: rows would take far longer."""
+        """Yield pages of keys with commas between them, and of their hashes end to end. Rows would take far longer."""
         query = "SELECT group_concat(key), group_concat(pdq, '') FROM known WHERE key > ? AND key <= ? AND pdq NOT NULL"
         for start in range(after, last, _PAGE):
             with self._catalog.reading() as db:
                 keys, hashes = db.execute(query, (start, min(start + _PAGE, last))).fetchone()
-            yield from [(keys, hashes)] if keys else ()
+            if keys:
+                yield keys, hashes
 
     def image_hashes(self, after: int, last: int) -> dict[int, str]:
-        """Of the entries that are stored memes, by key."""
-        query = "SELECT key, picture_hash FROM known INDEXED BY known_by_meme WHERE meme > 0 AND key > ? AND key <= ?"
+        """Return those of the entries that are stored memes, by key."""
+        query = (
+            "SELECT key, picture_hash FROM main.known INDEXED BY known_by_meme WHERE meme > 0 AND key > ? AND key <= ?"
+        )
         with self._catalog.reading() as db:
             return dict(map(tuple, db.execute(query, (after, last))))
 
-    def _select(self, condition: str, *values: object) -> dict[int, Listed]:
+    def _select(self, condition: str, *values: object, order: str = "known.key") -> list[Listed]:
         query = (
-            f"SELECT known.key, bank, action, pdq, {_PRINTED}, known.text, dataset, id, known.picture_hash FROM known "
-            f"JOIN banks ON bank = name LEFT JOIN memes ON meme = memes.key WHERE {condition} ORDER BY known.key"
+            f"SELECT known.key, known.bank, action, pdq, {_PRINTED} AS printed, known.text, dataset, id, "
+            "known.picture_hash, coalesce(is_live, 1) AS is_live, known.added, additions.content, rater, reason "
+            "FROM known LEFT JOIN banks ON known.bank = name LEFT JOIN additions ON addition = additions.key "
+            f"LEFT JOIN memes ON meme = memes.key WHERE {condition} ORDER BY {order}"
         )
         with self._catalog.reading() as db:
-            return {key: (bank, action, BankEntry(*rest)) for key, bank, action, *rest in db.execute(query, values)}
+            return [_listed(row) for row in db.execute(query, values)]
 
-    def get(self, keys: Iterable[int]) -> dict[int, Listed]:
+    def get(self, keys: Iterable[int]) -> list[Listed]:
+        """Return those that are there, be they live or not."""
         return self._select(f"known.key IN {LIST}", json.dumps(list(keys)))
 
-    def entries(self, name: str, among: Collection[str] | None = None) -> list[BankEntry]:
-        """All of a bank's, or those with one of these ids or hashes."""
-        chosen = () if among is None else [json.dumps(list(among))] * 2
-        condition = "bank = ?" + f" AND (id IN {LIST} OR pdq IN {LIST})" * bool(chosen)
-        return [entry for _, _, entry in self._select(condition, name, *chosen).values()]
+    def entries(self, name: str, among: Collection[str] | None = None) -> list[Listed]:
+        """Return a bank's live entries, or all that have one of these ids or hashes."""
+        if among is None:
+            return self._select(f"known.bank = ? AND {_IS_LIVE}", name)
+        wanted = json.dumps(list(among))
+        return self._select(f"known.bank = ? AND (id IN {LIST} OR pdq IN {LIST})", name, wanted, wanted)
+
+    def page(self, name: str, words: str, start: int, count: int) -> list[Listed]:
+        """Return the newest entries first, with those that are paused. `words` may be in an id, a hash or a text."""
+        condition = f"known.bank = ? AND (meme IS NOT NULL OR {_IS_LIVE})"
+        values: list[object] = [name]
+        if words:
+            searched = " || ' ' || ".join(f"coalesce({column}, '')" for column in ("id", "pdq", "printed"))
+            condition += f" AND instr(fold({searched}), fold(?))"
+            values.append(words)
+        return self._select(condition, *values, count, start, order="known.key DESC LIMIT ? OFFSET ?")
 
     def imported(self, hashes: Iterable[str]) -> list[Listed]:
-        """The entries from hash lists that have one of these hashes."""
-        return list(self._select(f"meme IS NULL AND pdq IN {LIST}", json.dumps(list(hashes))).values())
+        """Return the live entries from hash lists that have one of these hashes."""
+        return self._select(f"meme IS NULL AND pdq IN {LIST} AND {_IS_LIVE}", json.dumps(list(hashes)))
+
+    def with_image_of(self, meme: Meme) -> list[Listed]:
+        """Return the entries that are this very file, under any id."""
+        having = "SELECT key FROM memes WHERE picture_hash = ?"
+        return self._select(f"meme IN ({having}) AND known.picture_hash = ?", meme.image_hash, meme.image_hash)
 
     def holding(self, meme: Meme) -> list[str]:
         with self._catalog.reading() as db:
             rows = db.execute(f"SELECT bank FROM known WHERE meme = {MEME_KEY}", (meme.id, meme.dataset))
             return [name for (name,) in rows]
 
-    def add(self, name: str, action: Action, entries: Sequence[BankEntry]) -> int:
-        """Returns the number of those that were not in the bank. A long list takes several short commits."""
-        places = sorted(range(len(entries)), key=lambda place: entries[place].pdq or "")
+    def create(self, name: str, action: Action) -> None:
+        """Make the bank, unless it is there."""
+        with self._catalog.writing() as db:
+            self._check_action(name, action)
+            db.execute("INSERT OR IGNORE INTO banks VALUES (?, ?)", (name, action))
+
+    def _check_action(self, name: str, action: Action) -> None:
+        if self.actions().get(name, action) != action:
+            raise InputError(f"The bank {name!r} is not one to {action}. Choose another name.")
+
+    def add(
+        self, name: str, action: Action, entries: Sequence[BankEntry], *, rater: str | None, reason: str | None
+    ) -> int:
+        """Add all of these or none, and return the number of those that were not in the bank.
+
+        A long list takes several short commits, and only the last makes it live. A later job clears up after a kill.
+        """
+        self._check_action(name, action)
+        self._remove_unfinished(name)
+        with self._catalog.writing() as db:
+            statement = "INSERT INTO additions (bank, is_live, rater, reason) VALUES (?, 0, ?, ?)"
+            addition = db.execute(statement, (name, rater, reason)).lastrowid
+        hashes = [entry for entry in entries if entry.id is None]
         added = 0
-        for start in range(0, len(places), _COMMIT):  # in the order of the index, so that each changes few pages
-            time.sleep(_PAUSE if start else 0)
-            some = [entries[place] for place in sorted(places[start : start + _COMMIT])]
+        # In the order of the index, so that each commit changes few pages.
+        places = sorted(range(len(hashes)), key=lambda place: hashes[place].pdq or "")
+        for start in range(0, len(places), _COMMIT):
+            some = [hashes[place] for place in sorted(places[start : start + _COMMIT])]
+            rows = [{"bank": name, "addition": addition, "pdq": one.pdq, "printed": one.printed} for one in some]
             with self._catalog.writing() as db:
-                db.execute("INSERT OR IGNORE INTO banks VALUES (?, ?)", (name, action))
-                if db.execute("SELECT action FROM banks WHERE name = ?", (name,)).fetchone()[0] != action:
-                    raise InputError(f"The bank {name!r} is not one to {action}. Choose another name.")
-                hashes = ({"bank": name, "pdq": one.pdq, "printed": one.printed} for one in some if one.id is None)
-                added += db.executemany(_ADD_HASH, hashes).rowcount
-                added += sum(self._add_meme(db, name, entry) for entry in some if entry.id is not None)
+                self._check_addition(db, name, addition)
+                added += db.executemany(_ADD_HASH, rows).rowcount
+            _let_others_in()
+        with self._catalog.writing() as db:
+            self._check_addition(db, name, addition)
+            self.create(name, action)
+            for entry in entries:
+                if entry.id is not None:
+                    added += self._replace_meme(db, name, addition, entry)
+            db.execute("UPDATE additions SET is_live = 1 WHERE key = ?", (addition,))
+            self.remove_empty_additions()
         return added
 
-    def _add_meme(self, db: sqlite3.Connection, name: str, one: BankEntry) -> bool:
-        meme = db.execute(f"SELECT {MEME_KEY}", (one.id, one.dataset)).fetchone()[0]
-        if not meme:
-            return False  # it has just been forgotten
-        is_new = not self.remove(name, one)
-        fields = (name, meme, one.image_hash, one.pdq, one.printed, one.text)
-        db.execute("INSERT INTO known (bank, meme, picture_hash, pdq, printed, text) VALUES (?, ?, ?, ?, ?, ?)", fields)
-        return is_new
+    def _check_addition(self, db: sqlite3.Connection, name: str, addition: int | None) -> None:
+        if not db.execute("SELECT 1 FROM additions WHERE key = ? AND bank = ?", (addition, name)).fetchone():
+            raise StoreError(f"Another job has changed the bank {name!r} meanwhile. Nothing was added: run this again.")
 
-    def remove(self, name: str, entry: BankEntry) -> int:
+    def _remove_unfinished(self, name: str) -> None:
+        """Taking its bank from an addition first stops any job that is still at it."""
         with self._catalog.writing() as db:
-            if entry.id is None:
-                condition = f"meme IS NULL AND pdq = ? AND {_PRINTED} IS ?"
-                values = (entry.pdq, entry.printed)
-            else:
-                condition = f"meme = {MEME_KEY}"
-                values = (entry.id, entry.dataset)
-            return db.execute(f"DELETE FROM known WHERE bank = ? AND {condition}", (name, *values)).rowcount
+            db.execute("UPDATE additions SET bank = '' WHERE bank = ? AND NOT is_live AND content IS NULL", (name,))
+        abandoned = "SELECT key FROM known WHERE addition IN (SELECT key FROM additions WHERE bank = '') LIMIT ?"
+        while True:
+            with self._catalog.writing() as db:
+                if not db.execute(f"DELETE FROM known WHERE key IN ({abandoned})", (_COMMIT,)).rowcount:
+                    db.execute("DELETE FROM additions WHERE bank = ''")
+                    return
+            _let_others_in()
+
+    def _replace_meme(self, db: sqlite3.Connection, name: str, addition: int | None, entry: BankEntry) -> bool:
+        """Tell whether it is new to the bank. An entry that followed a verdict is now there for good."""
+        earlier = f"DELETE FROM known WHERE bank = ? AND meme = {MEME_KEY}"
+        was_there = db.execute(earlier, (name, entry.id, entry.dataset)).rowcount
+        return self._insert_meme(db, name, addition, entry) and not was_there
+
+    def _insert_meme(self, db: sqlite3.Connection, name: str, addition: int | None, entry: BankEntry) -> bool:
+        """Return False if it has just been forgotten."""
+        statement = (
+            "INSERT INTO known (bank, addition, picture_hash, pdq, printed, text, meme) "
+            "SELECT ?, ?, ?, ?, ?, ?, key FROM memes WHERE id = ? AND dataset = ?"
+        )
+        fields = (name, addition, entry.image_hash, entry.pdq, entry.printed, entry.text, entry.id, entry.dataset)
+        return bool(db.execute(statement, fields).rowcount)
+
+    def add_for_votes(self, name: str, meme: Meme, entry: BankEntry) -> None:
+        """Give the votes on this meme's content an entry. Cast one that names the bank in the same commit."""
+        with self._catalog.writing() as db:
+            statement = "INSERT OR IGNORE INTO additions (bank, is_live, content) VALUES (?, 0, ?)"
+            inserted = db.execute(statement, (name, meme.content_key))
+            if inserted.rowcount:
+                self._insert_meme(db, name, inserted.lastrowid, entry)
+
+    def follow_verdicts(self, contents: Collection[str]) -> None:
+        """An entry that came from votes goes with the last of them, and is live while the verdict agrees with them."""
+        query = (
+            "SELECT key, "
+            "(SELECT vote FROM votes WHERE votes.content = additions.content AND votes.bank = additions.bank), "
+            f"(SELECT {OUTCOME} FROM votes WHERE votes.content = additions.content GROUP BY votes.content) "
+            f"FROM additions WHERE content IN {LIST}"
+        )
+        with self._catalog.writing() as db:
+            for addition, vote, verdict in db.execute(query, (json.dumps(list(contents)),)).fetchall():
+                if vote is None:
+                    db.execute("DELETE FROM known WHERE addition = ?", (addition,))
+                    db.execute("DELETE FROM additions WHERE key = ?", (addition,))
+                else:
+                    db.execute("UPDATE additions SET is_live = ? WHERE key = ?", (vote == verdict, addition))
+
+    def remove(self, keys: Iterable[int]) -> int:
+        with self._catalog.writing() as db:
+            removed = db.execute(f"DELETE FROM known WHERE key IN {LIST}", (json.dumps(list(keys)),)).rowcount
+            self.remove_empty_additions()
+        return removed
 
     def drop(self, name: str) -> None:
+        self._remove_unfinished(name)
         with self._catalog.writing() as db:
             db.execute("DELETE FROM known WHERE bank = ?", (name,))
             db.execute("DELETE FROM banks WHERE name = ?", (name,))
+            self.remove_empty_additions()
+
+    def remove_empty_additions(self) -> None:
+        """Votes whose entry is gone no longer name its bank. An addition that is still being made stays."""
+        is_empty = "(is_live OR content NOT NULL) AND NOT EXISTS (SELECT 1 FROM known WHERE addition = additions.key)"
+        with self._catalog.writing() as db:
+            emptied = f"SELECT content, bank FROM additions WHERE {is_empty}"
+            db.execute(f"UPDATE votes SET bank = NULL WHERE (content, bank) IN ({emptied})")
+            db.execute(f"DELETE FROM additions WHERE {is_empty}")
+
+
+def _let_others_in() -> None:
+    time.sleep(2 * LONGEST_PAUSE)
+
+
+def _listed(row: sqlite3.Row) -> Listed:
+    entry = BankEntry(
+        pdq=row["pdq"],
+        printed=row["printed"],
+        text=row["text"],
+        dataset=row["dataset"],
+        id=row["id"],
+        image_hash=row["picture_hash"],
+    )
+    return Listed(
+        key=row["key"],
+        bank=row["bank"],
+        action=row["action"],
+        entry=entry,
+        is_live=bool(row["is_live"]),
+        added=row["added"],
+        follows=row["content"],
+        rater=row["rater"],
+        reason=row["reason"],
+    )

@@ -4,8 +4,9 @@ import errno
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -19,13 +20,22 @@ CATALOG = "catalog.sqlite"
 MIN_SQLITE = (3, 34)  # 3.32 runs our SQL, and mixes up the columns of an upsert that follow a generated one
 _APPLICATION = int.from_bytes(b"meme")
 _PATIENCE = 600  # seconds to wait for another process's commit
+LONGEST_PAUSE = 0.02  # seconds between two attempts at the lock
+_BEGIN_READING = ("BEGIN", "SELECT 1 FROM sqlite_master LIMIT 1")  # only a read takes the lock
+_BEGIN_WRITING = ("BEGIN IMMEDIATE",)
+_SETTINGS = (
+    "PRAGMA secure_delete = ON",
+    "PRAGMA synchronous = EXTRA",
+    "PRAGMA fullfsync = ON",
+    "PRAGMA temp_store = MEMORY",
+    "PRAGMA cache_size = -128000",  # KB: a commit that outgrows it must sync several times
+)
 
 _CAUSES = {
     "SQLITE_READONLY_ROLLBACK": "a writer was killed. Open the store once with write access, as by `memesift info`",
     "SQLITE_READONLY": "the store is read-only, and this must write to it",
     "SQLITE_FULL": "the disk is full. Make room, and run this again",
     "SQLITE_IOERR": "the disk failed to read or write. If it is full, make room, and run this again",
-    "SQLITE_BUSY": f"another program has kept the store locked for {_PATIENCE // 60} minutes",
 }
 
 # For `WHERE x IN {LIST}` with one JSON array as the parameter, which has no limit on its length.
@@ -56,7 +66,19 @@ def for_rows(db: sqlite3.Connection, statement: str, rows: Sequence[Sequence[obj
 def connect(folder: Path) -> sqlite3.Connection:
     """By its path, since SQLite refuses the URI of a UNC path."""
     path = folder.absolute() / CATALOG
-    return sqlite3.connect(path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False)
+    return sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+
+
+def _run_unless_locked(db: sqlite3.Connection, statements: Sequence[str]) -> bool:
+    """Return False if another connection's lock is in the way."""
+    try:
+        for statement in statements:
+            db.execute(statement).fetchall()
+    except sqlite3.OperationalError as error:
+        if not getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
+            raise
+        return False
+    return True
 
 
 class Catalog:
@@ -99,9 +121,8 @@ class Catalog:
     def _start(self, create: bool) -> None:
         with self._reporting():
             self._db.row_factory = sqlite3.Row
-            self._db.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")
-            self._db.execute("PRAGMA temp_store = MEMORY")
-            self._db.execute("PRAGMA cache_size = -128000")  # KB: a commit that outgrows it must sync several times
+            self._db.create_function("fold", 1, str.casefold, deterministic=True)  # SQLite's `lower` knows only ASCII
+            self._run_when_free(self._db, _SETTINGS)
         self.format = FORMAT
         with self.writing() if create else self.reading() as db:
             if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
@@ -153,39 +174,63 @@ class Catalog:
             self._db.close()
             self._is_closed = True
 
-    @contextmanager
-    def reading(self) -> Iterator[sqlite3.Connection]:
+    def reading(self) -> AbstractContextManager[sqlite3.Connection]:
         """One consistent view. Commits wait for it, so keep it short."""
-        with self._transaction("BEGIN") as db:
-            yield db
+        return self._transaction(_BEGIN_READING)
 
-    @contextmanager
-    def writing(self) -> Iterator[sqlite3.Connection]:
+    def writing(self) -> AbstractContextManager[sqlite3.Connection]:
         """One commit. Other writers wait their turn."""
-        with self._transaction("BEGIN IMMEDIATE") as db:
-            yield db
+        return self._transaction(_BEGIN_WRITING)
 
     @contextmanager
     def frozen(self) -> Iterator[sqlite3.Connection]:
         """As `reading`, but writers wait before they begin. One that waits to commit would hold up all readers."""
         with closing(connect(self.folder)) as holder:
-            with self._reporting():
-                holder.execute("BEGIN IMMEDIATE" if self.is_writable else "BEGIN")
+            if self.is_writable:
+                with self._reporting():
+                    self._run_when_free(holder, _BEGIN_WRITING)
             with self.reading() as db:
-                db.execute("SELECT 1 FROM sqlite_master").fetchall()  # only a read takes the lock
                 yield db
 
     @contextmanager
-    def _transaction(self, begin: str) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._reporting():
-            if self._db.in_transaction:
-                yield self._db
+    def _transaction(self, begin: Sequence[str]) -> Iterator[sqlite3.Connection]:
+        """While it waits for another process, this one's other threads have the connection."""
+        with self._reporting():
+            for _ in self._attempts():
+                with self._lock:
+                    if self._db.in_transaction:
+                        yield self._db
+                        return
+                    try:
+                        if not _run_unless_locked(self._db, begin):
+                            continue
+                        if self.format < FORMAT:
+                            self._keep_up(writing=begin == _BEGIN_WRITING)
+                        yield self._db
+                        if self._db.in_transaction:
+                            self._run_when_free(self._db, ["COMMIT"])
+                        return
+                    finally:
+                        self._db.rollback()
+
+    def _run_when_free(self, db: sqlite3.Connection, statements: Sequence[str]) -> None:
+        for _ in self._attempts():
+            if _run_unless_locked(db, statements):
                 return
-            self._db.execute(begin)
-            with self._db:
-                if self.format < FORMAT:
-                    self._keep_up(writing=begin != "BEGIN")
-                yield self._db
+
+    def _attempts(self) -> Iterator[None]:
+        """Yield at once, and then after each pause. SQLite's own waiting would be deaf to Ctrl-C."""
+        deadline = time.monotonic() + _PATIENCE
+        pause = 0.001
+        yield
+        while time.monotonic() < deadline:
+            time.sleep(pause)
+            pause = min(2 * pause, LONGEST_PAUSE)
+            yield
+        raise StoreError(
+            f"{self.folder}: another program has kept the store locked for {_PATIENCE // 60} minutes. "
+            "What was committed before is safe."
+        )
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:

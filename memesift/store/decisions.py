@@ -29,6 +29,7 @@ class Decision(NamedTuple):
     severity: int  # 0 for allow, 1 for review and 2 for block
     score: float
     result: Mapping[str, Any]
+    entry: int | None = None  # the key of the bank's entry that it matched
 
 
 class DecisionTable:
@@ -39,8 +40,8 @@ class DecisionTable:
     def put(self, decided: Sequence[tuple[Meme, Decision]]) -> None:
         """Record the decisions of stored memes, unless they have been forgotten or replaced since they were read."""
         statement = (
-            "INSERT INTO decisions (meme, severity, score, item, result) {rows} ON CONFLICT (meme) DO UPDATE SET "
-            "severity = excluded.severity, score = excluded.score, result = excluded.result"
+            "INSERT INTO decisions (meme, severity, score, item, result, entry) {rows} ON CONFLICT (meme) DO UPDATE "
+            "SET severity = excluded.severity, score = excluded.score, result = excluded.result, entry = excluded.entry"
         )
         rows = []
         with self._catalog.writing() as db:
@@ -48,17 +49,18 @@ class DecisionTable:
             for meme, decision in decided:
                 key = keys.get((meme.dataset, meme.id))
                 if key:
-                    rows.append((key, decision.severity, decision.score, "", json.dumps(decision.result)))
+                    result = json.dumps(decision.result)
+                    rows.append((key, decision.severity, decision.score, "", result, decision.entry))
             for_rows(db, statement, rows)
 
     def of(self, memes: Iterable[Meme]) -> dict[Name, Decision]:
-        query = f"SELECT meme, severity, score, result FROM decisions WHERE meme IN {LIST}"
+        query = f"SELECT meme, severity, score, result, entry FROM decisions WHERE meme IN {LIST}"
         with self._catalog.reading() as db:
             names = {key: name for name, key in self._memes.keys(memes).items()}
             rows = db.execute(query, (json.dumps(list(names)),)).fetchall()
         return {
-            names[key]: Decision(severity=severity, score=score, result=json.loads(result))
-            for key, severity, score, result in rows
+            names[key]: Decision(severity=severity, score=score, result=json.loads(result), entry=entry)
+            for key, severity, score, result, entry in rows
         }
 
     def recorded_views(self, meme: Meme) -> list[StoredView]:
@@ -69,7 +71,7 @@ class DecisionTable:
             return []
         return [StoredView(*view) for view in json.loads(row["views"])]
 
-    def queue(self, max_count: int, rater: str) -> list[Meme]:
+    def queue(self, max_count: int, rater: str | None = None) -> list[Meme]:
         """Return the worst first, and one meme of each content. A tie is for other raters than its own."""
         query = f"SELECT content, meme FROM {_OPEN} AND {IS_OPEN_TO_RATER} ORDER BY severity DESC, score DESC"
         firsts: dict[str, int] = {}
@@ -81,9 +83,26 @@ class DecisionTable:
             found = self._memes.by_keys(list(firsts.values()))
         return [found[key] for key in firsts.values()]
 
-    def open_items(self) -> int:
+    def open_items(self, rater: str | None = None) -> int:
+        """Count the contents in the queue, without the ties that this rater has voted on."""
+        query = f"SELECT count(DISTINCT content) FROM {_OPEN} AND {IS_OPEN_TO_RATER}"
         with self._catalog.reading() as db:
-            return int(db.execute(f"SELECT count(DISTINCT content) FROM {_OPEN}").fetchone()[0])
+            return int(db.execute(query, (rater,)).fetchone()[0])
+
+    def open_by_other_models(self, fingerprints: Iterable[str]) -> int:
+        """Count the contents in the queue that no model with one of these fingerprints has flagged."""
+        query = f"SELECT count(DISTINCT content) FROM {_OPEN} AND json_extract(result, '$.fingerprint') NOT IN {LIST}"
+        with self._catalog.reading() as db:
+            return int(db.execute(query, (json.dumps(list(fingerprints)),)).fetchone()[0])
+
+    def matches_of(self, entry: int, max_count: int) -> tuple[int, list[Meme]]:
+        """Return how many stored memes matched this entry of a bank when they were last scored, and the newest."""
+        with self._catalog.reading() as db:
+            count = db.execute("SELECT count(*) FROM decisions WHERE entry = ?", (entry,)).fetchone()[0]
+            newest = "SELECT meme FROM decisions WHERE entry = ? ORDER BY meme DESC LIMIT ?"
+            keys = [key for (key,) in db.execute(newest, (entry, max_count))]
+            found = self._memes.by_keys(keys)
+        return count, [found[key] for key in keys]
 
     def flagged_after(self, key: int) -> int:
         """Count the contents that are or were in the queue, among the memes with a higher key."""

@@ -2,7 +2,6 @@
 
 import json
 import re
-import secrets
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -239,12 +238,6 @@ class MemeTable:
         some = f"SELECT key FROM memes WHERE {LABELLED.condition} ORDER BY random() LIMIT ?"
         return self._select(f"key IN ({some})", max_count)
 
-    def judged_images(self, hashes: Iterable[str]) -> set[str | None]:
-        """Those that some meme with a label has, or one that is "not a meme"."""
-        query = f"SELECT picture_hash FROM memes WHERE picture_hash IN {LIST} AND (+label IS NOT NULL OR NOT {IS_MEME})"
-        with self._catalog.reading() as db:
-            return {image for (image,) in db.execute(query, (json.dumps(list(hashes)),))}
-
     def labelled(self, datasets: Sequence[str] = ()) -> list[Meme]:
         """Of these datasets, or of all. Of copies that agree in label, dataset and splits, the first stands for all."""
         wanted = f"{LABELLED.condition} AND (? OR dataset IN {LIST})"
@@ -268,13 +261,6 @@ class MemeTable:
     def any(self, among: MemeFilter) -> bool:
         with self._catalog.reading() as db:
             return bool(db.execute(f"SELECT 1 FROM memes WHERE {among.condition}", among.parameters).fetchone())
-
-    def unlabelled(self, max_count: int) -> list[Meme]:
-        """A random sample, where there are more: those that follow a random hash."""
-        start = secrets.token_hex(16)
-        free = f"+label IS NULL AND {IS_MEME} ORDER BY picture_hash LIMIT ?"
-        after = self._select(f"picture_hash >= ? AND {free}", start, max_count)
-        return after + self._select(f"picture_hash < ? AND {free}", start, max_count - len(after))
 
     def __len__(self) -> int:
         with self._catalog.reading() as db:

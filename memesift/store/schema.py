@@ -133,15 +133,19 @@ UPDATE memes SET text_is_trusted = 0 WHERE {_IS_UPLOADED_TEXT}
 _CONTENT = """
     picture_hash || '/' || iif(text_source IS 'given', coalesce(text_hash, ''), '') || '/' || coalesce(post_hash, '')
 """
-# What the votes on a meme's content come to. One "not a meme" is enough to take it out, as in Badour and Brown.
-VERDICT = """(
-    SELECT CASE
-        WHEN sum(vote = 'not a meme') THEN 'not a meme'
-        WHEN sum(vote = 'positive') > sum(vote = 'negative') THEN 'positive'
-        WHEN sum(vote = 'positive') < sum(vote = 'negative') THEN 'negative'
-        WHEN count(*) THEN 'tie'
-    END FROM votes WHERE votes.content = memes.content
-)"""
+# What some votes come to. One "not a meme" is enough to take it out, as in Badour and Brown.
+_MAJORITY = """CASE
+    WHEN sum(vote = 'not a meme') THEN 'not a meme'
+    WHEN sum(vote = 'positive') > sum(vote = 'negative') THEN 'positive'
+    WHEN sum(vote = 'positive') < sum(vote = 'negative') THEN 'negative'
+    WHEN count(*) THEN 'tie'
+END"""
+# For `FROM votes GROUP BY content`: the last vote that settles, or else the majority.
+OUTCOME = f"""iif(max(settles), (
+    SELECT last.vote FROM votes AS last WHERE last.content = votes.content AND last.settles ORDER BY last.step DESC
+), {_MAJORITY})"""
+# The verdict on a meme's content.
+VERDICT = f"(SELECT {OUTCOME} FROM votes WHERE votes.content = memes.content GROUP BY votes.content)"
 # A label file's label gives way only once someone has voted on that very meme.
 TAKES_VERDICT = "(given_label IS NULL OR verdict IS NOT NULL)"
 
@@ -167,7 +171,7 @@ INSERT OR REPLACE INTO votes SELECT content, rater, vote, old.added
     FROM votes_on_memes AS old JOIN memes ON meme = memes.key ORDER BY old.added, old.rowid;
 DROP TABLE votes_on_memes;
 CREATE INDEX votes_by_rater ON votes (rater);
-UPDATE memes SET verdict = {VERDICT}
+UPDATE memes SET verdict = (SELECT {_MAJORITY} FROM votes WHERE votes.content = memes.content)
     WHERE content IN (SELECT content FROM votes) AND {TAKES_VERDICT};
 -- A round of spot checks is drawn from the memes whose keys are above `after` and up to `last`.
 CREATE TABLE rounds (
@@ -205,7 +209,35 @@ CREATE TABLE judge_labels (
 )
 """
 
-STEPS = (FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5)
+FORMAT_6 = """
+-- `step` is the vote's key in `history`. A vote that `settles` overrules the others. `bank` is where it puts the meme.
+ALTER TABLE votes ADD COLUMN step INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE votes ADD COLUMN settles INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE votes ADD COLUMN bank TEXT;
+ALTER TABLE history ADD COLUMN settles INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE history ADD COLUMN bank TEXT;
+UPDATE votes SET step = (
+    SELECT coalesce(max(key), 0) FROM history WHERE history.content = votes.content AND history.rater = votes.rater
+);
+-- How entries came into a bank. They match only while their addition is live: a list once all of it is in, and one
+-- that came from votes on a `content` while the verdict on that agrees with the bank. Older entries have no addition.
+CREATE TABLE additions (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    bank TEXT NOT NULL,
+    is_live INTEGER NOT NULL,
+    content TEXT,
+    rater TEXT,
+    reason TEXT,
+    UNIQUE (content, bank)
+);
+ALTER TABLE known ADD COLUMN addition INTEGER REFERENCES additions;
+CREATE INDEX known_by_addition ON known (addition);
+-- The bank's entry that a decision matched.
+ALTER TABLE decisions ADD COLUMN entry INTEGER;
+CREATE INDEX decisions_by_entry ON decisions (entry) WHERE entry IS NOT NULL
+"""
+
+STEPS = (FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5, FORMAT_6)
 
 PLACES = """
 -- The folders that the store has been in. Any format may have this table or lack it.
@@ -233,7 +265,23 @@ def _stand_ins(memes: str, history: str = "main.history") -> dict[str, str]:
     }
 
 
-STAND_INS = {
+def _up_to_date(views: dict[str, str]) -> dict[str, str]:
+    """Add the tables and columns of format 6 to views that show a store in format 5."""
+    new_columns = {
+        "votes": "0 AS step, 0 AS settles, NULL AS bank",
+        "history": "0 AS settles, NULL AS bank",
+        "known": "NULL AS addition",
+        "decisions": "NULL AS entry",
+    }
+    widened = {
+        table: f"SELECT *, {columns} FROM ({views.get(table, f'SELECT * FROM main.{table}')})"
+        for table, columns in new_columns.items()
+    }
+    additions = "SELECT 0 AS key, '' AS bank, 0 AS is_live, '' AS content, '' AS rater, '' AS reason WHERE 0"
+    return views | widened | {"additions": additions}
+
+
+_AS_FORMAT_5 = {
     1: {
         **_stand_ins(
             memes=f"(SELECT *, NULL AS post, NULL AS post_hash, 1 AS text_is_trusted, {_NO_LAYOUT} FROM main.memes)",
@@ -245,4 +293,6 @@ STAND_INS = {
     2: _stand_ins(f"(SELECT *, NOT ({_IS_UPLOADED_TEXT}) AS text_is_trusted, {_NO_LAYOUT} FROM main.memes)"),
     3: _stand_ins("main.memes"),
     4: _NO_JUDGE_LABELS,
+    5: {},
 }
+STAND_INS = {format: _up_to_date(views) for format, views in _AS_FORMAT_5.items()}

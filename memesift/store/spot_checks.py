@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from memesift._core.records import Meme
-from memesift.store.catalog import Catalog
+from memesift.store.catalog import MEME_KEY, Catalog
 from memesift.store.decisions import IS_OPEN_TO_RATER, IS_UNJUDGED
 from memesift.store.memes import MemeTable
 
@@ -58,14 +58,25 @@ class SpotCheckTable:
             found = self._memes.by_keys(keys)
         return [found[key] for key in keys]
 
-    def rounds(self, datasets: Sequence[str]) -> list[list[tuple[str, Draw]]]:
-        """Return each round's draws from these datasets, each with its content. A forgotten meme's is empty."""
+    def has(self, meme: Meme) -> bool:
+        """Tell whether it was ever drawn as a spot check."""
+        query = f"SELECT 1 FROM draws WHERE meme = {MEME_KEY} AND stratum > 0"
+        with self._catalog.reading() as db:
+            return bool(db.execute(query, (meme.id, meme.dataset)).fetchone())
+
+    def labels(self) -> dict[str, int]:
+        """Return the label of each content that was drawn in a round, and has one."""
+        query = "SELECT content, label FROM draws CROSS JOIN memes ON meme = memes.key WHERE label IS NOT NULL"
+        with self._catalog.reading() as db:
+            return dict(db.execute(query).fetchall())
+
+    def rounds(self, datasets: Sequence[str] | None) -> list[list[tuple[str, Draw]]]:
+        """Return each round's draws from these datasets or all, with their contents. A forgotten meme's is empty."""
         columns = "round, draws.dataset, coalesce(content, ''), coalesce(meme, 0), stratum, chance, score"
         query = f"SELECT {columns} FROM draws LEFT JOIN memes ON meme = memes.key"
-        wanted = set(datasets)
         rounds = defaultdict(list)
         with self._catalog.reading() as db:
             for key, dataset, content, *draw in db.execute(query):
-                if dataset in wanted:
+                if datasets is None or dataset in datasets:
                     rounds[key].append((content, Draw(*draw)))
         return list(rounds.values())

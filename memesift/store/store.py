@@ -16,6 +16,7 @@ from memesift.store.decisions import DecisionTable
 from memesift.store.features import FeatureTable
 from memesift.store.forgotten import ForgottenIds
 from memesift.store.judge_labels import JudgeLabelTable
+from memesift.store.labelling import Labelling
 from memesift.store.memes import MemeTable
 from memesift.store.places import Places
 from memesift.store.prompts import PromptCache
@@ -36,12 +37,13 @@ class Store:
         self.memes = MemeTable(self.catalog, self.places)
         self.features = FeatureTable(self.catalog, self.places)
         self.prompts = PromptCache(self.catalog)
-        self.votes = VoteTable(self.catalog)
+        self.banks = BankTable(self.catalog)
+        self.votes = VoteTable(self.catalog, self.banks)
         self.judge_labels = JudgeLabelTable(self.catalog, self.memes)
         self.decisions = DecisionTable(self.catalog, self.memes)
         self.traffic = Traffic(self.catalog, self.memes)
+        self.labelling = Labelling(self.catalog, self.memes)
         self.spot_checks = SpotCheckTable(self.catalog, self.memes)
-        self.banks = BankTable(self.catalog)
         self.forgotten = ForgottenIds(self.catalog)
         self.scopes: dict[object, Any] = {}  # what searches have worked out, each for one version of the catalog
         self._compacted = time.monotonic()
@@ -101,6 +103,7 @@ class Store:
             self.forgotten.mark_memes(memes)
             self.features.drop(self.memes.unused(self.memes.remove(memes)))
             self.judge_labels.remove_orphans()
+            self.banks.remove_empty_additions()
 
     def compact_if_due(self) -> None:
         """For a long job, so that searches need not go through all that it has added."""

@@ -1,27 +1,50 @@
 """Save each rater's vote on each content, and give its verdict to every meme that has that content."""
 
 import json
+import sqlite3
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from memesift._core.records import Meme, Verdict, Vote
+from memesift.store.banks import BankTable
 from memesift.store.catalog import LIST, Catalog
-from memesift.store.schema import TAKES_VERDICT, VERDICT
+from memesift.store.schema import OUTCOME, TAKES_VERDICT, VERDICT
+
+_SHARED = "SELECT content FROM votes GROUP BY content HAVING count(*) > 1"
+# Raters disagree, nobody has settled it, and no majority decides.
+IS_DISPUTED = f"(NOT max(settles) AND ({OUTCOME} = 'tie' OR (max(vote = 'not a meme') AND max(vote = 'positive'))))"
+
+
+class Ballot(NamedTuple):
+    """What one rater says of one meme."""
+
+    meme: Meme
+    rater: str
+    vote: Vote | None  # None takes the rater's vote back
+    settles: bool = False  # whether it overrules the other votes
+    bank: str | None = None  # that has an entry for it, by `add_for_votes`
 
 
 @dataclass(frozen=True)
 class Cast:
-    """One line of the history."""
+    """One line of a content's history."""
 
-    key: int
-    dataset: str
-    id: str
-    content: str  # that the rater saw
+    step: int
     rater: str
     vote: Vote | None  # None took the rater's vote back
+    settles: bool
+    bank: str | None
     time: str
+
+
+@dataclass(frozen=True)
+class VerdictFilter:
+    verdict: Verdict | Literal["disputed"] | None = None
+    rater: str | None = None  # who has a vote on it
+    words: str = ""  # that a meme has in its id, text, post or columns
 
 
 class RaterNames:
@@ -38,8 +61,9 @@ class RaterNames:
 
 
 class VoteTable:
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, banks: BankTable) -> None:
         self._catalog = catalog
+        self._banks = banks
 
     def on(self, meme: Meme) -> dict[str, Vote]:
         """Return each rater's vote on its content."""
@@ -53,36 +77,48 @@ class VoteTable:
                 votes[content][rater] = vote
         return votes
 
+    def standing(self, content: str) -> list[Cast]:
+        """Return each rater's vote on it in full, the oldest first."""
+        return self._casts("SELECT step, {columns} FROM votes WHERE content = ? ORDER BY step, added", content)
+
+    def history(self, content: str) -> list[Cast]:
+        """Return every vote that was cast on it or taken back, the oldest first."""
+        return self._casts("SELECT key, {columns} FROM history WHERE content = ? ORDER BY key", content)
+
+    def _casts(self, query: str, content: str) -> list[Cast]:
+        with self._catalog.reading() as db:
+            rows = db.execute(query.format(columns="rater, vote, settles, bank, added"), (content,)).fetchall()
+        return [Cast(step, rater, vote, bool(settles), bank, time) for step, rater, vote, settles, bank, time in rows]
+
+    def outcome(self, content: str) -> tuple[Verdict | None, bool]:
+        """Return the verdict on it, and whether it is in open dispute."""
+        query = f"SELECT {OUTCOME}, {IS_DISPUTED} FROM votes WHERE content = ? GROUP BY content"
+        with self._catalog.reading() as db:
+            row = db.execute(query, (content,)).fetchone()
+        return (row[0], bool(row[1])) if row else (None, False)
+
     def cast(self, meme: Meme, rater: str, vote: Vote | None) -> Verdict | None:
         """It replaces this rater's earlier vote, and None only takes that back. Returns the new verdict."""
-        return self.cast_all([(meme, rater, vote)]).get(meme.content_key)
+        return self.cast_all([Ballot(meme, rater, vote)]).get(meme.content_key)
 
-    def cast_all(self, votes: Iterable[tuple[Meme, str, Vote | None]]) -> dict[str, Verdict | None]:
-        """Cast these in one commit, and return the new verdict of each content."""
+    def cast_all(self, ballots: Iterable[Ballot], *, keeps_same: bool = False) -> dict[str, Verdict | None]:
+        """Cast these in one commit, and return the new verdict of each content.
+
+        With `keeps_same`, a vote that its rater has cast before keeps its bank, and still settles if it did.
+        """
         contents: dict[int, str] = {}  # by the key of each meme that was voted on
         with self._catalog.writing() as db:
-            for meme, rater, vote in votes:
-                found = db.execute(
-                    "SELECT key, content FROM memes WHERE id = ? AND dataset = ?", (meme.id, meme.dataset)
-                )
-                for key, content in found.fetchall():
-                    contents[key] = content
-                    self._record(key, content, rater, vote)
+            for ballot in ballots:
+                name = ballot.meme.id, ballot.meme.dataset
+                found = db.execute("SELECT key, content FROM memes WHERE id = ? AND dataset = ?", name).fetchone()
+                if found:
+                    contents[found["key"]] = found["content"]
+                    _record(db, found["key"], found["content"], ballot, keeps_same=keeps_same)
+            self._banks.follow_verdicts(contents.values())
             lists = json.dumps(list(contents.values())), json.dumps(list(contents))
             sharing = f"content IN {LIST} AND ({TAKES_VERDICT} OR key IN {LIST})"
             db.execute(f"UPDATE memes SET verdict = {VERDICT} WHERE {sharing}", lists)
             return dict(db.execute(f"SELECT content, verdict FROM memes WHERE key IN {LIST}", lists[1:]).fetchall())
-
-    def _record(self, meme_key: int, content: str, rater: str, vote: Vote | None) -> None:
-        with self._catalog.writing() as db:
-            earlier = db.execute("SELECT vote FROM votes WHERE content = ? AND rater = ?", (content, rater)).fetchone()
-            if vote == (earlier["vote"] if earlier else None):  # so a request that is sent twice counts once
-                return
-            cast = (content, rater, vote)
-            db.execute("INSERT INTO history (meme, content, rater, vote) VALUES (?, ?, ?, ?)", (meme_key, *cast))
-            db.execute("DELETE FROM votes WHERE content = ? AND rater = ?", (content, rater))
-            if vote:
-                db.execute("INSERT INTO votes (content, rater, vote) VALUES (?, ?, ?)", cast)
 
     def verdicts(self) -> dict[Verdict, int]:
         """Count the contents that have each."""
@@ -98,28 +134,55 @@ class VoteTable:
         with self._catalog.reading() as db:
             return int(db.execute("SELECT count(*) FROM votes WHERE rater = ?", (rater,)).fetchone()[0])
 
-    def history(self, before: int | None, max_count: int) -> list[Cast]:
-        """The latest first."""
-        return self._casts("history.key < coalesce(?, 9e18) ORDER BY history.key DESC LIMIT ?", before, max_count)
-
-    def disputed(self, max_count: int) -> list[Cast]:
-        """The last vote on each content whose raters disagree, the latest first."""
-        split = "SELECT content FROM votes GROUP BY content HAVING min(vote) != max(vote)"
-        last = f"SELECT max(key) FROM history WHERE content IN ({split}) GROUP BY content"
-        return self._casts(f"history.key IN ({last}) ORDER BY history.key DESC LIMIT ?", max_count)
-
-    def _casts(self, condition: str, *parameters: object) -> list[Cast]:
-        columns = "history.key, dataset, id, history.content, rater, vote, history.added"
-        query = f"SELECT {columns} FROM history JOIN memes ON meme = memes.key WHERE {condition}"
+    def decided(self, wanted: VerdictFilter, start: int, count: int) -> list[int]:
+        """Return the key of one meme for each verdict. Open disputes come first, and then the latest."""
+        conditions = ["1"]
+        if wanted.verdict == "disputed":
+            conditions.append(IS_DISPUTED)
+        elif wanted.verdict:
+            conditions.append(f"{OUTCOME} = :verdict AND NOT {IS_DISPUTED}")
+        if wanted.rater:
+            conditions.append("max(rater = :rater)")
+        contents = (
+            f"SELECT content FROM votes GROUP BY content HAVING {' AND '.join(conditions)} "
+            f"ORDER BY {IS_DISPUTED} DESC, max(step) DESC, max(added) DESC"
+        )
+        first = "SELECT min(key) FROM memes WHERE memes.content = decided.content AND verdict IS NOT NULL"
+        if wanted.words:
+            cells = "(SELECT group_concat(value, ' ') FROM json_each(columns))"
+            searched = " || ' ' || ".join(f"coalesce({column}, '')" for column in ("id", "text", "post", cells))
+            first += f" AND instr(fold({searched}), fold(:words))"
+        # Its LIMIT keeps the inner query's order, so memes are read only until the page is full.
+        query = (
+            f"SELECT ({first}) AS meme FROM ({contents} LIMIT -1 OFFSET 0) AS decided "
+            "WHERE meme IS NOT NULL LIMIT :count OFFSET :start"
+        )
         with self._catalog.reading() as db:
-            return [Cast(*row) for row in db.execute(query, parameters)]
+            return [key for (key,) in db.execute(query, vars(wanted) | {"start": start, "count": count})]
+
+    def disputes(self) -> int:
+        """Count the open disputes on contents that some meme still has."""
+        disputed = f"SELECT content FROM votes WHERE content IN ({_SHARED}) GROUP BY content HAVING {IS_DISPUTED}"
+        query = f"SELECT count(DISTINCT content) FROM memes WHERE content IN ({disputed}) AND verdict IS NOT NULL"
+        with self._catalog.reading() as db:
+            return int(db.execute(query).fetchone()[0])
+
+    def agreement(self) -> tuple[int, int]:
+        """Count the contents that several raters have voted on, and those of them on which all agree."""
+        shared = f"SELECT min(vote) = max(vote) AS agrees FROM votes WHERE content IN ({_SHARED}) GROUP BY content"
+        with self._catalog.reading() as db:
+            count, agreed = db.execute(f"SELECT count(*), coalesce(sum(agrees), 0) FROM ({shared})").fetchone()
+        return count, agreed
 
     def lone(self, rater: str, max_count: int) -> list[int]:
-        """The keys of some memes that one other rater alone has voted on."""
-        contents = "SELECT content FROM votes GROUP BY content HAVING count(*) = 1 AND rater != ?"
+        """Return the keys of some memes that one other rater alone has voted on, without settling it."""
+        contents = (
+            "SELECT content FROM votes GROUP BY content HAVING count(*) = 1 AND rater != ? AND NOT settles "
+            "ORDER BY random() LIMIT ?"
+        )
         query = f"SELECT min(key) FROM memes WHERE content IN ({contents}) AND verdict IS NOT NULL GROUP BY content"
         with self._catalog.reading() as db:
-            return [key for (key,) in db.execute(f"{query} ORDER BY random() LIMIT ?", (rater, max_count))]
+            return [key for (key,) in db.execute(query, (rater, max_count))]
 
     def ever_voted_on(self) -> list[int]:
         """The keys of these memes, without their copies."""
@@ -134,6 +197,28 @@ class VoteTable:
         )
         with self._catalog.reading() as db:
             return dict(db.execute(query).fetchall())
+
+
+def _record(db: sqlite3.Connection, meme_key: int, content: str, ballot: Ballot, *, keeps_same: bool) -> None:
+    whose = content, ballot.rater
+    new = ballot.vote, ballot.settles, ballot.bank
+    earlier = db.execute("SELECT vote, settles, bank FROM votes WHERE content = ? AND rater = ?", whose).fetchone()
+    old = tuple(earlier) if earlier else (None, False, None)
+    if old[0] == ballot.vote and keeps_same:
+        return
+    if old == new and not _is_overruled(db, content, ballot):  # so a request that is sent twice counts once
+        return
+    columns = "content, rater, vote, settles, bank"
+    step = db.execute(f"INSERT INTO history ({columns}, meme) VALUES (?, ?, ?, ?, ?, ?)", (*whose, *new, meme_key))
+    db.execute("DELETE FROM votes WHERE content = ? AND rater = ?", whose)
+    if ballot.vote:
+        db.execute(f"INSERT INTO votes ({columns}, step) VALUES (?, ?, ?, ?, ?, ?)", (*whose, *new, step.lastrowid))
+
+
+def _is_overruled(db: sqlite3.Connection, content: str, ballot: Ballot) -> bool:
+    """Tell whether it settles, and another rater has settled since its rater last did."""
+    last = "SELECT rater FROM votes WHERE content = ? AND settles ORDER BY step DESC"
+    return ballot.settles and db.execute(last, (content,)).fetchone()[0] != ballot.rater
 
 
 def _folded(name: str) -> str:

@@ -11,7 +11,7 @@ def test_the_main_job_as_json(cli, fake_encoders, labels, tmp_path):
     store, model = ("--store", tmp_path / "s"), tmp_path / "m"
     report = cli("embed", labels, *store, "--json").json
     assert [report[field] for field in ("read", "imported", "rejected", "encoded")] == [60, 60, 0, 180]
-    assert cli("info", *store, "--verify", "--json").json.items() >= {"memes": 60, "format": 5, "damage": []}.items()
+    assert cli("info", *store, "--verify", "--json").json.items() >= {"memes": 60, "format": 6, "damage": []}.items()
     assert cli("train", *store, "--out", model, "--head", "logreg", "--set", "c=10", "--json").json["head"] == "logreg"
     result = cli("evaluate", *store, "--model", model, "--json").json
     assert [result[field] for field in ("n", "auroc", "accuracy", "macro_f1")] == [15, 1, 1, 1]

@@ -123,11 +123,23 @@ def test_words():
 def test_the_reason():
     words = [Word("lovely,", 2), Word("the", 0.1), Word("weather", 1), Word("sun", -3)]
     detail = Attributions(words=words, regions=[Region("scene at the top", False, (0, 0, 1, 1), [], 3)])
-    assert reason("review", {}, detail).endswith(
-        "because of the scene at the top and the words “lovely” and “weather”."
-    )
+    assert reason("review", {}, detail).endswith("because of the scene at the top and the words “lovely, the weather”.")
     assert reason("block", {"image": 1, "text": -1}, Attributions()).endswith("this meme, mainly because of its image.")
     assert reason("review", {"image": 6}, Attributions(words=words[1:2])).endswith("because of its image.")
     assert reason("review", {"image with text": 6}, Attributions()).endswith("because of its image and text together.")
     assert "standing out" in reason("review", {}, Attributions(words=words[3:]))
     assert "lovely" not in reason("allow", {}, detail)
+
+
+@pytest.mark.parametrize(
+    ("text", "values", "blamed"),
+    [
+        ("what a lovely day", [0.1, 0.5, 0.2, 0.5], "the words “a lovely day”"),
+        ("what a lovely day", [0, 0.1, 2, 0], "the word “lovely”"),
+        ("what a lovely day", [0, 2, 0, 0], "the words “what a lovely”"),
+        ("one two three four five six seven eight nine ten eleven twelve", [1, *[0] * 10, 1], "its text as a whole"),
+    ],
+)
+def test_a_reason_quotes_a_passage_and_never_scattered_words(text, values, blamed):
+    words = [Word(word, value) for word, value in zip(text.split(), values, strict=True)]
+    assert reason("review", {}, Attributions(words=words)).endswith(f"because of {blamed}.")

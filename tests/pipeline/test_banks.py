@@ -7,36 +7,10 @@ from PIL import Image
 
 import memesift
 from memesift._core.errors import InputError
-from memesift.moderation.banks.matching import MIN_TEXT
-from memesift.moderation.banks.text_similarity import agreement
 from memesift.store import Store
-from tests.fakes import BLUE, RED, FakeOcr, jsonl
+from tests.fakes import BLUE, RED, FakeOcr, jsonl, scene
 
 SAYING = "when the bus is late\nand it starts to rain"
-
-
-@pytest.mark.parametrize(
-    ("seen", "matches", "reworded"),
-    [
-        ("WHEN THEBUS IS LATE, and it starts to rain!", True, False),
-        ("when the bu5 is late\nand it starts to rain\n@daily.laughs", True, False),
-        ("when the bus is here\nand it starts to rain", True, True),
-        ("when the bus is not late\nand it starts to rain", True, True),
-        (SAYING + "\nnobody should ever say a thing like this one, not even in jest", True, True),
-        ("when the bus is late\nyou finish your book", False, True),
-        ("", False, True),
-    ],
-)
-def test_texts_agree_through_slips_and_watermarks(seen, matches, reworded):
-    found = agreement(SAYING, seen)
-    assert (found.similarity >= MIN_TEXT, found.reworded) == (matches, reworded)
-
-
-def scene(colour, seed, quality=95):
-    noise = np.random.default_rng(seed).integers(-90, 90, size=(16, 16, 1))
-    image = Image.fromarray((noise + colour).clip(0, 255).astype(np.uint8)).resize((128, 128), Image.Resampling.BICUBIC)
-    image.save(file := io.BytesIO(), "JPEG", quality=quality)
-    return file.getvalue()
 
 
 @pytest.fixture
@@ -89,7 +63,7 @@ def test_hash_lists_go_out_and_come_in(banks, model, store, tmp_path):
     assert (kind, len(bytes.fromhex(pdq)), text) == ("pdq_ocr", 32, "printed blue")
     repost = scene(BLUE, 1, 50)
     bare = [(line, ("review", False)) for line in (f"pdq {pdq}", f"pdq_ocr {pdq},")]
-    for line, expected in ((f"pdq_ocr {signal}", ("block", True)), *bare):
+    for line, expected in ((f"pdq_ocr {signal}", ("block", True)), (signal, ("block", True)), *bare):
         banks.drop("bad")
         file.write_text(f"# a remark\n{line}\nvideo_md5 {'0' * 32}\n{pdq},100\n")
         report = banks.add("bad", hashes=file, action="block")
@@ -187,8 +161,31 @@ def test_a_long_list_comes_in_short_commits_and_the_index_grows_in_place(banks, 
         monkeypatch.setattr("memesift.store.banks._COMMIT", 100)
         assert banks.add("list", hashes=file).added == 0
     decisions, indexes, sizes = zip(*seen[:4], strict=True)
-    assert (decisions[0], decisions[-1], len(set(indexes)), len(set(sizes))) == ("allow", "block", 1, 4)
+    assert decisions == ("allow", "allow", "allow", "block")
+    assert sizes == (1, 1, 1, 27)
+    assert len(set(indexes)) == 1
     assert indexes[0]._hashes.ntotal == 27
+
+
+def test_an_import_that_is_killed_adds_nothing_and_can_be_run_again(banks, model, store, tmp_path, monkeypatch):
+    def kill(_):
+        raise KeyboardInterrupt
+
+    file = tmp_path / "list.txt"
+    banks.export("bad", file)
+    banks.drop("bad")
+    file.write_text(file.read_text() + "".join(f"{'f' * 62}{number:02}\n" for number in range(29)))
+    with monkeypatch.context() as patch:
+        patch.setattr("memesift.store.banks._COMMIT", 20)
+        patch.setattr("memesift.store.banks.time", SimpleNamespace(sleep=kill))
+        with pytest.raises(KeyboardInterrupt):
+            banks.add("list", hashes=file, action="block")
+    assert [bank.name for bank in banks.list().banks] == ["fine"]
+    assert judged(model, store, scene(BLUE, 1, 50)) == [("allow", None)]
+    assert banks.add("list", hashes=file, action="block").added == 30
+    assert judged(model, store, scene(BLUE, 1, 50)) == [("block", True)]
+    with Store(store) as opened, opened.catalog.reading() as db:
+        assert db.execute("SELECT count(*) FROM known").fetchone()[0] == 31
 
 
 @pytest.mark.parametrize(("flipped", "matches"), [(31, True), (32, False)])

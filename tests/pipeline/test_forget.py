@@ -7,7 +7,7 @@ from memesift._core.errors import InputError
 from memesift._core.records import l2_normalise
 from memesift.heads.model import Model
 from memesift.store import Store
-from tests.fakes import RED, everything, jsonl, square
+from tests.fakes import RED, everything, jsonl, square, vote_log
 
 
 def traces(store, id):
@@ -102,8 +102,8 @@ def test_a_verdict_stays_with_a_copy_and_goes_with_the_last(store, labels, tmp_p
     memesift.embed(jsonl(labels.with_name("copies.jsonl"), rows), store=store, dataset="uploads")
     memesift.label(jsonl(tmp_path / "votes.jsonl", [{"id": "first", "label": 1}]), store=store, rater="somebody")
     memesift.forget("first", store=store)
+    assert vote_log(store) == [("second", "somebody", "positive")]
     with Store(store) as opened:
-        assert [(cast.id, cast.rater) for cast in opened.votes.history(None, 9)] == [("second", "somebody")]
         assert opened.memes.get("uploads", "second").verdict == "positive"
     memesift.forget("second", store=store)
     assert b"somebody" not in everything(store)

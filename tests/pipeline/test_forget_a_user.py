@@ -15,6 +15,7 @@ import memesift
 from memesift._core.records import digest
 from memesift.heads.model import Model
 from memesift.store import Store
+from memesift.store.votes import Ballot
 from tests import fakes
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks")
@@ -87,7 +88,9 @@ def test_a_kill_at_every_step(fake_encoders, tmp_path):
     store = start / "store"
     memesift.embed(posts(tmp_path / "day", range(18)), store=store, dataset="posts", features="image")
     with Store(store) as opened:
-        opened.votes.cast_all((meme, "a", ["negative", "positive"][int(meme.id[-1]) % 2]) for meme in opened.memes)
+        opened.votes.cast_all(
+            Ballot(meme, "a", ["negative", "positive"][int(meme.id[-1]) % 2]) for meme in opened.memes
+        )
     for out, head in (("model", "knn"), ("model", "auto"), ("model/candidate", "auto")):
         memesift.train(store=store, out=start / out, head=head)
     night = posts(tmp_path / "night", range(100, 120))

@@ -12,7 +12,7 @@ from PIL import Image
 import memesift
 from memesift.heads.model import Model
 from memesift.store import Store
-from tests.fakes import BLUE, RED, jsonl, square
+from tests.fakes import BLUE, RED, jsonl, square, vote_log
 
 RELEASED = Path(__file__).parents[1] / "released"
 
@@ -199,10 +199,10 @@ def test_an_older_stores_votes_on_copies_all_reach_their_content(tmp_path):
             ).lastrowid
             for table in ("votes", "history") if rater else ():
                 db.execute(f"INSERT INTO {table} (meme, rater, vote) VALUES (?, ?, ?)", (key, rater, vote))
+    history = vote_log(store)
     with Store(store) as opened:
-        history = opened.votes.history(None, 100)
         opened.commit([], [])
-        assert opened.votes.history(None, 100) == history
+        assert vote_log(store) == history
         assert opened.votes.on(live(store)[3]) == {"a": "positive", "b": "positive"}
         assert opened.memes.get("weather", "010").label == 0
     assert [meme.verdict for meme in live(store)] == ["positive"] * 4

@@ -14,6 +14,7 @@ from fastapi import FastAPI
 
 import memesift
 from memesift.cli.app import app
+from memesift.moderation.service.queue_routes import queue_routes
 from memesift.moderation.service.routes import api
 
 MEMBERS = ("html", "to_pandas", "groups", "image", "image_hash", "image_similarity", "operating_points")
@@ -90,6 +91,7 @@ def properties(path, schema, known):
 def routes():
     service = FastAPI()
     service.include_router(api(SimpleNamespace(scoring=None)))
+    service.include_router(queue_routes(None, None))
     schema = service.openapi()
     for address, methods in schema["paths"].items():
         for method, route in methods.items():

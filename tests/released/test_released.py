@@ -12,7 +12,7 @@ import memesift
 from memesift._core.records import digest
 from memesift.heads import model
 from memesift.store import Store, catalog
-from tests.fakes import everything, forbid_networks, jsonl
+from tests.fakes import everything, forbid_networks, jsonl, vote_log
 
 HERE = Path(__file__).parent
 MODELS = sorted(HERE.glob("format-*/models/*"))
@@ -35,10 +35,15 @@ def contents(folder):
 def decided(store):
     """The posts with their decisions, and the history of votes."""
     with Store(store) as opened:
-        memes, history = list(opened.memes), opened.votes.history(None, 100)
+        memes = list(opened.memes)
         decisions = opened.decisions.of(memes)
     posts = [[m.id, m.post, m.columns["user"], decisions[m.dataset, m.id].result["decision"]] for m in memes if m.post]
-    return [posts, [[cast.id, cast.rater, cast.vote] for cast in history]]
+    return [posts, [list(cast) for cast in reversed(vote_log(store))]]
+
+
+def decided_votes(opened, id):
+    content = opened.memes.get("weather", id).content_key
+    return [(cast.rater, cast.vote) for cast in opened.votes.standing(content)]
 
 
 def judged(store):
@@ -104,7 +109,8 @@ def test_a_store_of_format_1_is_migrated_by_its_first_commit_and_not_by_reading(
         assert (writer.votes.on(meme), memesift.info(store=store).format) == ({}, 1)
         writer.commit([meme.changed(post="some words")], [])
         assert (reader.memes.get("weather", "001").post, reader.catalog.format) == ("some words", catalog.FORMAT)
-        assert [[cast.id, cast.rater, cast.vote] for cast in reader.votes.history(None, 9)] == FIRST_VOTES
+        assert decided_votes(reader, "042") == [("a", "positive"), ("b", "negative")]
+    assert [list(cast) for cast in reversed(vote_log(store))] == FIRST_VOTES
     assert (contents(folder), memesift.Banks(store).list().banks[0].entries) == (expected["store"], 1)
 
 

@@ -1,3 +1,4 @@
+import asyncio
 import socket
 import threading
 from contextlib import ExitStack, contextmanager
@@ -6,17 +7,46 @@ import httpx2
 import pytest
 import uvicorn
 
+import memesift
 from memesift.moderation.service.server import application
+from tests import fakes
+
+MARKUP = "<b>x</b> <img src=x>"
+
+
+class Faults:
+    """Stands between the page and the service, and can hang, or lose the reply to a vote that was saved."""
+
+    def __init__(self):
+        self.hangs = False
+        self.replies_to_lose = 0
+
+    def around(self, app):
+        async def faulty(scope, receive, send):
+            async def nowhere(message):
+                pass
+
+            while self.hangs and scope.get("method") == "POST":
+                await asyncio.sleep(0.05)
+            if self.replies_to_lose and scope.get("path") == "/votes":
+                self.replies_to_lose -= 1
+                await app(scope, receive, nowhere)
+                await send({"type": "http.response.start", "status": 502, "headers": []})
+                await send({"type": "http.response.body"})
+            else:
+                await app(scope, receive, send)
+
+        return faulty
 
 
 @contextmanager
-def running(model, store=None, token=None, port=0, options=None):
+def running(model, store=None, token=None, port=0, options=None, faults=None):
     """The real server on a loopback port, and a client for it."""
     with (
         application(model, store, token=token, options=options) as app,
         socket.create_server(("127.0.0.1", port)) as listener,
     ):
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None))
+        server = uvicorn.Server(uvicorn.Config(faults.around(app) if faults else app, log_config=None))
         (thread := threading.Thread(target=server.run, args=[[listener]])).start()
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         try:
@@ -24,6 +54,8 @@ def running(model, store=None, token=None, port=0, options=None):
                 client.get("/health").raise_for_status()
                 yield client
         finally:
+            if faults:
+                faults.hangs = False
             server.should_exit = True
             thread.join()
 
@@ -32,3 +64,48 @@ def running(model, store=None, token=None, port=0, options=None):
 def serve():
     with ExitStack() as servers:
         yield lambda *arguments, **options: servers.enter_context(running(*arguments, **options))
+
+
+def write_day(folder, count, **cells):
+    """Posts without labels, and three copies of the first red one. A policy has flagged the red ones, which are odd."""
+    rows = [{"id": str(n), "img": f"{n}.jpg", "text": f"{MARKUP} {n}"} | cells for n in range(count)]
+    (folder / "new").mkdir()
+    for number, row in enumerate(rows):
+        (folder / "new" / row["img"]).write_bytes(fakes.scene(fakes.RED if number % 2 else fakes.BLUE, number))
+    rows += [rows[1] | {"id": str(n)} for n in (1001, 1003, 1005)]
+    model = folder / "model"
+    store = folder / "store"
+    memesift.embed(fakes.jsonl(folder / "new/memes.jsonl", rows), store=store, dataset="day")
+    (folder / "policy.txt").write_text("Flag redness:\nred\nAllow:\nblue")
+    memesift.train(store=store, out=model, policy=folder / "policy.txt", review="budget=50%", features="image")
+    assert sum(result.decision == "review" for result in memesift.score(model=model, store=store)) == count // 2 + 3
+    return model, store
+
+
+@pytest.fixture
+def day(fake_encoders, tmp_path):
+    links = {
+        "url": "https://forum.example/1",
+        "trap": "javascript:alert(1)",
+        "mask": "https://forum.example@other.example",
+    }
+    return write_day(tmp_path, 30, post=f"{MARKUP} hello", user=MARKUP, **links)
+
+
+def send_vote(client, rater, id, vote, dataset="day", **fields):
+    body = {"rater": rater, "votes": [{"dataset": dataset, "id": id, "vote": vote, **fields}]}
+    (outcome,) = client.post("/votes", json=body).raise_for_status().json()
+    return outcome
+
+
+def next_item(client, rater, route="/queue/next", **fields):
+    return client.post(route, json={"rater": rater, **fields}).raise_for_status().json()
+
+
+def run_task(client, name):
+    """Return the Model view's state once the task has ended."""
+    client.post("/page/task", json={"name": name, "rater": "a"}).raise_for_status()
+    while (state := client.post("/page/model").json())["task"]["running"]:
+        threading.Event().wait(0.05)
+    assert not state["task"]["failed"], state["task"]["message"]
+    return state

@@ -1,179 +1,336 @@
-"""The page in headless Chromium."""
+"""The page in headless Chromium, at a desktop's size and at a phone's."""
 
 import time
 
 import pytest
-from selenium.webdriver import ActionChains
-from selenium.webdriver.common.by import By
-from selenium.webdriver.support.wait import WebDriverWait
+from selenium.webdriver.support.select import Select
 
 import memesift
 from memesift.heads.model import Model
-from memesift.store import Store
 from tests import fakes
-from tests.service.conftest import running
+from tests.fakes import vote_log
+from tests.service.conftest import MARKUP, Faults, running, send_vote
+from tests.service.rater import DESKTOP, HEIGHT, PHONE, Rater
 
 TOKEN = "a long enough secret"
-MARKUP = "<b>x</b> <img src=x>"
+
+at_both_sizes = pytest.mark.parametrize("width", [PHONE, DESKTOP])
 
 
-class Rater:
-    def __init__(self, browser, client, name, width=1280, token=""):
-        self.browser, self.width, self.address = browser, width, str(client.base_url)
-        size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
-        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
-        browser.get(self.address)
-        browser.execute_script("localStorage.clear(); sessionStorage.clear(); location.reload()")
-        self.wait("#rater")
-        self.press(f"{name}\t{token}\n")
-        self.wait("#count:not(:empty), #status.failed")
-
-    def all(self, selector):
-        return self.browser.find_elements(By.CSS_SELECTOR, selector)
-
-    def text(self, selector):
-        return self.all(selector)[0].text
-
-    def wait(self, selector="body"):
-        time.sleep(0.05)
-        WebDriverWait(self.browser, 60, 0.01).until(lambda _: self.all(selector) and not self.all("body[aria-busy]"))
-
-    def press(self, keys):
-        ActionChains(self.browser).send_keys(keys).perform()
-        self.wait()
-
-    def click(self, selector):
-        self.all(selector)[0].click()
-        self.wait()
-
-    def go(self, view, selector):
-        self.click(f"#tabs [href='#{view}']")
-        self.wait(selector)
-        assert self.browser.execute_script("return document.documentElement.scrollWidth") <= self.width
-        assert self.all("main .text *, bdi *, img[src='x']") == []
-
-    @property
-    def current(self):
-        return self.text("#meme small").split()[0]
-
-    def vote(self, key=None):
-        """By default, as the square's colour says."""
-        id = self.current
-        self.press(" ")
-        time.sleep(0.25)
-        self.press(key or str(int(id.removesuffix(".png")) % 2))
-        return id
+def entries(store):
+    return [bank.entries for bank in memesift.Banks(store).list().banks]
 
 
-def history(store):
-    with Store(store) as opened:
-        return [(cast.id, cast.rater, cast.vote) for cast in reversed(opened.votes.history(None, 1000))]
-
-
-@pytest.fixture
-def day(fake_encoders, tmp_path):
-    """30 posts without labels, and three copies of the first red one. A policy has flagged the red ones."""
-    rows = [{"img": f"{n}.png", "text": f"{MARKUP} {n}", "post": f"{MARKUP} hello", "user": MARKUP} for n in range(30)]
-    for number, row in enumerate(rows):
-        fakes.square(tmp_path / "new" / row["img"], fakes.RED if number % 2 else fakes.BLUE, number)
-    rows += [rows[1] | {"id": f"{n}.png"} for n in (101, 103, 105)]
-    file, model, store = fakes.jsonl(tmp_path / "new/memes.jsonl", rows), tmp_path / "model", tmp_path / "store"
-    memesift.embed(file, store=store)
-    (tmp_path / "policy.txt").write_text("Flag redness:\nred\nAllow:\nblue")
-    memesift.train(store=store, out=model, policy=tmp_path / "policy.txt", review="budget=50%", features="image")
-    assert sum(result.decision == "review" for result in memesift.score(model=model, store=store)) == 18
-    return model, store
-
-
-@pytest.mark.parametrize(("width", "token"), [(360, ""), (1280, TOKEN)])
-def test_review_history_and_search(browser, serve, day, width, token, tmp_path):
-    client, store = serve(*day, token or None), day[1]
-    eve = Rater(browser, client, MARKUP, width, token)
-    eve.go("review", "#meme")
-    assert (eve.text("#tabs a"), eve.text("#meme blockquote")) == ("Review (15)", f"{MARKUP} hello")
-    assert all(word in eve.text("aside") for word in ("flagged this meme", MARKUP))
+@pytest.mark.parametrize(("width", "token"), [(PHONE, ""), (DESKTOP, TOKEN)])
+def test_a_days_review(browser, serve, day, width, token):
+    store = day[1]
+    eve = Rater(browser, serve(*day, token or None), MARKUP, width, token)
+    eve.go("review", "#bars")
+    assert eve.text("#open") == "15"
+    assert eve.texts("#meme .text")[1] == f"{MARKUP} hello"
+    assert eve.text("#reason") == "Flagged by the model."
     assert "blur" in eve.all("#meme img")[0].value_of_css_property("filter")
-    for keys in ("1", "boxing 101"):  # a vote on what is still blurred, and typing
-        eve.press(keys)
-    time.sleep(1.6)
-    assert history(store) == []
+    assert eve.all("#actions .remove")[0].rect["y"] > 0.85 * HEIGHT
 
     first = eve.vote("0")
+    assert f"The verdict is Clear, by the vote of {MARKUP}." in eve.status
     eve.press("0")  # a double tap
     eve.press("u")
-    assert (eve.current, [vote for id, _, vote in history(store) if id == first]) == (first, ["negative", None])
+    assert eve.current == first
+    assert [vote for _, _, vote in vote_log(store)] == ["negative", None]
     eve.press("s")
     browser.refresh()
     eve.wait("#meme")
-    seen = [eve.vote("k" if n == 0 else None) for n in range(4)]
+    seen = [eve.vote() for _ in range(4)]
     assert eve.text("#spot-check").startswith("A spot check")
     seen += [eve.vote() for _ in range(13)]
-    assert ("Only the 1 that you skipped" in eve.text("#empty"), first in seen) == (True, False)
-    eve.click("#empty button")
+    assert first not in seen
+    assert "You skipped 1 meme" in eve.text("#empty")
+    eve.click("#again")
     eve.vote("1")
-    assert (eve.text("#tabs a"), eve.text("#count")) == ("Review (0)", f"{MARKUP}: 18 votes")
-    assert [bank.entries for bank in memesift.Banks(store).list().banks] == [1]
-
-    eve.go("history", "table")
-    eve.click("table a")
-    eve.wait("#meme")
-    corrected = eve.vote("0")
-    assert (corrected, MARKUP, "negative") in history(store)
-    eve.click("#meme small a")
-    eve.wait("#results figure.veiled")
-    eve.all("#file")[0].send_keys(str(fakes.square(tmp_path / "query.png", fakes.BLUE, 8)))
-    WebDriverWait(browser, 30).until(lambda _: "upload" in browser.current_url)
-    browser.refresh()
-    eve.wait("#results a")
-    assert eve.text("#results a") == "8.png"
-    eve.all("#words")[0].send_keys(f"{MARKUP} 12\n")
-    eve.wait("#results a")
-    assert eve.text("#results a") == "12.png"
+    assert eve.text("#open") == ""
+    assert eve.text("#me") == f"{MARKUP} · 18 votes"
     fetched = browser.execute_script("return performance.getEntriesByType('resource').map(entry => entry.name)")
     assert [name for name in fetched if not name.startswith(eve.address)] == []
 
 
-def test_two_raters_share_the_labelling_through_a_restart_and_adopt_a_model(browser, second_browser, day):
-    model, store = day
+def test_no_vote_is_cast_unseen_or_by_typing_and_the_keys_come_back(browser, serve, day):
+    eve = Rater(browser, serve(*day), "Eve")
+    eve.press("1")
+    assert "show the meme" in eve.status
+    eve.look()
+    eve.press("boxing 101")
+    assert vote_log(day[1]) == []
+    eve.until(lambda: eve.press("1") or vote_log(day[1]))  # trying again and again must not keep them off
+    assert len(vote_log(day[1])) == 1
+
+
+def test_only_plain_web_addresses_are_links(browser, serve, day):
+    eve = Rater(browser, serve(*day), "Eve")
+    eve.go("meme?dataset=day&id=3", "#meme")
+    (link,) = eve.all("main a:not([href^='#'])")
+    assert link.get_attribute("href") == "https://forum.example/1"
+    assert link.get_attribute("rel") == "noopener noreferrer"
+
+
+def test_a_long_post_is_shown_whole(browser, serve, day):
+    client = serve(*day)
+    fields = {"keep": "true", "id": "long", "post": "a line\n" * 40 + "the end"}
+    client.post("/score", files={"image": fakes.scene(fakes.RED, 77)}, data=fields)
+    eve = Rater(browser, client, "Eve", PHONE)
+    eve.go("meme?dataset=live&id=long", "#meme")
+    post = eve.all("#meme .text")[-1]
+    assert post.get_property("scrollHeight") == post.get_property("clientHeight") > HEIGHT
+
+
+def test_the_dark_mode_is_remembered(browser, serve, day):
+    def brightness():
+        colour = eve.all("body")[0].value_of_css_property("background-color")
+        return int(colour.partition("(")[2].split(",")[0])
+
+    eve = Rater(browser, serve(*day), "Eve")
+    assert brightness() > 200
+    eve.click("#theme")
+    browser.refresh()
+    eve.wait("#meme")
+    assert brightness() < 50
+
+
+@at_both_sizes
+def test_a_banked_meme_can_be_seen_undone_and_taken_out(browser, serve, day, width):
+    client = serve(*day)
+    eve = Rater(browser, client, "Eve", width)
+    banked = eve.vote("k")
+    assert eve.status.endswith("The bank “removed” blocks reposts of this image.")
+    eve.press("u")
+    assert eve.status.endswith("It has no verdict. No bank blocks its reposts.")
+    assert entries(day[1]) == [0]
+    eve.vote("k")
+    client.post("/score", files={"image": fakes.scene(fakes.RED, int(banked), 50)}, data={"keep": "true", "id": "re"})
+    eve.go("banks", ".rows img")
+    assert eve.text(".origin").startswith("Added by Eve on ")
+    eve.click(".rows a[href^='#entry']")
+    eve.check_layout()
+    assert eve.texts(".cards .title a") == ["re"]
+    eve.click(".take-out")
+    eve.confirm()
+    assert eve.status.startswith("The entry is out of the bank “removed”.")
+    assert entries(day[1]) == [0]
+
+
+def test_the_last_item_is_held_and_a_late_vote_cancels_nothing(browser, second_browser, serve, day):
+    client = serve(*day)
+    for number in range(5, 30, 2):
+        send_vote(client, "Ann", str(number), "remove")
+    send_vote(client, "Ann", "1", "remove")
+    while item := client.post("/queue/next", json={"rater": "Ann", "skipped": [{"dataset": "day", "id": "3"}]}).json()[
+        "item"
+    ]:
+        send_vote(client, "Ann", item["id"], "clear")
+    eve = Rater(browser, client, "Eve")
+    bob = Rater(second_browser, client, "Bob", PHONE)
+    assert "Eve is reviewing 3." in bob.text("#empty")
+    bob.click(".anyway")
+    assert bob.text("#news") == "Eve has this meme open too."
+    eve.vote("1")
+    bob.until(lambda: "The verdict is Remove, by the vote of Eve." in bob.text("#news"))
+    bob.vote("0")
+    assert bob.status.startswith("3: Not saved: a colleague voted otherwise")
+    bob.vote("0")
+    assert "It is disputed: Eve voted Remove, and Bob voted Clear." in bob.status
+    assert (bob.text("#open"), bob.text("#disputes")) == ("", "1")
+    bob.click("#empty a")
+    bob.click(".rows a.button")
+    bob.look()
+    bob.click(".settle.clear")
+    assert "The verdict is Clear, as Bob has settled it." in bob.status
+    assert bob.text("#disputes") == ""
+
+
+@at_both_sizes
+def test_history_has_one_row_for_each_verdict(browser, serve, day, width):
+    client = serve(*day)
+    send_vote(client, "Ann", "1", "remove")
+    send_vote(client, "Bob", "1003", "clear")
+    for number in range(2, 30):
+        send_vote(client, "Ann", str(number), ["clear", "remove"][number % 2])
+    eve = Rater(browser, client, "Eve", width)
+    eve.go("history", ".rows img")
+    assert eve.texts(".rows .title a")[:3] == ["1", "29", "28"]
+    assert eve.texts(".rows .chip")[:3] == ["Disputed", "Remove", "Clear"]
+    eve.click("main > nav a")
+    assert eve.texts(".rows .title a") == ["5", "4", "3", "2"]
+    Select(eve.all("select")[1]).select_by_value("Bob")
+    eve.wait()
+    assert eve.texts(".rows .title a") == ["1"]
+    eve.go("history?verdict=clear&words=X>+2", ".rows")
+    assert eve.texts(".rows .title a") == ["28", "26", "24", "22", "20", "2"]
+
+
+@at_both_sizes
+def test_search_shows_its_query_keeps_it_and_judges_several(browser, serve, day, width, tmp_path):
+    def drop(colour, seed):
+        (file := tmp_path / f"query-{seed}.jpg").write_bytes(fakes.scene(colour, seed))
+        eve.all("#file")[0].send_keys(str(file))
+
+    def wait_for(query):
+        eve.until(lambda: query in eve.text("#asked") and eve.all("#results a"))
+        eve.wait()
+
+    eve = Rater(browser, serve(*day), "Eve", width)
+    eve.go("search", "#words")
+    drop(fakes.BLUE, 8)
+    wait_for("query-8.jpg")
+    drop(fakes.BLUE, 4)
+    eve.until(lambda: "query-4.jpg" in eve.text("#asked"))
+    drop(fakes.RED, 9)
+    wait_for("query-9.jpg")
+    assert eve.text("#results a") == "9"
+    for place in (0, 1):
+        eve.click(".select", place)
+    chosen = eve.texts("#results figure:not(.veiled) a")
+    eve.click("#actions .remove")
+    assert eve.status == "Saved. The verdict on 2 memes is Remove."
+    assert vote_log(day[1]) == [(id, "Eve", "positive") for id in chosen]
+    eve.check_layout()
+
+    eve.all("#words")[0].send_keys(f"{MARKUP} 12\n")
+    wait_for(f"{MARKUP} 12")
+    assert eve.text("#results a") == "12"
+    assert "text=" in browser.current_url
+    browser.back()
+    wait_for("query-9.jpg")
+    assert eve.texts("#results .chip")[:3] == ["Remove", "Remove", "No verdict"]
+    eve.press("u")
+    assert set(eve.texts("#results .chip")) == {"No verdict"}
+    browser.execute_script("history.go(-2)")
+    wait_for("query-8.jpg")
+    browser.refresh()
+    wait_for("query-8.jpg")
+    assert eve.text("#results a") == "8"
+    eve.click(".show-all")
+    assert eve.all("#results .veiled") == []
+
+
+def test_two_raters_share_the_labelling_through_a_restart(browser, second_browser, day):
+    store = day[1]
     with running(*day) as client:
-        port, before = client.base_url.port, Model.load(model).fingerprint
-        eve, bob = Rater(browser, client, "Eve"), Rater(second_browser, client, "Bob", 360)
-        eve.go("model", "#retrain")
-        eve.click("#retrain")
-        assert ("no new votes" in eve.text("#status"), (model / "candidate").exists()) == (True, False)
+        port = client.base_url.port
+        eve = Rater(browser, client, "Eve")
+        bob = Rater(second_browser, client, "Bob", PHONE)
         for rater in (eve, bob):
             rater.go("label", "#meme")
-        cast = [(rater.vote(), name) for _ in range(5) for rater, name in ((eve, "Eve"), (bob, "Bob"))]
-        assert len({id for id, _ in cast}) == 10
-    lost = bob.vote()
-    assert bob.text("#status").startswith("Not saved, try again")
-    assert bob.all("#status")[0].rect["y"] < 800
+        assert eve.all("#reason, #bars, #standing, #opinion") == []
+        cast = [(rater.vote(), rater.name) for _ in range(5) for rater in (eve, bob)]
+        assert len({id for id, _ in cast}) == 8
+        assert bob.text("#opinion") == f"The model would {['allow', 'flag'][int(cast[-1][0]) % 2]} it."
+        assert bob.text("#progress").startswith("8 of 30 memes")
+        assert bob.text("#agreement").startswith("Raters agree on 2 of the 2 memes")
+    cast.append((bob.current, "Bob"))
+    bob.look()
+    bob.type(str(int(bob.current) % 2))
+    bob.until(lambda: "may or may not be saved" in bob.status)
     with running(*day, port=port) as client:
-        bob.press(str(int(lost.removesuffix(".png")) % 2))
-        cast.append((lost, "Bob"))
+        bob.wait()
+        assert "Saved." in bob.status
         eve = Rater(browser, client, "eve")
-        assert eve.text("#count") == "Eve: 5 votes"
+        assert eve.text("#me") == "Eve · 5 votes"
         eve.go("label", "#meme")
         memesift.forget(eve.vote(), store=store)
         eve.press("u")
-        assert "has been deleted" in eve.text("#status")
-        for rater, name in ((eve, "Eve"), (bob, "Bob")):
+        assert "has been deleted" in eve.status
+        for rater in (eve, bob):
             while rater.all("#meme"):
-                cast.append((rater.vote(), name))
-        kept = [one[:2] for one in history(store)]
-        assert [one for one in cast if one in kept] == kept
-        assert len(cast) - len(kept) <= 1  # another vote on the forgotten meme
-        assert len(set(kept)) == len(kept)
-        assert len({id for id, _ in kept} & {"1.png", "101.png", "103.png", "105.png"}) <= 1
+                cast.append((rater.vote(), rater.name))
+    kept = [(id, rater) for id, rater, _ in vote_log(store)]
+    assert [one for one in cast if one in kept] == kept
+    assert len(cast) - len(kept) <= 1  # another vote on the forgotten meme
+    assert len(set(kept)) == len(kept)
+    assert len({id for id, _ in kept} & {"1", "1001", "1003", "1005"}) <= 1
 
-        eve.go("model", "#retrain")
-        eve.click("#retrain")
-        assert ("People's labels used 0 " in eve.text("#versus"), Model.load(model).fingerprint) == (True, before)
-        browser.refresh()
-        eve.wait("#adopt")
-        eve.click("#adopt")
-        assert client.get("/health").json()["fingerprint"] == Model.load(model).fingerprint != before
-        eve.click("#rescore")
-        assert eve.text("#status").startswith("Scored: ")
-        eve.click("#back")
-        assert client.get("/health").json()["fingerprint"] == before
+
+@at_both_sizes
+def test_a_candidate_is_judged_adopted_and_given_up(browser, serve, day, width):
+    def run(task):
+        eve.click(task)
+        eve.until(lambda: not eve.all("#running") and eve.all("#ended"))
+        eve.wait()
+
+    def in_use():
+        return client.get("/health").json()["fingerprint"]
+
+    client = serve(*day)
+    before = in_use()
+    eve = Rater(browser, client, "Eve", width)
+    eve.go("model", "#train")
+    assert eve.text("#missed").startswith("It is not known yet")
+    run("#train")
+    assert "no new verdicts" in eve.text("#ended")
+    for number in range(12):  # the moderators want the opposite of the policy
+        send_vote(client, "Ann", str(number), ["remove", "clear"][number % 2])
+    run("#train")
+    assert eve.text("#conclusion").startswith("It is too early to tell")
+    assert eve.text("#adopt") == "Adopt it anyway"
+    for number in range(12, 30):
+        send_vote(client, "Ann", str(number), ["remove", "clear"][number % 2])
+    eve.go("model", "#adopt")
+    assert eve.text("#outdated-candidate").startswith("18 verdicts")
+    run("#train")
+    assert eve.text("#conclusion").startswith("The candidate is better")
+    assert set(eve.texts(".changes .chip")) == {"Remove", "Clear"}
+    assert in_use() == before
+    eve.check_layout()
+    eve.click("#adopt")
+    assert in_use() == Model.load(day[0]).fingerprint != before
+    assert eve.all("#outdated-queue")
+    run("#rescore")
+    assert eve.all("#outdated-queue") == []
+    eve.click("#back")
+    eve.confirm()
+    assert in_use() == before
+
+
+def test_a_server_that_hangs(browser, serve, day):
+    faults = Faults()
+    eve = Rater(browser, serve(*day, faults=faults), "Eve", PHONE)
+    eve.vote("1")
+    second = eve.current
+    eve.look()
+    faults.hangs = True
+    eve.type("0")
+    eve.until(lambda: eve.text("#connection") == "Waiting for the service…")
+    assert eve.status == "Saving…"
+    eve.until(lambda: "may or may not be saved" in eve.status)
+    assert "does not answer" in eve.text("#connection")
+    faults.hangs = False
+    eve.wait()
+    assert eve.status.startswith(f"{second}: Saved. The verdict is Clear")
+    assert eve.text("#connection") == ""
+    assert len(vote_log(day[1])) == 2
+
+
+def test_a_view_comes_back_by_itself_with_the_service(browser, day):
+    with running(*day) as client:
+        eve = Rater(browser, client, "Eve")
+    eve.click("#tabs [href='#banks']")
+    assert "did not answer" in eve.text("#failure")
+    with running(*day, port=client.base_url.port):
+        eve.until(lambda: "There is no bank yet." in eve.text("main"))
+        assert eve.text("#connection") == ""
+
+
+def test_a_vote_whose_reply_was_lost_outlasts_a_reload_and_can_be_undone(browser, serve, day):
+    faults = Faults()
+    eve = Rater(browser, serve(*day, faults=faults), "Eve")
+    id = eve.current
+    eve.look()
+    faults.replies_to_lose = 1000
+    eve.type("1")
+    eve.until(lambda: "may or may not be saved" in eve.status)
+    browser.refresh()
+    time.sleep(0.3)
+    faults.replies_to_lose = 0
+    eve.wait("#meme")
+    assert eve.status.startswith(f"{id}: Saved.")
+    eve.press("u")
+    assert vote_log(day[1]) == [(id, "Eve", "positive"), (id, "Eve", None)]

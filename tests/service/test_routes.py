@@ -1,6 +1,4 @@
-import csv
 import io
-import json
 import re
 import socket
 import threading
@@ -15,6 +13,7 @@ import memesift
 from memesift.heads.model import Model
 from memesift.moderation.service import guard, server
 from tests import fakes
+from tests.service.conftest import run_task, send_vote
 
 TOKEN = "a long enough secret"
 
@@ -40,7 +39,9 @@ def test_the_routes(serve, model, store, upload, tmp_path):
         assert [found["label"] for found in client.post("/similar", **query).json()["neighbours"]] == [1, 1, 1]
     assert client.post("/explain", files=upload).json()["score"] == pytest.approx(result["score"])
     assert len(client.post("/explain", files=upload, data={"method": "shap"}).json()["words"]) == 2
-    assert set(client.get("/openapi.json").json()["paths"]) == {"/score", "/similar", "/explain", "/health", "/metrics"}
+    public = "/score /similar /explain /health /metrics /queue /queue/next /item /votes /verdicts.csv"
+    assert list(client.get("/openapi.json").json()["paths"]) == public.split()
+    assert "JSON object" in client.post("/score", files=upload, data={"columns": "[1]"}).json()["detail"]
     metrics = client.get("/metrics").text
     assert 'memesift_decisions_total{decision="error"} 1.0' in metrics
     assert 'memesift_requests_total{route="/similar",status="200"} 3.0' in metrics
@@ -72,16 +73,17 @@ def test_uploads_are_capped(serve, model, monkeypatch):
 
 
 def test_other_sites_cant_post(serve, model, store):
-    client, ballot = serve(model, store), {"dataset": "squares", "id": "m0", "rater": "r", "vote": "positive"}
+    client = serve(model, store)
+    ballot = {"rater": "r", "votes": [{"dataset": "squares", "id": "m0", "vote": "remove"}]}
     for headers in (
         {"Origin": "http://other.example"},
         {"Origin": "null"},
         {"Sec-Fetch-Site": "same-site"},
         {"Host": "other.example"},
     ):
-        assert client.post("/labelling/vote", json=ballot, headers=headers).status_code == 403
+        assert client.post("/votes", json=ballot, headers=headers).status_code == 403
     assert memesift.info(store=store).verdicts == {}
-    assert client.post("/labelling/vote", json=ballot, headers={"Origin": str(client.base_url)}).is_success
+    assert client.post("/votes", json=ballot, headers={"Origin": str(client.base_url)}).is_success
     assert "frame-ancestors 'none'" in client.get("/").headers["Content-Security-Policy"]
 
 
@@ -112,61 +114,6 @@ def test_requests_share_batches_and_overload_is_refused_at_once(serve, model, tm
     assert float(re.search(r"batch_size_count (.*)", client.get("/metrics").text)[1]) < len(served) * 0.75
 
 
-def test_a_post_is_kept_on_request_and_reaches_the_queue(serve, model, store, upload):
-    client, rater = serve(model, store), {"rater": "=cmd()"}
-    fields = {"post": "@hello", "columns": json.dumps({"user": {"id": 7}, "link": "=1+1"})}
-    assert "kept_as" not in client.post("/score", files=upload, data=fields).json()
-    kept = [client.post("/score", files=upload, data=fields | {"keep": "true"}).json() for _ in range(2)]
-    assert (kept[0]["columns"], kept[0]["kept_as"] != kept[1]["kept_as"]) == ({"user.id": "7", "link": "=1+1"}, True)
-    (waiting,) = client.post("/labelling/review", json=rater).json()
-    item = client.post("/labelling/meme", json=waiting).json()
-    assert (item["post"], item["copies"], item["image"][:10]) == ("@hello", 1, "data:image")
-    for _ in range(2):  # as when the answer is lost
-        client.post("/labelling/vote", json=waiting | rater | {"vote": "positive"})
-    assert len(client.post("/labelling/history", json={}).json()) == 1
-    rows = list(csv.DictReader(io.StringIO(client.post("/labelling/verdicts").content.decode("utf-8-sig"))))
-    assert [(row["action"], row["post"], json.loads(row["votes"])) for row in rows] == [
-        ("remove", "'@hello", {"=cmd()": "positive"})
-    ] * 2
-    client.post("/labelling/vote", json=waiting | {"rater": "b", "vote": "negative"})
-    assert [one["id"] for one in client.post("/labelling/history", json={"disputed": True}).json()] == [waiting["id"]]
-    assert "JSON object" in client.post("/score", files=upload, data={"columns": "[1]"}).json()["detail"]
-
-
-def test_a_verdict_and_its_undoing_reach_all_copies_and_nothing_else(serve, model, store, upload):
-    client = serve(model, store)
-
-    def keep(*ids, **fields):
-        for id in ids:
-            client.post("/score", files=upload, data={"keep": "true", "id": id, **fields})
-
-    def vote(id, vote):
-        return client.post("/labelling/vote", json={"dataset": "live", "id": id, "rater": "a", "vote": vote}).json()
-
-    keep("x", "y"), keep("other", text="warm words")
-    vote("x", "positive")
-    keep("z")
-    exported = csv.DictReader(io.StringIO(client.post("/labelling/verdicts").content.decode("utf-8-sig")))
-    assert {row["id"]: row["action"] for row in exported} == dict.fromkeys("xyz", "remove")
-    assert client.post("/labelling/status", json={"rater": "a"}).json()["open"] == 1
-    vote("z", None)
-    assert client.post("/labelling/status", json={"rater": "a"}).json()["open"] == 2
-    broken = {"content": r'{"dataset": "live", "id": "\ud800"}', "headers": {"Content-Type": "application/json"}}
-    assert client.post("/labelling/meme", **broken).status_code == 422
-
-
-def test_every_fifth_item_of_the_queue_is_a_spot_check(serve, model, store, tmp_path):
-    for number in range(100):
-        fakes.square(tmp_path / "new" / f"{number}.png", fakes.RED if number < 16 else fakes.BLUE, 500 + number)
-    decisions = {result.id: result.decision for result in memesift.score(tmp_path / "new", model=model, store=store)}
-    client = serve(model, store)
-    shown = []
-    while items := client.post("/labelling/review", json={"rater": "a"}).json():
-        shown.append((decisions[items[0]["id"]], items[0]["is_spot_check"]))
-        client.post("/labelling/vote", json=items[0] | {"rater": "a", "vote": "negative"}).raise_for_status()
-    assert shown == ([("review", False)] * 4 + [("allow", True)]) * 4
-
-
 def test_a_changed_model_is_taken_up_unless_it_is_damaged(serve, model, store, upload):
     client = serve(model, store)
     new = memesift.train(store=store, out=model, head="logreg").fingerprint
@@ -181,10 +128,10 @@ def test_a_candidate_takes_votes_from_outside_the_models_datasets(serve, store, 
     memesift.train(store=store, out=(model := tmp_path / "model"), datasets="squares")
     memesift.embed(fakes.square(tmp_path / "other/a.png", seed=77), store=store)
     client = serve(model, store)
-    client.post("/labelling/vote", json={"dataset": "other", "id": "a.png", "rater": "a", "vote": "positive"})
-    assert client.post("/labelling/retrain").json()["trained"]
+    send_vote(client, "a", "a.png", "remove", "other")
+    assert run_task(client, "train")["candidate"]
     assert (Model.load(model).training.n, Model.load(model / "candidate").training.n) == (45, 46)
-    assert client.post("/labelling/use", json={"name": "candidate", "fingerprint": "another"}).status_code == 422
+    assert client.post("/page/use", json={"name": "candidate", "fingerprint": "another"}).status_code == 422
     assert memesift.forget("a.png", store=store, models=model).retrain[0].folder == str(model / "candidate")
 
 

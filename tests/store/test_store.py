@@ -1,4 +1,7 @@
+import signal
 import sqlite3
+import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -213,3 +216,21 @@ def test_what_is_no_store_is_refused(store, tmp_path):
     (store.folder / "catalog.sqlite").write_bytes(b"junk" * 100)
     with pytest.raises(StoreError, match="damaged"):
         Store(store.folder)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="signals")
+@pytest.mark.parametrize("lock", ["BEGIN IMMEDIATE", "BEGIN"], ids=["to begin", "to commit"])
+def test_ctrl_c_ends_a_wait_for_the_lock_and_leaves_no_transaction_open(tmp_path, lock):
+    with (
+        Store(tmp_path, create=True) as store,
+        closing(sqlite3.connect(tmp_path / "catalog.sqlite", timeout=0)) as other,
+    ):
+        other.execute(lock)
+        other.execute("SELECT * FROM banks").fetchall()
+        threading.Timer(0.2, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            store.banks.create("new", "block")
+        other.rollback()
+        other.execute("BEGIN EXCLUSIVE")
+        other.rollback()
+        assert store.banks.all() == {}

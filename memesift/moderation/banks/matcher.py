@@ -1,21 +1,22 @@
 """Look for the banks' entries in each frame of a meme, and say which of its views a match covers."""
 
-import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from itertools import product
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from memesift._core.errors import ItemError
-from memesift._core.records import Identity, Meme, Role, View
+from memesift._core.records import BankEntry, Identity, Meme, Role, View
 from memesift._core.regions import PDQ_TURNS, WHOLE, Region
 from memesift.embedder import registry
-from memesift.embedder.boxes import area
 from memesift.embedder.encoders.layout import Frame, frames_of
+from memesift.embedder.encoders.miniature import MINIATURE, Crop, crops_of
 from memesift.embedder.encoders.outlines import OUTLINES
-from memesift.moderation.banks.matching import Known, MatchKey, best_match
+from memesift.moderation.banks.matching import Known, MatchKey, resemblance
+from memesift.moderation.banks.words import are_same
 from memesift.pipeline.decide import Match
 from memesift.pipeline.engine.cache import FeatureCache
 from memesift.pipeline.engine.feature_specs import pdq_identity
@@ -29,8 +30,12 @@ if TYPE_CHECKING:
     from memesift.moderation.banks.index import BankIndex
 
 _MAX_SUSPECTS = 4  # further regions of a frame that are encoded, since their rough hashes lie near an entry's
-_HASHED_SHARE = 0.1
-_STRAY_LETTERS = 2  # that OCR may find in an icon
+
+
+class _Resemblance(NamedTuple):
+    match: Match
+    entry: BankEntry
+    is_whole: bool  # whether its PDQ distance is that of all the frame
 
 
 @dataclass
@@ -41,6 +46,9 @@ class _Search:
     views: list[View]  # the whole frame, and then the regions that are scored or suspected
     rough_hashes: dict[Region, str] = field(default_factory=dict)  # of the suspected regions
     near: list[tuple[View, MatchKey, list[Known]]] = field(default_factory=list)
+    resemblances: list[_Resemblance] = field(default_factory=list)
+    best: Match | None = None
+    is_same_file: bool = False  # as the best match's entry
 
 
 @dataclass(frozen=True)
@@ -107,22 +115,57 @@ class BankMatcher:
             cache.fill(([view for search in searches for view in search.views[1:]], self._compared))
             for search in searches:
                 search.near = self._near(search, cache)
-        to_read = [search.views[0] for search in searches if search.near]
-        if to_read:
-            cache.fill((to_read, [self._ocr()]))
-        return [self._evidence(meme, own, cache) for meme, own in zip(memes, by_meme, strict=True)]
+        near = [search for search in searches if search.near]
+        if near:
+            cache.fill(([search.views[0] for search in near], [self._ocr()]))
+            for search in near:
+                search.resemblances = _resemblances(search, Reading(cache.value(search.views[0], self._ocr())))
+            self._confirm([search for search in near if search.resemblances], cache)
+        return [_evidence(meme, own, cache) for meme, own in zip(memes, by_meme, strict=True)]
 
-    def _evidence(self, meme: Meme, searches: Sequence[_Search], cache: FeatureCache) -> BankEvidence:
-        """A match covers the frame that it was found in, and never a post. A whole file's covers all its frames."""
-        by_frame = {}
+    def _confirm(self, searches: Sequence[_Search], cache: FeatureCache) -> None:
+        """Give each its best match, which is certain if it is the same meme. The same file needs no miniature."""
+        from memesift.moderation.banks.certainty import SeenFrame, confirmed
+
+        edited = []
+        entries = set()
         for search in searches:
-            if search.near:
-                by_frame[search.views[0].frame] = _best(search, Reading(cache.value(search.views[0], self._ocr())))
-        first = by_frame.get(0)
-        of_file = first if first and first.certain and first.pdq is None else None
-        matches = [None if view.role.is_post else of_file or by_frame.get(view.frame) for view in meme.views]
-        examined = [view for search in searches for view in search.views]
-        return BankEvidence(matches=matches, examined=examined, error=cache.failure(examined))
+            whole = search.views[0]
+            others = {one.entry for one in search.resemblances if one.entry.image_hash != whole.address("image")}
+            if others:
+                edited.append(whole)
+                entries |= others
+        originals = self._originals(entries)
+        cache.fill(([*edited, *originals.values()], [MINIATURE]))
+
+        def crops(view: View | None) -> list[Crop]:
+            value = cache.value(view, MINIATURE) if view else None
+            return crops_of(value) if value else []
+
+        for search in searches:
+            whole = search.views[0]
+            frame = SeenFrame(
+                whole=whole,
+                reading=Reading(cache.value(whole, self._ocr())),
+                crops=crops(whole),
+                is_transparent=bool(search.frame and search.frame.is_transparent),
+            )
+            for match, entry, is_whole in sorted(search.resemblances, key=lambda one: one.match.rank, reverse=True):
+                if search.best and (search.best.certain or search.best.action != match.action):
+                    break
+                match = confirmed(match, entry, crops(originals.get(entry)), frame, is_whole=is_whole)
+                if match.certain or not search.best:
+                    search.best = match
+                    search.is_same_file = entry.image_hash == whole.meme.image_hash
+
+    def _originals(self, entries: Iterable[BankEntry]) -> dict[BankEntry, View]:
+        """Return the whole view of each entry's stored meme, unless that has got another image since."""
+        originals = {}
+        for entry in entries:
+            meme = self._store.memes.get(entry.dataset or "", entry.id) if entry.id is not None else None
+            if meme and meme.image_hash == entry.image_hash:
+                originals[entry] = meme.whole()
+        return originals
 
     def _add_suspects(self, search: _Search, cache: FeatureCache) -> None:
         whole = search.views[0]
@@ -151,13 +194,13 @@ class BankMatcher:
             pdq = cache.value(view, self._pdq)
             key = MatchKey.of(view, pdq, cache.value(view, self._image) if self._image else None, None)
             if pdq is None and view.region in search.rough_hashes:  # its file is gone, so the match stays in doubt
-                key = replace(key, entry=replace(key.entry, pdq=search.rough_hashes[view.region]), is_framed=True)
-            keys.append((view, replace(key, may_allow=view.region == WHOLE and _hash_shows_all(search))))
+                key = replace(key, entry=replace(key.entry, pdq=search.rough_hashes[view.region]))
+            keys.append((view, key))
         whole, key = keys[0]
         outlines = cache.value(whole, OUTLINES)
         as_stored = set(outlines.details["as_stored"] if outlines and outlines.details else ())
         for other in sorted(as_stored - {key.entry.pdq}):
-            keys.append((whole, replace(key, entry=replace(key.entry, pdq=other), may_allow=False)))
+            keys.append((whole, replace(key, entry=replace(key.entry, pdq=other))))
         with self._lock:
             near = [(view, key, self._candidates(key)) for view, key in keys]
         return [(view, key, known) for view, key, known in near if known]
@@ -165,12 +208,24 @@ class BankMatcher:
     def _candidates(self, key: MatchKey) -> list[Known]:
         while self._index:
             near = self._index.near(key)
-            listed = self._store.banks.get(near) if near else {}
+            listed = self._store.banks.get(near) if near else []
             if len(listed) == len(near):
-                vector = self._index.vector
-                return [Known(entry, vector(number), bank, action) for number, (bank, action, entry) in listed.items()]
-            self._index.remove(near - listed.keys())  # they may have crowded out others
+                return [Known(one, self._index.vector(one.key)) for one in listed if one.is_live]
+            self._index.remove(near - {one.key for one in listed})  # they may have crowded out others
         return []
+
+
+def _evidence(meme: Meme, searches: Sequence[_Search], cache: FeatureCache) -> BankEvidence:
+    """A match covers the frame that it was found in, and never a post. A whole file's covers all its frames."""
+    by_frame = {search.views[0].frame: search.best for search in searches if search.best}
+    if searches and searches[0].is_same_file and by_frame[0].certain:
+        by_frame = {view.frame: by_frame[0] for view in meme.views}
+    for frame, match in list(by_frame.items()):
+        if match.certain and match.action == "block" and _is_remarked_on(meme, frame, by_frame):
+            by_frame[frame] = replace(match, certain=False)
+    matches = [None if view.role.is_post else by_frame.get(view.frame) for view in meme.views]
+    examined = [view for search in searches for view in search.views]
+    return BankEvidence(matches=matches, examined=examined, error=cache.failure(examined))
 
 
 def _searches(meme: Meme) -> list[_Search]:
@@ -186,34 +241,32 @@ def _searches(meme: Meme) -> list[_Search]:
     return list(searches.values())
 
 
-def _hash_shows_all(search: _Search) -> bool:
-    """The whole's hash knows nothing of a dark ground, and hardly moves when a small image is pasted in."""
-    if search.frame is None:
-        return True
-    least = _HASHED_SHARE * math.prod(search.frame.size)
-    panels = [view.region.box for view in search.views if view.region.kind == "panel" and view.region.box]
-    return not search.frame.is_transparent and all(area(box) >= least for box in panels)
-
-
-def _best(search: _Search, reading: Reading) -> Match | None:
-    matches = []
-    for view, key, known in search.near:
-        own = reading.text(view.region.box) or ""
-        is_framed = len(letters(reading.text(None) or "")) - len(letters(own)) > _STRAY_LETTERS
-        texts: list[str | None] = [own]
+def _resemblances(search: _Search, reading: Reading) -> list[_Resemblance]:
+    found = []
+    for view, key, candidates in search.near:
+        in_region = reading.text(view.region.box) or ""
+        texts: list[str | None] = [in_region]
         if view.region == WHOLE:  # the entries of a store of format 1 hold a reading whose rows run across panels
-            texts = sorted({own, reading.details.get("plain", own)})
+            texts = sorted({in_region, reading.details.get("plain", in_region)})
         if reading.value is None or reading.is_unread:
             texts = [None]
-        for text in texts:
-            has_same_letters = sorted(letters(text or "")) == sorted(letters(own))
-            read = replace(
-                key,
-                entry=replace(key.entry, printed=text),
-                is_framed=is_framed or key.is_framed,
-                may_allow=key.may_allow and has_same_letters,
-            )
-            match = best_match(known, read)
+        for text, known in product(texts, candidates):
+            match = resemblance(known, replace(key, entry=replace(key.entry, printed=text)))
             if match:
-                matches.append(replace(match, view=view.region.name or None))
-    return max(matches, key=lambda match: match.rank, default=None)
+                match = replace(match, view=view.region.name or None)
+                found.append(_Resemblance(match, known.listed.entry, is_whole=key.is_whole))
+    return found
+
+
+def _is_remarked_on(meme: Meme, frame: int, by_frame: Mapping[int, Match]) -> bool:
+    """Tell whether another frame has other words, or shows the same entry with a change."""
+    entry = by_frame[frame].entry
+    if any(match.entry == entry and not match.certain for match in by_frame.values()):
+        return True
+    wholes = {view.frame: view for view in meme.views if view.role is Role.IMAGE and not view.region.box}
+    text = wholes[frame].text if frame in wholes else None
+    for number, view in wholes.items():
+        is_other = number != frame and not (number in by_frame and by_frame[number].entry == entry)
+        if is_other and (view.unread or (letters(view.text or "") and not are_same(text or "", view.text or ""))):
+            return True
+    return False

@@ -1,1 +1,1 @@
-"""What the page shows and does: memes to label, one meme in full, verdicts, and their export."""
+"""What moderators see and do: the queues, a meme with its verdict, voting, and the banks' entries."""

@@ -2,20 +2,25 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
-from memesift._core.errors import InputError, ItemError
-from memesift._core.records import Meme, Vote
+from memesift._core.errors import ItemError
+from memesift._core.records import Meme
+from memesift.embedder.encoders.miniature import MINIATURE, crops_of
 from memesift.explain import pages
-from memesift.explain.attributions import sentence
+from memesift.moderation.review.standing import bank_sentence, verdict_sentence
+from memesift.moderation.review.summaries import RaterVote, Summary, summary_of
+from memesift.moderation.review.voting import why_not_bankable
 from memesift.moderation.scoring.session import ScoringSession
-from memesift.pipeline.attribution.explainer import Explanation
+from memesift.pipeline.decide import Cause
 from memesift.pipeline.engine.image_tasks import reread
-from memesift.pipeline.results import reason_for
 from memesift.sources import frames, image_decoding
 from memesift.store import Store
+from memesift.store.decisions import Decision
 
 MAX_COPIES = 20  # that are listed
+_IMAGE_SIDE = 1200
+_THUMBNAIL_SIDE = 320
 
 
 @dataclass(frozen=True)
@@ -25,42 +30,89 @@ class Copy:
 
 
 @dataclass(frozen=True)
-class Item:
-    image: str | None  # a data: address. None if the file has moved or changed
-    text: str | None
-    post: str | None
+class StoredDecision:
+    """What the machine decided when the meme was last scored. The fields are those of a result."""
+
+    decision: Literal["allow", "review", "block"]
+    score: float
+    decided_by: Cause | None
+    threshold: float | None
+    calibrated: bool | None
+    rule: str | None
+    target: str | None
+    frame: int | None
+    view: str | None
+    bank: str | None  # that it matched
+    fingerprint: str | None
+
+    @classmethod
+    def of(cls, stored: Decision) -> "StoredDecision":
+        result = stored.result
+        return cls(
+            decision=result["decision"],
+            score=stored.score,
+            decided_by=result.get("decided_by"),
+            threshold=result.get("threshold"),
+            calibrated=result.get("calibrated"),
+            rule=result.get("rule"),
+            target=result.get("target"),
+            frame=result.get("frame"),
+            view=result.get("view"),
+            bank=result.get("match", {}).get("bank"),
+            fingerprint=result.get("fingerprint"),
+        )
+
+
+@dataclass(frozen=True)
+class Item(Summary):
+    """All that a moderator needs to judge a meme."""
+
+    image: str | None  # a JPEG as a data: address, with an animation's frames side by side. None if there is none
     columns: Mapping[str, str]
-    votes: dict[str, Vote]
-    result: Mapping[str, Any] | None  # its latest stored decision, with the score and the reason
-    copies: int  # other memes with the same content, which share its verdict
+    decision: StoredDecision | None
+    standing: str  # in sentences: its verdict and why, and what the banks do to its reposts
+    matched_entry: int | None  # the key of the bank's entry that a repost would match now
+    not_bankable: str | None  # why a vote can't put it into a bank, if that is so
     some_copies: list[Copy]
-    explanation: Explanation | None  # by the model in use. None if the meme lacks its features, and its file
+    history: list[RaterVote]  # every vote that was cast on it or taken back, the oldest first
 
 
 def item_of(store: Store, scoring: ScoringSession, meme: Meme) -> Item:
-    try:
-        why = scoring.explain(meme, "cached", asks_judge=False)
-    except InputError:
-        why = None
-    result = None
-    count, copies = store.memes.copies(meme, MAX_COPIES)
-    stored = store.decisions.of([meme]).get((meme.dataset, meme.id))
-    if stored:
-        decision = stored.result["decision"]
-        agrees = why and (why.decision, why.fingerprint) == (decision, stored.result["fingerprint"])
-        of_score = why.reason if why and agrees else sentence(decision, "by its score at the time")
-        result = {**stored.result, "score": stored.score, "reason": reason_for(stored.result, of_score)}
-    listed = [Copy(other.id, other.columns) for other in copies]
-    votes = store.votes.on(meme)
-    return Item(_all_frames(meme), meme.text, meme.post, meme.columns, votes, result, count, listed, why)
+    (now,) = scoring.preview([meme])
+    image = image_of(meme)
+    with store.catalog.reading():
+        summary = summary_of(store, store.memes.get(meme.dataset, meme.id) or meme)
+        stored = store.decisions.of([meme]).get((meme.dataset, meme.id))
+        _, copies = store.memes.copies(meme, MAX_COPIES)
+        return Item(
+            **vars(summary),
+            image=image,
+            columns=meme.columns,
+            decision=StoredDecision.of(stored) if stored else None,
+            standing=f"{verdict_sentence(summary)} {bank_sentence(now.match, store.banks.with_image_of(meme))}",
+            matched_entry=now.match.entry if now.match else None,
+            not_bankable=why_not_bankable(store, meme, scoring.ocr),
+            some_copies=[Copy(copy.id, copy.columns) for copy in copies],
+            history=list(map(RaterVote.of, store.votes.history(meme.content_key))),
+        )
 
 
-def _all_frames(meme: Meme) -> str | None:
+def image_of(meme: Meme) -> str | None:
+    """Return all its frames side by side, as a data: address."""
+    if not meme.has_image:
+        return None
     try:
-        return pages.thumbnail(frames.side_by_side(reread(meme)), 1200)
+        return pages.thumbnail(frames.side_by_side(reread(meme)), _IMAGE_SIDE)
     except ItemError:
         return None
 
 
-def thumbnail_of(meme: Meme) -> str | None:
-    return pages.thumbnail(image_decoding.decode_if_unchanged(meme.image, meme.image_hash, 320), 320)
+def thumbnail_of(store: Store, meme: Meme) -> str | None:
+    """Return a data: address. A bank's miniature stands in for a file that is gone."""
+    if not meme.has_image:
+        return None
+    image = image_decoding.decode_if_unchanged(meme.image, meme.image_hash, _THUMBNAIL_SIDE)
+    if image is None:
+        (miniature,) = store.values(MINIATURE, [meme])
+        image = crops_of(miniature)[0].pixels if miniature else None
+    return pages.thumbnail(image, _THUMBNAIL_SIDE)

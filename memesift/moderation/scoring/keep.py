@@ -103,4 +103,5 @@ def _decision(result: Result) -> Decision:
     fields = {name: getattr(result, name) for name in _RECORDED if getattr(result, name) is not None}
     if result.match:
         fields["match"] = {"bank": result.match.bank, "action": result.match.action, "certain": result.match.certain}
-    return Decision(severity=DECISIONS.index(result.decision), score=result.score or 0, result=fields)
+    entry = result.match.entry if result.match else None
+    return Decision(severity=DECISIONS.index(result.decision), score=result.score or 0, result=fields, entry=entry)

@@ -182,6 +182,11 @@ class ScoringSession:
             for one in scored:
                 yield one._replace(result=self._with_extras(in_use, one))
 
+    def preview(self, memes: Sequence[Meme]) -> list[Result]:
+        """Return what the model and the banks would decide of these now. No judge is asked, and nothing is kept."""
+        batches = self._scored(self._in_use, [memes], None, 0, asks_judge=False)
+        return [one.result for _, scored in batches for one in scored]
+
     def explain(
         self, meme: Meme, method: str, *, zero: bool = False, steps: int = 256, asks_judge: bool = True
     ) -> Explanation:

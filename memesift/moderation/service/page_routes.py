@@ -1,153 +1,199 @@
-"""The page, and the routes that only it uses. They are no part of the public API."""
+"""The page's files, and the routes that only it uses. They are no part of the public API."""
 
-import io
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, BackgroundTasks, Response
+from fastapi import APIRouter
 from fastapi.responses import FileResponse
-from pydantic import Field, StringConstraints
+from pydantic import Field
 
-from memesift._core.errors import InputError
-from memesift._core.records import Vote
-from memesift.moderation.bank import add_stored
-from memesift.moderation.review import items, queues
+from memesift._core.errors import InputError, NotFoundError
+from memesift._core.records import Action, Meme
+from memesift.moderation.review import items, label_queue
+from memesift.moderation.review.bank_entries import report_on
 from memesift.moderation.review.leases import Leases
+from memesift.moderation.review.standing import verdict_sentence
+from memesift.moderation.review.summaries import VOTES, Answer, content_of, summaries_of, summary_of
+from memesift.moderation.review.voting import DEFAULT_BANK
+from memesift.moderation.service.bodies import Count, MemeId, Name, NextRequest, Words
 from memesift.moderation.service.workers import ServiceWorkers
-from memesift.pipeline.result_files import writer_for
-from memesift.pipeline.verdict_rows import VerdictRow, verdict_rows
 from memesift.store import Store
-from memesift.store.find import by_id
+from memesift.store.votes import VerdictFilter
 
-FILES = {"/": "page.html", **{f"/{file.name}": file.name for file in Path(__file__).with_name("page").glob("*.*s")}}
+_FOLDER = Path(__file__).with_name("page")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
-_HISTORY = 50
+FILES = {"/": _FOLDER / "page.html"} | {f"/{file.name}": file for file in _FOLDER.glob("*.*s")}
+ROWS = 25  # on one page of a list
 
-Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100, pattern=r"^[^\x00]*$")]
-
-
-@dataclass(frozen=True)
-class MemeId:
-    dataset: Annotated[str, StringConstraints(min_length=1)]  # which also refuses half an emoji
-    id: Annotated[str, StringConstraints(min_length=1)]
+MemeIds = Annotated[list[MemeId], Field(max_length=200)]
 
 
 @dataclass(frozen=True)
-class VoteRequest(MemeId):
+class StatusRequest:
     rater: Name
-    vote: Vote | None  # None takes it back
-    bank: Name | None = None  # to add it to: one to block for a positive vote, and else one to allow
-
-
-@dataclass(frozen=True)
-class QueueRequest:
-    rater: Name
-    skipped: Annotated[list[MemeId], Field(max_length=5000)] = field(default_factory=list)
-
-    def of(self, store: Store) -> tuple[str, set[tuple[str, str]]]:
-        return store.votes.raters()(self.rater), {(meme.dataset, meme.id) for meme in self.skipped}
+    in_view: MemeId | None = None
 
 
 @dataclass(frozen=True)
 class HistoryRequest:
-    before: Annotated[int, Field(ge=0, lt=2**63)] | None = None
-    disputed: bool = False
+    verdict: Answer | Literal["disputed"] | None = None
+    rater: Name | None = None
+    words: Words = ""
+    start: Count = 0
 
 
-def page_routes(workers: ServiceWorkers) -> APIRouter:
+@dataclass(frozen=True)
+class BankRequest:
+    bank: Name | None = None
+    words: Words = ""
+    start: Count = 0
+
+
+@dataclass(frozen=True)
+class EntryKey:
+    key: Count
+
+
+@dataclass(frozen=True)
+class NewBank:
+    name: Name
+    action: Action
+
+
+def page_routes(workers: ServiceWorkers, in_review: Leases) -> APIRouter:
     router = APIRouter(include_in_schema=False)
-    in_review = Leases(queues.REVIEW_LEASE)
-    in_labelling = Leases(queues.LABEL_LEASE)
+    in_labelling = Leases(label_queue.LEASE)
 
     def serve_file(address: str, file: Path) -> None:
         router.add_api_route(address, lambda: FileResponse(file, media_type=_TYPES[file.suffix]))
 
-    for address, name in FILES.items():
-        serve_file(address, Path(__file__).with_name("page") / name)
+    for address, file in FILES.items():
+        serve_file(address, file)
 
-    @router.post("/labelling/status")
-    async def status(request: QueueRequest) -> Any:
-        def read(store: Store) -> Any:
-            rater = store.votes.raters()(request.rater)
-            counts = {"votes": store.votes.count(rater), "open": store.decisions.open_items()}
-            return {"rater": rater, **counts, "overlap": queues.OVERLAP_EVERY, "banks": store.banks.actions()}
+    @router.post("/page/status")
+    async def status(request: StatusRequest) -> Any:
+        return await workers.reading(lambda: _status(workers.store, in_review, request))
 
-        return await workers.quick(lambda: read(workers.store))
+    @router.post("/page/label")
+    async def label(request: NextRequest) -> Any:
+        return await workers.reading(lambda: _to_label(workers, in_labelling, request))
 
-    @router.post("/labelling/review")
-    async def review(request: QueueRequest, afterwards: BackgroundTasks) -> Any:
-        def draw() -> None:
-            with Store(workers.store.folder) as own:  # it may wait for another writer, and scoring must not
-                queues.draw_spot_checks(own)
-
-        def next_item() -> list[queues.Suggestion]:
-            return queues.to_review(workers.store, in_review, *request.of(workers.store))
-
-        item = await workers.quick(next_item)
-        if not await workers.quick(lambda: queues.spot_checks_due(workers.store)):
-            return item
-        if item:  # a draw goes through all the new memes, and nobody need wait for that
-            afterwards.add_task(workers.writing, draw)
-            return item
-        await workers.writing(draw)
-        return await workers.quick(next_item)
-
-    @router.post("/labelling/label")
-    async def label(request: QueueRequest) -> Any:
-        return await workers.quick(
-            lambda: queues.to_label(workers.store, workers.scoring.trained, in_labelling, *request.of(workers.store))
+    @router.post("/page/explanation")
+    async def explanation(meme: MemeId) -> Any:
+        """Unlike `/explain`, it never waits for a judge."""
+        return await workers.encoding(
+            lambda: workers.scoring.explain(meme.find(workers.store), "cached", asks_judge=False)
         )
 
-    @router.post("/labelling/meme")
-    async def item(meme: MemeId) -> Any:
-        return await workers.quick(
-            lambda: items.item_of(workers.store, workers.scoring, by_id(workers.store, meme.id, meme.dataset))
-        )
-
-    @router.post("/labelling/thumbnails")
-    async def thumbnails(memes: Annotated[list[MemeId], Field(max_length=100)]) -> Any:
+    @router.post("/page/summaries")
+    async def summaries(memes: MemeIds) -> Any:
         def read(store: Store) -> Any:
-            found = store.memes.get_many(names := [(meme.dataset, meme.id) for meme in memes])
-            return [items.thumbnail_of(found[name]) if name in found else None for name in names]
+            return summaries_of(store, [meme for meme in _stored(store, memes) if meme])
 
-        return await workers.quick(lambda: read(workers.store))
+        return await workers.reading(lambda: read(workers.store))
 
-    @router.post("/labelling/vote")
-    async def vote(request: VoteRequest) -> Any:
-        def cast() -> Any:
-            if request.bank and request.vote not in ("positive", "negative"):
-                raise InputError("Only a meme to remove or to clear goes into a bank.")
-            with Store(workers.store.folder) as own:  # it may wait for another writer, and scoring must not
-                meme = by_id(own, request.id, request.dataset)
-                rater = own.votes.raters()(request.rater)
-                if request.bank:
-                    action: Any = "block" if request.vote == "positive" else "allow"
-                    add_stored(own, request.bank, action, meme, workers.scoring.runner)
-                return {"verdict": own.votes.cast(meme, rater, request.vote)}
+    @router.post("/page/thumbnails")
+    async def thumbnails(memes: MemeIds) -> Any:
+        def read(store: Store) -> Any:
+            return [items.thumbnail_of(store, meme) if meme else None for meme in _stored(store, memes)]
 
-        return await workers.writing(cast)
+        return await workers.reading(lambda: read(workers.store))
 
-    @router.post("/labelling/history")
+    @router.post("/page/history")
     async def history(request: HistoryRequest) -> Any:
+        return await workers.reading(lambda: _history(workers.store, request))
+
+    @router.post("/page/banks")
+    async def banks(request: BankRequest) -> Any:
+        return await workers.reading(lambda: _banks(workers.store, request))
+
+    @router.post("/page/entry")
+    async def entry(request: EntryKey) -> Any:
         def read(store: Store) -> Any:
-            casts = (
-                store.votes.disputed(4 * _HISTORY)
-                if request.disputed
-                else store.votes.history(request.before, _HISTORY)
-            )
-            memes = store.memes.get_many((cast.dataset, cast.id) for cast in casts)
-            own = ((cast, memes[name]) for cast in casts if (name := (cast.dataset, cast.id)) in memes)
-            votes = store.votes.on_contents(cast.content for cast in casts)
-            return [vars(cast) | {"votes": votes[cast.content], "text": meme.text} for cast, meme in own]
+            for listed in store.banks.get([request.key]):
+                return report_on(store, listed, 2 * ROWS)
+            raise NotFoundError("This entry has been taken out of its bank.")
 
-        return await workers.quick(lambda: read(workers.store))
+        return await workers.reading(lambda: read(workers.store))
 
-    @router.post("/labelling/verdicts")
-    async def exported() -> Response:
-        file = io.BytesIO()
-        write = writer_for(Path("verdicts.csv"))
-        await workers.background(lambda: write(file, verdict_rows(workers.store), VerdictRow))
-        return Response(file.getvalue(), media_type="text/csv")
+    @router.post("/page/take-out")
+    async def take_out(request: EntryKey) -> Any:
+        return await workers.writing(lambda: workers.store.banks.remove([request.key]))
+
+    @router.post("/page/new-bank")
+    async def new_bank(request: NewBank) -> Any:
+        if request.name == DEFAULT_BANK and request.action != "block":
+            raise InputError(f"The name {DEFAULT_BANK!r} is kept for a bank to block.")
+        return await workers.writing(lambda: workers.store.banks.create(request.name, request.action))
 
     return router
+
+
+def _stored(store: Store, memes: list[MemeId]) -> list[Meme | None]:
+    names = [(meme.dataset, meme.id) for meme in memes]
+    found = store.memes.get_many(names)
+    return [found.get(name) for name in names]
+
+
+def _status(store: Store, in_review: Leases, request: StatusRequest) -> dict[str, Any]:
+    """Return the counts in the page's header, and what colleagues have done to the meme in view."""
+    rater = store.votes.raters()(request.rater)
+    to_block = [name for name, action in store.banks.actions().items() if action == "block"]
+    status = {
+        "rater": rater,
+        "votes": store.votes.count(rater),
+        "open": store.decisions.open_items(rater),
+        "disputes": store.votes.disputes(),
+        "banks": to_block or [DEFAULT_BANK],
+    }
+    meme = store.memes.get(request.in_view.dataset, request.in_view.id) if request.in_view else None
+    if meme:
+        summary = summary_of(store, meme)
+        holder = in_review.held_by_others(rater).get(meme.content_key)
+        status["in_view"] = {"summary": summary, "verdict": verdict_sentence(summary), "held_by": holder}
+    return status
+
+
+def _to_label(workers: ServiceWorkers, leases: Leases, request: NextRequest) -> dict[str, Any]:
+    """The meme comes without the model's opinion and without colleagues' votes, which would sway the rater."""
+    store = workers.store
+    rater = store.votes.raters()(request.rater)
+    meme = request.wanted_meme(store)
+    if meme is None:
+        meme = label_queue.next_to_label(store, workers.scoring.trained, leases, rater, request.skipped_contents(store))
+    done, total = store.labelling.progress()
+    shared, agreed = store.votes.agreement()
+    reply: dict[str, Any] = {"done": done, "total": total, "shared": shared, "agreed": agreed, "item": None}
+    if meme:
+        reply["item"] = {
+            "dataset": meme.dataset,
+            "id": meme.id,
+            "text": meme.text,
+            "post": meme.post,
+            "image": items.image_of(meme),
+            "content": content_of(meme),
+        }
+    return reply
+
+
+def _history(store: Store, request: HistoryRequest) -> dict[str, Any]:
+    verdict = request.verdict if request.verdict is None or request.verdict == "disputed" else VOTES[request.verdict]
+    raters = store.votes.raters()
+    wanted = VerdictFilter(verdict=verdict, rater=request.rater and raters(request.rater), words=request.words)
+    keys = store.votes.decided(wanted, request.start, ROWS + 1)
+    memes = store.memes.by_keys(keys[:ROWS])
+    rows = summaries_of(store, [memes[key] for key in keys if key in memes])
+    return {"rows": rows, "next": request.start + ROWS if len(keys) > ROWS else None, "raters": sorted(raters.known)}
+
+
+def _banks(store: Store, request: BankRequest) -> dict[str, Any]:
+    banks = store.banks.all()
+    name = request.bank if request.bank in banks else next(iter(banks), None)
+    listed = store.banks.page(name, request.words, request.start, ROWS + 1) if name else []
+    return {
+        "banks": list(banks.values()),
+        "shown": name,
+        "entries": [report_on(store, one, 0) for one in listed[:ROWS]],
+        "next": request.start + ROWS if len(listed) > ROWS else None,
+    }

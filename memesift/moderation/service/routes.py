@@ -128,9 +128,11 @@ def api(workers: ServiceWorkers) -> APIRouter:
     ) -> Any:
         """The stored memes nearest to an image, a stored meme, or a text alone."""
         if text and text.strip() and image is None and id is None:
-            return await workers.quick(lambda: near_words(workers.store, printable(text), k, scoring.runner, by, label))
+            return await workers.encoding(
+                lambda: near_words(workers.store, printable(text), k, scoring.runner, by, label)
+            )
         meme = await finder(image, id, dataset, text)
-        return await workers.quick(lambda: near(workers.store, meme(), k, scoring.runner, by, label))
+        return await workers.encoding(lambda: near(workers.store, meme(), k, scoring.runner, by, label))
 
     @router.post("/explain", response_model=Explanation)
     async def explain(
@@ -143,7 +145,7 @@ def api(workers: ServiceWorkers) -> APIRouter:
     ) -> Any:
         """Why the model gives a meme its score."""
         meme = await finder(image, id, dataset, text)
-        worker = workers.quick if method == "cached" else workers.background
+        worker = workers.encoding if method == "cached" else workers.masking
         return await worker(lambda: scoring.explain(with_post(meme(), post), method))
 
     @router.get("/health")

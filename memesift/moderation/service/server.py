@@ -17,12 +17,15 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from memesift._core.errors import InputError, MemesiftError
+from memesift._core.errors import InputError, MemesiftError, NotFoundError
+from memesift.moderation.review import review_queue
+from memesift.moderation.review.leases import Leases
 from memesift.moderation.scoring.session import ScoreOptions, open_scoring
 from memesift.moderation.service.guard import Guard, is_loopback, overloaded
 from memesift.moderation.service.metrics import ServiceMetrics
 from memesift.moderation.service.model_routes import model_routes
 from memesift.moderation.service.page_routes import page_routes
+from memesift.moderation.service.queue_routes import queue_routes
 from memesift.moderation.service.routes import api
 from memesift.moderation.service.watch import ModelWatch, state_of
 from memesift.moderation.service.workers import OverloadError, ServiceWorkers
@@ -103,7 +106,9 @@ def application(
             exception_handlers={MemesiftError: _failed, OverloadError: _failed, RequestValidationError: _failed},
         )
         app.include_router(api(workers))
-        app.include_router(page_routes(workers))
+        in_review = Leases(review_queue.LEASE)
+        app.include_router(queue_routes(workers, in_review))
+        app.include_router(page_routes(workers, in_review))
         app.include_router(model_routes(workers))
         app.add_middleware(Guard, token=token, metrics=metrics)
         yield app
@@ -112,6 +117,8 @@ def application(
 async def _failed(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, OverloadError):
         return overloaded()
+    if isinstance(error, NotFoundError):
+        return JSONResponse({"detail": str(error)}, 404)
     if isinstance(error, RequestValidationError):
         error = InputError("; ".join(f"{one['loc'][-1]}: {one['msg']}" for one in error.errors()))
     if not isinstance(error, InputError):

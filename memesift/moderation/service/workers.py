@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from memesift._core.errors import InputError
 from memesift._core.records import Meme
@@ -49,12 +49,15 @@ class Worker(Generic[T, R]):
         return self._queue.qsize()
 
     async def __call__(self, item: T) -> R:
+        return await asyncio.wrap_future(self.submit(item))
+
+    def submit(self, item: T) -> Future[R]:
         answer: Future[R] = Future()
         try:
             self._queue.put_nowait((item, answer))
         except queue.Full:
             raise OverloadError from None
-        return await asyncio.wrap_future(answer)
+        return answer
 
     def close(self) -> None:
         """It waits only for the work in hand."""
@@ -89,22 +92,35 @@ class Worker(Generic[T, R]):
                 future.set_result(answer)
 
 
+class _Upload(NamedTuple):
+    is_animated: bool
+    is_kept: bool
+
+
 class ServiceWorkers:
-    """Scoring has a worker of its own, so that no animation, explanation or retraining stops it."""
+    """Work that may be slow, or may wait for the store's lock, has its own worker, and so holds up no other kind."""
 
     def __init__(self, scoring: ScoringSession, watch: ModelWatch, metrics: ServiceMetrics) -> None:
         self.scoring = scoring
         self.watch = watch
         self.metrics = metrics
         threads = scoring.cascade.judge.concurrency if scoring.cascade else 1  # some may wait for a judge's server
-        self._stills = Worker(self._score, max_waiting=32, batch=32, threads=threads)
-        self._animations = Worker(partial(self._score, takes_turns=True), max_waiting=8)
-        self.quick, self.writing, self.background = (Worker(self._call, max_waiting=size) for size in (16, 16, 2))
-        metrics.waiting.set_function(lambda: self._stills.waiting + self._animations.waiting)
+        self._scorers: dict[_Upload, Worker[Meme, Result]] = {}
+        for is_kept in (False, True):
+            stills = Worker(self._score, max_waiting=32, batch=32, threads=threads)
+            animations = Worker(partial(self._score, takes_turns=True), max_waiting=8)
+            self._scorers[_Upload(is_animated=False, is_kept=is_kept)] = stills
+            self._scorers[_Upload(is_animated=True, is_kept=is_kept)] = animations
+        self.reading = Worker(self._call, max_waiting=32, threads=4)
+        self.writing = Worker(self._call, max_waiting=16)  # one thread, so that votes keep their order
+        self.encoding = Worker(self._call, max_waiting=16)  # searches and cached explanations
+        self.masking = Worker(self._call, max_waiting=2)  # explanations by `shap`
+        self.tasks = Worker(self._call, max_waiting=2)  # retraining and rescoring
+        metrics.waiting.set_function(lambda: sum(scorer.waiting for scorer in self._scorers.values()))
 
     async def score(self, meme: Meme) -> Result:
         is_animated = await asyncio.to_thread(frames.has_frames, meme.content or b"")
-        return await (self._animations if is_animated else self._stills)(meme)
+        return await self._scorers[_Upload(is_animated, is_kept=bool(meme.dataset))](meme)
 
     def _score(self, memes: Sequence[Meme], *, takes_turns: bool = False) -> list[Result]:
         self.watch.refresh()
@@ -124,5 +140,7 @@ class ServiceWorkers:
         return self.scoring.store
 
     def close(self) -> None:
-        for worker in (self._stills, self._animations, self.quick, self.writing, self.background):
+        for scorer in self._scorers.values():
+            scorer.close()
+        for worker in (self.reading, self.writing, self.encoding, self.masking, self.tasks):
             worker.close()

@@ -4,7 +4,7 @@ import html
 import time
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -39,6 +39,18 @@ class PrefixScore:
     score: float
 
 
+class Split(NamedTuple):
+    """How a meme's score comes about: the `parts` take the logit from `start` to the meme's own."""
+
+    compared_with: str
+    start: float
+    parts: dict[str, float]
+
+    @property
+    def start_score(self) -> float:
+        return float(expit(self.start))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Explanation(Attributions, Tabular):
     """Values are in logits, and a positive one raises the score. A notebook shows it as its page."""
@@ -68,11 +80,19 @@ class Explanation(Attributions, Tabular):
     frame: int | None = None  # of an animation: the one that decided, which is the one explained
     view: str | None = None  # likewise, unless it is the whole image. Regions are in its own pixels
     lines: list[NearLine] = field(default_factory=list)  # the nearest of its model's policy
+    is_against_blank: bool = False  # whether the background is a blank image without text, for lack of training memes
 
     @property
     def seen_in(self) -> str:
         """The frame and the view in words. Empty for the whole of a still image."""
         return ", ".join(filter(None, [f"frame {self.frame}" * bool(self.frame), self.view]))
+
+    @property
+    def split(self) -> Split:
+        """The one split that a reader is shown: that of the words and regions if there are any, which add up to it."""
+        if self.baseline is not None:
+            return Split("this meme with every word and region taken away", self.baseline, self.shares)
+        return Split("a blank meme" if self.is_against_blank else "a typical meme", self.base, self.modalities)
 
     def _rows(self) -> list[dict[str, object]]:
         parts = [("modality", name, value) for name, value in self.modalities.items()]
@@ -128,6 +148,7 @@ class Explainer:
         background = self._background
         if background is None:
             background = self._blank_meme(instance)
+        if self._background is None and detail.baseline is None:
             cause = "no --store holds the training memes, so " if self.model.trained_on else ""
             notes.append(f"{cause}modalities are against a blank image without text")
         label = instance.log_odds.label
@@ -162,6 +183,7 @@ class Explainer:
             notes=notes,
             label=instance.log_odds.label,
             lines=nearest_lines(instance),
+            is_against_blank=self._background is None,
         )
 
     def _blank_meme(self, instance: Instance) -> Inputs:

@@ -49,7 +49,9 @@ def draw_round(
     return checks
 
 
-def label_weights(store: Store, datasets: Sequence[str], labelled: Collection[str]) -> tuple[dict[str, float], int]:
+def label_weights(
+    store: Store, datasets: Sequence[str] | None, labelled: Collection[str]
+) -> tuple[dict[str, float], int]:
     """Return a weight for each of these contents that stands for some traffic, and how many spot checks that took."""
     weights: defaultdict[str, float] = defaultdict(float)
     checks = 0

@@ -40,23 +40,24 @@ class Reading:
             return None
         if box is None or "lines" not in self.details:
             return self.value.text
-        return "\n".join(text for text, _ in self._lines(box))
+        return "\n".join(text for text, _ in self.lines(box))
 
     def cuts(self, box: Box) -> bool:
         """Tell whether a side of the box runs through a line."""
-        return any(0.2 < share_inside(line["box"], box) < 0.85 for _, line in self._lines(None))
+        return any(0.2 < share_inside(line["box"], box) < 0.85 for _, line in self.lines(None))
 
     def turn(self, box: Box) -> tuple[str, bool] | None:
         """Return how most of the text in a box lies, and whether that is all and much. None if there is too little."""
         areas = Counter[str]()
-        for _, line in self._lines(box):
+        for _, line in self.lines(box):
             areas[line.get("turn", "")] += area(line["box"])
         if areas.total() <= 0.005 * area(box):
             return None
         ((turn, most),) = areas.most_common(1)
         return turn, most > max(0.9 * areas.total(), _MUCH_TEXT * area(box))
 
-    def _lines(self, box: Box | None) -> list[tuple[str, dict[str, Any]]]:
+    def lines(self, box: Box | None) -> list[tuple[str, dict[str, Any]]]:
+        """Return the text and the details of each line that lies in the box, or of all."""
         texts = (self.value.text or "").split("\n") if self.value else []
         lines = zip(texts, self.details.get("lines", ()), strict=False)
         return [(text, line) for text, line in lines if box is None or share_inside(line["box"], box) > 0.5]

@@ -8,6 +8,7 @@ from memesift._core.records import BankEntry, Problem
 from memesift._core.text_files import Decoder
 
 _LINE = re.compile(r"(?:(?P<kind>pdq|pdq_ocr)[\s,]+)?(?P<hash>[0-9a-f]{64})(?:,(?P<text>.*))?", re.IGNORECASE)
+_QUALITY = re.compile(r"\s*\d{1,3}\s*(,.*)?")
 
 
 def read_hashes(path: Path) -> Iterator[BankEntry | Problem]:
@@ -17,12 +18,20 @@ def read_hashes(path: Path) -> Iterator[BankEntry | Problem]:
         if not line or line.startswith("#"):
             continue
         parts = _LINE.fullmatch(line)
-        # `HASH,100` without a kind could be a text, or the quality that Meta's hasher prints.
-        if parts and (parts["text"] is None or (parts["kind"] or "").lower() == "pdq_ocr"):
+        if parts and _is_clear(parts["kind"], parts["text"]):
             yield BankEntry(parts["hash"].lower(), parts["text"] or None)
         else:
             expected = "`pdq HASH` or `pdq_ocr HASH,TEXT`, with 64 hex digits"
             yield Problem(str(path), number, None, f"expected {expected}, and found {line[:80]!r}")
+
+
+def _is_clear(kind: str | None, text: str | None) -> bool:
+    """A number after a bare hash could be a text, or the quality that Meta's hasher prints before the file's name."""
+    if text is None:
+        return True
+    if kind:
+        return kind.lower() == "pdq_ocr"
+    return not _QUALITY.fullmatch(text)
 
 
 def hash_lines(entries: Iterable[BankEntry]) -> Iterator[str]:

@@ -1,0 +1,97 @@
+"""`miniature`: a small copy of an image, by which a bank tells the same image from one with something added."""
+
+from __future__ import annotations
+
+import base64
+import io
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from memesift._core.records import Identity, Value, digest
+from memesift._core.regions import Box
+from memesift.embedder.encoder import Encoded, Encoder
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+# It has no revision, since it has no network.
+MINIATURE = Identity(
+    encoder="miniature",
+    kind="text",
+    reads="image",
+    revision="",
+    checkpoint="jpeg",
+    options={"version": 1},
+    decoder_version=1,
+)
+
+SIDE = 128
+_SEARCHED_SIDE = 1024  # of the copy in which a border is looked for
+_BORDER_TOLERANCE = 24  # levels of 255, by which a plain border may be off its colour
+
+
+class Crop(NamedTuple):
+    box: Box  # in the pixels of the full image
+    pixels: Image.Image  # a square
+
+
+def crops_of(value: Value) -> list[Crop]:
+    """Return the whole image first, and then the image without any plain border."""
+    from PIL import Image
+
+    crops = []
+    for box, encoded in (value.details or {})["crops"]:
+        file = io.BytesIO(base64.b64decode(encoded))
+        crops.append(Crop(tuple(box), Image.open(file, formats=["JPEG"]).convert("RGB")))
+    return crops
+
+
+def _boxes(image: Image.Image) -> list[Box]:
+    """Return the whole, the box within equal margins, and the box around all that differs from the rim's colour.
+
+    The second undoes a border exactly, even where one side of the meme has the border's colour.
+    """
+    import numpy as np
+    from PIL import Image, ImageChops
+
+    step = -(-max(image.size) // _SEARCHED_SIDE)
+    searched = image.reduce(step)
+    pixels = np.asarray(searched)
+    rim = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+    background = Image.new("RGB", searched.size, tuple(np.median(rim, axis=0).astype(int).tolist()))
+    content = ImageChops.difference(searched, background).convert("L").point(lambda level: level > _BORDER_TOLERANCE)
+    width, height = image.size
+    left, top, right, bottom = (edge * step for edge in content.getbbox() or (0, 0, width, height))
+    right = min(right, width)
+    bottom = min(bottom, height)
+    across = min(left, width - right)
+    down = min(top, height - bottom)
+    boxes = [(0, 0, width, height), (across, down, width - across, height - down), (left, top, right, bottom)]
+    return list(dict.fromkeys(boxes))
+
+
+def _miniature(image: Image.Image) -> dict[str, Any]:
+    from PIL import Image
+
+    crops = []
+    for box in _boxes(image):
+        file = io.BytesIO()
+        small = image.crop(box).resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+        small.info = {}  # a file's comment must not come along
+        small.save(file, "JPEG", quality=92, subsampling=0)
+        crops.append([[*box], base64.b64encode(file.getvalue()).decode()])
+    return {"crops": crops}
+
+
+class Miniature(Encoder):
+    """A value's details hold `crops`: each is a box, and that part of the image as a square JPEG in Base64."""
+
+    name = "miniature"
+    kind = "text"
+    requestable = False
+    trains_by_default = False
+    batch_size = 128
+    preprocess = staticmethod(_miniature)
+
+    def encode(self, batch: Sequence[dict[str, Any]]) -> Encoded:
+        return Encoded(texts=[digest(repr(details)) for details in batch], details=batch)

@@ -1,0 +1,119 @@
+"""Tell whether a frame that resembles an entry is the same meme. Only then does a bank decide without a person."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from memesift._core.records import BankEntry, View
+from memesift._core.regions import Box
+from memesift.embedder.boxes import area
+from memesift.embedder.encoders.miniature import Crop
+from memesift.moderation.banks import pixels, words
+from memesift.moderation.banks.matching import PDQ_DISTANCE, given_text
+from memesift.pipeline.decide import Match
+from memesift.pipeline.text.plain import letters
+from memesift.pipeline.views.parts import Reading
+
+_MAX_WATERMARKS = 0.05  # of the image's area
+_LARGE_LETTER = 0.03  # of the image's longer side. A miniature shows whether such a letter was added
+
+
+@dataclass(frozen=True)
+class SeenFrame:
+    whole: View
+    reading: Reading
+    crops: list[Crop]  # of its miniature. Empty for a stored meme whose file is gone
+    is_transparent: bool  # then a dark background may show what the miniature does not
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """What OCR read, unless some of it is unread. Entries of format 1 hold a reading whose rows cross panels."""
+        text = self.reading.text(None)
+        if text is None or self.reading.is_unread:
+            return []
+        plain = self.reading.details.get("plain", text)
+        return [text, plain] if sorted(letters(plain)) == sorted(letters(text)) else [text]
+
+    @cached_property
+    def watermarks(self) -> list[Box]:
+        return [line["box"] for text, line in self.reading.lines(None) if words.is_watermark(text)]
+
+    @cached_property
+    def has_large_watermarks(self) -> bool:
+        return bool(self.crops) and sum(map(area, self.watermarks)) > _MAX_WATERMARKS * area(self.crops[0].box)
+
+    @cached_property
+    def large_words(self) -> set[str]:
+        """The words that are in large letters wherever they stand."""
+        least = _LARGE_LETTER * max(self.crops[0].box)
+        read = self.reading.details.get("words", ())
+        small = {word["word"] for word in read if math.sqrt(area(word["box"]) / max(1, len(word["word"]))) < least}
+        return {word["word"] for word in read} - small
+
+
+def confirmed(match: Match, entry: BankEntry, original: list[Crop], frame: SeenFrame, *, is_whole: bool) -> Match:
+    """Return the match, as a certain one if the frame has the entry's image and the entry's words.
+
+    `original` is the entry's miniature, or empty where only its hash is known. `is_whole` says that the match's PDQ
+    distance is that of all the frame.
+    """
+    if not _given_text_agrees(match, entry, given_text(frame.whole)):
+        return match
+    if entry.image_hash == frame.whole.address("image"):
+        return replace(match, certain=True)
+    of_whole = match.pdq_distance if is_whole else None
+    if match.action == "allow":
+        distance = _distance_to_allow(match, entry, original, frame, of_whole)
+    else:
+        distance = _distance_to_block(entry, original, frame, of_whole)
+    if distance is None or distance > PDQ_DISTANCE:
+        return match
+    if of_whole is not None and of_whole <= PDQ_DISTANCE:
+        distance = of_whole
+    return replace(match, certain=True, pdq_distance=distance)
+
+
+def _given_text_agrees(match: Match, entry: BankEntry, given: str | None) -> bool:
+    """An entry to allow clears no text that it has not seen. One to block needs its given text, if none is printed."""
+    if match.action == "allow":
+        return given is None or words.are_identical(given, entry.text) or words.are_identical(given, entry.printed)
+    if entry.text is None or entry.printed is None or letters(entry.printed):
+        return True
+    return words.are_same(entry.text, given or "")
+
+
+def _printed(entry: BankEntry) -> str | None:
+    """A bare hash stands for an image without words."""
+    return "" if entry.id is None and entry.printed is None else entry.printed
+
+
+def _distance_to_allow(
+    match: Match, entry: BankEntry, original: list[Crop], frame: SeenFrame, of_whole: int | None
+) -> int | None:
+    """Nothing may be added, not even a border or a watermark, and nothing turned. Without pixels, no bit may differ."""
+    if match.view or frame.is_transparent:
+        return None
+    if not any(words.are_identical(_printed(entry), text) for text in frame.texts):
+        return None
+    if original:
+        return pixels.distance_if_unchanged(original[:1], frame.crops[:1], (), may_turn=False)
+    return 0 if of_whole == 0 else None
+
+
+def _distance_to_block(entry: BankEntry, original: list[Crop], frame: SeenFrame, of_whole: int | None) -> int | None:
+    """It may be turned, lie in a plain border, or have a watermark."""
+    known = _printed(entry)
+    if known is None:
+        return None
+    checked = frame.large_words if original and frame.crops else set()
+    pairs = [(known, text) for text in frame.texts]
+    watermarks = []
+    if not frame.has_large_watermarks:
+        pairs += [(words.without_watermarks(known), words.without_watermarks(text)) for text in frame.texts]
+        watermarks = frame.watermarks
+    if not any(words.are_same(theirs, ours, checked) for theirs, ours in pairs):
+        return None
+    if original:
+        return pixels.distance_if_unchanged(original, frame.crops, watermarks, may_turn=True)
+    distances = [of_whole, pixels.distance_from_hash(entry.pdq, frame.crops) if entry.pdq else None]
+    return min((distance for distance in distances if distance is not None), default=None)

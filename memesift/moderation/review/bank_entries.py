@@ -1,0 +1,50 @@
+"""The banks' entries as moderators see them: who added each and why, and what it has matched."""
+
+from dataclasses import dataclass
+
+from memesift._core.records import Action
+from memesift.moderation.review.summaries import Summary, summaries_of, summary_of
+from memesift.store import Store
+from memesift.store.banks import Listed
+
+
+@dataclass(frozen=True)
+class EntryReport:
+    key: int
+    bank: str
+    action: Action
+    is_live: bool
+    follows_verdict: bool
+    added: str  # in UTC
+    raters: list[str]  # who added it. Empty where that is unknown
+    reason: str | None
+    pdq: str | None
+    text: str | None
+    meme: Summary | None  # None for a hash from a list, and where its meme has got another image
+    matched: int  # stored memes that matched it when they were last scored
+    some_matched: list[Summary]  # the newest
+
+
+def report_on(store: Store, listed: Listed, max_matched: int) -> EntryReport:
+    entry = listed.entry
+    with store.catalog.reading():
+        meme = store.memes.get(entry.dataset or "", entry.id) if entry.id is not None else None
+        count, matched = store.decisions.matches_of(listed.key, max_matched)
+        raters = [listed.rater] if listed.rater else []
+        if listed.follows:
+            raters = [cast.rater for cast in store.votes.standing(listed.follows) if cast.bank == listed.bank]
+        return EntryReport(
+            key=listed.key,
+            bank=listed.bank,
+            action=listed.action,
+            is_live=listed.is_live,
+            follows_verdict=listed.follows is not None,
+            added=listed.added,
+            raters=raters,
+            reason=listed.reason,
+            pdq=entry.pdq,
+            text=entry.printed or entry.text,
+            meme=summary_of(store, meme) if meme and meme.image_hash == entry.image_hash else None,
+            matched=count,
+            some_matched=summaries_of(store, matched),
+        )

@@ -1,0 +1,180 @@
+// What the model misses, whether a candidate is better, and the way to adopt it or to go back.
+import { cards, grid, showAllButton } from "./cards.js";
+import { button, counted, h, heading, hint, isConfirmed, moment, nameOf, notice, number, panel, percent, table } from "./dom.js";
+import { act, rater, request, say } from "./service.js";
+
+const POLL = 1000; // milliseconds, while a task runs
+const SHOWN = 12; // memes that change, in each direction
+const DOING = { train: "training a candidate", compare: "comparing the models", rescore: "scoring the stored memes again" };
+
+async function missesPanel() {
+  const { share, interval, checks, missed, some_missed: some } = await request("page/misses", {});
+  const figures = await cards(some);
+  const estimate =
+    share === null
+      ? "It is not known yet how much is missed. That takes more spot checks, and verdicts on the flagged memes."
+      : `About ${percent(share)} of the memes to remove were missed: most likely between ${percent(interval[0])} and ${percent(interval[1])}.`;
+  const basis = `Moderators have answered ${counted(checks, "spot check")}, and chose Remove for ${number(missed)}.`;
+  return panel(
+    "What is missed",
+    h("p", { id: "missed", className: "lead" }, estimate),
+    hint(basis, " A spot check is a meme that was allowed, and comes to Review at random. Each stands for many that nobody saw."),
+    figures.length > 0 && h("details", {}, h("summary", {}, "The spot checks that were removed"), showAllButton(figures), grid(figures)),
+  );
+}
+
+function trainedOn({ labels, taught }) {
+  const byJudge = taught ? `, and from ${counted(taught, "answer")} of a larger model` : "";
+  return labels || taught ? `It learned from ${counted(labels, "judged meme")}${byJudge}.` : "It has learned from no verdicts yet.";
+}
+
+function effects({ newly_flagged: gained, no_longer_flagged: lost }) {
+  const counts = (changes) => [changes.unlabelled, changes.positive, changes.negative].map(number);
+  const rows = [["The candidate would also flag", ...counts(gained)], ["It would no longer flag", ...counts(lost)]];
+  return [
+    h("p", { id: "effect" }, `The review queue would gain ${counted(gained.unlabelled, "meme")} and lose ${number(lost.unlabelled)}.`),
+    table(rows, ["", "No verdict", "Remove", "Clear"]),
+    hint("The candidate has learned from these verdicts, so this table flatters it. The sentence above does not."),
+  ];
+}
+
+function figuresBehind(comparison) {
+  const estimate = (value, range) => (range ? `${value.toFixed(3)} (${range[0].toFixed(3)} to ${range[1].toFixed(3)})` : "none");
+  const row = (title, of) => [title, of(comparison.old), of(comparison.new)];
+  const rows = [
+    row("Kind", (side) => `${side.head} (${side.fingerprint})`),
+    row("Labels", (side) => number(side.labels)),
+    row(`Flags, of ${number(comparison.stored)}`, (side) => number(side.flagged)),
+    row("AUROC", (side) => estimate(side.auroc, side.auroc_interval)),
+    ["Gain", "", estimate(comparison.auroc_gain, comparison.auroc_gain_interval)],
+  ];
+  const about =
+    "AUROC is the chance that a meme to remove scores above one to clear, with its 95% interval. It is measured on " +
+    `${counted(comparison.compared, "meme")}, each scored without having learned from it. Banks and any larger model are left out.`;
+  const notes = comparison.notes.map((note) => hint(`Note: ${note}.`));
+  return h("details", {}, h("summary", {}, "The figures behind it"), table(rows, ["", "In use", "Candidate"]), hint(about), notes);
+}
+
+// Half of the places go to memes that have been judged.
+async function changedMemes(title, changes) {
+  const judged = changes.filter((change) => change.label !== null);
+  const others = changes.filter((change) => change.label === null);
+  const some = [...judged.slice(0, Math.max(SHOWN / 2, SHOWN - others.length)), ...others].slice(0, SHOWN);
+  if (!some.length) return null;
+  const memes = await request("page/summaries", some.map(nameOf));
+  const figures = await cards(memes.filter((meme, place) => memes.findIndex((other) => other.content === meme.content) === place));
+  const top = h("div", { className: "row" }, h("h3", {}, title, changes.length > some.length && " (some examples)"), showAllButton(figures));
+  return h("div", { className: "changes" }, top, grid(figures));
+}
+
+class ModelView {
+  constructor(screen) {
+    this.screen = screen;
+    this.hasAskedToCompare = false;
+  }
+
+  show() {
+    return this.screen.load(() => this.draw());
+  }
+
+  async draw() {
+    const [state, misses] = await Promise.all([request("page/model", {}), missesPanel()]);
+    this.state = state;
+    if (state.candidate && !state.comparison && !state.task?.running && !this.hasAskedToCompare) {
+      this.hasAskedToCompare = true;
+      await request("page/task", { name: "compare", rater: rater() });
+      return this.draw();
+    }
+    const top = heading("Model", "The model decides which memes come to Review. It learns from your verdicts only when someone trains a new one here, and adopts it.");
+    this.screen.show([top, this.taskLine(), await this.candidatePanel(), this.inUsePanel(), misses]);
+    if (state.task?.running) this.followTask();
+  }
+
+  async followTask() {
+    const followed = this.state;
+    let task = followed.task;
+    while (task?.running) {
+      await new Promise((resolve) => setTimeout(resolve, POLL));
+      if (!this.screen.isCurrent || this.state !== followed) return;
+      ({ task } = await request("page/model", {}, { isQuiet: true }).catch(() => followed));
+    }
+    await this.show();
+  }
+
+  taskLine() {
+    const { task } = this.state;
+    if (!task) return null;
+    const since = moment(1000 * task.started);
+    if (task.running) return h("p", { id: "running", className: "notice" }, h("bdi", {}, task.rater), ` has been ${DOING[task.name]} since ${since}. You may leave this page meanwhile.`);
+    if (task.failed) return h("p", { id: "ended", className: "notice" }, `On ${since}, ${DOING[task.name]} failed. ${task.message}`);
+    return task.name !== "compare" && h("p", { id: "ended", className: "hint" }, `${since}: ${task.message}`);
+  }
+
+  taskButton(name, label, properties = {}) {
+    const start = async () => {
+      say("");
+      await request("page/task", { name, rater: rater() });
+      await this.show();
+    };
+    return button(label, () => act(start), { id: name, disabled: this.state.task?.running, ...properties });
+  }
+
+  useButton(name, label, question, properties) {
+    const use = async () => {
+      if (question && !(await isConfirmed(question, label))) return;
+      await act(async () => {
+        await request("page/use", { name, fingerprint: this.state[name].fingerprint }, { patience: 60000 });
+        say(`The ${name === "candidate" ? "candidate" : "previous model"} is now in use, and decides on new memes.`);
+        await this.show();
+      });
+    };
+    return button(label, use, { disabled: this.state.task?.running, ...properties });
+  }
+
+  inUsePanel() {
+    const { in_use: model, previous, can_train: canTrain, is_queue_outdated: isOutdated } = this.state;
+    const news = model.new_votes ? `${counted(model.new_votes, "verdict is", "verdicts are")} new to it.` : "No verdict is new to it.";
+    const builtIn = "This is the built-in model, which can't be retrained here. Whoever runs the service can start it with a model of its own.";
+    return panel(
+      "The model in use",
+      h("p", { id: "in-use" }, `${trainedOn(model)} ${news}`),
+      !canTrain && hint(builtIn),
+      isOutdated && h("p", { id: "outdated-queue", className: "notice" }, "Another model made the review queue. Score the stored memes again to bring it up to date."),
+      h(
+        "div",
+        { className: "row" },
+        canTrain && this.taskButton("train", "Train a candidate", { className: this.state.candidate || isOutdated ? "" : "primary" }),
+        this.taskButton("rescore", "Score the stored memes again", { className: isOutdated ? "primary" : "" }),
+        previous && this.useButton("previous", "Go back to the previous model", `Use the previous model again? ${trainedOn(previous)}`, { id: "back" }),
+      ),
+      canTrain && hint("Training changes nothing until you adopt the candidate."),
+    );
+  }
+
+  async candidatePanel() {
+    const { candidate, comparison, compared_at: comparedAt } = this.state;
+    if (!candidate) return null;
+    const newer = counted(candidate.new_votes, "verdict has", "verdicts have");
+    const outdated = candidate.new_votes > 0 && h("p", { id: "outdated-candidate", className: "notice" }, `${newer} come or changed since it was trained. Train a candidate again to include that.`);
+    if (!comparison) return panel("The candidate", h("p", {}, trainedOn(candidate), " It has not been compared with the model in use yet."), outdated);
+    const isBetter = comparison.conclusion === "better";
+    const adopt = isBetter
+      ? this.useButton("candidate", "Adopt the candidate", null, { id: "adopt", className: "primary" })
+      : this.useButton("candidate", "Adopt it anyway", `${comparison.sentence} Use it all the same?`, { id: "adopt" });
+    const directions = [
+      changedMemes("It would also flag these", comparison.changes.filter((change) => change.old === "allow")),
+      changedMemes("It would no longer flag these", comparison.changes.filter((change) => change.new === "allow")),
+    ];
+    return panel(
+      "The candidate",
+      h("p", { id: "conclusion", className: "lead" }, comparison.sentence),
+      outdated,
+      effects(comparison),
+      h("div", { className: "row" }, adopt, this.taskButton("compare", "Compare again"), h("small", {}, `Compared on ${moment(1000 * comparedAt)}`)),
+      figuresBehind(comparison),
+      await Promise.all(directions),
+    );
+  }
+}
+
+export const model = (screen) => new ModelView(screen).show();

@@ -1,0 +1,140 @@
+// Find stored memes by words, by an image or by another meme, and judge several of them at once.
+import { cards, figure, grid, isShown, setShown, showAllButton, thumbnails } from "./cards.js";
+import { address, counted, form, h, heading, hint, memeLink, nameOf, percent, quoted, select } from "./dom.js";
+import { action } from "./screen.js";
+import { act, request, say } from "./service.js";
+import { cast, stepsOf, undo } from "./votes.js";
+
+const COUNT = 24;
+const SLOW = { patience: 60000 }; // an image has to be read and encoded first
+const WAYS = [["text", "in the meme's text"], ["image", "in what the image shows"]];
+
+// A file can't stand in an address, so it goes with that entry of the tab's history.
+function searchByImage(image) {
+  if (!image) return;
+  history.pushState({ image }, "", address("search", { upload: image.name || "image" }));
+  dispatchEvent(new Event("hashchange"));
+}
+
+function searchForm(query) {
+  const words = h("input", { id: "words", type: "search", required: true, value: query.text ?? "", placeholder: "Words", ariaLabel: "Words" });
+  const by = select("Where", WAYS, query.by);
+  const submit = () => {
+    location.hash = address("search", { text: words.value.trim(), by: by.value });
+  };
+  const file = h("input", { id: "file", type: "file", accept: "image/*", onchange: () => searchByImage(file.files[0]) });
+  const drop = h("label", { id: "drop" }, "Or choose or drop an image", file);
+  drop.ondrop = (event) => searchByImage(event.dataTransfer.files[0]);
+  return h("div", { className: "row" }, form(submit, words, by, h("button", { className: "primary" }, "Search")), drop);
+}
+
+function asDataAddress(file) {
+  return new Promise((resolve, reject) => {
+    const reader = Object.assign(new FileReader(), { onload: () => resolve(reader.result), onerror: reject });
+    reader.readAsDataURL(file);
+  });
+}
+
+// Returns the request's fields, with a title and an image that show what they ask for. Null without a query.
+async function describe(query) {
+  if (query.upload) {
+    const image = history.state?.image;
+    const shown = image && (await asDataAddress(image).catch(() => null));
+    if (!shown) return { title: ["This tab no longer has ", quoted(query.upload), ". Choose it again."] };
+    return { fields: { image }, title: ["Memes like your image ", quoted(query.upload)], image: shown };
+  }
+  if (query.id) {
+    const [image] = await thumbnails([query]);
+    return { fields: nameOf(query), title: ["Memes like ", memeLink(query)], image };
+  }
+  if (!query.text) return null;
+  const [by, way] = WAYS.find(([key]) => key === query.by) ?? WAYS[0];
+  return { fields: { text: query.text, by }, title: ["The nearest memes to ", quoted(query.text), ` ${way}`] };
+}
+
+async function nearest(fields) {
+  const body = new FormData();
+  for (const [key, value] of Object.entries({ ...fields, k: 4 * COUNT })) body.append(key, value);
+  const { neighbours } = await request("similar", body, SLOW);
+  return neighbours;
+}
+
+// Copies share a verdict, so the first stands for them all.
+async function withVerdicts(neighbours) {
+  const similarities = new Map(neighbours.map((meme) => [JSON.stringify(nameOf(meme)), meme.similarity]));
+  const firsts = new Map();
+  for (const meme of await request("page/summaries", neighbours.map(nameOf))) {
+    if (!firsts.has(meme.content)) firsts.set(meme.content, { ...meme, similarity: similarities.get(JSON.stringify(nameOf(meme))) });
+  }
+  return [...firsts.values()].slice(0, COUNT);
+}
+
+// To select a meme shows it, so that none is judged unseen.
+async function selectable(memes, changed) {
+  const boxes = memes.map(() => h("input", { type: "checkbox" }));
+  const caption = (meme) => {
+    const box = boxes[memes.indexOf(meme)];
+    return h("div", { className: "row" }, h("label", { className: "select" }, box, "Select"), h("small", {}, `${percent(meme.similarity)} alike`));
+  };
+  const figures = await cards(memes, caption);
+  const setSelected = (place, isSelected) => {
+    boxes[place].checked = isSelected;
+    if (isSelected) setShown(figures[place], true);
+    changed();
+  };
+  boxes.forEach((box, place) => (box.onchange = () => setSelected(place, box.checked)));
+  const selectAll = () => {
+    const selects = !boxes.every((box) => box.checked);
+    boxes.forEach((_, place) => setSelected(place, selects));
+  };
+  return { figures, selectAll, selected: () => memes.filter((_, place) => boxes[place].checked) };
+}
+
+export function search(screen, query) {
+  const top = [heading("Search", "Find stored memes by their words, or those that look like an image."), searchForm(query)];
+  const shown = new Set(); // the contents that stay unblurred when the results are drawn again
+  screen.show(top);
+
+  async function drawResults(asked, neighbours) {
+    const memes = await withVerdicts(neighbours);
+    const results = await selectable(memes, () => screen.showActions(actions()));
+    results.figures.forEach((one, place) => {
+      setShown(one, shown.has(memes[place].content));
+      one.addEventListener("toggle", () => shown[isShown(one) ? "add" : "delete"](memes[place].content));
+    });
+    const redraw = () => screen.load(() => drawResults(asked, neighbours));
+    const judge = (vote) => async () => {
+      if (!results.selected().length) return say("Select some memes first.", "warning");
+      await cast("search", results.selected(), { vote });
+      await redraw();
+    };
+    const back = async () => (await undo("search")) && redraw();
+    const actions = () => {
+      const { length } = results.selected();
+      const which = length ? ` ${counted(length, "meme")}` : "";
+      const ariaDisabled = String(!length);
+      return [
+        action("a", length && length === memes.length ? "Select none" : "Select all", results.selectAll),
+        action("1", `Remove${which}`, () => act(judge("remove")), { className: "remove", ariaDisabled }),
+        action("0", `Clear${which}`, () => act(judge("clear")), { className: "clear", ariaDisabled }),
+        stepsOf("search").length > 0 && action("u", "Undo", () => act(back)),
+      ];
+    };
+    const found = memes.length ? grid(results.figures) : h("p", { className: "empty" }, "The store holds no memes to compare.");
+    screen.show([top, asked, h("div", { id: "results" }, showAllButton(results.figures), found)], actions());
+  }
+
+  return screen.load(async () => {
+    const described = await describe(query);
+    if (!described) return screen.show(top);
+    const asked = h("div", { id: "asked" }, described.image && figure(described.image, {}), h("h2", {}, described.title));
+    screen.show([top, asked, described.fields && hint("Searching…")]);
+    if (!described.fields) return;
+    try {
+      await drawResults(asked, await nearest(described.fields));
+    } catch (error) {
+      if (error.status !== 422) throw error;
+      screen.show([top, asked, h("p", { className: "empty" }, error.message)]);
+    }
+  });
+}

@@ -1,0 +1,98 @@
+// Send votes until the service has answered, say what the verdict then is, and remember how to undo them.
+import { capitalised, counted, h, memeLink, nameOf, save, saved } from "./dom.js";
+import { team } from "./screen.js";
+import { Silence, rater, request, say } from "./service.js";
+
+const RETRY_AFTER = 2000; // milliseconds
+const MAX_STEPS = 2000;
+
+// A step of a view is a skipped meme, or the votes that would undo what was cast.
+const stepsKey = (view) => `steps of ${rater()} in ${view}`;
+export const stepsOf = (view) => saved(stepsKey(view), []);
+export const setSteps = (view, steps) => save(stepsKey(view), steps.slice(-MAX_STEPS));
+export const addStep = (view, step) => setSteps(view, [...stepsOf(view), step]);
+
+export const ownVote = (meme) => meme.votes?.find((vote) => vote.rater === team.rater);
+
+// `choice` has the `vote`, and may have `bank` and `settles`. It counts only for each meme as it was shown.
+export function cast(view, memes, choice) {
+  const votes = memes.map((meme) => ({ ...nameOf(meme), content: meme.content, step: meme.step, ...choice }));
+  const undoing = memes.map((meme) => {
+    const { vote = null, settles, bank } = ownVote(meme) ?? {};
+    return { ...nameOf(meme), content: meme.content, vote, settles, bank };
+  });
+  return deliver({ view, rater: rater(), votes, undoing });
+}
+
+// Returns the meme that the view's last step was about, or null if there is no step.
+export async function undo(view) {
+  const last = stepsOf(view).at(-1);
+  if (!last) {
+    say("There is nothing to undo here.");
+    return null;
+  }
+  if (last.undoing) {
+    await deliver({ view, rater: rater(), votes: last.undoing });
+    return last.undoing[0];
+  }
+  setSteps(view, stepsOf(view).slice(0, -1));
+  say("Back at the meme that you skipped.");
+  return last.skipped;
+}
+
+// After a reload, a vote that had no answer yet is sent again.
+export async function finishPending() {
+  const pending = saved("pending", null);
+  if (pending) await deliver(pending);
+}
+
+// Without `undoing`, the votes undo the view's last step.
+async function deliver(pending) {
+  const { view, votes, undoing } = pending;
+  save("pending", pending);
+  say("Saving…");
+  let outcomes;
+  try {
+    outcomes = await untilAnswered({ rater: pending.rater, votes });
+  } catch (error) {
+    error.message = `${error.status === 500 ? "This may not be saved." : "Not saved."} ${error.message}`;
+    throw error;
+  } finally {
+    save("pending", null);
+  }
+  const undoable = undoing?.filter((_, place) => outcomes[place].status === "saved");
+  if (!undoing) setSteps(view, stepsOf(view).slice(0, -1));
+  else if (undoable.length) addStep(view, { undoing: undoable });
+  report(pending, outcomes);
+  return outcomes;
+}
+
+async function untilAnswered(body) {
+  for (;;) {
+    try {
+      return await request("votes", body);
+    } catch (error) {
+      if (!(error instanceof Silence)) throw error;
+      say("No answer yet, so your vote may or may not be saved. It is being sent again, and counts once.", "failed");
+      await new Promise((resolve) => setTimeout(resolve, RETRY_AFTER));
+    }
+  }
+}
+
+function report({ view, votes, undoing }, outcomes) {
+  const isAsAsked = (outcome, place) => {
+    const asked = votes[place].vote;
+    return outcome.status === "saved" && (!asked || outcome.meme.verdict === asked);
+  };
+  const surprises = outcomes.filter((outcome, place) => !isAsAsked(outcome, place));
+  const line = (outcome) => h("span", { className: "line" }, memeLink(outcome), ": ", outcome.message);
+  const kind = surprises.length ? "warning" : "";
+  if (outcomes.length === 1) {
+    const [{ model_flags: flags }] = outcomes;
+    const opinion = view === "label" && undoing && flags !== null && `The model would ${flags ? "flag" : "allow"} it.`;
+    return say([line(outcomes[0]), opinion && h("span", { id: "opinion" }, opinion)], kind);
+  }
+  const done = counted(outcomes.length - surprises.length, "meme");
+  const summary = undoing ? `Saved. The verdict on ${done} is ${capitalised(votes[0].vote)}.` : `Undone for ${done}.`;
+  say([summary, surprises.map(line)], kind);
+}

@@ -1,0 +1,248 @@
+"""The public routes of the queue, and what a vote does to verdicts and banks."""
+
+import csv
+import io
+import json
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+import memesift
+from tests import fakes
+from tests.fakes import BLUE, RED, scene, vote_log
+from tests.service.conftest import next_item, run_task, send_vote, write_day
+
+
+@pytest.fixture
+def client(serve, day):
+    return serve(*day)
+
+
+def exported(client):
+    return list(csv.DictReader(io.StringIO(client.get("/verdicts.csv").content.decode("utf-8-sig"))))
+
+
+def item(client, id, dataset="day"):
+    return client.post("/item", json={"dataset": dataset, "id": id}).json()
+
+
+def repost_of(client, number):
+    return client.post("/score", files={"image": scene(RED if number % 2 else BLUE, number, 50)}).json()["decision"]
+
+
+def test_the_queue_is_listed_with_the_worst_first_and_copies_once(client):
+    held = next_item(client, "Eve")["item"]
+    queue = client.get("/queue").json()
+    scores = [waiting["decision"]["score"] for waiting in queue["items"]]
+    assert (queue["open"], len(scores)) == (15, 15)
+    assert scores == sorted(scores, reverse=True)
+    assert (queue["items"][0]["id"], queue["items"][0]["held_by"]) == (held["id"], "Eve")
+
+
+def test_two_raters_never_get_one_item(client):
+    handed = [next_item(client, f"rater {number}") for number in range(25)]
+    ids = [reply["item"]["id"] for reply in handed if reply["item"]]
+    assert len(set(ids)) == len(ids) >= 15
+    assert {held["id"] for held in handed[-1]["held"]} == set(ids)
+
+
+def test_a_kept_post_reaches_the_queue_and_the_export(serve, model, store):
+    client = serve(model, store)
+    upload = {"image": scene(RED, 100)}
+    fields = {"post": "@hello", "columns": json.dumps({"user": {"id": 7}, "link": "=1+1"})}
+    assert "kept_as" not in client.post("/score", files=upload, data=fields).json()
+    kept = [client.post("/score", files=upload, data=fields | {"keep": "true"}).json() for _ in range(2)]
+    assert kept[0]["kept_as"] != kept[1]["kept_as"]
+    waiting = next_item(client, "=cmd()")["item"]
+    assert waiting["columns"] == {"user.id": "7", "link": "=1+1"}
+    assert (waiting["post"], waiting["copies"], waiting["image"][:10]) == ("@hello", 1, "data:image")
+    send_vote(client, "=cmd()", waiting["id"], "remove", "live")
+    rows = [(row["action"], row["post"], json.loads(row["votes"])) for row in exported(client)]
+    assert rows == [("remove", "'@hello", {"=cmd()": "positive"})] * 2
+
+
+@pytest.mark.parametrize("fields", [{}, {"step": 0}, {"step": 0, "bank": "removed"}, {"settles": True}])
+def test_a_vote_that_is_sent_twice_counts_once(client, day, fields):
+    outcomes = [send_vote(client, "Eve", "3", "remove", **fields) for _ in range(2)]
+    assert outcomes[0] == outcomes[1]
+    assert len(vote_log(day[1])) == 1
+
+
+def test_a_verdict_and_its_undoing_reach_all_copies_and_nothing_else(client, day):
+    send_vote(client, "Eve", "1001", "remove")
+    fields = {"keep": "true", "id": "later", "text": item(client, "1")["text"], "post": item(client, "1")["post"]}
+    client.post("/score", files={"image": scene(RED, 1)}, data=fields)
+    client.post("/score", files={"image": scene(RED, 1)}, data=fields | {"id": "other", "text": "warm words"})
+    run_task(client, "rescore")
+    assert {row["id"] for row in exported(client)} == {"1", "1001", "1003", "1005", "later"}
+    send_vote(client, "Eve", "1003", "clear")
+    assert [row["action"] for row in exported(client)] == ["clear"] * 5
+    send_vote(client, "Eve", "later", None, "live")
+    assert exported(client) == []
+
+
+def test_a_vote_is_not_saved_over_one_that_its_rater_has_not_seen(client):
+    seen = item(client, "3")
+    send_vote(client, "Eve", "3", "remove")
+    late = send_vote(client, "Bob", "3", "clear", step=seen["step"])
+    assert (late["status"], late["meme"]["verdict"]) == ("conflict", "remove")
+    assert send_vote(client, "Ann", "3", "remove", step=seen["step"])["status"] == "saved"
+
+
+def test_a_vote_is_not_saved_on_a_meme_that_has_changed_or_is_gone(client, day, tmp_path):
+    seen = item(client, "3")
+    (tmp_path / "new/3.jpg").write_bytes(scene(BLUE, 50))
+    memesift.embed(tmp_path / "new/memes.jsonl", store=day[1], dataset="day")
+    assert send_vote(client, "Eve", "3", "remove", content=seen["content"])["status"] == "changed"
+    memesift.forget("3", store=day[1])
+    assert send_vote(client, "Eve", "3", "remove")["status"] == "gone"
+    assert client.post("/item", json={"dataset": "day", "id": "3"}).status_code == 404
+    assert vote_log(day[1]) == []
+
+
+def test_a_tie_goes_to_a_third_rater_and_is_not_counted_for_the_two(client):
+    send_vote(client, "Eve", "3", "remove")
+    assert send_vote(client, "Bob", "3", "clear")["meme"]["verdict"] == "disputed"
+    counts = [client.post("/page/status", json={"rater": rater}).json()["open"] for rater in ("Eve", "Ann")]
+    assert counts == [14, 15]
+    assert (
+        "by the majority: Eve voted Remove, and Bob and Ann voted Clear"
+        in send_vote(client, "Ann", "3", "clear")["message"]
+    )
+
+
+def test_the_last_to_settle_overrules_and_a_label_file_does_not_undo_that(client, day, tmp_path):
+    for rater in ("Eve", "Ann"):
+        send_vote(client, rater, "3", "remove")
+    assert send_vote(client, "Bob", "3", "clear", settles=True)["meme"]["verdict"] == "clear"
+    assert send_vote(client, "Eve", "3", "remove", settles=True)["meme"]["verdict"] == "remove"
+    assert send_vote(client, "Bob", "3", "clear", settles=True)["meme"]["verdict"] == "clear"
+    memesift.label(fakes.jsonl(tmp_path / "votes.jsonl", [{"id": "3", "label": 0}]), store=day[1], rater="Bob")
+    assert [row["action"] for row in exported(client)] == ["clear"]
+
+
+def test_not_a_meme_against_remove_is_a_dispute(client):
+    send_vote(client, "Eve", "3", "remove")
+    assert send_vote(client, "Bob", "3", "not a meme")["meme"]["verdict"] == "disputed"
+    assert [row["id"] for row in client.post("/page/history", json={"verdict": "disputed"}).json()["rows"]] == ["3"]
+
+
+def test_an_entry_follows_its_verdict(client):
+    send_vote(client, "Eve", "3", "remove", bank="removed")
+    assert repost_of(client, 3) == "block"
+    assert "is paused" in send_vote(client, "Bob", "3", "clear")["message"]
+    assert repost_of(client, 3) == "review"
+    send_vote(client, "Ann", "3", "remove")
+    assert repost_of(client, 3) == "block"
+    send_vote(client, "Eve", "3", None)
+    send_vote(client, "Bob", "3", None)
+    assert repost_of(client, 3) == "review"
+    assert client.post("/page/banks", json={}).json()["entries"] == []
+
+
+def test_an_entry_follows_votes_from_a_file_too(client, day, tmp_path):
+    send_vote(client, "Eve", "3", "remove", bank="removed")
+    memesift.label(fakes.jsonl(tmp_path / "votes.jsonl", [{"id": "3", "label": 0}]), store=day[1], rater="Eve")
+    assert repost_of(client, 3) == "review"
+
+
+def test_an_entry_that_was_added_for_good_outlasts_a_verdict_and_the_reply_says_so(client, day):
+    memesift.Banks(day[1]).add("removed", "3", action="block", rater="Ann", reason="a court order")
+    send_vote(client, "Eve", "3", "remove", bank="removed")
+    assert send_vote(client, "Eve", "3", "clear")["message"].endswith("“removed” blocks reposts of this image.")
+    (entry,) = client.post("/page/banks", json={}).json()["entries"]
+    assert (entry["raters"], entry["reason"]) == (["Ann"], "a court order")
+
+
+def test_a_vote_makes_no_bank_unasked(client, day):
+    outcome = send_vote(client, "Eve", "3", "remove", bank="spamk")
+    assert "was not put into a bank" in outcome["message"]
+    assert memesift.Banks(day[1]).list().banks == []
+
+
+@pytest.mark.parametrize("words", [{"post": "a rude remark"}, {"text": "warm red red square"}])
+def test_an_image_that_was_flagged_for_its_words_is_not_banked(serve, store, tmp_path, words):
+    rows = [
+        {"img": f"squares/img/{n}.png", "id": n, "text": f"{['blue', 'red'][n % 2]} {n}", "label": n % 2}
+        for n in range(60)
+    ]
+    memesift.embed(fakes.jsonl(tmp_path / "words.jsonl", rows), store=store, dataset="words")
+    memesift.train(store=store, out=tmp_path / "model", datasets="words", features="sbert", head="logreg")
+    client = serve(tmp_path / "model", store)
+    fields = {"keep": "true", "id": "x", **words}
+    assert client.post("/score", files={"image": scene(BLUE, 8)}, data=fields).json()["decision"] == "review"
+    assert "the image alone may be harmless" in item(client, "x", "live")["not_bankable"]
+    assert send_vote(client, "Eve", "x", "remove", "live", bank="removed")["meme"]["verdict"] == "remove"
+    assert repost_of(client, 8) == "allow"
+
+
+def test_forgetting_a_banked_meme_leaves_nothing_of_it(client, day):
+    content = item(client, "3")["content"]
+    send_vote(client, "somebody", "3", "remove", bank="removed")
+    with closing(sqlite3.connect(day[1] / "catalog.sqlite")) as db:
+        traces = db.execute(
+            "SELECT content FROM additions UNION SELECT details FROM entries WHERE details LIKE '%crops%'"
+        ).fetchall()
+    memesift.forget("3", store=day[1])
+    assert len(traces) == 2
+    assert [
+        trace for (trace,) in [*traces, (content,), ("somebody",)] if trace[:99].encode() in fakes.everything(day[1])
+    ] == []
+
+
+def test_half_an_emoji_is_refused(client):
+    broken = {"content": r'{"dataset": "live", "id": "\ud800"}', "headers": {"Content-Type": "application/json"}}
+    assert client.post("/item", **broken).status_code == 422
+
+
+def test_every_fifth_item_is_a_spot_check(serve, model, store, tmp_path):
+    for number in range(100):
+        fakes.square(tmp_path / "new" / f"{number}.png", RED if number < 16 else BLUE, 500 + number)
+    decisions = {result.id: result.decision for result in memesift.score(tmp_path / "new", model=model, store=store)}
+    client = serve(model, store)
+    shown = []
+    while (reply := next_item(client, "a"))["item"]:
+        shown.append((decisions[reply["item"]["id"]], reply["is_spot_check"]))
+        send_vote(client, "a", reply["item"]["id"], "clear", "new")
+    assert shown == ([("review", False)] * 4 + [("allow", True)]) * 4
+
+
+def test_the_share_that_is_missed_is_estimated_from_the_spot_checks(fake_encoders, serve, tmp_path):
+    client = serve(*write_day(tmp_path, 240))
+    assert client.post("/page/misses").json()["share"] is None
+    while item := next_item(client, "a")["item"]:  # 120 flagged memes are hateful, and 60 allowed ones
+        send_vote(client, "a", item["id"], "clear" if int(item["id"]) % 4 == 0 else "remove")
+    misses = client.post("/page/misses").json()
+    low, high = misses["interval"]
+    assert misses["checks"] == 30
+    assert low < misses["share"] < high < low + 0.4
+    assert low - 0.1 < 1 / 3 < high + 0.1  # the draw is not seeded
+    assert {meme["verdict"] for meme in misses["some_missed"]} == {"remove"}
+
+
+def test_a_known_image_with_a_new_text_is_offered_for_labelling(serve, model, store, labels):
+    rows = [{"id": f"new{n}", "img": "img/1.png", "text": f"other words {n}"} for n in range(3)]
+    memesift.embed(fakes.jsonl(labels.with_name("more.jsonl"), rows), store=store, dataset="more")
+    client = serve(model, store)
+    offered = []
+    while item := next_item(client, "a", "/page/label")["item"]:
+        offered.append(item["id"])
+        send_vote(client, "a", item["id"], "clear", "more")
+    assert sorted(offered) == ["new0", "new1", "new2"]
+
+
+def test_readers_go_on_while_a_kept_post_and_a_vote_wait_for_another_writer(client, day):
+    with ThreadPoolExecutor(2) as pool, closing(sqlite3.connect(day[1] / "catalog.sqlite")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        kept = pool.submit(client.post, "/score", files={"image": scene(RED, 99)}, data={"keep": "true"})
+        voted = pool.submit(send_vote, client, "Eve", "3", "remove")
+        time.sleep(0.5)
+        assert repost_of(client, 5) == "review"
+        assert client.get("/queue").json()["open"] == 15
+        assert client.post("/similar", data={"id": "5"}).status_code == 200
+        assert (kept.done(), voted.done()) == (False, False)
+        other.rollback()
+    assert (kept.result().status_code, voted.result()["status"]) == (200, "saved")

@@ -1,0 +1,169 @@
+"""Three moderators act at random. After each step the page, the store, the export and a repost's decision agree."""
+
+import csv
+import io
+import random
+import re
+from collections import Counter, defaultdict
+from contextlib import ExitStack
+from typing import NamedTuple
+
+import pytest
+
+from memesift.store import Store
+from tests import fakes
+from tests.service.conftest import Faults, running, write_day
+from tests.service.rater import Rater
+
+STEPS = 70
+MEMES = 6
+KEYS = {"1": "remove", "k": "remove", "0": "clear"}
+STORED = {"positive": "remove", "negative": "clear", "tie": "disputed", None: None}
+
+
+class Vote(NamedTuple):
+    answer: str
+    settles: bool = False
+    banks: bool = False
+
+
+class Ledger:
+    """What must hold, worked out from the moderators' actions alone."""
+
+    def __init__(self):
+        self.votes = defaultdict(dict)  # by meme, and then by rater in the order in which they were cast
+        self.undoing = defaultdict(list)  # by rater and view
+
+    def set(self, id, rater, vote):
+        if vote is None or vote.settles or vote != self.votes[id].get(rater):
+            self.votes[id].pop(rater, None)
+        if vote:
+            self.votes[id][rater] = vote
+
+    def verdict(self, id):
+        votes = self.votes[id].values()
+        settling = [vote.answer for vote in votes if vote.settles]
+        counts = Counter(vote.answer for vote in votes)
+        if settling or not counts:
+            return settling[-1] if settling else None
+        return "disputed" if counts["remove"] == counts["clear"] else counts.most_common(1)[0][0]
+
+    def blocks(self, id):
+        return self.verdict(id) == "remove" and any(vote.banks for vote in self.votes[id].values())
+
+    def take_out(self, id):
+        self.votes[id] = {rater: vote._replace(banks=False) for rater, vote in self.votes[id].items()}
+
+
+def original(id):
+    return "1" if int(id) > 100 else id
+
+
+class Team:
+    def __init__(self, browser, day, servers, seed):
+        self.browser = browser
+        self.day = day
+        self.servers = servers
+        self.random = random.Random(seed)
+        self.faults = Faults()
+        self.client = servers.enter_context(running(*day, faults=self.faults))
+        self.ledger = Ledger()
+        self.happened = Counter()
+        self.raters = {}
+        for name in ("Ann", "Bob", "Eve"):
+            browser.switch_to.new_window("window")
+            self.raters[browser.current_window_handle] = Rater(browser, self.client, name)
+
+    def step(self):
+        window, rater = self.random.choice(list(self.raters.items()))
+        self.browser.switch_to.window(window)
+        rater.wait()
+        actions = {self.vote: 9, self.undo: 3, self.move: 3, self.take_out: 1, self.restart: 0.5}
+        (action,) = self.random.choices(list(actions), list(actions.values()))
+        self.faults.replies_to_lose = int(self.random.random() < 0.08)
+        action(rater)
+        self.check_all()
+
+    def view(self, rater):
+        return rater.name, self.browser.current_url.partition("#")[2] or "review"
+
+    def move(self, rater):
+        id = self.random.choice(["1", "1003", "3", "2"])
+        rater.go(self.random.choice(["review", *[f"meme?dataset=day&id={id}"] * 3]))
+
+    def vote(self, rater):
+        if not rater.all("#meme"):
+            self.move(rater)
+        if not rater.all("#meme"):
+            return
+        id = original(rater.current)
+        key = self.random.choice(list(KEYS))
+        vote = Vote(KEYS[key], banks=key == "k")
+        will_be_lost = self.faults.replies_to_lose
+        rater.look()
+        if rater.all(".settle") and self.random.random() < 0.5:
+            vote = Vote(KEYS[key], settles=True)
+            rater.click(f".settle.{vote.answer}")
+        else:
+            rater.press(key)
+        if ": Saved." in rater.status:
+            self.ledger.undoing[self.view(rater)].append((id, self.ledger.votes[id].get(rater.name)))
+            self.ledger.set(id, rater.name, vote)
+            self.happened.update({"lost reply": will_be_lost, "settled": vote.settles, "banked": vote.banks})
+        else:
+            assert "a colleague voted otherwise" in rater.status
+            self.happened["conflict"] += 1
+        self.check_message(rater)
+
+    def undo(self, rater):
+        undoing = self.ledger.undoing[self.view(rater)]
+        if undoing:
+            rater.press("u")
+            id, earlier = undoing.pop()
+            self.ledger.set(id, rater.name, earlier)
+            self.happened["undone"] += 1
+            self.check_message(rater)
+
+    def take_out(self, rater):
+        rater.go("banks")
+        ids = rater.texts(".rows .title a")
+        if ids:
+            rater.click(".take-out")
+            rater.confirm()
+            self.ledger.take_out(original(ids[0]))
+            self.happened["taken out"] += 1
+
+    def restart(self, rater):
+        self.servers.close()
+        self.client = self.servers.enter_context(running(*self.day, port=self.client.base_url.port, faults=self.faults))
+        self.happened["restart"] += 1
+
+    def check_message(self, rater):
+        id = original(rater.text("#status a"))
+        said = re.search(r"The verdict is (\w+)|It is (disputed)|It has no verdict", rater.status)
+        assert (said[1].lower() if said[1] else said[2]) == self.ledger.verdict(id), rater.status
+        assert ("blocks reposts of this image" in rater.status) == self.ledger.blocks(id), rater.status
+        self.happened["disputed"] += self.ledger.verdict(id) == "disputed"
+
+    def check_all(self):
+        exported = csv.DictReader(io.StringIO(self.client.get("/verdicts.csv").content.decode("utf-8-sig")))
+        actions = {row["id"]: row["action"] or "disputed" for row in exported}
+        with Store(self.day[1]) as store:
+            stored = {meme.id: STORED[meme.verdict] for meme in store.memes}
+        expected = {id: self.ledger.verdict(original(id)) for id in stored}
+        assert stored == expected
+        assert actions == {id: verdict for id, verdict in expected.items() if verdict}
+        for number in range(MEMES):
+            repost = fakes.scene(fakes.RED if number % 2 else fakes.BLUE, number, 50)
+            decision = self.client.post("/score", files={"image": repost}).json()["decision"]
+            assert (decision == "block") == self.ledger.blocks(str(number))
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_everything_agrees_after_every_step(fake_encoders, second_browser, tmp_path, seed):
+    with ExitStack() as servers:
+        team = Team(second_browser, write_day(tmp_path, MEMES), servers, seed)
+        for _ in range(STEPS):
+            team.step()
+    wanted = {"lost reply", "settled", "banked", "conflict", "undone", "taken out", "restart", "disputed"}
+    assert set(+team.happened) == wanted
