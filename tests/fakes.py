@@ -122,9 +122,15 @@ def square(path, colour=RED, seed=0):
     return path
 
 
-def scene(colour, seed, quality=95):
-    """A JPEG file with enough detail to be hashed. With another quality, it is a repost."""
-    noise = np.random.default_rng(seed).integers(-90, 90, size=(16, 16, 1))
+def scene(colour, seed, quality=95, *, patchy=False):
+    """A JPEG file with enough detail to be hashed. With another quality, it is a repost.
+
+    To the image encoder all of one colour are near-duplicates, unless they are `patchy`.
+    """
+    rng = np.random.default_rng(seed)
+    noise = rng.integers(-90, 90, size=(16, 16, 1))
+    if patchy:
+        noise = noise // 2 + rng.integers(-90, 90, size=(4, 4, 3)).repeat(4, axis=0).repeat(4, axis=1)
     image = Image.fromarray((noise + colour).clip(0, 255).astype(np.uint8)).resize((128, 128), Image.Resampling.BICUBIC)
     file = io.BytesIO()
     image.save(file, "JPEG", quality=quality)

@@ -66,12 +66,16 @@ def serve():
         yield lambda *arguments, **options: servers.enter_context(running(*arguments, **options))
 
 
+def day_image(number, quality=95):
+    return fakes.scene(fakes.RED if number % 2 else fakes.BLUE, number, quality, patchy=True)
+
+
 def write_day(folder, count, **cells):
     """Posts without labels, and three copies of the first red one. A policy has flagged the red ones, which are odd."""
     rows = [{"id": str(n), "img": f"{n}.jpg", "text": f"{MARKUP} {n}"} | cells for n in range(count)]
     (folder / "new").mkdir()
     for number, row in enumerate(rows):
-        (folder / "new" / row["img"]).write_bytes(fakes.scene(fakes.RED if number % 2 else fakes.BLUE, number))
+        (folder / "new" / row["img"]).write_bytes(day_image(number))
     rows += [rows[1] | {"id": str(n)} for n in (1001, 1003, 1005)]
     model = folder / "model"
     store = folder / "store"

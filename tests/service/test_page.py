@@ -9,7 +9,7 @@ import memesift
 from memesift.heads.model import Model
 from tests import fakes
 from tests.fakes import vote_log
-from tests.service.conftest import MARKUP, Faults, running, send_vote
+from tests.service.conftest import MARKUP, Faults, day_image, next_item, running, send_vote
 from tests.service.rater import DESKTOP, HEIGHT, PHONE, Rater
 
 TOKEN = "a long enough secret"
@@ -106,7 +106,7 @@ def test_a_banked_meme_can_be_seen_undone_and_taken_out(browser, serve, day, wid
     assert eve.status.endswith("It has no verdict. No bank blocks its reposts.")
     assert entries(day[1]) == [0]
     eve.vote("k")
-    client.post("/score", files={"image": fakes.scene(fakes.RED, int(banked), 50)}, data={"keep": "true", "id": "re"})
+    client.post("/score", files={"image": day_image(int(banked), 70)}, data={"keep": "true", "id": "re"})
     eve.go("banks", ".rows img")
     assert eve.text(".origin").startswith("Added by Eve on ")
     eve.click(".rows a[href^='#entry']")
@@ -123,9 +123,7 @@ def test_the_last_item_is_held_and_a_late_vote_cancels_nothing(browser, second_b
     for number in range(5, 30, 2):
         send_vote(client, "Ann", str(number), "remove")
     send_vote(client, "Ann", "1", "remove")
-    while item := client.post("/queue/next", json={"rater": "Ann", "skipped": [{"dataset": "day", "id": "3"}]}).json()[
-        "item"
-    ]:
+    while item := next_item(client, "Ann", skipped=[{"dataset": "day", "id": "3"}])["item"]:
         send_vote(client, "Ann", item["id"], "clear")
     eve = Rater(browser, client, "Eve")
     bob = Rater(second_browser, client, "Bob", PHONE)
@@ -169,8 +167,8 @@ def test_history_has_one_row_for_each_verdict(browser, serve, day, width):
 
 @at_both_sizes
 def test_search_shows_its_query_keeps_it_and_judges_several(browser, serve, day, width, tmp_path):
-    def drop(colour, seed):
-        (file := tmp_path / f"query-{seed}.jpg").write_bytes(fakes.scene(colour, seed))
+    def drop(seed):
+        (file := tmp_path / f"query-{seed}.jpg").write_bytes(day_image(seed))
         eve.all("#file")[0].send_keys(str(file))
 
     def wait_for(query):
@@ -179,11 +177,11 @@ def test_search_shows_its_query_keeps_it_and_judges_several(browser, serve, day,
 
     eve = Rater(browser, serve(*day), "Eve", width)
     eve.go("search", "#words")
-    drop(fakes.BLUE, 8)
+    drop(8)
     wait_for("query-8.jpg")
-    drop(fakes.BLUE, 4)
+    drop(4)
     eve.until(lambda: "query-4.jpg" in eve.text("#asked"))
-    drop(fakes.RED, 9)
+    drop(9)
     wait_for("query-9.jpg")
     assert eve.text("#results a") == "9"
     for place in (0, 1):
@@ -238,10 +236,10 @@ def test_two_raters_share_the_labelling_through_a_restart(browser, second_browse
         eve.go("label", "#meme")
         memesift.forget(eve.vote(), store=store)
         eve.press("u")
-        assert "has been deleted" in eve.status
+        assert "may have been deleted" in eve.status
         for rater in (eve, bob):
             while rater.all("#meme"):
-                cast.append((rater.vote(), rater.name))
+                cast.append((rater.vote(), rater.name.title()))
     kept = [(id, rater) for id, rater, _ in vote_log(store)]
     assert [one for one in cast if one in kept] == kept
     assert len(cast) - len(kept) <= 1  # another vote on the forgotten meme

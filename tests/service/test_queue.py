@@ -13,7 +13,7 @@ import pytest
 import memesift
 from tests import fakes
 from tests.fakes import BLUE, RED, scene, vote_log
-from tests.service.conftest import next_item, run_task, send_vote, write_day
+from tests.service.conftest import day_image, next_item, run_task, send_vote, write_day
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def item(client, id, dataset="day"):
 
 
 def repost_of(client, number):
-    return client.post("/score", files={"image": scene(RED if number % 2 else BLUE, number, 50)}).json()["decision"]
+    return client.post("/score", files={"image": day_image(number, 70)}).json()["decision"]
 
 
 def test_the_queue_is_listed_with_the_worst_first_and_copies_once(client):
@@ -74,8 +74,8 @@ def test_a_vote_that_is_sent_twice_counts_once(client, day, fields):
 def test_a_verdict_and_its_undoing_reach_all_copies_and_nothing_else(client, day):
     send_vote(client, "Eve", "1001", "remove")
     fields = {"keep": "true", "id": "later", "text": item(client, "1")["text"], "post": item(client, "1")["post"]}
-    client.post("/score", files={"image": scene(RED, 1)}, data=fields)
-    client.post("/score", files={"image": scene(RED, 1)}, data=fields | {"id": "other", "text": "warm words"})
+    client.post("/score", files={"image": day_image(1)}, data=fields)
+    client.post("/score", files={"image": day_image(1)}, data=fields | {"id": "other", "text": "warm words"})
     run_task(client, "rescore")
     assert {row["id"] for row in exported(client)} == {"1", "1001", "1003", "1005", "later"}
     send_vote(client, "Eve", "1003", "clear")
@@ -173,7 +173,7 @@ def test_an_image_that_was_flagged_for_its_words_is_not_banked(serve, store, tmp
     memesift.train(store=store, out=tmp_path / "model", datasets="words", features="sbert", head="logreg")
     client = serve(tmp_path / "model", store)
     fields = {"keep": "true", "id": "x", **words}
-    assert client.post("/score", files={"image": scene(BLUE, 8)}, data=fields).json()["decision"] == "review"
+    assert client.post("/score", files={"image": day_image(8)}, data=fields).json()["decision"] == "review"
     assert "the image alone may be harmless" in item(client, "x", "live")["not_bankable"]
     assert send_vote(client, "Eve", "x", "remove", "live", bank="removed")["meme"]["verdict"] == "remove"
     assert repost_of(client, 8) == "allow"

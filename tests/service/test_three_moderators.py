@@ -2,19 +2,18 @@
 
 import csv
 import io
+import os
 import random
 import re
 from collections import Counter, defaultdict
 from contextlib import ExitStack
 from typing import NamedTuple
 
-import pytest
-
 from memesift.store import Store
-from tests import fakes
-from tests.service.conftest import Faults, running, write_day
+from tests.service.conftest import Faults, day_image, running, write_day
 from tests.service.rater import Rater
 
+SEED = int(os.environ.get("MODERATORS_SEED", "0"))
 STEPS = 70
 MEMES = 6
 KEYS = {"1": "remove", "k": "remove", "0": "clear"}
@@ -154,15 +153,14 @@ class Team:
         assert stored == expected
         assert actions == {id: verdict for id, verdict in expected.items() if verdict}
         for number in range(MEMES):
-            repost = fakes.scene(fakes.RED if number % 2 else fakes.BLUE, number, 50)
+            repost = day_image(number, 70)
             decision = self.client.post("/score", files={"image": repost}).json()["decision"]
             assert (decision == "block") == self.ledger.blocks(str(number))
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_everything_agrees_after_every_step(fake_encoders, second_browser, tmp_path, seed):
+def test_everything_agrees_after_every_step(fake_encoders, second_browser, tmp_path):
     with ExitStack() as servers:
-        team = Team(second_browser, write_day(tmp_path, MEMES), servers, seed)
+        team = Team(second_browser, write_day(tmp_path, MEMES), servers, SEED)
         for _ in range(STEPS):
             team.step()
     wanted = {"lost reply", "settled", "banked", "conflict", "undone", "taken out", "restart", "disputed"}

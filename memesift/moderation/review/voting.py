@@ -23,7 +23,7 @@ Status = Literal["saved", "conflict", "changed", "gone"]
 _NOT_SAVED: dict[Status, str] = {
     "conflict": "Not saved: a colleague voted otherwise while you were looking.",
     "changed": "Not saved: its image, text or post has changed since you saw it.",
-    "gone": "Not saved: it has been deleted from the store.",
+    "gone": "Not saved: the store has no such meme. It may have been deleted.",
 }
 
 

@@ -1,5 +1,5 @@
 // A meme, blurred until it is shown, and its verdict.
-import { button, capitalised, counted, h, memeLink, nameOf } from "./dom.js";
+import { button, capitalised, counted, h, memeLink, nameOf, quoted } from "./dom.js";
 import { request } from "./service.js";
 
 export function verdictChip({ verdict, label }) {
@@ -10,7 +10,7 @@ export function verdictChip({ verdict, label }) {
 export function voteText({ rater, vote, settles, bank }) {
   if (!vote) return [h("bdi", {}, rater), " took the vote back"];
   const verb = settles ? "settled it as" : "voted";
-  return [h("bdi", {}, rater), ` ${verb} ${capitalised(vote)}`, bank && [", and put it into the bank ", h("bdi", {}, bank)]];
+  return [h("bdi", {}, rater), ` ${verb} ${capitalised(vote)}`, bank && [", and put it into the bank ", quoted(bank)]];
 }
 
 export function setShown(figure, isShown) {

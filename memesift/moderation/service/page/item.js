@@ -19,7 +19,10 @@ export class Judging {
     this.figure = Object.assign(figure(item.image, item, name), { id: "meme" });
     this.showButton = action(" ", "Show", () => setShown(this.figure, !isShown(this.figure)));
     this.figure.addEventListener("toggle", () => {
-      if (isShown(this.figure)) this.shownAt = Math.min(this.shownAt, performance.now());
+      if (isShown(this.figure)) {
+        this.shownAt = Math.min(this.shownAt, performance.now());
+        this.figure.scrollIntoView({ block: "nearest" }); // so that the foot hides none of its words
+      }
       this.showButton.firstChild.textContent = isShown(this.figure) ? "Blur" : "Show";
     });
     setShown(this.figure, wasShown);

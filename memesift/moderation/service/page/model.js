@@ -34,7 +34,7 @@ function effects({ newly_flagged: gained, no_longer_flagged: lost }) {
   return [
     h("p", { id: "effect" }, `The review queue would gain ${counted(gained.unlabelled, "meme")} and lose ${number(lost.unlabelled)}.`),
     table(rows, ["", "No verdict", "Remove", "Clear"]),
-    hint("The candidate has learned from these verdicts, so this table flatters it. The sentence above does not."),
+    hint("The candidate has learned from these verdicts, so this table flatters it. The conclusion in bold does not. The memes themselves are at the end of this page."),
   ];
 }
 
@@ -64,7 +64,15 @@ async function changedMemes(title, changes) {
   const memes = await request("page/summaries", some.map(nameOf));
   const figures = await cards(memes.filter((meme, place) => memes.findIndex((other) => other.content === meme.content) === place));
   const top = h("div", { className: "row" }, h("h3", {}, title, changes.length > some.length && " (some examples)"), showAllButton(figures));
-  return h("div", { className: "changes" }, top, grid(figures));
+  return h("div", { className: "changes panel" }, top, grid(figures));
+}
+
+function changesPanels(comparison) {
+  const changes = comparison?.changes ?? [];
+  return Promise.all([
+    changedMemes("The candidate would also flag these", changes.filter((change) => change.old === "allow")),
+    changedMemes("The candidate would no longer flag these", changes.filter((change) => change.new === "allow")),
+  ]);
 }
 
 class ModelView {
@@ -86,7 +94,7 @@ class ModelView {
       return this.draw();
     }
     const top = heading("Model", "The model decides which memes come to Review. It learns from your verdicts only when someone trains a new one here, and adopts it.");
-    this.screen.show([top, this.taskLine(), await this.candidatePanel(), this.inUsePanel(), misses]);
+    this.screen.show([top, this.taskLine(), this.candidatePanel(), this.inUsePanel(), misses, await changesPanels(state.comparison)]);
     if (state.task?.running) this.followTask();
   }
 
@@ -151,7 +159,7 @@ class ModelView {
     );
   }
 
-  async candidatePanel() {
+  candidatePanel() {
     const { candidate, comparison, compared_at: comparedAt } = this.state;
     if (!candidate) return null;
     const newer = counted(candidate.new_votes, "verdict has", "verdicts have");
@@ -161,10 +169,6 @@ class ModelView {
     const adopt = isBetter
       ? this.useButton("candidate", "Adopt the candidate", null, { id: "adopt", className: "primary" })
       : this.useButton("candidate", "Adopt it anyway", `${comparison.sentence} Use it all the same?`, { id: "adopt" });
-    const directions = [
-      changedMemes("It would also flag these", comparison.changes.filter((change) => change.old === "allow")),
-      changedMemes("It would no longer flag these", comparison.changes.filter((change) => change.new === "allow")),
-    ];
     return panel(
       "The candidate",
       h("p", { id: "conclusion", className: "lead" }, comparison.sentence),
@@ -172,7 +176,6 @@ class ModelView {
       effects(comparison),
       h("div", { className: "row" }, adopt, this.taskButton("compare", "Compare again"), h("small", {}, `Compared on ${moment(1000 * comparedAt)}`)),
       figuresBehind(comparison),
-      await Promise.all(directions),
     );
   }
 }

@@ -6,14 +6,21 @@ import { act, request, say } from "./service.js";
 import { cast, stepsOf, undo } from "./votes.js";
 
 const COUNT = 24;
+const MAX_UPLOAD = 10e6; // bytes, which every browser keeps in its history
 const SLOW = { patience: 60000 }; // an image has to be read and encoded first
 const WAYS = [["text", "in the meme's text"], ["image", "in what the image shows"]];
 
 // A file can't stand in an address, so it goes with that entry of the tab's history.
-function searchByImage(image) {
-  if (!image) return;
-  history.pushState({ image }, "", address("search", { upload: image.name || "image" }));
-  dispatchEvent(new Event("hashchange"));
+function searchByImage(file) {
+  if (!file) return;
+  if (file.size > MAX_UPLOAD) return say(`That file is too large to search with: the limit is ${MAX_UPLOAD / 1e6} MB.`, "failed");
+  const reader = new FileReader();
+  reader.onerror = () => say("That file can't be read.", "failed");
+  reader.onload = () => {
+    history.pushState({ image: reader.result }, "", address("search", { upload: file.name || "image" }));
+    dispatchEvent(new Event("hashchange"));
+  };
+  reader.readAsDataURL(file);
 }
 
 function searchForm(query) {
@@ -28,20 +35,17 @@ function searchForm(query) {
   return h("div", { className: "row" }, form(submit, words, by, h("button", { className: "primary" }, "Search")), drop);
 }
 
-function asDataAddress(file) {
-  return new Promise((resolve, reject) => {
-    const reader = Object.assign(new FileReader(), { onload: () => resolve(reader.result), onerror: reject });
-    reader.readAsDataURL(file);
-  });
+function asFile(dataAddress) {
+  const bytes = atob(dataAddress.slice(dataAddress.indexOf(",") + 1));
+  return new File([Uint8Array.from(bytes, (byte) => byte.charCodeAt(0))], "upload");
 }
 
 // Returns the request's fields, with a title and an image that show what they ask for. Null without a query.
 async function describe(query) {
   if (query.upload) {
     const image = history.state?.image;
-    const shown = image && (await asDataAddress(image).catch(() => null));
-    if (!shown) return { title: ["This tab no longer has ", quoted(query.upload), ". Choose it again."] };
-    return { fields: { image }, title: ["Memes like your image ", quoted(query.upload)], image: shown };
+    if (!image) return { title: ["This tab no longer has ", quoted(query.upload), ". Choose it again."] };
+    return { fields: { image: asFile(image), by: "image" }, title: ["Memes like your image ", quoted(query.upload)], image };
   }
   if (query.id) {
     const [image] = await thumbnails([query]);
