@@ -210,15 +210,13 @@ CREATE TABLE judge_labels (
 """
 
 FORMAT_6 = """
--- `step` is the vote's key in `history`. A vote that `settles` overrules the others. `bank` is where it puts the meme.
+-- `step` is the vote's key in `history`, or 0 for an older vote. One that `settles` overrules the others.
+-- `bank` is where it puts the meme.
 ALTER TABLE votes ADD COLUMN step INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE votes ADD COLUMN settles INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE votes ADD COLUMN bank TEXT;
 ALTER TABLE history ADD COLUMN settles INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE history ADD COLUMN bank TEXT;
-UPDATE votes SET step = (
-    SELECT coalesce(max(key), 0) FROM history WHERE history.content = votes.content AND history.rater = votes.rater
-);
 -- How entries came into a bank. They match only while their addition is live: a list once all of it is in, and one
 -- that came from votes on a `content` while the verdict on that agrees with the bank. Older entries have no addition.
 CREATE TABLE additions (

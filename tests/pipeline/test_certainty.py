@@ -110,6 +110,25 @@ def test_words_that_were_added_or_changed_go_to_a_person(model, store, tmp_path,
     assert shouting.decision != "block"
 
 
+@pytest.mark.usefixtures("real_ocr")
+def test_another_handle_in_the_place_of_the_entrys_own_is_no_watermark(model, store, tmp_path):
+    bank(store, tmp_path, written_on(meme(BLUE), "@teapot"))
+    assert matched(scored(model, written_on(meme(BLUE), "@night_owl"), store=store)) == IN_DOUBT
+
+
+def test_a_pale_sign_in_a_border_is_not_cut_off_with_it(model, store, tmp_path):
+    bordered = ImageOps.expand(bank(store, tmp_path, meme(BLUE)), 60, "white")
+    ImageDraw.Draw(bordered).line((10, 10, 50, 50), (255, 255, 150), 6)
+    assert matched(scored(model, bordered, store=store)) == IN_DOUBT
+
+
+def test_an_entry_to_allow_sees_a_thin_line_on_a_large_image(model, store, tmp_path):
+    known = bank(store, tmp_path, meme(RED, side=1536), "allow")
+    drawn_on = known.copy()
+    ImageDraw.Draw(drawn_on).ellipse((700, 700, 756, 756), outline="black", width=2)
+    assert matched(scored(model, as_jpeg(known, 40), drawn_on, store=store)) == [("allow", True), ("review", False)]
+
+
 def test_a_sign_that_ocr_does_not_read_goes_to_a_person(model, store, tmp_path):
     known = bank(store, tmp_path, meme(BLUE))
     assert matched(scored(model, with_ring(known, 16), store=store)) == IN_DOUBT

@@ -11,6 +11,7 @@ import pytest
 import memesift
 from memesift._core.records import digest
 from memesift.heads import model
+from memesift.moderation.review.summaries import summary_of
 from memesift.store import Store, catalog
 from tests.fakes import everything, forbid_networks, jsonl, vote_log
 
@@ -140,3 +141,11 @@ def test_a_store_of_format_2_gains_its_views_from_one_embed(default_checkpoints,
     assert memesift.info(store=store).format == catalog.FORMAT
     assert contents(folder) == expected["store"]
     assert decided(store) == expected["decided"]
+
+
+@pytest.mark.parametrize("copy", FORMATS[:2], indirect=True, ids=lambda path: path.name)
+def test_the_first_vote_on_an_older_store_meets_no_false_conflict(copy):
+    with Store(copy[0] / "store") as store:
+        seen = summary_of(store, store.memes.get("weather", "041"))
+        store.commit([], [])
+        assert summary_of(store, store.memes.get("weather", "041")) == seen

@@ -163,20 +163,57 @@ def test_a_vote_makes_no_bank_unasked(client, day):
     assert memesift.Banks(day[1]).list().banks == []
 
 
-@pytest.mark.parametrize("words", [{"post": "a rude remark"}, {"text": "warm red red square"}])
-def test_an_image_that_was_flagged_for_its_words_is_not_banked(serve, store, tmp_path, words):
+def model_of_words(store, tmp_path):
+    """It reads no image, and flags the word `red`."""
     rows = [
         {"img": f"squares/img/{n}.png", "id": n, "text": f"{['blue', 'red'][n % 2]} {n}", "label": n % 2}
         for n in range(60)
     ]
     memesift.embed(fakes.jsonl(tmp_path / "words.jsonl", rows), store=store, dataset="words")
     memesift.train(store=store, out=tmp_path / "model", datasets="words", features="sbert", head="logreg")
-    client = serve(tmp_path / "model", store)
+    return tmp_path / "model"
+
+
+@pytest.mark.parametrize("words", [{"post": "a rude remark"}, {"text": "warm red red square"}])
+def test_an_image_that_was_flagged_for_its_words_is_not_banked(serve, store, tmp_path, words):
+    client = serve(model_of_words(store, tmp_path), store)
     fields = {"keep": "true", "id": "x", **words}
     assert client.post("/score", files={"image": day_image(8)}, data=fields).json()["decision"] == "review"
     assert "the image alone may be harmless" in item(client, "x", "live")["not_bankable"]
     assert send_vote(client, "Eve", "x", "remove", "live", bank="removed")["meme"]["verdict"] == "remove"
     assert repost_of(client, 8) == "allow"
+
+
+def test_an_image_that_was_flagged_for_a_trusted_text_is_not_banked(serve, store, tmp_path):
+    model = model_of_words(store, tmp_path)
+    (tmp_path / "x.jpg").write_bytes(day_image(8))
+    row = {"id": "x", "img": "x.jpg", "text": "red red"}
+    memesift.embed(fakes.jsonl(tmp_path / "x.jsonl", [row]), store=store, dataset="live")
+    client = serve(model, store)
+    assert (
+        "the image alone may be harmless" in send_vote(client, "Eve", "x", "remove", "live", bank="removed")["message"]
+    )
+    assert repost_of(client, 8) == "allow"
+
+
+def test_the_reply_says_when_only_exact_copies_are_blocked(client):
+    unread = fakes.scene(fakes.FOREIGN, 5)
+    client.post("/score", files={"image": unread}, data={"keep": "true", "id": "x"})
+    assert "blocks only exact copies" in send_vote(client, "Eve", "x", "remove", "live", bank="removed")["message"]
+
+
+def test_a_second_tab_can_still_bank_what_the_first_has_removed(client):
+    send_vote(client, "Eve", "3", "remove", step=0)
+    send_vote(client, "Eve", "3", "remove", step=0, bank="removed")
+    assert repost_of(client, 3) == "block"
+
+
+def test_a_comparison_goes_with_a_forgotten_meme(client, day):
+    for number in range(12):
+        send_vote(client, "Eve", str(number), ["remove", "clear"][number % 2])
+    assert run_task(client, "train")["comparison"]["changes"]
+    memesift.forget("10", store=day[1])
+    assert client.post("/page/model").json()["comparison"] is None
 
 
 def test_forgetting_a_banked_meme_leaves_nothing_of_it(client, day):

@@ -68,6 +68,7 @@ class Team:
         self.client = servers.enter_context(running(*day, faults=self.faults))
         self.ledger = Ledger()
         self.happened = Counter()
+        self.shown = defaultdict(dict)  # by rater: the votes on the meme in view, as they were when it was drawn
         self.raters = {}
         for name in ("Ann", "Bob", "Eve"):
             browser.switch_to.new_window("window")
@@ -89,6 +90,10 @@ class Team:
     def move(self, rater):
         id = self.random.choice(["1", "1003", "3", "2"])
         rater.go(self.random.choice(["review", *[f"meme?dataset=day&id={id}"] * 3]))
+        self.note_shown(rater)
+
+    def note_shown(self, rater):
+        self.shown[rater.name] = dict(self.ledger.votes[original(rater.current)]) if rater.current else {}
 
     def vote(self, rater):
         if not rater.all("#meme"):
@@ -96,6 +101,7 @@ class Team:
         if not rater.all("#meme"):
             return
         id = original(rater.current)
+        shown = self.shown[rater.name]
         key = self.random.choice(list(KEYS))
         vote = Vote(KEYS[key], banks=key == "k")
         will_be_lost = self.faults.replies_to_lose
@@ -106,7 +112,13 @@ class Team:
         else:
             rater.press(key)
         if ": Saved." in rater.status:
-            self.ledger.undoing[self.view(rater)].append((id, self.ledger.votes[id].get(rater.name)))
+            earlier = shown.get(rater.name)
+            if earlier:
+                settlers = [name for name, other in shown.items() if other.settles]
+                earlier = earlier._replace(settles=settlers[-1:] == [rater.name])
+            if earlier and earlier.answer == vote.answer:
+                vote = Vote(vote.answer, settles=vote.settles or earlier.settles, banks=vote.banks or earlier.banks)
+            self.ledger.undoing[self.view(rater)].append((id, earlier))
             self.ledger.set(id, rater.name, vote)
             self.happened.update({"lost reply": will_be_lost, "settled": vote.settles, "banked": vote.banks})
         else:
@@ -142,6 +154,7 @@ class Team:
         said = re.search(r"The verdict is (\w+)|It is (disputed)|It has no verdict", rater.status)
         assert (said[1].lower() if said[1] else said[2]) == self.ledger.verdict(id), rater.status
         assert ("blocks reposts of this image" in rater.status) == self.ledger.blocks(id), rater.status
+        self.note_shown(rater)
         self.happened["disputed"] += self.ledger.verdict(id) == "disputed"
 
     def check_all(self):

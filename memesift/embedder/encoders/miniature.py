@@ -26,7 +26,7 @@ MINIATURE = Identity(
 )
 
 SIDE = 128
-_SEARCHED_SIDE = 1024  # of the copy in which a border is looked for
+_SEARCHED_SIDE = 2048  # of the copy in which a border is looked for
 _BORDER_TOLERANCE = 24  # levels of 255, by which a plain border may be off its colour
 
 
@@ -59,7 +59,10 @@ def _boxes(image: Image.Image) -> list[Box]:
     pixels = np.asarray(searched)
     rim = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
     background = Image.new("RGB", searched.size, tuple(np.median(rim, axis=0).astype(int).tolist()))
-    content = ImageChops.difference(searched, background).convert("L").point(lambda level: level > _BORDER_TOLERANCE)
+    difference = ImageChops.difference(searched, background)
+    content = difference.convert("L").point(lambda level: level > _BORDER_TOLERANCE)
+    for channel in difference.split():  # JPEG keeps colour less well than brightness
+        content = ImageChops.lighter(content, channel.point(lambda level: level > 2 * _BORDER_TOLERANCE))
     width, height = image.size
     left, top, right, bottom = (edge * step for edge in content.getbbox() or (0, 0, width, height))
     right = min(right, width)

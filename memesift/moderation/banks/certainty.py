@@ -34,13 +34,13 @@ class SeenFrame:
         plain = self.reading.details.get("plain", text)
         return [text, plain] if sorted(letters(plain)) == sorted(letters(text)) else [text]
 
-    @cached_property
-    def watermarks(self) -> list[Box]:
-        return [line["box"] for text, line in self.reading.lines(None) if words.is_watermark(text)]
-
-    @cached_property
-    def has_large_watermarks(self) -> bool:
-        return bool(self.crops) and sum(map(area, self.watermarks)) > _MAX_WATERMARKS * area(self.crops[0].box)
+    def added_watermarks(self, known: str) -> list[tuple[str, Box]]:
+        """Return the watermarks that a known text lacks, each with its box. There are none if they are too large."""
+        lines = [(text, line["box"]) for text, line in self.reading.lines(None) if words.is_watermark(text)]
+        added = [(text, box) for text, box in lines if letters(text) not in letters(known)]
+        if self.crops and sum(area(box) for _, box in added) > _MAX_WATERMARKS * area(self.crops[0].box):
+            return []
+        return added
 
     @cached_property
     def large_words(self) -> set[str]:
@@ -106,14 +106,16 @@ def _distance_to_block(entry: BankEntry, original: list[Crop], frame: SeenFrame,
     if known is None:
         return None
     checked = frame.large_words if original and frame.crops else set()
-    pairs = [(known, text) for text in frame.texts]
-    watermarks = []
-    if not frame.has_large_watermarks:
-        pairs += [(words.without_watermarks(known), words.without_watermarks(text)) for text in frame.texts]
-        watermarks = frame.watermarks
-    if not any(words.are_same(theirs, ours, checked) for theirs, ours in pairs):
-        return None
-    if original:
-        return pixels.distance_if_unchanged(original, frame.crops, watermarks, may_turn=True)
-    distances = [of_whole, pixels.distance_from_hash(entry.pdq, frame.crops) if entry.pdq else None]
-    return min((distance for distance in distances if distance is not None), default=None)
+    added = frame.added_watermarks(known)
+    marks = {text for text, _ in added}
+    unmarked = ["\n".join(line for line in text.splitlines() if line not in marks) for text in frame.texts]
+    if any(words.are_same(known, text, checked) for text in unmarked):
+        if original:
+            return pixels.distance_if_unchanged(original, frame.crops, [box for _, box in added], may_turn=True)
+        distances = [of_whole, pixels.distance_from_hash(entry.pdq, frame.crops) if entry.pdq else None]
+        return min((distance for distance in distances if distance is not None), default=None)
+    # OCR often misreads the entry's own small watermark. That is forgiven only if its pixels too are unchanged.
+    body = words.without_watermarks(known)
+    if any(words.are_same(body, words.without_watermarks(text), checked) for text in frame.texts):
+        return pixels.distance_if_unchanged(original, frame.crops, (), may_turn=True)
+    return None

@@ -1,5 +1,6 @@
 """Compare two images' miniatures spot by spot, since a hash hardly moves when a word or a sign is drawn on."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import cv2
@@ -7,6 +8,7 @@ import numpy as np
 
 from memesift._core.records import Array
 from memesift._core.regions import Box
+from memesift.embedder.boxes import area
 from memesift.embedder.encoders.miniature import SIDE, Crop
 from memesift.embedder.encoders.pdq import Pdq, hex_of
 from memesift.embedder.pdq_hash import pdq
@@ -14,6 +16,9 @@ from memesift.moderation.banks.matching import hash_distance
 
 # Of 255 levels. Recompressing at a quality of 20, or halving the size, stays below it.
 _MAX_DIFFERENCE = 16
+# Between large images, a spot averages more pixels: both noise and a thin line show less.
+_LENGTHS = (600, 1200)
+_DIFFERENCES = (_MAX_DIFFERENCE, 10)
 _EDGE_ALLOWANCE = 0.15  # of the contrast around a spot, since resizing shifts edges a little
 _CHANNEL_WEIGHTS = np.array([1, 0.6, 0.6], np.float32)  # JPEG keeps brightness better than colour
 
@@ -29,8 +34,9 @@ def distance_if_unchanged(
         pixels = np.asarray(crop.pixels)
         is_compared = _outside(watermarks, crop.box)
         for original in known:
+            tolerance = np.interp(min(_length(crop.box), _length(original.box)), _LENGTHS, _DIFFERENCES)
             for turned in _turns(original) if may_turn else [np.asarray(original.pixels)]:
-                if _differences(turned, pixels)[is_compared].max(initial=0) > _MAX_DIFFERENCE:
+                if _differences(turned, pixels)[is_compared].max(initial=0) > tolerance:
                     continue
                 known_hash = _hash(turned)
                 seen_hash = _hash(pixels)
@@ -43,6 +49,10 @@ def distance_from_hash(known_hash: str, seen: Sequence[Crop]) -> int | None:
     """Return the least PDQ distance of any crop in any orientation, or None if all are too plain to hash."""
     hashes = (_hash(turned) for crop in seen for turned in _turns(crop))
     return min((hash_distance(known_hash, seen_hash) for seen_hash in hashes if seen_hash), default=None)
+
+
+def _length(box: Box) -> float:
+    return math.sqrt(area(box))
 
 
 def _turns(crop: Crop) -> Iterator[Array]:

@@ -34,6 +34,10 @@ def bank_sentence(match: Match | None, entries: Sequence[Listed]) -> str:
     """`match` is what a repost would get now, and `entries` are those that hold its image."""
     if match and match.certain:
         effect = "blocks" if match.action == "block" else "allows"
+        entry = next((listed.entry for listed in entries if listed.key == match.entry), None)
+        if entry and (entry.printed is None or entry.pdq is None):
+            cause = "it is animated or too plain" if entry.pdq is None else "its words can't be read"
+            return f"The bank {_quoted(match.bank)} {effect} only exact copies of this file, since {cause}."
         return f"The bank {_quoted(match.bank)} {effect} reposts of this image."
     if match and match.action == "block":
         return f"It resembles an entry of the bank {_quoted(match.bank)}, so reposts come to review."

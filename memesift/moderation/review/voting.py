@@ -13,10 +13,13 @@ from memesift.moderation.review.standing import bank_sentence, verdict_sentence
 from memesift.moderation.review.summaries import VOTES, Answer, Summary, content_of, summary_of
 from memesift.moderation.scoring.session import ScoringSession
 from memesift.pipeline.engine.stored import stored_values
+from memesift.pipeline.results import Result
 from memesift.store import Store
 from memesift.store.votes import Ballot
 
 DEFAULT_BANK = "removed"  # the only one that a vote makes
+
+_FOR_GIVEN_TEXT = "It was flagged for a text that came with it, and the image alone may be harmless."
 
 Status = Literal["saved", "conflict", "changed", "gone"]
 
@@ -59,7 +62,7 @@ def why_not_bankable(store: Store, meme: Meme, ocr: Identity) -> str | None:
     if view == Role.GIVEN_TEXT.value:
         (read,) = stored_values(store, ocr, [meme])
         if read and words.similarity(meme.text or "", read.text or "") < MIN_TEXT:
-            return "It was flagged for a text that came with it, and the image alone may be harmless."
+            return _FOR_GIVEN_TEXT
     return None
 
 
@@ -85,7 +88,7 @@ def cast_votes(store: Store, scoring: ScoringSession, rater: str, votes: Sequenc
             if status == "saved" and isinstance(entry, str):
                 sentences.append(f"The image was not put into a bank. {entry}")
             sentences.append(bank_sentence(result.match, store.banks.with_image_of(meme)))
-        model_flags = None if result.score is None else scoring.model.thresholds.decide(result.score) != "allow"
+        model_flags = _model_flags(scoring, result)
         outcomes.append(Outcome(vote.dataset, vote.id, status, " ".join(sentences), summary, model_flags))
     return outcomes
 
@@ -110,8 +113,22 @@ def _entry_for(store: Store, scoring: ScoringSession, vote: NewVote) -> BankEntr
     (entry,) = entries_of(store, [meme], scoring.runner, [])
     if isinstance(entry, Problem):
         return f"It could not be read: {entry.cause}."
-    # The vote is to block the image, so a repost need not bring the same given text.
-    return replace(entry, text=None) if action == "block" and entry.printed is not None else entry
+    if action == "allow" or entry.text is None or entry.printed is None:
+        return entry
+    if words.similarity(entry.text, entry.printed) < MIN_TEXT and _is_flagged_only_with_text(scoring, meme):
+        return _FOR_GIVEN_TEXT
+    return replace(entry, text=None)  # the vote is to block the image, so a repost need not bring the same text
+
+
+def _is_flagged_only_with_text(scoring: ScoringSession, meme: Meme) -> bool:
+    """A trusted text takes the place of what is printed, so no stored decision tells which of the two was flagged."""
+    bare = meme.changed(text=None, text_source=None, plain_text=None, post=None)
+    with_text, without = (_model_flags(scoring, result) for result in scoring.preview([meme.changed(post=None), bare]))
+    return bool(with_text and not without)
+
+
+def _model_flags(scoring: ScoringSession, result: Result) -> bool | None:
+    return None if result.score is None else scoring.model.thresholds.decide(result.score) != "allow"
 
 
 def _cast(store: Store, rater: str, vote: NewVote, entry: BankEntry | str | None) -> Status:
@@ -123,7 +140,9 @@ def _cast(store: Store, rater: str, vote: NewVote, entry: BankEntry | str | None
     ballot = Ballot(meme, rater, VOTES[vote.vote] if vote.vote else None, settles=vote.settles and bool(vote.vote))
     if vote.step is not None and ballot.vote:
         unseen = [cast for cast in store.votes.standing(meme.content_key) if cast.step > vote.step]
-        if any((cast.rater, cast.vote, cast.settles) == (rater, ballot.vote, ballot.settles) for cast in unseen):
+        bank = vote.bank if isinstance(entry, BankEntry) else None
+        asked = rater, ballot.vote, ballot.settles, bank
+        if any((cast.rater, cast.vote, cast.settles, cast.bank) == asked for cast in unseen):
             return "saved"  # by an earlier request, whose reply was lost
         if any(cast.rater != rater and cast.vote != ballot.vote for cast in unseen):
             return "conflict"

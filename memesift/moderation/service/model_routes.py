@@ -59,6 +59,12 @@ class _Task:
         }
 
 
+@dataclass(frozen=True)
+class _Comparison:
+    found: Versus
+    began: float
+
+
 class ModelTasks:
     """Runs one long task at a time, which outlasts the request and the tab that started it."""
 
@@ -66,7 +72,7 @@ class ModelTasks:
         self._workers = workers
         self._lock = Lock()
         self._task: _Task | None = None
-        self._comparison: tuple[Versus, float] | None = None  # with its time
+        self._comparison: _Comparison | None = None
 
     def start(self, request: TaskRequest) -> None:
         """While one runs, asking for another does nothing. The state then shows which runs."""
@@ -96,12 +102,7 @@ class ModelTasks:
         in_use = scoring.trained
         candidate = self._beside(CANDIDATE)
         fingerprints = {in_use.fingerprint, scoring.model.fingerprint}
-        comparison, compared_at = self._comparison or (None, None)
-        if comparison and (comparison.old.fingerprint, comparison.new.fingerprint) != (
-            in_use.fingerprint,
-            candidate and candidate.fingerprint,
-        ):
-            comparison = None
+        comparison = self._current_comparison(in_use, candidate)
         is_queue_current = store.decisions.latest_fingerprint() in (None, *fingerprints)
         return {
             "in_use": self._described(in_use),
@@ -109,10 +110,23 @@ class ModelTasks:
             "previous": self._described(self._beside(PREVIOUS), counts_votes=False),
             "can_train": self._workers.watch.folder is not None,
             "is_queue_outdated": not is_queue_current or bool(store.decisions.open_by_other_models(fingerprints)),
-            "comparison": comparison,
-            "compared_at": compared_at,
+            "comparison": comparison and comparison.found,
+            "compared_at": comparison and comparison.began,
             "task": task,
         }
+
+    def _current_comparison(self, in_use: Model, candidate: Model | None) -> _Comparison | None:
+        """It holds memes' texts, so it also goes when any meme has been forgotten."""
+        last = self._comparison
+        if last is None:
+            return None
+        compared = last.found.old.fingerprint, last.found.new.fingerprint
+        is_of_these = candidate is not None and compared == (in_use.fingerprint, candidate.fingerprint)
+        if is_of_these and not self._workers.store.forgotten.any_since(last.began):
+            return last
+        if self._comparison is last:  # else a task has just made a new one
+            self._comparison = None
+        return None
 
     def _described(self, model: Model | None, *, counts_votes: bool = True) -> dict[str, Any] | None:
         if model is None:
@@ -150,7 +164,8 @@ class ModelTasks:
         store = self._workers.store
         scoring = self._workers.scoring
         began = time.time()
-        self._comparison = versus(store, candidate, scoring.trained, store.memes.labelled(), (), scoring.runner), began
+        found = versus(store, candidate, scoring.trained, store.memes.labelled(), (), scoring.runner)
+        self._comparison = _Comparison(found, began)
         return "The comparison is up to date."
 
     def _rescore(self) -> str:

@@ -42,7 +42,7 @@ async function entryFigures(entries, afterTakingOut) {
       h(
         "div",
         { className: "row" },
-        entry.matched ? link(address("entry", { key: entry.key }), matched) : h("small", {}, "Has matched nothing yet"),
+        entry.matched ? link(address("entry", { key: entry.key }), matched) : h("small", {}, "No match is on record"),
         button("Take out", () => takeOut(entry, afterTakingOut), { className: "take-out" }),
       ),
     );

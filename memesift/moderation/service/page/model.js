@@ -164,7 +164,7 @@ class ModelView {
     if (!candidate) return null;
     const newer = counted(candidate.new_votes, "verdict has", "verdicts have");
     const outdated = candidate.new_votes > 0 && h("p", { id: "outdated-candidate", className: "notice" }, `${newer} come or changed since it was trained. Train a candidate again to include that.`);
-    if (!comparison) return panel("The candidate", h("p", {}, trainedOn(candidate), " It has not been compared with the model in use yet."), outdated);
+    if (!comparison) return panel("The candidate", h("p", {}, trainedOn(candidate), " It has not been compared with the model in use yet."), outdated, this.taskButton("compare", "Compare them"));
     const isBetter = comparison.conclusion === "better";
     const adopt = isBetter
       ? this.useButton("candidate", "Adopt the candidate", null, { id: "adopt", className: "primary" })

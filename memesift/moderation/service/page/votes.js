@@ -14,12 +14,20 @@ export const addStep = (view, step) => setSteps(view, [...stepsOf(view), step]);
 
 export const ownVote = (meme) => meme.votes?.find((vote) => vote.rater === team.rater);
 
+// Returns the rater's vote as it could be cast again. Once a colleague has settled anew, it no longer settles.
+function standingVote(meme) {
+  const own = ownVote(meme);
+  if (!own) return { vote: null };
+  return { vote: own.vote, bank: own.bank, settles: own === meme.votes.findLast((vote) => vote.settles) };
+}
+
 // `choice` has the `vote`, and may have `bank` and `settles`. It counts only for each meme as it was shown.
+// To vote the same way again takes nothing away: the meme stays in its bank.
 export function cast(view, memes, choice) {
-  const votes = memes.map((meme) => ({ ...nameOf(meme), content: meme.content, step: meme.step, ...choice }));
-  const undoing = memes.map((meme) => {
-    const { vote = null, settles, bank } = ownVote(meme) ?? {};
-    return { ...nameOf(meme), content: meme.content, vote, settles, bank };
+  const undoing = memes.map((meme) => ({ ...nameOf(meme), content: meme.content, ...standingVote(meme) }));
+  const votes = memes.map((meme, place) => {
+    const kept = undoing[place].vote === choice.vote ? undoing[place] : {};
+    return { ...kept, ...nameOf(meme), content: meme.content, step: meme.step, ...choice };
   });
   return deliver({ view, rater: rater(), votes, undoing });
 }
@@ -94,5 +102,5 @@ function report({ view, votes, undoing }, outcomes) {
   }
   const done = counted(outcomes.length - surprises.length, "meme");
   const summary = undoing ? `Saved. The verdict on ${done} is ${capitalised(votes[0].vote)}.` : `Undone for ${done}.`;
-  say([summary, surprises.map(line)], kind);
+  say([surprises.length < outcomes.length && summary, surprises.map(line)], kind);
 }
