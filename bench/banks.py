@@ -1,10 +1,11 @@
 """How banks match reposts of Multi3Hate's English memes, and what only looks like them, beside plain PDQ.
 
-    python -m bench.banks --work FOLDER [--tuning] [--parts reposts changes allowed others frames] [--seed 0]
+    python -m bench.banks --work FOLDER [--tuning] [--parts PART...] [--seed 0]
 
 Every third template is for choosing thresholds (--tuning), and the others for the report. Every second meme of a
 template goes into one bank. Reposts are those memes, edited or framed, and they must match their own entry. What
 changes a meme's meaning must never be certain. The other memes must match none, bare or in half of the frames each.
+The part `mixed` reposts other memes, many of them thumbnails or screenshots with small print.
 No text is given, so OCR reads both sides. FOLDER keeps the images and their features. Intervals are Wilson's.
 """
 
@@ -18,12 +19,12 @@ from PIL import Image
 
 import memesift
 from bench import common, edits
-from bench.frames import FRAMES, TURNS
+from bench.frames import FRAMES
 from memesift.embedder.pdq_hash import pdq
 from memesift.moderation.banks.matching import PDQ_DISTANCE
 from memesift.store import Store
 
-PARTS = ("reposts", "changes", "allowed", "others", "frames")
+PARTS = ("reposts", "changes", "allowed", "mixed", "others", "frames")
 WORDLESS = 24
 
 Draw = Callable[[str, random.Random], Image.Image]  # from an id
@@ -40,6 +41,17 @@ def hash_of(file: Path) -> np.ndarray:
         return pdq(np.array(image))[0]
 
 
+def mixed_files(data: Path, *, tuning: bool) -> dict[str, Path]:
+    political = sorted(data.glob("ordinary/political/**/*.*g"))
+    programming = sorted(data.glob("ordinary/programming/**/*.*g"))
+    harmeme = sorted(data.glob("harmeme/**/*.png"))
+    if tuning:
+        files = political[:22] + programming[:10] + harmeme[::250][:13]
+    else:
+        files = political[-25:] + programming[-10:] + harmeme[100::230][:15]
+    return {str(number): file for number, file in enumerate(files)}
+
+
 def report(name: str, outcomes: list[Outcome]) -> list[Outcome]:
     shares = [common.share(sum(column), len(outcomes)) for column in zip(*outcomes, strict=True)]
     print(f"| {name} | {len(outcomes)} | {' | '.join(shares)} |", flush=True)
@@ -54,6 +66,7 @@ class Bench:
         blank = enumerate(sorted(data.glob("ordinary/imgflip/templates/*")))
         self.templates = {path.stem: Image.open(path).convert("RGB") for n, path in blank if (n % 3 == 0) == tuning}
         self.images = {row["id"]: Image.open(row["img"]).convert("RGB") for row in rows}
+        self.mixed_files = mixed_files(data, tuning=tuning)
         self.known = ids[::2]
         self.unknown = ids[1::2]
         self.beside = [image for id, image in self.images.items() if id not in ids]
@@ -106,10 +119,17 @@ class Bench:
         plain = []
         for name, edit in edits.PLAIN.items():
             plain += report(name, self.edited(name, edit))
-        plain += report("mirrored", self.edited("mirrored", lambda image, rng: TURNS["mirrored"](image, [], rng)))
         report("**all plain reposts**", plain)
         for name, edit in edits.TRIMMED_OR_MARKED.items():
             report(name, self.edited(name, edit))
+
+    def mixed(self) -> None:
+        images = {id: Image.open(file).convert("RGB") for id, file in self.mixed_files.items()}
+        self.bank(self.saved("mixed", images, lambda id, rng: images[id], seed=0))
+        reposts = []
+        for name, edit in edits.PLAIN.items():
+            reposts += self.outcomes(f"mixed {name}", images, lambda id, rng, edit=edit: edit(images[id], rng))
+        report("plain reposts of thumbnails and screenshots", reposts)
 
     def changes(self) -> None:
         self.bank(self.originals)

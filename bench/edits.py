@@ -137,6 +137,7 @@ PLAIN: dict[str, Edit] = {
     "recompressed": lambda image, rng: image,  # it is saved at a quality of 20 to 40
     "resized": lambda image, rng: ImageOps.scale(image, rng.choice([0.5, 0.6, 0.75, 1.5])),
     "bordered": lambda image, rng: ImageOps.expand(image, rng.randint(10, 50), rng.choice(["black", "white"])),
+    "mirrored": lambda image, rng: ImageOps.mirror(image),
 }
 TRIMMED_OR_MARKED: dict[str, Edit] = {
     "cropped": lambda image, rng: ImageOps.crop(image, round(0.025 * image.width)),  # 5% of each dimension

@@ -2,9 +2,9 @@
 
     python -m bench.large_queue [--memes 100000] [--votes 5000] [--work FOLDER]
 
-The images are tiny JPEGs, but for the 25 that History and Banks show first. The encoders give random vectors of the real
-widths, so that `embed` is timed without its networks. A view's time is that of all the requests that it makes before it
-is drawn, on loopback, each time after a new vote. FOLDER keeps the store for the next run.
+The images are tiny JPEGs, but for the 25 that History and Banks show first. The encoders give random vectors of the
+real widths, so that `embed` is timed without its networks. A view's time is that of all the requests that it makes
+before it is drawn, on loopback, each time after a new vote. FOLDER keeps the store for the next run.
 """
 
 import multiprocessing
@@ -129,7 +129,7 @@ class Page:
         self.post("/page/label", {"rater": f"rater {random.random()}"})  # a new rater's batch has to be chosen
 
     def search(self) -> None:
-        found = self.client.post("/similar", data={"id": "m77", "dataset": "posts", "k": 96}).raise_for_status()
+        found = self.client.post("/similar", data={"id": "m77", "dataset": "posts", "k": 100}).raise_for_status()
         self.cards(found.json()["neighbours"])
 
     def history(self, **filters: str) -> None:

@@ -203,6 +203,13 @@ class MemeTable:
         has_cell = "EXISTS (SELECT 1 FROM json_each(columns) AS cell WHERE cell.key = ? AND cell.value = ?)"
         return self._select(" AND ".join([has_cell] * len(cells)), *chain(*cells.items()))
 
+    def with_id_or_cell(self, value: str, max_count: int) -> list[Meme]:
+        """Return the newest that have this id, or this value in any column."""
+        # Searching the JSON's text first spares parsing most of it.
+        has_cell = f"instr(columns, ?) AND {MemeFilter.with_cell(value).condition}"
+        condition = f"id = ? OR ({has_cell}) ORDER BY key DESC LIMIT ?"
+        return self._select(condition, value, _to_json(value), value, max_count)[::-1]
+
     def column_names(self) -> list[str]:
         with self._catalog.reading() as db:
             return [name for (name,) in db.execute("SELECT DISTINCT cell.key FROM memes, json_each(columns) AS cell")]

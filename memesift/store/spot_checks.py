@@ -9,6 +9,11 @@ from memesift.store.catalog import MEME_KEY, Catalog
 from memesift.store.decisions import IS_OPEN_TO_RATER, IS_UNJUDGED
 from memesift.store.memes import MemeTable
 
+_WAITING = (
+    "draws JOIN memes ON meme = memes.key WHERE round = (SELECT max(key) FROM rounds) "
+    f"AND stratum > 0 AND {IS_UNJUDGED} AND {IS_OPEN_TO_RATER}"
+)
+
 
 class Round(NamedTuple):
     """It was drawn from the memes whose keys are above `after` and up to `last`."""
@@ -47,12 +52,13 @@ class SpotCheckTable:
             row = db.execute(f"{query} LIMIT 1").fetchone()
         return Round(*row) if row else None
 
+    def count_waiting(self, rater: str) -> int:
+        with self._catalog.reading() as db:
+            return int(db.execute(f"SELECT count(*) FROM {_WAITING}", (rater,)).fetchone()[0])
+
     def waiting(self, max_count: int, rater: str) -> list[Meme]:
         """Return the last round's spot checks that are open to this rater, in the order in which they were drawn."""
-        query = (
-            "SELECT meme FROM draws JOIN memes ON meme = memes.key WHERE round = (SELECT max(key) FROM rounds) "
-            f"AND stratum > 0 AND {IS_UNJUDGED} AND {IS_OPEN_TO_RATER} ORDER BY draws.rowid LIMIT ?"
-        )
+        query = f"SELECT meme FROM {_WAITING} ORDER BY draws.rowid LIMIT ?"
         with self._catalog.reading() as db:
             keys = [key for (key,) in db.execute(query, (rater, max_count))]
             found = self._memes.by_keys(keys)

@@ -39,10 +39,20 @@ def test_words_are_the_same_only_through_ocrs_slips(seen, is_alike, is_same):
 
 
 @pytest.mark.parametrize(
-    ("seen", "is_same"), [("you canj take", True), ("you cam take", False), ("you no can take", False)]
+    ("seen", "is_slip"),
+    [
+        ("youjcan take 14 bvses", True),
+        ("you can take", True),
+        ("you can take 14 buses site.example", True),
+        ("you can't take 14 buses", False),
+        ("you can bake 14 buses", False),
+        ("you can take 11 buses", False),
+        ("no you can take 14 buses", False),
+        ("you can take 14 xqzvw", False),
+    ],
 )
-def test_one_stray_letter_is_a_slip_where_the_pixels_are_unchanged(seen, is_same):
-    assert words.are_same("you can take", seen, checked=seen.split()) == is_same
+def test_where_the_pixels_agree_nonsense_and_lost_words_are_slips_and_other_words_are_not(seen, is_slip):
+    assert words.differ_by_slips("you can take 14 buses", seen) == is_slip
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def test_a_days_review(browser, serve, day, width, token):
     store = day[1]
     eve = Rater(browser, serve(*day, token or None), MARKUP, width, token)
     eve.go("review", "#bars")
-    assert eve.text("#open") == "15"
+    eve.until(lambda: eve.text("#open") == "18")  # with three spot checks
     assert eve.texts("#meme .text")[1] == f"{MARKUP} hello"
     assert eve.text("#reason") == "Flagged by the model."
     assert "blur" in eve.all("#meme img")[0].value_of_css_property("filter")
@@ -41,9 +41,9 @@ def test_a_days_review(browser, serve, day, width, token):
     eve.press("s")
     browser.refresh()
     eve.wait("#meme")
-    seen = [eve.vote() for _ in range(4)]
+    seen = [eve.vote() for _ in range(3)]
     assert eve.text("#spot-check").startswith("A spot check")
-    seen += [eve.vote() for _ in range(13)]
+    seen += [eve.vote() for _ in range(14)]
     assert first not in seen
     assert "You skipped 1 meme" in eve.text("#empty")
     eve.click("#again")
@@ -196,6 +196,7 @@ def test_search_shows_its_query_keeps_it_and_judges_several(browser, serve, day,
     wait_for(f"{MARKUP} 12")
     assert eve.text("#results a") == "12"
     assert "text=" in browser.current_url
+    assert eve.all("[data-key='u']") == []
     browser.back()
     wait_for("query-9.jpg")
     assert eve.texts("#results .chip")[:3] == ["Remove", "Remove", "No verdict"]
@@ -208,6 +209,10 @@ def test_search_shows_its_query_keeps_it_and_judges_several(browser, serve, day,
     assert eve.text("#results a") == "8"
     eve.click(".show-all")
     assert eve.all("#results .veiled") == []
+    eve.click("#more")
+    assert len(eve.all("#results figure")) == 30
+    eve.go("search?text=1003&by=id", "#results")
+    assert eve.texts("#results .title a") == ["1003"]
 
 
 def test_two_raters_share_the_labelling_through_a_restart(browser, second_browser, day):
@@ -223,7 +228,7 @@ def test_two_raters_share_the_labelling_through_a_restart(browser, second_browse
         assert len({id for id, _ in cast}) == 8
         assert bob.text("#opinion") == f"The model would {['allow', 'flag'][int(cast[-1][0]) % 2]} it."
         assert bob.text("#progress").startswith("8 of 30 memes")
-        assert bob.text("#agreement").startswith("Raters agree on 2 of the 2 memes")
+        assert bob.text("#agreement").startswith("Moderators agreed on 2 of 2 memes")
     cast.append((bob.current, "Bob"))
     bob.look()
     bob.type(str(int(bob.current) % 2))
@@ -262,6 +267,8 @@ def test_a_candidate_is_judged_adopted_and_given_up(browser, serve, day, width):
     eve = Rater(browser, client, "Eve", width)
     eve.go("model", "#train")
     assert eve.text("#missed").startswith("It is not known yet")
+    eve.click("#more-checks")
+    assert eve.status == "3 spot checks are waiting in Review."
     run("#train")
     assert "no new verdicts" in eve.text("#ended")
     for number in range(12):  # the moderators want the opposite of the policy

@@ -106,7 +106,7 @@ class Team:
         vote = Vote(KEYS[key], banks=key == "k")
         will_be_lost = self.faults.replies_to_lose
         rater.look()
-        if rater.all(".settle") and self.random.random() < 0.5:
+        if rater.all(f".settle.{vote.answer}") and self.random.random() < 0.25:
             vote = Vote(KEYS[key], settles=True)
             rater.click(f".settle.{vote.answer}")
         else:

@@ -28,6 +28,7 @@ MINIATURE = Identity(
 SIDE = 128
 _SEARCHED_SIDE = 2048  # of the copy in which a border is looked for
 _BORDER_TOLERANCE = 24  # levels of 255, by which a plain border may be off its colour
+_BLEED = 8  # pixels, by which JPEG spreads an image's colours into its border
 
 
 class Crop(NamedTuple):
@@ -46,25 +47,36 @@ def crops_of(value: Value) -> list[Crop]:
     return crops
 
 
+def _content_box(image: Image.Image) -> Box:
+    """Return the box around all that differs from the rim, in brightness or else in colour."""
+    import numpy as np
+    from PIL import Image, ImageChops
+
+    pixels = np.asarray(image)
+    rim = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+    background = Image.new("RGB", image.size, tuple(np.median(rim, axis=0).astype(int).tolist()))
+    difference = ImageChops.difference(image, background)
+    whole = (0, 0, *image.size)
+    by_colour = difference.point(lambda level: level > 2 * _BORDER_TOLERANCE).getbbox()
+    by_brightness = difference.convert("L").point(lambda level: level > _BORDER_TOLERANCE).getbbox() or by_colour
+    left, top, right, bottom = by_brightness or whole
+    outer = by_colour or (left, top, right, bottom)
+    return (
+        outer[0] if outer[0] < left - _BLEED else left,
+        outer[1] if outer[1] < top - _BLEED else top,
+        outer[2] if outer[2] > right + _BLEED else right,
+        outer[3] if outer[3] > bottom + _BLEED else bottom,
+    )
+
+
 def _boxes(image: Image.Image) -> list[Box]:
     """Return the whole, the box within equal margins, and the box around all that differs from the rim's colour.
 
     The second undoes a border exactly, even where one side of the meme has the border's colour.
     """
-    import numpy as np
-    from PIL import Image, ImageChops
-
     step = -(-max(image.size) // _SEARCHED_SIDE)
-    searched = image.reduce(step)
-    pixels = np.asarray(searched)
-    rim = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
-    background = Image.new("RGB", searched.size, tuple(np.median(rim, axis=0).astype(int).tolist()))
-    difference = ImageChops.difference(searched, background)
-    content = difference.convert("L").point(lambda level: level > _BORDER_TOLERANCE)
-    for channel in difference.split():  # JPEG keeps colour less well than brightness
-        content = ImageChops.lighter(content, channel.point(lambda level: level > 2 * _BORDER_TOLERANCE))
     width, height = image.size
-    left, top, right, bottom = (edge * step for edge in content.getbbox() or (0, 0, width, height))
+    left, top, right, bottom = (edge * step for edge in _content_box(image.reduce(step)))
     right = min(right, width)
     bottom = min(bottom, height)
     across = min(left, width - right)

@@ -1,6 +1,5 @@
 """Tell whether a frame that resembles an entry is the same meme. Only then does a bank decide without a person."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,7 +14,6 @@ from memesift.pipeline.text.plain import letters
 from memesift.pipeline.views.parts import Reading
 
 _MAX_WATERMARKS = 0.05  # of the image's area
-_LARGE_LETTER = 0.03  # of the image's longer side. A miniature shows whether such a letter was added
 
 
 @dataclass(frozen=True)
@@ -41,14 +39,6 @@ class SeenFrame:
         if self.crops and sum(area(box) for _, box in added) > _MAX_WATERMARKS * area(self.crops[0].box):
             return []
         return added
-
-    @cached_property
-    def large_words(self) -> set[str]:
-        """The words that are in large letters wherever they stand."""
-        least = _LARGE_LETTER * max(self.crops[0].box)
-        read = self.reading.details.get("words", ())
-        small = {word["word"] for word in read if math.sqrt(area(word["box"]) / max(1, len(word["word"]))) < least}
-        return {word["word"] for word in read} - small
 
 
 def confirmed(match: Match, entry: BankEntry, original: list[Crop], frame: SeenFrame, *, is_whole: bool) -> Match:
@@ -105,17 +95,16 @@ def _distance_to_block(entry: BankEntry, original: list[Crop], frame: SeenFrame,
     known = _printed(entry)
     if known is None:
         return None
-    checked = frame.large_words if original and frame.crops else set()
     added = frame.added_watermarks(known)
     marks = {text for text, _ in added}
     unmarked = ["\n".join(line for line in text.splitlines() if line not in marks) for text in frame.texts]
-    if any(words.are_same(known, text, checked) for text in unmarked):
+    if any(words.are_same(known, text) for text in unmarked):
         if original:
             return pixels.distance_if_unchanged(original, frame.crops, [box for _, box in added], may_turn=True)
         distances = [of_whole, pixels.distance_from_hash(entry.pdq, frame.crops) if entry.pdq else None]
         return min((distance for distance in distances if distance is not None), default=None)
-    # OCR often misreads the entry's own small watermark. That is forgiven only if its pixels too are unchanged.
-    body = words.without_watermarks(known)
-    if any(words.are_same(body, words.without_watermarks(text), checked) for text in frame.texts):
-        return pixels.distance_if_unchanged(original, frame.crops, (), may_turn=True)
+    # A watermark could cover a word, so other slips are forgiven only where no spot at all has changed.
+    distance = pixels.distance_if_unchanged(original, frame.crops, (), may_turn=True)
+    if distance is not None and any(words.differ_by_slips(known, text) for text in frame.texts):
+        return distance
     return None

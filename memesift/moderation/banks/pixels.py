@@ -14,11 +14,10 @@ from memesift.embedder.encoders.pdq import Pdq, hex_of
 from memesift.embedder.pdq_hash import pdq
 from memesift.moderation.banks.matching import hash_distance
 
-# Of 255 levels. Recompressing at a quality of 20, or halving the size, stays below it.
-_MAX_DIFFERENCE = 16
-# Between large images, a spot averages more pixels: both noise and a thin line show less.
-_LENGTHS = (600, 1200)
-_DIFFERENCES = (_MAX_DIFFERENCE, 10)
+# By how many of 255 levels a spot may differ, for images of these sides. Recompressing at a quality of 20, or halving
+# the size, stays below that. In a larger image a spot averages more pixels, so both noise and a thin line show less.
+_LENGTHS = (200, 350, 600, 1200)
+_DIFFERENCES = (26, 16, 16, 10)
 _EDGE_ALLOWANCE = 0.15  # of the contrast around a spot, since resizing shifts edges a little
 _CHANNEL_WEIGHTS = np.array([1, 0.6, 0.6], np.float32)  # JPEG keeps brightness better than colour
 

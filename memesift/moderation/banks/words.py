@@ -2,11 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from difflib import SequenceMatcher
 
 from rapidfuzz import fuzz
-from rapidfuzz.distance import Indel, LCSseq
+from rapidfuzz.distance import LCSseq
 
+from memesift.pipeline.text.lexicon import is_word
 from memesift.pipeline.text.plain import letters
 
 _STRAY_LETTERS = 24  # on lines of their own, that don't count against a likeness
@@ -14,7 +15,7 @@ _FOREIGN_LINE = 70  # below this similarity, of 100, a line is not from the know
 _CONTAINED = 85  # the similarity, of 100, from which a text is found in a longer one
 _SHORTEST_CONTAINED = 10
 _LONGEST = 5000  # letters that are compared
-_MAX_SLIPS = 2
+_MISREAD = 60  # the least similarity, of 100, between some words and a misreading of them
 _LOOK_ALIKES = str.maketrans("01i5", "olls")
 # Endings that are also words, as in `fake.it`, are left out.
 _ENDINGS = "com|net|org|info|biz|io|tv|app|xyz|example|uk|de|fr|ru|br|pl|nl"
@@ -47,10 +48,6 @@ def is_watermark(line: str) -> bool:
     return bool(_WATERMARK.fullmatch(line.strip()))
 
 
-def without_watermarks(text: str) -> str:
-    return "\n".join(line for line in text.splitlines() if not is_watermark(line))
-
-
 def are_identical(one: str | None, other: str | None) -> bool:
     """One letter or one symbol can turn a harmless text, so only case and spaces are forgiven."""
     if one is None or other is None:
@@ -58,24 +55,46 @@ def are_identical(one: str | None, other: str | None) -> bool:
     return "".join(one.casefold().split()) == "".join(other.casefold().split())
 
 
-def are_same(known: str, seen: str, checked: Collection[str] = ()) -> bool:
-    """Forgive what OCR confuses: case, spaces, punctuation, accents, and letters that look alike.
+def are_same(known: str, seen: str) -> bool:
+    """Forgive only what OCR confuses in any print: case, spaces, punctuation, accents, and letters that look alike."""
+    return _folded(known) == _folded(seen)
 
-    `checked` are the words of `seen` whose pixels are known to be unchanged. In those, OCR may also have lost or
-    invented a single letter. Anywhere else that could be `CAN` against `CAN'T`.
+
+def differ_by_slips(known: str, seen: str) -> bool:
+    """Tell whether OCR may have made these two readings of one image. Ask it only of images whose pixels agree.
+
+    OCR misses small print, and turns words into nonsense. It seldom finds a new word, or turns one into another.
     """
-    expected = _folded(known)
-    words = [(_folded(word), word in checked) for word in seen.split()]
-    found = "".join(word for word, _ in words)
-    if expected == found:
+    if are_same(known, seen):
         return True
-    if not found or Indel.distance(expected, found, score_cutoff=_MAX_SLIPS) > _MAX_SLIPS:
+    if max(len(known), len(seen)) > _LONGEST:
         return False
-    is_checked = [is_word_checked for word, is_word_checked in words for _ in word]
-    places = [slip.dest_pos for slip in Indel.editops(expected, found)]
-    if len(places) > 1 and places[1] - places[0] <= 1:  # another letter, or a word of two
+    before = list(filter(letters, known.split()))
+    after = list(filter(letters, seen.split()))
+    matcher = SequenceMatcher(None, list(map(_folded, before)), list(map(_folded, after)), autojunk=False)
+    for change, start, end, new_start, new_end in matcher.get_opcodes():
+        if change != "equal" and not _is_slip(before[start:end], after[new_start:new_end]):
+            return False
+    return True
+
+
+def _is_slip(before: list[str], after: list[str]) -> bool:
+    old = _folded("".join(before))
+    new = _folded("".join(after))
+    if old == new or all(map(is_watermark, after)):
+        return True
+    if not new.isascii():  # the word lists have no other scripts
         return False
-    return all(is_checked[min(place, len(found) - 1)] for place in places)
+    if not before:
+        return len(new) == 1 or not any(map(_is_real, after))
+    if all(map(_is_real, before + after)):
+        return False
+    return fuzz.ratio(old, new) >= _MISREAD
+
+
+def _is_real(word: str) -> bool:
+    plain = letters(word)
+    return plain.isdecimal() or is_word(plain)
 
 
 def _folded(text: str) -> str:

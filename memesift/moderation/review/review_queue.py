@@ -12,6 +12,7 @@ from memesift.store import Store
 
 SPOT_CHECK_EVERY = 5  # items in the review queue
 MAX_EXTRA_CHECKS = 200  # in a round, beyond one for each open item
+MORE_CHECKS = 40
 LEASE = 300  # seconds
 
 
@@ -27,7 +28,7 @@ def next_to_review(store: Store, leases: Leases, rater: str, skipped: Collection
         count = len(skipped) + len(holders) + 1
         flagged = store.decisions.queue(count, rater)
         drawn = store.spot_checks.waiting(count, rater)
-        is_turn_of_spot_check = (store.votes.count(rater) + 1) % SPOT_CHECK_EVERY == 0
+        is_turn_of_spot_check = (store.votes.count(rater) + len(skipped) + 1) % SPOT_CHECK_EVERY == 0
         ordered = drawn + flagged if is_turn_of_spot_check else flagged + drawn
         waiting = [meme for meme in ordered if meme.content_key not in skipped]
         free = [meme for meme in waiting if meme.content_key not in holders]
@@ -47,6 +48,14 @@ def spot_checks_due(store: Store) -> int:
         return 0
     flagged = store.decisions.flagged_after(last.last if last else 0)
     return min(flagged // (SPOT_CHECK_EVERY - 1), store.decisions.open_items() + MAX_EXTRA_CHECKS)
+
+
+def draw_more_spot_checks(store: Store) -> int:
+    """Draw a round that nothing has made due, unless some are still waiting. Return how many are waiting then."""
+    last = store.spot_checks.last_round()
+    if last and last.unanswered:
+        return last.unanswered
+    return len(spot_checks.draw_round(store, MORE_CHECKS, [], np.random.default_rng()))
 
 
 def draw_spot_checks(store: Store) -> None:

@@ -11,10 +11,10 @@ def verdict_sentence(summary: Summary) -> str:
     votes = summary.votes
     if summary.verdict is None:
         if summary.label:
-            return f"It has no verdict. A label file says {summary.label.capitalize()}."
+            return f"It has no verdict, and needs none: it is a training example, marked {summary.label.capitalize()}."
         return "It has no verdict."
     if summary.verdict == "disputed":
-        return f"It is disputed: {_who_says_what(votes)}. It has no action until someone settles it."
+        return f"It is disputed: {_who_says_what(votes)}. There is no verdict until someone settles it."
     settlers = [vote.rater for vote in votes if vote.settles]
     if settlers:
         cause = f"as {settlers[-1]} has settled it"
@@ -40,7 +40,7 @@ def bank_sentence(match: Match | None, entries: Sequence[Listed]) -> str:
             return f"The bank {_quoted(match.bank)} {effect} only exact copies of this file, since {cause}."
         return f"The bank {_quoted(match.bank)} {effect} reposts of this image."
     if match and match.action == "block":
-        return f"It resembles an entry of the bank {_quoted(match.bank)}, so reposts come to review."
+        return f"No bank blocks its reposts. They come to Review, since it resembles an entry of {_quoted(match.bank)}."
     for listed in entries:
         if not listed.is_live:
             needed = "Remove" if listed.action == "block" else "Clear"

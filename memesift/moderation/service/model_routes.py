@@ -16,11 +16,14 @@ from memesift._core.errors import InputError, MemesiftError
 from memesift.heads.model import Model
 from memesift.heads.model_folder import CANDIDATE, PREVIOUS, fingerprint_in, model_in, put_in_use
 from memesift.moderation import retraining
+from memesift.moderation.review.review_queue import draw_more_spot_checks
 from memesift.moderation.review.summaries import summaries_of
 from memesift.moderation.service.bodies import Name
 from memesift.moderation.service.workers import ServiceWorkers
 from memesift.pipeline.training.misses import estimate_misses
+from memesift.pipeline.training.population import MIN_SPOT_CHECKS
 from memesift.pipeline.training.versus import Versus, versus
+from memesift.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -201,6 +204,14 @@ def model_routes(workers: ServiceWorkers) -> APIRouter:
     async def use(choice: Choice) -> None:
         await workers.writing(lambda: tasks.use(choice))
 
+    @router.post("/page/spot-checks")
+    async def more_spot_checks() -> int:
+        def draw() -> int:
+            with Store(workers.store.folder) as own:  # it reads for a while, and the shared connection must not
+                return draw_more_spot_checks(own)
+
+        return await workers.writing(draw)
+
     @router.post("/page/misses")
     async def misses() -> Any:
         def read() -> Any:
@@ -211,6 +222,7 @@ def model_routes(workers: ServiceWorkers) -> APIRouter:
                 "share": found.share,
                 "interval": found.interval,
                 "checks": found.checks,
+                "needed": MIN_SPOT_CHECKS,
                 "missed": len(found.missed_keys),
                 "some_missed": shown,
             }

@@ -25,6 +25,7 @@ _FOLDER = Path(__file__).with_name("page")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 FILES = {"/": _FOLDER / "page.html"} | {f"/{file.name}": file for file in _FOLDER.glob("*.*s")}
 ROWS = 25  # on one page of a list
+_MAX_FOUND = 100
 
 MemeIds = Annotated[list[MemeId], Field(max_length=200)]
 
@@ -48,6 +49,11 @@ class BankRequest:
     bank: Name | None = None
     words: Words = ""
     start: Count = 0
+
+
+@dataclass(frozen=True)
+class Lookup:
+    words: Words
 
 
 @dataclass(frozen=True)
@@ -92,6 +98,11 @@ def page_routes(workers: ServiceWorkers, in_review: Leases) -> APIRouter:
             return summaries_of(store, [meme for meme in _stored(store, memes) if meme])
 
         return await workers.reading(lambda: read(workers.store))
+
+    @router.post("/page/find")
+    async def find(request: Lookup) -> Any:
+        memes = await workers.reading(lambda: workers.store.memes.with_id_or_cell(request.words, _MAX_FOUND))
+        return [{"dataset": meme.dataset, "id": meme.id} for meme in memes]
 
     @router.post("/page/thumbnails")
     async def thumbnails(memes: MemeIds) -> Any:
@@ -143,7 +154,7 @@ def _status(store: Store, in_review: Leases, request: StatusRequest) -> dict[str
     status = {
         "rater": rater,
         "votes": store.votes.count(rater),
-        "open": store.decisions.open_items(rater),
+        "open": store.decisions.open_items(rater) + store.spot_checks.count_waiting(rater),
         "disputes": store.votes.disputes(),
         "banks": to_block or [DEFAULT_BANK],
     }

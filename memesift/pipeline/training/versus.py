@@ -20,7 +20,7 @@ from memesift.pipeline.decide import decide
 from memesift.pipeline.engine.stored import require_features, with_features
 from memesift.pipeline.training import examples, grouping
 from memesift.pipeline.training.copies import counted_once
-from memesift.pipeline.training.population import MIN_PER_CLASS, Basis, Population
+from memesift.pipeline.training.population import MIN_PER_CLASS, MIN_SPOT_CHECKS, Basis, Population
 from memesift.pipeline.views.stored_views import StoredViews
 from memesift.store import Store
 
@@ -177,8 +177,8 @@ def conclude(gain: Interval | None, positive: Array, *, is_fair: bool) -> tuple[
         return "too early to tell", f"It is too early to tell: on {memes}, the difference could be chance."
     if not is_fair:
         return "too early to tell", (
-            f"It is too early to tell: the candidate leads on {memes}, but those are no fair sample of all memes, "
-            "so more spot checks must be answered first."
+            f"It is too early to tell: the candidate did better on {memes}, but they are no fair sample of all memes. "
+            f"That takes at least {MIN_SPOT_CHECKS} answered spot checks."
         )
     return "better", f"The candidate is better: on {memes}, it is clearly better at telling which to remove."
 

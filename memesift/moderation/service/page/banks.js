@@ -17,8 +17,10 @@ async function takeOut(entry, afterwards) {
   const question = ["Take this entry out of the bank ", quoted(entry.bank), `? New reposts will ${effect}. No verdict changes.`];
   if (!(await isConfirmed(question, "Take it out"))) return;
   await act(async () => {
+    const { some_matched: matched } = await request("page/entry", { key: entry.key });
     await request("page/take-out", { key: entry.key });
-    const earlier = entry.matched > 0 && ` What it matched before (${counted(entry.matched, "meme")}) keeps that decision.`;
+    const unjudged = matched.filter((meme) => !meme.verdict).map((meme) => [" ", memeLink(meme)]);
+    const earlier = unjudged.length > 0 && [" These posts that it matched keep that decision until someone judges them:", unjudged];
     say(["The entry is out of the bank ", quoted(entry.bank), ".", earlier]);
     await afterwards();
   });
@@ -55,14 +57,14 @@ function newBankForm() {
     await request("page/new-bank", { name: name.value, action: "block" });
     location.hash = address("banks", { bank: name.value.trim() });
   };
-  const about = hint("With several banks to block, moderators choose among them in Review.");
+  const about = hint("With several banks to block, moderators choose among them in Review. Banks to allow are filled by whoever runs the service.");
   return h("details", { className: "panel" }, h("summary", {}, "Make another bank to block"), about, form(() => act(create), name, h("button", {}, "Make it")));
 }
 
 export function banks(screen, query) {
   const draw = async () => {
     const { banks: all, shown, entries, next } = await request("page/banks", { bank: query.bank, words: query.words, start: query.start });
-    const top = heading("Banks", "A bank is a list of known memes. It blocks or allows their reposts without a person. A repost with something added or changed is not decided that way.");
+    const top = heading("Banks", "A bank is a list of known memes. Their reposts are blocked, or allowed, at once. A repost with something added or changed is not.");
     if (!shown) {
       const about = hint("“Remove and block reposts” in Review makes the first one.");
       return screen.show([top, h("div", { className: "empty" }, h("h2", {}, "There is no bank yet."), about), newBankForm()]);
@@ -96,6 +98,6 @@ export function entry(screen, query) {
     const own = await entryFigures([found], afterTakingOut);
     const some = found.matched > matched.length && hint(`These are the newest ${matched.length}.`);
     const matchedPanel = panel(`It has matched ${counted(found.matched, "meme")}`, some, showAllButton(matched), grid(matched));
-    screen.show([heading(["An entry of ", link(bank, h("bdi", {}, found.bank))], `This bank ${EFFECTS[found.action]} reposts.`), list(own), matchedPanel]);
+    screen.show([heading(["An entry of the bank ", link(bank, h("bdi", {}, found.bank))], `This bank ${EFFECTS[found.action]} reposts.`), list(own), matchedPanel]);
   });
 }

@@ -4,7 +4,7 @@ import { request } from "./service.js";
 
 export function verdictChip({ verdict, label }) {
   if (verdict) return h("span", { className: `chip ${verdict.replaceAll(" ", "-")}` }, capitalised(verdict));
-  return h("span", { className: "chip none" }, label ? `Label file: ${capitalised(label)}` : "No verdict");
+  return h("span", { className: "chip none" }, label ? `Example: ${capitalised(label)}` : "No verdict");
 }
 
 export function voteText({ rater, vote, settles, bank }) {
@@ -51,8 +51,9 @@ export function showAllButton(figures) {
   const toggle = () => {
     const shows = !figures.every(isShown);
     for (const one of figures) setShown(one, shows);
-    own.textContent = shows ? "Blur all" : "Show all";
   };
-  const own = button("Show all", toggle, { className: "show-all" });
+  const label = () => (figures.every(isShown) ? "Blur all" : "Show all");
+  const own = button(label(), toggle, { className: "show-all" });
+  for (const one of figures) one.addEventListener("toggle", () => (own.textContent = label()));
   return figures.length > 0 && own;
 }

@@ -12,7 +12,7 @@ function filters(query, raters) {
   const words = h("input", { id: "words", type: "search", value: query.words ?? "", placeholder: "Text, id or user", ariaLabel: "Search" });
   const verdict = select("Verdict", VERDICTS, query.verdict, apply);
   const names = [...new Set([...raters, query.rater].filter(Boolean))];
-  const rater = select("Rater", [["", "All raters"], ...names.map((name) => [name, name])], query.rater, apply);
+  const rater = select("Moderator", [["", "All moderators"], ...names.map((name) => [name, name])], query.rater, apply);
   return form(apply, words, h("button", {}, "Search"), verdict, rater);
 }
 

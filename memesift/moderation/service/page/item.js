@@ -1,6 +1,6 @@
 // One meme in full: its image, its verdict, why the machine flagged it, and the buttons that judge it.
 import { cards, figure, grid, isShown, setShown, showAllButton, verdictChip, voteText } from "./cards.js";
-import { address, button, counted, h, hint, link, linkOrText, moment, nameOf, notice, panel } from "./dom.js";
+import { $, address, button, capitalised, counted, h, hint, link, linkOrText, moment, nameOf, notice, panel } from "./dom.js";
 import { present, quoted, save, saved, select, table } from "./dom.js";
 import { action, team } from "./screen.js";
 import { act, request, say } from "./service.js";
@@ -15,17 +15,22 @@ export class Judging {
     this.decide = decide;
     this.shownAt = wasShown ? -Infinity : Infinity;
     const similar = link(address("search", nameOf(item)), "Find similar memes");
-    const name = h("small", {}, h("bdi", { id: "id" }, item.id), " in ", h("bdi", {}, item.dataset), " · ", similar);
+    const name = h("small", {}, h("bdi", { id: "id" }, item.id), " · source: ", h("bdi", {}, item.dataset), " · ", similar);
     this.figure = Object.assign(figure(item.image, item, name), { id: "meme" });
-    this.showButton = action(" ", "Show", () => setShown(this.figure, !isShown(this.figure)));
+    setShown(this.figure, wasShown);
+    this.showButton = action(" ", wasShown ? "Blur" : "Show", () => setShown(this.figure, !isShown(this.figure)));
     this.figure.addEventListener("toggle", () => {
-      if (isShown(this.figure)) {
-        this.shownAt = Math.min(this.shownAt, performance.now());
-        this.figure.scrollIntoView({ block: "nearest" }); // so that the foot hides none of its words
-      }
+      if (isShown(this.figure)) this.noteShown();
       this.showButton.firstChild.textContent = isShown(this.figure) ? "Blur" : "Show";
     });
-    setShown(this.figure, wasShown);
+  }
+
+  // The message on the last meme makes way, unless it is a warning, and the foot must hide none of this one's words.
+  noteShown() {
+    this.shownAt = Math.min(this.shownAt, performance.now());
+    if (!$("#status.warning, #status.failed")) say("");
+    const hidden = this.figure.querySelector(".words").getBoundingClientRect().bottom - $("footer").getBoundingClientRect().top;
+    if (hidden > 0) scrollBy(0, Math.min(hidden + 8, this.figure.getBoundingClientRect().top));
   }
 
   get hasBeenSeen() {
@@ -34,7 +39,7 @@ export class Judging {
 
   choose(choice) {
     if (this.hasBeenSeen) act(() => this.decide(choice));
-    else say("Not saved: show the meme and look at it before you vote.", "warning");
+    else say("Not saved: show the meme and look at it before you vote.", "unseen");
   }
 
   verdictActions() {
@@ -61,27 +66,42 @@ function chosenBank() {
 }
 
 function bankHint({ not_bankable: refusal }) {
-  if (refusal) return hint("Its reposts can't be blocked from here. ", refusal);
+  if (refusal) return hint("Its reposts can't be blocked from this page. ", refusal, " If the image itself is bad, whoever runs the service can add it to a bank.");
   const names = team.banks.map((name) => [name, name]);
   const choose = (event) => {
     save("bank", event.target.value);
     event.target.blur();
   };
   const bank = names.length > 1 ? select("The bank", names, chosenBank(), choose) : quoted(chosenBank());
-  return hint("“Remove and block reposts” also puts its image into the bank ", bank, ".");
+  return hint("“Remove and block reposts” also puts its image on a list of known memes, the bank ", bank, ".");
+}
+
+// memesift takes nothing down itself: the platform acts on its decisions and on the verdicts.
+function consequence({ verdict, label, decision }) {
+  if (verdict === "remove") return "Your platform is told to take this post down.";
+  if (verdict === "clear") return "Your platform is told that this post may stay, even if it was blocked before.";
+  if (decision?.decision === "block") return "Your platform was told to block this post. It is here so that a person confirms that, or clears it.";
+  return !label && "Your platform has not been told to take this post down.";
+}
+
+// Where a colleague has voted, one can overrule that at once, instead of adding a vote against it.
+function settling(judging) {
+  const { verdict, votes } = judging.item;
+  if (votes.every((vote) => vote.rater === team.rater)) return null;
+  const settle = (vote) => button(`Settle as ${capitalised(vote)}`, () => judging.choose({ vote, settles: true }), { className: `settle ${vote}` });
+  const about = verdict === "disputed" ? "Add your vote below, or settle it, which overrules the other votes." : "If this verdict is a mistake, settling overrules it.";
+  return [hint(about), h("div", { className: "row" }, ["remove", "clear"].filter((vote) => vote !== verdict).map(settle))];
 }
 
 function verdictPanel(judging, news) {
   const { item } = judging;
-  const disagree = new Set(item.votes.map((vote) => vote.vote)).size > 1;
-  const settle = (vote, label) => button(label, () => judging.choose({ vote, settles: true }), { className: `settle ${vote}` });
   const log = item.history.map((vote) => h("li", {}, voteText(vote), " ", h("small", {}, moment(vote.time))));
   return panel(
     ["Verdict ", verdictChip(item)],
     news,
     h("p", { id: "standing" }, item.standing, " ", item.matched_entry && link(address("entry", { key: item.matched_entry }), "See the entry")),
-    disagree && hint("Raters disagree. Vote like anyone else, or settle it, which overrules the other votes."),
-    disagree && h("div", { className: "row" }, settle("remove", "Settle as Remove"), settle("clear", "Settle as Clear")),
+    h("p", { id: "consequence" }, consequence(item)),
+    settling(judging),
     log.length > 0 && h("ol", { className: "log" }, log),
     bankHint(item),
   );
@@ -102,10 +122,10 @@ function cause({ decision, decided_by: decidedBy, bank, view, frame, rule }) {
   return [`${done} by the model`, where, rule && [", as ", quoted(rule)], "."];
 }
 
-function scoreLine({ score, calibrated, threshold }) {
-  const meaning = calibrated ? "the model's estimate of the chance that it is one to remove" : "it ranks memes, and is no probability";
-  const limit = threshold === null ? "" : ` The limit is ${threshold.toFixed(2)}.`;
-  return hint(`Score ${score.toFixed(2)} of 1: ${meaning}.${limit}`);
+function scoreLine({ score, calibrated, threshold, decision, decided_by: decidedBy }) {
+  const meaning = calibrated ? ", which is the model's estimate of the chance that it is one to remove" : "";
+  const limit = threshold === null ? "" : ` The model ${decision === "block" && decidedBy !== "bank" ? "blocks" : "flags"} memes from ${threshold.toFixed(2)} up.`;
+  return hint(`Score ${score.toFixed(2)} of 1${meaning}.${limit}`);
 }
 
 function bars(modalities) {
@@ -123,8 +143,8 @@ function bars(modalities) {
 async function addExplanation(item, why, similar) {
   const explanation = await request("page/explanation", nameOf(item), QUIET);
   const isOfSameModel = item.decision?.fingerprint === explanation.fingerprint;
-  const now = `The model now in use gives it ${explanation.score.toFixed(2)}, and flags from ${explanation.thresholds.review.toFixed(2)}.`;
-  const about = explanation.decided_by === "post" ? "What moved the post's score:" : "What moved the score:";
+  const now = `The model now in use would score it ${explanation.score.toFixed(2)}, and flags memes from ${explanation.thresholds.review.toFixed(2)} up.`;
+  const about = explanation.view === "post" ? "What moved the post's score:" : "What moved the score:";
   why.append(...present([!isOfSameModel && hint(now), hint(about), bars(explanation.modalities)]));
   if (!explanation.neighbours.length) return;
   const figures = await cards(await request("page/summaries", explanation.neighbours.map(nameOf), QUIET), undefined, QUIET);
@@ -157,7 +177,7 @@ export function inFull(judging, { isSpotCheck = false, holder = null } = {}) {
   const why = panel(
     "What the machine decided",
     isSpotCheck && h("p", { id: "spot-check" }, h("b", {}, "A spot check. "), "It was not flagged, but drawn at random to count what the model misses. Judge it like any other."),
-    item.decision ? [h("p", { id: "reason" }, cause(item.decision)), scoreLine(item.decision)] : hint("Nothing: it has not been scored."),
+    item.decision ? [h("p", { id: "reason" }, cause(item.decision)), scoreLine(item.decision)] : hint("No decision on it is stored, so it has never been in Review."),
     item.decision?.target && hint("Its words name a group: ", h("bdi", {}, item.decision.target), "."),
   );
   const similar = h("div", { id: "neighbours" });

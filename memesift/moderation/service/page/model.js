@@ -1,24 +1,35 @@
 // What the model misses, whether a candidate is better, and the way to adopt it or to go back.
 import { cards, grid, showAllButton } from "./cards.js";
-import { button, counted, h, heading, hint, isConfirmed, moment, nameOf, notice, number, panel, percent, table } from "./dom.js";
+import { button, counted, h, heading, hint, isConfirmed, link, moment, nameOf, notice, number, panel, percent, table } from "./dom.js";
+import { refreshCounts } from "./screen.js";
 import { act, rater, request, say } from "./service.js";
 
 const POLL = 1000; // milliseconds, while a task runs
 const SHOWN = 12; // memes that change, in each direction
 const DOING = { train: "training a candidate", compare: "comparing the models", rescore: "scoring the stored memes again" };
 
+async function drawSpotChecks() {
+  const waiting = await request("page/spot-checks", {}, { patience: 60000 });
+  await refreshCounts();
+  if (waiting) say([`${counted(waiting, "spot check is", "spot checks are")} waiting in `, link("#review", "Review"), "."]);
+  else say("No allowed meme is left to check.");
+}
+
 async function missesPanel() {
-  const { share, interval, checks, missed, some_missed: some } = await request("page/misses", {});
+  const { share, interval, checks, needed, missed, some_missed: some } = await request("page/misses", {});
   const figures = await cards(some);
   const estimate =
     share === null
-      ? "It is not known yet how much is missed. That takes more spot checks, and verdicts on the flagged memes."
+      ? "It is not known yet how much is missed."
       : `About ${percent(share)} of the memes to remove were missed: most likely between ${percent(interval[0])} and ${percent(interval[1])}.`;
+  const lacking = checks < needed ? `That takes at least ${needed} answered spot checks.` : "That takes more spot checks, or more verdicts in Review.";
   const basis = `Moderators have answered ${counted(checks, "spot check")}, and chose Remove for ${number(missed)}.`;
   return panel(
     "What is missed",
     h("p", { id: "missed", className: "lead" }, estimate),
+    share === null && h("p", {}, lacking),
     hint(basis, " A spot check is a meme that was allowed, and comes to Review at random. Each stands for many that nobody saw."),
+    button("Send more spot checks to Review", () => act(drawSpotChecks), { id: "more-checks" }),
     figures.length > 0 && h("details", {}, h("summary", {}, "The spot checks that were removed"), showAllButton(figures), grid(figures)),
   );
 }
@@ -34,7 +45,7 @@ function effects({ newly_flagged: gained, no_longer_flagged: lost }) {
   return [
     h("p", { id: "effect" }, `The review queue would gain ${counted(gained.unlabelled, "meme")} and lose ${number(lost.unlabelled)}.`),
     table(rows, ["", "No verdict", "Remove", "Clear"]),
-    hint("The candidate has learned from these verdicts, so this table flatters it. The conclusion in bold does not. The memes themselves are at the end of this page."),
+    hint("Copies count once. The table favours the candidate, which has learned from these very verdicts. The memes themselves are at the end of this page."),
   ];
 }
 
@@ -44,7 +55,7 @@ function figuresBehind(comparison) {
   const rows = [
     row("Kind", (side) => `${side.head} (${side.fingerprint})`),
     row("Labels", (side) => number(side.labels)),
-    row(`Flags, of ${number(comparison.stored)}`, (side) => number(side.flagged)),
+    row(`Flags, of ${number(comparison.stored)} with copies`, (side) => number(side.flagged)),
     row("AUROC", (side) => estimate(side.auroc, side.auroc_interval)),
     ["Gain", "", estimate(comparison.auroc_gain, comparison.auroc_gain_interval)],
   ];
@@ -52,7 +63,7 @@ function figuresBehind(comparison) {
     "AUROC is the chance that a meme to remove scores above one to clear, with its 95% interval. It is measured on " +
     `${counted(comparison.compared, "meme")}, each scored without having learned from it. Banks and any larger model are left out.`;
   const notes = comparison.notes.map((note) => hint(`Note: ${note}.`));
-  return h("details", {}, h("summary", {}, "The figures behind it"), table(rows, ["", "In use", "Candidate"]), hint(about), notes);
+  return h("details", {}, h("summary", {}, "The figures behind it, for engineers"), table(rows, ["", "In use", "Candidate"]), hint(about), notes);
 }
 
 // Half of the places go to memes that have been judged.
@@ -155,7 +166,7 @@ class ModelView {
         this.taskButton("rescore", "Score the stored memes again", { className: isOutdated ? "primary" : "" }),
         previous && this.useButton("previous", "Go back to the previous model", `Use the previous model again? ${trainedOn(previous)}`, { id: "back" }),
       ),
-      canTrain && hint("Training changes nothing until you adopt the candidate."),
+      hint(canTrain && "Training changes nothing until you adopt the candidate. ", "Scoring again fills Review anew with what this model and the banks flag. Neither changes a verdict."),
     );
   }
 
@@ -172,6 +183,7 @@ class ModelView {
     return panel(
       "The candidate",
       h("p", { id: "conclusion", className: "lead" }, comparison.sentence),
+      h("p", {}, isBetter ? "You can adopt it, and go back at any time." : "Keep the model in use for now."),
       outdated,
       effects(comparison),
       h("div", { className: "row" }, adopt, this.taskButton("compare", "Compare again"), h("small", {}, `Compared on ${moment(1000 * comparedAt)}`)),

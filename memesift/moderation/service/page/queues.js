@@ -36,7 +36,7 @@ class Queue {
   skipAction(item) {
     const skip = async () => {
       if (!item.verdict || item.verdict === "disputed") addStep(this.view, { skipped: nameOf(item) });
-      say(["You left ", memeLink(item), " as it is."]);
+      say(["Skipped ", memeLink(item), "."]);
       await this.show();
     };
     return action("s", item.verdict && item.verdict !== "disputed" ? "Next" : "Skip", () => act(skip));
@@ -63,7 +63,7 @@ class Queue {
 }
 
 export function review(screen) {
-  const top = () => heading("Review", "Flagged memes, the worst first. Show each, then Remove it if it breaks the rules, or Clear it if it may stay.");
+  const top = () => heading("Review", "Flagged memes, the worst first, and some spot checks. Remove takes a meme down, and Clear lets it stay.");
   const draw = ({ item, is_spot_check: isSpotCheck, held }, options) => {
     if (!item) {
       const taken = held.map((meme) => {
@@ -85,8 +85,8 @@ export function review(screen) {
 
 function progress({ done, total, shared, agreed }) {
   const agreement = shared
-    ? `Raters agree on ${number(agreed)} of the ${counted(shared, "meme")} that several have judged (${percent(agreed / shared)}).`
-    : "No meme has been judged by two raters yet.";
+    ? `Moderators agreed on ${number(agreed)} of ${counted(shared, "meme")} with more than one vote (${percent(agreed / shared)}).`
+    : "No meme has been judged by two moderators yet.";
   return panel(
     "Progress",
     h("progress", { max: total || 1, value: done, ariaLabel: "Labelled memes" }),
@@ -122,8 +122,8 @@ export function meme(screen, query) {
       if (await undo(view)) await show({ wasShown: judging.hasBeenSeen });
     };
     const judging = new Judging(item, decide, options);
-    const takeBack = ownVote(item) && action("t", "Take my vote back", () => act(() => decide({ vote: null })));
-    const undoing = action("u", "Undo", () => act(back), { ariaDisabled: String(!stepsOf(view).length) });
+    const takeBack = ownVote(item) && action("t", "Withdraw my vote", () => act(() => decide({ vote: null })));
+    const undoing = stepsOf(view).length > 0 && action("u", "Undo my last step", () => act(back));
     const { content, watched } = inFull(judging);
     const top = heading(h("bdi", {}, item.id), "Vote here to judge this meme, or to correct a verdict.");
     screen.show([top, content], [judging.verdictActions(), judging.bankAction(), takeBack, undoing], watched);

@@ -1,6 +1,6 @@
 // Find stored memes by words, by an image or by another meme, and judge several of them at once.
 import { cards, figure, grid, isShown, setShown, showAllButton, thumbnails } from "./cards.js";
-import { address, counted, form, h, heading, hint, memeLink, nameOf, percent, quoted, select } from "./dom.js";
+import { address, button, counted, form, h, heading, hint, memeLink, nameOf, quoted, select } from "./dom.js";
 import { action } from "./screen.js";
 import { act, request, say } from "./service.js";
 import { cast, stepsOf, undo } from "./votes.js";
@@ -8,7 +8,7 @@ import { cast, stepsOf, undo } from "./votes.js";
 const COUNT = 24;
 const MAX_UPLOAD = 10e6; // bytes, which every browser keeps in its history
 const SLOW = { patience: 60000 }; // an image has to be read and encoded first
-const WAYS = [["text", "in the meme's text"], ["image", "in what the image shows"]];
+const WAYS = [["text", "in the meme's text"], ["image", "in what the image shows"], ["id", "as an id or a user"]];
 
 // A file can't stand in an address, so it goes with that entry of the tab's history.
 function searchByImage(file) {
@@ -52,25 +52,26 @@ async function describe(query) {
     return { fields: nameOf(query), title: ["Memes like ", memeLink(query)], image };
   }
   if (!query.text) return null;
+  if (query.by === "id") return { fields: { words: query.text }, title: ["Memes with the id or the user ", quoted(query.text)] };
   const [by, way] = WAYS.find(([key]) => key === query.by) ?? WAYS[0];
-  return { fields: { text: query.text, by }, title: ["The nearest memes to ", quoted(query.text), ` ${way}`] };
+  return { fields: { text: query.text, by }, title: ["Memes like ", quoted(query.text), ` ${way}, the nearest first`] };
 }
 
-async function nearest(fields) {
+async function find(fields) {
+  if (fields.words) return request("page/find", fields);
   const body = new FormData();
-  for (const [key, value] of Object.entries({ ...fields, k: 4 * COUNT })) body.append(key, value);
+  for (const [key, value] of Object.entries({ ...fields, k: 100 })) body.append(key, value);
   const { neighbours } = await request("similar", body, SLOW);
   return neighbours;
 }
 
 // Copies share a verdict, so the first stands for them all.
 async function withVerdicts(neighbours) {
-  const similarities = new Map(neighbours.map((meme) => [JSON.stringify(nameOf(meme)), meme.similarity]));
   const firsts = new Map();
   for (const meme of await request("page/summaries", neighbours.map(nameOf))) {
-    if (!firsts.has(meme.content)) firsts.set(meme.content, { ...meme, similarity: similarities.get(JSON.stringify(nameOf(meme))) });
+    if (!firsts.has(meme.content)) firsts.set(meme.content, meme);
   }
-  return [...firsts.values()].slice(0, COUNT);
+  return [...firsts.values()];
 }
 
 // To select a meme shows it, so that none is judged unseen.
@@ -78,7 +79,7 @@ async function selectable(memes, changed) {
   const boxes = memes.map(() => h("input", { type: "checkbox" }));
   const caption = (meme) => {
     const box = boxes[memes.indexOf(meme)];
-    return h("div", { className: "row" }, h("label", { className: "select" }, box, "Select"), h("small", {}, `${percent(meme.similarity)} alike`));
+    return h("label", { className: "select" }, box, "Select");
   };
   const figures = await cards(memes, caption);
   const setSelected = (place, isSelected) => {
@@ -95,12 +96,15 @@ async function selectable(memes, changed) {
 }
 
 export function search(screen, query) {
-  const top = [heading("Search", "Find stored memes by their words, or those that look like an image."), searchForm(query)];
+  const top = [heading("Search", "Find stored memes by their words, by an id or a user, or by an image."), searchForm(query)];
   const shown = new Set(); // the contents that stay unblurred when the results are drawn again
+  const view = address("search", query); // so that Undo reaches only what was done to these results
+  let count = COUNT;
   screen.show(top);
 
   async function drawResults(asked, neighbours) {
-    const memes = await withVerdicts(neighbours);
+    const all = await withVerdicts(neighbours);
+    const memes = all.slice(0, count);
     const results = await selectable(memes, () => screen.showActions(actions()));
     results.figures.forEach((one, place) => {
       setShown(one, shown.has(memes[place].content));
@@ -109,10 +113,10 @@ export function search(screen, query) {
     const redraw = () => screen.load(() => drawResults(asked, neighbours));
     const judge = (vote) => async () => {
       if (!results.selected().length) return say("Select some memes first.", "warning");
-      await cast("search", results.selected(), { vote });
+      await cast(view, results.selected(), { vote });
       await redraw();
     };
-    const back = async () => (await undo("search")) && redraw();
+    const back = async () => (await undo(view)) && redraw();
     const actions = () => {
       const { length } = results.selected();
       const which = length ? ` ${counted(length, "meme")}` : "";
@@ -121,11 +125,16 @@ export function search(screen, query) {
         action("a", length && length === memes.length ? "Select none" : "Select all", results.selectAll),
         action("1", `Remove${which}`, () => act(judge("remove")), { className: "remove", ariaDisabled }),
         action("0", `Clear${which}`, () => act(judge("clear")), { className: "clear", ariaDisabled }),
-        stepsOf("search").length > 0 && action("u", "Undo", () => act(back)),
+        stepsOf(view).length > 0 && action("u", "Undo", () => act(back)),
       ];
     };
-    const found = memes.length ? grid(results.figures) : h("p", { className: "empty" }, "The store holds no memes to compare.");
-    screen.show([top, asked, h("div", { id: "results" }, showAllButton(results.figures), found)], actions());
+    const found = memes.length ? grid(results.figures) : h("p", { className: "empty" }, "No meme was found.");
+    const showMore = () => {
+      count += COUNT;
+      redraw();
+    };
+    const more = all.length > count && h("div", { className: "row" }, button("Show more results", showMore, { id: "more" }));
+    screen.show([top, asked, h("div", { id: "results" }, showAllButton(results.figures), found, more)], actions());
   }
 
   return screen.load(async () => {
@@ -135,7 +144,7 @@ export function search(screen, query) {
     screen.show([top, asked, described.fields && hint("Searching…")]);
     if (!described.fields) return;
     try {
-      await drawResults(asked, await nearest(described.fields));
+      await drawResults(asked, await find(described.fields));
     } catch (error) {
       if (error.status !== 422) throw error;
       screen.show([top, asked, h("p", { className: "empty" }, error.message)]);
