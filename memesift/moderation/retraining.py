@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from memesift._core import splits
 from memesift._core.errors import InputError
@@ -13,23 +14,28 @@ from memesift.pipeline.train import TrainReport, train
 from memesift.store import Store
 
 
-def with_new_votes(store: Store, model: Model) -> list[Meme]:
-    """The memes whose raters now say something else than the model was trained on. Held-out ones don't count.
+class News(NamedTuple):
+    contents: int
+    datasets: list[str]  # that the new verdicts are in
 
-    Also its training memes that have been forgotten lately.
+
+def news_for(store: Store, model: Model) -> News:
+    """Find the contents whose raters now say something else than the model was trained on. Held-out ones don't count.
+
+    Its training memes that have been forgotten lately count too.
     """
     learned = model.trained_on if model.training.classes else []
     # A model of format 1 does not hold its labels, so any vote may be new to it.
     labels = dict(zip(learned, model.labels or [-1] * len(learned), strict=False))
-    stored = store.memes.get_many((dataset, id) for dataset, id, _ in learned)
-    then = {meme.content_key: labels.get((*name, meme.image_hash or "")) for name, meme in stored.items()}
-    voted = store.memes.by_keys(store.votes.ever_voted_on()).values()
-    trainable = (meme for meme in voted if not splits.held_out(meme.splits))
-    gone = (
-        store.forgotten.since(0, [Meme(dataset, id, Path(), image) for dataset, id, image in learned]) - stored.keys()
-    )
-    changed = {meme.content_key: meme for meme in trainable if meme.label != then.get(meme.content_key)}
-    return list(changed.values()) + [Meme(dataset, id, Path()) for dataset, id in gone]
+    stored = store.memes.contents((dataset, id) for dataset, id, _ in learned)
+    then = {content: labels.get((*name, image_hash)) for name, (image_hash, content) in stored.items()}
+    changed = {}
+    for voted in store.votes.ever_voted_on():
+        if voted.label != then.get(voted.content) and not splits.held_out(voted.splits):
+            changed[voted.content] = voted.dataset
+    absent = [Meme(dataset, id, Path(), image) for dataset, id, image in learned if (dataset, id) not in stored]
+    forgotten = store.forgotten.since(0, absent)
+    return News(contents=len(changed) + len(forgotten), datasets=list(dict.fromkeys(changed.values())))
 
 
 def train_candidate(store: Store, folder: Path) -> TrainReport | None:
@@ -40,16 +46,15 @@ def train_candidate(store: Store, folder: Path) -> TrainReport | None:
     old = Model.load(folder)
     if old.head.fine_tuned or old.targets[0].column is not None:
         raise InputError("This model is slow to train, or predicts another column than the label. Use `train`.")
-    voted = with_new_votes(store, old)
+    news = news_for(store, old)
+    datasets = list(news.datasets)
     if store.judge_labels.version() != old.taught_version:
-        voted += [label.meme for label in store.judge_labels.to_learn_from()]
-    elif not voted:
+        datasets += [label.meme.dataset for label in store.judge_labels.to_learn_from()]
+    elif not news.contents:
         return None
     asked = dict(old.asked)
     if asked["datasets"]:
-        asked["datasets"] = list(
-            dict.fromkeys([*asked["datasets"], *(meme.dataset for meme in voted if meme.image_hash)])
-        )
+        asked["datasets"] = list(dict.fromkeys([*asked["datasets"], *datasets]))
     if old.head.supervised:
         asked |= {"head": old.head, "settings": {}}
     elif asked["head"] == "policy":

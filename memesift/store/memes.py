@@ -132,6 +132,15 @@ class MemeTable:
         """Those that are stored, as the catalog has them, which is several times quicker than `get_many`."""
         return {row[:2]: MemeRow._make(row) for row in self._by_name(_ROW, names)}
 
+    def contents(self, names: Iterable[Name]) -> dict[Name, tuple[str, str]]:
+        """Return the image's hash and the content of those that are stored."""
+        rows = self._by_name("dataset, id, picture_hash, content", names)
+        return {(dataset, id): (image_hash, content) for dataset, id, image_hash, content in rows}
+
+    def texts(self, keys: Sequence[int]) -> dict[int, str | None]:
+        with self._catalog.reading() as db:
+            return dict(db.execute(f"SELECT key, text FROM memes WHERE key IN {LIST}", (json.dumps(keys),)).fetchall())
+
     def get_many(self, names: Iterable[Name]) -> dict[Name, Meme]:
         return {(row["dataset"], row["id"]): self._meme(row) for row in self._by_name("*", names)}
 

@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -54,6 +55,16 @@ class Store:
 
     def __exit__(self, *_: object) -> None:
         self.catalog.close()
+
+    def served(self) -> AbstractContextManager[None]:
+        """Let other processes see, while this lasts, that someone waits for each read. It writes nothing."""
+        # No writer locks this folder, since it holds only other folders.
+        arrays = self.folder / "features"
+        return files.locked(arrays, shared=True) if arrays.is_dir() else nullcontext()
+
+    @property
+    def is_served(self) -> bool:
+        return files.is_locked(self.folder / "features")
 
     def values(self, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:
         addresses = [meme.address(identity.reads) for meme in memes]

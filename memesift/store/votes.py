@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, NamedTuple
 
 from memesift._core.records import Meme, Verdict, Vote
@@ -45,6 +46,13 @@ class VerdictFilter:
     verdict: Verdict | Literal["disputed"] | None = None
     rater: str | None = None  # who has a vote on it
     words: str = ""  # that a meme has in its id, text, post or columns
+
+
+class VotedMeme(NamedTuple):
+    dataset: str
+    content: str
+    label: int | None
+    splits: list[str]
 
 
 class RaterNames:
@@ -184,10 +192,13 @@ class VoteTable:
         with self._catalog.reading() as db:
             return [key for (key,) in db.execute(query, (rater, max_count))]
 
-    def ever_voted_on(self) -> list[int]:
-        """The keys of these memes, without their copies."""
+    def ever_voted_on(self) -> list[VotedMeme]:
+        """Return these memes as they are now, without their copies."""
+        query = "SELECT dataset, content, label, listings FROM memes WHERE key IN (SELECT meme FROM history)"
         with self._catalog.reading() as db:
-            return [key for (key,) in db.execute("SELECT DISTINCT meme FROM history")]
+            rows = db.execute(query).fetchall()
+        splits_of = cache(lambda listings: list(dict(json.loads(listings))))
+        return [VotedMeme(dataset, content, label, splits_of(listings)) for dataset, content, label, listings in rows]
 
     def verdict_times(self) -> dict[int, str]:
         """For each meme with a verdict, by its key: the time of the last vote, or of its arrival if that was later."""

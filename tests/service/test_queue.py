@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import sqlite3
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -11,9 +12,10 @@ from contextlib import closing
 import pytest
 
 import memesift
+from memesift.store import Store
 from tests import fakes
 from tests.fakes import BLUE, RED, scene, vote_log
-from tests.service.conftest import day_image, next_item, run_task, send_vote, write_day
+from tests.service.conftest import day_image, next_item, run_task, running, send_vote, write_day
 
 
 @pytest.fixture
@@ -283,3 +285,22 @@ def test_readers_go_on_while_a_kept_post_and_a_vote_wait_for_another_writer(clie
         assert (kept.done(), voted.done()) == (False, False)
         other.rollback()
     assert (kept.result().status_code, voted.result()["status"]) == (200, "saved")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no flock")
+def test_beside_a_service_embed_commits_each_batch_alone(day, tmp_path, monkeypatch):
+    def commits():
+        sizes.clear()
+        memesift.embed(tmp_path / "new/memes.jsonl", store=day[1], dataset="day")
+        return max(sizes)
+
+    sizes = []
+    commit = Store.commit
+    monkeypatch.setattr(
+        Store, "commit", lambda self, memes, *rest: sizes.append(len(memes)) or commit(self, memes, *rest)
+    )
+    for module in ("batch", "engine"):
+        monkeypatch.setattr(f"memesift.pipeline.engine.{module}.BATCH_SIZE", 4)
+    with running(*day):
+        assert commits() <= 4
+    assert commits() > 4

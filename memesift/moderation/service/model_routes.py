@@ -139,7 +139,7 @@ class ModelTasks:
             "head": model.head.title,
             "labels": model.training.labels,
             "taught": model.training.taught,
-            "new_votes": len(retraining.with_new_votes(self._workers.store, model)) if counts_votes else None,
+            "new_votes": retraining.news_for(self._workers.store, model).contents if counts_votes else None,
         }
 
     def _folder(self) -> Path:

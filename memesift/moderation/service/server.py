@@ -5,7 +5,7 @@ import os
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -94,6 +94,7 @@ def application(
     with (
         open_scoring(choose_model(model, policy, store, device), store, options, device) as scoring,
         closing(ServiceWorkers(scoring, ModelWatch(folder, scoring, state), metrics)) as workers,
+        scoring.store.served() if scoring.store else nullcontext(),
     ):
         scoring.use(scoring.trained, load=True)
         scoring.queue_folder = folder

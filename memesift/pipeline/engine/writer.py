@@ -65,8 +65,8 @@ class Writer:
                 waiting.append((batch, values))
                 count += len(batch.items)
                 held += _bytes(batch, values)
-                enough = max(min(self.read, _USUAL_COMMIT), _COMMIT_SHARE * max(self._size, self.read))
-                if count >= enough or held > _MAX_BYTES or time.monotonic() - self._last_commit > _MAX_SECONDS:
+                is_overdue = time.monotonic() - self._last_commit > _MAX_SECONDS
+                if count >= self._commit_size() or held > _MAX_BYTES or is_overdue:
                     due = waiting
                     is_small = count < _USUAL_COMMIT / 2
                     waiting = []
@@ -80,6 +80,12 @@ class Writer:
             if waiting:
                 self._start(waiting)
             self._finish()
+
+    def _commit_size(self) -> float:
+        """A commit holds up readers while it writes. So beside a service, each batch is one, which is slower."""
+        if self._store.is_served:
+            return 0
+        return max(min(self.read, _USUAL_COMMIT), _COMMIT_SHARE * max(self._size, self.read))
 
     def _start(self, due: list[tuple[Batch, NewValues]]) -> None:
         self._finish()

@@ -1,12 +1,13 @@
 """Draw a round of spot checks from a store's traffic, and weigh the labels by the rounds that have been answered."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from memesift.heads.evaluation import sampling
-from memesift.pipeline.training.copies import near_copies
+from memesift.pipeline.text.plain import letters
+from memesift.pipeline.training.copies import MAX_REPOSTS, near_copies
 from memesift.store import Store
 from memesift.store.spot_checks import Draw
 
@@ -75,4 +76,7 @@ def label_weights(
 
 def _repeated(store: Store, keys: Sequence[int]) -> set[str]:
     """Return the contents of the near-copies among these memes, which must not pass for so many unreviewed ones."""
-    return {meme.content_key for meme in near_copies(store, list(store.memes.by_keys(keys).values()))}
+    words = {key: letters(text or "") for key, text in store.memes.texts(keys).items()}
+    counts = Counter(words.values())
+    suspects = store.memes.by_keys([key for key in words if counts[words[key]] > MAX_REPOSTS])  # few need be read whole
+    return {meme.content_key for meme in near_copies(store, list(suspects.values()))}
