@@ -61,6 +61,7 @@ def _place_name(box: Box, size: tuple[int, int]) -> str:
 
 
 MIN_SHARE_TO_NAME = 0.25  # of the strongest part's value
+_STRONG_WORD = 0.5  # of the strongest word's value
 _PASSAGE_SHARE = 0.7
 _LONGEST_PASSAGE = 10  # words
 _PUNCTUATION = ".,;:!?\"'"
@@ -94,7 +95,8 @@ def _blamed_words(words: Sequence[Word]) -> str:
     """Quote the shortest passage that has most of the words' weight. Scattered words would mean nothing to a poster."""
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-    weights = [max(word.value, 0) for word in words]
+    least = _STRONG_WORD * max(0, *(word.value for word in words))
+    weights = [word.value if word.value >= least else 0 for word in words]
     needed = _PASSAGE_SHARE * sum(weights)
     for length in range(1, min(len(words), _LONGEST_PASSAGE) + 1):
         start = max(range(len(words) - length + 1), key=lambda start: sum(weights[start : start + length]))

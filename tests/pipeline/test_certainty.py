@@ -100,11 +100,12 @@ def test_plain_reposts_are_certain(model, store, tmp_path):
         as_jpeg(known, 25),
         ImageOps.scale(known, 0.6),
         ImageOps.expand(known, 14, "black"),
+        as_jpeg(ImageOps.expand(known, 37, "red"), 75),
         ImageOps.mirror(known),
         written_on(known, "@daily.laughs"),
     ]
     results = scored(model, *reposts, store=store)
-    assert matched(results) == CERTAIN * 5
+    assert matched(results) == CERTAIN * 6
     assert max(result.match.pdq_distance for result in results) <= 31
 
 

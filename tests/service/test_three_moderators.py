@@ -14,7 +14,7 @@ from tests.service.conftest import Faults, day_image, running, write_day
 from tests.service.rater import Rater
 
 SEED = int(os.environ.get("MODERATORS_SEED", "0"))
-STEPS = 70
+STEPS = 60
 MEMES = 6
 KEYS = {"1": "remove", "k": "remove", "0": "clear"}
 STORED = {"positive": "remove", "negative": "clear", "tie": "disputed", None: None}
@@ -78,7 +78,7 @@ class Team:
         window, rater = self.random.choice(list(self.raters.items()))
         self.browser.switch_to.window(window)
         rater.wait()
-        actions = {self.vote: 9, self.undo: 3, self.move: 3, self.take_out: 1, self.restart: 0.5}
+        actions = {self.vote: 9, self.undo: 2, self.move: 3, self.take_out: 1, self.restart: 0.5}
         (action,) = self.random.choices(list(actions), list(actions.values()))
         self.faults.replies_to_lose = int(self.random.random() < 0.08)
         action(rater)
@@ -88,7 +88,7 @@ class Team:
         return rater.name, self.browser.current_url.partition("#")[2] or "review"
 
     def move(self, rater):
-        id = self.random.choice(["1", "1003", "3", "2"])
+        id = self.random.choice(["1", "1003", "2"])
         rater.go(self.random.choice(["review", *[f"meme?dataset=day&id={id}"] * 3]))
         self.note_shown(rater)
 

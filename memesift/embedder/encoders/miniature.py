@@ -7,7 +7,7 @@ import io
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from memesift._core.records import Identity, Value, digest
+from memesift._core.records import Array, Identity, Value, digest
 from memesift._core.regions import Box
 from memesift.embedder.encoder import Encoded, Encoder
 
@@ -28,6 +28,7 @@ MINIATURE = Identity(
 SIDE = 128
 _SEARCHED_SIDE = 2048  # of the copy in which a border is looked for
 _BORDER_TOLERANCE = 24  # levels of 255, by which a plain border may be off its colour
+_RINGING = 4  # pixels, within which the true edge is looked for
 _BLEED = 8  # pixels, by which JPEG spreads an image's colours into its border
 
 
@@ -47,26 +48,31 @@ def crops_of(value: Value) -> list[Crop]:
     return crops
 
 
-def _content_box(image: Image.Image) -> Box:
-    """Return the box around all that differs from the rim, in brightness or else in colour."""
+def _margins(image: Image.Image) -> list[int]:
+    """Return how much has the rim's colour on the left, at the top, on the right and at the bottom."""
     import numpy as np
     from PIL import Image, ImageChops
 
     pixels = np.asarray(image)
     rim = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
     background = Image.new("RGB", image.size, tuple(np.median(rim, axis=0).astype(int).tolist()))
-    difference = ImageChops.difference(image, background)
-    whole = (0, 0, *image.size)
-    by_colour = difference.point(lambda level: level > 2 * _BORDER_TOLERANCE).getbbox()
-    by_brightness = difference.convert("L").point(lambda level: level > _BORDER_TOLERANCE).getbbox() or by_colour
-    left, top, right, bottom = by_brightness or whole
-    outer = by_colour or (left, top, right, bottom)
-    return (
-        outer[0] if outer[0] < left - _BLEED else left,
-        outer[1] if outer[1] < top - _BLEED else top,
-        outer[2] if outer[2] > right + _BLEED else right,
-        outer[3] if outer[3] > bottom + _BLEED else bottom,
-    )
+    brightness = np.asarray(ImageChops.difference(image.convert("L"), background.convert("L")))
+    colour = np.asarray(ImageChops.difference(image, background))
+    differs = brightness > _BORDER_TOLERANCE
+    is_coloured = (colour > 2 * _BORDER_TOLERANCE).any(axis=2)
+    margins = []
+    for quarters in (3, 0, 1, 2):  # which bring each side to the top
+        margin = _first_row(np.rot90(differs, quarters))
+        # JPEG rings beside an edge, and keeps colour less sharp than brightness.
+        strengths = np.rot90(brightness, quarters)[margin : margin + _RINGING].mean(axis=1)
+        margin += int((strengths >= strengths.max() / 2).argmax()) if margin else 0
+        by_colour = _first_row(np.rot90(is_coloured, quarters))
+        margins.append(by_colour if is_coloured.any() and by_colour < margin - _BLEED else margin)
+    return margins
+
+
+def _first_row(marked: Array) -> int:
+    return int(marked.any(axis=1).argmax())
 
 
 def _boxes(image: Image.Image) -> list[Box]:
@@ -76,13 +82,15 @@ def _boxes(image: Image.Image) -> list[Box]:
     """
     step = -(-max(image.size) // _SEARCHED_SIDE)
     width, height = image.size
-    left, top, right, bottom = (edge * step for edge in _content_box(image.reduce(step)))
-    right = min(right, width)
-    bottom = min(bottom, height)
-    across = min(left, width - right)
-    down = min(top, height - bottom)
-    boxes = [(0, 0, width, height), (across, down, width - across, height - down), (left, top, right, bottom)]
-    return list(dict.fromkeys(boxes))
+    left, top, right, bottom = (margin * step for margin in _margins(image.reduce(step)))
+    across = min(left, right)
+    down = min(top, bottom)
+    boxes = [
+        (0, 0, width, height),
+        (across, down, width - across, height - down),
+        (left, top, width - right, height - bottom),
+    ]
+    return [box for box in dict.fromkeys(boxes) if box[0] < box[2] and box[1] < box[3]]
 
 
 def _miniature(image: Image.Image) -> dict[str, Any]:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from memesift.moderation.banks.index import BankIndex
 
 _MAX_SUSPECTS = 4  # further regions of a frame that are encoded, since their rough hashes lie near an entry's
+_UNRELATED = 96  # bits of PDQ's 256, from which a frame is another image. Unrelated ones differ in about half
 
 
 class _Resemblance(NamedTuple):
@@ -261,7 +262,8 @@ def _resemblances(search: _Search, reading: Reading) -> list[_Resemblance]:
 def _is_remarked_on(meme: Meme, frame: int, by_frame: Mapping[int, Match]) -> bool:
     """Tell whether another frame has other words, or shows the same entry with a change."""
     entry = by_frame[frame].entry
-    if any(match.entry == entry and not match.certain for match in by_frame.values()):
+    doubtful = [match for match in by_frame.values() if match.entry == entry and not match.certain]
+    if any(match.pdq_distance is not None and match.pdq_distance < _UNRELATED for match in doubtful):
         return True
     wholes = {view.frame: view for view in meme.views if view.role is Role.IMAGE and not view.region.box}
     text = wholes[frame].text if frame in wholes else None

@@ -19,6 +19,7 @@ from memesift.moderation.banks.matching import hash_distance
 _LENGTHS = (200, 350, 600, 1200)
 _DIFFERENCES = (26, 16, 16, 10)
 _EDGE_ALLOWANCE = 0.15  # of the contrast around a spot, since resizing shifts edges a little
+_INNER = np.pad(np.ones((SIDE - 4, SIDE - 4), bool), 2)  # JPEG spreads a border's colour into the outermost spots
 _CHANNEL_WEIGHTS = np.array([1, 0.6, 0.6], np.float32)  # JPEG keeps brightness better than colour
 
 
@@ -32,6 +33,8 @@ def distance_if_unchanged(
     for crop in seen:
         pixels = np.asarray(crop.pixels)
         is_compared = _outside(watermarks, crop.box)
+        if crop is not seen[0]:
+            is_compared &= _INNER
         for original in known:
             tolerance = np.interp(min(_length(crop.box), _length(original.box)), _LENGTHS, _DIFFERENCES)
             for turned in _turns(original) if may_turn else [np.asarray(original.pixels)]:

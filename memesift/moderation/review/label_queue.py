@@ -11,7 +11,7 @@ from memesift.moderation.review.leases import Leases
 from memesift.pipeline.engine import stored
 from memesift.store import Store
 
-BATCH = 20
+BATCH = 25
 OVERLAP_EVERY = 5  # each such meme has one other rater's vote, so that agreement shows
 POOL = 1000  # unlabelled memes that each batch is chosen from
 MAX_KNOWN = 400

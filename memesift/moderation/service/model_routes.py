@@ -205,7 +205,7 @@ def model_routes(workers: ServiceWorkers) -> APIRouter:
         await workers.writing(lambda: tasks.use(choice))
 
     @router.post("/page/spot-checks")
-    async def more_spot_checks() -> int:
+    async def more_spot_checks() -> Any:
         def draw() -> int:
             with Store(workers.store.folder) as own:  # it reads for a while, and the shared connection must not
                 return draw_more_spot_checks(own)

@@ -107,7 +107,11 @@ def queue_routes(workers: ServiceWorkers, leases: Leases) -> APIRouter:
 
         return await workers.writing(cast)
 
-    @router.get("/verdicts.csv", response_class=Response, responses={200: {"content": {"text/csv": {}}}})
+    @router.get(
+        "/verdicts.csv",
+        response_class=Response,
+        responses={200: {"content": {"text/csv": {"schema": {"type": "string"}}}}},
+    )
     async def verdicts() -> Response:
         """Get each meme with a verdict, copies included, as `export --verdicts` writes them."""
         file = io.BytesIO()

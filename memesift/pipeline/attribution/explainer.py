@@ -148,7 +148,6 @@ class Explainer:
         background = self._background
         if background is None:
             background = self._blank_meme(instance)
-        if self._background is None and detail.baseline is None:
             cause = "no --store holds the training memes, so " if self.model.trained_on else ""
             notes.append(f"{cause}modalities are against a blank image without text")
         label = instance.log_odds.label
