@@ -11,7 +11,7 @@ from bench import edits
 from memesift.moderation.banks import words
 from memesift.moderation.banks.matching import MIN_TEXT
 from memesift.store import Store
-from tests.fakes import BLUE, RED
+from tests.fakes import BLUE, FOREIGN, RED
 from tests.pipeline.test_views import listed, matched, meme, real_ocr, scored  # noqa: F401
 
 SAYING = "you can take the bus\nand it starts to rain"
@@ -178,7 +178,13 @@ def test_a_wordless_look_alike_is_never_certain(model, store, tmp_path, kind):
 @pytest.mark.usefixtures("real_ocr")
 def test_a_repost_of_a_wordless_code_is_certain(model, store, tmp_path):
     known = bank(store, tmp_path, edits.wordless(0, random.Random(0)))
-    assert matched(scored(model, as_jpeg(known, 30), ImageOps.scale(known, 0.6), store=store)) == CERTAIN * 2
+    reposts = [as_jpeg(known, 30), *(ImageOps.scale(known, factor) for factor in (0.5, 0.6, 0.75, 1.5))]
+    assert matched(scored(model, *reposts, store=store)) == CERTAIN * 5
+
+
+def test_a_meme_whose_words_cant_be_read_is_certain_by_its_pixels_alone(model, store, tmp_path):
+    known = bank(store, tmp_path, meme(FOREIGN))
+    assert matched(scored(model, as_jpeg(known, 50), written_on(known, "NOT"), store=store)) == CERTAIN + IN_DOUBT
 
 
 def test_an_older_entry_gets_its_miniature_from_its_file(model, store, tmp_path):

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+from PIL import Image
 
 import memesift
 from memesift.store import Store
@@ -199,8 +200,9 @@ def test_an_image_that_was_flagged_for_a_trusted_text_is_not_banked(serve, store
 
 
 def test_the_reply_says_when_only_exact_copies_are_blocked(client):
-    unread = fakes.scene(fakes.FOREIGN, 5)
-    client.post("/score", files={"image": unread}, data={"keep": "true", "id": "x"})
+    plain = io.BytesIO()
+    Image.new("RGB", (64, 64), RED).save(plain, "PNG")
+    client.post("/score", files={"image": plain.getvalue()}, data={"keep": "true", "id": "x"})
     assert "blocks only exact copies" in send_vote(client, "Eve", "x", "remove", "live", bank="removed")["message"]
 
 
@@ -304,3 +306,42 @@ def test_beside_a_service_embed_commits_each_batch_alone(day, tmp_path, monkeypa
     with running(*day):
         assert commits() <= 4
     assert commits() > 4
+
+
+def judged_day(client, numbers, is_hateful):
+    for number in numbers:
+        send_vote(client, "a", str(number), "remove" if is_hateful(number) else "clear")
+    return run_task(client, "train")["comparison"]
+
+
+def test_a_candidate_that_leads_only_on_what_the_old_model_flagged_is_not_called_better(fake_encoders, serve, tmp_path):
+    model, store = write_day(tmp_path, 120)
+    flagged = sorted(
+        (r for r in memesift.score(model=model, store=store) if r.decision == "review"), key=lambda r: r.score
+    )
+    lowest = {int(result.id) for result in flagged[:30]}  # so the old model ranks the flagged ones backwards
+    found = judged_day(serve(model, store), range(1, 120, 2), lowest.__contains__)
+    assert found["auroc_gain_interval"][0] > 0
+    assert found["conclusion"] == "too early to tell"
+    assert "no fair sample" in found["sentence"]
+
+
+def test_what_the_queue_would_gain_and_lose_is_what_it_then_does(client):
+    def waiting():
+        return {one["content"] for one in client.get("/queue").json()["items"]}
+
+    found = judged_day(client, range(12), lambda number: number % 2 == 0)
+    before = waiting()
+    client.post("/page/use", json={"name": "candidate", "fingerprint": found["new"]["fingerprint"]})
+    run_task(client, "rescore")
+    assert found["newly_flagged"]["unlabelled"] == len(waiting() - before) > 0
+    assert found["no_longer_flagged"]["unlabelled"] == len(before - waiting()) > 0
+
+
+def test_a_worse_candidate_is_called_so(client, day):
+    judged_day(client, range(30), lambda number: number % 2)
+    (day[0] / "opposite.txt").write_text("Flag:\nblue\nAllow:\nred")
+    memesift.train(
+        store=day[1], out=day[0] / "candidate", head="policy", policy=day[0] / "opposite.txt", features="image"
+    )
+    assert run_task(client, "compare")["comparison"]["sentence"].startswith("The candidate is worse")

@@ -17,6 +17,14 @@ _MAX_WATERMARKS = 0.05  # of the image's area
 
 
 @dataclass(frozen=True)
+class Original:
+    """What the store has of an entry's own image."""
+
+    crops: list[Crop]  # of its miniature
+    text: str | None  # what OCR could read, where the entry holds nothing since some of it is unread
+
+
+@dataclass(frozen=True)
 class SeenFrame:
     whole: View
     reading: Reading
@@ -41,10 +49,10 @@ class SeenFrame:
         return added
 
 
-def confirmed(match: Match, entry: BankEntry, original: list[Crop], frame: SeenFrame, *, is_whole: bool) -> Match:
+def confirmed(match: Match, entry: BankEntry, original: Original | None, frame: SeenFrame, *, is_whole: bool) -> Match:
     """Return the match, as a certain one if the frame has the entry's image and the entry's words.
 
-    `original` is the entry's miniature, or empty where only its hash is known. `is_whole` says that the match's PDQ
+    `original` is None where only the entry's hash is known. `is_whole` says that the match's PDQ
     distance is that of all the frame.
     """
     if not _given_text_agrees(match, entry, given_text(frame.whole)):
@@ -78,7 +86,7 @@ def _printed(entry: BankEntry) -> str | None:
 
 
 def _distance_to_allow(
-    match: Match, entry: BankEntry, original: list[Crop], frame: SeenFrame, of_whole: int | None
+    match: Match, entry: BankEntry, original: Original | None, frame: SeenFrame, of_whole: int | None
 ) -> int | None:
     """Nothing may be added, not even a border or a watermark, and nothing turned. Without pixels, no bit may differ."""
     if match.view or frame.is_transparent:
@@ -86,25 +94,36 @@ def _distance_to_allow(
     if not any(words.are_identical(_printed(entry), text) for text in frame.texts):
         return None
     if original:
-        return pixels.distance_if_unchanged(original[:1], frame.crops[:1], (), may_turn=False)
+        return pixels.distance_if_unchanged(original.crops[:1], frame.crops[:1], (), may_turn=False)
     return 0 if of_whole == 0 else None
 
 
-def _distance_to_block(entry: BankEntry, original: list[Crop], frame: SeenFrame, of_whole: int | None) -> int | None:
+def _distance_to_block(
+    entry: BankEntry, original: Original | None, frame: SeenFrame, of_whole: int | None
+) -> int | None:
     """It may be turned, lie in a plain border, or have a watermark."""
     known = _printed(entry)
-    if known is None:
-        return None
-    added = frame.added_watermarks(known)
+    added = frame.added_watermarks(known or "")
     marks = {text for text, _ in added}
     unmarked = ["\n".join(line for line in text.splitlines() if line not in marks) for text in frame.texts]
-    if any(words.are_same(known, text) for text in unmarked):
-        if original:
-            return pixels.distance_if_unchanged(original, frame.crops, [box for _, box in added], may_turn=True)
-        distances = [of_whole, pixels.distance_from_hash(entry.pdq, frame.crops) if entry.pdq else None]
-        return min((distance for distance in distances if distance is not None), default=None)
-    # A watermark could cover a word, so other slips are forgiven only where no spot at all has changed.
-    distance = pixels.distance_if_unchanged(original, frame.crops, (), may_turn=True)
-    if distance is not None and any(words.differ_by_slips(known, text) for text in frame.texts):
+    if known is None or not any(words.are_same(known, text) for text in unmarked):
+        return _distance_despite_slips(entry, original, frame) if original else None
+    if original:
+        return pixels.distance_if_unchanged(original.crops, frame.crops, [box for _, box in added], may_turn=True)
+    distances = [of_whole, pixels.distance_from_hash(entry.pdq, frame.crops) if entry.pdq else None]
+    return min((distance for distance in distances if distance is not None), default=None)
+
+
+def _distance_despite_slips(entry: BankEntry, original: Original, frame: SeenFrame) -> int | None:
+    """A watermark could cover a word, so slips are forgiven only where no spot at all has changed.
+
+    Unread print beside an entry's words may be a faint remark. Else it is the entry's own, or a pattern in the image.
+    """
+    known = original.text if entry.printed is None else entry.printed
+    seen = frame.reading.text(None)
+    if known is None or seen is None or (frame.reading.is_unread and letters(entry.printed or "")):
+        return None
+    distance = pixels.distance_if_unchanged(original.crops, frame.crops, (), may_turn=True)
+    if distance is not None and any(words.differ_by_slips(known, text) for text in frame.texts or [seen]):
         return distance
     return None

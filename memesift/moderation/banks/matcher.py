@@ -126,7 +126,7 @@ class BankMatcher:
 
     def _confirm(self, searches: Sequence[_Search], cache: FeatureCache) -> None:
         """Give each its best match, which is certain if it is the same meme. The same file needs no miniature."""
-        from memesift.moderation.banks.certainty import SeenFrame, confirmed
+        from memesift.moderation.banks.certainty import Original, SeenFrame, confirmed
 
         edited = []
         entries = set()
@@ -137,11 +137,17 @@ class BankMatcher:
                 edited.append(whole)
                 entries |= others
         originals = self._originals(entries)
-        cache.fill(([*edited, *originals.values()], [MINIATURE]))
+        unread = [view for entry, view in originals.items() if entry.printed is None]
+        cache.fill(([*edited, *originals.values()], [MINIATURE]), (unread, [self._ocr()]))
 
-        def crops(view: View | None) -> list[Crop]:
-            value = cache.value(view, MINIATURE) if view else None
+        def crops(view: View) -> list[Crop]:
+            value = cache.value(view, MINIATURE)
             return crops_of(value) if value else []
+
+        def original(entry: BankEntry) -> Original | None:
+            view = originals.get(entry)
+            own = crops(view) if view else []
+            return Original(own, Reading(cache.value(view, self._ocr())).text(None)) if view and own else None
 
         for search in searches:
             whole = search.views[0]
@@ -154,7 +160,7 @@ class BankMatcher:
             for match, entry, is_whole in sorted(search.resemblances, key=lambda one: one.match.rank, reverse=True):
                 if search.best and (search.best.certain or search.best.action != match.action):
                     break
-                match = confirmed(match, entry, crops(originals.get(entry)), frame, is_whole=is_whole)
+                match = confirmed(match, entry, original(entry), frame, is_whole=is_whole)
                 if match.certain or not search.best:
                     search.best = match
                     search.is_same_file = entry.image_hash == whole.meme.image_hash

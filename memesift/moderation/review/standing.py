@@ -35,9 +35,8 @@ def bank_sentence(match: Match | None, entries: Sequence[Listed]) -> str:
     if match and match.certain:
         effect = "blocks" if match.action == "block" else "allows"
         entry = next((listed.entry for listed in entries if listed.key == match.entry), None)
-        if entry and (entry.printed is None or entry.pdq is None):
-            cause = "it is animated or too plain" if entry.pdq is None else "its words can't be read"
-            return f"The bank {_quoted(match.bank)} {effect} only exact copies of this file, since {cause}."
+        if entry and entry.pdq is None:
+            return f"The bank {_quoted(match.bank)} {effect} only exact copies, since it is animated or too plain."
         return f"The bank {_quoted(match.bank)} {effect} reposts of this image."
     if match and match.action == "block":
         return f"No bank blocks its reposts. They come to Review, since it resembles an entry of {_quoted(match.bank)}."

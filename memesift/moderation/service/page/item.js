@@ -78,10 +78,10 @@ function bankHint({ not_bankable: refusal }) {
 
 // memesift takes nothing down itself: the platform acts on its decisions and on the verdicts.
 function consequence({ verdict, label, decision }) {
-  if (verdict === "remove") return "Your platform is told to take this post down.";
-  if (verdict === "clear") return "Your platform is told that this post may stay, even if it was blocked before.";
-  if (decision?.decision === "block") return "Your platform was told to block this post. It is here so that a person confirms that, or clears it.";
-  return !label && "Your platform has not been told to take this post down.";
+  if (verdict === "remove") return "The exported verdicts tell your platform to take this post down.";
+  if (verdict === "clear") return "The exported verdicts tell your platform that this post may stay, even if it was blocked before.";
+  if (decision?.decision === "block") return "It was blocked without a person. Remove confirms that, and Clear lifts it.";
+  return !label && "Until it has a verdict, nothing tells your platform to take it down.";
 }
 
 // Where a colleague has voted, one can overrule that at once, instead of adding a vote against it.

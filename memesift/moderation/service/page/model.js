@@ -166,7 +166,7 @@ class ModelView {
         this.taskButton("rescore", "Score the stored memes again", { className: isOutdated ? "primary" : "" }),
         previous && this.useButton("previous", "Go back to the previous model", `Use the previous model again? ${trainedOn(previous)}`, { id: "back" }),
       ),
-      hint(canTrain && "Training changes nothing until you adopt the candidate. ", "Scoring again fills Review anew with what this model and the banks flag. Neither changes a verdict."),
+      hint(canTrain && "Training changes nothing until you adopt the candidate. ", "Scoring again fills Review anew with what this model and the banks flag. No verdict changes."),
     );
   }
 

@@ -5,6 +5,8 @@ import { action, team } from "./screen.js";
 import { act, rater, request, say } from "./service.js";
 import { addStep, cast, ownVote, setSteps, stepsOf, undo } from "./votes.js";
 
+const LOOK_AGAIN = 60000; // milliseconds, after which what a colleague held may be free
+
 // What Review and Label share. `draw` shows the next meme, or the one that is wanted.
 class Queue {
   constructor(screen, view, route, draw) {
@@ -71,7 +73,9 @@ export function review(screen) {
         return h("p", {}, h("bdi", {}, meme.rater), " is reviewing ", h("bdi", {}, meme.id), ". ", open);
       });
       queue.showEnd(top(), "Nothing is waiting for you.", taken, hint("New memes appear here by themselves."));
-      screen.refresh = () => queue.show();
+      const { open } = team;
+      const heldUntil = held.length ? Date.now() + LOOK_AGAIN : Infinity;
+      screen.refresh = () => (team.open !== open || Date.now() > heldUntil) && queue.show();
       return;
     }
     const judging = queue.judging(item, options);
