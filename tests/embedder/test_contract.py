@@ -12,6 +12,7 @@ import torch
 import memesift
 from memesift.embedder import registry
 from memesift.embedder.encoders.layout import LAYOUT
+from memesift.embedder.encoders.miniature import MINIATURE
 from memesift.embedder.encoders.outlines import OUTLINES
 from memesift.embedder.encoders.words import WORDS
 from memesift.embedder.runner import Runner
@@ -32,7 +33,7 @@ def identity(request, tiny):
     if registry.ENCODERS.built_in[request.param].requestable:
         return requested(request.param)
     (tag_names,) = registry.encoder_of(requested("tags")).stand_ins("tags").values()
-    others = WORDS, LAYOUT, OUTLINES, Pixels.of(requested("tokens")), tag_names
+    others = WORDS, LAYOUT, OUTLINES, MINIATURE, Pixels.of(requested("tokens")), tag_names
     return next(one for one in others if one.encoder == request.param)
 
 

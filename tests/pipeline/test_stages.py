@@ -74,13 +74,17 @@ def test_decoding_and_writing_go_on_while_the_device_works(tmp_path, monkeypatch
         calls.append(len(decoded))
         if len(calls) == 1:
             assert ahead.wait(60)
-        if len(calls) == 9:  # the first of the second lot
+        if not first_lot:  # on a busy machine, a later lot may have come before it
             assert written.wait(60)
+        first_lot.difference_update(pixels.tobytes() for pixels in batch)
         return batch
 
     monkeypatch.setattr(fakes.Pixels, "preprocess", staticmethod(preprocess))
     monkeypatch.setattr(fakes.Pixels, "encode", encode)
     labels = listed(tmp_path, 400)
+    first_lot = {
+        fakes.thumbnail(image_decoding.decode((tmp_path / f"{n}.png").read_bytes())).tobytes() for n in range(32)
+    }
     report = memesift.embed(labels, store=tmp_path / "s", features="image", progress=lambda *_: written.set())
     assert (report.imported, len(calls)) == (400, 100)
     assert max(count - 4 * call for call, count in enumerate(calls)) <= 32 * (local.LocalExecutor.batches_ahead + 1)

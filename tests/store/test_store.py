@@ -220,7 +220,10 @@ def test_what_is_no_store_is_refused(store, tmp_path):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="signals")
 @pytest.mark.parametrize("lock", ["BEGIN IMMEDIATE", "BEGIN"], ids=["to begin", "to commit"])
-def test_ctrl_c_ends_a_wait_for_the_lock_and_leaves_no_transaction_open(tmp_path, lock):
+def test_ctrl_c_ends_a_wait_for_the_lock_and_leaves_no_transaction_open(tmp_path, lock, monkeypatch, request):
+    monkeypatch.setattr("memesift.store.catalog._PATIENCE", 20)
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     with (
         Store(tmp_path, create=True) as store,
         closing(sqlite3.connect(tmp_path / "catalog.sqlite", timeout=0)) as other,

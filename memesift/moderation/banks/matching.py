@@ -94,7 +94,8 @@ def _with_text(match: Match, entry: BankEntry, seen: BankEntry) -> Match | None:
     theirs = entry.printed if compares_print else entry.text
     ours = seen.printed if seen.text is None else seen.text
     if theirs is None or ours is None:
-        return match if is_same_hash else None
+        is_still_image = entry.pdq is not None  # an animation's vector is only that of its first frame
+        return match if is_same_hash or (is_still_image and cosine >= _SAME_IMAGE) else None
     similarity = words.similarity(theirs, ours)
     is_telling = is_same_hash or cosine >= _SAME_IMAGE or len(letters(theirs)) >= _FEW_LETTERS
     return replace(match, text_similarity=similarity) if similarity >= MIN_TEXT and is_telling else None
