@@ -8,8 +8,9 @@ BIN = $(VENV)/bin
 demo: install
 	$(BIN)/memesift demo
 
+# Three workers fill two cores, since the browser's and the service's tests often wait.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist worksteal
 
 # Every dependency at its lower bound, in an environment of its own. They use what others have deprecated since.
 test-oldest: $(VENV)-oldest.txt
