@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from memesift.pipeline.info import info
     from memesift.pipeline.label import label
     from memesift.pipeline.load import load
+    from memesift.pipeline.load_model import load_model
     from memesift.pipeline.preview import preview
     from memesift.pipeline.results import Result
     from memesift.pipeline.rollback import rollback
@@ -72,6 +73,7 @@ __all__ = [
     "info",
     "label",
     "load",
+    "load_model",
     "preview",
     "register_encoder",
     "register_head",

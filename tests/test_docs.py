@@ -50,12 +50,15 @@ def test_examples(workspace, cli, language, code):
         assert run.code == 0, run.err
 
 
-def test_the_researchers_tutorial(workspace):
+def test_the_researchers_tutorial(workspace, monkeypatch, capsys):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    monkeypatch.setattr("matplotlib.pyplot.show", lambda: None)
     shutil.rmtree("store")
     names = {}
     for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/research.md").read_text("utf-8"), re.DOTALL):
         exec(code, names)
     assert names["result"].auroc == 1
+    assert capsys.readouterr().out.strip().endswith(r"\end{table}")
     assert "logreg, chosen in folds" in [row.head for row in names["comparison"].heads]
     assert {"audit.html", "why.html", "birds.html", "test.csv"} <= {file.name for file in Path().iterdir()}
 

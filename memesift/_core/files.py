@@ -60,7 +60,7 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def replacing(path: Path, *, sync: bool = True) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of `path` once it is complete and on the disk.
+    """Open a file that takes the place of `path` once it is complete and on the disk. It keeps the old one's mode.
 
     Without `sync`, the new name is durable only after the caller's own `sync_folder`.
     """
@@ -68,6 +68,8 @@ def replacing(path: Path, *, sync: bool = True) -> Iterator[BinaryIO]:
     partial = _partial(path)
     try:
         with partial.open("wb") as file:
+            with suppress(OSError):  # there is no old file, or the file system has no modes
+                shutil.copymode(path, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -15,6 +15,10 @@ else:
 T = TypeVar("T")
 
 MAX_SHOWN_ROWS = 60
+_LINE_WIDTH = 120
+_CELL_WIDTH = 48
+# With NaN for a gap, `label != predicted` would hold for a row that predicts nothing.
+_WHOLE_NUMBERS = frozenset({"predicted", "fold"})
 
 
 def json_fields(record: Any) -> dict[str, Any]:
@@ -42,7 +46,35 @@ def flat(record: Any, *, without: Iterable[str] = (), prefix: str = "") -> dict[
 def _frame(rows: Iterable[Any]) -> DataFrame:
     import pandas
 
-    return pandas.DataFrame(list(map(flat, rows)))
+    records = list(map(flat, rows))
+    frame = pandas.DataFrame(records)
+    for name in _WHOLE_NUMBERS.intersection(frame.columns):
+        frame[name] = pandas.array([record.get(name) for record in records], dtype="Int64")
+    return frame
+
+
+def _as_text(table: Tabular) -> str:
+    """A single row is shown with one field on each line."""
+    frame = table.to_pandas()
+    lines = [type(table).__name__]
+    protocol = getattr(table, "protocol", None)
+    if protocol and "protocol" not in frame:
+        lines.append(str(protocol))
+    if len(frame) == 1:
+        fields = {name: value for name, value in frame.to_dict("records")[0].items() if value not in (None, [], "")}
+        width = max(map(len, fields), default=0)
+        lines += [f"{name:<{width}}  {_shown(value)}" for name, value in fields.items()]
+    elif len(frame):
+        cells = frame.dropna(axis="columns", how="all").map(_shown, na_action="ignore").fillna("")
+        lines.append(cells.to_string(max_rows=MAX_SHOWN_ROWS, line_width=_LINE_WIDTH, max_colwidth=_CELL_WIDTH))
+    lines += [f"Note: {note}" for note in getattr(table, "notes", ())]
+    return "\n".join(lines)
+
+
+def _shown(value: object) -> str:
+    text = f"{value:.3f}" if isinstance(value, float) else " ".join(str(value).split())
+    text = "".join(letter if letter.isprintable() else " " for letter in text[: _LINE_WIDTH + 1])
+    return text if len(text) <= _LINE_WIDTH else f"{text[: _LINE_WIDTH - 3]}..."
 
 
 def table_html(frame: DataFrame, notes: Iterable[str]) -> str:
@@ -53,11 +85,17 @@ def table_html(frame: DataFrame, notes: Iterable[str]) -> str:
 class Tabular:
     """A result that is also a table. By default, it is the only row."""
 
+    def __init_subclass__(cls, *, prints_as_table: bool = True) -> None:
+        """`dataclass` leaves a `__repr__` alone that a class already has."""
+        super().__init_subclass__()
+        if prints_as_table:
+            cls.__repr__ = _as_text  # type: ignore[assignment, method-assign]
+
     def _rows(self) -> Iterable[Any]:
         return [flat(self, without=["notes"])]
 
     def to_pandas(self) -> DataFrame:
-        """The result as a pandas frame. A notebook shows this table, with any notes."""
+        """The result as a pandas frame. A notebook and a Python prompt show this table, with any notes."""
         return _frame(self._rows())
 
     def _repr_html_(self) -> str:

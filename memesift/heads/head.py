@@ -150,6 +150,10 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         made: T = self._derived[1]
         return made
 
+    def library_estimator(self) -> Any:
+        """Return the fitted estimator of another library that gives its logits from `scaling.scaled`, if one does."""
+        return None
+
     def saved_weights(self) -> Weights:
         return self.weights_
 

@@ -63,6 +63,9 @@ class LightGbm(Head):
             raise InputError(f"LightGBM refuses these settings or features: {error}") from error
         return scaling | {"trees": text_to_array(booster.model_to_string())}
 
+    def library_estimator(self) -> Any:
+        return _library().Booster(model_str=self.weights_["trees"].tobytes().decode())
+
     def compute_logits(self, inputs: Inputs) -> Array:
-        booster = self.derived(lambda: _library().Booster(model_str=self.weights_["trees"].tobytes().decode()))
+        booster = self.derived(self.library_estimator)
         return binary_logits(booster.predict(scaled(inputs, self.weights_), raw_score=True, num_threads=_THREADS))

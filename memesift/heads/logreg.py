@@ -25,5 +25,14 @@ class LogReg(Head):
         logits: Array = scaled(inputs, self.weights_) @ self.weights_["coef"].T + self.weights_["intercept"]
         return logits
 
+    def library_estimator(self) -> LogisticRegression:
+        """It is put together again from the saved weights."""
+        estimator = LogisticRegression(C=self.c, max_iter=1000)
+        estimator.coef_ = self.weights_["coef"].copy()
+        estimator.intercept_ = self.weights_["intercept"].copy()
+        estimator.classes_ = self.classes_
+        estimator.n_features_in_ = estimator.coef_.shape[1]
+        return estimator
+
     def torch_logits(self, weights: Tensors, vectors: Tensors) -> Any:
         return scaled_tensor(vectors, weights) @ weights["coef"].T + weights["intercept"]

@@ -18,9 +18,9 @@ _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, 
 
 
 def parameter(head: Head, setting: str) -> str | None:
-    """Its name in `get_params`. A wrapped estimator's `C` is also `estimator__C`."""
+    """Its name in `get_params`. A wrapped estimator's `C` is also `estimator__C`, and `logreg`'s `c` is also `C`."""
     known = head.get_params().keys() - {"context", "estimator"}
-    return next((name for name in (setting, f"estimator__{setting}") if name in known), None)
+    return next((name for name in (setting, f"estimator__{setting}", setting.lower()) if name in known), None)
 
 
 def configure(head: Head, settings: Mapping[str, object]) -> Head:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
+import sklearn.metrics
 from sklearn.base import clone, is_classifier
 
 from memesift._core.errors import InputError, PluginError
@@ -69,6 +70,9 @@ class SklearnHead(Head):
             return np.asarray(np.log(self.fitted_.predict_proba(matrix).clip(min=1e-6)))
         return np.asarray(np.eye(len(self.classes_))[self.fitted_.predict(matrix)])
 
+    def library_estimator(self) -> Any:
+        return self.fitted_
+
     def saved_weights(self) -> Weights:
         return (
             self.weights_ if "estimator" in self.weights_ else self.weights_ | {"estimator": self.derived(self._dump)}
@@ -110,7 +114,11 @@ class SklearnHead(Head):
 
 
 def _is_own(name: str) -> bool:
-    """Whether it is a class that one of our own libraries defines: no function, and nothing that they only import."""
+    """Say whether a saved estimator may name this object without the user's consent.
+
+    That holds for a class that scikit-learn or LightGBM defines, and for scikit-learn's public metrics, which a grid
+    search keeps. It holds for no other function, and for nothing that those libraries only import.
+    """
     module, _, attribute = name.rpartition(".")
     parts = module.split(".")
     if parts[0] not in _OWN_LIBRARIES or {"externals", "tests", "conftest", "__main__"} & set(parts):
@@ -119,4 +127,7 @@ def _is_own(name: str) -> bool:
         found = pkgutil.resolve_name(f"{module}:{attribute}")
     except (ImportError, AttributeError, ValueError):
         return False
-    return isinstance(found, type) and found.__module__ == module
+    if isinstance(found, type):
+        return found.__module__ == module
+    is_metric = attribute in sklearn.metrics.__all__ and attribute.endswith(("_score", "_loss", "_error"))
+    return is_metric and found is getattr(sklearn.metrics, attribute)

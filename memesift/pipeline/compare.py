@@ -24,12 +24,19 @@ from memesift.pipeline.training.candidates import Candidate, HeadGrid, Heads
 from memesift.pipeline.training.context import feature_context, policy_notes
 from memesift.pipeline.training.copies import counted_once
 from memesift.pipeline.training.initialisation import fit_options
+from memesift.pipeline.training.paper_table import PaperTable
 from memesift.pipeline.training.predictions import Prediction, prediction_fields, saver
 from memesift.pipeline.training.protocols import Partition, Run
 from memesift.pipeline.training.view_table import ViewReader
 from memesift.store import Store
 
 MIN_GROUPS = 20
+_FOR_PAPER = {
+    "auroc": "AUROC",
+    "difference": "To the best",
+    "average_precision": "Average precision",
+    "macro_f1": "Macro-F1",
+}
 
 Runs = list[list[Run]]  # for each label, and for each seed
 
@@ -66,6 +73,31 @@ class Comparison(Tabular):
 
     def _rows(self) -> list[dict[str, object]]:
         return [row for head in self.heads for row in head._rows()]
+
+    def to_markdown(self) -> str:
+        """Return a table for a paper, with the intervals, and with the protocol as its caption."""
+        return self._for_paper().markdown()
+
+    def to_latex(self) -> str:
+        """Return the same table for LaTeX. It needs the package `booktabs`."""
+        return self._for_paper().latex()
+
+    def _for_paper(self) -> PaperTable:
+        rows = [[row.head, *(_estimate(row, measure) for measure in _FOR_PAPER)] for row in self.heads]
+        seeds = "1 seed" if self.seeds == 1 else f"up to {self.seeds} seeds"
+        caption = (
+            f"{self.protocol[0].upper()}{self.protocol[1:]}. {self.n:,} memes, means over {seeds}. "
+            "In brackets: 95% bootstrap intervals, which are paired for the difference."
+        )
+        return PaperTable(["Head", *_FOR_PAPER.values()], rows, caption)
+
+
+def _estimate(row: ComparisonRow, measure: str) -> str:
+    value = getattr(row, measure)
+    if value is None or measure not in row.intervals:
+        return "n/a"
+    low, high = row.intervals[measure]
+    return f"{value:.3f} ({low:.3f}, {high:.3f})"
 
 
 @checked

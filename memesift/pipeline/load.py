@@ -27,6 +27,7 @@ class Collection:
     texts: Array  # (n,) objects: str, or None where none was given or read
     notes: list[str]
     _memes: list[Meme] = field(repr=False)
+    _identities: dict[str, Identity] = field(repr=False)
     _group: Callable[[], Array] = field(repr=False)
 
     def __len__(self) -> int:
@@ -39,6 +40,10 @@ class Collection:
     def groups(self) -> Array:
         """(n,) int, shared by near-duplicates among these memes: pass it to a `GroupKFold`. Computed on first use."""
         return self._group()
+
+    def count_lacking(self, feature: str) -> int:
+        """Count the memes that have no value of this feature."""
+        return _count_lacking(self.features[feature])
 
     def to_pandas(self) -> DataFrame:
         """One row for each meme, with its label file's other columns, and a column of arrays for each feature."""
@@ -79,6 +84,7 @@ def load(*, store: PathLike, features: Names = (), datasets: Names = (), split: 
         texts=np.array([meme.text for meme in memes], dtype=object),
         notes=[f"{count:,} memes lack `{name}`, which is empty for them" for name, count in lacking.items() if count],
         _memes=memes,
+        _identities=dict(chosen),
         _group=partial(_groups, Path(store).absolute(), memes),
     )
 

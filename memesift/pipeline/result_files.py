@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import io
 import json
+import re
 import types
 import typing
 from collections.abc import Callable, Iterable
@@ -19,6 +20,8 @@ from memesift.pipeline.results import Result, filled_fields
 FileWriter = Callable[[BinaryIO, Iterable[Any], Any], None]  # the records, and their dataclass
 
 _FORMULA = tuple("=+-@\t\r\n\uff1d\uff0b\uff0d\uff20")
+# Where a spreadsheet splits at semicolons, a cell begins after each.
+_AFTER_SEMICOLON = re.compile(r';(?=[\s"]*[-=+@\uff1d\uff0b\uff0d\uff20])')
 _ROW_GROUP = 5000
 
 
@@ -53,10 +56,13 @@ def _csv(file: BinaryIO, results: Iterable[Any], kind: Any) -> None:
 
 
 def _cell(value: object) -> object:
+    """A spreadsheet would run what begins like a formula. An apostrophe marks it as text."""
     if isinstance(value, dict | list | bool):
-        return json.dumps(value, ensure_ascii=False)
-    # A spreadsheet would run it. An apostrophe marks it as text.
-    return f"'{value}" if isinstance(value, str) and (value.lstrip(" ").startswith(_FORMULA)) else value
+        return json.dumps(value, ensure_ascii=False).replace(";", "\\u003b")
+    if not isinstance(value, str):
+        return value
+    marked = _AFTER_SEMICOLON.sub(";'", value)
+    return f"'{marked}" if marked.lstrip(" ").startswith(_FORMULA) else marked
 
 
 def _parquet(file: BinaryIO, results: Iterable[Any], kind: Any) -> None:

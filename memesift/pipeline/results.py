@@ -24,7 +24,7 @@ class CachedExplanation:
 
 
 @dataclass(frozen=True)
-class Result(Tabular):
+class Result(Tabular, prints_as_table=False):
     """What scoring says of one input. In JSON, the fields that are empty are left out."""
 
     id: str | None  # None for a row that is too broken to have one

@@ -4,18 +4,19 @@ import html
 import time
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
 from scipy.special import expit
 
+from memesift._core.errors import InputError
 from memesift._core.records import Array, View
 from memesift._core.regions import Region
 from memesift._core.tables import Tabular
 from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner
-from memesift.explain import pages
+from memesift.explain import pages, shap_objects
 from memesift.explain.attributions import Attributions, reason
 from memesift.explain.masking import masked_values
 from memesift.explain.segmentation import word_spans
@@ -99,6 +100,18 @@ class Explanation(Attributions, Tabular):
         parts += [("word", word.word, word.value) for word in self.words]
         parts += [("region", region.name, region.value) for region in self.regions]
         return [{"kind": kind, "name": name, "value": value} for kind, name, value in parts]
+
+    def to_shap(self, of: Literal["parts", "modalities"] | None = None) -> Any:
+        """Return a `shap.Explanation`, for `shap.plots.waterfall` and `bar`.
+
+        By default it is of the `parts`, which are the words and regions, and which `shap.plots.text` takes too. An
+        explanation by the method `cached` has only the `modalities`.
+        """
+        if of == "modalities" or (of is None and self.baseline is None):
+            return shap_objects.of_modalities(self.modalities, self.base)
+        if of not in (None, "parts") or self.baseline is None:
+            raise InputError(f"of: expected 'modalities', or 'parts' after the method 'shap' or 'ig', and got {of!r}")
+        return shap_objects.of_words_and_regions(self, self.baseline)
 
     def html(self) -> str:
         """One self-contained page. It shows other people's memes: send the poster only `reason`."""

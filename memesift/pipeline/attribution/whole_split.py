@@ -3,8 +3,9 @@
 import random
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from memesift._core.records import JOINT, Array, Meme
 from memesift._core.tables import Tabular, flat
 from memesift.embedder.encoders.tags import Tags
 from memesift.embedder.runner import Runner
-from memesift.explain import global_importance, pages
+from memesift.explain import global_importance, pages, shap_objects
 from memesift.explain.global_importance import Term
 from memesift.heads.head import take
 from memesift.pipeline.attribution.cards import card_of
@@ -55,6 +56,12 @@ class SplitExplanation(Tabular):
     tags: list[Term]
     groups: list[ImageCluster]  # those whose images raise the score most
     notes: list[str]
+    _values: dict[str, Array] = field(repr=False, compare=False)  # of each modality, for each meme
+    _bases: Array = field(repr=False, compare=False)
+
+    def to_shap(self) -> Any:
+        """Return a `shap.Explanation` of each meme's modalities, for `shap.plots.beeswarm` and `bar`."""
+        return shap_objects.of_modalities(self._values, self._bases)
 
     def _rows(self) -> list[dict[str, object]]:
         terms = [
@@ -96,10 +103,10 @@ def explain_split(
         if log_odds.label:
             notes.append(f"this explains {log_odds.label}, which of the model's labels is the highest on average")
         for row in range(len(memes)):
-            rows.append(modalities(log_odds, take(inputs, np.array([row])), background, detailed=False).values)
+            rows.append(modalities(log_odds, take(inputs, np.array([row])), background, detailed=False))
             if progress:
                 progress(row + 1, len(memes))
-        values = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+        values = {name: np.array([row.values[name] for row in rows]) for name in rows[0].values}
         printed = stored.stored_values(source, ocr_identity(source.features.named()), memes)
         vectors, tags = _vectors_and_tags(source, memes, runner, notes)
     if None in printed:
@@ -132,6 +139,8 @@ def explain_split(
             for group in alike
         ],
         notes=notes,
+        _values=values,
+        _bases=np.array([row.base for row in rows]),
     )
     if page:
         cards = [

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from memesift._core.arguments import PathLike
+from memesift._core.arguments import PRESETS, PathLike
 from memesift._core.errors import InputError, ItemError
 from memesift._core.records import Array, Identity, Meme, Problem, Reads, Value
 from memesift.embedder.encoders.vectors import Vectors
@@ -19,6 +19,11 @@ from memesift.store import Store
 
 _COMMIT = 4096
 _TOLERANCE = 0.045  # of the distance between two vectors of one input, over their length: a cosine of 0.999
+
+# By `--features`, and by the columns of an export. `text` is exported as `feature.text`.
+_TAKEN = {*PRESETS, "words", "none", "all"} | {
+    *("dataset", "id", "path", "text_source", "post", "verdict", "label", "splits", "votes", "columns")
+}
 
 
 @dataclass
@@ -34,8 +39,11 @@ def open_vectors(given: Mapping[str, Any], ids: PathLike | None) -> dict[str, Ve
         raise InputError("--ids names the rows of --vectors, and none were given.")
     opened = {}
     for name, source in given.items():
-        if not re.fullmatch(r"\w+(\.[\w-]+)?", name) or name in ("words", "paper", "none"):
-            raise InputError(f"--vectors {name}=: expected a feature's name, such as mine or text.mine")
+        if not re.fullmatch(r"\w+(\.[\w-]+)?", name) or name in _TAKEN:
+            taken = ", which is taken" if name in _TAKEN else ""
+            raise InputError(
+                f"--vectors {name}=: expected a feature's name, such as mine or text.mine, and not this{taken}"
+            )
         if isinstance(source, str | os.PathLike):
             opened[name] = read_vectors(Path(source), name, Path(ids) if ids else None)
         elif isinstance(source, tuple) and len(source) == 2:

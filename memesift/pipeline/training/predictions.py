@@ -25,6 +25,9 @@ class Prediction:
     score: float
     classes: dict[str, float] | None  # each one's probability, for a target that is not 1 or 0
     group: int  # shared by near-duplicates
+    text: str | None
+    image: str  # its path
+    columns: dict[str, str]  # the label file's other columns
 
 
 def prediction_fields(
@@ -42,6 +45,9 @@ def prediction_fields(
             "score": scores[row],
             "classes": None if target.is_binary else dict(zip(target.classes, class_scores[row].tolist(), strict=True)),
             "group": int(groups[row]),
+            "text": meme.text,
+            "image": str(meme.image),
+            "columns": dict(meme.columns),
         }
 
 
