@@ -216,3 +216,9 @@ def install_in_worker():
         return encode(self, batch)
 
     Pixels.encode, image_decoding.read = mortal, lambda path: read(str(path).replace("private", "elsewhere"))
+
+
+def scores_of(scorer, rows, images):
+    """Score in a process of its own, which first needs the stand-in encoders."""
+    install(setattr)
+    return [result.score for result in scorer.score(rows, images=images)]

@@ -1,67 +1,102 @@
-"""The one place where users' bytes become text."""
+"""The one place where users' bytes become text: UTF-8, unless a byte-order mark or the user names another encoding."""
 
 import io
 import json
-import logging
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from memesift._core.errors import InputError
 
-log = logging.getLogger(__name__)
-
+UTF_8 = "utf-8"
 MAX_LINE = 140_000_000  # characters: room for the largest image as a data: address
 TOO_LONG = f"the line is longer than the limit of {MAX_LINE // 10**6} million characters"
 
+_BYTE_ORDER_MARK = "\ufeff"
+_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
+_CHUNK = 1 << 20  # characters
 
-class Decoder:
-    """For one file or stream. What is not Unicode is read by a guess, so `notes` gets a sample of it."""
 
-    def __init__(self, *, logs: bool = True) -> None:
-        self._logs = logs  # off where the caller reports the notes
-        self._samples: dict[str, tuple[str, str]] = {}  # by encoding: where it first stands, and some words
-        self.notes: dict[str, str] = {}
+def check_encoding(name: str) -> None:
+    try:
+        " ".encode(name)
+    except (LookupError, ValueError) as error:
+        raise InputError(f"--encoding {name}: no such encoding. Expected a name such as cp1252 or shift_jis") from error
 
-    def _report(self) -> None:
-        """Beside a guess, UTF-8 is one too: in Windows-1252, `É®` happens to be valid UTF-8."""
-        for encoding, (place, sample) in self._samples.items() if set(self._samples) != {"utf-8"} else ():
-            how = "unlike other lines, read" if encoding == "utf-8" else "not UTF-8, so read"
-            if encoding not in self.notes:
-                self.notes[encoding] = f"{place}: {how} as {encoding.removeprefix('sloppy-')}: {sample!r}"
-                if self._logs:
-                    log.warning("%s", self.notes[encoding])
 
-    def decode(self, content: bytes, place: str) -> str:
-        """Raises `UnicodeError` for broken UTF-16."""
-        import ftfy
+def undecodable(encoding: str | None) -> str:
+    """Say why some bytes are no text. `encoding` is None for a kind of file that `--encoding` does not apply to."""
+    if encoding is None:
+        return "not UTF-8. Save the file as UTF-8"
+    if encoding != UTF_8:
+        return f"not in the encoding {encoding}. Name another with --encoding, or save the file as UTF-8"
+    return (
+        "not UTF-8, and older encodings can't be told apart. Name this one, such as --encoding cp1252 for Excel's "
+        "CSV in Western Europe and the Americas, or save the file as UTF-8"
+    )
 
-        text, encoding = ftfy.guess_bytes(content)
-        if not content.isascii() and not encoding.startswith("utf-16") and encoding not in self._samples:
-            self._samples[encoding] = place, " ".join(re.findall(r"\S{0,20}[^\0-\x7f]\S{0,20}", text[:100_000])[:3])
-            self._report()
-        return text.removeprefix("\ufeff")
 
-    def lines(self, path: Path, max_length: int = MAX_LINE) -> Iterator[str]:
-        """Each is decoded on its own, so that a bad byte touches no other, and no file is held in memory.
+def decode(content: bytes, encoding: str | None = None) -> str:
+    """Return the text of a small file or of one line, or raise `UnicodeError`."""
+    return content.decode(_encoding_of(content, encoding))
 
-        Of a line past `max_length` it gives one character more, and passes over the rest.
-        """
-        try:
-            with (
-                path.open("rb") as raw,
-                # This only finds the ends of lines, which are two bytes wide in UTF-16.
-                io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]), "surrogateescape", newline="") as file,
-            ):
-                for number, line in enumerate(iter(lambda: file.readline(max_length + 1), ""), 1):
-                    rest = line
-                    if len(rest) > max_length:
-                        while rest and rest[-1] not in "\r\n":
-                            rest = file.readline(1 << 20)
-                    elif not line.isascii():
-                        line = self.decode(line.encode(errors="surrogateescape"), f"{path}:{number}")
-                    yield line.rstrip("\r\n") + "\n" if "\r" in line[-2:] else line
-        except OSError as error:
-            raise InputError(f"{path}: can't be read: {error.strerror}") from error
-        except UnicodeError as error:
-            raise InputError(f"{path}: no text file, or one that is cut short ({error})") from error
+
+def read_lines(path: Path, encoding: str | None = None, max_length: int = MAX_LINE) -> Iterator[str]:
+    """Yield a file's lines, whose endings become newlines. A line that is not in the encoding raises `InputError`.
+
+    A line that is longer than `max_length` is cut one character after that.
+    """
+    with _opened(path, encoding) as file:
+        number = 0
+        while line := file.readline(max_length + 1):
+            number += 1
+            if len(line) > max_length:
+                _skip_rest(file, line)
+            elif not line.isascii():
+                _check_decoded(line, path, number, encoding)
+                line = line.removeprefix(_BYTE_ORDER_MARK)  # files that were joined have one each
+            yield line
+
+
+def read_chunks(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """Yield a file's text in pieces, for a format whose lines may have any length."""
+    with _opened(path, encoding) as file:
+        number = 1
+        while chunk := file.read(_CHUNK):
+            _check_decoded(chunk, path, number, encoding)
+            number += chunk.count("\n")
+            yield chunk
+
+
+def _encoding_of(start: bytes, encoding: str | None) -> str:
+    marked = json.detect_encoding(start[:4])
+    return (encoding or UTF_8) if marked == UTF_8 else marked
+
+
+@contextmanager
+def _opened(path: Path, encoding: str | None) -> Iterator[TextIO]:
+    """Open a file so that bad bytes are escaped, since the decoder's own error does not tell their line."""
+    try:
+        with path.open("rb") as raw:
+            chosen = _encoding_of(raw.peek(4), encoding)
+            with io.TextIOWrapper(raw, chosen, errors="surrogateescape") as file:
+                yield file
+    except OSError as error:
+        raise InputError(f"{path}: can't be read: {error.strerror}") from error
+    except UnicodeError as error:
+        raise InputError(f"{path}: no text file, or one that is cut short ({error})") from error
+
+
+def _check_decoded(text: str, path: Path, first_line: int, encoding: str | None) -> None:
+    escaped = _ESCAPED_BYTE.search(text)
+    if escaped:
+        number = first_line + text.count("\n", 0, escaped.start())
+        raise InputError(f"{path}:{number}: {undecodable(encoding)}")
+
+
+def _skip_rest(file: TextIO, start: str) -> None:
+    piece = start
+    while piece and not piece.endswith("\n"):
+        piece = file.readline(_CHUNK)

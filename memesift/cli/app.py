@@ -62,5 +62,5 @@ def main() -> None:
         terminal.say(f"error: {error.object[:200]}: this name or text is not valid UTF-8", "red")
         sys.exit(WRONG_CALL)
     except (MemesiftError, OSError) as error:
-        terminal.say(f"error: {error}", "red")
+        terminal.say_error(error)
         sys.exit(WRONG_CALL if isinstance(error, InputError) else FAILED)

@@ -169,7 +169,8 @@ def evaluated(result: Evaluation) -> None:
 
 
 def compared(comparison: Comparison) -> None:
-    show(f"{comparison.protocol}\n{comparison.n:,} memes, seeds: {comparison.seeds}, 95% intervals in brackets\n")
+    show(comparison.protocol)
+    show(f"{comparison.n:,} memes, seeds: {comparison.seeds}, 95% intervals in brackets\n")
     table(
         ["head", "AUROC", "to the best, paired"],
         [

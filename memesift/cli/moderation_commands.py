@@ -11,6 +11,7 @@ from typer import Argument, Option
 import memesift
 from memesift._core.errors import InputError
 from memesift._core.records import Action
+from memesift._core.text_files import UTF_8
 from memesift.cli import options, reports, terminal
 from memesift.cli.progress import progress_bar
 
@@ -37,6 +38,7 @@ def score(
     dataset: options.NewDataset = None,
     since: Annotated[str | None, Option(metavar="AGE", help="Of the store's: those of the last 12h, 7d or 4w.")] = None,
     column: options.Columns = None,
+    encoding: options.Encoding = UTF_8,
     allow_empty: options.AllowEmpty = False,
     trust_text: options.TrustText = False,
     explain: Annotated[bool, Option("--explain", help="Add the cached explanation.")] = False,
@@ -69,6 +71,7 @@ def score(
             "dataset": dataset,
             "since": since,
             "columns": options.pairs("--column", column),
+            "encoding": encoding,
             "allow_empty": allow_empty,
             "trust_text": trust_text,
             "explain": explain,
@@ -113,6 +116,7 @@ def label(
     ] = None,
     positive: options.Positive = None,
     where: Annotated[list[str] | None, Option(metavar="COLUMN=VALUE", help="Only such rows. Repeatable.")] = None,
+    encoding: options.Encoding = UTF_8,
     json: options.Json = False,
 ) -> None:
     """Import raters' votes on stored memes, or a judge's probabilities."""
@@ -124,6 +128,7 @@ def label(
         columns=options.pairs("--column", column),
         positive=positive or (),
         where=options.pairs("--where", where),
+        encoding=encoding,
     )
     terminal.report(report, reports.labelled, json)
 

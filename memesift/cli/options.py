@@ -44,6 +44,9 @@ Columns = Annotated[
         help="Name the id, image, text, post, label or split column, or the rows in a JSON object.",
     ),
 ]
+Encoding = Annotated[
+    str, Option(metavar="NAME", help="That of text files which are not UTF-8, such as cp1252 for Excel's CSV.")
+]
 AllowEmpty = Annotated[bool, Option("--allow-empty", help="Exit with 0 where the sources hold no memes.")]
 Ocr = Annotated[
     str | None,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -115,7 +116,9 @@ def store(info: StoreInfo) -> None:
         show()
         _banks(info.banks)
     if info.damage is not None:
-        show("\n" + ("\n".join(info.damage) or "Every value matches its checksum."))
+        show()
+        for line in info.damage or ["Every value matches its checksum."]:
+            show(line)
 
 
 def _named(member: MemeRef) -> str:
@@ -150,10 +153,11 @@ def audited(audit: Audit) -> None:
 
 
 def neighbours(found: Neighbours) -> None:
-    table(
-        ["id", "similarity", "label", "dataset", "text"],
-        [[n.id, n.similarity, n.label, n.dataset, clipped(n.text)] for n in found.neighbours],
-    )
+    for query, group in groupby(found.neighbours, key=lambda neighbour: getattr(neighbour, "query", None)):
+        if query is not None:
+            show(f"\nNear {query}", "bold")
+        rows = [[meme.id, meme.similarity, meme.label, meme.dataset, clipped(meme.text)] for meme in group]
+        table(["id", "similarity", "label", "dataset", "text"], rows)
 
 
 def scored(report: JobReport) -> None:

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import memesift
 from memesift._core.errors import InputError, MemesiftError
+from memesift._core.text_files import UTF_8
 from memesift.cli import options, reports, terminal
 from memesift.cli.progress import progress_bar
 
@@ -47,6 +48,7 @@ def embed(
     ] = None,
     column: options.Columns = None,
     positive: options.Positive = None,
+    encoding: options.Encoding = UTF_8,
     strict: Annotated[bool, Option("--strict", help="Stop before encoding if any input is bad.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show how the sources would be read.")] = False,
     allow_empty: options.AllowEmpty = False,
@@ -59,8 +61,15 @@ def embed(
     json: options.Json = False,
 ) -> None:
     """Import memes into a store, and encode what it lacks."""
-    reading: dict[str, Any] = {"images": images, "dataset": dataset, "split": split, "allow_empty": allow_empty}
-    reading |= {"columns": options.pairs("--column", column), "positive": positive or ()}
+    reading: dict[str, Any] = {
+        "images": images,
+        "dataset": dataset,
+        "split": split,
+        "columns": options.pairs("--column", column),
+        "positive": positive or (),
+        "encoding": encoding,
+        "allow_empty": allow_empty,
+    }
     if dry_run:
         terminal.report(memesift.preview(sources or (), **reading), reports.previewed, json)
         return
@@ -103,7 +112,9 @@ def info(
 @commands.command()
 def similar(
     store: options.Store,
-    query: options.Query = None,
+    queries: Annotated[
+        list[str] | None, Argument(metavar="[IMAGE|ID]...", help="Image files, or stored memes' ids.")
+    ] = None,
     k: Annotated[int, Option("-k", metavar="N", help="How many.")] = 10,
     by: Annotated[
         str | None, Option(metavar="image|text|meme", help="By default meme: both. Or a feature's name.")
@@ -116,6 +127,7 @@ def similar(
     json: options.Json = False,
 ) -> None:
     """Find the stored memes nearest to a meme, an image or some words."""
+    query = queries[0] if queries and len(queries) == 1 else queries or None
     found = memesift.similar(
         query, store=store, k=k, by=by, text=text, label=label, dataset=dataset, out=out, device=device
     )

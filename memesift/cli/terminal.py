@@ -5,6 +5,7 @@ import json
 import logging
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -22,7 +23,8 @@ SOME_ITEMS_FAILED = 3
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")  # a meme's text must not drive the terminal
+# A user's text must not drive the terminal, nor forge a line.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def _safe(value: object) -> str:
@@ -30,7 +32,11 @@ def _safe(value: object) -> str:
 
 
 def show(line: object = "", style: str = "") -> None:
-    out.print(_safe(line), style=style, soft_wrap=True)
+    """Print one line. A newline at its start or end gives a blank line, and one inside it a space."""
+    text = str(line)
+    before = "\n" if text.startswith("\n") else ""
+    after = "\n" if text.endswith("\n") else ""
+    out.print(before + _safe(text.strip("\n")) + after, style=style, soft_wrap=True)
 
 
 def show_tinted(pieces: Iterable[tuple[str, str | None]]) -> None:
@@ -40,6 +46,14 @@ def show_tinted(pieces: Iterable[tuple[str, str | None]]) -> None:
 
 def say(message: object, style: str = "") -> None:
     err.print(_safe(message), style=style, soft_wrap=True)
+
+
+def say_error(error: Exception) -> None:
+    """Print an error. Its further lines are indented, since they may come from a name that a user chose."""
+    first, *others = str(error).split("\n")
+    say(f"error: {first}", "red")
+    for line in others:
+        say(f"  | {line}", "red")
 
 
 def as_json(record: Any, fields: Callable[[Any], Any] = json_fields) -> str:
@@ -94,6 +108,7 @@ def set_up() -> None:
     """Show the library's messages, and let no meme's text be too foreign for the terminal's encoding."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    warnings.filterwarnings("ignore", module=r"(PIL|openpyxl)\.")  # on odd metadata, which they then cope with
     logger = logging.getLogger("memesift")
     logger.handlers = [_Messages()]
     logger.propagate = False

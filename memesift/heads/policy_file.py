@@ -6,7 +6,7 @@ from pathlib import Path
 
 from memesift._core.errors import InputError
 from memesift._core.records import PolicyText
-from memesift._core.text_files import Decoder
+from memesift._core.text_files import read_lines
 
 BUILT_IN = Path(__file__).with_name("hate.txt")
 MAX_LINES = 500
@@ -24,7 +24,7 @@ def read_policy(path: Path) -> PolicyText:
     rule = ""
     names = []
     headings = dict[str, int]()
-    for number, raw in enumerate(Decoder().lines(path), 1):
+    for number, raw in enumerate(read_lines(path), 1):
         line = " ".join(raw.split())
         heading = _HEADING.fullmatch(line)
         if heading:

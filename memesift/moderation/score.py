@@ -2,8 +2,8 @@
 
 import glob
 import logging
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from itertools import chain
 from pathlib import Path
@@ -13,6 +13,7 @@ from memesift._core import arguments, files
 from memesift._core.arguments import PathLike, Progress, checked
 from memesift._core.errors import InputError
 from memesift._core.tables import RecordStream, Tabular
+from memesift._core.text_files import UTF_8
 from memesift.embedder import registry
 from memesift.heads.model import Model
 from memesift.moderation.judges.judge import JudgeOptions, JudgeUse
@@ -23,10 +24,11 @@ from memesift.pipeline.built_in import choose_model, folder_of
 from memesift.pipeline.decide import DECISIONS
 from memesift.pipeline.engine.ids import keep_dataset_names
 from memesift.pipeline.engine.timing import Timing
-from memesift.pipeline.result_files import writer_for
+from memesift.pipeline.result_files import refuse_if_edited, replacing_results, writer_for
 from memesift.pipeline.results import Result
+from memesift.sources.inputs import Input, Sources, inputs_of
 from memesift.sources.opening import Source, SourceOptions, bursts, open_sources
-from memesift.sources.readers.stdin import StandardInput
+from memesift.sources.streams import Stream
 from memesift.store import Store
 
 log = logging.getLogger(__name__)
@@ -34,7 +36,7 @@ log = logging.getLogger(__name__)
 
 @checked
 def score(
-    sources: PathLike | Iterable[PathLike] | None = None,
+    sources: Sources | None = None,
     *,
     model: PathLike | None = None,
     policy: PathLike | None = None,
@@ -44,6 +46,7 @@ def score(
     dataset: str | None = None,
     since: str | timedelta | None = None,
     columns: Mapping[str, str] | None = None,
+    encoding: str = UTF_8,
     allow_empty: bool = False,
     trust_text: bool = False,
     explain: bool = False,
@@ -61,6 +64,8 @@ def score(
     progress: Progress | None = None,
 ) -> RecordStream[Result]:
     """An iterator with one result for each input, in order, as the work goes on. `.to_pandas()` collects them.
+
+    `sources` are paths, or a pandas DataFrame, an Arrow table or an iterable of dicts, as for `embed`.
 
     Without a `model` it takes a built-in one: that which suits the store, or else the default. `model="multilingual"`
     names the other. `policy` is a file that swaps a built-in model's policy.
@@ -92,7 +97,9 @@ def score(
         judge=JudgeOptions(judge=judge, share=judge_share, model=judge_model, policy=judge_policy, prompt=judge_prompt),
     )
     trained = choose_model(model, policy, store, device)
-    opened, notes = open_for_scoring(sources, trained, store, images, dataset, since, columns, allow_empty)
+    inputs = None if sources is None else inputs_of(sources)
+    reading = _reading(images, dataset, columns, encoding, allow_empty=allow_empty)
+    opened, notes = open_for_scoring(inputs, reading, trained, store, since)
     for note in notes:
         log.warning("%s", note)
 
@@ -145,34 +152,38 @@ class Stored:
     since: datetime | None
 
 
+def _reading(
+    images: PathLike | None, dataset: str | None, columns: Mapping[str, str] | None, encoding: str, *, allow_empty: bool
+) -> SourceOptions:
+    return SourceOptions(
+        images=Path(images) if images else None,
+        dataset=dataset,
+        columns=columns or {},
+        encoding=encoding,
+        labelled=False,
+        allow_empty=allow_empty,
+    )
+
+
 def open_for_scoring(
-    sources: PathLike | Iterable[PathLike] | None,
+    inputs: list[Input] | None,
+    reading: SourceOptions,
     model: Model,
     store: PathLike | None,
-    images: PathLike | None,
-    dataset: str | None,
     since: str | timedelta | None,
-    columns: Mapping[str, str] | None,
-    allow_empty: bool,
 ) -> tuple[list[Source] | Stored, list[str]]:
-    if sources is None:
-        if store is None or images or columns:
+    """Open the sources, or else choose among the store's own memes. Also return notes."""
+    if inputs is None:
+        if store is None or reading.images or reading.columns:
             raise InputError("Name some sources. Or name a --store to score its memes, without --images and --column.")
-        return Stored(dataset, None if since is None else arguments.moment("--since", since)), []
+        return Stored(reading.dataset, None if since is None else arguments.moment("--since", since)), []
     if since is not None:
         raise InputError("--since chooses among a store's own memes, so it takes no sources.")
     # A model may take captions from a captioner, or have been trained on given ones alone.
     takers = [one for one in map(registry.encoder_of, model.features.values()) if one.column]
-    source_options = SourceOptions(
-        Path(images) if images else None,
-        dataset,
-        columns=columns or {},
-        labelled=False,
-        allow_empty=allow_empty,
-        needs_captions=any(not encoder.identity.revision for encoder in takers),
-    )
-    opened, notes = open_sources(arguments.paths(sources), source_options)
-    if store and not dataset:
+    needs_captions = any(not encoder.identity.revision for encoder in takers)
+    opened, notes = open_sources(inputs, replace(reading, needs_captions=needs_captions))
+    if store and not reading.dataset:
         with Store(Path(store)) as target:
             keep_dataset_names(opened, target)
     for encoder in takers:
@@ -190,7 +201,7 @@ def run_job(
         total = memes.count(sources.dataset, sources.since)
         results = scoring.run([chain.from_iterable(memes.pages(sources.dataset, sources.since))])
     else:
-        is_piped = any(isinstance(source, StandardInput) for source in sources)
+        is_piped = any(isinstance(source, Stream) for source in sources)
         total = 0 if is_piped else sum(source.size for source in sources)
         results = scoring.run(bursts(sources), recall, total)
     for done, scored in enumerate(results, 1):
@@ -214,7 +225,7 @@ class JobReport(Tabular):
 
 @checked
 def write_scores(
-    sources: PathLike | Iterable[PathLike] | None = None,
+    sources: Sources | None = None,
     *,
     out: PathLike,
     model: PathLike | None = None,
@@ -225,6 +236,7 @@ def write_scores(
     dataset: str | None = None,
     since: str | timedelta | None = None,
     columns: Mapping[str, str] | None = None,
+    encoding: str = UTF_8,
     allow_empty: bool = False,
     trust_text: bool = False,
     explain: bool = False,
@@ -244,14 +256,16 @@ def write_scores(
     """As `score`, into a `.jsonl`, `.csv` or `.parquet` file that appears when it is complete.
 
     The same call after a kill scores only the inputs that had no result yet, or an error. Errors are also logged.
-    An input that the store has forgotten since the job first began gets no row.
+    An input that the store has forgotten since the job first began gets no row. An earlier job's file is replaced,
+    unless it has been edited.
     """
     path = Path(out)
-    named = None if sources is None else arguments.paths(sources)
+    named = None if sources is None else inputs_of(sources)
     tally = _Tally()
     write = writer_for(path)
-    if path.resolve() in map(Path.resolve, named or ()):
+    if any(isinstance(given, Path) and given.resolve() == path.resolve() for given in named or ()):
         raise InputError(f"--out {out}: expected a file that is none of the sources")
+    refuse_if_edited(path)
     options = ScoreOptions(
         keep=keep,
         trust_text=trust_text,
@@ -263,7 +277,8 @@ def write_scores(
         judge=JudgeOptions(judge=judge, share=judge_share, model=judge_model, policy=judge_policy, prompt=judge_prompt),
     )
     with open_scoring(choose_model(model, policy, store, device), store, options, device) as scoring:
-        opened, notes = open_for_scoring(named, scoring.model, store, images, dataset, since, columns, allow_empty)
+        reading = _reading(images, dataset, columns, encoding, allow_empty=allow_empty)
+        opened, notes = open_for_scoring(named, reading, scoring.model, store, since)
         _offer_to_queue(scoring, model, by_force=update_queue)
         banks = scoring.store.banks.version() if scoring.store else None
         settings = scoring.model.fingerprint, scoring.ocr.key, banks, str(store), keep, trust_text, explain, neighbours
@@ -283,7 +298,7 @@ def write_scores(
                         journal.note(scored.meme, scored.result)
                     yield scored
 
-            with files.replacing(path) as file:
+            with replacing_results(path) as file:
                 write(file, map(tally.count, erased.without(noted())), Result)
     return JobReport(
         out=str(path),

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from memesift._core.errors import InputError
 from memesift._core.records import Array, text_to_array
-from memesift._core.text_files import Decoder
+from memesift._core.text_files import read_lines
 
 _UNKNOWN = "\n"  # no word of the file can be this
 
@@ -44,7 +44,7 @@ def _is_number(field: str) -> bool:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
-    for number, raw in enumerate(Decoder().lines(path), 1):
+    for number, raw in enumerate(read_lines(path), 1):
         line = raw.rstrip(" \t\n")
         if line:
             yield number, line.replace("\t", " ").split(" ")  # not any white space: that can be a word

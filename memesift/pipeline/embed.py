@@ -1,7 +1,7 @@
 """`embed`: import memes into a store, and encode what it lacks."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
@@ -13,6 +13,7 @@ from memesift._core.arguments import Names, PathLike, Progress, checked
 from memesift._core.errors import InputError
 from memesift._core.records import Identity, Problem, Role
 from memesift._core.tables import Tabular
+from memesift._core.text_files import UTF_8
 from memesift.embedder import registry
 from memesift.embedder.runner import Runner
 from memesift.heads.policy_file import read_policy
@@ -26,8 +27,9 @@ from memesift.pipeline.engine.writer import Writer
 from memesift.pipeline.training.policy_vectors import cache_built_in
 from memesift.pipeline.views.viewer import Viewer
 from memesift.pipeline.views.whole import whole_viewer
-from memesift.sources.opening import Source, SourceOptions, bursts, open_sources
-from memesift.sources.readers.stdin import StandardInput
+from memesift.sources.inputs import Sources, inputs_of
+from memesift.sources.opening import Source, SourceOptions, bursts, count_memes, in_order_of_import, open_sources
+from memesift.sources.streams import Stream
 from memesift.store import Store
 from memesift.store.verify import drop_damaged
 
@@ -48,7 +50,7 @@ class EmbedReport(Tabular):
 
 @checked
 def embed(
-    sources: PathLike | Iterable[PathLike] = (),
+    sources: Sources = (),
     *,
     store: PathLike,
     images: PathLike | None = None,
@@ -60,6 +62,7 @@ def embed(
     ids: PathLike | None = None,
     columns: Mapping[str, str] | None = None,
     positive: Names = (),
+    encoding: str = UTF_8,
     strict: bool = False,
     allow_empty: bool = False,
     repair: bool = False,
@@ -70,7 +73,10 @@ def embed(
     engine: str = "local",
     progress: Progress | None = None,
 ) -> EmbedReport:
-    """Import images, folders, archives and label files. Without sources, complete the store's own memes.
+    """Import images, folders, archives, label files or a data frame. Without sources, complete the store's own memes.
+
+    In place of a pandas DataFrame, an Arrow table or an iterable of dicts will do. Their images are paths, bytes or
+    Pillow images. `encoding` is that of the text files that are not UTF-8 and have no byte-order mark.
 
     `features` defaults to the store's own, and to `image`, `sbert` and `stance` in a new one. `policy` is the file
     whose rules a `judge` among them answers. Bad rows and images are listed in the report while the rest go on; with
@@ -86,19 +92,25 @@ def embed(
     stopwatch = Stopwatch()
     executor_named(engine)  # a wrong name is refused before anything is read
     source_options = SourceOptions(
-        Path(images) if images else None, dataset, split, columns or {}, arguments.values(positive), True, allow_empty
+        images=Path(images) if images else None,
+        dataset=dataset,
+        split=split,
+        columns=columns or {},
+        positive=arguments.values(positive),
+        encoding=encoding,
+        allow_empty=allow_empty,
     )
     with stopwatch("list"):
-        opened, notes = open_sources(arguments.paths(sources), source_options)
+        opened, notes = open_sources(inputs_of(sources), source_options)
     imported = open_vectors(vectors or {}, ids)
     rules = None if policy is None else read_policy(Path(policy))
     if not opened and (images or split or (dataset and not imported)):
         raise InputError("--images, --dataset and --split describe sources, and none was named.")
     if repair and (opened or features or imported):
         raise InputError("--repair works on the whole store. Run it without sources and --features.")
-    if strict and any(isinstance(source, StandardInput) for source in opened):
-        raise InputError("--strict reads its sources twice, so it can't take standard input.")
-    opened.sort(key=lambda source: not source.has_text)  # a text that one file gives spares another the OCR
+    if strict and any(isinstance(source, Stream) for source in opened):
+        raise InputError("--strict reads its sources twice, so it can't take standard input or an iterator.")
+    opened = in_order_of_import(opened)
     with Store(Path(store), create=bool(opened), since=began) as target:
         if not dataset:
             keep_dataset_names(opened, target)
@@ -125,12 +137,17 @@ def embed(
             notes.append(f"dropped {drop_damaged(target)} damaged values")
         reader = ocr_identity(stored | chosen, fast=fast or None)
         runner = Runner(device, ocr=reader)
-        total = sum(source.size for source in opened) if opened else len(target.memes)
+        total = count_memes(opened) if opened else len(target.memes)
         viewer = _viewer(chosen, target, reader, whole_images=whole_images)
         embeds = list(chosen.values())
+
+        def show_progress(rows: int) -> None:
+            if progress:
+                progress(min(rows, total) if total else rows, total)
+
         with Engine(target, runner, executor=engine, total=total, embeds=embeds, stopwatch=stopwatch) as job:
             read, problems, remarks = (
-                _import(job, viewer, opened, target, chosen, lambda done: progress and progress(done, total))
+                _import(job, viewer, opened, target, chosen, show_progress)
                 if opened or chosen or not imported
                 else (0, [], [])
             )

@@ -67,14 +67,14 @@ def export(
 
 
 def _verdicts(store: Path, out: Path, datasets: Sequence[str]) -> ExportReport:
-    from memesift.pipeline.result_files import writer_for
+    from memesift.pipeline.result_files import replacing_results, writer_for
     from memesift.pipeline.verdict_rows import VerdictRow, verdict_rows
 
     write = writer_for(out)
     with Store(store) as source:
         source.memes.check_datasets(datasets)
         rows = [row for row in verdict_rows(source) if not datasets or row.dataset in datasets]
-    with files.replacing(out) as file:
+    with replacing_results(out) as file:
         write(file, rows, VerdictRow)
     return ExportReport(str(out), len(rows), [], [])
 

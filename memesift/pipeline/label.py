@@ -2,19 +2,23 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from memesift._core import arguments
 from memesift._core.arguments import Names, PathLike, checked
 from memesift._core.errors import InputError, ItemError
 from memesift._core.records import Problem, Verdict, digest
-from memesift._core.tables import Tabular
+from memesift._core.tables import DataFrame, Tabular
+from memesift._core.text_files import UTF_8
 from memesift.pipeline.engine.meme_lookup import MemeLookup
-from memesift.sources.readers.vote_file import VoteRow, open_votes
+from memesift.sources.inputs import GivenRows, Input, Sources, inputs_of
+from memesift.sources.options import SourceOptions
 from memesift.sources.rows import printable
+from memesift.sources.vote_file import VoteRow, open_votes
 from memesift.store import Store
 from memesift.store.judge_labels import JudgeLabel
 from memesift.store.votes import Ballot, RaterNames
@@ -41,7 +45,7 @@ class LabelReport(Tabular):
 
 @checked
 def label(
-    file: PathLike,
+    file: PathLike | Iterable[Mapping[str, Any]] | DataFrame,
     *,
     store: PathLike,
     dataset: str | None = None,
@@ -49,19 +53,23 @@ def label(
     columns: Mapping[str, str] | None = None,
     positive: Names = (),
     where: Mapping[str, str] | None = None,
+    encoding: str = UTF_8,
 ) -> LabelReport:
     """Each row is one rater's vote on one meme, and replaces that rater's earlier one. A row names its meme by id, by
-    image or by both. `file` may also be a folder or an archive with labels. `rater` is for a file that names none:
-    without it, each file is a rater. `where` keeps only the rows with these values in these columns.
+    image or by both. `file` may also be a folder or an archive with labels, or a data frame or dicts as for `embed`.
+    `rater` is for a file that names none. Without it, each file is a rater, and all data frames together are one.
+    `where` keeps only the rows with these values in these columns.
 
     The votes' majority is then the label of the meme and its copies. A tie leaves it open, and one "not a meme" takes
     the item out.
 
     A file with the column `probability` holds a judge's labels, as `teach` makes them, and `rater` names that judge.
     """
-    opened = open_votes(Path(file), columns or {}, arguments.values(positive), where or {})
+    given = _one_input(file)
+    options = SourceOptions(columns=columns or {}, positive=arguments.values(positive), encoding=encoding)
+    opened = open_votes(given, options, where or {})
     if rater and opened.raters:
-        raise InputError(f"--rater is for a file that names no raters, and {file} has {opened.raters}.")
+        raise InputError(f"--rater is for a file that names no raters, and {opened.path} has {opened.raters}.")
     problems: list[Problem] = []
     cast: dict[tuple[str, str], VoteRow] = {}
     verdicts: dict[str, Verdict | None] = {}
@@ -71,7 +79,7 @@ def label(
     probabilities = 0
     with Store(Path(store)) as target:
         raters = target.votes.raters()
-        unnamed = rater or _named_after(Path(file), target)
+        unnamed = rater or _named_after(given, target)
         lookup = MemeLookup(target)
         while some := list(islice(rows, _COMMIT)):
             accepted: list[Ballot] = []
@@ -101,11 +109,14 @@ def label(
             votes += len(accepted)
             probabilities += len(of_judges)
     if not (votes or probabilities or blank or problems):
-        raise InputError(f"{file}: no row meets --where" if where else f"{file}: holds no images")
+        cause = "no row meets --where" if where else "holds no images"
+        raise InputError(f"{opened.path}: {cause}")
     if not (votes or problems) and opened.is_of_images:
-        raise InputError(" ".join([f"{file}: none of its images has a label.", *opened.notes]))
+        raise InputError(" ".join([f"{opened.path}: none of its images has a label.", *opened.notes]))
     tally = Counter(verdicts.values())
     notes = list(opened.notes)
+    if isinstance(given, GivenRows) and not (rater or opened.raters):
+        notes.append(f"the votes are those of the rater `{unnamed}`. To keep two raters' frames apart, name a `rater`")
     if lookup.by_image:
         notes.append(f"{lookup.by_image:,} rows have ids that are not in the store, so their images named the memes")
     return LabelReport(
@@ -125,8 +136,20 @@ def label(
     )
 
 
-def _named_after(file: Path, store: Store) -> str:
+def _one_input(file: Sources) -> Input:
+    inputs = inputs_of(file)
+    if len(inputs) != 1:
+        raise InputError(f"file: expected one path, a data frame or some dicts, and got {len(inputs)} sources")
+    (given,) = inputs
+    if isinstance(given, GivenRows) and given.is_stream:  # votes are read twice
+        return GivenRows(list(given.rows))
+    return given
+
+
+def _named_after(file: Input, store: Store) -> str:
     """Files of one name in two folders are two raters. The name stays the same when a whole project moves."""
+    if isinstance(file, GivenRows):
+        return "data frame"
     place = os.path.relpath(file.resolve(), store.folder.resolve())
     return f"{printable(file.resolve().name)} ({digest(os.fsencode(place))[:6]})"
 

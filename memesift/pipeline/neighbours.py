@@ -40,6 +40,17 @@ class Neighbour:
 
 
 @dataclass(frozen=True)
+class NeighbourOf(Neighbour):
+    """A neighbour in a search for several memes or vectors at once."""
+
+    query: str | int  # the id or file that it is near to, or the vector's row
+
+    @property
+    def remark(self) -> str:
+        return f"near {self.query}: {super().remark}"
+
+
+@dataclass(frozen=True)
 class Neighbours(Tabular):
     by: str
     features: list[str]
@@ -90,6 +101,23 @@ def near_words(store: Store, text: str, k: int, runner: Runner, by: str | None, 
             raise value
         queries.append((identity, np.asarray(value.array)))
     return Neighbours(by, list(features), _search(store, queries, k, _label_filter(store, label), None))
+
+
+def near_vector(store: Store, vector: Array, k: int, by: str | None, label: str | int | None) -> Neighbours:
+    """Search one feature. Without `by`, that is the only one whose vectors have this length."""
+    named = store.features.named()
+    shapes = {name: tuple(store.features.shape(named[name]) or ()) for name in named if named[name].kind == "vector"}
+    if by is None:
+        names = [name for name, shape in shapes.items() if shape == vector.shape]
+    else:
+        names = [by] if by in shapes else list(_features(store, by)[1])
+    if len(names) != 1 or shapes[names[0]] != vector.shape:
+        lengths = ", ".join(f"`{name}` has {shape[0]}" for name, shape in shapes.items() if shape)
+        raise InputError(f"by: name the one feature of this vector, which has {len(vector)} values. {lengths}")
+    if not (np.isfinite(vector).all() and vector.any()):
+        raise InputError("query: a vector needs finite values that are not all 0")
+    found = _search(store, [(named[names[0]], vector)], k, _label_filter(store, label), None)
+    return Neighbours(by or names[0], names, found)
 
 
 def labelled_near(store: Store, meme: Meme, k: int, runner: Runner) -> list[Neighbour]:

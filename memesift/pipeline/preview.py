@@ -1,19 +1,27 @@
 """`embed --dry-run`: how sources would be read. No image is decoded, and no store is touched."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+import os
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from memesift._core import arguments
 from memesift._core.arguments import Names, PathLike, checked
-from memesift._core.errors import InputError
-from memesift._core.records import Meme, Problem
+from memesift._core.errors import InputError, ItemError
+from memesift._core.records import Meme, Problem, digest
 from memesift._core.tables import Tabular
+from memesift._core.text_files import UTF_8
+from memesift.pipeline.engine.ids import IdResolver
+from memesift.sources import image_decoding
+from memesift.sources.inputs import Sources, inputs_of
 from memesift.sources.label_file import LabelFile
-from memesift.sources.opening import Source, SourceOptions, open_sources
+from memesift.sources.opening import Source, SourceOptions, in_order_of_import, open_sources
 
 _FIRST = 5
+_BATCH = 256
 
 
 @dataclass(frozen=True)
@@ -62,76 +70,115 @@ class Preview(Tabular):
 
 @checked
 def preview(
-    sources: PathLike | Iterable[PathLike],
+    sources: Sources,
     *,
     images: PathLike | None = None,
     dataset: str | None = None,
     split: str | None = None,
     columns: Mapping[str, str] | None = None,
     positive: Names = (),
+    encoding: str = UTF_8,
     allow_empty: bool = False,
 ) -> Preview:
-    """How `embed` would read these sources: their columns' roles, label counts, splits and first rows.
+    """Show how `embed` would read these sources into a new store: the columns' roles, labels, splits and first rows.
 
-    It finds the images and does not open them, so `embed` may still reject a damaged one.
+    It finds the images and does not decode them, so `embed` may still reject a damaged one.
     """
-    folder = Path(images) if images else None
-    values = arguments.values(positive)
-    paths = arguments.paths(sources)
-    if not paths:
+    inputs = inputs_of(sources)
+    if not inputs:
         raise InputError("--dry-run shows how sources are read, and none was named.")
-    options = SourceOptions(folder, dataset, split, columns or {}, values, allow_empty=allow_empty)
-    opened, notes = open_sources(paths, options)
-    memes = _Memes()
-    described = list[SourcePreview]()
-    problems = list[Problem]()
-    for source in opened:
-        count = 0
-        first = list[FirstRow]()
-        for item in source:
-            count += 1
-            item = memes.add(item) if isinstance(item, Meme) else item
-            if isinstance(item, Problem):
-                problems.append(item)
-            elif len(first) < _FIRST:
-                first.append(FirstRow(item.id, str(item.image), item.text, item.post, item.label, item.splits))
-        described += [_described(source, count, first)] if count else []
-    read = sum(source.rows for source in described)
-    return Preview(read, read - len(problems), len(problems), described, memes.splits(), problems, notes)
+    options = SourceOptions(
+        images=Path(images) if images else None,
+        dataset=dataset,
+        split=split,
+        columns=columns or {},
+        positive=arguments.values(positive),
+        encoding=encoding,
+        allow_empty=allow_empty,
+    )
+    opened, notes = open_sources(inputs, options)
+    run = _DryRun()
+    described = {source: run.read(source) for source in in_order_of_import(opened)}
+    previews = [described[source] for source in opened if described[source].rows]
+    read = sum(source.rows for source in previews)
+    return Preview(
+        read=read,
+        usable=read - len(run.problems),
+        rejected=len(run.problems),
+        sources=previews,
+        splits=run.splits(),
+        problems=run.problems,
+        notes=notes + run.ids.notes,
+    )
 
 
-def _described(source: Source, count: int, first: list[FirstRow]) -> SourcePreview:
-    if not isinstance(source, LabelFile):
-        return SourcePreview(str(source.path), count, None, {}, [], first)
-    images = None if source.table.embeds else str(source.finder.root)
-    return SourcePreview(str(source.path), count, images, dict(source.roles), source.spare_columns(), first)
+class _Counted(NamedTuple):
+    label: int | None
+    has_text: bool
+    splits: list[str]
 
 
-class _Memes:
-    """Rows with one id and image are one meme, as in `embed`."""
+class _DryRun:
+    """It settles the rows' ids as `embed` does, and counts the memes in place of storing them."""
 
     def __init__(self) -> None:
-        self._first: dict[tuple[object, ...], int | None] = {}
-        self._memes: dict[tuple[str, str, str], tuple[int | None, bool, frozenset[str]]] = {}
+        self.ids = IdResolver(store=None)
+        self.problems: list[Problem] = []
+        self._memes: dict[tuple[str, str], _Counted] = {}
+        self._first_images: dict[tuple[str, str], Path] = {}
 
-    def add(self, meme: Meme) -> Meme | Problem:
-        line = self._first.setdefault((meme.dataset, meme.id, meme.file, meme.listings), meme.line)
-        label, has_text, splits = self._memes.get(key := (meme.dataset, meme.id, str(meme.image.absolute())), _NEW)
-        if line != meme.line or (None not in (label, meme.label) and label != meme.label):
-            cause = f"repeats line {line}" if line != meme.line else "has another label in an earlier row"
-            return Problem(meme.file or str(meme.image), meme.line, meme.id, f"the id {meme.id!r} {cause}")
-        self._memes[key] = meme.label if label is None else label, has_text or bool(meme.text), splits | {*meme.splits}
-        return meme
+    def read(self, source: Source) -> SourcePreview:
+        count = 0
+        first_rows: list[FirstRow] = []
+        items = (self._with_hash(item) if isinstance(item, Meme) else item for item in source)
+        while batch := list(islice(items, _BATCH)):
+            count += len(batch)
+            for item in self.ids(batch):
+                if isinstance(item, Problem):
+                    self.problems.append(item)
+                    continue
+                self._memes[item.dataset, item.id] = _Counted(item.label, bool(item.text), item.splits)
+                if len(first_rows) < _FIRST:
+                    first_rows.append(FirstRow(item.id, str(item.image), item.text, item.post, item.label, item.splits))
+        if not isinstance(source, LabelFile):
+            return SourcePreview(str(source.path), count, None, roles={}, other_columns=[], first_rows=first_rows)
+        return SourcePreview(
+            source=str(source.path),
+            rows=count,
+            images=None if source.table.embeds else str(source.schema.finder.root),
+            roles=dict(source.schema.roles),
+            other_columns=source.spare_columns(),
+            first_rows=first_rows,
+        )
+
+    def _with_hash(self, meme: Meme) -> Meme:
+        """An image's path stands in for its hash. Files are read only where one id comes with two of them."""
+        if meme.content is not None:
+            return meme.changed(image_hash=digest(meme.content), content=None)
+        first = self._first_images.setdefault((meme.dataset, meme.id), meme.image)
+        path = first if first == meme.image or _are_same(first, meme.image) else meme.image
+        return meme.changed(image_hash=digest(os.fsencode(path)))
 
     def splits(self) -> list[SplitPreview]:
-        counts: dict[tuple[str, str], Counter[object]] = {}
-        for (dataset, *_), (label, has_text, splits) in self._memes.items():
-            for split in splits or [""]:
-                counts.setdefault((dataset, split), Counter()).update(["all", label, "text" * has_text])
+        by_split = defaultdict(list)
+        for (dataset, _), meme in self._memes.items():
+            for split in meme.splits or [""]:
+                by_split[dataset, split].append(meme)
         return [
-            SplitPreview(dataset, split or None, own["all"], own[1], own[0], own[""])
-            for (dataset, split), own in sorted(counts.items())
+            SplitPreview(
+                dataset=dataset,
+                split=split or None,
+                memes=len(memes),
+                positive=sum(meme.label == 1 for meme in memes),
+                negative=sum(meme.label == 0 for meme in memes),
+                without_text=sum(not meme.has_text for meme in memes),
+            )
+            for (dataset, split), memes in sorted(by_split.items())
         ]
 
 
-_NEW: tuple[int | None, bool, frozenset[str]] = None, False, frozenset()
+def _are_same(one: Path, other: Path) -> bool:
+    try:
+        return image_decoding.read(one) == image_decoding.read(other)
+    except ItemError:
+        return False

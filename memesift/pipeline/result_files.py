@@ -4,15 +4,19 @@ import csv
 import dataclasses
 import io
 import json
+import os
 import re
+import tempfile
 import types
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from memesift._core import files
 from memesift._core.errors import InputError
 from memesift.pipeline.decide import Match
 from memesift.pipeline.results import Result, filled_fields
@@ -30,6 +34,35 @@ def writer_for(out: Path, flag: str = "--out") -> FileWriter:
     if out.suffix.lower() not in writers or out.is_dir():
         raise InputError(f"{flag} {out}: expected a file whose name ends in .jsonl, .csv or .parquet")
     return writers[out.suffix.lower()]
+
+
+def refuse_if_edited(out: Path, flag: str = "--out") -> None:
+    """Refuse to replace a file that `replacing_results` has not written, or that has changed since."""
+    if out.is_file():
+        status = out.stat()
+        if status.st_size and status.st_mtime_ns != _marked_time(status):
+            raise InputError(
+                f"{flag} {out}: exists, and has been edited or copied since memesift wrote it, so it may hold "
+                "someone's work. Move or delete it, or name another file."
+            )
+
+
+@contextmanager
+def replacing_results(out: Path, flag: str = "--out") -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `out` when it is complete, unless that has been edited meanwhile."""
+    with files.replacing(out) as file:
+        yield file
+        refuse_if_edited(out, flag)
+    status = out.stat()
+    with suppress(OSError):  # some file systems keep their own times
+        os.utime(out, ns=(status.st_atime_ns, _marked_time(status)))
+
+
+def _marked_time(status: os.stat_result) -> int:
+    """Return a file's time with microseconds that follow from its size. Any later write gives it others."""
+    seconds = status.st_mtime_ns // 10**9
+    microseconds = 1 + (seconds + status.st_size) % 999
+    return seconds * 10**9 + microseconds * 1000
 
 
 def _json_lines(file: BinaryIO, results: Iterable[Any], kind: Any) -> None:
@@ -66,13 +99,35 @@ def _cell(value: object) -> object:
 
 
 def _parquet(file: BinaryIO, results: Iterable[Any], kind: Any) -> None:
+    """Each of the user's columns becomes `columns.NAME`. Their names are known only at the end, so rows wait."""
     import pyarrow.parquet
 
     schema = pyarrow.schema(_arrow_type(kind))
     rows = map(asdict, results)
-    with pyarrow.parquet.ParquetWriter(file, schema) as table:
-        while group := list(islice(rows, _ROW_GROUP)):
-            table.write_table(pyarrow.Table.from_pylist(group, schema))
+    names: dict[str, None] = {}
+    with tempfile.TemporaryFile() as waiting:
+        with pyarrow.parquet.ParquetWriter(waiting, schema) as writer:
+            while group := list(islice(rows, _ROW_GROUP)):
+                writer.write_table(pyarrow.Table.from_pylist(group, schema))
+                names |= dict.fromkeys(name for row in group for name in row.get("columns") or ())
+        written = pyarrow.parquet.ParquetFile(waiting)
+        with pyarrow.parquet.ParquetWriter(file, _spread(schema.empty_table(), names).schema) as writer:
+            for number in range(written.num_row_groups):
+                writer.write_table(_spread(written.read_row_group(number).cast(schema), names))
+
+
+def _spread(table: Any, names: Iterable[str]) -> Any:
+    import pyarrow
+
+    if "columns" not in table.column_names:
+        return table
+    cells = [dict(pairs or ()) for pairs in table["columns"].to_pylist()]
+    table = table.drop_columns("columns")
+    for name in names:
+        table = table.append_column(
+            f"columns.{name}", pyarrow.array([row.get(name) for row in cells], pyarrow.string())
+        )
+    return table
 
 
 def _arrow_type(kind: Any) -> Any:

@@ -1,1 +1,5 @@
-"""Label files, folders and images in; memes and decoded images out."""
+"""Label files, data frames, folders and archives as memes, and their images as pixels.
+
+A source is read in three steps. A reader gives its rows as cells of text (`readers/` and `tools/`). A sample of them
+settles a frozen schema (`label_file.py`). Then each row is mapped to a meme (`row_mapper.py`).
+"""

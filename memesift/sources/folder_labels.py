@@ -5,12 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations, takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from memesift._core import splits
 from memesift._core.records import Meme
 from memesift.sources.labels import class_of, is_unjudged, spelling
 
 _GENERAL = ("data", "images", "img", "imgs", "memes", "default")
+_MAX_LISTED = 20
+
+
+class FolderLabel(NamedTuple):
+    folder_name: str
+    label: int | None
 
 
 def is_part_of_export(name: str) -> bool:
@@ -26,10 +33,10 @@ class FolderClasses:
 
     def __init__(self, positive: Sequence[str]) -> None:
         self._positive = set(map(spelling, positive))
-        self._chosen: set[Path] = set()
+        self._chosen: set[Path] = set()  # the folders that `positive` names
         self._parents: set[Path] = set()  # of the chosen
-        self._beside: set[str] = set()  # the names in those
-        self._nearest: set[str] = set()  # up to three names of the images' own folders
+        self._sibling_names: set[str] = set()  # of the folders in those parents
+        self._innermost_names: set[str] = set()  # up to three names of the images' own folders
         self._classes: set[Path] = set()
         self._topics: set[Path] = set()
         self._splits: set[str] = set()
@@ -40,89 +47,100 @@ class FolderClasses:
         return class_of(folder.name) is not None or spelling(folder.name) in self._positive
 
     def survey(self, folders: Sequence[Path]) -> None:
-        """Those above one image, the nearest first."""
-        self._surveyed.update([tuple(folders)] if self._positive else [])
-        self._nearest.update(folder.name for folder in folders[:1] if len(self._nearest) < 3)
-        named = []
+        """Note the folders above one image, which come innermost first."""
+        if self._positive:
+            self._surveyed.add(tuple(folders))
+        if folders and len(self._innermost_names) < 3:
+            self._innermost_names.add(folders[0].name)
+        classes = []
         for place, folder in enumerate(folders):
             if class_of(folder.name) is None:
                 continue
             # Below a folder of any other name, it may be part of an upload, which must not label itself.
             if all(is_part_of_export(above.name) for above in folders[place + 1 : -1]):
-                named.append(folder)
+                classes.append(folder)
             else:
                 self._buried = self._buried or folder
-        self._classes.update(named)
-        self._topics.update(out for inner, out in combinations(named, 2) if class_of(inner.name) != class_of(out.name))
+        self._classes.update(classes)
+        for inner, outer in combinations(classes, 2):
+            if class_of(inner.name) != class_of(outer.name):
+                self._topics.add(outer)
         self._chosen.update(folder for folder in folders if spelling(folder.name) in self._positive)
-        self._splits.update(filter(None, [_split(folders)]))
+        split = _split(folders)
+        if split:
+            self._splits.add(split)
 
     def resolve(self) -> list[str]:
-        """After every survey. Returns notes."""
+        """Settle which folders are classes, once all have been surveyed. Return notes on that."""
         self._classes -= self._topics
         self._parents = {folder.parent for folder in self._chosen}
-        self._beside = {f.name for folders in self._surveyed for f in folders if f.parent in self._parents}
-        notes = [f"folders give the splits {', '.join(sorted(self._splits))}"] * bool(self._splits)
-        if self._buried and not self._chosen:
-            notes.append(f"{self._buried} gave no label. If it is a class, name {self._buried.parent} as the source")
+        surveyed = {folder for folders in self._surveyed for folder in folders}
+        self._sibling_names = {folder.name for folder in surveyed if folder.parent in self._parents}
+        notes = []
+        if self._splits:
+            notes.append(f"folders give the splits {', '.join(sorted(self._splits))}")
         if self._chosen:
-            found = sorted({label for folders in self._surveyed if (label := self.label(folders))}, key=str)
-            negative, unjudged = (", ".join([name for name, own in found if own == one][:20]) for one in (0, None))
-            note = f"the folders {', '.join(self.names())} are positive, and these negative: {negative or 'none'}"
-            return [*notes, note + f". These give no label: {unjudged}" * bool(unjudged)]
-        if any(class_of(name) == 0 for name in self.names()):
-            return [*notes, f"labelled by the folders {', '.join(self.names())}. Other images have no label"]
-        notes += ["the folders 0 and 1 gave no labels. If they are classes: --positive 1"] * (self._nearest == {*"01"})
-        for name in list(self.names())[:1]:
-            notes.append(
-                f"no folder names a second class, so {name} gave no label. If it is one: --positive {shlex.quote(name)}"
-            )
+            return [*notes, self._note_on_chosen()]
+        if self._buried:
+            notes.append(f"{self._buried} gave no label. If it is a class, name {self._buried.parent} as the source")
+        names = list(self.names())
+        if any(class_of(name) == 0 for name in names):
+            return [*notes, f"labelled by the folders {', '.join(names)}. Other images have no label"]
+        if self._innermost_names == {"0", "1"}:
+            notes.append("the folders 0 and 1 gave no labels. If they are classes: --positive 1")
+        if names:
+            advice = f"If it is one: --positive {shlex.quote(names[0])}"
+            notes.append(f"no folder names a second class, so {names[0]} gave no label. {advice}")
         self._classes.clear()
         return notes
 
+    def _note_on_chosen(self) -> str:
+        found = sorted(filter(None, set(map(self.label, self._surveyed))), key=str)
+        negative = [name for name, label in found if label == 0][:_MAX_LISTED]
+        unjudged = [name for name, label in found if label is None][:_MAX_LISTED]
+        note = (
+            f"the folders {', '.join(self.names())} are positive, and these negative: {', '.join(negative) or 'none'}"
+        )
+        return f"{note}. These give no label: {', '.join(unjudged)}" if unjudged else note
+
     def names(self) -> dict[str, str]:
-        """Each class, and a folder of it."""
+        """Return each class's name, with a folder of it."""
         return {folder.name: str(folder) for folder in sorted(self._chosen or self._classes)}
 
-    def _is_beside(self, folder: Path) -> bool:
-        """Or would be, if its split had a positive class."""
-        return folder.parent in self._parents or (folder.name in self._beside and bool(_split([folder.parent])))
-
-    def label(self, folders: Sequence[Path]) -> tuple[str, int | None] | None:
-        marks = [folder for folder in folders[:1] if is_unjudged(folder.name) and folder not in self._chosen]
-        if marks:
-            return (marks[0].name, None) if self._chosen else None
+    def label(self, folders: Sequence[Path]) -> FolderLabel | None:
+        """Return what the folders above an image say of its class. They come innermost first."""
+        if folders and is_unjudged(folders[0].name) and folders[0] not in self._chosen:
+            return FolderLabel(folders[0].name, None)
+        for folder in folders:
+            if folder in self._chosen:
+                return FolderLabel(folder.name, 1)
+            if not self._chosen and folder in self._classes:
+                return FolderLabel(folder.name, class_of(folder.name))
         if not self._chosen:
-            return next(((folder.name, class_of(folder.name)) for folder in folders if folder in self._classes), None)
-        beside = [f for f in folders if (self._is_beside(f) and not _split([f])) or class_of(f.name) == 0]
-        found = [(folder.name, 1) for folder in folders if folder in self._chosen]
-        return next(iter(found), None) or next(((f.name, None if is_unjudged(f.name) else 0) for f in beside), None)
+            return None
+        for folder in folders:
+            if self._is_beside_chosen(folder) or class_of(folder.name) == 0:
+                return FolderLabel(folder.name, None if is_unjudged(folder.name) else 0)
+        return None
+
+    def _is_beside_chosen(self, folder: Path) -> bool:
+        """Tell whether it lies beside a positive class, or would if its split had one."""
+        if splits.from_folder_name(folder.name):
+            return False
+        is_in_split = splits.from_folder_name(folder.parent.name) is not None
+        return folder.parent in self._parents or (is_in_split and folder.name in self._sibling_names)
 
 
 @dataclass(frozen=True)
 class FolderLabels:
-    """One source's folders: those below `top`. All its images count as lying in `only`, if that is given."""
+    """One source's folders, which are those below `top`. With `only`, all its images count as lying there."""
 
     classes: FolderClasses
-    top: Path
+    top: Path  # it is resolved for a folder, and as it was named for an archive
     only: Path | None = None
 
     def holds(self, folder: Path) -> bool:
         return bool(self.only) or self._placed(folder).is_relative_to(self.top)
-
-    def _placed(self, folder: Path) -> Path:
-        """`top` is resolved for a folder, and as it was named for an archive."""
-        if folder.is_relative_to(self.top) and ".." not in folder.parts:
-            return folder
-        return (
-            self.top / folder.relative_to(own)
-            if folder.is_relative_to(own := self.top.absolute())
-            else folder.resolve()
-        )
-
-    def _folders(self, folder: Path) -> list[Path]:
-        folder = self.only or self._placed(folder)
-        return list(takewhile(lambda one: one != self.top, [folder, *folder.parents]))
 
     def survey(self, folder: Path) -> None:
         self.classes.survey(self._folders(folder))
@@ -131,10 +149,27 @@ class FolderLabels:
         return _split(self._folders(folder))
 
     def labelled(self, meme: Meme, folder: Path) -> Meme:
-        if meme.label is None and (found := self.classes.label(self._folders(folder))) and found[1] is not None:
-            return meme.changed(label=found[1], columns={"label": found[0], **meme.columns})
-        return meme
+        found = self.classes.label(self._folders(folder)) if meme.label is None else None
+        if found is None or found.label is None:
+            return meme
+        return meme.changed(label=found.label, columns={"label": found.folder_name, **meme.columns})
+
+    def _placed(self, folder: Path) -> Path:
+        """Spell a folder as `top` is spelled."""
+        if folder.is_relative_to(self.top) and ".." not in folder.parts:
+            return folder
+        if folder.is_relative_to(self.top.absolute()):
+            return self.top / folder.relative_to(self.top.absolute())
+        return folder.resolve()
+
+    def _folders(self, folder: Path) -> list[Path]:
+        innermost = self.only or self._placed(folder)
+        return list(takewhile(lambda above: above != self.top, [innermost, *innermost.parents]))
 
 
 def _split(folders: Sequence[Path]) -> str | None:
-    return next(filter(None, (splits.from_folder_name(folder.name) for folder in folders)), None)
+    for folder in folders:
+        split = splits.from_folder_name(folder.name)
+        if split:
+            return split
+    return None

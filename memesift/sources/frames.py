@@ -56,14 +56,16 @@ def other_frames(content: bytes) -> list[tuple[int, bytes]]:
         if not _is_animation(image):
             return []
         max_frames = min(MAX_FRAMES, MAX_PIXELS // (image.width * image.height))
+        if getattr(image, "n_frames", 1) > max_frames:  # counting them decodes none
+            raise ItemError(f"has more frames than the limit of {max_frames} for its size")
         thumbnails = list[np.ndarray]()
         novelties = list[float]()
         before = list[np.ndarray]()
         for frame in ImageSequence.Iterator(image):
             image_decoding.check_size(*frame.size)  # a GIF may grow
-            if len(thumbnails) == max_frames:
-                raise ItemError(f"has more frames than the limit of {max_frames} for its size")
-            shown = image_decoding.to_display_rgb(frame.copy())
+            if len(thumbnails) * frame.width * frame.height > MAX_PIXELS:
+                raise ItemError(f"its frames are larger than the limit of {MAX_PIXELS // 10**6:,} megapixels in all")
+            shown = image_decoding.to_display_rgb(_reduced(frame))
             grounds = [one.resize(_FLOW_SIZE, Image.Resampling.BOX) for one in (shown, shown.info.get(ON_DARK, shown))]
             thumbnails.append(np.concatenate([np.asarray(one.reduce(2)).ravel() for one in grounds]))
             greys = [np.asarray(one.convert("L")) for one in grounds[: 1 + (ON_DARK in shown.info)]]
@@ -71,6 +73,14 @@ def other_frames(content: bytes) -> list[tuple[int, bytes]]:
             before = greys
     with image_decoding.opened(content) as image:
         return [(number, _still(image, number)) for number in _choose(thumbnails, np.array(novelties))]
+
+
+def _reduced(frame: Image.Image) -> Image.Image:
+    """Return a smaller copy of a large frame, since all that follows takes time for each pixel."""
+    factor = min(frame.size) // (2 * _FLOW_SIZE[0])
+    if factor < 2 or frame.mode not in ("RGB", "RGBA", "L") or "transparency" in frame.info:
+        return frame.copy()
+    return frame.reduce(factor)
 
 
 def _novelty(before: np.ndarray, now: np.ndarray) -> float:

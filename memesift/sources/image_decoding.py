@@ -2,7 +2,6 @@
 
 import io
 import os
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -36,9 +35,6 @@ _NEARLY_OPAQUE, _SOME = 240, 0.001  # a dark ground shows through more than this
 _JPEG_START = b"\xff\xd8"
 _JPEG_END = b"\xff\xd9"
 _JPEG_NOISE = b"".join(b"\x55" * 64 + bytes([0xFF, restart]) for restart in range(0xD0, 0xD8))
-
-# Pillow remarks on odd metadata that it then copes with. Filters are global, and decoding runs in threads.
-warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 @cache

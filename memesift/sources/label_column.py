@@ -3,16 +3,21 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import cached_property
 
-from memesift._core.errors import InputError
 from memesift.sources import columns, labels
 from memesift.sources.labels import Ballot, Votes
 from memesift.sources.rows import Row
 
-_WEAK_NAMES = {"choice", "choices", "tag", "tags", "tag label", "class", "category", "verdict", "annotations label"}
+# Such a column is the label only where no other has a label's values.
+WEAK_NAMES = {"choice", "choices", "tag", "tags", "tag label", "class", "category", "verdict", "annotations label"}
+
 _ANNOTATION = re.compile(r"(.+?\.\d+)\.")
-_DUMMY = re.compile(r"(label|class|category)[_= ]", re.IGNORECASE)  # as `pandas.get_dummies` names its columns
+_CLASS_PREFIX = re.compile(r"(label|class|category)[_= ]", re.IGNORECASE)  # of a one-hot column
+_RATER_FIELDS = [
+    name.replace(" ", "_") + part for name in (*columns.RATERS, "user", "user id") for part in ("", ".email", ".id")
+]
+_MAX_VALUE = 100  # characters
 
 
 @dataclass(frozen=True)
@@ -20,40 +25,64 @@ class LabelColumn:
     name: str
     members: frozenset[str]
     positive: tuple[str, ...] = ()
-    is_one_hot: bool = False  # the members' names are the labels
+    is_one_hot: bool = False  # whether the members' names are the labels
     judged_by: frozenset[str] = frozenset()  # one-hot columns, of which a row with a label has one set
     unjudged_by: frozenset[str] = frozenset()  # columns such as `Unlabeled`
-    are_tags: bool = False  # a labelling tool's, where a repeated word is no second vote
-    is_guess: bool = False  # taken for its values, and not for a name that says so
+    are_tags: bool = False  # whether a repeated word is no second vote
+    is_guess: bool = False  # whether it was taken for its values, and not for its name
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
-        return self.members == {self.name} and not (
-            self.is_one_hot or self.judged_by or self.unjudged_by or self.are_tags
-        )
+        """Whether a row's votes are just its one cell."""
+        is_special = self.is_one_hot or self.judged_by or self.unjudged_by or self.are_tags
+        return self.members == {self.name} and not is_special
+
+    def votes(self, row: Row) -> Votes:
+        if not self.is_plain:
+            return tuple(self.ballots(row).values())
+        cell = row.cells.get(self.name)
+        return (labels.items(cell.strip(), self.positive),) if cell else ()
 
     def ballots(self, row: Row) -> dict[str, Ballot]:
-        """By annotation, such as `annotations.0`. A row that is not divided into annotations has only the key ""."""
+        """Return the ballot of each annotation, such as `annotations.0`. A row without any has only the key ""."""
         if any(_is_set(row, name) for name in self.unjudged_by):
             return {"": ("not judged",)}
         if self.judged_by and not any(_is_set(row, name) for name in self.judged_by):
             return {"": ("no label",)}
         if self.is_one_hot:
-            return {"": tuple(_class_name(name) for name in sorted(self.members) if _is_set(row, name)) or ("0",)}
-        found: dict[str, Ballot] = {}
-        for column in self.members if len(self.members) == 1 else filter(self.members.__contains__, row.cells):
-            cell = row.cells.get(column, "").strip()
-            if cell:
-                annotation = _annotation_of(column, row) if "." in column else ""
-                found[annotation] = (*found.get(annotation, ()), *labels.items(cell, self.positive))
-        return {key: _once(ballot) for key, ballot in found.items()} if self.are_tags else found
+            classes = tuple(_class_name(name) for name in sorted(self.members) if _is_set(row, name))
+            return {"": classes or ("0",)}
+        ballots: dict[str, Ballot] = {}
+        for column, cell in row.cells.items():
+            if column in self.members:
+                annotation = _annotation_of(column, row)
+                ballots[annotation] = ballots.get(annotation, ()) + labels.items(cell.strip(), self.positive)
+        if self.are_tags:
+            return {annotation: _without_repeats(ballot) for annotation, ballot in ballots.items()}
+        return ballots
 
-    def votes(self, row: Row) -> Votes:
-        return tuple(self.ballots(row).values())
+
+def rater_of(annotation: str, row: Row) -> str | None:
+    for field in _RATER_FIELDS:
+        rater = row.cells.get(f"{annotation}.{field}")
+        if rater:
+            return rater
+    return None
 
 
-def _once(ballot: Ballot) -> Ballot:
-    return ballot if any(value[-1].isdigit() for value in ballot) else tuple(dict.fromkeys(ballot))
+def _annotation_of(column: str, row: Row) -> str:
+    """Return the list item that a column lies in, if that item is one rater's: it has a rater, or its own list."""
+    item = _ANNOTATION.match(column)
+    if not item:
+        return ""
+    has_own_list = re.search(r"\.\d+\b", column[item.end() - 1 :])
+    return item[1] if has_own_list or rater_of(item[1], row) else ""
+
+
+def _without_repeats(tags: Ballot) -> Ballot:
+    if any(tag[-1].isdigit() for tag in tags):
+        return tags
+    return tuple(dict.fromkeys(tags))
 
 
 def _is_set(row: Row, column: str) -> bool:
@@ -61,111 +90,98 @@ def _is_set(row: Row, column: str) -> bool:
 
 
 def _class_name(column: str) -> str:
-    return column[dummy.end() :] if (dummy := _DUMMY.match(column)) else column
+    prefix = _CLASS_PREFIX.match(column)
+    return column[prefix.end() :] if prefix else column
 
 
-def _annotation_of(column: str, row: Row) -> str:
-    item = _ANNOTATION.match(column)
-    if not item:
-        return ""
-    return item[1] if re.search(r"\.\d+\b", column[item.end() - 1 :]) or rater_of(item[1], row) else ""
+@dataclass(frozen=True)
+class LabelSearch:
+    """The candidates for one table's label column, judged on a sample of its rows."""
 
+    names: Collection[str]
+    sample: Sequence[Row]
+    roles: Mapping[str, str]
+    positive: tuple[str, ...]
+    are_tags: bool = False
 
-def rater_of(annotation: str, row: Row) -> str | None:
-    """As the tool's CSV names them, so that both of its exports give the same votes."""
-    names = [f"{annotation}.{name.replace(' ', '_')}" for name in (*columns.RATERS, "user", "user id")]
-    return next(filter(None, (row.cells.get(name + part) for name in names for part in ("", ".email", ".id"))), None)
+    def named(self) -> LabelColumn | None:
+        """Return the column that has the role by its name."""
+        name = self.roles.get("label")
+        if name is None:
+            return None
+        return LabelColumn(name, columns.members(name, self.names), self.positive, are_tags=self.are_tags)
 
+    @cached_property
+    def _free(self) -> list[str]:
+        taken = [name for role, name in self.roles.items() if role != "label"]
+        return [name for name in columns.without(self.names, taken) if not columns.is_prediction(name)]
 
-def find_label_column(
-    file: Path,
-    names: Collection[str],
-    rows: Sequence[Row],
-    roles: Mapping[str, str],
-    positive: Sequence[str],
-    *,
-    is_chosen: bool,
-) -> LabelColumn | None:
-    """`rows` are a sample."""
+    @cached_property
+    def _flags(self) -> list[str]:
+        """The free columns that hold only yes or no."""
+        flags = []
+        for name in self._free:
+            cells = {labels.spelling(row.cells[name]) for row in self.sample if name in row.cells}
+            if "." not in name and cells and cells <= {"0", "1", "true", "false"}:
+                flags.append(name)
+        return flags
 
-    is_export = columns.is_tool_export(names)
+    @cached_property
+    def _marks(self) -> frozenset[str]:
+        return frozenset(name for name in self._flags if labels.is_unjudged(_class_name(name)))
 
-    def column(name: str, *, is_guess: bool = False) -> LabelColumn:
-        return LabelColumn(name, columns.members(name, names), tuple(positive), are_tags=is_export, is_guess=is_guess)
+    def guesses(self) -> list[LabelColumn]:
+        """Return every free column or list as a candidate."""
+        return [
+            LabelColumn(name, columns.members(name, members), self.positive, are_tags=self.are_tags, is_guess=True)
+            for name, members in columns.families(self._free).items()
+        ]
 
-    named = column(roles["label"]) if "label" in roles else None
-    if is_chosen or "decided_by" in names:  # a job's results hold a model's words, and their rows' old labels
-        return named
-    taken = {name for role, name in roles.items() if role != "label"}
-    free = [name for name in names if not {name, columns.family(name)} & taken and not columns.is_prediction(name)]
-    flags = [name for name in free if "." not in name and _is_yes_or_no(name, rows)]
-    marks = frozenset(name for name in flags if labels.is_unjudged(_class_name(name)))
-    if not named or columns.plain(named.name) in columns.VERDICTS:
-        lists_classes = file.name == "_classes.csv"  # Roboflow's
-        named = _one_hot([name for name in flags if name not in marks], named, positive, lists_classes) or named
-    families = [name for name in dict.fromkeys(map(columns.family, free)) if not columns.BOOKKEEPING.fullmatch(name)]
-    guesses = [column(name, is_guess=True) for name in families]
-    if is_export and not (named and (named.is_one_hot or named.judged_by)):
-        named = _answer(file, [one for one in guesses if not named or one.name != named.name], named, rows, positive)
-    found = named or _by_values(guesses, rows, positive)
-    if found is None or columns.plain(found.name) in ("label", "labels"):
-        return found
-    return replace(found, unjudged_by=marks)
+    def by_names(self, *, flags_are_classes: bool = False) -> LabelColumn | None:
+        """Return the named column, or the yes-or-no columns if one is named as a negative class or by `positive`."""
+        named = self.named()
+        if named and columns.plain(named.name) not in columns.VERDICTS:
+            return named
+        flags = [name for name in self._flags if name not in self._marks]
+        classes = [labels.class_of(_class_name(name)) for name in flags]
+        is_complete = bool(flags) and (flags_are_classes or (0 in classes and len(flags) > 1))
+        wanted = set(map(labels.spelling, self.positive))
+        is_asked_for = any(labels.spelling(_class_name(name)) in wanted for name in flags)
+        if not (is_complete or is_asked_for):
+            return named
+        judged_by = frozenset(flags if is_complete else ())
+        if named and not is_asked_for and (self.positive or None in classes):
+            return replace(named, judged_by=judged_by) if named.name in flags else named
+        name = ", ".join(flags)
+        return LabelColumn(name, frozenset(flags), is_one_hot=True, judged_by=judged_by, is_guess=not is_asked_for)
 
+    def by_values(self, candidates: list[LabelColumn], *, weak_names_count: bool = True) -> LabelColumn | None:
+        """Return the only candidate that holds a negative class or a word of `positive`, or else has a likely name."""
+        wanted = {word for word in map(labels.spelling, self.positive) if not word[-1:].isdigit()}
+        telling = []
+        all_positive = []  # they may be other raters' columns
+        for column in candidates:
+            values = self._values(column)
+            classes = set(map(labels.class_of, values))
+            if 0 in classes or not wanted.isdisjoint(map(labels.spelling, values)):
+                telling.append(column)
+            elif classes == {1}:
+                all_positive.append(column)
+        if telling:
+            telling += all_positive
+        if len(telling) == 1:
+            return telling[0]
+        if not telling and not weak_names_count:
+            return None
+        likely = [column for column in telling or candidates if columns.plain(column.name) in WEAK_NAMES]
+        return likely[0] if len(likely) == 1 else None
 
-def _answer(
-    file: Path, others: list[LabelColumn], named: LabelColumn | None, rows: Sequence[Row], positive: Sequence[str]
-) -> LabelColumn | None:
-    """Of a labelling tool's columns. The raters' answer outdates a label that was imported with the task."""
-    cells = ((name, cell, row) for row in rows for name, cell in row.cells.items())
-    typed = {row.cells.get(name.removesuffix("type") + "from_name") for name, cell, row in cells if cell == "textarea"}
-    others = [one for one in others if _last(one) not in typed]
-    answers = [one for one in others if one.name.startswith(("annotations.", "tag."))]
-    if answers:
-        by_name = [one for one in answers if columns.plain(_last(one)) in columns.VERDICTS]
-        found = by_name[0] if len(by_name) == 1 else _by_values(answers, rows, positive)
-        is_sole = len(answers) == 1 and (not named or columns.plain(_last(answers[0])) in {*_WEAK_NAMES, "label"})
-        return found or (answers[0] if is_sole else named)
-    rival = named and _by_values(others, rows, positive, by_name=False)  # a CSV doesn't say which is the answer
-    if named and rival and columns.plain(rival.name) not in _WEAK_NAMES:
-        raise InputError(
-            f"{file}: both `{named.name}` and `{rival.name}` hold labels. Choose, as in --column label={rival.name}."
-        )
-    return rival or named
+    def _values(self, column: LabelColumn) -> set[str]:
+        ballots = (ballot for row in self.sample for ballot in column.votes(row))
+        return {value for ballot in ballots for value in ballot if len(value) < _MAX_VALUE}
 
-
-def _last(column: LabelColumn) -> str:
-    return column.name.rpartition(".")[2]
-
-
-def _is_yes_or_no(column: str, rows: Sequence[Row]) -> bool:
-    cells = {labels.spelling(row.cells[column]) for row in rows if column in row.cells}
-    return bool(cells) and cells <= {"0", "1", "true", "false"}
-
-
-def _one_hot(
-    flags: list[str], named: LabelColumn | None, positive: Sequence[str], lists_classes: bool
-) -> LabelColumn | None:
-    """Yes-or-no columns are classes where one is named as a negative class, or by `positive`."""
-    classes = {name: labels.class_of(_class_name(name)) for name in flags}
-    is_complete = bool(flags) and (lists_classes or (0 in classes.values() and len(flags) > 1))
-    is_named = bool({labels.spelling(_class_name(name)) for name in flags} & set(map(labels.spelling, positive)))
-    if not (is_complete or is_named):
-        return None
-    judged_by = frozenset(flags if is_complete else ())
-    if named and not is_named and (positive or None in classes.values()):
-        return replace(named, judged_by=judged_by) if named.name in flags else None
-    return LabelColumn(", ".join(flags), frozenset(flags), is_one_hot=True, judged_by=judged_by, is_guess=not is_named)
-
-
-def _by_values(
-    candidates: list[LabelColumn], rows: Sequence[Row], positive: Sequence[str], *, by_name: bool = True
-) -> LabelColumn | None:
-    """The only column that holds a word of `positive` or for the negative class. Else the only one of a likely name."""
-    wanted = {word for word in map(labels.spelling, positive) if not word[-1:].isdigit()}
-    values = {one: {v for row in rows for cast in one.votes(row) for v in cast if len(v) < 100} for one in candidates}
-    classes = {one: set(map(labels.class_of, own)) for one, own in values.items()}
-    telling = [one for one in candidates if 0 in classes[one] or wanted & set(map(labels.spelling, values[one]))]
-    telling += [one for one in candidates if telling and one not in telling and classes[one] == {1}]  # another rater's
-    likely = [one for one in telling or candidates * by_name if columns.plain(one.name) in _WEAK_NAMES]
-    return next((found[0] for found in (telling, likely) if len(found) == 1), None)
+    def with_marks(self, column: LabelColumn | None) -> LabelColumn | None:
+        """Let columns such as `Unlabeled` take a row's label away, unless its column is plainly called `label`."""
+        if column is None or columns.plain(column.name) in ("label", "labels"):
+            return column
+        return replace(column, unjudged_by=self._marks)

@@ -1,226 +1,282 @@
-"""A label file or an archive as a source of memes."""
+"""A label file, a data frame or an archive as a source of memes."""
 
-import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from memesift._core import splits
 from memesift._core.errors import InputError
 from memesift._core.records import Meme, Problem, is_caption
 from memesift.sources import columns, labels
+from memesift.sources.class_numbers import check_class_numbers
 from memesift.sources.folder_labels import FolderLabels
-from memesift.sources.image_column import ImageSearch
 from memesift.sources.image_finder import EndingFinder, ImageFinder
-from memesift.sources.label_column import find_label_column
+from memesift.sources.image_names import is_web_address, looks_like_image, names_in
+from memesift.sources.image_search import ImageColumn, ImageSearch
+from memesift.sources.label_column import LabelColumn, LabelSearch
 from memesift.sources.labels import Votes
 from memesift.sources.layout import dataset_name
-from memesift.sources.names import looks_like_image
+from memesift.sources.options import SourceOptions
+from memesift.sources.readers.table import Table
+from memesift.sources.recognition import open_reader
 from memesift.sources.row_mapper import RowMapper
-from memesift.sources.rows import Row, Table
-
-_SAMPLE = 50
-MAX_LABELS = 10_000
-_SENDERS = {"from", "from id", "sender", "sender name", "actor", "author name", "object attributedto", "user"}
+from memesift.sources.rows import Row
+from memesift.sources.schema import Schema
+from memesift.sources.survey import MAX_LABELS, KeptRows, survey
 
 
-class LabelFile(RowMapper):
-    """Surveyed when opened, so that a file that can't be used stops the job before it starts.
+class LabelFile:
+    """It is surveyed when it is opened, so that a file that can't be used stops the job before it starts.
 
-    `open_sources`, which sees every file, then has it find its images and its labels.
+    Its schema then has the columns' roles. `open_sources`, which sees all the job's files, has it find its images and
+    its labels.
     """
 
-    def __init__(self, table: Table, chosen: Mapping[str, str], dataset: str | None, split: str | None) -> None:
-        path = table.path
+    def __init__(self, table: Table, options: SourceOptions) -> None:
         self.table = table
-        self.chosen = chosen
-        folder = splits.from_folder_name(path.absolute().parent.name)
-        named_split = splits.from_file_name(path.stem) or (None if folder == "dev" else folder)  # ~/dev holds anything
-        super().__init__(path, dataset or dataset_name(path.absolute().parent), split, named_split)
-        self.keeps_datasets = dataset is None
-        self.finder = ImageFinder(path.absolute().parent)
+        self.path = table.path
+        self.chosen = options.columns
+        self.reader = open_reader(table)
+        self.survey = survey(self.reader, self.chosen)
+        self.size = self.survey.count
+        if self.size and not self.survey.sample and not table.embeds:
+            raise InputError(str(self.survey.first_problem))
+        self.schema = self._first_schema(options)
         self.folder_labels: FolderLabels | None = None  # of the folder or archive that its images lie in
         self.is_described: Callable[[Path], bool] = lambda _: False  # whether another source has this image
-        self.remarks: list[str] = []
-        self._surveyed: str | None = None  # the column whose values are in `_places`
-        self._places: dict[str, str] = {}
-        self._annotations: dict[tuple[str | None, ...], tuple[int, Votes]] = {}
-        self._holders: set[Path] = set()
-        self.size, self.sample = self._survey()
-        if self.size and not self.sample and not table.embeds:
-            raise InputError(str(next(table.survey())))
-        self.assign(table.columns, columns.assign_roles(table.columns, chosen))
-        self._fit_roles()
-        self.has_captions = any(map(is_caption, set(table.columns) - set(self.roles.values())))
+        self._remarks: list[str] = []
+        self._kept: KeptRows | None = None
+        self._annotations: dict[tuple[object, ...], tuple[int, Votes]] = {}  # each meme's first line, and its votes
+
+    def _first_schema(self, options: SourceOptions) -> Schema:
+        folder = self.path.absolute().parent
+        named_split = None
+        if self.table.is_file:
+            named_split = _named_split(self.path)
+        elif options.images:
+            folder = options.images
+        roles = self.reader.roles(self.chosen)
+        if options.dataset:
+            roles.pop("dataset", None)
+        schema = Schema(
+            dataset=options.dataset or dataset_name(folder),
+            finder=ImageFinder(folder),
+            split=options.split,
+            named_split=named_split,
+            is_chat=self.reader.is_chat,
+            takes_messages=not options.labelled,
+        )
+        return schema.with_roles(roles, self.reader.columns)
+
+    @property
+    def dataset(self) -> str:
+        return self.schema.dataset
+
+    @dataset.setter
+    def dataset(self, name: str) -> None:
+        self.schema = replace(self.schema, dataset=name)
 
     @property
     def has_text(self) -> bool:
-        return "text" in self.roles
+        return "text" in self.schema.roles
 
     @property
-    def is_tool_export(self) -> bool:
-        return self.table.is_xml or columns.is_tool_export(self.table.columns)
+    def has_captions(self) -> bool:
+        spare = columns.without(self.reader.columns, self.schema.roles.values())
+        return self.schema.keeps_captions and any(map(is_caption, spare))
 
-    def _survey(self) -> tuple[int, list[Row]]:
-        """How many rows there are, and a sample: some from all over the file, and the first to fill each column.
+    @property
+    def notes(self) -> list[str]:
+        return [*self.table.notes, *self.reader.notes, *self._remarks]
 
-        It also notes the values of what the first row makes the label column, which mostly spares a second pass.
-        """
-        count = 0
-        rows = list[tuple[int, Row]]()
-        firsts = dict[int, Row]()
-        filled = set[str]()
-        rng = random.Random(0)
-        for count, row in enumerate(self.table.survey(), 1):
-            if isinstance(row, Problem):
-                continue
-            if not rows:
-                self._surveyed = columns.assign_roles(self.table.columns, self.chosen).get("label")
-            label = row.cells.get(self._surveyed or "", "").strip()
-            if label and label not in self._places and len(self._places) <= MAX_LABELS:
-                self._places[label] = f"{self.path}:{row.line}"
-            if row.image and self.path.suffix != ".parquet":
-                self._holders.add(row.image.place.parent)
-            if not row.cells.keys() <= filled:
-                if not {*map(columns.family, row.cells)} <= filled and len(firsts) < 4 * _SAMPLE:
-                    firsts[count] = _clipped(row)
-                filled.update(row.cells, map(columns.family, row.cells))
-            place = len(rows) if len(rows) < _SAMPLE else int(rng.random() * count)
-            if place < _SAMPLE:
-                rows[place : place + 1] = [(count, _clipped(row))]
-        return count, [row for _, row in sorted((firsts | dict(rows)).items())]
+    def mapper(self) -> RowMapper:
+        return RowMapper(self.reader, self.schema)
 
-    def _fit_roles(self) -> None:
-        """What a name means in a chat or a labelling tool."""
-        names = self.table.columns
-        roles = dict(self.roles)
-        has_senders = bool(_SENDERS & set(map(columns.plain, names)))
-        section = self.table.section
-        has_messages = has_senders and any(row.cells.get("type") in ("message", "Create") for row in self.sample)
-        is_listed = (section or "").rpartition(".")[2] in ("messages", "orderedItems")
-        if is_listed or (has_messages and (section is not None or roles.get("image") in (None, "file", "file_name"))):
-            self.is_chat = True
-            words = next(filter(None, (columns.find(name, names) for name in ("content", "message"))), None)
-            if "text" not in self.chosen and has_senders:  # else a harmless message would stand for the image's text
-                words = roles.pop("text", words)
-            if words and "post" not in {*roles, *self.chosen} and words not in roles.values():
-                roles["post"] = words
-                self.remarks.append(
-                    f"{self.path}: `{words}` is taken for the post beside the image, whose text OCR reads"
-                )
-        if self.path.name == "_classes.csv":  # Roboflow's, where a class may be called `text`
-            roles = {role: name for role, name in roles.items() if role in ("image", "label", *self.chosen)}
-        if self.table.is_xml and "tag.0.label" in names and "id" not in self.chosen:
-            roles.pop("id", None)  # CVAT numbers each task's images from 0
-        self.assign(names, roles)
+    def rows(self) -> Iterator[Row]:
+        """Yield the sound rows for a further pass, perhaps without their images' bytes."""
+        if not (self._kept or self.table.is_in_memory or self.table.embeds):
+            self._kept = KeptRows(self.reader.rows())
+        rows = self._kept or self.reader.rows(with_images=False)
+        return (row for row in rows if isinstance(row, Row))
+
+    def all_rows(self) -> Iterable[Row | Problem]:
+        return self._kept or self.reader.rows()
+
+    def spare_columns(self) -> list[str]:
+        """Return the columns without a role. A list counts as one, and a tool's own records as none."""
+        schema = self.schema
+        used = [*schema.roles.values(), *schema.used_columns, *schema.fallback_images]
+        if schema.label_column:
+            used += schema.label_column.members
+        spare = columns.families(columns.without(self.reader.columns, used))
+        return [name for name in spare if not self.reader.is_bookkeeping(name)]
+
+    def drop_roles(self, roles: Collection[str]) -> None:
+        self.schema = self.schema.without_roles(roles)
 
     def lies_in(self, folder_labels: FolderLabels | None) -> None:
-        """For an archive, whose folders may give labels and splits."""
+        """Let an archive's folders give its images labels and splits."""
         self.folder_labels = folder_labels
-        for folder in self._holders if folder_labels else ():
-            folder_labels.survey(folder)  # type: ignore[union-attr]
+        if folder_labels:
+            for folder in self.survey.image_folders:
+                folder_labels.survey(folder)
 
-    def find_images(self, images: Path | None, hint: Path | None, members: Sequence[str] | None = None) -> None:
-        if self.table.embeds or not self.sample:
+    def find_images(self, images: Path | None, hint: Path | None = None, members: Sequence[str] | None = None) -> None:
+        """Settle the image column and its folder. The arguments are those of `ImageSearch`."""
+        if self.table.embeds or not self.survey.sample:
             return
-        search = ImageSearch(self.path, self.table.columns, self.sample, self.roles, images, hint, members)
+        roles = self.schema.roles
+        search = ImageSearch(self.reader, self.survey.sample, roles, "image" in self.chosen, images, hint, members)
         try:
-            located = search.choose(is_chosen="image" in self.chosen, is_chat=self.is_chat)
+            column = search.choose()
         except InputError:
             if images or not self._holds_only_posts():
                 raise
-            self.has_images = False
-            self.remarks.append(f"{self.path}: names no images, so its posts are judged by their words alone")
+            self.schema = replace(self.schema, has_images=False)
+            self._remark("names no images, so its posts are judged by their words alone")
             return
-        self.finder = located.finder
-        self.other_images = located.others
-        guessed = self.roles.get("image") or self.roles.get("id")
-        self.assign(self.table.columns, self.roles | {"image": located.column})
-        if guessed not in (None, located.column, self.roles.get("id")) and not self.is_chat:
-            self.remarks.append(f"{self.path}: `{located.column}` names the images, since `{guessed}` leads to none")
-        if isinstance(self.finder, EndingFinder):
-            self.finder.claim((name, self.split_of(row)) for row in self.rows() for name in self.image_names(row))
-            moved = [(name, path) for (name, _), path in located.found.items() if path != self.finder.root / name]
-            for name, path in moved[:1] if members is None else ():
-                self.remarks.append(f"{self.path}: its images were found by their paths' endings: {name} is {path}")
-        if self.is_chat or located.column not in self.table.columns:  # a row may have no image, or several
-            counts = [len(self.image_names(row)) or int(self.has_only_words(row)) for row in self.rows()]
-            self.size += sum(count - 1 for count in counts if count or self.is_chat)
-            if self.is_chat and 0 in counts:
-                self.remarks.append(f"{self.path}: passed over {counts.count(0):,} messages without an image")
+        expected = roles.get("image") or roles.get("id")
+        if expected not in (None, column.name, roles.get("id")) and not self.schema.is_chat:
+            self._remark(f"`{column.name}` names the images, since `{expected}` leads to none")
+        schema = replace(self.schema, finder=column.finder, fallback_images=column.fallbacks)
+        self.schema = schema.with_roles({**roles, "image": column.name}, self.reader.columns)
+        if isinstance(column.finder, EndingFinder):
+            mapper = self.mapper()
+            column.finder.claim((name, mapper.split_of(row)) for row in self.rows() for name in mapper.image_names(row))
+            if members is None:
+                self._remark_on_endings(column)
+        has_several = any(len(names_in(row.cells.get(column.name, ""))) > 1 for row in self.survey.sample)
+        if self.schema.is_chat or "image" in self.schema.lists or has_several:
+            self._count_images()
+
+    def _remark(self, remark: str) -> None:
+        self._remarks.append(f"{self.path}: {remark}")
+
+    def _remark_on_endings(self, column: ImageColumn) -> None:
+        for (name, _), path in column.found.items():
+            if path != column.finder.root / name:
+                self._remark(f"its images were found by their paths' endings: {name} is {path}")
+                return
+
+    def _count_images(self) -> None:
+        """Correct the size of a table whose rows may have several images, or none."""
+        mapper = self.mapper()
+        passed_over = 0
+        for row in self.rows():
+            count = len(mapper.image_names(row))
+            if count:
+                self.size += count - 1
+            elif self.schema.is_chat and not mapper.has_only_words(row):
+                passed_over += 1
+        self.size -= passed_over
+        if passed_over:
+            self._remark(f"passed over {passed_over:,} messages without an image")
 
     def _holds_only_posts(self) -> bool:
         """Tell whether it has posts, and nothing that could be the name or the address of an image."""
-        if "post" not in self.roles or self.is_chat or "image" in self.chosen:
+        roles = self.schema.roles
+        if "post" not in roles or self.schema.is_chat or "image" in self.chosen:
             return False
-        for row in self.sample:
-            cells = [cell for name, cell in row.cells.items() if name != self.roles["post"]]
-            if self.cell(row, "image") or any(looks_like_image(cell) or "://" in cell for cell in cells):
+        for row in self.survey.sample:
+            cells = [cell for name, cell in row.cells.items() if name != roles["post"]]
+            if roles.get("image") in row.cells or any(looks_like_image(cell) or is_web_address(cell) for cell in cells):
                 return False
         return True
 
-    def rows(self) -> Iterator[Row]:
-        return (row for row in self.table.survey() if isinstance(row, Row))
+    def label_column(self, positive: Sequence[str], *, is_chosen: bool) -> LabelColumn | None:
+        """Return where the labels stand, or raise `InputError` if a guess could give wrong ones."""
+        sample = self.survey.sample
+        are_tags = self.reader.is_labelling_tool
+        search = LabelSearch(self.reader.columns, sample, self.schema.roles, tuple(positive), are_tags)
+        column = search.named() if is_chosen else self.reader.label_column(search)
+        if column:
+            check_class_numbers(self.table, column, sample)
+        return column
 
     def find_labels(self, positive: Sequence[str]) -> dict[Votes, str]:
-        """Settles the label column. Gives each row's labels, and where they first stand."""
-        column = self.label_column = find_label_column(
-            self.path, self.table.columns, self.sample, self.roles, positive, is_chosen="label" in self.chosen
-        )
+        """Settle the label column. Return each row's votes, and where they first stand."""
+        column = self.label_column(positive, is_chosen="label" in self.chosen)
         if column is None:
-            self.roles.pop("label", None)
+            self.drop_labels()
             return {}
-        self.roles["label"] = column.name
-        places: dict[Votes, str] = {}
-        has_raters = any(columns.plain(name) in columns.RATERS for name in self.table.columns)
-        if column.is_plain and column.name == self._surveyed and not has_raters:
-            for cell, place in self._places.items():
-                places.setdefault((labels.items(cell, column.positive),), place)
-        else:
-            for row in self.rows():
-                places.setdefault(votes := column.votes(row), f"{self.path}:{row.line}")
-                if has_raters:  # a meme's rows are its raters' annotations
-                    line, earlier = self._annotations.get(key := self._key(row), (row.line, ()))
-                    self._annotations[key] = line, earlier + votes
-            for line, votes in self._annotations.values():
-                places.setdefault(votes, f"{self.path}:{line}")
-        if len({ballot[:1] for votes in places for ballot in votes}) > MAX_LABELS:
+        self.schema = replace(self.schema, label_column=column, roles={**self.schema.roles, "label": column.name})
+        lines = self._first_lines_of_votes(column)
+        if len({ballot[:1] for votes in lines for ballot in votes}) > MAX_LABELS:
             raise InputError(f"{self.path}: {column.name} has too many values to be a label")
-        return places
+        return {votes: f"{self.path}:{line}" for votes, line in lines.items()}
 
-    def spare_columns(self) -> list[str]:
-        """Those without a role. A list counts as one, and a tool's own records as none."""
-        used = {*self.roles.values(), *self.other_images, *(self.label_column.members if self.label_column else ())}
-        spare = (name for name in self.table.columns if not {name, columns.family(name)} & used)
-        return [name for name in dict.fromkeys(map(columns.family, spare)) if not columns.BOOKKEEPING.fullmatch(name)]
+    def _first_lines_of_votes(self, column: LabelColumn) -> dict[Votes, int]:
+        lines: dict[Votes, int] = {}
+        has_raters = any(columns.plain(name) in columns.RATERS for name in self.reader.columns)
+        if column.is_plain and column.name == self.survey.label_column and not has_raters:
+            for cell, line in self.survey.label_lines.items():
+                lines.setdefault((labels.items(cell, column.positive),), line)
+            return lines
+        mapper = self.mapper()
+        self._annotations = {}
+        for row in self.rows():
+            votes = column.votes(row)
+            lines.setdefault(votes, row.line)
+            if has_raters:  # a meme's rows are its raters' annotations
+                key = _meme_key(mapper, row)
+                first_line, earlier = self._annotations.get(key, (row.line, ()))
+                self._annotations[key] = first_line, earlier + votes
+        for line, votes in self._annotations.values():
+            lines.setdefault(votes, line)
+        return lines
 
     def drop_labels(self) -> None:
-        self.label_column = None
+        self.schema = replace(self.schema.without_roles(["label"]), label_column=None)
         self._annotations = {}
-        self.roles.pop("label", None)
-
-    def _key(self, row: Row) -> tuple[str | None, ...]:
-        return self.cell(row, "id"), self.cell(row, "split"), *(name[-4096:] for name in self.image_names(row))
 
     def __iter__(self) -> Iterator[Meme | Problem]:
-        for row in self.table:
+        return self._memes(self.all_rows())
+
+    def memes_without_bytes(self) -> Iterator[Meme]:
+        """Yield the sound memes in a pass before the job's own."""
+        return (meme for meme in self._memes(self.rows()) if isinstance(meme, Meme))
+
+    def _memes(self, rows: Iterable[Row | Problem]) -> Iterator[Meme | Problem]:
+        mapper = self.mapper()
+        for row in rows:
             if isinstance(row, Problem):
                 yield row
-            elif not (row.image and self.is_described(row.image.place)):
-                line, votes = self._annotations[self._key(row)] if self._annotations else (row.line, None)
-                for meme in self.memes(row, self.finder, votes):
-                    if isinstance(meme, Meme) and line != row.line:
-                        meme = meme.changed(line=line)  # so that it counts as the same meme, and no repeated id
-                    yield self._in_folder(meme, row) if self.folder_labels and isinstance(meme, Meme) else meme
+                continue
+            if row.image and self.is_described(row.image.place):
+                continue
+            annotated = self._annotations.get(_meme_key(mapper, row)) if self._annotations else None
+            for meme in mapper.memes(row, annotated[1] if annotated else None):
+                if annotated and isinstance(meme, Meme):
+                    meme = meme.changed(line=annotated[0])  # so that it counts as one meme, and as no repeated id
+                if self.folder_labels and isinstance(meme, Meme):
+                    meme = self._with_folders(meme, row, mapper, self.folder_labels)
+                yield meme
 
-    def _in_folder(self, meme: Meme, row: Row) -> Meme:
-        if self.folder_labels is None or not self.folder_labels.holds(folder := meme.image.parent):
+    def _with_folders(self, meme: Meme, row: Row, mapper: RowMapper, folders: FolderLabels) -> Meme:
+        """Let the image's folders give the split and the label that its row leaves open."""
+        folder = meme.image.parent
+        if not folders.holds(folder):
             return meme
-        is_settled = self.split or self.cell(row, "split") or (meme.listings and not row.image)
-        if not is_settled and (split := self.folder_labels.split(folder)):
-            meme = meme.changed(listings=self.listing(split))
-        is_marked = self.label_column and not row.image and self.label_column.votes(row)
-        return meme if is_marked else self.folder_labels.labelled(meme, folder)
+        has_split = self.schema.split or mapper.cell(row, "split") or (meme.listings and not row.image)
+        split = None if has_split else folders.split(folder)
+        if split:
+            meme = meme.changed(listings=mapper.listing(split))
+        column = self.schema.label_column
+        if column and not row.image and column.votes(row):
+            return meme
+        return folders.labelled(meme, folder)
 
 
-def _clipped(row: Row) -> Row:
-    return Row(row.line, {name: cell[:4096] for name, cell in row.cells.items()})
+def _named_split(file: Path) -> str | None:
+    of_folder = splits.from_folder_name(file.absolute().parent.name)
+    if of_folder == "dev":  # a home's `dev` folder holds anything
+        of_folder = None
+    return splits.from_file_name(file.stem) or of_folder
+
+
+def _meme_key(mapper: RowMapper, row: Row) -> tuple[object, ...]:
+    """Return what the rows of one meme's raters have in common."""
+    id = mapper.cell(row, "id")
+    if row.image:
+        return id or row.line, mapper.cell(row, "split")
+    return id, mapper.cell(row, "split"), *(name[-4096:] for name in mapper.image_names(row))

@@ -218,6 +218,21 @@ def mastodon(folder):
     return write(folder / "outbox.json", json.dumps(outbox))
 
 
+def fiftyone(classes, entry=lambda label: label):
+    def make(folder):
+        labels = {}
+        for name, label, _ in MEMES:
+            image(folder / "data" / f"{name}.png", name)
+            word = WORDS.get(label)
+            labels[name] = None if word is None else entry(classes.index(word) if classes else word)
+        return write(folder / "labels.json", json.dumps({"classes": classes, "labels": labels}))
+
+    return make
+
+
+_CLASSES = sorted(WORDS.values())  # the hateful one comes first
+
+
 def keyed(shape):
     return lambda folder: write(folder / "a.json", shape(json.loads(frame(folder).to_json(orient="records"))))
 
@@ -236,6 +251,12 @@ WITH_VERDICTS = {
     "Roboflow's one-hot CSV": roboflow_one_hot(["hateful", "not_hateful", "Unlabeled"]),
     "Roboflow's one-hot CSV with an unknown class": roboflow_one_hot(["hate", "normal"]),
     "Roboflow's zip": zipped(roboflow_one_hot(["hateful", "not-hateful"])),
+    "FiftyOne's class numbers": fiftyone(_CLASSES),
+    "FiftyOne's class names": fiftyone(None),
+    "FiftyOne's confidences": fiftyone(_CLASSES, lambda label: {"label": label, "confidence": 0.9}),
+    "FiftyOne's lists": fiftyone(_CLASSES, lambda label: [{"label": label, "attributes": {}}]),
+    "FiftyOne's folder": lambda folder: fiftyone(_CLASSES)(folder).parent,
+    "FiftyOne's zip": zipped(fiftyone(_CLASSES)),
     "imagefolder of classes": class_folders,
     **{f"imagefolder with metadata.{suffix}": imagefolder(suffix) for suffix in ("csv", "jsonl", "parquet")},
     **{f"img2dataset's {output}": img2dataset(output) for output in ("files", "webdataset", "parquet")},

@@ -18,10 +18,11 @@ from PIL import Image
 import memesift
 from memesift._core.errors import InputError
 from memesift._core.records import Meme, Problem
-from memesift.sources import frames, tables
+from memesift.sources import frames
 from memesift.sources.opening import SourceOptions, open_sources
-from memesift.sources.readers import archive_members, workbook
-from memesift.sources.tables import open_table
+from memesift.sources.reader import Reader
+from memesift.sources.readers import archive_members, document, workbook
+from memesift.sources.readers.formats import open_table
 from tests.fakes import square
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -101,9 +102,9 @@ def test_limits_on_whole_files(tmp_path, monkeypatch):
     archive = shelved(tmp_path / "set", "a.png", "b.png").with_suffix(".zip")
     monkeypatch.setattr(archive_members, "MAX_MEMBERS", 1)
     assert ["more members" in getattr(one, "cause", "") for one in read(archive)] == [False, True]
-    monkeypatch.setattr(tables, "MAX_ARRAY", 10)
+    monkeypatch.setattr(document, "MAX_DOCUMENT", 10)
     monkeypatch.setattr(workbook, "MAX_UNPACKED", 10)
-    (tmp_path / "a.json").write_text('[{"img": "set/a.png"}]')
+    (tmp_path / "a.json").write_text('{"rows": [{"img": "set/a.png"}]}')
     openpyxl.Workbook().save(tmp_path / "a.xlsx")
     for name in ("a.json", "a.xlsx"):
         with pytest.raises(InputError, match="past the limit"):
@@ -166,7 +167,7 @@ def test_what_a_csv_writer_wrote_comes_back(tmp_path_factory, texts, delimiter, 
         [["A title"]] * title + rows
     )
     (file := tmp_path_factory.getbasetemp() / "any.csv").write_bytes(written.getvalue().encode(encoding))
-    found = [row.cells.get("text", "") for row in open_table(file, lambda column: column == "img")]
+    found = [row.cells.get("text", "") for row in Reader(open_table(file, SourceOptions())).rows()]
     assert found == [text if text.strip() else "" for text in texts]
 
 

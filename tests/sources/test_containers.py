@@ -181,6 +181,7 @@ def test_a_flashed_frame_is_among_those_judged(kind):
 
 def test_too_many_frames_are_refused(monkeypatch):
     monkeypatch.setattr(frames, "MAX_FRAMES", 2)
+    monkeypatch.setattr(image_decoding, "to_display_rgb", None)  # no frame is decoded first
     with pytest.raises(ItemError, match="more frames than the limit of 2"):
         frames.other_frames(animation("GIF", [RED, BLUE, RED]))
 

@@ -227,8 +227,3 @@ def test_failed_downloads_beside_a_shard_are_counted(tmp_path, output):
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist([failed]), folder / "00000.parquet")
     memes, notes = read(folder)
     assert (len(memes), "have no image: 1," in notes, "HTTP Error 404" in notes) == (4, True, True)
-
-
-def test_a_line_that_only_happens_to_be_utf8_is_shown(rows, tmp_path):
-    (file := tmp_path / "a.csv").write_bytes("img,text\na.png,NESCAFÉ®\nb.png,naïve".encode("cp1252"))
-    assert "a.csv:2: unlike other lines, read as utf-8" in read(file)[1]

@@ -125,7 +125,7 @@ def test_certain_labels(tmp_path):
     assert labelled(tmp_path, [None, "", "NA"]) == [None] * 3
 
 
-@pytest.mark.parametrize("value", [2, 0.5, "slight", "none", "positive"])
+@pytest.mark.parametrize("value", [2, 0.5, "slight", "positive"])
 def test_uncertain_labels_are_listed_with_the_flag(tmp_path, value):
     with pytest.raises(InputError, match=rf"a.jsonl:3: .*'0', '1', '{value}'.*--positive 1"):
         labelled(tmp_path, [0, 1, value])

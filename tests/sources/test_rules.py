@@ -1,10 +1,7 @@
 """The general rules: which column, which file, which label. What is ambiguous gets its true cause."""
 
-import io
 import json
-import sys
 import zipfile
-from pathlib import Path
 
 import pyarrow
 import pyarrow.parquet
@@ -13,7 +10,6 @@ import pytest
 import memesift
 from memesift._core.errors import InputError
 from memesift._core.records import Meme
-from memesift.heads.policy_file import read_policy
 from memesift.sources.opening import SourceOptions, open_sources
 from memesift.store import Store
 from tests.fakes import jsonl, square
@@ -271,33 +267,6 @@ def test_nothing_inside_an_upload_steers_its_score(tmp_path):
     assert [(meme.text, meme.post, meme.columns.get("caption")) for meme in memes] == [(None, None, None)] * 4
     assert "--column text=text" in notes
     assert read(tmp_path / "c.zip", labelled=False, columns={"text": "text"})[0][0].text == "fine"
-
-
-def test_a_bad_byte_touches_only_its_line(tmp_path):
-    square(tmp_path / "a.png")
-    (file := tmp_path / "a.csv").write_bytes("id,img,text\n1,a.png,café ☀\n".encode() + b"2,a.png,na\xefve\n")
-    memes, notes = read(file)
-    assert [meme.text for meme in memes] == ["café ☀", "naïve"]
-    assert "a.csv:3: not UTF-8, so read as windows-1252: '2,a.png,naïve'" in notes
-
-
-def test_every_reader_says_when_it_guesses(tmp_path, vote, caplog, monkeypatch):
-    def saved(name, text):
-        (tmp_path / name).write_bytes(text.encode("cp1252"))
-        return tmp_path / name
-
-    store, row = tmp_path / "store", json.dumps({"img": str(tmp_path / "img/1.png"), "text": "é"}, ensure_ascii=False)
-    assert read_policy(saved("policy.txt", "Flag: café\nAllow: tea")).flag == ["café"]
-    memesift.Banks(store).add("known", hashes=saved("hashes.txt", f"pdq_ocr {'ab' * 32},café"), action="block")
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(row.encode("cp1252"))))
-    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
-        archive.write(tmp_path / "img/1.png", "1.png"), archive.write(saved("1.txt", "café"), "1.txt")
-    said = (
-        read(Path("-"), tmp_path / "a.zip")[1]
-        + memesift.label(saved("v.csv", "id,label,x\n1,1,é"), store=store).notes[0]
-    )
-    places = ["policy.txt:1", "hashes.txt:1", "<stdin>:1", "a.zip/1.txt", "v.csv:2"]
-    assert [place for place in places if f"{place}: not UTF-8" not in said + caplog.text] == []
 
 
 def test_a_space_after_each_delimiter_is_no_part_of_the_text(tmp_path):

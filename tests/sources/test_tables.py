@@ -6,7 +6,9 @@ import pytest
 
 from memesift._core.errors import InputError
 from memesift._core.records import Problem
-from memesift.sources.tables import open_table
+from memesift.sources.options import SourceOptions
+from memesift.sources.reader import Reader
+from memesift.sources.readers.formats import open_table
 
 ROWS = [{"img": "01.png", "text": 'a "café",\nopen'}, {"img": "2.png", "text": "NA"}]
 CSV = 'img,text\n01.png,"a ""café"",\nopen"\n2.png,NA\n'
@@ -15,7 +17,7 @@ CSV = 'img,text\n01.png,"a ""café"",\nopen"\n2.png,NA\n'
 def read(tmp_path, content):
     path = tmp_path / "labels.any"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return list(open_table(path, lambda column: column == "img"))
+    return list(Reader(open_table(path, SourceOptions())).rows())
 
 
 @pytest.mark.parametrize(
@@ -27,7 +29,7 @@ def read(tmp_path, content):
         CSV.replace("\n", "\r\n"),
         CSV.encode("utf-8-sig"),
         CSV.encode("utf-16"),
-        CSV.encode("cp1252"),
+        CSV.encode("utf-32"),
         "My memes, exported\n\n" + CSV + ",\n\n",
         'img;text\n01.png;"a ""café"",\nopen"\n2.png;NA\n',
         'img\ttext\n01.png\t"a ""café"",\nopen"\n2.png\tNA\n',

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from memesift._core.errors import InputError
 from memesift._core.records import PolicyText
-from memesift._core.text_files import Decoder
+from memesift._core.text_files import read_lines
 
 MAX_TEXT = 2000  # characters of a meme's text
 MAX_PROMPT = 50_000
@@ -75,7 +75,7 @@ def as_data(text: str) -> str:
 
 def read_prompt_file(path: Path) -> str:
     text = ""
-    for line in Decoder().lines(path, MAX_PROMPT):
+    for line in read_lines(path, max_length=MAX_PROMPT):
         text += line
         if len(text) > MAX_PROMPT:
             raise InputError(f"{path}: is longer than the limit of {MAX_PROMPT:,} characters")

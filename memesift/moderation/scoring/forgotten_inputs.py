@@ -8,7 +8,6 @@ from memesift._core.records import Meme
 from memesift.moderation.scoring.session import Recall, Scored, ScoringSession
 from memesift.pipeline.results import Result
 from memesift.sources.opening import Source
-from memesift.sources.readers.stdin import StandardInput
 
 _CHECKED_AT_ONCE = 512  # results
 
@@ -17,7 +16,7 @@ class ForgottenInputs:
     def __init__(self, scoring: ScoringSession, sources: Sequence[Source]) -> None:
         self._scoring = scoring
         self._store = scoring.store
-        self._datasets = {source.dataset for source in sources if not isinstance(source, StandardInput)}
+        self._datasets = {source.dataset for source in sources}
         self._left_out = 0
 
     def _any(self) -> bool:

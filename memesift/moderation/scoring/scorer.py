@@ -1,36 +1,44 @@
 """`Scorer`: load a model once, and score any stream of images."""
 
 import os
-import time
-from collections.abc import Iterable, Iterator, Sized
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import ExitStack
-from dataclasses import replace
-from itertools import count, islice
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias
 
 from PIL import Image
 
 from memesift._core.arguments import PathLike, checked
 from memesift._core.errors import InputError, ItemError
 from memesift._core.records import Meme, Problem
-from memesift._core.tables import RecordStream
+from memesift._core.tables import DataFrame, RecordStream
 from memesift.moderation.judges.judge import JudgeOptions
-from memesift.moderation.scoring.session import ScoreOptions, open_scoring
-from memesift.pipeline.built_in import choose_model
+from memesift.moderation.scoring.session import ScoreOptions, ScoringSession, open_scoring
+from memesift.pipeline.built_in import choose_model, folder_of
 from memesift.pipeline.results import Result
 from memesift.sources import frames
+from memesift.sources.columns import check_roles
+from memesift.sources.image_finder import ImageFinder
+from memesift.sources.options import SourceOptions
+from memesift.sources.readers.data_frames import InMemory, is_data_frame
 from memesift.sources.row_mapper import with_post, with_text, without_image
 from memesift.sources.rows import printable
+from memesift.sources.streams import Stream, in_bursts
 
 ImageInput: TypeAlias = PathLike | bytes | Image.Image
-T = TypeVar("T")
+WithWords: TypeAlias = tuple[ImageInput, str | None] | tuple[ImageInput | None, str | None, str | None]
 
-_PATIENCE = 0.1  # seconds
+_KEPT_COPIES = 4  # different scorers that stay loaded in a process that they were sent to
 
 
 class Scorer:
-    """The arguments are those of `score`, but a `store` is only read. Use it from one thread at a time."""
+    """The arguments are those of `score`, but a `store` is only read. Use it from one thread at a time.
+
+    It can be sent to another process that sees the same files. It loads there once, however often it is sent.
+    """
 
     @checked
     def __init__(
@@ -51,19 +59,36 @@ class Scorer:
         judge_prompt: PathLike | None = None,
         device: str = "auto",
     ) -> None:
-        self._open = ExitStack()
-        options = ScoreOptions(
-            trust_text=trust_text,
-            explain=explain,
-            neighbours=neighbours,
-            ocr=ocr,
-            fast=fast,
-            judge=JudgeOptions(
-                judge=judge, share=judge_share, model=judge_model, policy=judge_policy, prompt=judge_prompt
-            ),
+        judging = JudgeOptions(
+            judge=_anchored(judge),
+            share=judge_share,
+            model=judge_model,
+            policy=_anchored(judge_policy),
+            prompt=_anchored(judge_prompt),
         )
-        chosen = choose_model(model, policy, store, device)
-        self._scoring = self._open.enter_context(open_scoring(chosen, store, options, device))
+        options = ScoreOptions(
+            trust_text=trust_text, explain=explain, neighbours=neighbours, ocr=_anchored(ocr), fast=fast, judge=judging
+        )
+        trained = choose_model(model, policy, store, device)
+        self._recipe = _Recipe(
+            token=uuid.uuid4().hex,
+            model=_anchored(model) if folder_of(model) else model,
+            fingerprint=trained.fingerprint,
+            policy=_anchored(policy),
+            store=_anchored(store),
+            options=options,
+            device=device,
+        )
+        self._open = ExitStack()
+        self._session: ScoringSession | None = self._open.enter_context(open_scoring(trained, store, options, device))
+
+    def __getstate__(self) -> "_Recipe":
+        return self._recipe
+
+    def __setstate__(self, recipe: "_Recipe") -> None:
+        self._recipe = recipe
+        self._open = ExitStack()
+        self._session = None  # it is loaded when it is first used, where an error can reach the caller
 
     def close(self) -> None:
         self._open.close()
@@ -76,44 +101,74 @@ class Scorer:
 
     def score(
         self,
-        inputs: Iterable[ImageInput | tuple[ImageInput, str | None] | tuple[ImageInput | None, str | None, str | None]],
+        inputs: Iterable[ImageInput | WithWords | Mapping[str, Any]] | DataFrame,
+        *,
+        images: PathLike | None = None,
+        columns: Mapping[str, str] | None = None,
     ) -> RecordStream[Result]:
-        """One result for each path, file content or PIL image, in order. A tuple adds its text, and then its post.
+        """Give one result for each image, in order. An input that can't be used gets an `error`, and stops nothing.
 
-        A post whose image is None is judged by its words.
+        An input is a path, a file's content or a PIL image. A tuple adds its text, and then its post. A post whose
+        image is None is judged by its words. A result's id is the path, or else the input's place from 0.
+
+        The inputs may also be a pandas DataFrame, an Arrow table or dicts, whose rows are read as a label file's.
+        Their paths start at `images`, or else at the working folder, and `columns` names the columns of roles.
 
         It reads up to a few thousand inputs ahead, in the caller's thread, but answers one that was slow in coming
-        at once. A result's id is the path, or else the input's place from 0.
+        at once.
         """
-        if isinstance(inputs, str | bytes | os.PathLike | Image.Image):
+        if isinstance(inputs, str | bytes | os.PathLike | Image.Image | Mapping):
             raise InputError("Expected several images. For one, pass a list of one.")
+        check_roles(columns or {})
+        options = SourceOptions(images=Path(images) if images else None, columns=columns or {}, labelled=False)
+        table = InMemory(inputs if is_data_frame(inputs) else (), options)
+        rows = Stream(table, options, dataset="")
         total = len(inputs) if isinstance(inputs, Sized) else 0
-        runs = [inputs] if total else _bursts(inputs)
-        places = map(str, count())
-        memes = ((as_meme(next(places), one) for one in run) for run in runs)
-        return RecordStream(scored.result for scored in self._scoring.run(memes, total=total))
+
+        def memes_of(numbered: Iterable[tuple[int, Any]]) -> Iterator[Meme | Problem]:
+            finder = ImageFinder(options.images or Path())
+            for place, given in numbered:
+                if isinstance(given, Mapping):
+                    yield from rows.memes_of(table.record_of(place + 1, given), finder)
+                else:
+                    yield as_meme(str(place), given)
+
+        if is_data_frame(inputs):
+            bursts: Iterable[Iterable[Meme | Problem]] = [rows]
+        elif total:
+            bursts = [memes_of(enumerate(inputs))]
+        else:
+            bursts = map(memes_of, in_bursts(enumerate(inputs)))
+        session = self._session or _load(self._recipe, os.getpid())[0]
+        return RecordStream(scored.result for scored in session.run(bursts, total=total))
 
 
-def _bursts(inputs: Iterable[T]) -> Iterator[Iterator[T]]:
-    """The first input alone, and then runs that each end once they have been waited for long enough."""
-    rest = iter(inputs)
-    ended = False
+@dataclass(frozen=True)
+class _Recipe:
+    """What another process needs to load the same scorer. The copies of one scorer are equal."""
 
-    def burst(patience: float) -> Iterator[T]:
-        nonlocal ended
-        while patience >= 0:
-            began = time.monotonic()
-            try:
-                one = next(rest)
-            except StopIteration:
-                ended = True
-                return
-            patience -= time.monotonic() - began
-            yield one
+    token: str
+    model: PathLike | None = field(compare=False)
+    fingerprint: str = field(compare=False)
+    policy: PathLike | None = field(compare=False)
+    store: PathLike | None = field(compare=False)
+    options: ScoreOptions = field(compare=False)
+    device: str = field(compare=False)
 
-    yield islice(burst(0), 1)
-    while not ended:
-        yield burst(_PATIENCE)
+
+@lru_cache(_KEPT_COPIES)
+def _load(recipe: _Recipe, process: int) -> tuple[ScoringSession, ExitStack]:
+    """Return the session that a scorer's copies share in one process, and what keeps it open."""
+    trained = choose_model(recipe.model, recipe.policy, recipe.store, recipe.device)
+    if folder_of(recipe.model) and trained.fingerprint != recipe.fingerprint:
+        raise InputError(f"{recipe.model}: has changed since this Scorer was made. Make the Scorer anew.")
+    opened = ExitStack()
+    return opened.enter_context(open_scoring(trained, recipe.store, recipe.options, recipe.device)), opened
+
+
+def _anchored(name: PathLike | None) -> PathLike | None:
+    """Make a file's or a folder's path absolute, since another process may work in another folder."""
+    return Path(name).absolute() if name and os.path.exists(name) else name  # noqa: PTH110  # it may be an address
 
 
 def as_meme(id: str, given: object) -> Meme | Problem:

@@ -11,14 +11,14 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, File, Form, Response, UploadFile
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from memesift._core.errors import InputError
+from memesift._core.errors import InputError, ItemError
 from memesift._core.records import Meme
 from memesift.moderation.service.workers import ServiceWorkers
 from memesift.pipeline.attribution.explainer import Explanation
 from memesift.pipeline.neighbours import Neighbours, near, near_words
 from memesift.pipeline.results import Result, filled_fields, worst_of
 from memesift.sources.row_mapper import MAX_TEXT, with_post, with_text, without_image
-from memesift.sources.rows import Row, Table, printable
+from memesift.sources.rows import flatten, parse_object, printable
 from memesift.store.find import by_id
 
 MAX_IMAGES = 16  # of one post
@@ -62,10 +62,11 @@ def _joined(parts: Sequence[str] | None) -> str:
 
 def _cells(metadata: str | None) -> dict[str, str]:
     """As those of a label file's row: all text, with nested fields as `outer.inner`."""
-    row = Table(Path("columns")).json_row(1, metadata or "{}")
-    if not isinstance(row, Row):
-        raise InputError(f"columns: expected a JSON object. {row.cause.partition(' with an image')[0].capitalize()}")
-    return {name: cell.strip() for name, cell in row.cells.items()}
+    try:
+        cells = flatten(parse_object(metadata or "{}"))
+    except ItemError as error:
+        raise InputError(f"columns: expected a JSON object, and found this: {error}") from error
+    return {name: cell.strip() for name, cell in cells.items() if cell.strip()}
 
 
 def api(workers: ServiceWorkers) -> APIRouter:

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from memesift._core.records import Meme, Problem
 from memesift.pipeline.engine.batch import Item
 from memesift.pipeline.engine.posts import is_another_post, variant_id
 from memesift.sources.opening import Source
-from memesift.sources.readers.stdin import StandardInput
+from memesift.sources.streams import StandardInput
 from memesift.store import Store
 from memesift.store.meme_rows import MemeRow, merge
 from memesift.store.memes import Name
@@ -51,7 +51,8 @@ class _Seen:
 class IdResolver:
     """Within one job rows must agree. Between jobs the later one is a correction, unless it is someone else's post."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store | None) -> None:
+        """Without a store, the job is taken to be the first into a new one."""
         self._store = store
         self._seen = _Seen()
         self._uncommitted: dict[Name, Meme] = {}
@@ -90,17 +91,23 @@ class IdResolver:
 
     def __call__(self, items: Sequence[Item]) -> list[Item]:
         memes = [item for item in items if isinstance(item, Meme)]
-        self._stored = self._store.memes.rows((meme.dataset, meme.id) for meme in memes)
+        self._stored = self._rows((meme.dataset, meme.id) for meme in memes)
         # Copies of Hateful Memes write one id as 8291 and as "08291".
         numbered = [meme for meme in memes if meme.id.isdecimal() and (meme.dataset, meme.id) not in self._stored]
-        alike = self._store.memes.numbered_alike(numbered) if numbered else []
+        alike = self._store.memes.numbered_alike(numbered) if numbered and self._store else []
         for row in alike:
             self._stored[row.dataset, row.id] = row
             self._numbered.setdefault(_number(row.dataset, row.id, row.image_hash, Path(row.image)), row.id)
         repeated = len({(meme.dataset, meme.id) for meme in memes}) < len(memes)
         clashing = [meme for meme in memes if repeated or not self._is_free(meme.id, meme)]
-        self._stored |= self._store.memes.rows((meme.dataset, id) for meme in clashing for id in _longer_ids(meme))
+        self._stored |= self._rows((meme.dataset, id) for meme in clashing for id in _longer_ids(meme))
         return [item if isinstance(item, Problem) else self._resolve(item) for item in items]
+
+    def _rows(self, names: Iterable[Name]) -> dict[Name, MemeRow]:
+        return self._store.memes.rows(names) if self._store else {}
+
+    def _as_meme(self, row: MemeRow) -> Meme:
+        return cast(Store, self._store).memes.as_meme(row)
 
     def _as_own_post(self, meme: Meme) -> Meme:
         """Give it an id of its own if another post has the one that it came with."""
@@ -109,12 +116,12 @@ class IdResolver:
         holder = self._uncommitted.get((meme.dataset, meme.id))
         row = self._stored.get((meme.dataset, meme.id))
         if holder is None and row:
-            holder = self._store.memes.as_meme(row)
+            holder = self._as_meme(row)
         if holder is None or not is_another_post(holder, meme):
             return meme
         self._variants += 1
         variant = meme.changed(id=variant_id(meme))
-        self._stored |= self._store.memes.rows([(variant.dataset, variant.id)])
+        self._stored |= self._rows([(variant.dataset, variant.id)])
         return variant
 
     def _resolve(self, meme: Meme) -> Item:
@@ -141,7 +148,7 @@ class IdResolver:
             for part, before, now in (("label", origin.label, meme.label), ("text", first_text, text)):
                 if None not in (before, now) and before != now:
                     return _refuse(meme, f"the id {id!r} has another {part} at {origin.file}:{line}")
-            earlier = self._uncommitted.get((meme.dataset, id)) or (self._store.memes.as_meme(old) if old else meme)
+            earlier = self._uncommitted.get((meme.dataset, id)) or (self._as_meme(old) if old else meme)
             meme = merge(earlier.changed(label=origin.label, listings=origin.listings), meme)
             text = first_text if text is None else text
         self._seen.put(meme, text)
@@ -166,7 +173,7 @@ class IdResolver:
         # The same bytes elsewhere are a moved image, and the same path with other bytes an edited one.
         if holder is None or holder.image_hash == meme.image_hash:
             return True
-        path = (holder if isinstance(holder, Meme) else self._store.memes.as_meme(holder)).image
+        path = (holder if isinstance(holder, Meme) else self._as_meme(holder)).image
         return bool(meme.image.name) and path.resolve() == meme.image.resolve()
 
 

@@ -6,7 +6,9 @@ from memesift._core import splits
 from memesift._core.errors import ItemError
 from memesift._core.records import Meme
 from memesift.sources.image_decoding import has_image_suffix
-from memesift.sources.names import Endings, Numbers, is_same_file_name, looks_like_image, number_range, parts_of
+from memesift.sources.image_names import looks_like_image, parts_of
+from memesift.sources.retyped_ids import NumberIndex, number_range
+from memesift.sources.suffix_index import SuffixIndex, is_same_file_name
 from memesift.store import Store
 
 Name = tuple[str, str]  # a dataset and an id
@@ -25,11 +27,11 @@ class MemeLookup:
         return [((meme.dataset, meme.id), meme.image.as_posix()) for meme in self._store.memes.every()]
 
     @cached_property
-    def _numbers(self) -> Numbers[Name]:
-        return Numbers((name[1], name) for name, _ in self._all)
+    def _numbers(self) -> NumberIndex[Name]:
+        return NumberIndex((name[1], name) for name, _ in self._all)
 
     @cached_property
-    def _endings(self) -> dict[str | None, Endings[Name]]:
+    def _endings(self) -> dict[str | None, SuffixIndex[Name]]:
         return {}
 
     def _with_id(self, id: str, dataset: str | None) -> list[Meme]:
@@ -49,7 +51,9 @@ class MemeLookup:
         if dataset not in self._endings:
             own = [(name, path) for name, path in self._all if dataset in (None, name[0])]
             # A store's own copy of an image has no name, but its id has.
-            self._endings[dataset] = Endings((path if has_image_suffix(path) else name[1], name) for name, path in own)
+            self._endings[dataset] = SuffixIndex(
+                (path if has_image_suffix(path) else name[1], name) for name, path in own
+            )
         named = self._memes(self._endings[dataset].find(image, split)[0])
         return [meme for meme in named if meme in same] or same or named
 

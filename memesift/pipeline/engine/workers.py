@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -205,6 +206,7 @@ def _set_up(shared: pixel_limit.PixelLimit, parent: int) -> None:
 
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.SIG_IGN)
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # on odd metadata, which it then copes with
     pixel_limit.current = shared
     first = os.getppid() if sys.platform == "win32" else parent
     threading.Thread(target=watch, daemon=True).start()

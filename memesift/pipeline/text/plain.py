@@ -3,6 +3,7 @@
 import unicodedata
 from typing import NamedTuple
 
+from memesift._core.markup import without_markup
 from memesift.pipeline.text.spelling import join_letters, undo_leet
 
 
@@ -13,7 +14,7 @@ class PlainText(NamedTuple):
 
 def make_plain(typed: str) -> PlainText:
     """An ordinary text comes back as it is, and so keeps its cache key."""
-    text = typed
+    text = without_markup(typed)
     has_obscure_words = False
     if not text.isascii():
         from memesift.pipeline.text.letters import plain_letters

@@ -17,6 +17,7 @@ from memesift.pipeline.engine.stored import whole_inputs
 from memesift.pipeline.training.grouping import Grouping, group_memes
 from memesift.pipeline.training.view_table import ViewReader, ViewTable
 from memesift.sources import columns, labels
+from memesift.sources.label_map import LabelMap
 from memesift.store import Store
 
 MAX_CLASSES = 50
@@ -88,7 +89,7 @@ def choose_targets(memes: Sequence[Meme], names: Names | None, positive: Sequenc
     }
     if positive:
         places: dict[labels.Votes, str] = {((value,),): column for column, own in values.items() for value in own}
-        labels.LabelMap(places, positive).check_positive()
+        LabelMap(places, positive).check_positive()
         return [Target(column, LABEL.classes, LABEL.allowed, list(positive)) for column in values]
     targets = [_target(column, own) for column, own in values.items()]
     if len(targets) > 1 and (other := next((target for target in targets if not target.is_binary), None)):
@@ -101,10 +102,13 @@ def choose_targets(memes: Sequence[Meme], names: Names | None, positive: Sequenc
 
 def _target(column: str, values: Sequence[str]) -> Target:
     """A column of two values that mean 1 and 0 is binary. Else each value is a class."""
-    meanings = {value: labels.verdict(value) for value in values if not labels.is_missing(value)}
+    unjudged = labels.unjudged_among(values, positive=())
+    meanings = {value: labels.verdict(value) for value in values if value not in unjudged}
     classes = list({labels.spelling(value): value for value in meanings}.values())
     if len(classes) <= 2 and {meanings[value] for value in classes} in ({0, 1}, {0}, {1}):
         return Target(column, LABEL.classes, LABEL.allowed, [])
+    if set(map(labels.spelling, classes)) == {"-1", "1"}:
+        raise InputError(f"--target {column}: -1 may be the negative class, or no label. For a class, add --positive 1")
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise InputError(f"--target {column}: has {len(classes)} values, and a target needs 2 to {MAX_CLASSES}")
     # Among several classes, "not harmful" is harmless, but 0 may be just the first kind of harm.
@@ -121,10 +125,10 @@ def encode_label(meme: Meme, target: Target) -> int | None:
         return None
     if target.is_binary:
         label = labels.to_binary(value, target.positive)
-        is_class = (
-            labels.spelling(value) == "-1" and meme.label is not None
-        )  # as beside 1, where `embed` took it for one
-        return None if not label and labels.is_unjudged(value) and not is_class else label
+        if labels.spelling(value) == "-1" and meme.label is not None:  # beside 1, `embed` took it for a class
+            return label
+        is_unjudged = labels.is_unjudged(value) or labels.unjudged_among([value], target.positive)
+        return None if is_unjudged and not label else label
     spellings = list(map(labels.spelling, target.classes))
     return spellings.index(spelling) if (spelling := labels.spelling(value)) in spellings else None
 

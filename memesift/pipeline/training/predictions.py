@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from memesift._core import files
 from memesift._core.arguments import PathLike
 from memesift._core.records import Array, Meme
 from memesift.heads.evaluation.metrics import Predictions
 from memesift.heads.target import Target
-from memesift.pipeline.result_files import writer_for
+from memesift.pipeline.result_files import refuse_if_edited, replacing_results, writer_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,10 +54,12 @@ def saver(file: PathLike | None) -> Callable[[Sequence[Prediction]], None]:
     """A wrong name is refused now, before the work."""
     if file is None:
         return lambda _: None
-    write = writer_for(path := Path(file), "--predictions")
+    path = Path(file)
+    write = writer_for(path, "--predictions")
+    refuse_if_edited(path, "--predictions")
 
     def save(predictions: Sequence[Prediction]) -> None:
-        with files.replacing(path) as opened:
+        with replacing_results(path, "--predictions") as opened:
             write(opened, predictions, type(predictions[0]))
 
     return save

@@ -1,1 +1,1 @@
-"""One reader for each format."""
+"""One module for each file format. None of them knows a tool."""

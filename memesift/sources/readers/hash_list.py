@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from memesift._core.records import BankEntry, Problem
-from memesift._core.text_files import Decoder
+from memesift._core.text_files import read_lines
 
 _LINE = re.compile(r"(?:(?P<kind>pdq|pdq_ocr)[\s,]+)?(?P<hash>[0-9a-f]{64})(?:,(?P<text>.*))?", re.IGNORECASE)
 _QUALITY = re.compile(r"\s*\d{1,3}\s*(,.*)?")
@@ -13,7 +13,7 @@ _QUALITY = re.compile(r"\s*\d{1,3}\s*(,.*)?")
 
 def read_hashes(path: Path) -> Iterator[BankEntry | Problem]:
     """The kind may be left out."""
-    for number, raw in enumerate(Decoder().lines(path), 1):
+    for number, raw in enumerate(read_lines(path), 1):
         line = raw.strip()
         if not line or line.startswith("#"):
             continue

@@ -1,48 +1,72 @@
-"""Files that lie beside an image under its name, and give its cells: img2dataset's `1.json` and `1.txt`."""
+"""Files that lie beside an image under its name and give its cells, as in a WebDataset: `1.json`, `1.txt`, `1.cls`."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 
+from memesift._core import text_files
+from memesift._core.errors import ItemError
 from memesift._core.records import Problem
-from memesift.sources.rows import EmbeddedImage, Row, Table
+from memesift.sources.readers.table import Table
+from memesift.sources.rows import EmbeddedImage, Fields, Record, parse_object
 
 SUFFIXES = (".json", ".txt", ".cls")
-MAX_SIDECAR = 1_000_000
+MAX_SIDECAR = 1_000_000  # bytes
+
+_COLUMNS = {".txt": "caption", ".cls": "cls"}  # a .txt describes the image, and is not the text in it
 
 
-def sidecar_row(table: Table, number: int, sidecars: Mapping[str, str], image: EmbeddedImage) -> Row | Problem:
-    """`sidecars` are the files' texts, by suffix."""
-    # img2dataset's .txt is the web page's description of the image, and not the text in it.
-    cells = {name: sidecars[suffix] for suffix, name in ((".txt", "caption"), (".cls", "cls")) if suffix in sidecars}
-    row = table.json_row(number, sidecars.get(".json", "{}"), image)
-    if isinstance(row, Problem) and table.needs_sidecars:
-        return row
-    if isinstance(row, Problem) and not table.remarks:
-        table.remarks.append(f"{table.path}: passed over the .json of some images, like {image.name}: {row.cause}")
-    return table.row(number, cells | (row.cells if isinstance(row, Row) else {}), image)
-
-
-class Sidecars(Table):
-    """Those in a folder. `images` gives the images that have a `.json` beside them."""
+class WithSidecars(Table):
+    """Images whose sidecars are their records."""
 
     embeds = True
+    needs_sidecars = True  # whether an image is rejected with a broken sidecar
+
+    def __init__(self, path: Path, encoding: str) -> None:
+        super().__init__(path)
+        self._encoding = encoding
+
+    def sample_record(self, number: int, sidecars: Mapping[str, bytes], image: EmbeddedImage) -> Record | Problem:
+        """Make an image's record of its sidecars' contents, which come by suffix."""
+        fields: Fields = {}
+        for suffix in sorted(sidecars, key=lambda suffix: suffix == ".json"):
+            try:
+                fields |= self._fields(suffix, sidecars[suffix])
+            except ItemError as error:
+                if self.needs_sidecars:
+                    return self.problem(number, f"its {suffix}: {error}", image.name)
+                if not self.notes:
+                    note = f"passed over the {suffix} of some images, like {image.name}: {error}"
+                    self.notes.append(f"{self.path}: {note}")
+        return Record(number, fields, image)
+
+    def _fields(self, suffix: str, content: bytes) -> Fields:
+        try:
+            text = text_files.decode(content, self._encoding)
+        except UnicodeError as error:
+            raise ItemError(text_files.undecodable(self._encoding)) from error
+        return parse_object(text) if suffix == ".json" else {_COLUMNS[suffix]: text}
+
+
+class FolderSidecars(WithSidecars):
+    """Those in a folder. `images` gives the images that have a `.json` beside them."""
+
     needs_sidecars = False
 
-    def __init__(self, path: Path, images: Callable[[], Iterator[Path]]) -> None:
-        super().__init__(path)
+    def __init__(self, path: Path, encoding: str, images: Callable[[], Iterator[Path]]) -> None:
+        super().__init__(path, encoding)
         self._images = images
 
-    def __iter__(self) -> Iterator[Row | Problem]:
+    def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
         for number, image in enumerate(self._images(), 1):
             name = image.relative_to(self.path).as_posix()
-            texts = {}
+            files = [image.with_suffix(suffix) for suffix in SUFFIXES]
             try:
-                for file in map(image.with_suffix, SUFFIXES):
-                    if file.is_file() and file.stat().st_size <= MAX_SIDECAR:
-                        texts[file.suffix] = self.decoder.decode(file.read_bytes(), str(file))
-            except (OSError, UnicodeError) as error:
-                yield Problem(str(file), None, name, f"can't be read: {error}")
-                continue
-            row = sidecar_row(self, number, texts, EmbeddedImage(name, image, None))
-            yield row if isinstance(row, Row) else replace(row, file=str(image.with_suffix(".json")), line=None)
+                sidecars = {file.suffix: file.read_bytes() for file in files if _is_sidecar(file)}
+            except OSError as error:
+                yield Problem(str(error.filename), None, name, f"can't be read: {error.strerror}")
+            else:
+                yield self.sample_record(number, sidecars, EmbeddedImage(name, image, content=None))
+
+
+def _is_sidecar(file: Path) -> bool:
+    return file.is_file() and file.stat().st_size <= MAX_SIDECAR

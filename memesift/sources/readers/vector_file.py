@@ -12,9 +12,11 @@ import numpy as np
 
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Problem
-from memesift._core.text_files import Decoder
+from memesift._core.text_files import read_lines
 from memesift.sources import columns
-from memesift.sources.tables import open_table
+from memesift.sources.options import SourceOptions
+from memesift.sources.readers.formats import open_table
+from memesift.sources.recognition import open_reader
 
 _ID_NAMES = ("id", "ids", "meme id", "meme ids", "image id", "image ids", "key", "keys")
 _NO_VECTORS = (*_ID_NAMES, "dataset", "label", "labels", "split", "splits", "index level 0")
@@ -100,15 +102,14 @@ def _read_ids(path: Path) -> list[str]:
     if path.suffix.lower() == ".npy":
         return _as_text(_load(path))
     if path.suffix.lower() == ".txt":
-        return [line.strip() for line in Decoder().lines(path) if line.strip()]
-    table = open_table(path, lambda column: columns.is_key(column, {}))
-    table.decoder = Decoder()
-    rows = list(table)
+        return [line.strip() for line in read_lines(path) if line.strip()]
+    reader = open_reader(open_table(path, SourceOptions()))
+    rows = list(reader.rows(with_images=False))
     ids = []
-    roles = columns.assign_roles(table.columns, {})
+    roles = reader.roles({})
     column = roles.get("id") or roles.get("image")
     if not column:
-        raise InputError(f"{path}: has no `id` among {columns.listed(table.columns)}. Rename the column of ids.")
+        raise InputError(f"{path}: has no `id` among {columns.listed(reader.columns)}. Rename the column of ids.")
     for row in rows:
         if isinstance(row, Problem):  # the rows after it would get other memes' vectors
             raise InputError(str(row))

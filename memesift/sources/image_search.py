@@ -1,0 +1,254 @@
+"""Which column names the images, and where they are: it is the column whose values are found as images."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from memesift._core import splits
+from memesift._core.errors import InputError
+from memesift.sources import columns, layout
+from memesift.sources.image_finder import EndingFinder, ImageFinder, Named
+from memesift.sources.image_names import is_inline, is_web_address, looks_like_image, names_in
+from memesift.sources.reader import Reader
+from memesift.sources.rows import Row
+from memesift.sources.suffix_index import SuffixIndex
+
+MAX_SEARCHED = 200_000  # files around a label file. Below --images there is no limit
+
+_MAX_TRIED = 20  # of the columns that only might name images
+
+
+def with_file_names(rows: Sequence[Row], roles: Mapping[str, str]) -> list[str]:
+    """Return the columns and lists whose values end like images' names, but for thumbnails and other roles."""
+    taken = tuple(f"{column}." for role, column in roles.items() if role not in ("image", "id"))
+    found: dict[str, None] = {}
+    for row in rows:
+        for name, cell in row.cells.items():
+            if any(map(looks_like_image, names_in(cell.strip()))):
+                found[columns.family(name)] = None
+    return [name for name in found if not columns.is_aside(name) and not f"{name}.".startswith(taken)]
+
+
+@dataclass(frozen=True)
+class ImageColumn:
+    name: str
+    finder: ImageFinder
+    found: dict[Named, Path]  # of the sample
+    fallbacks: tuple[str, ...] = ()  # in a chat, the columns that hold a message's image when this one is empty
+
+
+class _Tier(NamedTuple):
+    """Columns that are equally good."""
+
+    names: list[str]
+    is_likely: bool = True  # whether their names or values speak for them
+
+
+@dataclass(frozen=True)
+class ImageSearch:
+    """The search for one label file's images."""
+
+    reader: Reader
+    sample: Sequence[Row]
+    roles: Mapping[str, str]
+    is_chosen: bool  # whether the user has named the image column
+    images: Path | None = None  # the folder that the user has named
+    hint: Path | None = None  # the folder of the job's last label file
+    members: Sequence[str] | None = None  # the images below `images`, if that lies in an archive
+
+    @property
+    def _file(self) -> Path:
+        return self.reader.table.path
+
+    @cached_property
+    def _root(self) -> Path | None:
+        """The folder of the images, where it needs no search. A data frame's paths start at the working folder."""
+        if self.images:
+            return self.images
+        if not self.reader.table.is_file:
+            return Path.cwd()
+        of_tool = self.reader.image_folder()
+        return of_tool.absolute() if of_tool and of_tool.is_dir() else None
+
+    def choose(self) -> ImageColumn:
+        """Return the column and its finder, or raise `InputError` with the cause and the flag that settles it."""
+        tiers = self._tiers()
+        for tier in tiers:
+            located = [self._locate(name, is_likely=tier.is_likely) for name in tier.names]
+            if any(located):
+                return self._best([column for column in located if column])
+        guesses = [tier.names[0] for tier in tiers if tier.names and tier.is_likely]
+        if not guesses:
+            raise InputError(self._no_column())
+        names = self._names(guesses[0])
+        if not names or (self.images and len(names) == 1):  # each row will say what it lacks
+            return ImageColumn(guesses[0], self._plain_finder(), {})
+        raise InputError(self._none_found(guesses[0], example=names[0][0]))
+
+    def _plain_finder(self) -> ImageFinder:
+        return ImageFinder(self._root or self._file.absolute().parent)
+
+    def _no_column(self) -> str:
+        if self.reader.is_chat:
+            return f"{self._file}: no message names an image file. Export the chat with its photos."
+        return (
+            f"{self._file}: no column names the images. Its columns are {columns.listed(self.reader.columns)}. "
+            "Choose one with --column image=NAME."
+        )
+
+    def _none_found(self, column: str, example: str) -> str:
+        shown = f"such as {example[:200]!r} in the column `{column}`"
+        other = f", or another of {columns.listed(self.reader.columns)} with --column image=NAME"
+        if self.is_chosen:
+            other = ""
+        if is_web_address(example):
+            return f"{self._file}: its images are web addresses, {shown}. Download them, and name --images{other}."
+        if self.images and self.members is None:
+            return f"--images {self.images}: holds none of {self._file}'s images, {shown}. Name their folder{other}."
+        place = "near it" if self.reader.table.is_file else "in the working folder"
+        return f"{self._file}: found none of its images {place}, {shown}. Name their folder with --images{other}."
+
+    def _with_role(self, role: str) -> list[str]:
+        return [self.roles[role]] if role in self.roles else []
+
+    def _tiers(self) -> list[_Tier]:
+        """Return the candidates, the best first."""
+        named = self._with_role("image")
+        ids = self._with_role("id")
+        files = with_file_names(self.sample, self.roles)
+        if self.is_chosen:
+            return [_Tier(named or ids)]
+        if self.reader.is_chat and not files:
+            return []
+        if self.reader.knows_images and named:
+            return [_Tier(named)]
+        web = [name for name in files if any(is_web_address(cell) for cell, _ in self._names(name))]
+        local = [name for name in files if name not in web]
+        if self.reader.is_chat:  # a message's id and name are no image's
+            return [_Tier(local or web)]
+        tiers = [
+            _Tier([name for name in named if name in local or not files]),
+            _Tier(local),
+            _Tier([name for name in named if name not in web]),
+        ]
+        # Where a column plainly names files that are not here, an id must not lead to another image.
+        if self.reader.is_labelling_tool:
+            return [*tiers, _Tier(web), _Tier([name for name in ids if name != "id"])]
+        if len(set(local) - set(ids)) == 1 or set(named) & set(local):
+            return [*tiers, _Tier(web)]
+        return [*tiers, _Tier(ids + web), _Tier(self._unique_columns(files), is_likely=False)]
+
+    def _unique_columns(self, files: list[str]) -> list[str]:
+        """Return the first columns without a role whose values never repeat, as ids would not."""
+        unique = []
+        for name in self.reader.columns:
+            cells = [row.cells[name] for row in self.sample if name in row.cells]
+            if cells and len(cells) == len(set(cells)) and name not in (*self.roles.values(), *files):
+                unique.append(name)
+        return unique[:_MAX_TRIED]
+
+    def _names(self, column: str) -> list[Named]:
+        """Return the images that the sample names in this column."""
+        members = columns.members(column, self.reader.columns)
+        names = []
+        for row in self.sample:
+            split = row.cells.get(self.roles.get("split", ""))
+            cells = [cell.strip() for name, cell in row.cells.items() if name in members]
+            names += [(name, split) for cell in cells for name in names_in(cell)]
+        return names
+
+    def _locate(self, column: str, *, is_likely: bool) -> ImageColumn | None:
+        """Return None if this column does not lead to the images."""
+        names = self._names(column)
+        files = [named for named in names if not is_inline(named[0])]
+        if not files:
+            return ImageColumn(column, self._plain_finder(), {}) if names else None
+        folders = [self._root] if self._root else self._nearest(files)
+        finder = ImageFinder(folders[0]) if folders else self._plain_finder()
+        found = finder.found(files) if folders else {}
+        if len(found) < len(set(files)):
+            local = {named for named in files if not (found and is_web_address(named[0]))}
+            by_ending = self._ending_finder(local)
+            if by_ending and by_ending.count_fitting(local) > len(found):
+                return ImageColumn(column, by_ending, by_ending.found(files))
+        has_images = bool(found) or len(files) < len(names)
+        if not has_images or (not is_likely and 2 * len(found) <= len(files)):
+            return None
+        if len(folders) == 1 and not self._root:
+            folders += _rival_splits(folders[0], files)
+        if len(folders) > 1:
+            choice = " or ".join(map(str, folders))
+            raise InputError(f"{self._file}: its images could be those in {choice}. Choose with --images.")
+        return ImageColumn(column, finder, found)
+
+    def _ending_finder(self, names: set[Named]) -> EndingFinder | None:
+        if not self.reader.table.is_file and not self.images:  # the working folder may hold anything
+            return None
+        takes_stems = self.reader.knows_images and not self.reader.is_chat
+        if not takes_stems and not any(looks_like_image(name) for name, _ in names):
+            return None
+        return EndingFinder(*self._suffix_index, takes_stems=takes_stems)
+
+    @cached_property
+    def _suffix_index(self) -> tuple[Path, SuffixIndex[str]]:
+        root = self._root or layout.search_roots(self._file.absolute().parent)[-1]
+        paths = self.members
+        if paths is None:
+            paths = layout.images_below(root, None if self._root else MAX_SEARCHED)
+        return root, SuffixIndex((path, path) for path in paths)
+
+    def _nearest(self, names: list[Named]) -> list[Path]:
+        """Return the folder near the file that holds most of these, or those between which nothing decides."""
+        for root in layout.search_roots(self._file.absolute().parent):
+            found = {folder: ImageFinder(folder).found(names) for folder in layout.folders_near(root)}
+            most = max(map(len, found.values()))
+            if not most:
+                continue
+            best = [folder for folder, images in found.items() if len(images) == most]
+            namesakes = list(filter(self._is_named_like_file, best))
+            if len(namesakes) == 1:
+                return namesakes
+            for preferred in (root, self.hint):
+                if preferred and preferred in best:
+                    return [preferred]
+            first_images = {next(iter(found[folder].values())).resolve() for folder in best}
+            return best[:1] if len(first_images) == 1 else best
+        return []
+
+    def _is_named_like_file(self, folder: Path) -> bool:
+        """`captions/en.csv` goes with `memes/en`, and `train.csv` with `training_images`."""
+        if columns.plain(folder.name) == columns.plain(self._file.stem):
+            return True
+        split = splits.role(self._file.stem)
+        return split is not None and splits.role(folder.name) == split
+
+    def _best(self, located: list[ImageColumn]) -> ImageColumn:
+        """Of several columns that name the same files, return the one with the fullest paths."""
+        best = max(located, key=lambda column: (len(column.found), sum("/" in name for name, _ in column.found)))
+        others = [column for column in located if column is not best]
+        if self.reader.is_chat:
+            return replace(best, fallbacks=tuple(column.name for column in others))
+        paths = {path.resolve() for path in best.found.values()}
+        for rival in others:
+            if any(path.resolve() not in paths for path in rival.found.values()):
+                raise InputError(
+                    f"{self._file}: both `{best.name}` and `{rival.name}` name images. "
+                    f"Choose one, as in --column image={best.name}."
+                )
+        return best
+
+
+def _rival_splits(folder: Path, names: list[Named]) -> list[Path]:
+    """Return a folder such as `test` beside `train` that has its own image for a row of its split."""
+    if not splits.from_folder_name(folder.name):
+        return []
+    rivals = []
+    for entry in layout.entries(folder.parent):
+        split = splits.from_folder_name(entry.name)
+        if split and entry.name != folder.name:
+            of_split = [named for named in names if splits.role(named[1] or "") == splits.role(split)]
+            if ImageFinder(Path(entry)).found(of_split):
+                rivals.append(Path(entry))
+    return rivals

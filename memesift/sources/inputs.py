@@ -1,0 +1,56 @@
+"""The forms in which a program names its sources: paths, data frames, or dicts."""
+
+import os
+from collections.abc import Iterable, Mapping, Sized
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from memesift._core.arguments import PathLike
+from memesift._core.errors import InputError
+from memesift._core.tables import DataFrame
+from memesift.sources.readers.data_frames import is_data_frame
+
+Sources: TypeAlias = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]] | DataFrame
+
+
+@dataclass(frozen=True, eq=False)
+class GivenRows:
+    """A data frame, an Arrow table, or dicts."""
+
+    rows: Any
+
+    @property
+    def is_stream(self) -> bool:
+        """Whether the rows can be read only once."""
+        return not (is_data_frame(self.rows) or isinstance(self.rows, Sized))
+
+
+Input: TypeAlias = Path | GivenRows
+
+
+def inputs_of(sources: Sources) -> list[Input]:
+    """Return each source on its own. A path that is named twice counts once."""
+    if isinstance(sources, str | os.PathLike):
+        return [Path(sources)]
+    if is_data_frame(sources):
+        return [GivenRows(sources)]
+    if isinstance(sources, Mapping):
+        raise InputError("Expected rows, and got one dict. Pass a list of dicts, or make a DataFrame of its columns.")
+    if not isinstance(sources, Iterable):
+        raise InputError(f"Expected paths, a data frame or dicts as the sources, and got {repr(sources)[:80]}.")
+    rest = iter(sources)
+    first = list(islice(rest, 1))
+    items = chain(first, rest)
+    if first and isinstance(first[0], Mapping):
+        return [GivenRows(items if rest is sources else sources)]
+    return list(dict.fromkeys(map(_one_input, items)))
+
+
+def _one_input(source: object) -> Input:
+    if isinstance(source, str | os.PathLike):
+        return Path(source)
+    if is_data_frame(source):
+        return GivenRows(source)
+    raise InputError(f"Expected paths, a data frame or dicts as the sources, and got {repr(source)[:80]}.")

@@ -1,0 +1,158 @@
+"""One JSON object or XML document, which is held in memory."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from xml.parsers import expat
+
+from memesift._core.errors import InputError
+from memesift._core.records import Problem
+from memesift._core.text_files import UTF_8, read_chunks
+from memesift.sources.options import SourceOptions
+from memesift.sources.readers.sections import MAX_DEPTH, FoundRows, find_rows
+from memesift.sources.readers.table import Table
+from memesift.sources.rows import AS_TYPED, Fields, Record
+
+MAX_DOCUMENT = 200_000_000  # bytes. As objects, it takes about ten times its size
+_BRACE = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[{}]')
+
+
+class Located(dict[str, Any]):
+    """An object that knows the line where it begins."""
+
+    __slots__ = ("line",)
+
+    def __init__(self, fields: Any, line: int) -> None:
+        super().__init__(fields)
+        self.line = line
+
+
+class Document(Table):
+    """Its records are those of the list or table that names images. Without one, the document is the only record."""
+
+    is_in_memory = True
+
+    def __init__(self, path: Path, content: Fields, options: SourceOptions, xml_root: str | None = None) -> None:
+        super().__init__(path)
+        self.content = content
+        self.xml_root = xml_root  # the name of the outermost element
+        self._options = options
+
+    @cached_property
+    def _found(self) -> FoundRows | None:
+        try:
+            found = find_rows(self.path, self.content, self._options.columns)
+        except RecursionError as error:
+            raise _too_deep(self.path) from error
+        self.notes += found.notes if found else []
+        return found
+
+    @property
+    def section(self) -> str | None:
+        """Where in the document the records are, such as `chats.list.messages`."""
+        return self._found.section if self._found else None
+
+    def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
+        if self._found is None:
+            yield Record(getattr(self.content, "line", 1), self.content)
+            return
+        for line, fields in self._found.items:
+            yield self.record(line, fields)
+
+
+def _too_deep(path: Path) -> InputError:
+    return InputError(f"{path}: nested deeper than the limit of {MAX_DEPTH} levels")
+
+
+def _check_size(path: Path, kind: str) -> None:
+    if path.stat().st_size > MAX_DOCUMENT:
+        raise InputError(f"{path}: {kind} past the limit of {MAX_DOCUMENT // 10**6} MB. Use JSON Lines.")
+
+
+def read_json(path: Path, options: SourceOptions) -> Document | None:
+    """Return None if the file turns out to be JSON Lines."""
+    _check_size(path, "a JSON object")
+    text = "".join(read_chunks(path, options.encoding))
+    lines = _lines_of_objects(text)
+    try:
+        content = json.loads(text, object_pairs_hook=lambda pairs: Located(pairs, next(lines)), **AS_TYPED)
+    except json.JSONDecodeError as error:
+        first_line = text.lstrip().partition("\n")[0]
+        if error.msg == "Extra data" and first_line.rstrip().endswith("}"):
+            return None
+        raise InputError(f"{path}:{error.lineno}: invalid JSON: {error.msg}") from error
+    except RecursionError as error:
+        raise _too_deep(path) from error
+    return Document(path, content, options)
+
+
+def _lines_of_objects(text: str) -> Iterator[int]:
+    """Yield each object's first line, in the order of the objects' ends, in which the decoder builds them."""
+    line = 1
+    counted = 0
+    opened = []
+    for token in _BRACE.finditer(text):
+        start = token.start()
+        if text[start] == "{":
+            line += text.count("\n", counted, start)
+            counted = start
+            opened.append(line)
+        elif text[start] == "}":
+            yield opened.pop()
+
+
+def read_xml(path: Path, options: SourceOptions) -> Document:
+    """Read XML into JSON's shape: attributes and bare texts are fields, and children of one name are a list."""
+    _check_size(path, "an XML document")
+    tree = _XmlTree(path)
+    with path.open("rb") as file:
+        declares_encoding = options.encoding == UTF_8 and re.match(rb"<\?xml[^>]*encoding=.(?!(?i:utf))", file.read(99))
+    content = path.read_bytes() if declares_encoding else "".join(read_chunks(path, options.encoding))
+    try:
+        tree.parser.Parse(content, True)
+    except (expat.ExpatError, LookupError, ValueError) as error:
+        raise InputError(f"{path}:{tree.parser.CurrentLineNumber}: invalid XML: {error}") from error
+    ((name, elements),) = tree.opened[0].items()
+    root = elements[0] if isinstance(elements, list) else {}
+    return Document(path, root, options, xml_root=name)
+
+
+class _XmlTree:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._texts: list[str] = []
+        self.opened = [Located({}, 1)]
+        self.parser = expat.ParserCreate()
+        self.parser.StartElementHandler = self._start
+        self.parser.EndElementHandler = self._end
+        self.parser.CharacterDataHandler = self._texts.append
+        self.parser.EntityDeclHandler = self._refuse_entity
+
+    def _start(self, _: str, attributes: dict[str, str]) -> None:
+        if len(self.opened) > MAX_DEPTH:
+            raise _too_deep(self._path)
+        self.opened.append(Located(attributes, self.parser.CurrentLineNumber))
+        self._texts.clear()
+
+    def _end(self, name: str) -> None:
+        element = self.opened.pop()
+        parent = self.opened[-1]
+        text = "".join(self._texts).strip()
+        self._texts.clear()
+        if text and element:
+            element["value"] = text
+        is_named_value = element.keys() == {"name", "value"} and len(self.opened) > 1  # <field name="a">1</field>
+        if is_named_value and str(element["name"]) not in parent:
+            parent[str(element["name"])] = element["value"]
+        elif not element and name not in parent:
+            parent[name] = text
+        else:
+            if not isinstance(parent.setdefault(name, []), list):
+                parent[name] = [parent[name]]
+            parent[name].append(element or text)
+
+    def _refuse_entity(self, *_: object) -> None:
+        raise InputError(f"{self._path}:{self.parser.CurrentLineNumber}: XML that declares entities is not read")

@@ -1,0 +1,44 @@
+"""What every format gives: records, in order, as often as they are asked for."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from memesift._core.errors import InputError
+from memesift._core.records import Problem
+from memesift.sources.rows import EmbeddedImage, Record
+
+TITLE_LINES = 20  # that may stand above a header
+
+
+class Table:
+    """The records of one file or data frame."""
+
+    embeds = False  # whether records bring their images along
+    image_column: str | None = None  # the column that holds those images
+    is_file = True
+    is_in_memory = False  # whether another pass reads nothing from the disk
+    metadata: Mapping[bytes, bytes] = {}  # of an Arrow schema
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.header: list[str] = []  # the columns, where the format declares them
+        self.notes: list[str] = []
+
+    def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
+        """Yield each record, or what is wrong with it. Without `with_images`, an image's bytes may be left out."""
+        raise NotImplementedError
+
+    def set_header(self, names: list[str], line: int) -> None:
+        repeated = [name for name, count in Counter(names).items() if name and count > 1]
+        if repeated:
+            raise InputError(f"{self.path}:{line}: the header repeats {', '.join(sorted(repeated))}")
+        self.header = [name for name in names if name]
+
+    def record(self, line: int, fields: object, image: EmbeddedImage | None = None) -> Record | Problem:
+        if isinstance(fields, dict):
+            return Record(line, fields, image)
+        return self.problem(line, "expected an object with an image and a text")
+
+    def problem(self, line: int, cause: object, id: str | None = None) -> Problem:
+        return Problem(str(self.path), line, id, str(cause))
