@@ -43,6 +43,8 @@ def workspace(fake_built_in, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("language", "code"), BLOCKS)
 def test_examples(workspace, cli, language, code):
+    if "pyspark" in code:
+        pytest.skip("Spark's workers would need the real checkpoints")
     if language == "python":
         exec(code, {})
     for line in code.splitlines() if language == "sh" else ():

@@ -60,6 +60,8 @@ def holds_image_name(value: object, depth: int) -> bool:
 
 def names_in(cell: str) -> list[str]:
     """Return the images of a cell, which may list several: `a.png, b.png`, `a.png b.png` or `['a.png', 'b.png']`."""
+    if cell.count(".") == 1 and cell[-1].isalnum() and not is_inline(cell):  # the usual cell, and quick
+        return [cell]
     is_bracketed = cell[:2] in ("['", '["', "('", '{"') or (cell.startswith(("[", "{")) and cell.endswith(("]", "}")))
     listing = cell.strip(_BRACKETS) if is_bracketed else cell
     if is_inline(listing):

@@ -1,8 +1,8 @@
 """A table's records as rows of text. The base class knows no tool, and each tool's reader overrides what it knows."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from memesift._core.errors import ItemError
 from memesift._core.records import Problem
@@ -113,9 +113,8 @@ class Reader:
         return printable(id) if isinstance(id, str) else None
 
     def _cells(self, fields: Fields) -> dict[str, str]:
-        is_usual = fields.keys() <= self.columns.keys() and all(type(value) is str for value in fields.values())
-        if is_usual:  # it has nothing nested and no new column, so this is three times as quick
-            return {name: printable(value) for name, value in fields.items() if value.strip()}
+        if fields.keys() <= self.columns.keys() and _are_sound_texts(fields.values()):  # the usual row, and quick
+            return {name: value for name, value in fields.items() if value.strip()}
         cells = flatten(fields)
         new = [name for name in cells if name not in self.columns]
         if new:
@@ -133,3 +132,11 @@ class Reader:
                 cells[twin] = cells.pop(name)
             else:
                 self.columns[name] = None
+
+
+def _are_sound_texts(values: Iterable[Any]) -> bool:
+    try:
+        "".join(values).encode()
+    except (TypeError, UnicodeError):
+        return False
+    return True

@@ -89,7 +89,9 @@ class RowMapper:
             cells = [cell] if cell else []
         if not cells:
             cells = [row.cells[column].strip() for column in schema.fallback_images if column in row.cells][:1]
-        names = [name for cell in cells for name in self._names_in(cell)]
+        names = []
+        for cell in cells:
+            names += self._names_in(cell)
         if schema.is_chat:  # a message may also carry a sound or a document
             return [name for name in names if has_image_suffix(name) or not _EXTENSION.search(name)]
         return names
@@ -121,13 +123,26 @@ class RowMapper:
             yield Problem(self._file, row.line, id, f"names no image: {column} is empty")
 
     def _meme_or_problem(self, row: Row, id: str, name: str | None, votes: Votes | None) -> Meme | Problem:
+        """Make the meme of one image, or of the post alone if `name` is None."""
         try:
-            meme = self._without_image_yet(row, id, votes)
-            return without_image(meme) if name is None else self._with_image(meme, row, name)
+            if name is None:
+                return without_image(self._meme(row, id, Path(), votes))
+            embedded = row.image or (inline_image(name) if is_inline(name) else None)
+            path = embedded.place if embedded else self.schema.finder.find(name, self.split_of(row))
+            meme = self._meme(row, self._final_id(row, id, name, path), path, votes)
         except ItemError as error:
             return Problem(self._file, row.line, id, str(error))
+        return meme.changed(content=embedded.content, needs_copy=embedded.needs_copy) if embedded else meme
 
-    def _without_image_yet(self, row: Row, id: str, votes: Votes | None) -> Meme:
+    def _final_id(self, row: Row, id: str, name: str, image: Path) -> str:
+        root = self.schema.id_root
+        if root and not self.cell(row, "id") and image.is_relative_to(root):
+            return image.relative_to(root).as_posix()
+        if id[0].isdigit() and (id == name or not id.isdecimal()) and not row.image:
+            return _as_first_written(id, image)
+        return id
+
+    def _meme(self, row: Row, id: str, image: Path, votes: Votes | None) -> Meme:
         schema = self.schema
         text = self._words(row, "text")
         if text in _SPREADSHEET_ERRORS:
@@ -137,7 +152,7 @@ class RowMapper:
         return Meme(
             dataset=self.cell(row, "dataset") or schema.dataset,
             id=id,
-            image=self._path,
+            image=image,
             text=text,
             text_source="given" if text else None,
             label=schema.labels[votes] if votes else None,
@@ -148,19 +163,6 @@ class RowMapper:
             line=row.line,
             text_is_trusted=schema.trusts_text,
         )
-
-    def _with_image(self, meme: Meme, row: Row, name: str) -> Meme:
-        embedded = row.image or (inline_image(name) if is_inline(name) else None)
-        path = embedded.place if embedded else self.schema.finder.find(name, self.split_of(row))
-        id = meme.id
-        root = self.schema.id_root
-        if root and not self.cell(row, "id") and path.is_relative_to(root):
-            id = path.relative_to(root).as_posix()
-        elif not embedded and id[0].isdigit() and (id == name or not id.isdecimal()):
-            id = _as_first_written(id, path)
-        if embedded:
-            return meme.changed(id=id, image=path, content=embedded.content, needs_copy=embedded.needs_copy)
-        return meme.changed(id=id, image=path)
 
     def _items(self, row: Row, role: str) -> list[str]:
         members = self.schema.lists.get(role, ())

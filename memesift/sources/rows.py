@@ -50,12 +50,15 @@ def parse_object(text: str) -> Fields:
     """Return the fields of one JSON object, or raise `ItemError`."""
     if len(text) > MAX_LINE:
         raise ItemError(TOO_LONG)
+    text = text.strip()
     try:
-        fields = JSON.decode(text.rstrip())
+        fields, end = JSON.raw_decode(text)
     except json.JSONDecodeError as error:
         raise ItemError(f"invalid JSON at column {error.colno}: {error.msg}") from error
     except RecursionError as error:
         raise ItemError("JSON nested too deeply") from error
+    if end < len(text):
+        raise ItemError(f"invalid JSON at column {end + 1}: more follows the object")
     if not isinstance(fields, dict):
         raise ItemError("expected a JSON object")
     return fields

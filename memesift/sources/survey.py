@@ -63,7 +63,7 @@ def survey(reader: Reader, chosen: Mapping[str, str]) -> Survey:
         if len(drawn) < _DRAWN:
             drawn.append((found.count, _clipped(row)))
         elif rng.random() * found.count < _DRAWN:
-            drawn[rng.randrange(_DRAWN)] = found.count, _clipped(row)
+            drawn[rng.randrange(_DRAWN)] = (found.count, _clipped(row))
     by_number = firsts | dict(drawn)
     found.sample = [by_number[number] for number in sorted(by_number)]
     return found

@@ -24,7 +24,7 @@ class JsonLines(Table):
 
     def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
         for number, line in enumerate(read_lines(self.path, self._encoding), 1):
-            if not line.strip():
+            if line.isspace() or not line:
                 continue
             try:
                 yield Record(number, parse_object(line))
