@@ -135,6 +135,16 @@ def distinct_memes(folder: Path, count: int, suffix: str, data: Path) -> list[Pa
         return list(threads.map(write, range(count)))
 
 
+def mixed_memes(data: Path, count: int) -> list[Path]:
+    """Return public memes as they are, in equal numbers from MultiOFF, Multi3Hate and HarMeme."""
+    rng = random.Random(0)
+    sets = []
+    for pattern in ("multioff/Labelled Images/*", "multi3hate/memes/en/*", "harmeme/images/*"):
+        files = sorted(data.glob(pattern))
+        sets.append(rng.sample(files, min(len(files), -(-count // 3))))
+    return [file for alike in zip(*sets, strict=False) for file in alike][:count]
+
+
 def release(commit: str, folder: Path) -> Path:
     """An earlier memesift. Python takes it when it starts in that folder."""
     archive = subprocess.check_output(["git", "archive", commit, "memesift"], cwd=Path(__file__).parents[1])

@@ -112,8 +112,10 @@ class Records(list[T], Tabular):
 class RecordStream(Generator[T, None, None]):
     """A generator with `to_pandas()`, which takes the records that are left."""
 
-    def __init__(self, records: Generator[T, None, None]) -> None:
+    def __init__(self, records: Generator[T, None, None], kind: Any) -> None:
+        """`kind` is the records' dataclass."""
         self._records = records
+        self._kind = kind
 
     def send(self, value: None) -> T:
         return self._records.send(value)
@@ -122,4 +124,7 @@ class RecordStream(Generator[T, None, None]):
         return self._records.throw(*error)
 
     def to_pandas(self) -> DataFrame:
-        return _frame(self)
+        frame = _frame(self)
+        if len(frame):
+            return frame
+        return frame.reindex(columns=[field.name for field in dataclasses.fields(self._kind)])

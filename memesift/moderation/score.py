@@ -113,7 +113,7 @@ def score(
             for note in scoring.notes() + _trial_notes(scoring):
                 log.warning("%s", note)
 
-    return RecordStream(results())
+    return RecordStream(results(), Result)
 
 
 class _Tally:

@@ -24,8 +24,8 @@ from memesift.pipeline.results import Result, filled_fields
 FileWriter = Callable[[BinaryIO, Iterable[Any], Any], None]  # the records, and their dataclass
 
 _FORMULA = tuple("=+-@\t\r\n\uff1d\uff0b\uff0d\uff20")
-# Where a spreadsheet splits at semicolons, a cell begins after each.
-_AFTER_SEMICOLON = re.compile(r';(?=[\s"]*[-=+@\uff1d\uff0b\uff0d\uff20])')
+# Where a spreadsheet splits at semicolons, a cell begins after each, and after each line break.
+_AFTER_SEMICOLON = re.compile(r'[;\r\n](?=[\s"]*[-=+@\uff1d\uff0b\uff0d\uff20])')
 _ROW_GROUP = 5000
 
 
@@ -94,7 +94,7 @@ def _cell(value: object) -> object:
         return json.dumps(value, ensure_ascii=False).replace(";", "\\u003b")
     if not isinstance(value, str):
         return value
-    marked = _AFTER_SEMICOLON.sub(";'", value)
+    marked = _AFTER_SEMICOLON.sub(r"\g<0>'", value)
     return f"'{marked}" if marked.lstrip(" ").startswith(_FORMULA) else marked
 
 

@@ -3,21 +3,26 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from memesift._core.errors import InputError
 from memesift._core.text_files import read_lines
-from memesift.sources import columns, labels
+from memesift.sources import columns, labels, layout
 from memesift.sources.label_column import LabelColumn
 from memesift.sources.readers.document import Document
 from memesift.sources.readers.table import Table
-from memesift.sources.rows import Row
+from memesift.sources.rows import JSON, Row
 
 Classes = dict[str, str]  # each number's name
 
-_CLASS_LIST = re.compile(r"classes|categories|(class|label|target) ?(names|map|mapping|to (id|idx))|id2label|label2id")
-_NAME_OF_CLASS = re.compile(r"label|class|category")
+_CLASS_LIST = re.compile(
+    r"classes|categories|(class|label|target) ?(names|map|mapping)"
+    r"|(class|label) ?(to|2) ?idx?|idx? ?(to|2) ?(class|label)"
+)
+_MAY_BE_CLASS_LIST = ("labels", "names")
+_NAME_OF_CLASS = re.compile(r"^(label|class|category|target)")
+_MAX_BYTES = 100_000
 _MAX_DEPTH = 3
 _MAX_CLASSES = 100
 
@@ -39,28 +44,49 @@ def check_class_numbers(table: Table, column: LabelColumn, sample: Sequence[Row]
 
 
 def _listed_classes(table: Table) -> Iterator[tuple[str, Classes]]:
-    """Yield the lists of classes in a document, and that of a `classes.txt` beside the file."""
+    """Yield the lists of classes in a document, and those in small files beside the label file."""
     if isinstance(table, Document):
         yield from _in_object(table.content, depth=1)
-    if table.is_file:
-        with suppress(InputError):  # there is none
-            lines = islice(read_lines(table.path.with_name("classes.txt")), _MAX_CLASSES)
-            names = [line.strip() for line in lines if line.strip()]
-            yield from _if_any("classes.txt", _as_classes(names))
+    if not table.is_file:
+        return
+    for folder in layout.search_roots(table.path.absolute().parent):
+        for entry in layout.entries(folder):
+            stem, _, suffix = entry.name.rpartition(".")
+            if suffix in ("txt", "json") and _may_list_classes(stem) and entry.name != table.path.name:
+                with suppress(InputError, OSError, ValueError, RecursionError):  # then it is no list of classes
+                    yield from _if_any(entry.name, _classes_under(stem, _read_small(Path(entry))))
+
+
+def _read_small(file: Path) -> object:
+    if file.stat().st_size > _MAX_BYTES:
+        return None
+    text = "".join(read_lines(file, "latin-1"))  # which takes any bytes. The words that matter here are ASCII
+    if file.suffix == ".json":
+        return JSON.decode(text)
+    return [line.strip() for line in text.splitlines() if line.strip()]
 
 
 def _in_object(fields: dict[str, Any], depth: int) -> Iterator[tuple[str, Classes]]:
     for key, value in fields.items():
-        classes = _as_classes(value)
-        has_class_word = any(labels.class_of(name) is not None for name in classes.values())
-        is_list_of_names = isinstance(value, list) and all(isinstance(name, str) for name in value)
-        is_distinct = len(set(classes.values())) == len(classes)
-        if _CLASS_LIST.fullmatch(columns.plain(key)):
+        classes = _classes_under(key, value)
+        if classes:
             yield from _if_any(f"`{key}`", classes)
-        elif key in ("labels", "names") and is_list_of_names and is_distinct and has_class_word:
-            yield f"`{key}`", classes
         elif isinstance(value, dict) and depth < _MAX_DEPTH:
             yield from _in_object(value, depth + 1)
+
+
+def _may_list_classes(name: str) -> bool:
+    return name in _MAY_BE_CLASS_LIST or bool(_CLASS_LIST.fullmatch(columns.plain(name)))
+
+
+def _classes_under(name: str, value: object) -> Classes:
+    """`labels` may also hold the rows' own labels, so it counts only with distinct names, of which one is a class's."""
+    classes = _as_classes(value) if _may_list_classes(name) else {}
+    if name not in _MAY_BE_CLASS_LIST:
+        return classes
+    names = list(classes.values())
+    has_class_word = any(labels.class_of(word) is not None for word in names)
+    return classes if has_class_word and len(set(names)) == len(names) else {}
 
 
 def _if_any(place: str, classes: Classes) -> list[tuple[str, Classes]]:
@@ -78,21 +104,24 @@ def _as_classes(value: object) -> Classes:
                 classes[str(place)] = str(item)
     elif isinstance(value, dict) and len(value) <= _MAX_CLASSES:
         for key, item in value.items():
-            if key.isdecimal():
-                classes[key] = str(item)
+            if key.isdecimal() and isinstance(item, str):
+                classes[key] = item
             elif isinstance(item, str):
                 classes[item] = key
     return classes
 
 
 def _named_beside(column: LabelColumn, sample: Sequence[Row]) -> Iterator[tuple[str, Classes]]:
-    """Yield a column such as `label_name` that has one class word for each number."""
+    """Yield a column such as `label_name`, if its words for the classes always contradict the numbers."""
     names = {name for row in sample for name in row.cells if _NAME_OF_CLASS.search(name.casefold())}
     for name in sorted(names - column.members):
-        rows = [row for row in sample if name in row.cells and column.name in row.cells]
-        pairs = {(labels.spelling(row.cells[column.name]), row.cells[name]) for row in rows}
-        classes = dict(pairs)
-        are_class_words = all(labels.class_of(word) is not None for word in classes.values())
-        is_one_to_one = len(pairs) == len(classes) == len(set(classes.values()))
-        if len(classes) > 1 and are_class_words and is_one_to_one and not columns.is_prediction(name):
-            yield from _if_any(f"`{name}`", classes)
+        words = {}
+        agrees = False
+        for row in sample:
+            number = labels.spelling(row.cells.get(column.name, ""))
+            named = labels.class_of(row.cells.get(name, ""))
+            if number in ("0", "1") and named is not None:
+                words[number] = row.cells[name]
+                agrees = agrees or number == str(named)
+        if words and not agrees and not columns.is_prediction(name):
+            yield f"`{name}`", words

@@ -26,7 +26,7 @@ ROLES = (*_NAMES, "rows")  # the last is a list in a JSON object
 # A column that is named after what it labels is the label only if it has no rival.
 VERDICTS = {"abusive", "hate", "hateful", "is hateful", "hatespeech", "harmful", "misogynous", "offensive", "toxic"}
 RATERS = ("rater", "rater id", "annotator", "annotator id", "completed by", "reviewer", "moderator", "worker id")
-EMBEDDED_IMAGE_NAMES = ("image", "img", "picture", "meme", "jpg", "png", "webp")
+EMBEDDED_IMAGE_NAMES = ("image", "img", "picture", "meme", "photo", "jpg", "png", "webp")
 
 _MAY_BE_LISTS = ("text", "post", "label", "labels")
 _ITEM = re.compile(r"\.\d+(?=\.|$)")
@@ -101,6 +101,11 @@ def is_prediction(column: str) -> bool:
 def is_aside(column: str) -> bool:
     """Tell whether a column's images are thumbnails, avatars or the like, and no memes."""
     return bool(_ASIDE.search(column))
+
+
+def is_further(column: str, first: str) -> bool:
+    """Tell whether it continues a column, as `image2` and `image_3` do `image`."""
+    return column.startswith(first) and bool(re.fullmatch(r"[ _-]?[2-9]", column.removeprefix(first)))
 
 
 def assign_roles(columns: Collection[str], chosen: Mapping[str, str]) -> dict[str, str]:

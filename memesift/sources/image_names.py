@@ -9,8 +9,9 @@ _MAX_NAME = 4096  # characters
 _SUFFIX = "|".join(suffix.removeprefix(".") for suffix in sorted(SUFFIXES | {".mov", ".mp4", ".webm"}))
 # A name's end, and what parts it from the next name. A copy such as `a.jpg (1).jpg` is one name.
 _SEPARATOR = re.compile(
-    rf"""(\.(?:{_SUFFIX})(?:\?[^\s,;|'"]*)?)['"]?(?:\s*[,;|&+]\s*|\s+(?![-(]|copy\b))['"]?""", re.IGNORECASE
+    rf"""(\.(?:{_SUFFIX})(?:\?[^\s,;|'"]*)?)['"]?(?:\s*[,;|&+\uff0c\u3001]\s*|\s+(?![-(]|copy\b))['"]?""", re.IGNORECASE
 )
+_INNER_SUFFIX = re.compile(rf"\.(?:{_SUFFIX})(?![a-z0-9.])", re.IGNORECASE)
 _NEXT_INLINE = re.compile(r"""[\s,;|'"]+(?=data:image/)""")
 _BRACKETS = "[](){}'\" \n"
 
@@ -56,6 +57,12 @@ def holds_image_name(value: object, depth: int) -> bool:
         parts = value.values() if isinstance(value, dict) else value
         return depth >= 0 and any(holds_image_name(part, depth - 1) for part in parts)
     return isinstance(value, str) and looks_like_image(value)
+
+
+def may_be_several(written: str) -> bool:
+    """Tell whether an image's name ends before the last part of this path, or an address follows another."""
+    folders = written.replace("\\", "/").rpartition("/")[0]
+    return bool(_INNER_SUFFIX.search(folders)) and (len(names_in(written)) > 1 or "?" not in folders)
 
 
 def names_in(cell: str) -> list[str]:

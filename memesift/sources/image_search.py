@@ -31,6 +31,11 @@ def with_file_names(rows: Sequence[Row], roles: Mapping[str, str]) -> list[str]:
     return [name for name in found if not columns.is_aside(name) and not f"{name}.".startswith(taken)]
 
 
+def further_images(column: str, rows: Sequence[Row]) -> tuple[str, ...]:
+    """Return the columns such as `image2` beside `image`, if their values end like images' names."""
+    return tuple(name for name in with_file_names(rows, {}) if columns.is_further(name, column))
+
+
 @dataclass(frozen=True)
 class ImageColumn:
     name: str

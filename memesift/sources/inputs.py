@@ -1,7 +1,7 @@
 """The forms in which a program names its sources: paths, data frames, or dicts."""
 
 import os
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -24,7 +24,7 @@ class GivenRows:
     @property
     def is_stream(self) -> bool:
         """Whether the rows can be read only once."""
-        return not (is_data_frame(self.rows) or isinstance(self.rows, Sized))
+        return isinstance(self.rows, Iterator)
 
 
 Input: TypeAlias = Path | GivenRows
@@ -44,7 +44,8 @@ def inputs_of(sources: Sources) -> list[Input]:
     first = list(islice(rest, 1))
     items = chain(first, rest)
     if first and isinstance(first[0], Mapping):
-        return [GivenRows(items if rest is sources else sources)]
+        can_be_reread = hasattr(sources, "__getitem__") and isinstance(sources, Sized)
+        return [GivenRows(sources if can_be_reread else items)]
     return list(dict.fromkeys(map(_one_input, items)))
 
 

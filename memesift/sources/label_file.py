@@ -12,7 +12,7 @@ from memesift.sources.class_numbers import check_class_numbers
 from memesift.sources.folder_labels import FolderLabels
 from memesift.sources.image_finder import EndingFinder, ImageFinder
 from memesift.sources.image_names import is_web_address, looks_like_image, names_in
-from memesift.sources.image_search import ImageColumn, ImageSearch
+from memesift.sources.image_search import ImageColumn, ImageSearch, further_images
 from memesift.sources.label_column import LabelColumn, LabelSearch
 from memesift.sources.labels import Votes
 from memesift.sources.layout import dataset_name
@@ -138,7 +138,8 @@ class LabelFile:
         expected = roles.get("image") or roles.get("id")
         if expected not in (None, column.name, roles.get("id")) and not self.schema.is_chat:
             self._remark(f"`{column.name}` names the images, since `{expected}` leads to none")
-        schema = replace(self.schema, finder=column.finder, fallback_images=column.fallbacks)
+        further = () if "image" in self.chosen else further_images(column.name, self.survey.sample)
+        schema = replace(self.schema, finder=column.finder, fallback_images=column.fallbacks, further_images=further)
         self.schema = schema.with_roles({**roles, "image": column.name}, self.reader.columns)
         if isinstance(column.finder, EndingFinder):
             mapper = self.mapper()
@@ -175,7 +176,7 @@ class LabelFile:
     def _holds_only_posts(self) -> bool:
         """Tell whether it has posts, and nothing that could be the name or the address of an image."""
         roles = self.schema.roles
-        if "post" not in roles or self.schema.is_chat or "image" in self.chosen:
+        if "post" not in roles or self.schema.is_chat or "image" in self.chosen or self.table.holds_bytes:
             return False
         for row in self.survey.sample:
             cells = [cell for name, cell in row.cells.items() if name != roles["post"]]

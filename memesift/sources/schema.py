@@ -1,6 +1,5 @@
 """All that is settled about a table before its first row becomes a meme."""
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -22,6 +21,7 @@ class Schema:
     roles: Mapping[str, str] = field(default_factory=dict)  # the column or list of each role
     lists: Mapping[str, frozenset[str]] = field(default_factory=dict)  # the columns of each role that has several
     fallback_images: tuple[str, ...] = ()  # in a chat, the columns that name an image when the first is empty
+    further_images: tuple[str, ...] = ()  # such as `image2` beside `image`
     has_images: bool = True  # False for a table of posts alone, whose ids name no files
     label_column: LabelColumn | None = None
     labels: LabelMap = field(default_factory=lambda: LabelMap({}, ()))
@@ -41,7 +41,7 @@ class Schema:
                 continue
             members = columns.members(roles[role], names)
             if role == "image":
-                members |= _further_images(roles[role], names)
+                members |= frozenset(self.further_images)
             else:
                 members |= columns.members(f"{roles[role]}.text", names)  # pieces of a formatted text
             if members != {roles[role]}:
@@ -58,9 +58,3 @@ class Schema:
         """The columns that a meme does not keep as they were written. It does keep its label's."""
         used = {column for role, column in self.roles.items() if role != "label"}
         return frozenset(used.union(*self.lists.values()))
-
-
-def _further_images(column: str, names: Collection[str]) -> frozenset[str]:
-    """Return `image2` and `image_3` for `image`."""
-    numbered = re.compile(rf"{re.escape(column)}[ _-]?[2-9]")
-    return frozenset(filter(numbered.fullmatch, names))

@@ -13,9 +13,10 @@ from memesift._core import text_files
 from memesift._core.errors import InputError, ItemError
 from memesift._core.records import Meme, Problem
 from memesift.sources import columns
+from memesift.sources.class_numbers import check_class_numbers
 from memesift.sources.image_finder import ImageFinder
 from memesift.sources.image_names import is_web_address
-from memesift.sources.image_search import with_file_names
+from memesift.sources.image_search import further_images, with_file_names
 from memesift.sources.label_column import LabelSearch
 from memesift.sources.label_map import LabelMap
 from memesift.sources.options import SourceOptions
@@ -73,7 +74,7 @@ class Stream:
         except InputError as error:
             mapper = RowMapper(reader, schema)
             id = mapper.cell(row, "id") or mapper.cell(row, "image") or reader.name_of(record)
-            return [self._table.problem(row.line, str(error).removeprefix(": "), id)]
+            return [self._table.problem(row.line, str(error).removeprefix(str(self.path)).removeprefix(": "), id)]
         return RowMapper(reader, schema).memes(row)
 
     def _with_images(self, schema: Schema, reader: Reader, row: Row) -> Schema:
@@ -85,9 +86,10 @@ class Stream:
             column = _image_column(row, roles, schema.finder)
             if column:
                 roles["image"] = column
+                schema = replace(schema, further_images=further_images(column, [row]))
         if row.image or "image" in roles:
             return schema.with_roles(roles, reader.columns)
-        if "post" in roles and not with_file_names([row], roles):
+        if "post" in roles and "image" not in chosen and not with_file_names([row], roles):
             return replace(schema, has_images=False).with_roles(roles, reader.columns)
         known = columns.listed(reader.columns)
         raise InputError(f"no column names the image, among {known}. Use --column image=NAME.")
@@ -98,6 +100,7 @@ class Stream:
         column = search.named() if "label" in self._options.columns else reader.label_column(search)
         if column is None or (column.is_guess and not column.is_one_hot):  # one row is too little for a guess
             return schema
+        check_class_numbers(self._table, column, [row])
         return replace(schema, label_column=column, labels=LabelMap({column.votes(row): ""}, positive))
 
 
@@ -114,7 +117,8 @@ def _image_column(row: Row, roles: Mapping[str, str], finder: ImageFinder) -> st
     id = row.cells.get(roles.get("id", ""))
     if id and ("post" not in roles or finder.found([(id, None)])):
         return roles["id"]
-    return files[0] if len(files) == 1 else None
+    others = files or [name for name in row.cells if name.lower() in columns.EMBEDDED_IMAGE_NAMES]
+    return others[0] if len(others) == 1 else None
 
 
 def in_bursts(inputs: Iterable[T]) -> Iterator[Iterator[T]]:
@@ -142,6 +146,7 @@ def in_bursts(inputs: Iterable[T]) -> Iterator[Iterator[T]]:
 class StandardInput(Stream):
     def __init__(self, options: SourceOptions) -> None:
         super().__init__(Table(Path("<stdin>")), options, options.dataset or "stdin")
+        self._table.is_file = False
         self._number = 0  # of the last line
 
     def __iter__(self) -> Iterator[Meme | Problem]:

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from memesift._core import splits
 from memesift.sources import tools
-from memesift.sources.image_names import fold, is_web_address, names_in, parts_of, stem
+from memesift.sources.image_names import fold, is_web_address, may_be_several, parts_of, stem
 from memesift.sources.labels import class_of
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class SuffixIndex(Generic[T]):
     def find(self, written: str, split: str | None = None) -> tuple[list[T], Fit]:
         """Return all that fit best, and their fit. `split` settles a tie, such as that between two splits' `1.png`."""
         raw_parts = parts_of(written)
-        if not raw_parts or len(names_in(written)) > 1:
+        if not raw_parts or may_be_several(written):
             return [], Fit()
         *folders, name = [fold(unquote(part)) for part in raw_parts]
         namesakes = self._namesakes(name, folders)

@@ -113,13 +113,67 @@ def test_paths_and_bytes_in_one_column(model, file):
 
 @pytest.mark.parametrize(
     ("cell", "cause"),
-    [([b"one", b"two"], "a list of images"), (np.zeros((4, 4, 3), np.uint8), "Image.fromarray"), (b"junk", "not an")],
+    [
+        ([Image.new("RGB", (4, 4))] * 2, "a list of images"),
+        (np.zeros((4, 4, 3), np.uint8), "Image.fromarray"),
+        (b"junk", "not an"),
+    ],
 )
 def test_a_cell_that_is_no_image_fails_alone(model, file, cell, cause):
     rows = [{"image": cell}, {"image": (file.parent / "img/8.png").read_bytes()}]
     failed, scored = memesift.score(rows, model=model)
     assert cause in failed.error
     assert scored.decision == "allow"
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"content": b"broken"},
+        {"image": "gone.png", "logo": Image.new("RGB", (4, 4))},
+        {"image": Image.new("RGB", (4, 4)), "image2": Image.new("RGB", (4, 4))},
+        {"shown": "gone.png", "logo": Image.new("RGB", (4, 4))},
+        {"photo": "gone"},
+    ],
+)
+def test_a_post_is_not_allowed_without_a_look_at_its_image(model, row):
+    with memesift.Scorer(model) as scorer:
+        assert [result.decision for result in scorer.score([row | {"post": "hello"}])] == ["error"]
+
+
+def test_the_scorer_refuses_a_column_that_is_not_there(model, frame):
+    with memesift.Scorer(model) as scorer, pytest.raises(InputError, match="no 'bdy'"):
+        scorer.score(frame, columns={"post": "bdy"})
+
+
+def test_columns_without_a_role_may_hold_anything(model, file):
+    row = {"image": file.parent / "img/8.png", "boxes": np.zeros((2, 4)), "meta": {"md5": b"1"}, "hash": b"12"}
+    assert [result.decision for result in memesift.score([row], model=model)] == ["allow"]
+
+
+def test_series_and_tuples_with_gaps(model, file, frame, monkeypatch):
+    monkeypatch.chdir(file.parent)
+    frame = frame[:2]
+    with memesift.Scorer(model) as scorer:
+        assert [result.error for result in scorer.score(zip(frame.image, frame.text, frame.post, strict=True))] == [
+            None
+        ] * 2
+        assert [result.id for result in scorer.score(frame.image)] == frame.image.tolist()
+        assert "decision" in scorer.score(frame[:0]).to_pandas()
+    assert memesift.preview(frame.image).usable == 2
+
+
+def test_a_wrapped_iterator_loses_no_row(file, frame):
+    class Wrapped:
+        rows = iter(frame.to_dict("records"))
+
+        def __iter__(self):
+            yield from self.rows
+
+        def __len__(self):
+            return 5
+
+    assert memesift.preview(Wrapped(), images=file.parent).read == 5
 
 
 def test_the_working_folder_is_not_searched(model, frame, tmp_path, monkeypatch):

@@ -64,6 +64,18 @@ def test_several_inline_images_in_a_cell(folder):
     assert [meme.content for meme in memes] == contents
 
 
+@pytest.mark.parametrize("separator", [" - ", ":", "#", "<br>", " (front), "])
+def test_a_list_of_another_form_is_not_judged_by_its_last_image(folder, separator):
+    cell = f"media/a.png{separator}media/b.png"
+    memes, _ = read(table(folder / "posts.csv", ["id", "image"], ["101", cell], ["102", "/old/media/c.png"]))
+    assert [isinstance(meme, Meme) for meme in memes] == [False, True]
+
+
+def test_a_numbered_column_of_other_values_names_no_image(folder):
+    memes, _ = read(write(folder / "a.csv", "id,id2,label\na,b,1"))
+    assert [meme.id for meme in memes] == ["a"]
+
+
 def test_numbered_image_columns(folder):
     memes, _ = read(table(folder / "posts.csv", ["id", "image", "image_2"], ["1", "media/a.png", "media/b.png"]))
     assert [meme.image.name for meme in memes] == ["a.png", "b.png"]
@@ -95,6 +107,8 @@ ROWS = [{"image": "media/a.png", "label": 0}, {"image": "media/b.png", "label": 
         {"class_names": ["spam", "ham"]},
         {"labels": ["hateful", "benign"]},
         {"info": {"id2label": {"0": "hateful", "1": "benign"}}},
+        {"idx_to_class": {"0": "hateful", "1": "benign"}},
+        {"labels": {"0": "hateful", "1": "benign"}},
         {"label2id": {"hateful": 0, "benign": 1}},
         {"categories": [{"id": 0, "name": "hateful"}, {"id": 1, "name": "benign"}]},
     ],
@@ -111,14 +125,18 @@ def test_class_numbers_that_agree_need_no_flag(folder):
     assert [meme.label for meme in read(file)[0]] == [0, 1]
 
 
-def test_classes_in_a_file_beside(folder):
-    write(folder / "classes.txt", "hateful\nnot_hateful\n")
-    with pytest.raises(InputError, match=r"by classes\.txt, 0 is 'hateful'.*--positive 0"):
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("classes.txt", "hateful\nnormal\n"), ("labels.txt", "hateful\nbenign"), ("label_map.json", {"hateful": 0})],
+)
+def test_classes_in_a_file_beside(folder, name, content):
+    write(folder / name, content)
+    with pytest.raises(InputError, match=rf"by {name}, 0 is 'hateful'.*--positive 0"):
         read(jsonl(folder / "a.jsonl", ROWS))
 
 
 def test_classes_in_a_column_beside(folder):
-    file = write(folder / "a.csv", "image,label,label_name\nmedia/a.png,0,hateful\nmedia/b.png,1,not hateful")
+    file = write(folder / "a.csv", "image,label,label_name\nmedia/a.png,0,hateful\nmedia/b.png,1,normal")
     with pytest.raises(InputError, match="by `label_name`, 0 is 'hateful'"):
         read(file)
 

@@ -20,10 +20,10 @@ from memesift.moderation.scoring.session import ScoreOptions, ScoringSession, op
 from memesift.pipeline.built_in import choose_model, folder_of
 from memesift.pipeline.results import Result
 from memesift.sources import frames
-from memesift.sources.columns import check_roles
+from memesift.sources.columns import check_roles, find, listed
 from memesift.sources.image_finder import ImageFinder
 from memesift.sources.options import SourceOptions
-from memesift.sources.readers.data_frames import InMemory, is_data_frame
+from memesift.sources.readers.data_frames import InMemory, is_data_frame, is_gap
 from memesift.sources.row_mapper import with_post, with_text, without_image
 from memesift.sources.rows import printable
 from memesift.sources.streams import Stream, in_bursts
@@ -122,6 +122,9 @@ class Scorer:
         check_roles(columns or {})
         options = SourceOptions(images=Path(images) if images else None, columns=columns or {}, labelled=False)
         table = InMemory(inputs if is_data_frame(inputs) else (), options)
+        for role, name in options.columns.items():
+            if table.names and not any(find(part, table.names) for part in (name, name.partition(".")[0])):
+                raise InputError(f"columns: there is no {name!r} for the {role}, among {listed(table.names)}")
         rows = Stream(table, options, dataset="")
         total = len(inputs) if isinstance(inputs, Sized) else 0
 
@@ -140,7 +143,7 @@ class Scorer:
         else:
             bursts = map(memes_of, in_bursts(enumerate(inputs)))
         session = self._session or _load(self._recipe, os.getpid())[0]
-        return RecordStream(scored.result for scored in session.run(bursts, total=total))
+        return RecordStream((scored.result for scored in session.run(bursts, total=total)), Result)
 
 
 @dataclass(frozen=True)
@@ -173,7 +176,7 @@ def _anchored(name: PathLike | None) -> PathLike | None:
 
 def as_meme(id: str, given: object) -> Meme | Problem:
     parts: tuple[Any, ...] = given if isinstance(given, tuple) and len(given) in (2, 3) else (given,)
-    image, text, post = (*parts, None, None)[:3]
+    image, text, post = [None if is_gap(part) else part for part in (*parts, None, None)[:3]]
     path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
     meme = Meme("", printable(id if path is None else path), Path(path or ""))
     wrong = [one for one in (text, post) if not isinstance(one, str | None)]

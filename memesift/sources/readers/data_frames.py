@@ -1,6 +1,7 @@
 """Records from a pandas DataFrame, an Arrow table, or dicts. An image may be a path, bytes or a Pillow image."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from math import isnan
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,6 +12,7 @@ from memesift._core.errors import ItemError
 from memesift._core.records import Problem, digest
 from memesift.sources import columns, frames
 from memesift.sources.image_decoding import has_image_header
+from memesift.sources.image_names import looks_like_image
 from memesift.sources.options import SourceOptions
 from memesift.sources.readers.table import Table
 from memesift.sources.rows import EmbeddedImage, Fields, Record
@@ -21,7 +23,7 @@ _IMAGE_TYPES = (bytes, bytearray, memoryview, Image.Image)
 
 
 def is_data_frame(given: object) -> bool:
-    return hasattr(given, "itertuples") or hasattr(given, "__arrow_c_stream__")
+    return hasattr(given, "itertuples") or (hasattr(given, "__arrow_c_stream__") and hasattr(given, "schema"))
 
 
 class InMemory(Table):
@@ -32,15 +34,18 @@ class InMemory(Table):
 
     def __init__(self, rows: Any, options: SourceOptions) -> None:
         super().__init__(Path("<data frame>"))
-        self._chosen = options.columns.get("image")
+        self._chosen = options.columns
+        self.names: list[str] | None = None  # of a data frame's columns
         if is_data_frame(rows) and not hasattr(rows, "itertuples"):
             import pyarrow
 
             rows = pyarrow.table(rows)
             self.metadata = rows.schema.metadata or {}
+            self.names = list(rows.column_names)
         elif is_data_frame(rows):
             rows = _with_index(rows)
             self.set_header([str(name) for name in rows.columns], line=0)
+            self.names = self.header
         self.rows = rows
 
     def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
@@ -65,33 +70,48 @@ class InMemory(Table):
 
     def _record(self, number: int, row: Mapping[Any, Any], *, with_images: bool) -> Record:
         fields: Fields = {}
-        images = {}
+        binary = {}
         for name, value in row.items():
             if isinstance(value, dict) and "bytes" in value:
                 value = value["bytes"] or value.get("path")
             if isinstance(value, _IMAGE_TYPES):
-                images[str(name)] = value
+                binary[str(name)] = value
                 value = None
             fields[str(name)] = value if type(value) is str else _plain(value)
-        column = self._choose_image(images)
+        column = self._choose_image(fields, binary) if binary else None
         if column is None:
             return Record(number, fields)
         self.embeds = True
         self.image_column = column
-        content = _content(images[column]) if with_images else b""
+        content = _content(binary[column]) if with_images else b""
         return Record(number, fields, EmbeddedImage(digest(content)[:16], Path(), content, needs_copy=True))
 
-    def _choose_image(self, values: Mapping[str, Any]) -> str | None:
+    def _choose_image(self, fields: Fields, binary: Mapping[str, Any]) -> str | None:
         """Return which of a row's columns of bytes or Pillow images is the meme's image."""
-        if not values:
-            return None
-        if self._chosen:
-            return columns.find(self._chosen, values)
-        names = [name for name in values if name.lower() in columns.EMBEDDED_IMAGE_NAMES]
-        names = names or [name for name, value in values.items() if _is_image(value) and not columns.is_aside(name)]
-        if len(names) > 1:
-            raise ItemError(f"both `{names[0]}` and `{names[1]}` hold images. Choose with --column image=NAME.")
-        return names[0] if names else None
+        roles = columns.assign_roles(fields, self._chosen)
+        for role in ("text", "post"):
+            if roles.get(role) in binary:
+                raise ItemError(f"its {role} is no text. Decode the column `{roles[role]}` first")
+        if "image" in self._chosen:
+            return roles["image"] if roles.get("image") in binary else None
+        candidates = [name for name in binary if not columns.is_aside(name)]
+        named = [name for name in fields if name.lower() in columns.EMBEDDED_IMAGE_NAMES]
+        if named:
+            filled = [name for name in named if name in binary][:1]
+            candidates = filled + [name for name in candidates if columns.is_further(name, named[0])]
+        else:
+            files = [name for name, cell in fields.items() if isinstance(cell, str) and looks_like_image(cell)]
+            files = [name for name in files if name not in roles.values() and not columns.is_aside(name)]
+            if files or len(candidates) > 1 or "image" in roles:  # so other bytes may be a hash or the like
+                candidates = [name for name in candidates if _is_image(binary[name])]
+            if candidates:
+                candidates += files
+        if len(candidates) > 1:
+            raise ItemError(
+                f"both `{candidates[0]}` and `{candidates[1]}` hold images. Give each a row of its own, "
+                "or choose with --column image=NAME."
+            )
+        return candidates[0] if candidates else None
 
 
 def _with_index(frame: Any) -> Any:
@@ -108,12 +128,14 @@ def _rows_of_pandas(frame: Any) -> Iterator[dict[Any, Any]]:
 
 def _plain(value: Any) -> Any:
     """Return a value as a label file would have it. A column of whole numbers turns to floats where it has a gap."""
-    if isinstance(value, np.ndarray | np.generic):
-        if value.ndim > 1:
-            raise ItemError("holds an array of pixels. Make it a Pillow image, with Image.fromarray")
+    if isinstance(value, np.ndarray) and value.ndim > 1 and value.dtype == np.uint8:
+        raise ItemError("holds an array of pixels. Make it a Pillow image, with Image.fromarray")
+    if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, _IMAGE_TYPES):
-        raise ItemError("holds a list of images. Give each a row of its own, as DataFrame.explode does")
+        if _is_image(value):
+            raise ItemError("holds a list of images. Give each a row of its own, as DataFrame.explode does")
+        return None
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -121,8 +143,13 @@ def _plain(value: Any) -> Any:
     return _as_text(value)
 
 
+def is_gap(value: object) -> bool:
+    """Tell whether it is None, NaN, or pandas' NA or NaT."""
+    return value is None or type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and isnan(value))
+
+
 def _as_text(value: Any) -> str | None:
-    if value is None or type(value).__name__ == "NAType" or value != value:
+    if is_gap(value):
         return None
     if isinstance(value, float) and value.is_integer() and abs(value) < _MAX_EXACT:
         return str(int(value))

@@ -113,7 +113,9 @@ def read_xml(path: Path, options: SourceOptions) -> Document:
     content = path.read_bytes() if declares_encoding else "".join(read_chunks(path, options.encoding))
     try:
         tree.parser.Parse(content, True)
-    except (expat.ExpatError, LookupError, ValueError) as error:
+    except (LookupError, ValueError) as error:
+        raise InputError(f"{path}:1: can't use the encoding that it declares. Name it with --encoding") from error
+    except expat.ExpatError as error:
         raise InputError(f"{path}:{tree.parser.CurrentLineNumber}: invalid XML: {error}") from error
     ((name, elements),) = tree.opened[0].items()
     root = elements[0] if isinstance(elements, list) else {}

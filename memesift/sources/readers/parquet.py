@@ -12,7 +12,7 @@ from pyarrow import types
 
 from memesift._core.errors import InputError
 from memesift._core.records import Problem
-from memesift.sources.columns import EMBEDDED_IMAGE_NAMES
+from memesift.sources.columns import EMBEDDED_IMAGE_NAMES, is_further
 from memesift.sources.readers.table import Table
 from memesift.sources.rows import EmbeddedImage, Fields, Record
 
@@ -29,11 +29,16 @@ class Parquet(Table):
         with _opened(path) as file:
             self.image_column = _image_column(file.schema_arrow)
             self.metadata = file.schema_arrow.metadata or {}
+            binary = [field.name for field in file.schema_arrow if "binary" in str(field.type)]
             self._other_columns = [name for name in file.schema_arrow.names if name != self.image_column]
             self._leaves = [file.schema.column(number).path for number in range(len(file.schema))]
             sizes = [file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups)]
         self._needs_copy = max(sizes, default=0) > MAX_REREAD
         self.embeds = self.image_column is not None
+        self.holds_bytes = bool(binary)
+        for name in binary:
+            if self.image_column and is_further(name, self.image_column):
+                raise InputError(f"{path}: both `{self.image_column}` and `{name}` hold images. Give each a row.")
 
     @cached_property
     def _paths_differ(self) -> bool:
@@ -114,7 +119,8 @@ def _image_column(schema: Any) -> str | None:
     structs = [field.name for field in schema if _has_field_of_bytes(field.type)]
     binary = [field.name for field in schema if types.is_binary(field.type) or types.is_large_binary(field.type)]
     named = [name for name in schema.names if name.lower() in EMBEDDED_IMAGE_NAMES and name in structs + binary]
-    return next(iter(named + structs), None)
+    of_files = [name for name in binary if name == "content" and "path" in schema.names]
+    return next(iter(named + structs + of_files), None)
 
 
 def _has_field_of_bytes(kind: Any) -> bool:

@@ -16,6 +16,7 @@ class Table:
 
     embeds = False  # whether records bring their images along
     image_column: str | None = None  # the column that holds those images
+    holds_bytes = False  # whether some column does, and so may hold images
     is_file = True
     is_in_memory = False  # whether another pass reads nothing from the disk
     metadata: Mapping[bytes, bytes] = {}  # of an Arrow schema
