@@ -104,19 +104,19 @@ def write_rows(path: Path, rows: Sequence[dict[str, Any]]) -> Path:
     return path
 
 
-def label_file(path: Path, files: Sequence[Path], *, text: bool = True) -> Path:
-    """JSON Lines with a distinct text of some 150 characters for each file, and labels in turn."""
+def label_file(path: Path, files: Sequence[Path], *, text: bool = True, words_each: int = 32) -> Path:
+    """JSON Lines with a distinct text for each file, and labels in turn."""
     words = "when the bus is late and it starts to rain but you find your umbrella under the sofa".split()  # noqa: SIM905
     rng = random.Random(0)
     with path.open("w") as out:
         for number, file in enumerate(files):
             row = {"id": f"m{number}", "img": str(file.relative_to(path.parent)), "label": number % 2}
-            print(json.dumps(row | ({"text": " ".join(rng.choices(words, k=32))} if text else {})), file=out)
+            print(json.dumps(row | ({"text": " ".join(rng.choices(words, k=words_each))} if text else {})), file=out)
     return path
 
 
 def distinct_memes(folder: Path, count: int, suffix: str, data: Path) -> list[Path]:
-    """Crops of MultiOFF's and Multi3Hate's memes, of about 640 x 640. Without the data, of generated images."""
+    """Crops of MultiOFF's and Multi3Hate's memes, at their own sizes. Without the data, of generated images."""
     originals = sorted([*data.glob("multioff/Labelled Images/*"), *data.glob("multi3hate/memes/en/*")])
     random.Random(0).shuffle(originals)
     generated = [] if originals else probes(50)
@@ -125,7 +125,7 @@ def distinct_memes(folder: Path, count: int, suffix: str, data: Path) -> list[Pa
         rng, file = random.Random(number), folder / f"{number}{suffix}"
         image = Image.open(originals[number % len(originals)]).convert("RGB") if originals else rng.choice(generated)
         left, top, right, bottom = (rng.uniform(0, 0.03) * side for side in image.size * 2)
-        scale = 640 / (image.width * image.height) ** 0.5
+        scale = 1 if originals else rng.uniform(400, 1000) / (image.width * image.height) ** 0.5
         size = round(image.width * scale), round(image.height * scale)
         cropped = image.resize(size, box=(left, top, image.width - right, image.height - bottom))
         cropped.save(file, quality=85, compress_level=1)

@@ -3,7 +3,7 @@
     python -m bench.device_busy [--memes 12000]
 
 The device sleeps for each batch of 128, at two thirds of the rate at which all the cores can read, decode and resize
-these files with Pillow and nothing else. The files are distinct crops of public memes, of about 640 x 640. Each call is
+these files with Pillow and nothing else. The files are distinct crops of public memes. Each call is
 timed whole. `score` writes a file and keeps the memes in a store.
 """
 

@@ -2,9 +2,10 @@
 
     python -m bench.gpu_speed [--memes 24000] [--device cuda]
 
-The networks have the default features' architectures and random weights; OCR's are real. The files are distinct, of
-about 640 x 640. PNGs get a sixth of `--memes`, and jobs with OCR a twelfth. "Whole" times the call, with its loading;
-"steady" is the rate from a third of the memes on. The loop and the bare tower run `image` alone, and store nothing.
+The networks have the default features' architectures and random weights, and OCR's are real. The files are distinct,
+of mixed sizes. PNGs get a sixth of `--memes`, and jobs with OCR a twelfth. The tokenisers have a token for each
+character, so the texts are as short as gives a real meme's number of tokens. "Whole" times the call, with its loading.
+"Steady" is the rate from a third of the memes on. The loop and the bare tower run `image` alone, and store nothing.
 """
 
 import os
@@ -13,7 +14,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import memesift  # isort: skip  # first: it turns the other libraries' telemetry off
 
@@ -23,6 +24,15 @@ import transformers
 from bench import common, loops, random_checkpoints
 from memesift.embedder import registry
 from memesift.embedder.runtime import devices
+
+WORDS = 9  # in a text
+
+
+class Job(NamedTuple):
+    name: str
+    files: list[Path]
+    has_text: bool
+    fast: bool
 
 
 def bare_rates(folder: Path, device: str, batches: int) -> dict[str, float]:
@@ -60,26 +70,38 @@ def main(work: Path) -> None:
     transformers.logging.disable_progress_bar()
     device = str(devices.choose(args.device))
     siglip = random_checkpoints.siglip(work / "siglip", tiny=args.tiny)
-    features = f"image={siglip},sbert={random_checkpoints.sbert(work / 'sbert', tiny=args.tiny)}"
-    print(f"{common.hardware(device)}, torch {torch.__version__}")
+    features = [
+        f"image={siglip}",
+        f"sbert={random_checkpoints.sbert(work / 'sbert', tiny=args.tiny)}",
+        f"stance={random_checkpoints.stance(work / 'stance', tiny=args.tiny)}",
+    ]
+    print(f"{common.hardware(device)}, torch {torch.__version__}, transformers {transformers.__version__}")
     for name, rate in bare_rates(siglip, device, max(1, args.memes // 500)).items():
         print(f"{name}: {rate:,.1f}/s", flush=True)
-    for suffix, count in ((".jpg", args.memes), (".png", args.memes // 6)):
-        files = common.distinct_memes(work, count, suffix, args.data)
-        if not (model := work / "model").exists():
-            few = common.label_file(work / "few.jsonl", files[:200])
-            memesift.embed(few, store=work / "few", features=features, device=device)
-            memesift.train(store=work / "few", out=model, head="policy")
+    jpegs = common.distinct_memes(work, args.memes, ".jpg", args.data)
+    pngs = common.distinct_memes(work, args.memes // 6, ".png", args.data)
+    few = common.label_file(work / "few.jsonl", jpegs[:200], words_each=WORDS)
+    memesift.embed(few, store=work / "few", features=features, device=device)
+    memesift.train(store=work / "few", out=work / "model", head="policy", device=device)
+    for name, files in (("JPEG", jpegs), ("PNG", pngs)):
         rate = loops.data_loader_rate(files, siglip, device, workers=max(1, (os.cpu_count() or 1) - 1))
-        print(f"{suffix} DataLoader loop: {rate:,.1f}/s")
-        for text, some in (("text", files), ("OCR", files[: args.memes // 12])):
-            labels = common.label_file(work / f"{text}.jsonl", some, text=text == "text")
-            embed = partial(memesift.embed, labels, store=work / f"{text}{suffix}", features=features, device=device)
-            score = partial(
-                memesift.write_scores, labels, model=model, out=work / "results.jsonl", trust_text=True, device=device
-            )
-            measure(f"{suffix} embed, with {text}", embed, len(some))
-            measure(f"{suffix} score, with {text}", score, len(some))
+        print(f"{name}, DataLoader loop: {rate:,.1f}/s")
+    jobs = [
+        Job("JPEG with text", jpegs, has_text=True, fast=False),
+        Job("JPEG with text, --fast", jpegs, has_text=True, fast=True),
+        Job("PNG with text", pngs, has_text=True, fast=False),
+        Job("JPEG with OCR", jpegs[: args.memes // 12], has_text=False, fast=False),
+        Job("JPEG with OCR, --fast", jpegs[: args.memes // 12], has_text=False, fast=True),
+    ]
+    for number, job in enumerate(jobs):
+        labels = common.label_file(work / f"{number}.jsonl", job.files, text=job.has_text, words_each=WORDS)
+        options = {"fast": job.fast, "device": device}
+        embed = partial(memesift.embed, labels, store=work / f"store{number}", features=features, **options)
+        score = partial(
+            memesift.write_scores, labels, model=work / "model", out=work / "results.jsonl", trust_text=True, **options
+        )
+        measure(f"{job.name}, embed", embed, len(job.files))
+        measure(f"{job.name}, score", score, len(job.files))
     print(f"{time.perf_counter() - began:.0f} s in all")
 
 

@@ -4,10 +4,12 @@
 
 It runs the default features with their real tokenisers and preprocessing, on copies of real memes of mixed sizes. The
 batches are those of a GPU. OCR's networks answer from a record of their real outputs, and that time is not counted.
-Costs are taken from a quarter of the job on, so they leave out loading. Jobs with OCR get a sixth of `--memes`.
+A cost is the difference between a whole job and a shorter one, so it leaves out the start.
+Jobs with OCR get a third of `--memes`.
 """
 
 import csv
+import importlib
 import json
 import os
 import random
@@ -45,7 +47,7 @@ class Uncounted:
 class RecordedNetworks:
     """OCR's networks, in a GPU's batches. It packs each batch as the host must, and looks the answers up."""
 
-    threads = 2
+    threads = 3
     pages_at_once = 64
     max_pixels = 4_000_000
 
@@ -104,12 +106,22 @@ class RecordedNetworks:
 def stub_networks(records: Path) -> None:
     """Patch whichever memesift is first on the path."""
     import torch
-    from sentence_transformers import SentenceTransformer
 
+    from memesift.embedder import registry
     from memesift.embedder.encoders.sbert import Sbert
     from memesift.embedder.encoders.stance import Stance
     from memesift.embedder.ocr import networks
-    from memesift.embedder.runtime import devices, tower
+
+    runtime = (
+        "memesift.embedder.runtime" if Path(registry.__file__).with_name("runtime").exists() else "memesift.embedder"
+    )
+    devices, tower = (importlib.import_module(f"{runtime}.{name}") for name in ("devices", "tower"))
+    loaded = {}
+
+    def load_once(identity, device, load=registry.load):
+        if identity.key not in loaded:
+            loaded[identity.key] = load(identity, device)
+        return loaded[identity.key]
 
     def vectors(tensors, width):
         with Uncounted.time():
@@ -118,13 +130,14 @@ def stub_networks(records: Path) -> None:
     def stub_sbert(self, device, load=Sbert.load):
         load(self, device)  # which checks the real network
         self._forward = lambda tokens: vectors(tokens, 384)
-        SentenceTransformer.forward = lambda _, tokens, **__: {"sentence_embedding": vectors(tokens, 384)}
+        self._model.forward = lambda tokens, **__: {"sentence_embedding": vectors(tokens, 384)}
 
     torch.set_num_threads(1)
     devices.batch_size = lambda device: GPU_BATCH
     tower.Tower.__call__ = lambda self, tensors: vectors(tensors, 768)
     Stance._forward = lambda self, tokens: vectors(tokens, 32)
     Sbert.load = stub_sbert
+    registry.load = load_once
     networks.load = lambda files, device, fast: RecordedNetworks(networks.OnnxNetworks(files), records)
 
 
@@ -206,7 +219,7 @@ def main(scratch: Path) -> None:
     records = args.work / "records"
     records.mkdir(parents=True, exist_ok=True)
     sources = {"release": common.release(common.LAST_RELEASE, args.work / "release"), "now": ROOT}
-    for job, count in (("text", args.memes), ("OCR", args.memes // 6)):
+    for job, count in (("text", args.memes), ("OCR", args.memes // 3)):
         if args.only not in (None, job):
             continue
         labels = write_labels(args.work, args.data, args.originals, count, with_text=job == "text")

@@ -102,10 +102,11 @@ def cnn(folder: Path, architecture: str) -> Path:
     return folder
 
 
-def stance(folder: Path) -> Path:
-    """Always tiny, with an adapter of its own."""
-    sbert(folder, tiny=True)
-    layer, width = "encoder.layer.1.attention.self.value", _TINY["hidden_size"]
+def stance(folder: Path, *, tiny: bool = True) -> Path:
+    """It has an adapter of its own."""
+    sbert(folder, tiny=tiny)
+    layer = "encoder.layer.1.attention.self.value"
+    width = (_TINY if tiny else _MINILM)["hidden_size"]
     shapes = {
         f"{layer}.up": (width, 2),
         f"{layer}.down": (2, width),

@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
@@ -45,6 +45,10 @@ NO_IMAGE = bytes.fromhex(
     "46158c2a1855304215000097be00c0fc5a49d90000000049454e44ae426082"
 )
 NO_IMAGE_HASH = digest(NO_IMAGE)
+
+
+# A job asks for a text's hash at each stage, and for each feature.
+_text_digest = lru_cache(4096)(digest)
 
 
 def both_address(image_hash: str, text_hash: str) -> str:
@@ -203,7 +207,7 @@ class View(NamedTuple):
         if reads == "post":
             return digest(self.post)
         if reads == "text":
-            return None if self.text is None else digest(self.text)
+            return None if self.text is None else _text_digest(self.text)
         image = self.frame_hash or self.meme.image_hash
         if image and self.region.name:
             image = digest(image + self.region.name)

@@ -17,7 +17,7 @@ _MARKUP = re.compile(r"</?\w+>")
 
 def normalise(text: str) -> str:
     """Lower case, without tags such as `<sep>`. Each character keeps its place, for the attribution to words."""
-    lowered = "".join(character.lower()[0] for character in text)
+    lowered = text.lower() if text.isascii() else "".join(character.lower()[0] for character in text)
     return _MARKUP.sub(lambda tag: " " * len(tag[0]), lowered)
 
 

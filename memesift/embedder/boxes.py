@@ -22,12 +22,17 @@ class Panel:
 
 
 def area(box: Box) -> int:
-    return max(0, box[2] - box[0]) * max(0, box[3] - box[1])
+    left, top, right, bottom = box
+    return (right - left) * (bottom - top) if right > left and bottom > top else 0
 
 
 def share_inside(box: Box, other: Box) -> float:
-    common = max(box[0], other[0]), max(box[1], other[1]), min(box[2], other[2]), min(box[3], other[3])
-    return area(common) / max(1, area(box))
+    """Return the share of a box's area that lies in the other."""
+    left, top, right, bottom = box
+    if left >= other[2] or top >= other[3] or right <= other[0] or bottom <= other[1]:
+        return 0.0
+    common = (max(left, other[0]), max(top, other[1]), min(right, other[2]), min(bottom, other[3]))
+    return area(common) / (area(box) or 1)
 
 
 def without_overlaps(boxes: Iterable[Box]) -> list[Box]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from PIL import Image
 
     from memesift.embedder.runtime.tracing import Trace
+    from memesift.embedder.tokenising import Tokeniser
 
 Options = Mapping[str, str | int | float | bool]
 Map = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
@@ -47,6 +49,15 @@ class Encoded:
             return cls(texts=output)
         return output if isinstance(output, Encoded) else cls(output)
 
+    def fetching(self) -> Callable[[], Encoded]:
+        """Queue the copy of a tensor to the host. Calling what it returns waits for that, and has it in NumPy."""
+        if not hasattr(self.arrays, "detach"):
+            return lambda: self
+        from memesift.embedder.runtime import devices
+
+        arrays = devices.fetch(self.arrays.detach().half())  # as the store keeps them
+        return lambda: replace(self, arrays=arrays())
+
     def fetched(self) -> Array:
         """`arrays` in NumPy, once the device has made them."""
         import numpy as np
@@ -60,6 +71,14 @@ class Part:
 
     name: str
     columns: Array | None = None  # None for all
+
+
+class Overlapping(ABC):
+    """An encoder that works in threads of its own, so that others can use the device meanwhile."""
+
+    @abstractmethod
+    def start(self, batch: Sequence[Any]) -> Callable[[], Encoded]:
+        """Start to encode. Calling what it returns waits for the values."""
 
 
 class Encoder:
@@ -103,6 +122,9 @@ class Encoder:
     preprocess: Callable[[Image.Image], Any] = Shrink(1024)
     # The runner sets this. `self.map(function, items)` spreads CPU work over the job's workers.
     map: Map = map
+
+    # With this, `encode` may get a worker's `Tokens` in place of a text.
+    tokeniser: Tokeniser | None = None
 
     def __init__(self, identity: Identity) -> None:
         self.identity = identity

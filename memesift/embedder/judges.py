@@ -3,7 +3,6 @@
 import copy
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,8 @@ from memesift._core.records import PolicyText
 from memesift.embedder.checkpoints.loading import load_tokenizer, pretrained
 from memesift.embedder.encoder import Encoded
 from memesift.embedder.encoders.judge import MIN_YES_OR_NO
-from memesift.embedder.runtime import devices
+from memesift.embedder.runner import is_out_of_memory
+from memesift.embedder.runtime import devices, text_tower
 from memesift.embedder.runtime.tower import Tensors, Tower
 from memesift.embedder.vlm import VisionLanguageModel, as_data
 
@@ -46,7 +46,7 @@ class EntailmentJudge:
         self._entailed = labels["entailment"]
         self._refuted = labels.get("contradiction", 1 - self._entailed)
         self._rules = [[f"This is {line.rstrip('.')}." for line in lines] for lines in policy.rules.values()]
-        self.tower = Tower(network, lambda batch: network(**batch).logits, device)
+        self.tower = Tower(network, lambda batch: text_tower.outputs(network, **batch).logits, device)
         self.batch_size = devices.batch_size(self.tower.device)
 
     def __call__(self, texts: Sequence[str]) -> Encoded:
@@ -67,7 +67,9 @@ class VisionJudge:
     """
 
     def __init__(self, folder: Path, policy: PolicyText, device: str) -> None:
-        self._model = model = VisionLanguageModel(folder)
+        # In float32, a judge of the usual size would not fit on a GPU.
+        model = VisionLanguageModel(folder, torch.float32 if devices.choose(device).type == "cpu" else "auto")
+        self._model = model
         if not model.chats:
             raise ValueError("it has no chat template, so it can't be asked a question")
         self._before, after = model.prompt(_QUESTION).split(_QUESTION)
@@ -84,9 +86,10 @@ class VisionJudge:
     def _ids(self, text: str) -> list[int]:
         return list(self._model.tokenizer(text, add_special_tokens=False).input_ids)
 
-    def _first_tokens(self, word: str) -> list[int]:
+    def _first_tokens(self, word: str) -> Tensor:
         spellings = [self._ids(space + form) for form in (word, word.title()) for space in ("", " ")]
-        return sorted({next(one for one in ids if self._model.tokenizer.decode(one).strip()) for ids in spellings})
+        tokens = {next(token for token in ids if self._model.tokenizer.decode(token).strip()) for ids in spellings}
+        return torch.tensor(sorted(tokens))
 
     def __call__(self, memes: Sequence[tuple[Any, str]]) -> Encoded:
         texts, details = _as_read([text for _, text in memes], self._model.tokenizer)
@@ -104,12 +107,19 @@ class VisionJudge:
     def _log_odds(self, batch: Tensors) -> Tensor:
         """(n, questions). A model that answers otherwise from its cache reads the meme again for each question."""
         if self._shares_prefix is None:
-            probe = partial(self._answers, self._whole, self._questions[-1:])
-            alone = probe(share=False)
-            self._shares_prefix = False
-            with suppress(Exception):  # an architecture may refuse a cache in any way
-                self._shares_prefix = torch.allclose(probe(share=True), alone, atol=0.05)
+            self._shares_prefix = self._cache_works()
         return self._answers(self._whole, self._questions, share=self._shares_prefix)[batch["rows"]]
+
+    def _cache_works(self) -> bool:
+        probe = partial(self._answers, self._whole, self._questions[-1:])
+        alone = probe(share=False)
+        tolerance = 0.05 if self._model.network.dtype == torch.float32 else 0.25  # half precision rounds the logits
+        try:
+            return torch.allclose(probe(share=True), alone, atol=tolerance)
+        except Exception as error:  # an architecture may refuse a cache in any way
+            if is_out_of_memory(error):
+                raise
+            return False
 
     def _answers(self, memes: Tensors, questions: Sequence[str], *, share: bool) -> Tensor:
         ids = memes["input_ids"]

@@ -4,6 +4,7 @@ A panel is the meme in a screenshot or a border, or a cell of a collage. It take
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import cv2
@@ -22,6 +23,7 @@ _MIN_EDGE = 0.45  # the share of each side along which the brightness must jump
 _RUN = 25  # the shortest straight edge
 _EDGES = 10  # that are tried across the short side
 _GRID = np.array([1 / 4, 1 / 3, 1 / 2, 2 / 3, 3 / 4])
+_SQUARE = np.ones((3, 3), np.uint8)
 _MAX_TILES = 10
 _LONG = 3, 1000  # the aspect and the length from which an image is cut into tiles
 
@@ -52,23 +54,25 @@ def _panels(image: Image.Image) -> list[Panel]:
     if min(grey.shape) < _MIN_SIDE:
         return []
     ground = _ground(grey)
-    panels = []
     content = cv2.absdiff(grey, np.full_like(grey, ground or 0)) > (-1 if ground is None else 3)
-    detail = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 16
-    filled = np.count_nonzero(content)
+    detail = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, _SQUARE) > 16
+    filled = grey.size if ground is None else np.count_nonzero(content)
 
-    def scaled(box: Box) -> Box:
+    def scaled(box: Sequence[int]) -> Box:
         return box[0] * step, box[1] * step, min(box[2] * step, image.width), min(box[3] * step, image.height)
 
+    panels = []
     for box, edge in _rectangles(grey):
-        x0, y0, x1, y1 = box
-        inner = detail[y0 + 3 : y1 - 3, x0 + 3 : x1 - 3]
-        own = content[y0:y1, x0:x1]
-        busy = np.count_nonzero(inner) / inner.size
-        if busy:
-            is_inset = filled - np.count_nonzero(own) < 0.25 * (grey.size - own.size)
-            is_picture = (busy > 0.04 and _is_filled(own)) or (busy > 0.15 and _is_in_grid(box, grey.shape))
-            panels.append(Panel(scaled(box), edge, bool(is_picture), bool(is_inset)))
+        left, top, right, bottom = box
+        inner = detail[top + 3 : bottom - 3, left + 3 : right - 3]
+        busy = cv2.countNonZero(inner.view(np.uint8)) / inner.size
+        if not busy:
+            continue
+        own = content[top:bottom, left:right].view(np.uint8)
+        is_inset = ground is not None and filled - cv2.countNonZero(own) < 0.25 * (grey.size - own.size)
+        is_picture = busy > 0.04 and (ground is None or _is_filled(own))
+        is_picture = is_picture or (busy > 0.15 and _is_in_grid(box, grey.shape))
+        panels.append(Panel(box=scaled(box), edge=edge, is_picture=is_picture, is_inset=bool(is_inset)))
     panels.sort(key=lambda one: (not one.is_picture, not one.is_inset, not _is_cell(one.box, image.size)))
     island = _island(detail if ground is None else detail | (content & (filled < 0.6 * grey.size)))
     if island:
@@ -82,8 +86,11 @@ def _panels(image: Image.Image) -> list[Panel]:
 def _rectangles(grey: Array) -> list[tuple[Box, float]]:
     """Each with the share of its weakest side that is an edge, the highest first. The image's own sides are edges."""
     ys, across = _edges(grey)
-    xs, down = _edges(np.ascontiguousarray(grey.T))
-    (top, bottom), (left, right) = (_pairs(places) for places in (ys, xs))
+    xs, down = _edges(cv2.transpose(grey))
+    if len(xs) == len(ys) == 2:  # the image's own sides
+        return []
+    top, bottom = _pairs(ys)
+    left, right = _pairs(xs)
     widths = xs[right] - xs[left]
     heights = ys[bottom] - ys[top]
     along_x = (across[:, xs[right]] - across[:, xs[left]]) / widths  # (edges, pairs of the other axis)
@@ -95,7 +102,8 @@ def _rectangles(grey: Array) -> list[tuple[Box, float]]:
     rows, columns = np.nonzero(weakest >= _MIN_EDGE)
     boxes = np.column_stack([xs[left[columns]], ys[top[rows]], xs[right[columns]], ys[bottom[rows]]])
     edges = weakest[rows, columns].round(2)
-    return [(tuple(boxes[n].tolist()), float(edges[n])) for n in np.argsort(-edges, kind="stable")[: 5 * MAX_PANELS]]
+    best = np.argsort(-edges, kind="stable")[: 5 * MAX_PANELS]
+    return list(zip(map(tuple, boxes[best].tolist()), edges[best].tolist(), strict=True))
 
 
 def _island(content: Array) -> Box | None:
@@ -121,9 +129,18 @@ def _is_cell(box: Box, size: tuple[int, int]) -> bool:
 
 def _is_in_grid(box: Box, shape: tuple[int, ...]) -> bool:
     """Whether it is one of several equal cells, with up to four on a side."""
-    spans = (box[0] / shape[1], box[2] / shape[1]), (box[1] / shape[0], box[3] / shape[0])
-    fits = [[n for n in range(1, 5) if abs(a * n - round(a * n)) + abs((b - a) * n - 1) < 0.1] for a, b in spans]
-    return all(fits) and fits != [[1], [1]]
+    columns = _cells_along(box[0] / shape[1], box[2] / shape[1])
+    if not columns:
+        return False
+    rows = _cells_along(box[1] / shape[0], box[3] / shape[0])
+    return bool(rows) and rows * columns > 1
+
+
+def _cells_along(start: float, stop: float) -> int:
+    """Return how many equal cells a side has if one spans these shares of it. Return 0 if no count up to four fits."""
+    count = round(1 / (stop - start))
+    error = abs(start * count - round(start * count)) + abs((stop - start) * count - 1)
+    return count if count <= 4 and error < 0.1 else 0
 
 
 def _edges(grey: Array) -> tuple[Array, Array]:
@@ -131,7 +148,7 @@ def _edges(grey: Array) -> tuple[Array, Array]:
     padded = cv2.copyMakeBorder(grey, 4, 4, 0, 0, cv2.BORDER_REPLICATE)
     change = cv2.absdiff(padded[2:], padded[:-2])  # over two rows, since resizing smears an edge
     beside = cv2.min(change[1:-5], change[5:-1])
-    jumps = cv2.compare(change[3:-3], cv2.addWeighted(beside, 4, beside, 0, 2), cv2.CMP_GT) // 255
+    jumps = (change[3:-3] > cv2.convertScaleAbs(beside, alpha=4, beta=2)).view(np.uint8)
     # The feet of a line of bold text are in a row too, but with a gap after each letter.
     straight = cv2.morphologyEx(jumps, cv2.MORPH_OPEN, np.ones((1, _RUN), np.uint8))
     lengths = cv2.reduce(straight, 1, cv2.REDUCE_SUM, dtype=cv2.CV_32S)[:, 0]
@@ -142,12 +159,19 @@ def _edges(grey: Array) -> tuple[Array, Array]:
     found = [0, height]
     most = 2 + _EDGES * min(6, max(1, height / width / 2))
     for row in np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths >= _MIN_SIDE)].tolist():
-        if len(found) < most and min(abs(row - y) for y in found) > 2:
-            around = padded[row + 3 : row + 6, straight[row] > 0].astype(int)
-            found.append(row + int(np.abs(np.diff(around, axis=0)).sum(axis=1).argmax()))
+        if len(found) < most and all(abs(row - known) > 2 for known in found):
+            above, below = (_change(padded[at], padded[at + 1], straight[row]) for at in (row + 3, row + 4))
+            found.append(row + int(below > above))
     places = np.sort(found)
-    is_edge = [straight[y - 1] | straight[y] if 0 < y < height else np.ones(width, np.uint8) for y in places]
-    return places, np.pad(np.cumsum(is_edge, axis=1, dtype=int), ((0, 0), (1, 0)))
+    is_edge = straight[places - 1] | straight[places % height]
+    is_edge[(places == 0) | (places >= height)] = 1
+    counts = np.zeros((len(places), width + 1), int)
+    np.cumsum(is_edge, axis=1, out=counts[:, 1:])
+    return places, counts
+
+
+def _change(row: Array, next_row: Array, mask: Array) -> float:
+    return float(cv2.norm(row, next_row, cv2.NORM_L1, mask))
 
 
 def _grid_seams(grey: Array) -> list[int]:
@@ -155,8 +179,9 @@ def _grid_seams(grey: Array) -> list[int]:
     rows = np.round(len(grey) * _GRID).astype(int)
     bands = grey[rows[:, None] + np.arange(-6, 6), ::2].astype(np.int16)
     changes = np.abs(bands[:, 1:] - bands[:, :-1])  # (places, 11, w / 2), with the place's own in the middle
-    usual = np.minimum(changes[:, :3].sum(axis=1), changes[:, 8:].sum(axis=1)) / 3
-    shares = (changes[:, 4:7] > 2.5 * usual[:, None] + 3).mean(axis=2)
+    usual = np.minimum(changes[:, 0] + changes[:, 1] + changes[:, 2], changes[:, 8] + changes[:, 9] + changes[:, 10])
+    is_jump = 6 * changes[:, 4:7] > (5 * usual + 18)[:, None]  # by 3 more than 2.5 times the usual mean change
+    shares = is_jump.sum(axis=2) / is_jump.shape[2]
     return list((rows - 1 + shares.argmax(axis=1))[shares.max(axis=1) > 0.65].tolist())
 
 
@@ -174,4 +199,4 @@ def _ground(grey: Array) -> int | None:
 def _is_filled(content: Array) -> bool:
     rows, columns = (max(2, side // 12) for side in content.shape)
     rims = content[:rows], content[-rows:], content[:, :columns], content[:, -columns:]
-    return all(np.count_nonzero(rim) >= 0.3 * rim.size for rim in rims)
+    return all(cv2.countNonZero(rim) >= 0.3 * rim.size for rim in rims)

@@ -2,26 +2,33 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+import traceback
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from memesift._core.errors import ItemError, MemesiftError
 from memesift._core.records import Identity, Value, to_float16
 from memesift.embedder import preprocessing, registry
-from memesift.embedder.encoder import Encoded, Encoder, Map
+from memesift.embedder.encoder import Encoded, Encoder, Map, Overlapping
 from memesift.embedder.memory_cache import MemoryCache
 from memesift.embedder.preprocessing import cause, failure
 from memesift.embedder.runtime.probes import probes
+from memesift.embedder.tokenising import Tokens
 
 log = logging.getLogger(__name__)
 
 _REMEMBERED_BYTES = 128_000_000
+
+Queued = Callable[[], list[Value]]  # it waits for the device
+
+
+class NotFiniteError(ValueError):
+    """A value does not fit into float16."""
 
 
 class Runner:
@@ -85,48 +92,79 @@ class Runner:
 
         `map` runs work on the job's workers. Once `stop` is set, it raises `CancelledError` before the next batch.
         """
-        if not inputs:
-            return []
+        return self.start(identity, inputs, map, stop)()
+
+    def start(
+        self, identity: Identity, inputs: Sequence[Any], map: Map = map, stop: threading.Event | None = None
+    ) -> Callable[[], list[Value | ItemError]]:
+        """Queue the work of `encode` on the device. Calling what it returns, in any thread, waits for the values."""
         order = list(range(len(inputs)))
         if identity.reads != "image" and not registry.encoder_of(identity).derived:  # little padding in a batch
-            order.sort(key=lambda row: len(inputs[row][1] if identity.reads == "both" else inputs[row]))
-        values = self._isolating(identity, [inputs[row] for row in order], map, stop)
-        return [values[place] for place in np.argsort(order).tolist()]
+            texts = [text for _, text in inputs] if identity.reads == "both" else inputs
+            lengths = [len(text.ids if isinstance(text, Tokens) else text) for text in texts]
+            order.sort(key=lengths.__getitem__)
+        ordered = [inputs[row] for row in order]
+        queued = self._queue(identity, ordered, map, stop)
+
+        def finish() -> list[Value | ItemError]:
+            values = self._isolating(identity, ordered, queued, partial(self._queue, identity, map=map, stop=stop))
+            by_row = dict(zip(order, values, strict=True))
+            return [by_row[row] for row in range(len(order))]
+
+        return finish
 
     def _isolating(
-        self, identity: Identity, inputs: Sequence[Any], map: Map, stop: threading.Event | None
+        self, identity: Identity, inputs: Sequence[Any], queued: Queued, queue: Callable[[Sequence[Any]], Queued]
     ) -> list[Value | ItemError]:
-        """After a failure, each half is tried alone, until the inputs that cause it are found."""
+        """Wait for the queued values. After a failure, each half is tried alone, to find the inputs at fault."""
         encoder = self.encoder(identity)
         try:
-            return [*self._run(identity, inputs, map, stop)]
+            return [*queued()]
         except CancelledError:
             raise
         except Exception as error:
             item_error = failure(identity.encoder, error)
-            out_of_memory = _is_out_of_memory(error)
-        if out_of_memory:
+            is_short_of_memory = is_out_of_memory(error)
+            has_overflowed = isinstance(error, NotFiniteError)
+        if is_short_of_memory:
             _halve(identity, encoder, min(len(inputs), encoder.batch_size))
-            return self._isolating(identity, inputs, map, stop)
+        if is_short_of_memory or (has_overflowed and self._give_up_float16(encoder)):
+            return self._isolating(identity, inputs, queue(inputs), queue)
         self.check_health(identity)
         if len(inputs) == 1:
             return [item_error]
         halves = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
-        return [value for half in halves for value in self._isolating(identity, half, map, stop)]
+        return [value for half in halves for value in self._isolating(identity, half, queue(half), queue)]
 
-    def _run(self, identity: Identity, inputs: Sequence[Any], map: Map, stop: threading.Event | None) -> list[Value]:
-        """Every batch is queued on the device before the first is waited for."""
+    def _give_up_float16(self, encoder: Encoder) -> bool:
+        tower = getattr(encoder, "tower", None)
+        with self._encoding:
+            return bool(tower and tower.give_up_float16())
+
+    def _queue(self, identity: Identity, inputs: Sequence[Any], map: Map, stop: threading.Event | None) -> Queued:
+        """Queue every batch. An error is raised only once the values are waited for."""
         encoder = self.encoder(identity)
-        queued = []
+        batches: list[tuple[Callable[[], Encoded], int]] = []
+        errors: list[Exception] = []
         size = encoder.batch_size
-        for start in range(0, len(inputs), size):
-            if stop and stop.is_set():
-                raise CancelledError
-            batch = inputs[start : start + size]
-            with self._encoding:
-                encoder.map = map
-                queued.append((encoder.encode(batch), len(batch)))
-        return [value for encoded, count in queued for value in _values(encoded, count)]
+        try:
+            for start in range(0, len(inputs), size):
+                if stop and stop.is_set():
+                    raise CancelledError
+                batch = inputs[start : start + size]
+                with self._encoding:
+                    encoder.map = map
+                    batches.append((_started(encoder, batch), len(batch)))
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # they hold the device's memory
+            errors.append(error)
+
+        def wait() -> list[Value]:
+            if errors:
+                raise errors.pop()
+            return [value for encoded, count in batches for value in _values(encoded(), count)]
+
+        return wait
 
     def check_health(self, identity: Identity) -> None:
         """An encoder that fails on a plain input is broken, as after a CUDA error, and no meme is to blame."""
@@ -140,7 +178,7 @@ class Runner:
     def _plain_value(self, identity: Identity) -> Value:
         parents = [self._plain_value(parent) for parent in identity.parents]
         plain = self.prepare(identity, probes(1)[0], "a plain text", parents)
-        return self._run(identity, [plain], map, None)[0]
+        return self._queue(identity, [plain], map, None)()[0]
 
 
 def needs_image(encoder: Encoder) -> bool:
@@ -159,7 +197,7 @@ def input_of(encoder: Encoder, prepared: Any, text: str | None, parents: Sequenc
     return prepared if reads == "image" else (prepared, text) if reads == "both" else text
 
 
-def _is_out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     message = str(error).lower()
     return isinstance(error, MemoryError) or "out of memory" in message or "allocate memory" in message
 
@@ -177,11 +215,18 @@ def _halve(identity: Identity, encoder: Encoder, size: int) -> None:
     log.warning("Out of memory: `%s` goes on in batches of %d", identity.encoder, encoder.batch_size)
 
 
-def _values(output: Any, count: int) -> list[Value]:
-    encoded = Encoded.of(output)
+def _started(encoder: Encoder, batch: Sequence[Any]) -> Callable[[], Encoded]:
+    if isinstance(encoder, Overlapping):
+        return encoder.start(batch)
+    return Encoded.of(encoder.encode(batch)).fetching()
+
+
+def _values(encoded: Encoded, count: int) -> list[Value]:
     arrays = None
-    if encoded.arrays is not None and (arrays := to_float16(encoded.fetched())) is None:
-        raise ValueError("its values are not finite in float16")
+    if encoded.arrays is not None:
+        arrays = to_float16(encoded.fetched())
+        if arrays is None:
+            raise NotFiniteError("its values are not finite in float16")
     columns = [[None] * count if part is None else part for part in (arrays, encoded.texts, encoded.details)]
     wrong = [len(column) for column in columns if len(column) != count]
     if wrong:

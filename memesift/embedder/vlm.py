@@ -14,11 +14,13 @@ from memesift.embedder.checkpoints.loading import pretrained, quiet_loading
 
 
 class VisionLanguageModel:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, dtype: Any = torch.float32) -> None:
+        """With the `dtype` "auto", the weights keep the precision that they were published in."""
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
             raise ValueError(f"it is a {config.model_type} model, which writes no text about an image")
-        self.network = pretrained(transformers.AutoModelForImageTextToText, folder).eval().requires_grad_(False)
+        self.network = pretrained(transformers.AutoModelForImageTextToText, folder, dtype=dtype)
+        self.network.eval().requires_grad_(False)
         with quiet_loading():
             self._processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=False)
         self.tokenizer = self._processor.tokenizer
@@ -44,7 +46,8 @@ class VisionLanguageModel:
             return dict(self._processor(images=opened, return_tensors="pt"))
         has_start = bool(self.tokenizer.bos_token) and prompts[0].startswith(self.tokenizer.bos_token)
         options = {"padding": True, "add_special_tokens": not has_start, "return_tensors": "pt"}
-        return dict(self._processor(images=[[image] for image in opened], text=list(prompts), **options))
+        inputs = self._processor(images=[[image] for image in opened], text=list(prompts), **options)
+        return dict(inputs.to(self.network.dtype))
 
 
 def as_data(text: str, tokenizer: Any) -> str:

@@ -150,6 +150,9 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         made: T = self._derived[1]
         return made
 
+    def move_to(self, device: str) -> None:
+        """Predict on this device from now on. Only a head with a large network gains by that."""
+
     def library_estimator(self) -> Any:
         """Return the fitted estimator of another library that gives its logits from `scaling.scaled`, if one does."""
         return None

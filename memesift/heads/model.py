@@ -92,6 +92,11 @@ class Model:
     def calibrated(self) -> bool:
         return not self.only_ranks and all(classifier.calibration for classifier in self.classifiers)
 
+    def move_to(self, device: str) -> None:
+        """Have a fine-tuned head predict on this device."""
+        for classifier in self.classifiers:
+            classifier.head.move_to(device)
+
     def predict(self, inputs: Inputs) -> tuple[Array, dict[str, Array]]:
         """Scores (n,), and the probability (n,) of each class or label. A single binary label has only the scores."""
         targets = self.targets

@@ -44,7 +44,9 @@ def choose_model(
     if folder:
         if policy is not None:
             raise InputError("--policy swaps a built-in model's policy. For a model of your own, give it to `train`.")
-        return Model.load(folder)
+        trained = Model.load(folder)
+        trained.move_to(device)
+        return trained
     rules = None if policy is None else read_policy(Path(policy))
     with Store(Path(store)) if store else nullcontext() as opened:
         stored = opened.features.named() if opened else {}

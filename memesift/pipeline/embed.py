@@ -160,7 +160,7 @@ def embed(
             remarks += done.notes
             stored_vectors += done.vectors
         with stopwatch("index"):
-            target.compact()
+            target.compact(device=device)
         with stopwatch("load"):
             notes += remarks + cache_built_in(target, runner)
         notes += _lacking_vectors(target) + job.texts.notes(stored | chosen)

@@ -53,9 +53,15 @@ def replacing_results(out: Path, flag: str = "--out") -> Iterator[BinaryIO]:
     with files.replacing(out) as file:
         yield file
         refuse_if_edited(out, flag)
-    status = out.stat()
+        file.flush()
+        _mark(Path(file.name))  # before it takes that place, so that no kill leaves it there without its mark
+    _mark(out)  # some systems set a file's time when it is closed
+
+
+def _mark(file: Path) -> None:
+    status = file.stat()
     with suppress(OSError):  # some file systems keep their own times
-        os.utime(out, ns=(status.st_atime_ns, _marked_time(status)))
+        os.utime(file, ns=(status.st_atime_ns, _marked_time(status)))
 
 
 def _marked_time(status: os.stat_result) -> int:

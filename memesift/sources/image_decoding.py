@@ -17,6 +17,7 @@ from memesift._core.regions import AS_STORED, ON_DARK
 from memesift.sources.readers import archive_members
 
 # Part of every image feature's identity. Raise it when the same bytes would give other pixels.
+# Features of an earlier version stay in use, and their new values come from today's decoder.
 DECODER_VERSION = 1
 
 SUFFIXES = frozenset(

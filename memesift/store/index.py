@@ -53,7 +53,8 @@ def _loaded(path: Path, checksum: int) -> Any:
 class Index:
     """Ids are the array's rows, and vectors have unit length, so inner products are cosines."""
 
-    def __init__(self, catalog: Catalog, features: FeatureTable, identity: Identity) -> None:
+    def __init__(self, catalog: Catalog, features: FeatureTable, identity: Identity, device: str = "cpu") -> None:
+        self._device = device  # where inverted lists are laid out
         self._catalog = catalog
         self._features = features
         self._identity = identity
@@ -79,7 +80,7 @@ class Index:
         chunks = [rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK)]
         lists = None
         if chunks and not ivf.is_exact(index):
-            lists = ivf.make_room(index, map(self._features.rows(self._identity).read, chunks))
+            lists = ivf.make_room(index, map(self._features.rows(self._identity).read, chunks), self._device)
         for chunk in chunks:
             live, vectors = self._features.vectors(self._identity, chunk)
             ivf.add(index, live, vectors, None if lists is None else lists[live - rows[0]])
@@ -126,7 +127,7 @@ class Index:
         if live <= ivf.MAX_EXACT:
             return self.exact([])
         drawn = np.random.default_rng(0).choice(rows, min(rows, ivf.sample_size(live) * rows // live), False)
-        return ivf.inverted(self._features.vectors(self._identity, drawn.tolist())[1], live)
+        return ivf.inverted(self._features.vectors(self._identity, drawn.tolist())[1], live, self._device)
 
     def _write(self, index: Any) -> int:
         checksum = 0

@@ -37,14 +37,25 @@ def sample_size(count: int) -> int:
     return min(count, _SAMPLE_PER_LIST * round(count**0.5))
 
 
-def inverted(sample: Array, count: int) -> Any:
-    """Empty, with lists for `count` vectors like these, and a byte for each value."""
-    sample, width = l2_normalise(sample), sample.shape[1]
-    means = faiss.Kmeans(
-        width, round(count**0.5), niter=10, spherical=True, min_points_per_centroid=1, gpu=faiss.get_num_gpus() > 0
-    )
-    means.train(sample)
-    (centroids := faiss.IndexFlatIP(width)).add(means.centroids)
+def _on_device(index: Any, device: str) -> Any:
+    """Return a copy on the GPU that `device` names. Without one, or without faiss-gpu, return the index itself."""
+    kind, _, number = device.partition(":")
+    if kind not in ("auto", "cuda") or not faiss.get_num_gpus():
+        return index
+    return faiss.index_cpu_to_gpus_list(index, gpus=[int(number or 0)])
+
+
+def inverted(sample: Array, count: int, device: str) -> Any:
+    """Return an empty index with lists for `count` vectors like these, and a byte for each value."""
+    sample = l2_normalise(sample)
+    width = sample.shape[1]
+    clustering = faiss.Clustering(width, round(count**0.5))
+    clustering.niter = 10
+    clustering.spherical = True
+    clustering.min_points_per_centroid = 1
+    clustering.train(sample, _on_device(faiss.IndexFlatIP(width), device))
+    centroids = faiss.IndexFlatIP(width)
+    centroids.add(faiss.vector_to_array(clustering.centroids).reshape(-1, width))
     byte = faiss.ScalarQuantizer.QT_8bit
     cosine = faiss.METRIC_INNER_PRODUCT
     index = faiss.IndexIVFScalarQuantizer(centroids, width, centroids.ntotal, byte, cosine, False)
@@ -63,9 +74,9 @@ def _nprobe(centroids: Any, sample: Array) -> int:
     return max(8, 1 + int(np.quantile((order == assigned_lists).argmax(axis=1), _TARGET_RECALL)))
 
 
-def make_room(index: Any, batches: Iterable[Array]) -> Array:
+def make_room(index: Any, batches: Iterable[Array], device: str) -> Array:
     """Each vector's list. Empty lists get their final size at once: grown by doubling, they take half as much again."""
-    centroids = faiss.index_cpu_to_all_gpus(index.quantizer) if faiss.get_num_gpus() else index.quantizer
+    centroids = _on_device(index.quantizer, device)
     lists = np.concatenate([centroids.assign(matrix.astype(np.float32), 1).ravel() for matrix in batches])
     for number, size in enumerate(np.bincount(lists[lists >= 0]).tolist() if not index.ntotal else ()):  # NaN gives -1
         index.invlists.resize(number, size)

@@ -122,7 +122,7 @@ class Store:
             self.compact()
             self._compacted = time.monotonic()
 
-    def compact(self, *, erase: bool = False) -> None:
+    def compact(self, *, erase: bool = False, device: str = "cpu") -> None:
         """Finish what killed writers left, erase the tombstones' rows, and bring the indexes up to date.
 
         `erase` also rewrites arrays without tombstones, for rows that were written and never committed.
@@ -136,7 +136,7 @@ class Store:
         image_copies.remove_orphans(self.catalog, self.memes.unused)
         for identity in self.features.identities():
             if identity.kind == "vector":
-                Index(self.catalog, self.features, identity).update(partial(self._erase, identity))
+                Index(self.catalog, self.features, identity, device).update(partial(self._erase, identity))
             else:
                 self._erase(identity)
             if erase and identity.kind != "text":

@@ -14,7 +14,7 @@ from bench import random_checkpoints
 from memesift._core.errors import CheckpointError, InputError
 from memesift._core.records import l2_normalise
 from memesift.embedder import registry
-from memesift.embedder.runtime import int8_graph, int8_tower
+from memesift.embedder.runtime import int8_graph, int8_tower, merging_tower
 from memesift.pipeline.demo import draw
 from memesift.sources import image_decoding
 from tests.embedder.helpers import encode, encoder
@@ -35,16 +35,16 @@ def vectors(folder, items, *, quick=True):
 
 
 @pytest.mark.parametrize("kind", ["siglip", "clip"])
-@pytest.mark.parametrize(("merged", "least"), [((0,) * 12, 0.999), (int8_graph.MERGED, 0.98)])
+@pytest.mark.parametrize(("merged", "least"), [((0,) * 12, 0.999), (merging_tower._MERGED, 0.98)])
 def test_it_gives_nearly_the_exact_vectors(tiny, kind, merged, least, monkeypatch):
-    monkeypatch.setattr(int8_graph, "MERGED", merged)
+    monkeypatch.setattr(merging_tower, "_MERGED", merged)
     quick, exact = vectors(tiny[kind], IMAGES), vectors(tiny[kind], IMAGES, quick=False)
     assert np.sum(l2_normalise(quick) * l2_normalise(exact), axis=1).min() > least
     assert np.array_equal(vectors(tiny[kind], IMAGES[1:2])[0], quick[1])
 
 
 def test_an_outlier_channel_does_not_ruin_it(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(int8_graph, "MERGED", (0,) * 12)
+    monkeypatch.setattr(merging_tower, "_MERGED", (0,) * 12)
     folder = shutil.copytree(tiny["siglip"], tmp_path / "outlier")
     weights = safetensors.torch.load_file(tiny["siglip"] / "model.safetensors")
     weights["vision_model.encoder.layers.0.mlp.fc1.bias"][0] = 1000

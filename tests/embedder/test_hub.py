@@ -1,8 +1,11 @@
 """Snapshots, by the real client against a hub on loopback."""
 
+import errno
 import hashlib
 import json
+import os
 import shutil
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -210,3 +213,36 @@ def test_a_mistyped_folder_is_not_sent_to_the_hub(server, tmp_path):
     with pytest.raises(InputError, match="no such checkpoint folder"):
         identify("sbert", str(tmp_path / NAME), 1)
     assert server.requests == []
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_passing_refusal_is_waited_out(server, monkeypatch, status):
+    server.files = {"model.safetensors": b"1"}
+    server.refusal = ("/api/", status, {})
+    monkeypatch.setattr(hub.time, "sleep", lambda _: setattr(server, "refusal", None))
+    assert checkpoints.resolve(NAME) == (NAME, COMMIT)
+
+
+def test_a_hub_that_stalls_is_given_up(server, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        with pytest.raises(CheckpointError, match="timed out"):
+            checkpoints.resolve(NAME)
+
+
+@pytest.mark.parametrize("error", [OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)), RuntimeError(os.strerror(28))])
+def test_a_full_disk_is_not_blamed_on_the_network(server, monkeypatch, error):
+    def fail(*arguments, **options):
+        raise error
+
+    server.files = {"model.safetensors": b"1"}
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fail)
+    with pytest.raises(CheckpointError, match="Make room in the cache, or set HF_HOME"):
+        checkpoints.resolve(NAME)
+
+
+def test_a_pull_request_is_a_revision(server):
+    server.files = {"model.safetensors": b"1"}
+    assert checkpoints.resolve(f"{NAME}@refs/pr/1") == (NAME, COMMIT)
+    assert server.requests[0].endswith("/revision/refs/pr/1")

@@ -1,6 +1,7 @@
 """OCR's torch modules, run on the CPU, against ONNX Runtime."""
 
 import random
+import threading
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from memesift.embedder.encoders.ocr import _bundled
 from memesift.embedder.ocr import networks
+from memesift.embedder.ocr.onnx_module import OnnxModule
 from memesift.embedder.ocr.padding import PaddingMask
 from memesift.embedder.ocr.pages import LINE_HEIGHT, Line
 from memesift.embedder.ocr.torch_networks import TorchNetworks
@@ -92,3 +94,42 @@ def test_a_network_with_other_operators_stays_on_onnx_runtime(tmp_path, monkeypa
     chosen = networks.load(networks.ModelFiles.find(_bundled(), tmp_path), "auto", fast=False)
     assert isinstance(chosen, networks.OnnxNetworks)
     assert "has the operator Softplus" in caplog.text
+
+
+def test_a_network_in_an_old_opset_runs_in_torch(tmp_path):
+    weights = np.random.default_rng(0).normal(size=(2, 3, 3, 3)).astype("f4")
+    nodes = [
+        onnx.helper.make_node("Conv", ["x", "w"], ["convolved"], kernel_shape=[3, 3]),
+        onnx.helper.make_node("Slice", ["convolved"], ["y"], starts=[1], ends=[4], axes=[3]),
+    ]
+    given = onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1, 3, 8, 8])
+    made = onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [1, 2, 6, 3])
+    graph = onnx.helper.make_graph(nodes, "old", [given], [made], [onnx.numpy_helper.from_array(weights, "w")])
+    onnx.save(onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 7)]), tmp_path / "old.onnx")
+    pixels = torch.arange(192.0).reshape(1, 3, 8, 8)
+    expected = torch.conv2d(pixels, torch.from_numpy(weights))[..., 1:4]
+    torch.testing.assert_close(OnnxModule(tmp_path / "old.onnx")(pixels), expected)
+
+
+@pytest.mark.parametrize("fast", [False, True])
+def test_pages_of_any_size_reach_the_detector_in_eight_shapes(fast):
+    runner = Runner("cpu")
+    ocr = ocr_identity(fast=fast)
+    sizes = np.exp(np.random.default_rng(0).uniform(3, 7.8, size=(60, 2))).astype(int).tolist()
+    scans = [runner.prepare(ocr, Image.new("RGB", size)) for size in sizes]
+    shapes = {shown.pixels.shape for scan in scans for page in scan.pages for shown in page.inputs}
+    assert 4 <= len(shapes) <= 8
+
+
+def test_ocr_keeps_its_threads_from_batch_to_batch(monkeypatch):
+    threads = set()
+    detect = networks.OnnxNetworks.detect
+    monkeypatch.setattr(
+        networks.OnnxNetworks, "detect", lambda *given: threads.add(threading.current_thread()) or detect(*given)
+    )
+    runner = Runner("cpu")
+    ocr = ocr_identity(fast=True)
+    count = runner.encoder(ocr).reader.networks.threads
+    for _ in range(count + 1):
+        runner.encode(ocr, [runner.prepare(ocr, Image.new("RGB", (64, 64)))])
+    assert 1 <= len(threads) <= count

@@ -14,6 +14,7 @@ from PIL import Image, ImageDraw
 from bench import random_checkpoints
 from memesift._core.errors import CheckpointError, InputError
 from memesift._core.records import Value
+from memesift.embedder.checkpoints.locations import folders_of
 from memesift.embedder.encoders import tags
 from memesift.embedder.inpaint import inpaint, text_mask
 from memesift.embedder.registry import identify, load
@@ -112,11 +113,24 @@ def test_xception_gives_four_times_2048_values(tmp_path):
     assert encode(encoder(f"segments={folder}"), [planted((20, 20, 200, 200))])[0].array.shape == (4 * 2048,)
 
 
+def test_weights_in_timms_own_cache_join_the_hugging_face_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "assets"))
+    monkeypatch.delattr(torch.hub, "download_url_to_file")
+    cached = tmp_path / "torch/hub/checkpoints/xception-43020ad28.pth"
+    cached.parent.mkdir(parents=True)
+    cached.write_bytes(b"weights")
+    (folder,) = folders_of(identify("segments", None, 1))
+    assert folder.parent == tmp_path / "assets"
+    assert (folder / cached.name).read_bytes() == b"weights"
+
+
 def test_the_default_cnn_comes_from_timms_own_address(tmp_path, monkeypatch):
     def refuse(*arguments, **options):
         raise urllib.error.URLError("no route")
 
-    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "assets"))
     monkeypatch.setattr(torch.hub, "download_url_to_file", refuse)
     with pytest.raises(CheckpointError, match=r"Can't download legacy_xception.tf_in1k .* no route.*resnet18"):
         identify("segments", None, 1)
@@ -124,7 +138,7 @@ def test_the_default_cnn_comes_from_timms_own_address(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.hub, "download_url_to_file", lambda _, file, *a, **k: torch.save(weights, file))
     identity = identify("segments", None, 1)
     assert torch.equal(load(identity, "cpu")._network.conv1.weight, weights["conv1.weight"])
-    next(tmp_path.rglob("*.pth")).write_bytes(b"other")
+    next(tmp_path.glob("assets/*/*.pth")).write_bytes(b"other")
     with pytest.raises(CheckpointError, match="not the file"):
         load(identity, "cpu")
     with pytest.raises(InputError, match="or timm model with weights"):

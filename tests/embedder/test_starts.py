@@ -79,7 +79,8 @@ def test_glove(tmp_path, header):
         (b"a 1 2\nb x 2", ":2: expected"),
         (b"a nan 2", ":1: expected"),
         (b"word\n", ":1: expected"),
-        (b"a 1 2\n\x1f\x8b\x08", ":2: expected a word"),
+        (b"a 1 2\n\x1f\x08", ":2: expected a word"),
+        (b"a 1 2\n\x1f\x8b\x08", ":2: not UTF-8"),
         (b"", ": holds no word vectors"),
     ],
 )

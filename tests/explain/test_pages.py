@@ -5,7 +5,7 @@ from selenium.webdriver.common.by import By
 
 import memesift
 
-HOSTILE = "<script>document.title='x'</script> <b>bold</b> \"><img src=x> " + "long" * 60
+HOSTILE = "<script>document.title='x'</script> <button>bold</button> \"><img src=x> " + "long" * 60
 
 
 def visit(browser, file, width):
@@ -24,9 +24,9 @@ def test_the_explanation(browser, model, store, tmp_path, width):
     found = memesift.explain("m1", model=model, store=store, text=HOSTILE, out=tmp_path / "page.html")
     meme, heat, *neighbours = visit(browser, tmp_path / "page.html", width)
     assert (browser.title, len(neighbours)) == ("memesift: explanation", 4)
-    assert browser.find_elements(By.CSS_SELECTOR, "script, .words b, .words img") == []
+    assert browser.find_elements(By.CSS_SELECTOR, "script, .words button, .words img") == []
     shown = browser.find_element(By.TAG_NAME, "body").text
-    assert "<b>bold</b>" in shown
+    assert "<button>bold</button>" in shown
     assert found.reason in shown
     assert f"{found.thresholds.review:.3f}" in shown
     meme.click()
@@ -39,7 +39,7 @@ def test_the_explanation(browser, model, store, tmp_path, width):
     (tmp_path / "notebook.html").write_text(found._repr_html_(), encoding="utf-8")
     browser.get((tmp_path / "notebook.html").as_uri())
     browser.switch_to.frame(0)
-    assert "<b>bold</b>" in browser.find_element(By.TAG_NAME, "body").text
+    assert "<button>bold</button>" in browser.find_element(By.TAG_NAME, "body").text
 
 
 def test_the_other_pages_fit_a_phone(browser, model, store, tmp_path):

@@ -153,7 +153,7 @@ def test_a_long_list_comes_in_short_commits_and_the_index_grows_in_place(banks, 
 
         def look(*_):
             decision = next(scorer.score([scene(BLUE, 1, 50)])).decision
-            seen.append((decision, scorer._scoring._banks._index, sum(bank.entries for bank in banks.list().banks)))
+            seen.append((decision, scorer._session._banks._index, sum(bank.entries for bank in banks.list().banks)))
 
         monkeypatch.setattr("memesift.store.banks.time", SimpleNamespace(sleep=look))
         assert banks.add("list", hashes=file, action="block").added == 26

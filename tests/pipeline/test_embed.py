@@ -175,3 +175,10 @@ def test_a_store_leaves_a_users_images_alone(store, tmp_path):
         memesift.embed(tmp_path / "pictures", store=tmp_path)
     assert memesift.embed(store / "pictures", store=store).imported == 1
     assert [file.exists() for file in own] == [True, True]
+
+
+def test_features_of_an_earlier_image_decoder_stay_in_use(model, store, labels, monkeypatch):
+    monkeypatch.setattr("memesift.pipeline.views.viewer.DECODER_VERSION", 2)
+    new = fakes.square(labels.with_name("new.png"), seed=500)
+    assert memesift.embed(new, store=store).imported == 1
+    assert next(iter(memesift.score(new, model=model))).error is None

@@ -18,6 +18,7 @@ from tests import fakes
 
 DRIVER = """
 import json, os, sys
+from contextlib import suppress
 from dataclasses import asdict
 import ray  # before memesift, which must keep the cluster on loopback all the same
 import memesift
@@ -32,20 +33,24 @@ fakes.install(setattr)
 class Own(memesift.Encoder):
     name = "own"
     def encode(self, batch):
-        return [[pixels.mean(), os.getpid() == driver] for pixels in batch]
+        return [[pixels.mean(), os.getpid() == driver, len(ray.get_gpu_ids())] for pixels in batch]
 
 driver = os.getpid()
 read_here, read = set(), image_decoding.read
 image_decoding.read = lambda path: read_here.add(os.path.basename(path)) or read(path)
-cluster.connect(num_cpus=2, runtime_env={"worker_process_setup_hook": "tests.fakes.install_in_worker"})
-folder, labels, model = sys.argv[1:]
+folder, labels, model, gpus = sys.argv[1:]
+hook = {"worker_process_setup_hook": "tests.fakes.install_in_worker"}
+cluster.connect(num_cpus=2, num_gpus=int(gpus), runtime_env=hook)  # Ray takes the number of GPUs on trust
 first = memesift.embed([labels, f"{folder}/bare"], store=f"{folder}/ray", features="image,sbert,tags", engine="ray")
 again = memesift.embed([labels, f"{folder}/bare"], store=f"{folder}/ray", engine="ray")
 results = list(memesift.score([labels, f"{folder}/bare"], model=model, engine="ray"))
 fatal = [result.error for result in memesift.score(f"{folder}/fatal", model=model, engine="ray")]
 memesift.embed(labels, store=f"{folder}/own", features="own", engine="ray")
 family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-listening = {link.laddr.ip for one in family for link in one.net_connections() if link.status == "LISTEN"}
+listening = set()
+for process in family:
+    with suppress(psutil.NoSuchProcess):  # a job's actors end with it
+        listening |= {link.laddr.ip for link in process.net_connections() if link.status == "LISTEN"}
 results = list(map(asdict, results))
 print(json.dumps([asdict(first), again.encoded, results, sorted(listening), sorted(read_here), fatal]))
 """
@@ -59,7 +64,8 @@ def content(folder):
 
 
 @pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="needs the extra `ray`")
-def test_it_equals_the_local_engine_though_a_worker_is_killed(model, labels, tmp_path):
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_it_equals_the_local_engine_though_a_worker_is_killed(model, labels, tmp_path, gpus):
     for number in range(600):
         fakes.square(tmp_path / "bare" / f"{number}.png", fakes.RED if number % 2 else fakes.BLUE, number % 550)
     (tmp_path / "bare" / "77.png").write_text("broken")
@@ -67,7 +73,7 @@ def test_it_equals_the_local_engine_though_a_worker_is_killed(model, labels, tmp
     Image.new("RGB", (9, 9), (0, 255, 0)).save(tmp_path / "fatal" / "green.png")
     root, sources = Path(__file__).parents[2], [labels, tmp_path / "bare"]
     own = {"PYTHONPATH": str(root), "DIES_ONCE": str(tmp_path / "died"), "RAY_ADDRESS": "local"}
-    command = [sys.executable, "-c", DRIVER, tmp_path, labels, model]
+    command = [sys.executable, "-c", DRIVER, tmp_path, labels, model, str(gpus)]
     run = subprocess.run(
         command, cwd=root, env=os.environ | own, capture_output=True, text=True, timeout=400, check=False
     )
@@ -79,7 +85,8 @@ def test_it_equals_the_local_engine_though_a_worker_is_killed(model, labels, tmp
     assert fatal == [None, f"{tmp_path}/fatal/green.png: a Ray worker crashed on it, also when it was tried alone"]
 
     own = memesift.load(store=tmp_path / "own").features["own"]
-    assert (own.shape, own[:, 0].min() > 0, own[:, 1].any()) == ((60, 2), True, False)
+    assert (own.shape, own[:, 0].min() > 0, own[:, 1].any()) == ((60, 3), True, False)
+    assert set(own[:, 2]) == {gpus}
 
     local = memesift.embed(sources, store=tmp_path / "local", features="image,sbert,tags")
     assert (report | {"timing": 0}, encoded_again) == (asdict(local) | {"timing": 0}, 0)

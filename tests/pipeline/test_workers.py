@@ -51,7 +51,7 @@ def test_processes_change_nothing(tiny, tmp_path, monkeypatch):
 def test_threads_do_the_work_where_processes_cant_start(
     fake_encoders, processes, labels, tmp_path, monkeypatch, caplog
 ):
-    def refuse(count):
+    def refuse(count, arena):
         raise OSError(38, "Function not implemented")
 
     monkeypatch.setattr(workers, "_process_pool", refuse)

@@ -99,3 +99,14 @@ def test_no_centre_keeps_the_vector_of_forgotten_reposts(store):
     store.delete(reposts), store.compact(erase=True)
     assert nearest_centre() < 0.7
     assert len(search(store, [(IMAGE, lone)], 1900)) == 1900  # more than the nearest lists hold
+
+
+@pytest.mark.parametrize(("device", "gpus"), [("cpu", set()), ("mps", set()), ("auto", {0}), ("cuda:1", {1})])
+def test_an_index_is_laid_out_on_the_named_device_alone(monkeypatch, device, gpus):
+    used = set()
+    monkeypatch.setattr(ivf.faiss, "get_num_gpus", lambda: 4)
+    monkeypatch.setattr(ivf.faiss, "index_cpu_to_gpus_list", lambda index, gpus: used.update(gpus) or index)
+    vectors = np.random.default_rng(0).normal(size=(400, 8)).astype("f4")
+    lists = ivf.make_room(ivf.inverted(vectors, 400, device), [vectors], device)
+    assert len(set(lists)) == 20
+    assert used == gpus

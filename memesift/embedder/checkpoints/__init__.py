@@ -19,9 +19,9 @@ def resolve(checkpoint: str) -> tuple[str, str]:
     folder = Path(checkpoint).expanduser()
     if folder.is_dir():
         return str(folder.resolve()), _folder_revision(folder)
-    if checkpoint.startswith((".", "~")) or folder.is_absolute() or checkpoint.count("/") > 1:
-        raise InputError(f"{checkpoint}: no such checkpoint folder")
     name, _, revision = checkpoint.partition("@")
+    if name.startswith((".", "~")) or folder.is_absolute() or name.count("/") > 1:
+        raise InputError(f"{checkpoint}: no such checkpoint folder")
     return name, snapshot(name, revision or None).name
 
 

@@ -1,10 +1,14 @@
 """Get a whole snapshot of a repository on the Hugging Face hub: from its cache, which others fill too, or the hub."""
 
+import errno
 import json
 import logging
+import os
 import posixpath
+import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +21,9 @@ SETTINGS = (".json", ".txt", ".model")
 _CHAT_TEMPLATE = ".jinja"  # not among the settings, since that would change the revisions of folders in use
 WEIGHTS = (".safetensors", ".bin")  # torch reads .bin with its weights-only loader
 
+_PAUSES = (1, 4, 15)  # seconds between attempts
+_PASSING_STATUSES = (429, 500, 502, 503, 504)
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)  # the downloader of large files gives them only as text
 _LIST = ".memesift-files"  # in a snapshot: all the files that its commit has
 _TOKEN = "give a token that may read it: `hf auth login`, or HF_TOKEN"
 _COPY = (
@@ -64,9 +71,9 @@ def _cached(name: str, revision: str | None) -> Path | None:
 
 def _download(name: str, revision: str, wanted: Sequence[str]) -> Path:
     """File by file, as `from_pretrained` does: `snapshot_download` needs a route that some mirrors lack."""
-    from huggingface_hub import HfApi, hf_hub_download
+    from huggingface_hub import hf_hub_download
 
-    commit = HfApi().model_info(name, revision=revision)
+    commit = _commit_info(name, revision)
     listed = [file.rfilename for file in commit.siblings or ()]
     for file in wanted or _needed(name, listed):
         folder = Path(hf_hub_download(name, file, revision=commit.sha)).parents[file.count("/")]
@@ -75,6 +82,22 @@ def _download(name: str, revision: str, wanted: Sequence[str]) -> Path:
         if revision != folder.name:
             files.write(folder.parents[1] / "refs" / revision, folder.name.encode())
     return folder
+
+
+def _commit_info(name: str, revision: str) -> Any:
+    """Ask for a revision's commit and files. By itself, the client would wait for ever, and ask only once."""
+    from huggingface_hub import HfApi, constants
+    from huggingface_hub.errors import HfHubHTTPError
+
+    ask = partial(HfApi().model_info, name, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    for pause in _PAUSES:
+        try:
+            return ask()
+        except HfHubHTTPError as error:
+            if error.response.status_code not in _PASSING_STATUSES:
+                raise
+        time.sleep(pause)
+    return ask()
 
 
 def _missing(name: str, folder: Path, wanted: Sequence[str]) -> list[str]:
@@ -143,6 +166,8 @@ def _cause_and_advice(error: BaseException) -> str:
     for link in (error, error.__cause__):
         if isinstance(link, OfflineModeIsEnabled):
             return f"HF_HUB_OFFLINE is set. {_COPY}"
+        if isinstance(link, PermissionError) or any(os.strerror(code) in str(link) for code in _DISK_ERRORS):
+            return f"{link}. Make room in the cache, or set HF_HOME to another folder that can be written"
         status = getattr(getattr(link, "response", None), "status_code", None)
         if status:
             if isinstance(link, GatedRepoError):

@@ -24,15 +24,17 @@ def quiet_loading() -> Iterator[None]:
             transformers.logging.enable_progress_bar()
 
 
-def pretrained(architecture: Any, folder: Path, *, unused: tuple[str, ...] = ()) -> Any:
-    """In float32. Only the parts named in `unused` may lack their weights."""
-    return with_missing_keys(architecture, folder, unused=unused)[0]
+def pretrained(architecture: Any, folder: Path, *, unused: tuple[str, ...] = (), dtype: Any = torch.float32) -> Any:
+    """Load a model. Only the parts named in `unused` may lack their weights."""
+    return with_missing_keys(architecture, folder, unused=unused, dtype=dtype)[0]
 
 
-def with_missing_keys(architecture: Any, folder: Path, *, unused: tuple[str, ...]) -> tuple[Any, list[str]]:
+def with_missing_keys(
+    architecture: Any, folder: Path, *, unused: tuple[str, ...], dtype: Any = torch.float32
+) -> tuple[Any, list[str]]:
     with quiet_loading():
         model, report = architecture.from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+            folder, dtype=dtype, output_loading_info=True, trust_remote_code=False
         )
     missing = sorted(key for key in report["missing_keys"] if not key.startswith(unused))
     if missing:

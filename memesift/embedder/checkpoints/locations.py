@@ -13,9 +13,9 @@ def folders_of(identity: Identity) -> list[Path]:
     if Path(identity.checkpoint).is_absolute():
         return [Path(identity.checkpoint)]
     if identity.revision.startswith("sha256:") and identity.encoder != Ocr.name:
-        import torch
+        from memesift.embedder.checkpoints import timm_models
 
-        return [Path(torch.hub.get_dir(), "checkpoints")]  # timm's weights from outside the hub
+        return [timm_models.weights_folder()]
     cache = Path(HF_HUB_CACHE).resolve()
     commits = identity.revision.split("+")
     snapshots = [folder for folder in cache.glob("models--*/snapshots/*") if folder.name in commits]

@@ -1,12 +1,15 @@
 """Find and load a timm network: a folder, a hub name, or one of timm's own names."""
 
 import logging
+import shutil
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
+from huggingface_hub import constants
 
+from memesift._core import files
 from memesift._core.errors import CheckpointError, InputError
 from memesift._core.records import Identity
 from memesift.embedder import checkpoints
@@ -47,18 +50,29 @@ def _published(name: str) -> Any:
     return published
 
 
+def weights_folder() -> Path:
+    """Return the folder for weights from outside the hub. It lies in HF_HOME, so that one copy takes all along."""
+    return Path(constants.HF_ASSETS_CACHE, "memesift")
+
+
 def _download(name: str) -> Path:
-    """Into torch's cache, where timm itself would look. Like timm, it does not check the hash in the file's name."""
+    """Take the file from timm's own cache if it is there. Like timm, this does not check the hash in its name."""
     address = _published(name).url
-    file = Path(torch.hub.get_dir(), "checkpoints", address.rpartition("/")[2])
-    if not file.is_file():
-        log.info("Downloading %s", name)
-        try:
+    file = weights_folder() / address.rpartition("/")[2]
+    if file.is_file():
+        return file
+    cached_by_timm = Path(torch.hub.get_dir(), "checkpoints", file.name)
+    try:
+        if cached_by_timm.is_file():
+            with cached_by_timm.open("rb") as source, files.replacing(file) as copy:
+                shutil.copyfileobj(source, copy)
+        else:
+            log.info("Downloading %s", name)
             file.parent.mkdir(parents=True, exist_ok=True)
             torch.hub.download_url_to_file(address, str(file), progress=False)
-        except OSError as error:
-            raise CheckpointError(
-                f"Can't download {name} from {address}: {error}. Copy that file to {file}, "
-                "or choose another network, such as timm/resnet18.a1_in1k"
-            ) from error
+    except OSError as error:
+        raise CheckpointError(
+            f"Can't download {name} from {address}: {error}. Copy that file to {file}, "
+            "or choose another network, such as timm/resnet18.a1_in1k"
+        ) from error
     return file

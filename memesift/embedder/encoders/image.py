@@ -18,6 +18,7 @@ class ImageEncoder(ImageTower):
     modifiers = ("fast", "inpaint")
     # Raise `fast` with any change to the values. `decoded_side` lets a JPEG be decoded at a fraction of its size.
     fast_options = {"fast": 1, "decoded_side": 448}
+    _int8: Any = None
 
     @classmethod
     def resolve(cls, checkpoint: str) -> tuple[str, str]:
@@ -66,18 +67,31 @@ class ImageEncoder(ImageTower):
             return
         folder = self.folder
         if self._is_fast:
-            from memesift.embedder.runtime.int8_tower import Int8Tower
-
             if is_open_clip(folder):
                 raise ValueError("--fast takes checkpoints in transformers' format, and this is in OpenCLIP's")
-            self._int8 = Int8Tower(self.identity, folder)
-            self.preprocess, self.batch_size = self._int8.inputs.preprocess, self._int8.batch_size
+            self._load_fast(folder, device)
         elif is_open_clip(folder):
             self._load_open_clip(folder, device)
         else:
             model = load_clip(folder, without="text_model")
             inputs = ImageInputs.from_folder(folder)
             self.set_up(inputs, model, lambda batch: model.get_image_features(**batch).pooler_output, device)
+
+    def _load_fast(self, folder: Path, device: str) -> None:
+        """Both paths merge the same number of tokens. A CPU also multiplies in int8."""
+        from memesift.embedder.checkpoints.loading import load_clip
+        from memesift.embedder.runtime import devices
+        from memesift.embedder.runtime.image_inputs import ImageInputs
+        from memesift.embedder.runtime.int8_tower import Int8Tower
+        from memesift.embedder.runtime.merging_tower import MergingTower
+
+        if devices.choose(device).type == "cpu":
+            self._int8 = Int8Tower(self.identity, folder)
+            self.preprocess = self._int8.inputs.preprocess
+            self.batch_size = self._int8.batch_size
+        else:
+            network = MergingTower(load_clip(folder, without="text_model"))
+            self.set_up(ImageInputs.from_folder(folder), network, lambda batch: network(batch["pixel_values"]), device)
 
     def _load_open_clip(self, folder: Path, device: str) -> None:
         import open_clip
@@ -95,10 +109,10 @@ class ImageEncoder(ImageTower):
         return "fast" in self.identity.options
 
     def encode(self, batch: Sequence[Any]) -> Any:
-        return self._int8(batch) if self._is_fast else super().encode(batch)
+        return self._int8(batch) if self._int8 else super().encode(batch)
 
     def compile(self) -> None:
-        if not self._is_fast:
+        if not self._int8:
             super().compile()
 
     @property

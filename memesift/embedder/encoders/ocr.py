@@ -2,7 +2,7 @@
 
 import importlib.util
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,14 +11,14 @@ from typing import Any
 from memesift._core.errors import CheckpointError
 from memesift._core.records import Array, Identity
 from memesift.embedder import checkpoints
-from memesift.embedder.encoder import Encoded, Encoder, Part
+from memesift.embedder.encoder import Encoded, Encoder, Overlapping, Part
 from memesift.embedder.ocr import recognisers
 
 # By name, since RapidOCR downloads other languages' models into the same folder.
 _MODELS = ("PP-OCRv6_det_small.onnx", "PP-OCRv6_rec_small.onnx", "ch_ppocr_mobile_v2.0_cls_mobile.onnx")
 
 
-class Ocr(Encoder):
+class Ocr(Encoder, Overlapping):
     """A value's details hold `words`, and `unsure`: the pieces whose confidence is too low to go into the text.
 
     `unread` says that print of real size was seen and not read. `lines` has the box and any turn of each line of the
@@ -29,7 +29,15 @@ class Ocr(Encoder):
     name = "ocr"
     kind = "text"
     checkpoint = "rapidocr"
-    options = {"max_side": 1600, "detect_side": 512, "space_odds": 50, "least_confidence": 0.8, "unread": 2, "views": 1}
+    options = {
+        "max_side": 1600,
+        "detect_side": 512,
+        "shapes": 1,
+        "space_odds": 50,
+        "least_confidence": 0.8,
+        "unread": 2,
+        "views": 1,
+    }
     modifiers = ("fast",)
     fast_options = {"fast": 1, "first_side": 400, "last_side": 864, "least_height": 18}
     replaceable = True
@@ -75,12 +83,14 @@ class Ocr(Encoder):
 
     def plain(self) -> Identity:
         """The reading of the whole image alone: upright, on white, and with its rows running across any panels."""
-        options = {name: value for name, value in self.identity.options.items() if name != "views"}
+        options = {name: value for name, value in self.identity.options.items() if name not in ("views", "shapes")}
         return replace(self.identity, options=options | {"unread": 1})
 
     def earlier_versions(self) -> list[Identity]:
-        """Version 1 of `unread` counts lost print only where it is much of the text, and misses curved print."""
-        return [replace(self.identity, options={**self.identity.options, "unread": 1}), self.plain()]
+        """Without `shapes`, each page has a shape of its own. Version 1 of `unread` misses single and curved lines."""
+        options = {name: value for name, value in self.identity.options.items() if name != "shapes"}
+        earlier = [replace(self.identity, options=own) for own in (options, options | {"unread": 1})]
+        return [identity for identity in (*earlier, self.plain()) if identity != self.identity]
 
     def load(self, device: str) -> None:
         from memesift.embedder.ocr import networks, pages, reader
@@ -96,7 +106,7 @@ class Ocr(Encoder):
         models = [networks.ModelFiles.find(_bundled(), folder) for folder in folders]
         self.reader = reader.Reader(options, [(files, networks.load(files, device, fast=fast)) for files in models])
         scan = pages.scan if "views" in options else pages.plain_scan
-        self.preprocess = partial(scan, int(options["max_side"]), fast=fast)
+        self.preprocess = partial(self.reader.detecting.scan, partial(scan, int(options["max_side"]), fast=fast))
         self.batch_size = self.reader.batch_size
 
     @property
@@ -104,8 +114,16 @@ class Ocr(Encoder):
         return self.batch_size  # a page takes up to 8 MB, and a large one 36
 
     def encode(self, batch: Sequence[Any]) -> Encoded:
-        texts, details = zip(*self.reader(batch, self.map), strict=True)
-        return Encoded(texts=texts, details=details)
+        return self.start(batch)()
+
+    def start(self, batch: Sequence[Any]) -> Callable[[], Encoded]:
+        transcripts = self.reader.start(batch, self.map)
+
+        def finish() -> Encoded:
+            texts, details = zip(*transcripts(), strict=True)
+            return Encoded(texts=texts, details=details)
+
+        return finish
 
     def parts(self, value: Array, *, detailed: bool) -> list[Part]:
         return [Part("printed text")]

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from functools import partial
+from operator import add
+from typing import TYPE_CHECKING, Any
 
 from memesift.embedder.encoder import Encoded, Encoder, truncations
 
 if TYPE_CHECKING:
     from memesift.embedder.runtime.tracing import Trace
+    from memesift.embedder.tokenising import Tokeniser, Tokens
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -22,6 +25,7 @@ MANY_LANGUAGES = frozenset(
         "pl pt ro ru sk sl sq sr sv th tr uk ur vi zh",
     )
 )
+_PROBES = ("A meme", "", " Two LINES,\nna\u00efve \u732b [SEP] </s> ", "a long text " * 400)
 
 
 class Sbert(Encoder):
@@ -47,13 +51,50 @@ class Sbert(Encoder):
             self._model = SentenceTransformer(
                 str(folder), device=str(chosen), local_files_only=True, model_kwargs={"dtype": torch.float32}
             )
+        self._model.eval().requires_grad_(False)
         self.batch_size = devices.batch_size(chosen)
         self._prefix = f"{self.identity.options['prefix']} " if "prefix" in self.identity.options else ""
-        self.encode(["a meme"])  # so that one that can't work is refused now, and not for every meme
+        self._device = chosen
+        self.tokeniser = self._own_tokeniser()
 
-    def encode(self, batch: Sequence[str]) -> Encoded:
-        model = self._model
+    def _own_tokeniser(self) -> Tokeniser | None:
+        """Return one for the workers, if the model's modules then give what the library's own `encode` does."""
+        import torch
+
+        from memesift.embedder.tokenising import Tokeniser
+
+        expected = self._encode_texts(_PROBES).arrays  # so that one that can't work is refused now
         tokenizer = self._model.tokenizer
+        if not (hasattr(self._model[0], "auto_model") and getattr(tokenizer, "is_fast", False)):
+            return None
+        tokeniser = Tokeniser.of(tokenizer, self._model.max_seq_length, partial(add, self._prefix))
+        try:
+            vectors = self._encode_tokens(tokeniser, _PROBES).arrays
+        except (KeyError, TypeError, ValueError, AttributeError):  # a module wants more than tokens
+            return None
+        return tokeniser if vectors.shape == expected.shape and torch.allclose(vectors, expected, atol=1e-4) else None
+
+    def encode(self, batch: Sequence[Any]) -> Encoded:
+        return self._encode_tokens(self.tokeniser, batch) if self.tokeniser else self._encode_texts(batch)
+
+    def _encode_tokens(self, tokeniser: Tokeniser, texts: Sequence[str | Tokens]) -> Encoded:
+        from memesift.embedder.runtime import text_tower
+
+        tokens = tokeniser(texts)
+        vectors = self._forward(text_tower.on_device(tokeniser, tokens, self._device))
+        return Encoded(vectors, details=tokeniser.truncations(tokens))
+
+    def _forward(self, tokens: dict[str, Any]) -> Any:
+        from memesift.embedder.runtime import text_tower
+
+        transformer, *others = self._model
+        features = tokens | {"token_embeddings": text_tower.hidden_states(transformer.auto_model, **tokens)}
+        for module in others:
+            features = module(features)
+        return features["sentence_embedding"]
+
+    def _encode_texts(self, batch: Sequence[str]) -> Encoded:
+        model = self._model
         vectors = model.encode(
             list(batch),
             prompt=self._prefix or None,
@@ -61,10 +102,10 @@ class Sbert(Encoder):
             show_progress_bar=False,
             convert_to_tensor=True,
         )
-        if not callable(tokenizer):  # static word vectors have no limit
+        if not callable(model.tokenizer):  # static word vectors have no limit
             return Encoded(vectors)
         texts = [self._prefix + text for text in batch]
-        return Encoded(vectors, details=truncations(tokenizer, texts, model.max_seq_length))
+        return Encoded(vectors, details=truncations(model.tokenizer, texts, model.max_seq_length))
 
     @property
     def languages(self) -> frozenset[str]:
@@ -94,7 +135,6 @@ class Sbert(Encoder):
         tokens = tokenizer([text], truncation=True, max_length=length, return_offsets_mapping=True, return_tensors="pt")
         # The prefix's tokens get empty spans, so they stay in the baseline as special tokens do.
         tokens["offset_mapping"] = (tokens["offset_mapping"] - len(self._prefix)).clamp(min=0)
-        self._model.eval().requires_grad_(False)
         return tracing.of_text(
             network.get_input_embeddings(),
             lambda batch: self._model(batch)["sentence_embedding"],

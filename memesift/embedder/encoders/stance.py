@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Identity, PolicyScore, PolicyText
 from memesift.embedder import checkpoints
-from memesift.embedder.encoder import Encoded, Encoder, truncations
+from memesift.embedder.encoder import Encoded, Encoder
 from memesift.embedder.encoders.sbert import ENGLISH, MANY_LANGUAGES, MINILM, MULTILINGUAL
+from memesift.embedder.tokenising import Tokeniser, Tokens
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -43,6 +44,7 @@ class Stance(Encoder):
     checkpoint = MINILM
     variants = {"multilingual": MULTILINGUAL}
     embeds_policy = True
+    tokeniser: Tokeniser
 
     @classmethod
     def identify(cls, checkpoint: str | None, decoder_version: int) -> Identity:
@@ -96,7 +98,9 @@ class Stance(Encoder):
             merged.weight.data = merged.weight + tensors[f"{layer}.up"] @ tensors[f"{layer}.down"]
         self._network = network.to(self._device)
         self._tokenizer = load_tokenizer(folder)
-        self._weight, self._bias = (tensors[f"readout.{part}"].to(self._device) for part in ("weight", "bias"))
+        self.tokeniser = Tokeniser.of(self._tokenizer, MAX_TOKENS, adapter.normalise)
+        self._weight = tensors["readout.weight"].to(self._device)
+        self._bias = tensors["readout.bias"].to(self._device)
         self.batch_size = devices.batch_size(self._device)
 
     def _tokens(self, texts: Sequence[str], **extra: bool) -> Any:
@@ -111,8 +115,11 @@ class Stance(Encoder):
         """Heads scale each vector to length 1. These have one length, so that their probabilities stay comparable."""
         import torch
 
+        from memesift.embedder.runtime import text_tower
+
+        states = text_tower.hidden_states(self._network, tokens["input_ids"], tokens["attention_mask"])
         real = tokens["attention_mask"][..., None]  # (n, t, 1)
-        pooled = (self._network(**tokens).last_hidden_state * real).sum(dim=1) / real.sum(dim=1)
+        pooled = (states * real).sum(dim=1) / real.sum(dim=1)
         outputs = pooled @ self._weight.T + self._bias
         attack = outputs[:, :1]
         others = outputs[:, 1:3]
@@ -121,11 +128,12 @@ class Stance(Encoder):
         rest = (LENGTH**2 - first.square().sum(dim=1, keepdim=True)).clamp(min=1e-4).sqrt()
         return torch.cat([first, rest * torch.nn.functional.normalize(components)], dim=1)
 
-    def encode(self, batch: Sequence[str]) -> Encoded:
-        from memesift.embedder.runtime import devices
+    def encode(self, batch: Sequence[str | Tokens]) -> Encoded:
+        from memesift.embedder.runtime import text_tower
 
-        tokens = {name: devices.send(tensor, self._device) for name, tensor in self._tokens(batch).items()}
-        return Encoded(self._forward(tokens), details=truncations(self._tokenizer, batch, MAX_TOKENS))
+        tokens = self.tokeniser(batch)
+        vectors = self._forward(text_tower.on_device(self.tokeniser, tokens, self._device))
+        return Encoded(vectors, details=self.tokeniser.truncations(tokens))
 
     def policy_score(self, policy: PolicyText, flagged: Array | None) -> PolicyScore | None:
         """A mention in good faith counts against, since the other features count any mention in favour.

@@ -27,15 +27,13 @@ def find_curves(probabilities: Array, shape: tuple[int, int]) -> list[Curve]:
     mask = (probabilities > _MIN_PROBABILITY).astype(np.uint8)
     scale = np.array(shape[::-1]) / mask.shape[::-1]
     outlines, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
-    is_sharp = cv2.morphologyEx(probabilities, cv2.MORPH_GRADIENT, _SHARP_WITHIN) > _SHARP_FALL
     curves = []
     for outline in outlines:
         rectangle = cv2.minAreaRect(outline)
         area = cv2.contourArea(outline)
         if not area or area > _MAX_FILL * rectangle[1][0] * rectangle[1][1]:
             continue
-        columns, rows = outline[:, 0].T
-        sharp_share = float(is_sharp[rows, columns].mean())
+        sharp_share = _sharp_share(probabilities, outline)
         if sharp_share < _MIN_SHARP_SHARE:
             continue
         length = cv2.arcLength(outline, True) / 2
@@ -47,3 +45,15 @@ def find_curves(probabilities: Array, shape: tuple[int, int]) -> list[Curve]:
             )
         )
     return curves
+
+
+def _sharp_share(probabilities: Array, outline: Array) -> float:
+    """Return the share of an outline along which the probability falls sharply."""
+    left, top, width, height = cv2.boundingRect(outline)
+    reach = len(_SHARP_WITHIN) // 2
+    first_row = max(0, top - reach)
+    first_column = max(0, left - reach)
+    around = probabilities[first_row : top + height + reach, first_column : left + width + reach]
+    falls = cv2.morphologyEx(around, cv2.MORPH_GRADIENT, _SHARP_WITHIN)
+    columns, rows = outline[:, 0].T
+    return float((falls[rows - first_row, columns - first_column] > _SHARP_FALL).mean())

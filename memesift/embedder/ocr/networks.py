@@ -76,11 +76,11 @@ class Networks(Protocol):
 
 def load(files: ModelFiles, device: str, *, fast: bool) -> Networks:
     """torch on a GPU. On a CPU, ONNX Runtime is the faster: see `bench.ocr_runtimes`."""
-    if device != "cpu" and not fast:
+    if device != "cpu":
         from memesift.embedder.runtime import devices
 
         chosen = devices.choose(device)
-        if chosen.type == "cuda":
+        if chosen.type not in ("cpu", "mps"):
             from memesift.embedder.ocr.torch_networks import TorchNetworks
 
             try:

@@ -1,4 +1,4 @@
-"""An ONNX graph as a torch module, for the plain operators of PaddleOCR's networks in opsets 11 and 12."""
+"""An ONNX graph as a torch module, for the plain operators of PaddleOCR's networks up to opset 12."""
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -31,10 +31,13 @@ class OnnxModule(nn.Module):
         """Raises `NotImplementedError` for a graph that needs more than this has."""
         super().__init__()
         model = onnx.load(file)
-        graph = model.graph
         opset = model.opset_import[0].version
-        if opset not in (11, 12):
+        if opset > 12:
             raise NotImplementedError(f"{file.name} is in ONNX opset {opset}")
+        try:
+            graph = model.graph if opset >= 11 else onnx.version_converter.convert_version(model, 11).graph
+        except (RuntimeError, onnx.version_converter.ConvertError) as error:
+            raise NotImplementedError(f"{file.name} can't be brought from ONNX opset {opset} to 11: {error}") from error
         self._numbers: dict[str, Any] = {}
         self._weights: dict[str, str] = {}  # the graph's name -> the buffer's
         for tensor in graph.initializer:

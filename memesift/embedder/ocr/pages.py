@@ -1,4 +1,4 @@
-"""The geometry of OCR: an image as pages, the boxes in the detector's map, and the lines cut out of a page."""
+"""The geometry of OCR: an image as pages, and the lines cut out of a page."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,27 +9,23 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 from PIL import Image, ImageOps
-from rapidocr.ch_ppocr_det import TextDetector
-from rapidocr.ch_ppocr_det.utils import DBPostProcess, DetPreProcess
 from rapidocr.utils import process_img
 
 from memesift._core.records import Array
 from memesift._core.regions import ON_DARK, Box
-from memesift.embedder.ocr.curves import Curve, find_curves
+from memesift.embedder.ocr.curves import Curve
 from memesift.embedder.panels import find_panels
+from memesift.embedder.preprocessing import pixels_of
 
 LINE_HEIGHT = 48  # as the recogniser takes it
-NO_BOXES = np.empty((0, 4, 2), np.float32)
 _MAX_ASPECT = 4  # the detector scales the short side up, so a narrow image is padded first
 _MIN_SIDE = 30
 _MAX_SHRINK = 2.6  # which leaves a phone's photo one page, and 80 megapixels 12
 _MAX_PIXELS = 12_000_000
 _SPARSE, _SPARSE_SIDE = 0.015, 640  # a page with less detail than this share, of an image that is longer than this
 _MIN_WIDTH = 640  # of a long image's page
-_TILE = 1280
 _OVERLAP = 96
 _THUMBNAIL = 140  # pixels on a side, were it square
-_TO_BOXES = DBPostProcess(thresh=0.3, box_thresh=0.5, unclip_ratio=1.6, use_dilation=True)  # RapidOCR's defaults
 
 
 @dataclass(frozen=True)
@@ -40,19 +36,25 @@ class Frame:
     width: int
     scale: float  # from there to the image
     steps: dict[str, Any]  # that enlargement, as RapidOCR records it
+    is_long: bool = False  # whether the page is large, or more than three times as long as it is wide
 
     def unscaled(self, corners: Array) -> Array:
-        mapped: Array = process_img.map_boxes_to_original(corners.copy(), self.steps, self.height, self.width)
-        return mapped
-
-    def unscaled_shape(self, height: int, width: int) -> tuple[int, int]:
+        """Take corners (..., 2) on the page back to where they were before it was enlarged and padded."""
         ratios = self.steps["preprocess"]
-        return round(height * ratios["ratio_h"]), round(width * ratios["ratio_w"])
+        padding = self.steps.get("padding_1", {"left": 0, "top": 0})
+        mapped: Array = (corners - (padding["left"], padding["top"])) * (ratios["ratio_w"], ratios["ratio_h"])
+        return np.minimum(np.maximum(mapped, 0), (self.width, self.height))
 
     def in_image(self, corners: Array) -> Array:
         """Of one line (4, 2)."""
-        placed: Array = self.unscaled(corners[None])[0] * self.scale
+        placed: Array = self.unscaled(corners) * self.scale
         return placed
+
+
+class DetectorInput(NamedTuple):
+    pixels: Array  # (h, w, 3) uint8, blue first
+    size: tuple[int, ...]  # the height and width that the page fills. The rest is padding
+    tile: tuple[slice, slice] = (slice(None), slice(None))  # the part of a large page that it shows
 
 
 @dataclass(frozen=True)
@@ -60,23 +62,20 @@ class Page:
     pixels: Array  # (h, w, 3) uint8, blue first
     frame: Frame
     is_large: bool = False  # so that the detector takes it in tiles. Its sides are multiples of 32
+    inputs: Sequence[DetectorInput] = ()
+    is_closer_look: bool = False  # whether the detector has already seen a smaller copy
 
-    def tiles(self) -> Iterator[tuple[slice, slice]]:
+    def tiles(self, side: int) -> Iterator[tuple[slice, slice]]:
         """They overlap. Each is cut down to its detail, since the detector misses a lone line in a wide blank."""
-        down, across = (range(0, max(1, side - _OVERLAP), _TILE - _OVERLAP) for side in self.pixels.shape[:2])
+        down, across = (range(0, max(1, length - _OVERLAP), side - _OVERLAP) for length in self.pixels.shape[:2])
         for top, left in product(down, across):
-            x, y, width, height = _detail(self.pixels[top : top + _TILE, left : left + _TILE])
+            x, y, width, height = _detail(self.pixels[top : top + side, left : left + side])
             if width:
-                yield _around(top, y, height), _around(left, x, width)
-
-    def for_detector(self, side: float, limit: str) -> Array:
-        """With the "min" side at least `side`, or the "max" side at most, and both multiples of 32."""
-        resized: Array | None = DetPreProcess(side, limit).resize(self.pixels)
-        return np.zeros((32, 32, 3), np.uint8) if resized is None else resized
+                yield _around(top, side, y, height), _around(left, side, x, width)
 
     def lines(self, boxes: Array, min_width: int, group: int) -> list["Line"]:
         """Each is padded to the widest of its `group` of like ones, as in RapidOCR. Padding changes what is read."""
-        crops = [process_img.get_rotate_crop_image(self.pixels, box.copy()) for box in boxes]
+        crops = [_cut_out(self.pixels, box) for box in boxes]
         ratios = np.array([crop.shape[1] / crop.shape[0] for crop in crops])
         order = np.argsort(ratios)
         lines = {}
@@ -89,15 +88,36 @@ class Page:
         return [lines[place] for place in range(len(crops))]
 
 
+def cut_again(line: tuple[Page, Array]) -> "Line":
+    page, corners = line
+    return page.lines(corners[None], min_width=64, group=1)[0]
+
+
+def _cut_out(pixels: Array, corners: Array) -> Array:
+    """Return a line's pixels. One that lies level needs no warping, which would take most of a line's time."""
+    (left, top), _, (right, bottom), _ = placed = corners.tolist()
+    is_level = placed == [[left, top], [right, top], [right, bottom], [left, bottom]]
+    is_inside = 0 <= left < right <= pixels.shape[1] and 0 <= top < bottom <= pixels.shape[0]
+    if (
+        is_level
+        and is_inside
+        and bottom - top < right - left
+        and all(edge % 1 == 0 for edge in (left, top, right, bottom))
+    ):
+        return pixels[int(top) : int(bottom), int(left) : int(right)]
+    warped: Array = process_img.get_rotate_crop_image(pixels, corners.copy())
+    return warped
+
+
 def _detail(pixels: Array) -> Sequence[int]:
     """The left, top, width and height of all that is not smooth."""
     change = cv2.morphologyEx(pixels, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
     return cv2.boundingRect(255 - cv2.inRange(change, np.zeros(3), np.full(3, 12.0)))
 
 
-def _around(tile: int, start: int, length: int) -> slice:
+def _around(tile: int, side: int, start: int, length: int) -> slice:
     """With a margin, in steps of 32, within the tile that begins there."""
-    return slice(tile + max(0, start // 32 * 32 - 64), tile + min(_TILE, (start + length) // 32 * 32 + 96))
+    return slice(tile + max(0, start // 32 * 32 - 64), tile + min(side, (start + length) // 32 * 32 + 96))
 
 
 @dataclass(frozen=True)
@@ -156,9 +176,9 @@ def _shrunk(image: Image.Image, scale: float) -> Image.Image:
 
 def _large_page(image: Image.Image, scale: float) -> Page:
     image = _shrunk(image, scale)
-    pixels = cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR)
+    pixels = cv2.cvtColor(pixels_of(image), cv2.COLOR_RGB2BGR)
     pixels = cv2.copyMakeBorder(pixels, 0, -image.height % 32, 0, -image.width % 32, cv2.BORDER_REPLICATE)
-    frame = Frame(pixels.shape[0], pixels.shape[1], scale, {"preprocess": {"ratio_h": 1, "ratio_w": 1}})
+    frame = Frame(pixels.shape[0], pixels.shape[1], scale, {"preprocess": {"ratio_h": 1, "ratio_w": 1}}, is_long=True)
     return Page(pixels, frame, is_large=True)
 
 
@@ -167,28 +187,17 @@ def _page(max_side: int, image: Image.Image, fast: bool) -> Page:
     least = max(image.size) // _MAX_ASPECT
     if min(image.size) < least:
         image = ImageOps.expand(image, (0, 0, max(0, least - image.width), max(0, least - image.height)), fill="grey")
-    pixels = cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR)
+    pixels = cv2.cvtColor(pixels_of(image), cv2.COLOR_RGB2BGR)
     pixels, down, across = process_img.resize_image_within_bounds(pixels, _MIN_SIDE, math.inf)
     steps = {"preprocess": {"ratio_h": down, "ratio_w": across}}
     if not fast:
         pixels, steps = process_img.apply_vertical_padding(pixels, steps, 2 * _MAX_ASPECT, _MIN_SIDE)
-    return Page(pixels, Frame(image.height, image.width, scale, steps))
-
-
-class Detection(NamedTuple):
-    boxes: Array  # (n, 4, 2): the corners of the straight lines
-    curves: list[Curve]
-
-
-def find_boxes(detected: tuple[Array, tuple[int, int]]) -> Detection:
-    """Find the lines in the detector's probabilities (h, w), for a page of this height and width."""
-    probabilities, shape = detected
-    probabilities = probabilities.astype(np.float32, copy=False)
-    boxes, _ = _TO_BOXES(probabilities[None, None], shape)
-    return Detection(TextDetector.sorted_boxes(boxes) if len(boxes) else NO_BOXES, find_curves(probabilities, shape))
+    is_long = max(pixels.shape[:2]) > 3 * min(pixels.shape[:2])
+    return Page(pixels, Frame(image.height, image.width, scale, steps, is_long))
 
 
 def extent(corners: Array) -> tuple[float, float]:
     """A piece's length and height, however it is turned."""
-    height, length = sorted(float(np.linalg.norm(corners[0] - corners[other])) for other in (1, 3))
+    first, second, _, fourth = corners.tolist()
+    height, length = sorted([math.dist(first, second), math.dist(first, fourth)])
     return length, max(height, 1.0)

@@ -1,9 +1,11 @@
 """Put pieces of text into the order in which a person reads them: by panel, then by paragraph, then by row."""
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from memesift._core.records import Array
 from memesift._core.regions import Box
@@ -13,16 +15,18 @@ Rows = list[list[int]]  # of the pieces' places
 
 def rows_of(corners: Array) -> Rows:
     """Pieces (n, 4, 2) by their height alone. RapidOCR's own fixed tolerance shuffles the words of large text."""
-    middles = corners[..., 1].mean(axis=1)
-    heights = np.ptp(corners[..., 1], axis=1)
+    downs = corners[..., 1].tolist()
+    middles = [sum(own) / 4 for own in downs]
+    heights = [max(own) - min(own) for own in downs]
     rows: Rows = []
-    for piece in np.argsort(middles, kind="stable").tolist():
+    for piece in sorted(range(len(middles)), key=middles.__getitem__):
         first = rows[-1][0] if rows else piece
         if rows and middles[piece] - middles[first] < 0.4 * min(heights[piece], heights[first]):
             rows[-1].append(piece)
         else:
             rows.append([piece])
-    return [sorted(row, key=lambda piece: corners[piece, :, 0].mean()) for row in rows]
+    acrosses = corners[..., 0].tolist()
+    return [sorted(row, key=lambda piece: sum(acrosses[piece])) for row in rows]
 
 
 def reading_order(corners: Array, right_to_left: Array, panels: Sequence[Box] = ()) -> Rows:
@@ -49,31 +53,44 @@ def reading_order(corners: Array, right_to_left: Array, panels: Sequence[Box] = 
 
 def _upright(corners: Array, right_to_left: Array) -> Array:
     """(2, 2): takes points to where most of this text runs along the first axis, and its rows follow on the second."""
-    along = corners[:, 1] - corners[:, 0]
-    down = corners[:, 3] - corners[:, 0]
-    lengths = np.linalg.norm(along, axis=1)
-    signed = along[:, 0] * down[:, 1] - along[:, 1] * down[:, 0]
-    angles = np.arctan2(along[:, 1], along[:, 0])
-    kinds = np.round(angles / (np.pi / 2)).astype(int) % 4 + 4 * (signed < 0)
-    most = kinds == np.bincount(kinds, np.abs(signed)).argmax()
-    x, y = along[most].sum(axis=0) / max(1e-6, float(np.linalg.norm(along[most].sum(axis=0))))
-    forwards = -1 if lengths[right_to_left].sum() > lengths.sum() / 2 else 1
-    downwards = -1 if signed[most][0] < 0 else 1
-    return np.array([[forwards * x, -downwards * y], [forwards * y, downwards * x]])
+    kinds = defaultdict(list)  # by quarter turn and by whether they are mirrored: each piece's area and direction
+    lengths = []
+    for (x, y), end, _, below in corners.tolist():
+        along = (end[0] - x, end[1] - y)
+        area = along[0] * (below[1] - y) - along[1] * (below[0] - x)
+        quarter = round(math.atan2(along[1], along[0]) / (math.pi / 2)) % 4
+        kinds[area < 0, quarter].append((abs(area), *along))
+        lengths.append(math.hypot(*along))
+    totals = {kind: [sum(column) for column in zip(*pieces, strict=True)] for kind, pieces in sorted(kinds.items())}
+    is_mirrored, quarter = max(totals, key=lambda kind: totals[kind][0])
+    _, x, y = totals[is_mirrored, quarter]
+    forwards = -1 if sum(compress(lengths, right_to_left)) > sum(lengths) / 2 else 1
+    downwards = -1 if is_mirrored else 1
+    return np.array([[forwards * x, -downwards * y], [forwards * y, downwards * x]]) / max(1e-6, math.hypot(x, y))
 
 
 def _paragraphs(corners: Array) -> list[Array]:
     """Groups of pieces that lie within a line's height of each other."""
+    if len(corners) < 2:
+        return [np.array([0])] if len(corners) else []
     low = corners.min(axis=1)
     high = corners.max(axis=1)
     reach = (high - low).min(axis=1, keepdims=True) * [0.4, 0.5]
     before = (low - reach)[:, None] < (high + reach)[None]
-    count, groups = connected_components((before & before.transpose(1, 0, 2)).all(axis=2), directed=False)
-    return [np.flatnonzero(groups == group) for group in range(count)]
+    touches = (before & before.transpose(1, 0, 2)).all(axis=2)
+    groups = np.arange(len(corners))
+    while True:  # each piece takes the least number among its neighbours, until none changes
+        least = np.where(touches, groups, groups[:, None]).min(axis=1)
+        if (least == groups).all():
+            break
+        groups = least[least]
+    return [np.flatnonzero(groups == group) for group in sorted(set(groups.tolist()))]
 
 
 def _by_gaps(spans: Array, places: Array) -> list[int]:
     """The XY-cut of boxes (n, 2, 2): into bands where a gap runs across, and each of those into columns."""
+    if len(places) == 1:
+        return [int(places[0])]
     for axis in (1, 0):
         places = places[np.argsort(spans[places, 0, axis], kind="stable")]
         starts, ends = spans[places, :, axis].T

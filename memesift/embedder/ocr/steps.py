@@ -23,19 +23,25 @@ class Steps:
     space: int  # that one's number for a space
 
     @cached_property
+    def starts(self) -> Array:
+        """The step at which each character starts. One that goes on over several steps counts once."""
+        is_new = self.characters != 0
+        is_new[1:] &= self.characters[1:] != self.characters[:-1]
+        return is_new.nonzero()[0]  # type: ignore[no-any-return]
+
+    @cached_property
     def _sureness(self) -> Array:
-        """Of each letter. A character that goes on over several steps is one."""
-        is_new = self.characters != np.r_[0, self.characters[:-1]]
-        found: Array = self.confidences[is_new & (self.characters != 0) & (self.characters != self.space)]
+        """The confidence of each letter."""
+        found: Array = self.confidences[self.starts[self.characters[self.starts] != self.space]]
         return found
 
     @property
     def letters(self) -> int:
         return len(self._sureness)
 
-    @property
+    @cached_property
     def confidence(self) -> float:
-        return float(self._sureness.mean()) if self.letters else 0.0
+        return float(self._sureness.sum()) / self.letters if self.letters else 0.0
 
     @property
     def evidence(self) -> float:

@@ -2,17 +2,14 @@
 
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
 import numpy as np
 from bidi.algorithm import get_display
 from rapidfuzz import fuzz
-from rapidocr.cal_rec_boxes import CalRecBoxes
-from rapidocr.ch_ppocr_rec import TextRecOutput
-from rapidocr.ch_ppocr_rec.utils import CTCLabelDecode
 
 from memesift._core.records import Array
 from memesift._core.regions import TURNS, Box
@@ -21,7 +18,8 @@ from memesift.embedder.ocr.pages import Frame, Scan, extent
 from memesift.embedder.ocr.panel_text import ordering_panels, split_by_panel
 from memesift.embedder.ocr.reading_order import Rows, reading_order, rows_of
 from memesift.embedder.ocr.steps import Steps
-from memesift.embedder.ocr.turns import axes
+from memesift.embedder.ocr.turns import axes, needs_second_look
+from memesift.embedder.ocr.words import characters_of, letters_of, words_of
 
 Transcript = tuple[str, dict[str, Any]]  # the text and the details of a value
 
@@ -35,6 +33,8 @@ _REAL_LENGTH = 3.5
 _COVERED = 0.6  # of a curve, by lines that were read. Straight lines that touch look like one curve
 _MAX_LINES = 900  # of a page: the detector gives no more than 1,000
 _MIN_HEIGHT = 9  # pixels, of a thumbnail's lines
+_TURN_NAMES = list(TURNS)
+_TURN_AXES = np.array([turn.axes for turn in TURNS.values()]).reshape(-1, 4)
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,15 @@ class Piece:
     corners: Array  # (4, 2), in the image's own pixels
     words: Sequence["Piece"] = ()
 
-    @property
+    @cached_property
     def box(self) -> Box:
-        left, top, right, bottom = (round(edge) for edge in (*self.corners.min(axis=0), *self.corners.max(axis=0)))
-        return left, top, right, bottom
+        across, down = self.corners.T.tolist()
+        return round(min(across)), round(min(down)), round(max(across)), round(max(down))
+
+    @property
+    def is_steep(self) -> bool:
+        left, top, right, bottom = self.box
+        return bottom - top > right - left
 
     def to_json(self) -> dict[str, Any]:
         return {"word": self.text, "box": [*self.box], "confidence": round(float(self.confidence), 3)}
@@ -67,11 +72,18 @@ class Transcriber:
         unread = self._is_unread(pieces, _UNREAD_AREA * frame.height * frame.width * frame.scale**2)
         return self._transcript(pieces, sure, rows_of(_corners(sure)), unread)
 
+    def unless_doubtful(self, read: tuple[Scan, Sequence[Sequence[Steps]]]) -> Transcript | None:
+        """Transcribe each page's lines as they were found. Return None if some may be turned or mirrored."""
+        scan, pages = read
+        if any(map(needs_second_look, scan.frames, pages)):
+            return None
+        return self((scan, pages[0], pages))
+
     def __call__(self, read: tuple[Scan, Sequence[Steps], Sequence[Sequence[Steps]]]) -> Transcript:
         """`read` has the first page's lines as they were found, and then each page's lines upright."""
         scan, first, pages = read
-        placed = [(at.in_image(line.corners), line) for at, own in zip(scan.frames, pages, strict=True) for line in own]
-        panels = ordering_panels(scan.panels, scan.size, placed)
+        placed = ((at.in_image(line.corners), line) for at, own in zip(scan.frames, pages, strict=True) for line in own)
+        panels = ordering_panels(scan.panels, scan.size, list(placed)) if scan.panels else []
         pieces: list[Piece] = []
         for frame, lines in zip(scan.frames, pages, strict=True):
             parts = [part for line in lines for part in split_by_panel(frame, line, panels)]
@@ -83,7 +95,10 @@ class Transcriber:
         text, details = self._transcript(pieces, sure, rows, unread)
         if rows:
             details["lines"] = [_line([sure[place] for place in row]) for row in rows]
-        plain = self._plain_text(scan.frames[0], first)
+        if len(pages) == 1 and pages[0] is first and len(pieces) == len(first):  # so they are those very lines
+            plain = _text(sure, rows_of(_corners(sure)))
+        else:
+            plain = self._plain_text(scan.frames[0], first)
         if plain != text:
             details["plain"] = plain
         return text, details
@@ -103,19 +118,13 @@ class Transcriber:
         }
 
     def _piece(self, frame: Frame, steps: Steps, *, words: bool = True) -> Piece:
-        alphabet = self.alphabets[steps.recogniser]
-        height, width = steps.shape
-        ((text, confidence),), (columns,) = _decoder(alphabet).decode(
-            steps.characters[None], steps.confidences[None], True, [width / height], steps.padded_ratio, True
-        )
-        corners = frame.unscaled(steps.corners[None])[0]
-        piece = Piece(_as_written(text), confidence, corners * frame.scale)
-        if not (words and text.strip()):
-            return piece
-        extent_only = np.broadcast_to(0, frame.unscaled_shape(height, width))
-        placed = CalRecBoxes()([extent_only], [corners], TextRecOutput(txts=(text,), word_results=(columns,)))
-        own = [Piece(_as_written(w), sure, np.array(at) * frame.scale) for w, sure, at in chain(*placed.word_results)]
-        return replace(piece, words=own[::-1] if _is_right_to_left(piece.text) else own)
+        letters = letters_of(steps, characters_of(self.alphabets[steps.recogniser]))
+        corners = frame.in_image(steps.corners)
+        text = _as_written(letters.text)
+        if not words:
+            return Piece(text, letters.confidence, corners)
+        own = [Piece(_as_written(w.text), w.confidence, w.corners) for w in words_of(letters, steps, corners)]
+        return Piece(text, letters.confidence, corners, own[::-1] if _is_right_to_left(text) else own)
 
     def _merged(self, known: list[Piece], new: list[Piece]) -> list[Piece]:
         """Of two readings of one place the fuller stays. Both do if they say different things, as two grounds may."""
@@ -155,11 +164,15 @@ class Transcriber:
         # A large arch may give one wide box with a single letter.
         read = [piece.box for piece in pieces if self._is_read(piece) and len(piece.text.strip()) > 2]
         lost = [extent(piece.corners) for piece in pieces if not self._is_read(piece)]
+        steep = [piece for piece in pieces if piece.box in read and piece.is_steep]
         for frame, curves in zip(scan.frames, scan.curves, strict=True):
             for curve in curves:
                 box = Piece("", 0, frame.in_image(curve.corners)).box
-                if sum(boxes.share_inside(box, other) for other in read) < _COVERED:
-                    lost.append((curve.length * frame.scale, curve.height * frame.scale))
+                if sum(boxes.share_inside(box, other) for other in read) >= _COVERED:
+                    continue
+                # The sides of a deep arch are read as steep lines, and its top is the rest of the same line.
+                sides = sum(extent(piece.corners)[0] for piece in steep if boxes.share_inside(box, piece.box))
+                lost.append((curve.length * frame.scale + sides, curve.height * frame.scale))
         least_height = max(_REAL_HEIGHT, _REAL_SHARE * min(scan.size))
         # A deep arch gives a squat box with a few letters of nonsense.
         unsure = [extent(piece.corners) for piece in pieces if not self._is_sure(piece) and len(piece.text.strip()) > 5]
@@ -184,11 +197,6 @@ class Transcriber:
         return lost >= max(_UNREAD_SHARE * (read + lost), min_area)
 
 
-@cache
-def _decoder(alphabet: str) -> Any:
-    return CTCLabelDecode(alphabet.split("\n"))
-
-
 def _corners(pieces: Sequence[Piece]) -> Array:
     return np.array([piece.corners for piece in pieces]).reshape(-1, 4, 2)
 
@@ -199,12 +207,14 @@ def _text(pieces: Sequence[Piece], rows: Rows) -> str:
 
 def _as_written(seen: str) -> str:
     """A recogniser gives the letters from left to right. The bidirectional algorithm undoes itself."""
-    if not any(unicodedata.bidirectional(letter) in ("AL", "R") for letter in seen):
+    if seen.isascii() or not any(unicodedata.bidirectional(letter) in ("AL", "R") for letter in seen):
         return seen
     return str(get_display(seen, base_dir="R" if _is_right_to_left(seen) else "L"))
 
 
 def _is_right_to_left(text: str) -> bool:
+    if text.isascii():
+        return False
     kinds = list(map(unicodedata.bidirectional, text))
     return kinds.count("AL") + kinds.count("R") > kinds.count("L")
 
@@ -212,7 +222,7 @@ def _is_right_to_left(text: str) -> bool:
 def _line(row: Sequence[Piece]) -> dict[str, Any]:
     """Its box, and the turn that sets the image upright for it. Chinese and Japanese are also written downwards."""
     longest = max(row, key=lambda piece: len(piece.text))
-    turn = max(TURNS, key=lambda name: (axes(longest.corners) * TURNS[name].axes).sum())
+    turn = _TURN_NAMES[int((_TURN_AXES @ axes(longest.corners).ravel()).argmax())]
     is_column = turn == "turned right" and unicodedata.east_asian_width(longest.text[len(longest.text) // 2]) == "W"
     box = Piece("", 0, _corners(row).reshape(-1, 2)).box
     return {"box": [*box]} | ({"turn": turn} if turn and not is_column else {})

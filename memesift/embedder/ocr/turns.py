@@ -4,6 +4,7 @@ A line's four corners are listed from the top left of its first letter, clockwis
 same corners is another turn of the line.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ import numpy as np
 import shapely
 
 from memesift._core.records import Array
-from memesift.embedder.ocr.pages import Page, extent
+from memesift.embedder.ocr.pages import Frame, Page, extent
 from memesift.embedder.ocr.steps import Steps
 
 Recognise = Callable[[Sequence[tuple[Page, Array]]], list[Steps]]  # for pages, each with the corners of a line
@@ -27,14 +28,22 @@ _PROBE_LENGTH = 5  # in heights
 _MIN_HEIGHT = 11  # a smaller line is doubtful for its size
 
 
+def needs_second_look(frame: Frame, lines: Sequence[Steps]) -> bool:
+    """Tell whether `read_upright` would read any of this page again."""
+    return _may_stand_on_end(frame, lines) or bool(_doubtful(lines))
+
+
+def _may_stand_on_end(frame: Frame, lines: Sequence[Steps]) -> bool:
+    return frame.is_long and not any(line.letters > 2 for line in lines)
+
+
 def read_upright(
     pages: Sequence[Page], first: Sequence[list[Steps]], detect: Detect, recognise: Recognise
 ) -> list[list[Steps]]:
     """`first` are each page's lines as they were found. Pages without a doubtful line cost nothing."""
     lines = list(first)
     for place, page in enumerate(pages):  # the detector may miss all of a lone line that stands on end
-        is_long = page.is_large or max(page.pixels.shape[:2]) > 3 * min(page.pixels.shape[:2])
-        if is_long and not any(line.letters > 2 for line in lines[place]):
+        if _may_stand_on_end(page.frame, lines[place]):
             boxes = _back(detect([_upright(page, _RIGHT)])[0], page, _RIGHT)
             lines[place] = _better(lines[place], recognise([(page, corners) for corners in boxes]))
     probes = [(place, line) for place, own in enumerate(lines) for line in _doubtful(own)]
@@ -66,7 +75,7 @@ def _steps_of(turn: Array) -> tuple[bool, int, int]:
 def _upright(page: Page, turn: Array) -> Page:
     swapped, across, down = _steps_of(turn)
     pixels = page.pixels.swapaxes(0, 1) if swapped else page.pixels
-    return replace(page, pixels=np.ascontiguousarray(pixels[::down, ::across]))
+    return replace(page, pixels=np.ascontiguousarray(pixels[::down, ::across]), inputs=())
 
 
 def _back(boxes: Array, page: Page, turn: Array) -> Array:
@@ -104,6 +113,13 @@ def _lengthwise(corners: Array) -> Array:
     return np.roll(corners, -1, axis=0) if down > along else corners
 
 
+def _stands(corners: Array) -> bool:
+    """Tell whether a line's long side is nearer to upright than to level."""
+    first, second, third, fourth = corners.tolist()
+    start, stop = (second, third) if math.dist(first, fourth) > math.dist(first, second) else (first, second)
+    return bool(abs(stop[0] - start[0]) < 0.7 * math.dist(start, stop))
+
+
 def _doubtful(lines: Sequence[Steps]) -> list[Steps]:
     """The largest that were read badly or that stand on end, unless they are a small part of the text."""
     # Some mirrored words pass for letters. Upright text nearly always has one line that is read better than those.
@@ -113,7 +129,7 @@ def _doubtful(lines: Sequence[Steps]) -> list[Steps]:
     for line in lines:
         length, height = extent(line.corners)
         total += length * height
-        stands = abs(axes(_lengthwise(line.corners))[0, 0]) < 0.7
+        stands = _stands(line.corners)
         is_read = line.confidence >= sure and line.letters >= 0.8 * length / height
         if height >= _MIN_HEIGHT and length >= 1.5 * height and (stands or not is_read):
             found.append((length * height, line))

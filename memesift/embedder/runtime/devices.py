@@ -1,11 +1,15 @@
-"""Choose a device, and report its capabilities."""
+"""Choose a device, report its capabilities, and move tensors to it and from it without waiting."""
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
 from memesift._core.errors import InputError
+from memesift._core.records import Array
 
 
 def choose(name: str) -> torch.device:
@@ -31,7 +35,8 @@ def has_bfloat16(device: torch.device) -> bool:
 def half_types(device: torch.device) -> list[torch.dtype]:
     """Those that are faster than float32 here. float16 comes first, since it keeps three more bits."""
     has_float16 = device.type == "mps" or (device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0))
-    return [torch.float16] * has_float16 + [torch.bfloat16] * has_bfloat16(device)
+    supported = {torch.float16: has_float16, torch.bfloat16: has_bfloat16(device)}
+    return [dtype for dtype, is_supported in supported.items() if is_supported]
 
 
 def has_onednn(device: torch.device) -> bool:
@@ -60,6 +65,61 @@ def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     if device.type == "cuda" and tensor.device.type == "cpu":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+def stack(arrays: Sequence[Array], device: torch.device) -> torch.Tensor:
+    """Send arrays of one shape as a batch, which is put together in the memory that the device copies from."""
+    first = torch.from_numpy(np.empty(0, arrays[0].dtype))
+    batch = torch.empty((len(arrays), *arrays[0].shape), dtype=first.dtype, pin_memory=device.type == "cuda")
+    np.stack(arrays, out=batch.numpy())
+    return batch.to(device, non_blocking=device.type == "cuda")
+
+
+def fetch(tensor: torch.Tensor) -> Callable[[], Array]:
+    """Queue a tensor's copy to the host. Calling what it returns waits for that copy, and for no later work."""
+    if tensor.device.type != "cuda":
+        return lambda: tensor.cpu().numpy()
+    copy = tensor.to("cpu", non_blocking=True)
+    copied = torch.cuda.Event(blocking=True)  # type: ignore[no-untyped-call]  # its thread sleeps, and does not spin
+    copied.record(torch.cuda.current_stream(tensor.device))
+
+    def wait() -> Array:
+        copied.synchronize()
+        return copy.numpy()
+
+    return wait
+
+
+class _FullFloat32:
+    """cuDNN would round the inputs of convolutions and LSTMs to TF32. Its switch is the whole program's."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._before: list[str] = []
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        """Keep it off while any thread is inside."""
+        cudnn: Any = torch.backends.cudnn
+        kinds = (cudnn.conv, cudnn.rnn)
+        with self._lock:
+            if not self._users:
+                self._before = [kind.fp32_precision for kind in kinds]
+                for kind in kinds:
+                    kind.fp32_precision = "ieee"
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    for kind, precision in zip(kinds, self._before, strict=True):
+                        kind.fp32_precision = precision
+
+
+full_float32 = _FullFloat32()
 
 
 def release_memory() -> None:

@@ -56,8 +56,7 @@ class ImageInputs:
             return {name: torch.from_numpy(np.concatenate([one[name] for one in inputs])) for name in inputs[0]}
         device = device or torch.device("cpu")
         self._moments = self._moments.to(device)
-        pixels = devices.send(torch.from_numpy(np.stack(inputs)), device)
-        return {"pixel_values": pixels.permute(0, 3, 1, 2)}  # (n, 3, h, w)
+        return {"pixel_values": devices.stack(inputs, device).permute(0, 3, 1, 2)}  # (n, 3, h, w)
 
     def normalised(self, batch: Tensors) -> Tensors:
         if self._moments is None:

@@ -13,9 +13,9 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
+from memesift.embedder.runtime.merging_tower import merged_in_each_layer
+
 SMOOTHING = 0.45  # how much of a channel's range goes into the weights
-# Of 196 tokens, how many merge in each twelfth of the layers. In the first half, merging does far more harm.
-MERGED = (0, 0, 0, 0, 0, 0, 32, 24, 20, 16, 0, 0)
 
 
 class _Graph:
@@ -85,9 +85,8 @@ def write_graph(model: Any, ranges: Mapping[nn.Module, Tensor], levels: int) -> 
     x = g.Add(x, vision.embeddings.position_embedding.weight)  # (tokens, width)
     x = _norm(g, vision.pre_layrnorm, x) if is_clip else x
     tower = _Layers(g, config, ranges, levels, count + is_clip)
-    for depth, layer in enumerate(vision.encoder.layers):
-        layers = len(vision.encoder.layers)
-        x = tower.layer(layer, x, merged=round(count / 196 * MERGED[12 * depth // layers] * min(1, 12 / layers)))
+    for layer, merged in zip(vision.encoder.layers, merged_in_each_layer(vision), strict=True):
+        x = tower.layer(layer, x, merged)
     x = _norm(g, vision.post_layernorm, x)
     if is_clip:
         pooled = g.MatMul(g.Gather(x, [0]), model.visual_projection.weight.T)

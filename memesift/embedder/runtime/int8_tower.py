@@ -20,6 +20,7 @@ from memesift.embedder.checkpoints.loading import load_clip
 from memesift.embedder.runtime import devices
 from memesift.embedder.runtime.cores import cores
 from memesift.embedder.runtime.image_inputs import ImageInputs
+from memesift.embedder.runtime.merging_tower import check_can_merge
 
 log = logging.getLogger(__name__)
 
@@ -50,8 +51,7 @@ class Int8Tower:
         from memesift.embedder.runtime import int8_graph, probes
 
         model = load_clip(folder, without="text_model").eval()
-        if model.config.model_type not in ("siglip", "clip"):
-            raise ValueError(f"--fast takes fixed-size SigLIP and CLIP towers, and this is {model.config.model_type}")
+        check_can_merge(model)
         log.info("Loading it for the first time with --fast: converting it")
         pixels = self._pixels(list(map(self.inputs.preprocess, probes.probes(_CALIBRATED + _CHECKED))))
         content = int8_graph.write_graph(model, int8_graph.channel_ranges(model, pixels[:_CALIBRATED]), levels)

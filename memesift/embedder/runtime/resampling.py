@@ -10,48 +10,59 @@ import numpy as np
 from PIL import Image
 
 from memesift._core.records import Array
+from memesift.embedder.preprocessing import pixels_of
 
-BILINEAR, BICUBIC = 2, 3  # as Pillow numbers them
+# As Pillow numbers them.
+BILINEAR = 2
+BICUBIC = 3
 _CHUNK = 16  # output rows of one matrix product. Each draws on few input rows, so a whole matrix would be mostly zeros
 
 
 def resize(image: Image.Image, height: int, width: int, kind: int) -> Array:
-    """An RGB image to (height, width, 3) uint8: across first and then down, rounding after each."""
-    narrow = Image.frombytes("RGB", (image.height, width), _resampled(image, width, kind))
-    return _resampled(narrow, height, kind).reshape(height, width, 3)
+    """Resize an RGB image to (height, width, 3) uint8: across first and then down, rounding after each."""
+    import cv2
+
+    narrow = _resampled(cv2.transpose(pixels_of(image)), width, kind)  # products along rows are the quicker
+    return _resampled(cv2.transpose(narrow), height, kind)
 
 
-def _resampled(image: Image.Image, count: int, kind: int) -> Array:
-    """With `count` columns, and transposed: (count, 3 * image.height) uint8. Products along rows are the quicker."""
-    rows = np.frombuffer(image.transpose(Image.Transpose.TRANSPOSE).tobytes(), np.uint8).reshape(image.width, -1)
-    if len(rows) == count:
-        return rows.copy()
-    resized = np.empty((count, rows.shape[1]), np.uint8)
-    for start, (first, weights) in zip(range(0, count, _CHUNK), _weights(len(rows), count, kind), strict=True):
-        sums = weights @ rows[first : first + weights.shape[1]].astype(weights.dtype)
+def _resampled(pixels: Array, count: int, kind: int) -> Array:
+    """Resize (rows, columns, 3) to `count` rows."""
+    if len(pixels) == count:
+        return pixels
+    rows = pixels.reshape(len(pixels), -1)
+    firsts, weights = _weights(len(rows), count, kind)
+    span = weights.shape[2]
+    resized = np.empty((len(firsts), _CHUNK, rows.shape[1]), np.uint8)
+    window = np.empty((span, rows.shape[1]), weights.dtype)
+    sums = np.empty(resized.shape[1:], weights.dtype)
+    for chunk, first in enumerate(firsts):
+        window[...] = rows[first : first + span]
+        np.dot(weights[chunk], window, out=sums)
         sums += 0.5
-        resized[start : start + _CHUNK] = sums if kind == BILINEAR else sums.clip(0, 255, out=sums)
-    return resized
+        resized[chunk] = sums if kind == BILINEAR else sums.clip(0, 255, out=sums)
+    return resized.reshape(-1, *pixels.shape[1:])[:count]
 
 
-@lru_cache(256)
-def _weights(size: int, count: int, kind: int) -> list[tuple[int, Array]]:
-    """For each block of output rows: its first input row, and the weights (outputs, inputs), rounded to 15 bits."""
+@lru_cache(1024)
+def _weights(size: int, count: int, kind: int) -> tuple[list[int], Array]:
+    """Return each chunk's first input row, and the weights (chunks, outputs, inputs), which are rounded to 15 bits."""
     scale = size / count
     stretch = max(scale, 1)
-    chunks = []
     reach = stretch * (1 if kind == BILINEAR else 2)
-    for start in range(0, count, _CHUNK):
-        centres = scale * (np.arange(start, min(start + _CHUNK, count)) + 0.5)
-        first = max(0, int(centres[0] - reach + 0.5))
-        last = min(size, int(centres[-1] + reach + 0.5))
-        x = np.abs((np.arange(first, last) - centres[:, None] + 0.5) * (1 / stretch))
-        if kind == BILINEAR:
-            weights = (1 - x).clip(min=0)
-        else:
-            weights = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((2.5 - 0.5 * x) * x - 4) * x + 2) * (x < 2))
-        chunks.append((first, weights / weights.sum(axis=1, keepdims=True)))
-    largest = max(weights.max() for _, weights in chunks)
+    outputs = np.minimum(np.arange(count + -count % _CHUNK), count - 1).reshape(-1, _CHUNK)
+    centres = scale * (outputs + 0.5)
+    firsts = np.maximum(0, (centres[:, 0] - reach + 0.5).astype(int))
+    span = int((np.minimum(size, (centres[:, -1] + reach + 0.5).astype(int)) - firsts).max())
+    firsts = np.minimum(firsts, size - span)
+    inputs = firsts[:, None, None] + np.arange(span)
+    x = np.abs((inputs - centres[..., None] + 0.5) * (1 / stretch))
+    if kind == BILINEAR:
+        weights = np.maximum(1 - x, 0)
+    else:
+        weights = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((2.5 - 0.5 * x) * x - 4) * x + 2) * (x < 2))
+    weights /= weights.sum(axis=2, keepdims=True)
+    largest = float(weights.max())
     bits = next((bits for bits in range(22) if int(0.5 + largest * 2 ** (bits + 1)) >= 2**15), 22)
     exact = np.float32 if bits + 8 + (kind == BICUBIC) <= 24 else np.float64  # every sum must fit its mantissa
-    return [(first, (np.trunc(one * 2**bits + np.copysign(0.5, one)) / 2**bits).astype(exact)) for first, one in chunks]
+    return firsts.tolist(), (np.trunc(weights * 2**bits + np.copysign(0.5, weights)) / 2**bits).astype(exact)

@@ -28,6 +28,9 @@ class Tower:
         self.device = devices.choose(device)
         self.network = network.eval().requires_grad_(False).to(self.device)
         self.dtype: torch.dtype | None = None  # of the layers, once the first batch has settled it
+        loaded_as = next(network.parameters()).dtype
+        if loaded_as != torch.float32:  # it would not have fitted on the device in float32
+            self.dtype = loaded_as
         self._forward = forward
         self._compiled: dict[tuple[torch.Size, ...], Callable[[Tensors], Tensor]] = {}
         self._to_compile = 0  # the size of the batch to compile for, when one comes
@@ -36,12 +39,25 @@ class Tower:
     def __call__(self, batch: Tensors) -> Tensor:
         """(n, d) on the device, which may still be working on it."""
         batch = {name: devices.send(tensor, self.device) for name, tensor in batch.items()}
-        self._settle(batch)
         shapes = tuple(tensor.shape for tensor in batch.values())
-        if shapes[0][0] == self._to_compile:
-            self._to_compile = 0
-            self._compiled[shapes] = self._try_compiling(batch)
-        return self._compiled.get(shapes, self._forward)(batch)
+        with devices.full_float32():
+            self._settle(batch)
+            if shapes[0][0] == self._to_compile:
+                self._to_compile = 0
+                self._compiled[shapes] = self._try_compiling(batch)
+            return self._compiled.get(shapes, self._forward)(batch)
+
+    def give_up_float16(self) -> bool:
+        """Go on in float32, after a value has overflowed. Return False if float16 was not the cause."""
+        if self.dtype != torch.float16:
+            return False
+        log.info("float16 overflows in this checkpoint, so it goes on in float32")
+        for layer in _layers(self.network):
+            vars(layer).pop("forward", None)
+        self.network.float()
+        self.dtype = torch.float32
+        self._compiled.clear()
+        return True
 
     def compile(self, batch_size: int) -> None:
         """For the shapes of the next full batch. Other shapes run as before, so nothing is compiled twice."""
@@ -76,11 +92,13 @@ class Tower:
                 layer.forward = torch.autocast(self.device.type, dtype)(layer.forward)
             agrees = _agree(self._forward(probe), exact)
         finally:
-            for layer in () if agrees else layers:
-                vars(layer).pop("forward", None)
-        # Not the first layer: OpenCLIP takes the residual's type from that one's weights.
-        for linear in _linears(layers[1:]) if agrees else ():
-            linear.to(dtype)  # once, instead of for every batch
+            if not agrees:
+                for layer in layers:
+                    vars(layer).pop("forward", None)
+        if agrees:
+            # Not the first layer: OpenCLIP takes the residual's type from that one's weights.
+            for linear in _linears(layers[1:]):
+                linear.to(dtype)  # once, instead of for every batch
         return agrees
 
     def _try_compiling(self, batch: Tensors) -> Callable[[Tensors], Tensor]:

@@ -87,6 +87,7 @@ class _InUse:
     def __init__(
         self, trained: Model, options: ScoreOptions, store: Store | None, runner: Runner, judge: JudgeSource | None
     ) -> None:
+        trained.move_to(runner.device)
         self.trained = trained
         self.model = trained
         if options.fast:

@@ -68,7 +68,10 @@ class Caption(Encoder):
         self.preprocess = self._inputs.preprocess
 
     def encode(self, batch: Sequence[Any]) -> Encoded:
-        texts = self._by_other(batch) if "prompt" in self.identity.options else self._by_git(batch)
+        from memesift.embedder.runtime import devices
+
+        with devices.full_float32():
+            texts = self._by_other(batch) if "prompt" in self.identity.options else self._by_git(batch)
         return Encoded(texts=[text.strip() for text in texts])
 
     def _by_other(self, batch: Sequence[Any]) -> list[str]:

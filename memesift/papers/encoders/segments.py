@@ -90,8 +90,11 @@ class Segments(Encoder):
     def _maps(self, images: list[Array]) -> Tensor:
         import torch
 
+        from memesift.embedder.runtime import devices
+
         pixels = self._inputs.normalised(self._inputs.tensors(images, self._device))["pixel_values"]
-        maps: Tensor = self._network.forward_features(pixels.contiguous(memory_format=torch.channels_last))
+        with devices.full_float32():
+            maps: Tensor = self._network.forward_features(pixels.contiguous(memory_format=torch.channels_last))
         return maps  # (n, channels, rows, columns)
 
     def _vectors(self, maps: Tensor) -> Array:

@@ -36,6 +36,7 @@ class FineTuned(Head):
     supports_stages = True
     context: FeatureContext
     seed: int
+    _device = "cpu"  # where it predicts
 
     def new_network(self, weights: Weights) -> Network:
         raise NotImplementedError
@@ -43,13 +44,22 @@ class FineTuned(Head):
     @property
     def network(self) -> Network:
         """The fitted network, on the CPU."""
+        return self._network_on("cpu")
+
+    def _network_on(self, device: str) -> Network:
         from memesift.heads.seeding import seeded
 
-        def build() -> Network:
+        networks: dict[str, Network] = self.derived(dict)
+        if device not in networks:
             with seeded(0):
-                return self.new_network(self.weights_).load(self.weights_, whole=True).eval().requires_grad_(False)
+                network = self.new_network(self.weights_).load(self.weights_, whole=True)
+            networks[device] = network.eval().requires_grad_(False).to(device)
+        return networks[device]
 
-        return self.derived(build)
+    def move_to(self, device: str) -> None:
+        from memesift.embedder.runtime import devices
+
+        self._device = str(devices.choose(device))
 
     def fit_stages(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
         from memesift.heads.seeding import seeded
@@ -75,7 +85,7 @@ class FineTuned(Head):
         return start | network.arrays()
 
     def compute_logits(self, inputs: Inputs) -> Array:
-        return self.network.predict(inputs)
+        return self._network_on(self._device).predict(inputs)
 
 
 def _validation(y: Array, groups: Array, options: FitOptions) -> Array:

@@ -43,7 +43,7 @@ class BiLstmNetwork(Network):
     def forward(self, vectors: Tensor, lengths: Tensor) -> Tensor:
         with torch.autocast(vectors.device.type, enabled=False):  # a recurrence adds up its rounding errors
             packed = nn.utils.rnn.pack_padded_sequence(
-                self.dropout(vectors), lengths.cpu(), batch_first=True, enforce_sorted=False
+                self.dropout(vectors), lengths, batch_first=True, enforce_sorted=False
             )
             _, (ends, _) = self.lstm(packed)  # (layers * 2, n, width)
             logits: Tensor = self.classifier(self.dropout(torch.cat([ends[-2], ends[-1]], dim=1)))

@@ -10,6 +10,7 @@ from transformers import GitConfig
 from transformers.models.git.modeling_git import GitEmbeddings, GitEncoder, GitProjection
 
 from memesift._core.errors import InputError
+from memesift.embedder.runtime import devices
 from memesift.heads.head import Inputs, Weights
 from memesift.papers.heads.network import Network, padded
 from memesift.papers.vision import VisionTokens
@@ -69,5 +70,6 @@ class GitNetwork(Network):
         mask = torch.full((states.shape[1],) * 2, -torch.inf, device=states.device).triu(1)
         mask[:count, :count] = 0
         last: Tensor = self.encoder(states, attention_mask=mask[None, None]).last_hidden_state
-        logits: Tensor = self.classifier(last[torch.arange(len(last)), count + lengths - 1])
+        ends = devices.send(count + lengths - 1, last.device)
+        logits: Tensor = self.classifier(last[torch.arange(len(last), device=last.device), ends])
         return logits

@@ -9,6 +9,7 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 
 from memesift._core.records import Array
+from memesift.embedder.runtime import devices
 from memesift.heads.head import Inputs, Weights, take
 
 _BATCH = 16
@@ -21,7 +22,7 @@ def text_lengths(inputs: Inputs) -> Array:
 
 
 class Network(nn.Module):
-    """`forward(*collate(inputs))` gives logits (n, k)."""
+    """`forward(*collate(inputs))` gives logits (n, k). Its last argument, the texts' lengths, stays on the host."""
 
     def __init__(self, weights: Weights, length: int) -> None:
         super().__init__()
@@ -61,7 +62,9 @@ class Network(nn.Module):
 
     def logits(self, inputs: Inputs) -> Tensor:
         device = next(self.parameters()).device
-        logits: Tensor = self(*(tensor.to(device) for tensor in self.collate(inputs)))
+        *tensors, lengths = self.collate(inputs)
+        with devices.full_float32():
+            logits: Tensor = self(*(devices.send(tensor, device) for tensor in tensors), lengths)
         return logits.float()
 
     @torch.no_grad()
@@ -70,7 +73,7 @@ class Network(nn.Module):
         rows = np.arange(len(lengths)) if rows is None else rows
         order = np.argsort(lengths[rows], kind="stable")
         batches = np.array_split(rows[order], -(-len(rows) // _BATCH))
-        logits: Array = np.concatenate([self.logits(take(inputs, batch)).cpu().numpy() for batch in batches])
+        logits: Array = torch.cat([self.logits(take(inputs, batch)) for batch in batches]).cpu().numpy()
         return logits[np.argsort(order)]
 
 

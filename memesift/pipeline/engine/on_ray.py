@@ -5,7 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError
-from functools import cache, partial
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -20,10 +20,12 @@ from memesift.embedder.runner import Runner
 from memesift.pipeline.engine import cluster, image_tasks
 from memesift.pipeline.engine.batch import ImageFile, Outcome, Task
 from memesift.pipeline.engine.local import LocalExecutor
+from memesift.pipeline.engine.ray_gpus import BATCHES_AT_ONCE, CRASHES, GpuActors, gpus_in_cluster
 from memesift.pipeline.engine.timing import Stopwatch
 from memesift.pipeline.engine.workers import Workers, isolate_crashes, work
 
-_CRASHES = (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError, ray.exceptions.NodeDiedError)
+_executors: dict[str, tuple[LocalExecutor, Stopwatch]] = {}  # in a worker, by device
+_making_executor = threading.Lock()
 
 
 class _FileTasks(NamedTuple):
@@ -41,10 +43,13 @@ class RayExecutor:
         cluster.connect()
         self._device = runner.device
         self._stopwatch = stopwatch
-        self._slots, self._resources = _slots(runner.device)
+        gpus, cpus_for_each = gpus_in_cluster() if runner.device != "cpu" else (0, 0)
+        self._gpus = GpuActors(gpus, cpus_for_each, self._get) if gpus else None
+        self._slots = gpus or max(1, int(ray.cluster_resources().get("CPU", 0)))
         self._workers = Workers(stopwatch)  # the driver's own, for the files that only it can reach
         self._stop = threading.Event()
-        self.batches_ahead = 2 * self._slots  # so that a worker's next task is there when it ends one
+        # A worker's next task is there when it ends one.
+        self.batches_ahead = self._slots * (BATCHES_AT_ONCE if gpus else 2)
         self.left = 0.0
         self.takes_turns = False
 
@@ -54,11 +59,13 @@ class RayExecutor:
     def close(self) -> None:
         self._stop.set()
         self._workers.close()
+        if self._gpus:
+            self._gpus.close()
 
     def hash(self, files: Sequence[ImageFile]) -> Callable[[], list[str | ItemError]]:
         paths = {row: _absolute(file) for row, file in enumerate(files) if isinstance(file.source, str)}
         # It asks for no CPU, so that it never waits behind the encoders.
-        remote = self._submit(_hash, [(file, _stamp(file.source)) for file in paths.values()], {"num_cpus": 0})
+        remote = self._submit(_hash, [(file, _stamp(file.source)) for file in paths.values()], cpus=0)
 
         def collect() -> list[str | ItemError]:
             hashes: dict[int, str | ItemError] = dict(zip(paths, remote(), strict=True))
@@ -71,7 +78,7 @@ class RayExecutor:
 
     def load(self, features: Iterable[Identity]) -> int:
         """Workers load their own encoders. Return how many images to gather for one."""
-        return 512 if "num_gpus" in self._resources else 32
+        return 512 if self._gpus else 32
 
     def encode(self, tasks: Sequence[Task]) -> list[Outcome]:
         outcomes = self._encode([task._replace(file=task.file and _absolute(task.file)) for task in tasks])
@@ -98,7 +105,8 @@ class RayExecutor:
         needed = {task.identity.encoder for task in tasks}
         registered = [cls for name, cls in ENCODERS.registered.items() if name in needed]
         items = [_FileTasks([tasks[row] for row in rows]) for rows in by_file.values()]
-        results = self._submit(partial(_encode, self._device, self.left, registered), items, self._resources)()
+        encode = partial(_encode, self._device, self.left, registered)
+        results = self._gpus.run(encode, items) if self._gpus else self._submit(encode, items, cpus=1)()
         outcomes = {}
         for rows, result in zip(by_file.values(), results, strict=True):
             if isinstance(result, ItemError):
@@ -107,22 +115,20 @@ class RayExecutor:
                 outcomes.update(zip(rows, result, strict=True))
         return [outcomes[row] for row in range(len(tasks))]
 
-    def _submit(
-        self, function: Callable[[Any], Any], items: Sequence[Any], resources: dict[str, Any]
-    ) -> Callable[[], list[Any]]:
+    def _submit(self, function: Callable[[Any], Any], items: Sequence[Any], cpus: int) -> Callable[[], list[Any]]:
         """Ray runs a dead worker's task once more. If that dies too, the items that kill workers are sought out."""
         if not items:
             return list
-        remote = _call.options(**resources)
+        remote = _call.options(num_cpus=cpus)
         reference = remote.remote(function, items)
 
         def collect() -> list[Any]:
             try:
                 return self._get(reference)
-            except _CRASHES:
-                once = remote if len(items) == 1 else _call.options(**resources, max_retries=0)
+            except CRASHES:
+                once = remote if len(items) == 1 else _call.options(num_cpus=cpus, max_retries=0)
                 return isolate_crashes(
-                    lambda some: self._get(once.remote(function, some)), items, _CRASHES, "Ray worker"
+                    lambda some: self._get(once.remote(function, some)), items, CRASHES, "Ray worker"
                 )
 
         return collect
@@ -134,7 +140,7 @@ class RayExecutor:
                 raise CancelledError
         try:
             results, seconds = ray.get(reference)
-        except _CRASHES:
+        except CRASHES:
             raise
         except ray.exceptions.RayError as error:
             cause = getattr(error, "cause", error)
@@ -142,16 +148,6 @@ class RayExecutor:
         for stage, busy in seconds.items():
             self._stopwatch.add(stage, busy / self._slots)
         return list(results)
-
-
-def _slots(device: str) -> tuple[int, dict[str, Any]]:
-    """How many tasks run at once, and what each asks for."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    with_gpus = [node for node in nodes if node.get("GPU")]
-    if with_gpus and device != "cpu":
-        cpus = int(min(node.get("CPU", 0) // node["GPU"] for node in with_gpus))
-        return int(sum(node["GPU"] for node in with_gpus)), {"num_gpus": 1, "num_cpus": cpus}
-    return max(1, int(sum(node.get("CPU", 0) for node in nodes))), {"num_cpus": 1}
 
 
 def _stamp(path: Any) -> tuple[int, int] | None:
@@ -167,10 +163,10 @@ def _absolute(file: ImageFile) -> ImageFile:
     return file._replace(source=str(Path(file.source).absolute())) if isinstance(file.source, str) else file
 
 
-# What follows runs on the workers. Without max_calls=0, Ray would end a GPU's worker after each task.
+# What follows runs on the workers.
 
 
-@ray.remote(max_retries=1, max_calls=0)  # type: ignore[untyped-decorator]
+@ray.remote(max_retries=1)  # type: ignore[untyped-decorator]
 def _call(function: Callable[[Any], Any], items: Sequence[Any]) -> Any:
     return function(items)
 
@@ -190,13 +186,15 @@ def _hash(files: Sequence[tuple[ImageFile, Any]]) -> tuple[list[Any], dict[str, 
     return results, {"read": seconds}
 
 
-@cache
 def _executor(device: str) -> tuple[LocalExecutor, Stopwatch]:
     """A worker keeps its encoders and its decoding processes from one task to the next."""
-    stopwatch = Stopwatch()
-    executor = LocalExecutor(Runner(device), stopwatch)
-    executor.expect_many()
-    return executor, stopwatch
+    with _making_executor:
+        if device not in _executors:
+            stopwatch = Stopwatch()
+            executor = LocalExecutor(Runner(device), stopwatch)
+            executor.expect_many()
+            _executors[device] = (executor, stopwatch)
+        return _executors[device]
 
 
 def _encode(
@@ -205,7 +203,6 @@ def _encode(
     for cls in registered:  # by a call in the driver, which the workers have not run
         ENCODERS.register(cls)
     executor, stopwatch = _executor(device)
-    stopwatch.seconds.clear()
     executor.left = left
     outcomes = iter(executor.encode([task for item in items for task in item.tasks]))
     results: list[Any] = []
@@ -213,7 +210,7 @@ def _encode(
         own = list(islice(outcomes, len(item.tasks)))
         is_unreached = isinstance(own[0], ItemError) and not _is_readable(item.tasks[0].file)
         results.append(_Unreached() if is_unreached else own)
-    return results, dict(stopwatch.seconds)
+    return results, stopwatch.take()
 
 
 def _is_readable(file: ImageFile | None) -> bool:

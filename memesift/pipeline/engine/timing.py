@@ -33,6 +33,13 @@ class Stopwatch:
         with self._lock:
             self.seconds[stage] += seconds
 
+    def take(self) -> dict[str, float]:
+        """Return the seconds that have been counted since the last call."""
+        with self._lock:
+            seconds = dict(self.seconds)
+            self.seconds.clear()
+        return seconds
+
     @contextmanager
     def __call__(self, stage: str) -> Iterator[None]:
         """Time during which several threads are in one stage counts once."""

@@ -13,13 +13,14 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 from weakref import WeakSet
 
 from memesift._core.errors import ItemError, MemesiftError
+from memesift._core.records import Array
 from memesift.embedder.runtime.cores import cores
 from memesift.pipeline.engine import pixel_limit
+from memesift.pipeline.engine.shared_arrays import Arena, Message
 from memesift.pipeline.engine.timing import Stopwatch
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ R = TypeVar("R")
 
 _MAX_WORKERS = 32
 _MAX_CRASHES = 3  # inputs of one task. More, and the fault is not theirs
+_attached: dict[str, Arena | None] = {}  # in a worker process
 
 
 class Workers:
@@ -36,6 +38,7 @@ class Workers:
         self._stopwatch = stopwatch
         self._threads: Executor | None = None
         self._processes: Any = None
+        self._arena: Arena | None = None
         self._are_wanted = False
         self._started: Future[Any] = Future()
         self._futures: WeakSet[Future[Any]] = WeakSet()
@@ -53,7 +56,8 @@ class Workers:
             self._are_wanted = True
             if is_first and self.count > 1 and not multiprocessing.current_process().daemon:
                 try:
-                    self._processes, self._started = _process_pool(self.count)
+                    self._arena = Arena.create()
+                    self._processes, self._started = _process_pool(self.count, self._arena)
                 except (OSError, NotImplementedError) as error:  # such as a container without /dev/shm
                     log.warning("Worker processes can't start, so threads decode, more slowly: %s", error)
 
@@ -76,37 +80,49 @@ class Workers:
         items: Sequence[T],
         *,
         in_threads: bool = False,
+        has_arrays: bool = False,
+        min_share: int = 1,
         max_share: int = 0,
     ) -> Callable[[], list[R | ItemError]]:
         """Start on the items, a share for each worker. Calling what it returns waits for the results.
 
-        An `ItemError` is a result.
+        An `ItemError` is a result. With `has_arrays`, large arrays go both ways through shared memory.
         """
         if not items:
             return list
-        size = min(math.ceil(len(items) / self.count), max_share or len(items))
+        size = min(max(math.ceil(len(items) / self.count), min_share), max_share or len(items))
         shares = [items[start : start + size] for start in range(0, len(items), size)]
         with self._lock:
             if self._closed:
                 raise CancelledError
             self._threads = self._threads or ThreadPoolExecutor(self.count, "memesift")
             pool = self._threads if in_threads or self._processes is None else self._processes
-            futures = [_submit(pool, function, share) for share in shares]
-            self._futures.update(futures)
-        return lambda: [*chain(*map(partial(self._results, stage, pool, function), shares, futures))]
+            arena = self._arena if has_arrays and pool is self._processes and self._have_arena() else None
+            started = [_start(pool, arena, function, share) for share in shares]
+            self._futures.update(task.future for task in started)
+        return lambda: [result for task in started for result in self._results(stage, pool, function, task)]
+
+    def _have_arena(self) -> bool:
+        """Tell whether the processes have started, and could map the arena."""
+        return (
+            self._started.done()
+            and not self._started.cancelled()
+            and not self._started.exception()
+            and self._started.result()
+        )
 
     def map(self, function: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
         """For an encoder's own work on the CPU."""
-        for result in self.submit(None, function, items)():
+        for result in self.submit(None, function, items, has_arrays=True)():
             if isinstance(result, ItemError):
                 raise result
             yield result
 
     def _results(
-        self, stage: str | None, pool: Executor, function: Callable[[T], R], items: Sequence[T], future: Future[Any]
+        self, stage: str | None, pool: Executor, function: Callable[[T], R], task: "_Task"
     ) -> list[R | ItemError]:
         try:
-            done: tuple[list[R | ItemError], float] = future.result()
+            done: tuple[list[R | ItemError], float] = task.result()
         except Exception as error:
             if self._closed:
                 raise CancelledError from error
@@ -114,8 +130,8 @@ class Workers:
                 raise
             with self._lock:
                 if self._processes is pool and not self._closed:
-                    self._processes, self._started = _process_pool(self.count)
-            return isolate_crashes(partial(_alone, function), items, BrokenExecutor, "worker process")
+                    self._processes, self._started = _process_pool(self.count, self._arena)
+            return isolate_crashes(partial(_alone, function), task.items, BrokenExecutor, "worker process")
         if stage:
             self._stopwatch.add(stage, done[1] / self.count)
         return done[0]
@@ -158,9 +174,41 @@ def work(function: Callable[[T], R], items: Sequence[T]) -> tuple[list[R | ItemE
     return results, time.perf_counter() - start
 
 
-def _submit(pool: Executor, function: Callable[[T], R], items: Sequence[T]) -> Future[Any]:
+class _Task(NamedTuple):
+    """One worker's share."""
+
+    items: Sequence[Any]
+    future: Future[Any]
+    arena: Arena | None = None
+    block: Array | None = None  # its lease in the arena
+
+    def result(self) -> Any:
+        result = self.future.result()
+        return self.arena.receive(result) if self.arena else result
+
+
+def _start(pool: Executor, arena: Arena | None, function: Callable[[T], R], items: Sequence[T]) -> _Task:
+    sent = arena.send(items) if arena else None
+    if sent is None:
+        return _Task(items, _submit(pool, work, function, items))
+    message, block = sent
+    future = _submit(pool, _work_in_arena, function, message)
+    held = [block, items]  # until the worker is done, even if nobody waits for it any more
+    future.add_done_callback(lambda _: held.clear())
+    return _Task(items, future, arena, block)
+
+
+def _work_in_arena(function: Callable[[T], R], message: Message) -> Message:
+    return cast(Arena, _attached.get("arena")).answer(partial(work, function), message)
+
+
+def _has_arena() -> bool:
+    return _attached.get("arena") is not None
+
+
+def _submit(pool: Executor, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
     try:
-        return pool.submit(work, function, items)
+        return pool.submit(function, *arguments)
     except BrokenExecutor as error:
         failed: Future[Any] = Future()
         failed.set_exception(error)
@@ -171,31 +219,37 @@ def _alone(function: Callable[[T], R], items: Sequence[T]) -> list[R | ItemError
     """In a process of their own, so that no other items can be the cause of a crash."""
     pool, _ = _process_pool(1)
     try:
-        results: list[R | ItemError] = _submit(pool, function, items).result()[0]
+        results: list[R | ItemError] = _submit(pool, work, function, items).result()[0]
         return results
     finally:
         pool.shutdown()
 
 
-def _process_pool(count: int) -> tuple[Any, Future[Any]]:
-    """And a future that is done once a process is ready. Unlike Python's own pools, loky never reruns a script."""
+def _process_pool(count: int, arena: Arena | None = None) -> tuple[Any, Future[Any]]:
+    """Start a pool. Its future is done once a process is ready, and tells whether that has mapped the arena.
+
+    Unlike Python's own pools, loky never reruns a script.
+    """
     from joblib.externals import loky
 
-    single = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
+    single = dict.fromkeys(
+        ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM", "RAYON_NUM_THREADS"), "1"
+    )
     # Or glibc gives each image's memory back, and faults it in again for the next.
     reuse = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
     shared = pixel_limit.PixelLimit(loky.backend.get_context())
-    pool = loky.ProcessPoolExecutor(count, initializer=_set_up, initargs=(shared, os.getpid()), env=single | reuse)
+    arguments = (shared, os.getpid(), arena and arena.path)
+    pool = loky.ProcessPoolExecutor(count, initializer=_set_up, initargs=arguments, env=single | reuse)
     if sys.platform == "linux":
         import fcntl
 
         # Each read of the pipe waits its turn at the interpreter, and by default gets only 64 KB for it.
         with suppress(AttributeError, OSError):
             fcntl.fcntl(pool._result_queue._reader.fileno(), fcntl.F_SETPIPE_SZ, 1 << 20)
-    return pool, pool.submit(os.getpid)
+    return pool, pool.submit(_has_arena)
 
 
-def _set_up(shared: pixel_limit.PixelLimit, parent: int) -> None:
+def _set_up(shared: pixel_limit.PixelLimit, parent: int, arena: str | None) -> None:
     """In a worker process. Signals are for its parent to handle, and it ends with that, even after a kill."""
     import memesift.pipeline.engine.image_tasks  # noqa: F401
 
@@ -208,5 +262,6 @@ def _set_up(shared: pixel_limit.PixelLimit, parent: int) -> None:
         signal.signal(stop, signal.SIG_IGN)
     warnings.filterwarnings("ignore", module=r"PIL\.")  # on odd metadata, which it then copes with
     pixel_limit.current = shared
+    _attached["arena"] = Arena.attach(arena) if arena else None
     first = os.getppid() if sys.platform == "win32" else parent
     threading.Thread(target=watch, daemon=True).start()

@@ -13,11 +13,9 @@ _SENTENCE_END = re.compile(r"(?<=[.!?…。])\s+|\n")
 
 def windows_of(text: str) -> list[str]:
     """Return a long text's sentences, and overlapping runs of words that cover it. A short text has none."""
-    if len(text) <= LONG_TEXT:
+    if len(text) <= LONG_TEXT or len(_WORD.findall(text)) <= LONG_TEXT:
         return []
     spans = [word.span() for word in _WORD.finditer(text)]
-    if len(spans) <= LONG_TEXT:
-        return []
     sentences = [sentence.strip() for sentence in _SENTENCE_END.split(text) if _is_window(sentence)]
     starts = [*range(0, len(spans) - WINDOW, _STRIDE), len(spans) - WINDOW]
     runs = [text[spans[start][0] : spans[start + WINDOW - 1][1]] for start in starts]

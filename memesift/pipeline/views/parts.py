@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +25,7 @@ class Reading:
 
     value: Value | None
     may_have_text: bool = False  # in any panel, since OCR did not run
+    _known_shares: dict[Box, list[float]] = field(default_factory=dict, compare=False, repr=False)
 
     @cached_property
     def details(self) -> dict[str, Any]:
@@ -44,11 +45,13 @@ class Reading:
 
     def cuts(self, box: Box) -> bool:
         """Tell whether a side of the box runs through a line."""
-        return any(0.2 < share_inside(line["box"], box) < 0.85 for _, line in self.lines(None))
+        return any(0.2 < share < 0.85 for share in self._shares(box))
 
     def turn(self, box: Box) -> tuple[str, bool] | None:
         """Return how most of the text in a box lies, and whether that is all and much. None if there is too little."""
-        areas = Counter[str]()
+        if not self._lines:
+            return None
+        areas: Counter[str] = Counter()
         for _, line in self.lines(box):
             areas[line.get("turn", "")] += area(line["box"])
         if areas.total() <= 0.005 * area(box):
@@ -58,9 +61,20 @@ class Reading:
 
     def lines(self, box: Box | None) -> list[tuple[str, dict[str, Any]]]:
         """Return the text and the details of each line that lies in the box, or of all."""
+        if box is None or not self._lines:
+            return self._lines
+        return [line for line, share in zip(self._lines, self._shares(box), strict=True) if share > 0.5]
+
+    @cached_property
+    def _lines(self) -> list[tuple[str, dict[str, Any]]]:
         texts = (self.value.text or "").split("\n") if self.value else []
-        lines = zip(texts, self.details.get("lines", ()), strict=False)
-        return [(text, line) for text, line in lines if box is None or share_inside(line["box"], box) > 0.5]
+        return list(zip(texts, self.details.get("lines", ()), strict=False))
+
+    def _shares(self, box: Box) -> list[float]:
+        """Return the share of each line that lies in the box."""
+        if self._lines and box not in self._known_shares:
+            self._known_shares[box] = [share_inside(line["box"], box) for _, line in self._lines]
+        return self._known_shares.get(box, [])
 
 
 NOT_READ = Reading(None)
@@ -89,6 +103,8 @@ def choose_regions(frame: Frame, reading: Reading) -> list[Region]:
 
 def _panels(panels: tuple[Panel, ...], whole: Box, reading: Reading, turn: str) -> list[Box]:
     """Return the memes that lie on a page or in a border, and the cells of a collage."""
+    if not panels:
+        return []
     insets = without_overlaps(sorted((panel.box for panel in panels if panel.is_inset), key=area, reverse=True))
 
     def has_text(box: Box) -> bool:
@@ -97,14 +113,21 @@ def _panels(panels: tuple[Panel, ...], whole: Box, reading: Reading, turn: str) 
     def differs_from_whole(box: Box) -> bool:
         """A photo under its own caption does not, and a meme under someone's remark does."""
         share = area(box) / area(whole)
+        if share <= _SMALL_PART:
+            return True
         own_turn, _ = reading.turn(box) or (turn, False)
-        has_remark = has_text(box) and reading.text(box) != reading.text(None)
-        return share <= _SMALL_PART or own_turn != turn or (share <= _LARGE_PART and has_remark)
+        if own_turn != turn:
+            return True
+        return share <= _LARGE_PART and has_text(box) and reading.text(box) != reading.text(None)
 
     def is_cell(box: Box) -> bool:
+        size = area(box)
+        if size > _SMALL_PART * area(whole) or _aspect(box) > _MAX_ASPECT:
+            return False
+        if not (has_text(box) or (size >= _LARGE_CELL**2 and not reading.cuts(box))):
+            return False
         around = next((inset for inset in insets if share_inside(box, inset) > 0.9), whole)
-        stands_alone = has_text(box) or (area(box) >= _LARGE_CELL**2 and not reading.cuts(box))
-        return stands_alone and area(box) <= _SMALL_PART * area(around) and _aspect(box) <= _MAX_ASPECT
+        return size <= _SMALL_PART * area(around)
 
     cells = [panel for panel in panels if panel.is_clear and is_cell(panel.box)]
     cells.sort(key=lambda panel: math.log(_aspect(panel.box)) - panel.edge)

@@ -43,7 +43,7 @@ class Viewer:
 
     def __post_init__(self) -> None:
         wanted = [*self.features, *self.of_whole]
-        if any(feature.decoder_version not in (None, DECODER_VERSION) for feature in wanted):
+        if any((feature.decoder_version or 0) > DECODER_VERSION for feature in wanted):
             raise InputError("These features are of images as a newer memesift decodes them. Upgrade it.")
         self._reads_text = any(feature.reads in ("text", "both") for feature in wanted)
         self._decodes = any(encoder_of(feature).computed and needs_image(encoder_of(feature)) for feature in wanted)
