@@ -1,4 +1,4 @@
-"""Time `embed` beside the last release, which it takes from git and which stored no views, and compare the values.
+"""Time `embed` beside the last release, which it takes from git and compare the values. Both take whole images.
 
     python -m bench.against_release [--memes 256] [--rounds 2]   # real networks, on a random part of HarMeme
     python -m bench.against_release --engine [--rounds 3]        # the input of `bench.engine_speed`
@@ -20,14 +20,15 @@ from bench.engine_speed import tiny_jpegs
 from bench.meme_cost import ROOT
 
 CHILD = """
-import json, sys, time
+import inspect, json, sys, time
 import memesift, memesift.pipeline.embed
 memesift.pipeline.embed.cache_built_in = lambda *_: []
 warm_up, labels, store, features = sys.argv[1:]
+alike = {"whole_images": True} if "whole_images" in inspect.signature(memesift.embed).parameters else {}
 seconds = []
 for source, folder in ((warm_up, store + ".warm-up"), (labels, store), (labels, store)):
     start = time.perf_counter()
-    memesift.embed(source, store=folder, features=features, device="cpu")
+    memesift.embed(source, store=folder, features=features, device="cpu", **alike)
     seconds.append(time.perf_counter() - start)
 print(json.dumps(seconds[1:]))
 """

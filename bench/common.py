@@ -161,7 +161,9 @@ def agreement(one: Path, other: Path) -> str:
         for name, identity in ours.features.named().items():
             both = zip(ours.values(identity, memes), theirs.values(identity, memes), strict=True)
             pairs = [(a, b) for a, b in both if a and b]
-            if identity.kind == "text":
+            if not pairs:
+                lines.append(f"`{name}`: not comparable, since its identity differs")
+            elif identity.kind == "text":
                 lines.append(f"`{name}`: the same text and details for {sum(a == b for a, b in pairs)} of {len(memes)}")
             else:
                 least = min(l2_normalise(a.array) @ l2_normalise(b.array) for a, b in pairs)

@@ -63,8 +63,8 @@ def main(work: Path) -> None:
             labels, model=work / "model", store=work / "few", out=work / "r.jsonl", trust_text=True
         ),
     }
+    rate = max(decoding_rate(files[:2000]) for _ in range(2))  # the first is slower, while its memory is new
     for name, job in jobs.items():
-        rate = decoding_rate(files[:3000])
         Sleeper.seconds_each, Sleeper.busy, start = 1.5 / rate, 0.0, time.perf_counter()
         report = job()
         seconds = time.perf_counter() - start

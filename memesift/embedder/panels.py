@@ -62,17 +62,20 @@ def _panels(image: Image.Image) -> list[Panel]:
         return box[0] * step, box[1] * step, min(box[2] * step, image.width), min(box[3] * step, image.height)
 
     panels = []
-    for box, edge in _rectangles(grey):
-        left, top, right, bottom = box
-        inner = detail[top + 3 : bottom - 3, left + 3 : right - 3]
-        busy = cv2.countNonZero(inner.view(np.uint8)) / inner.size
-        if not busy:
-            continue
-        own = content[top:bottom, left:right].view(np.uint8)
-        is_inset = ground is not None and filled - cv2.countNonZero(own) < 0.25 * (grey.size - own.size)
-        is_picture = busy > 0.04 and (ground is None or _is_filled(own))
-        is_picture = is_picture or (busy > 0.15 and _is_in_grid(box, grey.shape))
-        panels.append(Panel(box=scaled(box), edge=edge, is_picture=is_picture, is_inset=bool(is_inset)))
+    rectangles = _rectangles(grey)
+    if rectangles:
+        boxes = np.array([box for box, _ in rectangles])
+        busy = _Counts(detail).shares(boxes + np.array([3, 3, -3, -3]))
+        is_picture = busy > 0.04
+        is_inset = np.zeros(len(boxes), bool)
+        if ground is not None:
+            counts = _Counts(content)
+            is_picture &= _are_filled(counts, boxes)
+            is_inset = filled - counts.within(boxes) < 0.25 * (grey.size - _areas(boxes))
+        for place in np.flatnonzero(busy).tolist():
+            box, edge = rectangles[place]
+            is_shown = bool(is_picture[place] or (busy[place] > 0.15 and _is_in_grid(box, grey.shape)))
+            panels.append(Panel(box=scaled(box), edge=edge, is_picture=is_shown, is_inset=bool(is_inset[place])))
     panels.sort(key=lambda one: (not one.is_picture, not one.is_inset, not _is_cell(one.box, image.size)))
     island = _island(detail if ground is None else detail | (content & (filled < 0.6 * grey.size)))
     if island:
@@ -196,7 +199,35 @@ def _ground(grey: Array) -> int | None:
     return int(counts.argmax()) if counts.max() >= 0.2 * len(rim) else None
 
 
-def _is_filled(content: Array) -> bool:
-    rows, columns = (max(2, side // 12) for side in content.shape)
-    rims = content[:rows], content[-rows:], content[:, :columns], content[:, -columns:]
-    return all(cv2.countNonZero(rim) >= 0.3 * rim.size for rim in rims)
+class _Counts:
+    """Counts a mask's pixels in many boxes (n, 4) at once."""
+
+    def __init__(self, mask: Array) -> None:
+        self._sums = cv2.integral(mask.view(np.uint8))
+
+    def within(self, boxes: Array) -> Array:
+        left, top, right, bottom = boxes.T
+        sums = self._sums
+        return np.asarray(sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left])
+
+    def shares(self, boxes: Array) -> Array:
+        return np.asarray(self.within(boxes) / _areas(boxes))
+
+
+def _areas(boxes: Array) -> Array:
+    return np.asarray((boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1]))
+
+
+def _are_filled(content: _Counts, boxes: Array) -> Array:
+    """Tell for each box whether its content reaches all four of its rims."""
+    left, top, right, bottom = boxes.T
+    rows = np.maximum(2, (bottom - top) // 12)
+    columns = np.maximum(2, (right - left) // 12)
+    rims = [
+        (left, top, right, top + rows),
+        (left, bottom - rows, right, bottom),
+        (left, top, left + columns, bottom),
+        (right - columns, top, right, bottom),
+    ]
+    shares = content.shares(np.concatenate(rims, axis=1).T)
+    return np.asarray(shares.reshape(4, -1).min(axis=0) >= 0.3)

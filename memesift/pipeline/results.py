@@ -1,6 +1,5 @@
 """What scoring says of one input."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -120,10 +119,9 @@ def worst_of(results: Sequence[Result]) -> Result:
 
 def filled_fields(record: Any) -> dict[str, Any]:
     """A `default` for `json.dumps` that leaves out what is empty, and the flags of evidence that are not set."""
-    fields = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-    if isinstance(record, Evidence):
-        fields = {name: value for name, value in fields.items() if value is not False}
-    return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
+    unset = False if isinstance(record, Evidence) else None
+    fields = vars(record).items()
+    return {name: value for name, value in fields if value or (value is not unset and value == 0)}
 
 
 def reason_for(result: Mapping[str, Any], of_score: str) -> str:

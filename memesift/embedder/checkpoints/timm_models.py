@@ -57,7 +57,7 @@ def weights_folder() -> Path:
 
 def _download(name: str) -> Path:
     """Take the file from timm's own cache if it is there. Like timm, this does not check the hash in its name."""
-    address = _published(name).url
+    address: str = _published(name).url
     file = weights_folder() / address.rpartition("/")[2]
     if file.is_file():
         return file

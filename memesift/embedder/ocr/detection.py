@@ -40,7 +40,7 @@ class _Boxes(DBPostProcess):  # type: ignore[misc]
         top, bottom = (min(max(edge, 0), height - 1) for edge in (math.floor(min(down)), math.ceil(max(down))))
         around = probabilities[top : bottom + 1, left : right + 1]
         mask = np.zeros(around.shape, np.uint8)
-        cv2.fillPoly(mask, [(corners - np.float32([left, top])).astype(np.int32)], 1)
+        cv2.fillPoly(mask, [(corners - np.array([left, top], np.float32)).astype(np.int32)], 1)
         return float(cv2.mean(around, mask)[0])
 
 

@@ -66,7 +66,8 @@ def _upright(corners: Array, right_to_left: Array) -> Array:
     _, x, y = totals[is_mirrored, quarter]
     forwards = -1 if sum(compress(lengths, right_to_left)) > sum(lengths) / 2 else 1
     downwards = -1 if is_mirrored else 1
-    return np.array([[forwards * x, -downwards * y], [forwards * y, downwards * x]]) / max(1e-6, math.hypot(x, y))
+    axes = np.array([[forwards * x, -downwards * y], [forwards * y, downwards * x]])
+    return np.asarray(axes / max(1e-6, math.hypot(x, y)))
 
 
 def _paragraphs(corners: Array) -> list[Array]:
