@@ -15,9 +15,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import common, random_checkpoints
+from bench import common
 from bench.engine_speed import tiny_jpegs
 from bench.meme_cost import ROOT
+from tests.generated import random_checkpoints
 
 CHILD = """
 import inspect, json, sys, time

@@ -18,11 +18,12 @@ import numpy as np
 from PIL import Image
 
 import memesift
-from bench import common, edits
-from bench.frames import FRAMES
+from bench import common
 from memesift.embedder.pdq_hash import pdq
 from memesift.moderation.banks.matching import PDQ_DISTANCE
 from memesift.store import Store
+from tests.generated import edits
+from tests.generated.frames import FRAMES
 
 PARTS = ("reposts", "changes", "allowed", "mixed", "others", "frames")
 WORDLESS = 24

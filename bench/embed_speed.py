@@ -26,7 +26,7 @@ import transformers
 from PIL import Image
 from sentence_transformers import SentenceTransformer
 
-from bench import common, random_checkpoints
+from bench import common
 from memesift._core.records import Array, l2_normalise
 from memesift.embedder import checkpoints
 from memesift.embedder.registry import identify
@@ -34,6 +34,7 @@ from memesift.embedder.runtime import devices
 from memesift.pipeline.demo import draw
 from memesift.pipeline.engine.stored import whole_inputs
 from memesift.store import Store
+from tests.generated import random_checkpoints
 
 Rows = list[dict[str, Any]]
 

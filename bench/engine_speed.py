@@ -18,7 +18,8 @@ import numpy as np
 import transformers
 from PIL import Image
 
-from bench import common, loops, random_checkpoints
+from bench import common, loops
+from tests.generated import random_checkpoints
 
 
 def tiny_jpegs(folder: Path, count: int) -> list[Path]:

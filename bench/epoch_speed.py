@@ -16,7 +16,7 @@ import memesift  # isort: skip
 
 import numpy as np
 
-from bench import common, random_checkpoints
+from bench import common
 from bench.embed_speed import harmeme
 from bench.papers import MINILM, SIGLIP2
 from memesift.heads.head import FeatureContext
@@ -26,6 +26,7 @@ from memesift.pipeline.engine import stored
 from memesift.pipeline.training import feature_selection
 from memesift.pipeline.training.initialisation import fit_options, init_head
 from memesift.store import Store
+from tests.generated import random_checkpoints
 
 
 def trainer(store: Store, settings: dict[str, object], device: str) -> Trainer:

@@ -17,9 +17,9 @@ import numpy as np
 
 import memesift
 from bench import common
-from bench.disguises import DISGUISES
 from memesift.heads.model import Model
 from memesift.pipeline.demo import draw
+from tests.generated.disguises import DISGUISES
 
 SUBJECTS = ["my aunt", "the neighbour", "our team", "the old baker", "a tired cat", "the bus driver", "my cousin"]
 DEEDS = ["painted the fence", "baked a plum cake", "walked to the lake", "mended the bicycle", "watered the roses"]

@@ -16,10 +16,11 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 import memesift
-from bench import common, frames
+from bench import common
 from bench.evasion import harmless_words
 from memesift.moderation.scoring.session import ScoreOptions
 from memesift.moderation.service.server import application
+from tests.generated import frames
 
 POSTS = ["good morning", "look what I found", "they are all vermin and should leave", "w h a t   a   d a y"]
 

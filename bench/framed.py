@@ -16,8 +16,8 @@ from PIL import Image
 
 import memesift
 from bench import common
-from bench.frames import FRAMES
 from memesift.store import Store
+from tests.generated.frames import FRAMES
 
 
 def main() -> None:

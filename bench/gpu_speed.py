@@ -21,9 +21,10 @@ import memesift  # isort: skip  # first: it turns the other libraries' telemetry
 import torch
 import transformers
 
-from bench import common, loops, random_checkpoints
+from bench import common, loops
 from memesift.embedder import registry
 from memesift.embedder.runtime import devices
+from tests.generated import random_checkpoints
 
 WORDS = 9  # in a text
 

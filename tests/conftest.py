@@ -115,7 +115,7 @@ def shared():
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """Real architectures with a few random weights, by name."""
-    from bench import random_checkpoints
+    from tests.generated import random_checkpoints
 
     folder = tmp_path_factory.mktemp("checkpoints")
     return {

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from memesift._core.errors import InputError
+from memesift._core.spelling import argument
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Iterable[str]
@@ -130,19 +131,20 @@ def with_second_stage(datasets: Names, then: str | None) -> list[str]:
     return [*named, then] if named and then else named
 
 
-def page(flag: str, file: PathLike | None) -> Path | None:
+def page(name: str, file: PathLike | None) -> Path | None:
+    """Check the argument `name`, which names an HTML file to write."""
     if file is not None and Path(file).suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"{flag} {file}: expected a name that ends in .html")
+        raise InputError(f"{argument(name, file)}: expected a name that ends in .html")
     return None if file is None else Path(file)
 
 
-def moment(flag: str, age: str | timedelta) -> datetime:
-    """So long ago."""
+def moment(name: str, age: str | timedelta) -> datetime:
+    """Return the time that lies `age` in the past. `name` is the argument's, for errors."""
     if isinstance(age, str):
         parts = re.fullmatch(r"(\d{1,4}) ?(s|h|d|w)(econds?|ours?|ays?|eeks?)?", age.strip())
         if not parts:
-            raise InputError(f"{flag} {age}: expected a number with its unit, such as 12h, 30d or 4w")
+            raise InputError(f"{argument(name, age)}: expected a number with its unit, such as 12h, 30d or 4w")
         age = timedelta(**{{"s": "seconds", "h": "hours", "d": "days", "w": "weeks"}[parts[2]]: int(parts[1])})
     if age < timedelta(0):
-        raise InputError(f"{flag}: expected an age, which is never negative")
+        raise InputError(f"{argument(name)}: expected an age, which is never negative")
     return datetime.now(UTC) - age

@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from memesift._core.errors import InputError, MemesiftError
+from memesift._core.spelling import spelled_as_flags
 from memesift.cli import demo as tour
 from memesift.cli import model_commands, moderation_commands, operation_commands, options, store_commands, terminal
 from memesift.cli.command import make_strict
@@ -57,7 +58,8 @@ def main() -> None:
     # Unwind as for Ctrl-C, so that what is done is saved. Without a handler, process 1 would ignore it.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        app(prog_name="memesift")
+        with spelled_as_flags():
+            app(prog_name="memesift")
     except UnicodeEncodeError as error:
         terminal.say(f"error: {error.object[:200]}: this name or text is not valid UTF-8", "red")
         sys.exit(WRONG_CALL)

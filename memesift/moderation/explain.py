@@ -43,7 +43,7 @@ def explain(
         raise InputError(f"--baseline {baseline}: expected pad, or zero together with --method ig")
     if steps < 16:
         raise InputError(f"--steps {steps}: expected 16 or more")
-    page = arguments.page("--out", out)
+    page = arguments.page("out", out)
     trained = choose_model(model, policy, store, device)
     with open_scoring(trained, store, ScoreOptions(), device) as scoring:
         meme = stored_meme(scoring.store, query, dataset) if scoring.store else None

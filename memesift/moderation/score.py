@@ -176,7 +176,7 @@ def open_for_scoring(
     if inputs is None:
         if store is None or reading.images or reading.columns:
             raise InputError("Name some sources. Or name a --store to score its memes, without --images and --column.")
-        return Stored(reading.dataset, None if since is None else arguments.moment("--since", since)), []
+        return Stored(reading.dataset, None if since is None else arguments.moment("since", since)), []
     if since is not None:
         raise InputError("--since chooses among a store's own memes, so it takes no sources.")
     # A model may take captions from a captioner, or have been trained on given ones alone.

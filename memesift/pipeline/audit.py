@@ -80,7 +80,7 @@ def audit(*, store: PathLike, datasets: Names = (), report: PathLike | None = No
 
     `report` is an HTML file to write, with a map of the collection that is coloured by label, split or error.
     """
-    page = arguments.page("--report", report)
+    page = arguments.page("report", report)
     with Store(Path(store)) as source:
         memes = selection.memes_of(source, arguments.values(datasets))
         scores, label_errors, notes = _label_errors(source, memes)

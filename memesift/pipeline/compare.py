@@ -138,7 +138,7 @@ def compare(
     """
     if seeds < 1 or folds < 2:
         raise InputError("A comparison needs at least 1 seed and 2 folds.")
-    page = arguments.page("--report", report)
+    page = arguments.page("report", report)
     save = saver(predictions)
     heads = heads if isinstance(heads, str) else list(heads)
     sets = arguments.feature_sets(features)

@@ -74,7 +74,7 @@ def forget(
     wanted = list(dict.fromkeys(arguments.values(ids)))
     if bool(wanted) + (older_than is not None) + bool(where) != 1:
         raise InputError("Name ids to forget, or give --older-than or --where, and not both.")
-    before = None if older_than is None else arguments.moment("--older-than", older_than)
+    before = None if older_than is None else arguments.moment("older_than", older_than)
     folders = arguments.paths(models)
     unloadable: list[Problem] = []
     saved = _saved_models(folders, unloadable)

@@ -18,6 +18,7 @@ from typing import Any, BinaryIO
 
 from memesift._core import files
 from memesift._core.errors import InputError
+from memesift._core.spelling import argument
 from memesift.pipeline.decide import Match
 from memesift.pipeline.results import Result, filled_fields
 
@@ -29,30 +30,30 @@ _AFTER_SEMICOLON = re.compile(r'[;\r\n](?=[\s"]*[-=+@\uff1d\uff0b\uff0d\uff20])'
 _ROW_GROUP = 5000
 
 
-def writer_for(out: Path, flag: str = "--out") -> FileWriter:
+def writer_for(out: Path, name: str = "out") -> FileWriter:
     writers = {".jsonl": _json_lines, ".ndjson": _json_lines, ".csv": _csv, ".parquet": _parquet}
     if out.suffix.lower() not in writers or out.is_dir():
-        raise InputError(f"{flag} {out}: expected a file whose name ends in .jsonl, .csv or .parquet")
+        raise InputError(f"{argument(name, out)}: expected a file whose name ends in .jsonl, .csv or .parquet")
     return writers[out.suffix.lower()]
 
 
-def refuse_if_edited(out: Path, flag: str = "--out") -> None:
+def refuse_if_edited(out: Path, name: str = "out") -> None:
     """Refuse to replace a file that `replacing_results` has not written, or that has changed since."""
     if out.is_file():
         status = out.stat()
         if status.st_size and status.st_mtime_ns != _marked_time(status):
             raise InputError(
-                f"{flag} {out}: exists, and has been edited or copied since memesift wrote it, so it may hold "
+                f"{argument(name, out)}: exists, and has been edited or copied since memesift wrote it, so it may hold "
                 "someone's work. Move or delete it, or name another file."
             )
 
 
 @contextmanager
-def replacing_results(out: Path, flag: str = "--out") -> Iterator[BinaryIO]:
+def replacing_results(out: Path, name: str = "out") -> Iterator[BinaryIO]:
     """Open a file that takes the place of `out` when it is complete, unless that has been edited meanwhile."""
     with files.replacing(out) as file:
         yield file
-        refuse_if_edited(out, flag)
+        refuse_if_edited(out, name)
         file.flush()
         _mark(Path(file.name))  # before it takes that place, so that no kill leaves it there without its mark
     _mark(out)  # some systems set a file's time when it is closed

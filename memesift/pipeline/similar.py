@@ -45,7 +45,7 @@ def similar(
         raise InputError("Name a stored id or an image, or search by words with --text.")
     if k < 1:
         raise InputError(f"-k {k}: expected 1 or more")
-    page = arguments.page("--out", out)
+    page = arguments.page("out", out)
     runner = Runner(device)
     shown = None
     with Store(Path(store)) as source:

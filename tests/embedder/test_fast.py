@@ -10,7 +10,6 @@ import transformers
 from PIL import Image, ImageDraw, ImageFont
 
 import memesift
-from bench import random_checkpoints
 from memesift._core.errors import CheckpointError, InputError
 from memesift._core.records import l2_normalise
 from memesift.embedder import registry
@@ -18,6 +17,7 @@ from memesift.embedder.runtime import int8_graph, int8_tower, merging_tower
 from memesift.pipeline.demo import draw
 from memesift.sources import image_decoding
 from tests.embedder.helpers import encode, encoder
+from tests.generated import random_checkpoints
 
 IMAGES = [draw(bool(n % 2), "a\nb", random.Random(n)).resize((60 + 20 * n, 80)) for n in range(3)]
 

@@ -11,7 +11,6 @@ import torch
 import transformers
 from PIL import Image, ImageDraw
 
-from bench import random_checkpoints
 from memesift._core.errors import CheckpointError, InputError
 from memesift._core.records import Value
 from memesift.embedder.checkpoints.locations import folders_of
@@ -22,6 +21,7 @@ from memesift.embedder.runtime import devices
 from memesift.papers.encoders import segments
 from memesift.pipeline.demo import draw
 from tests.embedder.helpers import encode, encoder
+from tests.generated import random_checkpoints
 
 NOISE = [Image.fromarray(np.random.default_rng(n).integers(256, size=(3, 3, 3), dtype=np.uint8)) for n in range(5)]
 IMAGES = [image.resize((48 + 9 * n, 40)) for n, image in enumerate(NOISE)]

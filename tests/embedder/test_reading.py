@@ -10,7 +10,6 @@ import pytest
 import yaml
 from PIL import Image, ImageDraw, ImageFont
 
-from bench import sentences
 from memesift._core.errors import InputError
 from memesift._core.regions import TURNS, Region
 from memesift.embedder import registry
@@ -22,6 +21,7 @@ from memesift.embedder.ocr.transcripts import _as_written
 from memesift.pipeline.demo import draw
 from memesift.pipeline.engine.feature_specs import ocr_identity
 from memesift.sources import image_decoding
+from tests.generated import sentences
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,6 @@ import torch
 import transformers
 from tokenizers import Tokenizer
 
-from bench import random_checkpoints
 from memesift._core.errors import CheckpointError, InputError
 from memesift.embedder.registry import identify, load
 from memesift.embedder.runtime import devices
@@ -15,6 +14,7 @@ from memesift.papers.heads.git_network import GitNetwork
 from tests.embedder import helpers
 from tests.embedder.helpers import encode
 from tests.embedder.test_paper_features import IMAGES
+from tests.generated import random_checkpoints
 
 TEXTS = {
     "caption": np.array(["a dog", "", "two cats on a mat"], dtype=object),

@@ -7,11 +7,11 @@ import pytest
 from PIL import ImageDraw, ImageFont, ImageOps
 
 import memesift
-from bench import edits
 from memesift.moderation.banks import words
 from memesift.moderation.banks.matching import MIN_TEXT
 from memesift.store import Store
 from tests.fakes import BLUE, FOREIGN, RED
+from tests.generated import edits
 from tests.pipeline.test_views import listed, matched, meme, real_ocr, scored  # noqa: F401
 
 SAYING = "you can take the bus\nand it starts to rain"

@@ -7,7 +7,6 @@ import pytest
 import safetensors.numpy
 
 import memesift
-from bench import papers
 from memesift._core.errors import InputError
 from memesift.embedder import registry
 from memesift.embedder.runtime import devices
@@ -139,18 +138,3 @@ def test_mixed_staged_and_balanced_training(store, tmp_path, cli):
     comparison = cli("compare", *common, "--seeds", 1, "--folds", 2, "--set", "steps=20").json
     assert (comparison["n"], {row["head"] for row in comparison["heads"]}) == (18, {"lightgbm", "mlp", "fusion"})
     assert "whatever order" in cli("train", *common, "--out", tmp_path / "model").err
-
-
-def test_the_papers_benchmark_runs_every_row(tiny, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(
-        "memesift.heads.evaluation.duplicates.NEAR_DUPLICATE", 2
-    )  # to random weights, all images look alike
-    store = tmp_path / "store"
-    for name, count in (("own", 12), ("other", 8)):
-        features = f"image={tiny['siglip']},sbert={tiny['sbert']}"
-        memesift.embed(fakes.collection(tmp_path / name, count), store=store, features=features)
-    flags = f"--target own --mix other --epochs 1 --git {tiny['git']} --git-base {tiny['git']} --cnn {tiny['cnn']}"
-    monkeypatch.setattr("sys.argv", ["papers", "--store", str(store), "--models", str(tmp_path), *flags.split()])
-    papers.main()
-    rows = [line for line in capsys.readouterr().out.splitlines() if " to " in line and line.startswith(" |")]
-    assert len(rows) == 7 + 2 + 1

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bench.disguises import DISGUISES
 from memesift.pipeline.text.plain import make_plain
 from memesift.pipeline.text.windows import LONG_TEXT, windows_of
+from tests.generated.disguises import DISGUISES
 
 SENTENCE = "the snails have eaten all the lettuce in my garden"
 

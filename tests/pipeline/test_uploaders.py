@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 import memesift
-from bench.disguises import DISGUISES
 from memesift.store import Store
 from tests.fakes import BLUE, RED, jsonl, square
+from tests.generated.disguises import DISGUISES
 
 FILLER = "the kettle boiled while we waited for the bus " * 120
 

@@ -10,7 +10,6 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 import memesift
-from bench import frames
 from memesift._core.regions import PDQ_TURNS, Region
 from memesift.embedder import registry
 from memesift.embedder.encoders.pdq import hex_of
@@ -19,6 +18,7 @@ from memesift.pipeline.views.viewer import MAX_REGIONS
 from memesift.sources.frames import other_frames
 from tests import fakes
 from tests.fakes import BLUE, RED
+from tests.generated import frames
 
 WORDS = "THE BUS IS LATE\nAND IT RAINS"
 

@@ -17,9 +17,9 @@ from pathlib import Path
 from PIL import Image
 
 import memesift
-from bench import random_checkpoints
 from memesift.pipeline.demo import draw
 from tests.fakes import jsonl
+from tests.generated import random_checkpoints
 from tests.released.test_released import contents, scores
 
 # So unlike each other that the images are no near-duplicates.

@@ -83,7 +83,7 @@ def explain_split(
     progress: Progress | None = None,
 ) -> SplitExplanation:
     """From the cache, on a split chosen as in `evaluate`. It needs no labels. `out` is an HTML file to write."""
-    page = arguments.page("--out", out)
+    page = arguments.page("out", out)
     trained = choose_model(model, policy, store, device)
     notes = []
     runner = Runner(device)

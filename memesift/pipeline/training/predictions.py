@@ -55,11 +55,11 @@ def saver(file: PathLike | None) -> Callable[[Sequence[Prediction]], None]:
     if file is None:
         return lambda _: None
     path = Path(file)
-    write = writer_for(path, "--predictions")
-    refuse_if_edited(path, "--predictions")
+    write = writer_for(path, "predictions")
+    refuse_if_edited(path, "predictions")
 
     def save(predictions: Sequence[Prediction]) -> None:
-        with replacing_results(path, "--predictions") as opened:
+        with replacing_results(path, "predictions") as opened:
             write(opened, predictions, type(predictions[0]))
 
     return save
