@@ -103,10 +103,11 @@ _MODULES = {  # the others are in `pipeline.NAME`
 
 
 def __getattr__(name: str) -> object:
-    """Import on first use, so that `memesift --help` does not wait for scikit-learn."""
+    """Import a public name on its first use, so that `memesift --help` does not wait for scikit-learn."""
     if name not in __all__:
         raise AttributeError(f"module 'memesift' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"memesift.{_MODULES.get(name, f'pipeline.{name}')}"), name)
+    module = _MODULES.get(name, f"pipeline.{name}")
+    return getattr(importlib.import_module(f"memesift.{module}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,1 +1,1 @@
-"""What every other folder shares: records, errors, files and tables."""
+"""Every other folder shares these records, errors, files and tables."""

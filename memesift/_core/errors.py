@@ -1,4 +1,4 @@
-"""The errors that a user can cause or meet."""
+"""Define the errors that a user can cause or meet."""
 
 
 class MemesiftError(Exception):
@@ -34,6 +34,6 @@ class PluginError(InputError):
 
 
 def require(condition: object, rule: str) -> None:
-    """For the contract suites. Unlike `assert`, it also holds under `python -O`."""
+    """Raise `AssertionError` if a plug-in breaks this rule of its contract. Unlike `assert`, it holds under `-O`."""
     if not condition:
         raise AssertionError(f"The contract is broken: {rule}.")

@@ -1,4 +1,4 @@
-"""Files that appear whole and survive a power cut."""
+"""Write files and folders that appear whole and survive a power cut, and lock folders between processes."""
 
 import errno
 import glob
@@ -17,6 +17,7 @@ _PATIENCE = 60  # seconds to wait for a file's readers, on Windows
 
 
 def sync_folder(folder: Path) -> None:
+    """Flush a folder's list of names to the disk, where the system can do that."""
     if sys.platform == "win32":  # it can't open a folder
         return
     descriptor = os.open(folder, os.O_RDONLY)
@@ -30,6 +31,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def make_folder(folder: Path) -> None:
+    """Make a folder and any missing parents, so that they survive a power cut."""
     if not folder.is_dir():
         make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
@@ -37,17 +39,22 @@ def make_folder(folder: Path) -> None:
 
 
 def _partial(path: Path) -> Path:
+    """Return a new temporary name beside `path`, to write under until the content is complete."""
     return path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.partial")
 
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
-    """A private folder to fill and sync, which then gets this name. What a killed process left for the name goes."""
+    """Yield a private folder to fill and sync, which gets the name `path` at the end.
+
+    Whatever a killed process left on its way to that name is removed first.
+    """
     make_folder(path.parent)
     with locked(path.parent):
-        for left in path.parent.glob(glob.escape(path.name) + _PARTIAL):
-            shutil.rmtree(left)
-        (partial := _partial(path)).mkdir(0o700)
+        for leftover in path.parent.glob(glob.escape(path.name) + _PARTIAL):
+            shutil.rmtree(leftover)
+        partial = _partial(path)
+        partial.mkdir(0o700)
         try:
             yield partial
             with suppress(FileNotFoundError):
@@ -81,7 +88,7 @@ def replacing(path: Path, *, sync: bool = True) -> Iterator[BinaryIO]:
 
 
 def _replace(new: Path, old: Path) -> None:
-    """Windows refuses while any process has the old file open."""
+    """Rename `new` to `old`. Windows refuses while any process has the old file open, so there it tries for a while."""
     deadline = time.monotonic() + _PATIENCE
     while sys.platform == "win32" and old.is_file() and time.monotonic() < deadline:
         with suppress(PermissionError):
@@ -92,13 +99,14 @@ def _replace(new: Path, old: Path) -> None:
 
 
 def write(path: Path, content: bytes) -> None:
+    """Write a file so that it appears whole and survives a power cut."""
     with replacing(path) as file:
         file.write(content)
 
 
 @contextmanager
 def locked(folder: Path, *, shared: bool = False) -> Iterator[None]:
-    """Wait for the other processes that hold this folder. Where the file system has no locks, go on without."""
+    """Lock a folder, after waiting for the processes that hold it. On a file system without locks, go on without."""
     if sys.platform == "win32":
         yield
         return
@@ -130,6 +138,6 @@ def is_locked(folder: Path) -> bool:
 
 
 def remove_partials(folder: Path, pattern: str) -> None:
-    """What a killed `replacing` left of the files that match this glob pattern."""
+    """Remove what a killed `replacing` left of the files that match this glob pattern."""
     for file in folder.glob(pattern + _PARTIAL):
         file.unlink()

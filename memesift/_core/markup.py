@@ -1,4 +1,4 @@
-"""The words that a reader sees of a post that is written in HTML."""
+"""Extract the words that a reader sees of a post that is written in HTML."""
 
 import html
 import re

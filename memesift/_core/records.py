@@ -1,4 +1,4 @@
-"""The plain records that the subpackages hand to each other, with the hashes and array forms that they agree on."""
+"""Define the records that the subpackages hand to each other, and the hashes and array forms that they agree on."""
 
 from __future__ import annotations
 
@@ -30,12 +30,13 @@ Verdict = Literal[Vote, "tie"]
 READS: tuple[Reads, ...] = ("image", "text", "both", "post")
 # Stores and models say "picture" for the image, and that spelling feeds the cache keys.
 STORED_READS: dict[Reads, str] = {"image": "picture", "text": "text", "both": "both", "post": "post"}
+_READS_BY_STORED = {stored: reads for reads, stored in STORED_READS.items()}
 IMAGE_MODALITY = "image"
 JOINT = "image with text"  # the modality of features that read both
 
 
 def digest(content: bytes | str) -> str:
-    """The first 128 bits of SHA-256, in hex: the address of an image, a text or an identity."""
+    """Return the first 128 bits of SHA-256 in hex. That is the address of an image, a text or an identity."""
     return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[:32]
 
 
@@ -52,6 +53,7 @@ _text_digest = lru_cache(4096)(digest)
 
 
 def both_address(image_hash: str, text_hash: str) -> str:
+    """Return the hash of an image together with a text, for the features that read both."""
     return digest(image_hash + text_hash)
 
 
@@ -61,7 +63,7 @@ def content_address(image_hash: str | None, given_text_hash: str | None, post_ha
 
 
 def l2_normalise(vectors: Array) -> Array:
-    """In float32 and of length 1, along the last axis. The store keeps vectors as encoders give them."""
+    """Scale vectors to length 1 along the last axis, in float32. The store keeps vectors as encoders give them."""
     import numpy as np
 
     vectors = np.asarray(vectors, dtype=np.float32)
@@ -70,7 +72,7 @@ def l2_normalise(vectors: Array) -> Array:
 
 
 def to_float16(arrays: Array) -> Array | None:
-    """In float16, as a store keeps them. None if a value is not finite there."""
+    """Round to float16, as a store keeps values, or return None if any value is not finite there."""
     import numpy as np
 
     with np.errstate(over="ignore"):
@@ -80,7 +82,7 @@ def to_float16(arrays: Array) -> Array | None:
 
 
 def text_to_array(text: str) -> Array:
-    """A text as an array of bytes, so that it can be saved among weights. `array.tobytes().decode()` undoes it."""
+    """Return a text as an array of bytes, to save among weights. `array.tobytes().decode()` undoes it."""
     import numpy as np
 
     return np.frombuffer(text.encode(), dtype=np.uint8)
@@ -88,7 +90,7 @@ def text_to_array(text: str) -> Array:
 
 @dataclass(frozen=True)
 class Problem:
-    """An input that could not be used. `line` also counts Parquet rows and archive members; an image file has none."""
+    """This input could not be used. `line` also counts Parquet rows and archive members; an image file has none."""
 
     file: str
     line: int | None
@@ -96,12 +98,13 @@ class Problem:
     cause: str
 
     def __str__(self) -> str:
-        return f"{self.file}{'' if self.line is None else f':{self.line}'}: {self.cause}"
+        location = self.file if self.line is None else f"{self.file}:{self.line}"
+        return f"{location}: {self.cause}"
 
 
 @dataclass(frozen=True)
 class Meme:
-    """One row of a dataset."""
+    """A meme is one row of a dataset."""
 
     dataset: str
     id: str
@@ -132,47 +135,53 @@ class Meme:
 
     @property
     def content_key(self) -> str:
-        """What its copies share, as a store spells it: the hashes of its image, its given text and its post."""
+        """Return the key that this meme's copies share: the hashes of its image, its given text and its post."""
         text = self.address("text") if self.text_source == "given" else None
         post = digest(self.post) if self.post else None
         return content_address(self.image_hash, text, post)
 
     @property
     def has_image(self) -> bool:
+        """Tell whether this meme has a real image, and is not a post with the grey placeholder."""
         return not (self.post and self.image_hash == NO_IMAGE_HASH)
 
     @property
     def has_further_inputs(self) -> bool:
-        """Whether its views read anything but what a store files it under."""
+        """Tell whether this meme's views read anything besides its whole image and its text."""
         if len(self.views) != 1:
             return bool(self.views)
         view = self.views[0]
         return bool(view.region.name or self.post) or view.text != self.plain_text
 
     def whole(self) -> View:
-        """Return the view that a store files it under: its whole first frame, with its text and its post."""
+        """Return the view that a store files this meme under: its whole first frame, with its text and its post."""
         text = self.text if self.plain_text is None else self.plain_text
         return View(self, text, post=self.post or "")
 
     def address(self, reads: Reads) -> str | None:
-        """Return the hash that a store files its value of such a feature under, or None while that is unknown."""
+        """Return the hash of what a feature that `reads` this sees of the whole meme, or None while it is unknown."""
         return self.whole().address(reads)
 
     def changed(self, **fields: Any) -> Meme:
-        """As `dataclasses.replace`, in a fifth of the time: every meme of a job is copied several times."""
+        """Return a copy with these fields changed. It takes a fifth of the time of `dataclasses.replace`.
+
+        That counts, since every meme of a job is copied several times.
+        """
         meme = object.__new__(Meme)
         object.__setattr__(meme, "__dict__", self.__dict__ | fields)
         return meme
 
     def problem(self, cause: object) -> Problem:
+        """Return a `Problem` with this cause, which points to the meme's line in its source, or else to its image."""
         if self.line is None:
-            return Problem(str(self.image) if self.image.name else self.id, None, self.id, str(cause))
+            file = str(self.image) if self.image.name else self.id
+            return Problem(file=file, line=None, id=self.id, cause=str(cause))
         message = f"{self.image}: {cause}" if self.image.name else str(cause)
-        return Problem(str(self.file), self.line, self.id, message)
+        return Problem(file=str(self.file), line=self.line, id=self.id, cause=message)
 
 
 class Role(Enum):
-    """What a view shows of its meme. The values are the names that results give them."""
+    """A role says what a view shows of its meme. The values are the names that results give them."""
 
     IMAGE = "whole"  # a region of the image, with the text that lies in it
     GIVEN_TEXT = "given text"  # the image with a text that came with it, where OCR read another
@@ -182,11 +191,12 @@ class Role(Enum):
 
     @property
     def is_post(self) -> bool:
+        """Tell whether a view in this role reads the post."""
         return self not in (Role.IMAGE, Role.GIVEN_TEXT)
 
 
 class View(NamedTuple):
-    """What an encoder sees: a region of an image, with a text. Every feature is a function of a view."""
+    """A view is what an encoder sees: a region of an image, with a text. Every feature is a function of a view."""
 
     meme: Meme
     text: str | None  # None while it is unknown
@@ -200,10 +210,11 @@ class View(NamedTuple):
 
     @property
     def name(self) -> str:
+        """Return the name that results give this view: that of its region, or else that of its role."""
         return self.region.name if self.role is Role.IMAGE and self.region.name else self.role.value
 
     def address(self, reads: Reads) -> str | None:
-        """Return the hash of what such a feature reads here, or None while that is unknown."""
+        """Return the hash of what a feature that `reads` this sees in the view, or None while it is unknown."""
         if reads == "post":
             return digest(self.post)
         if reads == "text":
@@ -218,13 +229,13 @@ class View(NamedTuple):
         return both_address(image, digest(self.text))
 
     def words(self, reads: Reads) -> str | None:
-        """Return the text that such a feature reads."""
+        """Return the view's post for a feature that reads posts, and its text for any other."""
         return self.post if reads == "post" else self.text
 
 
 @dataclass(frozen=True)
 class Identity:
-    """All that decides a feature's values."""
+    """An identity holds all that decides a feature's values."""
 
     encoder: str
     kind: Kind
@@ -238,6 +249,7 @@ class Identity:
 
     @cached_property
     def key(self) -> str:
+        """Return the hash of all the fields that decide the values. With an input's hash, it is the cache key."""
         decisive = self.to_json() | {"parents": [parent.key for parent in self.parents]}
         del decisive["checkpoint"]
         decisive.pop("plugin", None)
@@ -245,20 +257,28 @@ class Identity:
 
     @property
     def spec(self) -> str:
-        """Its checkpoint and options, as a user would ask for them."""
+        """Spell the checkpoint and options as a user would ask for them, such as `CHECKPOINT+fast`."""
         made_from = [parent for parent in self.parents if parent.revision == self.revision]
-        options = (made_from[0] if made_from else self).options
-        grid = f"+grid={options['grid']}" if "grid" in options else ""
-        prefix = f"+prefix={options['prefix']}" if "prefix" in options and not self.plugin else ""
-        return self.checkpoint + grid + "+fast" * ("fast" in options) + "+inpaint" * ("inpaint" in options) + prefix
+        options = made_from[0].options if made_from else self.options
+        parts = [self.checkpoint]
+        if "grid" in options:
+            parts.append(f"grid={options['grid']}")
+        if "fast" in options:
+            parts.append("fast")
+        if "inpaint" in options:
+            parts.append("inpaint")
+        if "prefix" in options and not self.plugin:
+            parts.append(f"prefix={options['prefix']}")
+        return "+".join(parts)
 
     @property
     def of_post(self) -> Identity:
-        """The same text feature, of the words beside the image."""
+        """Return the identity of the same text feature when it reads the post instead."""
         return replace(self, reads="post")
 
     def to_json(self) -> dict[str, Any]:
-        return {
+        """Return the fields as stores and models save them."""
+        fields = {
             "encoder": self.encoder,
             "kind": self.kind,
             "reads": STORED_READS[self.reads],
@@ -267,11 +287,15 @@ class Identity:
             "options": dict(self.options),
             "decoder": self.decoder_version,
             "parents": [parent.to_json() for parent in self.parents],
-        } | ({"plugin": self.plugin} if self.plugin else {})
+        }
+        if self.plugin:
+            fields["plugin"] = self.plugin
+        return fields
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Identity:
-        reads = {stored: reads for reads, stored in STORED_READS.items()}[fields["reads"]]
+        """Build an identity from what `to_json` returned."""
+        reads = _READS_BY_STORED[fields["reads"]]
         rest = {name: value for name, value in fields.items() if name not in ("reads", "decoder", "parents")}
         parents = tuple(map(cls.from_json, fields["parents"]))
         return cls(**rest, reads=reads, decoder_version=fields["decoder"], parents=parents)
@@ -279,6 +303,8 @@ class Identity:
 
 @dataclass(frozen=True)
 class PolicyText:
+    """A policy's lines say in plain words what to flag and what to allow."""
+
     flag: list[str]
     allow: list[str]
     names: list[str] = field(default_factory=list)  # of each flagged line's rule. Empty where it has none
@@ -286,22 +312,24 @@ class PolicyText:
 
     @property
     def group_lines(self) -> list[str]:
+        """Return a line to encode for each protected group."""
         return [f"a meme about {group}" for group in self.groups]
 
     @property
     def lines(self) -> list[str]:
+        """Return the lines to flag, and then those to allow."""
         return [*self.flag, *self.allow]
 
     @property
     def rules(self) -> dict[str, list[str]]:
-        """Each rule's lines. A line outside any named rule is a rule of its own, and its own name."""
+        """Return each rule's lines by its name. A line outside any named rule is its own rule, and its own name."""
         rules: dict[str, list[str]] = {}
         for name, line in zip_longest(self.names, self.flag):
             rules.setdefault(name or line, []).append(line)
         return rules
 
     def __str__(self) -> str:
-        """As a policy file."""
+        """Return the text of a policy file that says the same."""
         flagged = [f"Flag {name}:\n- {line}" for name, line in zip_longest(self.names, self.flag, fillvalue="")]
         sections = [*flagged, "\n- ".join(["Allow:", *self.allow])]
         if self.groups:
@@ -311,7 +339,7 @@ class PolicyText:
 
 @dataclass(frozen=True)
 class PolicyScore:
-    """How a feature that was made to judge memes scores them under a policy."""
+    """This says how a feature that was made to judge memes scores them under a policy."""
 
     direction: Array  # (d,): a meme's score is its vector's length along this
     weight: float  # against 1 for all image features. It is 0 if the feature says nothing of this policy
@@ -319,6 +347,7 @@ class PolicyScore:
 
 
 def is_caption(column: str) -> bool:
+    """Tell whether a column's name is `caption`, whatever its case and padding."""
     return column.strip().casefold() == "caption"
 
 
@@ -331,7 +360,7 @@ class Bank:
 
 @dataclass(frozen=True)
 class BankEntry:
-    """One entry of a bank: a stored meme, or a hash from someone's list."""
+    """An entry of a bank is a stored meme, or a hash from someone's list."""
 
     pdq: str | None  # None for an image too plain to hash
     printed: str | None  # as OCR reads it. None if that is unknown or unreadable
@@ -343,7 +372,7 @@ class BankEntry:
 
 @dataclass(frozen=True)
 class Value:
-    """A feature's value for one input: an array for vectors (d,) and tokens (t, d), else a text."""
+    """A feature's value for one input is an array for vectors (d,) and tokens (t, d), and else a text."""
 
     array: Array | None = None
     text: str | None = None

@@ -1,4 +1,4 @@
-"""A region of an image: a part of it, an orientation, or another background."""
+"""Describe a region of an image: a part of it, an orientation, or another background."""
 
 from __future__ import annotations
 
@@ -16,27 +16,37 @@ AS_STORED = "memesift.as_stored"
 _ON_DARK_NAME = "on a dark ground"
 
 
-class Turn(NamedTuple):
+class Orientation(NamedTuple):
     axes: tuple[tuple[int, int], tuple[int, int]]  # the directions along a line of its text, and down from that
     undo: int | None  # Pillow's `Transpose`
 
 
 TURNS = {
-    "": Turn(((1, 0), (0, 1)), None),
-    "mirrored": Turn(((-1, 0), (0, 1)), 0),
-    "upside down": Turn(((-1, 0), (0, -1)), 3),
-    "turned right": Turn(((0, 1), (-1, 0)), 2),
-    "turned left": Turn(((0, -1), (1, 0)), 4),
-    "mirrored and upside down": Turn(((1, 0), (0, -1)), 1),
-    "mirrored and turned right": Turn(((0, -1), (-1, 0)), 6),
-    "mirrored and turned left": Turn(((0, 1), (1, 0)), 5),
+    "": Orientation(((1, 0), (0, 1)), None),
+    "mirrored": Orientation(((-1, 0), (0, 1)), 0),
+    "upside down": Orientation(((-1, 0), (0, -1)), 3),
+    "turned right": Orientation(((0, 1), (-1, 0)), 2),
+    "turned left": Orientation(((0, -1), (1, 0)), 4),
+    "mirrored and upside down": Orientation(((1, 0), (0, -1)), 1),
+    "mirrored and turned right": Orientation(((0, -1), (-1, 0)), 6),
+    "mirrored and turned left": Orientation(((0, 1), (1, 0)), 5),
 }
-PDQ_TURNS = [name for undo in (None, 2, 3, 4, 1, 0, 5, 6) for name, turn in TURNS.items() if turn.undo == undo]
+# These are in the order in which PDQ gives an image's eight hashes.
+PDQ_TURNS = [
+    "",
+    "turned right",
+    "upside down",
+    "turned left",
+    "mirrored and upside down",
+    "mirrored",
+    "mirrored and turned left",
+    "mirrored and turned right",
+]
 
 
 @dataclass(frozen=True)
 class Region:
-    """By default it is the whole image, as it lies, on white."""
+    """By default, a region is the whole image, as it lies, on a white background."""
 
     kind: Literal["", "panel", "tile"] = ""
     box: Box | None = None
@@ -45,7 +55,7 @@ class Region:
 
     @cached_property
     def name(self) -> str:
-        """Such as `panel 0,360,720,900, mirrored`, and empty for the whole. It is part of the cache key."""
+        """Return a name such as `panel 0,360,720,900, mirrored`, or "" for the whole. It is part of the cache key."""
         parts = []
         if self.box:
             parts.append(f"{self.kind} {','.join(map(str, self.box))}")
@@ -57,7 +67,7 @@ class Region:
 
     @classmethod
     def named(cls, name: str) -> Region:
-        """Undo `name`. A name that describes no region, such as `post`, gives the whole image."""
+        """Return the region that has this name. A name that describes none, such as `post`, gives the whole image."""
         parts = name.split(", ")
         turn = next((part for part in parts if part in TURNS), "")
         region = cls(turn=turn, on_dark=_ON_DARK_NAME in parts)

@@ -42,6 +42,7 @@ def argument(name: str, value: object = None) -> str:
 
 
 def _as_flag(name: str, value: object) -> str:
+    """Spell an argument and its value as they are typed in a shell."""
     flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
     if value is None or value is True:
         return flag

@@ -1,4 +1,4 @@
-"""What the name of a split means."""
+"""Tell from the name of a split whether it is for training, validation or testing."""
 
 import re
 import unicodedata
@@ -17,26 +17,34 @@ _SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing
 
 
 def _words(name: str) -> list[str]:
-    """`TestData`, `testset`, `devtest` and `testA` all hold the word `test`. `contest` does not."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    joined = re.sub(r"(?<![a-z])(hold|held)[\W_]*out", r"\1out", re.sub(r"(set|data)(?![a-z])", " ", spaced))
+    """Split a name into lower-case words, without `set` and `data`.
+
+    `TestData`, `testset`, `devtest` and `testA` all hold the word `test`. `contest` does not.
+    """
+    text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    text = re.sub(r"(set|data)(?![a-z])", " ", text)
+    text = re.sub(r"(?<![a-z])(hold|held)[\W_]*out", r"\1out", text)
     words = []
-    for word in re.findall(r"[a-z]+", joined):
-        words += re.findall(_PIECE, word) if re.fullmatch(f"({_PIECE})+|(test|dev|val)[ab]", word) else [word]
+    for word in re.findall(r"[a-z]+", text):
+        is_compound = re.fullmatch(f"({_PIECE})+|(test|dev|val)[ab]", word)
+        if is_compound:
+            words += re.findall(_PIECE, word)
+        else:
+            words.append(word)
     return [word for word in words if word not in ("set", "sets", "data")]
 
 
 def canonical(split: str) -> str:
-    """`Training` is `train`; `dev_seen` stays `dev_seen`."""
+    """Return the usual spelling of a split's name: `Training` becomes `train`, and `dev_seen` stays as it is."""
     split = unicodedata.normalize("NFKC", split).strip(" .").lower()
     return _SPELLINGS.get(split, split)
 
 
 @lru_cache(1024)
 def role(split: str) -> str | None:
-    """`train`, `val` or `test`. A name with a test word is a test split, whatever else it says.
+    """Return what a split is for: `train`, `val` or `test`. A test word in its name overrules any other.
 
-    None for a name that says none of them, and for `trainval`, which is the usual name for training on both.
+    The result is None for a name that says none of them, and for `trainval`, the usual name for training on both.
     """
     words = _words(split)
     roles = {_ROLES[word] for word in words if word in _ROLES}
@@ -46,21 +54,29 @@ def role(split: str) -> str | None:
 
 
 def held_out(splits: Iterable[str]) -> bool:
-    """Whether a meme in these splits must be kept from training."""
+    """Tell whether a meme in these splits must be kept from training."""
     return any(role(split) in ("val", "test") for split in splits)
 
 
 def from_file_name(stem: str) -> str | None:
-    """`Testing_meme_dataset` gives `test`, `dev_unseen` and `test_eval` themselves, and `train_test` none."""
+    """Return the split that a file's name implies, or None.
+
+    `Testing_meme_dataset` gives `test`, `dev_unseen` and `test_eval` give themselves, and `train_test` gives None.
+    """
     words = _words(stem)
-    by_role = dict[str, str]()
-    for word in filter(_ROLES.get, words):
-        by_role.setdefault(_ROLES[word], canonical(word))
+    by_role: dict[str, str] = {}
+    for word in words:
+        if word in _ROLES:
+            by_role.setdefault(_ROLES[word], canonical(word))
     if not by_role or ("train" in by_role and len(by_role) > 1):
         return None
-    return "_".join([*by_role.values(), *(word for word in words if word in _QUALIFIERS)])
+    qualifiers = [word for word in words if word in _QUALIFIERS]
+    return "_".join([*by_role.values(), *qualifiers])
 
 
 def from_folder_name(name: str) -> str | None:
-    """Only a plain name counts: `test_set` is a split, and `test memes` may be anything."""
-    return from_file_name(name) if set(_words(name)) <= {*_ROLES, *_QUALIFIERS} - {"development", "devel"} else None
+    """Return the split that a folder's name plainly is, or None: `test_set` is one, and `test memes` is not."""
+    split_words = {*_ROLES, *_QUALIFIERS} - {"development", "devel"}
+    if all(word in split_words for word in _words(name)):
+        return from_file_name(name)
+    return None

@@ -1,4 +1,4 @@
-"""Records as pandas frames, as tables in a notebook, and as JSON."""
+"""Show records as pandas frames, as tables in a notebook, and as JSON."""
 
 from __future__ import annotations
 
@@ -22,12 +22,18 @@ _WHOLE_NUMBERS = frozenset({"predicted", "fold"})
 
 
 def json_fields(record: Any) -> dict[str, Any]:
-    """A `default` for `json.dumps`. Bulk fields, such as per-meme predictions, have no repr and stay out."""
+    """Return a dataclass's fields by name, as a `default` for `json.dumps`.
+
+    Bulk fields, such as the predictions for each meme, have no repr and stay out.
+    """
     return {field.name: getattr(record, field.name) for field in dataclasses.fields(record) if field.repr}
 
 
 def flat(record: Any, *, without: Iterable[str] = (), prefix: str = "") -> dict[str, Any]:
-    """One row. Nested records and mappings become `outer.inner`, and intervals `auroc_low` and `auroc_high`."""
+    """Flatten a dataclass or a dict into one row of a table.
+
+    Nested records and mappings become `outer.inner`, and intervals become `auroc_low` and `auroc_high`.
+    """
     row: dict[str, Any] = {}
     fields = record if isinstance(record, dict) else json_fields(record)
     intervals = fields.get("intervals") or {}
@@ -39,11 +45,14 @@ def flat(record: Any, *, without: Iterable[str] = (), prefix: str = "") -> dict[
         else:
             row[f"{prefix}{name}"] = value
         if name in intervals:
-            row |= dict(zip((f"{prefix}{name}_low", f"{prefix}{name}_high"), intervals[name], strict=True))
+            low, high = intervals[name]
+            row[f"{prefix}{name}_low"] = low
+            row[f"{prefix}{name}_high"] = high
     return row
 
 
 def _frame(rows: Iterable[Any]) -> DataFrame:
+    """Build a pandas frame with one flattened row for each record."""
     import pandas
 
     records = list(map(flat, rows))
@@ -54,48 +63,52 @@ def _frame(rows: Iterable[Any]) -> DataFrame:
 
 
 def _as_text(table: Tabular) -> str:
-    """A single row is shown with one field on each line."""
+    """Format a result as a table with its notes, for a Python prompt. A single row gets a line for each field."""
     frame = table.to_pandas()
     lines = [type(table).__name__]
     protocol = getattr(table, "protocol", None)
     if protocol and "protocol" not in frame:
         lines.append(str(protocol))
     if len(frame) == 1:
-        fields = {name: value for name, value in frame.to_dict("records")[0].items() if value not in (None, [], "")}
+        (row,) = frame.to_dict("records")
+        fields = {name: value for name, value in row.items() if value not in (None, [], "")}
         width = max(map(len, fields), default=0)
-        lines += [f"{name:<{width}}  {_shown(value)}" for name, value in fields.items()]
+        lines += [f"{name:<{width}}  {_cell_text(value)}" for name, value in fields.items()]
     elif len(frame):
-        cells = frame.dropna(axis="columns", how="all").map(_shown, na_action="ignore").fillna("")
+        cells = frame.dropna(axis="columns", how="all").map(_cell_text, na_action="ignore").fillna("")
         lines.append(cells.to_string(max_rows=MAX_SHOWN_ROWS, line_width=_LINE_WIDTH, max_colwidth=_CELL_WIDTH))
     lines += [f"Note: {note}" for note in getattr(table, "notes", ())]
     return "\n".join(lines)
 
 
-def _shown(value: object) -> str:
+def _cell_text(value: object) -> str:
+    """Format a value as one printable line of limited length."""
     text = f"{value:.3f}" if isinstance(value, float) else " ".join(str(value).split())
     text = "".join(letter if letter.isprintable() else " " for letter in text[: _LINE_WIDTH + 1])
     return text if len(text) <= _LINE_WIDTH else f"{text[: _LINE_WIDTH - 3]}..."
 
 
 def table_html(frame: DataFrame, notes: Iterable[str]) -> str:
+    """Return a frame as an HTML table of limited size, with a paragraph for each note."""
     table: str = frame.to_html(max_rows=MAX_SHOWN_ROWS, max_cols=40, float_format="{:.3f}".format, na_rep="")
     return table + "".join(f"<p>Note: {html.escape(note)}</p>" for note in notes)
 
 
 class Tabular:
-    """A result that is also a table. By default, it is the only row."""
+    """A result that derives from this is also a table. By default, the result itself is the only row."""
 
     def __init_subclass__(cls, *, prints_as_table: bool = True) -> None:
-        """`dataclass` leaves a `__repr__` alone that a class already has."""
+        """Make a subclass print as a table. This comes before `dataclass`, which leaves such a `__repr__` alone."""
         super().__init_subclass__()
         if prints_as_table:
             cls.__repr__ = _as_text  # type: ignore[assignment, method-assign]
 
     def _rows(self) -> Iterable[Any]:
+        """Return the records or dicts that are the table's rows."""
         return [flat(self, without=["notes"])]
 
     def to_pandas(self) -> DataFrame:
-        """The result as a pandas frame. A notebook and a Python prompt show this table, with any notes."""
+        """Return the result as a pandas frame. A notebook and a Python prompt show this table, with any notes."""
         return _frame(self._rows())
 
     def _repr_html_(self) -> str:
@@ -103,17 +116,17 @@ class Tabular:
 
 
 class Records(list[T], Tabular):
-    """A list with `to_pandas()`."""
+    """This is a list of records that also has `to_pandas()`."""
 
     def _rows(self) -> Iterable[Any]:
         return self
 
 
 class RecordStream(Generator[T, None, None]):
-    """A generator with `to_pandas()`, which takes the records that are left."""
+    """This is a generator of records that also has `to_pandas()`."""
 
     def __init__(self, records: Generator[T, None, None], kind: Any) -> None:
-        """`kind` is the records' dataclass."""
+        """Wrap a generator. `kind` is its records' dataclass, which gives an empty table its columns."""
         self._records = records
         self._kind = kind
 
@@ -124,6 +137,7 @@ class RecordStream(Generator[T, None, None]):
         return self._records.throw(*error)
 
     def to_pandas(self) -> DataFrame:
+        """Take the records that are left, and return them as a pandas frame."""
         frame = _frame(self)
         if len(frame):
             return frame

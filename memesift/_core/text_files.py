@@ -1,4 +1,4 @@
-"""The one place where users' bytes become text: UTF-8, unless a byte-order mark or the user names another encoding."""
+"""Turn users' bytes into text. They are UTF-8, unless a byte-order mark or the user names another encoding."""
 
 import io
 import json
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 from memesift._core.errors import InputError
+from memesift._core.spelling import argument
 
 UTF_8 = "utf-8"
 MAX_LINE = 140_000_000  # characters: room for the largest image as a data: address
@@ -20,21 +21,24 @@ _CHUNK = 1 << 20  # characters
 
 
 def check_encoding(name: str) -> None:
+    """Raise `InputError` unless Python knows a text encoding of this name."""
     try:
         " ".encode(name)
     except (LookupError, ValueError) as error:
-        raise InputError(f"--encoding {name}: no such encoding. Expected a name such as cp1252 or shift_jis") from error
+        raise InputError(
+            f"{argument('encoding', name)}: no such encoding. Expected a name such as cp1252 or shift_jis"
+        ) from error
 
 
 def undecodable(encoding: str | None) -> str:
-    """Say why some bytes are no text. `encoding` is None for a kind of file that `--encoding` does not apply to."""
+    """Say why some bytes are no text. `encoding` is None for a kind of file whose encoding the user can't name."""
     if encoding is None:
         return "not UTF-8. Save the file as UTF-8"
     if encoding != UTF_8:
-        return f"not in the encoding {encoding}. Name another with --encoding, or save the file as UTF-8"
+        return f"not in the encoding {encoding}. Name another with {argument('encoding')}, or save the file as UTF-8"
     return (
-        "not UTF-8, and older encodings can't be told apart. Name this one, such as --encoding cp1252 for Excel's "
-        "CSV in Western Europe and the Americas, or save the file as UTF-8"
+        f"not UTF-8, and older encodings can't be told apart. Name this one, such as {argument('encoding', 'cp1252')} "
+        "for Excel's CSV in Western Europe and the Americas, or save the file as UTF-8"
     )
 
 
@@ -71,8 +75,11 @@ def read_chunks(path: Path, encoding: str | None = None) -> Iterator[str]:
 
 
 def _encoding_of(start: bytes, encoding: str | None) -> str:
-    marked = json.detect_encoding(start[:4])
-    return (encoding or UTF_8) if marked == UTF_8 else marked
+    """Return the encoding that a file's first bytes show, as by a byte-order mark, or else `encoding` or UTF-8."""
+    detected = json.detect_encoding(start[:4])
+    if detected != UTF_8:
+        return detected
+    return encoding or UTF_8
 
 
 @contextmanager
@@ -90,6 +97,7 @@ def _opened(path: Path, encoding: str | None) -> Iterator[TextIO]:
 
 
 def _check_decoded(text: str, path: Path, first_line: int, encoding: str | None) -> None:
+    """Raise `InputError` with the line's number if this text, which starts at `first_line`, holds a bad byte."""
     escaped = _ESCAPED_BYTE.search(text)
     if escaped:
         number = first_line + text.count("\n", 0, escaped.start())
@@ -97,6 +105,7 @@ def _check_decoded(text: str, path: Path, first_line: int, encoding: str | None)
 
 
 def _skip_rest(file: TextIO, start: str) -> None:
+    """Read past the end of the line whose `start` has just been read."""
     piece = start
     while piece and not piece.endswith("\n"):
         piece = file.readline(_CHUNK)

@@ -1,4 +1,4 @@
-"""The store: a SQLite catalog, Zarr arrays and FAISS indexes in one folder. See docs/store.md."""
+"""A store is a SQLite catalog, Zarr arrays and FAISS indexes in one folder."""
 
 from memesift.store.store import Store
 

@@ -1,4 +1,4 @@
-"""Each scored meme's latest decision. The flagged ones that nobody has judged are the review queue."""
+"""Keep each scored meme's latest decision. The flagged memes that nobody has judged are the review queue."""
 
 import json
 import os
@@ -17,7 +17,7 @@ _OPEN = f"{_FLAGGED} AND {IS_UNJUDGED}"
 
 
 class StoredView(NamedTuple):
-    """A view as format 2 recorded it."""
+    """This is a view as format 2 recorded it."""
 
     frame: int
     image_hash: str  # of that frame
@@ -54,6 +54,7 @@ class DecisionTable:
             for_rows(db, statement, rows)
 
     def of(self, memes: Iterable[Meme]) -> dict[Name, Decision]:
+        """Return the latest decision on each of these memes that has one."""
         query = f"SELECT meme, severity, score, result, entry FROM decisions WHERE meme IN {LIST}"
         with self._catalog.reading() as db:
             names = {key: name for name, key in self._memes.keys(memes).items()}
@@ -64,7 +65,7 @@ class DecisionTable:
         }
 
     def recorded_views(self, meme: Meme) -> list[StoredView]:
-        """Return the views that a store of format 2 last scored it in. Empty if that was the whole image alone."""
+        """Return the views that a store of format 2 last scored a meme in, or none for the whole image alone."""
         with self._catalog.reading() as db:
             row = db.execute(f"SELECT views FROM decisions WHERE meme = {MEME_KEY}", (meme.id, meme.dataset)).fetchone()
         if row is None or not row["views"]:
@@ -72,28 +73,29 @@ class DecisionTable:
         return [StoredView(*view) for view in json.loads(row["views"])]
 
     def queue(self, max_count: int, rater: str | None = None) -> list[Meme]:
-        """Return the worst first, and one meme of each content. A tie is for other raters than its own."""
+        """Return the memes to review, the worst first and one of each content, without the ties that `rater` is in."""
         query = f"SELECT content, meme FROM {_OPEN} AND {IS_OPEN_TO_RATER} ORDER BY severity DESC, score DESC"
-        firsts: dict[str, int] = {}
+        key_by_content: dict[str, int] = {}
         with self._catalog.reading() as db:
             rows = db.execute(query, (rater,))
-            while len(firsts) < max_count and (row := rows.fetchone()):
-                firsts.setdefault(*row)
+            for content, key in rows:
+                if len(key_by_content) >= max_count:
+                    break
+                key_by_content.setdefault(content, key)
             rows.close()
-            found = self._memes.by_keys(list(firsts.values()))
-        return [found[key] for key in firsts.values()]
+            keys = list(key_by_content.values())
+            memes = self._memes.by_keys(keys)
+        return [memes[key] for key in keys]
 
     def open_items(self, rater: str | None = None) -> int:
         """Count the contents in the queue, without the ties that this rater has voted on."""
         query = f"SELECT count(DISTINCT content) FROM {_OPEN} AND {IS_OPEN_TO_RATER}"
-        with self._catalog.reading() as db:
-            return int(db.execute(query, (rater,)).fetchone()[0])
+        return self._catalog.number(query, rater)
 
     def open_by_other_models(self, fingerprints: Iterable[str]) -> int:
         """Count the contents in the queue that no model with one of these fingerprints has flagged."""
         query = f"SELECT count(DISTINCT content) FROM {_OPEN} AND json_extract(result, '$.fingerprint') NOT IN {LIST}"
-        with self._catalog.reading() as db:
-            return int(db.execute(query, (json.dumps(list(fingerprints)),)).fetchone()[0])
+        return self._catalog.number(query, json.dumps(list(fingerprints)))
 
     def matches_of(self, entry: int, max_count: int) -> tuple[int, list[Meme]]:
         """Return how many stored memes matched this entry of a bank when they were last scored, and the newest."""
@@ -101,29 +103,30 @@ class DecisionTable:
             count = db.execute("SELECT count(*) FROM decisions WHERE entry = ?", (entry,)).fetchone()[0]
             newest = "SELECT meme FROM decisions WHERE entry = ? ORDER BY meme DESC LIMIT ?"
             keys = [key for (key,) in db.execute(newest, (entry, max_count))]
-            found = self._memes.by_keys(keys)
-        return count, [found[key] for key in keys]
+            by_key = self._memes.by_keys(keys)
+        return count, [by_key[key] for key in keys]
 
     def flagged_after(self, key: int) -> int:
         """Count the contents that are or were in the queue, among the memes with a higher key."""
         query = f"SELECT count(DISTINCT content) FROM {_FLAGGED} AND given_label IS NULL AND meme > ?"
-        with self._catalog.reading() as db:
-            return int(db.execute(query, (key,)).fetchone()[0])
+        return self._catalog.number(query, key)
 
     def flagged_contents(self) -> set[str]:
+        """Return the key of each content whose latest decision is to review or to block."""
         return self._contents("severity > 0")
 
     def flagged_by_bank(self) -> set[str]:
-        """Return the contents that went to review for a doubtful match."""
+        """Return the contents that went to review for a doubtful match with a bank's entry."""
         return self._contents("severity > 0 AND severity < 2 AND json_extract(result, '$.decided_by') = 'bank'")
 
     def _contents(self, condition: str) -> set[str]:
+        """Return the keys of the contents whose decisions meet a SQL condition."""
         with self._catalog.reading() as db:
             rows = db.execute(f"SELECT content FROM decisions JOIN memes ON meme = memes.key WHERE {condition}")
             return {content for (content,) in rows}
 
     def latest_fingerprint(self) -> str | None:
-        """Return that of the model which decided on the newest meme."""
+        """Return the fingerprint of the model that decided on the newest meme, or None without decisions."""
         query = "SELECT json_extract(result, '$.fingerprint') FROM decisions ORDER BY meme DESC LIMIT 1"
         with self._catalog.reading() as db:
             row = db.execute(query).fetchone()
@@ -136,6 +139,7 @@ class DecisionTable:
         return (self._catalog.folder.resolve() / row[0]).resolve() if row else None
 
     def set_queue_model(self, folder: Path) -> None:
+        """Record that the model in this folder makes the queue. Its path is kept relative to the store."""
         relative = os.path.relpath(folder.resolve(), self._catalog.folder.resolve())
         with self._catalog.writing() as db:
             db.execute("DELETE FROM queue_model")

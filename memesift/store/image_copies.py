@@ -1,4 +1,4 @@
-"""Copies of the images that could not be read again where they came from."""
+"""Keep copies of the images that could not be read again where they came from."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -8,27 +8,33 @@ from memesift._core import files
 from memesift._core.records import Meme
 from memesift.store.catalog import Catalog
 
-_OWN = re.compile(r"[0-9a-f]{32}(\.[0-9a-f]{8}\.partial)?")
+_COPY_NAME = re.compile(r"[0-9a-f]{32}(\.[0-9a-f]{8}\.partial)?")
 
 
 def copy_of(image_hash: str) -> str:
-    """Its path below the store."""
+    """Return the path of an image's copy, relative to the store."""
     return f"pictures/{image_hash[:2]}/{image_hash}"
 
 
 def keep(catalog: Catalog, memes: Iterable[Meme]) -> None:
-    """Inside the commit that adds the memes, so that `remove_orphans` can't come between."""
+    """Write a copy of each image that needs one.
+
+    Call it inside the commit that adds the memes, so that `remove_orphans` can't come between.
+    """
     for meme in memes:
-        if meme.needs_copy and not (file := catalog.folder / copy_of(meme.image_hash or "")).exists():
+        if not meme.needs_copy:
+            continue
+        file = catalog.folder / copy_of(meme.image_hash or "")
+        if not file.exists():
             files.write(file, meme.content or b"")
 
 
 def remove_orphans(catalog: Catalog, unused: Callable[[Iterable[str]], list[str]]) -> None:
-    """Remove the copies that no meme has, and half-written ones."""
+    """Remove half-written copies, and those that no meme has. `unused` picks out such hashes from a list."""
     for folder in catalog.folder.glob("pictures/[0-9a-f][0-9a-f]"):
         with catalog.writing():
-            loose = unused(file.name for file in folder.iterdir() if _OWN.fullmatch(file.name))
-            if loose:
-                for name in loose:
+            orphans = unused(file.name for file in folder.iterdir() if _COPY_NAME.fullmatch(file.name))
+            if orphans:
+                for name in orphans:
                     Path(folder, name).unlink()
                 files.sync_folder(folder)

@@ -1,4 +1,4 @@
-"""The judge's labels: its probability that a content is one to flag. They are no votes, and make no verdict."""
+"""Keep the judge's labels, each its probability that a content is one to flag. They count for no verdict."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -22,13 +22,14 @@ class JudgeLabelTable:
         self._memes = memes
 
     def put(self, labels: Iterable[JudgeLabel]) -> None:
-        """Each replaces any earlier one of its content. That of a meme which has just been forgotten is dropped."""
+        """Store each label in place of any earlier one of its content, unless its meme has just been forgotten."""
         statement = "INSERT OR REPLACE INTO judge_labels SELECT content, ?, ?, ? FROM memes WHERE content = ? LIMIT 1"
         rows = [(label.probability, label.judge, label.question, label.meme.content_key) for label in labels]
         with self._catalog.writing() as db:
             db.executemany(statement, rows)
 
     def remove_orphans(self) -> None:
+        """Delete the labels of the contents that no meme has any more."""
         holders = "SELECT 1 FROM memes WHERE memes.content = judge_labels.content"
         with self._catalog.writing() as db:
             db.execute(f"DELETE FROM judge_labels WHERE NOT EXISTS ({holders})")
@@ -39,29 +40,42 @@ class JudgeLabelTable:
             return dict(db.execute("SELECT judge, count(*) FROM judge_labels GROUP BY judge").fetchall())
 
     def all(self, datasets: Sequence[str] = ()) -> list[JudgeLabel]:
-        """Return one for each content that these datasets have, or any dataset."""
+        """Return one label for each content that these datasets have, or that any dataset has."""
         return [copies[0] for copies in self._by_content(datasets)]
 
     def to_learn_from(self, datasets: Sequence[str] = ()) -> list[JudgeLabel]:
-        """Leave out each content that a person has labelled or voted on, or that is held out, in any of its copies."""
-        return [copies[0] for copies in self._by_content(datasets) if all(_is_open(copy.meme) for copy in copies)]
+        """Return the labels to train on: those of the contents with no copy that is labelled, voted on or held out."""
+        labels = []
+        for copies in self._by_content(datasets):
+            if all(_may_learn_from_judge(copy.meme) for copy in copies):
+                labels.append(copies[0])
+        return labels
 
     def version(self) -> str | None:
-        """Return what changes whenever the labels to learn from do, or None without any."""
+        """Return a hash that changes whenever the labels to learn from do, or None without any."""
         labels = [(label.meme.content_key, label.probability) for label in self.to_learn_from()]
         return digest(repr(labels)) if labels else None
 
     def _by_content(self, datasets: Sequence[str]) -> list[list[JudgeLabel]]:
-        """Return the copies of each content. One of these datasets comes first."""
+        """Return a list for each labelled content of these datasets, or of all, with a label for each of its copies.
+
+        The first copy in a list is from one of these datasets, and the others may be from any.
+        """
         query = "SELECT key, probability, judge, question FROM judge_labels JOIN memes USING (content) ORDER BY key"
         with self._catalog.reading() as db:
             rows = db.execute(query).fetchall()
             memes = self._memes.by_keys([row["key"] for row in rows])
-        contents: dict[str, list[JudgeLabel]] = {}
-        for key, *label in sorted(rows, key=lambda row: memes[row["key"]].dataset not in datasets):
-            contents.setdefault(memes[key].content_key, []).append(JudgeLabel(memes[key], *label))
-        return [copies for copies in contents.values() if not datasets or copies[0].meme.dataset in datasets]
+        labels = [
+            JudgeLabel(meme=memes[key], probability=probability, judge=judge, question=question)
+            for key, probability, judge, question in rows
+        ]
+        labels.sort(key=lambda label: label.meme.dataset not in datasets)
+        by_content: dict[str, list[JudgeLabel]] = {}
+        for label in labels:
+            by_content.setdefault(label.meme.content_key, []).append(label)
+        return [copies for copies in by_content.values() if not datasets or copies[0].meme.dataset in datasets]
 
 
-def _is_open(meme: Meme) -> bool:
+def _may_learn_from_judge(meme: Meme) -> bool:
+    """Tell whether a meme has neither a label nor a verdict, and is not held out."""
     return meme.label is None and meme.verdict is None and not splits.held_out(meme.splits)

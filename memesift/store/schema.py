@@ -1,4 +1,4 @@
-"""The catalog's tables, as the steps from one format to the next. A new store takes them all."""
+"""Define the catalog's tables, as the steps from one format to the next. A new store takes them all."""
 
 FORMAT_1 = """
 CREATE TABLE memes (
@@ -248,7 +248,10 @@ _NO_JUDGE_LABELS = {"judge_labels": "SELECT '' AS content, 0 AS probability, '' 
 
 
 def _stand_ins(memes: str, history: str = "main.history") -> dict[str, str]:
-    """`memes` and `history` are those tables as format 3 has them."""
+    """Return the queries of the views that show a store of format 3 or older in format 5, by table.
+
+    `memes` and `history` are SQL for those two tables as format 3 has them.
+    """
     votes = "main.votes AS old JOIN memes ON meme = memes.key"
     return {
         "memes": f"SELECT *, {_CONTENT} AS content FROM {memes}",

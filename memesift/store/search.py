@@ -1,6 +1,7 @@
-"""The stored memes nearest to a query, by the mean cosine over one or more features."""
+"""Find the stored memes nearest to a query, by the mean cosine over one or more features."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,33 +23,35 @@ MAX_SCOPES = 8
 
 @dataclass(frozen=True)
 class _Scope:
-    """Where to look for one feature's rows that pass one filter."""
+    """A scope says where to look for one feature's rows that pass one filter: in the saved index, and beside it."""
 
-    version: object
+    version: object  # of the catalog, when this was worked out
     saved: Any  # the saved index, or None
     selector: Any  # of its rows, or None for all
-    parameters: Any
-    rows: list[int]  # the others
-    exact: Any  # an index of those
+    parameters: Any  # for searching it
+    other_rows: list[int]  # those that are not searched in the saved index
+    other_index: Any  # an exact index of those
 
     @property
     def is_exact(self) -> bool:
         return self.saved is None or ivf.is_exact(self.saved)
 
     def nearest(self, query: Array, count: int) -> tuple[list[int], float]:
-        """The nearest rows, and a cosine that no other row exceeds (-inf if there is no other)."""
+        """Return the nearest rows, and a cosine that no other row exceeds. That is -inf if there is no other row."""
+        queries = l2_normalise(query)[None]
         rows = []
         bound = -np.inf
-        for index, parameters in ((self.saved, self.parameters), (self.exact, None)):
-            if index is not None and index.ntotal:
-                cosines, found = index.search(
-                    l2_normalise(query)[None], min(count, index.ntotal + 1), params=parameters
-                )
-                if found[0, -1] < 0 and not ivf.is_exact(index):  # the nearest lists hold too few
-                    everywhere = faiss.SearchParametersIVF(sel=self.selector, nprobe=index.nlist)
-                    cosines, found = index.search(l2_normalise(query)[None], found.shape[1], params=everywhere)
-                rows += [row for row in found[0].tolist() if row >= 0]
-                bound = max(bound, cosines[0, -1] if found[0, -1] >= 0 else -np.inf)
+        for index, parameters in ((self.saved, self.parameters), (self.other_index, None)):
+            if index is None or not index.ntotal:
+                continue
+            wanted = min(count, index.ntotal + 1)
+            cosines, ids = index.search(queries, wanted, params=parameters)  # ids of -1 fill up a short answer
+            if ids[0, -1] < 0 and not ivf.is_exact(index):  # the nearest lists hold too few
+                everywhere = faiss.SearchParametersIVF(sel=self.selector, nprobe=index.nlist)
+                cosines, ids = index.search(queries, wanted, params=everywhere)
+            rows += [row for row in ids[0].tolist() if row >= 0]
+            if ids[0, -1] >= 0:
+                bound = max(bound, cosines[0, -1])
         return rows, bound
 
 
@@ -60,14 +63,16 @@ def search(
     among: MemeFilter = EVERY,
     without: Meme | None = None,
 ) -> list[tuple[Meme, float]]:
-    """By Fagin's rule: widen each feature's search until no unseen meme could be among the best.
+    """Return the `k` memes nearest to a query, the best first, each with its mean cosine.
 
-    That is exact while the indexes are.
+    `queries` has the query's vector for each feature. The memes pass the filter `among`, and are not `without`.
+    It follows Fagin's rule: widen each feature's search until no unseen meme could be among the best. That is exact
+    while the indexes are.
     """
     with store.catalog.reading():
         if not all(store.features.state(identity)["rows"] for identity, _ in queries):
             return []
-        scopes = [_scope(store, identity, among) for identity, _ in queries]
+        scopes = [_cached_scope(store, identity, among) for identity, _ in queries]
         width = k + k // 2 + 2 if len(queries) == 1 else 2 * k + 4
         is_exact = all(scope.is_exact for scope in scopes)
         while True:
@@ -81,44 +86,70 @@ def search(
             if without:
                 candidates.pop((without.dataset, without.id), None)
             best = _ranked(store, queries, list(candidates.values()))[:k]
-            bound = float(np.mean(bounds))
-            enough = not is_exact and (len(queries) == 1 or width >= _WIDEST)
-            if bound == -np.inf or (len(best) == k and (enough or best[-1][1] >= bound + _ROUNDING)):
+            best_unseen = float(np.mean(bounds))
+            if best_unseen == -np.inf:  # some feature has no further row
                 return best
+            if len(best) == k:
+                is_wide_enough = not is_exact and (len(queries) == 1 or width >= _WIDEST)
+                if is_wide_enough or best[-1][1] >= best_unseen + _ROUNDING:
+                    return best
             width *= 4
 
 
-def _scope(store: Store, identity: Identity, among: MemeFilter) -> _Scope:
-    """An index loses recall under a narrow filter, so few rows are searched exactly, and many in more lists."""
-    old = store.scopes.pop((identity.key, among), None)
-    version = store.catalog.version()
-    if old is None or old.version != version:
-        index = Index(store.catalog, store.features, identity)
-        selector = None
-        parameters = None
-        allowed = None if among == EVERY else _rows_among(store, identity, among)
-        saved, reached = (None, 0) if allowed is not None and len(allowed) <= ivf.MAX_EXACT else index.saved()
-        if allowed is None:
-            rows = list(range(reached, store.features.state(identity)["rows"]))
-        else:
-            rows = allowed[allowed >= reached].tolist()
-            selector = faiss.IDSelectorBatch(allowed)
-            if saved is not None and ivf.is_exact(saved):
-                parameters = faiss.SearchParameters(sel=selector)
-            elif saved is not None:
-                lists = min(saved.nlist, saved.nprobe * -(-saved.ntotal // len(allowed)))
-                parameters = faiss.SearchParametersIVF(sel=selector, nprobe=lists)
-        old = _Scope(
-            version, saved, selector, parameters, rows, old.exact if old and old.rows == rows else index.exact(rows)
-        )
-    store.scopes[identity.key, among] = old
+def _cached_scope(store: Store, identity: Identity, among: MemeFilter) -> _Scope:
+    """Return the scope of this feature and filter. The store keeps the latest few until its catalog changes."""
+    scope: _Scope | None = store.scopes.pop((identity.key, among), None)
+    if scope is None or scope.version != store.catalog.version():
+        scope = _new_scope(store, identity, among, outdated=scope)
+    store.scopes[identity.key, among] = scope
     if len(store.scopes) > MAX_SCOPES:
-        del store.scopes[next(iter(store.scopes))]
-    scope: _Scope = old
+        oldest = next(iter(store.scopes))
+        del store.scopes[oldest]
     return scope
 
 
+def _new_scope(store: Store, identity: Identity, among: MemeFilter, outdated: _Scope | None) -> _Scope:
+    """Work out where to search this feature under this filter. An `outdated` scope lends its exact index if it fits."""
+    index = Index(store.catalog, store.features, identity)
+    saved = None
+    selector = None
+    parameters = None
+    if among == EVERY:
+        saved, covered = index.saved()
+        other_rows = list(range(covered, store.features.state(identity)["rows"]))
+    else:
+        allowed = _rows_among(store, identity, among)
+        covered = 0
+        if len(allowed) > ivf.MAX_EXACT:  # an index loses recall under a narrow filter, so few rows do without it
+            saved, covered = index.saved()
+        other_rows = allowed[allowed >= covered].tolist()
+        if saved is not None:
+            selector = faiss.IDSelectorBatch(allowed)
+            parameters = _filtered_search_parameters(saved, selector, len(allowed))
+
+    if outdated and outdated.other_rows != other_rows:
+        outdated = None
+    other_index = outdated.other_index if outdated else index.exact(other_rows)
+    return _Scope(
+        version=store.catalog.version(),
+        saved=saved,
+        selector=selector,
+        parameters=parameters,
+        other_rows=other_rows,
+        other_index=other_index,
+    )
+
+
+def _filtered_search_parameters(index: Any, selector: Any, selected_count: int) -> Any:
+    """Return FAISS's parameters for searching only the selected rows. The fewer they are, the more lists it visits."""
+    if ivf.is_exact(index):
+        return faiss.SearchParameters(sel=selector)
+    list_count = min(index.nlist, index.nprobe * math.ceil(index.ntotal / selected_count))
+    return faiss.SearchParametersIVF(sel=selector, nprobe=list_count)
+
+
 def _rows_among(store: Store, identity: Identity, among: MemeFilter) -> Array:
+    """Return the sorted rows of this feature's array that belong to memes which pass the filter."""
     join = f"memes CROSS JOIN entries ON input = {STORED_READS[identity.reads]}_hash AND identity = ?"
     with store.catalog.reading() as db:
         rows = db.execute(f"SELECT row FROM {join} WHERE {among.condition}", (identity.key, *among.parameters))
@@ -128,23 +159,34 @@ def _rows_among(store: Store, identity: Identity, among: MemeFilter) -> Array:
 def _memes_at(
     store: Store, identity: Identity, rows: list[int], among: MemeFilter, max_count: int | None
 ) -> list[Meme]:
+    """Return the memes that pass the filter and have their value in these rows. `max_count` caps a crowded row."""
     query = f"SELECT input FROM entries WHERE identity = ? AND row IN {LIST}"
     with store.catalog.reading() as db:
         addresses = [address for (address,) in db.execute(query, (identity.key, json.dumps(rows)))]
-    limit = -1 if max_count is None else max_count + len(addresses)
+    if max_count is None:
+        return store.memes.reading(identity.reads, addresses, among)
+    limit = max_count + len(addresses)
     memes = store.memes.reading(identity.reads, addresses, among, limit)
-    if len(memes) != limit or max_count is None:
+    if len(memes) < limit:
         return memes
-    # For each apart: a million memes may share one text, such as the empty one.
-    return [meme for address in addresses for meme in store.memes.reading(identity.reads, [address], among, max_count)]
+    # Ask for each row apart, since a million memes may share one text, such as the empty one.
+    memes = []
+    for address in addresses:
+        memes += store.memes.reading(identity.reads, [address], among, max_count)
+    return memes
 
 
 def _ranked(store: Store, queries: Sequence[tuple[Identity, Array]], memes: list[Meme]) -> list[tuple[Meme, float]]:
-    """Best first, without the memes that lack one of the features."""
+    """Return these memes with their mean cosines, the best first, without those that lack one of the features."""
+    if not memes:
+        return []
     totals = np.zeros(len(memes))
-    for identity, query in queries if memes else ():
+    for identity, query in queries:
         absent = np.full(len(query), np.nan)
         vectors = np.array([value.array if value else absent for value in store.values(identity, memes)])
         totals += l2_normalise(vectors) @ l2_normalise(query)
-    scored = [(m, min(1.0, t / len(queries))) for m, t in zip(memes, totals.tolist(), strict=True) if t == t]
+    scored = []
+    for meme, total in zip(memes, totals.tolist(), strict=True):
+        if not math.isnan(total):
+            scored.append((meme, min(1.0, total / len(queries))))
     return sorted(scored, key=lambda pair: (-pair[1], pair[0].dataset, pair[0].id))

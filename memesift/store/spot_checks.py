@@ -1,4 +1,4 @@
-"""Rounds of spot checks: which memes each put before moderators, and with what chance."""
+"""Keep the rounds of spot checks: which memes each put before moderators, and with what chance."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _WAITING = (
 
 
 class Round(NamedTuple):
-    """It was drawn from the memes whose keys are above `after` and up to `last`."""
+    """A round was drawn from the memes whose keys are above `after` and up to `last`."""
 
     after: int
     last: int
@@ -26,8 +26,8 @@ class Round(NamedTuple):
 
 class Draw(NamedTuple):
     meme: int  # its key
-    stratum: int
-    chance: float
+    stratum: int  # 0 if it was flagged, or else -1 if it had a label. A spot check's is its band of scores, from 1
+    chance: float  # with which it was drawn
     score: float | None
 
 
@@ -37,12 +37,14 @@ class SpotCheckTable:
         self._memes = memes
 
     def add_round(self, after: int, last: int, draws: Sequence[Draw]) -> None:
+        """Record a round that was drawn from the memes whose keys are above `after` and up to `last`."""
         with self._catalog.writing() as db:
             key = db.execute("INSERT INTO rounds (after, last) VALUES (?, ?)", (after, last)).lastrowid
             statement = "INSERT INTO draws SELECT ?, ?, ?, ?, ?, dataset FROM memes WHERE key = ?"
             db.executemany(statement, [(key, *draw, draw.meme) for draw in draws])
 
     def last_round(self) -> Round | None:
+        """Return the latest round, or None before the first."""
         unanswered = (
             "SELECT count(*) FROM draws JOIN memes ON meme = memes.key "
             "WHERE round = rounds.key AND stratum > 0 AND verdict IS NULL AND given_label IS NULL"
@@ -53,19 +55,19 @@ class SpotCheckTable:
         return Round(*row) if row else None
 
     def count_waiting(self, rater: str) -> int:
-        with self._catalog.reading() as db:
-            return int(db.execute(f"SELECT count(*) FROM {_WAITING}", (rater,)).fetchone()[0])
+        """Count the last round's spot checks that are open to this rater."""
+        return self._catalog.number(f"SELECT count(*) FROM {_WAITING}", rater)
 
     def waiting(self, max_count: int, rater: str) -> list[Meme]:
         """Return the last round's spot checks that are open to this rater, in the order in which they were drawn."""
         query = f"SELECT meme FROM {_WAITING} ORDER BY draws.rowid LIMIT ?"
         with self._catalog.reading() as db:
             keys = [key for (key,) in db.execute(query, (rater, max_count))]
-            found = self._memes.by_keys(keys)
-        return [found[key] for key in keys]
+            memes = self._memes.by_keys(keys)
+        return [memes[key] for key in keys]
 
     def has(self, meme: Meme) -> bool:
-        """Tell whether it was ever drawn as a spot check."""
+        """Tell whether this meme was ever drawn as a spot check."""
         query = f"SELECT 1 FROM draws WHERE meme = {MEME_KEY} AND stratum > 0"
         with self._catalog.reading() as db:
             return bool(db.execute(query, (meme.id, meme.dataset)).fetchone())

@@ -1,4 +1,4 @@
-"""A store's parts, and the changes that touch more than one of them."""
+"""Open a store's parts, and make the changes that touch more than one of them."""
 
 import shutil
 import time
@@ -18,6 +18,8 @@ from memesift.store.features import FeatureTable
 from memesift.store.forgotten import ForgottenIds
 from memesift.store.judge_labels import JudgeLabelTable
 from memesift.store.labelling import Labelling
+from memesift.store.meme_rows import RowConverter
+from memesift.store.meme_writer import MemeWriter
 from memesift.store.memes import MemeTable
 from memesift.store.places import Places
 from memesift.store.prompts import PromptCache
@@ -30,12 +32,19 @@ _SECONDS_BETWEEN_COMPACTIONS = 600
 
 
 class Store:
+    """A store is one folder with memes, their cached features, and all that people and models have said of them."""
+
     def __init__(self, folder: Path, *, create: bool = False, since: float | None = None) -> None:
-        """`since` is when the job began, if that was earlier. What is forgotten after that stays out."""
+        """Open the store in `folder`. With `create`, make it if there is none.
+
+        `since` is the time when the job began, if that was earlier than now. `commit` refuses what was forgotten later.
+        """
         self.folder = folder
         self.catalog = Catalog(folder, create=create)
         self.places = Places(self.catalog)
-        self.memes = MemeTable(self.catalog, self.places)
+        converter = RowConverter(folder, self.places)
+        self.memes = MemeTable(self.catalog, converter)
+        self._meme_writer = MemeWriter(self.catalog, self.memes, converter)
         self.features = FeatureTable(self.catalog, self.places)
         self.prompts = PromptCache(self.catalog)
         self.banks = BankTable(self.catalog)
@@ -57,30 +66,36 @@ class Store:
         self.catalog.close()
 
     def served(self) -> AbstractContextManager[None]:
-        """Let other processes see, while this lasts, that someone waits for each read. It writes nothing."""
+        """Mark the store as served while this lasts, so that other processes see that someone waits for each read.
+
+        It writes nothing.
+        """
         # No writer locks this folder, since it holds only other folders.
         arrays = self.folder / "features"
         return files.locked(arrays, shared=True) if arrays.is_dir() else nullcontext()
 
     @property
     def is_served(self) -> bool:
+        """Tell whether any process is inside `served`."""
         return files.is_locked(self.folder / "features")
 
     def values(self, identity: Identity, memes: Sequence[Meme]) -> list[Value | None]:
+        """Return each meme's value of this feature, or None where the store has none."""
         addresses = [meme.address(identity.reads) for meme in memes]
-        found = self.features.get(identity, filter(None, addresses))
-        return [found.get(address or "") for address in addresses]
+        by_address = self.features.get(identity, [address for address in addresses if address])
+        return [by_address.get(address or "") for address in addresses]
 
     def array(self, identity: Identity, memes: Sequence[Meme]) -> Array:
-        """(n, ...) in float32, with NaN where a meme lacks the feature."""
+        """Return these memes' values of a feature as (n, ...) in float32, with NaN where a meme lacks the feature."""
         import numpy as np
 
-        array = np.full((len(memes), *(self.features.shape(identity) or [1])), np.nan, dtype="<f4")
+        row_shape = self.features.shape(identity) or [1]
+        array = np.full((len(memes), *row_shape), np.nan, dtype="<f4")
         for start in range(0, len(memes), _PAGE):
-            found = dict(enumerate(self.values(identity, memes[start : start + _PAGE]), start))
-            rows = [row for row, value in found.items() if value]
+            values = self.values(identity, memes[start : start + _PAGE])
+            rows = [row for row, value in enumerate(values, start) if value]
             if rows:
-                array[rows] = np.array([value.array for value in found.values() if value])
+                array[rows] = np.array([value.array for value in values if value])
         return array
 
     def commit(
@@ -91,33 +106,40 @@ class Store:
     ) -> list[Meme]:
         """Add memes and their views' new values, all or nothing. No value outlives the last meme that has its input.
 
-        Returns the memes that were stored: not those that have been forgotten since this job began.
+        `values` has each feature's values by the hash of their input. `relisted` names the sources that were read
+        again, whose earlier splits give way. The result is the memes that were stored, which leaves out those that
+        have been forgotten since this job began.
         """
         with self.catalog.writing() as db:
             self.places.record(db)
             forgotten = self.forgotten.since(self.since, memes)
             memes = [meme for meme in memes if (meme.dataset, meme.id) not in forgotten]
             image_copies.keep(self.catalog, memes)
-            loose = self.memes.put(memes, self.places.with_former(relisted))
+            released = self._meme_writer.put(memes, self.places.with_former(relisted))
             self.memes.hold_views(meme for meme in memes if meme.has_further_inputs)
             images = {meme.image_hash for meme in memes}
             for identity, by_input in values:
                 unused = set(self.memes.unused(by_input.keys() - images))
-                self.features.put(identity, {a: value for a, value in by_input.items() if a not in unused})
-            if loose:
-                self.features.drop(self.memes.unused(loose))
+                needed = {address: value for address, value in by_input.items() if address not in unused}
+                self.features.put(identity, needed)
+            if released:
+                self.features.drop(self.memes.unused(released))
         return memes
 
     def delete(self, memes: Sequence[Meme]) -> None:
-        """Gone from searches on return, and from the files after `compact(erase=True)`. Shared values stay."""
+        """Delete these memes, and the values that no other meme shares.
+
+        Searches miss them at once, and the files lose them with `compact(erase=True)`.
+        """
         with self.catalog.writing():
             self.forgotten.mark_memes(memes)
-            self.features.drop(self.memes.unused(self.memes.remove(memes)))
+            released = self._meme_writer.remove(memes)
+            self.features.drop(self.memes.unused(released))
             self.judge_labels.remove_orphans()
             self.banks.remove_empty_additions()
 
     def compact_if_due(self) -> None:
-        """For a long job, so that searches need not go through all that it has added."""
+        """Compact every ten minutes of a long job, so that searches need not go through all that it has added."""
         if time.monotonic() - self._compacted > _SECONDS_BETWEEN_COMPACTIONS:
             self.compact()
             self._compacted = time.monotonic()
@@ -136,21 +158,28 @@ class Store:
         image_copies.remove_orphans(self.catalog, self.memes.unused)
         for identity in self.features.identities():
             if identity.kind == "vector":
-                Index(self.catalog, self.features, identity, device).update(partial(self._erase, identity))
+                index = Index(self.catalog, self.features, identity, device)
+                index.update(erase=partial(self._erase_tombstones, identity))
             else:
-                self._erase(identity)
+                self._erase_tombstones(identity)
             if erase and identity.kind != "text":
-                with self.catalog.writing():
-                    committed = self.features.state(identity)["rows"]
-                    if committed:
-                        self.features.rows(identity).erase(committed, [])
+                self._erase_uncommitted(identity)
 
-    def _erase(self, identity: Identity) -> None:
+    def _erase_tombstones(self, identity: Identity) -> None:
+        """Take this feature's deleted rows out of its array's files."""
         with self.catalog.writing() as db:
-            dead = [row for (row,) in db.execute("SELECT row FROM tombstones WHERE identity = ?", (identity.key,))]
-            if dead:
-                self.features.rows(identity).erase(self.features.state(identity)["rows"], dead)
+            deleted = self.features.tombstones(identity)
+            if deleted:
+                committed = self.features.state(identity)["rows"]
+                self.features.rows(identity).erase(committed, deleted)
                 db.execute("DELETE FROM tombstones WHERE identity = ?", (identity.key,))
+
+    def _erase_uncommitted(self, identity: Identity) -> None:
+        """Take the rows that a killed writer left out of this feature's array."""
+        with self.catalog.writing():
+            committed = self.features.state(identity)["rows"]
+            if committed:
+                self.features.rows(identity).erase(committed, [])
 
     def _remove_orphans(self) -> None:
         """Remove half-written files, and arrays whose first commit never came."""

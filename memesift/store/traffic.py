@@ -1,4 +1,4 @@
-"""The memes outside the validation and test splits, with the copies of a content counted once."""
+"""Count and sample the memes outside the validation and test splits. The copies of a content count once."""
 
 import json
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from memesift._core import splits
 from memesift._core.errors import InputError
 from memesift._core.records import Meme
 from memesift.store.catalog import LIST, Catalog
+from memesift.store.meme_rows import split_names
 from memesift.store.memes import IS_MEME, MemeTable
 
 _RECENT = 200_000  # contents that a sample is drawn from
@@ -26,11 +27,12 @@ class DatasetCounts(NamedTuple):
 
     @property
     def came_labelled(self) -> bool:
+        """Tell whether nearly all of the dataset's contents have a label from their source."""
         return self.given_labels >= _COMPLETE * self.contents
 
     @property
     def is_traffic(self) -> bool:
-        """Whether a real part of it was never reviewed. Else it is a labelled set."""
+        """Tell whether a real part of the dataset was never reviewed. Otherwise it is a labelled set."""
         return bool(self.thinned) or self.reviewed < _COMPLETE * self.contents
 
 
@@ -49,17 +51,18 @@ class Traffic:
         self._memes = memes
 
     def _rows(self, query: str, datasets: Sequence[str], **parameters: object) -> list[Any]:
-        """Run a query whose `{within}` stands for the condition on the memes."""
+        """Return the rows of a query whose `{within}` stands for these datasets' memes that are not held out."""
         within = f"{IS_MEME} AND listings IN {LIST.replace('?', ':listings')}"
         if datasets:
             within += f" AND dataset IN {LIST.replace('?', ':datasets')}"
         with self._catalog.reading() as db:
             stored = [listings for (listings,) in db.execute("SELECT DISTINCT listings FROM memes")]
-            trainable = [listings for listings in stored if not splits.held_out(dict(json.loads(listings)))]
+            trainable = [listings for listings in stored if not splits.held_out(split_names(listings))]
             parameters |= {"listings": json.dumps(trainable), "datasets": json.dumps(list(datasets))}
-            return list(map(tuple, db.execute(query.format(within=within), parameters)))
+            return [tuple(row) for row in db.execute(query.format(within=within), parameters)]
 
     def counts(self, datasets: Sequence[str]) -> dict[str, DatasetCounts]:
+        """Count each dataset's contents, and how many of them are labelled or reviewed."""
         contents = (
             "SELECT dataset, max(given_label) AS given, max(label) AS label, "
             "max(coalesce(verdict, given_label)) AS reviewed, "
@@ -80,8 +83,8 @@ class Traffic:
         recent = f"{firsts} ORDER BY 1 DESC LIMIT {_RECENT}"
         query = f"SELECT key FROM ({recent}) ORDER BY {_SHUFFLED} LIMIT :count"
         keys = sorted(key for (key,) in self._rows(query, datasets, count=max_count))
-        found = self._memes.by_keys(keys)
-        return [found[key] for key in keys if key in found]
+        memes = self._memes.by_keys(keys)
+        return [memes[key] for key in keys if key in memes]
 
     def arrived(self, datasets: Sequence[str], after: int, last: int) -> list[Content]:
         """Return the contents that first came with a meme whose key is above `after`, and up to `last`."""
@@ -105,7 +108,7 @@ class Traffic:
         if not counts:
             raise InputError(f"{self._catalog.folder}: has no recent memes, by which to tell how many come on a day.")
         if len(counts) > 1:
-            counts.pop(0, None)
+            counts.pop(0, None)  # today, since days are counted from it
         last = max(counts)
         start = max((day for day in counts if day <= last - _DAYS), default=min(counts))
         if start == last:
@@ -113,10 +116,11 @@ class Traffic:
         return sum(count for day, count in counts.items() if day > start) / (last - start)
 
     def mark_thinned(self, memes: Sequence[Meme]) -> None:
-        """Record that these are about to go for their age, while labelled ones of their time may stay."""
+        """Record that these memes are about to go for their age, while labelled ones of their time may stay."""
         statement = (
             "INSERT INTO thinned VALUES (?, ?) ON CONFLICT (dataset) DO UPDATE SET last = max(last, excluded.last)"
         )
+        unlabelled = [meme for meme in memes if meme.label is None and not splits.held_out(meme.splits)]
         with self._catalog.writing() as db:
-            keys = self._memes.keys(meme for meme in memes if meme.label is None and not splits.held_out(meme.splits))
+            keys = self._memes.keys(unlabelled)
             db.executemany(statement, [(dataset, key) for (dataset, _), key in keys.items()])

@@ -1,4 +1,4 @@
-"""Check every byte of a store against its checksums."""
+"""Check a store's catalog and feature values against their checksums."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ _PAGE = 2000
 
 
 def damaged_inputs(store: Store, identity: Identity) -> Iterator[str]:
-    """A page at a time, so that writers get their turns."""
+    """Yield the input hash of each damaged value of a feature. It reads in pages, so that writers need not wait."""
     query = "SELECT rowid, * FROM entries WHERE +identity = ? AND rowid > ? ORDER BY rowid LIMIT ?"
     after = 0
     while True:
@@ -23,7 +23,7 @@ def damaged_inputs(store: Store, identity: Identity) -> Iterator[str]:
 
 
 def verify(store: Store) -> list[str]:
-    """What is damaged, in words. Indexes are left out: one that fails its checksum is never used."""
+    """Describe each piece of damage in a sentence. Indexes are left out: one that fails its checksum is never used."""
     with store.catalog.reading() as db:
         faults = [f"catalog: {fault}" for (fault,) in db.execute("PRAGMA integrity_check") if fault != "ok"]
         for meme in db.execute("SELECT dataset, id, coalesce(plain_text, text) AS text, text_hash FROM memes"):
@@ -38,7 +38,7 @@ def verify(store: Store) -> list[str]:
 
 
 def drop_damaged(store: Store) -> int:
-    """Forget the damaged values, so that they count as missing."""
+    """Delete the damaged values, so that they count as missing, and return how many there were."""
     count = 0
     for identity in store.features.identities():
         inputs = list(damaged_inputs(store, identity))

@@ -1,4 +1,4 @@
-"""Other systems than this one: an old SQLite, Windows' rules for open files, and odd paths and file systems."""
+"""Test the store as on other systems: with an old SQLite, Windows' rules for open files, and odd paths and disks."""
 
 import errno
 import os
@@ -16,7 +16,7 @@ import memesift
 from memesift._core import files
 from memesift.store import Store, index
 from memesift.store.search import search
-from tests.store.test_store import IMAGE, add, meme, value
+from tests.store.test_store import IMAGE, add, meme, numbered_memes, value
 
 # What SQLite's release notes list as new since 3.34.
 NEWER_SQL = re.compile(
@@ -24,30 +24,36 @@ NEWER_SQL = re.compile(
     r"|ON CONFLICT DO UPDATE|unixepoch|octet_length|string_agg|concat_ws|jsonb)|->>"
 )
 MAPS = Path("/proc/self/maps")
+ODD_NAMES = ["Zoë の 100%25 #1"]
+if sys.platform == "linux":
+    ODD_NAMES += ["file:a?mode=ro", os.fsdecode(b"\xff")]
 
 
 def grow_search_and_forget(folder):
     with Store(folder, create=True) as store:
         for start in (0, 20):
-            add(store, list(map(meme, range(start, start + 20))))
+            add(store, numbered_memes(start, start + 20))
             store.compact()
-            assert search(store, [(IMAGE, value(IMAGE, meme(start)).array)], 1)[0][0].id == str(start)
+            ((nearest, _),) = search(store, [(IMAGE, value(IMAGE, meme(start)).array)], 1)
+            assert nearest.id == str(start)
         store.delete([meme(20)])
         store.compact(erase=True)
-        assert index.Index(store.catalog, store.features, IMAGE).saved()[0].ntotal == 39
+        saved, _ = index.Index(store.catalog, store.features, IMAGE).saved()
+        assert saved.ntotal == 39
 
 
 def test_no_sql_needs_a_newer_sqlite():
-    sources = {file.name: file.read_text("utf-8") for file in Path(memesift.__file__).parent.rglob("*.py")}
     assert NEWER_SQL.search("DELETE FROM held RETURNING input")
-    assert {name: found[0] for name, text in sources.items() if (found := NEWER_SQL.search(text))} == {}
+    for file in Path(memesift.__file__).parent.rglob("*.py"):
+        assert NEWER_SQL.search(file.read_text("utf-8")) is None, file
 
 
 def test_an_older_sqlite_is_named(tmp_path, monkeypatch, cli, labels, fake_encoders):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 26, 0))
     monkeypatch.setattr(sqlite3, "sqlite_version", "3.26.0")
     run = cli("embed", labels, "--store", tmp_path / "store")
-    assert (run.code, (tmp_path / "store").exists()) == (1, False)
+    assert run.code == 1
+    assert not (tmp_path / "store").exists()
     assert "needs SQLite 3.34 or later, and this Python has 3.26.0" in run.err
 
 
@@ -68,7 +74,8 @@ def test_a_large_index_is_mapped_except_on_windows_which_could_not_replace_it(tm
 
 
 def test_on_windows_a_writer_waits_for_a_files_readers(tmp_path, monkeypatch):
-    files.write(file := tmp_path / "chunk", b"old")
+    file = tmp_path / "chunk"
+    files.write(file, b"old")
     readers = [1, 2, 3]
 
     def replace(new, old, real=os.replace):
@@ -79,17 +86,17 @@ def test_on_windows_a_writer_waits_for_a_files_readers(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "replace", replace)
     monkeypatch.setattr(files, "sys", SimpleNamespace(platform="win32"))
     files.write(file, b"new")
-    assert (file.read_bytes(), readers) == (b"new", [])
+    assert file.read_bytes() == b"new"
+    assert readers == []
     readers += [1] * 1000
     monkeypatch.setattr(files, "_PATIENCE", 0.1)
     with pytest.raises(PermissionError):
         files.write(file, b"never")
-    assert [(one.name, one.read_bytes()) for one in tmp_path.iterdir()] == [("chunk", b"new")]
+    assert list(tmp_path.iterdir()) == [file]
+    assert file.read_bytes() == b"new"
 
 
-@pytest.mark.parametrize(
-    "name", ["Zoë の 100%25 #1", *["file:a?mode=ro", os.fsdecode(b"\xff")] * (sys.platform == "linux")]
-)
+@pytest.mark.parametrize("name", ODD_NAMES)
 def test_neither_faiss_nor_a_uri_gets_the_path(tmp_path, monkeypatch, name):
     def read_index(source, real=faiss.read_index):
         assert not isinstance(source, str), "on Windows, FAISS opens paths in the ANSI code page"

@@ -1,3 +1,5 @@
+"""Test that a store gives back what it was given, notices damage, erases for good, and can be shared."""
+
 import signal
 import sqlite3
 import sys
@@ -13,7 +15,9 @@ import zarr
 
 from memesift._core.errors import InputError, StoreError
 from memesift._core.records import Identity, Meme, Value, digest, l2_normalise
+from memesift._core.spelling import spelled_as_flags
 from memesift.store import Store
+from memesift.store.find import by_id
 from memesift.store.memes import EVERY, MemeFilter
 from memesift.store.search import search
 from memesift.store.verify import drop_damaged, verify
@@ -31,7 +35,12 @@ def meme(number, image=None):
     return Meme("set", str(number), Path("p"), image_hash, f"private words {number}.", "given", number % 2)
 
 
+def numbered_memes(start, stop):
+    return [meme(number) for number in range(start, stop)]
+
+
 def value(identity, item):
+    """Make up a feature's value for a meme, which is the same each time."""
     address = item.address(identity.reads)
     if identity.kind == "text":
         return Value(text=f"caption of {address}", details={"boxes": [[1, 2, 3, 4]]})
@@ -39,7 +48,11 @@ def value(identity, item):
 
 
 def add(store, memes, identities=(IMAGE, SBERT)):
-    store.commit(memes, [(i, {m.address(i.reads): value(i, m) for m in memes}) for i in identities])
+    values = []
+    for identity in identities:
+        by_input = {item.address(identity.reads): value(identity, item) for item in memes}
+        values.append((identity, by_input))
+    store.commit(memes, values)
 
 
 def everything(store):
@@ -53,21 +66,24 @@ def store(tmp_path):
 
 
 def test_every_kind_of_value_comes_back(store):
-    memes = list(map(meme, range(10)))
+    memes = numbered_memes(0, 10)
     for part in (memes[:4], memes[2:]):
         add(store, part, [IMAGE, TOKENS, CAPTION])
     for identity in (IMAGE, TOKENS, CAPTION):
-        for item, found in zip(memes[::-1], store.values(identity, memes[::-1]), strict=True):
+        for item, stored in zip(memes[::-1], store.values(identity, memes[::-1]), strict=True):
             expected = value(identity, item)
-            assert (found.text, found.details) == (expected.text, expected.details)
-            assert np.array_equal(found.array, expected.array)
+            assert stored.text == expected.text
+            assert stored.details == expected.details
+            assert np.array_equal(stored.array, expected.array)
 
 
 def test_arrays_are_plain_zarr_with_chunks_sized_in_bytes(store):
-    add(store, list(map(meme, range(7))), [IMAGE, TOKENS])
+    add(store, numbered_memes(0, 7), [IMAGE, TOKENS])
     for identity, rows in ((IMAGE, 128), (TOKENS, 3)):
         array = zarr.open_array(store.folder / "features" / identity.key, mode="r")
-        assert (array.shape[0], array.chunks[0], array.dtype) == (7, rows, np.float16)
+        assert array.shape[0] == 7
+        assert array.chunks[0] == rows
+        assert array.dtype == np.float16
         assert np.array_equal(array[6], value(identity, meme(6)).array)
 
 
@@ -79,7 +95,8 @@ def test_an_identity_holds_all_that_decides_its_values():
         {"parents": (replace(TOKENS, revision="s"),)},
     ]
     assert len({CAPTION.key, *(replace(CAPTION, **change).key for change in changes)}) == 5
-    assert Identity.from_json(CAPTION.to_json()).key == replace(CAPTION, checkpoint="moved").key == CAPTION.key
+    assert Identity.from_json(CAPTION.to_json()).key == CAPTION.key
+    assert replace(CAPTION, checkpoint="moved").key == CAPTION.key
 
 
 def test_a_failed_commit_leaves_nothing(store):
@@ -94,16 +111,23 @@ def test_a_failed_commit_leaves_nothing(store):
 
 
 def flip(path):
+    """Flip one bit of a file."""
     content = bytearray(path.read_bytes())
     content[100] ^= 1
     path.write_bytes(content)
 
 
-@pytest.mark.parametrize(
-    "harm", [flip, Path.unlink, lambda path: path.write_bytes(b""), lambda p: p.with_name("c.0.0").replace(p)]
-)
+def truncate(path):
+    path.write_bytes(b"")
+
+
+def replace_with_first_chunk(path):
+    path.with_name("c.0.0").replace(path)
+
+
+@pytest.mark.parametrize("harm", [flip, Path.unlink, truncate, replace_with_first_chunk])
 def test_damage_is_noticed_and_can_be_repaired(store, harm):
-    memes = list(map(meme, range(200)))
+    memes = numbered_memes(0, 200)
     add(store, memes)
     store.compact()
     assert verify(store) == []
@@ -126,8 +150,9 @@ def test_damaged_text_is_noticed(store):
 
 
 def test_deletion_reaches_the_bytes_and_spares_what_is_shared(store):
-    gone, twin = meme(5), meme(300, image=6)
-    add(store, [*map(meme, range(200)), twin], [IMAGE, SBERT, CAPTION])
+    gone = meme(5)
+    twin = meme(300, image=6)
+    add(store, [*numbered_memes(0, 200), twin], [IMAGE, SBERT, CAPTION])
     store.compact()
     vector = value(IMAGE, gone).array
     traces = [
@@ -141,7 +166,8 @@ def test_deletion_reaches_the_bytes_and_spares_what_is_shared(store):
     store.compact(erase=True)
     assert not any(trace in everything(store) for trace in traces)
     assert search(store, [(IMAGE, value(IMAGE, twin).array)], 1)[0][0].id == "300"
-    assert (len(store.memes), verify(store)) == (199, [])
+    assert len(store.memes) == 199
+    assert verify(store) == []
 
 
 def test_deletion_reaches_rows_that_were_never_committed(store):
@@ -168,7 +194,7 @@ def test_writers_take_turns_while_a_reader_reads(store):
     def write(start):
         with Store(store.folder) as mine:
             for first in range(start, start + 100, 5):
-                add(mine, list(map(meme, range(first, first + 5))))
+                add(mine, numbered_memes(first, first + 5))
 
     with ThreadPoolExecutor() as pool:
         jobs = [pool.submit(write, start) for start in (0, 50, 150)]
@@ -176,33 +202,47 @@ def test_writers_take_turns_while_a_reader_reads(store):
             assert all(store.values(IMAGE, list(store.memes)))
         for job in jobs:
             job.result()
-    assert (len(store.memes), store.features.state(IMAGE)["rows"], verify(store)) == (250, 250, [])
+    assert len(store.memes) == 250
+    assert store.features.state(IMAGE)["rows"] == 250
+    assert verify(store) == []
+
+
+def mean_cosine(item, queries):
+    return np.mean([l2_normalise(value(identity, item).array) @ l2_normalise(query) for identity, query in queries])
 
 
 @pytest.mark.parametrize("index", ["current", "stale", "missing", "damaged"])
 @pytest.mark.parametrize("label", [None, 1])
 @pytest.mark.parametrize("by", [[IMAGE], [IMAGE, SBERT]])
 def test_search_is_exact_and_writes_nothing(store, index, label, by):
-    memes = list(map(meme, range(300)))
+    memes = numbered_memes(0, 300)
     add(store, memes[:150])
     store.compact()
     add(store, memes[150:])
     if index != "stale":
         store.compact()
-    for file in (store.folder / "indexes").iterdir() if index in ("missing", "damaged") else ():
-        (flip if index == "damaged" else Path.unlink)(file)
-    queries, before = [(identity, value(identity, meme(999)).array) for identity in by], everything(store)
+    for file in (store.folder / "indexes").iterdir():
+        if index == "missing":
+            file.unlink()
+        elif index == "damaged":
+            flip(file)
+    before = everything(store)
+    queries = [(identity, value(identity, meme(999)).array) for identity in by]
     among = EVERY if label is None else MemeFilter.with_label(label)
-    cosines = {
-        m.id: np.mean([l2_normalise(value(i, m).array) @ l2_normalise(q) for i, q in queries])
-        for m in memes
-        if label in (None, m.label)
-    }
-    found = search(store, queries, 10, among=among)
-    assert [item.id for item, _ in found] == sorted(cosines, key=cosines.get, reverse=True)[:10]
-    assert found[0][1] == pytest.approx(max(cosines.values()), abs=1e-5)
+    cosines = {item.id: mean_cosine(item, queries) for item in memes if label in (None, item.label)}
+    nearest = search(store, queries, 10, among=among)
+    assert [item.id for item, _ in nearest] == sorted(cosines, key=cosines.get, reverse=True)[:10]
+    assert nearest[0][1] == pytest.approx(max(cosines.values()), abs=1e-5)
     assert len(search(store, queries, 1000, among=among)) == len(cosines)
     assert everything(store) == before
+
+
+def test_an_id_in_two_datasets_asks_for_the_argument_as_its_caller_spells_it(store):
+    add(store, [meme(0), replace(meme(0), dataset="other")])
+    with pytest.raises(InputError, match="Choose with `dataset`"):
+        by_id(store, "0", dataset=None)
+    with spelled_as_flags(), pytest.raises(InputError, match="Choose with --dataset"):
+        by_id(store, "0", dataset=None)
 
 
 def test_what_is_no_store_is_refused(store, tmp_path):
