@@ -1,4 +1,4 @@
-"""Messages with senders, of which only some have an image."""
+"""Read a chat's export: messages with senders, of which only some have an image."""
 
 from collections.abc import Iterable, Mapping
 
@@ -12,7 +12,10 @@ _SENDERS = {"from", "from id", "sender", "sender name", "actor", "author name", 
 
 
 class Chat(Reader):
-    """A message's words are the post. Taken for the image's text, harmless ones would stand in for what OCR reads."""
+    """This reader takes a message's words for the post.
+
+    If they were taken for the image's text, harmless words would stand in for what OCR reads.
+    """
 
     is_chat = True
 
@@ -27,6 +30,7 @@ class Chat(Reader):
         return "image" not in record.fields and "img" not in record.fields
 
     def roles(self, chosen: Mapping[str, str]) -> dict[str, str]:
+        """Return the column of each role, with the messages' words as the post unless the user says otherwise."""
         roles = super().roles(chosen)
         words = columns.find("content", self.columns) or columns.find("message", self.columns)
         if "text" not in chosen and _has_sender(self.columns):
@@ -39,4 +43,5 @@ class Chat(Reader):
 
 
 def _has_sender(names: Iterable[str]) -> bool:
+    """Tell whether one of these column names is that of a message's sender."""
     return not _SENDERS.isdisjoint(map(columns.plain, names))

@@ -1,4 +1,4 @@
-"""Which column of a label file plays which role, by its name."""
+"""Decide which column of a label file plays which role, by its name."""
 
 import re
 from collections import defaultdict
@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 
 from memesift._core.errors import InputError
+from memesift._core.spelling import argument
 
 # For each role, the names that it goes by, the most certain first.
 _NAMES = {
@@ -49,6 +50,7 @@ def family(column: str) -> str:
 
 
 def families(columns: Iterable[str]) -> dict[str, list[str]]:
+    """Group the columns by the list that each is an item of. Any other column is a group of its own."""
     grouped = defaultdict(list)
     for column in columns:
         grouped[family(column)].append(column)
@@ -63,10 +65,16 @@ def members(name: str, columns: Collection[str]) -> frozenset[str]:
     return named
 
 
+def argument_for(role: str, name: str = "NAME") -> str:
+    """Spell, for a message, the argument that gives a role to the column `name`."""
+    return argument("columns", {role: name})
+
+
 def check_roles(chosen: Mapping[str, str], known: Collection[str] = ROLES) -> None:
+    """Raise `InputError` if the user has chosen a column for a role that does not exist."""
     unknown = sorted(set(chosen) - set(known))
     if unknown:
-        raise InputError(f"--column: unknown role {unknown[0]!r}. The roles are {', '.join(known)}.")
+        raise InputError(f"{argument('columns')}: unknown role {unknown[0]!r}. The roles are {', '.join(known)}.")
 
 
 def is_key(column: str, chosen: Mapping[str, str]) -> bool:
@@ -94,7 +102,7 @@ def find(name: str, columns: Collection[str]) -> str | None:
 
 
 def is_prediction(column: str) -> bool:
-    """Tell whether it holds a model's guess or a rater's draft, which is no verdict."""
+    """Tell whether a column's name says that it holds a model's guess or a rater's draft, which is no verdict."""
     return bool(_PREDICTION.search(plain(column)))
 
 
@@ -104,7 +112,7 @@ def is_aside(column: str) -> bool:
 
 
 def is_further(column: str, first: str) -> bool:
-    """Tell whether it continues a column, as `image2` and `image_3` do `image`."""
+    """Tell whether `column` is a numbered sequel of the column `first`, as `image2` and `image_3` are of `image`."""
     return column.startswith(first) and bool(re.fullmatch(r"[ _-]?[2-9]", column.removeprefix(first)))
 
 
@@ -133,19 +141,21 @@ def without(columns: Iterable[str], taken: Iterable[str]) -> list[str]:
 
 
 def _by_plain_name(columns: list[str]) -> dict[str, str]:
-    """Return the columns and lists under the names that roles are known by. Of two alike, the first counts."""
+    """Return the columns and lists by their plain names. Of two with the same plain name, the first counts."""
     named = {plain(column): column for column in reversed(columns)}
     for list_name in map(family, columns):
         if plain(list_name) in _MAY_BE_LISTS:
             named.setdefault(plain(list_name), list_name)
     if named.keys().isdisjoint(_NAMES["image"]):
-        for column in filter(_ENVELOPE.match, columns):
-            named[plain(_ENVELOPE.sub("", column, count=1))] = column
+        for column in columns:
+            envelope = _ENVELOPE.match(column)
+            if envelope:
+                named[plain(column[envelope.end() :])] = column
     return named
 
 
 def listed(columns: Iterable[str]) -> str:
-    """Name the columns for a message. A list counts as one."""
+    """Join the columns' names for a message, and cut them off if they are many. A list counts as one column."""
     names = ", ".join(families(columns)) or "none"
     if len(names) <= _MAX_LISTED:
         return names

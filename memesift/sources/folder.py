@@ -1,4 +1,4 @@
-"""One image, or a folder of images, as a source of memes."""
+"""Read one image, or a folder of images, as a source of memes."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -17,7 +17,10 @@ from memesift.sources.rows import printable
 
 
 class ImageFolder:
-    """An image's id is its path below the folder that was named. One folder's names are in memory at a time."""
+    """This source yields a meme for each image, whose id is its path below the folder that was named.
+
+    Only one folder's names are in memory at a time. With `classes`, the folders' names give labels and splits.
+    """
 
     has_text = False
     has_captions = False
@@ -42,24 +45,25 @@ class ImageFolder:
         self.sidecar: Path | None = None  # one of the `.json` files that have an image's name
         self.is_described: Callable[[Path], bool] = lambda _: False  # whether another source has this image
         self._problems: list[Problem] = []
-        for entries in self._listings(self._problems):
+        for entries in self._walk(self._problems):
             self._survey(entries)
         self.size += len(self._problems)
 
     def _survey(self, entries: list[Path]) -> None:
         """Count the images of one folder, and sort its other files."""
-        images = [entry for entry in entries if _gets_a_result(entry)]
+        images = [entry for entry in entries if _counts_as_image(entry)]
         self.size += len(images)
         if images and self.folder_labels:
             self.folder_labels.survey(self._resolved(images[0].parent))
         described = _stems_with_json(entries)
         for entry in sorted(set(entries).difference(images)):
             try:
-                self._sort(entry, is_sidecar=entry.stem in described and entry.suffix in sidecars.SUFFIXES)
+                self._note_other_file(entry, is_sidecar=entry.stem in described and entry.suffix in sidecars.SUFFIXES)
             except InputError as error:
                 self._problems.append(Problem(str(entry), None, None, str(error).removeprefix(f"{entry}: ")))
 
-    def _sort(self, entry: Path, *, is_sidecar: bool) -> None:
+    def _note_other_file(self, entry: Path, *, is_sidecar: bool) -> None:
+        """Note a file that is no image as an archive, a sidecar, a label file, or one to pass over."""
         if _holds_images(entry):
             self.archives.append(entry)
         elif self.folder_labels and is_sidecar:
@@ -70,6 +74,7 @@ class ImageFolder:
             self.passed_over.add(str(entry))
 
     def _resolved(self, folder: Path) -> Path:
+        """Return the absolute path of a folder below the source, without following the links on the way down."""
         return self._resolved_root / folder.relative_to(self._root)
 
     def labels_of(self, archive: Path) -> FolderLabels | None:
@@ -78,14 +83,17 @@ class ImageFolder:
 
     def with_sidecars(self) -> Iterator[Path]:
         """Yield the images that have a `.json` of their name."""
-        for entries in self._listings([]):
+        for entries in self._walk([]):
             described = _stems_with_json(entries)
             for entry in entries:
                 if entry.stem in described and has_image_suffix(entry.name) and _is_printable(entry):
                     yield entry
 
-    def _listings(self, problems: list[Problem]) -> Iterator[list[Path]]:
-        """Yield each folder's files, with its hidden folders, which are not entered. It adds to `problems`."""
+    def _walk(self, problems: list[Problem]) -> Iterator[list[Path]]:
+        """Yield each folder's files, with its hidden folders, which are not entered.
+
+        A folder that can't be listed is added to `problems`.
+        """
         if not self.path.is_dir():
             yield [self.path]
             return
@@ -103,13 +111,14 @@ class ImageFolder:
 
     def __iter__(self) -> Iterator[Meme | Problem]:
         problems = list(self._problems)
-        for entries in self._listings(problems):
+        for entries in self._walk(problems):
             for entry in entries:
-                if _gets_a_result(entry) and not self.is_described(entry):
+                if _counts_as_image(entry) and not self.is_described(entry):
                     yield self._meme(entry)
         yield from dict.fromkeys(problems)
 
     def _meme(self, file: Path) -> Meme | Problem:
+        """Make the meme of one image file, with the split and the label that its folders give."""
         name = file.relative_to(self._root).as_posix()
         shown = name.encode(errors="replace").decode()
         if shown != name:
@@ -132,17 +141,19 @@ def _stems_with_json(entries: list[Path]) -> set[str]:
 
 
 def _is_printable(path: Path) -> bool:
+    """Tell whether a path is valid UTF-8."""
     return printable(str(path)) == str(path)
 
 
-def _gets_a_result(entry: Path) -> bool:
-    """Tell whether it is an image, or an archive whose name can't be used."""
+def _counts_as_image(entry: Path) -> bool:
+    """Tell whether a file gets a result of its own: it is an image, or an archive whose name can't be used."""
     if is_image(entry):
         return not (entry.name.startswith(".") and entry.is_dir())
     return not _is_printable(entry) and (is_archive(entry) or entry.suffix.lower() == ".parquet")
 
 
 def _holds_images(entry: Path) -> bool:
+    """Tell whether a file is an archive, or a Parquet file with images in it."""
     if entry.suffix.lower() != ".parquet" or not entry.is_file():
         return is_archive(entry)
     from memesift.sources.readers.parquet import Parquet

@@ -1,6 +1,5 @@
-"""What folders' names say of the images in them: `test/not_hateful/1.png` has a split and a label."""
+"""Tell what folders' names say of the images in them: `test/not_hateful/1.png` has a split and a label."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations, takewhile
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 from memesift._core import splits
 from memesift._core.records import Meme
+from memesift._core.spelling import argument
 from memesift.sources.labels import class_of, is_unjudged, spelling
 
 _GENERAL = ("data", "images", "img", "imgs", "memes", "default")
@@ -26,9 +26,10 @@ def is_part_of_export(name: str) -> bool:
 
 
 class FolderClasses:
-    """The folders of one job. A class's name may also be a topic's, as in `hate/`, so it needs the other class.
+    """This decides which of a job's folders are classes. Call `survey` for each, then `resolve`, then `label`.
 
-    A folder that `positive` names is a class too, and makes those beside it negative.
+    A class's name may also be a topic's, as in `hate/`, so it counts only together with the other class. A folder that
+    `positive` names is a class too, and makes those beside it negative.
     """
 
     def __init__(self, positive: Sequence[str]) -> None:
@@ -44,6 +45,7 @@ class FolderClasses:
         self._surveyed: set[tuple[Path, ...]] = set()
 
     def is_class(self, folder: Path) -> bool:
+        """Tell whether a folder is named after a class, or by `positive`."""
         return class_of(folder.name) is not None or spelling(folder.name) in self._positive
 
     def survey(self, folders: Sequence[Path]) -> None:
@@ -87,20 +89,21 @@ class FolderClasses:
         if any(class_of(name) == 0 for name in names):
             return [*notes, f"labelled by the folders {', '.join(names)}. Other images have no label"]
         if self._innermost_names == {"0", "1"}:
-            notes.append("the folders 0 and 1 gave no labels. If they are classes: --positive 1")
+            notes.append(f"the folders 0 and 1 gave no labels. If they are classes: {argument('positive', ['1'])}")
         if names:
-            advice = f"If it is one: --positive {shlex.quote(names[0])}"
+            advice = f"If it is one: {argument('positive', names[:1])}"
             notes.append(f"no folder names a second class, so {names[0]} gave no label. {advice}")
         self._classes.clear()
         return notes
 
     def _note_on_chosen(self) -> str:
-        found = sorted(filter(None, set(map(self.label, self._surveyed))), key=str)
-        negative = [name for name, label in found if label == 0][:_MAX_LISTED]
-        unjudged = [name for name, label in found if label is None][:_MAX_LISTED]
-        note = (
-            f"the folders {', '.join(self.names())} are positive, and these negative: {', '.join(negative) or 'none'}"
-        )
+        """Say which folders `positive` has made positive, which negative, and which give no label."""
+        distinct = {self.label(folders) for folders in self._surveyed}
+        folder_labels = sorted((label for label in distinct if label), key=str)
+        negative = [name for name, label in folder_labels if label == 0][:_MAX_LISTED]
+        unjudged = [name for name, label in folder_labels if label is None][:_MAX_LISTED]
+        positive = ", ".join(self.names())
+        note = f"the folders {positive} are positive, and these negative: {', '.join(negative) or 'none'}"
         return f"{note}. These give no label: {', '.join(unjudged)}" if unjudged else note
 
     def names(self) -> dict[str, str]:
@@ -124,7 +127,7 @@ class FolderClasses:
         return None
 
     def _is_beside_chosen(self, folder: Path) -> bool:
-        """Tell whether it lies beside a positive class, or would if its split had one."""
+        """Tell whether a folder lies beside a positive class, or would if its split had one."""
         if splits.from_folder_name(folder.name):
             return False
         is_in_split = splits.from_folder_name(folder.parent.name) is not None
@@ -133,29 +136,33 @@ class FolderClasses:
 
 @dataclass(frozen=True)
 class FolderLabels:
-    """One source's folders, which are those below `top`. With `only`, all its images count as lying there."""
+    """This labels one source's images by their folders below `top`. With `only`, all count as lying there."""
 
     classes: FolderClasses
     top: Path  # it is resolved for a folder, and as it was named for an archive
     only: Path | None = None
 
     def holds(self, folder: Path) -> bool:
+        """Tell whether a folder lies in this source."""
         return bool(self.only) or self._placed(folder).is_relative_to(self.top)
 
     def survey(self, folder: Path) -> None:
+        """Note a folder that holds images, so that the job can settle its classes."""
         self.classes.survey(self._folders(folder))
 
     def split(self, folder: Path) -> str | None:
+        """Return the split that a folder, or the nearest one above it, is named after."""
         return _split(self._folders(folder))
 
     def labelled(self, meme: Meme, folder: Path) -> Meme:
-        found = self.classes.label(self._folders(folder)) if meme.label is None else None
-        if found is None or found.label is None:
+        """Return the meme with the label that its image's `folder` gives, unless it has a label already."""
+        named = self.classes.label(self._folders(folder)) if meme.label is None else None
+        if named is None or named.label is None:
             return meme
-        return meme.changed(label=found.label, columns={"label": found.folder_name, **meme.columns})
+        return meme.changed(label=named.label, columns={"label": named.folder_name, **meme.columns})
 
     def _placed(self, folder: Path) -> Path:
-        """Spell a folder as `top` is spelled."""
+        """Return a folder's path in the form that `top` has, relative or absolute, so that they compare."""
         if folder.is_relative_to(self.top) and ".." not in folder.parts:
             return folder
         if folder.is_relative_to(self.top.absolute()):
@@ -163,11 +170,13 @@ class FolderLabels:
         return folder.resolve()
 
     def _folders(self, folder: Path) -> list[Path]:
+        """Return a folder and those above it, innermost first, up to but not including `top`."""
         innermost = self.only or self._placed(folder)
         return list(takewhile(lambda above: above != self.top, [innermost, *innermost.parents]))
 
 
 def _split(folders: Sequence[Path]) -> str | None:
+    """Return the split that the first of these folders with a split's name stands for."""
     for folder in folders:
         split = splits.from_folder_name(folder.name)
         if split:

@@ -13,11 +13,11 @@ from memesift.sources.layout import entries
 from memesift.sources.retyped_ids import NumberIndex
 from memesift.sources.suffix_index import Fit, SuffixIndex
 
-Named = tuple[str, str | None]  # an image as a row names it, and the row's split
+ImageName = tuple[str, str | None]  # an image as a row names it, and the row's split
 
 
 class ImageFinder:
-    """It finds an image by its path below `root`, also in another case or Unicode form, or with another extension."""
+    """This finds an image by its path below `root`, also in another case, Unicode form or extension."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -34,7 +34,7 @@ class ImageFinder:
             return path
         parts = PurePosixPath(written).parts
         if len(parts) > 1 and parts[0] == self.root.name and fold(parts[0]) not in self._listing(self.root):
-            parts = parts[1:]  # `img/1.png` with --images img
+            parts = parts[1:]  # `img/1.png` where the root is `img`
         path = self.root
         for part in parts:
             matches = self._matches(path, part)
@@ -47,7 +47,7 @@ class ImageFinder:
             path /= part if part in matches else matches[0]
         return path
 
-    def found(self, names: Iterable[Named]) -> dict[Named, Path]:
+    def find_all(self, names: Iterable[ImageName]) -> dict[ImageName, Path]:
         """Return the paths of those images that are there."""
         paths = {}
         for named in names:
@@ -63,6 +63,7 @@ class ImageFinder:
         return path.is_file()
 
     def _matches(self, folder: Path, part: str) -> list[str]:
+        """Return the entries of a folder that one part of a written path may mean."""
         if part in ("..", "/"):
             return [part]
         listing = self._listing(folder)
@@ -82,14 +83,17 @@ class ImageFinder:
         return self._listings[folder]
 
     def _numbered(self, folder: Path, id: str) -> list[str]:
+        """Return the images in a folder whose names a spreadsheet may have turned into the number `id`."""
         if folder not in self._numbers:
-            names = {name for alike in self._listing(folder).values() for name in alike if has_image_suffix(name)}
+            names = {
+                name for namesakes in self._listing(folder).values() for name in namesakes if has_image_suffix(name)
+            }
             self._numbers[folder] = NumberIndex((stem(name), name) for name in names)
         return self._numbers[folder].find(id)
 
 
 class EndingFinder(ImageFinder):
-    """It also finds a path from another machine, by its ending. `images` are the paths below `root`.
+    """This also finds a path from another machine, by its ending. `images` are the paths below `root`.
 
     Only with `takes_stems` does it search for a name without an extension, since a bare id fits too easily.
     """
@@ -101,10 +105,12 @@ class EndingFinder(ImageFinder):
         self._claims: defaultdict[str, dict[str, Fit]] = defaultdict(dict)  # the written paths that fit each image
         self._kept_roots: set[tuple[str, ...]] = set()  # written folders, some of whose subfolders are here too
 
-    def count_fitting(self, names: Iterable[Named]) -> int:
-        return sum(len(self._fitting(*named)[0]) == 1 for named in names)
+    def count_fitting(self, names: Iterable[ImageName]) -> int:
+        """Count the names whose endings fit exactly one image."""
+        matches = (self._fitting(name, split)[0] for name, split in names)
+        return sum(len(paths) == 1 for paths in matches)
 
-    def claim(self, names: Iterable[Named]) -> None:
+    def claim(self, names: Iterable[ImageName]) -> None:
         """Note all of a file's paths, so that `2019/a.png` and `2020/a.png` are not both taken for one `a.png`."""
         for name, split in names:
             fitting, fit = self._fitting(name, split)
@@ -115,6 +121,7 @@ class EndingFinder(ImageFinder):
                 self._kept_roots.add(tuple(parts_of(name)[:-2]))
 
     def find(self, name: str, split: str | None = None) -> Path:
+        """Return the image at this path, or else the only one that ends like it. Otherwise raise `ItemError`."""
         try:
             return super().find(name)
         except ItemError:
@@ -130,12 +137,16 @@ class EndingFinder(ImageFinder):
         return path
 
     def _fitting(self, name: str, split: str | None) -> tuple[list[str], Fit]:
+        """Return the images whose paths end most like this name, and how well they fit."""
         if self._takes_stems or looks_like_image(name):
             return self._images.find(name, split)
         return [], Fit()
 
     def _is_missing_from_its_folder(self, name: str, namesake: str) -> bool:
-        """Where `/x/cats/2.png` is found in `cats`, `/x/dogs/1.png` is missing, and is not `cats/1.png`."""
+        """Tell whether an image is missing, although another folder has a `namesake`.
+
+        Where `/x/cats/2.png` is found in `cats`, `/x/dogs/1.png` is missing, and is not `cats/1.png`.
+        """
         parts = parts_of(name)
         keeps_folders = len(parts) > 1 and tuple(parts[:-2]) in self._kept_roots
         return keeps_folders and not _is_in_same_folder(name, namesake)
@@ -145,9 +156,11 @@ class EndingFinder(ImageFinder):
 
 
 def _normalised(name: str) -> str:
+    """Return one spelling for a path's separators, cases and Unicode forms."""
     return fold("/".join(parts_of(name)))
 
 
 def _is_in_same_folder(written: str, known: str) -> bool:
+    """Tell whether two paths have the same name for the folder that the file lies in."""
     folders = [fold(unquote(parts[-2])) for parts in (parts_of(written), parts_of(known)) if len(parts) > 1]
     return len(folders) == 2 and folders[0] == folders[1]

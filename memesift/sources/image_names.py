@@ -1,4 +1,4 @@
-"""How label files write an image's name: as a path from any machine, as an address, or several in one cell."""
+"""Parse an image's name as label files write it: a path from any machine, an address, or several in one cell."""
 
 import re
 import unicodedata
@@ -22,6 +22,7 @@ def fold(name: str) -> str:
 
 
 def is_inline(name: str) -> bool:
+    """Tell whether a name is a `data:` address, which holds the image itself."""
     return name.startswith("data:")
 
 
@@ -30,6 +31,7 @@ def is_web_address(name: str) -> bool:
 
 
 def stem(name: str) -> str:
+    """Return a name without its extension, if that is an image's."""
     return name.rpartition(".")[0] if has_image_suffix(name) else name
 
 
@@ -44,6 +46,7 @@ def parts_of(written: str) -> list[str]:
 
 
 def looks_like_image(cell: str) -> bool:
+    """Tell whether a cell is an inline image, or a path or an address that ends like an image's name."""
     if cell.startswith("data:image/"):
         return True
     if len(cell) >= _MAX_NAME or "." not in cell or "\n" in cell.strip():
@@ -69,7 +72,8 @@ def names_in(cell: str) -> list[str]:
     """Return the images of a cell, which may list several: `a.png, b.png`, `a.png b.png` or `['a.png', 'b.png']`."""
     if cell.count(".") == 1 and cell[-1].isalnum() and not is_inline(cell):  # the usual cell, and quick
         return [cell]
-    is_bracketed = cell[:2] in ("['", '["', "('", '{"') or (cell.startswith(("[", "{")) and cell.endswith(("]", "}")))
+    opens_with_quote = cell.startswith(("['", '["', "('", '{"'))
+    is_bracketed = opens_with_quote or (cell.startswith(("[", "{")) and cell.endswith(("]", "}")))
     listing = cell.strip(_BRACKETS) if is_bracketed else cell
     if is_inline(listing):
         return _NEXT_INLINE.split(listing) if listing.find("data:image/", 1) > 0 else [listing]

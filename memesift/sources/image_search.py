@@ -1,4 +1,4 @@
-"""Which column names the images, and where they are: it is the column whose values are found as images."""
+"""Find the column that names the images, and their folder. It is the column whose values are found as images."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 from memesift._core import splits
 from memesift._core.errors import InputError
+from memesift._core.spelling import argument
 from memesift.sources import columns, layout
-from memesift.sources.image_finder import EndingFinder, ImageFinder, Named
+from memesift.sources.image_finder import EndingFinder, ImageFinder, ImageName
 from memesift.sources.image_names import is_inline, is_web_address, looks_like_image, names_in
 from memesift.sources.reader import Reader
 from memesift.sources.rows import Row
 from memesift.sources.suffix_index import SuffixIndex
 
-MAX_SEARCHED = 200_000  # files around a label file. Below --images there is no limit
+MAX_SEARCHED = 200_000  # files around a label file. Below a folder that the user names, there is no limit
 
 _MAX_TRIED = 20  # of the columns that only might name images
 
@@ -23,12 +24,12 @@ _MAX_TRIED = 20  # of the columns that only might name images
 def with_file_names(rows: Sequence[Row], roles: Mapping[str, str]) -> list[str]:
     """Return the columns and lists whose values end like images' names, but for thumbnails and other roles."""
     taken = tuple(f"{column}." for role, column in roles.items() if role not in ("image", "id"))
-    found: dict[str, None] = {}
+    names: dict[str, None] = {}
     for row in rows:
         for name, cell in row.cells.items():
             if any(map(looks_like_image, names_in(cell.strip()))):
-                found[columns.family(name)] = None
-    return [name for name in found if not columns.is_aside(name) and not f"{name}.".startswith(taken)]
+                names[columns.family(name)] = None
+    return [name for name in names if not columns.is_aside(name) and not f"{name}.".startswith(taken)]
 
 
 def further_images(column: str, rows: Sequence[Row]) -> tuple[str, ...]:
@@ -38,14 +39,16 @@ def further_images(column: str, rows: Sequence[Row]) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class ImageColumn:
+    """An image column comes with the finder of its images."""
+
     name: str
     finder: ImageFinder
-    found: dict[Named, Path]  # of the sample
+    paths: dict[ImageName, Path]  # of the sample's images that were found
     fallbacks: tuple[str, ...] = ()  # in a chat, the columns that hold a message's image when this one is empty
 
 
 class _Tier(NamedTuple):
-    """Columns that are equally good."""
+    """A tier holds candidates for the image column that are equally good."""
 
     names: list[str]
     is_likely: bool = True  # whether their names or values speak for them
@@ -53,7 +56,7 @@ class _Tier(NamedTuple):
 
 @dataclass(frozen=True)
 class ImageSearch:
-    """The search for one label file's images."""
+    """A search finds one label file's image column and folder, from a sample of its rows."""
 
     reader: Reader
     sample: Sequence[Row]
@@ -69,7 +72,7 @@ class ImageSearch:
 
     @cached_property
     def _root(self) -> Path | None:
-        """The folder of the images, where it needs no search. A data frame's paths start at the working folder."""
+        """Return the images' folder, if it needs no search. A data frame's paths start at the working folder."""
         if self.images:
             return self.images
         if not self.reader.table.is_file:
@@ -78,48 +81,54 @@ class ImageSearch:
         return of_tool.absolute() if of_tool and of_tool.is_dir() else None
 
     def choose(self) -> ImageColumn:
-        """Return the column and its finder, or raise `InputError` with the cause and the flag that settles it."""
+        """Return the column and its finder, or raise `InputError` with the cause and the argument that settles it."""
         tiers = self._tiers()
         for tier in tiers:
             located = [self._locate(name, is_likely=tier.is_likely) for name in tier.names]
             if any(located):
-                return self._best([column for column in located if column])
+                return self._best_column([column for column in located if column])
         guesses = [tier.names[0] for tier in tiers if tier.names and tier.is_likely]
         if not guesses:
-            raise InputError(self._no_column())
-        names = self._names(guesses[0])
+            raise InputError(self._say_no_column())
+        names = self._sampled_names(guesses[0])
         if not names or (self.images and len(names) == 1):  # each row will say what it lacks
             return ImageColumn(guesses[0], self._plain_finder(), {})
-        raise InputError(self._none_found(guesses[0], example=names[0][0]))
+        raise InputError(self._say_none_found(guesses[0], example=names[0][0]))
 
     def _plain_finder(self) -> ImageFinder:
+        """Return a finder for the known folder of the images, or else for the label file's own."""
         return ImageFinder(self._root or self._file.absolute().parent)
 
-    def _no_column(self) -> str:
+    def _say_no_column(self) -> str:
+        """Return the error message for a file in which no column can name images."""
         if self.reader.is_chat:
             return f"{self._file}: no message names an image file. Export the chat with its photos."
         return (
             f"{self._file}: no column names the images. Its columns are {columns.listed(self.reader.columns)}. "
-            "Choose one with --column image=NAME."
+            f"Choose one with {columns.argument_for('image')}."
         )
 
-    def _none_found(self, column: str, example: str) -> str:
+    def _say_none_found(self, column: str, example: str) -> str:
+        """Return the error message for a column none of whose images was found. `example` is one of its values."""
         shown = f"such as {example[:200]!r} in the column `{column}`"
-        other = f", or another of {columns.listed(self.reader.columns)} with --column image=NAME"
-        if self.is_chosen:
-            other = ""
+        other = ""
+        if not self.is_chosen:
+            other = f", or another of {columns.listed(self.reader.columns)} with {columns.argument_for('image')}"
+        images = argument("images")
         if is_web_address(example):
-            return f"{self._file}: its images are web addresses, {shown}. Download them, and name --images{other}."
+            return f"{self._file}: its images are web addresses, {shown}. Download them, and name {images}{other}."
         if self.images and self.members is None:
-            return f"--images {self.images}: holds none of {self._file}'s images, {shown}. Name their folder{other}."
+            given = argument("images", self.images)
+            return f"{given}: holds none of {self._file}'s images, {shown}. Name their folder{other}."
         place = "near it" if self.reader.table.is_file else "in the working folder"
-        return f"{self._file}: found none of its images {place}, {shown}. Name their folder with --images{other}."
+        return f"{self._file}: found none of its images {place}, {shown}. Name their folder with {images}{other}."
 
     def _with_role(self, role: str) -> list[str]:
+        """Return the column that has this role, in a list that is empty if none has."""
         return [self.roles[role]] if role in self.roles else []
 
     def _tiers(self) -> list[_Tier]:
-        """Return the candidates, the best first."""
+        """Return the candidates for the image column in tiers, the best first."""
         named = self._with_role("image")
         ids = self._with_role("id")
         files = with_file_names(self.sample, self.roles)
@@ -129,7 +138,7 @@ class ImageSearch:
             return []
         if self.reader.knows_images and named:
             return [_Tier(named)]
-        web = [name for name in files if any(is_web_address(cell) for cell, _ in self._names(name))]
+        web = [name for name in files if any(is_web_address(cell) for cell, _ in self._sampled_names(name))]
         local = [name for name in files if name not in web]
         if self.reader.is_chat:  # a message's id and name are no image's
             return [_Tier(local or web)]
@@ -154,7 +163,7 @@ class ImageSearch:
                 unique.append(name)
         return unique[:_MAX_TRIED]
 
-    def _names(self, column: str) -> list[Named]:
+    def _sampled_names(self, column: str) -> list[ImageName]:
         """Return the images that the sample names in this column."""
         members = columns.members(column, self.reader.columns)
         names = []
@@ -165,30 +174,34 @@ class ImageSearch:
         return names
 
     def _locate(self, column: str, *, is_likely: bool) -> ImageColumn | None:
-        """Return None if this column does not lead to the images."""
-        names = self._names(column)
+        """Find the images that a column names in the sample. Return None if it does not lead to them.
+
+        Unless the column `is_likely`, more than half must be found. If several folders fit, this raises `InputError`.
+        """
+        names = self._sampled_names(column)
         files = [named for named in names if not is_inline(named[0])]
         if not files:
             return ImageColumn(column, self._plain_finder(), {}) if names else None
-        folders = [self._root] if self._root else self._nearest(files)
+        folders = [self._root] if self._root else self._nearest_folders(files)
         finder = ImageFinder(folders[0]) if folders else self._plain_finder()
-        found = finder.found(files) if folders else {}
-        if len(found) < len(set(files)):
-            local = {named for named in files if not (found and is_web_address(named[0]))}
+        paths = finder.find_all(files) if folders else {}
+        if len(paths) < len(set(files)):
+            local = {named for named in files if not (paths and is_web_address(named[0]))}
             by_ending = self._ending_finder(local)
-            if by_ending and by_ending.count_fitting(local) > len(found):
-                return ImageColumn(column, by_ending, by_ending.found(files))
-        has_images = bool(found) or len(files) < len(names)
-        if not has_images or (not is_likely and 2 * len(found) <= len(files)):
+            if by_ending and by_ending.count_fitting(local) > len(paths):
+                return ImageColumn(column, by_ending, by_ending.find_all(files))
+        has_images = bool(paths) or len(files) < len(names)
+        if not has_images or (not is_likely and 2 * len(paths) <= len(files)):
             return None
         if len(folders) == 1 and not self._root:
             folders += _rival_splits(folders[0], files)
         if len(folders) > 1:
             choice = " or ".join(map(str, folders))
-            raise InputError(f"{self._file}: its images could be those in {choice}. Choose with --images.")
-        return ImageColumn(column, finder, found)
+            raise InputError(f"{self._file}: its images could be those in {choice}. Choose with {argument('images')}.")
+        return ImageColumn(column, finder, paths)
 
-    def _ending_finder(self, names: set[Named]) -> EndingFinder | None:
+    def _ending_finder(self, names: set[ImageName]) -> EndingFinder | None:
+        """Return a finder that matches paths by their endings, or None where that would be unsafe or useless."""
         if not self.reader.table.is_file and not self.images:  # the working folder may hold anything
             return None
         takes_stems = self.reader.knows_images and not self.reader.is_chat
@@ -198,54 +211,67 @@ class ImageSearch:
 
     @cached_property
     def _suffix_index(self) -> tuple[Path, SuffixIndex[str]]:
+        """Return the outermost folder that may hold the images, and an index of all the images below it."""
         root = self._root or layout.search_roots(self._file.absolute().parent)[-1]
         paths = self.members
         if paths is None:
             paths = layout.images_below(root, None if self._root else MAX_SEARCHED)
         return root, SuffixIndex((path, path) for path in paths)
 
-    def _nearest(self, names: list[Named]) -> list[Path]:
-        """Return the folder near the file that holds most of these, or those between which nothing decides."""
+    def _nearest_folders(self, names: list[ImageName]) -> list[Path]:
+        """Return the folder near the file that holds most of these images, or all those that tie."""
         for root in layout.search_roots(self._file.absolute().parent):
-            found = {folder: ImageFinder(folder).found(names) for folder in layout.folders_near(root)}
-            most = max(map(len, found.values()))
+            paths_by_folder = {folder: ImageFinder(folder).find_all(names) for folder in layout.folders_near(root)}
+            most = max(map(len, paths_by_folder.values()))
             if not most:
                 continue
-            best = [folder for folder, images in found.items() if len(images) == most]
-            namesakes = list(filter(self._is_named_like_file, best))
+            best = [folder for folder, images in paths_by_folder.items() if len(images) == most]
+            namesakes = [folder for folder in best if self._is_named_like_file(folder)]
             if len(namesakes) == 1:
                 return namesakes
             for preferred in (root, self.hint):
                 if preferred and preferred in best:
                     return [preferred]
-            first_images = {next(iter(found[folder].values())).resolve() for folder in best}
+            first_images = {next(iter(paths_by_folder[folder].values())).resolve() for folder in best}
             return best[:1] if len(first_images) == 1 else best
         return []
 
     def _is_named_like_file(self, folder: Path) -> bool:
-        """`captions/en.csv` goes with `memes/en`, and `train.csv` with `training_images`."""
+        """Tell whether a folder has the label file's name or split, as `memes/en` has for `captions/en.csv`.
+
+        So `train.csv` goes with `training_images`.
+        """
         if columns.plain(folder.name) == columns.plain(self._file.stem):
             return True
         split = splits.role(self._file.stem)
         return split is not None and splits.role(folder.name) == split
 
-    def _best(self, located: list[ImageColumn]) -> ImageColumn:
-        """Of several columns that name the same files, return the one with the fullest paths."""
-        best = max(located, key=lambda column: (len(column.found), sum("/" in name for name, _ in column.found)))
+    def _best_column(self, located: list[ImageColumn]) -> ImageColumn:
+        """Return the column that finds the most images. Raise `InputError` if another names different files.
+
+        In a chat, the others become its fallbacks.
+        """
+        best = max(located, key=_rank)
         others = [column for column in located if column is not best]
         if self.reader.is_chat:
             return replace(best, fallbacks=tuple(column.name for column in others))
-        paths = {path.resolve() for path in best.found.values()}
+        paths = {path.resolve() for path in best.paths.values()}
         for rival in others:
-            if any(path.resolve() not in paths for path in rival.found.values()):
+            if any(path.resolve() not in paths for path in rival.paths.values()):
                 raise InputError(
                     f"{self._file}: both `{best.name}` and `{rival.name}` name images. "
-                    f"Choose one, as in --column image={best.name}."
+                    f"Choose one, as in {columns.argument_for('image', best.name)}."
                 )
         return best
 
 
-def _rival_splits(folder: Path, names: list[Named]) -> list[Path]:
+def _rank(column: ImageColumn) -> tuple[int, int]:
+    """Rank a column by how many images it finds, and then by how many of those it names with their folders."""
+    with_folders = [name for name, _ in column.paths if "/" in name]
+    return len(column.paths), len(with_folders)
+
+
+def _rival_splits(folder: Path, names: list[ImageName]) -> list[Path]:
     """Return a folder such as `test` beside `train` that has its own image for a row of its split."""
     if not splits.from_folder_name(folder.name):
         return []
@@ -254,6 +280,6 @@ def _rival_splits(folder: Path, names: list[Named]) -> list[Path]:
         split = splits.from_folder_name(entry.name)
         if split and entry.name != folder.name:
             of_split = [named for named in names if splits.role(named[1] or "") == splits.role(split)]
-            if ImageFinder(Path(entry)).found(of_split):
+            if ImageFinder(Path(entry)).find_all(of_split):
                 rivals.append(Path(entry))
     return rivals

@@ -1,4 +1,4 @@
-"""The forms in which a program names its sources: paths, data frames, or dicts."""
+"""Take the forms in which a program names its sources: paths, data frames, or dicts."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
@@ -17,13 +17,13 @@ Sources: TypeAlias = PathLike | Iterable[PathLike] | Iterable[Mapping[str, Any]]
 
 @dataclass(frozen=True, eq=False)
 class GivenRows:
-    """A data frame, an Arrow table, or dicts."""
+    """These rows are a data frame, an Arrow table, or dicts that a program has passed."""
 
     rows: Any
 
     @property
     def is_stream(self) -> bool:
-        """Whether the rows can be read only once."""
+        """Tell whether the rows can be read only once."""
         return isinstance(self.rows, Iterator)
 
 
@@ -32,14 +32,10 @@ Input: TypeAlias = Path | GivenRows
 
 def inputs_of(sources: Sources) -> list[Input]:
     """Return each source on its own. A path that is named twice counts once."""
-    if isinstance(sources, str | os.PathLike):
-        return [Path(sources)]
-    if is_data_frame(sources):
-        return [GivenRows(sources)]
+    if isinstance(sources, str | os.PathLike) or is_data_frame(sources) or not isinstance(sources, Iterable):
+        return [_one_input(sources)]
     if isinstance(sources, Mapping):
         raise InputError("Expected rows, and got one dict. Pass a list of dicts, or make a DataFrame of its columns.")
-    if not isinstance(sources, Iterable):
-        raise InputError(f"Expected paths, a data frame or dicts as the sources, and got {repr(sources)[:80]}.")
     rest = iter(sources)
     first = list(islice(rest, 1))
     items = chain(first, rest)
@@ -50,6 +46,7 @@ def inputs_of(sources: Sources) -> list[Input]:
 
 
 def _one_input(source: object) -> Input:
+    """Return a path or a data frame as an input. Anything else raises `InputError`."""
     if isinstance(source, str | os.PathLike):
         return Path(source)
     if is_data_frame(source):

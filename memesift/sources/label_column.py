@@ -1,4 +1,4 @@
-"""Where a row's labels stand: in one column, a list, one-hot columns, or raters' annotations."""
+"""Find where a row's labels stand: in one column, a list, one-hot columns, or raters' annotations."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -14,14 +14,15 @@ WEAK_NAMES = {"choice", "choices", "tag", "tags", "tag label", "class", "categor
 
 _ANNOTATION = re.compile(r"(.+?\.\d+)\.")
 _CLASS_PREFIX = re.compile(r"(label|class|category)[_= ]", re.IGNORECASE)  # of a one-hot column
-_RATER_FIELDS = [
-    name.replace(" ", "_") + part for name in (*columns.RATERS, "user", "user id") for part in ("", ".email", ".id")
-]
+_RATER_KEYS = [name.replace(" ", "_") for name in (*columns.RATERS, "user", "user id")]
+_RATER_FIELDS = [key + part for key in _RATER_KEYS for part in ("", ".email", ".id")]
 _MAX_VALUE = 100  # characters
 
 
 @dataclass(frozen=True)
 class LabelColumn:
+    """A label column names the cells that hold a row's labels, which are its `members`, and reads them."""
+
     name: str
     members: frozenset[str]
     positive: tuple[str, ...] = ()
@@ -33,15 +34,20 @@ class LabelColumn:
 
     @cached_property
     def is_plain(self) -> bool:
-        """Whether a row's votes are just its one cell."""
+        """Tell whether a row's votes are just its one cell."""
         is_special = self.is_one_hot or self.judged_by or self.unjudged_by or self.are_tags
         return self.members == {self.name} and not is_special
 
     def votes(self, row: Row) -> Votes:
+        """Return a row's ballots, one for each annotation."""
         if not self.is_plain:
             return tuple(self.ballots(row).values())
         cell = row.cells.get(self.name)
         return (labels.items(cell.strip(), self.positive),) if cell else ()
+
+    def values_in(self, rows: Sequence[Row]) -> set[str]:
+        """Return every label value that these rows hold."""
+        return {value for row in rows for value in labels.all_values(self.votes(row))}
 
     def ballots(self, row: Row) -> dict[str, Ballot]:
         """Return the ballot of each annotation, such as `annotations.0`. A row without any has only the key ""."""
@@ -63,6 +69,7 @@ class LabelColumn:
 
 
 def rater_of(annotation: str, row: Row) -> str | None:
+    """Return who made one of a row's annotations, such as `annotations.0`, or None if it does not say."""
     for field in _RATER_FIELDS:
         rater = row.cells.get(f"{annotation}.{field}")
         if rater:
@@ -80,23 +87,26 @@ def _annotation_of(column: str, row: Row) -> str:
 
 
 def _without_repeats(tags: Ballot) -> Ballot:
+    """Return the tags with each only once. If any ends in a digit, they may be votes, and all are kept."""
     if any(tag[-1].isdigit() for tag in tags):
         return tags
     return tuple(dict.fromkeys(tags))
 
 
 def _is_set(row: Row, column: str) -> bool:
+    """Tell whether a row's cell in this column says yes, as `1` or `true` does."""
     return labels.verdict(row.cells.get(column, "")) == 1
 
 
 def _class_name(column: str) -> str:
+    """Return the class that a one-hot column is named after: `hateful` for `label_hateful`."""
     prefix = _CLASS_PREFIX.match(column)
     return column[prefix.end() :] if prefix else column
 
 
 @dataclass(frozen=True)
 class LabelSearch:
-    """The candidates for one table's label column, judged on a sample of its rows."""
+    """A search judges the candidates for one table's label column on a sample of its rows."""
 
     names: Collection[str]
     sample: Sequence[Row]
@@ -105,55 +115,60 @@ class LabelSearch:
     are_tags: bool = False
 
     def named(self) -> LabelColumn | None:
-        """Return the column that has the role by its name."""
+        """Return the column that has the role `label` by its name, if there is one."""
         name = self.roles.get("label")
         if name is None:
             return None
         return LabelColumn(name, columns.members(name, self.names), self.positive, are_tags=self.are_tags)
 
     @cached_property
-    def _free(self) -> list[str]:
+    def _free_columns(self) -> list[str]:
+        """Return the columns that may hold labels: those that have no other role, and are no predictions."""
         taken = [name for role, name in self.roles.items() if role != "label"]
         return [name for name in columns.without(self.names, taken) if not columns.is_prediction(name)]
 
     @cached_property
-    def _flags(self) -> list[str]:
-        """The free columns that hold only yes or no."""
+    def _yes_no_columns(self) -> list[str]:
+        """Return the free columns that hold only yes or no."""
         flags = []
-        for name in self._free:
+        for name in self._free_columns:
             cells = {labels.spelling(row.cells[name]) for row in self.sample if name in row.cells}
             if "." not in name and cells and cells <= {"0", "1", "true", "false"}:
                 flags.append(name)
         return flags
 
     @cached_property
-    def _marks(self) -> frozenset[str]:
-        return frozenset(name for name in self._flags if labels.is_unjudged(_class_name(name)))
+    def _unjudged_marks(self) -> frozenset[str]:
+        """Return the yes-or-no columns, such as `Unlabeled`, that mark a row as not judged."""
+        return frozenset(name for name in self._yes_no_columns if labels.is_unjudged(_class_name(name)))
 
     def guesses(self) -> list[LabelColumn]:
         """Return every free column or list as a candidate."""
         return [
             LabelColumn(name, columns.members(name, members), self.positive, are_tags=self.are_tags, is_guess=True)
-            for name, members in columns.families(self._free).items()
+            for name, members in columns.families(self._free_columns).items()
         ]
 
-    def by_names(self, *, flags_are_classes: bool = False) -> LabelColumn | None:
-        """Return the named column, or the yes-or-no columns if one is named as a negative class or by `positive`."""
+    def by_names(self, *, all_are_classes: bool = False) -> LabelColumn | None:
+        """Return the named column, or else the yes-or-no columns together as one-hot classes.
+
+        They are classes if one is named as a negative class or by `positive`, or if `all_are_classes` says so.
+        """
         named = self.named()
         if named and columns.plain(named.name) not in columns.VERDICTS:
             return named
-        flags = [name for name in self._flags if name not in self._marks]
-        classes = [labels.class_of(_class_name(name)) for name in flags]
-        is_complete = bool(flags) and (flags_are_classes or (0 in classes and len(flags) > 1))
+        one_hot = [name for name in self._yes_no_columns if name not in self._unjudged_marks]
+        classes = [labels.class_of(_class_name(name)) for name in one_hot]
+        is_complete = bool(one_hot) and (all_are_classes or (0 in classes and len(one_hot) > 1))
         wanted = set(map(labels.spelling, self.positive))
-        is_asked_for = any(labels.spelling(_class_name(name)) in wanted for name in flags)
+        is_asked_for = any(labels.spelling(_class_name(name)) in wanted for name in one_hot)
         if not (is_complete or is_asked_for):
             return named
-        judged_by = frozenset(flags if is_complete else ())
+        judged_by = frozenset(one_hot if is_complete else ())
         if named and not is_asked_for and (self.positive or None in classes):
-            return replace(named, judged_by=judged_by) if named.name in flags else named
-        name = ", ".join(flags)
-        return LabelColumn(name, frozenset(flags), is_one_hot=True, judged_by=judged_by, is_guess=not is_asked_for)
+            return replace(named, judged_by=judged_by) if named.name in one_hot else named
+        name = ", ".join(one_hot)
+        return LabelColumn(name, frozenset(one_hot), is_one_hot=True, judged_by=judged_by, is_guess=not is_asked_for)
 
     def by_values(self, candidates: list[LabelColumn], *, weak_names_count: bool = True) -> LabelColumn | None:
         """Return the only candidate that holds a negative class or a word of `positive`, or else has a likely name."""
@@ -161,7 +176,7 @@ class LabelSearch:
         telling = []
         all_positive = []  # they may be other raters' columns
         for column in candidates:
-            values = self._values(column)
+            values = {value for value in column.values_in(self.sample) if len(value) < _MAX_VALUE}
             classes = set(map(labels.class_of, values))
             if 0 in classes or not wanted.isdisjoint(map(labels.spelling, values)):
                 telling.append(column)
@@ -176,12 +191,8 @@ class LabelSearch:
         likely = [column for column in telling or candidates if columns.plain(column.name) in WEAK_NAMES]
         return likely[0] if len(likely) == 1 else None
 
-    def _values(self, column: LabelColumn) -> set[str]:
-        ballots = (ballot for row in self.sample for ballot in column.votes(row))
-        return {value for ballot in ballots for value in ballot if len(value) < _MAX_VALUE}
-
     def with_marks(self, column: LabelColumn | None) -> LabelColumn | None:
         """Let columns such as `Unlabeled` take a row's label away, unless its column is plainly called `label`."""
         if column is None or columns.plain(column.name) in ("label", "labels"):
             return column
-        return replace(column, unjudged_by=self._marks)
+        return replace(column, unjudged_by=self._unjudged_marks)

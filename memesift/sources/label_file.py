@@ -1,4 +1,4 @@
-"""A label file, a data frame or an archive as a source of memes."""
+"""Read a label file, a data frame or an archive as a source of memes."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -10,10 +10,10 @@ from memesift._core.records import Meme, Problem, is_caption
 from memesift.sources import columns, labels
 from memesift.sources.class_numbers import check_class_numbers
 from memesift.sources.folder_labels import FolderLabels
-from memesift.sources.image_finder import EndingFinder, ImageFinder
+from memesift.sources.image_finder import EndingFinder, ImageFinder, ImageName
 from memesift.sources.image_names import is_web_address, looks_like_image, names_in
 from memesift.sources.image_search import ImageColumn, ImageSearch, further_images
-from memesift.sources.label_column import LabelColumn, LabelSearch
+from memesift.sources.label_column import LabelColumn
 from memesift.sources.labels import Votes
 from memesift.sources.layout import dataset_name
 from memesift.sources.options import SourceOptions
@@ -26,10 +26,11 @@ from memesift.sources.survey import MAX_LABELS, KeptRows, survey
 
 
 class LabelFile:
-    """It is surveyed when it is opened, so that a file that can't be used stops the job before it starts.
+    """This source yields the memes of a table's rows.
 
-    Its schema then has the columns' roles. `open_sources`, which sees all the job's files, has it find its images and
-    its labels.
+    The table is surveyed when it is opened, so that a file that can't be used stops the job before it starts. Its
+    schema then has the columns' roles. `open_sources`, which sees all the job's files, has it find its images and its
+    labels.
     """
 
     def __init__(self, table: Table, options: SourceOptions) -> None:
@@ -49,6 +50,7 @@ class LabelFile:
         self._annotations: dict[tuple[object, ...], tuple[int, Votes]] = {}  # each meme's first line, and its votes
 
     def _first_schema(self, options: SourceOptions) -> Schema:
+        """Return the schema that the options and the columns' names give, before images and labels are found."""
         folder = self.path.absolute().parent
         named_split = None
         if self.table.is_file:
@@ -82,6 +84,7 @@ class LabelFile:
 
     @property
     def has_captions(self) -> bool:
+        """Tell whether a column without a role describes the images, and may be used."""
         spare = columns.without(self.reader.columns, self.schema.roles.values())
         return self.schema.keeps_captions and any(map(is_caption, spare))
 
@@ -90,6 +93,7 @@ class LabelFile:
         return [*self.table.notes, *self.reader.notes, *self._remarks]
 
     def mapper(self) -> RowMapper:
+        """Return a mapper from rows to memes, for the schema as it is now."""
         return RowMapper(self.reader, self.schema)
 
     def rows(self) -> Iterator[Row]:
@@ -100,6 +104,7 @@ class LabelFile:
         return (row for row in rows if isinstance(row, Row))
 
     def all_rows(self) -> Iterable[Row | Problem]:
+        """Return every row with its image's bytes, and a problem for each broken one."""
         return self._kept or self.reader.rows()
 
     def spare_columns(self) -> list[str]:
@@ -112,6 +117,7 @@ class LabelFile:
         return [name for name in spare if not self.reader.is_bookkeeping(name)]
 
     def drop_roles(self, roles: Collection[str]) -> None:
+        """Make the columns that have these roles ordinary ones."""
         self.schema = self.schema.without_roles(roles)
 
     def lies_in(self, folder_labels: FolderLabels | None) -> None:
@@ -122,11 +128,23 @@ class LabelFile:
                 folder_labels.survey(folder)
 
     def find_images(self, images: Path | None, hint: Path | None = None, members: Sequence[str] | None = None) -> None:
-        """Settle the image column and its folder. The arguments are those of `ImageSearch`."""
+        """Settle the image column and its folder in the schema, or raise `InputError`.
+
+        `images` is the folder that the user has named, and `hint` that of the job's last label file. `members` are the
+        images below `images`, if that lies in an archive.
+        """
         if self.table.embeds or not self.survey.sample:
             return
         roles = self.schema.roles
-        search = ImageSearch(self.reader, self.survey.sample, roles, "image" in self.chosen, images, hint, members)
+        search = ImageSearch(
+            reader=self.reader,
+            sample=self.survey.sample,
+            roles=roles,
+            is_chosen="image" in self.chosen,
+            images=images,
+            hint=hint,
+            members=members,
+        )
         try:
             column = search.choose()
         except InputError:
@@ -142,19 +160,27 @@ class LabelFile:
         schema = replace(self.schema, finder=column.finder, fallback_images=column.fallbacks, further_images=further)
         self.schema = schema.with_roles({**roles, "image": column.name}, self.reader.columns)
         if isinstance(column.finder, EndingFinder):
-            mapper = self.mapper()
-            column.finder.claim((name, mapper.split_of(row)) for row in self.rows() for name in mapper.image_names(row))
+            column.finder.claim(self._all_image_names())
             if members is None:
                 self._remark_on_endings(column)
         has_several = any(len(names_in(row.cells.get(column.name, ""))) > 1 for row in self.survey.sample)
         if self.schema.is_chat or "image" in self.schema.lists or has_several:
             self._count_images()
 
+    def _all_image_names(self) -> Iterator[ImageName]:
+        """Yield every image as its row names it, with that row's split."""
+        mapper = self.mapper()
+        for row in self.rows():
+            for name in mapper.image_names(row):
+                yield name, mapper.split_of(row)
+
     def _remark(self, remark: str) -> None:
+        """Add a note on this file for the user."""
         self._remarks.append(f"{self.path}: {remark}")
 
     def _remark_on_endings(self, column: ImageColumn) -> None:
-        for (name, _), path in column.found.items():
+        """Note the first image, if any, that was found by its path's ending and not where the row says."""
+        for (name, _), path in column.paths.items():
             if path != column.finder.root / name:
                 self._remark(f"its images were found by their paths' endings: {name} is {path}")
                 return
@@ -174,7 +200,7 @@ class LabelFile:
             self._remark(f"passed over {passed_over:,} messages without an image")
 
     def _holds_only_posts(self) -> bool:
-        """Tell whether it has posts, and nothing that could be the name or the address of an image."""
+        """Tell whether the table has posts, and nothing that could be the name or the address of an image."""
         roles = self.schema.roles
         if "post" not in roles or self.schema.is_chat or "image" in self.chosen or self.table.holds_bytes:
             return False
@@ -187,9 +213,7 @@ class LabelFile:
     def label_column(self, positive: Sequence[str], *, is_chosen: bool) -> LabelColumn | None:
         """Return where the labels stand, or raise `InputError` if a guess could give wrong ones."""
         sample = self.survey.sample
-        are_tags = self.reader.is_labelling_tool
-        search = LabelSearch(self.reader.columns, sample, self.schema.roles, tuple(positive), are_tags)
-        column = search.named() if is_chosen else self.reader.label_column(search)
+        column = self.reader.find_label_column(sample, self.schema.roles, positive, is_chosen=is_chosen)
         if column:
             check_class_numbers(self.table, column, sample)
         return column
@@ -202,11 +226,16 @@ class LabelFile:
             return {}
         self.schema = replace(self.schema, label_column=column, roles={**self.schema.roles, "label": column.name})
         lines = self._first_lines_of_votes(column)
-        if len({ballot[:1] for votes in lines for ballot in votes}) > MAX_LABELS:
+        first_values = {ballot[:1] for votes in lines for ballot in votes}
+        if len(first_values) > MAX_LABELS:
             raise InputError(f"{self.path}: {column.name} has too many values to be a label")
         return {votes: f"{self.path}:{line}" for votes, line in lines.items()}
 
     def _first_lines_of_votes(self, column: LabelColumn) -> dict[Votes, int]:
+        """Return the line where each distinct set of votes first stands.
+
+        Where each rater has a row of their own, this also gathers every meme's votes from its rows.
+        """
         lines: dict[Votes, int] = {}
         has_raters = any(columns.plain(name) in columns.RATERS for name in self.reader.columns)
         if column.is_plain and column.name == self.survey.label_column and not has_raters:
@@ -227,6 +256,7 @@ class LabelFile:
         return lines
 
     def drop_labels(self) -> None:
+        """Take no labels from this table's columns."""
         self.schema = replace(self.schema.without_roles(["label"]), label_column=None)
         self._annotations = {}
 
@@ -238,6 +268,7 @@ class LabelFile:
         return (meme for meme in self._memes(self.rows()) if isinstance(meme, Meme))
 
     def _memes(self, rows: Iterable[Row | Problem]) -> Iterator[Meme | Problem]:
+        """Yield the memes of these rows, except for the images that another source describes."""
         mapper = self.mapper()
         for row in rows:
             if isinstance(row, Problem):
@@ -269,6 +300,7 @@ class LabelFile:
 
 
 def _named_split(file: Path) -> str | None:
+    """Return the split that a label file, or else its folder, is named after."""
     of_folder = splits.from_folder_name(file.absolute().parent.name)
     if of_folder == "dev":  # a home's `dev` folder holds anything
         of_folder = None

@@ -1,4 +1,4 @@
-"""What one label value means, as people write it: positive, negative, not judged, or uncertain."""
+"""Tell what one label value means, as people write it: positive, negative, not judged, or uncertain."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -38,19 +38,27 @@ def spelling(value: str) -> str:
     return plain(value) or value
 
 
+def all_values(votes: Votes) -> list[str]:
+    """Return the values of all of a row's ballots, in one list."""
+    return [value for ballot in votes for value in ballot]
+
+
 def is_number(value: str) -> bool:
     return bool(_NUMBER.fullmatch(value.strip()))
 
 
 def is_fraction(value: str) -> bool:
+    """Tell whether a value is a number strictly between 0 and 1."""
     return is_number(value) and 0 < float(spelling(value)) < 1
 
 
 def is_missing(value: str) -> bool:
+    """Tell whether a value is a word for an empty cell, such as `NA` or `null`."""
     return bool(_MISSING.fullmatch(spelling(value)))
 
 
 def is_unjudged(value: str) -> bool:
+    """Tell whether a value is missing, or says that nobody has judged the meme, as `-1` and `unknown` do."""
     return is_missing(value) or bool(_NOT_JUDGED.fullmatch(spelling(value)))
 
 
@@ -68,7 +76,10 @@ def unjudged_among(values: Collection[str], positive: Sequence[str]) -> set[str]
 
 
 def _is_gap(none: str, classes: list[str]) -> bool:
-    """Beside `racist` and `sexist`, `none` is the negative class. Beside `0` and `1`, it is a program's empty cell."""
+    """Tell whether the value `none` stands for an empty cell, given the column's other classes.
+
+    Beside `racist` and `sexist`, it is the negative class. Beside `0` and `1`, it is a program's empty cell.
+    """
     if any(verdict(value) == 0 for value in classes):
         return True
     if all(is_number(value) or spelling(value) in ("true", "yes") for value in classes):
@@ -85,7 +96,10 @@ def verdict(value: str) -> int | None:
 
 
 def to_binary(value: str, positive: Sequence[str]) -> int | None:
-    """With `positive`, every other value is 0. Without it, an uncertain value is None."""
+    """Return 1 for a positive value and 0 for a negative one.
+
+    With `positive`, every value that it does not list is 0. Without it, an uncertain value gives None.
+    """
     if positive:
         return int(spelling(value) in map(spelling, positive))
     return verdict(value)

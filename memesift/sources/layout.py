@@ -1,4 +1,4 @@
-"""What the folders around a label file are: its dataset, and the places where its images may lie."""
+"""Tell what the folders around a label file are: its dataset, and the places where its images may lie."""
 
 import os
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _MAX_FOLDERS = 100
 
 @dataclass
 class PassedOver:
-    """The files and hidden folders of a source that are no images."""
+    """This counts the files and hidden folders of a source that are no images, and keeps the first one's name."""
 
     count: int = 0
     example: str = ""
@@ -36,12 +36,13 @@ def dataset_name(folder: Path) -> str:
     """Name a dataset after its folder. `harmeme/annotations` and `harmeme/images` are both `harmeme`."""
     folder = folder.resolve()
     for candidate in (folder, *folder.parents):
-        if candidate.name and not _is_part(candidate):
+        if candidate.name and not _is_part_of_dataset(candidate):
             return candidate.name
     return "memes"
 
 
-def _is_part(folder: Path) -> bool:
+def _is_part_of_dataset(folder: Path) -> bool:
+    """Tell whether a folder is one part of a dataset, such as a split, a class or `images`, and not its top."""
     label = class_of(folder.name)
     if label is not None:  # it is a class if the other class lies beside it, and else a topic
         return any(class_of(entry.name) == 1 - label for entry in entries(folder.parent))
@@ -51,25 +52,30 @@ def _is_part(folder: Path) -> bool:
 
 
 def is_clutter(name: str) -> bool:
-    """Tell whether macOS has left this beside the real files."""
+    """Tell whether a name is that of a file or folder that macOS leaves beside the real ones."""
     return name.startswith("._") or name in (".DS_Store", "__MACOSX")
 
 
 def may_hold_labels(name: str) -> bool:
+    """Tell whether a file's name has the extension of a label file."""
     return name.lower().endswith(_LABEL_SUFFIXES)
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
+    """Return a folder's entries without macOS's clutter, or none if it can't be listed."""
     try:
-        with os.scandir(folder) as found:
-            return [entry for entry in found if not is_clutter(entry.name)]
+        with os.scandir(folder) as listing:
+            return [entry for entry in listing if not is_clutter(entry.name)]
     except (OSError, ValueError):
         return []
 
 
 def search_roots(folder: Path) -> list[Path]:
-    """Return where to look from a label file's folder. It stays in the dataset, since a neighbour has a `1.jpg` too."""
-    return [folder, folder.parent] if _is_part(folder) else [folder]
+    """Return the folders below which to look for images, given a label file's folder.
+
+    They all lie within the dataset, since a neighbouring one has a `1.jpg` too.
+    """
+    return [folder, folder.parent] if _is_part_of_dataset(folder) else [folder]
 
 
 def folders_near(root: Path) -> list[Path]:
@@ -79,13 +85,17 @@ def folders_near(root: Path) -> list[Path]:
 
 
 def _subfolders(folders: list[Path]) -> list[Path]:
+    """Return the first visible folders directly inside these, sorted."""
     inside = (entry for folder in folders for entry in entries(folder))
     visible = (Path(entry) for entry in inside if entry.is_dir() and not entry.name.startswith("."))
     return sorted(islice(visible, _MAX_FOLDERS))
 
 
 def images_below(root: Path, max_files: int | None) -> list[str]:
-    """Return their paths from `root`. Return none if there are too many files, since a part could hide a namesake."""
+    """Return the paths of all images below `root`, relative to it.
+
+    Return none if there are more than `max_files` files, since a part of them could hide a namesake.
+    """
     images = []
     count = 0
     for parent, folders, files in os.walk(root):

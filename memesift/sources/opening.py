@@ -9,7 +9,8 @@ from pathlib import Path
 from memesift._core import text_files
 from memesift._core.errors import InputError
 from memesift._core.records import Meme, Problem
-from memesift.sources import beside, columns
+from memesift._core.spelling import argument
+from memesift.sources import columns, described_images, discovery
 from memesift.sources.folder import ImageFolder
 from memesift.sources.image_decoding import is_image
 from memesift.sources.inputs import GivenRows, Input
@@ -29,12 +30,12 @@ def open_sources(inputs: Sequence[Input], options: SourceOptions) -> tuple[list[
     """Return the sources, and notes on what the user might not expect. No image has been opened yet."""
     columns.check_roles(options.columns)
     if options.images is not None and not options.images.is_dir():
-        raise InputError(f"--images {options.images}: no such folder")
+        raise InputError(f"{argument('images', options.images)}: no such folder")
     job = open_job(inputs, options)
     _check_columns(job)
     _find_images(job)
     if options.labelled:
-        beside.describe_folders(job)
+        described_images.describe_folders(job)
         _map_labels(job)
     return job.sources, [*job.notes, *_notes_on_files(job), *_notes_on_lacking_roles(job)]
 
@@ -52,14 +53,14 @@ def open_job(inputs: Sequence[Input], options: SourceOptions) -> Job:
         else:
             job.add_path(given, is_alone=len(inputs) == 1)
     if options.labelled:
-        beside.open_files_beside(job)
+        discovery.discover_label_files(job)
     if inputs and not options.allow_empty:
         _refuse_empty(job)
     return job
 
 
 def bursts(sources: Sequence[Source]) -> Iterator[Iterable[Meme | Problem]]:
-    """Yield all their memes, in runs after each of which the next may be long in coming."""
+    """Yield all the sources' memes, in runs after each of which the next may be long in coming."""
     waiting: list[Source] = []
     for source in sources:
         if not isinstance(source, Stream):
@@ -93,13 +94,15 @@ def count_memes(sources: Sequence[Source]) -> int:
 
 
 def _lies_in(path: Path, folders: set[Path]) -> bool:
+    """Tell whether a path is an image or a folder somewhere below one of these resolved folders."""
     if not folders or not (path.is_dir() or is_image(path)):
         return False
     return not folders.isdisjoint(path.resolve().parents)
 
 
 def _refuse_empty(job: Job) -> None:
-    advice = "If that can be right, as in a nightly job, use --allow-empty."
+    """Raise `InputError` if a label file has no rows, or the whole job no images."""
+    advice = f"If that can be right, as in a nightly job, use {argument('allow_empty', True)}."
     for file in job.files:
         if not file.size and not file.table.embeds:
             raise InputError(f"{file.path}: holds no rows. {advice}")
@@ -119,14 +122,17 @@ def _check_columns(job: Job) -> None:
             is_known = any(role in file.schema.roles for file in job.files)
         if not is_known:
             known = columns.listed(column for file in job.files for column in file.reader.columns)
-            raise InputError(f"--column {role}={name}: no such column. The columns are {known}.")
+            raise InputError(f"{columns.argument_for(role, name)}: no such column. The columns are {known}.")
 
 
 def _find_images(job: Job) -> None:
-    """Files with texts go first. Their names often tell a folder, which is then the hint for the others."""
+    """Have each label file find its images. A discovered file that finds none is passed over.
+
+    Files with texts go first. Their names often tell a folder, which is then the hint for the others.
+    """
     hint = None
     for file in sorted(job.files, key=lambda file: not file.has_text):
-        holder = job.found.get(file)
+        holder = job.discovered.get(file)
         if holder is None or not holder.size:
             file.find_images(job.options.images, hint)
         else:
@@ -134,7 +140,7 @@ def _find_images(job: Job) -> None:
                 if isinstance(holder, ImageFolder):
                     file.find_images(None, hint)
                 else:
-                    file.find_images(file.path.parent.absolute(), members=beside.images_beside(file, holder.path))
+                    file.find_images(file.path.parent.absolute(), members=discovery.images_beside(file, holder.path))
             except InputError as error:
                 job.pass_over(file, f"passed over {error}")
         if not file.table.embeds:
@@ -142,6 +148,7 @@ def _find_images(job: Job) -> None:
 
 
 def _map_labels(job: Job) -> None:
+    """Settle each file's label column, and give all the files one label map."""
     positive = job.options.positive
     job.notes += job.classes.resolve()
     of_folders: dict[Votes, str] = {((name,),): folder for name, folder in job.classes.names().items()}
@@ -159,7 +166,10 @@ def _map_labels(job: Job) -> None:
 
 
 def _votes_of(job: Job, file: LabelFile) -> dict[Votes, str]:
-    """Settle a file's label column. One that the user may not have meant is dropped if its values are unclear."""
+    """Settle a file's label column, and return where each distinct set of votes first stands.
+
+    A column that the user may not have meant is dropped if its values are unclear.
+    """
     places = file.find_labels(job.options.positive)
     column = file.schema.label_column
     if column is None:
@@ -167,7 +177,7 @@ def _votes_of(job: Job, file: LabelFile) -> dict[Votes, str]:
     if file.reader.is_labelling_tool:
         is_meant = "image" not in file.chosen
     else:
-        is_meant = not column.is_guess and file not in job.found
+        is_meant = not column.is_guess and file not in job.discovered
     if not is_meant and "label" not in file.chosen:
         try:
             LabelMap(places, job.options.positive)
@@ -181,6 +191,7 @@ def _votes_of(job: Job, file: LabelFile) -> dict[Votes, str]:
 
 
 def _notes_on_files(job: Job) -> list[str]:
+    """Return the files' own notes, and notes on empty files, skipped files and captions."""
     notes = [f"{file.path}: holds no images" for file in job.files if not file.size and file not in job.holders]
     notes += [note for file in job.files for note in file.notes]
     for holder in (*job.sources, *(file.table for file in job.files)):
@@ -192,7 +203,7 @@ def _notes_on_files(job: Job) -> list[str]:
         if isinstance(file.table, WithSidecars) and file.has_captions and not file.has_text:
             notes.append(
                 f"{file.path}: a sample's .txt counts as its caption, and OCR reads the image. "
-                "If the .txt is the meme's own text, use --column text=caption."
+                f"If the .txt is the meme's own text, use {columns.argument_for('text', 'caption')}."
             )
             break
     return notes
@@ -210,6 +221,6 @@ def _notes_on_lacking_roles(job: Job) -> list[str]:
         for role in roles:
             if (file.dataset, role) not in settled:
                 settled.add((file.dataset, role))
-                advice = f"If it is among {columns.listed(spare)}, use --column {role}=NAME."
+                advice = f"If it is among {columns.listed(spare)}, use {columns.argument_for(role)}."
                 notes.append(f"{file.path}: no {role} column. {advice}")
     return notes

@@ -1,4 +1,4 @@
-"""What a user says about a job's sources."""
+"""Hold what a user says about a job's sources."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from memesift._core.text_files import UTF_8
 
 @dataclass(frozen=True)
 class SourceOptions:
-    """Whatever is left out is recognised."""
+    """These options say how to read a job's sources. Whatever is left out is recognised from their content."""
 
     images: Path | None = None
     dataset: str | None = None

@@ -1,4 +1,4 @@
-"""The pages of a file that holds several full images: TIFF, HEIF, or a JPEG with further images (MPO)."""
+"""List the pages of a file that holds several full images: TIFF, HEIF, or a JPEG with further images (MPO)."""
 
 from typing import Any
 
@@ -18,7 +18,10 @@ _MP_ENTRIES = 0xB002
 
 
 def later_pages(image: Image.Image) -> list[int]:
-    """Return the numbers of its other pages than the one that viewers show first, which counts as page 0."""
+    """Return the numbers of an image's pages after page 0, which is the one that viewers show first.
+
+    This moves `image` to another page. It raises `ItemError` if the pages are too many or too large.
+    """
     count = getattr(image, "n_frames", 1)
     if image.format not in FORMATS or count == 1:
         return []
@@ -48,16 +51,23 @@ def later_pages(image: Image.Image) -> list[int]:
 
 
 def index_of(number: int, first: int) -> int:
-    """HEIF may show any of its images first. That one and the file's own first swap numbers."""
+    """Return a page's index in its file, given the index of the page that is shown `first`.
+
+    HEIF may show any of its images first. That one and the file's own first swap numbers.
+    """
     return {0: first, first: 0}.get(number, number)
 
 
 def _too_many(count: int) -> str:
+    """Say that a file has too many pages."""
     return f"has {count} pages, which is more than the limit of {MAX_PAGES}, so none was looked at"
 
 
 def _is_page(image: Any, *, is_smaller: bool, first_is_colour: bool) -> bool:
-    """A thumbnail, a mask or a gain map is no page. HEIF's decoder leaves those out itself."""
+    """Tell whether the current image of a file is a page, and no thumbnail, mask or gain map.
+
+    HEIF's decoder leaves those out itself.
+    """
     if image.format == "TIFF":
         kind = image.tag_v2.get(_SUBFILE_TYPE, 0)
         return not (kind & _MASK or (kind & _REDUCED and is_smaller))

@@ -1,4 +1,4 @@
-"""A table's records as rows of text. The base class knows no tool, and each tool's reader overrides what it knows."""
+"""Turn a table's records into rows of text. The base class knows no tool, and each tool's reader extends it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ MAX_COLUMNS = 20_000  # of all rows together
 
 
 class Reader:
-    """The generic reader. `inner` is a reader that gives this one its records, in place of the table."""
+    """This is the generic reader. `inner` is a reader that gives this one its records, in place of the table."""
 
     file_names: ClassVar[tuple[str, ...]] = ()  # of the label files that the tool leaves beside its images
     is_labelling_tool = False  # whether `id` numbers its tasks, and a row's labels are tags
@@ -32,10 +32,12 @@ class Reader:
 
     @classmethod
     def wrote_file(cls, table: Table) -> bool:
+        """Tell whether this reader's tool wrote the table, judging by its name or its structure."""
         return False
 
     @classmethod
     def wrote_record(cls, record: Record) -> bool:
+        """Tell whether this reader's tool wrote the record, judging by its fields."""
         return False
 
     # What a tool does to files and folders.
@@ -63,6 +65,7 @@ class Reader:
     # What its records and columns mean.
 
     def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
+        """Yield each record, or what is wrong with it. Without `with_images`, images' bytes may be left out."""
         return self._source.records(with_images=with_images)
 
     def tidy(self, record: Record) -> Record:
@@ -95,15 +98,24 @@ class Reader:
     # The same for every tool.
 
     def rows(self, *, with_images: bool = True) -> Iterator[Row | Problem]:
+        """Yield each record as a row of text, or what is wrong with it."""
         for record in self.records(with_images=with_images):
             yield record if isinstance(record, Problem) else self.row(record)
 
     def row(self, record: Record) -> Row | Problem:
+        """Tidy one record and flatten it to a row of text, or return what is wrong with it."""
         try:
             line, fields, image = self.tidy(record)
             return Row(line, self._cells(fields), image)
         except ItemError as error:
             return self.table.problem(record.line, error, self.name_of(record))
+
+    def find_label_column(
+        self, sample: Sequence[Row], roles: Mapping[str, str], positive: Sequence[str], *, is_chosen: bool
+    ) -> LabelColumn | None:
+        """Return where the sample's labels stand. With `is_chosen`, only the column with the role `label` counts."""
+        search = LabelSearch(self.columns, sample, roles, tuple(positive), are_tags=self.is_labelling_tool)
+        return search.named() if is_chosen else self.label_column(search)
 
     def name_of(self, record: Record) -> str | None:
         """Return what a message calls a record that can't be used."""
@@ -113,6 +125,7 @@ class Reader:
         return printable(id) if isinstance(id, str) else None
 
     def _cells(self, fields: Fields) -> dict[str, str]:
+        """Return a record's filled cells as text, and note any new columns."""
         if fields.keys() <= self.columns.keys() and _are_sound_texts(fields.values()):  # the usual row, and quick
             return {name: value for name, value in fields.items() if value.strip()}
         cells = flatten(fields)
@@ -135,6 +148,7 @@ class Reader:
 
 
 def _are_sound_texts(values: Iterable[Any]) -> bool:
+    """Tell whether all the values are strings that UTF-8 can encode."""
     try:
         "".join(values).encode()
     except (TypeError, UnicodeError):

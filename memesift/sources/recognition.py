@@ -12,7 +12,7 @@ _FIRST_RECORDS = 100  # A tool may leave its own fields out of the records that 
 
 
 def open_reader(table: Table) -> Reader:
-    """Return the reader of the tool that wrote it, or else the generic one.
+    """Return the reader of the tool that wrote a table, or else the generic one.
 
     One tool may have saved another's records. The reader of the file then feeds the reader of the records.
     """
@@ -28,6 +28,7 @@ def open_reader(table: Table) -> Reader:
 
 
 def reader_of_file(table: Table) -> Reader:
+    """Return the reader of the tool that knows the table as a whole, or else the generic one."""
     for tool in tools.readers():
         if tool.wrote_file(table):
             return tool(table)
@@ -35,6 +36,7 @@ def reader_of_file(table: Table) -> Reader:
 
 
 def tool_of(record: Record) -> type[Reader] | None:
+    """Return the reader class of the tool that wrote a record, or None if no tool knows it."""
     for tool in tools.readers():
         if tool.wrote_record(record):
             return tool

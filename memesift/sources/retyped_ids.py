@@ -38,11 +38,14 @@ def number_range(written: str) -> tuple[int, int] | None:
 
 
 class NumberIndex(Generic[T]):
-    """Things whose ids are numbers."""
+    """This finds things by their numeric ids, even after a spreadsheet has rounded or reformatted those."""
 
     def __init__(self, named: Iterable[tuple[str, T]]) -> None:
-        pairs = [(int(id), thing) for id, thing in named if id.isascii() and id.isdecimal() and len(id) <= _MAX_DIGITS]
-        self._pairs = sorted(pairs, key=itemgetter(0))
+        self._pairs: list[tuple[int, T]] = []
+        for id, thing in named:
+            if id.isascii() and id.isdecimal() and len(id) <= _MAX_DIGITS:
+                self._pairs.append((int(id), thing))
+        self._pairs.sort(key=itemgetter(0))
 
     def find(self, written: str) -> list[T]:
         """Return the first few things whose id may have become `written`."""

@@ -23,6 +23,7 @@ _EXTENSION = re.compile(r"\.\w{2,4}$")
 
 
 def _check_length(text: str | None, role: str) -> None:
+    """Raise `ItemError` if a text or a post is too long. `role` says which it is."""
     if text and len(text) > MAX_TEXT:
         raise ItemError(f"its {role} is longer than the limit of {MAX_TEXT:,} characters")
 
@@ -36,16 +37,18 @@ def with_text(meme: Meme, text: str | None) -> Meme:
 
 
 def with_post(meme: Meme, post: str | None) -> Meme:
+    """Give a meme its post, unless that is blank."""
     _check_length(post, "post")
     return meme.changed(post=printable(post)) if post and post.strip() else meme
 
 
 def without_image(meme: Meme) -> Meme:
-    """Make it a post that is judged by its words alone."""
+    """Return the meme as a post that is judged by its words alone."""
     return meme.changed(image=Path(), content=NO_IMAGE, needs_copy=True, text=meme.text or "")
 
 
 def inline_image(address: str) -> EmbeddedImage:
+    """Return the image that a base64 `data:` address holds, or raise `ItemError`."""
     try:
         content = base64.b64decode(address.partition(";base64,")[2])
     except ValueError as error:
@@ -54,6 +57,8 @@ def inline_image(address: str) -> EmbeddedImage:
 
 
 class RowMapper:
+    """A mapper makes memes of one table's rows, as its schema says."""
+
     def __init__(self, reader: Reader, schema: Schema) -> None:
         self.schema = schema
         self._reader = reader
@@ -62,6 +67,7 @@ class RowMapper:
         self._listings: dict[str | None, frozenset[tuple[str, str]]] = {None: frozenset()}
 
     def cell(self, row: Row, role: str) -> str | None:
+        """Return a row's stripped cell in the column that has this role, or None if it has none."""
         value = row.cells.get(self.schema.roles.get(role, ""))
         return value and value.strip()
 
@@ -70,7 +76,7 @@ class RowMapper:
         return self.cell(row, "split") or self.schema.named_split
 
     def listing(self, split: str | None) -> frozenset[tuple[str, str]]:
-        """Return one set for all the memes of a split."""
+        """Return the `listings` of a meme that this file puts into a split. A split's memes share one set."""
         if split not in self._listings:
             self._listings[split] = frozenset([(splits.canonical(split or ""), str(self._path.resolve()))])
         return self._listings[split]
@@ -97,8 +103,9 @@ class RowMapper:
         return names
 
     def _names_in(self, cell: str) -> list[str]:
+        """Split a cell into images' names, unless the whole cell is the name of one file."""
         names = names_in(cell)
-        if names != [cell] and not is_inline(cell) and self.schema.finder.found([(cell, None)]):  # it is one name
+        if names != [cell] and not is_inline(cell) and self.schema.finder.find_all([(cell, None)]):  # it is one name
             return [cell]
         return names
 
@@ -135,6 +142,7 @@ class RowMapper:
         return meme.changed(content=embedded.content, needs_copy=embedded.needs_copy) if embedded else meme
 
     def _final_id(self, row: Row, id: str, name: str, image: Path) -> str:
+        """Return the id to store: `id`, or what the image's path says if the row has none or a retyped one."""
         root = self.schema.id_root
         if root and not self.cell(row, "id") and image.is_relative_to(root):
             return image.relative_to(root).as_posix()
@@ -143,6 +151,7 @@ class RowMapper:
         return id
 
     def _meme(self, row: Row, id: str, image: Path, votes: Votes | None) -> Meme:
+        """Make the meme of a row, whose image has been found, or raise `ItemError`."""
         schema = self.schema
         text = self._words(row, "text")
         if text in _SPREADSHEET_ERRORS:
@@ -165,10 +174,12 @@ class RowMapper:
         )
 
     def _items(self, row: Row, role: str) -> list[str]:
+        """Return a row's cells in the columns of a role that has several."""
         members = self.schema.lists.get(role, ())
         return [cell.strip() for name, cell in row.cells.items() if name in members]
 
     def _words(self, row: Row, role: str) -> str | None:
+        """Return a row's text or post, as `role` says, joined if it comes in pieces."""
         words = row.cells.get(self.schema.roles.get(role, ""))
         if words is None and role in self.schema.lists:
             words = " ".join(self._items(row, role)) or None
@@ -176,6 +187,7 @@ class RowMapper:
         return words
 
     def _other_cells(self, row: Row) -> dict[str, str]:
+        """Return the cells that a meme keeps as its columns. An untrusted caption gets the prefix `upload.`."""
         used = self.schema.used_columns
         cells = self._reader.kept_columns({name: cell.strip() for name, cell in row.cells.items() if name not in used})
         if self.schema.keeps_captions:
@@ -184,6 +196,7 @@ class RowMapper:
 
 
 def _id_of_image(id: str | None, number: int, name: str) -> str:
+    """Return the id of a row's image with this `number`, from 1: `id`, then `id/2`, or else its name."""
     if id is None:
         return digest(name)[:16] if is_inline(name) else name
     return id if number == 1 else f"{id}/{number}"

@@ -1,4 +1,4 @@
-"""Records, as a format has them, and rows, whose cells are all text."""
+"""Define records, which are as a format has them, and rows, whose cells are all text."""
 
 import json
 import re
@@ -21,7 +21,7 @@ Fields = dict[str, Any]
 
 @dataclass(frozen=True)
 class EmbeddedImage:
-    """An image inside the source that lists it."""
+    """This image lies inside the source that lists it, or beside its sidecars."""
 
     name: str  # its id, where no column gives one
     place: Path
@@ -78,6 +78,7 @@ def flatten(fields: Mapping[Any, Any]) -> dict[str, str]:
 
 
 def _cells(fields: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    """Yield the name and the text of each value in nested fields. Every name starts with `prefix`."""
     for key, value in fields.items():
         name = printable(f"{prefix}{key}".strip())
         if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""All that is settled about a table before its first row becomes a meme."""
+"""Hold all that is settled about a table before its first row becomes a meme."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,7 @@ from memesift.sources.label_map import LabelMap
 
 @dataclass(frozen=True)
 class Schema:
-    """What a table's columns mean, where its images lie, and how far it is trusted."""
+    """A schema says what a table's columns mean, where its images lie, and how far it is trusted."""
 
     dataset: str
     finder: ImageFinder
@@ -49,12 +49,13 @@ class Schema:
         return replace(self, roles=dict(roles), lists=lists)
 
     def without_roles(self, dropped: Collection[str]) -> Self:
+        """Return a copy in which no column has any of these roles."""
         roles = {role: name for role, name in self.roles.items() if role not in dropped}
         lists = {role: names for role, names in self.lists.items() if role not in dropped}
         return replace(self, roles=roles, lists=lists)
 
     @cached_property
     def used_columns(self) -> frozenset[str]:
-        """The columns that a meme does not keep as they were written. It does keep its label's."""
+        """Return the columns that a meme does not keep as they were written. It does keep its label's."""
         used = {column for role, column in self.roles.items() if role != "label"}
         return frozenset(used.union(*self.lists.values()))

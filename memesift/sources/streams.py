@@ -1,4 +1,4 @@
-"""Rows that are read once, as they come: JSON Lines on standard input, or an iterator of dicts."""
+"""Read rows once, as they come: JSON Lines on standard input, or an iterator of dicts."""
 
 import select
 import sys
@@ -17,7 +17,6 @@ from memesift.sources.class_numbers import check_class_numbers
 from memesift.sources.image_finder import ImageFinder
 from memesift.sources.image_names import is_web_address
 from memesift.sources.image_search import further_images, with_file_names
-from memesift.sources.label_column import LabelSearch
 from memesift.sources.label_map import LabelMap
 from memesift.sources.options import SourceOptions
 from memesift.sources.reader import Reader
@@ -35,7 +34,10 @@ _CHUNK = 1 << 20
 
 
 class Stream:
-    """Each row gets a schema of its own, since none can be seen beforehand. What is unclear rejects only that row."""
+    """This source gives each row a schema of its own, since none can be seen beforehand.
+
+    What is unclear rejects only that row.
+    """
 
     has_text = False
     has_captions = False
@@ -60,6 +62,7 @@ class Stream:
             yield from self.memes_of(record, finder)
 
     def memes_of(self, record: Record | Problem, finder: ImageFinder) -> Iterable[Meme | Problem]:
+        """Return the memes of one record, by a schema that is made for it, or else its problem."""
         if isinstance(record, Problem):
             return [record]
         reader = (tool_of(record) or Reader)(self._table)
@@ -74,10 +77,12 @@ class Stream:
         except InputError as error:
             mapper = RowMapper(reader, schema)
             id = mapper.cell(row, "id") or mapper.cell(row, "image") or reader.name_of(record)
-            return [self._table.problem(row.line, str(error).removeprefix(str(self.path)).removeprefix(": "), id)]
+            cause = str(error).removeprefix(str(self.path)).removeprefix(": ")
+            return [self._table.problem(row.line, cause, id)]
         return RowMapper(reader, schema).memes(row)
 
     def _with_images(self, schema: Schema, reader: Reader, row: Row) -> Schema:
+        """Return the schema with this row's roles. Raise `InputError` if it has no image and is no post."""
         chosen = self._options.columns
         roles = reader.roles(chosen)
         if self._options.dataset:
@@ -92,12 +97,12 @@ class Stream:
         if "post" in roles and "image" not in chosen and not with_file_names([row], roles):
             return replace(schema, has_images=False).with_roles(roles, reader.columns)
         known = columns.listed(reader.columns)
-        raise InputError(f"no column names the image, among {known}. Use --column image=NAME.")
+        raise InputError(f"no column names the image, among {known}. Use {columns.argument_for('image')}.")
 
     def _with_labels(self, schema: Schema, reader: Reader, row: Row) -> Schema:
-        positive = tuple(self._options.positive)
-        search = LabelSearch(reader.columns, [row], schema.roles, positive, reader.is_labelling_tool)
-        column = search.named() if "label" in self._options.columns else reader.label_column(search)
+        """Return the schema with this row's label column and label map, if it has a label."""
+        positive = self._options.positive
+        column = reader.find_label_column([row], schema.roles, positive, is_chosen="label" in self._options.columns)
         if column is None or (column.is_guess and not column.is_one_hot):  # one row is too little for a guess
             return schema
         check_class_numbers(self._table, column, [row])
@@ -115,7 +120,7 @@ def _image_column(row: Row, roles: Mapping[str, str], finder: ImageFinder) -> st
     if others:
         return others[0] if len(others) == 1 else None
     id = row.cells.get(roles.get("id", ""))
-    if id and ("post" not in roles or finder.found([(id, None)])):
+    if id and ("post" not in roles or finder.find_all([(id, None)])):
         return roles["id"]
     others = files or [name for name in row.cells if name.lower() in columns.EMBEDDED_IMAGE_NAMES]
     return others[0] if len(others) == 1 else None
@@ -144,6 +149,8 @@ def in_bursts(inputs: Iterable[T]) -> Iterator[Iterator[T]]:
 
 
 class StandardInput(Stream):
+    """This source reads JSON Lines from standard input, and ends a burst whenever the input pauses."""
+
     def __init__(self, options: SourceOptions) -> None:
         super().__init__(Table(Path("<stdin>")), options, options.dataset or "stdin")
         self._table.is_file = False
@@ -160,6 +167,7 @@ class StandardInput(Stream):
                 yield self._memes(self._records(chain([first], until_pause)))
 
     def _records(self, lines: Iterable[bytes | None]) -> Iterator[Record | Problem]:
+        """Parse each filled line as a JSON object. Lines are counted across bursts."""
         encoding = self._options.encoding
         for line in lines:
             self._number += 1
@@ -200,6 +208,7 @@ def _lines(file: Any) -> Iterator[bytes | None]:
 
 
 def _is_ready(file: Any, seconds: float) -> bool:
+    """Wait up to `seconds` for input, and tell whether the file has some."""
     try:
         return bool(select.select([file], [], [], seconds)[0])
     except (OSError, ValueError):  # Windows can't tell for a pipe, so each block is answered

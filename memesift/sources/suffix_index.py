@@ -19,7 +19,7 @@ _FEW = 32  # namesakes, which are compared one by one
 
 
 class Likeness(IntEnum):
-    """How alike two file names are that differ at most in extension, punctuation and a tool's renaming."""
+    """This ranks how alike two file names are that differ at most in extension, punctuation and a tool's renaming."""
 
     NONE = 0
     PUNCTUATION_DIFFERS = 1
@@ -29,7 +29,7 @@ class Likeness(IntEnum):
 
 
 class Fit(NamedTuple):
-    """How well a path fits. A greater fit is a better one."""
+    """A fit says how well a written path matches a known one. A greater fit is a better one."""
 
     shared_folders: int = 0
     has_same_folders: bool = False
@@ -37,7 +37,7 @@ class Fit(NamedTuple):
 
 
 class SuffixIndex(Generic[T]):
-    """Things with paths."""
+    """This finds things by the endings of their paths."""
 
     def __init__(self, paths: Iterable[tuple[str, T]]) -> None:
         self._by_name: defaultdict[str, list[tuple[str, T]]] = defaultdict(list)
@@ -84,15 +84,20 @@ class SuffixIndex(Generic[T]):
 
     @cached_property
     def _folders(self) -> set[str]:
+        """Return the name of every folder in any known path."""
         paths = (path for namesakes in self._by_name.values() for path, _ in namesakes)
         return {folder for path in paths for folder in path.split("/")[:-1]}
 
     def _lies_elsewhere(self, written: list[str], known: list[str], split: str | None) -> bool:
-        """`test/1.png` is not `train/1.png`, even where the first is missing. Nor is `batch2/1.png` `batch1/1.png`."""
+        """Tell whether the folders of a written path rule out those of a known path with the same file name.
+
+        `test/1.png` is not `train/1.png`, even where the first is missing. Nor is `batch2/1.png` `batch1/1.png`.
+        """
         if not written or not known or written[-1] == known[-1]:
             return False
         pair = written[-1], known[-1]
-        if {splits.role(split or ""), splits.role(splits.from_folder_name(known[-1]) or "")} == {"train", "test"}:
+        known_split = splits.from_folder_name(known[-1])
+        if {splits.role(split or ""), splits.role(known_split or "")} == {"train", "test"}:
             return True
         named_splits = [splits.from_folder_name(folder) for folder in pair]
         classes = [class_of(folder) for folder in pair]
@@ -104,8 +109,9 @@ class SuffixIndex(Generic[T]):
         return is_numbered_alike or written[-1] in self._folders
 
 
-def is_same_file_name(one: str, other: str) -> bool:
-    return _loose(one) == _loose(other)
+def is_same_file_name(first: str, second: str) -> bool:
+    """Tell whether two names differ at most in case, extension, punctuation and a tool's renaming."""
+    return _loose(first) == _loose(second)
 
 
 def _loose(name: str) -> str:
@@ -115,25 +121,26 @@ def _loose(name: str) -> str:
 
 
 def _likeness(written: str, known: str) -> Likeness:
+    """Rank how alike two folded file names are, which have the same loose form."""
     if written == known:
         return Likeness.SAME
     written_before = tools.original_name(written)
     known_before = tools.original_name(known)
     if written_before == known or written == known_before:
         return Likeness.RENAMED
-    renamed = (written_before != written) + (known_before != known)
-    if renamed == 2:  # they are two uploads
+    were_renamed = [written_before != written, known_before != known]
+    if all(were_renamed):  # they are two uploads
         return Likeness.NONE
     if stem(written_before) == stem(known_before):
         return Likeness.EXTENSION_DIFFERS
-    return Likeness.PUNCTUATION_DIFFERS if renamed else Likeness.NONE
+    return Likeness.PUNCTUATION_DIFFERS if any(were_renamed) else Likeness.NONE
 
 
 def _count_shared(written: list[str], known: list[str]) -> int:
     """Count the last folders that two paths have in common."""
     count = 0
-    for one, other in zip(reversed(written), reversed(known), strict=False):
-        if one != other:
+    for written_folder, known_folder in zip(reversed(written), reversed(known), strict=False):
+        if written_folder != known_folder:
             break
         count += 1
     return count

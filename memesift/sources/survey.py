@@ -1,4 +1,4 @@
-"""The first pass over a table, and what is kept of the second for any further ones."""
+"""Make the first pass over a table, and keep the rows of the second for any further ones."""
 
 import json
 import random
@@ -25,6 +25,8 @@ _BLOCK = 32  # rows
 
 @dataclass
 class Survey:
+    """A survey holds what the first pass over a table has found."""
+
     count: int = 0  # of rows, with the broken ones
     sample: list[Row] = field(default_factory=list)
     first_problem: Problem | None = None
@@ -38,43 +40,44 @@ def survey(reader: Reader, chosen: Mapping[str, str]) -> Survey:
 
     It also notes the values of the likely label column, which mostly spares a pass.
     """
-    found = Survey()
+    summary = Survey()
     drawn: list[tuple[int, Row]] = []
     firsts: dict[int, Row] = {}
     filled: set[str] = set()
     rng = random.Random(0)
     for row in reader.rows(with_images=False):
-        found.count += 1
+        summary.count += 1
         if isinstance(row, Problem):
-            found.first_problem = found.first_problem or row
+            summary.first_problem = summary.first_problem or row
             continue
         if not drawn:
-            found.label_column = columns.assign_roles(reader.columns, chosen).get("label")
-        label = row.cells.get(found.label_column or "")
-        if label and len(found.label_lines) <= MAX_LABELS:
-            found.label_lines.setdefault(label.strip(), row.line)
+            summary.label_column = columns.assign_roles(reader.columns, chosen).get("label")
+        label = row.cells.get(summary.label_column or "")
+        if label and len(summary.label_lines) <= MAX_LABELS:
+            summary.label_lines.setdefault(label.strip(), row.line)
         if row.image:
-            found.image_folders.add(row.image.place.parent)
+            summary.image_folders.add(row.image.place.parent)
         if not row.cells.keys() <= filled:
             families = set(map(columns.family, row.cells))
             if not families <= filled and len(firsts) < _MAX_FIRSTS:
-                firsts[found.count] = _clipped(row)
+                firsts[summary.count] = _clipped(row)
             filled.update(row.cells, families)
         if len(drawn) < _DRAWN:
-            drawn.append((found.count, _clipped(row)))
-        elif rng.random() * found.count < _DRAWN:
-            drawn[rng.randrange(_DRAWN)] = (found.count, _clipped(row))
+            drawn.append((summary.count, _clipped(row)))
+        elif rng.random() * summary.count < _DRAWN:
+            drawn[rng.randrange(_DRAWN)] = (summary.count, _clipped(row))
     by_number = firsts | dict(drawn)
-    found.sample = [by_number[number] for number in sorted(by_number)]
-    return found
+    summary.sample = [by_number[number] for number in sorted(by_number)]
+    return summary
 
 
 def _clipped(row: Row) -> Row:
+    """Return a row with its long cells cut off, so that the sample stays small."""
     return row._replace(cells={name: cell[:_MAX_CELL] for name, cell in row.cells.items()})
 
 
 class KeptRows:
-    """Parsed rows in a nameless temporary file, so that the label file is not parsed again for each further pass."""
+    """This keeps parsed rows in a nameless temporary file, so that no further pass parses the label file again."""
 
     def __init__(self, rows: Iterator[Row | Problem]) -> None:
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115  # it is closed with this object

@@ -1,4 +1,4 @@
-"""Votes from a label file, a data frame or any other source with labels: who said what of which meme."""
+"""Read votes from a label file, a data frame or any other source with labels: who said what of which meme."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from memesift._core.errors import InputError, ItemError
 from memesift._core.records import Meme, Problem, Vote, digest
+from memesift._core.spelling import argument
 from memesift.sources import columns, image_decoding, labels
 from memesift.sources.image_names import is_inline
 from memesift.sources.image_search import with_file_names
@@ -36,6 +37,8 @@ _VOTES: dict[int | None, Vote] = {1: "positive", 0: "negative"}
 
 @dataclass(frozen=True)
 class VoteRow:
+    """This is one rater's vote or one judge's probability, with all that its source says to name the meme."""
+
     file: str
     line: int | None
     id: str | None
@@ -67,16 +70,19 @@ def open_votes(given: Input, options: SourceOptions, where: Mapping[str, str]) -
     job = open_job([given], options)
     if not isinstance(given, Path) or (job.files and not given.is_dir() and not is_archive(given)):
         return VoteFile(job.files[0], options.positive, where).opened()
-    if len(job.found) == 1 and not job.sources[0].size:  # an export without its images
-        return VoteFile(next(iter(job.found)), options.positive, where).opened()
+    if len(job.discovered) == 1 and not job.sources[0].size:  # an export without its images
+        return VoteFile(next(iter(job.discovered)), options.positive, where).opened()
     if where or "rater" in options.columns or "dataset" in options.columns:
-        raise InputError(f"{given}: --where and the roles rater and dataset need a label file. Name that itself.")
+        raise InputError(
+            f"{given}: {argument('where')} and the roles rater and dataset need a label file. Name that itself."
+        )
     sources, notes = open_sources([given], options)
     rows = (_vote_of(meme) for source in sources for meme in source)
     return OpenedVotes(given, rows, raters=None, notes=notes, is_of_images=True)
 
 
 def _vote_of(meme: Meme | Problem) -> VoteRow | Problem:
+    """Return the label of a folder's or an archive's meme as a vote, which names the meme by its image's hash."""
     if isinstance(meme, Problem):
         return meme
     row = VoteRow(file=meme.file or str(meme.image), line=meme.line, id=meme.id, image=str(meme.image), is_task=True)
@@ -90,6 +96,11 @@ def _vote_of(meme: Meme | Problem) -> VoteRow | Problem:
 
 
 class VoteFile:
+    """This reads a label file as votes, one for each rater and meme.
+
+    A file whose columns or values are unclear raises `InputError` when it is opened.
+    """
+
     def __init__(self, file: LabelFile, positive: Sequence[str], where: Mapping[str, str]) -> None:
         if not file.size:
             raise InputError(f"{file.path}: holds no rows")
@@ -110,6 +121,7 @@ class VoteFile:
         self._labels.check_positive()
 
     def _column_called(self, name: str) -> str:
+        """Return the column that the user means by `name`, or raise `InputError`."""
         column = columns.find(name, self._file.reader.columns)
         if column is None:
             known = columns.listed(self._file.reader.columns)
@@ -117,7 +129,10 @@ class VoteFile:
         return column
 
     def _label_column(self) -> LabelColumn | None:
-        """Return None for a file of a judge's probabilities."""
+        """Return the column of votes, or None if the file has none or holds a judge's probabilities.
+
+        Raise `InputError` if it is unclear which of the two the file holds.
+        """
         file = self._file
         roles = self._roles
         if "probability" in file.chosen:
@@ -126,8 +141,9 @@ class VoteFile:
             if "label" not in roles:
                 return None
             raise InputError(
-                f"{file.path}: has both labels and probabilities. For people's votes, add --column "
-                f"label={roles['label']}. For a judge's labels, add --column probability={roles['probability']}."
+                f"{file.path}: has both labels and probabilities. "
+                f"For people's votes, add {columns.argument_for('label', roles['label'])}. "
+                f"For a judge's labels, add {columns.argument_for('probability', roles['probability'])}."
             )
         is_chosen = "label" in file.chosen or columns.plain(roles.get("label", "")) in _VOTE_COLUMNS
         column = file.label_column(self._positive, is_chosen=is_chosen)
@@ -136,11 +152,12 @@ class VoteFile:
         if any(labels.is_fraction(row.cells.get(column.name, "")) for row in file.survey.sample):
             raise InputError(
                 f"{file.path}: `{column.name}` holds fractions, which are no votes. "
-                f"If they are a judge's probabilities, add --column probability={column.name}."
+                f"If they are a judge's probabilities, add {columns.argument_for('probability', column.name)}."
             )
         return column
 
     def _check_roles(self) -> None:
+        """Raise `InputError` unless one column gives votes or probabilities, and one names the memes."""
         if self._column is None and "probability" not in self._roles:
             lacking = "label"
         elif not ("id" in self._roles or "image" in self._roles or self._file.table.embeds):
@@ -148,7 +165,8 @@ class VoteFile:
         else:
             return
         known = columns.listed(self._file.reader.columns)
-        raise InputError(f"{self._file.path}: no {lacking} column among {known}. Choose with --column {lacking}=NAME.")
+        advice = f"Choose with {columns.argument_for(lacking)}."
+        raise InputError(f"{self._file.path}: no {lacking} column among {known}. {advice}")
 
     def _places_of_votes(self) -> dict[Votes, str]:
         """Return where each rater's votes first stand. It also notes whether annotations name their raters."""
@@ -164,6 +182,7 @@ class VoteFile:
         return places
 
     def opened(self) -> OpenedVotes:
+        """Return the file's votes, which are read lazily, with notes on how its columns were taken."""
         notes = []
         if "rater" in self._roles:
             notes.append(f"raters are named by the column {self._roles['rater']}")
@@ -175,9 +194,11 @@ class VoteFile:
         return OpenedVotes(self._file.path, iter(self), self._raters, notes)
 
     def _is_wanted(self, row: Row) -> bool:
+        """Tell whether a row has all the values that `where` asks for."""
         return all(row.cells.get(column, "").strip() == value for column, value in self._where.items())
 
     def _by_rater(self, row: Row) -> dict[str | None, Votes]:
+        """Return a row's ballots by their rater's name, which is None where the row does not say."""
         named = self._mapper.cell(row, "rater")
         if self._column is None:
             return {named: ()}
@@ -200,13 +221,16 @@ class VoteFile:
                     yield self._file.table.problem(row.line, error, self._mapper.cell(row, "id"))
 
     def _votes(self, row: Row) -> Iterator[VoteRow]:
+        """Yield a vote for each of a row's memes and raters, or raise `ItemError`."""
         by_rater = self._by_rater(row)
         memes = self._memes(row)
         if self._roles.get("rater") in self._file.reader.columns and None in by_rater:
             raise ItemError(f"names no rater: {self._roles['rater']} is empty")
         probability = None if self._column else _probability(self._mapper.cell(row, "probability"))
+        if not by_rater:  # a row without any vote still counts, as a blank one
+            by_rater = {None: ()}
         for meme in memes:
-            for rater, votes in (by_rater or {None: ()}).items():
+            for rater, votes in by_rater.items():
                 vote = "not a meme" if _is_no_meme(votes) else _VOTES.get(self._labels[votes])
                 yield replace(meme, rater=rater, vote=vote, probability=probability)
 
@@ -232,17 +256,19 @@ class VoteFile:
 
 
 def _with_image(meme: VoteRow, name: str) -> VoteRow:
+    """Return the vote with its image's name, or with its hash if the name is a `data:` address."""
     if is_inline(name):
         return replace(meme, image_hash=_hash(inline_image(name).content))
     return replace(meme, image=name)
 
 
 def _hash(content: bytes | None) -> str | None:
+    """Return the hash of an image's bytes, or None if there are none."""
     return digest(content) if content else None
 
 
 def _probability(cell: str | None) -> float | None:
-    """Take `0.83`, `0,83` or `83%`. An empty cell gives None."""
+    """Parse a cell such as `0.83`, `0,83` or `83%`. An empty cell gives None, and a wrong one `ItemError`."""
     if cell is None or labels.is_missing(cell) or cell == "None":
         return None
     try:
@@ -257,11 +283,15 @@ def _probability(cell: str | None) -> float | None:
 
 
 def _is_no_meme(votes: Votes) -> bool:
-    return any(columns.plain(value) in _NOT_A_MEME for ballot in votes for value in ballot)
+    """Tell whether a rater has said that the image is not a meme."""
+    return any(columns.plain(value) in _NOT_A_MEME for value in labels.all_values(votes))
 
 
 def _roles(file: LabelFile) -> dict[str, str]:
-    """Add the roles that only votes have. If the user has chosen just `id` or `image`, that alone names the memes."""
+    """Return a file's roles, with those that only votes have, such as `rater`.
+
+    If the user has chosen just `id` or `image`, that alone names the memes.
+    """
     roles = dict(file.schema.roles)
     chosen = file.chosen
     free = {columns.plain(name): name for name in file.reader.columns if name not in roles.values()}

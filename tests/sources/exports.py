@@ -1,4 +1,4 @@
-"""Look-alikes of other tools' exports, all of the same four harmless memes. Each gives the source to name."""
+"""Make look-alikes of other tools' exports, all of the same four harmless memes. Each returns the source to name."""
 
 import io
 import json
@@ -17,16 +17,20 @@ WORDS = {1: "Hateful", 0: "Not hateful"}
 
 
 def image(path, name):
-    return square(path, seed=100 + [own for own, *_ in MEMES].index(name))
+    """Save the image of the meme with this name."""
+    names = [meme_name for meme_name, _, _ in MEMES]
+    return square(path, seed=100 + names.index(name))
 
 
 def write(path, content):
+    """Save a string as it is, and anything else as JSON."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(content if isinstance(content, str) else json.dumps(content, indent=1), "utf-8")
     return path
 
 
 def frame(folder):
+    """Save the memes' images in `img`, and return a data frame of their paths and labels."""
     for name, *_ in MEMES:
         image(folder / "img" / f"{name}.png", name)
     return pandas.DataFrame([{"image": f"img/{name}.png", "label": label} for name, label, _ in MEMES])
@@ -37,6 +41,8 @@ def clean_csv(folder):
 
 
 def zipped(export):
+    """Return a maker that packs what `export` makes into a zip archive."""
+
     def make(folder):
         source = export(folder / "unpacked")
         root = source if source.is_dir() else source.parent
@@ -51,7 +57,9 @@ def zipped(export):
 def pandas_json(orient, index=None, **options):
     def make(folder):
         table = frame(folder).rename(columns=options.pop("names", {})).iloc[::-1]
-        return write(folder / "a.json", (table.set_index(index) if index else table).to_json(orient=orient, **options))
+        if index:
+            table = table.set_index(index)
+        return write(folder / "a.json", table.to_json(orient=orient, **options))
 
     return make
 
@@ -61,11 +69,13 @@ def _annotation(number, rater, answer, **more):
         {"from_name": "topic", "to_name": "image", "type": "choices", "value": {"choices": ["animals", "weather"]}},
         {"from_name": "sentiment", "to_name": "image", "type": "choices", "value": {"choices": [answer]}},
     ]
-    order = 1 if rater % 2 else -1
-    return {"id": number, "completed_by": rater, "result": result[::order], "was_cancelled": False} | more
+    if rater % 2 == 0:  # the tool lists the answers in the order of the clicks
+        result.reverse()
+    return {"id": number, "completed_by": rater, "result": result, "was_cancelled": False} | more
 
 
 def _tasks(folder, address):
+    """Yield each task's number, its image's address, and its raters' answers, of which the first is wrong."""
     frame(folder)
     for number, (name, label, _) in enumerate(MEMES, 1):
         answers = [] if label is None else [WORDS[1 - label], WORDS[label], WORDS[label]]
@@ -74,29 +84,39 @@ def _tasks(folder, address):
 
 def label_studio_json(address):
     def make(folder):
-        tasks = [
-            {
+        tasks = []
+        for number, path, answers in _tasks(folder, address):
+            annotations = [_annotation(10 * number + rater, rater, answer) for rater, answer in answers]
+            annotations.append(_annotation(99, 9, WORDS[1], was_cancelled=True))
+            task = {
                 "id": number,
-                "annotations": [_annotation(10 * number + rater, rater, answer) for rater, answer in answers]
-                + [_annotation(99, 9, WORDS[1], was_cancelled=True)],
+                "annotations": annotations,
                 "predictions": [_annotation(0, 0, WORDS[1], model_version="1")],
                 "file_upload": path.rpartition("/")[2],
                 "data": {"image": path},
             }
-            for number, path, answers in _tasks(folder, address)
-        ]
+            tasks.append(task)
         return write(folder / "project-1.json", tasks)
 
     return make
 
 
 def label_studio_rows(folder):
-    return [
-        {"annotation_id": rater and 10 * number + rater, "annotator": rater, "id": number, "image": path}
-        | {"lead_time": 1.5, "sentiment": answer, "topic": answer and {"choices": ["animals", "weather"]}}
-        for number, path, answers in _tasks(folder, "/data/upload/3/0a1b2c3{number}-{name}.png")
-        for rater, answer in answers or [(None, None)]
-    ]
+    """Return the rows of a flat export: one for each annotation, and an empty one for a task without any."""
+    rows = []
+    for number, path, answers in _tasks(folder, "/data/upload/3/0a1b2c3{number}-{name}.png"):
+        for rater, answer in answers or [(None, None)]:
+            row = {
+                "annotation_id": 10 * number + rater if rater else None,
+                "annotator": rater,
+                "id": number,
+                "image": path,
+                "lead_time": 1.5,
+                "sentiment": answer,
+                "topic": {"choices": ["animals", "weather"]} if answer else None,
+            }
+            rows.append(row)
+    return rows
 
 
 def label_studio_csv(folder):
@@ -117,8 +137,8 @@ def cvat_xml(folder):
 
 def class_folders(folder, name_of="{name}.png", unjudged="no_label"):
     for name, label, split in MEMES:
-        own = {1: "hateful", 0: "not_hateful", None: unjudged}[label]
-        image(folder / split / own / name_of.format(name=name), name)
+        class_name = {1: "hateful", 0: "not_hateful", None: unjudged}[label]
+        image(folder / split / class_name / name_of.format(name=name), name)
     return folder
 
 
@@ -126,25 +146,37 @@ _ROBOFLOW = "{name}_png.rf." + "0123456789abcdef" * 2 + ".jpg"
 
 
 def roboflow_one_hot(classes):
+    """Return a maker whose columns are `classes`: the positive one, the negative one, and perhaps one for no label."""
+    class_labels = (1, 0, None)[: len(classes)]
+
     def make(folder):
         for split in ("train", "test"):
             lines = [", ".join(["filename", *classes])]
-            for name, label, _ in (meme for meme in MEMES if meme[2] == split):
-                image(folder / split / (file := _ROBOFLOW.format(name=name)), name)
-                lines += [", ".join([file, *(str(int(label == own)) for own in (1, 0, None)[: len(classes)])])]
+            for name, label in _memes_in(split):
+                file = _ROBOFLOW.format(name=name)
+                image(folder / split / file, name)
+                cells = ["1" if label == class_label else "0" for class_label in class_labels]
+                lines.append(", ".join([file, *cells]))
             write(folder / split / "_classes.csv", "\n".join(lines))
-        return write(folder / "README.roboflow.txt", "Exported").parent
+        write(folder / "README.roboflow.txt", "Exported")
+        return folder
 
     return make
+
+
+def _memes_in(split):
+    return [(name, label) for name, label, meme_split in MEMES if meme_split == split]
 
 
 def imagefolder(suffix):
     def make(folder):
         for split in ("train", "test"):
-            rows = [{"file_name": f"a/{n}.png", "label": -1 if y is None else y} for n, y, s in MEMES if s == split]
-            for row in rows:
-                image(folder / split / row["file_name"], row["file_name"][2:5])
-            table, file = pandas.DataFrame(rows), folder / split / f"metadata.{suffix}"
+            rows = []
+            for name, label in _memes_in(split):
+                image(folder / split / "a" / f"{name}.png", name)
+                rows.append({"file_name": f"a/{name}.png", "label": -1 if label is None else label})
+            table = pandas.DataFrame(rows)
+            file = folder / split / f"metadata.{suffix}"
             if suffix == "jsonl":
                 table.to_json(file, orient="records", lines=True)
             else:
@@ -156,11 +188,14 @@ def imagefolder(suffix):
 
 def img2dataset(output):
     def make(folder):
-        rows, files = [], {}
+        rows = []
+        files = {}
         for number, (name, label, _) in enumerate(MEMES):
-            key, content = f"{number:09}", image(folder.parent / "web" / f"{name}.png", name).read_bytes()
+            key = f"{number:09}"
+            content = image(folder.parent / "web" / f"{name}.png", name).read_bytes()
             row = {"label": label, "caption": f"a {name}", "url": f"https://example.org/{name}.png", "key": key}
-            rows.append(row := row | {"status": "success", "error_message": None})
+            row |= {"status": "success", "error_message": None}
+            rows.append(row)
             files |= {f"{key}.jpg": content, f"{key}.json": json.dumps(row).encode(), f"{key}.txt": name.encode()}
         write(folder / "00000_stats.json", {"count": 4})
         if output == "parquet":
@@ -173,7 +208,8 @@ def img2dataset(output):
         if output == "webdataset":
             with tarfile.open(folder / "00000.tar", "w") as archive:
                 for name, content in files.items():
-                    (header := tarfile.TarInfo(name)).size = len(content)
+                    header = tarfile.TarInfo(name)
+                    header.size = len(content)
                     archive.addfile(header, io.BytesIO(content))
         return folder
 
@@ -181,15 +217,24 @@ def img2dataset(output):
 
 
 def _chat(folder, names, prefix=""):
+    """Return a Telegram chat with these memes, after three messages without an image."""
     sent = {"type": "message", "date": "2026-01-01T10:00:00", "from": "Pet club", "from_id": "channel77"}
-    messages = [{"id": 1, "type": "service", "actor": "Pet club", "action": "create_channel", "text": ""}]
-    messages += [{"id": 2, **sent, "text": "see cat.png"}, {"id": 3, **sent, "file": "voice/a.ogg", "text": ""}]
+    messages = [
+        {"id": 1, "type": "service", "actor": "Pet club", "action": "create_channel", "text": ""},
+        {"id": 2, **sent, "text": "see cat.png"},
+        {"id": 3, **sent, "file": "voice/a.ogg", "text": ""},
+    ]
     for name in names:
-        image(folder / (path := f"{prefix}{'files' if name == 'dog' else 'photos'}/{name}.png"), name)
+        if name == "dog":  # it is sent as a file
+            path = f"{prefix}files/{name}.png"
+            media = {"file": path, "file_name": "dog.png", "thumbnail": f"{path}_thumb.jpg"}
+        else:
+            path = f"{prefix}photos/{name}.png"
+            media = {"photo": path}
+        image(folder / path, name)
         square(folder / f"{path}_thumb.jpg")
-        media = {"file": path, "file_name": "dog.png", "thumbnail": f"{path}_thumb.jpg"}
         text = ["look at ", {"type": "bold", "text": "this"}, f" {name}"] if name == "owl" else f"look at this {name}"
-        messages += [{"id": len(messages) + 1, **sent, **(media if name == "dog" else {"photo": path}), "text": text}]
+        messages.append({"id": len(messages) + 1, **sent, **media, "text": text})
     return {"name": "Pet club", "type": "public_channel", "id": 77, "messages": messages}
 
 
@@ -205,7 +250,8 @@ def telegram_account(folder):
 
 
 def mastodon(folder):
-    actor, items = "https://example.org/users/club", []
+    actor = "https://example.org/users/club"
+    items = []
     for number, names in enumerate([["cat"], [], ["dog", "owl", "elk"]]):
         paths = [f"media_attachments/files/1/{number}/original/{name}.png" for name in names]
         for path, name in zip(paths, names, strict=True):
@@ -224,7 +270,10 @@ def fiftyone(classes, entry=lambda label: label):
         for name, label, _ in MEMES:
             image(folder / "data" / f"{name}.png", name)
             word = WORDS.get(label)
-            labels[name] = None if word is None else entry(classes.index(word) if classes else word)
+            if word is None:
+                labels[name] = None
+            else:
+                labels[name] = entry(classes.index(word) if classes else word)
         return write(folder / "labels.json", json.dumps({"classes": classes, "labels": labels}))
 
     return make
@@ -234,7 +283,13 @@ _CLASSES = sorted(WORDS.values())  # the hateful one comes first
 
 
 def keyed(shape):
-    return lambda folder: write(folder / "a.json", shape(json.loads(frame(folder).to_json(orient="records"))))
+    """Return a maker of the JSON document that `shape` makes of the memes' rows."""
+
+    def make(folder):
+        rows = json.loads(frame(folder).to_json(orient="records"))
+        return write(folder / "a.json", shape(rows))
+
+    return make
 
 
 WITH_VERDICTS = {

@@ -35,6 +35,7 @@ def blue(tmp_path):
 
 
 def pack(path, files):
+    """Save `files`, which maps names to bytes, as a zip or tar archive."""
     path.parent.mkdir(exist_ok=True)
     if path.suffix == ".zip":
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -43,7 +44,8 @@ def pack(path, files):
         return path
     with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as archive:
         for name, content in files.items():
-            (header := tarfile.TarInfo(name)).size = len(content)
+            header = tarfile.TarInfo(name)
+            header.size = len(content)
             archive.addfile(header, io.BytesIO(content))
     return path
 
@@ -64,11 +66,12 @@ def test_an_archives_images_can_be_read_again(fake_encoders, tmp_path, red, blue
         "z.jpg": b"",
     }
     report = memesift.embed(pack(tmp_path / "in" / name, files), store=tmp_path / "s")
-    assert (report.imported, [problem.id for problem in report.problems]) == (3, ["z.jpg"])
+    assert report.imported == 3
+    assert [problem.id for problem in report.problems] == ["z.jpg"]
     assert "passed over 1 " in report.notes[0]
     with Store(tmp_path / "s") as store:
-        found = {meme.id: image_decoding.read(meme.image) for meme in store.memes}
-    assert found == {"../up.png": blue, "x/1.png": red, "bare": blue}
+        contents = {meme.id: image_decoding.read(meme.image) for meme in store.memes}
+    assert contents == {"../up.png": blue, "x/1.png": red, "bare": blue}
     assert len(list(tmp_path.glob("s/pictures/*/*"))) == (2 if name.endswith(".gz") else 1)
     assert not (tmp_path / "up.png").exists()
     assert memesift.embed(store=tmp_path / "s", features="pdq").rejected == 0
@@ -87,21 +90,30 @@ def test_a_folder_of_img2dataset_shards(tmp_path, red, blue):
         files |= {f"{key}.jpg": content, f"{key}.json": json.dumps(meta).encode(), f"{key}.txt": b"a square"}
     pack(tmp_path / "shards" / "00000.tar", files | {"000000002.jpg": red, "000000002.json": b"{"})
     (first, second, broken), notes = read(tmp_path / "shards")
-    assert (first.dataset, first.id, first.label, first.text, first.content) == ("shards", "000000000", 1, None, red)
-    assert (second.label, second.columns["caption"], broken.id) == (0, "a square", "00000.tar/000000002.jpg")
-    assert "--column text=caption" in notes[0]
+    assert first.dataset == "shards"
+    assert first.id == "000000000"
+    assert first.label == 1
+    assert first.text is None
+    assert first.content == red
+    assert second.label == 0
+    assert second.columns["caption"] == "a square"
+    assert broken.id == "00000.tar/000000002.jpg"
+    assert 'columns={"text": "caption"}' in notes[0]
     assert read(tmp_path / "shards", columns={"text": "caption"})[0][0].text == "a square"
 
 
 @pytest.mark.parametrize("cut", [1024, 1100, 1540])
 def test_a_tar_that_is_cut_short_says_so(tmp_path, cut):
-    with tarfile.open(path := tmp_path / "a.tar", "w", format=tarfile.USTAR_FORMAT) as archive:
+    path = tmp_path / "a.tar"
+    with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as archive:
         for name in ("1.png", "2.png"):
-            (header := tarfile.TarInfo(name)).size = 100
+            header = tarfile.TarInfo(name)
+            header.size = 100
             archive.addfile(header, io.BytesIO(bytes(100)))
     path.write_bytes(path.read_bytes()[:cut])
     first, *_, last = read(path)[0]
-    assert (first.id, "can't be read from here on" in last.cause) == ("1.png", True)
+    assert first.id == "1.png"
+    assert "can't be read from here on" in last.cause
 
 
 def test_a_member_that_unpacks_past_the_limit_is_not_read(tmp_path, monkeypatch):
@@ -113,26 +125,37 @@ def test_a_member_that_unpacks_past_the_limit_is_not_read(tmp_path, monkeypatch)
 @pytest.mark.parametrize(("paths", "ids"), [(["a.png", "b.png", "c.png"], "a.png"), (["1.png"] * 3, "train-00/1")])
 def test_parquet_as_hugging_face_writes_it(tmp_path, red, blue, paths, ids):
     rows = [
-        {"image": {"bytes": c, "path": p}, "label": n}
-        for c, p, n in zip((red, blue, blue), paths, (0, 1, -1), strict=True)
+        {"image": {"bytes": content, "path": path}, "label": label}
+        for content, path, label in zip((red, blue, blue), paths, (0, 1, -1), strict=True)
     ]
     features = {"image": {"_type": "Image"}, "label": {"names": ["hateful", "not_hateful"], "_type": "ClassLabel"}}
     table = pyarrow.Table.from_pylist(rows, metadata={"huggingface": json.dumps({"info": {"features": features}})})
     pyarrow.parquet.write_table(table, tmp_path / "train-00.parquet", row_group_size=2)
     memes = read(tmp_path / "train-00.parquet")[0]
-    assert ([meme.label for meme in memes], memes[0].id, memes[0].splits) == ([1, 0, None], ids, ["train"])
+    assert [meme.label for meme in memes] == [1, 0, None]
+    assert memes[0].id == ids
+    assert memes[0].splits == ["train"]
     assert [image_decoding.read(meme.image) for meme in memes] == [red, blue, blue]
+
+
+@pytest.mark.parametrize("row", [0, -5, 3])
+def test_a_row_that_a_parquet_file_does_not_have_is_no_image(tmp_path, red, blue, row):
+    pyarrow.parquet.write_table(pyarrow.table({"jpg": [red, blue]}), tmp_path / "a.parquet")
+    with pytest.raises(ItemError, match="no such image"):
+        image_decoding.read(tmp_path / "a.parquet" / str(row))
 
 
 def test_embed_from_standard_input(fake_encoders, tmp_path, red, blue, monkeypatch):
     inline = "data:image/png;base64," + base64.b64encode(red).decode()
     rows = [{"id": "a", "img": inline, "label": 1}, {"image": "blue.png"}, {"img": "red.png", "label": "odd"}, {"x": 1}]
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\n".join([*map(json.dumps, rows), "{"]).encode())))
+    lines = "\n".join([*map(json.dumps, rows), "{"])
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(lines.encode())))
     report = memesift.embed("-", store=tmp_path / "s", images=tmp_path)
-    assert (report.imported, [(p.file, p.line) for p in report.problems]) == (2, [("<stdin>", n) for n in (3, 4, 5)])
+    assert report.imported == 2
+    assert [(problem.file, problem.line) for problem in report.problems] == [("<stdin>", n) for n in (3, 4, 5)]
     (tmp_path / "s").rename(tmp_path / "moved")
     with Store(tmp_path / "moved") as store:
-        assert [(m.id, m.label, image_decoding.read(m.image)) for m in store.memes] == [
+        assert [(meme.id, meme.label, image_decoding.read(meme.image)) for meme in store.memes] == [
             ("a", 1, red),
             ("blue.png", None, blue),
         ]
@@ -155,18 +178,26 @@ def test_score_answers_each_line_before_the_next_comes(model, labels):
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl"])
 def test_a_label_file_is_not_held_in_memory(tmp_path, red, suffix):
-    line = f"red.png,{'x' * 5000}\n" if suffix == "csv" else json.dumps({"img": "red.png", "text": "x" * 5000}) + "\n"
-    (file := tmp_path / f"big.{suffix}").write_text("img,text\n" * (suffix == "csv") + line * 4000)
+    text = "x" * 5000
+    file = tmp_path / f"big.{suffix}"
+    if suffix == "csv":
+        file.write_text("img,text\n" + f"red.png,{text}\n" * 4000)
+    else:
+        line = json.dumps({"img": "red.png", "text": text})
+        file.write_text(f"{line}\n" * 4000)
     tracemalloc.start()
     (source,), _ = open_sources([file], SourceOptions())
-    count, peak = sum(not isinstance(meme, Problem) for meme in source), tracemalloc.get_traced_memory()[1]
+    count = sum(not isinstance(meme, Problem) for meme in source)
+    peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (count, peak < file.stat().st_size / 3) == (4000, True)
+    assert count == 4000
+    assert peak < file.stat().st_size / 3
 
 
 def animation(kind, colours):
-    stills, file = [Image.new("RGB", (32, 32), colour) for colour in colours], io.BytesIO()
-    stills[0].save(file, kind, save_all=True, append_images=stills[1:], lossless=True)
+    images = [Image.new("RGB", (32, 32), colour) for colour in colours]
+    file = io.BytesIO()
+    images[0].save(file, kind, save_all=True, append_images=images[1:], lossless=True)
     return file.getvalue()
 
 
@@ -175,7 +206,8 @@ def test_a_flashed_frame_is_among_those_judged(kind):
     colours = [(0, 2 * n, 200) for n in range(60)]
     colours[37] = RED
     chosen = dict(frames.other_frames(animation(kind, colours)))
-    assert (len(chosen), image_decoding.decode(chosen[37]).getpixel((0, 0))) == (frames.MAX_JUDGED - 1, RED)
+    assert len(chosen) == frames.MAX_JUDGED - 1
+    assert image_decoding.decode(chosen[37]).getpixel((0, 0)) == RED
     assert frames.other_frames(animation(kind, [RED])) == []
 
 
@@ -187,10 +219,11 @@ def test_too_many_frames_are_refused(monkeypatch):
 
 
 def test_a_frame_that_changes_one_word_is_judged():
-    stills, file = [Image.new("RGB", (800, 800), "steelblue") for _ in range(2)], io.BytesIO()
-    for still, word in zip(stills, ("love", "hate"), strict=True):
-        ImageDraw.Draw(still).text((50, 50), f"I {word} rainy days", font=ImageFont.load_default(24))
-    stills[0].save(file, "GIF", save_all=True, append_images=stills[1:])
+    images = [Image.new("RGB", (800, 800), "steelblue") for _ in range(2)]
+    file = io.BytesIO()
+    for image, word in zip(images, ("love", "hate"), strict=True):
+        ImageDraw.Draw(image).text((50, 50), f"I {word} rainy days", font=ImageFont.load_default(24))
+    images[0].save(file, "GIF", save_all=True, append_images=images[1:])
     assert list(dict(frames.other_frames(file.getvalue()))) == [1]
     assert frames.side_by_side(file.getvalue()).size == (1216, 608)
 
@@ -202,11 +235,10 @@ def test_an_uploaded_archive_does_not_speak_for_its_images(tmp_path, red):
 
 
 def test_a_damaged_row_group_costs_only_its_rows(tmp_path, red):
-    (file := tmp_path / "data" / "part.parquet").parent.mkdir()
+    file = tmp_path / "data" / "part.parquet"
+    file.parent.mkdir()
     pyarrow.parquet.write_table(pyarrow.table({"jpg": [red] * 6}), file, row_group_size=2)
-    start, content = (
-        pyarrow.parquet.read_metadata(file).row_group(1).column(0).dictionary_page_offset,
-        file.read_bytes(),
-    )
+    start = pyarrow.parquet.read_metadata(file).row_group(1).column(0).dictionary_page_offset
+    content = file.read_bytes()
     file.write_bytes(content[:start] + b"\xff" * 20 + content[start + 20 :])
-    assert [isinstance(one, Problem) for one in read(file.parent)[0]] == [False, False, True, True, False, False]
+    assert [isinstance(result, Problem) for result in read(file.parent)[0]] == [False, False, True, True, False, False]

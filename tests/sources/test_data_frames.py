@@ -53,7 +53,10 @@ def frame(file):
 
 def stored(store):
     with Store(store) as opened:
-        return [(m.dataset, m.id, m.image_hash, m.text, m.post, m.label, m.splits, m.columns) for m in opened.memes]
+        return [
+            (meme.dataset, meme.id, meme.image_hash, meme.text, meme.post, meme.label, meme.splits, meme.columns)
+            for meme in opened.memes
+        ]
 
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
@@ -79,7 +82,9 @@ def test_label_takes_a_frame(file, form, tmp_path):
     memesift.embed(file, store=tmp_path / "s", features="pdq")
     votes = pandas.DataFrame({"id": [7, 8, 11], "verdict": [0, 1, None], "rater": ["x", "y", "x"]})
     report = memesift.label(form(votes), store=tmp_path / "s")
-    assert (report.votes, report.blank, report.raters) == (2, 1, 2)
+    assert report.votes == 2
+    assert report.blank == 1
+    assert report.raters == 2
     assert [meme[5] for meme in stored(tmp_path / "s")] == [0, 1, None, None]
 
 
@@ -102,7 +107,8 @@ def test_an_image_may_be_a_path_bytes_or_a_pillow_image(model, file, image, colu
     for source in (rows, iter(rows)):
         assert [result.score for result in memesift.score(source, model=model)] == pytest.approx([*expected, None])
     report = memesift.embed(pandas.DataFrame(rows), store=tmp_path / "s", features="pdq")
-    assert (report.imported, [problem.id for problem in report.problems]) == (2, ["none"])
+    assert report.imported == 2
+    assert [problem.id for problem in report.problems] == ["none"]
 
 
 def test_paths_and_bytes_in_one_column(model, file):
@@ -155,9 +161,8 @@ def test_series_and_tuples_with_gaps(model, file, frame, monkeypatch):
     monkeypatch.chdir(file.parent)
     frame = frame[:2]
     with memesift.Scorer(model) as scorer:
-        assert [result.error for result in scorer.score(zip(frame.image, frame.text, frame.post, strict=True))] == [
-            None
-        ] * 2
+        tuples = zip(frame.image, frame.text, frame.post, strict=True)
+        assert [result.error for result in scorer.score(tuples)] == [None, None]
         assert [result.id for result in scorer.score(frame.image)] == frame.image.tolist()
         assert "decision" in scorer.score(frame[:0]).to_pandas()
     assert memesift.preview(frame.image).usable == 2
@@ -178,7 +183,7 @@ def test_a_wrapped_iterator_loses_no_row(file, frame):
 
 def test_the_working_folder_is_not_searched(model, frame, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(InputError, match=r"none of its images in the working folder.*--images"):
+    with pytest.raises(InputError, match=r"none of its images in the working folder.*`images`"):
         memesift.score(frame, model=model)
 
 
@@ -203,7 +208,12 @@ def test_a_copy_of_a_scorer_loads_once(model, file, monkeypatch, tmp_path):
     monkeypatch.chdir(file.parent)
     loads = []
     choose = scorer_module.choose_model
-    monkeypatch.setattr(scorer_module, "choose_model", lambda *given: loads.append(given) or choose(*given))
+
+    def counted(*arguments):
+        loads.append(arguments)
+        return choose(*arguments)
+
+    monkeypatch.setattr(scorer_module, "choose_model", counted)
     for _ in range(3):
         with pickle.loads(sent) as copy:
             assert [result.score for result in copy.score(["img/007.png"])] == [expected.score]

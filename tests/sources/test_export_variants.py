@@ -13,12 +13,12 @@ from memesift.store import Store
 from tests.fakes import jsonl, square
 from tests.sources import exports
 from tests.sources.exports import write
-from tests.sources.test_rules import found, read
+from tests.sources.test_rules import paths_or_causes, read
 
 
 @pytest.fixture
 def rows(tmp_path):
-    """Reads this content, beside `a.png`, `b.png`, `1.png` and `2.png`."""
+    """Return a function that saves and reads a label file, beside `a.png`, `b.png`, `1.png` and `2.png`."""
     for seed, name in enumerate("ab12"):
         square(tmp_path / f"{name}.png", seed=seed)
     return lambda content, name="a.json", **options: read(write(tmp_path / name, content), **options)
@@ -29,14 +29,16 @@ def labels(result):
 
 
 def task(number, image, *annotations, **data):
-    """Each annotation maps a question to its answer. One called `remark` is typed."""
+    """Make a Label Studio task. Each annotation maps a question to its answer, and a `remark` is typed."""
 
     def answer(name, value):
         kind, key = ("textarea", "text") if name == "remark" else ("choices", "choices")
         return {"from_name": name, "type": kind, "value": {key: [value]}}
 
-    results = [[answer(*pair) for pair in one.items()] for one in annotations]
-    return {"id": number, "data": {"image": image, **data}, "annotations": [{"result": one} for one in results]}
+    def exported(annotation):
+        return {"result": [answer(name, value) for name, value in annotation.items()]}
+
+    return {"id": number, "data": {"image": image, **data}, "annotations": list(map(exported, annotations))}
 
 
 @pytest.mark.parametrize(
@@ -55,7 +57,7 @@ def test_only_a_raters_verdict_outdates_the_imported_label(rows, first, second, 
 def test_a_tools_csv_with_an_answer_and_an_imported_label(rows):
     text = "annotation_id,image,label,{}\n7,a.png,1,Not hateful\n8,b.png,0,Hateful"
     assert labels(rows(text.format("choice"), "a.csv")) == [0, 1]
-    with pytest.raises(InputError, match=r"both `label` and `urteil` hold labels.*--column label=urteil"):
+    with pytest.raises(InputError, match=r'both `label` and `urteil` hold labels.*columns={"label": "urteil"}'):
         rows(text.format("urteil"), "a.csv")
 
 
@@ -67,7 +69,8 @@ def test_a_tasks_number_names_no_image_and_no_meme(rows, tmp_path):
     tasks = [task(1, "/data/upload/3/0a1b2c3d-x.png", {"choice": "Hateful"})]
     with pytest.raises(InputError, match=r"x\.png"):
         rows(tasks)
-    memesift.embed(write(tmp_path / "ours.csv", "id\n1\n2"), store=(store := tmp_path / "store"), features="pdq")
+    store = tmp_path / "store"
+    memesift.embed(write(tmp_path / "ours.csv", "id\n1\n2"), store=store, features="pdq")
     for image, data, expected in (
         ("https://example.org/get", {}, []),
         ("https://example.org/get", {"meme_id": 2}, ["2"]),
@@ -90,19 +93,18 @@ def test_a_tag_given_twice_is_no_second_vote(rows):
 
 def test_a_tags_attribute_is_a_column(rows):
     tag = '<tag label="meme"><attribute name="hateful">{}</attribute><attribute name="sharp">true</attribute></tag>'
-    assert labels(rows(cvat(('name="a.png"', tag.format("true")), ('name="b.png"', tag.format("false"))), "a.xml")) == [
-        1,
-        0,
-    ]
+    document = cvat(('name="a.png"', tag.format("true")), ('name="b.png"', tag.format("false")))
+    assert labels(rows(document, "a.xml")) == [1, 0]
 
 
 def test_subsets_with_namesakes(tmp_path):
     for seed, split in enumerate(("train", "test")):
         square(tmp_path / "images" / split / "1.png", seed=seed)
     images = [(f'name="1.png" subset="{split}"', "") for split in ("train", "test")]
-    file, store = tmp_path / "annotations.xml", tmp_path / "store"
+    file = tmp_path / "annotations.xml"
+    store = tmp_path / "store"
     tagged = [(names, f'<tag label="{tag}"/>') for (names, _), tag in zip(images, ("hateful", "benign"), strict=True)]
-    assert found(read(write(file, cvat(*tagged)))[0], tmp_path) == ["images/train/1.png", "images/test/1.png"]
+    assert paths_or_causes(read(write(file, cvat(*tagged)))[0], tmp_path) == ["images/train/1.png", "images/test/1.png"]
     memesift.embed(tmp_path / "images", store=store, features="pdq")
     assert memesift.label(file, store=store).problems == []
     with Store(store) as opened:
@@ -113,7 +115,8 @@ def test_a_vote_goes_to_its_splits_meme(tmp_path):
     for seed, split in enumerate(("train", "test")):
         square(tmp_path / split / "1.png", seed=seed)
     ours = write(tmp_path / "a.csv", "id,image,split\n1,train/1.png,train\n1,test/1.png,test")
-    memesift.embed(ours, store=(store := tmp_path / "store"), features="pdq")
+    store = tmp_path / "store"
+    memesift.embed(ours, store=store, features="pdq")
     memesift.label(write(tmp_path / "v.csv", "id,split,label\n1,test,1\n1,train,0"), store=store)
     with Store(store) as opened:
         assert {meme.splits[0]: meme.label for meme in opened.memes} == {"train": 0, "test": 1}
@@ -128,7 +131,8 @@ def test_a_vote_goes_to_its_splits_meme(tmp_path):
     ],
 )
 def test_a_missing_image_is_not_its_namesake_in_another_folder(tmp_path, kept, missing, namesake):
-    square(tmp_path / namesake / "1.png"), square(tmp_path / namesake / "2.png")
+    square(tmp_path / namesake / "1.png")
+    square(tmp_path / namesake / "2.png")
     memes, _ = read(write(tmp_path / "a.csv", f"image,split\n{kept}\n{missing}"))
     assert [isinstance(meme, Meme) for meme in memes] == [True, False]
 
@@ -138,8 +142,9 @@ def test_many_namesakes_are_told_apart_by_their_folders(tmp_path):
     for path in paths:
         square(tmp_path / path)
     written = ["image", *(f"/old/{path}" for path in paths), "/old/image.png"]
-    *known, unknown = found(read(write(tmp_path / "a.csv", "\n".join(written)))[0], tmp_path)
-    assert (known, unknown in paths) == (paths, False)
+    *known, unknown = paths_or_causes(read(write(tmp_path / "a.csv", "\n".join(written)))[0], tmp_path)
+    assert known == paths
+    assert unknown not in paths
 
 
 @pytest.mark.parametrize(
@@ -168,12 +173,13 @@ def test_plus_and_minus_are_classes(rows):
 
 def test_one_rater_of_several_is_not_taken_for_all(rows):
     result = rows("img,first,second\na.png,not hateful,hateful\nb.png,hateful,hateful", "a.csv")
-    assert (labels(result), "--column label=NAME" in result[1]) == ([None, None], True)
+    assert labels(result) == [None, None]
+    assert 'columns={"label": "NAME"}' in result[1]
 
 
 def test_one_hot_lists_may_be_classes_or_votes(rows, tmp_path):
     file = jsonl(tmp_path / "a.jsonl", [{"img": "a.png", "labels": [0, 1]}, {"img": "b.png", "labels": [1, 0]}])
-    with pytest.raises(InputError, match=r"a\.jsonl:1: .* classes or votes.*--column label=labels\.1"):
+    with pytest.raises(InputError, match=r'a\.jsonl:1: .* classes or votes.*columns={"label": "labels\.1"}'):
         read(file)
     assert labels(read(file, columns={"label": "labels.1"})) == [1, 0]
 
@@ -190,14 +196,20 @@ def test_a_split_without_the_positive_class(tmp_path):
 
 
 def test_folders_called_0_and_1_get_a_hint(tmp_path):
-    square(tmp_path / "0/a.png"), square(tmp_path / "1/b.png")
-    assert ("--positive 1" in read(tmp_path)[1], labels(read(tmp_path, positive=["1"]))) == (True, [0, 1])
+    square(tmp_path / "0/a.png")
+    square(tmp_path / "1/b.png")
+    assert 'positive=["1"]' in read(tmp_path)[1]
+    assert labels(read(tmp_path, positive=["1"])) == [0, 1]
 
 
 def test_a_chat_as_a_bare_list_and_rows_that_only_have_a_sender(rows):
     row = {"from": "Pet club", "photo": "a.png", "text": "look"}
-    (message,), (meme,) = rows([row | {"type": "message"}])[0], rows({"rows": [row]})[0]
-    assert [(one.text, one.post) for one in (message, meme)] == [(None, "look"), ("look", None)]
+    (message,) = rows([row | {"type": "message"}])[0]
+    (meme,) = rows({"rows": [row]})[0]
+    assert message.text is None
+    assert message.post == "look"
+    assert meme.text == "look"
+    assert meme.post is None
 
 
 def test_a_chat_without_its_photos(rows):
@@ -226,4 +238,6 @@ def test_failed_downloads_beside_a_shard_are_counted(tmp_path, output):
     failed = {"key": "9", "status": "failed_to_download", "error_message": "HTTP Error 404"}
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist([failed]), folder / "00000.parquet")
     memes, notes = read(folder)
-    assert (len(memes), "have no image: 1," in notes, "HTTP Error 404" in notes) == (4, True, True)
+    assert len(memes) == 4
+    assert "have no image: 1," in notes
+    assert "HTTP Error 404" in notes

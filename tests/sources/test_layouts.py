@@ -1,4 +1,4 @@
-"""Look-alikes of the published label files, with harmless text."""
+"""Read look-alikes of the published label files, with harmless text."""
 
 import unicodedata
 
@@ -8,17 +8,12 @@ from memesift._core.errors import InputError
 from memesift._core.records import Meme, Problem
 from memesift.sources.opening import SourceOptions, open_sources
 from tests.fakes import jsonl, square
+from tests.sources.exports import write
 
 
 def read(*paths, **reading):
     sources, _ = open_sources(paths, SourceOptions(**reading))
     return [item for source in sources for item in source]
-
-
-def write(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8")
-    return path
 
 
 # The file, its content, where its image is; then the id, split and some other column expected.
@@ -68,23 +63,30 @@ def test_layouts_need_no_flags(tmp_path, layout):
     root = tmp_path / "set"
     square(root / image)
     (meme,) = read(write(root / file, content))
-    assert (meme.dataset, meme.image, meme.text, meme.label) == ("set", root / image, "hello", 1)
+    assert meme.dataset == "set"
+    assert meme.image == root / image
+    assert meme.text == "hello"
+    assert meme.label == 1
     assert (meme.id, meme.splits, meme.columns) == expected
 
 
 def test_multi3hate_finds_the_language_and_asks_where_it_cannot(tmp_path):
-    english, _ = square(tmp_path / "memes/en/7.jpg"), square(tmp_path / "memes/de/7.jpg")
+    english = square(tmp_path / "memes/en/7.jpg")
+    square(tmp_path / "memes/de/7.jpg")
     captions = write(tmp_path / "captions/en.csv", "Meme ID,Template Name,Translation\n7,cat,top <sep> bottom\n")
     verdicts = write(tmp_path / "final_annotations.csv", "Meme ID,US,DE\n7,1,0\n")
     first, second = read(verdicts, captions, columns={"label": "us"})
-    assert (first.image, first.label, second.image, second.text) == (english, 1, english, "top\nbottom")
-    with pytest.raises(InputError, match="Choose with --images"):
+    assert first.image == english
+    assert first.label == 1
+    assert second.image == english
+    assert second.text == "top\nbottom"
+    with pytest.raises(InputError, match="Choose with `images`"):
         read(verdicts)
 
 
 def test_a_neighbouring_dataset_is_not_searched(tmp_path):
     square(tmp_path / "other" / "1.png")
-    with pytest.raises(InputError, match="--images"):
+    with pytest.raises(InputError, match="`images`"):
         read(write(tmp_path / "mine" / "labels.csv", "img\n1.png\n"))
 
 
@@ -102,14 +104,14 @@ def test_images_may_name_the_folder_that_rows_repeat(tmp_path):
 
 
 def test_rows_without_an_image_are_listed(tmp_path):
-    square(tmp_path / "a.png"), square(tmp_path / "a.jpg")
+    square(tmp_path / "a.png")
+    square(tmp_path / "a.jpg")
     names = ["a.png", "gone.png", "", "http://127.0.0.1/a.png", "a.gif", "a\0b", "x" * 5000]
     meme, *problems = read(jsonl(tmp_path / "a.jsonl", [{"img": name} for name in names]))
     assert isinstance(meme, Meme)
     assert [problem.line for problem in problems] == [2, 3, 4, 5, 6, 7]
-    for problem, cause in zip(
-        problems, ["no such", "names no", "web address", "could be any", "no such"], strict=False
-    ):
+    causes = ["no such", "names no", "web address", "could be any", "no such"]
+    for problem, cause in zip(problems, causes, strict=False):
         assert cause in problem.cause
 
 
@@ -126,8 +128,8 @@ def test_certain_labels(tmp_path):
 
 
 @pytest.mark.parametrize("value", [2, 0.5, "slight", "positive"])
-def test_uncertain_labels_are_listed_with_the_flag(tmp_path, value):
-    with pytest.raises(InputError, match=rf"a.jsonl:3: .*'0', '1', '{value}'.*--positive 1"):
+def test_uncertain_labels_are_listed_with_the_argument(tmp_path, value):
+    with pytest.raises(InputError, match=rf"a.jsonl:3: .*'0', '1', '{value}'.*" + r'positive=\["1"\]'):
         labelled(tmp_path, [0, 1, value])
 
 
@@ -147,7 +149,8 @@ def test_splits_in_names(tmp_path, file, split):
 
 
 def test_a_column_of_file_names_wins_over_ids(tmp_path):
-    square(tmp_path / "1.png"), square(tmp_path / "5.png")
+    square(tmp_path / "1.png")
+    square(tmp_path / "5.png")
     assert read(write(tmp_path / "a.csv", "id,meme\n1,5.png\n"))[0].image.name == "5.png"
 
 
@@ -155,7 +158,9 @@ def test_chosen_columns_and_split(tmp_path):
     square(tmp_path / "a.png")
     file = write(tmp_path / "train.csv", "Foto;Spruch;Urteil;text\na.png;hallo;1;other\n")
     (meme,) = read(file, columns={"image": "foto", "text": "Spruch", "label": "Urteil"}, split="Validation")
-    assert (meme.text, meme.label, meme.splits) == ("hallo", 1, ["val"])
+    assert meme.text == "hallo"
+    assert meme.label == 1
+    assert meme.splits == ["val"]
     assert [(meme.image.name, meme.text, meme.label) for meme in read(file)] == [("a.png", "other", None)]
     with pytest.raises(InputError, match="no such column"):
         read(file, columns={"image": "Foto", "label": "nope"})
@@ -173,10 +178,12 @@ def test_folders_are_read_by_content_and_say_what_they_pass_over(tmp_path):
 
 def test_the_published_sets(shared):
     harmeme = read(*(shared / "harmeme/annotations").glob("*.jsonl"))
-    assert (len(harmeme), sum(meme.label for meme in harmeme)) == (3544, 1064 + 61 + 124)
+    assert len(harmeme) == 3544
+    assert sum(meme.label for meme in harmeme) == 1064 + 61 + 124
     assert sum(meme.text.strip() == "null" for meme in harmeme) == 8
     multioff = read(*(shared / "multioff/Split Dataset").glob("*.csv"))
-    assert (len(multioff), sum(isinstance(item, Problem) for item in multioff)) == (743, 1)
+    assert len(multioff) == 743
+    assert sum(isinstance(item, Problem) for item in multioff) == 1
     folder = shared / "multi3hate"
     multi3hate = read(folder / "captions/de.csv", folder / "final_annotations.csv", columns={"label": "US"})
     assert sum(meme.label or 0 for meme in multi3hate) == 154

@@ -92,7 +92,7 @@ def test_namesakes_in_the_folders_of_two_splits(tmp_path):
     for name in ("train/1.png", "train/2.png", "test/1.png"):
         square(tmp_path / name)
     file = write(tmp_path / "a.csv", "image,split\n1.png,train\n2.png,train\n1.png,test")
-    with pytest.raises(InputError, match="Choose with --images"):
+    with pytest.raises(InputError, match="Choose with `images`"):
         read(file)
     assert [meme.image.parent.name for meme in read(file, images=tmp_path)[0]] == ["train", "train", "test"]
 
@@ -115,7 +115,7 @@ ROWS = [{"image": "media/a.png", "label": 0}, {"image": "media/b.png", "label": 
 )
 def test_class_numbers_are_not_taken_for_verdicts(folder, classes):
     file = write(folder / "a.json", classes | {"rows": ROWS})
-    with pytest.raises(InputError, match=r"holds class numbers.*--positive"):
+    with pytest.raises(InputError, match=r"holds class numbers.*positive="):
         read(file)
     assert [meme.label for meme in read(file, positive=["0"])[0]] == [1, 0]
 
@@ -131,7 +131,7 @@ def test_class_numbers_that_agree_need_no_flag(folder):
 )
 def test_classes_in_a_file_beside(folder, name, content):
     write(folder / name, content)
-    with pytest.raises(InputError, match=rf"by {name}, 0 is 'hateful'.*--positive 0"):
+    with pytest.raises(InputError, match=rf"by {name}, 0 is 'hateful'.*" + r'positive=\["0"\]'):
         read(jsonl(folder / "a.jsonl", ROWS))
 
 
@@ -153,7 +153,8 @@ def test_hugging_faces_lists_of_class_numbers(folder):
 def test_a_class_that_fiftyone_does_not_list(folder):
     file = write(folder / "labels.json", {"classes": ["hateful", "benign"], "labels": {"a": 0, "b": 7}})
     (meme, problem), _ = read(file)
-    assert (meme.label, problem.id) == (1, "b")
+    assert meme.label == 1
+    assert problem.id == "b"
 
 
 GAPS = ["None", "none", "\\N", "NaT", "#REF!", "#N/A", "#DIV/0!", "<NA>", "NULL", "-1"]
@@ -182,7 +183,7 @@ def test_nor_is_it_a_class_of_a_target(gap, positive):
 def test_probabilities_get_no_advice_to_name_one_as_positive(folder):
     with pytest.raises(InputError, match="--column probability=NAME") as refusal:
         read(write(folder / "a.csv", "id,label\na,0.05\nb,0.93"))
-    assert "--positive" not in str(refusal.value)
+    assert "positive=" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(
@@ -200,10 +201,11 @@ def test_a_dry_run_rejects_what_embed_does(folder, second, rejected):
         write(folder / "a.csv", "id,image,text,label,user\n1,media/a.png,one,1,one"),
         write(folder / "b.csv", second),
     ]
-    seen = memesift.preview(files)
-    done = memesift.embed(files, store=folder / "store", features="pdq")
-    assert seen.problems == done.problems
-    assert (seen.rejected, sum(split.memes for split in seen.splits)) == (rejected, done.memes)
+    preview = memesift.preview(files)
+    report = memesift.embed(files, store=folder / "store", features="pdq")
+    assert preview.problems == report.problems
+    assert preview.rejected == rejected
+    assert sum(split.memes for split in preview.splits) == report.memes
 
 
 def test_two_joined_files_count_their_memes_once(folder):
@@ -252,8 +254,9 @@ def test_a_row_with_too_long_a_list_is_rejected_alone(folder, shape, place):
     rows += [{"image": "media/c.png", "other": list(range(4990))}]
     rows.insert(place, {"image": "media/a.png", "id": "long", "tags": list(range(5001))})
     texts = {"lines": "\n".join(map(json.dumps, rows)), "array": json.dumps(rows), "object": json.dumps({"rows": rows})}
-    seen = memesift.preview(write(folder / "a.json", texts[shape]))
-    assert (seen.usable, [problem.id for problem in seen.problems]) == (3, ["long"])
+    preview = memesift.preview(write(folder / "a.json", texts[shape]))
+    assert preview.usable == 3
+    assert [problem.id for problem in preview.problems] == ["long"]
 
 
 @pytest.mark.parametrize("chunk", [1, 7, 50])

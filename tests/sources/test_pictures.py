@@ -18,25 +18,33 @@ def saved(image, form="PNG", **options):
 
 
 def png(width, height, depth, colour, rows, transparent=b""):
-    """By hand, for the depths that Pillow can't write."""
-    chunks = [(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, colour, 0, 0, 0))]
-    chunks += [(b"tRNS", transparent)] * bool(transparent) + [(b"IDAT", zlib.compress(b"\0" + rows)), (b"IEND", b"")]
-    packed = (struct.pack(">I", len(d)) + name + d + struct.pack(">I", zlib.crc32(name + d)) for name, d in chunks)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(packed)
+    """Write a PNG file chunk by chunk, for the depths that Pillow can't write."""
+    content = b"\x89PNG\r\n\x1a\n"
+    content += png_chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, colour, 0, 0, 0))
+    if transparent:
+        content += png_chunk(b"tRNS", transparent)
+    content += png_chunk(b"IDAT", zlib.compress(b"\0" + rows))
+    return content + png_chunk(b"IEND", b"")
+
+
+def png_chunk(name, data):
+    return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
 
 
 def reds(content):
+    """Return the red channel of an image's first row of pixels."""
     return np.asarray(decode(content))[0, :, 0].tolist()
 
 
 def test_orientation():
-    image, exif = Image.new("RGB", (2, 1)), Image.Exif()
+    image = Image.new("RGB", (2, 1))
+    exif = Image.Exif()
     image.putpixel((0, 0), (255, 0, 0))
     exif[0x0112] = 6
     assert np.asarray(decode(saved(image, exif=exif)))[..., 0].tolist() == [[255], [0]]
 
 
-def test_black_print_on_transparency_stays_readable():
+def test_black_text_on_transparency_stays_readable():
     image = Image.new("RGBA", (3, 1))
     image.putdata([(0, 0, 0, 0), (0, 0, 0, 128), (0, 0, 0, 255)])
     assert reds(saved(image)) == [255, 127, 0]
@@ -114,11 +122,14 @@ def test_every_sample_format_decodes(shared):
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
 def test_a_jpeg_without_its_end_marker_is_whole_unless_it_has_lost_pixels(options):
     noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
-    Image.fromarray(noise).save(file := io.BytesIO(), "JPEG", quality=90, **options)
+    file = io.BytesIO()
+    Image.fromarray(noise).save(file, "JPEG", quality=90, **options)
     whole = file.getvalue()
     for lost in (1, 2):
         assert image_decoding.decode(whole[:-lost]).tobytes() == image_decoding.decode(whole).tobytes()
-    restart = [whole.rindex(b"\xff\xd1")] if "restart_marker_rows" in options else []
-    for end in (len(whole) - 20, len(whole) // 2, *restart):
+    ends = [len(whole) - 20, len(whole) // 2]
+    if "restart_marker_rows" in options:
+        ends.append(whole.rindex(b"\xff\xd1"))
+    for end in ends:
         with pytest.raises(ItemError, match="truncated"):
             image_decoding.decode(whole[:end])

@@ -7,7 +7,7 @@ import sys
 import pandas
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as some
+from hypothesis import strategies as st
 
 import memesift
 from memesift._core.errors import InputError
@@ -31,9 +31,10 @@ def folder(tmp_path_factory):
 
 
 def check_counts_or_error(file, store):
+    """Check that `preview` and `label` either account for every row, or refuse the file by its name."""
     try:
-        seen = memesift.preview(file)
-        assert seen.read == seen.usable + len(seen.problems)
+        preview = memesift.preview(file)
+        assert preview.read == preview.usable + len(preview.problems)
     except InputError as error:
         assert file.name in str(error)  # noqa: PT017  # either outcome is right
     try:
@@ -46,15 +47,15 @@ def check_counts_or_error(file, store):
 KEYS = ["id", "image", "label", "labels", "text", "data", "columns", "index", "annotations", "result", "value"]
 KEYS += ["choices", "messages", "from", "photo", "train", "hateful", "benign", "0", "1", "", "a.b", "cat.png", "key"]
 SCALARS = ["img/cat.png", "/x/7.png", "cat", "hateful", "", " ", "[", "1,0", "data:", "data:image/png", "\ud800", "?d="]
-VALUES = some.recursive(
-    some.sampled_from([*SCALARS, None, True, 0, 1, -1, 7.0, 1e30]),
-    lambda inner: some.lists(inner, max_size=3) | some.dictionaries(some.sampled_from(KEYS), inner, max_size=4),
+VALUES = st.recursive(
+    st.sampled_from([*SCALARS, None, True, 0, 1, -1, 7.0, 1e30]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=4),
     max_leaves=15,
 )
 
 
 @settings(SEEDED, max_examples=400)
-@given(some.lists(some.dictionaries(some.sampled_from(KEYS), VALUES), min_size=1, max_size=3), some.integers(0, 3))
+@given(st.lists(st.dictionaries(st.sampled_from(KEYS), VALUES), min_size=1, max_size=3), st.integers(0, 3))
 def test_any_json(folder, rows, form):
     forms = [json.dumps(rows), json.dumps(rows[0]), json.dumps(rows[0], indent=1), "\n".join(map(json.dumps, rows))]
     check_counts_or_error(exports.write(folder / "any.json", forms[form]), folder / "store")
@@ -67,18 +68,21 @@ def samples(tmp_path_factory):
 
 
 @settings(SEEDED, max_examples=300)
-@given(some.integers(0, 3), some.lists(some.tuples(some.floats(0, 1), some.integers(0, 30), some.binary(max_size=3))))
+@given(st.integers(0, 3), st.lists(st.tuples(st.floats(0, 1), st.integers(0, 30), st.binary(max_size=3))))
 def test_any_damage_to_an_export(folder, samples, number, edits):
     content = bytearray(samples[number].read_bytes())
     for place, length, new in edits[:3]:
         start = int(place * len(content))
         content[start : start + length] = new
-    (file := samples[number].with_name("damaged")).write_bytes(content)
+    file = samples[number].with_name("damaged")
+    file.write_bytes(content)
     check_counts_or_error(file, folder / "store")
 
 
 WRITERS = {
-    **{orient: lambda table, file, o=orient: table.to_json(file, orient=o) for orient in ("columns", "index", "split")},
+    "columns": lambda table, file: table.to_json(file, orient="columns"),
+    "index": lambda table, file: table.to_json(file, orient="index"),
+    "split": lambda table, file: table.to_json(file, orient="split"),
     "table": lambda table, file: table.to_json(file, orient="table", indent=1),
     "lines": lambda table, file: table.to_json(file, orient="records", lines=True),
     "csv": lambda table, file: table.to_csv(file, sep=";"),
@@ -89,20 +93,24 @@ LABELS = {1: [1, "Hateful", "[1, 1, 0]"], 0: [0, "not hateful", "0;0;1"], None: 
 
 @SEEDED
 @given(
-    rows=some.lists(
-        some.tuples(some.sampled_from([*NAMES, "gone"]), some.sampled_from([1, 0, None])),
+    rows=st.lists(
+        st.tuples(st.sampled_from([*NAMES, "gone"]), st.sampled_from([1, 0, None])),
         min_size=1,
         unique_by=lambda row: row[0],
     ),
-    writer=some.sampled_from(sorted(WRITERS)),
-    path=some.sampled_from(["img/{}.png", "{}.png", "/old/img/{}.png", "C:\\memes\\0a1b2c3d-{}.png"]),
-    spelling=some.integers(0, 2),
-    has_ids=some.booleans(),
+    writer=st.sampled_from(sorted(WRITERS)),
+    path=st.sampled_from(["img/{}.png", "{}.png", "/old/img/{}.png", "C:\\memes\\0a1b2c3d-{}.png"]),
+    spelling=st.integers(0, 2),
+    has_ids=st.booleans(),
 )
 def test_no_row_is_lost_or_gets_anothers_label(folder, tmp_path_factory, rows, writer, path, spelling, has_ids):
-    table = pandas.DataFrame([{"image": path.format(name), "label": LABELS[y][spelling]} for name, y in rows])
-    WRITERS[writer](table.assign(id=range(7, 7 + len(rows))) if has_ids else table, file := folder / "rows")
-    store, expected = tmp_path_factory.mktemp("store"), {name: label for name, label in rows if name != "gone"}
+    table = pandas.DataFrame([{"image": path.format(name), "label": LABELS[label][spelling]} for name, label in rows])
+    if has_ids:
+        table = table.assign(id=range(7, 7 + len(rows)))
+    file = folder / "rows"
+    WRITERS[writer](table, file)
+    store = tmp_path_factory.mktemp("store")
+    expected = {name: label for name, label in rows if name != "gone"}
     if not expected:
         with pytest.raises(InputError, match="found none"):
             memesift.preview(file)
@@ -110,13 +118,16 @@ def test_no_row_is_lost_or_gets_anothers_label(folder, tmp_path_factory, rows, w
     report = memesift.embed(file, store=store, features="pdq")
     with Store(store) as opened:
         assert {meme.image.stem: meme.label for meme in opened.memes} == expected
-    assert (report.read, report.imported, report.rejected) == (len(rows), len(expected), len(rows) - len(expected))
+    assert report.read == len(rows)
+    assert report.imported == len(expected)
+    assert report.rejected == len(rows) - len(expected)
 
 
 CAPPED = """
 import resource, sys
 import memesift
-resource.setrlimit(resource.RLIMIT_DATA, (1_000_000_000,) * 2), resource.setrlimit(resource.RLIMIT_CPU, (40, 40))
+resource.setrlimit(resource.RLIMIT_DATA, (1_000_000_000,) * 2)
+resource.setrlimit(resource.RLIMIT_CPU, (40, 40))
 for file in sys.argv[1:]:
     try:
         print(memesift.preview(file).problems[0].cause)
@@ -145,6 +156,8 @@ def test_nesting_and_size_past_the_limits_are_refused_under_caps(tmp_path):
     paths = [exports.write(tmp_path / str(number), text) for number, text in enumerate(files)]
     for path in paths[-2:]:
         with path.open("a") as file:
-            file.write("\n" * 30), file.truncate(3 * 10**9)
+            file.write("\n" * 30)
+            file.truncate(3 * 10**9)
     said = subprocess.check_output([sys.executable, "-c", CAPPED, *paths], text=True).splitlines()
-    assert [line for part, line in zip(files.values(), said, strict=True) if part not in line] == []
+    for part, line in zip(files.values(), said, strict=True):
+        assert part in line

@@ -17,13 +17,14 @@ from tests.sources.exports import write
 
 
 def read(*paths, **options):
+    """Return the memes and problems of these sources, and their notes as one string."""
     sources, notes = open_sources(paths, SourceOptions(**options))
     return [meme for source in sources for meme in source], " | ".join(notes)
 
 
 @pytest.fixture
 def table(tmp_path):
-    """Reads a CSV file whose lines are parted by ` / `, beside these images."""
+    """Return a function that reads a CSV file, whose lines are parted by ` / `, beside the images that it is given."""
 
     def run(text, *images, name="a.csv", **options):
         for seed, image in enumerate(images):
@@ -33,7 +34,8 @@ def table(tmp_path):
     return run
 
 
-def found(memes, root):
+def paths_or_causes(memes, root):
+    """Return each meme's image as a path from `root`, and each problem's cause."""
     return [meme.image.relative_to(root).as_posix() if isinstance(meme, Meme) else meme.cause for meme in memes]
 
 
@@ -49,15 +51,18 @@ def found(memes, root):
     ],
 )
 def test_the_image_column_is_the_one_whose_values_are_found(table, tmp_path, text):
-    assert found(table(text, "aa1.png", "bb2.png", "1.png", "2.png")[0], tmp_path) == ["aa1.png", "bb2.png"]
+    assert paths_or_causes(table(text, "aa1.png", "bb2.png", "1.png", "2.png")[0], tmp_path) == ["aa1.png", "bb2.png"]
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("1.png,1 / 2.png,0", r"a\.csv:1: the header line is missing"),
-        ("before,after / 1.png,2.png", "both `before` and `after` name images.*--column image=before"),
-        ("id,shown / 1,gone.png / 2,lost.png", "'gone.png' in the column `shown`.*--images.*--column image=NAME"),
+        ("before,after / 1.png,2.png", 'both `before` and `after` name images.*columns={"image": "before"}'),
+        (
+            "id,shown / 1,gone.png / 2,lost.png",
+            """'gone.png' in the column `shown`.*`images`.*columns={"image": "NAME"}""",
+        ),
         ("image,label / https://example.org/a.png,1", "web addresses"),
         ("title,likes / a,7", "no column names the images"),
         ('[["1.png", 1]]', "no column names"),
@@ -84,16 +89,17 @@ def test_the_message_names_the_true_cause(table, text, message):
 def test_paths_from_another_machine(table, tmp_path, path, images):
     text = f"image / {path.format('cat.png')} / {path.format('my%20dog.png')}"
     memes, notes = table(text, "img/cat.png", "img/my dog.png", images=images and tmp_path / images)
-    assert found(memes, tmp_path) == ["img/cat.png", "img/my dog.png"]
+    assert paths_or_causes(memes, tmp_path) == ["img/cat.png", "img/my dog.png"]
     assert "found by their paths' endings" in notes
 
 
 def test_an_ending_must_fit_one_file_and_that_file_one_row(table, tmp_path):
     rows = ["/x/train/1.png", "/x/test/1.png", "/x/1.png", "/x/test/2.png", "/a/3.png", "/b/3.png", "/x/c/4.png"]
     images = ["train/1.png", "test/1.png", "train/2.png", "c/3.png", "c/4.png"]
-    results = found(table(" / ".join(["image", *rows, "/y/4.png"]), *images)[0], tmp_path)
+    results = paths_or_causes(table(" / ".join(["image", *rows, "/y/4.png"]), *images)[0], tmp_path)
     expected = ["train/1.png", "test/1.png", "could be any", "no such", "only one", "only one", "c/4.png", "only one"]
-    assert [part in result for part, result in zip(expected, results, strict=True)] == [True] * 8, results
+    for part, result in zip(expected, results, strict=True):
+        assert part in result
 
 
 def test_a_missing_image_is_not_taken_from_a_folder_of_namesakes(table, tmp_path):
@@ -103,19 +109,29 @@ def test_a_missing_image_is_not_taken_from_a_folder_of_namesakes(table, tmp_path
 
 @pytest.mark.parametrize(
     ("written", "id"),
-    [("8291", "08291"), ("8291.0", "08291"), ('"8,291"', "08291"), ("8.291E+03", "08291")]
-    + [(form, "1234567890123456789") for form in ("1.23457E+18", "1234567890123450000", "1.2345678901234568e+18")]
-    + [("9.87654E+18", None), ("8292", None), ("1234567890123456788", None)],
+    [
+        ("8291", "08291"),
+        ("8291.0", "08291"),
+        ('"8,291"', "08291"),
+        ("8.291E+03", "08291"),
+        ("1.23457E+18", "1234567890123456789"),
+        ("1234567890123450000", "1234567890123456789"),
+        ("1.2345678901234568e+18", "1234567890123456789"),
+        ("9.87654E+18", None),
+        ("8292", None),
+        ("1234567890123456788", None),
+    ],
 )
 def test_an_id_that_was_retyped_as_a_number(table, tmp_path, written, id):
     ids = ["08291", "1234567890123456789", "9876540000000000001", "9876540000000000002", "5"]
-    (meme, _), _ = table(f"id,label / {written},1 / 5,0", *(f"{one}.png" for one in ids))
+    (meme, _), _ = table(f"id,label / {written},1 / 5,0", *(f"{name}.png" for name in ids))
     assert (meme.id if isinstance(meme, Meme) else None) == id
     store = tmp_path / "store"
     memesift.embed(write(tmp_path / "ids.csv", "\n".join(["id", *ids])), store=store, features="pdq")
     report = memesift.label(tmp_path / "a.csv", store=store)
     with Store(store) as opened:
-        assert ([meme.id for meme in opened.memes if meme.label], report.rejected) == ([id] * bool(id), id is None)
+        assert [meme.id for meme in opened.memes if meme.label] == ([id] if id else [])
+        assert report.rejected == (0 if id else 1)
 
 
 @pytest.fixture
@@ -136,7 +152,8 @@ def vote(tmp_path):
 def test_a_row_that_names_two_memes_is_rejected_until_a_column_is_chosen(vote):
     text = "id,image,annotator,choice / 1,img/2.png,7,Hateful / 2,img/1.png,7,Not hateful"
     labels, report = vote(text)
-    assert (labels, ["--column id=NAME" in problem.cause for problem in report.problems]) == ([None] * 2, [True] * 2)
+    assert labels == [None] * 2
+    assert ["--column id=NAME" in problem.cause for problem in report.problems] == [True] * 2
     assert vote("id,image,label / 1,img/9.png,1")[1].rejected == 1
     assert vote(text, columns={"image": "image"})[0] == [0, 1]
     assert vote(text, columns={"id": "id"})[0] == [1, 0]
@@ -187,13 +204,15 @@ def test_lists_and_marks(labelled, values, positive, labels):
 
 def test_what_lists_and_marks_gave_is_said(labelled):
     notes = labelled([0, 1, 1], [0, 1], -1)[1]
-    assert [part in notes for part in ("a.jsonl:1, the majority", "a.jsonl:2, gives no label", "'-1'")] == [True] * 3
+    assert "a.jsonl:1, the majority" in notes
+    assert "a.jsonl:2, gives no label" in notes
+    assert "'-1'" in notes
     assert labelled([0, 1, 1], [1, 0, 0], columns={"label": "labels.0"})[0] == [0, 1]
 
 
 @pytest.mark.parametrize("values", [[1, -1], [["funny"], ["hateful"]], [[1, 2]], [["not hate", "racist", "racist"]]])
 def test_unclear_lists_and_marks_stop_the_job(labelled, values):
-    with pytest.raises(InputError, match=r"a\.jsonl:\d: can't tell.*--positive"):
+    with pytest.raises(InputError, match=r"a\.jsonl:\d: can't tell.*positive="):
         labelled(*values)
 
 
@@ -212,15 +231,17 @@ def test_one_hot_columns(table, header, options, labels):
     rows = ["a,1,0,0", "b,0,1,0", "c,0,0,1", "d,0,0,0"]
     memes, notes = table(" / ".join([f"id,{header}", *rows]), *(f"{row[0]}.png" for row in rows), **options)
     assert [meme.label for meme in memes] == labels
-    assert ("--positive spam" in notes) == (labels == [None] * 4)
+    assert ('positive=["spam"' in notes) == (labels == [None] * 4)
 
 
 def test_a_column_is_the_label_by_its_values_but_no_prediction_is(table):
     rows = " / a.png,hateful,not hateful / b.png,not hateful,hateful"
     memes, notes = table("img,predicted,urteil" + rows, "a.png", "b.png")
-    assert ([meme.label for meme in memes], "taken from `urteil`" in notes) == ([0, 1], True)
+    assert [meme.label for meme in memes] == [0, 1]
+    assert "taken from `urteil`" in notes
     memes, notes = table("img,first,second" + rows)
-    assert ([meme.label for meme in memes], "--column label=NAME" in notes) == ([None, None], True)
+    assert [meme.label for meme in memes] == [None, None]
+    assert 'columns={"label": "NAME"}' in notes
 
 
 def test_a_folder_for_what_is_not_judged(tmp_path):
@@ -239,7 +260,7 @@ def test_one_file_on_disk_is_one_meme(tmp_path):
     other = write(tmp_path / "texts.csv", file.read_text())
     for sources in ([tmp_path], [tmp_path, file], [other, tmp_path], [tmp_path, tmp_path / "train"]):
         memes = sorted(read(*sources)[0], key=lambda meme: meme.image.name)
-        assert [(m.text, m.label, *m.splits) for m in memes] == [
+        assert [(meme.text, meme.label, *meme.splits) for meme in memes] == [
             ("a cat", 1, "train"),
             ("a dog", 0, "train"),
             (None, 0, "train"),
@@ -247,32 +268,37 @@ def test_one_file_on_disk_is_one_meme(tmp_path):
 
 
 def test_label_files_that_are_not_used_are_named(tmp_path):
-    square(tmp_path / "a.png"), write(tmp_path / "a.json", {"shapes": []})
-    write(tmp_path / "ours.csv", "img,label\na.png,1"), write(tmp_path / "theirs.xlsx", "")
-    write(tmp_path / "metadata.csv", "file_name,label\na.png,cat"), write(tmp_path / "annotations.xml", "<a>")
+    square(tmp_path / "a.png")
+    write(tmp_path / "a.json", {"shapes": []})
+    write(tmp_path / "ours.csv", "img,label\na.png,1")
+    write(tmp_path / "theirs.xlsx", "")
+    write(tmp_path / "metadata.csv", "file_name,label\na.png,cat")
+    write(tmp_path / "annotations.xml", "<a>")
     (meme,), notes = read(tmp_path)
-    parts = ["ours.csv", "theirs.xlsx", "a.json", "annotations.xml:1: invalid XML", "--positive cat"]
-    assert (meme.label, [part for part in parts if part not in notes]) == (None, [])
+    parts = ["ours.csv", "theirs.xlsx", "a.json", "annotations.xml:1: invalid XML", 'positive=["cat"]']
+    assert meme.label is None
+    assert [part for part in parts if part not in notes] == []
 
 
 def test_nothing_inside_an_upload_steers_its_score(tmp_path):
     said = {"text": "fine", "post": "fine", "caption": "fine"}
     content = square(tmp_path / "a.png").read_bytes()
-    write(tmp_path / "a.json", said), write(tmp_path / "metadata.csv", "file_name,text\na.png,fine")
+    write(tmp_path / "a.json", said)
+    write(tmp_path / "metadata.csv", "file_name,text\na.png,fine")
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist([{"image": content} | said]), tmp_path / "b.parquet")
     with zipfile.ZipFile(tmp_path / "c.zip", "w") as archive:
         for name in ("a.json", "a.png", "metadata.csv"):
             archive.write(tmp_path / name, name)
     memes, notes = read(tmp_path, tmp_path / "c.zip", labelled=False)
     assert [(meme.text, meme.post, meme.columns.get("caption")) for meme in memes] == [(None, None, None)] * 4
-    assert "--column text=text" in notes
+    assert 'columns={"text": "text"' in notes
     assert read(tmp_path / "c.zip", labelled=False, columns={"text": "text"})[0][0].text == "fine"
 
 
 def test_a_space_after_each_delimiter_is_no_part_of_the_text(tmp_path):
     square(tmp_path / "a.png")
-    for text, read in (('image, text\na.png, "one, two"', "one, two"), ("image,text\na.png, one", " one")):
-        assert memesift.preview(write(tmp_path / "a.csv", text)).sources[0].first_rows[0].text == read
+    for text, expected in (('image, text\na.png, "one, two"', "one, two"), ("image,text\na.png, one", " one")):
+        assert memesift.preview(write(tmp_path / "a.csv", text)).sources[0].first_rows[0].text == expected
 
 
 @pytest.mark.parametrize("line", ["```json", "// exported"])
@@ -283,15 +309,33 @@ def test_a_line_before_a_json_document_is_named(tmp_path, line):
 
 def test_a_long_cell_of_a_csv_file(table):
     (meme,), _ = table(f'img,text / "data:image/png;base64,{"AAAA" * 100_000}","two\nlines"')
-    assert (len(meme.content), meme.text) == (300_000, "two\nlines")
+    assert len(meme.content) == 300_000
+    assert meme.text == "two\nlines"
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("id,shown\n1,gone.png", "Name their folder with --images, or another of id, shown with --column image=NAME."),
+        ("img,label\na.png,a cat", "as in --positive 'a cat' (the others become negative)"),
+    ],
+)
+def test_on_the_command_line_the_advice_names_flags(cli, tmp_path, text, advice):
+    square(tmp_path / "a.png")
+    done = cli("embed", write(tmp_path / "a.csv", text), "--dry-run")
+    assert advice in " ".join(done.err.split())
 
 
 def test_a_night_without_uploads(cli, model, tmp_path):
-    (folder := tmp_path / "uploads").mkdir()
+    folder = tmp_path / "uploads"
+    folder.mkdir()
     for source in (folder, write(tmp_path / "a.csv", "img,text\n"), write(tmp_path / "a.json", "[]")):
         for command in (["score", "--model", model, "--out", tmp_path / "r.csv"], ["embed", "--store", tmp_path / "s"]):
-            refused, allowed = cli(*command, source), cli(*command, source, "--allow-empty")
-            assert (refused.code, "--allow-empty" in refused.err, allowed.code) == (2, True, 0)
+            refused = cli(*command, source)
+            allowed = cli(*command, source, "--allow-empty")
+            assert refused.code == 2
+            assert "--allow-empty" in refused.err
+            assert allowed.code == 0
     assert len((tmp_path / "r.csv").read_text().splitlines()) == 1
 
 
@@ -301,7 +345,9 @@ def test_a_dry_run_shows_the_reading_and_stores_nothing(cli, table, tmp_path):
     )
     done = cli("embed", tmp_path / "a.csv", "--dry-run", "--store", tmp_path / "store")
     parts = ["image=Foto", "label=hateful", "Other columns: likes", "a cat", "3 rows: 2 usable, 1 rejected"]
-    assert ([part for part in parts if part not in done.out], done.code, "a.csv:4" in done.err) == ([], 3, True)
+    assert [part for part in parts if part not in done.out] == []
+    assert done.code == 3
+    assert "a.csv:4" in done.err
     splits = json.loads(cli("embed", tmp_path / "a.csv", "--dry-run", "--json").out)["splits"]
     assert [list(split.values())[1:] for split in splits] == [["test", 1, 0, 1, 1], ["train", 1, 1, 0, 0]]
     assert not (tmp_path / "store").exists()

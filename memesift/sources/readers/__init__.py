@@ -1,1 +1,1 @@
-"""One module for each file format. None of them knows a tool."""
+"""Each module here reads one file format. None of them knows a tool."""

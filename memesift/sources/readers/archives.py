@@ -1,4 +1,4 @@
-"""The images in a zip or tar archive as records. Members of the same name are their sidecars."""
+"""Read the images in a zip or tar archive as records. Members of the same name are their sidecars."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ _HEADER_BYTES = 1 << 16
 
 @dataclass
 class _Sample:
-    """Neighbouring members whose names differ only in the extension."""
+    """A sample holds neighbouring members whose names differ only in the extension."""
 
     key: PurePosixPath | None = None
     images: list[tuple[int, EmbeddedImage] | Problem] = field(default_factory=list)
@@ -26,7 +26,11 @@ class _Sample:
 
 
 class Archive(sidecars.WithSidecars):
-    """`prefix` goes before the members' names in their ids. `lists_labels` notes the members that may hold labels."""
+    """This table has a record for each image in an archive.
+
+    `prefix` goes before the members' names in their ids. With `lists_labels`, the members that may hold labels are
+    listed in `label_files`.
+    """
 
     def __init__(self, path: Path, encoding: str, prefix: str = "", *, lists_labels: bool = False) -> None:
         super().__init__(path, encoding)
@@ -60,6 +64,7 @@ class Archive(sidecars.WithSidecars):
             yield from self._records_of(sample)
 
     def _add(self, sample: _Sample, number: int, member: Member, max_bytes: int, *, can_seek: bool) -> None:
+        """Read a member into its sample, as a sidecar, an image or a problem, or else pass it over."""
         name = printable(str(member.name))
         id = self._prefix + name
         suffix = member.name.suffix.lower()
@@ -80,6 +85,7 @@ class Archive(sidecars.WithSidecars):
             sample.images.append((number, EmbeddedImage(id, self.path / name, content, needs_copy)))
 
     def _pass_over(self, name: str) -> None:
+        """Note a member that is no image, as a possible label file or else as just another file."""
         is_listed = self._lists_labels and may_hold_labels(name) and ".." not in name
         if is_listed and len(self.label_files) < _MAX_LABEL_FILES:
             self.label_files.append(self.path / name)
@@ -87,19 +93,23 @@ class Archive(sidecars.WithSidecars):
             self.passed_over.add(name)
 
     def _records_of(self, sample: _Sample) -> Iterator[Record | Problem]:
+        """Yield a record for each image of a sample. Sidecars without an image are passed over."""
         if not sample.images:
             for suffix in sample.sidecars:
                 self._pass_over(printable(f"{sample.key}{suffix}"))
-        for found in sample.images:
-            if isinstance(found, Problem):
-                yield found
+        for entry in sample.images:
+            if isinstance(entry, Problem):
+                yield entry
             else:
-                number, image = found
+                number, image = entry
                 yield self.sample_record(number, sample.sidecars, image)
 
 
 def _image_in(member: Member, max_bytes: int) -> bytes | None:
-    """Return None if it is no image. It is read once, since going back in a compressed tar starts from its top."""
+    """Return at most `max_bytes` of a member, or None if it is no image by its name or its first bytes.
+
+    It is read only once, since going back in a compressed tar starts from its top.
+    """
     if member.size > image_decoding.MAX_BYTES:
         max_bytes = 0
     if image_decoding.has_image_suffix(member.name.name):

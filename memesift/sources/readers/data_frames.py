@@ -1,4 +1,4 @@
-"""Records from a pandas DataFrame, an Arrow table, or dicts. An image may be a path, bytes or a Pillow image."""
+"""Read records from a pandas DataFrame, an Arrow table, or dicts. An image may be a path, bytes or a Pillow image."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from math import isnan
@@ -23,11 +23,12 @@ _IMAGE_TYPES = (bytes, bytearray, memoryview, Image.Image)
 
 
 def is_data_frame(given: object) -> bool:
+    """Tell whether an object is a pandas DataFrame, or a table that Arrow can take, without importing either."""
     return hasattr(given, "itertuples") or (hasattr(given, "__arrow_c_stream__") and hasattr(given, "schema"))
 
 
 class InMemory(Table):
-    """Rows that a program holds. They count from 1, and a missing value is an empty cell."""
+    """This table has the rows that a program holds. They count from 1, and a missing value is an empty cell."""
 
     is_file = False
     is_in_memory = True
@@ -53,6 +54,7 @@ class InMemory(Table):
             yield self.record_of(number, row, with_images=with_images)
 
     def record_of(self, number: int, row: object, *, with_images: bool = True) -> Record | Problem:
+        """Return one dict as the record with this number, or what is wrong with it."""
         if not isinstance(row, Mapping):
             return self.problem(number, f"expected a dict, and got {type(row).__name__}")
         try:
@@ -61,6 +63,7 @@ class InMemory(Table):
             return self.problem(number, error, _as_text(row.get("id")))
 
     def _mappings(self) -> Iterable[Any]:
+        """Return the rows one by one as dicts, whichever kind of table holds them."""
         if hasattr(self.rows, "itertuples"):
             return _rows_of_pandas(self.rows)
         if hasattr(self.rows, "to_batches"):
@@ -69,6 +72,7 @@ class InMemory(Table):
         return cast(Iterable[Any], self.rows)
 
     def _record(self, number: int, row: Mapping[Any, Any], *, with_images: bool) -> Record:
+        """Make a record of a row's values as text, with its image if a cell holds one, or raise `ItemError`."""
         fields: Fields = {}
         binary = {}
         for name, value in row.items():
@@ -109,7 +113,7 @@ class InMemory(Table):
         if len(candidates) > 1:
             raise ItemError(
                 f"both `{candidates[0]}` and `{candidates[1]}` hold images. Give each a row of its own, "
-                "or choose with --column image=NAME."
+                f"or choose with {columns.argument_for('image')}."
             )
         return candidates[0] if candidates else None
 
@@ -144,11 +148,12 @@ def _plain(value: Any) -> Any:
 
 
 def is_gap(value: object) -> bool:
-    """Tell whether it is None, NaN, or pandas' NA or NaT."""
+    """Tell whether a value is None, NaN, or pandas' NA or NaT."""
     return value is None or type(value).__name__ in ("NAType", "NaTType") or (isinstance(value, float) and isnan(value))
 
 
 def _as_text(value: Any) -> str | None:
+    """Return a single value as text, with `7.0` as `7`, or None for a gap."""
     if is_gap(value):
         return None
     if isinstance(value, float) and value.is_integer() and abs(value) < _MAX_EXACT:
@@ -157,8 +162,10 @@ def _as_text(value: Any) -> str | None:
 
 
 def _is_image(value: Any) -> bool:
+    """Tell whether a value is a Pillow image, or bytes that begin like an image file."""
     return isinstance(value, Image.Image) or has_image_header(bytes(value))
 
 
 def _content(image: Any) -> bytes:
+    """Return a Pillow image or a buffer as the bytes of an image file."""
     return frames.file_of(image) if isinstance(image, Image.Image) else bytes(image)

@@ -1,4 +1,4 @@
-"""Records from CSV and TSV, where a stray quote costs one row and not those after it."""
+"""Read records from CSV and TSV, where a stray quote costs one row and not those after it."""
 
 import csv
 import re
@@ -30,6 +30,8 @@ class Header(NamedTuple):
 
 
 class Delimited(Table):
+    """This table reads a CSV or TSV file, whose header and delimiter it finds in `first_lines`."""
+
     def __init__(self, path: Path, first_lines: list[str], options: SourceOptions) -> None:
         super().__init__(path)
         self._encoding = options.encoding
@@ -40,11 +42,13 @@ class Delimited(Table):
         self._is_spaced = header.count(f"{self._delimiter} ") >= len(self._names) - 1  # as in `image, text, label`
 
     def _names_in(self, header: str, first_row: str) -> list[str]:
+        """Return the column names in the header line. Raise `InputError` if that line is a row of data."""
         names = _fields_of(header, self._delimiter)
-        for name in filter(_is_file_name, names):
+        file_names = [name for name in names if _is_file_name(name)]
+        if file_names:
             raise InputError(
                 f"{self.path}:{self._header_line}: the header line is missing, since this one names an image, "
-                f"{name[:80]!r}. Add a line with the columns' names, such as image{self._delimiter}label"
+                f"{file_names[0][:80]!r}. Add a line with the columns' names, such as image{self._delimiter}label"
             )
         while names and not names[-1]:
             names.pop()
@@ -86,10 +90,11 @@ class Delimited(Table):
         return fields
 
     def _split(self, line: str) -> list[str]:
+        """Split a line at each delimiter, with no regard to quotes."""
         return line.rstrip("\n").split(self._delimiter)
 
     def _quoted_fields(self, line: str, later: "_Lookahead") -> tuple[list[str], int]:
-        """Return a record's fields, and the number of its lines."""
+        """Return the fields of a record whose first line has a quote, and the number of its lines."""
         width = len(self._names)
         is_tsv = self._delimiter == "\t"  # which is often written without any quoting
         try:
@@ -111,7 +116,7 @@ class Delimited(Table):
 
 
 class _Lookahead:
-    """Lines that can be looked at before they are taken."""
+    """This wraps lines so that they can be looked at before they are taken."""
 
     def __init__(self, lines: Iterator[str]) -> None:
         self._lines = lines
@@ -126,6 +131,7 @@ class _Lookahead:
             yield line
 
     def take(self) -> str | None:
+        """Take the next line, or return None at the end."""
         self.number += 1
         return self._seen.popleft() if self._seen else next(self._lines, None)
 
@@ -135,6 +141,7 @@ class _Lookahead:
 
 
 def _within_span(first: str, later: _Lookahead) -> Iterator[str]:
+    """Yield `first` and the lines after it, as far as a quote may stay open, and take none of them."""
     yield first
     span = min(len(first), _MAX_COUNTED)
     for line in later:
@@ -145,7 +152,10 @@ def _within_span(first: str, later: _Lookahead) -> Iterator[str]:
 
 
 def _parse(lines: Iterable[str], delimiter: str, *, is_spaced: bool) -> tuple[list[str], int]:
-    """Parse one record. The limit on a field's length is the whole program's, so it is lifted only meanwhile."""
+    """Return the fields of the first record, and the number of its lines.
+
+    The limit on a field's length is the whole program's, so it is lifted only meanwhile.
+    """
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
     with _FIELD_LIMIT:
         limit = csv.field_size_limit(MAX_LINE + 1)
@@ -156,16 +166,18 @@ def _parse(lines: Iterable[str], delimiter: str, *, is_spaced: bool) -> tuple[li
 
 
 def _fields_of(line: str, delimiter: str) -> list[str]:
+    """Return the stripped fields of a single line."""
     fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
     return [field.strip() for field in fields]
 
 
 def _is_file_name(field: str) -> bool:
+    """Tell whether a field ends like the name of a common kind of image."""
     return bool(_FILE_NAME.fullmatch(field))
 
 
 def find_header(lines: list[str], options: SourceOptions) -> Header | None:
-    """Return the first line that names an image or id column."""
+    """Return the number and the delimiter of the first line that names an image or id column, if any does."""
     for number, line in enumerate(lines, 1):
         if line.lstrip().startswith("{"):  # it is JSON
             continue
@@ -176,7 +188,10 @@ def find_header(lines: list[str], options: SourceOptions) -> Header | None:
 
 
 def _likely_header(lines: list[str]) -> Header:
-    """Where no column has a known name, take the line before the first that names an image, or else the first."""
+    """Guess the header where no column has a known name.
+
+    It is the line before the first that names an image, or else the first filled line.
+    """
     filled = [index for index, line in enumerate(lines) if line.strip(f'{_DELIMITERS}" \n')] or [0]
     chosen = filled[0]
     for before, index in zip([filled[0], *filled], filled, strict=False):

@@ -18,6 +18,7 @@ _GZIP = b"\x1f\x8b"
 
 
 def open_table(path: Path, options: SourceOptions) -> Table:
+    """Open a label file with the reader of its format, or raise `InputError`."""
     start = _first_bytes(path)
     if start == b"PAR1":
         from memesift.sources.readers.parquet import Parquet
@@ -38,6 +39,7 @@ def open_table(path: Path, options: SourceOptions) -> Table:
 
 
 def _first_bytes(path: Path) -> bytes:
+    """Return a plain file's first four bytes, or raise `InputError`."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path}: not a plain file. For JSON Lines from a pipe, name the source -")
     try:
@@ -48,6 +50,7 @@ def _first_bytes(path: Path) -> bytes:
 
 
 def _unknown(path: Path) -> InputError:
+    """Return the error for a file in no known format."""
     return InputError(
         f"{path}: neither an image, an archive nor a label file. "
         "Label files are JSON, JSON Lines, XML, CSV, TSV, Parquet or .xlsx, and not compressed."
@@ -55,6 +58,7 @@ def _unknown(path: Path) -> InputError:
 
 
 def _open_text(path: Path, options: SourceOptions) -> Table:
+    """Open a text file as JSON, JSON Lines, XML, CSV or TSV, judging by its first lines."""
     first_lines = _first_lines(path, options)
     start = "".join(first_lines).lstrip()
     if "\0" in start[:16]:
@@ -78,6 +82,7 @@ def _open_text(path: Path, options: SourceOptions) -> Table:
 
 
 def _first_lines(path: Path, options: SourceOptions) -> list[str]:
+    """Return the beginnings of as many lines as may hold a title and a header."""
     lines = []
     for line in islice(read_lines(path, options.encoding, _PEEK), TITLE_LINES):
         lines.append(line)

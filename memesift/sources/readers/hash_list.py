@@ -1,4 +1,4 @@
-"""Hash lists as python-threatexchange keeps them in a file: `pdq HASH` or `pdq_ocr HASH,TEXT` on each line."""
+"""Read and write hash lists as python-threatexchange does: `pdq HASH` or `pdq_ocr HASH,TEXT` on each line."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -12,7 +12,7 @@ _QUALITY = re.compile(r"\s*\d{1,3}\s*(,.*)?")
 
 
 def read_hashes(path: Path) -> Iterator[BankEntry | Problem]:
-    """The kind may be left out."""
+    """Yield a bank entry or a problem for each line of a hash list. A line may leave out its `pdq` or `pdq_ocr`."""
     for number, raw in enumerate(read_lines(path), 1):
         line = raw.strip()
         if not line or line.startswith("#"):
@@ -26,7 +26,10 @@ def read_hashes(path: Path) -> Iterator[BankEntry | Problem]:
 
 
 def _is_clear(kind: str | None, text: str | None) -> bool:
-    """A number after a bare hash could be a text, or the quality that Meta's hasher prints before the file's name."""
+    """Tell whether it is certain that what follows a line's hash, if anything, is the meme's text.
+
+    A number after a bare hash could be a text, or the quality that Meta's hasher prints before the file's name.
+    """
     if text is None:
         return True
     if kind:
@@ -35,6 +38,8 @@ def _is_clear(kind: str | None, text: str | None) -> bool:
 
 
 def hash_lines(entries: Iterable[BankEntry]) -> Iterator[str]:
+    """Yield each bank entry as a line of a hash list, with its text if it has one."""
     for entry in entries:
-        text = " ".join(((entry.text if entry.printed is None else entry.printed) or "").split())
+        words = entry.text if entry.printed is None else entry.printed
+        text = " ".join((words or "").split())
         yield f"pdq_ocr {entry.pdq},{text}\n" if text else f"pdq {entry.pdq}\n"

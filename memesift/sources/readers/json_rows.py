@@ -1,4 +1,4 @@
-"""Records from JSON Lines, and from a JSON array. Neither is held in memory."""
+"""Read records from JSON Lines, and from a JSON array. Neither is held in memory."""
 
 import json
 import re
@@ -52,7 +52,7 @@ class JsonArray(JsonLines):
 
 
 class _Cursor:
-    """A place in a text that comes in chunks."""
+    """A cursor is a place in a text that comes in chunks, and knows its line."""
 
     def __init__(self, chunks: Iterator[str]) -> None:
         self._chunks = chunks
@@ -61,6 +61,7 @@ class _Cursor:
         self.line = 1
 
     def advance(self, count: int) -> None:
+        """Move on by `count` characters, and count the lines among them."""
         end = self._position + count
         self.line += self._text.count("\n", self._position, end)
         self._position = end
@@ -77,6 +78,7 @@ class _Cursor:
                 return ""
 
     def take_value(self) -> Any:
+        """Parse the JSON value that starts here, and move past it. Read more text as long as it is cut off."""
         while True:
             try:
                 value, end = JSON.raw_decode(self._text, self._position)
@@ -90,7 +92,10 @@ class _Cursor:
                 return value
 
     def _read_more(self) -> bool:
-        """Double what lies ahead, so that a long item is parsed only a few times."""
+        """Read more chunks, and tell whether there were any.
+
+        This doubles what lies ahead, so that a long item is parsed only a few times.
+        """
         rest = self._text[self._position :]
         if len(rest) > MAX_LINE:
             cause = f"an item is longer than the limit of {MAX_LINE // 10**6} million characters"

@@ -1,4 +1,4 @@
-"""The rows of a JSON object that is a table: keyed by image, id, split, class or column."""
+"""Read the rows of a JSON object that is a table: keyed by image, id, split, class or column."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -17,7 +17,7 @@ _ANY_DEPTH = 100
 
 
 def as_table(table: Fields, chosen: Mapping[str, str]) -> list[list[Item]] | None:
-    """Return its rows, in one group for each split or class. Return None if it is no table."""
+    """Return a JSON object's rows, in one group for each split or class, or None if it is no table."""
     parts = list(table.values())
     if not parts:
         return None
@@ -38,10 +38,12 @@ def as_table(table: Fields, chosen: Mapping[str, str]) -> list[list[Item]] | Non
 
 
 def scalar_keys(fields: Fields) -> list[str]:
+    """Return the keys whose values are neither lists nor objects."""
     return [key for key, value in fields.items() if not isinstance(value, dict | list)]
 
 
 def numbered(rows: Iterable[Any]) -> list[Item]:
+    """Pair each row with its line if it knows it, and else with its number from 1."""
     return [(getattr(row, "line", number), row) for number, row in enumerate(rows, 1)]
 
 
@@ -60,6 +62,7 @@ def indexed(keyed_rows: Iterable[tuple[Any, Fields | None]]) -> list[Item]:
 
 
 def _by_split_or_class(table: Fields) -> list[list[Item]] | None:
+    """Return the rows of an object such as `{"train": [...], "test": [...]}`, or None for any other shape."""
     for role, meaning in (("split", splits.from_folder_name), ("label", class_of)):
         lists = {key: part for key, part in table.items() if isinstance(part, list) and meaning(key) is not None}
         rest = [part for key, part in table.items() if key not in lists]
@@ -71,21 +74,29 @@ def _by_split_or_class(table: Fields) -> list[list[Item]] | None:
 
 
 def _with_field(name: str, cell: str, rows: list[Any]) -> list[Item]:
+    """Return the numbered rows, each with the field `name` set to `cell` unless it has its own.
+
+    A row that is just a string is an image's name.
+    """
     items = []
     for line, row in numbered(rows):
         if isinstance(row, str):
             row = {"image": row}
-        items.append((line, {name: cell} | row if isinstance(row, dict) else row))
+        if isinstance(row, dict):
+            row = {name: cell} | row
+        items.append((line, row))
     return items
 
 
 def _from_lists(table: dict[str, list[Any]], chosen: Mapping[str, str]) -> list[list[Item]] | None:
-    """Take lists of one length for columns."""
+    """Return the rows of an object whose lists are columns of one length, or None if they are not."""
     lengths = {len(cells) for cells in table.values()}
     holds_objects = any(cells and isinstance(cells[0], dict) for cells in table.values())
     if len(lengths) > 1 or holds_objects:
         return None
-    by_column = {name: {str(row): cell for row, cell in enumerate(cells)} for name, cells in table.items()}
+    by_column = {}
+    for name, cells in table.items():
+        by_column[name] = {str(number): cell for number, cell in enumerate(cells)}
     return [_transposed(by_column)] if _is_by_column(by_column, chosen) else None
 
 
@@ -114,5 +125,8 @@ def _is_by_column(table: dict[str, Fields], chosen: Mapping[str, str]) -> bool:
 
 
 def _transposed(table: dict[str, Fields]) -> list[Item]:
-    keys = max(table.values(), key=len)
-    return indexed((key, {name: part.get(key) for name, part in table.items()}) for key in keys)
+    """Return the rows of a table that maps each column to its cells, which are keyed by row."""
+    rows = {}
+    for key in max(table.values(), key=len):
+        rows[key] = {name: cells.get(key) for name, cells in table.items()}
+    return indexed(rows.items())

@@ -1,4 +1,4 @@
-"""Records from Parquet, with any images that it holds as bytes or as `{bytes, path}`."""
+"""Read records from Parquet, with any images that it holds as bytes or as `{bytes, path}`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -67,6 +67,7 @@ class Parquet(Table):
                 number = last
 
     def _read_group(self, file: Any, group: int, *, with_images: bool) -> Iterator[Fields]:
+        """Yield the fields of each row in one row group. Without `with_images`, the image column is not read."""
         if self.embeds and with_images:
             batches = file.iter_batches(_IMAGES_AT_ONCE, [group])
         else:
@@ -75,6 +76,7 @@ class Parquet(Table):
             yield from batch.to_pylist(maps_as_pydicts="lossy")
 
     def _with_image(self, number: int, fields: Fields) -> Record:
+        """Make a row's record, with the bytes in its image column as its embedded image."""
         column = str(self.image_column)
         content = fields.pop(column, b"")  # a survey has not read the column
         path = None
@@ -88,11 +90,11 @@ class Parquet(Table):
 
 
 def read_row(path: Path, number: int) -> bytes | None:
-    """Return the image in this row, counted from 1."""
+    """Return the image in this row, counted from 1, or None if there is no such row."""
     with _opened(path) as file:
         for group in range(file.num_row_groups):
             count = file.metadata.row_group(group).num_rows
-            if number <= count:
+            if 1 <= number <= count:
                 cell = _images_of(path, path.stat().st_mtime_ns, group)[number - 1].as_py()
                 content: bytes | None = cell["bytes"] if isinstance(cell, dict) else cell
                 return content
@@ -101,13 +103,15 @@ def read_row(path: Path, number: int) -> bytes | None:
 
 
 @lru_cache(2)
-def _images_of(path: Path, changed: int, group: int) -> Any:
+def _images_of(path: Path, modified_ns: int, group: int) -> Any:
+    """Return the image column of one row group. `modified_ns` keeps the cache from going stale."""
     with _opened(path) as file:
         return file.read_row_group(group, [_image_column(file.schema_arrow)]).column(0)
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
+    """Open a Parquet file. Damage that shows inside the block becomes an `InputError`."""
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             yield file
@@ -116,12 +120,15 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _image_column(schema: Any) -> str | None:
+    """Return the name of the column that holds images' bytes in an Arrow schema, if any does."""
     structs = [field.name for field in schema if _has_field_of_bytes(field.type)]
     binary = [field.name for field in schema if types.is_binary(field.type) or types.is_large_binary(field.type)]
     named = [name for name in schema.names if name.lower() in EMBEDDED_IMAGE_NAMES and name in structs + binary]
     of_files = [name for name in binary if name == "content" and "path" in schema.names]
-    return next(iter(named + structs + of_files), None)
+    candidates = named + structs + of_files
+    return candidates[0] if candidates else None
 
 
 def _has_field_of_bytes(kind: Any) -> bool:
+    """Tell whether an Arrow type is a struct with a field called `bytes`, as Hugging Face's images are."""
     return bool(types.is_struct(kind) and kind.get_field_index("bytes") >= 0)

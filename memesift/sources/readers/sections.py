@@ -25,14 +25,16 @@ class FoundRows(NamedTuple):
 
 @dataclass
 class Section:
-    """The items at one path, such as `chats.list.messages`, in one group for each list."""
+    """A section holds the items at one path, such as `chats.list.messages`, in one group for each list."""
 
     groups: list[list[Item]] = field(default_factory=list)
 
     def items(self) -> list[Item]:
         """Return all items. Where ids start anew in each group, the group's number goes before them."""
-        ids = [{str(fields["id"]) for _, fields in group if _has_id(fields)} for group in self.groups]
-        ids_repeat = len(set[str]().union(*ids)) < sum(map(len, ids))
+        ids: list[str] = []  # each once for every group that has it
+        for group in self.groups:
+            ids += {str(fields["id"]) for _, fields in group if _has_id(fields)}
+        ids_repeat = len(set(ids)) < len(ids)
         items = []
         for number, group in enumerate(self.groups, 1):
             for line, fields in group:
@@ -42,25 +44,31 @@ class Section:
         return items
 
     def objects(self) -> list[Fields]:
+        """Return the items that are JSON objects, of all groups."""
         return [fields for group in self.groups for _, fields in group if isinstance(fields, dict)]
 
     def keys(self) -> list[str]:
+        """Return every key of the section's objects, in the order in which they first appear."""
         return list(dict.fromkeys(key for fields in self.objects() for key in fields))
 
     def count_naming_images(self, depth: int) -> int:
+        """Count the objects that name an image in their own values, or up to `depth` levels below."""
         return sum(holds_image_name(fields, depth) for fields in self.objects())
 
 
 def find_rows(path: Path, document: Fields, chosen: Mapping[str, str]) -> FoundRows | None:
-    """Return None if the document is itself one row. `chosen` are the columns that the user has named."""
+    """Return the section of a document that holds its rows, or None if the document is itself one row.
+
+    `chosen` are the columns that the user has named, of which `rows` names the section.
+    """
     sections: defaultdict[str, Section] = defaultdict(Section)
     _collect(document, "", sections, chosen, depth=0)
     if "rows" in chosen:
         name = chosen["rows"]
         if name not in sections:
-            known = ", ".join(filter(None, sections))[:300] or "none"
-            raise InputError(f"{path}: --column rows={name}: no such list. Its lists are {known}.")
-        return FoundRows(name, sections[name].items(), [])
+            known = ", ".join(section for section in sections if section)[:300] or "none"
+            raise InputError(f"{path}: {columns.argument_for('rows', name)}: no such list. Its lists are {known}.")
+        return FoundRows(section=name, items=sections[name].items(), notes=[])
     if holds_image_name(document, 0):
         return None
     counts = _count_rows(document, sections, chosen)
@@ -69,17 +77,17 @@ def find_rows(path: Path, document: Fields, chosen: Mapping[str, str]) -> FoundR
     if not candidates:
         return None
     best = max(candidates, key=lambda name: (name in described, counts[name]))
-    notes = [
-        f"{path}: read the rows of `{best}`, and not {counts[name]:,} of `{name}`. For those: --column rows={name}"
-        for name in candidates[:_SHOWN]
-        if name != best
-    ]
+    notes = []
+    for name in candidates[:_SHOWN]:
+        if name != best:
+            advice = f"For those: {columns.argument_for('rows', name)}"
+            notes.append(f"{path}: read the rows of `{best}`, and not {counts[name]:,} of `{name}`. {advice}")
     outermost = [name for name in sections if name and "." not in name]
     unjoined = [name for name in outermost if name not in candidates and not _is_inside(best, name)]
     if unjoined and best and best not in described:
         shown = ", ".join(unjoined[:_SHOWN])
         notes.append(f"{path}: read the rows of `{best}`, and no labels from {shown}. Join them first.")
-    return FoundRows(best, sections[best].items(), notes)
+    return FoundRows(section=best, items=sections[best].items(), notes=notes)
 
 
 def _count_rows(document: Fields, sections: Mapping[str, Section], chosen: Mapping[str, str]) -> dict[str, int]:
@@ -97,7 +105,11 @@ def _count_rows(document: Fields, sections: Mapping[str, Section], chosen: Mappi
 
 
 def _without_nested(names: list[str], described: set[str], sections: Mapping[str, Section]) -> list[str]:
-    """A list inside the rows is their attachments, unless its items have words or labels of their own."""
+    """Return the names of the sections that may be the rows, so that none lies inside another.
+
+    A list inside the rows is their attachments, unless its items have words or labels of their own, as those of the
+    `described` sections do.
+    """
     complete = [name for name in names if name in described and sections[name].count_naming_images(depth=0)]
     kept = []
     for name in names:
@@ -108,6 +120,7 @@ def _without_nested(names: list[str], described: set[str], sections: Mapping[str
 
 
 def _describes_memes(keys: list[str]) -> bool:
+    """Tell whether objects with these keys have a text or a label."""
     roles = columns.assign_roles(keys, {})
     return "text" in roles or "label" in roles
 
@@ -117,6 +130,7 @@ def _has_id(fields: object) -> bool:
 
 
 def _is_inside(name: str, outer: str) -> bool:
+    """Tell whether the section `name` lies within the section `outer`. The whole document's name is empty."""
     return name != outer and name.startswith(f"{outer}." if outer else "")
 
 

@@ -1,4 +1,7 @@
-"""Files that lie beside an image under its name and give its cells, as in a WebDataset: `1.json`, `1.txt`, `1.cls`."""
+"""Read the files that lie beside an image under its name and give its cells: `1.json`, `1.txt` and `1.cls`.
+
+That is the layout of a WebDataset.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -16,7 +19,7 @@ _COLUMNS = {".txt": "caption", ".cls": "cls"}  # a .txt describes the image, and
 
 
 class WithSidecars(Table):
-    """Images whose sidecars are their records."""
+    """This table has a record for each image, whose fields come from that image's sidecars."""
 
     embeds = True
     needs_sidecars = True  # whether an image is rejected with a broken sidecar
@@ -40,6 +43,7 @@ class WithSidecars(Table):
         return Record(number, fields, image)
 
     def _fields(self, suffix: str, content: bytes) -> Fields:
+        """Return the fields that one sidecar gives, or raise `ItemError`."""
         try:
             text = text_files.decode(content, self._encoding)
         except UnicodeError as error:
@@ -48,7 +52,7 @@ class WithSidecars(Table):
 
 
 class FolderSidecars(WithSidecars):
-    """Those in a folder. `images` gives the images that have a `.json` beside them."""
+    """This table reads the sidecars in a folder. `images` yields the images that have a `.json` beside them."""
 
     needs_sidecars = False
 
@@ -69,4 +73,5 @@ class FolderSidecars(WithSidecars):
 
 
 def _is_sidecar(file: Path) -> bool:
+    """Tell whether a file exists, and is small enough to be read as a sidecar."""
     return file.is_file() and file.stat().st_size <= MAX_SIDECAR

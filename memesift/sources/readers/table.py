@@ -1,4 +1,4 @@
-"""What every format gives: records, in order, as often as they are asked for."""
+"""Define what every format gives: records, in order, as often as they are asked for."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ TITLE_LINES = 20  # that may stand above a header
 
 
 class Table:
-    """The records of one file or data frame."""
+    """A table gives the records of one file or data frame."""
 
     embeds = False  # whether records bring their images along
     image_column: str | None = None  # the column that holds those images
@@ -31,15 +31,18 @@ class Table:
         raise NotImplementedError
 
     def set_header(self, names: list[str], line: int) -> None:
+        """Keep the filled names as the header, which stands on `line`. A repeated one raises `InputError`."""
         repeated = [name for name, count in Counter(names).items() if name and count > 1]
         if repeated:
             raise InputError(f"{self.path}:{line}: the header repeats {', '.join(sorted(repeated))}")
         self.header = [name for name in names if name]
 
     def record(self, line: int, fields: object, image: EmbeddedImage | None = None) -> Record | Problem:
+        """Return a parsed value as a record if it is an object, and else as a problem."""
         if isinstance(fields, dict):
             return Record(line, fields, image)
         return self.problem(line, "expected an object with an image and a text")
 
     def problem(self, line: int, cause: object, id: str | None = None) -> Problem:
+        """Return a problem that points to a line of this table."""
         return Problem(str(self.path), line, id, str(cause))

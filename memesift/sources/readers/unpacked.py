@@ -1,4 +1,4 @@
-"""A label file that lies inside a zip or a plain tar."""
+"""Read a label file that lies inside a zip or a plain tar."""
 
 import tempfile
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from memesift.sources.rows import Record
 
 
 def open_member(archive: Path, name: PurePosixPath, options: SourceOptions) -> Table:
-    """Read it into memory. Messages name it as a path below the archive's."""
+    """Read a label file inside an archive into memory. Messages name it by a path below the archive's."""
     path = archive / name
     if not archive_members.can_seek(archive):
         raise InputError(f"{path}: lies in a compressed tar file. Unpack that, and name the folder")
@@ -36,6 +36,8 @@ def open_member(archive: Path, name: PurePosixPath, options: SourceOptions) -> T
 
 
 class _Unpacked(Table):
+    """This table keeps all the records of a temporary copy, and gives them under the member's own path."""
+
     is_in_memory = True
 
     def __init__(self, path: Path, copy: Table) -> None:

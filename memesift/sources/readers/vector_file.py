@@ -1,4 +1,4 @@
-"""Vectors that were computed elsewhere, with their memes' ids: `.npy` beside a file of ids, `.npz` or Parquet."""
+"""Read vectors that were computed elsewhere, with their ids: `.npy` beside a file of ids, `.npz` or Parquet."""
 
 import zipfile
 import zlib
@@ -12,6 +12,7 @@ import numpy as np
 
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Problem
+from memesift._core.spelling import argument
 from memesift._core.text_files import read_lines
 from memesift.sources import columns
 from memesift.sources.options import SourceOptions
@@ -24,6 +25,8 @@ _NO_VECTORS = (*_ID_NAMES, "dataset", "label", "labels", "split", "splits", "ind
 
 @dataclass(frozen=True)
 class VectorFile:
+    """This holds one vector for each id. `origin` is what messages call the file or the arrays."""
+
     origin: str
     ids: list[str]
     vectors: Array  # (n, d)
@@ -31,13 +34,14 @@ class VectorFile:
     faults: dict[int, str] = field(default_factory=dict)  # rows that hold no vector, and why
 
     def problem(self, row: int, cause: object) -> Problem:
-        """Rows count from 1."""
+        """Return a problem for the row with this index. The problem counts rows from 1."""
         return Problem(self.origin, row + 1, self.ids[row], str(cause))
 
 
 def from_arrays(origin: str, ids: Iterable[Any], vectors: Any, **more: Any) -> VectorFile:
+    """Check that there is one vector of numbers for each id, and return both. `more` are the other fields."""
     try:
-        names = _as_text(ids)
+        names = _as_texts(ids)
         vectors = np.asarray(vectors)
     except (TypeError, ValueError) as error:
         raise InputError(f"{origin}: expected ids, and vectors of one length: {error}") from error
@@ -49,31 +53,44 @@ def from_arrays(origin: str, ids: Iterable[Any], vectors: Any, **more: Any) -> V
 
 
 def read_vectors(path: Path, name: str, ids: Path | None) -> VectorFile:
-    """Where the file holds several arrays, that of this `name` is taken. `ids` is a file of ids for a `.npy`."""
+    """Read the vectors in a file, or raise `InputError`.
+
+    Where the file holds several arrays, the one called `name` is taken. `ids` is a file with their ids, in order.
+    """
     try:
         with path.open("rb") as file:
             start = file.read(6)
         if start == b"\x93NUMPY":
-            return from_arrays(str(path), _read_ids(ids or _ids_beside(path)), _load(path))
+            return from_arrays(str(path), _read_ids(ids or _ids_beside(path)), _load_npy(path))
         if start.startswith(b"PK"):
-            return _npz(path, name, ids)
+            return _read_npz(path, name, ids)
         if start.startswith(b"PAR1"):
-            return _parquet(path, name, ids)
+            return _read_parquet(path, name, ids)
     except OSError as error:
         raise InputError(f"{error.filename or path}: can't be read: {error.strerror or error}") from error
     raise InputError(f"{path}: expected vectors in a .npy, .npz or Parquet file")
 
 
-def _as_text(ids: Iterable[Any]) -> list[str]:
-    def text(id: Any) -> str:
-        if isinstance(id, float) and id.is_integer():
-            return str(int(id))
-        return id.decode() if isinstance(id, bytes) else "" if id is None else str(id).strip()
+def _as_texts(ids: Iterable[Any]) -> list[str]:
+    """Return a list or an array of ids as strings."""
+    if isinstance(ids, np.ndarray):
+        ids = ids.ravel().tolist()
+    return [_as_text(id) for id in ids]
 
-    return list(map(text, ids.ravel().tolist() if isinstance(ids, np.ndarray) else ids))
+
+def _as_text(id: Any) -> str:
+    """Return one id as a string, with `7.0` as `7`, and None as an empty one."""
+    if id is None:
+        return ""
+    if isinstance(id, bytes):
+        return id.decode()
+    if isinstance(id, float) and id.is_integer():
+        return str(int(id))
+    return str(id).strip()
 
 
 def _unreadable(path: Path, error: Exception) -> InputError:
+    """Return the error for a file that NumPy has refused, with advice if it would need pickle."""
     if "object" in str(error).lower():
         return InputError(
             f"{path}: holds Python objects, which only pickle reads. Save ids as np.array(ids, dtype=str), and vectors "
@@ -82,7 +99,8 @@ def _unreadable(path: Path, error: Exception) -> InputError:
     return InputError(f"{path}: can't be read: {error}")
 
 
-def _load(path: Path) -> Any:
+def _load_npy(path: Path) -> Any:
+    """Map a `.npy` file's array into memory, or raise `InputError`."""
     try:
         return np.load(path, mmap_mode="r", allow_pickle=False)
     except (ValueError, EOFError) as error:
@@ -90,17 +108,19 @@ def _load(path: Path) -> Any:
 
 
 def _ids_beside(path: Path) -> Path:
+    """Return the file of ids that lies beside a `.npy` file, such as `NAME.ids.txt`, or raise `InputError`."""
     names = [f"{path.stem}{gap}ids{suffix}" for gap in "._" for suffix in (".txt", ".npy", ".csv")]
-    found = next((path.with_name(name) for name in names if path.with_name(name).is_file()), None)
-    if found:
-        return found
-    raise InputError(f"{path}: holds no ids. Name a file of them in the same order with --ids, or save {names[0]}.")
+    for name in names:
+        if path.with_name(name).is_file():
+            return path.with_name(name)
+    advice = f"Name a file of them in the same order with {argument('ids')}, or save {names[0]}."
+    raise InputError(f"{path}: holds no ids. {advice}")
 
 
 def _read_ids(path: Path) -> list[str]:
-    """From an array, from one on each line, or from a label file."""
+    """Read ids from a `.npy` array, from a `.txt` file with one on each line, or from a label file."""
     if path.suffix.lower() == ".npy":
-        return _as_text(_load(path))
+        return _as_texts(_load_npy(path))
     if path.suffix.lower() == ".txt":
         return [line.strip() for line in read_lines(path) if line.strip()]
     reader = open_reader(open_table(path, SourceOptions()))
@@ -118,64 +138,96 @@ def _read_ids(path: Path) -> list[str]:
 
 
 def _id_column(path: Path, names: Sequence[str]) -> str:
-    found = next((name for known in _ID_NAMES for name in names if columns.plain(name) == known), None)
-    if found:
-        return found
-    raise InputError(f"{path}: has no `id` among {', '.join(names)[:300]}. Add it, or name a file of ids with --ids.")
+    """Return which of a file's columns or arrays holds the ids, or raise `InputError`."""
+    for known in _ID_NAMES:
+        for name in names:
+            if columns.plain(name) == known:
+                return name
+    advice = f"Add it, or name a file of ids with {argument('ids')}."
+    raise InputError(f"{path}: has no `id` among {', '.join(names)[:300]}. {advice}")
 
 
 def _vector_column(path: Path, name: str, candidates: Sequence[str]) -> str:
-    own = [one for one in (name, f"feature.{name}") if one in candidates]
-    if own:
-        return own[0]
+    """Return the candidate that is called after the feature `name`, or the only one, or raise `InputError`."""
+    named = [column for column in (name, f"feature.{name}") if column in candidates]
+    if named:
+        return named[0]
     if len(candidates) != 1:
-        found = f"several: {', '.join(candidates)}" if candidates else "none"
-        raise InputError(f"{path}: expected one array of vectors, or one called `{name}`, and found {found}")
+        seen = f"several: {', '.join(candidates)}" if candidates else "none"
+        raise InputError(f"{path}: expected one array of vectors, or one called `{name}`, and found {seen}")
     return candidates[0]
 
 
-def _npz(path: Path, name: str, ids: Path | None) -> VectorFile:
+def _read_npz(path: Path, name: str, ids: Path | None) -> VectorFile:
+    """Read the vectors of the feature `name` from a `.npz` file. Its own ids count unless `ids` names a file."""
     with path.open("rb") as file:  # NumPy leaves a file of its own open when the archive is damaged
         try:
             arrays = np.load(file, allow_pickle=False)
-            others = [one for one in arrays if columns.plain(one) not in _NO_VECTORS]
-            matrices = [name] if name in others else [one for one in others if np.ndim(arrays[one]) == 2]
+            others = [key for key in arrays if columns.plain(key) not in _NO_VECTORS]
+            matrices = [name] if name in others else [key for key in others if np.ndim(arrays[key]) == 2]
             vectors = arrays[_vector_column(path, name, matrices)]
             names = _read_ids(ids) if ids else arrays[_id_column(path, list(arrays))]
-            datasets = _as_text(arrays["dataset"]) if "dataset" in arrays else []
+            datasets = _as_texts(arrays["dataset"]) if "dataset" in arrays else []
         except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise _unreadable(path, error) from error
     return from_arrays(str(path), names, vectors, datasets=datasets if len(datasets) == len(vectors) else ())
 
 
-def _parquet(path: Path, name: str, ids: Path | None) -> VectorFile:
-    """From a column of lists, or else from one column for each dimension."""
-    import pyarrow.compute
+def _read_parquet(path: Path, name: str, ids: Path | None) -> VectorFile:
+    """Read the vectors of the feature `name` from a column of lists, or else from one column for each dimension."""
     import pyarrow.parquet
-    from pyarrow import types
 
     try:
         schema = pyarrow.parquet.read_schema(path)
-        own = [one for one in schema if columns.plain(one.name) not in _NO_VECTORS]
-        items = {one.name: one.type.value_type for one in own if hasattr(one.type, "value_field")}
-        lists = [name for name, kind in items.items() if types.is_floating(kind) or types.is_integer(kind)]
-        wide = [] if lists else [one.name for one in own if types.is_floating(one.type)]
-        wanted = wide or [_vector_column(path, name, lists)]
-        about = [*([] if ids else [_id_column(path, schema.names)]), *({"dataset"} & set(schema.names))]
-        table = pyarrow.parquet.read_table(path, columns=[*wanted, *about])
+        list_columns, float_columns = _numeric_columns(schema)
+        is_wide = bool(float_columns) and not list_columns
+        vector_columns = float_columns if is_wide else [_vector_column(path, name, list_columns)]
+        id_columns = [] if ids else [_id_column(path, schema.names)]
+        dataset_columns = ["dataset"] if "dataset" in schema.names else []
+        table = pyarrow.parquet.read_table(path, columns=[*vector_columns, *id_columns, *dataset_columns])
     except pyarrow.ArrowException as error:
         raise InputError(f"{path}: not a readable Parquet file: {error}") from error
-    faults = {}
-    if wide:
-        vectors = np.column_stack([table[one].to_numpy() for one in wide])
+    faults: dict[int, str] = {}
+    if is_wide:
+        vectors = np.column_stack([table[column].to_numpy() for column in vector_columns])
     else:
-        lengths = pyarrow.compute.list_value_length(table[wanted[0]]).fill_null(0).to_numpy()
-        ((width, _),) = Counter(lengths[lengths > 0].tolist()).most_common(1) or [(0, 0)]
-        vectors = np.zeros((len(table), width), np.float32)
-        whole = lengths == width
-        values = pyarrow.compute.list_flatten(table[wanted[0]].filter(whole)).to_numpy()
-        vectors[whole] = values.reshape(int(whole.sum()), width)
-        faults = {row: f"has {lengths[row]} values, and most have {width}" for row in np.flatnonzero(~whole).tolist()}
-    datasets = _as_text(table["dataset"].to_pylist()) if "dataset" in about else ()
-    names = _read_ids(ids) if ids else table[about[0]].to_pylist()
+        vectors, faults = _stack_lists(table[vector_columns[0]])
+    datasets = _as_texts(table["dataset"].to_pylist()) if dataset_columns else ()
+    names = _read_ids(ids) if ids else table[id_columns[0]].to_pylist()
     return from_arrays(str(path), names, vectors, datasets=datasets, faults=faults)
+
+
+def _numeric_columns(schema: Any) -> tuple[list[str], list[str]]:
+    """Return an Arrow schema's columns of lists of numbers, and those of floats, but for ids, labels and the like."""
+    from pyarrow import types
+
+    list_columns = []
+    float_columns = []
+    for column in schema:
+        if columns.plain(column.name) in _NO_VECTORS:
+            continue
+        if types.is_floating(column.type):
+            float_columns.append(column.name)
+        elif hasattr(column.type, "value_field"):
+            item_type = column.type.value_type
+            if types.is_floating(item_type) or types.is_integer(item_type):
+                list_columns.append(column.name)
+    return list_columns, float_columns
+
+
+def _stack_lists(lists: Any) -> tuple[Array, dict[int, str]]:
+    """Return an Arrow column of lists as an (n, d) array, and what is wrong with each row of another length.
+
+    d is the most common length. The other rows are left as zeros.
+    """
+    import pyarrow.compute
+
+    lengths = pyarrow.compute.list_value_length(lists).fill_null(0).to_numpy()
+    counts = Counter(lengths[lengths > 0].tolist())
+    width = counts.most_common(1)[0][0] if counts else 0
+    is_whole = lengths == width
+    values = pyarrow.compute.list_flatten(lists.filter(is_whole)).to_numpy()
+    vectors = np.zeros((len(lists), width), np.float32)
+    vectors[is_whole] = values.reshape(int(is_whole.sum()), width)
+    faulty_rows = np.flatnonzero(~is_whole).tolist()
+    return vectors, {row: f"has {lengths[row]} values, and most have {width}" for row in faulty_rows}

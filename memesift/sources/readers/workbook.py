@@ -1,4 +1,4 @@
-"""Records from an Excel workbook: those of the one sheet that lists images or ids."""
+"""Read records from an Excel workbook: those of the one sheet that lists images or ids."""
 
 import re
 import warnings
@@ -26,10 +26,11 @@ class Workbook(Table):
         super().__init__(path)
         with _opened(path) as book:
             visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            found = {sheet.title: _find_header(sheet, options) for sheet in visible}
-        headers = {title: header for title, header in found.items() if header}
+            header_by_sheet = {sheet.title: _find_header(sheet, options) for sheet in visible}
+        headers = {title: header for title, header in header_by_sheet.items() if header}
         if not headers:
-            raise InputError(f"{path}: no sheet has a column of images or ids. Choose with --column image=NAME.")
+            advice = f"Choose with {columns.argument_for('image')}."
+            raise InputError(f"{path}: no sheet has a column of images or ids. {advice}")
         if len(headers) > 1:
             raise InputError(f"{path}: the sheets {' and '.join(headers)} list memes. Save each as a file of its own.")
         (self._sheet,) = headers
@@ -38,7 +39,7 @@ class Workbook(Table):
         self._refuse_bare_formulas()
 
     def _refuse_bare_formulas(self) -> None:
-        """A program that writes formulas without their results leaves cells that would read as empty, or as 0."""
+        """Raise `InputError` if a formula was saved without its result, since it would read as empty or as 0."""
         with _opened(self.path, formulas=True) as book:
             cells = chain.from_iterable(_rows(book[self._sheet]))
             formulas = {cell.coordinate for cell in cells if cell.data_type == "f"}
@@ -62,6 +63,7 @@ class Workbook(Table):
 
 @contextmanager
 def _opened(path: Path, *, formulas: bool = False) -> Iterator[Any]:
+    """Open a workbook for its values, or for its `formulas`. Any error inside the block becomes an `InputError`."""
     try:
         with zipfile.ZipFile(path) as parts:
             if sum(part.file_size for part in parts.infolist()) > MAX_UNPACKED:
@@ -86,11 +88,13 @@ def _find_header(sheet: Any, options: SourceOptions) -> tuple[int, list[str]] | 
 
 
 def _rows(sheet: Any) -> Any:
+    """Return all of a sheet's rows of cells, whatever size the sheet declares."""
     sheet.reset_dimensions()  # some programs write wrong ones, and rows beyond them would be lost
     return sheet.iter_rows()
 
 
 def _lines(sheet: Any) -> Iterator[tuple[int, list[object]]]:
+    """Yield each row's number from 1, and its values as the sheet shows them."""
     for line, row in enumerate(_rows(sheet), 1):
         yield line, [_shown(cell) for cell in row]
 

@@ -1,4 +1,4 @@
-"""One reader for each tool's export. A module in this folder is found by itself, and names its reader `READER`."""
+"""Each module here reads one tool's export. It is found by itself, and names its reader `READER`."""
 
 import importlib
 import pkgutil
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 @cache
 def readers() -> "list[type[Reader]]":
+    """Return the reader class of every tool in this folder."""
     modules = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
     return [module.READER for module in modules]
 

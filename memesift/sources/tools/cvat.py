@@ -1,4 +1,4 @@
-"""CVAT's format "CVAT for images"."""
+"""Read CVAT's format "CVAT for images", in XML."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,7 +25,7 @@ class Cvat(LabellingTool):
         return roles
 
     def image_folder(self) -> Path | None:
-        """Each subset has a folder in it, and two subsets may have an image of one name."""
+        """Return `images`, in which each subset has a folder. Two subsets may have an image of one name."""
         return self.table.path.with_name("images")
 
 

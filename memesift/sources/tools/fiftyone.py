@@ -1,4 +1,4 @@
-"""FiftyOne's `FiftyOneImageClassificationDataset`: a `labels.json`, with the images in `data`."""
+"""Read FiftyOne's `FiftyOneImageClassificationDataset`: a `labels.json`, with the images in `data`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,7 +33,7 @@ class FiftyOne(Reader):
         for number, (name, labelled) in enumerate(content["labels"].items(), 1):
             try:
                 if isinstance(labelled, list):
-                    fields = {"label": [_class_name(one, content["classes"]) for one in labelled]}
+                    fields = {"label": [_class_name(classification, content["classes"]) for classification in labelled]}
                 else:
                     attributes = labelled if isinstance(labelled, dict) else {}
                     fields = attributes | {"label": _class_name(labelled, content["classes"])}
@@ -47,6 +47,7 @@ class FiftyOne(Reader):
 
 
 def _class_name(classification: Any, classes: list[Any] | None) -> Any:
+    """Return a classification's class by name, or raise `ItemError` if the file's `classes` don't have it."""
     label = classification.get("label") if isinstance(classification, dict) else classification
     if label is None or classes is None:
         return label

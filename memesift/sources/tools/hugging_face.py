@@ -1,4 +1,4 @@
-"""Hugging Face's `datasets`: an imagefolder's metadata, Parquet shards, and a dataset in memory."""
+"""Read what Hugging Face's `datasets` makes: an imagefolder's metadata, Parquet shards, and a dataset in memory."""
 
 import json
 from collections.abc import Iterator
@@ -26,6 +26,7 @@ class HuggingFace(Reader):
         return folder.name == "data" and any(folder.glob("*-of-*.parquet"))
 
     def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
+        """Yield each record with the names of its classes in place of their numbers."""
         features = _features(self.table)
         for record in super().records(with_images=with_images):
             if features and isinstance(record, Record):

@@ -1,4 +1,4 @@
-"""img2dataset's output, as `files`, `webdataset` or `parquet`."""
+"""Read img2dataset's output, as `files`, `webdataset` or `parquet`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -28,7 +28,10 @@ class Img2dataset(Reader):
 
     @staticmethod
     def find_logs(files: Sequence[Path]) -> tuple[list[Path], list[str]]:
-        """Beside each shard lie its counts, and a Parquet file that has the failed downloads too."""
+        """Return the files that are img2dataset's logs, and a note that counts the failed downloads.
+
+        Beside each shard lie its counts, and a Parquet file that has the failed downloads too.
+        """
         logs = [file for file in files if file.name.endswith("_stats.json")]
         count = 0
         example = ""
@@ -38,13 +41,14 @@ class Img2dataset(Reader):
             if failures is not None:
                 logs.append(file)
                 count += len(failures)
-                example = example or "".join(failures[:1])
+                if failures and not example:
+                    example = failures[0]
         if not count:
             return logs, []
         return logs, [f"failed downloads, which have no image: {count:,}, as at {example}"]
 
     def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
-        """In a shard, the key is a sample's id. A second image of that sample keeps its own name."""
+        """Yield the records, with each sample's key as its id in a shard. A second image keeps its own name."""
         last_key = None
         for record in super().records(with_images=with_images):
             if isinstance(record, Record) and record.image and isinstance(self.table, Archive):
@@ -55,6 +59,7 @@ class Img2dataset(Reader):
             yield record
 
     def tidy(self, record: Record) -> Record:
+        """Return the record as it is, or raise `ItemError` with the tool's own cause if its download failed."""
         has_image = record.image is not None and record.image.content != b""
         if _has_failed(record.fields) and not has_image:
             status = record.fields["status"].replace("_", " ")
@@ -66,15 +71,17 @@ class Img2dataset(Reader):
 
 
 def _has_failed(fields: Fields) -> bool:
+    """Tell whether a sample's status says that its download failed."""
     return str(fields.get("status")).startswith("failed")
 
 
 def _message(fields: Fields) -> str:
+    """Return the beginning of a sample's error message."""
     return str(fields.get("error_message") or "")[:200]
 
 
 def _failures_in(file: Path) -> list[str] | None:
-    """Return None if the file is no log of downloads."""
+    """Return the place and the cause of each failed download in a log, or None if the file is no such log."""
     failures = []
     try:
         for record in open_table(file, SourceOptions()).records(with_images=False):

@@ -1,4 +1,4 @@
-"""Label Studio's JSON, JSON-MIN and CSV."""
+"""Read Label Studio's JSON, JSON-MIN and CSV."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -47,6 +47,7 @@ class LabelStudio(LabellingTool):
         return super().records(with_images=with_images)
 
     def tidy(self, record: Record) -> Record:
+        """Return a task with each annotation's answers under the names of their questions."""
         fields = {name: _choices(value) for name, value in record.fields.items()}
         if isinstance(fields.get("annotations"), list):
             transcribed: set[str] = set()
@@ -81,7 +82,7 @@ class LabelStudio(LabellingTool):
         return answers | annotation | {"result": results}
 
     def roles(self, chosen: Mapping[str, str]) -> dict[str, str]:
-        """A question's name means its answers, and not the like-named field in the tool's own `result`."""
+        """Return the column of each role. A chosen question means its answers, and no field of `result`."""
         unmixed = [name for name in self.columns if not self.is_bookkeeping(columns.family(name))]
         meant = {role: columns.find(name, unmixed) or name for role, name in chosen.items()}
         return super().roles(meant)
@@ -94,6 +95,7 @@ class LabelStudio(LabellingTool):
 
 
 def _is_task(fields: Fields) -> bool:
+    """Tell whether an object is a task of the full JSON export: it has annotations, and results or `data`."""
     annotations = fields.get("annotations")
     if not isinstance(annotations, list):
         return False
@@ -102,7 +104,7 @@ def _is_task(fields: Fields) -> bool:
 
 
 def _choices(value: Any) -> Any:
-    """JSON-MIN has one choice as a text, and several as `{"choices": [...]}`."""
+    """Unwrap `{"choices": [...]}`, which is how JSON-MIN writes several choices. Any other value stays."""
     return value["choices"] if isinstance(value, dict) and value.keys() == {"choices"} else value
 
 

@@ -1,4 +1,4 @@
-"""Mastodon's `outbox.json`."""
+"""Read Mastodon's `outbox.json`."""
 
 from collections.abc import Mapping
 
@@ -22,6 +22,7 @@ class Mastodon(Reader):
         return record.fields.get("type") in ("Create", "Announce") and "object" in record.fields
 
     def tidy(self, record: Record) -> Record:
+        """Return an activity whose status has, as its content, its warning and its words without HTML."""
         status = record.fields.get("object")
         if not isinstance(status, dict):
             return record

@@ -1,4 +1,4 @@
-"""The captions of the Multi3Hate dataset."""
+"""Read the captions of the Multi3Hate dataset."""
 
 from memesift.sources.reader import Reader
 from memesift.sources.rows import Record
@@ -14,6 +14,7 @@ class Multi3Hate(Reader):
         return _TEXT in record.fields
 
     def tidy(self, record: Record) -> Record:
+        """Return the record with a line break in place of each `<sep>` in its text."""
         text = record.fields.get(_TEXT)
         if not isinstance(text, str):
             return record

@@ -1,4 +1,4 @@
-"""The Parquet file of `memesift export`, also after it has been saved in another format."""
+"""Read the Parquet file of `memesift export`, also after it has been saved in another format."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ _VECTOR_ITEM = re.compile(r"(?!columns\.|votes\.).*\.\d+")
 
 
 class OwnExport(Reader):
-    """Its rows go back to their datasets, with the columns that they first came with."""
+    """This reader puts rows back into their datasets, with the columns that they first came with."""
 
     @classmethod
     def wrote_record(cls, record: Record) -> bool:

@@ -1,4 +1,4 @@
-"""The results of `memesift score`, to which a person may have added verdicts."""
+"""Read the results of `memesift score`, to which a person may have added verdicts."""
 
 from memesift.sources.label_column import LabelColumn, LabelSearch
 from memesift.sources.reader import Reader
@@ -11,7 +11,7 @@ class OwnResults(Reader):
         return "decided_by" in record.fields
 
     def label_column(self, search: LabelSearch) -> LabelColumn | None:
-        """Guess none by its values, since the other columns hold a model's words and the rows' old labels."""
+        """Return only a column that is named as the label. The others hold a model's words and old labels."""
         return search.named()
 
 

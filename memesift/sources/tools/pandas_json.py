@@ -1,4 +1,4 @@
-"""pandas' `to_json` in the orientations `split` and `table`. Its others are plain JSON tables."""
+"""Read pandas' `to_json` in the orientations `split` and `table`. Its others are plain JSON tables."""
 
 from collections.abc import Iterator
 from typing import Any, cast
@@ -26,6 +26,7 @@ class PandasJson(Reader):
 
 
 def _split_rows(frame: Fields) -> list[Item]:
+    """Return the rows of a frame in the orientation `split`, each with its value of the index."""
     names = list(map(str, frame["columns"]))
     rows = [_row(names, cells) for cells in frame["data"]]
     index: Any = frame.get("index")
@@ -35,6 +36,7 @@ def _split_rows(frame: Fields) -> list[Item]:
 
 
 def _row(names: list[str], cells: object) -> Fields | None:
+    """Pair the columns' names with a row's cells, or return None if those are no list of the same length."""
     if isinstance(cells, list) and len(cells) == len(names):
         return dict(zip(names, cells, strict=True))
     return None

@@ -1,4 +1,4 @@
-"""Roboflow's classification exports."""
+"""Read Roboflow's classification exports."""
 
 import re
 from collections.abc import Mapping
@@ -21,17 +21,17 @@ class Roboflow(Reader):
 
     @staticmethod
     def original_name(name: str) -> str:
-        """`cat_png.rf.HASH.jpg` was `cat.png`."""
+        """Return a name as it was before Roboflow renamed it: `cat_png.rf.HASH.jpg` was `cat.png`."""
         renamed = _RENAMED.fullmatch(name)
         return f"{renamed[1]}.{renamed[2]}" if renamed else name
 
     def roles(self, chosen: Mapping[str, str]) -> dict[str, str]:
-        """A class may be called `text` or `post`."""
+        """Return only the image's, the label's and the chosen roles, since a class may be called `text`."""
         roles = super().roles(chosen)
         return {role: name for role, name in roles.items() if role in ("image", "label", *chosen)}
 
     def label_column(self, search: LabelSearch) -> LabelColumn | None:
-        return search.with_marks(search.by_names(flags_are_classes=True))
+        return search.with_marks(search.by_names(all_are_classes=True))
 
 
 READER = Roboflow

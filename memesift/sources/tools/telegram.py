@@ -1,4 +1,4 @@
-"""Telegram Desktop's `result.json`, of one chat or of a whole account."""
+"""Read Telegram Desktop's `result.json`, of one chat or of a whole account."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -24,10 +24,14 @@ class Telegram(Chat):
 
     @classmethod
     def wrote_file(cls, table: object) -> bool:
+        """Return False, since only its messages tell Telegram's export from any other chat's."""
         return False
 
     def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
-        """An album is exported as one message for each image, and only one of them has the words."""
+        """Yield the messages, with an album's words on each of its images.
+
+        An album is exported as one message for each image, and only one of them has the words.
+        """
         album: list[Record] = []
         for record in super().records(with_images=with_images):
             if isinstance(record, Record):
@@ -42,6 +46,7 @@ class Telegram(Chat):
         yield from _with_shared_words(album)
 
     def tidy(self, record: Record) -> Record:
+        """Join a message's text and find its photo. A stream's messages come here without passing `records`."""
         return record._replace(fields=_as_read(record.fields))
 
     def roles(self, chosen: Mapping[str, str]) -> dict[str, str]:
@@ -66,11 +71,15 @@ def _as_read(message: Fields) -> Fields:
 
 
 def _piece(piece: Any) -> str:
+    """Return the words of one piece of a formatted text."""
     return str(piece.get("text", "") if isinstance(piece, dict) else piece)
 
 
 def _continues(album: list[Record], message: Fields) -> bool:
-    """The export does not mark albums. Their messages follow each other at once, from one sender."""
+    """Tell whether a message is the next image of this album.
+
+    The export does not mark albums. Their messages follow each other at once, from one sender.
+    """
     last = album[-1].fields
     if len(album) == _ALBUM_SIZE or not message.get("photo"):
         return False
@@ -83,7 +92,7 @@ def _continues(album: list[Record], message: Fields) -> bool:
 
 
 def _with_shared_words(album: list[Record]) -> list[Record]:
-    """Where several of its messages have words, each belongs to its own image."""
+    """Give all of an album's messages its words. Where several have words, each keeps its own."""
     texts = [record.fields["text"] for record in album if record.fields.get("text")]
     if len(texts) != 1:
         return album

@@ -1,8 +1,10 @@
-"""Label files that lie beside the images, in a folder or an archive. They are used or named, but never in scoring."""
+"""Discover the label files that lie among the images of a folder or an archive.
+
+Each is used, or named in a note. Scoring never looks for them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path, PurePosixPath
 
 from memesift._core.errors import InputError
@@ -23,7 +25,7 @@ from memesift.sources.readers.unpacked import open_member
 _SHOWN = 5  # files, in a note
 
 
-def open_files_beside(job: Job) -> None:
+def discover_label_files(job: Job) -> None:
     """Add the tools' label files that lie in the job's folders and archives. A file of another name may be anything."""
     named = {file.path.resolve() for file in job.files}
     known_names = {name for tool in tools.readers() for name in tool.file_names}
@@ -41,12 +43,14 @@ def open_files_beside(job: Job) -> None:
 
 
 def _label_files_of(holder: Holder) -> list[Path]:
+    """Return the files in a folder or an archive whose extensions are those of label files."""
     if isinstance(holder, ImageFolder):
         return holder.label_files
     return holder.table.label_files if isinstance(holder.table, Archive) else []
 
 
 def _without_logs(paths: list[Path], notes: list[str]) -> list[Path]:
+    """Return the paths that are no tool's logs. What the logs report is added to `notes`."""
     for tool in tools.readers():
         logs, remarks = tool.find_logs(paths)
         notes += remarks
@@ -63,7 +67,7 @@ def _is_in_place(file: Path, holder: Path) -> bool:
 
 
 def _open_export(job: Job, holder: Holder, path: Path) -> bool:
-    """Add the file, or note why it can't be read. Return False if no tool has written it."""
+    """Add a label file to the job, or note why it can't be read. Return False if no tool has written it."""
     options = replace(job.options, dataset=holder.dataset)
     try:
         if holder.path.is_dir():
@@ -76,11 +80,16 @@ def _open_export(job: Job, holder: Holder, path: Path) -> bool:
         return True
     if type(file.reader) is Reader:
         return False
-    _add_found(job, file, holder)
+    _add_discovered(job, file, holder)
     return True
 
 
 def _open_sidecars(job: Job, folder: ImageFolder) -> None:
+    """Add a folder's sidecars to the job as one label file, or note that they were passed over.
+
+    They are used if the user has chosen one of their columns, or if every image has one and they hold labels or come
+    from a known tool.
+    """
     options = replace(job.options, dataset=folder.dataset)
     file = LabelFile(FolderSidecars(folder.path, options.encoding, folder.with_sidecars), options)
     is_telling = bool(file.find_labels(options.positive)) or type(file.reader) is not Reader
@@ -88,23 +97,24 @@ def _open_sidecars(job: Job, folder: ImageFolder) -> None:
     is_asked_for = any(role in file.schema.roles for role in options.columns)
     if is_asked_for or (is_complete and is_telling):
         job.distrust(file, also=["id"])
-        _add_found(job, file, folder)
+        _add_discovered(job, file, folder)
     else:
         job.notes.append(
             f"{folder.path}: passed over the files beside its images, like {folder.sidecar}. "
-            f"If a label is among {columns.listed(file.reader.columns)}, use --column label=NAME."
+            f"If a label is among {columns.listed(file.reader.columns)}, use {columns.argument_for('label')}."
         )
 
 
-def _add_found(job: Job, file: LabelFile, holder: Holder) -> None:
-    """Nobody has named this file, so OCR still reads its images."""
+def _add_discovered(job: Job, file: LabelFile, holder: Holder) -> None:
+    """Add a label file that nobody has named to the job, if it has rows. OCR still reads its images."""
     if file.size:
         file.schema = replace(file.schema, id_root=holder.path.absolute(), trusts_text="text" in job.options.columns)
-        job.found[file] = holder
+        job.discovered[file] = holder
         job.sources.append(file)
 
 
 def _unused_note(holder: Path, files: Sequence[Path]) -> str:
+    """Return the note that names the possible label files that were not used, and says how to use one."""
     shown = ", ".join(map(str, files[:_SHOWN]))
     if len(files) > _SHOWN:
         shown += f" and {len(files) - _SHOWN:,} more"
@@ -117,82 +127,3 @@ def images_beside(file: LabelFile, archive: Path) -> list[str]:
     folder = PurePosixPath(file.path.parent.relative_to(archive).as_posix())
     names = [name for name in archive_members.names(archive) if not any(map(is_clutter, name.parts))]
     return [str(name.relative_to(folder)) for name in names if has_image_suffix(name.name) and folder in name.parents]
-
-
-class Described:
-    """The images that a job's label files name, so that one file on disk is one meme."""
-
-    def __init__(self) -> None:
-        self._images: set[str] = set()
-        self._resolved = cache(Path.resolve)  # of folders. An image may itself be a link to a cache's blob
-
-    def __call__(self, image: Path) -> bool:
-        return bool(self._images) and self._key(image) in self._images
-
-    def images_of(self, file: LabelFile) -> set[str]:
-        return {self._key(meme.image) for meme in file.memes_without_bytes()}
-
-    def has_any(self, images: set[str]) -> bool:
-        return not images.isdisjoint(self._images)
-
-    def add(self, images: set[str]) -> None:
-        self._images |= images
-
-    def count_below(self, folder: Path) -> int:
-        prefix = str(self._resolved(folder) / "x").removesuffix("x")
-        return sum(image.startswith(prefix) for image in self._images)
-
-    def _key(self, image: Path) -> str:
-        return str(self._resolved(image.parent) / image.name)
-
-
-def describe_folders(job: Job) -> None:
-    """Make an image that a label file names that file's meme. Its folder only fills what the row leaves open."""
-    if job.found:
-        _pass_over_partial_files(job)
-    described = Described()
-    for file in sorted(job.files, key=lambda file: file in job.found):
-        holder = job.found.get(file) or _folder_around(job, file)
-        if holder is None:
-            continue
-        images = described.images_of(file)
-        if file in job.found and described.has_any(images):
-            job.pass_over(file, f"{file.path}: passed over its labels, since another file describes those images")
-            continue
-        described.add(images)
-        file.folder_labels = holder.folder_labels
-        if file in job.found and not isinstance(file.table, FolderSidecars):
-            note = f"{file.path}: describes {len(images):,} of the images"
-            words = " and ".join(f"{role}s" for role in ("text", "post") if role in file.schema.roles)
-            job.notes.append(f"{note}, with their {words}" if words else note)
-    for holder in job.holders:
-        holder.is_described = described
-        holder.size = max(0, holder.size - described.count_below(holder.path))
-
-
-def _folder_around(job: Job, file: LabelFile) -> Holder | None:
-    """Return a folder of the job that may hold the images of a label file that the user has named."""
-    if file.table.embeds:
-        return None
-    root = file.schema.finder.root.resolve()
-    for holder in job.holders:
-        folder = holder.path.resolve()
-        if folder.is_dir() and (root.is_relative_to(folder) or folder.is_relative_to(root)):
-            return holder
-    return None
-
-
-def _pass_over_partial_files(job: Job) -> None:
-    """An export describes all its images. A file that describes only some may have come with an upload."""
-    described = Described()
-    for file in job.files:
-        if file in job.found or not file.table.embeds:
-            described.add(described.images_of(file))
-    for file, holder in job.found.items():
-        if file not in job.sources or file.reader.is_chat or isinstance(file.table, FolderSidecars):
-            continue
-        others = holder.size - described.count_below(holder.path)
-        if others > 0:
-            advice = "name it as a source too" if holder.path.is_dir() else "unpack and name it"
-            cause = f"since {others:,} of the images have no row"
-            job.pass_over(file, f"{file.path}: passed over, {cause}. To use it, {advice}")
