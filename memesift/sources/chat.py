@@ -21,10 +21,12 @@ class Chat(Reader):
 
     @classmethod
     def wrote_file(cls, table: Table) -> bool:
+        """Tell whether the table's rows are a document's list called `messages`."""
         return isinstance(table, Document) and (table.section or "").rpartition(".")[2] == "messages"
 
     @classmethod
     def wrote_record(cls, record: Record) -> bool:
+        """Tell whether the record is of the type `message`, has a sender, and has no plain image column."""
         if record.fields.get("type") != "message" or not _has_sender(record.fields):
             return False
         return "image" not in record.fields and "img" not in record.fields

@@ -24,9 +24,11 @@ class DescribedImages:
         return {self._key(meme.image) for meme in file.memes_without_bytes()}
 
     def has_any(self, images: set[str]) -> bool:
+        """Tell whether any of these keys, from `images_of`, is in the set."""
         return not images.isdisjoint(self._images)
 
     def add(self, images: set[str]) -> None:
+        """Add these keys, from `images_of`, to the set."""
         self._images |= images
 
     def count_below(self, folder: Path) -> int:

@@ -60,6 +60,7 @@ class ImageFinder:
         return paths
 
     def _is_file(self, path: Path) -> bool:
+        """Tell whether a path that `find` has returned can be an image, and is no folder."""
         return path.is_file()
 
     def _matches(self, folder: Path, part: str) -> list[str]:
@@ -152,7 +153,8 @@ class EndingFinder(ImageFinder):
         return keeps_folders and not _is_in_same_folder(name, namesake)
 
     def _is_file(self, path: Path) -> bool:
-        return not path.is_dir()  # it may be an archive's member
+        """Tell whether a path is no folder. It need not exist on disk, since it may be an archive's member."""
+        return not path.is_dir()
 
 
 def _normalised(name: str) -> str:

@@ -68,6 +68,7 @@ class ImageSearch:
 
     @property
     def _file(self) -> Path:
+        """Return the label file's path."""
         return self.reader.table.path
 
     @cached_property
@@ -138,14 +139,14 @@ class ImageSearch:
             return []
         if self.reader.knows_images and named:
             return [_Tier(named)]
-        web = [name for name in files if any(is_web_address(cell) for cell, _ in self._sampled_names(name))]
+        web = [name for name in files if self._has_web_addresses(name)]
         local = [name for name in files if name not in web]
         if self.reader.is_chat:  # a message's id and name are no image's
             return [_Tier(local or web)]
         tiers = [
-            _Tier([name for name in named if name in local or not files]),
-            _Tier(local),
-            _Tier([name for name in named if name not in web]),
+            _Tier([name for name in named if name in local or not files]),  # by its name, with no better rival
+            _Tier(local),  # by its values
+            _Tier([name for name in named if name not in web]),  # by its name alone
         ]
         # Where a column plainly names files that are not here, an id must not lead to another image.
         if self.reader.is_labelling_tool:
@@ -153,6 +154,10 @@ class ImageSearch:
         if len(set(local) - set(ids)) == 1 or set(named) & set(local):
             return [*tiers, _Tier(web)]
         return [*tiers, _Tier(ids + web), _Tier(self._unique_columns(files), is_likely=False)]
+
+    def _has_web_addresses(self, column: str) -> bool:
+        """Tell whether the sample names any image in this column by a web address."""
+        return any(is_web_address(name) for name, _ in self._sampled_names(column))
 
     def _unique_columns(self, files: list[str]) -> list[str]:
         """Return the first columns without a role whose values never repeat, as ids would not."""
@@ -170,7 +175,8 @@ class ImageSearch:
         for row in self.sample:
             split = row.cells.get(self.roles.get("split", ""))
             cells = [cell.strip() for name, cell in row.cells.items() if name in members]
-            names += [(name, split) for cell in cells for name in names_in(cell)]
+            for cell in cells:
+                names += [(name, split) for name in names_in(cell)]
         return names
 
     def _locate(self, column: str, *, is_likely: bool) -> ImageColumn | None:
@@ -179,16 +185,18 @@ class ImageSearch:
         Unless the column `is_likely`, more than half must be found. If several folders fit, this raises `InputError`.
         """
         names = self._sampled_names(column)
-        files = [named for named in names if not is_inline(named[0])]
+        files = [(name, split) for name, split in names if not is_inline(name)]
         if not files:
             return ImageColumn(column, self._plain_finder(), {}) if names else None
         folders = [self._root] if self._root else self._nearest_folders(files)
         finder = ImageFinder(folders[0]) if folders else self._plain_finder()
         paths = finder.find_all(files) if folders else {}
         if len(paths) < len(set(files)):
-            local = {named for named in files if not (paths and is_web_address(named[0]))}
-            by_ending = self._ending_finder(local)
-            if by_ending and by_ending.count_fitting(local) > len(paths):
+            wanted = set(files)
+            if paths:  # beside local images, a web address is not taken for a file of its name
+                wanted = {(name, split) for name, split in files if not is_web_address(name)}
+            by_ending = self._ending_finder(wanted)
+            if by_ending and by_ending.count_fitting(wanted) > len(paths):
                 return ImageColumn(column, by_ending, by_ending.find_all(files))
         has_images = bool(paths) or len(files) < len(names)
         if not has_images or (not is_likely and 2 * len(paths) <= len(files)):
@@ -232,8 +240,9 @@ class ImageSearch:
             for preferred in (root, self.hint):
                 if preferred and preferred in best:
                     return [preferred]
-            first_images = {next(iter(paths_by_folder[folder].values())).resolve() for folder in best}
-            return best[:1] if len(first_images) == 1 else best
+            first_images = [next(iter(paths_by_folder[folder].values())) for folder in best]
+            are_links_to_one = len({image.resolve() for image in first_images}) == 1
+            return best[:1] if are_links_to_one else best
         return []
 
     def _is_named_like_file(self, folder: Path) -> bool:
@@ -279,7 +288,7 @@ def _rival_splits(folder: Path, names: list[ImageName]) -> list[Path]:
     for entry in layout.entries(folder.parent):
         split = splits.from_folder_name(entry.name)
         if split and entry.name != folder.name:
-            of_split = [named for named in names if splits.role(named[1] or "") == splits.role(split)]
+            of_split = [(name, given) for name, given in names if splits.role(given or "") == splits.role(split)]
             if ImageFinder(Path(entry)).find_all(of_split):
                 rivals.append(Path(entry))
     return rivals

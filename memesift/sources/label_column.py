@@ -117,9 +117,14 @@ class LabelSearch:
     def named(self) -> LabelColumn | None:
         """Return the column that has the role `label` by its name, if there is one."""
         name = self.roles.get("label")
-        if name is None:
-            return None
-        return LabelColumn(name, columns.members(name, self.names), self.positive, are_tags=self.are_tags)
+        return None if name is None else self._column(name, self.names, is_guess=False)
+
+    def _column(self, name: str, among: Collection[str], *, is_guess: bool) -> LabelColumn:
+        """Make a label column of the column or list `name`, whose members are `among` these columns."""
+        members = columns.members(name, among)
+        return LabelColumn(
+            name=name, members=members, positive=self.positive, are_tags=self.are_tags, is_guess=is_guess
+        )
 
     @cached_property
     def _free_columns(self) -> list[str]:
@@ -144,10 +149,8 @@ class LabelSearch:
 
     def guesses(self) -> list[LabelColumn]:
         """Return every free column or list as a candidate."""
-        return [
-            LabelColumn(name, columns.members(name, members), self.positive, are_tags=self.are_tags, is_guess=True)
-            for name, members in columns.families(self._free_columns).items()
-        ]
+        families = columns.families(self._free_columns)
+        return [self._column(name, members, is_guess=True) for name, members in families.items()]
 
     def by_names(self, *, all_are_classes: bool = False) -> LabelColumn | None:
         """Return the named column, or else the yes-or-no columns together as one-hot classes.
@@ -159,7 +162,8 @@ class LabelSearch:
             return named
         one_hot = [name for name in self._yes_no_columns if name not in self._unjudged_marks]
         classes = [labels.class_of(_class_name(name)) for name in one_hot]
-        is_complete = bool(one_hot) and (all_are_classes or (0 in classes and len(one_hot) > 1))
+        has_both_classes = 0 in classes and len(one_hot) > 1
+        is_complete = bool(one_hot) and (all_are_classes or has_both_classes)  # so every judged row has one set
         wanted = set(map(labels.spelling, self.positive))
         is_asked_for = any(labels.spelling(_class_name(name)) in wanted for name in one_hot)
         if not (is_complete or is_asked_for):
@@ -167,8 +171,13 @@ class LabelSearch:
         judged_by = frozenset(one_hot if is_complete else ())
         if named and not is_asked_for and (self.positive or None in classes):
             return replace(named, judged_by=judged_by) if named.name in one_hot else named
-        name = ", ".join(one_hot)
-        return LabelColumn(name, frozenset(one_hot), is_one_hot=True, judged_by=judged_by, is_guess=not is_asked_for)
+        return LabelColumn(
+            name=", ".join(one_hot),
+            members=frozenset(one_hot),
+            is_one_hot=True,
+            judged_by=judged_by,
+            is_guess=not is_asked_for,
+        )
 
     def by_values(self, candidates: list[LabelColumn], *, weak_names_count: bool = True) -> LabelColumn | None:
         """Return the only candidate that holds a negative class or a word of `positive`, or else has a likely name."""
@@ -188,7 +197,8 @@ class LabelSearch:
             return telling[0]
         if not telling and not weak_names_count:
             return None
-        likely = [column for column in telling or candidates if columns.plain(column.name) in WEAK_NAMES]
+        remaining = telling or candidates
+        likely = [column for column in remaining if columns.plain(column.name) in WEAK_NAMES]
         return likely[0] if len(likely) == 1 else None
 
     def with_marks(self, column: LabelColumn | None) -> LabelColumn | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from memesift._core import splits
 from memesift._core.errors import InputError
@@ -23,6 +24,13 @@ from memesift.sources.row_mapper import RowMapper
 from memesift.sources.rows import Row
 from memesift.sources.schema import Schema
 from memesift.sources.survey import MAX_LABELS, KeptRows, survey
+
+
+class _GatheredVotes(NamedTuple):
+    """These are the votes in all of one meme's rows."""
+
+    first_line: int
+    votes: Votes
 
 
 class LabelFile:
@@ -47,7 +55,7 @@ class LabelFile:
         self.is_described: Callable[[Path], bool] = lambda _: False  # whether another source has this image
         self._remarks: list[str] = []
         self._kept: KeptRows | None = None
-        self._annotations: dict[tuple[object, ...], tuple[int, Votes]] = {}  # each meme's first line, and its votes
+        self._gathered: dict[tuple[object, ...], _GatheredVotes] = {}  # by meme, where each rater has a row
 
     def _first_schema(self, options: SourceOptions) -> Schema:
         """Return the schema that the options and the columns' names give, before images and labels are found."""
@@ -80,6 +88,7 @@ class LabelFile:
 
     @property
     def has_text(self) -> bool:
+        """Tell whether a column gives the texts in the images."""
         return "text" in self.schema.roles
 
     @property
@@ -90,6 +99,7 @@ class LabelFile:
 
     @property
     def notes(self) -> list[str]:
+        """Return all the notes for the user on how this file was read."""
         return [*self.table.notes, *self.reader.notes, *self._remarks]
 
     def mapper(self) -> RowMapper:
@@ -243,22 +253,22 @@ class LabelFile:
                 lines.setdefault((labels.items(cell, column.positive),), line)
             return lines
         mapper = self.mapper()
-        self._annotations = {}
+        self._gathered = {}
         for row in self.rows():
             votes = column.votes(row)
             lines.setdefault(votes, row.line)
             if has_raters:  # a meme's rows are its raters' annotations
                 key = _meme_key(mapper, row)
-                first_line, earlier = self._annotations.get(key, (row.line, ()))
-                self._annotations[key] = first_line, earlier + votes
-        for line, votes in self._annotations.values():
+                first_line, earlier = self._gathered.get(key, (row.line, ()))
+                self._gathered[key] = _GatheredVotes(first_line, earlier + votes)
+        for line, votes in self._gathered.values():
             lines.setdefault(votes, line)
         return lines
 
     def drop_labels(self) -> None:
         """Take no labels from this table's columns."""
         self.schema = replace(self.schema.without_roles(["label"]), label_column=None)
-        self._annotations = {}
+        self._gathered = {}
 
     def __iter__(self) -> Iterator[Meme | Problem]:
         return self._memes(self.all_rows())
@@ -276,10 +286,10 @@ class LabelFile:
                 continue
             if row.image and self.is_described(row.image.place):
                 continue
-            annotated = self._annotations.get(_meme_key(mapper, row)) if self._annotations else None
-            for meme in mapper.memes(row, annotated[1] if annotated else None):
-                if annotated and isinstance(meme, Meme):
-                    meme = meme.changed(line=annotated[0])  # so that it counts as one meme, and as no repeated id
+            gathered = self._gathered.get(_meme_key(mapper, row)) if self._gathered else None
+            for meme in mapper.memes(row, gathered.votes if gathered else None):
+                if gathered and isinstance(meme, Meme):
+                    meme = meme.changed(line=gathered.first_line)  # so that it counts as one meme, and no repeated id
                 if self.folder_labels and isinstance(meme, Meme):
                     meme = self._with_folders(meme, row, mapper, self.folder_labels)
                 yield meme

@@ -28,6 +28,7 @@ class PassedOver:
     example: str = ""
 
     def add(self, name: str) -> None:
+        """Count one more file or folder, and keep its name if it is the first."""
         self.count += 1
         self.example = self.example or name
 

@@ -30,12 +30,16 @@ class EmbeddedImage:
 
 
 class Record(NamedTuple):
+    """A record is one row as its format has it, with the line where it begins."""
+
     line: int
     fields: Fields  # they may be nested, and of any type
     image: EmbeddedImage | None = None
 
 
 class Row(NamedTuple):
+    """A row is a flattened record, whose cells are all text."""
+
     line: int
     cells: dict[str, str]  # empty cells are left out
     image: EmbeddedImage | None = None

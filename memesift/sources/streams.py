@@ -57,6 +57,7 @@ class Stream:
         return map(self._memes, in_bursts(reader_of_file(self._table).records()))
 
     def _memes(self, records: Iterable[Record | Problem]) -> Iterator[Meme | Problem]:
+        """Yield the memes of one burst of records."""
         finder = ImageFinder(self._options.images or Path())  # a new one, which sees the files that have come since
         for record in records:
             yield from self.memes_of(record, finder)
@@ -132,6 +133,7 @@ def in_bursts(inputs: Iterable[T]) -> Iterator[Iterator[T]]:
     has_ended = False
 
     def burst(patience: float) -> Iterator[T]:
+        """Yield inputs until they end, or until waiting for them has taken `patience` seconds in all."""
         nonlocal has_ended
         while patience >= 0:
             began = time.monotonic()
@@ -160,6 +162,7 @@ class StandardInput(Stream):
         return chain.from_iterable(self.bursts())
 
     def bursts(self) -> Iterator[Iterator[Meme | Problem]]:
+        """Yield the memes of standard input in runs, each of which ends at a pause in the input."""
         lines = _lines(sys.stdin.buffer)
         for first in lines:
             if first is not None:

@@ -54,6 +54,8 @@ class VoteRow:
 
 @dataclass(frozen=True)
 class OpenedVotes:
+    """This holds one source's votes, which are read lazily, and what is known of them beforehand."""
+
     path: Path
     rows: Iterator[VoteRow | Problem]
     raters: str | None  # the column that names them

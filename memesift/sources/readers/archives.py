@@ -40,6 +40,7 @@ class Archive(sidecars.WithSidecars):
         self.label_files: list[Path] = []
 
     def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
+        """Yield a record or a problem for each image. Damage to the archive gives one last problem."""
         max_bytes = image_decoding.MAX_BYTES + 1 if with_images else 0
         self.passed_over = PassedOver()
         self.label_files = []

@@ -50,6 +50,7 @@ class InMemory(Table):
         self.rows = rows
 
     def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
+        """Yield a record or a problem for each row."""
         for number, row in enumerate(self._mappings(), 1):
             yield self.record_of(number, row, with_images=with_images)
 
@@ -125,6 +126,7 @@ def _with_index(frame: Any) -> Any:
 
 
 def _rows_of_pandas(frame: Any) -> Iterator[dict[Any, Any]]:
+    """Yield each row of a pandas DataFrame as a dict."""
     names = list(frame.columns)
     for values in frame.itertuples(index=False, name=None):
         yield dict(zip(names, values, strict=True))

@@ -58,6 +58,7 @@ class Delimited(Table):
         return names
 
     def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
+        """Yield a record for each filled row below the header, or a problem if the row is malformed."""
         lines = _Lookahead(read_lines(self.path, self._encoding))
         lines.skip(self._header_line)
         while line := lines.take():
@@ -136,6 +137,7 @@ class _Lookahead:
         return self._seen.popleft() if self._seen else next(self._lines, None)
 
     def skip(self, count: int) -> None:
+        """Take the next `count` lines, and discard them."""
         for _ in range(count):
             self.take()
 

@@ -63,6 +63,7 @@ class Document(Table):
         return self._rows.section if self._rows else None
 
     def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
+        """Yield a record for each of the document's rows, or the whole document as one record."""
         if self._rows is None:
             yield Record(getattr(self.content, "line", 1), self.content)
             return

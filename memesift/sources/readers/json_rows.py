@@ -23,6 +23,7 @@ class JsonLines(Table):
         self._encoding = options.encoding
 
     def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
+        """Yield a record for each filled line, or a problem if that line is no JSON object."""
         for number, line in enumerate(read_lines(self.path, self._encoding), 1):
             if line.isspace() or not line:
                 continue

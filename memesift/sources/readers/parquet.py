@@ -52,6 +52,7 @@ class Parquet(Table):
         return False
 
     def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
+        """Yield a record for each row. Each row that a damaged row group has lost gets a problem."""
         with _opened(self.path) as file:
             number = 0
             for group in range(file.num_row_groups):

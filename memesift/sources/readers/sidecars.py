@@ -61,6 +61,7 @@ class FolderSidecars(WithSidecars):
         self._images = images
 
     def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
+        """Yield a record for each image that has a `.json`, or a problem if a sidecar can't be read."""
         for number, image in enumerate(self._images(), 1):
             name = image.relative_to(self.path).as_posix()
             files = [image.with_suffix(suffix) for suffix in SUFFIXES]

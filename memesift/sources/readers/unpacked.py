@@ -47,5 +47,6 @@ class _Unpacked(Table):
         self._records = list(copy.records())
 
     def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
+        """Yield the kept records. Problems name the member, and not its temporary copy."""
         for record in self._records:
             yield replace(record, file=str(self.path)) if isinstance(record, Problem) else record

@@ -55,6 +55,7 @@ class Workbook(Table):
                     raise InputError(f"{self.path}:{cell.row}: {cause}")
 
     def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
+        """Yield a record for each filled row below the sheet's header."""
         with _opened(self.path) as book:
             for line, cells in islice(_lines(book[self._sheet]), self._header_line, None):
                 if any(cell is not None and str(cell).strip() for cell in cells):

@@ -19,8 +19,9 @@ class Cvat(LabellingTool):
         return isinstance(table, Document) and table.xml_root == "annotations" and "image" in table.content
 
     def roles(self, chosen: Mapping[str, str]) -> dict[str, str]:
+        """Return the column of each role. CVAT's `id` is no meme's id, since each task numbers its images from 0."""
         roles = super().roles(chosen)
-        if "id" not in chosen and roles.get("id") == "id":  # each task numbers its images from 0
+        if "id" not in chosen and roles.get("id") == "id":
             del roles["id"]
         return roles
 

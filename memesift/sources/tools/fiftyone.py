@@ -29,6 +29,7 @@ class FiftyOne(Reader):
         return isinstance(table.content.get("labels"), dict) and isinstance(table.content["classes"], list | None)
 
     def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
+        """Yield a record for each entry of `labels`, with the image's name and its classes' names."""
         content = cast(Document, self.table).content
         for number, (name, labelled) in enumerate(content["labels"].items(), 1):
             try:

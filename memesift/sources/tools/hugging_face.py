@@ -23,6 +23,7 @@ class HuggingFace(Reader):
 
     @staticmethod
     def is_part_of_dataset(folder: Path) -> bool:
+        """Tell whether the folder is the `data` that holds a hub dataset's Parquet shards."""
         return folder.name == "data" and any(folder.glob("*-of-*.parquet"))
 
     def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:

@@ -67,6 +67,7 @@ class Img2dataset(Reader):
         return record
 
     def name_of(self, record: Record) -> str | None:
+        """Return what a message calls a record that can't be used: its name or id, or else its key."""
         return super().name_of(record) or printable(str(record.fields.get("key", ""))) or None
 
 

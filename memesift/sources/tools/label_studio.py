@@ -39,9 +39,11 @@ class LabelStudio(LabellingTool):
 
     @staticmethod
     def original_name(name: str) -> str:
+        """Return a file's name without the eight hex digits that an upload has put before it."""
         return _UPLOAD_PREFIX.sub("", name)
 
     def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
+        """Yield the tasks. A document that is a single task is one record, whatever lists it holds."""
         if isinstance(self.table, Document) and _is_task(self.table.content):
             return iter([Record(1, self.table.content)])
         return super().records(with_images=with_images)

@@ -32,6 +32,7 @@ class Mastodon(Reader):
         return record._replace(fields=record.fields | {"object": status | {"content": post}})
 
     def roles(self, chosen: Mapping[str, str]) -> dict[str, str]:
+        """Return the column of each role, with a status's content as the post and its attachments as the images."""
         roles = super().roles(chosen)
         for role, name in _ROLES.items():
             if role not in chosen and name not in roles.values() and columns.find(name, self.columns):

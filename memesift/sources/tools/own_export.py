@@ -28,9 +28,11 @@ class OwnExport(Reader):
         return record._replace(fields=fields)
 
     def roles(self, chosen: Mapping[str, str]) -> dict[str, str]:
+        """Return the column of each role, with the export's `dataset` among them."""
         return {"dataset": "dataset"} | super().roles(chosen)
 
     def kept_columns(self, cells: dict[str, str]) -> dict[str, str]:
+        """Return the cells under the names that they first had, without those that the store has added."""
         return {
             name.removeprefix("columns."): cell for name, cell in cells.items() if not _OF_THE_STORE.fullmatch(name)
         }

@@ -19,6 +19,7 @@ class PandasJson(Reader):
         return isinstance(table.content.get("columns"), list) or isinstance(table.content.get("schema"), dict)
 
     def records(self, *, with_images: bool = True) -> Iterator[Record | Problem]:
+        """Yield a record for each row of the saved frame."""
         frame = cast(Document, self.table).content
         items = _split_rows(frame) if isinstance(frame.get("columns"), list) else numbered(frame["data"])
         for line, fields in items:

@@ -31,6 +31,7 @@ class Roboflow(Reader):
         return {role: name for role, name in roles.items() if role in ("image", "label", *chosen)}
 
     def label_column(self, search: LabelSearch) -> LabelColumn | None:
+        """Return the label column, for which all the yes-or-no columns count as one-hot classes."""
         return search.with_marks(search.by_names(all_are_classes=True))
 
 

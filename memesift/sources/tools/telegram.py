@@ -50,6 +50,7 @@ class Telegram(Chat):
         return record._replace(fields=_as_read(record.fields))
 
     def roles(self, chosen: Mapping[str, str]) -> dict[str, str]:
+        """Return the column of each role, with `photo` as the image unless the user has chosen another."""
         roles = super().roles(chosen)
         if "image" not in chosen and "photo" in self.columns:
             roles["image"] = "photo"
