@@ -1,4 +1,4 @@
-"""A file is UTF-8, or what its byte-order mark or `--encoding` says. Nothing is guessed."""
+"""A file is UTF-8, or what its byte-order mark or the user says. Nothing is guessed."""
 
 import io
 import json
@@ -46,7 +46,7 @@ def saved(tmp_path):
 @pytest.mark.parametrize("encoding", TEXTS)
 def test_an_older_encoding_is_refused_until_it_is_named(saved, name, encoding):
     file = saved(name, FORMATS[name].format(TEXTS[encoding]), encoding)
-    with pytest.raises(InputError, match=rf"{name}:3: not UTF-8.*--encoding cp1252"):
+    with pytest.raises(InputError, match=rf'{name}:3: not UTF-8.*encoding="cp1252"'):
         read(file)
     assert read(file, encoding=encoding)[0][-1].text == TEXTS[encoding]
 
@@ -88,7 +88,7 @@ def test_on_standard_input_only_that_line_is_rejected(saved, tmp_path, monkeypat
     lines = [json.dumps({"img": "a.png", "text": text}, ensure_ascii=False) for text in ("café", "plain")]
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\n".join(lines).encode("cp1252"))))
     (problem, meme), _ = read(Path("-"), images=tmp_path)
-    assert "--encoding" in problem.cause
+    assert "encoding=" in problem.cause
     assert meme.text == "plain"
 
 
