@@ -127,12 +127,12 @@ def _summary(cls: type) -> str:
 def components() -> Iterator[str]:
     yield f"# Encoders and heads\n\n{_NOTICE}\n\n## Encoders"
     for name, cls in ENCODERS.built_in.items():
-        if cls.stored:
+        if cls.traits.stored:
             facts = {
                 "Reads": cls.reads,
                 "Gives": cls.kind,
                 "Default checkpoint": cls.checkpoint and f"`{cls.checkpoint}`",
-                "Options": ", ".join(f"`+{one}`" for one in cls.modifiers),
+                "Options": ", ".join(f"`+{one}`" for one in cls.traits.modifiers),
                 "Fixed settings": ", ".join(f"`{key}={value}`" for key, value in cls.options.items()),
             }
             yield from (f"### `{name}`", _summary(cls), _doc(cls))

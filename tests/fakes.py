@@ -16,6 +16,7 @@ from memesift._core.records import l2_normalise
 from memesift.embedder import checkpoints, registry
 from memesift.embedder.encoder import Encoded, Encoder
 from memesift.embedder.encoders.judge import Judge
+from memesift.embedder.protocols import Compilable
 from memesift.sources import image_decoding
 
 _load = registry.load
@@ -27,12 +28,15 @@ def thumbnail(image):
     return np.asarray(image.resize((4, 4)), dtype=np.float32).ravel() / 255 - 0.5
 
 
-class Pixels(Encoder):
+class Pixels(Encoder, Compilable):
     batch_size = 4
     preprocess = staticmethod(thumbnail)
 
     def encode(self, batch):
         return batch
+
+    def compile(self):
+        pass
 
 
 class Words(Encoder):

@@ -14,7 +14,7 @@ from transformers import AutoModelForSequenceClassification
 from memesift._core.records import PolicyText
 from memesift.embedder.checkpoints.loading import load_tokenizer, pretrained
 from memesift.embedder.encoder import Encoded
-from memesift.embedder.encoders.judge import MIN_YES_OR_NO
+from memesift.embedder.protocols import MIN_YES_OR_NO
 from memesift.embedder.runner import is_out_of_memory
 from memesift.embedder.runtime import devices, text_tower
 from memesift.embedder.runtime.tower import Tensors, Tower

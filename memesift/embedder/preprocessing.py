@@ -14,16 +14,6 @@ if TYPE_CHECKING:
     from PIL import Image
 
 
-def pixels_of(image: Image.Image) -> Array:
-    """Return an image as a read-only array. Its features share one, so it must not be drawn on afterwards."""
-    import numpy as np
-
-    if "memesift_pixels" not in vars(image):  # not in its `info`, which crops and copies would inherit
-        vars(image)["memesift_pixels"] = np.asarray(image)
-    pixels: Array = vars(image)["memesift_pixels"]
-    return pixels
-
-
 @dataclass(frozen=True)
 class Resize:
     """To (height, width, 3)."""

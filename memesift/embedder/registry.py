@@ -9,7 +9,7 @@ from memesift._core.errors import PluginError
 from memesift._core.plugins import Registry
 from memesift._core.records import Identity
 from memesift.embedder import checkpoints
-from memesift.embedder.encoder import Encoder
+from memesift.embedder.encoder import Encoder, Traits, is_outdated
 
 E = TypeVar("E", bound=type[Encoder])
 
@@ -64,13 +64,17 @@ def identify(encoder: str, checkpoint: str | None, decoder_version: int) -> Iden
 
 
 def encoder_of(identity: Identity) -> Encoder:
-    """Not loaded."""
+    """Return a feature's encoder without loading it. That of an absent plug-in fails only once it is loaded."""
     return (ENCODERS.get(identity.encoder) or _Absent)(identity)
+
+
+def traits_of(identity: Identity) -> Traits:
+    return encoder_of(identity).traits
 
 
 def load(identity: Identity, device: str) -> Encoder:
     encoder = encoder_of(identity)
-    if not isinstance(encoder, _Absent) and encoder.is_outdated(identity):
+    if not isinstance(encoder, _Absent) and is_outdated(type(encoder), identity):
         raise PluginError(
             f"The encoder `{identity.encoder}` of {identity.plugin} has another version or other options than this "
             f"feature was made with. Go back to that one, or embed under a new name: --features {identity.encoder}.new"

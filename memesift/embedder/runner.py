@@ -14,9 +14,10 @@ from PIL import Image
 from memesift._core.errors import ItemError, MemesiftError
 from memesift._core.records import Identity, Value, to_float16
 from memesift.embedder import preprocessing, registry
-from memesift.embedder.encoder import Encoded, Encoder, Map, Overlapping
+from memesift.embedder.encoder import Encoded, Encoder, Map
 from memesift.embedder.memory_cache import MemoryCache
 from memesift.embedder.preprocessing import cause, failure
+from memesift.embedder.protocols import Compilable, Overlapping
 from memesift.embedder.runtime.probes import probes
 from memesift.embedder.tokenising import Tokens
 
@@ -70,7 +71,9 @@ class Runner:
     def compile(self, identity: Identity) -> None:
         if identity.key not in self._compiled:
             self._compiled.add(identity.key)
-            self.encoder(identity).compile()
+            encoder = self.encoder(identity)
+            if isinstance(encoder, Compilable):
+                encoder.compile()
 
     def prepare(
         self, identity: Identity, image: Image.Image | None = None, text: str = "", parents: Sequence[Value] = ()
@@ -99,7 +102,7 @@ class Runner:
     ) -> Callable[[], list[Value | ItemError]]:
         """Queue the work of `encode` on the device. Calling what it returns, in any thread, waits for the values."""
         order = list(range(len(inputs)))
-        if identity.reads != "image" and not registry.encoder_of(identity).derived:  # little padding in a batch
+        if identity.reads != "image" and not registry.traits_of(identity).derived:  # little padding in a batch
             texts = [text for _, text in inputs] if identity.reads == "both" else inputs
             lengths = [len(text.ids if isinstance(text, Tokens) else text) for text in texts]
             order.sort(key=lengths.__getitem__)
@@ -153,8 +156,7 @@ class Runner:
                     raise CancelledError
                 batch = inputs[start : start + size]
                 with self._encoding:
-                    encoder.map = map
-                    batches.append((_started(encoder, batch), len(batch)))
+                    batches.append((_started(encoder, batch, map), len(batch)))
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # they hold the device's memory
             errors.append(error)
@@ -182,7 +184,7 @@ class Runner:
 
 
 def needs_image(encoder: Encoder) -> bool:
-    return encoder.identity.reads in ("image", "both") and not encoder.derived
+    return encoder.identity.reads in ("image", "both") and not encoder.traits.derived
 
 
 def boxes_to_inpaint(identity: Identity, parents: Sequence[Value]) -> Any:
@@ -191,7 +193,7 @@ def boxes_to_inpaint(identity: Identity, parents: Sequence[Value]) -> Any:
 
 def input_of(encoder: Encoder, prepared: Any, text: str | None, parents: Sequence[Value]) -> Any:
     """What `Encoder.encode` takes for one meme."""
-    if encoder.derived:
+    if encoder.traits.derived:
         return parents
     reads = encoder.identity.reads
     return prepared if reads == "image" else (prepared, text) if reads == "both" else text
@@ -215,16 +217,16 @@ def _halve(identity: Identity, encoder: Encoder, size: int) -> None:
     log.warning("Out of memory: `%s` goes on in batches of %d", identity.encoder, encoder.batch_size)
 
 
-def _started(encoder: Encoder, batch: Sequence[Any]) -> Callable[[], Encoded]:
+def _started(encoder: Encoder, batch: Sequence[Any], map: Map) -> Callable[[], Encoded]:
     if isinstance(encoder, Overlapping):
-        return encoder.start(batch)
-    return Encoded.of(encoder.encode(batch)).fetching()
+        return encoder.start(batch, map)
+    return Encoded.of(encoder.encode(batch)).start_fetch()
 
 
 def _values(encoded: Encoded, count: int) -> list[Value]:
     arrays = None
     if encoded.arrays is not None:
-        arrays = to_float16(encoded.fetched())
+        arrays = to_float16(encoded.to_numpy())
         if arrays is None:
             raise NotFiniteError("its values are not finite in float16")
     columns = [[None] * count if part is None else part for part in (arrays, encoded.texts, encoded.details)]

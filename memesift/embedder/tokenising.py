@@ -93,3 +93,14 @@ def _folder() -> tempfile.TemporaryDirectory[str]:
     folder = tempfile.TemporaryDirectory(prefix="memesift-tokenisers-")
     atexit.register(folder.cleanup)
     return folder
+
+
+def truncations(tokenizer: Any, texts: Sequence[str], limit: int) -> list[dict[str, int] | None]:
+    """Return each text's details, which mark it for `audit` if it has more than `limit` tokens."""
+    # In ASCII a token has at least one character, so a short text need not be tokenised.
+    long_texts = [text for text in texts if not text.isascii() or len(text) + 8 > limit]
+    lengths = {}
+    if long_texts:
+        token_ids = tokenizer(long_texts, verbose=False).input_ids
+        lengths = {text: len(ids) for text, ids in zip(long_texts, token_ids, strict=True)}
+    return [{"truncated_at": limit} if lengths.get(text, 0) > limit else None for text in texts]

@@ -180,7 +180,7 @@ def open_for_scoring(
     if since is not None:
         raise InputError("--since chooses among a store's own memes, so it takes no sources.")
     # A model may take captions from a captioner, or have been trained on given ones alone.
-    takers = [one for one in map(registry.encoder_of, model.features.values()) if one.column]
+    takers = [one for one in map(registry.encoder_of, model.features.values()) if one.traits.column]
     needs_captions = any(not encoder.identity.revision for encoder in takers)
     opened, notes = open_sources(inputs, replace(reading, needs_captions=needs_captions))
     if store and not reading.dataset:
@@ -188,7 +188,8 @@ def open_for_scoring(
             keep_dataset_names(opened, target)
     for encoder in takers:
         if encoder.identity.revision and not encoder.identity.parents and any(one.has_captions for one in opened):
-            notes.append(f"the {encoder.column} column takes the place of the values of {encoder.identity.checkpoint}")
+            column = encoder.traits.column
+            notes.append(f"the {column} column takes the place of the values of {encoder.identity.checkpoint}")
     return opened, notes
 
 

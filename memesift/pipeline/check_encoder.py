@@ -11,6 +11,7 @@ from memesift._core.errors import require
 from memesift._core.records import Array, Identity, Meme, Problem, Value, l2_normalise
 from memesift.embedder import registry
 from memesift.embedder.encoder import Encoder
+from memesift.embedder.protocols import is_differentiable, parts_of, prompt_encoder, stored_form, trace_of
 from memesift.embedder.runner import Runner, needs_image
 from memesift.embedder.runtime.probes import probes
 from memesift.pipeline.engine.feature_specs import choose_features
@@ -57,19 +58,19 @@ def check_identity(identity: Identity, runner: Runner) -> None:
         require(_agree(arrays, _arrays(identity, alone)), "a value must not depend on the rest of its batch")
         first = arrays[0]
     for detailed in (False, True):
-        parts = encoder.parts(first, detailed=detailed)
+        parts = parts_of(identity, first, detailed=detailed)
         columns = np.concatenate([np.arange(len(first)) if part.columns is None else part.columns for part in parts])
         require(sorted(columns) == list(range(len(first))), "its parts must cover a value once")
-    if needs_image(encoder) and encoder.source == identity:
+    if needs_image(encoder) and stored_form(identity) == identity:
         preprocess = runner.encoder(identity).preprocess
         size = 0 if hasattr(preprocess, "__self__") else len(loky.backend.reduction.dumps(preprocess))
         require(size < MAX_PREPROCESS_BYTES, "`preprocess` goes to worker processes, so it must not hold the model")
-    text_encoder = encoder.for_prompts()
+    text_encoder = prompt_encoder(identity)
     if text_encoder:
         (prompt,) = runner.encode(text_encoder, ["a goat"])
         require(np.shape(getattr(prompt, "array", ())) == first.shape, "a policy's lines must lie in its space")
-    if encoder.differentiable:
-        trace = runner.encoder(identity).trace(_TEXTS[0] if identity.reads == "text" else images[0], zero=False)
+    if is_differentiable(identity):
+        trace = trace_of(runner.encoder(identity), _TEXTS[0] if identity.reads == "text" else images[0], zero=False)
         traced = trace.forward(trace.input).detach().numpy() if trace else None
         require(traced is None or _agree(traced, first[None]), "its trace must give its value")
 

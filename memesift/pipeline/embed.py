@@ -132,7 +132,7 @@ def embed(
             raise InputError(
                 "--policy is for a judge: add --features judge=CHECKPOINT. A head's policy goes to `train`."
             )
-        chosen = {name: identity for name, identity in chosen.items() if registry.encoder_of(identity).computed}
+        chosen = {name: identity for name, identity in chosen.items() if registry.traits_of(identity).computed}
         if repair:
             notes.append(f"dropped {drop_damaged(target)} damaged values")
         reader = ocr_identity(stored | chosen, fast=fast or None)
@@ -180,7 +180,7 @@ def embed(
 
 
 def _lacking_vectors(store: Store) -> list[str]:
-    imported = {name: one for name, one in store.features.named().items() if not registry.encoder_of(one).computed}
+    imported = {name: one for name, one in store.features.named().items() if not registry.traits_of(one).computed}
     lacking = {name: len(store.memes) - store.features.coverage(identity) for name, identity in imported.items()}
     return [f"{count:,} memes lack `{name}`, which --vectors imports" for name, count in lacking.items() if count > 0]
 
@@ -188,12 +188,12 @@ def _lacking_vectors(store: Store) -> list[str]:
 def _is_given(request: str, sources: Sequence[Source]) -> bool:
     """Whether every source has a column that takes this feature's place."""
     encoder = registry.ENCODERS.built_in.get(request)
-    return bool(encoder and encoder.column and sources and all(source.has_captions for source in sources))
+    return bool(encoder and encoder.traits.column and sources and all(source.has_captions for source in sources))
 
 
 def _viewer(features: Mapping[str, Identity], store: Store, ocr: Identity, *, whole_images: bool) -> Viewer:
     """Every view that `score` would use gets the features that heads train on."""
-    trained_on = [feature for feature in features.values() if registry.encoder_of(feature).trains_by_default]
+    trained_on = [feature for feature in features.values() if registry.traits_of(feature).trains_by_default]
     return Viewer(
         features=trained_on,
         of_whole=[feature for feature in features.values() if feature not in trained_on],

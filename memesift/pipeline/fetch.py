@@ -10,6 +10,7 @@ from memesift._core.records import Identity
 from memesift._core.tables import Tabular
 from memesift.embedder import registry
 from memesift.embedder.checkpoints import locations
+from memesift.embedder.protocols import prompt_encoder, stored_form
 from memesift.heads.model import Model
 from memesift.pipeline import shipped
 from memesift.pipeline.engine.feature_specs import choose_features, ocr_identity
@@ -66,7 +67,7 @@ def fetch(
             wanted.append(posts.stance)
     loaded: dict[tuple[str, str], list[Identity]] = {}
     for identity in {one.key: one for named in wanted for one in _with_helpers(named)}.values():
-        if identity.revision and registry.encoder_of(identity).computed:
+        if identity.revision and registry.traits_of(identity).computed:
             registry.load(identity, "cpu")
             loaded.setdefault((identity.checkpoint, identity.revision), []).append(identity)
     checkpoints = [
@@ -78,8 +79,8 @@ def fetch(
 
 def _with_helpers(identity: Identity) -> Iterator[Identity]:
     """With its parents, and with the text tower that reads policies and searches for it."""
-    encoder = registry.encoder_of(registry.encoder_of(identity).source)
-    yield encoder.source
-    yield from filter(None, [encoder.for_prompts()])
+    source = stored_form(identity)
+    yield source
+    yield from filter(None, [prompt_encoder(source)])
     for parent in identity.parents:
         yield from _with_helpers(parent)

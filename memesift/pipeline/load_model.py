@@ -8,7 +8,7 @@ import numpy as np
 from memesift._core.arguments import PathLike, checked
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Identity
-from memesift.embedder.registry import encoder_of
+from memesift.embedder.protocols import for_heads, given_values
 from memesift.explain import shap_objects
 from memesift.heads.model import Model
 from memesift.heads.scaling import scaled
@@ -90,8 +90,7 @@ class FittedModel:
 
 def _input(data: Collection, name: str, wanted: Identity) -> Array:
     """A store may call the model's feature by another name, or another feature by its name."""
-    encoder = encoder_of(wanted)
-    given = [encoder.given(meme.whole()) for meme in data._memes]
+    given = given_values(wanted, [meme.whole() for meme in data._memes])
     if all(given):
         return as_input(wanted, given)
     fitting = [wanted, *stand_ins.equivalents(wanted), *stand_ins.approximations(wanted)]
@@ -102,7 +101,7 @@ def _input(data: Collection, name: str, wanted: Identity) -> Array:
     lacking = data.count_lacking(own_name)
     if lacking:
         raise InputError(f"data: {lacking:,} of its {len(data):,} memes lack `{own_name}`. Embed them first.")
-    return encoder.for_heads(values) if wanted.kind == "vector" else values
+    return for_heads(wanted, values) if wanted.kind == "vector" else values
 
 
 @checked

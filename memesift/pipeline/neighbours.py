@@ -8,7 +8,7 @@ import numpy as np
 from memesift._core.errors import InputError, ItemError
 from memesift._core.records import Array, Identity, Meme, Reads
 from memesift._core.tables import Tabular, flat
-from memesift.embedder import registry
+from memesift.embedder.protocols import prompt_encoder
 from memesift.embedder.runner import Runner
 from memesift.pipeline.engine.stored import search_features
 from memesift.pipeline.text.plain import make_plain
@@ -84,7 +84,7 @@ def near_words(store: Store, text: str, k: int, runner: Runner, by: str | None, 
     named = store.features.named()
     by = by or "text"
     if by == "image":
-        names = [name for name in search_features(named, "image") if registry.encoder_of(named[name]).for_prompts()]
+        names = [name for name in search_features(named, "image") if prompt_encoder(named[name])]
         features = {name: named[name] for name in names[:1]} or _features(store, by)[1]
     else:
         features = _features(store, by)[1]
@@ -93,7 +93,7 @@ def near_words(store: Store, text: str, k: int, runner: Runner, by: str | None, 
         if identity.reads == "text":
             queries += _queries(store, with_text(Meme("", "", Path()), text), [identity], runner)
             continue
-        tower = registry.encoder_of(identity).for_prompts()
+        tower = prompt_encoder(identity)
         if tower is None:
             raise InputError(f"Words can't search `{name}`, which has no text tower. A CLIP or SigLIP `image` has.")
         (value,) = runner.encode(tower, [make_plain(text).text])

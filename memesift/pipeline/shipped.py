@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from memesift._core.records import Identity
-from memesift.embedder.registry import encoder_of
+from memesift.embedder.protocols import exact_form
 from memesift.heads.head import PolicyVectors, Weights
 from memesift.heads.model import Model
 from memesift.heads.policy import LINEAR
@@ -37,7 +37,7 @@ def counterparts(model: Model, features: Mapping[str, Identity]) -> dict[str, st
 
 def _space(feature: Identity) -> tuple[str, Identity]:
     """A later commit of a published checkpoint may have another README, and has the same weights."""
-    return feature.checkpoint, replace(encoder_of(feature).exact(), revision="")
+    return feature.checkpoint, replace(exact_form(feature), revision="")
 
 
 def weights_for(features: Mapping[str, Identity], prompts: Mapping[str, PolicyVectors]) -> Weights:

@@ -16,7 +16,7 @@ def encode(loaded, items):
     encoded = Encoded.of(
         loaded.encode([loaded.preprocess(one) if isinstance(one, Image.Image) else one for one in items])
     )
-    parts = None if encoded.arrays is None else encoded.fetched(), encoded.texts, encoded.details
+    parts = None if encoded.arrays is None else encoded.to_numpy(), encoded.texts, encoded.details
     return [Value(*(None if part is None else part[row] for part in parts)) for row in range(len(items))]
 
 

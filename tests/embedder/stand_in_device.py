@@ -189,12 +189,12 @@ def refuses_mixed_operands():
 
 
 def main(checkpoints, requests):
-    from memesift.embedder.registry import encoder_of
+    from memesift.embedder.protocols import prompt_encoder
     from memesift.pipeline.engine.feature_specs import choose_features
 
     install()
     features = choose_features([request.format(**checkpoints) for request in requests], {})
-    features["text"] = encoder_of(features["image"]).for_prompts()
+    features["text"] = prompt_encoder(features["image"])
     report = {name: try_encoder(identity) for name, identity in features.items()}
     report |= {f"{name} head": try_head(name, checkpoints) for name in ("git", "bilstm")}
     json.dump(report | {"refuses mixed operands": refuses_mixed_operands()}, sys.stdout)

@@ -14,7 +14,9 @@ from memesift.embedder import registry
 from memesift.embedder.encoders.layout import LAYOUT
 from memesift.embedder.encoders.miniature import MINIATURE
 from memesift.embedder.encoders.outlines import OUTLINES
+from memesift.embedder.encoders.tags import tags_as_captions
 from memesift.embedder.encoders.words import WORDS
+from memesift.embedder.protocols import fast_form
 from memesift.embedder.runner import Runner
 from memesift.papers.encoders.tokens import Pixels
 from memesift.pipeline.check_encoder import check_identity
@@ -25,14 +27,16 @@ CHECKPOINTS |= dict.fromkeys(("git", "tokens", "caption"), "git") | {"stance": "
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 
 
-@pytest.fixture(scope="module", params=[name for name, cls in registry.ENCODERS.built_in.items() if cls.computed])
+@pytest.fixture(
+    scope="module", params=[name for name, cls in registry.ENCODERS.built_in.items() if cls.traits.computed]
+)
 def identity(request, tiny):
     def requested(name):
         return choose_features([f"{name}={tiny[CHECKPOINTS[name]]}" if name in CHECKPOINTS else name], {})[name]
 
-    if registry.ENCODERS.built_in[request.param].requestable:
+    if registry.ENCODERS.built_in[request.param].traits.requestable:
         return requested(request.param)
-    (tag_names,) = registry.encoder_of(requested("tags")).stand_ins("tags").values()
+    (tag_names,) = tags_as_captions({"tags": requested("tags")}).values()
     others = WORDS, LAYOUT, OUTLINES, MINIATURE, Pixels.of(requested("tokens")), tag_names
     return next(one for one in others if one.encoder == request.param)
 
@@ -40,7 +44,7 @@ def identity(request, tiny):
 @pytest.mark.parametrize("device", DEVICES)
 def test_it_keeps_the_contract(identity, device):
     encoder = registry.encoder_of(identity)
-    assert ("fast" in encoder.modifiers) == (encoder.fast() != identity)
+    assert ("fast" in encoder.traits.modifiers) == (fast_form(identity) != identity)
     if device == "cpu" or identity.encoder != "caption":  # a random captioner's beams tie
         check_identity(identity, Runner(device))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import memesift
-from memesift.embedder.registry import encoder_of
+from memesift.embedder.protocols import prompt_encoder
 from memesift.store import Store
 from tests import fakes
 
@@ -56,7 +56,7 @@ def content(folder):
     assert memesift.info(store=folder, verify=True).damage == []
     with Store(folder) as store:
         memes, named = list(store.memes), store.features.named()
-        prompts = [sorted(store.prompts.get(encoder_of(identity).for_prompts())) for identity in named.values()]
+        prompts = [sorted(store.prompts.get(prompt_encoder(identity))) for identity in named.values()]
         values = {name: [value.array.tobytes() for value in store.values(i, memes)] for name, i in named.items()}
     files = {file.relative_to(folder): file.read_bytes() for file in folder.glob("*/**/*") if file.is_file()}
     return memes, values, prompts, files

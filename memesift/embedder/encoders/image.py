@@ -5,20 +5,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from memesift._core.records import Array, Identity, Value
+from memesift._core.records import Identity
 from memesift.embedder import checkpoints
+from memesift.embedder.encoder import Traits
+from memesift.embedder.protocols import HasFastPath
 from memesift.embedder.runtime.image_tower import ImageTower
 
 SIGLIP2 = "google/siglip2-base-patch16-224"
+_BACKBONE_TRAITS = Traits(modifiers=("inpaint",), search_rank=1)
 
 
-class ImageEncoder(ImageTower):
+class ImageEncoder(ImageTower, HasFastPath):
     name = "image"
     checkpoint = SIGLIP2
-    modifiers = ("fast", "inpaint")
+    traits = Traits(modifiers=("fast", "inpaint"), text_tower="text", search_rank=0)
     # Raise `fast` with any change to the values. `decoded_side` lets a JPEG be decoded at a fraction of its size.
     fast_options = {"fast": 1, "decoded_side": 448}
     _int8: Any = None
+
+    def __init__(self, identity: Identity) -> None:
+        super().__init__(identity)
+        if self._is_backbone:
+            self.traits = _BACKBONE_TRAITS
 
     @classmethod
     def resolve(cls, checkpoint: str) -> tuple[str, str]:
@@ -43,17 +51,10 @@ class ImageEncoder(ImageTower):
     def _is_backbone(self) -> bool:
         return "backbone" in self.identity.options
 
-    @property
-    def search_rank(self) -> int:
-        return int(self._is_backbone)
-
     def fast(self) -> Identity:
-        return self.identity if self._is_backbone else super().fast()
-
-    def duplicate_space(self, values: Sequence[Value]) -> tuple[Array, float | None]:
-        import numpy as np
-
-        return super().duplicate_space(values) if self._is_backbone else (np.array([v.array for v in values]), None)
+        if self._is_backbone or "inpaint" in self.identity.options:
+            return self.identity
+        return replace(self.identity, options={**self.identity.options, **self.fast_options})
 
     def load(self, device: str) -> None:
         from memesift.embedder.checkpoints import is_open_clip
@@ -116,10 +117,5 @@ class ImageEncoder(ImageTower):
             super().compile()
 
     @property
-    def differentiable(self) -> bool:
+    def may_trace(self) -> bool:
         return not self._is_fast
-
-    def for_prompts(self) -> Identity | None:
-        if self._is_backbone:
-            return None
-        return replace(self.identity, encoder="text", reads="text", decoder_version=None, options={}, parents=())

@@ -8,15 +8,15 @@ from typing import Any
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Identity, PolicyScore, PolicyText
 from memesift.embedder import checkpoints
-from memesift.embedder.encoder import Encoded, Encoder, Part
+from memesift.embedder.encoder import Encoded, Encoder, Traits
 from memesift.embedder.preprocessing import Shrink
+from memesift.embedder.protocols import AnswersPolicy
 
 POLICY_WEIGHT = 1.0
-MIN_YES_OR_NO = 0.25  # of the first token's probability. With less, the model is not answering the question
 _ANCHOR = 100  # far above any log-odds
 
 
-class Judge(Encoder):
+class Judge(Encoder, AnswersPolicy):
     """It takes an NLI checkpoint, which reads the text, or any transformers vision-language model with a chat template.
 
     Its policy is part of its identity: the built-in one, or that of `embed --policy`.
@@ -26,7 +26,7 @@ class Judge(Encoder):
     reads = "text"  # or both, by its checkpoint
     checkpoint = "facebook/bart-large-mnli"
     options = {"prompt": 1}
-    perturbed = False  # hundreds of masked memes would take it an hour
+    traits = Traits(perturbed=False, part_name="judge")  # hundreds of masked memes would take it an hour
     preprocess = Shrink(768)
 
     @classmethod
@@ -65,11 +65,11 @@ class Judge(Encoder):
     def encode(self, batch: Sequence[Any]) -> Encoded:
         return self._judge(batch)
 
-    def for_heads(self, vectors: Array) -> Array:
+    def for_heads(self, answers: Array) -> Array:
         """Heads scale each vector to length 1. Beside a large constant, the log-odds keep their sizes."""
         import numpy as np
 
-        return np.pad(vectors, [(0, 0), (0, 1)], constant_values=_ANCHOR) if vectors.size else vectors
+        return np.pad(answers, [(0, 0), (0, 1)], constant_values=_ANCHOR) if answers.size else answers
 
     def policy_score(self, policy: PolicyText, flagged: Array | None) -> PolicyScore:
         """The mean over its rules. It counts for the share of the policy's lines that it was asked about."""
@@ -77,6 +77,3 @@ class Judge(Encoder):
 
         direction = np.r_[np.ones(len(self.policy.rules)), 0].astype(np.float32)
         return PolicyScore(direction, POLICY_WEIGHT * float(np.isin(policy.flag, self.policy.flag).mean()))
-
-    def parts(self, value: Array, *, detailed: bool) -> list[Part]:
-        return [Part("judge")]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from memesift._core.records import Identity
 from memesift._core.regions import ON_DARK, Box
 from memesift.embedder.boxes import MIN_PICTURE, Panel, area
-from memesift.embedder.encoder import Encoder
+from memesift.embedder.encoder import Encoder, Traits
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -86,9 +86,7 @@ class Layout(Encoder):
 
     name = "layout"
     kind = "text"
-    requestable = False
-    trains_by_default = False
-    stored = False
+    traits = Traits(requestable=False, stored=False, trains_by_default=False)
     batch_size = 512
     preprocess = staticmethod(_layout_of_still)
 

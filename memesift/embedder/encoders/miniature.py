@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memesift._core.records import Array, Identity, Value, digest
 from memesift._core.regions import Box
-from memesift.embedder.encoder import Encoded, Encoder
+from memesift.embedder.encoder import Encoded, Encoder, Traits
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -111,8 +111,7 @@ class Miniature(Encoder):
 
     name = "miniature"
     kind = "text"
-    requestable = False
-    trains_by_default = False
+    traits = Traits(requestable=False, trains_by_default=False)
     batch_size = 128
     preprocess = staticmethod(_miniature)
 

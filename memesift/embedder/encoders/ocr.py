@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from memesift._core.errors import CheckpointError
-from memesift._core.records import Array, Identity
+from memesift._core.records import Identity
 from memesift.embedder import checkpoints
-from memesift.embedder.encoder import Encoded, Encoder, Overlapping, Part
+from memesift.embedder.encoder import Encoded, Encoder, Map, Traits
 from memesift.embedder.ocr import recognisers
+from memesift.embedder.protocols import HasEarlierVersions, HasFastPath, Overlapping
 
 # By name, since RapidOCR downloads other languages' models into the same folder.
 _MODELS = ("PP-OCRv6_det_small.onnx", "PP-OCRv6_rec_small.onnx", "ch_ppocr_mobile_v2.0_cls_mobile.onnx")
 
 
-class Ocr(Encoder, Overlapping):
+class Ocr(Encoder, Overlapping, HasFastPath, HasEarlierVersions):
     """A value's details hold `words`, and `unsure`: the pieces whose confidence is too low to go into the text.
 
     `unread` says that print of real size was seen and not read. `lines` has the box and any turn of each line of the
@@ -38,11 +39,15 @@ class Ocr(Encoder, Overlapping):
         "unread": 2,
         "views": 1,
     }
-    modifiers = ("fast",)
     fast_options = {"fast": 1, "first_side": 400, "last_side": 864, "least_height": 18}
-    replaceable = True
-    trains_by_default = False
-    perturbed = False
+    traits = Traits(
+        modifiers=("fast",),
+        batches_at_once=1,  # a page takes up to 8 MB, and a large one 36
+        replaceable=True,
+        trains_by_default=False,
+        perturbed=False,
+        part_name="printed text",
+    )
 
     @classmethod
     def resolve(cls, checkpoint: str) -> tuple[str, str]:
@@ -81,6 +86,9 @@ class Ocr(Encoder, Overlapping):
         like = stored or known.get("image")
         return cls(identity).fast() if (like and "fast" in like.options if fast is None else fast) else identity
 
+    def fast(self) -> Identity:
+        return replace(self.identity, options={**self.identity.options, **self.fast_options})
+
     def plain(self) -> Identity:
         """The reading of the whole image alone: upright, on white, and with its rows running across any panels."""
         options = {name: value for name, value in self.identity.options.items() if name not in ("views", "shapes")}
@@ -109,24 +117,17 @@ class Ocr(Encoder, Overlapping):
         self.preprocess = partial(self.reader.detecting.scan, partial(scan, int(options["max_side"]), fast=fast))
         self.batch_size = self.reader.batch_size
 
-    @property
-    def inputs_at_once(self) -> int:
-        return self.batch_size  # a page takes up to 8 MB, and a large one 36
-
     def encode(self, batch: Sequence[Any]) -> Encoded:
-        return self.start(batch)()
+        return self.start(batch, map)()
 
-    def start(self, batch: Sequence[Any]) -> Callable[[], Encoded]:
-        transcripts = self.reader.start(batch, self.map)
+    def start(self, batch: Sequence[Any], on_workers: Map) -> Callable[[], Encoded]:
+        transcripts = self.reader.start(batch, on_workers)
 
         def finish() -> Encoded:
             texts, details = zip(*transcripts(), strict=True)
             return Encoded(texts=texts, details=details)
 
         return finish
-
-    def parts(self, value: Array, *, detailed: bool) -> list[Part]:
-        return [Part("printed text")]
 
 
 def _with_downloads() -> str:

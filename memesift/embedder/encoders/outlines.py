@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from memesift._core.records import Identity, digest
 from memesift._core.regions import AS_STORED
-from memesift.embedder.encoder import Encoded, Encoder
+from memesift.embedder.encoder import Encoded, Encoder, Traits
 from memesift.embedder.encoders.pdq import Pdq, hex_of
 
 if TYPE_CHECKING:
@@ -65,8 +65,7 @@ class Outlines(Encoder):
 
     name = "outlines"
     kind = "text"
-    requestable = False
-    trains_by_default = False
+    traits = Traits(requestable=False, trains_by_default=False)
     batch_size = 512
     preprocess = staticmethod(_outlines)
 

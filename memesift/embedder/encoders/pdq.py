@@ -8,19 +8,20 @@ from typing import TYPE_CHECKING
 
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Value
-from memesift.embedder.encoder import Encoded, Encoder
+from memesift.embedder.encoder import Encoded, Encoder, Traits
 from memesift.embedder.preprocessing import Shrink
+from memesift.embedder.protocols import PerceptualHash
 
 if TYPE_CHECKING:
     from PIL import Image
 
 
-class Pdq(Encoder):
+class Pdq(Encoder, PerceptualHash):
     name = "pdq"
     kind = "text"
     checkpoint = "pdq"
     options = {"max_side": 1024, "least_quality": 50}
-    trains_by_default = False
+    traits = Traits(trains_by_default=False)
     batch_size = 128
 
     @classmethod
@@ -36,11 +37,7 @@ class Pdq(Encoder):
     def encode(self, batch: Sequence[str]) -> Encoded:
         return Encoded(texts=batch)
 
-    @property
-    def finds_duplicates(self) -> bool:
-        return True
-
-    def duplicate_space(self, values: Sequence[Value]) -> tuple[Array, float]:
+    def as_vectors(self, values: Sequence[Value]) -> tuple[Array, float]:
         """Bits as +1 and -1, and the cosine of a distance of 31 bits. An image without a hash is near none."""
         import numpy as np
 

@@ -8,7 +8,9 @@ from functools import partial
 from operator import add
 from typing import TYPE_CHECKING, Any
 
-from memesift.embedder.encoder import Encoded, Encoder, truncations
+from memesift.embedder.encoder import Encoded, Encoder, Traits
+from memesift.embedder.protocols import Differentiable, SentenceEncoder
+from memesift.embedder.tokenising import truncations
 
 if TYPE_CHECKING:
     from memesift.embedder.runtime.tracing import Trace
@@ -28,14 +30,13 @@ MANY_LANGUAGES = frozenset(
 _PROBES = ("A meme", "", " Two LINES,\nna\u00efve \u732b [SEP] </s> ", "a long text " * 400)
 
 
-class Sbert(Encoder):
+class Sbert(Encoder, SentenceEncoder, Differentiable):
     """In float32 everywhere: it is a small share of the work. `+prefix=WORDS` puts those before each text."""
 
     name = "sbert"
     reads = "text"
     checkpoint = MINILM
-    variants = {"multilingual": MULTILINGUAL}
-    modifiers = ("prefix",)
+    traits = Traits(variants={"multilingual": MULTILINGUAL}, modifiers=("prefix",), search_rank=0)
     embeds_policy = True
 
     def load(self, device: str) -> None:
@@ -112,14 +113,6 @@ class Sbert(Encoder):
         if self.identity.checkpoint.startswith("sentence-transformers/all-"):
             return ENGLISH
         return MANY_LANGUAGES if self.identity.checkpoint == MULTILINGUAL else frozenset()
-
-    @property
-    def search_rank(self) -> int:
-        return 0
-
-    @property
-    def differentiable(self) -> bool:
-        return True
 
     def trace(self, item: str, *, zero: bool) -> Trace | None:
         from memesift.embedder.runtime import tracing

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Identity, PolicyScore, PolicyText
 from memesift.embedder import checkpoints
-from memesift.embedder.encoder import Encoded, Encoder
+from memesift.embedder.encoder import Encoded, Encoder, Traits
 from memesift.embedder.encoders.sbert import ENGLISH, MANY_LANGUAGES, MINILM, MULTILINGUAL
+from memesift.embedder.protocols import Advises, Differentiable, ScoresPolicy, SentenceEncoder, advice_to_embed
 from memesift.embedder.tokenising import Tokeniser, Tokens
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ MENTION_PENALTY = 3.5
 MAX_TOKENS = 256
 
 
-class Stance(Encoder):
+class Stance(Encoder, SentenceEncoder, ScoresPolicy, Advises, Differentiable):
     """A LoRA adapter on the sentence encoder: see its model card, `memesift/embedder/adapters/README.md`.
 
     Column 0 of its 32 is the probability of an attack, and column 1 is tanh(logit / 8). Column 2 is the probability
@@ -42,7 +43,7 @@ class Stance(Encoder):
     name = "stance"
     reads = "text"
     checkpoint = MINILM
-    variants = {"multilingual": MULTILINGUAL}
+    traits = Traits(variants={"multilingual": MULTILINGUAL})
     embeds_policy = True
     tokeniser: Tokeniser
 
@@ -75,7 +76,7 @@ class Stance(Encoder):
     def advice(self, name: str, command: str, known: Mapping[str, Identity]) -> str:
         if known.get(name, self.identity) != self.identity:  # the name is another adapter's
             name = next((other for other, feature in known.items() if feature == self.identity), "stance.new")
-        return super().advice(name, command, known)
+        return advice_to_embed(self.identity, name, command, known)
 
     def load(self, device: str) -> None:
         from safetensors.torch import load_file
@@ -152,10 +153,6 @@ class Stance(Encoder):
     @property
     def languages(self) -> frozenset[str]:
         return _LANGUAGES.get(str(self.identity.options["adapter"]).partition("-")[0], frozenset())
-
-    @property
-    def differentiable(self) -> bool:
-        return True
 
     def trace(self, item: str, *, zero: bool) -> Trace | None:
         from memesift.embedder.runtime import tracing

@@ -8,13 +8,22 @@ from typing import cast
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Identity, Value, View, l2_normalise
 from memesift.embedder import registry
-from memesift.embedder.encoder import Encoded, Encoder, Part
+from memesift.embedder.encoder import Encoded, Encoder, Traits
 from memesift.embedder.encoders.image import ImageEncoder
+from memesift.embedder.protocols import (
+    Advises,
+    HasFastPath,
+    Part,
+    SplitsIntoParts,
+    advice_to_embed,
+    fast_form,
+    prompt_encoder,
+)
 
 _EXPLAINED = 3  # tags that an explanation names
 
 
-class Tags(Encoder):
+class Tags(Encoder, HasFastPath, SplitsIntoParts):
     """A value holds each concept's cosine, and as its text the names of the nearest few.
 
     The 190 concepts are objects, actions, scenes and symbols, and never a person's race or religion. No image is
@@ -23,13 +32,12 @@ class Tags(Encoder):
 
     name = "tags"
     options = {"concepts": 1, "named": 5}
-    modifiers = ("fast", "inpaint")
-    derived = True
+    traits = Traits(modifiers=("fast", "inpaint"), derived=True)
     batch_size = 128
 
     @classmethod
     def of(cls, image: Identity) -> Identity:
-        if ImageEncoder(image).for_prompts() is None:
+        if prompt_encoder(image) is None:
             raise InputError(f"`tags` needs a text tower, and {image.checkpoint} has none. Use CLIP or SigLIP.")
         return replace(image, encoder=cls.name, options=cls.options, parents=(image,))
 
@@ -46,14 +54,11 @@ class Tags(Encoder):
         return super().choose(name, checkpoint, known, decoder_version)
 
     @property
-    def _image(self) -> ImageEncoder:
-        return ImageEncoder(self.identity.parents[0])
+    def _image(self) -> Identity:
+        return self.identity.parents[0]
 
     def fast(self) -> Identity:
-        return replace(self.identity, parents=(self._image.fast(),))
-
-    def inpainted(self, ocr: Identity) -> Identity:
-        return replace(self.identity, parents=(self._image.inpainted(ocr),))
+        return replace(self.identity, parents=(fast_form(self._image),))
 
     def concepts(self) -> list[str]:
         """In the order of a value's scores. A list never changes: stores and models depend on it by its number."""
@@ -64,11 +69,11 @@ class Tags(Encoder):
     def load(self, device: str) -> None:
         import numpy as np
 
-        self._names, tower = self.concepts(), registry.load(cast(Identity, self._image.for_prompts()), device)
+        self._names, tower = self.concepts(), registry.load(cast(Identity, prompt_encoder(self._image)), device)
         prompts = [f"a picture of {name}." for name in self._names]
         size = tower.batch_size
         batches = [Encoded.of(tower.encode(prompts[start : start + size])) for start in range(0, len(prompts), size)]
-        self._vectors = l2_normalise(np.concatenate([batch.fetched() for batch in batches]))  # (concepts, d)
+        self._vectors = l2_normalise(np.concatenate([batch.to_numpy() for batch in batches]))  # (concepts, d)
 
     def encode(self, batch: Sequence[Sequence[Value]]) -> Encoded:
         import numpy as np
@@ -76,10 +81,6 @@ class Tags(Encoder):
         cosines = l2_normalise(np.array([image.array for (image,) in batch])) @ self._vectors.T  # (n, concepts)
         nearest = np.argsort(-cosines)[:, : int(self.identity.options["named"])].tolist()
         return Encoded(cosines, [", ".join(self._names[place] for place in row) for row in nearest])
-
-    def stand_ins(self, name: str) -> dict[str, Identity]:
-        names = replace(self.identity, encoder=TagNames.name, kind="text", options={}, parents=(self.identity,))
-        return {name.replace("tags", "caption", 1): names}
 
     def parts(self, value: Array, *, detailed: bool) -> list[Part]:
         order = (-value).argsort()
@@ -90,22 +91,25 @@ class Tags(Encoder):
         return [*named, Part("other tags", order[_EXPLAINED:])]
 
 
-class TagNames(Encoder):
+class TagNames(Encoder, Advises):
     """The names of the top tags, which stand in for a caption. They are part of the tags' values."""
 
     name = "tag_names"
     kind = "text"
-    requestable = False
+    traits = Traits(requestable=False, kept_in_parent=True, part_name="caption")
 
-    @property
-    def source(self) -> Identity:
-        return self.identity.parents[0]
-
-    def note(self, name: str, views: Sequence[View]) -> str:
+    def training_note(self, name: str, views: Sequence[View]) -> str:
         return f"`{name}` is the names of the top tags, since the store has no captions"
 
     def advice(self, name: str, command: str, known: Mapping[str, Identity]) -> str:
-        return Tags(self.source).advice(name.replace("caption", "tags", 1), command, known)
+        return advice_to_embed(self.identity.parents[0], name.replace("caption", "tags", 1), command, known)
 
-    def parts(self, value: Array, *, detailed: bool) -> list[Part]:
-        return [Part("caption")]
+
+def tags_as_captions(features: Mapping[str, Identity]) -> dict[str, Identity]:
+    """Return a feature `caption.X` of the top tags' names for each feature `tags.X` among these."""
+    captions = {}
+    for name, feature in features.items():
+        if feature.encoder == Tags.name:
+            tag_names = replace(feature, encoder=TagNames.name, kind="text", options={}, parents=(feature,))
+            captions[name.replace("tags", "caption", 1)] = tag_names
+    return captions

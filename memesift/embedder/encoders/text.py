@@ -6,18 +6,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from memesift.embedder.encoder import Encoded, Encoder, truncations
+from memesift.embedder.encoder import Encoded, Encoder, Traits
 from memesift.embedder.encoders.image import SIGLIP2
+from memesift.embedder.protocols import Compilable, Differentiable
+from memesift.embedder.tokenising import truncations
 
 if TYPE_CHECKING:
     from memesift.embedder.runtime.tracing import Trace
 
 
-class TextEncoder(Encoder):
+class TextEncoder(Encoder, Compilable, Differentiable):
     name = "text"
     reads = "text"
     checkpoint = SIGLIP2
     embeds_policy = True
+    traits = Traits(search_rank=1)
 
     def load(self, device: str) -> None:
         from memesift.embedder.checkpoints import is_open_clip
@@ -81,14 +84,6 @@ class TextEncoder(Encoder):
     def compile(self) -> None:
         if self._is_open_clip or self._siglip:  # CLIP's batches differ in length
             self.tower.compile(self.batch_size)
-
-    @property
-    def search_rank(self) -> int:
-        return 1
-
-    @property
-    def differentiable(self) -> bool:
-        return True
 
     def trace(self, item: str, *, zero: bool) -> Trace | None:
         from memesift.embedder.runtime import tracing

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from memesift._core.errors import ItemError
-from memesift._core.records import Array, Identity, Reads, View
-from memesift.embedder.encoder import Encoder, Part
+from memesift._core.records import Array, Identity, Reads
+from memesift.embedder.encoder import Encoder, Traits
+from memesift.embedder.protocols import UNKNOWN_SPACE_RANK, Advises, Part, SplitsIntoParts
 
 
-class Vectors(Encoder):
+class Vectors(Encoder, Advises, SplitsIntoParts):
     name = "vectors"
-    requestable = computed = perturbed = False
+    traits = Traits(requestable=False, computed=False, search_rank=UNKNOWN_SPACE_RANK, perturbed=False)
 
     @classmethod
     def named(cls, feature: str, reads: Reads) -> Identity:
@@ -20,8 +20,8 @@ class Vectors(Encoder):
     def _feature(self) -> str:
         return str(self.identity.options["name"])
 
-    def require(self, view: View) -> None:
-        raise ItemError(
+    def refusal(self) -> str:
+        return (
             f"has no `{self._feature}` vector, which memesift can't compute. "
             f"Import it with embed --vectors {self._feature}=FILE, and name that --store"
         )

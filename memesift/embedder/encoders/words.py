@@ -3,19 +3,19 @@
 from collections.abc import Mapping
 
 from memesift._core.records import Identity, Value, View
-from memesift.embedder.encoder import Encoder
+from memesift.embedder.encoder import Encoder, Traits
+from memesift.embedder.protocols import Advises, TakesGivenValues
 
 WORDS = Identity("words", "text", "text", revision="", checkpoint="the meme's text")
 # Captions that only a label file can give.
 GIVEN_CAPTION = Identity("caption", "text", "image", revision="", checkpoint="the caption column")
 
 
-class Words(Encoder):
+class Words(Encoder, TakesGivenValues, Advises):
     name = "words"
     reads = "text"
     kind = "text"
-    requestable = False
-    trains_by_default = False  # `train` adds it wherever a head takes text
+    traits = Traits(requestable=False, trains_by_default=False)  # `train` adds it wherever a head takes text
 
     def given(self, view: View) -> Value | None:
         return None if view.text is None else Value(text=view.text)

@@ -15,7 +15,7 @@ from memesift._core.records import Array
 from memesift._core.regions import ON_DARK, Box
 from memesift.embedder.ocr.curves import Curve
 from memesift.embedder.panels import find_panels
-from memesift.embedder.preprocessing import pixels_of
+from memesift.embedder.pixels import pixels_of
 
 LINE_HEIGHT = 48  # as the recogniser takes it
 _MAX_ASPECT = 4  # the detector scales the short side up, so a narrow image is padded first

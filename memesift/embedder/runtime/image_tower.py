@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from memesift.embedder.encoder import Encoder
+from memesift.embedder.protocols import Compilable, Differentiable
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from memesift.embedder.runtime.tracing import Trace
 
 
-class ImageTower(Encoder):
+class ImageTower(Encoder, Compilable, Differentiable):
     """A subclass's `load` calls `set_up`. It then has half precision, compilation and Integrated Gradients."""
 
     def set_up(
@@ -35,10 +36,6 @@ class ImageTower(Encoder):
 
     def compile(self) -> None:
         self.tower.compile(self.batch_size)
-
-    @property
-    def differentiable(self) -> bool:
-        return True
 
     def trace(self, item: Image.Image, *, zero: bool) -> Trace | None:
         from memesift.embedder.runtime import tracing

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from memesift._core.records import Array
-from memesift.embedder.preprocessing import pixels_of
+from memesift.embedder.pixels import pixels_of
 
 # As Pillow numbers them.
 BILINEAR = 2

@@ -11,10 +11,10 @@ import numpy as np
 from memesift._core.errors import ItemError
 from memesift._core.records import BankEntry, Identity, Meme, Role, View
 from memesift._core.regions import PDQ_TURNS, WHOLE, Region
-from memesift.embedder import registry
 from memesift.embedder.encoders.layout import Frame, frames_of
 from memesift.embedder.encoders.miniature import MINIATURE, Crop, crops_of
 from memesift.embedder.encoders.outlines import OUTLINES
+from memesift.embedder.protocols import fast_form
 from memesift.moderation.banks.matching import Known, MatchKey, resemblance
 from memesift.moderation.banks.words import are_same
 from memesift.pipeline.decide import Match
@@ -90,7 +90,7 @@ class BankMatcher:
             self._index = BankIndex()
             self._indexed = 0
             self._stored_image = image
-            self._image = registry.encoder_of(image).fast() if image and self._fast else image
+            self._image = fast_form(image) if image and self._fast else image
         if newest > self._indexed:
             for keys, hashes in self._store.banks.hashes(self._indexed, newest):
                 self._index.add_hashes(np.fromstring(keys, np.int64, sep=","), hashes)

@@ -14,7 +14,8 @@ from PIL import Image
 
 from memesift._core.errors import InputError, ItemError, MemesiftError
 from memesift._core.records import Identity, Value
-from memesift.embedder.encoders.judge import MIN_YES_OR_NO, Judge
+from memesift.embedder.encoders.judge import Judge
+from memesift.embedder.protocols import MIN_YES_OR_NO
 from memesift.moderation.judges.client import JudgeError, RejectedError, ServerClient
 from memesift.moderation.judges.prompts import MAX_TEXT, Prompt
 from memesift.pipeline.engine import image_tasks

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from memesift._core.arguments import PathLike
 from memesift._core.errors import InputError
 from memesift._core.records import Meme, Problem, View
-from memesift.embedder import registry
+from memesift.embedder.protocols import fast_form, stored_form
 from memesift.embedder.runner import Runner
 from memesift.heads.model import Model
 from memesift.moderation.banks.matcher import BankMatcher
@@ -91,7 +91,7 @@ class _InUse:
         self.trained = trained
         self.model = trained
         if options.fast:
-            fast = {name: registry.encoder_of(feature).fast() for name, feature in trained.features.items()}
+            fast = {name: fast_form(feature) for name, feature in trained.features.items()}
             self.model = replace(trained, features=fast)
         self.scorer = ViewScorer(self.model)
         self.cascade = Cascade(self.model, judge) if judge else None
@@ -160,7 +160,7 @@ class ScoringSession:
             of_banks = self._banks.refresh() if self._banks else []
             for feature in (*in_use.model.features.values(), *of_banks, self.ocr):
                 if feature.revision:
-                    self.runner.encoder(registry.encoder_of(feature).source)
+                    self.runner.encoder(stored_form(feature))
         self._in_use = in_use
 
     def run(

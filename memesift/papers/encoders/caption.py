@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from memesift._core.errors import ItemError
-from memesift._core.records import Array, Identity, Value, View, is_caption
+from memesift._core.records import Identity, Value, View, is_caption
 from memesift.embedder import checkpoints
-from memesift.embedder.encoder import Encoded, Encoder, Part
+from memesift.embedder.encoder import Encoded, Encoder, Traits
 from memesift.embedder.encoders.words import GIVEN_CAPTION
+from memesift.embedder.protocols import Advises, TakesGivenValues, advice_to_embed
 from memesift.papers.encoders.git import GIT
 
 _PROMPT = "Describe this image in one short sentence."
 
 
-class Caption(Encoder):
+class Caption(Encoder, TakesGivenValues, Advises):
     """GIT searches with four beams. Any other captioner decodes greedily, and one that chats is asked for a sentence.
 
     It runs in float32 everywhere: rounding would change a word, and captions would depend on the device.
@@ -24,8 +24,7 @@ class Caption(Encoder):
     kind = "text"
     checkpoint = GIT
     options = {"beams": 4, "length_penalty": 0.6, "length": 40}
-    modifiers = ("inpaint",)
-    column = "caption"
+    traits = Traits(modifiers=("inpaint",), column="caption", part_name="caption")
 
     @classmethod
     def identify(cls, checkpoint: str | None, decoder_version: int) -> Identity:
@@ -97,11 +96,12 @@ class Caption(Encoder):
         cells = view.meme.columns.items()
         return next((Value(text=cell) for column, cell in cells if cell and is_caption(column)), None)
 
-    def require(self, view: View) -> None:
+    def refusal(self) -> str | None:
         if self.identity == GIVEN_CAPTION:
-            raise ItemError("has no caption, and this model takes them from a label file's `caption` column")
+            return "has no caption, and this model takes them from a label file's `caption` column"
+        return None
 
-    def note(self, name: str, views: Sequence[View]) -> str | None:
+    def training_note(self, name: str, views: Sequence[View]) -> str | None:
         if self.identity == GIVEN_CAPTION:
             return "`caption` is the caption column, so `score` will need that column too"
         count = sum(bool(self.given(view)) for view in views)
@@ -110,7 +110,4 @@ class Caption(Encoder):
     def advice(self, name: str, command: str, known: Mapping[str, Identity]) -> str:
         if self.identity == GIVEN_CAPTION:
             return f"have nothing in the caption column. Fill it in, or have those captioned: {command} caption"
-        return super().advice(name, command, known)
-
-    def parts(self, value: Array, *, detailed: bool) -> list[Part]:
-        return [Part("caption")]
+        return advice_to_embed(self.identity, name, command, known)

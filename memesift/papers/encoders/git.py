@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from memesift.embedder.encoder import Encoded, truncations
-from memesift.embedder.runtime.image_tower import ImageTower
+from memesift.embedder.encoder import Encoded, Encoder, Traits
+from memesift.embedder.tokenising import truncations
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -16,26 +16,30 @@ if TYPE_CHECKING:
 GIT = "microsoft/git-base-coco"
 
 
-class GitEncoder(ImageTower):
+class GitEncoder(Encoder):
     """The decoder's state at the text's last token, the only one that has seen both the image and all the text."""
 
     name = "git"
     reads = "both"
     checkpoint = GIT
     options = {"length": 256}
-    modifiers = ("inpaint",)
+    traits = Traits(modifiers=("inpaint",))
 
     def load(self, device: str) -> None:
         from transformers import GitModel
 
         from memesift.embedder.checkpoints.loading import load_git, load_tokenizer
         from memesift.embedder.runtime.image_inputs import ImageInputs
+        from memesift.embedder.runtime.tower import Tower
 
         folder = self.folder
         self._model = load_git(GitModel, folder)
         self._tokenizer = load_tokenizer(folder)
         self._length = min(int(self.identity.options["length"]), self._model.config.max_position_embeddings)
-        self.set_up(ImageInputs.from_folder(folder), self._model, self._pooled, device)
+        self.inputs = ImageInputs.from_folder(folder)
+        self.preprocess = self.inputs.preprocess
+        self.tower = Tower(self._model, lambda batch: self._pooled(self.inputs.normalised(batch)), device)
+        self.batch_size = self.inputs.batch_size(self.tower.device)
 
     def encode(self, batch: Sequence[tuple[Any, str]]) -> Encoded:
         images = [image for image, _ in batch]
@@ -57,10 +61,3 @@ class GitEncoder(ImageTower):
         output = self._model(input_ids=ids, attention_mask=real, pixel_values=batch["pixel_values"], use_cache=False)
         text: Tensor = output.last_hidden_state[:, -ids.shape[1] :]
         return text.take_along_dim((real.sum(dim=1) - 1)[:, None, None], dim=1)[:, 0]
-
-    def compile(self) -> None:
-        """Its batches differ in length, so no one shape repays."""
-
-    @property
-    def differentiable(self) -> bool:
-        return False

@@ -9,7 +9,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from memesift._core.records import IMAGE_MODALITY, Array
-from memesift.embedder.encoder import Encoded, Encoder, Part
+from memesift.embedder.encoder import Encoded, Encoder, Traits
+from memesift.embedder.protocols import Part, SplitsIntoParts
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -43,7 +44,7 @@ def _scene(size: tuple[int, int], image: Image.Image) -> Scene:
     return Scene(_stretched(size, image), np.asarray(for_crops), image.size)
 
 
-class Segments(Encoder):
+class Segments(Encoder, SplitsIntoParts):
     """A value is the whole image's vector and then each region's, largest first: (4 * d,).
 
     A region is connected, and there the last activation map's mean over channels lies a standard deviation above
@@ -55,7 +56,7 @@ class Segments(Encoder):
     name = "segments"
     checkpoint = "legacy_xception.tf_in1k"
     options = {"regions": 3, "threshold": 1.0}
-    modifiers = ("inpaint",)
+    traits = Traits(modifiers=("inpaint",), batches_at_once=1)  # a scene takes up to 4 MB
 
     @classmethod
     def resolve(cls, checkpoint: str) -> tuple[str, str]:
@@ -82,10 +83,6 @@ class Segments(Encoder):
         maps = self._maps([self._resize(Image.new("RGB", (8, 8)))])
         if maps.ndim != 4 or maps.shape[1] != network.num_features:
             raise ValueError("it gives no activation map, so it is no CNN")
-
-    @property
-    def inputs_at_once(self) -> int:
-        return self.batch_size  # a scene takes up to 4 MB
 
     def _maps(self, images: list[Array]) -> Tensor:
         import torch

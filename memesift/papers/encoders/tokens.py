@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from memesift._core.records import Identity
-from memesift.embedder.encoder import Encoder
+from memesift.embedder.encoder import Encoder, Traits
+from memesift.embedder.protocols import Differentiable
 from memesift.embedder.runtime.image_tower import ImageTower
 from memesift.papers.encoders.git import GIT
 
@@ -24,7 +25,7 @@ class Tokens(ImageTower):
     name = "tokens"
     kind = "tokens"
     checkpoint = GIT
-    modifiers = ("inpaint", "grid")
+    traits = Traits(modifiers=("inpaint", "grid"))
 
     def load(self, device: str) -> None:
         import torch
@@ -44,12 +45,12 @@ class Tokens(ImageTower):
         self.set_up(inputs, vision, lambda batch: vision(batch["pixel_values"]), device)
 
 
-class Pixels(Encoder):
+class Pixels(Encoder, Differentiable):
     """What the network of `tokens` would be given, (3, h, w), for a head that is trained end to end."""
 
     name = "pixels"
     kind = "tokens"
-    requestable = stored = False
+    traits = Traits(requestable=False, stored=False)
 
     @classmethod
     def of(cls, tokens: Identity) -> Identity:
@@ -66,10 +67,6 @@ class Pixels(Encoder):
 
     def _normalised(self, batch: Sequence[Any]) -> Tensors:
         return self._inputs.normalised(self._inputs.tensors(batch))
-
-    @property
-    def differentiable(self) -> bool:
-        return True
 
     def trace(self, item: Image.Image, *, zero: bool) -> Trace | None:
         from memesift.embedder.runtime import tracing

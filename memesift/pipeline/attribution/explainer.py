@@ -14,7 +14,8 @@ from memesift._core.errors import InputError
 from memesift._core.records import Array, View
 from memesift._core.regions import Region
 from memesift._core.tables import Tabular
-from memesift.embedder.registry import encoder_of
+from memesift.embedder.protocols import is_given
+from memesift.embedder.registry import traits_of
 from memesift.embedder.runner import Runner
 from memesift.explain import pages, shap_objects
 from memesift.explain.attributions import Attributions, reason
@@ -203,8 +204,7 @@ class Explainer:
         blank = Perturbations(instance, lambda _: Image.new("RGB", (224, 224), "grey"), lambda _: "", (True, True))
         inputs = {}
         for name, identity in self.model.features.items():
-            encoder = encoder_of(identity)
-            if encoder.given(instance.view) or not encoder.perturbed:
+            if is_given(identity, instance.view) or not traits_of(identity).perturbed:
                 is_text = identity.kind == "text"
                 inputs[name] = np.array([""], dtype=object) if is_text else np.zeros_like(instance.inputs[name])
                 continue

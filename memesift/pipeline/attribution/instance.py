@@ -12,7 +12,8 @@ from scipy.special import logsumexp
 from memesift._core.errors import InputError, ItemError, MemesiftError
 from memesift._core.records import Array, Identity, Value, View
 from memesift.embedder.inpaint import text_boxes
-from memesift.embedder.registry import encoder_of
+from memesift.embedder.protocols import given_values, is_given, stored_form
+from memesift.embedder.registry import encoder_of, traits_of
 from memesift.embedder.runner import Runner, needs_image
 from memesift.explain.segmentation import Parts, segment, word_spans
 from memesift.heads.classifier import Classifier
@@ -103,12 +104,12 @@ class Instance:
     @cached_property
     def parts(self) -> Parts:
         """Only the sides that the model reads are cut up."""
-        encoders = [encoder_of(one) for one in self.model.features.values() if one.reads != "post"]
-        encoders = [encoder for encoder in encoders if encoder.perturbed]
-        reads = {encoder.identity.reads for encoder in encoders if not encoder.given(self.view)}
+        features = [feature for feature in self.model.features.values() if feature.reads != "post"]
+        features = [feature for feature in features if traits_of(feature).perturbed]
+        reads = {feature.reads for feature in features if not is_given(feature, self.view)}
         areas = segment(self.image, text_boxes(self.ocr.details or {})) if reads - {"text"} else []
         text = self.view.text or ""
-        reads_text = any(encoder.identity.reads != "image" for encoder in encoders)
+        reads_text = any(feature.reads != "image" for feature in features)
         return Parts(self.image, areas, text, word_spans(text) if reads_text else [])
 
 
@@ -150,11 +151,11 @@ class Perturbations:
     def _values(self, identity: Identity, perturbations: Sequence[Perturbation]) -> list[Value]:
         instance = self._instance
         encoder = encoder_of(identity)
-        if not encoder.perturbed or identity.reads == "post":
+        if not encoder.traits.perturbed or identity.reads == "post":
             return [instance.value(identity)] * len(perturbations)
-        if encoder.given(instance.view):
-            texts = [self._text(text) for _, text in perturbations]
-            return [given for text in texts if (given := encoder.given(instance.view._replace(text=text)))]
+        if is_given(identity, instance.view):
+            views = [instance.view._replace(text=self._text(text)) for _, text in perturbations]
+            return [value for value in given_values(identity, views) if value]
         new = {
             key: perturbation
             for perturbation in perturbations
@@ -176,7 +177,7 @@ class Perturbations:
 
 def _source(identity: Identity) -> Identity:
     """A post is never masked, so its features stay apart from those of the text."""
-    return identity if identity.reads == "post" else encoder_of(identity).source
+    return identity if identity.reads == "post" else stored_form(identity)
 
 
 def _key(identity: Identity, perturbation: Perturbation) -> Hashable:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from memesift._core.errors import InputError
 from memesift.embedder.inpaint import inpaint
-from memesift.embedder.registry import encoder_of
+from memesift.embedder.protocols import is_differentiable, trace_of
 from memesift.embedder.runtime.tracing import Trace
 from memesift.explain.attributions import Attributions, Convergence
 from memesift.explain.gradients import integrate
@@ -54,12 +54,12 @@ def by_gradients(instance: Instance, *, zero: bool, max_steps: int) -> tuple[Att
 
 def _encoder(instance: Instance, name: str, zero: bool) -> Trace | None:
     identity = instance.model.features[name]
-    if identity.reads == "post" or not encoder_of(identity).differentiable:
+    if identity.reads == "post" or not is_differentiable(identity):
         return None
     if identity.reads == "text":
-        return instance.runner.encoder(identity).trace(instance.view.text or "", zero=zero)
+        return trace_of(instance.runner.encoder(identity), instance.view.text or "", zero=zero)
     image = inpaint(instance.image, instance.ocr.details or {}) if identity.parents else instance.image
-    return instance.runner.encoder(identity).trace(image, zero=zero)
+    return trace_of(instance.runner.encoder(identity), image, zero=zero)
 
 
 def _head(instance: Instance, zero: bool) -> tuple[Forward, dict[str, Trace], Sequence[bool]]:

@@ -7,8 +7,8 @@ import numpy as np
 
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Identity
-from memesift.embedder.encoder import Part
-from memesift.embedder.registry import encoder_of
+from memesift.embedder.protocols import Part, parts_of
+from memesift.embedder.registry import traits_of
 from memesift.embedder.runner import Runner
 from memesift.explain.shapley import FeatureGroup, ShapleyValues, explain_groups
 from memesift.heads.head import Inputs, take
@@ -48,9 +48,9 @@ def _feature_groups(features: Mapping[str, Identity], meme: Inputs, detailed: bo
     """Features that say the same thing, such as `sbert` and `words`, are one group."""
     parts: dict[tuple[str, str], dict[str, Array | None]] = {}
     described: set[str] = set()
-    for name, identity in sorted(features.items(), key=lambda pair: encoder_of(pair[1]).derived):
-        own = encoder_of(identity).parts(meme[name][0], detailed=detailed)
-        if detailed and identity.encoder in described and encoder_of(identity).derived:
+    for name, identity in sorted(features.items(), key=lambda pair: traits_of(pair[1]).derived):
+        own = parts_of(identity, meme[name][0], detailed=detailed)
+        if detailed and identity.encoder in described and traits_of(identity).derived:
             own = [Part(own[-1].name)]  # only an encoder's first feature gets parts by name: each doubles the work
         described.add(identity.encoder)
         for part in own:

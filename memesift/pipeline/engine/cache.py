@@ -15,7 +15,8 @@ from memesift._core.errors import ItemError
 from memesift._core.records import Array, Identity, Meme, Value, View
 from memesift.embedder.encoders.layout import LAYOUT
 from memesift.embedder.memory_cache import MemoryCache
-from memesift.embedder.registry import encoder_of
+from memesift.embedder.protocols import Advises, for_heads, given_values, stored_form
+from memesift.embedder.registry import encoder_of, traits_of
 from memesift.embedder.runner import needs_image
 from memesift.pipeline.engine import image_tasks, stand_ins
 from memesift.pipeline.engine.batch import ImageFile, NewValues, Outcome, Task
@@ -104,14 +105,14 @@ class FeatureCache:
 
     def values(self, views: Sequence[View], feature: Identity) -> list[Value | None]:
         """Return what `fill` has found. A value that a meme brings along, such as its caption, comes first."""
-        encoder = encoder_of(feature)
-        slots = self._slots.get(encoder.source.key, {})
-        borrowed = self._stand_ins[encoder.source.key]
+        key = stored_form(feature).key
+        slots = self._slots.get(key, {})
+        borrowed = self._stand_ins[key]
         values = []
-        for view in views:
+        for view, given in zip(views, given_values(feature, views), strict=True):
             address = view.address(feature.reads) or ""
             slot = slots.get(address)
-            values.append(encoder.given(view) or (slot and slot.value) or borrowed.get(address))
+            values.append(given or (slot and slot.value) or borrowed.get(address))
         return values
 
     def value(self, view: View, feature: Identity) -> Value | None:
@@ -139,7 +140,7 @@ class FeatureCache:
         for key, identity in self._identities.items():
             slots = self._slots[key].items()
             values = {at: slot.value for at, slot in slots if slot.value and (with_stored or not slot.is_in_store)}
-            if values and encoder_of(identity).stored:
+            if values and traits_of(identity).stored:
                 found.append((identity, values))
         return found
 
@@ -148,21 +149,21 @@ class FeatureCache:
         return {address for address, slot in self._slots.get(feature.key, {}).items() if slot.is_in_store}
 
     def _needs_of(self, feature: Identity, views: Sequence[View]) -> list[Need]:
-        encoder = encoder_of(feature)
-        source = encoder.source
-        addressed = [(view, view.address(feature.reads)) for view in views if not encoder.given(view)]
+        source = stored_form(feature)
+        given = given_values(feature, views)
+        addressed = [(view, view.address(feature.reads)) for view, value in zip(views, given, strict=True) if not value]
         slots = self._look_up(source, [address for _, address in addressed if address])
         lacking = [(view, address) for view, address in addressed if address and slots[address].value is None]
         if any(view.meme.is_stored for view, _ in lacking):
             lacking = self._without_stand_ins(source, lacking)
         # The cache keeps a post's values as those of a text, and a need remembers which words to read.
         wanted = feature if feature.reads == "post" else source
+        encoder = encoder_of(feature)
+        refusal = encoder.refusal() if isinstance(encoder, Advises) else None
         needs = []
         for view, address in lacking:
-            try:
-                encoder.require(view)
-            except ItemError as error:
-                self._failures[id(view)] = view, error
+            if refusal:
+                self._failures[id(view)] = view, ItemError(refusal)
             else:
                 needs.append(Need(view, wanted, slots[address]))
         of_parents = []
@@ -293,7 +294,7 @@ class FeatureCache:
             self._job.encoded += sum(1 for need, _ in made if need.feature.revision)
         if self._job.memory:
             for (view, feature, _), value in made:
-                self._job.memory.put(encoder_of(feature).source, {view.address(feature.reads) or "": value})
+                self._job.memory.put(stored_form(feature), {view.address(feature.reads) or "": value})
 
 
 def _from_store(store: Store, identity: Identity, addresses: set[str], *, is_read: bool) -> dict[str, Value]:
@@ -313,4 +314,4 @@ def as_input(feature: Identity, values: Sequence[Value | None]) -> Array:
         return np.array([value.text for value in present], dtype=object)
     if feature.kind == "tokens":
         return np.array([value.array for value in present], dtype=np.float16)
-    return encoder_of(feature).for_heads(np.array([value.array for value in present], dtype=np.float32))
+    return for_heads(feature, np.array([value.array for value in present], dtype=np.float32))

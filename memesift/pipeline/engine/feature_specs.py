@@ -12,6 +12,7 @@ from memesift.embedder import registry
 from memesift.embedder.encoder import Encoder
 from memesift.embedder.encoders.ocr import Ocr
 from memesift.embedder.encoders.pdq import Pdq
+from memesift.embedder.protocols import fast_form, inpainted_form, with_policy
 from memesift.heads.policy_file import BUILT_IN, read_policy
 from memesift.sources.image_decoding import DECODER_VERSION
 
@@ -39,8 +40,8 @@ class _Spec:
     @classmethod
     def parse(cls, text: str) -> Self:
         parts = _SPEC.fullmatch(text)
-        if not parts or not (encoder := registry.ENCODERS.get(parts["encoder"])) or not encoder.requestable:
-            names = ", ".join(name for name, cls in registry.ENCODERS.all().items() if cls.requestable)
+        if not parts or not (encoder := registry.ENCODERS.get(parts["encoder"])) or not encoder.traits.requestable:
+            names = ", ".join(name for name, cls in registry.ENCODERS.all().items() if cls.traits.requestable)
             raise InputError(
                 f"--features {text}: expected {', '.join(PRESETS)} or one of {names}, in the form "
                 "NAME[.VARIANT][=CHECKPOINT][+fast][+inpaint][+grid=N][+prefix=WORDS], such as "
@@ -51,8 +52,9 @@ class _Spec:
         grid = re.search(r"\d+", parts["options"])
         options = {name: one for name, one in (("grid", grid and int(grid[0])), ("prefix", parts["prefix"])) if one}
         for modifier in (modifiers := [*re.findall(r"\+([a-z]+)", parts["options"]), *options]):
-            if modifier not in encoder.modifiers:
-                able = [f"`{name}`" for name, cls in registry.ENCODERS.built_in.items() if modifier in cls.modifiers]
+            if modifier not in encoder.traits.modifiers:
+                built_in = registry.ENCODERS.built_in
+                able = [f"`{name}`" for name, cls in built_in.items() if modifier in cls.traits.modifiers]
                 raise InputError(f"--features {text}: +{modifier} {_PURPOSES[modifier]}, and is for {', '.join(able)}")
         fast = "fast" in modifiers
         if fast and "inpaint" in modifiers:
@@ -61,11 +63,11 @@ class _Spec:
 
     def identity(self, known: Mapping[str, Identity], fast: bool, policy: PolicyText | None) -> Identity:
         identity = registry.with_origin(self.encoder.choose(self.name, self.checkpoint, known, DECODER_VERSION))
-        identity = self.encoder(identity).with_policy(policy or read_policy(BUILT_IN), default=policy is None)
+        identity = with_policy(identity, policy or read_policy(BUILT_IN), default=policy is None)
         identity = replace(identity, options={**identity.options, **self.options})
         if self.inpaint:
-            identity = self.encoder(identity).inpainted(Ocr(ocr_identity(known)).plain())
-        quick = self.encoder(identity).fast()
+            identity = inpainted_form(identity, Ocr(ocr_identity(known)).plain())
+        quick = fast_form(identity)
         if self.fast and not any(map(is_fast, (quick, *quick.parents))):
             raise InputError(f"--features {self.name}: +fast is for SigLIP and CLIP, and not for {identity.spec}")
         return quick if fast or self.fast else identity
@@ -100,15 +102,15 @@ def choose_features(
     fixed = {name: stored[name] for name in specs if name in stored and not _is_requestable(stored[name])}
     parsed = [_Spec.parse(spec) for spec in specs if spec not in fixed]
     known = dict(stored)
-    for spec in sorted(parsed, key=lambda spec: (spec.encoder.derived, spec.name != spec.encoder.name)):
+    for spec in sorted(parsed, key=lambda spec: (spec.encoder.traits.derived, spec.name != spec.encoder.name)):
         identity = spec.identity(known, fast, policy)
-        existing = None if spec.encoder.replaceable else known.get(spec.name)
-        if existing and fast and identity == spec.encoder(existing).fast() != existing:
+        existing = None if spec.encoder.traits.replaceable else known.get(spec.name)
+        if existing and fast and identity == fast_form(existing) != existing:
             raise InputError(
                 f"--fast: this store's `{spec.name}` is exact, and the two don't mix. Embed into a new store, or "
                 f"keep both: --features {spec.encoder.name}.fast+fast"
             )
-        if existing and policy and spec.encoder(existing).with_policy(policy, default=False) != existing:
+        if existing and policy and with_policy(existing, policy, default=False) != existing:
             raise InputError(
                 f"--policy: this store's `{spec.name}` answers another policy. Keep both side by side with a new name: "
                 f"--features {spec.encoder.name}.NAME={identity.spec}"
@@ -125,4 +127,4 @@ def choose_features(
 
 def _is_requestable(identity: Identity) -> bool:
     cls = registry.ENCODERS.get(identity.encoder)
-    return bool(cls and cls.requestable)
+    return bool(cls and cls.traits.requestable)

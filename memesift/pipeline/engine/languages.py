@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from memesift._core.records import Identity, Meme
-from memesift.embedder.registry import encoder_of
+from memesift.embedder.protocols import languages_of
 
 MAX_SAMPLE = 400
 MIN_BYTES, MAX_CHARACTERS = 24, 300  # a few words don't tell their language
@@ -29,7 +29,7 @@ class TextSample:
             self._texts, self._step = self._texts[::2], 2 * self._step
 
     def notes(self, features: Mapping[str, Identity]) -> list[str]:
-        known = {name: own for name, identity in features.items() if (own := encoder_of(identity).languages)}
+        known = {name: own for name, identity in features.items() if (own := languages_of(identity))}
         texts = [text for text in self._texts if len(text.encode(errors="ignore")) >= MIN_BYTES] if known else []
         guesses = Counter(
             code for code, sure in (_identifier().classify(text) for text in texts) if sure >= MIN_CONFIDENCE

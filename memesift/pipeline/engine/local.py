@@ -13,6 +13,7 @@ from memesift._core.errors import EncodingError, ItemError
 from memesift._core.records import Identity
 from memesift._core.regions import Region
 from memesift.embedder.encoder import Encoder
+from memesift.embedder.protocols import tokeniser_of
 from memesift.embedder.runner import Runner, boxes_to_inpaint, input_of, needs_image
 from memesift.embedder.tokenising import tokenise
 from memesift.pipeline.engine import image_tasks
@@ -68,7 +69,8 @@ class LocalExecutor:
             encoders = [self._runner.encoder(feature) for feature in features]
         encoders = [encoder for encoder in encoders if encoder.identity.revision]  # the others have no network
         slowest = list(filter(needs_image, encoders)) or encoders
-        return max(_MIN_LOT, min((encoder.inputs_at_once for encoder in slowest), default=BATCH_SIZE))
+        lot_sizes = [encoder.traits.batches_at_once * encoder.batch_size for encoder in slowest]
+        return max(_MIN_LOT, min(lot_sizes, default=BATCH_SIZE))
 
     def encode(self, tasks: Sequence[Task]) -> list[Outcome]:
         """Return one outcome for each task. One lot is decoded while the one before it is encoded."""
@@ -89,7 +91,11 @@ class LocalExecutor:
 
     def _tokenise(self, tasks: Sequence[Task], places: list[int], encoders: dict[str, Encoder]) -> Prepared:
         """Each text goes to a worker once, for all its features."""
-        tokenisers = {key: encoder.tokeniser for key, encoder in encoders.items() if encoder.tokeniser}
+        tokenisers = {}
+        for key, encoder in encoders.items():
+            tokeniser = tokeniser_of(encoder)
+            if tokeniser:
+                tokenisers[key] = tokeniser
         columns = {key: column for column, key in enumerate(tokenisers)}
         places = [place for place in places if tasks[place].identity.key in tokenisers]
         texts = list(dict.fromkeys(tasks[place].text or "" for place in places))
@@ -156,7 +162,7 @@ class LocalExecutor:
         for alike in by_feature.values():
             identity = tasks[alike[0]].identity
             encoder = self._runner.encoder(identity)
-            if encoder.tokeniser:
+            if tokeniser_of(encoder):
                 inputs = [prepared.pop(place) for place in alike]
             else:
                 inputs = [input_of(encoder, prepared.pop(n, None), tasks[n].text, tasks[n].parents) for n in alike]

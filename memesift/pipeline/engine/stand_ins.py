@@ -10,23 +10,22 @@ Nothing stands in for the values of a new upload. For a stored meme:
 """
 
 from memesift._core.records import Identity
-from memesift.embedder.registry import encoder_of
+from memesift.embedder.protocols import earlier_versions, exact_form, fast_form
 
 
 def equivalents(identity: Identity) -> list[Identity]:
     """Return the features whose values serve as well as this one's, the best first."""
-    encoder = encoder_of(identity)
-    exact = encoder.exact()
-    found = [*encoder.earlier_versions(), exact, *encoder_of(exact).earlier_versions()]
+    exact = exact_form(identity)
+    found = [*earlier_versions(identity), exact, *earlier_versions(exact)]
     return _others(found, identity)
 
 
 def approximations(identity: Identity) -> list[Identity]:
     """Return the features whose values lie in this one's space, and are less exact."""
-    fast = encoder_of(identity).fast()
+    fast = fast_form(identity)
     if fast == identity:
         return []
-    return _others([fast, *encoder_of(fast).earlier_versions()], identity)
+    return _others([fast, *earlier_versions(fast)], identity)
 
 
 def _others(identities: list[Identity], identity: Identity) -> list[Identity]:

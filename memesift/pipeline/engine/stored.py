@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Identity, Meme, Reads, Value
-from memesift.embedder.registry import encoder_of
+from memesift.embedder.protocols import Advises, advice_to_embed, given_values, search_rank, stored_form
+from memesift.embedder.registry import encoder_of, traits_of
 from memesift.embedder.runner import Runner
 from memesift.pipeline.engine import stand_ins
 from memesift.pipeline.engine.engine import Engine
@@ -15,15 +16,17 @@ def with_features(store: Store, features: Mapping[str, Identity], memes: Sequenc
     """Return those that have all these features, or stand-ins for them. A post's and a file's can always be made."""
     kept = list(memes)
     for feature in features.values():
-        encoder = encoder_of(feature)
-        if feature.reads == "post" or not encoder.stored:
+        if feature.reads == "post" or not traits_of(feature).stored:
             continue
         views = [meme.whole() for meme in kept]
         addresses = [view.address(feature.reads) or "" for view in views]
         present: set[str] = set()
-        for identity in _with_stand_ins(encoder.source):
+        for identity in _with_stand_ins(stored_form(feature)):
             present |= store.features.present(identity, set(addresses) - present)
-        kept = [view.meme for view, at in zip(views, addresses, strict=True) if at in present or encoder.given(view)]
+        given = given_values(feature, views)
+        kept = [
+            meme for meme, address, value in zip(kept, addresses, given, strict=True) if address in present or value
+        ]
     return kept
 
 
@@ -33,7 +36,11 @@ def require_features(store: Store, features: Mapping[str, Identity], memes: Sequ
         missing = len(memes) - len(with_features(store, {name: feature}, memes))
         if missing:
             command = f"memesift embed --store {store.folder} --features"
-            advice = encoder_of(feature).advice(name, command, store.features.named())
+            encoder = encoder_of(feature)
+            if isinstance(encoder, Advises):
+                advice = encoder.advice(name, command, store.features.named())
+            else:
+                advice = advice_to_embed(feature, name, command, store.features.named())
             raise InputError(f"{missing} of {len(memes)} memes {advice}")
 
 
@@ -55,9 +62,8 @@ def whole_inputs(
 
 def stored_values(store: Store, feature: Identity, memes: Sequence[Meme]) -> list[Value | None]:
     """Return the values of the whole images, and encode nothing. One that a meme brings along comes first."""
-    encoder = encoder_of(feature)
-    values = [encoder.given(meme.whole()) for meme in memes]
-    for identity in _with_stand_ins(encoder.source):
+    values = given_values(feature, [meme.whole() for meme in memes])
+    for identity in _with_stand_ins(stored_form(feature)):
         lacking = [row for row, value in enumerate(values) if value is None]
         for row, value in zip(lacking, store.values(identity, [memes[row] for row in lacking]), strict=True):
             values[row] = value
@@ -71,7 +77,7 @@ def _with_stand_ins(identity: Identity) -> list[Identity]:
 def search_features(named: Mapping[str, Identity], side: Reads) -> list[str]:
     """The features that tell how alike two memes are on this side, the best first."""
     ranks = {
-        name: encoder_of(identity).search_rank
+        name: search_rank(identity)
         for name, identity in named.items()
         if (identity.reads, identity.kind) == (side, "vector")
     }
@@ -82,7 +88,7 @@ def image_feature(store: Store) -> Identity | None:
     """The store's CLIP or SigLIP image vectors, which the banks' cosines were chosen for."""
     named = store.features.named()
     ranked = (named[name] for name in search_features(named, "image"))
-    return next((identity for identity in ranked if encoder_of(identity).search_rank == 0), None)
+    return next((identity for identity in ranked if search_rank(identity) == 0), None)
 
 
 def search_feature(store: Store, side: Reads) -> Identity | None:

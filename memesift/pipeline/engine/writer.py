@@ -101,7 +101,7 @@ class Writer:
             # Named only with their first values: a checkpoint that won't load must not take a name.
             if memes and not self._is_named:
                 for name, identity in self._features.items():
-                    store.features.name(name, identity, replace=registry.encoder_of(identity).replaceable)
+                    store.features.name(name, identity, replace=registry.traits_of(identity).replaceable)
                 self._is_named = True
             stored = store.commit(memes, values, self._relisted)
             for batch in batches:

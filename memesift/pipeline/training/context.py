@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from memesift._core.errors import CheckpointError
 from memesift._core.records import Identity, PolicyText
+from memesift.embedder.protocols import ScoresPolicy, prompt_encoder
 from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner
 from memesift.heads.head import FeatureContext, PolicyVectors
@@ -30,12 +31,14 @@ def feature_context(
         if identity.reads == "post":  # most memes may have none
             continue
         encoder = encoder_of(identity)
-        text_encoder = encoder.for_prompts()
+        text_encoder = prompt_encoder(identity)
         lines = None
         if text_encoder:
             vectors = line_vectors(store, text_encoder, policy.lines, runner)
             lines = PolicyVectors(flag=vectors[: len(policy.flag)], allow=vectors[len(policy.flag) :])
-        score = encoder.policy_score(policy, lines.flag if lines else None)
+        score = None
+        if isinstance(encoder, ScoresPolicy):
+            score = encoder.policy_score(policy, lines.flag if lines else None)
         if score:
             scores[name] = score
         elif lines:
@@ -58,7 +61,7 @@ def _with_groups(
 ) -> dict[str, PolicyVectors]:
     with_groups = {}
     for name, lines in prompts.items():
-        text_encoder = encoder_of(features[name]).for_prompts()
+        text_encoder = prompt_encoder(features[name])
         assert text_encoder
         with_groups[name] = replace(lines, groups=line_vectors(store, text_encoder, policy.group_lines, runner))
     return with_groups

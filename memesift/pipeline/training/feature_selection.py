@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from memesift._core.errors import InputError
 from memesift._core.records import Identity, Kind, Meme
+from memesift.embedder.encoders.tags import tags_as_captions
 from memesift.embedder.encoders.words import GIVEN_CAPTION, WORDS
-from memesift.embedder.registry import encoder_of
+from memesift.embedder.protocols import Advises, given_values
+from memesift.embedder.registry import encoder_of, traits_of
 from memesift.pipeline.engine.stored import with_features
 from memesift.store import Store
 
@@ -38,7 +40,11 @@ def pick_features(
             if name not in picked and identity.kind == "tokens" and not any(f"`{name}`" in note for note in notes)
         ]
     wholes = [meme.whole() for meme in memes]
-    notes += filter(None, (encoder_of(identity).note(name, wholes) for name, identity in picked.items()))
+    for name, identity in picked.items():
+        encoder = encoder_of(identity)
+        note = encoder.training_note(name, wholes) if isinstance(encoder, Advises) else None
+        if note:
+            notes.append(note)
     return picked, notes
 
 
@@ -55,7 +61,7 @@ def with_each_side(store: Store, names: Sequence[str], memes: list[Meme]) -> tup
     for side in () if names else ("image", "text"):
         vectors = {n: one for n, one in store.features.named().items() if (one.reads, one.kind) == (side, "vector")}
         having = {
-            n: with_features(store, {n: one}, memes) for n, one in vectors.items() if encoder_of(one).trains_by_default
+            n: with_features(store, {n: one}, memes) for n, one in vectors.items() if traits_of(one).trains_by_default
         }
         name = max(having, key=lambda name: len(having[name]), default=None)
         if name and 0 < len(having[name]) < len(memes):
@@ -69,8 +75,8 @@ def with_each_side(store: Store, names: Sequence[str], memes: list[Meme]) -> tup
 
 def _stand_ins(stored: Mapping[str, Identity], memes: Sequence[Meme]) -> dict[str, Identity]:
     """Where no captioner has run: the caption column, or else what another feature offers, such as the top tags."""
-    available = {new: one for name, own in stored.items() for new, one in encoder_of(own).stand_ins(name).items()}
-    cells = map(encoder_of(GIVEN_CAPTION).given, (meme.whole() for meme in memes))
+    available = tags_as_captions(stored)
+    cells = given_values(GIVEN_CAPTION, [meme.whole() for meme in memes])
     return available | ({"caption": GIVEN_CAPTION} if (all if "caption" in available else any)(cells) else {})
 
 
@@ -81,7 +87,7 @@ def _defaults(
     lacking = {
         n: len(memes) - len(with_features(store, {n: i}, list(memes)))
         for n, i in available.items()
-        if encoder_of(i).trains_by_default
+        if traits_of(i).trains_by_default
     }
     picked: dict[str, Identity] = {}
     for name, count in lacking.items():

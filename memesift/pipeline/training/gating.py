@@ -7,7 +7,7 @@ import numpy as np
 
 from memesift._core.errors import CheckpointError, PluginError
 from memesift._core.records import Array, Identity, Meme, PolicyText
-from memesift.embedder.registry import encoder_of
+from memesift.embedder.protocols import prompt_encoder
 from memesift.heads.gate import Gate, share_above
 from memesift.heads.head import FeatureContext
 from memesift.heads.model import Model
@@ -61,4 +61,4 @@ def by_relevance(store: Store, policy: PolicyText, memes: Sequence[Meme]) -> lis
 
 
 def _comparable(features: Mapping[str, Identity]) -> dict[str, Identity]:
-    return {name: feature for name, feature in features.items() if encoder_of(feature).for_prompts()}
+    return {name: feature for name, feature in features.items() if prompt_encoder(feature)}

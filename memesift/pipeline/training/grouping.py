@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from rapidfuzz import fuzz, process
 
-from memesift._core.records import Array, Meme, l2_normalise
-from memesift.embedder.encoder import Encoder
-from memesift.embedder.registry import encoder_of
+from memesift._core.records import Array, Identity, Meme, l2_normalise
+from memesift.embedder.protocols import duplicate_space, finds_duplicates, search_rank
 from memesift.heads.evaluation.duplicates import components, duplicate_groups, join_groups
 from memesift.pipeline.text.plain import letters
 from memesift.store import Store
@@ -46,15 +45,15 @@ def group_images(store: Store, images: Sequence[str]) -> Grouping:
     distinct, places = np.unique(np.array(images, dtype=str), return_inverse=True)
     hashes: list[str] = distinct.tolist()
     finders = _finders(store, hashes)
-    for name, encoder in finders.items():
-        vectors, min_cosine = _space(store, encoder, hashes)
+    for name, feature in finders.items():
+        vectors, min_cosine = _space(store, feature, hashes)
         groups = duplicate_groups(hashes, vectors, min_cosine)
-        is_best = encoder.search_rank == 0
+        is_best = search_rank(feature) == 0
         if not (is_best or _tells_apart(groups)):
             continue
         further = [_by_text(hashes, store.memes.texts_of(hashes), vectors)] if is_best else []
         for other in finders.values():
-            if other is not encoder and other.identity.kind == "text":  # a perceptual hash
+            if other is not feature and other.kind == "text":  # a perceptual hash
                 further.append(duplicate_groups(hashes, *_space(store, other, hashes)))
         for others in filter(_tells_apart, further):
             groups = join_groups(groups, others)
@@ -67,34 +66,34 @@ def group_reposts(store: Store, memes: Sequence[Meme]) -> Array:
     """Return (n,) groups of memes that have the same words. One group may well hold them all."""
     images = [meme.image_hash or "" for meme in memes]
     groups = duplicate_groups(images, {})
-    for number, encoder in enumerate(_finders(store, images).values()):
-        if number == 0 or encoder.identity.kind == "text":
-            vectors, min_cosine = _space(store, encoder, images)
-            if encoder.search_rank != 0 and encoder.identity.kind != "text":
+    for number, feature in enumerate(_finders(store, images).values()):
+        if number == 0 or feature.kind == "text":
+            vectors, min_cosine = _space(store, feature, images)
+            if search_rank(feature) != 0 and feature.kind != "text":
                 min_cosine = _SAME_VECTOR
             groups = join_groups(groups, duplicate_groups(images, vectors, min_cosine))
     return groups
 
 
-def _finders(store: Store, images: Sequence[str]) -> dict[str, Encoder]:
+def _finders(store: Store, images: Sequence[str]) -> dict[str, Identity]:
     """Return the features that find near-duplicates. Of those that cover the most images, CLIP's or SigLIP's lead."""
-    encoders = {name: encoder_of(identity) for name, identity in store.features.named().items()}
+    features = store.features.named()
     covered = {
-        name: len(store.features.present(encoder.identity, set(images)))
-        for name, encoder in encoders.items()
-        if encoder.finds_duplicates
+        name: len(store.features.present(feature, set(images)))
+        for name, feature in features.items()
+        if finds_duplicates(feature)
     }
 
     def preference(name: str) -> tuple[int, float]:
-        rank = encoders[name].search_rank
+        rank = search_rank(features[name])
         return -covered[name], np.inf if rank is None else rank
 
-    return {name: encoders[name] for name in sorted(filter(covered.get, covered), key=preference)}
+    return {name: features[name] for name in sorted(filter(covered.get, covered), key=preference)}
 
 
-def _space(store: Store, encoder: Encoder, images: Sequence[str]) -> tuple[dict[str, Array], float | None]:
-    values = store.features.get(encoder.identity, set(images))
-    vectors, min_cosine = encoder.duplicate_space(list(values.values()))
+def _space(store: Store, feature: Identity, images: Sequence[str]) -> tuple[dict[str, Array], float | None]:
+    values = store.features.get(feature, set(images))
+    vectors, min_cosine = duplicate_space(feature, list(values.values()))
     return dict(zip(values, vectors, strict=True)), min_cosine
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from memesift._core.errors import CheckpointError, ItemError, PluginError
 from memesift._core.records import Array, Identity
+from memesift.embedder.protocols import prompt_encoder
 from memesift.embedder.registry import encoder_of
 from memesift.embedder.runner import Runner
 from memesift.heads.policy_file import BUILT_IN, read_policy
@@ -30,8 +31,8 @@ def cache_built_in(store: Store, runner: Runner) -> list[str]:
     notes = []
     for name, identity in store.features.named().items():
         own = encoder_of(identity)
-        encoder = own.for_prompts()
-        is_usual = identity.checkpoint in (own.checkpoint, *own.variants.values())
+        encoder = prompt_encoder(identity)
+        is_usual = identity.checkpoint in (own.checkpoint, *own.traits.variants.values())
         needed = policy.lines if is_usual else lines  # a built-in model has the groups for the usual checkpoints
         if encoder and not set(needed) <= set(store.prompts.get(encoder)):
             try:

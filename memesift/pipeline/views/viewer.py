@@ -8,7 +8,8 @@ from memesift._core.errors import InputError
 from memesift._core.records import Identity, Meme, Role, View
 from memesift._core.regions import WHOLE, Region
 from memesift.embedder.encoders.layout import LAYOUT, Frame, frames_of
-from memesift.embedder.registry import encoder_of
+from memesift.embedder.protocols import languages_of
+from memesift.embedder.registry import encoder_of, traits_of
 from memesift.embedder.runner import needs_image
 from memesift.pipeline.engine.batch import memes_among
 from memesift.pipeline.engine.cache import FeatureCache, Job, Request
@@ -46,13 +47,13 @@ class Viewer:
         if any((feature.decoder_version or 0) > DECODER_VERSION for feature in wanted):
             raise InputError("These features are of images as a newer memesift decodes them. Upgrade it.")
         self._reads_text = any(feature.reads in ("text", "both") for feature in wanted)
-        self._decodes = any(encoder_of(feature).computed and needs_image(encoder_of(feature)) for feature in wanted)
+        self._decodes = any(traits_of(feature).computed and needs_image(encoder_of(feature)) for feature in wanted)
         # Imported vectors can't be made for another region, or another text.
-        imported = {feature.reads for feature in self.features if not encoder_of(feature).computed}
+        imported = {feature.reads for feature in self.features if not traits_of(feature).computed}
         self._varies_text = self._reads_text and imported.isdisjoint({"text", "both"})
         self.has_regions = self.has_regions and not imported
-        readers = [encoder_of(feature) for feature in self.features if feature.reads != "image" and feature.revision]
-        self._reads_latin_only = all(encoder.languages == {"en"} for encoder in readers)
+        readers = [feature for feature in self.features if feature.reads != "image" and feature.revision]
+        self._reads_latin_only = all(languages_of(feature) == {"en"} for feature in readers)
 
     def with_whole(self, meme: Meme) -> Meme:
         """Give it its first view, the whole image, which is all that is known before that is decoded."""
