@@ -101,6 +101,8 @@ class Runner:
         self, identity: Identity, inputs: Sequence[Any], map: Map = map, stop: threading.Event | None = None
     ) -> Callable[[], list[Value | ItemError]]:
         """Queue the work of `encode` on the device. Calling what it returns, in any thread, waits for the values."""
+        if not inputs:  # as when a store has all of a policy's lines, and `train` must load no encoder
+            return lambda: []
         order = list(range(len(inputs)))
         if identity.reads != "image" and not registry.traits_of(identity).derived:  # little padding in a batch
             texts = [text for _, text in inputs] if identity.reads == "both" else inputs

@@ -94,6 +94,11 @@ def test_it_stops_between_batches(monkeypatch):
     assert encoder.batches == [8]
 
 
+def test_no_encoder_is_loaded_for_no_inputs(monkeypatch):
+    monkeypatch.delattr(registry, "load")
+    assert Runner().encode(IDENTITY, []) == []
+
+
 def test_a_failed_load_is_tried_again(monkeypatch):
     outcomes = [MemesiftError("the disk was full"), Hungry(fits=8)]
 
