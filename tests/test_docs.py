@@ -1,4 +1,4 @@
-"""The manual's examples run."""
+"""The manual's examples run, and its links lead somewhere."""
 
 import re
 import shlex
@@ -14,25 +14,60 @@ from memesift.embedder.checkpoints import timm_models
 from tests import fakes
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCKS = [
-    pytest.param(language, code, id=f"{page.stem}-{number}")
-    for page in PAGES
-    for number, (language, code) in enumerate(re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
-    if language == "python" or (language == "sh" and code.startswith("memesift"))
-    if page.stem not in ("moderation", "research")  # a tutorial's steps follow from each other
-]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+# A tutorial's steps follow from each other, so each runs as one test. That of moderation is in test_week.py.
+TUTORIALS = [ROOT / "docs/moderation.md", ROOT / "docs/research.md"]
+JUDGE_ADDRESS = "http://127.0.0.1:8080/v1"
+
+
+def name_of(page):
+    return page.relative_to(ROOT).with_suffix("").as_posix().removeprefix("docs/")
+
+
+def code_blocks(page, language):
+    blocks = re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    return [code for block_language, code in blocks if block_language == language]
+
+
+def examples(language, start=""):
+    """Return a test parameter for each block outside the tutorials that is in `language` and begins with `start`."""
+    parameters = []
+    for page in PAGES:
+        if page in TUTORIALS:
+            continue
+        for number, code in enumerate(code_blocks(page, language)):
+            if code.startswith(start):
+                parameters.append(pytest.param(code, id=f"{name_of(page)}-{number}"))
+    return parameters
+
+
+def anchors_of(page):
+    """Return the anchors that GitHub gives the page's headings."""
+    prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def links_of(page):
+    """Return the file and the anchor of each link that stays in the repository."""
+    links = []
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+        file = page.parent / target if target else page
+        links.append((file.resolve(), anchor))
+    return links
 
 
 @pytest.fixture
 def workspace(fake_built_in, tmp_path, monkeypatch):
-    """A folder with the files that the examples name."""
+    """Work in a folder with the files that the examples name."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(timm_models, "resolve", checkpoints.resolve)
     rows = ["id,image,text,label,split"]
     for n in range(40):
-        fakes.square(Path(f"{n}.png"), fakes.RED if n % 2 else fakes.BLUE, seed=n)
-        rows.append(f"{n:03},{n}.png,square {n},{n % 2},{'train' if n < 30 else 'test'}")
+        label = n % 2
+        split = "train" if n < 30 else "test"
+        fakes.square(Path(f"{n}.png"), fakes.RED if label else fakes.BLUE, seed=n)
+        rows.append(f"{n:03},{n}.png,square {n},{label},{split}")
     Path("labels.csv").write_text("\n".join(rows))
     Path("weather.txt").write_text("Flag:\nrain\nAllow:\nsun")
     shutil.copy(fakes.square(Path("uploads/new.png"), seed=99), "new.png")
@@ -41,15 +76,18 @@ def workspace(fake_built_in, tmp_path, monkeypatch):
     memesift.train(store="store", out="model")
 
 
-@pytest.mark.parametrize(("language", "code"), BLOCKS)
-def test_examples(workspace, cli, language, code):
-    if "pyspark" in code:
-        pytest.skip("Spark's workers would need the real checkpoints")
-    if language == "python":
-        exec(code, {})
-    for line in code.splitlines() if language == "sh" else ():
+@pytest.mark.parametrize("code", examples("sh", start="memesift"))
+def test_shell_examples(workspace, cli, server, code):
+    for line in code.replace(JUDGE_ADDRESS, server.address).splitlines():
         run = cli(*shlex.split(line, comments=True)[1:])
         assert run.code == 0, run.err
+
+
+@pytest.mark.parametrize("code", examples("python"))
+def test_python_examples(workspace, code):
+    if "pyspark" in code:
+        pytest.skip("Spark's workers would need the real checkpoints")
+    exec(code, {})
 
 
 def test_the_researchers_tutorial(workspace, monkeypatch, capsys):
@@ -57,7 +95,7 @@ def test_the_researchers_tutorial(workspace, monkeypatch, capsys):
     monkeypatch.setattr("matplotlib.pyplot.show", lambda: None)
     shutil.rmtree("store")
     names = {}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/research.md").read_text("utf-8"), re.DOTALL):
+    for code in code_blocks(ROOT / "docs/research.md", "python"):
         exec(code, names)
     assert names["result"].auroc == 1
     assert capsys.readouterr().out.strip().endswith(r"\end{table}")
@@ -70,10 +108,15 @@ def test_the_reference_is_up_to_date():
     assert not stale, "run python -m docs.make_reference"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
-        file = page.parent / target if target else page
-        assert file.exists(), target
-        headings = re.findall(r"^#+ (.*)", file.read_text("utf-8"), re.MULTILINE) if anchor else [""]
-        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], target
+    for file, anchor in links_of(page):
+        assert file.exists(), file
+        if anchor:
+            assert anchor in anchors_of(file), file
+
+
+def test_the_readme_links_to_every_page():
+    linked = {file for file, _ in links_of(ROOT / "README.md")}
+    unlinked = [name_of(page) for page in ROOT.glob("docs/**/*.md") if page.resolve() not in linked]
+    assert not unlinked
