@@ -25,16 +25,16 @@ class Classifier:
     calibration: Calibration | None  # without one, scores only rank
 
     def predictions(self, inputs: Inputs) -> Predictions:
+        """Score these memes with the head, and calibrate the result if there is a calibration."""
         return predictions(self.head.logits(inputs), self.calibration)
 
     def serialised(self) -> tuple[bytes, dict[str, Any]]:
-        """The weights' file, and the fields that name it."""
+        """Return the content of the weights' file, and the JSON fields that describe the classifier."""
         arrays = {name: np.ascontiguousarray(array) for name, array in self.head.saved_weights().items()}
-        odd = [name for name, array in arrays.items() if array.dtype.kind not in "biuf"]
-        if odd:
-            raise InputError(f"`{self.head.title}` can't be saved: its weights `{odd[0]}` are no array of numbers.")
+        for name, array in arrays.items():
+            if array.dtype.kind not in "biuf":
+                raise InputError(f"`{self.head.title}` can't be saved: its weights `{name}` are no array of numbers.")
         weights = safetensors.numpy.save(arrays)
-        origin = HEADS.origin(self.head.name)
         head = {
             "name": self.head.name,
             "settings": settings.to_json(self.head),
@@ -42,31 +42,34 @@ class Classifier:
             "shapes": self.head.shapes_,
             "weights": digest(weights),
         }
-        return weights, {
-            "head": head | ({"plugin": origin} if origin else {}),
-            "target": asdict(self.target),
-            "calibration": self.calibration and asdict(self.calibration),
-        }
+        plugin = HEADS.origin(self.head.name)
+        if plugin:
+            head["plugin"] = plugin
+        calibration = asdict(self.calibration) if self.calibration else None
+        return weights, {"head": head, "target": asdict(self.target), "calibration": calibration}
 
     @classmethod
     def deserialised(cls, weights: bytes, fields: dict[str, Any]) -> Self:
+        """Rebuild a classifier from what `serialised` gave, and verify its weights' checksum."""
         saved = fields["head"]
         if digest(weights) != saved["weights"]:
             raise ValueError("the weights fail their checksum")
-        kind = HEADS.get(saved["name"])
-        if kind is None:
+        head_class = HEADS.get(saved["name"])
+        if head_class is None:
             raise HEADS.absent(saved["name"], saved.get("plugin", ""))
-        head = settings.from_json(kind, saved["settings"])
+        head = settings.from_json(head_class, saved["settings"])
         head.restore(saved["classes"], saved["shapes"], safetensors.numpy.load(weights))
-        return cls(head, Target(**fields["target"]), fields["calibration"] and Calibration(**fields["calibration"]))
+        calibration = Calibration(**fields["calibration"]) if fields["calibration"] else None
+        return cls(head=head, target=Target(**fields["target"]), calibration=calibration)
 
 
 def joint_scores(targets: Sequence[Target], runs: Sequence[Predictions]) -> Array:
-    """(n,): a meme's score is that of its highest label."""
-    each = [target.scores(run.class_scores) for target, run in zip(targets, runs, strict=True)]
-    return np.asarray(np.max(each, axis=0))
+    """Return each meme's highest score (n,) over several labels. `runs` has the predictions for each target."""
+    by_label = [target.scores(run.class_scores) for target, run in zip(targets, runs, strict=True)]
+    return np.asarray(np.max(by_label, axis=0))
 
 
 def any_flagged(targets: Sequence[Target], ys: Sequence[Array]) -> Array:
-    """(n,) booleans: the memes that should be flagged."""
-    return np.asarray(np.any([target.flagged(y) for target, y in zip(targets, ys, strict=True)], axis=0))
+    """Return a mask (n,) of the memes that have a class to flag in any target. `ys` has each target's labels."""
+    by_label = [target.flagged(y) for target, y in zip(targets, ys, strict=True)]
+    return np.asarray(np.any(by_label, axis=0))

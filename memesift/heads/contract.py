@@ -1,4 +1,4 @@
-"""`check_head`: what training, saving and explaining rely on, tried on any head."""
+"""`check_head` tests that a head does what training, saving and explaining rely on."""
 
 import json
 from typing import Any
@@ -46,7 +46,10 @@ def check_head(head: Any) -> None:
 
 
 def _easy_classes(head: Head, classes: int) -> tuple[dict[str, Array], Array]:
-    """Most of the signal is in a small, faint feature, beside a wide and loud one."""
+    """Generate features of a kind that the head takes, and labels that are easy to learn from them.
+
+    Most of the signal is in a small, faint feature, beside a wide and loud one.
+    """
     random = np.random.default_rng(0)
     y = np.arange(240) % classes
     signal = random.normal(size=(classes, 20))[y] + random.normal(size=(len(y), 20)) * 0.7
@@ -55,18 +58,25 @@ def _easy_classes(head: Head, classes: int) -> tuple[dict[str, Array], Array]:
         return {"image": np.float32(10) * loud.astype("f4"), "sbert": signal.astype("f4") / 10}, y
     if "tokens" in head.takes:
         return {"tokens": loud.reshape(-1, 3, 20).astype("f2")}, y
-    return {"words": np.array([f"a {('cat', 'dog', 'owl')[one]} meme" for one in y], dtype=object)}, y
+    texts = np.array(["a cat meme", "a dog meme", "a owl meme"], dtype=object)
+    return {"words": texts[y]}, y
 
 
 def _survives_saving(fitted: Head, inputs: Inputs, logits: Array) -> bool:
-    weights, fields = Classifier(fitted, Target(None, [], [], []), None).serialised()
+    """Tell whether the head still gives these logits after it has been saved and loaded."""
+    target = Target(column=None, classes=[], allowed=[], positive=[])
+    weights, fields = Classifier(head=fitted, target=target, calibration=None).serialised()
     try:
-        return np.allclose(Classifier.deserialised(weights, json.loads(json.dumps(fields))).head.logits(inputs), logits)
+        loaded = Classifier.deserialised(weights, json.loads(json.dumps(fields)))
+        return np.allclose(loaded.head.logits(inputs), logits)
     except AttributeError:
         return False
 
 
 def _in_torch(fitted: Head, inputs: Inputs) -> Array:
+    """Return the logits that the head's torch version gives for these inputs."""
     import torch
 
-    return np.asarray(fitted.in_torch()({name: torch.tensor(x) for name, x in inputs.items()}))
+    tensors = {name: torch.tensor(array) for name, array in inputs.items()}
+    forward = fitted.in_torch()
+    return np.asarray(forward(tensors))

@@ -1,23 +1,21 @@
 """Options of a fit: its stages, class balancing, validation rows and device."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 from memesift._core.errors import InputError
 from memesift._core.records import Array
-
-if TYPE_CHECKING:
-    from memesift.heads.evaluation.further_views import FurtherViews
+from memesift.heads.evaluation.further_views import FurtherViews
 
 
 @dataclass(frozen=True)
 class FitOptions:
+    """How to fit a head on n memes, beyond its own settings."""
+
     then: Array | None = None  # (n,) booleans: the memes of a second stage, which the head is meant for
     balance: bool = False
     views: FurtherViews | None = None  # what held-out memes show beside the views that are trained on
@@ -30,6 +28,7 @@ class FitOptions:
     progress: Callable[[int, int], None] | None = None  # steps done, and the most that there can be
 
     def take(self, rows: Array) -> Self:
+        """Return the options for a fit on these rows alone."""
         return replace(
             self,
             then=None if self.then is None else self.then[rows],
@@ -39,23 +38,32 @@ class FitOptions:
         )
 
     def taught(self, count: int) -> Array:
-        """(n,) booleans: the memes whose label is a judge's. Nothing is measured or calibrated on those."""
+        """Return a mask (count,) of the memes whose label is a judge's. Nothing is measured or calibrated on those."""
         return np.zeros(count, dtype=bool) if self.probabilities is None else ~np.isnan(self.probabilities)
 
     def last_stage(self, count: int) -> Array:
-        """(n,) booleans: the memes of the last stage."""
+        """Return a mask (count,) of the memes of the last stage. With one stage, that is all of them."""
         return np.ones(count, dtype=bool) if self.then is None else self.then
 
     def stages(self, y: Array, among: Array | None = None, seed: int = 0) -> list[Array]:
-        """The rows of each stage. Balanced, every class is cut down at random to the size of the rarest."""
-        among = np.ones(len(y), dtype=bool) if among is None else among
+        """Return the sorted rows that each stage trains on, out of the mask `among` (n,) or else out of all.
+
+        With `balance`, every class is cut down at random to the size of the rarest.
+        """
+        if among is None:
+            among = np.ones(len(y), dtype=bool)
+        masks = [among]
+        if self.then is not None:
+            masks.append(among & self.then)
+
         random = np.random.default_rng(seed)
         stages = []
-        for mask in [among] if self.then is None else [among, among & self.then]:
-            classes = [np.flatnonzero(mask & (y == code)) for code in range(y.max() + 1)]
-            fewest = min(map(len, classes))
+        for mask in masks:
+            rows_by_class = [np.flatnonzero(mask & (y == code)) for code in range(y.max() + 1)]
+            fewest = min(len(rows) for rows in rows_by_class)
             if not fewest:
                 raise InputError("Each stage of training needs memes of every class.")
-            kept = [random.choice(rows, fewest, replace=False) for rows in classes] if self.balance else classes
-            stages.append(np.sort(np.concatenate(kept)))
+            if self.balance:
+                rows_by_class = [random.choice(rows, fewest, replace=False) for rows in rows_by_class]
+            stages.append(np.sort(np.concatenate(rows_by_class)))
         return stages

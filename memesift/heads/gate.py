@@ -30,17 +30,23 @@ class Gate:
 
     @classmethod
     def fit(cls, topics: Weights, inputs: Inputs, score_ranks: Array, counts: Array | None = None) -> Self:
-        """Place it on memes like those to come. `counts` (n,) say how many each stands for."""
+        """Make a gate whose ranks are measured on these n memes, which should be like those to come.
+
+        `topics` are from `policy.fit_topics`, and `score_ranks` (n,) are `share_above` of the memes' scores.
+        `counts` (n,) say how many memes each stands for.
+        """
 
         def quantiles(values: Array) -> Array:
             return np.asarray(np.quantile(values, _LEVELS, weights=counts, method="inverted_cdf"), dtype=np.float32)
 
-        weights = topics | {"topic_quantiles": quantiles(cls(topics).topics(inputs))}
-        unplaced = cls(weights)
-        return cls(weights | {"quantiles": quantiles(unplaced._urgency(unplaced.topics(inputs), score_ranks))})
+        topic_nearness = cls(topics).topics(inputs)
+        weights = topics | {"topic_quantiles": quantiles(topic_nearness)}
+        urgency = cls(weights)._urgency(topic_nearness, score_ranks)
+        return cls(weights | {"quantiles": quantiles(urgency)})
 
     @property
     def features(self) -> list[str]:
+        """The names of the features that the gate reads."""
         return features_of(self.weights, TOPICS)
 
     def topics(self, inputs: Inputs) -> Array:
@@ -53,6 +59,7 @@ class Gate:
         return share_above(self._urgency(topics, score_ranks), self.weights["quantiles"])
 
     def _urgency(self, topics: Array, score_ranks: Array) -> Array:
+        """Merge each meme's rank by topic and its rank by score into one value (n,). The highest passes first."""
         topic_ranks = share_above(topics, self.weights["topic_quantiles"])
         urgency: Array = -np.minimum(topic_ranks / _FOR_TOPIC, score_ranks / (1 - _FOR_TOPIC))
         return urgency

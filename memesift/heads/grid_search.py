@@ -16,9 +16,10 @@ INNER_FOLDS = 3
 
 
 class GridSearch(Head):
-    """Each of `grid` is a head and its features' names. The best mean AUROC wins, and `chosen_` is its place.
+    """A head that fits the candidate with the best mean AUROC on inner folds.
 
-    The winner's logits are calibrated on the inner folds, so that outer folds with different winners can be pooled.
+    Each candidate in `grid` is a head and its features' names, and `chosen_` is the winner's index. Its logits are
+    calibrated on the inner folds, so that outer folds with different winners can be pooled.
     """
 
     name = "grid_search"
@@ -29,21 +30,32 @@ class GridSearch(Head):
         self.seed = seed
 
     def fit_stages(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
+        """Cross-validate every candidate, and fit the best on all memes as `fitted_`. It returns no weights."""
+        candidates = []
+        for head, names in self.grid:
+            features = {name: inputs[name] for name in names}
+            candidates.append((clone_with(head, seed=self.seed), features))
+
+        self.chosen_ = 0
+        self.calibration_ = Calibration(slope=1.0, biases=[0.0] * len(self.classes_))
         folds = staged_folds(y, groups, INNER_FOLDS, self.seed, options)
-        rows = options.last_stage(len(y))
-        heads = [
-            (clone_with(head, seed=self.seed), {name: inputs[name] for name in names}) for head, names in self.grid
-        ]
-        self.chosen_, self.calibration_ = 0, Calibration(1.0, [0.0] * len(self.classes_))
         if folds:
-            logits = [out_of_fold(head, own, y, groups, folds, options).logits for head, own in heads]
-            scores = [[auroc(Predictions(one[held]), y[held]) for _, held in folds] for one in logits]
-            self.chosen_ = int(np.nansum(scores, axis=1).argmax())
-            self.calibration_ = Calibration.fit(logits[self.chosen_][rows], y[rows])
-            self.held_out_logits_ = self.calibration_.logits(logits[self.chosen_][rows])
-        head, own = heads[self.chosen_]
-        self.fitted_ = head.fit(own, y, groups, options)
+            all_logits = []
+            aurocs = []  # (candidates, folds)
+            for head, features in candidates:
+                logits = out_of_fold(head, features, y, groups, folds, options).logits
+                all_logits.append(logits)
+                aurocs.append([auroc(Predictions(logits[held]), y[held]) for _, held in folds])
+            self.chosen_ = int(np.nansum(aurocs, axis=1).argmax())
+            last_stage = options.last_stage(len(y))
+            best_logits = all_logits[self.chosen_][last_stage]
+            self.calibration_ = Calibration.fit(best_logits, y[last_stage])
+            self.held_out_logits_ = self.calibration_.logits(best_logits)
+
+        head, features = candidates[self.chosen_]
+        self.fitted_ = head.fit(features, y, groups, options)
         return {}
 
     def compute_logits(self, inputs: Inputs) -> Array:
+        """Return the winning head's logits (n, k), calibrated on the inner folds."""
         return self.calibration_.logits(self.fitted_.logits(inputs))

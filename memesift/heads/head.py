@@ -30,7 +30,7 @@ _BLAS = ThreadpoolController().select(user_api="blas")
 
 @dataclass(frozen=True)
 class PolicyVectors:
-    """A policy's lines in one feature's space."""
+    """The embeddings of a policy's lines, in one feature's space."""
 
     flag: Array  # (p, d)
     allow: Array  # (q, d)
@@ -52,21 +52,25 @@ class FeatureContext:
 
     @property
     def policy_features(self) -> set[str]:
-        """Those that say something of the policy."""
-        return {*self.prompts, *(name for name, score in self.scores.items() if score.weight)}
+        """The names of the features that can score a meme against the policy."""
+        scored = [name for name, score in self.scores.items() if score.weight]
+        return {*self.prompts, *scored}
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # nothing changes it, and scikit-learn's `clone` would copy a whole decoder
 
 
 def take(inputs: Inputs, rows: Array) -> dict[str, Array]:
+    """Return these rows of every feature."""
     return {name: array[rows] for name, array in inputs.items()}
 
 
 def binary_logits(margin: Array) -> Array:
-    """A two-class model's (n,) or (n, 1) log-odds as (n, 2) logits. More classes pass through."""
+    """Turn a two-class model's log-odds, (n,) or (n, 1), into logits (n, 2). Logits of more classes pass through."""
     margin = margin.reshape(len(margin), -1)
-    return np.hstack([np.zeros_like(margin), margin]) if margin.shape[1] == 1 else margin
+    if margin.shape[1] != 1:
+        return margin
+    return np.hstack([np.zeros_like(margin), margin])
 
 
 class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -94,20 +98,23 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     _derived: tuple[Weights, Any] | None = None
 
     def suits(self, features: Mapping[str, Identity], context: FeatureContext) -> bool:
-        """Whether a comparison of all heads includes it, for these features."""
+        """Tell whether a comparison of all heads on these features should include this one."""
         return True
 
     def initial_weights(self, features: dict[str, Identity], stored: Mapping[str, Identity]) -> Weights:
-        """Return `FeatureContext.pretrained`, given the store's features. It may swap one of its `features`."""
+        """Return the pretrained weights to start from, which become `FeatureContext.pretrained`.
+
+        `features` are those to train on, and the head may swap one of them in place. `stored` are all of the store's.
+        """
         return {}
 
     def notes(self) -> list[str]:
-        """What someone who saves the fitted head should know."""
+        """Return the remarks to show to someone who saves the fitted head."""
         return []
 
     @property
     def title(self) -> str:
-        """What reports call it."""
+        """The head's name in reports and messages."""
         return self.name
 
     @property
@@ -116,35 +123,38 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return {name: value for name, value in self.get_params(deep=False).items() if name != "context"}
 
     def fit(self, inputs: Inputs, y: Array, groups: Array | None = None, options: FitOptions = FitOptions()) -> Self:
-        """`y` is (n,). Memes with the same value in `groups` (n,) stay on one side of any inner split."""
+        """Train on the features and their labels `y` (n,), and return the head.
+
+        Memes with the same value in `groups` (n,) stay on one side of any inner split.
+        """
         self.classes_, y = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError("Training needs memes of at least two classes.")
         self.shapes_ = {name: tuple(inputs[name].shape[1:]) for name in sorted(inputs)}
         groups = np.arange(len(y)) if groups is None else groups
         with _BLAS.limit(limits=1):
-            weights = self.fit_stages(self._checked(inputs), y, groups, options)
+            weights = self.fit_stages(self._select_features(inputs), y, groups, options)
         self.weights_ = {name: np.asarray(array) for name, array in weights.items()}
         return self
 
     def logits(self, inputs: Inputs) -> Array:
-        """(n, k): log-probabilities, up to a constant for each meme."""
+        """Return each class's log-probability (n, k), up to a constant for each meme."""
         check_is_fitted(self, "weights_")
-        return binary_logits(np.asarray(self.compute_logits(self._checked(inputs)), dtype=np.float64))
+        return binary_logits(np.asarray(self.compute_logits(self._select_features(inputs)), dtype=np.float64))
 
     def predict_proba(self, inputs: Inputs) -> Array:
-        """(n, k), in the order of `classes_`."""
+        """Return each class's probability (n, k), in the order of `classes_`."""
         probabilities: Array = softmax(self.logits(inputs), axis=1)
         return probabilities
 
     def predict(self, inputs: Inputs) -> Array:
-        """(n,)"""
+        """Return each meme's likeliest class (n,)."""
         best = self.logits(inputs).argmax(axis=1)
         predicted: Array = self.classes_[best]
         return predicted
 
     def derived(self, make: Callable[[], T]) -> T:
-        """What is costly to make of the weights, kept until they change."""
+        """Return what `make` builds from the weights, and cache it until they change. A head caches one such object."""
         if self._derived is None or self._derived[0] is not self.weights_:
             self._derived = self.weights_, make()
         made: T = self._derived[1]
@@ -154,28 +164,34 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Predict on this device from now on. Only a head with a large network gains by that."""
 
     def library_estimator(self) -> Any:
-        """Return the fitted estimator of another library that gives its logits from `scaling.scaled`, if one does."""
+        """Return this head as another library's fitted estimator over `scaling.scaled`, or None if it is not one."""
         return None
 
     def saved_weights(self) -> Weights:
+        """Return the arrays that a model's file holds for this head."""
         return self.weights_
 
     def restore(self, classes: list[Any], shapes: Mapping[str, list[int]], weights: Weights) -> Self:
+        """Put the head into its fitted state from saved classes, feature shapes and weights, and return it."""
         self.classes_ = np.array(classes)
         self.weights_ = weights
         self.shapes_ = {name: tuple(shape) for name, shape in shapes.items()}
         return self
 
-    def _checked(self, inputs: Inputs) -> Inputs:
+    def _select_features(self, inputs: Inputs) -> Inputs:
+        """Return the features that the head was fitted on, and raise if one is missing or has another shape."""
         for name, shape in self.shapes_.items():
             if name not in inputs or inputs[name].shape[1:] != shape:
                 raise InputError(f"This head needs the feature `{name}`, with rows of shape {shape}.")
         return {name: inputs[name] for name in self.shapes_}
 
     def fit_stages(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
-        """A head that `supports_stages` overrides this, in place of `fit_weights`."""
-        rows, *later = options.stages(y, seed=self.settings.get("seed", 0))
-        if later:
+        """Learn from the rows that `options` select, and return the weights.
+
+        This default allows one stage. A head that `supports_stages` overrides it, in place of `fit_weights`.
+        """
+        rows, *later_stages = options.stages(y, seed=self.settings.get("seed", 0))
+        if later_stages:
             raise InputError("This head can't be trained in stages.")
         chosen = take(inputs, rows) if options.balance else inputs
         if options.probabilities is None:
@@ -183,7 +199,11 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self.fit_taught(chosen, y[rows], groups[rows], options.probabilities[rows])
 
     def fit_taught(self, inputs: Inputs, y: Array, groups: Array, probabilities: Array) -> Weights:
-        """Learn where some labels are a judge's, as `FitOptions` has them. By default, its likelier class counts."""
+        """Learn from labels of which some are a judge's, and return the weights.
+
+        `probabilities` (n,) are the judge's, and NaN for a person's label. By default, the judge's likelier class
+        counts as a label like any other.
+        """
         return self.fit_weights(inputs, y, groups)
 
     def fit_weights(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
@@ -195,19 +215,26 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         raise NotImplementedError
 
     def compute_logits(self, inputs: Inputs) -> Array:
-        """(n, k) scores from `self.weights_`, or (n,) for two classes. Any scale will do: memesift calibrates them."""
+        """Return scores (n, k) from `self.weights_`, or (n,) for two classes.
+
+        Any scale will do, since memesift calibrates them.
+        """
         raise NotImplementedError
 
     def torch_logits(self, weights: Tensors, vectors: Tensors) -> Any:
-        """Optional: `compute_logits` in torch, for Integrated Gradients. Text features are left out of `vectors`."""
+        """Do what `compute_logits` does, in torch. It is optional, and Integrated Gradients needs it.
+
+        Text features are left out of `vectors`.
+        """
         raise NotImplementedError
 
     @property
     def differentiable(self) -> bool:
+        """Whether the head implements `torch_logits`."""
         return type(self).torch_logits is not Head.torch_logits
 
     def in_torch(self) -> Callable[[Tensors], Any]:
-        """From vectors (n, d) by name to logits (n, k)."""
+        """Return the fitted head as a torch function from vectors (n, d), by feature name, to logits (n, k)."""
         import torch
 
         weights = {name: torch.tensor(array, dtype=torch.float32) for name, array in self.weights_.items()}
@@ -215,6 +242,8 @@ class Head(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         def forward(vectors: Tensors) -> Any:
             logits = self.torch_logits(weights, dict(sorted(vectors.items())))
             logits = logits.reshape(len(logits), -1)
-            return logits if logits.shape[1] > 1 else torch.cat([torch.zeros_like(logits), logits], dim=1)
+            if logits.shape[1] > 1:
+                return logits
+            return torch.cat([torch.zeros_like(logits), logits], dim=1)
 
         return forward

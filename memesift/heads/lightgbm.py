@@ -14,7 +14,8 @@ from memesift.heads.scaling import fit_scaling, scaled
 _THREADS = 1 if sys.platform == "darwin" else 0  # its OpenMP runtime clashes with torch's on macOS
 
 
-def _library() -> Any:
+def _import_lightgbm() -> Any:
+    """Import and return `lightgbm`, or raise with advice if its OpenMP runtime is missing."""
     try:
         import lightgbm
     except OSError as error:
@@ -36,10 +37,13 @@ class LightGbm(Head):
         self.seed = seed
 
     def fit_stages(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
+        """Boost `trees` trees in each stage, and return the booster's text with the features' scaling."""
         scaling = fit_scaling(inputs)
         classes = len(self.classes_)
-        settings = {
-            **({"objective": "binary"} if classes == 2 else {"objective": "multiclass", "num_class": classes}),
+        objective: dict[str, Any] = {"objective": "binary"}
+        if classes > 2:
+            objective = {"objective": "multiclass", "num_class": classes}
+        settings = objective | {
             "num_leaves": self.leaves,
             "learning_rate": self.learning_rate,
             # An embedding spreads what it knows over all its values, so a few, coarsely binned, do for a tree.
@@ -51,7 +55,7 @@ class LightGbm(Head):
             "num_threads": _THREADS,
             "verbosity": -1,
         }
-        lightgbm = _library()
+        lightgbm = _import_lightgbm()
         matrix = scaled(inputs, scaling)
         booster: Any = None
         try:
@@ -64,8 +68,11 @@ class LightGbm(Head):
         return scaling | {"trees": text_to_array(booster.model_to_string())}
 
     def library_estimator(self) -> Any:
-        return _library().Booster(model_str=self.weights_["trees"].tobytes().decode())
+        """Rebuild LightGBM's `Booster` from the saved weights."""
+        return _import_lightgbm().Booster(model_str=self.weights_["trees"].tobytes().decode())
 
     def compute_logits(self, inputs: Inputs) -> Array:
+        """Return the booster's raw scores as logits (n, k)."""
         booster = self.derived(self.library_estimator)
-        return binary_logits(booster.predict(scaled(inputs, self.weights_), raw_score=True, num_threads=_THREADS))
+        margins = booster.predict(scaled(inputs, self.weights_), raw_score=True, num_threads=_THREADS)
+        return binary_logits(margins)

@@ -17,6 +17,7 @@ class LogReg(Head):
         self.c = c
 
     def fit_weights(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
+        """Fit a logistic regression on the scaled features, and return its coefficients with the scaling."""
         scaling = fit_scaling(inputs)
         fitted = LogisticRegression(C=self.c, max_iter=1000).fit(scaled(inputs, scaling), y)
         return scaling | {"coef": fitted.coef_, "intercept": fitted.intercept_}
@@ -26,7 +27,7 @@ class LogReg(Head):
         return logits
 
     def library_estimator(self) -> LogisticRegression:
-        """It is put together again from the saved weights."""
+        """Rebuild scikit-learn's fitted `LogisticRegression` from the saved weights."""
         estimator = LogisticRegression(C=self.c, max_iter=1000)
         estimator.coef_ = self.weights_["coef"].copy()
         estimator.intercept_ = self.weights_["intercept"].copy()

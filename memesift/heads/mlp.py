@@ -29,10 +29,12 @@ class Mlp(Head):
         self.seed = seed
 
     def fit_stages(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
+        """Train the network stage by stage with early stopping, and return its weights with the features' scaling."""
         scaling = fit_scaling(inputs)
         matrix = scaled(inputs, scaling)
 
         def rounds(rows: Array, batches: Iterator[Array]) -> Iterator[Weights]:
+            """Train a new network on the batches, and yield its weights after each round of steps."""
             network = MLPClassifier(
                 (self.width,) * self.layers, alpha=self.decay, shuffle=False, random_state=self.seed
             )
@@ -40,8 +42,9 @@ class Mlp(Head):
                 chosen = np.concatenate(list(islice(batches, early_stopping.ROUND)))
                 network.batch_size = min(early_stopping.BATCH, len(rows), len(chosen))
                 network.partial_fit(matrix[chosen], y[chosen], classes=np.unique(y))
-                layers = {"matrix": network.coefs_, "bias": network.intercepts_}
-                yield {f"{part}.{n}": array for part, arrays in layers.items() for n, array in enumerate(arrays)}
+                matrices = {f"matrix.{layer}": array for layer, array in enumerate(network.coefs_)}
+                biases = {f"bias.{layer}": array for layer, array in enumerate(network.intercepts_)}
+                yield matrices | biases
 
         def logits(weights: Weights, rows: Array) -> Array:
             return binary_logits(self._forward(weights, matrix[rows]))
@@ -50,9 +53,10 @@ class Mlp(Head):
         return scaling | early_stopping.train(rounds, logits, y, groups, stages, max_steps=self.steps, seed=self.seed)
 
     def _forward(self, weights: Mapping[str, Any], values: Any) -> Any:
-        """In NumPy or torch."""
+        """Run the network on a scaled matrix, in NumPy or torch, and return the last layer's output."""
         for layer in range(self.layers + 1):
-            values = values.clip(min=0) if layer else values
+            if layer > 0:
+                values = values.clip(min=0)
             values = values @ weights[f"matrix.{layer}"] + weights[f"bias.{layer}"]
         return values
 

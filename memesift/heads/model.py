@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -46,12 +46,14 @@ class Training:
 
     @property
     def labels(self) -> int:
-        """Count those that people gave."""
+        """The number of labels that people gave."""
         return self.n - self.taught if self.classes else 0
 
 
 @dataclass(frozen=True)
 class Model:
+    """One classifier for each label, with the features that they read and the thresholds that decide."""
+
     classifiers: list[Classifier]  # one for each label
     features: Mapping[str, Identity]
     thresholds: Thresholds
@@ -73,23 +75,25 @@ class Model:
 
     @property
     def head(self) -> Head:
-        """The first label's. The others have the same class and settings."""
+        """The first label's head. The others have the same class and settings."""
         return self.classifiers[0].head
 
     @property
     def targets(self) -> list[Target]:
+        """What each classifier predicts, in their order."""
         return [classifier.target for classifier in self.classifiers]
 
     @property
     def flagged_classes(self) -> list[str]:
-        """Of the classes or labels that `predict` names, those that are not harmless."""
+        """The names of those classes or labels in `predict`'s result that are not harmless."""
         first, *others = self.targets
         if others:
             return [target.name for target in self.targets]
-        return [name for place, name in enumerate(first.classes) if place not in first.allowed]
+        return [name for code, name in enumerate(first.classes) if code not in first.allowed]
 
     @property
     def calibrated(self) -> bool:
+        """Whether the scores can be read as probabilities. Otherwise they only rank."""
         return not self.only_ranks and all(classifier.calibration for classifier in self.classifiers)
 
     def move_to(self, device: str) -> None:
@@ -98,30 +102,51 @@ class Model:
             classifier.head.move_to(device)
 
     def predict(self, inputs: Inputs) -> tuple[Array, dict[str, Array]]:
-        """Scores (n,), and the probability (n,) of each class or label. A single binary label has only the scores."""
+        """Return the memes' scores (n,), and the probabilities (n,) of each class or label by its name.
+
+        A model of one yes-or-no label has the scores alone, and its dict is empty.
+        """
         targets = self.targets
         runs = [classifier.predictions(inputs) for classifier in self.classifiers]
         if len(targets) > 1:
-            classes = {target.name: run.class_scores[:, 1] for target, run in zip(targets, runs, strict=True)}
+            probabilities = {target.name: run.class_scores[:, 1] for target, run in zip(targets, runs, strict=True)}
+        elif targets[0].is_binary:
+            probabilities = {}
         else:
-            classes = {} if targets[0].is_binary else dict(zip(targets[0].classes, runs[0].class_scores.T, strict=True))
-        return joint_scores(targets, runs), classes
+            probabilities = dict(zip(targets[0].classes, runs[0].class_scores.T, strict=True))
+        return joint_scores(targets, runs), probabilities
 
     @cached_property
     def fingerprint(self) -> str:
-        """Differs between any two models that could decide differently."""
-        keys = {name: identity.key for name, identity in self.features.items()}
-        return digest(json.dumps([self.saved_as or _hash(self._serialised()[1]), keys], sort_keys=True))[:16]
+        """A short hash that differs between any two models that could decide differently."""
+        fields_hash = self.saved_as
+        if not fields_hash:
+            _, fields = self._serialised()
+            fields_hash = _hash_fields(fields)
+        feature_keys = {name: identity.key for name, identity in self.features.items()}
+        return digest(json.dumps([fields_hash, feature_keys], sort_keys=True))[:16]
 
-    def _serialised(self) -> tuple[Sequence[bytes], dict[str, Any]]:
-        weights, (first, *others) = zip(*(classifier.serialised() for classifier in self.classifiers), strict=True)
-        gate = safetensors.numpy.save(self.gate.weights) if self.gate else None
-        return [*weights, gate] if gate else weights, {
-            **first,
-            **({"other_labels": others} if others else {}),
+    def _serialised(self) -> tuple[list[bytes], dict[str, Any]]:
+        """Return the contents of the weights' files, and the fields of `model.json`."""
+        contents = []
+        fields_by_label = []
+        for classifier in self.classifiers:
+            content, label_fields = classifier.serialised()
+            contents.append(content)
+            fields_by_label.append(label_fields)
+        gate_checksum = None
+        if self.gate:
+            content = safetensors.numpy.save(self.gate.weights)
+            contents.append(content)
+            gate_checksum = digest(content)
+
+        fields, *other_labels = fields_by_label
+        if other_labels:
+            fields["other_labels"] = other_labels
+        fields |= {
             "features": {name: identity.to_json() for name, identity in self.features.items()},
             "thresholds": asdict(self.thresholds),
-            "policy": self.policy and asdict(self.policy),
+            "policy": asdict(self.policy) if self.policy else None,
             "training": asdict(self.training),
             "trained_on": self.trained_on,
             "asked": self.asked,
@@ -129,34 +154,40 @@ class Model:
             "whole_images": self.whole_images,
             "only_ranks": self.only_ranks,
             "quantiles": self.quantiles,
-            "gate": digest(gate) if gate else None,
+            "gate": gate_checksum,
             "judge_cutoffs": dict(self.judge_cutoffs),
-            **{
-                name: value
-                for name in ("ocr", "labels", "held_out", "taught_version")
-                if (value := getattr(self, name))
-            },
         }
+        optional = {
+            "ocr": self.ocr,
+            "labels": self.labels,
+            "held_out": self.held_out,
+            "taught_version": self.taught_version,
+        }
+        fields |= {name: value for name, value in optional.items() if value}
+        return contents, fields
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Replaces a model that is there. Whenever it stops, the folder holds one whole model."""
+        """Write the model to a folder, in place of any model that is there.
+
+        Whenever it stops, the folder holds one whole model.
+        """
         folder = Path(folder)
         check_destination(folder)
         weights, fields = self._serialised()
-        contents = {f"head-{digest(content)}.safetensors": content for content in weights}
+        contents = {_weights_file(digest(content)): content for content in weights}
         write_files(folder, contents, json.dumps({"memesift_model": FORMAT, **fields}).encode())
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
-        """Reads JSON and arrays, and runs no code from the folder."""
+        """Read the model in a folder. It reads JSON and arrays, and runs no code from the folder."""
         folder = Path(folder)
         if not (folder / "model.json").is_file():
             raise InputError(f"{folder}: no model here. Make one with: memesift train --store DIR --out MODEL")
         try:
             with files.locked(folder, shared=True):
                 fields = json.loads((folder / "model.json").read_bytes())
-                found = fields["memesift_model"]
-                if found <= FORMAT:
+                version = fields["memesift_model"]
+                if version <= FORMAT:
                     return cls._from_fields(folder, fields)
         except PluginError as error:
             raise PluginError(f"{folder}: {error}") from error
@@ -164,48 +195,67 @@ class Model:
             raise InputError(f"{error.filename}: can't be read: {error.strerror}") from error
         except (OSError, ValueError, KeyError, TypeError, AttributeError, InputError, SafetensorError) as error:
             raise InputError(f"{folder}: the model is damaged, or from a newer memesift: {error!r}") from error
-        raise InputError(f"{folder}: a model of format {found}, and this memesift reads up to {FORMAT}. Upgrade it.")
+        raise InputError(f"{folder}: a model of format {version}, and this memesift reads up to {FORMAT}. Upgrade it.")
 
     @classmethod
     def _from_fields(cls, folder: Path, fields: dict[str, Any]) -> Self:
-        saved_as = _hash(fields)
-        _rename_settings(fields)
+        """Build a model from the fields of its `model.json`, in any format so far, and the weights in its folder."""
+        saved_as = _hash_fields(fields)
+        _upgrade_settings(fields)
         find = partial(paths.found_near, folder=folder)  # for local checkpoints, in a project that has moved
         features = {name: paths.with_checkpoints(identity, find) for name, identity in fields["features"].items()}
         return cls(
-            classifiers=[
-                Classifier.deserialised((folder / f"head-{one['head']['weights']}.safetensors").read_bytes(), one)
-                for one in (fields, *fields.get("other_labels", ()))
-            ],
+            classifiers=[_load_classifier(folder, label_fields) for label_fields in _fields_by_label(fields)],
             features={name: Identity.from_json(identity) for name, identity in features.items()},
             thresholds=Thresholds(**fields["thresholds"]),
-            policy=fields["policy"] and PolicyText(**fields["policy"]),
+            policy=PolicyText(**fields["policy"]) if fields["policy"] else None,
             training=Training(**fields["training"]),
-            trained_on=list(map(tuple, fields["trained_on"])),
+            trained_on=[tuple(meme) for meme in fields["trained_on"]],
             asked=fields["asked"],
-            spread=_spread(fields),
+            spread=_load_spread(fields),
             whole_images=fields.get("whole_images", False),
             only_ranks=fields.get("only_ranks", False),
             quantiles=fields.get("quantiles"),
-            ocr=fields.get("ocr") and find(fields["ocr"]),
+            ocr=find(fields["ocr"]) if fields.get("ocr") else None,
             labels=fields.get("labels"),
             held_out=fields.get("held_out"),
-            gate=_gate(folder, fields["gate"]) if fields.get("gate") else None,
+            gate=_load_gate(folder, fields["gate"]) if fields.get("gate") else None,
             judge_cutoffs={key: float(cutoff) for key, cutoff in fields.get("judge_cutoffs", {}).items()},
             taught_version=fields.get("taught_version"),
             saved_as=saved_as,
         )
 
 
-def _gate(folder: Path, checksum: str) -> Gate:
-    content = (folder / f"head-{checksum}.safetensors").read_bytes()
+def _weights_file(checksum: str) -> str:
+    """Return the name of the file whose content has this checksum."""
+    return f"head-{checksum}.safetensors"
+
+
+def _fields_by_label(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return each classifier's part of `model.json`. The first one's fields lie at the top level."""
+    return [fields, *fields.get("other_labels", ())]
+
+
+def _load_classifier(folder: Path, label_fields: dict[str, Any]) -> Classifier:
+    """Load one label's classifier from its fields in `model.json` and its weights' file in the folder."""
+    file = folder / _weights_file(label_fields["head"]["weights"])
+    return Classifier.deserialised(file.read_bytes(), label_fields)
+
+
+def _load_gate(folder: Path, checksum: str) -> Gate:
+    """Load the gate from the folder's weights file with this checksum, and verify its content."""
+    content = (folder / _weights_file(checksum)).read_bytes()
     if digest(content) != checksum:
         raise ValueError("the gate's weights fail their checksum")
     return Gate(safetensors.numpy.load(content))
 
 
-def _spread(fields: Mapping[str, Any]) -> Spread:
-    """Format 2 has it in its quantiles. Format 1 has neither, and gets one that is usual around its base rate."""
+def _load_spread(fields: Mapping[str, Any]) -> Spread:
+    """Return the spread of a saved model's log-odds.
+
+    Format 2 does not store it, so it is measured on the quantiles. Format 1 has neither, and gets a usual deviation
+    around its base rate.
+    """
     if "spread" in fields:
         return Spread(**fields["spread"])
     if fields.get("quantiles"):
@@ -214,9 +264,9 @@ def _spread(fields: Mapping[str, Any]) -> Spread:
     return Spread(mean=math.log(counts.get("1", 1) / counts.get("0", 1)), deviation=_USUAL_DEVIATION)
 
 
-def _rename_settings(fields: dict[str, Any]) -> None:
-    """Formats 1 and 2 call the size of `auto`'s parts `block`."""
-    saved = [(label["head"]["name"], label["head"]["settings"]) for label in (fields, *fields.get("other_labels", ()))]
+def _upgrade_settings(fields: dict[str, Any]) -> None:
+    """Rename `auto`'s setting `block`, as formats 1 and 2 call it, to `part_size`, in place."""
+    saved = [(label["head"]["name"], label["head"]["settings"]) for label in _fields_by_label(fields)]
     saved.append((fields["asked"]["head"], fields["asked"]["settings"]))
     for head, settings in saved:
         if head == "auto" and "block" in settings:
@@ -224,6 +274,7 @@ def _rename_settings(fields: dict[str, Any]) -> None:
 
 
 def write_files(folder: Path, weights: Mapping[str, bytes], fields: bytes) -> None:
+    """Write the weights' files and then `model.json`, under the folder's lock, and remove outdated weights."""
     try:
         files.make_folder(folder)
         with files.locked(folder):
@@ -238,7 +289,8 @@ def write_files(folder: Path, weights: Mapping[str, bytes], fields: bytes) -> No
 def tidy(folder: Path) -> None:
     """Remove half-written files, and the weights that the folder's model does not name."""
     with files.locked(folder):
-        fields = (folder / "model.json").read_text("utf-8") if (folder / "model.json").is_file() else ""
+        fields_file = folder / "model.json"
+        fields = fields_file.read_text("utf-8") if fields_file.is_file() else ""
         for file in folder.glob(WEIGHTS):
             if file.stem.removeprefix("head-") not in fields:
                 file.unlink()
@@ -246,14 +298,15 @@ def tidy(folder: Path) -> None:
             files.remove_partials(folder, pattern)
 
 
-def _hash(fields: Mapping[str, Any]) -> str:
-    """Without the features, whose checkpoints may move."""
-    return digest(
-        json.dumps({k: v for k, v in fields.items() if k not in ("features", "memesift_model")}, sort_keys=True)
-    )
+def _hash_fields(fields: Mapping[str, Any]) -> str:
+    """Hash the fields of `model.json`, except for its format and its features, whose checkpoints may move."""
+    kept = {name: value for name, value in fields.items() if name not in ("features", "memesift_model")}
+    return digest(json.dumps(kept, sort_keys=True))
 
 
 def check_destination(folder: Path) -> None:
+    """Raise if saving a model in this folder would overwrite something that is no model."""
     existing = folder / "model.json"
-    if folder.is_file() or (existing.is_file() and b"memesift_model" not in existing.read_bytes()[:100]):
+    has_foreign_file = existing.is_file() and b"memesift_model" not in existing.read_bytes()[:100]
+    if folder.is_file() or has_foreign_file:
         raise InputError(f"{folder}: saving the model here would overwrite a file that is no memesift model")

@@ -14,10 +14,12 @@ SPARES = (CANDIDATE, PREVIOUS, _OUTGOING)
 
 
 def model_in(folder: Path) -> Model | None:
+    """Load the folder's model, or return None if it has none. A damaged one raises."""
     return Model.load(folder) if (folder / "model.json").is_file() else None
 
 
 def loadable_model_in(folder: Path) -> Model | None:
+    """Load the folder's model, or return None if it has none that can be loaded."""
     try:
         return model_in(folder)
     except InputError:
@@ -25,12 +27,13 @@ def loadable_model_in(folder: Path) -> Model | None:
 
 
 def fingerprint_in(folder: Path) -> str | None:
+    """Return the fingerprint of the folder's model, or None if it has none that can be loaded."""
     model = loadable_model_in(folder)
     return model.fingerprint if model else None
 
 
 def copy_model(source: Path, destination: Path) -> None:
-    """Byte for byte, so in its own format. Whenever it stops, `destination` holds one whole model."""
+    """Copy a model byte for byte, so in its own format. Whenever it stops, `destination` holds one whole model."""
     with files.locked(source, shared=True):
         weights = {file.name: file.read_bytes() for file in source.glob(WEIGHTS)}
         fields = (source / "model.json").read_bytes()

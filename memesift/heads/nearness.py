@@ -15,7 +15,7 @@ _PRIOR_MEMES = 5  # with fewer memes than this, a random direction's spread coun
 
 
 def mean_and_deviation(values: Array, prior_variance: float) -> tuple[Array, Array]:
-    """Over the memes, which are the first axis."""
+    """Return the mean and the standard deviation along the first axis, shrunk towards 0 and the prior variance."""
     count = len(values) + _PRIOR_MEMES
     mean = values.sum(axis=0) / count
     variance = (((values - mean) ** 2).sum(axis=0) + _PRIOR_MEMES * prior_variance) / count
@@ -23,7 +23,11 @@ def mean_and_deviation(values: Array, prior_variance: float) -> tuple[Array, Arr
 
 
 def fit_nearness(name: str, directions: Mapping[str, Array], shares: Mapping[str, float], inputs: Inputs) -> Weights:
-    """`directions` (k, d) are the lines' in each feature, which counts by its share. These memes set the scale."""
+    """Return the weights with which `nearness` scores memes against k lines, under this name.
+
+    `directions` has the lines' vectors (k, d) in each feature, and `shares` how much each feature counts. The memes in
+    `inputs` set the scale.
+    """
     matrices = {}
     total = np.zeros(())
     for feature, lines in directions.items():
@@ -32,16 +36,19 @@ def fit_nearness(name: str, directions: Mapping[str, Array], shares: Mapping[str
         mean, deviation = mean_and_deviation(along, prior_variance=1 / len(unit_lines))
         matrices[feature] = unit_lines * shares[feature] / deviation
         total = total + (along - mean) * shares[feature] / deviation
-    _, deviation = mean_and_deviation(total, prior_variance=sum(shares[feature] ** 2 for feature in directions))
+    prior_variance = sum(shares[feature] ** 2 for feature in directions)
+    _, deviation = mean_and_deviation(total, prior_variance)
     weights = {
         f"{name}.{feature}": np.ascontiguousarray(matrix / deviation, np.float16)
         for feature, matrix in matrices.items()
     }
-    mean, _ = mean_and_deviation(nearness(weights | {name: np.zeros(1)}, name, inputs), prior_variance=1)
+    without_offset = nearness(weights | {name: np.zeros(1)}, name, inputs)
+    mean, _ = mean_and_deviation(without_offset, prior_variance=1)
     return weights | {name: -mean}
 
 
 def features_of(weights: Tensors, name: str) -> list[str]:
+    """Return the features in which the set of lines with this name has a matrix."""
     return [key.removeprefix(f"{name}.") for key in weights if key.startswith(f"{name}.")]
 
 
@@ -51,12 +58,15 @@ def weights_of(weights: Mapping[str, Array], name: str) -> Weights:
 
 
 def project(weights: Tensors, name: str, unit_vectors: Tensors) -> Any:
-    """Return (n, k). It takes arrays or tensors."""
+    """Apply the named matrices to each feature's unit vectors, and return their sum plus the offset (n, k).
+
+    It takes arrays or tensors.
+    """
     parts = [unit_vectors[feature] @ weights[f"{name}.{feature}"] for feature in sorted(features_of(weights, name))]
     return sum(parts) + weights[name]
 
 
 def nearness(weights: Weights, name: str, inputs: Inputs) -> Array:
-    """Return (n, k)."""
+    """Return how near each meme is to each of the named lines (n, k), in standard deviations."""
     unit_vectors = {feature: l2_normalise(inputs[feature]) for feature in features_of(weights, name)}
     return np.asarray(project(weights, name, unit_vectors))

@@ -12,16 +12,19 @@ _STEPS = 127  # a coordinate takes one byte
 
 
 def summarise(vectors: Array, directions: Array, max_axes: int) -> Weights:
-    """`vectors` are (n, d). The axes span `directions` (k, d), and then up to `max_axes` main axes of what is left.
+    """Compress ordinary memes' vectors (n, d) into a mean, some axes and one byte for each coordinate.
 
-    Few memes lie far along a policy's lines, so the main axes alone would lose those that set its threshold.
+    The axes span `directions` (k, d), and then up to `max_axes` main axes of what is left. Few memes lie far along a
+    policy's lines, so the main axes alone would lose those that set its threshold.
     """
     vectors = l2_normalise(vectors)
     mean = vectors.mean(axis=0)
     centred = vectors - mean
-    kept = np.linalg.qr(directions.T).Q.T
-    main = np.linalg.svd(centred - centred @ kept.T @ kept, full_matrices=False).Vh
-    axes = np.vstack([kept, main[: min(max_axes, len(mean) - len(kept))]])
+    given_axes = np.linalg.qr(directions.T).Q.T
+    remainder = centred - centred @ given_axes.T @ given_axes
+    main_axes = np.linalg.svd(remainder, full_matrices=False).Vh
+    main_count = min(max_axes, len(mean) - len(given_axes))
+    axes = np.vstack([given_axes, main_axes[:main_count]])
     coordinates = centred @ axes.T
     steps = abs(coordinates).max(axis=0).clip(min=1e-6) / _STEPS
     parts = {"mean": mean, "axes": axes * steps[:, None], "rest": (centred - coordinates @ axes).std(axis=0)}
@@ -30,11 +33,14 @@ def summarise(vectors: Array, directions: Array, max_axes: int) -> Weights:
 
 
 def look_alikes(summary: Weights) -> Array:
-    """Return (n, d), always the same. What the axes leave out is filled in with noise of its size."""
-    mean, axes, coordinates, rest = (
-        summary[name].astype(np.float32) for name in ("mean", "axes", "coordinates", "rest")
-    )
+    """Return unit vectors (n, d) that stand in for the summarised memes, and are always the same.
+
+    What the axes leave out is filled in with noise of its size.
+    """
+    mean = summary["mean"].astype(np.float32)
+    axes = summary["axes"].astype(np.float32)
+    coordinates = summary["coordinates"].astype(np.float32)
     noise = np.random.RandomState(0).standard_normal((len(coordinates), len(mean)))  # NumPy never changes this stream
-    noise = noise * rest
+    noise = noise * summary["rest"].astype(np.float32)
     unit_axes = l2_normalise(axes)
     return l2_normalise(mean + coordinates @ axes + noise - noise @ unit_axes.T @ unit_axes)

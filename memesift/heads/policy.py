@@ -39,28 +39,36 @@ _HIGH = 0.99  # the quantile of ordinary memes that gets a score of 0.5
 
 
 def fit_policy(context: FeatureContext, inputs: Inputs) -> Weights:
-    """Return a built-in model's weights where they suit the features. Otherwise these memes set the scale."""
+    """Return the weights with which `policy_scores` scores memes against the context's policy.
+
+    A built-in model's weights are taken where they suit the features. Otherwise the memes in `inputs` set the scale.
+    """
     linear = _fit_linear(context, inputs)
     lines: Weights = {}
     for part in (FLAG_LINES, SHOWN_LINES, GROUPS):
-        lines |= _from_start(context, part, inputs) or _fit_lines(context, part, inputs)
-    start = _from_start(context, LINEAR, inputs)
-    if start.keys() == linear.keys() and _from_start(context, GROUPS, inputs):
-        return start | lines | {MAX_BONUS: context.start[MAX_BONUS]}
+        lines |= _built_in_part(context, part, inputs) or _fit_lines(context, part, inputs)
+    built_in_linear = _built_in_part(context, LINEAR, inputs)
+    if built_in_linear.keys() == linear.keys() and _built_in_part(context, GROUPS, inputs):
+        return built_in_linear | lines | {MAX_BONUS: context.start[MAX_BONUS]}
+
     weights = linear | lines
     if GROUPS in weights:
-        usual, high = np.quantile(policy_scores(weights | {MAX_BONUS: np.zeros(1)}, inputs), [0.5, _HIGH])
+        without_bonus = policy_scores(weights | {MAX_BONUS: np.zeros(1)}, inputs)
+        usual, high = np.quantile(without_bonus, [0.5, _HIGH])
         weights[MAX_BONUS] = np.array([min(_MAX_GROUP_BONUS, high - usual)])  # too little to make a usual score high
-    return weights | {LINEAR: -np.quantile(policy_scores(weights, inputs), [_HIGH])}
+    offset = -np.quantile(policy_scores(weights, inputs), [_HIGH])
+    return weights | {LINEAR: offset}
 
 
-def _from_start(context: FeatureContext, part: str, inputs: Inputs) -> Weights:
+def _built_in_part(context: FeatureContext, part: str, inputs: Inputs) -> Weights:
+    """Return one part of the built-in model's weights, or nothing if it lacks that or needs other features."""
     if part not in context.start or not set(features_of(context.start, part)) <= set(inputs):
         return {}
     return weights_of(context.start, part)
 
 
 def _fit_linear(context: FeatureContext, inputs: Inputs) -> Weights:
+    """Return the weights of the term that features such as `stance` add, each scaled by its spread on these memes."""
     weights = {}
     for name, score in context.scores.items():
         if name not in inputs or not score.weight:
@@ -68,11 +76,13 @@ def _fit_linear(context: FeatureContext, inputs: Inputs) -> Weights:
         direction = l2_normalise(score.direction)
         _, deviation = mean_and_deviation(l2_normalise(inputs[name]) @ direction, 1 / len(direction))
         scale = score.weight / deviation
-        weights[f"{LINEAR}.{name}"] = direction * scale + (0 if score.unscaled is None else score.unscaled)
+        unscaled = 0 if score.unscaled is None else score.unscaled
+        weights[f"{LINEAR}.{name}"] = direction * scale + unscaled
     return weights | {LINEAR: np.zeros(1)}
 
 
 def _fit_lines(context: FeatureContext, part: str, inputs: Inputs) -> Weights:
+    """Return the weights of the nearness to one part's lines, or nothing if no feature can embed those lines."""
     directions = {}
     for name, vectors in context.prompts.items():
         lines = _directions(part, vectors, is_image=name in context.images)
@@ -87,35 +97,44 @@ def _fit_lines(context: FeatureContext, part: str, inputs: Inputs) -> Weights:
 
 
 def _directions(part: str, vectors: PolicyVectors, *, is_image: bool) -> Array | None:
-    """Return (k, d). A mean line is taken off, and with it what all lines about memes share."""
+    """Return the directions (k, d) of one part's lines in a feature, or None if the part has none there.
+
+    A mean line is taken off, and with it what all lines about memes share.
+    """
     if part == SHOWN_LINES:
         if is_image and vectors.groups is not None:  # no line about a group may be suggested by somebody's looks
             return None
-        every = l2_normalise(np.vstack([vectors.flag, vectors.allow]))
-        return np.asarray(every - every.mean(axis=0))
+        all_lines = l2_normalise(np.vstack([vectors.flag, vectors.allow]))
+        return np.asarray(all_lines - all_lines.mean(axis=0))
     lines = vectors.flag if part == FLAG_LINES else vectors.groups
-    return None if lines is None else l2_normalise(lines) - l2_normalise(vectors.allow).mean(axis=0)
+    if lines is None:
+        return None
+    return np.asarray(l2_normalise(lines) - l2_normalise(vectors.allow).mean(axis=0))
 
 
 def policy_scores(weights: Weights, inputs: Inputs) -> Array:
-    """Return (n,)."""
+    """Return each meme's score (n,) under the weights that `fit_policy` gave. Ordinary memes are mostly below 0."""
     unit_vectors = {name: l2_normalise(inputs[name]) for name in _features(weights)}
-    scores: Array = _scores(weights, unit_vectors, np) + np.zeros(len(next(iter(inputs.values()))))
+    count = len(next(iter(inputs.values())))
+    scores: Array = _scores(weights, unit_vectors, np) + np.zeros(count)  # an offset alone is repeated for each meme
     return scores
 
 
 def policy_tensor(weights: Tensors, vectors: Tensors) -> Any:
-    """`policy_scores` in torch."""
+    """Return the scores (n,) that `policy_scores` gives, in torch."""
     import torch
 
-    return _scores(weights, {name: unit_tensor(vectors[name]) for name in _features(weights)}, torch)
+    unit_vectors = {name: unit_tensor(vectors[name]) for name in _features(weights)}
+    return _scores(weights, unit_vectors, torch)
 
 
 def _features(weights: Tensors) -> set[str]:
+    """Return the names of the features that the policy's score reads."""
     return {name for part in (LINEAR, FLAG_LINES, GROUPS) for name in features_of(weights, part)}
 
 
 def _scores(weights: Tensors, unit_vectors: Tensors, library: ModuleType) -> Any:
+    """Add up the three terms of the policy's score (n,). `library` is `numpy` or `torch`, to suit the vectors."""
     scores = project(weights, LINEAR, unit_vectors)
     if FLAG_LINES in weights:
         lines = project(weights, FLAG_LINES, unit_vectors) / _TEMPERATURE
@@ -137,12 +156,13 @@ class Policy(Head):
         self.context = context
 
     def suits(self, features: Mapping[str, Identity], context: FeatureContext) -> bool:
+        """Tell whether any of the features can score a meme against the policy."""
         return not features.keys().isdisjoint(context.policy_features)
 
     def fit(
         self, inputs: Inputs, y: Array | None = None, groups: Array | None = None, options: FitOptions = FitOptions()
     ) -> Self:
-        """Labels are ignored. The memes only set the scale."""
+        """Scale the policy's score to these memes, and return the head. Labels are ignored."""
         usable = {name: array for name, array in sorted(inputs.items()) if name in self.context.policy_features}
         if not usable:
             raise InputError("`policy` needs a feature with a text tower: a CLIP or SigLIP `image`, `text` or `sbert`.")

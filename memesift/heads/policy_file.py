@@ -1,11 +1,12 @@
 """Read a policy file: what to flag and what to allow, in plain words."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from memesift._core.errors import InputError
 from memesift._core.records import PolicyText
+from memesift._core.spelling import argument
 from memesift._core.text_files import read_lines
 
 BUILT_IN = Path(__file__).with_name("hate.txt")
@@ -17,47 +18,73 @@ _HEADING = re.compile(
 )
 
 
+@dataclass
+class _Sections:
+    """What a policy file holds, before it is checked."""
+
+    lines: dict[str, list[str]] = field(default_factory=lambda: {"flag": [], "allow": [], "groups": []})
+    rules: list[str] = field(default_factory=list)  # the rule of each line to flag, or "" under a plain heading
+    rule_headings: dict[str, int] = field(default_factory=dict)  # the line number of each rule's first heading
+
+
 def read_policy(path: Path) -> PolicyText:
-    """One entry a line, under `Flag:`, `Flag RULE:`, `Allow:` and `Groups:`. A line that starts with # is a remark."""
-    sections: dict[str, list[str]] = {"flag": [], "allow": [], "groups": []}
-    side = None
+    """Read and check a policy file.
+
+    It has one entry a line, under `Flag:`, `Flag RULE:`, `Allow:` and `Groups:`. A line that starts with # is a remark.
+    """
+    sections = _read_sections(path)
+    _check_sections(sections, path)
+    names = sections.rules if any(sections.rules) else []
+    return PolicyText(**sections.lines, names=names)
+
+
+def _read_sections(path: Path) -> _Sections:
+    """Sort the file's entries under their headings, and raise at a line that is under none or is an unknown heading."""
+    sections = _Sections()
+    section = None
     rule = ""
-    names = []
-    headings = dict[str, int]()
     for number, raw in enumerate(read_lines(path), 1):
         line = " ".join(raw.split())
         heading = _HEADING.fullmatch(line)
         if heading:
-            side = (heading["side"] or heading["groups"] or "flag").lower()
+            section = (heading["side"] or heading["groups"] or "flag").lower()
             rule = heading["rule"] or ""
             line = heading["line"] or ""
-            headings.setdefault(rule, number)
-        line = "" if line.startswith("#") else line.lstrip("-*\u2022 ")
-        if not line:
+            if rule:
+                sections.rule_headings.setdefault(rule, number)
+        entry = line.lstrip("-*\u2022 ")
+        if not entry or line.startswith("#"):
             continue
-        if side is None or line.endswith(":"):
+        if section is None or entry.endswith(":"):
             raise InputError(
                 f"{path}:{number}: expected the heading `Flag:`, `Flag RULE:`, `Allow:` or `Groups:`, and found "
-                f"{line[:60]!r}. A policy in prose is for a judge, as --judge-policy"
+                f"{entry[:60]!r}. A policy in prose is for a judge, as {argument('judge_policy')}"
             )
-        sections[side].append(line)
-        if side == "flag":
-            names.append(rule)
-    empty = [name for name in headings if name and name not in names]
-    if empty:
-        raise InputError(f"{path}:{headings[empty[0]]}: the rule {empty[0]!r} has no lines. Describe it below its name")
-    for name, lines in sections.items():
+        sections.lines[section].append(entry)
+        if section == "flag":
+            sections.rules.append(rule)
+    return sections
+
+
+def _check_sections(sections: _Sections, path: Path) -> None:
+    """Raise if a rule is empty, a section has too few or too many lines, or the same lines are flagged and allowed."""
+    for rule, number in sections.rule_headings.items():
+        if rule not in sections.rules:
+            raise InputError(f"{path}:{number}: the rule {rule!r} has no lines. Describe it below its name")
+    for name, lines in sections.lines.items():
         fewest = 0 if name == "groups" else 1
         if not fewest <= len(lines) <= MAX_LINES:
             raise InputError(
                 f"{path}: needs {fewest} to {MAX_LINES} lines under `{name.title()}:`, and has {len(lines)}"
             )
-    if set(sections["flag"]) == set(sections["allow"]):
+    if set(sections.lines["flag"]) == set(sections.lines["allow"]):
         raise InputError(f"{path}: flags and allows the same things")
-    return PolicyText(**sections, names=names if any(names) else [])
 
 
 def is_built_in(policy: PolicyText) -> bool:
-    """Models of earlier formats hold it without its groups, or without its rules' names too."""
+    """Tell whether this is the built-in policy.
+
+    Models of earlier formats hold it without its groups, or without its rules' names too, and those count as well.
+    """
     built_in = read_policy(BUILT_IN)
     return policy in (built_in, replace(built_in, groups=[]), replace(built_in, groups=[], names=[]))

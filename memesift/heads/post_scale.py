@@ -26,9 +26,11 @@ class Spread:
 
     @classmethod
     def of(cls, log_odds: Array) -> Self:
+        """Measure the spread of these log-odds (n,). The deviation is at least 0.1."""
         return cls(mean=float(log_odds.mean()), deviation=max(float(log_odds.std()), 0.1))
 
     def calibrated(self, calibration: Calibration | None) -> "Spread":
+        """Return the spread that the log-odds have after this calibration."""
         if calibration is None:
             return self
         shift = calibration.biases[1] - calibration.biases[0]
@@ -50,14 +52,18 @@ class PostScale(Head):
         self.scale = scale
 
     def attack_log_odds(self, vectors: Array) -> Array:
+        """Read the log-odds (n,) that each post is an attack from the feature's vectors (n, d)."""
         log_odds: Array = self.scale * np.arctanh(vectors[:, self.column].clip(-_SURE, _SURE))
         return log_odds
 
     def logits(self, inputs: Inputs) -> Array:
+        """Return each post's logits (n, 2), on the scale of the model whose spread it has."""
         (vectors,) = inputs.values()
         log_odds = self.spread.placed(self.attack_log_odds(vectors.astype(float)))
         return np.column_stack([np.zeros(len(log_odds)), log_odds])
 
     def torch_logits(self, weights: Tensors, vectors: Tensors) -> Any:
+        """Return each post's log-odds (n,) on the model's scale, in torch."""
         (vector,) = vectors.values()
-        return self.spread.placed(self.scale * vector[:, self.column].clamp(-_SURE, _SURE).atanh())
+        attack_log_odds = self.scale * vector[:, self.column].clamp(-_SURE, _SURE).atanh()
+        return self.spread.placed(attack_log_odds)

@@ -1,4 +1,4 @@
-"""From a name, a head or an estimator to a head."""
+"""Register heads by name, and make a head from a name, an instance or a scikit-learn classifier."""
 
 import pkgutil
 from collections.abc import Mapping
@@ -26,7 +26,9 @@ _OF_PAPERS = ("memesift.papers.heads.git:Git", "memesift.papers.heads.bilstm:BiL
 
 
 def _built_in() -> dict[str, type[Head]]:
-    classes: list[type[Head]] = [*_BUILT_IN, *map(pkgutil.resolve_name, _OF_PAPERS)]
+    """Return the heads that come with memesift, by name."""
+    of_papers = [pkgutil.resolve_name(path) for path in _OF_PAPERS]
+    classes: list[type[Head]] = [*_BUILT_IN, *of_papers]
     return {cls.name: cls for cls in classes}
 
 
@@ -43,29 +45,31 @@ def register_head(cls: H) -> H:
 
 
 def named_heads() -> dict[str, type[Head]]:
-    """Those that a name alone can make."""
+    """Return the registered heads that can be made from their name alone, which is all but `sklearn`."""
     return {name: cls for name, cls in HEADS.all().items() if cls is not SklearnHead}
 
 
 def make_head(head: Any, settings: Mapping[str, object] | None = None) -> Head:
-    """A new head from a name, an instance of `Head`, or a scikit-learn classifier."""
+    """Return a new head with these settings, from a name, an instance of `Head` or a scikit-learn classifier."""
+    settings = settings or {}
     if isinstance(head, Head):
-        if HEADS.get(str(getattr(head, "name", ""))) is not type(head):
+        name = str(getattr(head, "name", ""))
+        if HEADS.get(name) is not type(head):
             HEADS.register(type(head))
-        return configure(head, settings or {})
+        return configure(head, settings)
     if not isinstance(head, str):
-        return configure(SklearnHead.wrapping(head), settings or {})
+        return configure(SklearnHead.wrapping(head), settings)
     cls = HEADS.get(head)
     if cls is None or cls is SklearnHead:
         raise InputError(f"No head is called {head!r}. The heads are {', '.join(named_heads())}.")
     try:
-        return configure(cls(), settings or {})
+        return configure(cls(), settings)
     except TypeError as error:
         raise PluginError(f"The head `{head}` can't be made from its name alone: {error}") from error
 
 
 def clone_with(head: Head, **arguments: object) -> Head:
-    """A copy of the head, with those of these arguments that it takes."""
+    """Return an unfitted copy of the head, with those of these arguments that its constructor takes."""
     taken = {name: value for name, value in arguments.items() if name in head.get_params(deep=False)}
     copy: Head = clone(head).set_params(**taken)
     return copy

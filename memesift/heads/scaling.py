@@ -9,7 +9,7 @@ from memesift.heads.head import Inputs, Tensors, Weights
 
 
 def fit_scaling(inputs: Inputs) -> Weights:
-    """Each feature is centred, with a mean squared length of 1."""
+    """Return the mean and the spread that centre each feature's unit vectors, with a mean squared length of 1."""
     weights = {}
     for name, array in inputs.items():
         vectors = l2_normalise(array)
@@ -19,21 +19,26 @@ def fit_scaling(inputs: Inputs) -> Weights:
 
 
 def scaled_features(inputs: Inputs, weights: Weights) -> dict[str, Array]:
-    return {name: (l2_normalise(x) - weights[f"mean.{name}"]) / weights[f"spread.{name}"] for name, x in inputs.items()}
+    """Normalise, centre and scale each feature with the weights that `fit_scaling` gave."""
+    features = {}
+    for name, array in inputs.items():
+        centred = l2_normalise(array) - weights[f"mean.{name}"]
+        features[name] = centred / weights[f"spread.{name}"]
+    return features
 
 
 def scaled(inputs: Inputs, weights: Weights) -> Array:
-    """(n, sum of the widths)"""
+    """Return the scaled features side by side, as one matrix (n, sum of their widths)."""
     return np.hstack(list(scaled_features(inputs, weights).values()))
 
 
 def unit_tensor(vectors: Any) -> Any:
-    """`l2_normalise` in torch."""
+    """Scale torch vectors to a length of 1, as `l2_normalise` does for arrays."""
     return vectors / vectors.norm(dim=-1, keepdim=True).clamp(min=1e-12)
 
 
 def scaled_tensor(vectors: Tensors, weights: Tensors) -> Any:
-    """`scaled` in torch."""
+    """Return the scaled features side by side, as `scaled` does, but in torch."""
     import torch
 
     centred = {name: unit_tensor(x) - weights[f"mean.{name}"] for name, x in vectors.items()}

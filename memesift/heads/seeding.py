@@ -8,8 +8,11 @@ import torch
 
 @contextmanager
 def seeded(seed: int, device: str = "cpu") -> Iterator[None]:
-    """torch's global random state is put back afterwards."""
+    """Seed torch's global random state for the block, on the CPU and on this device, and put it back afterwards."""
     on_gpu = device.startswith("cuda")
     with torch.random.fork_rng(devices=[torch.device(device)] if on_gpu else []):
-        (torch.manual_seed if on_gpu else torch.default_generator.manual_seed)(seed)
+        if on_gpu:
+            torch.manual_seed(seed)
+        else:
+            torch.default_generator.manual_seed(seed)
         yield

@@ -31,6 +31,7 @@ class SklearnHead(Head):
 
     @classmethod
     def wrapping(cls, estimator: Any) -> Self:
+        """Return a head around this scikit-learn classifier, and raise if it is no classifier."""
         if isinstance(estimator, type) or not all(hasattr(estimator, method) for method in ("fit", "get_params")):
             raise InputError(f"Expected a head's name, or an estimator such as SVC(), and got {estimator!r}.")
         has_scores = hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")
@@ -47,6 +48,7 @@ class SklearnHead(Head):
         return {"seed": self.seed}
 
     def fit_weights(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
+        """Fit a copy of the estimator on the scaled features as `fitted_`, and return the scaling alone."""
         scaling = fit_scaling(inputs)
         estimator = clone(self.estimator)
         for name, value in estimator.get_params().items():
@@ -63,6 +65,7 @@ class SklearnHead(Head):
         return scaling
 
     def compute_logits(self, inputs: Inputs) -> Array:
+        """Return the estimator's decision function, or else its log-probabilities, or else its one-hot predictions."""
         matrix = scaled(inputs, self.weights_)
         if hasattr(self.fitted_, "decision_function"):
             return np.asarray(self.fitted_.decision_function(matrix))
@@ -74,11 +77,13 @@ class SklearnHead(Head):
         return self.fitted_
 
     def saved_weights(self) -> Weights:
-        return (
-            self.weights_ if "estimator" in self.weights_ else self.weights_ | {"estimator": self.derived(self._dump)}
-        )
+        """Return the scaling, and the serialised estimator under `estimator`."""
+        if "estimator" in self.weights_:  # it was loaded, and so holds its saved form
+            return self.weights_
+        return self.weights_ | {"estimator": self.derived(self._dump)}
 
     def _dump(self) -> Array:
+        """Serialise the fitted estimator with skops, as an array of bytes, and record its types in `untrusted_`."""
         import skops.io
 
         try:
@@ -91,10 +96,13 @@ class SklearnHead(Head):
         return np.frombuffer(content, dtype=np.uint8)
 
     def notes(self) -> list[str]:
-        return [f"loading this model needs {TRUST_VARIABLE}={','.join(self.untrusted_)}"] * bool(self.untrusted_)
+        """Return a remark that names the types to trust on loading, if the estimator has any from other libraries."""
+        if not self.untrusted_:
+            return []
+        return [f"loading this model needs {TRUST_VARIABLE}={','.join(self.untrusted_)}"]
 
     def restore(self, classes: list[Any], shapes: Mapping[str, list[int]], weights: Weights) -> Self:
-        """Nothing outside scikit-learn is imported or run, unless the user has named it."""
+        """Load the saved estimator. Nothing outside scikit-learn is imported or run, unless the user has named it."""
         import skops.io
 
         content = weights["estimator"].tobytes()
@@ -124,10 +132,10 @@ def _is_own(name: str) -> bool:
     if parts[0] not in _OWN_LIBRARIES or {"externals", "tests", "conftest", "__main__"} & set(parts):
         return name in _CONTAINERS
     try:
-        found = pkgutil.resolve_name(f"{module}:{attribute}")
+        resolved = pkgutil.resolve_name(f"{module}:{attribute}")
     except (ImportError, AttributeError, ValueError):
         return False
-    if isinstance(found, type):
-        return found.__module__ == module
+    if isinstance(resolved, type):
+        return resolved.__module__ == module
     is_metric = attribute in sklearn.metrics.__all__ and attribute.endswith(("_score", "_loss", "_error"))
-    return is_metric and found is getattr(sklearn.metrics, attribute)
+    return is_metric and resolved is getattr(sklearn.metrics, attribute)

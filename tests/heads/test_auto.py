@@ -7,7 +7,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import roc_auc_score
 
 from memesift._core.errors import InputError
-from memesift.heads.auto import head, ridge
+from memesift.heads.auto import ridge
 from memesift.heads.auto.head import Auto
 from memesift.heads.head import FeatureContext, PolicyVectors
 from memesift.heads.policy import Policy
@@ -15,15 +15,18 @@ from memesift.heads.policy_file import BUILT_IN, PolicyText, read_policy
 from memesift.heads.registry import make_head
 
 AXIS = np.eye(200)[:1]
-RIGHT, WRONG = (FeatureContext(prompts={"image": PolicyVectors(sign * AXIS, -sign * AXIS)}) for sign in (1, -1))
+RIGHT = FeatureContext(prompts={"image": PolicyVectors(flag=AXIS, allow=-AXIS)})
+WRONG = FeatureContext(prompts={"image": PolicyVectors(flag=-AXIS, allow=AXIS)})
 
 
 def faint(n, seed):
+    """Return n memes whose classes differ along one of 200 axes, and their labels."""
     y = np.arange(n) % 2
     return {"image": np.random.default_rng(seed).normal(size=(n, 200)) + 1.5 * y[:, None] * AXIS}, y
 
 
 def auroc(head):
+    """Return a fitted head's AUROC on new `faint` memes."""
     inputs, y = faint(2000, seed=99)
     return roc_auc_score(y, head.predict_proba(inputs)[:, 1])
 
@@ -41,18 +44,22 @@ def test_enough_labels_overrule_a_wrong_policy():
 
 def test_a_fit_in_parts_is_about_as_good_and_knows_it():
     inputs, y = faint(1200, 0)
-    whole, parts = Auto().fit(inputs, y), Auto(part_size=300).fit(inputs, y)
+    whole = Auto().fit(inputs, y)
+    parts = Auto(part_size=300).fit(inputs, y)
     assert auroc(parts) == pytest.approx(auroc(whole), abs=0.02)
     assert roc_auc_score(y, parts.held_out_logits_[:, 1]) == pytest.approx(auroc(parts), abs=0.04)
 
 
-@pytest.mark.parametrize("block", [2000, 100])
-def test_held_out_scores_owe_nothing_to_duplicates(block):
+@pytest.mark.parametrize("part_size", [2000, 100])
+def test_held_out_scores_owe_nothing_to_duplicates(part_size):
     random = np.random.default_rng(0)
     copies = np.repeat(np.arange(200), 3)
-    inputs, y = {"image": random.normal(size=(200, 50))[copies]}, random.integers(2, size=200)[copies]
-    assert roc_auc_score(y, Auto(part_size=block).fit(inputs, y, copies).held_out_logits_[:, 1]) < 0.6
-    assert roc_auc_score(y, Auto(part_size=block).fit(inputs, y).held_out_logits_[:, 1]) > 0.9
+    inputs = {"image": random.normal(size=(200, 50))[copies]}
+    y = random.integers(2, size=200)[copies]
+    grouped = Auto(part_size=part_size).fit(inputs, y, groups=copies)
+    ungrouped = Auto(part_size=part_size).fit(inputs, y)
+    assert roc_auc_score(y, grouped.held_out_logits_[:, 1]) < 0.6
+    assert roc_auc_score(y, ungrouped.held_out_logits_[:, 1]) > 0.9
 
 
 def test_words_are_learned_and_not_kept():
@@ -61,13 +68,18 @@ def test_words_are_learned_and_not_kept():
     assert head.predict({"words": np.array(["a Zebra!", "the horse"], dtype=object)}).tolist() == [1, 0]
     assert np.isfinite(head.logits({"words": np.array(["", "unheard"], dtype=object)})).all()
     assert not any(b"zebra" in array.tobytes() for array in head.weights_.values())
+
+
+def test_blank_texts_teach_nothing():
     blank = {"words": np.array([""] * 4, dtype=object)}
     assert Auto().fit(blank, np.arange(4) % 2).predict_proba(blank) == pytest.approx(0.5)
 
 
 def test_leaving_a_group_out_equals_fitting_without_it():
     random = np.random.default_rng(0)
-    points, targets, groups = random.normal(size=(30, 5)), random.normal(size=(30, 2)), random.integers(15, size=30)
+    points = random.normal(size=(30, 5))
+    targets = random.normal(size=(30, 2))
+    groups = random.integers(15, size=30)
     _, errors = ridge.solve((points @ points.T).astype(np.float32), 2.0, targets, groups)
     for group in set(groups):
         out = groups == group
@@ -80,24 +92,31 @@ def test_policy_files(tmp_path):
     file.write_text("# mine\r\nFLAG:\r\n- rain: heavy\r\n\r\n* snow\r\nallow: sun\r\n", encoding="utf-16")
     assert read_policy(file) == PolicyText(["rain: heavy", "snow"], ["sun"])
     assert len(read_policy(BUILT_IN).lines) == 26
-    for text, message in [
-        ("rain", "policy.txt:1: expected the heading"),
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("rain", "policy.txt:1: expected the heading .* as `judge_policy`"),
         ("Flag:\nrain\nAlow:\nsun", "policy.txt:3: expected the heading"),
         ("Flag:\nrain", "under `Allow:`"),
-    ]:
-        file.write_text(text)
-        with pytest.raises(InputError, match=message):
-            read_policy(file)
+    ],
+)
+def test_bad_policy_files(tmp_path, text, message):
+    file = tmp_path / "policy.txt"
+    file.write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_policy(file)
 
 
 def test_held_out_scores_from_some_parts_are_like_those_from_all(monkeypatch):
     rng = np.random.default_rng(0)
     y = rng.integers(2, size=1000)
     inputs = {"image": (rng.normal(size=(1000, 8)) + y[:, None]).astype("f4")}
-    some = head.Auto(part_size=50).fit(inputs, y).held_out_logits_[:, 1]
-    monkeypatch.setattr(head, "MAX_HELD_OUT_PARTS", 20)
-    every = head.Auto(part_size=50).fit(inputs, y).held_out_logits_[:, 1]
-    assert 0 < np.abs(some - every).mean() < 0.15 * every.std()
+    from_eight = Auto(part_size=50).fit(inputs, y).held_out_logits_[:, 1]
+    monkeypatch.setattr("memesift.heads.auto.head.MAX_HELD_OUT_PARTS", 20)
+    from_all = Auto(part_size=50).fit(inputs, y).held_out_logits_[:, 1]
+    assert 0 < np.abs(from_eight - from_all).mean() < 0.15 * from_all.std()
 
 
 def test_cached_and_repeated_rows_get_the_logits_of_distinct_ones():
@@ -106,6 +125,6 @@ def test_cached_and_repeated_rows_get_the_logits_of_distinct_ones():
     fitted = make_head("auto").fit(inputs, (inputs["image"][:, 0] * inputs["sbert"][:, 0] > 0).astype(int))
     for images, texts, count in ((5, 7, 60), (60, 60, 70), (100, 3, 150), (5, 7, 60)):
         rows = {"image": random.integers(images, size=count), "sbert": random.integers(texts, size=count)}
-        mixed = {name: inputs[name][own] for name, own in rows.items()}
+        mixed = {name: inputs[name][rows[name]] for name in inputs}
         expected = fitted.in_torch()({name: torch.tensor(x, dtype=torch.float32) for name, x in mixed.items()})
         assert fitted.logits(mixed) == pytest.approx(expected.numpy(), abs=1e-4)

@@ -18,7 +18,7 @@ every_head = pytest.mark.parametrize(
 
 
 def blobs(classes=2, n=240):
-    """Most of the signal is in the small, faint feature, beside a wide and loud one."""
+    """Return easy classes. Most of the signal is in the small, faint feature, beside a wide and loud one."""
     random = np.random.default_rng(0)
     y = np.arange(n) % classes
     signal = random.normal(size=(classes, 20))[y] + random.normal(size=(n, 20)) * 0.7
@@ -29,7 +29,9 @@ def blobs(classes=2, n=240):
 @pytest.mark.parametrize("classes", [2, 3])
 def test_heads_learn(name, classes):
     inputs, numbers = blobs(classes)
-    y, first, rest = np.array(["x", "y", "z"])[numbers], np.arange(180), np.arange(180, 240)
+    y = np.array(["x", "y", "z"])[numbers]
+    first = np.arange(180)
+    rest = np.arange(180, 240)
     head = make_head(name)
     assert head.fit(take(inputs, first), y[first]) is head
     probabilities = head.predict_proba(take(inputs, rest))
@@ -47,7 +49,11 @@ class Means(memesift.Head):
     name = "means"
 
     def __init__(self, zero=0.0, minus=-1, nothing=None, pair=(1, 2), words="a"):
-        self.zero, self.minus, self.nothing, self.pair, self.words = zero, minus, nothing, pair, words
+        self.zero = zero
+        self.minus = minus
+        self.nothing = nothing
+        self.pair = pair
+        self.words = words
 
     def fit_weights(self, inputs, y, groups):
         return {"means": np.array([inputs["sbert"][y == label].mean(axis=0) for label in np.unique(y)])}
@@ -115,10 +121,12 @@ def test_bad_settings(settings):
 
 
 def pairs(n, seed):
-    """The label is whether image and text match. Each side alone, and any sum of the two, is chance."""
+    """Return memes whose label is whether image and text match. Each side alone, and any sum of the two, is chance."""
     random = np.random.default_rng(seed)
-    kinds, centres = random.integers(2, size=(2, n)), np.random.default_rng(0).normal(size=(2, 2, 32))
-    image, text = (centres[side, kinds[side]] + random.normal(size=(n, 32)) for side in (0, 1))
+    kinds = random.integers(2, size=(2, n))
+    centres = np.random.default_rng(0).normal(size=(2, 2, 32))
+    image = centres[0, kinds[0]] + random.normal(size=(n, 32))
+    text = centres[1, kinds[1]] + random.normal(size=(n, 32))
     return {"image": image, "sbert": text}, (kinds[0] == kinds[1]).astype(int)
 
 
@@ -128,16 +136,25 @@ def pairs(n, seed):
 )
 def test_a_label_that_needs_the_pair(name, settings, wins):
     inputs, y = pairs(400, seed=2)
-    auroc = roc_auc_score(y, make_head(name, settings).fit(*pairs(400, seed=1)).predict_proba(inputs)[:, 1])
-    assert auroc > 0.97 if wins else auroc < 0.6
+    head = make_head(name, settings).fit(*pairs(400, seed=1))
+    auroc = roc_auc_score(y, head.predict_proba(inputs)[:, 1])
+    if wins:
+        assert auroc > 0.97
+    else:
+        assert auroc < 0.6
 
 
-def test_retrieval_finds_positives_outside_the_group_and_changes_the_fit():
+def test_retrieval_finds_positives_outside_the_group():
     angles = np.radians([0, 1, 20, 30, 90])
     joint = np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
     positives, hard_negatives = mine_pairs(joint, np.array([0, 0, 0, 1, 1]), np.array([0, 0, 1, 2, 3]))
-    assert (positives.tolist(), hard_negatives.tolist()) == ([2, 2, 1, 4, 3], [3, 3, 3, 2, 2])
-    plain, guided = (make_head("fusion", {"retrieval": r, "steps": 10}).fit(*pairs(50, 1)) for r in (0, 1))
+    assert positives.tolist() == [2, 2, 1, 4, 3]
+    assert hard_negatives.tolist() == [3, 3, 3, 2, 2]
+
+
+def test_retrieval_changes_the_fit():
+    plain = make_head("fusion", {"retrieval": 0, "steps": 10}).fit(*pairs(50, 1))
+    guided = make_head("fusion", {"retrieval": 1, "steps": 10}).fit(*pairs(50, 1))
     assert not np.allclose(plain.weights_["hidden.weight"], guided.weights_["hidden.weight"])
 
 

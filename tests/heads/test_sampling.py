@@ -25,7 +25,10 @@ def test_each_meme_is_drawn_as_often_as_its_chance_says():
 
 
 def a_months_curve(random, reviewed):
-    """Positives lie two standard deviations up. An earlier, noisier model chose what was reviewed."""
+    """Simulate a month's review queue and spot checks, and return the curve that their labels give.
+
+    Positives lie two standard deviations up. An earlier, noisier model chose what was reviewed.
+    """
     positive = random.random(40_000) < 0.01
     scores = random.normal(size=40_000) + 2 * positive
     order = np.argsort(-scores - random.normal(size=40_000))

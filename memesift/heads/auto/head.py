@@ -1,5 +1,6 @@
 """`auto`: kernel ridge regression that starts from the policy, averaged over a grid of hyperparameters."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -43,6 +44,15 @@ MAX_HELD_OUT_PARTS = 8  # parts that give a meme its held-out score. With all of
 LOGIT_SCALE = 3.0
 
 
+@dataclass(frozen=True)
+class _Solution:
+    """A ridge regression that is fitted on n memes."""
+
+    policy_weight: float
+    duals: Weights  # (n, k) for each kernel
+    errors: Array  # (n, k): each meme's, had its group been left out
+
+
 class Auto(Head):
     """An exact fit is cubic, so more than `part_size` memes are fitted in parts, which are averaged.
 
@@ -60,53 +70,77 @@ class Auto(Head):
         self.part_size = part_size
 
     def fit_weights(self, inputs: Inputs, y: Array, groups: Array) -> Weights:
+        """Fit the kernel ridge regression on one-hot labels, and return its weights."""
         return self._fit(inputs, np.eye(len(self.classes_))[y], groups, noise=np.ones(len(y)))
 
     def fit_taught(self, inputs: Inputs, y: Array, groups: Array, probabilities: Array) -> Weights:
+        """Fit on people's labels and a judge's probabilities, which count for less, and return the weights."""
         is_a_persons = np.isnan(probabilities)
         positive = np.where(is_a_persons, y, probabilities)
         noise = np.where(is_a_persons, 1, _JUDGE_NOISE)
         return self._fit(inputs, np.column_stack([1 - positive, positive]), groups, noise)
 
     def _fit(self, inputs: Inputs, targets: Array, groups: Array, noise: Array) -> Weights:
-        """`targets` are (n, k). `noise` (n,) multiplies each meme's ridge penalty, and so says how little it counts."""
-        weights = kernels.fit_views(inputs, self.context) | {"base": targets.mean(axis=0), "trust": np.zeros(1)}
-        if len(self.classes_) == 2 and (policy := fit_policy(self.context, inputs)).keys() != {"policy"}:
-            weights |= policy | {"policy": policy["policy"] - policy_scores(policy, inputs).mean()}
-        views = kernels.views(inputs, weights)
+        """Fit the class probabilities `targets` (n, k) part by part, set `held_out_logits_`, and return the weights.
+
+        `noise` (n,) multiplies each meme's ridge penalty, and so says how little it counts.
+        """
+        base_rates = targets.mean(axis=0)
+        weights = kernels.fit_blocks(inputs, self.context)
+        weights["base"] = base_rates
+        weights["trust"] = np.zeros(1)  # the policy's weight
+        weights |= self._centred_policy(inputs)
+        blocks = kernels.to_blocks(inputs, weights)
         prior = _prior(weights, inputs)
+
         parts = list(_parts(groups, self.part_size))
-        duals = {name: np.zeros(targets.shape, dtype=np.float32) for name in kernels.names(views)}
+        duals = {name: np.zeros(targets.shape, dtype=np.float32) for name in kernels.names(blocks)}
         held_out = np.zeros(targets.shape)
         held_out_parts = min(len(parts), MAX_HELD_OUT_PARTS)
         for number, rows in enumerate(parts):
-            # A part is regularised less, since averaging over parts lowers the variance.
-            policy_weight, part_duals, errors = _blend(
-                take(views, rows),
-                (targets - weights["base"])[rows],
-                prior[rows],
-                groups[rows],
-                noise[rows] / len(parts),
+            part_blocks = take(blocks, rows)
+            solution = _blend(
+                part_blocks,
+                targets=targets[rows] - base_rates,
+                prior=prior[rows],
+                groups=groups[rows],
+                noise=noise[rows] / len(parts),  # averaging over parts lowers the variance, so each is regularised less
             )
-            weights["trust"] += policy_weight / len(parts)
-            held_out[rows] += (targets[rows] - errors) / held_out_parts
-            for name, dual in part_duals.items():
+            weights["trust"] += solution.policy_weight / len(parts)
+            for name, dual in solution.duals.items():
                 duals[name][rows] = dual / len(parts)
+
+            held_out[rows] += (targets[rows] - solution.errors) / held_out_parts
             if held_out_parts > 1:
                 others = np.concatenate([parts[number - step] for step in range(1, held_out_parts)])
-                fitted = KernelExpansion(kernels.to_weights(take(views, rows), part_duals))(take(views, others))
-                held_out[others] += (weights["base"] + policy_weight * prior[others] + fitted) / held_out_parts
+                expansion = KernelExpansion(kernels.to_weights(part_blocks, solution.duals))
+                predicted = base_rates + solution.policy_weight * prior[others] + expansion(take(blocks, others))
+                held_out[others] += predicted / held_out_parts
         self.held_out_logits_ = LOGIT_SCALE * held_out
-        return weights | kernels.to_weights(views, duals)
+        return weights | kernels.to_weights(blocks, duals)
+
+    def _centred_policy(self, inputs: Inputs) -> Weights:
+        """Return the policy's weights, shifted so that these memes score 0 on average.
+
+        They are empty unless there are two classes, and a feature that can be scored against the policy.
+        """
+        if len(self.classes_) != 2:
+            return {}
+        policy = fit_policy(self.context, inputs)
+        if policy.keys() == {"policy"}:  # the offset alone
+            return {}
+        return policy | {"policy": policy["policy"] - policy_scores(policy, inputs).mean()}
 
     def compute_logits(self, inputs: Inputs) -> Array:
+        """Return the logits (n, k): the base rates, plus the policy's score, plus the regression's output."""
         weights = self.weights_
-        fitted = self.derived(lambda: KernelExpansion(weights))(kernels.views(inputs, weights))
+        expansion = self.derived(lambda: KernelExpansion(weights))
+        fitted = expansion(kernels.to_blocks(inputs, weights))
         logits: Array = LOGIT_SCALE * (weights["base"] + weights["trust"] * _prior(weights, inputs) + fitted)
         return logits
 
     def torch_logits(self, weights: Tensors, vectors: Tensors) -> Any:
-        """Without the constant that the words add."""
+        """Return the logits (n, k) in torch, without the constant that a text feature's words add."""
         total = weights["base"] + torch_expansion(weights, vectors)
         if "policy" in weights:
             total = total + weights["trust"] * policy_tensor(weights, vectors)[:, None] * total.new_tensor([-1, 1])
@@ -114,51 +148,65 @@ class Auto(Head):
 
 
 def _prior(weights: Weights, inputs: Inputs) -> Array:
-    """(n, k): the policy's score for the positive class, and against the other. Zero without a policy."""
+    """Return the policy's score (n, k), for the positive class and against the other. It is zero without a policy."""
     if "policy" in weights:
         return np.outer(policy_scores(weights, inputs), [-1, 1])
-    return np.zeros((len(next(iter(inputs.values()))), len(weights["base"])))
+    count = len(next(iter(inputs.values())))
+    return np.zeros((count, len(weights["base"])))
 
 
 def _parts(groups: Array, size: int) -> Iterator[Array]:
-    """Random parts of about equal size. Only a group that is larger than a part is ever cut."""
+    """Yield the rows of random parts of about `size` memes each. Only a group that is larger than a part is cut."""
     _, members, counts = np.unique(groups, return_inverse=True, return_counts=True)
     order = np.random.default_rng(0).permutation(len(counts))
     starts = np.zeros_like(counts)
     starts[order] = counts[order].cumsum() - counts[order]
-    part_of = starts[members] * -(-len(groups) // size) // len(groups)
+    part_count = math.ceil(len(groups) / size)
+    part_of = starts[members] * part_count // len(groups)
     for part in np.unique(part_of):
         rows = np.flatnonzero(part_of == part)
-        yield from np.array_split(rows, -(-len(rows) // (2 * size)))
+        yield from np.array_split(rows, math.ceil(len(rows) / (2 * size)))
 
 
-def _blend(
-    views: kernels.Views, targets: Array, prior: Array, groups: Array, noise: Array
-) -> tuple[float, Weights, Array]:
-    """Fit every grid point at every weight of the policy, and weight each by its leave-one-group-out error.
-
-    Returns the policy's weight, each kernel's dual weights (n, k), and the blend's held-out errors (n, k).
-    """
-    matrices = kernels.matrices(views)
-    count = targets.shape[1]
-    candidates = []
+def _blend(blocks: kernels.Blocks, *, targets: Array, prior: Array, groups: Array, noise: Array) -> _Solution:
+    """Fit every grid point at every weight of the policy, and average the fits by their leave-one-group-out errors."""
+    matrices = kernels.matrices(blocks)
+    size, class_count = targets.shape
+    grid_points = []
+    policy_weights = []
+    all_duals = []
+    all_errors = []
     evidence = []
     for hyperparameters in _GRID:
-        kernel = np.zeros((len(targets),) * 2, dtype=np.float32)
-        for name, matrix in matrices.items():
-            weight = getattr(hyperparameters, name)
-            if weight:
-                kernel += np.float32(weight) * matrix
+        kernel = _weighted_sum(matrices, hyperparameters, size)
+        # The solution is linear in the targets, so one solve serves every weight of the policy.
         duals, errors = ridge.solve(kernel, hyperparameters.ridge * noise, np.hstack([targets, prior]), groups)
         for policy_weight, prior_weight in _POLICY_WEIGHTS.items():
-            dual, error = (both[:, :count] - policy_weight * both[:, count:] for both in (duals, errors))
-            candidates.append((hyperparameters, policy_weight, dual, error))
-            fit = -len(targets) / 2 * np.log(np.mean(error**2) + 1e-9)
-            evidence.append(_EVIDENCE_SCALE * fit + np.log(hyperparameters.prior_weight * prior_weight))
+            error = errors[:, :class_count] - policy_weight * errors[:, class_count:]
+            log_likelihood = -size / 2 * np.log(np.mean(error**2) + 1e-9)
+            grid_points.append(hyperparameters)
+            policy_weights.append(policy_weight)
+            all_duals.append(duals[:, :class_count] - policy_weight * duals[:, class_count:])
+            all_errors.append(error)
+            evidence.append(_EVIDENCE_SCALE * log_likelihood + np.log(hyperparameters.prior_weight * prior_weight))
+
     posterior = softmax(evidence)
-    grid, policy_weights, all_duals, all_errors = zip(*candidates, strict=True)
-    blended = {
-        name: np.tensordot(posterior * [getattr(hyperparameters, name) for hyperparameters in grid], all_duals, 1)
-        for name in matrices
-    }
-    return float(posterior @ policy_weights), blended, np.tensordot(posterior, all_errors, 1)
+    blended_duals = {}
+    for name in matrices:
+        kernel_weights = [getattr(hyperparameters, name) for hyperparameters in grid_points]
+        blended_duals[name] = np.tensordot(posterior * kernel_weights, all_duals, 1)
+    return _Solution(
+        policy_weight=float(posterior @ policy_weights),
+        duals=blended_duals,
+        errors=np.tensordot(posterior, all_errors, 1),
+    )
+
+
+def _weighted_sum(matrices: dict[str, Array], hyperparameters: _Hyperparameters, size: int) -> Array:
+    """Add up the kernels' matrices (size, size), each times its weight at this grid point."""
+    kernel = np.zeros((size, size), dtype=np.float32)
+    for name, matrix in matrices.items():
+        weight = getattr(hyperparameters, name)
+        if weight:
+            kernel += np.float32(weight) * matrix
+    return kernel

@@ -1,12 +1,12 @@
 """The kernels of `auto`.
 
-picture, text Gaussian kernels on centred vectors; the mean where a side has several features
+picture, text   Gaussian kernels on centred vectors; the mean where a side has several features
 pair            their product: alike in image and in text at once
 words           TF-IDF of words and word pairs
 topics          how near the text is to each line of the policy
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,10 +15,11 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.preprocessing import normalize
 
 from memesift._core.records import Array, l2_normalise
-from memesift.heads.head import FeatureContext, Inputs, Weights
+from memesift.heads.head import FeatureContext, Inputs, PolicyVectors, Weights
 
-# "picture/NAME" and "text/NAME": centred vectors (n, d). "words": sparse (n, terms). "topics": (n, lines).
-Views: TypeAlias = Mapping[str, Any]
+# What the kernels are computed from. "picture/NAME" and "text/NAME" are centred unit vectors (n, d), "words" is a
+# sparse (n, terms), and "topics" is (n, lines).
+Blocks: TypeAlias = Mapping[str, Any]
 
 SHARPNESS = 2.0
 LINEAR = ("words", "topics")
@@ -28,93 +29,123 @@ _HASHER = HashingVectorizer(
 )
 
 
-def fit_views(inputs: Inputs, context: FeatureContext) -> Weights:
+def fit_blocks(inputs: Inputs, context: FeatureContext) -> Weights:
+    """Learn what `to_blocks` needs: the vectors' means, the words' rarities and the directions of policy lines."""
     weights: Weights = {}
     for name, array in inputs.items():
         if array.ndim == 1:
             terms, counts = np.unique(_HASHER.transform(array).indices, return_counts=True)
             idf = np.log((1 + len(array)) / (1 + np.r_[counts, 0])) + 1  # the last is for unseen terms
-            weights |= {f"terms.{name}": terms.astype(np.int64), f"rarity.{name}": idf.astype(np.float32)}
+            weights[f"terms.{name}"] = terms.astype(np.int64)
+            weights[f"rarity.{name}"] = idf.astype(np.float32)
             continue
         side = "picture" if name in context.images else "text"
         vectors = l2_normalise(array)
         weights[f"mean.{side}/{name}"] = vectors.mean(axis=0)
         if side == "text" and name in context.prompts:
-            lines = l2_normalise(np.vstack([context.prompts[name].flag, context.prompts[name].allow])).T  # (d, lines)
-            lines = lines / (vectors @ lines).std(axis=0).clip(min=1e-3)
-            lines -= lines.mean(axis=1, keepdims=True)  # being near to all lines alike says nothing
-            weights[f"lines.{name}"] = lines / (vectors @ lines).std(axis=0).clip(min=1e-3)
+            weights[f"lines.{name}"] = _topic_directions(context.prompts[name], vectors)
     return weights
 
 
-def views(inputs: Inputs, weights: Weights) -> Views:
-    found: dict[str, Any] = {}
+def _topic_directions(policy: PolicyVectors, vectors: Array) -> Array:
+    """Return a direction for each of the policy's lines (d, lines), along which the vectors have a deviation of 1."""
+    lines = l2_normalise(np.vstack([policy.flag, policy.allow])).T
+    lines = lines / (vectors @ lines).std(axis=0).clip(min=1e-3)
+    lines -= lines.mean(axis=1, keepdims=True)  # being equally near to all lines says nothing
+    directions: Array = lines / (vectors @ lines).std(axis=0).clip(min=1e-3)
+    return directions
+
+
+def to_blocks(inputs: Inputs, weights: Weights) -> Blocks:
+    """Turn features into the blocks that the kernels are computed from, with the weights that `fit_blocks` gave."""
+    blocks: dict[str, Any] = {}
     words = []
     topics = []
     for name, array in inputs.items():
         if array.ndim == 1:
             words.append(_tf_idf(array, weights[f"terms.{name}"], weights[f"rarity.{name}"]))
             continue
-        view = f"picture/{name}" if f"mean.picture/{name}" in weights else f"text/{name}"
+        side = "picture" if f"mean.picture/{name}" in weights else "text"
         # Embeddings crowd into a narrow cone. Around its axis, cosines use their whole range.
-        offsets = l2_normalise(array) - weights[f"mean.{view}"]
-        found[view] = l2_normalise(offsets)
+        offsets = l2_normalise(array) - weights[f"mean.{side}/{name}"]
+        blocks[f"{side}/{name}"] = l2_normalise(offsets)
         if f"lines.{name}" in weights:
             topics.append(offsets @ weights[f"lines.{name}"])
     if words:
-        found["words"] = hstack(words, format="csr") * np.float32(len(words) ** -0.5)
+        blocks["words"] = hstack(words, format="csr") * np.float32(len(words) ** -0.5)
     if topics:
-        found["topics"] = np.hstack(topics) * np.float32(sum(part.shape[1] for part in topics) ** -0.5)
-    return found
+        line_count = sum(part.shape[1] for part in topics)
+        blocks["topics"] = np.hstack(topics) * np.float32(line_count**-0.5)
+    return blocks
 
 
 def _tf_idf(texts: Array, terms: Array, idf: Array) -> Any:
-    """Unseen terms count towards a text's length, and then drop out."""
+    """Return the texts' sparse TF-IDF vectors (n, terms). Unseen terms count towards the length, and then drop out."""
     counts = _HASHER.transform(texts)
-    places = np.searchsorted(terms, counts.indices)
-    places[terms.take(places, mode="clip") != counts.indices if len(terms) else ...] = len(terms)
-    counts.data = (1 + np.log(counts.data)) * idf[places]
-    return csr_array((normalize(counts).data, places, counts.indptr), shape=(len(texts), len(terms) + 1))[:, :-1]
+    columns = np.searchsorted(terms, counts.indices)
+    if len(terms):
+        is_unseen = terms.take(columns, mode="clip") != counts.indices
+        columns[is_unseen] = len(terms)
+    counts.data = (1 + np.log(counts.data)) * idf[columns]
+    with_unseen = csr_array((normalize(counts).data, columns, counts.indptr), shape=(len(texts), len(terms) + 1))
+    return with_unseen[:, :-1]
 
 
-def names(of: Views) -> list[str]:
-    kinds = list(dict.fromkeys(view.partition("/")[0] for view in of))
-    return kinds + ["pair"] * ({"picture", "text"} <= set(kinds))
+def names(blocks: Blocks) -> list[str]:
+    """Return the names of the kernels that can be computed from these blocks."""
+    kernels = list(dict.fromkeys(name.partition("/")[0] for name in blocks))
+    if "picture" in kernels and "text" in kernels:
+        kernels.append("pair")
+    return kernels
 
 
-def gaussian(some: Array, others: Array) -> Array:
-    """(n, m), of unit vectors."""
-    kernel: Array = some @ others.T
+def gaussian(vectors: Array, others: Array) -> Array:
+    """Return the Gaussian kernel (n, m) between unit vectors (n, d) and (m, d)."""
+    kernel: Array = vectors @ others.T
     kernel -= 1
     kernel *= SHARPNESS
     return np.exp(kernel, out=kernel)
 
 
-def by_side(views: Iterable[str]) -> dict[str, list[str]]:
-    """The views of `picture` and of `text`, for the sides that have any."""
-    sides = {side: [view for view in views if view.startswith(f"{side}/")] for side in ("picture", "text")}
-    return {side: members for side, members in sides.items() if members}
+def by_side(block_names: Collection[str]) -> dict[str, list[str]]:
+    """Group the blocks' names under `picture` and `text`. A side without any block is left out."""
+    sides = {}
+    for side in ("picture", "text"):
+        members = [name for name in block_names if name.startswith(f"{side}/")]
+        if members:
+            sides[side] = members
+    return sides
 
 
 def mean_of(kernels: list[Array]) -> Array:
-    return kernels[0] if len(kernels) == 1 else sum(kernels[1:], kernels[0]) / np.float32(len(kernels))
+    """Return the elementwise mean of the kernels. A single one is returned without a copy."""
+    first, *others = kernels
+    if not others:
+        return first
+    return sum(others, first) / np.float32(len(kernels))
 
 
-def matrices(of: Views) -> dict[str, Array]:
-    """Each kernel among these memes, (n, n)."""
-    kernels = {side: mean_of([gaussian(of[view], of[view]) for view in own]) for side, own in by_side(of).items()}
+def matrices(blocks: Blocks) -> dict[str, Array]:
+    """Return each kernel's matrix (n, n) among these memes, by the kernel's name."""
+    kernels = {}
+    for side, members in by_side(blocks).items():
+        kernels[side] = mean_of([gaussian(blocks[name], blocks[name]) for name in members])
     if len(kernels) == 2:
         kernels["pair"] = kernels["picture"] * kernels["text"]
-    if "words" in of:
-        kernels["words"] = (of["words"] @ of["words"].T).toarray()
-    if "topics" in of:
-        kernels["topics"] = of["topics"] @ of["topics"].T
+    if "words" in blocks:
+        kernels["words"] = (blocks["words"] @ blocks["words"].T).toarray()
+    if "topics" in blocks:
+        kernels["topics"] = blocks["topics"] @ blocks["topics"].T
     return kernels
 
 
-def to_weights(of: Views, duals: Weights) -> Weights:
-    """What `KernelExpansion` needs. A linear kernel folds into weights; a Gaussian one keeps the memes' vectors."""
-    weights = {f"memes.{view}": vectors.astype(np.float16) for view, vectors in of.items() if view not in LINEAR}
+def to_weights(blocks: Blocks, duals: Weights) -> Weights:
+    """Return the arrays that `KernelExpansion` needs, from the training memes' blocks and each kernel's dual weights.
+
+    A linear kernel folds into one weight for each column. A Gaussian one keeps the memes' vectors.
+    """
+    weights = {f"memes.{name}": block.astype(np.float16) for name, block in blocks.items() if name not in LINEAR}
     for name, dual in duals.items():
-        weights[f"dual.{name}"] = (of[name].T @ dual if name in LINEAR else dual).astype(np.float32)
+        folded = blocks[name].T @ dual if name in LINEAR else dual
+        weights[f"dual.{name}"] = folded.astype(np.float32)
     return weights

@@ -7,10 +7,10 @@ from memesift._core.records import Array
 
 
 def solve(kernel: Array, ridge: Array | float, targets: Array, groups: Array) -> tuple[Array, Array]:
-    """Dual weights (n, t), and each meme's error (n, t) had its whole group been left out. Overwrites `kernel`.
+    """Return the dual weights (n, t), and each meme's error (n, t) had its whole group been left out.
 
-    With A the inverse of kernel + ridge, the weights are A @ targets, and a group's errors are the inverse of
-    its own block of A, times its weights (Rasmussen and Williams, section 5.4.2, for groups).
+    It overwrites `kernel`. With A the inverse of kernel + ridge, the weights are A @ targets, and a group's errors are
+    the inverse of its own block of A, times its weights (Rasmussen and Williams, section 5.4.2, for groups).
     """
     kernel[np.diag_indices_from(kernel)] += ridge
     lower, failed = spotrf(kernel.T, lower=True, overwrite_a=True)

@@ -9,7 +9,10 @@ Folds = list[tuple[Array, Array]]  # (training rows, held-out rows)
 
 
 def grouped_folds(y: Array, groups: Array, count: int, seed: int) -> Folds:
-    """Up to `count` folds with like shares of each class. Empty if some class sits in a single group."""
+    """Return up to `count` folds that keep each group whole, and have similar shares of each class.
+
+    The list is empty if some fold would have no meme of a class to train on, as when a class lies in a single group.
+    """
     members = np.unique(groups, return_inverse=True)[1]
     tally = contingency_matrix(members, y)  # (groups, classes)
     count = min(count, int((tally > 0).sum(axis=0).min()))
@@ -21,9 +24,15 @@ def grouped_folds(y: Array, groups: Array, count: int, seed: int) -> Folds:
     order = np.random.default_rng(seed).permutation(len(tally))
     filled = np.zeros((count, tally.shape[1]))
     fold_of = np.zeros(len(tally), dtype=int)
-    for group in order[np.argsort(-tally[order].sum(axis=1), kind="stable")]:
+    largest_first = order[np.argsort(-tally[order].sum(axis=1), kind="stable")]
+    for group in largest_first:
         fold_of[group] = (filled @ shares[group]).argmin()
         filled[fold_of[group]] += shares[group]
-    folds = [(np.flatnonzero(fold_of[members] != f), np.flatnonzero(fold_of[members] == f)) for f in range(count)]
-    folds = [fold for fold in folds if len(fold[1])]
-    return folds if all(len(set(y[training])) == tally.shape[1] for training, _ in folds) else []
+
+    folds = []
+    for fold in np.unique(fold_of):
+        is_held = fold_of[members] == fold
+        if len(set(y[~is_held])) < tally.shape[1]:
+            return []
+        folds.append((np.flatnonzero(~is_held), np.flatnonzero(is_held)))
+    return folds

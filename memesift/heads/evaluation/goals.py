@@ -8,11 +8,12 @@ from typing import Self
 import numpy as np
 
 from memesift._core.errors import InputError
+from memesift._core.spelling import argument
 from memesift.heads.evaluation.operating_points import Measurements, OperatingPoint, ScoredTraffic, ThresholdCurve
 from memesift.heads.evaluation.thresholds import Thresholds
 
 MIN_PER_CLASS = 20
-LOW_PREVALENCE = 0.1  # up to this, no default flags more than the next
+LOW_PREVALENCE = 0.1  # up to this prevalence, no default threshold flags more than `MAX_DEFAULT_BUDGET`
 MAX_DEFAULT_BUDGET = 0.1
 _DEFAULT_RECALL = 0.8
 _DEFAULT_BUDGET = 0.05  # for scores that only rank
@@ -24,6 +25,8 @@ _PER_DAY = re.compile(r"(?:(?:budget|count)\s*=\s*)?(\d{1,9})\s*/\s*day")
 
 @dataclass(frozen=True)
 class Goal:
+    """What one threshold should achieve, such as a recall of 0.8."""
+
     measure: str  # recall, precision, threshold, budget (the share of all memes that are flagged) or per day
     value: float
 
@@ -32,60 +35,83 @@ class Goal:
 
     @classmethod
     def for_review(cls, given: str | float) -> Self:
+        """Parse the `review` argument, such as `recall=0.8`, `200/day` or a plain score."""
         text = str(given).strip()
         per_day = _PER_DAY.fullmatch(text)
         if per_day and int(per_day[1]):
-            return cls("per day", int(per_day[1]))
+            return cls(measure="per day", value=int(per_day[1]))
         if re.fullmatch(r"0?\.\d+|[01](\.0*)?", text):
-            return cls("threshold", float(text))
+            return cls(measure="threshold", value=float(text))
         forms = "recall=SHARE, precision=SHARE, budget=SHARE, a count such as 200/day, or a score such as 0.7"
-        return cls._named("--review", text, ("recall", "precision", "budget", "threshold"), forms)
+        return cls._parse("review", text, measures=("recall", "precision", "budget", "threshold"), forms=forms)
 
     @classmethod
     def for_block(cls, text: str) -> Self:
-        return cls._named("--block", text, ("precision",), "precision=SHARE")
+        """Parse the `block` argument, such as `precision=0.99`."""
+        return cls._parse("block", text, measures=("precision",), forms="precision=SHARE")
 
     @classmethod
-    def _named(cls, flag: str, text: str, measures: tuple[str, ...], forms: str) -> Self:
-        measure, _, value = (part.strip() for part in text.partition("="))
+    def _parse(cls, name: str, text: str, *, measures: tuple[str, ...], forms: str) -> Self:
+        """Parse `MEASURE=SHARE`, given for the argument `name`. An error lists `forms` as what was expected."""
+        measure, _, value = text.partition("=")
+        measure = measure.strip()
+        value = value.strip()
         if measure not in measures:
-            raise InputError(f"{flag} {text}: expected {forms}")
-        return cls(measure, parse_share(f"{flag} {measure}=", value))
+            raise InputError(f"{argument(name, text)}: expected {forms}")
+        share = _parse_share(value, spelled=argument(name, f"{measure}={value}"))
+        return cls(measure=measure, value=share)
 
 
 @dataclass(frozen=True)
 class Goals:
+    """What the user asks of both thresholds, and the prevalence at which they should be met."""
+
     prevalence: float | None = None
     review: Goal | None = None
     block: Goal | None = None
 
     @classmethod
     def parse(cls, prevalence: float | str | None, review: str | float | None, block: str | None) -> Self:
+        """Parse these three arguments of `train`, of which any may be None."""
+        if prevalence is not None:
+            prevalence = _parse_share(prevalence, spelled=argument("prevalence", prevalence))
         return cls(
-            prevalence=None if prevalence is None else parse_share("--prevalence ", prevalence),
+            prevalence=prevalence,
             review=None if review is None else Goal.for_review(review),
             block=None if block is None else Goal.for_block(block),
         )
 
     @property
     def need_labels(self) -> bool:
-        return bool(self.block or (self.review and self.review.measure in ("recall", "precision")))
+        """Whether a goal is a recall or a precision, which can't be measured without labels."""
+        if self.block:
+            return True
+        return self.review is not None and self.review.measure in ("recall", "precision")
 
 
-def parse_share(flag: str, given: str | float, *, may_be_zero: bool = False) -> float:
-    """`0.005` or `0.5%`."""
+def parse_share(prefix: str, given: str | float, *, may_be_zero: bool = False) -> float:
+    """Read a share such as `0.005` or `0.5%`. An error shows the value after `prefix`, which names its argument."""
+    return _parse_share(given, spelled=f"{prefix}{given}", may_be_zero=may_be_zero)
+
+
+def _parse_share(given: str | float, *, spelled: str, may_be_zero: bool = False) -> float:
+    """Read a share such as `0.005` or `0.5%`. An error starts with `spelled`, the argument as the user gave it."""
     text = str(given).strip()
     try:
-        fraction = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        share = float(text.removesuffix("%"))
     except ValueError:
-        fraction = math.nan
-    if not (0 < fraction <= 1 or (may_be_zero and fraction == 0)):
-        raise InputError(f"{flag}{given}: expected a share above 0 and up to 1, such as 0.05 or 5%")
-    return fraction
+        share = math.nan
+    if text.endswith("%"):
+        share /= 100
+    if not (0 < share <= 1 or (may_be_zero and share == 0)):
+        raise InputError(f"{spelled}: expected a share above 0 and up to 1, such as 0.05 or 5%")
+    return share
 
 
 @dataclass(frozen=True)
 class Choice:
+    """The chosen thresholds, with what they and some others would do."""
+
     thresholds: Thresholds
     points: list[OperatingPoint]  # of those thresholds
     alternatives: list[OperatingPoint]  # of review thresholds for some other budgets
@@ -93,23 +119,23 @@ class Choice:
 
 
 def review_everything(goals: Goals) -> Choice:
-    """For a target that has no harmless class."""
+    """Return thresholds that send every meme to review, for a target with no harmless class. Any goal is an error."""
     if goals != Goals():
-        raise InputError("Thresholds need a class that is harmless. Name the others with --positive.")
-    return Choice(
-        Thresholds(0.0), [], [], ["no class is known to be harmless, so `score` allows nothing: see --positive"]
-    )
+        raise InputError(f"Thresholds need a class that is harmless. Name the others with {argument('positive')}.")
+    note = f"no class is known to be harmless, so `score` allows nothing: see {argument('positive')}"
+    return Choice(thresholds=Thresholds(review=0.0), points=[], alternatives=[], notes=[note])
 
 
 def choose_thresholds(goals: Goals, measured: Measurements, *, calibrated: bool) -> Choice:
+    """Choose the thresholds that meet the goals on these measurements. Notes say where a goal can't be met yet."""
     chooser = _Chooser(measured)
-    review = chooser.for_review(goals.review) if goals.review else chooser.by_default(calibrated=calibrated)
-    block = chooser.for_block(goals.block) if goals.block else None
+    review = chooser.review_threshold(goals.review) if goals.review else chooser.default_review(calibrated=calibrated)
+    block = chooser.block_threshold(goals.block) if goals.block else None
     notes = chooser.notes
     if block is not None and block <= review:
         block = review
         notes.append("all that reaches the review threshold is precise enough to block, so no score goes to review")
-    thresholds = Thresholds(review, block, goals.prevalence)
+    thresholds = Thresholds(review=review, block=block, prevalence=goals.prevalence)
     points = measured.points(thresholds)
     return Choice(
         thresholds=thresholds,
@@ -120,6 +146,8 @@ def choose_thresholds(goals: Goals, measured: Measurements, *, calibrated: bool)
 
 
 class _Chooser:
+    """Finds thresholds on one model's measurements, and collects the notes that go with them."""
+
     def __init__(self, measured: Measurements) -> None:
         self._measured = measured
         self._curve = measured.curve("review")
@@ -132,50 +160,62 @@ class _Chooser:
             return True
         return self._curve.prevalence <= LOW_PREVALENCE
 
-    def by_default(self, *, calibrated: bool) -> float:
+    def default_review(self, *, calibrated: bool) -> float:
+        """Return the review threshold for a user who has set no goal."""
         if self._curve is None or not calibrated:
             return self._for_budget(_DEFAULT_BUDGET)
         # 0.5 alone would allow everything where positives are rare.
-        threshold = min(0.5, _meeting(self._curve, Goal("recall", _DEFAULT_RECALL)) or 0)
-        return max(threshold, self._within(MAX_DEFAULT_BUDGET)) if self._may_be_rare else threshold
+        for_recall = _threshold_for(self._curve, Goal("recall", _DEFAULT_RECALL))
+        threshold = min(0.5, for_recall or 0)
+        if self._may_be_rare:
+            return max(threshold, self._lowest_within(MAX_DEFAULT_BUDGET))
+        return threshold
 
-    def for_review(self, goal: Goal) -> float:
+    def review_threshold(self, goal: Goal) -> float:
+        """Return the review threshold that meets the goal. While that can't be measured, keep to a default budget."""
         curve = self._curve
         if goal.measure == "threshold":
             return goal.value
         if goal.measure == "budget" and self._measured.traffic:
             return self._for_budget(goal.value)
-        threshold = _meeting(curve, goal) if curve else None
+        threshold = _threshold_for(curve, goal) if curve else None
         if curve and self._measured.is_representative:
             if threshold is None:
-                raise InputError(f"--review {goal} is out of reach: {_shortfall(curve, goal)}.")
+                raise InputError(f"{argument('review', str(goal))} is out of reach: {_shortfall(curve, goal)}.")
             if goal.measure != "recall" or curve.recall_interval(threshold):
                 return threshold
         self.notes.append(
-            f"--review {goal} can't be measured yet, so it may not be met. "
+            f"{argument('review', str(goal))} can't be measured yet, so it may not be met. "
             f"Until it can, no more than {MAX_DEFAULT_BUDGET:.0%} of memes are flagged"
         )
-        return max(threshold or 0, self._within(MAX_DEFAULT_BUDGET))
+        return max(threshold or 0, self._lowest_within(MAX_DEFAULT_BUDGET))
 
-    def for_block(self, goal: Goal) -> float | None:
-        """The lower end of the precision's interval must reach the goal."""
+    def block_threshold(self, goal: Goal) -> float | None:
+        """Return the lowest threshold whose precision surely meets the goal, or None if block must stay off.
+
+        It is the lower end of the precision's interval that must reach the goal.
+        """
         curve = self._measured.curve("block")
         if curve is None or not self._measured.is_representative:
             self.notes.append("block stays off: its precision can't be measured yet")
             return None
-        lowest = curve.precision_bounds(curve.levels, _WEEKLY_RISK if curve.is_weighted else _RISK)[0]
+        risk = _WEEKLY_RISK if curve.is_weighted else _RISK
+        lowest, _ = curve.precision_bounds(curve.levels, risk)
         if lowest.max() < goal.value:
-            self.notes.append(f"block stays off: {_shown(curve, 'precision', lowest.max())}, allowing for chance")
+            best = _describe_best(curve, "precision", lowest.max())
+            self.notes.append(f"block stays off: {best}, allowing for chance")
             return None
         return float(curve.levels[lowest >= goal.value].min())
 
     def _for_budget(self, budget: float) -> float:
+        """Return the threshold for this share of flagged memes, and note what keeps it from being met well."""
         traffic = self._measured.traffic
         if traffic:
             self._note_limits(traffic, budget)
-        return self._within(budget)
+        return self._lowest_within(budget)
 
     def _note_limits(self, traffic: ScoredTraffic, budget: float) -> None:
+        """Add a note if the traffic is too little to place the budget, or if forced reviews alone use it up."""
         count = len(traffic.scores)
         if count * budget < 5:
             self.notes.append(f"{count:,} memes are too few to place a budget well")
@@ -183,25 +223,27 @@ class _Chooser:
         if forced > (1 - _LEFT_FOR_SCORES) * budget:
             self.notes.append(
                 f"the budget is exceeded: {forced:.1%} of memes go to review at any score, for unread words or a "
-                "bank's doubt. Add their languages with --ocr, or raise the budget"
+                f"bank's doubt. Add their languages with {argument('ocr')}, or raise the budget"
             )
 
-    def _within(self, budget: float) -> float:
+    def _lowest_within(self, budget: float) -> float:
         """Return the lowest threshold that keeps to the budget, or else the highest."""
         traffic = self._measured.traffic
         if traffic:
-            return traffic.threshold(max(budget, traffic.is_forced.mean() + _LEFT_FOR_SCORES * budget))
+            least_budget = traffic.is_forced.mean() + _LEFT_FOR_SCORES * budget
+            return traffic.threshold(max(budget, least_budget))
         assert self._curve
-        threshold = _meeting(self._curve, Goal("budget", budget))
+        threshold = _threshold_for(self._curve, Goal("budget", budget))
         return float(self._curve.levels[-1]) if threshold is None else threshold
 
     def alternatives(self) -> list[OperatingPoint]:
+        """Return what the review threshold would do at several other budgets."""
         budgets = (0.01, 0.02, 0.05, 0.1, 0.2) if self._may_be_rare else (0.1, 0.2, 0.3, 0.4, 0.6)
-        thresholds = dict.fromkeys(map(self._within, budgets))
+        thresholds = dict.fromkeys(self._lowest_within(budget) for budget in budgets)  # without repeats
         return [self._measured.point("review", threshold) for threshold in thresholds]
 
 
-def _meeting(curve: ThresholdCurve, goal: Goal) -> float | None:
+def _threshold_for(curve: ThresholdCurve, goal: Goal) -> float | None:
     """Return the threshold that just meets the goal, if any does."""
     rates = curve.rates(curve.levels)
     if goal.measure == "recall":
@@ -211,11 +253,14 @@ def _meeting(curve: ThresholdCurve, goal: Goal) -> float | None:
 
 
 def _shortfall(curve: ThresholdCurve, goal: Goal) -> str:
+    """Say how near the best threshold comes to a budget or a precision that none meets."""
     rates = curve.rates(curve.levels)
-    return _shown(curve, goal.measure, rates["flagged"].min() if goal.measure == "budget" else rates["precision"].max())
+    best = rates["flagged"].min() if goal.measure == "budget" else rates["precision"].max()
+    return _describe_best(curve, goal.measure, best)
 
 
-def _shown(curve: ThresholdCurve, measure: str, best: float) -> str:
+def _describe_best(curve: ThresholdCurve, measure: str, best: float) -> str:
+    """Say which value of a measure the labels show at best, and on how many memes."""
     return (
         f"at a prevalence of {100 * curve.prevalence:.3g}%, {curve.positives.count:,} positive and "
         f"{curve.negatives.count:,} negative memes show a {measure} of {100 * best:.3g}% at best"
@@ -223,6 +268,7 @@ def _shown(curve: ThresholdCurve, measure: str, best: float) -> str:
 
 
 def _notes_on_figures(goals: Goals, measured: Measurements, point: OperatingPoint) -> list[str]:
+    """Return the caveats on an operating point's figures: too few labels, or another prevalence than in use."""
     labels = measured.labels
     if labels is None or point.prevalence is None:
         return []
@@ -236,15 +282,17 @@ def _notes_on_figures(goals: Goals, measured: Measurements, point: OperatingPoin
     if labels.weights is None and goals.prevalence is None:
         notes.append(
             f"precision is at the training memes' prevalence of {100 * point.prevalence:.3g}%. "
-            "Where positives are rarer it is far lower: state yours with --prevalence"
+            f"Where positives are rarer it is far lower: state yours with {argument('prevalence')}"
         )
     if labels.weights is not None and goals.prevalence is not None:
-        notes.append("the figures are at the prevalence that spot checks measured, and not at --prevalence")
+        notes.append(
+            f"the figures are at the prevalence that spot checks measured, and not at {argument('prevalence')}"
+        )
     return notes
 
 
 def with_daily_budget(goals: Goals, per_day: float) -> tuple[Goals, str]:
-    """Turn a count a day into a share of this many memes a day. Also returns a note."""
+    """Turn a review goal such as 200/day into a share of `per_day` memes. Return the new goals, and a note."""
     assert goals.review
     budget = min(1, goals.review.value / per_day)
     note = f"the store gains {per_day:,.0f} new memes a day, so {goals.review.value:,.0f} a day are {100 * budget:.3g}%"

@@ -11,17 +11,18 @@ _MAX_WEIGHT = 0.1  # the share of all answers that one label may stand for
 
 
 def fit_cutoff(log_odds: Array, positive: Array, unlabelled: Array) -> float | None:
-    """The first two are (n,), and `unlabelled` are its other answers. Return None if the labels can't tell.
+    """Return the log-odds from which a judge's answer best counts as yes, or None if the labels can't tell.
 
-    It weighs rates and not counts, so the labels' prevalence does not matter.
+    `log_odds` (n,) are its answers on labelled memes, `positive` (n,) their labels, and `unlabelled` its other answers.
+    Rates are weighed and not counts, so the labels' prevalence does not matter.
     """
     if min(positive.sum(), (~positive).sum()) < MIN_PER_CLASS:
         return None
-    distinct, places = np.unique(log_odds, return_inverse=True)
+    distinct, level_of_label = np.unique(log_odds, return_inverse=True)
     between = (distinct[:-1] + distinct[1:]) / 2
     # People mostly label what the judge has flagged, so each label also stands for the answers nearest to its own.
     nearest = np.bincount(np.searchsorted(between, unlabelled), minlength=len(distinct))
-    weights = 1 + (nearest / np.bincount(places))[places]
+    weights = 1 + (nearest / np.bincount(level_of_label))[level_of_label]
     if weights.max() > _MAX_WEIGHT * weights.sum():
         return None
     cutoffs = np.r_[0, between]
@@ -33,6 +34,8 @@ def fit_cutoff(log_odds: Array, positive: Array, unlabelled: Array) -> float | N
 
 
 def _share_below(cutoffs: Array, log_odds: Array, weights: Array) -> Array:
+    """Return, for each cutoff, the weighted share of the log-odds that lie below it."""
     order = np.argsort(log_odds)
-    shares: Array = np.r_[0, weights[order].cumsum() / weights.sum()][np.searchsorted(log_odds[order], cutoffs)]
+    cumulative = np.r_[0, weights[order].cumsum() / weights.sum()]
+    shares: Array = cumulative[np.searchsorted(log_odds[order], cutoffs)]
     return shares

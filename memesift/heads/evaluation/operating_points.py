@@ -10,9 +10,9 @@ from memesift._core.records import Array
 from memesift.heads.evaluation.metrics import Interval
 from memesift.heads.evaluation.thresholds import Thresholds
 
-_WIDEST_INTERVAL = 0.75  # a recall with a wider one is unknown, as is one of fewer positives than the next
-_FEWEST_POSITIVES = 5
-_WIDER = 3  # times as many memes
+_WIDEST_INTERVAL = 0.75  # a recall with a wider interval counts as unknown
+_FEWEST_POSITIVES = 5  # and so does a recall that rests on fewer positives
+_WIDER = 3  # a label's usual weight is also read at a threshold that flags this many times as many memes
 _TAIL = 0.025  # of a 95% interval
 _ABOVE_ALL = 2.0  # as a score
 
@@ -48,11 +48,14 @@ class ScoredTraffic:
     is_forced: Array  # (n,) booleans: those that go to review at any score, as unread ones do
 
     def flagged(self, threshold: float, decision: str = "review") -> float:
-        reached = self.scores >= threshold
-        return float(np.mean(reached | self.is_forced if decision == "review" else reached))
+        """Return the share of memes that reach the threshold. For `review`, the forced ones count too."""
+        is_flagged = self.scores >= threshold
+        if decision == "review":
+            is_flagged = is_flagged | self.is_forced
+        return float(np.mean(is_flagged))
 
     def threshold(self, budget: float) -> float:
-        """Return the lowest that keeps to the budget, or else the highest."""
+        """Return the lowest threshold that flags no more than this share of the memes, or else the highest."""
         levels = levels_between(self.scores)
         free = np.sort(self.scores[~self.is_forced])
         flagged = 1 - np.searchsorted(free, levels) / len(self.scores)
@@ -75,11 +78,12 @@ class _Tally:
 
     @property
     def usual_weight(self) -> Array:
-        """That of the label which stands for a meme drawn at random."""
+        """The weight of the label that stands for a meme drawn at random."""
         weight: Array = (self.squares + 1e-18) / (self.total + 1e-12)
         return weight
 
     def with_half_a_label(self, weight: Array) -> "_Tally":
+        """Return the tally with half a label of this weight added, as Jeffreys' prior adds half a count."""
         return _Tally(self.total + weight / 2, self.squares + weight**2 / 2)
 
 
@@ -99,26 +103,36 @@ def _share_quantile(hits: _Tally, misses: _Tally, quantile: float) -> Array:
 def _share_bounds(
     hits: _Tally, misses: _Tally, hit_weight: Array, miss_weight: Array, tail: float = _TAIL
 ) -> tuple[Array, Array]:
-    """Each end allows for half a label more against it: no miss among the checks does not mean none in the traffic."""
+    """Return the lower and the upper bound of hits / (hits + misses), with the chance `tail` beyond each.
+
+    Each end allows for half a label more against it: no miss among the checks does not mean none in the traffic.
+    """
     low = _share_quantile(hits, misses.with_half_a_label(miss_weight), tail)
     high = _share_quantile(hits.with_half_a_label(hit_weight), misses, 1 - tail)
     return low, high
 
 
-class _Side:
+def _sums_to_end(values: Array) -> Array:
+    """Return the sum of `values[i:]` for each i from 0 to n, of which the last is 0."""
+    sums: Array = np.r_[values[::-1].cumsum()[::-1], 0]
+    return sums
+
+
+class _ClassTally:
     """The labels of one class, in the order of their scores."""
 
     def __init__(self, scores: Array, weights: Array) -> None:
         order = np.argsort(scores)
         self._scores = scores[order]
-        self._totals = np.r_[weights[order][::-1].cumsum()[::-1], 0]
-        self._squares = np.r_[(weights[order][::-1] ** 2).cumsum()[::-1], 0]
+        self._totals = _sums_to_end(weights[order])
+        self._squares = _sums_to_end(weights[order] ** 2)
         self.count = len(scores)
         self.all = _Tally(self._totals[:1], self._squares[:1])
 
     def above(self, thresholds: Array) -> _Tally:
-        places = np.searchsorted(self._scores, thresholds)
-        return _Tally(self._totals[places], self._squares[places])
+        """Return, for each threshold, the tally of the labels whose score reaches it."""
+        firsts = np.searchsorted(self._scores, thresholds)
+        return _Tally(self._totals[firsts], self._squares[firsts])
 
 
 @dataclass(frozen=True)
@@ -131,6 +145,7 @@ class HeldOut:
     weights: Array | None = None  # (n,): how many memes each stands for. None if they are a fair sample
 
     def take(self, rows: Array) -> Self:
+        """Return the labels in these rows alone."""
         weights = None if self.weights is None else self.weights[rows]
         return replace(
             self, scores=self.scores[rows], positive=self.positive[rows], unread=self.unread[rows], weights=weights
@@ -146,13 +161,16 @@ class ThresholdCurve:
         self.is_weighted = labels.weights is not None
         weights = np.ones(len(labels.scores)) if labels.weights is None else labels.weights
         scores = np.where(labels.unread, _ABOVE_ALL, labels.scores) if decision == "review" else labels.scores
-        self.positives = _Side(scores[labels.positive], weights[labels.positive])
-        self.negatives = _Side(scores[~labels.positive], weights[~labels.positive])
+        self.positives = _ClassTally(scores[labels.positive], weights[labels.positive])
+        self.negatives = _ClassTally(scores[~labels.positive], weights[~labels.positive])
         measured = float(np.average(labels.positive, weights=weights))
         self.prevalence = measured if prevalence is None or self.is_weighted else prevalence
 
     def rates(self, thresholds: Array, quantile: float | None = None) -> dict[str, Array]:
-        """With a `quantile`, the false positive rate is at that quantile of its uncertainty."""
+        """Return the `recall`, `false_positive_rate`, `flagged` share and `precision` at each threshold.
+
+        With a `quantile`, a fair sample's false positive rate is at that quantile of its uncertainty.
+        """
         recall = self.positives.above(thresholds).total / self.positives.all.total
         false_positives = self.negatives.above(thresholds).total
         false_rate = false_positives / self.negatives.all.total
@@ -165,8 +183,11 @@ class ThresholdCurve:
         return {"recall": recall, "false_positive_rate": false_rate, "flagged": flagged, "precision": precision}
 
     def precision_bounds(self, thresholds: Array, tail: float = _TAIL) -> tuple[Array, Array]:
+        """Return the precision's lower and upper bounds at each threshold, with the chance `tail` beyond each."""
         if not self.is_weighted:
-            return self.rates(thresholds, 1 - tail)["precision"], self.rates(thresholds, tail)["precision"]
+            low = self.rates(thresholds, 1 - tail)["precision"]
+            high = self.rates(thresholds, tail)["precision"]
+            return low, high
         true = self.positives.above(thresholds)
         false = self.negatives.above(thresholds)
         # Unchecked memes lie above a threshold even if no check does. The checks just below it show what they weigh.
@@ -176,23 +197,32 @@ class ThresholdCurve:
         return _share_bounds(true, false, weight, weight, tail)
 
     def recall_interval(self, threshold: float) -> Interval | None:
-        at = np.array([threshold])
-        caught = self.positives.above(at)
-        flagged = caught + self.negatives.above(at)
-        allowed = self.positives.all + self.negatives.all - flagged
-        hit_weight, miss_weight = (side.usual_weight if self.is_weighted else np.ones(1) for side in (flagged, allowed))
-        low, high = _as_interval(_share_bounds(caught, self.positives.all - caught, hit_weight, miss_weight))
-        return (low, high) if high - low <= _WIDEST_INTERVAL and self.positives.count >= _FEWEST_POSITIVES else None
+        """Return the recall's 95% interval at this threshold, or None if the labels say too little."""
+        thresholds = np.array([threshold])
+        caught = self.positives.above(thresholds)
+        missed = self.positives.all - caught
+        if self.is_weighted:
+            flagged = caught + self.negatives.above(thresholds)
+            allowed = self.positives.all + self.negatives.all - flagged
+            bounds = _share_bounds(caught, missed, hit_weight=flagged.usual_weight, miss_weight=allowed.usual_weight)
+        else:
+            bounds = _share_bounds(caught, missed, hit_weight=np.ones(1), miss_weight=np.ones(1))
+        low, high = _as_interval(bounds)
+        if high - low <= _WIDEST_INTERVAL and self.positives.count >= _FEWEST_POSITIVES:
+            return low, high
+        return None
 
     def prevalence_interval(self) -> Interval | None:
+        """Return the prevalence's 95% interval, or None unless weighted spot checks measured it."""
         if not self.is_weighted:
             return None
         weight = (self.positives.all + self.negatives.all).usual_weight
         return _as_interval(_share_bounds(self.positives.all, self.negatives.all, weight, weight))
 
     def point(self, threshold: float) -> OperatingPoint:
-        at = np.array([threshold])
-        rates = {name: float(rate[0]) for name, rate in self.rates(at).items()}
+        """Return all the figures of this threshold, with their intervals."""
+        thresholds = np.array([threshold])
+        rates = {name: float(rate[0]) for name, rate in self.rates(thresholds).items()}
         recall_interval = self.recall_interval(threshold)
         has_precision = rates["flagged"] > 0
         return OperatingPoint(
@@ -205,12 +235,14 @@ class ThresholdCurve:
             recall_interval=recall_interval,
             false_positive_rate=rates["false_positive_rate"],
             precision=rates["precision"] if has_precision else None,
-            precision_interval=_as_interval(self.precision_bounds(at)) if has_precision else None,
+            precision_interval=_as_interval(self.precision_bounds(thresholds)) if has_precision else None,
         )
 
 
 def _as_interval(bounds: tuple[Array, Array]) -> Interval:
-    return float(bounds[0][0]), float(bounds[1][0])
+    """Turn the lower and the upper bounds at a single threshold, (1,) each, into two floats."""
+    low, high = bounds
+    return float(low[0]), float(high[0])
 
 
 @dataclass(frozen=True)
@@ -223,25 +255,38 @@ class Measurements:
     prevalence: float | None = None  # as the user stated it
 
     def curve(self, decision: str) -> ThresholdCurve | None:
+        """Return the figures of `review` or of `block` at any threshold, or None without labels."""
         return ThresholdCurve(self.labels, decision, self.prevalence) if self.labels else None
 
     def point(self, decision: str, threshold: float) -> OperatingPoint:
+        """Return what a threshold does.
+
+        The flagged share is the traffic's, if there is any. The other figures need representative labels.
+        """
         curve = self.curve(decision)
-        point = curve.point(threshold) if curve else OperatingPoint(decision, threshold, flagged=0)
+        point = curve.point(threshold) if curve else OperatingPoint(decision=decision, threshold=threshold, flagged=0)
         if not self.is_representative:
-            point = OperatingPoint(decision, threshold, flagged=point.flagged)
-        return replace(point, flagged=self.traffic.flagged(threshold, decision)) if self.traffic else point
+            point = OperatingPoint(decision=decision, threshold=threshold, flagged=point.flagged)
+        if self.traffic:
+            point = replace(point, flagged=self.traffic.flagged(threshold, decision))
+        return point
 
     def points(self, thresholds: Thresholds) -> list[OperatingPoint]:
+        """Return the operating point of the review threshold, and then that of the block threshold if it is set."""
         points = [self.point("review", thresholds.review)]
         if thresholds.block is not None:
             points.append(self.point("block", thresholds.block))
         return points
 
     def in_use(self) -> tuple[Array, Array | None]:
-        """Return the traffic's scores (n,), or else the labels', with their weights (n,) at a stated prevalence."""
-        if self.labels is None or self.traffic:
-            return self.traffic.scores if self.traffic else np.zeros(1), None
+        """Return scores (n,) like those that the model will give in use, and their weights (n,) if they need any.
+
+        They are the traffic's, or else the labels', weighted to a stated prevalence.
+        """
+        if self.traffic:
+            return self.traffic.scores, None
+        if self.labels is None:
+            return np.zeros(1), None
         positive = self.labels.positive
         if self.prevalence is None:
             return self.labels.scores, None
@@ -249,7 +294,7 @@ class Measurements:
         return self.labels.scores, weights
 
     def quantiles(self) -> list[float]:
-        """Return those of the scores that the model will give in use, at steps of a thousandth."""
+        """Return the quantiles of the scores that the model will give in use, at steps of a thousandth."""
         scores, weights = self.in_use()
         quantiles = np.quantile(scores, np.linspace(0, 1, 1001), weights=weights, method="inverted_cdf")
         return list(quantiles.round(7).tolist())

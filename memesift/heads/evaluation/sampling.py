@@ -1,6 +1,7 @@
 """Draw spot checks with known chances, and weigh each label by the memes that it stands for."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 from scipy.stats import fisher_exact
@@ -23,21 +24,25 @@ _TOLERATED_ODDS = 1.5  # held-out scores differ a little from the final model's
 def draw(size: int, count: int, random: np.random.Generator, *, is_ranked: bool) -> tuple[Array, Array, Array]:
     """Draw `count` of `size` memes, of which the first has the highest score if they are ranked.
 
-    Returns the places of those drawn, their bands and their chances. The bands take turns, so that whoever stops early
-    has labelled a fair part of each.
+    Return the positions of those drawn, their bands and their chances. The bands take turns, so that whoever stops
+    early has labelled a fair part of each.
     """
-    bands = min(max(1, count // _CHECKS_FOR_A_BAND), len(_BAND_ENDS)) if is_ranked else 1
-    ends = [math.ceil(share * size) for share in _BAND_ENDS[bands]]
+    band_count = 1
+    if is_ranked:
+        band_count = min(max(1, count // _CHECKS_FOR_A_BAND), len(_BAND_ENDS))
+    ends = [math.ceil(share * size) for share in _BAND_ENDS[band_count]]
     drawn = []
-    left = min(count, size)
-    for band, (start, end) in enumerate(zip([0, *ends], ends, strict=False), 1):
-        share = math.ceil(left / (bands - band + 1))
-        taken = min(end - start, max(share, left - (size - end)))
-        left -= taken
-        for turn, place in enumerate(start + random.choice(end - start, taken, replace=False)):
-            drawn.append((turn, band, place, taken / (end - start)))
-    _, in_band, places, chances = map(np.array, zip(*sorted(drawn), strict=True))
-    return places, in_band, chances
+    remaining = min(count, size)
+    for band, (start, end) in enumerate(pairwise([0, *ends]), 1):
+        even_share = math.ceil(remaining / (band_count - band + 1))
+        beyond_later_bands = remaining - (size - end)
+        taken = min(end - start, max(even_share, beyond_later_bands))
+        remaining -= taken
+        positions = start + random.choice(end - start, taken, replace=False)
+        for number, position in enumerate(positions):
+            drawn.append((number, band, position, taken / (end - start)))
+    _, all_bands, all_positions, all_chances = zip(*sorted(drawn), strict=True)
+    return np.array(all_positions), np.array(all_bands), np.array(all_chances)
 
 
 def round_weights(strata: Array, chances: Array, scores: Array, is_labelled: Array) -> Array | None:

@@ -27,9 +27,9 @@ MINIMUMS = {"length": 1, "epochs": 1, "patience": 1, "learning_rate": POSITIVE, 
 
 
 class FineTuned(Head):
-    """It starts from `context.pretrained`, is trained once, and stops early on validation memes.
+    """A head whose network starts from `context.pretrained`, is trained once, and stops early on validation memes.
 
-    After `fit`: `validation_`, the rows of the last stage's validation memes, and their `validation_logits_`.
+    After `fit`, `validation_` has the rows of the last stage's validation memes, and `validation_logits_` their logits.
     """
 
     fine_tuned = True
@@ -39,6 +39,7 @@ class FineTuned(Head):
     _device = "cpu"  # where it predicts
 
     def new_network(self, weights: Weights) -> Network:
+        """Build the head's network with the sizes and the tokenizer that these weights give, but don't load them."""
         raise NotImplementedError
 
     @property
@@ -47,6 +48,7 @@ class FineTuned(Head):
         return self._network_on("cpu")
 
     def _network_on(self, device: str) -> Network:
+        """Return the fitted network on this device, frozen for prediction. It is built once for each device."""
         from memesift.heads.seeding import seeded
 
         networks: dict[str, Network] = self.derived(dict)
@@ -62,20 +64,26 @@ class FineTuned(Head):
         self._device = str(devices.choose(device))
 
     def fit_stages(self, inputs: Inputs, y: Array, groups: Array, options: FitOptions) -> Weights:
+        """Fine-tune the pretrained network stage by stage, and return the weights of its best epoch.
+
+        Validation memes and their near-duplicates are never trained on.
+        """
         from memesift.heads.seeding import seeded
         from memesift.papers.heads.trainer import Trainer
 
         start = dict(self.context.pretrained)
         if not start:
             raise InputError("This head needs pretrained weights to start from. Train it with memesift.train.")
-        held = _validation(y, groups, options)
+        held = _validation_mask(y, groups, options)
         last_stage = options.last_stage(len(y))
         apart = ~np.isin(groups, groups[held])
         leaked = int(np.sum(~apart & ~held))
         if leaked:
             log.warning("%d training memes are left out, since they are near-duplicates of validation memes", leaked)
         stages = options.stages(y, apart, self.seed)
-        validation_rows = [np.flatnonzero(held), np.flatnonzero(held & last_stage)][: len(stages)]
+        validation_rows = [np.flatnonzero(held)]
+        if len(stages) > 1:
+            validation_rows.append(np.flatnonzero(held & last_stage))
         with seeded(self.seed):
             network = self.new_network(start).load(start, whole=False)
         trainer = Trainer(network, inputs, y, self.settings, options)
@@ -88,16 +96,22 @@ class FineTuned(Head):
         return self._network_on(self._device).predict(inputs)
 
 
-def _validation(y: Array, groups: Array, options: FitOptions) -> Array:
-    """(n,) booleans. Where the given memes lack a class of the last stage, some training memes join them."""
+def _validation_mask(y: Array, groups: Array, options: FitOptions) -> Array:
+    """Return a mask (n,) of the memes to validate on: those in `options.validation`, and more if they lack a class.
+
+    In that case, a fold of the last stage's training memes joins them.
+    """
     given = np.zeros(len(y), dtype=bool) if options.validation is None else options.validation
     last_stage = options.last_stage(len(y))
     if len(set(y[given & last_stage])) == len(set(y)):
         return given
     rows = np.flatnonzero(last_stage & ~given)
-    for _, held in grouped_folds(y[rows], groups[rows], 10 if len(rows) >= _MANY else 5, seed=0)[:1]:
-        return given | np.isin(groups, groups[rows[held]])
-    raise InputError("There are too few memes to hold any out, and this head needs some to know when to stop.")
+    fold_count = 10 if len(rows) >= _MANY else 5
+    folds = grouped_folds(y[rows], groups[rows], fold_count, seed=0)
+    if not folds:
+        raise InputError("There are too few memes to hold any out, and this head needs some to know when to stop.")
+    _, held = folds[0]
+    return given | np.isin(groups, groups[rows[held]])
 
 
 def sentence_encoder(stored: Mapping[str, Identity]) -> Identity:

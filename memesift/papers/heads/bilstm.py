@@ -49,6 +49,7 @@ class BiLstm(FineTuned):
         self.seed = seed
 
     def initial_weights(self, features: dict[str, Identity], stored: Mapping[str, Identity]) -> Weights:
+        """Return the word table and its tokenizer, from the `glove` file or else from `sbert`."""
         if self.glove:
             from memesift.papers.glove import word_table
 

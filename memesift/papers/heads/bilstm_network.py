@@ -11,6 +11,7 @@ from memesift.heads.head import Inputs, Weights
 from memesift.papers.heads.network import Network, padded
 
 _DROPOUT = 0.3
+_PADDING = -1  # as a token's id
 
 
 class BiLstmNetwork(Network):
@@ -24,23 +25,31 @@ class BiLstmNetwork(Network):
         self.classifier = nn.Linear(2 * width, classes)
 
     def collate(self, inputs: Inputs) -> tuple[Tensor, ...]:
-        """The word vectors (n, longest, d) of the captions and then the text, and their lengths."""
-        parts = [self.token_ids(inputs[name]) for name in _in_order(inputs)]
-        ids, lengths = padded([list(chain(*texts)) or [-1] for texts in zip(*parts, strict=True)], -1)
+        """Return the word vectors (n, longest, d) of each meme's captions and then its text, and their lengths (n,)."""
+        ids_by_feature = [self.token_ids(inputs[name]) for name in _reading_order(inputs)]
+        sequences = []
+        for texts in zip(*ids_by_feature, strict=True):
+            sequences.append(list(chain(*texts)) or [_PADDING])  # an empty text is one vector of zeros
+        ids, lengths = padded(sequences, _PADDING)
         vectors = torch.tensor(self.table[ids.numpy()], dtype=torch.float32) * self.scale
-        return vectors * (ids >= 0)[..., None], lengths  # an empty text is one vector of zeros
+        is_word = ids != _PADDING
+        return vectors * is_word[..., None], lengths
 
     def origins(self, inputs: Inputs) -> list[tuple[str, tuple[int, int]]]:
-        return [origin for name in _in_order(inputs) for origin in self.token_spans(inputs, name)]
+        """Return, for each token of one meme in reading order, its feature and its span of characters."""
+        return [origin for name in _reading_order(inputs) for origin in self.token_spans(inputs, name)]
 
     def word_vectors(self, inputs: Inputs, *, zero: bool) -> tuple[Tensor, Tensor]:
+        """Return a baseline of zeros, whatever `zero` says, and one meme's word vectors. Each is (1, tokens, d)."""
         vectors, _ = self.collate(inputs)
         return torch.zeros_like(vectors), vectors  # its padding is zeros
 
     def from_word_vectors(self, words: Tensor, features: Mapping[str, Tensor]) -> Tensor:
+        """Return the logits (n, k) of word vectors (n, tokens, d) without padding. It reads no other feature."""
         return self.forward(words, torch.full((len(words),), words.shape[1]))
 
     def forward(self, vectors: Tensor, lengths: Tensor) -> Tensor:
+        """Return the logits (n, k) of padded word vectors, from the last layer's final states in both directions."""
         with torch.autocast(vectors.device.type, enabled=False):  # a recurrence adds up its rounding errors
             packed = nn.utils.rnn.pack_padded_sequence(
                 self.dropout(vectors), lengths, batch_first=True, enforce_sorted=False
@@ -50,5 +59,6 @@ class BiLstmNetwork(Network):
         return logits
 
 
-def _in_order(inputs: Inputs) -> list[str]:
+def _reading_order(inputs: Inputs) -> list[str]:
+    """Return the text features' names in the order that the network reads them: captions, and then `words`."""
     return sorted(inputs, key=lambda name: (name == "words", name))

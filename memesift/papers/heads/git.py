@@ -52,6 +52,7 @@ class Git(FineTuned):
         self.seed = seed
 
     def initial_weights(self, features: dict[str, Identity], stored: Mapping[str, Identity]) -> Weights:
+        """Return the pretrained decoder's weights. With `end_to_end`, swap the tokens in `features` for pixels."""
         from memesift.papers import pretrained
 
         images = [name for name, identity in features.items() if identity.kind == "tokens"]

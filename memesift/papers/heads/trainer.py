@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from time import perf_counter
@@ -19,6 +20,7 @@ from torch.nn import functional
 from memesift._core import files
 from memesift._core.errors import MemesiftError
 from memesift._core.records import Array
+from memesift._core.spelling import argument
 from memesift.heads.fit_options import FitOptions
 from memesift.heads.head import Inputs, take
 from memesift.heads.seeding import seeded
@@ -39,7 +41,10 @@ class _State:
 
 
 class Trainer:
-    """`settings` holds `epochs` and `patience`, for each stage, and `learning_rate`, `batch` and `seed`."""
+    """Trains a network on labelled memes, and can save its state after each epoch.
+
+    `settings` holds `epochs` and `patience`, which count for each stage, and `learning_rate`, `batch` and `seed`.
+    """
 
     def __init__(
         self, network: Network, inputs: Inputs, y: Array, settings: Mapping[str, Any], options: FitOptions
@@ -55,42 +60,60 @@ class Trainer:
         self._optimiser = self._adam()
 
     def _adam(self) -> torch.optim.Adam:
+        """Return a new Adam optimiser for the network, at the settings' learning rate."""
         return torch.optim.Adam(self._network.parameters(), lr=self._settings["learning_rate"], fused=True)
 
     def run(self, stages: Sequence[Array], validation_rows: Sequence[Array]) -> None:
-        """Leaves the network at its best epoch. `validation_rows` are each stage's rows for early stopping."""
+        """Train on each stage's rows in turn, and leave the network at its best epoch.
+
+        `validation_rows` are each stage's rows for early stopping. A checkpoint of the same training is resumed.
+        """
         fingerprint = self._fingerprint([*stages, *validation_rows]) if self._options.checkpoint else ""
         self._resume(fingerprint)
         max_epochs = self._settings["epochs"]
-        steps = [-(-len(rows) // self._settings["batch"]) for rows in stages]
-        while (state := self._state).stage < len(stages):
+        steps = [math.ceil(len(rows) / self._settings["batch"]) for rows in stages]
+        while self._state.stage < len(stages):
+            state = self._state
             if state.epoch >= max_epochs or state.epoch - state.best_epoch >= self._settings["patience"]:
-                self._network.load(self._best, whole=True)
-                self._state, self._optimiser = _State(state.stage + 1), self._adam()
+                self._start_next_stage()
                 continue
             start = perf_counter()
             done = max_epochs * sum(steps[: state.stage]) + state.epoch * steps[state.stage]
             self.epoch(stages[state.stage], done, max_epochs * sum(steps))
-            auroc, loss = self._validate(validation_rows[state.stage])
             state.epoch += 1
-            if (auroc, -loss) > (state.best_auroc, -state.best_loss):
-                state.best_epoch = state.epoch
-                state.best_auroc = auroc
-                state.best_loss = loss
-                self._best = self._network.arrays()
+            auroc, loss = self._validate(validation_rows[state.stage])
+            self._keep_if_best(auroc, loss)
             self._save(fingerprint)
             stage = f"Stage {state.stage + 1}, epoch" if len(stages) > 1 else "Epoch"
             log.info("%s %d: validation AUROC %.3f, %.0f s", stage, state.epoch, auroc, perf_counter() - start)
 
+    def _start_next_stage(self) -> None:
+        """Go back to the best epoch's weights, and start the next stage from them with a new optimiser."""
+        self._network.load(self._best, whole=True)
+        self._state = _State(stage=self._state.stage + 1)
+        self._optimiser = self._adam()
+
+    def _keep_if_best(self, auroc: float, loss: float) -> None:
+        """Keep a copy of the weights if this epoch has the stage's best AUROC so far. The loss settles a tie."""
+        state = self._state
+        if (auroc, -loss) > (state.best_auroc, -state.best_loss):
+            state.best_epoch = state.epoch
+            state.best_auroc = auroc
+            state.best_loss = loss
+            self._best = self._network.arrays()
+
     def epoch(self, rows: Array, done: int = 0, total: int = 0) -> None:
-        """Its randomness depends on the seed, stage and epoch alone, so a resumed run equals an unbroken one."""
+        """Train for one pass over these rows. Progress is reported in steps, from `done` on and out of `total`.
+
+        Its randomness depends on the seed, stage and epoch alone, so a resumed run equals an unbroken one.
+        """
         random = np.random.default_rng([self._settings["seed"], self._state.stage, self._state.epoch])
         options = self._options
-        kind = torch.device(self._options.device).type
+        device_type = torch.device(options.device).type
         self._network.train()
         with seeded(int(random.integers(2**31)), options.device), torch.enable_grad():
             for step, batch in enumerate(self._batches(rows, random), done + 1):
-                with torch.autocast(kind, torch.bfloat16, enabled=options.bfloat16):
+                with torch.autocast(device_type, torch.bfloat16, enabled=options.bfloat16):
                     logits = self._network.logits(take(self._inputs, batch))
                 loss = functional.cross_entropy(logits, torch.tensor(self._codes[batch], device=logits.device))
                 self._optimiser.zero_grad()
@@ -100,36 +123,46 @@ class Trainer:
                     options.progress(step, total)
 
     def _batches(self, rows: Array, random: np.random.Generator) -> list[Array]:
+        """Cut the rows into batches whose texts have similar lengths, and return those in a random order."""
         size = self._settings["batch"]
         shuffled = random.permutation(rows)
-        pools = np.split(shuffled, range(size * _SORTED_BATCHES, len(rows), size * _SORTED_BATCHES))
+        pool_size = size * _SORTED_BATCHES
+        pools = np.split(shuffled, range(pool_size, len(rows), pool_size))
         ordered = np.concatenate([pool[np.argsort(self._lengths[pool], kind="stable")] for pool in pools])
         batches = np.split(ordered, range(size, len(rows), size))
-        return [batches[state] for state in random.permutation(len(batches))]
+        return [batches[index] for index in random.permutation(len(batches))]
 
     def logits(self, rows: Array) -> Array:
+        """Return the network's logits (n, k) for these rows, without dropout."""
         return self._network.eval().predict(self._inputs, rows).astype(np.float64)
 
     def _validate(self, rows: Array) -> tuple[float, float]:
-        """AUROC, and the loss that settles a tie."""
+        """Return the network's AUROC and its log loss on these rows, and raise if training has diverged."""
         logs = log_softmax(self.logits(rows), axis=1)
         y = self._codes[rows]
         if not np.isfinite(logs).all():
-            raise MemesiftError("Training has diverged. Lower the rate: --set learning_rate=...")
+            setting = argument("settings", {"learning_rate": "..."})
+            raise MemesiftError(f"Training has diverged. Lower the rate: {setting}")
         present = np.unique(y)
-        auroc = np.mean([roc_auc_score(y == code, logs[:, code]) for code in present]) if len(present) > 1 else 0.5
-        return float(auroc), float(-logs[np.arange(len(rows)), y].mean())
+        auroc = 0.5
+        if len(present) > 1:
+            auroc = float(np.mean([roc_auc_score(y == code, logs[:, code]) for code in present]))
+        loss = float(-logs[np.arange(len(rows)), y].mean())
+        return auroc, loss
 
     def _fingerprint(self, rows: Sequence[Array]) -> str:
-        """All that decides how training goes, except its length."""
+        """Hash all that decides how training goes, except its length: the settings, rows, memes and first weights."""
         settings = {name: value for name, value in self._settings.items() if name not in ("epochs", "patience")}
         fingerprint = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
         for array in (*rows, self._codes, *self._inputs.values(), *self._best.values()):
-            is_text = array.dtype == object
-            fingerprint.update(json.dumps(array.tolist()).encode() if is_text else np.ascontiguousarray(array).data)
+            if array.dtype == object:  # texts
+                fingerprint.update(json.dumps(array.tolist()).encode())
+            else:
+                fingerprint.update(np.ascontiguousarray(array).data)
         return fingerprint.hexdigest()
 
     def _save(self, fingerprint: str) -> None:
+        """Write the current and the best weights, Adam's state and the progress to the checkpoint, if there is one."""
         if self._options.checkpoint is None:
             return
         tensors = {f"now/{name}": tensor for name, tensor in self._network.state_dict().items()}
@@ -141,6 +174,7 @@ class Trainer:
         files.write(self._options.checkpoint, safetensors.torch.save(plain, notes))
 
     def _resume(self, fingerprint: str) -> None:
+        """Go on from the checkpoint if it exists and has this fingerprint. Warn and ignore any other that exists."""
         file = self._options.checkpoint
         if file is None or not file.exists():
             return
