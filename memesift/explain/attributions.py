@@ -25,6 +25,8 @@ class Region:
 
 @dataclass(frozen=True)
 class Convergence:
+    """How well the path integral of Integrated Gradients has converged."""
+
     delta: float  # the attributions' sum, minus the logit's change from the baseline
     steps: int
     converged: bool
@@ -32,7 +34,7 @@ class Convergence:
 
 @dataclass(frozen=True, kw_only=True)
 class Attributions:
-    """Words and regions. Their `shares` add up to the logit minus `baseline`."""
+    """The values of a meme's words and regions. Their `shares` add up to the logit minus `baseline`."""
 
     baseline: float | None = None  # the logit with every word and region taken away
     words: list[Word] = field(default_factory=list)
@@ -43,21 +45,39 @@ class Attributions:
 
     @staticmethod
     def of(parts: Parts, by_area: Array, by_word: Array) -> "Attributions":
+        """Name a meme's areas and words, and give each its value. The arrays follow `parts.areas` and `parts.spans`."""
         regions = []
         for area, value in zip(parts.areas, by_area.tolist(), strict=True):
-            name = f"{'printed text' if area.printed else 'scene'} {_place_name(area.box, parts.image.size)}"
-            regions.append(Region(name, area.printed, area.box, area.boxes, value))
-        words = [Word(parts.text[a:b], value) for (a, b), value in zip(parts.spans, by_word.tolist(), strict=True)]
+            kind = "printed text" if area.printed else "scene"
+            name = f"{kind} {_place_name(area.box, parts.image.size)}"
+            regions.append(Region(name=name, printed=area.printed, box=area.box, boxes=area.boxes, value=value))
+        words = []
+        for (start, end), value in zip(parts.spans, by_word.tolist(), strict=True):
+            words.append(Word(word=parts.text[start:end], value=value))
         shares = {IMAGE_MODALITY: float(by_area.sum()), "text": float(by_word.sum())}
         return Attributions(words=words, regions=regions, shares=shares)
 
 
 def _place_name(box: Box, size: tuple[int, int]) -> str:
-    """`at the top left`, `on the right` or `in the middle`."""
-    across, down = ((box[axis] + box[axis + 2]) / 2 / size[axis] for axis in (0, 1))
-    row = "top" if down < 0.38 else "bottom" if down > 0.62 else ""
-    column = "left" if across < 0.38 else "right" if across > 0.62 else ""
-    return f"at the {row} {column}".strip() if row else f"on the {column}" if column else "in the middle"
+    """Say where a box lies in an image of this size, such as `at the top left`, `on the right` or `in the middle`."""
+    left, top, right, bottom = box
+    width, height = size
+    row = _edge_name((top + bottom) / 2 / height, low="top", high="bottom")
+    column = _edge_name((left + right) / 2 / width, low="left", high="right")
+    if row:
+        return f"at the {row} {column}".strip()
+    if column:
+        return f"on the {column}"
+    return "in the middle"
+
+
+def _edge_name(position: float, *, low: str, high: str) -> str:
+    """Return the name of the edge that a position from 0 to 1 is near, or an empty text in the middle."""
+    if position < 0.38:
+        return low
+    if position > 0.62:
+        return high
+    return ""
 
 
 MIN_SHARE_TO_NAME = 0.25  # of the strongest part's value
@@ -68,15 +88,18 @@ _PUNCTUATION = ".,;:!?\"'"
 
 
 def sentence(decision: str, cause: str) -> str:
+    """Tell the poster of a decision. `cause` is a closing clause, which an allowed meme's sentence leaves out."""
     if decision == "allow":
         return "An automated check did not flag this meme."
-    return (
-        f"An automated check {'blocked this meme' if decision == 'block' else 'flagged this meme for review'}, {cause}."
-    )
+    action = "blocked this meme" if decision == "block" else "flagged this meme for review"
+    return f"An automated check {action}, {cause}."
 
 
 def reason(decision: str, modalities: dict[str, float], detail: Attributions) -> str:
-    """One sentence for the poster. It holds words of their own meme and of no other, and no score."""
+    """Return one sentence that tells the poster the decision and its main causes.
+
+    It holds words of their own meme and of no other, and no score.
+    """
     causes = _whole_sides(modalities, detail)
     if detail.words:
         causes[_blamed_words(detail.words)] = max(word.value for word in detail.words)
@@ -84,7 +107,8 @@ def reason(decision: str, modalities: dict[str, float], detail: Attributions) ->
         region = max(detail.regions, key=lambda region: region.value)
         causes[f"the {region.name}"] = region.value
     minimum = MIN_SHARE_TO_NAME * max([1e-6, *causes.values()])
-    named = sorted((cause for cause, value in causes.items() if value >= minimum), key=lambda cause: -causes[cause])
+    named = [cause for cause, value in causes.items() if value >= minimum]
+    named.sort(key=lambda cause: -causes[cause])
     if not named:
         examined = "no single word or part of the image" if detail.words else "neither its image nor its text"
         return sentence(decision, f"with {examined} standing out")
@@ -99,21 +123,29 @@ def _blamed_words(words: Sequence[Word]) -> str:
     weights = [word.value if word.value >= least else 0 for word in words]
     needed = _PASSAGE_SHARE * sum(weights)
     for length in range(1, min(len(words), _LONGEST_PASSAGE) + 1):
-        start = max(range(len(words) - length + 1), key=lambda start: sum(weights[start : start + length]))
-        quoted = [part for word in words[start : start + length] for part in word.word.split()]
+        totals = [sum(weights[start : start + length]) for start in range(len(words) - length + 1)]
+        start = totals.index(max(totals))
+        quoted = " ".join(word.word for word in words[start : start + length]).split()
         is_telling = any(part.strip(_PUNCTUATION).casefold() not in ENGLISH_STOP_WORDS for part in quoted)
-        if sum(weights[start : start + length]) >= needed and is_telling and len(quoted) <= _LONGEST_PASSAGE:
+        if totals[start] >= needed and is_telling and len(quoted) <= _LONGEST_PASSAGE:
             passage = " ".join(quoted)
-            return f"the word{'s' if len(quoted) > 1 else ''} \u201c{passage.strip(_PUNCTUATION) or passage}\u201d"
+            noun = "words" if len(quoted) > 1 else "word"
+            return f"the {noun} \u201c{passage.strip(_PUNCTUATION) or passage}\u201d"
     return "its text as a whole"
 
 
 def _whole_sides(modalities: dict[str, float], detail: Attributions) -> dict[str, float]:
-    """What the words and regions don't account for, since the method could not look into it."""
+    """Return the values of the post, the text and the image as wholes, each under the phrase that names it.
+
+    The text is left out if it has values for its words, and the image if it has some for its regions.
+    """
     text = modalities.get("text", 0.0)
     joint = modalities.get(JOINT, 0.0)
     post = modalities.get("post", 0.0)
-    sides = {"the words posted with it": post} | ({} if detail.words else {"its text": text})
+    sides = {"the words posted with it": post}
+    if not detail.words:
+        sides["its text"] = text
     if not any(region.value for region in detail.regions):
-        sides |= {"its image": sum(modalities.values()) - text - joint - post, "its image and text together": joint}
+        sides["its image"] = sum(modalities.values()) - text - joint - post
+        sides["its image and text together"] = joint
     return sides

@@ -40,30 +40,35 @@ class CollectionMap:
 def draw(
     vectors: Array, features: list[str], colourings: Mapping[str, Sequence[str]], cards: Sequence[Any]
 ) -> CollectionMap:
-    """Each colouring gives every meme a category. Earlier memes are drawn over later ones."""
+    """Return a map with a point for each meme's vector and card. Earlier memes are drawn over later ones.
+
+    Each colouring has a title, and gives every meme a category. Categories beyond the palette are merged as `other`.
+    """
     legends = {}
     colours = {}
     for title, categories in colourings.items():
-        free = [name for name, _ in Counter(categories).most_common() if name not in _FIXED]
-        palette = _FIXED | dict(zip(free, _PALETTE, strict=False))
+        without_colour = [name for name, _ in Counter(categories).most_common() if name not in _FIXED]
+        palette = _FIXED | dict(zip(without_colour, _PALETTE, strict=False))
         merged = [name if name in palette else "other" for name in categories]
         legends[title] = [(name, palette[name], count) for name, count in Counter(merged).most_common()]
         colours[title] = [palette[name] for name in merged]
-    points = [
-        Point(across, down, {title: own[row] for title, own in colours.items()}, card)
-        for row, ((across, down), card) in enumerate(zip(layout(vectors).tolist(), cards, strict=True))
-    ]
-    return CollectionMap(features, points[::-1], legends)
+    points = []
+    for row, (position, card) in enumerate(zip(layout(vectors).tolist(), cards, strict=True)):
+        across, down = position
+        point_colours = {title: by_meme[row] for title, by_meme in colours.items()}
+        points.append(Point(across=across, down=down, colours=point_colours, card=card))
+    return CollectionMap(features=features, points=points[::-1], legends=legends)
 
 
 def layout(vectors: Array) -> Array:
-    """(n, 2), from 2 to 98."""
+    """Return a position (n, 2) for each vector, in percent from 2 to 98: by t-SNE, or by PCA if they are too few."""
     from sklearn.manifold import TSNE
 
     centred = vectors - vectors.mean(axis=0)
-    reduced = centred @ np.linalg.svd(centred, full_matrices=False)[2][:_DIMENSIONS].T
-    places = np.pad(reduced, ((0, 0), (0, 2)))[:, :2]
+    main_axes = np.linalg.svd(centred, full_matrices=False).Vh[:_DIMENSIONS]
+    reduced = centred @ main_axes.T
+    positions = np.pad(reduced, ((0, 0), (0, 2)))[:, :2]
     if len(vectors) >= 10 and reduced.shape[1] > 2 and reduced.std() > 1e-6:
-        places = TSNE(perplexity=min(30, len(vectors) // 4), max_iter=500, random_state=0).fit_transform(reduced)
-    places = places - places.min(axis=0)
-    return np.asarray(2 + 96 * places / places.max(axis=0).clip(min=1e-9))
+        positions = TSNE(perplexity=min(30, len(vectors) // 4), max_iter=500, random_state=0).fit_transform(reduced)
+    positions = positions - positions.min(axis=0)
+    return np.asarray(2 + 96 * positions / positions.max(axis=0).clip(min=1e-9))

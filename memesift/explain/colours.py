@@ -16,24 +16,27 @@ _STRONGEST = 0.6  # opacity: black text stays readable on it, and an image under
 
 
 def scale(values: Sequence[float]) -> float:
-    """The value that gets the full colour. Where all are slight, none does."""
-    return max([0.2, *map(abs, values)])
+    """Return the size of value that gets the full colour. It is at least 0.2, so that slight values stay pale."""
+    return max([0.2, *(abs(value) for value in values)])
 
 
 def tint(value: float, full: float) -> str:
-    """On white, as `#rrggbb`."""
-    share = _STRONGEST * min(1, abs(value) / full)
-    return "#" + "".join(f"{round(255 + share * (c - 255)):02x}" for c in (RAISES if value > 0 else LOWERS))
+    """Return a value's colour on white, as `#rrggbb`. A value of the size `full` gets the strongest."""
+    opacity = _STRONGEST * min(1, abs(value) / full)
+    colour = RAISES if value > 0 else LOWERS
+    red, green, blue = (round(255 + opacity * (channel - 255)) for channel in colour)
+    return f"#{red:02x}{green:02x}{blue:02x}"
 
 
 def region_map(detail: Attributions, size: tuple[int, int], shown: tuple[int, int]) -> Array:
-    """The place of each pixel's region, for a picture of `size` that is drawn at `shown`."""
-    area_of_pixel = Image.fromarray(label_map(size, [Area(region.boxes, region.printed) for region in detail.regions]))
+    """Return the index of each pixel's region (height, width), for an image of `size` that is drawn at `shown`."""
+    areas = [Area(boxes=region.boxes, printed=region.printed) for region in detail.regions]
+    area_of_pixel = Image.fromarray(label_map(size, areas))
     return np.asarray(area_of_pixel.resize(shown, Image.Resampling.NEAREST))
 
 
 def heat_map(image: Image.Image, detail: Attributions, side: int) -> Image.Image:
-    """The image in grey, at most `side` wide and high, under the colours of its pixels or else of its regions."""
+    """Draw the image in grey, at most `side` wide and high, tinted by its pixels' values or else its regions'."""
     shown = image.convert("L")
     shown.thumbnail((side, side))
     area_of_pixel = region_map(detail, image.size, shown.size)

@@ -24,11 +24,15 @@ class Term:
 
 
 def words_of(text: str) -> list[str]:
+    """Split a text into its words, in lower case."""
     return re.findall(r"\w+(?:[.'\u2019]\w+)*", text.casefold())  # a watermark's address stays whole
 
 
 def strongest_terms(terms: Sequence[Sequence[str]], values: Array) -> list[Term]:
-    """By a ridge regression of `values` (n,) on which terms each meme has. The strongest either way, highest first."""
+    """Return the terms that go with the highest and the lowest `values` (n,), from the highest effect down.
+
+    `terms` has each meme's terms. The effects are those of a ridge regression on which terms a meme has.
+    """
     counter = CountVectorizer(analyzer=list, binary=True, min_df=MIN_MEMES)
     try:
         present = counter.fit_transform(terms).astype(float)
@@ -37,13 +41,15 @@ def strongest_terms(terms: Sequence[Sequence[str]], values: Array) -> list[Term]
     effects = Ridge(_SHRINKAGE).fit(present, values).coef_
     counts = np.asarray(present.sum(axis=0)).ravel()
     names = counter.get_feature_names_out()
-    chosen = np.argsort(-np.abs(effects))[:_LISTED]
-    return [Term(names[n], float(effects[n]), int(counts[n])) for n in chosen[np.argsort(-effects[chosen])]]
+    strongest = np.argsort(-np.abs(effects))[:_LISTED]
+    ordered = strongest[np.argsort(-effects[strongest])]
+    return [Term(name=names[column], value=float(effects[column]), memes=int(counts[column])) for column in ordered]
 
 
 def cluster_images(vectors: Array) -> list[Array]:
-    """Groups of rows whose images are alike, each with its most typical first."""
-    points = l2_normalise(l2_normalise(vectors) - l2_normalise(vectors).mean(axis=0))
+    """Cluster the images' vectors by k-means, and return each cluster's rows with its most typical first."""
+    unit_vectors = l2_normalise(vectors)
+    points = l2_normalise(unit_vectors - unit_vectors.mean(axis=0))
     count = min(24, len(np.unique(points, axis=0)) // 10)
     if count < 2:
         return []

@@ -37,35 +37,51 @@ class _Interval:
 def integrate(
     logit: Callable[..., Tensor], baselines: Sequence[Tensor], inputs: Sequence[Tensor], max_steps: int
 ) -> Integral:
-    """Along the straight path. `logit` takes a batch of each input, and gives (n,). Inputs have a batch of one.
+    """Integrate the gradients of `logit` along the straight path from the baselines to the inputs.
 
-    The path is cut into intervals, each with its own convergence delta, and the worst is halved until all is well.
+    `logit` takes a batch of each input, and gives (n,). The inputs have a batch of one. The path is cut into intervals,
+    each with its own convergence delta, and the worst is halved until the sum converges or `max_steps` are used.
     """
     method = IntegratedGradients(logit)
 
-    def at(alpha: float) -> tuple[Tensor, ...]:
+    def point_at(alpha: float) -> tuple[Tensor, ...]:
         return tuple(torch.lerp(start, end, alpha) for start, end in zip(baselines, inputs, strict=True))
 
     @cache
     @torch.no_grad()
     def logit_at(alpha: float) -> float:
-        return float(logit(*at(alpha)))
+        return float(logit(*point_at(alpha)))
 
     def integrate_over(start: float, end: float) -> _Interval:
-        found = method.attribute(at(end), at(start), n_steps=_STEPS, internal_batch_size=_BATCH_SIZE)
-        total = sum(float(part.detach().sum()) for part in found)
-        return _Interval(start, end, [part.detach() for part in found], total - (logit_at(end) - logit_at(start)))
+        by_input = method.attribute(point_at(end), point_at(start), n_steps=_STEPS, internal_batch_size=_BATCH_SIZE)
+        attributions = [part.detach() for part in by_input]
+        total = sum(float(part.sum()) for part in attributions)
+        delta = total - (logit_at(end) - logit_at(start))
+        return _Interval(start=start, end=end, attributions=attributions, delta=delta)
 
-    intervals = [integrate_over(*ends) for ends in pairwise(_FIRST_CUTS)]
-    change = max(abs(logit_at(1) - logit_at(0)), MIN_CHANGE)
+    intervals = [integrate_over(start, end) for start, end in pairwise(_FIRST_CUTS)]
+    change = logit_at(1) - logit_at(0)
     steps = _STEPS * len(intervals)
-    while True:
-        deltas = [interval.delta for interval in intervals]
-        converged = abs(sum(deltas)) <= TOLERANCE * change and sum(map(abs, deltas)) <= MAX_ABSOLUTE_ERROR * change
-        if converged or steps + 2 * _STEPS > max_steps:
-            parts = [torch.stack(part).sum(dim=0) for part in zip(*(s.attributions for s in intervals), strict=True)]
-            return Integral(parts, logit_at(1) - logit_at(0), sum(deltas), steps, converged)
-        worst = intervals.pop(max(range(len(deltas)), key=lambda place: abs(deltas[place])))
+    while not _has_converged(intervals, change) and steps + 2 * _STEPS <= max_steps:
+        errors = [abs(interval.delta) for interval in intervals]
+        worst = intervals.pop(errors.index(max(errors)))
         middle = (worst.start + worst.end) / 2
         intervals += [integrate_over(worst.start, middle), integrate_over(middle, worst.end)]
         steps += 2 * _STEPS
+
+    by_interval = [interval.attributions for interval in intervals]
+    return Integral(
+        attributions=[torch.stack(parts).sum(dim=0) for parts in zip(*by_interval, strict=True)],
+        change=change,
+        delta=sum(interval.delta for interval in intervals),
+        steps=steps,
+        converged=_has_converged(intervals, change),
+    )
+
+
+def _has_converged(intervals: Sequence[_Interval], change: float) -> bool:
+    """Tell whether the intervals' errors are small against the logit's change, both in their sum and in their sizes."""
+    scale = max(abs(change), MIN_CHANGE)
+    net_error = abs(sum(interval.delta for interval in intervals))
+    absolute_error = sum(abs(interval.delta) for interval in intervals)
+    return net_error <= TOLERANCE * scale and absolute_error <= MAX_ABSOLUTE_ERROR * scale

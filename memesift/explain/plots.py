@@ -20,35 +20,41 @@ _DASHES = ["solid", "dashed", "dotted"]
 
 @dataclass(frozen=True)
 class Series:
+    """One head's scores, which make one line in each plot."""
+
     name: str
     scores: Array  # (n,)
     probabilities: Array | None  # (n,)
 
 
-def line_style(place: int) -> tuple[str, str]:
-    """The colour and dashes of the series at this place, for a page's legend."""
-    return _COLOURS[place % len(_COLOURS)], _DASHES[place // len(_COLOURS) % len(_DASHES)]
+def line_style(index: int) -> tuple[str, str]:
+    """Return the colour and the dashes of the series with this index, for its line and for a page's legend."""
+    cycle, colour = divmod(index, len(_COLOURS))
+    return _COLOURS[colour], _DASHES[cycle % len(_DASHES)]
 
 
 def comparison_plots(truth: Array, series: Sequence[Series]) -> dict[str, bytes]:
-    """Title -> SVG. `truth` is (n,) booleans."""
+    """Return the ROC, precision-recall and calibration plots as SVG, by their titles. `truth` is (n,) booleans."""
+    prevalence = truth.mean()
     roc = _axes("False positive rate", "Recall", chance=(0, 1))
-    precision = _axes("Recall", "Precision", chance=(truth.mean(),) * 2)
+    precision = _axes("Recall", "Precision", chance=(prevalence, prevalence))
     calibration = _axes("Predicted probability", "Observed share", chance=(0, 1))
-    for place, one in enumerate(series):
-        colour, dashes = line_style(place)
-        style = {"color": colour, "linestyle": dashes, "linewidth": 1 if place else 1.8, "zorder": 100 - place}
-        roc.plot(*roc_curve(truth, one.scores)[:2], **style)
-        precisions, recalls, _ = precision_recall_curve(truth, one.scores, drop_intermediate=True)
+    for index, line in enumerate(series):
+        colour, dashes = line_style(index)
+        style = {"color": colour, "linestyle": dashes, "linewidth": 1 if index else 1.8, "zorder": 100 - index}
+        false_rates, true_rates, _ = roc_curve(truth, line.scores)
+        roc.plot(false_rates, true_rates, **style)
+        precisions, recalls, _ = precision_recall_curve(truth, line.scores, drop_intermediate=True)
         precision.plot(recalls[:-1], precisions[:-1], **style)
-        if one.probabilities is not None:
+        if line.probabilities is not None:
             bins = int(np.clip(len(truth) // 50, 3, 10))
-            observed, predicted = calibration_curve(truth, one.probabilities, n_bins=bins, strategy="quantile")
+            observed, predicted = calibration_curve(truth, line.probabilities, n_bins=bins, strategy="quantile")
             calibration.plot(predicted, observed, marker=".", **style)
     return {"ROC": _svg(roc), "Precision and recall": _svg(precision), "Calibration": _svg(calibration)}
 
 
 def _axes(across: str, up: str, chance: tuple[float, float]) -> Any:
+    """Return new axes from 0 to 1 with these labels, and a grey line whose two ends have the heights `chance`."""
     axes = Figure(figsize=(3.8, 3.6), layout="constrained").subplots()
     axes.set(xlabel=across, ylabel=up, xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
     axes.plot((0, 1), chance, color="#bbbbbb", linewidth=0.8)
@@ -57,6 +63,7 @@ def _axes(across: str, up: str, chance: tuple[float, float]) -> Any:
 
 
 def _svg(axes: Any) -> bytes:
+    """Render the axes' figure as SVG, with the same bytes on every run."""
     content = io.BytesIO()
     with matplotlib.rc_context({"svg.hashsalt": "memesift"}):
         axes.figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})

@@ -9,15 +9,18 @@ from memesift._core.records import Array
 from memesift.explain.attributions import Attributions
 
 
-def of_words_and_regions(found: Attributions, baseline: float) -> Any:
-    """Its `data` are the words and the regions' names, as `shap.plots.text` needs them."""
+def of_words_and_regions(detail: Attributions, baseline: float) -> Any:
+    """Return one meme's attributions as a `shap.Explanation`.
+
+    Its `data` are the words and the regions' names, as `shap.plots.text` needs them.
+    """
     import shap
 
-    names = [f"word {number}" for number, _ in enumerate(found.words, 1)]
-    names += [f"region {number}" for number, _ in enumerate(found.regions, 1)]
-    shown = [f"{word.word} " for word in found.words] + [f"[{region.name}] " for region in found.regions]
-    values = [word.value for word in found.words] + [region.value for region in found.regions]
-    for name, share in found.shares.items():
+    names = [f"word {number}" for number, _ in enumerate(detail.words, 1)]
+    names += [f"region {number}" for number, _ in enumerate(detail.regions, 1)]
+    shown = [f"{word.word} " for word in detail.words] + [f"[{region.name}] " for region in detail.regions]
+    values = [word.value for word in detail.words] + [region.value for region in detail.regions]
+    for name, share in detail.shares.items():
         if name not in ("image", "text"):  # such as a caption, which gradients also reach
             names.append(name)
             shown.append(f"[{name}] ")
@@ -26,7 +29,7 @@ def of_words_and_regions(found: Attributions, baseline: float) -> Any:
 
 
 def of_modalities(values: Mapping[str, float] | Mapping[str, Array], base: float | Array) -> Any:
-    """The values are those of one meme, or arrays (n,) with those of several."""
+    """Return the modalities' values as a `shap.Explanation`. They are one meme's, or arrays (n,) for several."""
     import shap
 
     return shap.Explanation(np.array(list(values.values())).T, base_values=base, feature_names=list(values))
@@ -40,6 +43,6 @@ def of_columns(estimator: Any, matrix: Array, names: Sequence[str]) -> Any:
         explainer = shap.LinearExplainer(estimator, np.zeros((1, matrix.shape[1])))
     else:
         explainer = shap.TreeExplainer(estimator)
-    found = explainer(matrix)
-    found.feature_names = list(names)
-    return found
+    explanation = explainer(matrix)
+    explanation.feature_names = list(names)
+    return explanation
