@@ -1,4 +1,4 @@
-"""A stand-in for a model server, on loopback. It can stall, refuse, limit the rate and drop its log-probabilities."""
+"""Stand in for a model server on loopback. It can stall, refuse, limit the rate and drop its log-probabilities."""
 
 import json
 import math
@@ -16,29 +16,34 @@ class Reply:
 
 
 def tokens(probabilities):
+    """Return a chat reply whose first token has these probabilities. The first one listed is the reply's text."""
     listed = [{"token": token, "logprob": math.log(probability)} for token, probability in probabilities.items()]
     choice = {"message": {"content": listed[0]["token"]}, "logprobs": {"content": [{"top_logprobs": listed}]}}
     return Reply({"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 1}})
 
 
 def yes_with(probability):
+    """Return a chat reply that gives `Yes` this probability, and `No` the rest."""
     return tokens({"Yes": probability, "No": 1 - probability})
 
 
 def parts_of(request):
+    """Return the text and image parts of a chat request's last message."""
     return request["messages"][-1]["content"]
 
 
 def words_of(request):
+    """Return all the text of a chat request's last message."""
     return "".join(part.get("text", "") for part in parts_of(request))
 
 
 def by_words(request):
+    """Answer yes if the request holds the word `guilty`, and no otherwise."""
     return yes_with(0.9 if "guilty" in words_of(request) else 0.1)
 
 
 class ModelServer(ThreadingHTTPServer):
-    """`answer` turns a chat request's body into a `Reply`, and may take its time."""
+    """This server records its requests. `answer` turns a chat request's body into a `Reply`, and may take its time."""
 
     request_queue_size = 128
     block_on_close = False
@@ -56,6 +61,7 @@ class ModelServer(ThreadingHTTPServer):
         self.closing = threading.Event()
 
     def stall(self, _request):
+        """Answer only when the server closes. Set it as `answer` to make a client time out."""
         self.closing.wait()
         return Reply("too late", 500)
 
@@ -65,9 +71,11 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
+        """List the server's models."""
         self._send(Reply({"data": [{"id": name} for name in self.server.models]}))
 
     def do_POST(self):
+        """Record a chat request, and send what `answer` makes of it."""
         server = self.server
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with server.lock:
@@ -81,7 +89,8 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(reply)
 
     def _send(self, reply):
-        content = (reply.body if isinstance(reply.body, str) else json.dumps(reply.body)).encode()
+        text = reply.body if isinstance(reply.body, str) else json.dumps(reply.body)
+        content = text.encode()
         with suppress(ConnectionError):  # the client may have given up
             self.send_response(reply.status)
             for name, value in {"Content-Length": len(content), **reply.headers}.items():
@@ -95,6 +104,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def model_server(answer=by_words):
+    """Run a `ModelServer` in a thread, and yield it."""
     with ModelServer(answer) as server:
         thread = threading.Thread(target=server.serve_forever, args=[0.01])
         thread.start()

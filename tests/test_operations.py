@@ -34,19 +34,25 @@ if __name__ == "__main__":
 
 
 def needs(*programs):
-    return pytest.mark.skipif(not all(map(shutil.which, programs)), reason=f"needs {' and '.join(programs)}")
+    """Skip the test unless all these programs are on the path."""
+    are_installed = all(shutil.which(program) for program in programs)
+    return pytest.mark.skipif(not are_installed, reason=f"needs {' and '.join(programs)}")
 
 
 def block(name, project):
-    (found,) = (text for text in BLOCKS if re.search(rf"^(# )?{re.escape(name)}\s", text, re.MULTILINE))
-    return found.replace("/srv/memes", str(project))
+    """Return the manual's code block that has a line starting with `name`, with its paths moved into `project`."""
+    starts_a_line = re.compile(rf"^(# )?{re.escape(name)}\s", re.MULTILINE)
+    (text,) = [text for text in BLOCKS if starts_a_line.search(text)]
+    return text.replace("/srv/memes", str(project))
 
 
 @pytest.fixture
 def project(model, tmp_path):
+    """Lay out a project with the manual's scripts, and a `memesift` program that has fake encoders."""
     (tmp_path / "venv/bin").mkdir(parents=True)
     scripts = {name: block(name, tmp_path) for name in ("nightly.sh", "restore.sh")}
-    for name, text in (scripts | {"venv/bin/memesift": PROGRAM}).items():
+    scripts["venv/bin/memesift"] = PROGRAM
+    for name, text in scripts.items():
         (tmp_path / name).write_text(text)
         (tmp_path / name).chmod(0o755)
     return tmp_path
@@ -57,6 +63,7 @@ def run(project, script, *arguments):
 
 
 def decisions(project, day):
+    """Return the decisions that the nightly job wrote for this day."""
     return pyarrow.parquet.read_table(project / "results" / f"{day}.parquet")["decision"].to_pylist()
 
 
@@ -67,13 +74,16 @@ def test_nights_and_a_restore(project):
     (project / "backups/old").mkdir(parents=True)
     os.utime(project / "backups/old", (0, 0))
     for day in ("monday", "tuesday", "monday"):
-        assert (night := run(project, "nightly.sh", day)).returncode == 0, night.stderr
-    assert (decisions(project, "monday"), decisions(project, "tuesday")) == (["review", "error"], [])
-    assert sorted(os.listdir(project / "backups")) == ["monday", "tuesday"]  # noqa: PTH208
+        night = run(project, "nightly.sh", day)
+        assert night.returncode == 0, night.stderr
+    assert decisions(project, "monday") == ["review", "error"]
+    assert decisions(project, "tuesday") == []
+    assert sorted(backup.name for backup in (project / "backups").iterdir()) == ["monday", "tuesday"]
 
     shutil.rmtree(project / "store/features")
     assert run(project, "nightly.sh", "wednesday").returncode == 1
-    assert (restore := run(project, "restore.sh", "tuesday")).returncode == 0, restore.stderr
+    restore = run(project, "restore.sh", "tuesday")
+    assert restore.returncode == 0, restore.stderr
     again = memesift.score(model=project / "backups/tuesday/model", store=project / "store", dataset="uploads")
     assert [(result.id, result.decision) for result in again] == [("red.png", "review")]
 
@@ -84,11 +94,13 @@ def test_systemd_accepts_the_units(project):
         (project / name).write_text(block(name, project))
     command = ["systemd-analyze", "verify", *(project / name for name in UNITS)]
     checked = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert (checked.returncode, "memesift" in checked.stderr) == (0, False), checked.stderr
+    assert checked.returncode == 0, checked.stderr
+    assert "memesift" not in checked.stderr, checked.stderr
 
 
 @contextmanager
 def started(command, **settings):
+    """Start a process with its standard error piped, and terminate it afterwards."""
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **settings) as process:
         try:
             yield process
@@ -98,9 +110,13 @@ def started(command, **settings):
 
 @contextmanager
 def proxy(project, upstream):
-    """A client of nginx, which listens on loopback."""
-    make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=memes.test -addext"
-    subprocess.run([*make.split(), "subjectAltName=IP:127.0.0.1"], cwd=project, check=True, capture_output=True)
+    """Start nginx on loopback with the manual's settings, in front of `upstream`, and yield a client for it."""
+    make_certificate = (
+        "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=memes.test -addext"
+    )
+    subprocess.run(
+        [*make_certificate.split(), "subjectAltName=IP:127.0.0.1"], cwd=project, check=True, capture_output=True
+    )
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     server = block("server", project).replace("listen 443", f"listen {address}").replace("127.0.0.1:8000", upstream)
@@ -122,12 +138,15 @@ def proxy(project, upstream):
 @needs("nginx", "openssl")
 @pytest.mark.parametrize("token", ["a secret of some length", ""])
 def test_the_units_command_behind_the_proxy(project, token):
-    unit = dict(line.split("=", 1) for line in block("memesift.service", project).splitlines() if "=" in line)
+    lines = block("memesift.service", project).splitlines()
+    unit = dict(line.split("=", 1) for line in lines if "=" in line)
     command = shlex.split(unit["ExecStart"].replace("8000", "0"))
-    environment = os.environ | dict(one.split("=") for one in unit["Environment"].split()) | {"MEMESIFT_TOKEN": token}
+    variables = dict(assignment.split("=") for assignment in unit["Environment"].split())
+    environment = os.environ | variables | {"MEMESIFT_TOKEN": token}
     large = {"image": fakes.square(project / "red.png", seed=100).read_bytes() + bytes(24_000_000)}
     with started(command, cwd=unit["WorkingDirectory"], env=environment) as service:
-        upstream = next(line.split("//")[1].strip() for line in service.stderr if "Serving on" in line)
+        announcement = next(line for line in service.stderr if "Serving on" in line)
+        upstream = announcement.split("//")[1].strip()
         with proxy(project, upstream) as client:
             assert client.post("/similar", data={"id": "m1"}).status_code == (401 if token else 403)
             if token:

@@ -1,4 +1,4 @@
-"""The program, and the one place where errors become exit codes."""
+"""Put the commands together into one program, and turn its errors into exit codes."""
 
 import signal
 import sys
@@ -10,9 +10,9 @@ from typer import Argument, Option
 
 from memesift._core.errors import InputError, MemesiftError
 from memesift._core.spelling import spelled_as_flags
-from memesift.cli import demo as tour
 from memesift.cli import model_commands, moderation_commands, operation_commands, options, store_commands, terminal
 from memesift.cli.command import make_strict
+from memesift.cli.demo import run_demo
 from memesift.cli.terminal import FAILED, WRONG_CALL
 
 app = typer.Typer(
@@ -26,8 +26,9 @@ app = typer.Typer(
 )
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
+def _show_version(is_wanted: bool) -> None:
+    """Print the version and end the program, if `--version` was given."""
+    if is_wanted:
         from importlib.metadata import version
 
         terminal.show(f"memesift {version('memesift')}")
@@ -35,7 +36,7 @@ def _show_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _global_options(
     version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
 ) -> None: ...
 
@@ -45,7 +46,7 @@ def demo(
     folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("memesift-demo"), device: options.Device = "auto"
 ) -> None:
     """Run the main job on generated, harmless memes."""
-    tour.run(folder, device)
+    run_demo(folder, device)
 
 
 for group in (store_commands, model_commands, moderation_commands, operation_commands):
@@ -54,6 +55,7 @@ make_strict(app)
 
 
 def main() -> None:
+    """Run the command that `sys.argv` names, and exit with its code."""
     terminal.set_up()
     # Unwind as for Ctrl-C, so that what is done is saved. Without a handler, process 1 would ignore it.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -1,4 +1,4 @@
-"""How explanations read in a terminal."""
+"""Print explanations in a terminal."""
 
 from __future__ import annotations
 
@@ -11,71 +11,97 @@ if TYPE_CHECKING:
     from memesift.pipeline.attribution.explainer import Explanation
     from memesift.pipeline.attribution.whole_split import SplitExplanation
 
-_BAR = 20
+_BAR_WIDTH = 20  # characters, for the largest value
+_STRONGEST_WORDS = 5
 
 
-def _bars(title: str, values: Mapping[str, float], form: str = "+.2f") -> None:
+def explained(explanation: Explanation) -> None:
+    """Print one meme's decision, and each kind of evidence that its explanation holds."""
+    _show_decision(explanation)
+    _show_what_moved_the_score(explanation)
+    if explanation.words:
+        _show_words(explanation)
+    if explanation.regions:
+        values = {f"{number}. {region.name}": region.value for number, region in enumerate(explanation.regions, 1)}
+        _show_bars("Regions", values)
+    convergence = explanation.convergence
+    if convergence:
+        show(f"\nConvergence delta {convergence.delta:+.3f}, after {convergence.steps} steps")
+    if explanation.word_by_word:
+        show("\nThe score after each word", "bold")
+        show("  " + ", ".join(f"{clipped(word.word)} {word.score:.2f}" for word in explanation.word_by_word))
+    if explanation.lines:
+        show("\nNearest lines of the policy, in standard deviations above the usual meme", "bold")
+        lines = [[f"{line.nearness:+.1f}", line.side, line.line] for line in explanation.lines]
+        table(["nearness", "under", "line"], lines)
+    if explanation.neighbours:
+        show("\nNearest labelled memes", "bold")
+        rows = [[meme.id, meme.similarity, meme.label, clipped(meme.text)] for meme in explanation.neighbours]
+        table(["id", "similarity", "label", "text"], rows)
+
+
+def _show_decision(explanation: Explanation) -> None:
+    """Print the decision with its score, the thresholds, the reason and the view that decided."""
+    kind = "score" if explanation.calibrated else "uncalibrated score"
+    thresholds = f"review from {explanation.thresholds.review:.3f}"
+    if explanation.thresholds.block is not None:
+        thresholds += f", block from {explanation.thresholds.block:.3f}"
+    show(f"{explanation.id}: {explanation.decision}, {kind} {explanation.score:.3f} ({thresholds})", "bold")
+    show(explanation.reason)
+    if explanation.seen_in:
+        show(f"The view that decided: {explanation.seen_in}")
+
+
+def _show_what_moved_the_score(explanation: Explanation) -> None:
+    """Print a bar for each part of the meme, such as its image or text, in logits."""
+    split = explanation.split
+    title = f"What moved the score from {split.start_score:.3f}, which is that of {split.compared_with}"
+    _show_bars(title, split.parts)
+    if explanation.baseline is None and abs(explanation.interaction) >= 0.005:
+        show(f"  of which {explanation.interaction:+.2f} needs image and text together")
+    show("  Each +0.7 doubles the odds that it is one to flag.")
+
+
+def _show_words(explanation: Explanation) -> None:
+    """Print the text with each word tinted by its attribution, and then the values of the strongest words."""
     from memesift.explain.colours import scale, tint
 
-    full = scale(list(values.values()))
-    width = max(map(len, values), default=0)
+    words = explanation.words
+    full_scale = scale([word.value for word in words])
+    tinted = [(f"{clipped(word.word)} ", tint(word.value, full_scale)) for word in words]
+    strongest = sorted(words, key=lambda word: -abs(word.value))[:_STRONGEST_WORDS]
+    show("\nWords: orange raises the score, blue lowers it", "bold")
+    show_tinted([("  ", None), *tinted])
+    show("  " + ", ".join(f"{clipped(word.word)} {word.value:+.2f}" for word in strongest))
+
+
+def explained_split(explanation: SplitExplanation) -> None:
+    """Print the modalities, words, tags and groups of images that drive a model's scores on a whole split."""
+    datasets = ", ".join(explanation.datasets)
+    show(f"{explanation.n:,} memes of {datasets}, split {explanation.split}. Values are in logits.")
+    _show_bars("Mean size of each modality's value", explanation.modalities, ".2f")
+    for title, terms in (("Words", explanation.words), ("Tags", explanation.tags)):
+        if terms:
+            values = {f"{clipped(term.name, 30)} ({term.memes})": term.value for term in terms}
+            _show_bars(f"{title} that go with a higher or lower score, and in how many memes", values)
+    if explanation.groups:
+        show("\nLook-alike images that raise the score most", "bold")
+        rows = []
+        for group in explanation.groups:
+            examples = ", ".join(group.examples[:2])
+            rows.append([f"{group.value:+.2f}", group.memes, ", ".join(group.words), ", ".join(group.tags), examples])
+        table(["value", "memes", "typical words", "typical tags", "examples"], rows)
+
+
+def _show_bars(title: str, values: Mapping[str, float], number_format: str = "+.2f") -> None:
+    """Print a bar chart of named values, whose bars are made of plus or minus signs."""
+    from memesift.explain.colours import scale, tint
+
+    full_scale = scale(list(values.values()))
+    name_width = max((len(name) for name in values), default=0)
     show(f"\n{title}", "bold")
     for name, value in values.items():
-        bar = ("+" if value > 0 else "-") * round(_BAR * abs(value) / full)
-        show_tinted([(f"  {name:<{width}} {value:{form}} ", None), (bar, tint(value, 1e-9))])
-
-
-def explained(found: Explanation) -> None:
-    from memesift.explain.colours import scale, tint
-
-    kind = "score" if found.calibrated else "uncalibrated score"
-    block = "" if found.thresholds.block is None else f", block from {found.thresholds.block:.3f}"
-    show(
-        f"{found.id}: {found.decision}, {kind} {found.score:.3f} (review from {found.thresholds.review:.3f}{block})",
-        "bold",
-    )
-    show(found.reason)
-    if found.seen_in:
-        show(f"The view that decided: {found.seen_in}")
-    split = found.split
-    _bars(f"What moved the score from {split.start_score:.3f}, which is that of {split.compared_with}", split.parts)
-    if found.baseline is None and abs(found.interaction) >= 0.005:
-        show(f"  of which {found.interaction:+.2f} needs image and text together")
-    show("  Each +0.7 doubles the odds that it is one to flag.")
-    if found.words:
-        full = scale([word.value for word in found.words])
-        strongest = sorted(found.words, key=lambda word: -abs(word.value))[:5]
-        show("\nWords: orange raises the score, blue lowers it", "bold")
-        show_tinted([("  ", None), *((f"{clipped(word.word)} ", tint(word.value, full)) for word in found.words)])
-        show("  " + ", ".join(f"{clipped(word.word)} {word.value:+.2f}" for word in strongest))
-    if found.regions:
-        _bars("Regions", {f"{number}. {r.name}": r.value for number, r in enumerate(found.regions, 1)})
-    if found.convergence:
-        show(f"\nConvergence delta {found.convergence.delta:+.3f}, after {found.convergence.steps} steps")
-    if found.word_by_word:
-        show("\nThe score after each word", "bold")
-        show("  " + ", ".join(f"{clipped(word.word)} {word.score:.2f}" for word in found.word_by_word))
-    if found.lines:
-        show("\nNearest lines of the policy, in standard deviations above the usual meme", "bold")
-        table(["nearness", "under", "line"], [[f"{near.nearness:+.1f}", near.side, near.line] for near in found.lines])
-    if found.neighbours:
-        show("\nNearest labelled memes", "bold")
-        table(
-            ["id", "similarity", "label", "text"],
-            [[n.id, n.similarity, n.label, clipped(n.text)] for n in found.neighbours],
-        )
-
-
-def explained_split(found: SplitExplanation) -> None:
-    show(f"{found.n:,} memes of {', '.join(found.datasets)}, split {found.split}. Values are in logits.")
-    _bars("Mean size of each modality's value", found.modalities, ".2f")
-    for title, terms in (("Words", found.words), ("Tags", found.tags)):
-        if terms:
-            named = {f"{clipped(term.name, 30)} ({term.memes})": term.value for term in terms}
-            _bars(f"{title} that go with a higher or lower score, and in how many memes", named)
-    if found.groups:
-        show("\nLook-alike images that raise the score most", "bold")
-        table(
-            ["value", "memes", "typical words", "typical tags", "examples"],
-            [[f"{g.value:+.2f}", g.memes, *map(", ".join, (g.words, g.tags, g.examples[:2]))] for g in found.groups],
-        )
+        sign = "+" if value > 0 else "-"
+        bar = sign * round(_BAR_WIDTH * abs(value) / full_scale)
+        colour = tint(value, 1e-9)  # at full strength, since the length shows the size
+        show_tinted([(f"  {name:<{name_width}} {value:{number_format}} ", None), (bar, colour)])

@@ -1,4 +1,4 @@
-"""The commands that train, measure and explain models."""
+"""These commands train, measure and explain models."""
 
 from pathlib import Path
 from typing import Annotated
@@ -55,7 +55,7 @@ def train(
             target=target,
             positive=positive or (),
             policy=policy,
-            settings=options.pairs("--set", settings),
+            settings=options.parse_pairs("--set", settings),
             prevalence=prevalence,
             review=review,
             block=block,
@@ -134,14 +134,14 @@ def compare(
         comparison = memesift.compare(
             store=store,
             heads=heads,
-            features=[one.split(",") for one in features or ()],
+            features=[names.split(",") for names in features or ()],
             datasets=dataset or (),
             target=target,
             positive=positive or (),
             policy=policy,
             then=then,
             balance=balance,
-            settings=options.grouped_pairs("--set", settings),
+            settings=options.parse_grouped_pairs("--set", settings),
             seeds=seeds,
             folds=folds,
             group=group,
@@ -175,7 +175,7 @@ def explain(
 ) -> None:
     """Say why a meme got its score, or what drives a model."""
     if query is not None and split is None:
-        found = memesift.explain(
+        explanation = memesift.explain(
             query,
             model=model,
             policy=policy,
@@ -189,17 +189,13 @@ def explain(
             out=out,
             device=device,
         )
-        terminal.report(found, explanation_reports.explained, json)
+        terminal.report(explanation, explanation_reports.explained, json)
         return
-    if (
-        query is not None
-        or split is None
-        or store is None
-        or (text, method, baseline, steps) != (None, "shap", "pad", 256)
-    ):
+    has_options_for_one_meme = text is not None or method != "shap" or baseline != "pad" or steps != 256
+    if query is not None or split is None or store is None or has_options_for_one_meme:
         raise InputError("Name one image or id. Or give --split and --store, without --text, --method and its options.")
     with progress_bar("Explaining") as progress:
-        whole = memesift.explain_split(
+        split_explanation = memesift.explain_split(
             store=store,
             model=model,
             policy=policy,
@@ -209,4 +205,4 @@ def explain(
             device=device,
             progress=progress,
         )
-    terminal.report(whole, explanation_reports.explained_split, json)
+    terminal.report(split_explanation, explanation_reports.explained_split, json)

@@ -1,9 +1,10 @@
-"""The commands of daily moderation."""
+"""These commands serve daily moderation: scoring, votes, banks, forgetting and the service."""
 
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -14,6 +15,9 @@ from memesift._core.records import Action
 from memesift._core.text_files import UTF_8
 from memesift.cli import options, reports, terminal
 from memesift.cli.progress import progress_bar
+
+if TYPE_CHECKING:
+    from memesift.pipeline.results import Result
 
 commands = typer.Typer()
 bank = typer.Typer(help="Keep lists of known memes, to block or to allow.", no_args_is_help=True)
@@ -58,8 +62,6 @@ def score(
     json: Annotated[bool, Option("--json", help="With --out, print the summary as JSON.")] = False,
 ) -> None:
     """Score memes: one result for each."""
-    from memesift.pipeline.results import filled_fields
-
     with progress_bar("Scoring") as progress:
         job: dict[str, Any] = {
             "sources": sources or None,
@@ -70,7 +72,7 @@ def score(
             "images": images,
             "dataset": dataset,
             "since": since,
-            "columns": options.pairs("--column", column),
+            "columns": options.parse_pairs("--column", column),
             "encoding": encoding,
             "allow_empty": allow_empty,
             "trust_text": trust_text,
@@ -88,18 +90,29 @@ def score(
             "engine": engine,
             "progress": progress,
         }
-        report = memesift.write_scores(out=out, **job) if out else None
-        failed = False
-        for result in () if out else memesift.score(**job):
-            if result.error:
-                failed = True
-                terminal.say(result.error, "red")
-            sys.stdout.write(terminal.as_json(result, filled_fields) + "\n")
-            sys.stdout.flush()
-    if report:
+        if out:
+            report = memesift.write_scores(out=out, **job)
+            failures = report.decisions["error"]
+        else:
+            failures = _print_results(memesift.score(**job))
+    if out:  # the summary waits until the progress bar is gone
         terminal.report(report, reports.scored, json)
-    if failed or (report and report.decisions["error"]):
+    if failures:
         sys.exit(terminal.SOME_ITEMS_FAILED)
+
+
+def _print_results(results: Iterable["Result"]) -> int:
+    """Print each result as a line of JSON as soon as it is ready, and return how many of them are errors."""
+    from memesift.pipeline.results import filled_fields
+
+    failures = 0
+    for result in results:
+        if result.error:
+            failures += 1
+            terminal.say(result.error, "red")
+        sys.stdout.write(terminal.as_json(result, filled_fields) + "\n")
+        sys.stdout.flush()
+    return failures
 
 
 @commands.command()
@@ -125,9 +138,9 @@ def label(
         store=store,
         dataset=dataset,
         rater=rater,
-        columns=options.pairs("--column", column),
+        columns=options.parse_pairs("--column", column),
         positive=positive or (),
-        where=options.pairs("--where", where),
+        where=options.parse_pairs("--where", where),
         encoding=encoding,
     )
     terminal.report(report, reports.labelled, json)
@@ -258,12 +271,11 @@ def forget(
     json: options.Json = False,
 ) -> None:
     """Remove memes from a store and its models for good."""
-    cells = options.pairs("--where", where)
     report = memesift.forget(
         ids or (),
         store=store,
         older_than=older_than,
-        where=cells,
+        where=options.parse_pairs("--where", where),
         dataset=dataset,
         models=model or (),
         labelled=labelled,

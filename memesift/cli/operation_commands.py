@@ -1,4 +1,4 @@
-"""The commands for running it unattended: fetching checkpoints, and backing up."""
+"""These commands serve unattended use: they fetch checkpoints and back up a store."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -27,11 +27,13 @@ def fetch(
     json: options.Json = False,
 ) -> None:
     """Download checkpoints, and name the folders that an offline host needs."""
-    terminal.report(memesift.fetch(features=features, ocr=ocr, store=store, models=model or ()), _fetched, json)
+    report = memesift.fetch(features=features, ocr=ocr, store=store, models=model or ())
+    terminal.report(report, _show_fetched, json)
 
 
-def _fetched(report: "FetchReport") -> None:
-    rows = [[one.checkpoint, one.revision[:15], ", ".join(one.encoders)] for one in report.checkpoints]
+def _show_fetched(report: "FetchReport") -> None:
+    """Print the checkpoints that were fetched, and the folders to copy to an offline host."""
+    rows = [[fetched.checkpoint, fetched.revision[:15], ", ".join(fetched.encoders)] for fetched in report.checkpoints]
     terminal.table(["checkpoint", "revision", "for"], rows)
     if report.folders:
         terminal.show("For a host without a network, copy these folders with their links, as `rsync -a` or `tar` does:")
@@ -46,10 +48,11 @@ def backup(
     json: options.Json = False,
 ) -> None:
     """Copy a store, also while it is in use."""
-    terminal.report(memesift.backup(store=store, out=out), _backed_up, json)
+    terminal.report(memesift.backup(store=store, out=out), _show_backup, json)
 
 
-def _backed_up(report: "BackupReport") -> None:
+def _show_backup(report: "BackupReport") -> None:
+    """Print the size of a backup, and how long it held up writers."""
     terminal.show(
         f"{report.out}: {report.memes:,} memes in {report.bytes / 1e6:,.1f} MB, verified. "
         f"Writers had to wait {report.locked_seconds:.2f} s at the most."

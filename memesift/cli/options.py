@@ -1,4 +1,4 @@
-"""The options that several commands share."""
+"""Declare the options that several commands share, and parse those of the form NAME=VALUE."""
 
 from pathlib import Path
 from typing import Annotated
@@ -77,19 +77,24 @@ Policy = Annotated[
 ]
 
 
-def pairs(flag: str, given: list[str] | None) -> dict[str, str]:
-    """`["a=b"]` as `{"a": "b"}`."""
-    found = grouped_pairs(flag, given)
-    twice = [name for name, values in found.items() if len(values) > 1]
-    if twice:
-        raise InputError(f"{flag} {twice[0]}: was given as {' and '.join(found[twice[0]])}, and takes one value")
-    return {name: value for name, (value,) in found.items()}
+def parse_pairs(flag: str, pairs: list[str] | None) -> dict[str, str]:
+    """Parse `["a=b"]` into `{"a": "b"}`, and refuse a name with two values. Errors name `flag`."""
+    parsed = {}
+    for name, values in parse_grouped_pairs(flag, pairs).items():
+        if len(values) > 1:
+            raise InputError(f"{flag} {name}: was given as {' and '.join(values)}, and takes one value")
+        parsed[name] = values[0]
+    return parsed
 
 
-def grouped_pairs(flag: str, given: list[str] | None) -> dict[str, list[str]]:
-    parts = [item.partition("=") for item in given or ()]
-    for name, _, value in parts:
+def parse_grouped_pairs(flag: str, pairs: list[str] | None) -> dict[str, list[str]]:
+    """Parse `["a=b", "a=c"]` into `{"a": ["b", "c"]}`. A repeated pair counts once, and errors name `flag`."""
+    grouped: dict[str, list[str]] = {}
+    for pair in pairs or ():
+        name, _, value = pair.partition("=")
         if not name or not value:
-            raise InputError(f"{flag} {name}{'=' if value else ''}{value}: expected NAME=VALUE")
-    names = dict.fromkeys(name.strip() for name, _, _ in parts)
-    return {one: list(dict.fromkeys(value for name, _, value in parts if name.strip() == one)) for one in names}
+            raise InputError(f"{flag} {pair if value else name}: expected NAME=VALUE")
+        values = grouped.setdefault(name.strip(), [])
+        if value not in values:
+            values.append(value)
+    return grouped

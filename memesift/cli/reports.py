@@ -1,9 +1,10 @@
-"""How the records of the commands on a store read in a terminal."""
+"""Print the results of the commands that work on a store. Each public function prints one kind of record."""
 
 from __future__ import annotations
 
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,61 +24,72 @@ if TYPE_CHECKING:
     from memesift.pipeline.info import StoreInfo
     from memesift.pipeline.label import LabelReport
     from memesift.pipeline.neighbours import Neighbours
-    from memesift.pipeline.preview import Preview
+    from memesift.pipeline.preview import Preview, SourcePreview
     from memesift.pipeline.sample import SampleReport
 
-_EXAMPLES = 5
-_LISTED = 20
+_MAX_EXAMPLES = 5
+_MAX_LISTED = 20  # memes that a dry run of `forget` shows
 _LONG_JOB = 10  # seconds
+_SPLIT_HEADINGS = ("dataset", "split", "memes", "positive", "negative", "no label", "text by OCR")
 
 
 def embedded(report: EmbedReport) -> None:
+    """Print how many memes `embed` read, imported and encoded."""
     names = ", ".join(report.features) or "no feature"
     if report.read or not report.vectors:
         show(f"Read {report.read:,} memes: {report.imported:,} imported, {report.rejected:,} rejected.")
     if report.vectors:
         show(f"Imported {report.vectors:,} vectors.")
     show(f"Encoded {report.encoded:,} inputs for {names}. The store holds {report.memes:,} memes.")
-    _timing(report.timing, report.read)
+    _show_timing(report.timing, report.read)
 
 
 def previewed(preview: Preview) -> None:
-    for source in preview.sources[:_EXAMPLES]:
-        show(
-            f"{source.source}: {source.rows:,} rows" + f", with images in {source.images}" * bool(source.images), "bold"
-        )
-        if source.roles:
-            show("Roles: " + ", ".join(f"{role}={column}" for role, column in source.roles.items()))
-        if source.other_columns:
-            show(f"Other columns: {clipped(', '.join(source.other_columns), 300)}")
-        has_posts = "post" in source.roles
-        rows = [
-            [
-                row.id[-40:],
-                Path(row.image).name,
-                row.label,
-                ", ".join(row.splits) or None,
-                clipped(row.text, 40) or None,
-            ]
-            + [clipped(row.post, 40)] * has_posts
-            for row in source.first_rows
-        ]
-        table(["id", "image", "label", "split", "text"] + ["post"] * has_posts, rows)
-        show()
-    more = preview.sources[_EXAMPLES:]
+    """Print how a dry run of `embed` read its sources, and how many memes each split would get."""
+    for source in preview.sources[:_MAX_EXAMPLES]:
+        _show_source(source)
+    more = preview.sources[_MAX_EXAMPLES:]
     if more:
         show(f"And {len(more):,} more sources, which --json lists.\n")
-    table(
-        ["dataset", "split", "memes", "positive", "negative", "no label", "text by OCR"],
-        [
-            [s.dataset, s.split, s.memes, s.positive, s.negative, s.memes - s.positive - s.negative, s.without_text]
-            for s in preview.splits
-        ],
-    )
+    rows = []
+    for split in preview.splits:
+        unlabelled = split.memes - split.positive - split.negative
+        rows.append(
+            [split.dataset, split.split, split.memes, split.positive, split.negative, unlabelled, split.without_text]
+        )
+    table(_SPLIT_HEADINGS, rows)
     show(f"\nRead {preview.read:,} rows: {preview.usable:,} usable, {preview.rejected:,} rejected. Nothing was stored.")
 
 
-def _timing(timing: Timing, memes: int) -> None:
+def _show_source(source: SourcePreview) -> None:
+    """Print the roles of a source's columns, and its first rows as they would be read."""
+    title = f"{source.source}: {source.rows:,} rows"
+    if source.images:
+        title += f", with images in {source.images}"
+    show(title, "bold")
+    if source.roles:
+        show("Roles: " + ", ".join(f"{role}={column}" for role, column in source.roles.items()))
+    if source.other_columns:
+        show(f"Other columns: {clipped(', '.join(source.other_columns), 300)}")
+
+    has_posts = "post" in source.roles
+    headings = ["id", "image", "label", "split", "text"]
+    if has_posts:
+        headings.append("post")
+    rows = []
+    for row in source.first_rows:
+        splits = ", ".join(row.splits)
+        text = clipped(row.text, 40)
+        cells = [row.id[-40:], Path(row.image).name, row.label, splits or None, text or None]
+        if has_posts:
+            cells.append(clipped(row.post, 40))
+        rows.append(cells)
+    table(headings, rows)
+    show()
+
+
+def _show_timing(timing: Timing, memes: int) -> None:
+    """Print the speed and the bottleneck of a job on this many memes, unless the job was short."""
     if timing.seconds >= _LONG_JOB and timing.bottleneck:
         stages = ", ".join(f"{stage} {seconds:,.1f}" for stage, seconds in timing.stages.items() if seconds >= 0.05)
         rate = memes / timing.seconds
@@ -85,75 +97,99 @@ def _timing(timing: Timing, memes: int) -> None:
         show(f"Seconds in each stage: {stages}.", "dim")
 
 
-def store(info: StoreInfo) -> None:
+def store_info(info: StoreInfo) -> None:
+    """Print a store's splits, features, verdicts and banks, and its damage if it was verified."""
     show(f"{info.memes:,} memes, store format {info.format}\n")
-    table(
-        ["dataset", "split", "memes", "positive", "negative", "no label", "text by OCR"],
-        [
-            [s.dataset, s.split, s.memes, s.positive, s.negative, s.memes - s.positive - s.negative, s.read_by_ocr]
-            for s in info.splits
-        ],
-    )
+    _show_splits(info)
     show()
-    table(
-        ["feature", "shape", "memes", "checkpoint", "revision"],
-        [
-            [
-                f.name,
-                " x ".join(map(str, f.shape)) if f.shape else f.kind,
-                f.memes,
-                f.checkpoint,
-                f.revision.split(":")[-1][:8],
-            ]
-            for f in info.features
-        ],
-    )
+    _show_features(info)
     if info.verdicts:
         show("\nBy their votes: " + ", ".join(f"{count:,} {verdict}" for verdict, count in info.verdicts.items()))
     for judge, count in info.judge_labels.items():
         show(f"\nThe judge {judge} has labelled {count:,} memes. Those labels are not counted above.")
     if info.banks:
         show()
-        _banks(info.banks)
+        _show_banks(info.banks)
     if info.damage is not None:
         show()
         for line in info.damage or ["Every value matches its checksum."]:
             show(line)
 
 
-def _named(member: MemeRef) -> str:
-    return f"{member.id} ({', '.join(member.splits) or member.dataset}, label {member.label})"
+def _show_splits(info: StoreInfo) -> None:
+    """Print a row for each split of each dataset, with its counts of labels."""
+    rows = []
+    for split in info.splits:
+        unlabelled = split.memes - split.positive - split.negative
+        rows.append(
+            [split.dataset, split.split, split.memes, split.positive, split.negative, unlabelled, split.read_by_ocr]
+        )
+    table(_SPLIT_HEADINGS, rows)
+
+
+def _show_features(info: StoreInfo) -> None:
+    """Print a row for each feature of a store, with the checkpoint that made it."""
+    rows = []
+    for feature in info.features:
+        shape = " x ".join(str(size) for size in feature.shape) if feature.shape else feature.kind
+        short_revision = feature.revision.split(":")[-1][:8]
+        rows.append([feature.name, shape, feature.memes, feature.checkpoint, short_revision])
+    table(["feature", "shape", "memes", "checkpoint", "revision"], rows)
 
 
 def audited(audit: Audit) -> None:
-    def section(title: str, summary: list[str], lines: list[str]) -> None:
-        show(f"\n{title}: {len(lines):,}", "bold")
-        for line in [*summary, *(f"- {line}" for line in lines[:_EXAMPLES])]:
-            show(f"  {line}")
+    """Print the counts and first examples of an audit's duplicates, conflicts, label errors and truncated texts."""
+    show(f"{audit.memes:,} memes. Each list shows its first {_MAX_EXAMPLES}; --json gives all.")
 
-    show(f"{audit.memes:,} memes. Each list shows its first {_EXAMPLES}; --json gives all.")
-    pairs = Counter(
-        ("/".join(d.meme.splits), "the same file" if d.identical else "a near-duplicate", "/".join(d.twin.splits))
-        for d in audit.duplicates
-    )
-    section(
-        "Duplicates across splits",
-        [f"{n} in {split} have {kind} in {other or 'no split'}" for (split, kind, other), n in sorted(pairs.items())],
-        [f"{_named(d.meme)} and {_named(d.twin)}" for d in audit.duplicates],
-    )
-    section("Images with conflicting labels", [], [" and ".join(map(_named, c.memes[:4])) for c in audit.conflicts])
-    label_errors = [f"{_named(d.meme)}: its label has a probability of {d.probability:.3f}" for d in audit.label_errors]
-    section("Likely label errors, to look at", [], label_errors)
-    limits = Counter((t.feature, t.tokens) for t in audit.truncated)
-    section(
-        "Truncated texts",
-        [f"`{feature}` read the first {tokens} tokens of {count}" for (feature, tokens), count in limits.items()],
-        [f"{_named(t.meme)} in `{t.feature}`" for t in audit.truncated],
-    )
+    duplicates = [f"{_describe_meme(pair.meme)} and {_describe_meme(pair.twin)}" for pair in audit.duplicates]
+    _show_findings("Duplicates across splits", duplicates, summary=_summarise_duplicates(audit))
+
+    conflicts = []
+    for conflict in audit.conflicts:
+        conflicts.append(" and ".join(_describe_meme(meme) for meme in conflict.memes[:4]))
+    _show_findings("Images with conflicting labels", conflicts)
+
+    label_errors = [
+        f"{_describe_meme(error.meme)}: its label has a probability of {error.probability:.3f}"
+        for error in audit.label_errors
+    ]
+    _show_findings("Likely label errors, to look at", label_errors)
+
+    truncated = [f"{_describe_meme(text.meme)} in `{text.feature}`" for text in audit.truncated]
+    limits = Counter((text.feature, text.tokens) for text in audit.truncated)
+    summary = [f"`{feature}` read the first {tokens} tokens of {count}" for (feature, tokens), count in limits.items()]
+    _show_findings("Truncated texts", truncated, summary=summary)
 
 
-def neighbours(found: Neighbours) -> None:
-    for query, group in groupby(found.neighbours, key=lambda neighbour: getattr(neighbour, "query", None)):
+def _describe_meme(meme: MemeRef) -> str:
+    """Return a phrase such as `17 (train, label 1)`. A meme without a split is named with its dataset."""
+    return f"{meme.id} ({', '.join(meme.splits) or meme.dataset}, label {meme.label})"
+
+
+def _summarise_duplicates(audit: Audit) -> list[str]:
+    """Return lines such as `3 in test have the same file in train`."""
+    counts: Counter[tuple[str, str, str]] = Counter()
+    for pair in audit.duplicates:
+        kind = "the same file" if pair.identical else "a near-duplicate"
+        counts["/".join(pair.meme.splits), kind, "/".join(pair.twin.splits)] += 1
+    return [
+        f"{count} in {split} have {kind} in {twin_split or 'no split'}"
+        for (split, kind, twin_split), count in sorted(counts.items())
+    ]
+
+
+def _show_findings(title: str, findings: Sequence[str], summary: Sequence[str] = ()) -> None:
+    """Print one section of an audit: the number of findings, the lines of the summary, and the first few findings."""
+    show(f"\n{title}: {len(findings):,}", "bold")
+    for line in summary:
+        show(f"  {line}")
+    for finding in findings[:_MAX_EXAMPLES]:
+        show(f"  - {finding}")
+
+
+def neighbours(nearest: Neighbours) -> None:
+    """Print a table of the nearest memes. If there were several queries, each gets a table."""
+    for query, group in groupby(nearest.neighbours, key=lambda neighbour: getattr(neighbour, "query", None)):
         if query is not None:
             show(f"\nNear {query}", "bold")
         rows = [[meme.id, meme.similarity, meme.label, meme.dataset, clipped(meme.text)] for meme in group]
@@ -161,15 +197,17 @@ def neighbours(found: Neighbours) -> None:
 
 
 def scored(report: JobReport) -> None:
+    """Print how many results of each decision a scoring job wrote to its file."""
     counts = ", ".join(f"{count:,} {name}" for name, count in report.decisions.items())
-    resumed = f" {report.resumed:,} are from an earlier run." * bool(report.resumed)
+    resumed = f" {report.resumed:,} are from an earlier run." if report.resumed else ""
     show(f"Wrote {report.results:,} results to {report.out}: {counts}.{resumed}")
     if report.judge:
         show(f"{report.judge}.")
-    _timing(report.timing, report.results)
+    _show_timing(report.timing, report.results)
 
 
 def taught(report: TeachReport) -> None:
+    """Print how many memes the judge labelled, and how well it agrees with people's labels."""
     show(f"{report.judge}.")
     show(f"It finds {report.positive:,} of them positive. The store has {report.judge_labels:,} labels from a judge.")
     agreement = report.agreement
@@ -185,6 +223,7 @@ def taught(report: TeachReport) -> None:
 
 
 def labelled(report: LabelReport) -> None:
+    """Print how many votes or judge's labels `label` imported, and the verdicts that the votes come to."""
     if report.judge_labels:
         others = f"{report.blank:,} blank, {report.rejected:,} rejected"
         show(f"Read {report.read:,} rows: {report.judge_labels:,} labels of a judge, {others}.")
@@ -196,40 +235,46 @@ def labelled(report: LabelReport) -> None:
     )
 
 
-def _banks(banks: list[Bank]) -> None:
+def _show_banks(banks: list[Bank]) -> None:
+    """Print a row for each bank, with its action and its number of entries."""
     table(["bank", "action", "entries"], [[bank.name, bank.action, bank.entries] for bank in banks])
 
 
 def banked(report: BankReport) -> None:
+    """Print how many entries a `bank` command added, removed or exported, and then the banks."""
     for action, count in (("Added", report.added), ("Removed", report.removed), ("Exported", report.exported)):
         if count:
             show(f"{action}: {count:,}\n")
-    _banks(report.banks)
+    _show_banks(report.banks)
 
 
 def sampled(report: SampleReport) -> None:
+    """Print how many spot checks were drawn, and how to import their verdicts."""
     show(f"Drew {report.drawn:,} of {report.among:,} allowed memes into {report.out}.")
     show(f"Fill in `verdict` from the top, and import it with: memesift label {shlex.quote(report.out)} --store DIR")
 
 
 def forgotten(report: ForgetReport) -> None:
-    taken = f"{report.forgotten:,} memes, of which {report.labelled:,} have a label"
+    """Print what `forget` erased from the store and from models, or what it would erase if this was a dry run."""
+    memes = f"{report.forgotten:,} memes, of which {report.labelled:,} have a label"
     if report.dry_run:
-        show(f"It would forget {taken}. Nothing was changed.")
+        show(f"It would forget {memes}. Nothing was changed.")
         if report.listed:
-            table(["dataset", "id", "label"], [[meme.dataset, meme.id, meme.label] for meme in report.listed[:_LISTED]])
-        if report.forgotten > _LISTED:
-            show(f"These are the first {_LISTED}, and --json lists more.")
-        for stale in report.retrain:
-            show(f"It would erase {stale.memes:,} training memes from {stale.folder}.")
+            rows = [[meme.dataset, meme.id, meme.label] for meme in report.listed[:_MAX_LISTED]]
+            table(["dataset", "id", "label"], rows)
+        if report.forgotten > _MAX_LISTED:
+            show(f"These are the first {_MAX_LISTED}, and --json lists more.")
+        for model in report.retrain:
+            show(f"It would erase {model.memes:,} training memes from {model.folder}.")
         return
-    show(f"Forgot {taken}. The store holds {report.memes:,}.")
-    for stale in report.retrain:
-        if not stale.holds_vectors:
-            show(f"Erased {stale.memes:,} training memes from {stale.folder}.")
+    show(f"Forgot {memes}. The store holds {report.memes:,}.")
+    for model in report.retrain:
+        if not model.holds_vectors:
+            show(f"Erased {model.memes:,} training memes from {model.folder}.")
     if report.retrain:
         show(f"Train {report.retrain[0].folder} again, to set its thresholds without them.", "bold")
 
 
 def exported(report: ExportReport) -> None:
+    """Print how many memes `export` wrote, and with which features."""
     show(f"Wrote {report.memes:,} memes to {report.out}, with {', '.join(report.features) or 'no feature'}.")

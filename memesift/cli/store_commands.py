@@ -1,4 +1,4 @@
-"""The commands that fill a store, and look into it."""
+"""These commands fill a store, and look into it."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -61,17 +61,18 @@ def embed(
     json: options.Json = False,
 ) -> None:
     """Import memes into a store, and encode what it lacks."""
-    reading: dict[str, Any] = {
+    source_options: dict[str, Any] = {
         "images": images,
         "dataset": dataset,
         "split": split,
-        "columns": options.pairs("--column", column),
+        "columns": options.parse_pairs("--column", column),
         "positive": positive or (),
         "encoding": encoding,
         "allow_empty": allow_empty,
     }
     if dry_run:
-        terminal.report(memesift.preview(sources or (), **reading), reports.previewed, json)
+        preview = memesift.preview(sources or (), **source_options)
+        terminal.report(preview, reports.previewed, json)
         return
     if store is None:
         raise InputError("Missing option '--store'. To see only how the sources would be read, use --dry-run.")
@@ -79,10 +80,10 @@ def embed(
         report = memesift.embed(
             sources or (),
             store=store,
-            **reading,
+            **source_options,
             features=features,
             policy=policy,
-            vectors=options.pairs("--vectors", vectors),
+            vectors=options.parse_pairs("--vectors", vectors),
             ids=ids,
             strict=strict,
             repair=repair,
@@ -104,7 +105,7 @@ def info(
 ) -> None:
     """Show what a store holds."""
     report = memesift.info(store=store, verify=verify)
-    terminal.report(report, reports.store, json)
+    terminal.report(report, reports.store_info, json)
     if report.damage:
         raise MemesiftError(f"{store} is damaged. To encode lost values again: memesift embed --store {store} --repair")
 
@@ -127,11 +128,13 @@ def similar(
     json: options.Json = False,
 ) -> None:
     """Find the stored memes nearest to a meme, an image or some words."""
-    query = queries[0] if queries and len(queries) == 1 else queries or None
-    found = memesift.similar(
+    query: str | list[str] | None = queries or None
+    if queries and len(queries) == 1:
+        query = queries[0]  # for a list, the neighbours would be grouped by query
+    neighbours = memesift.similar(
         query, store=store, k=k, by=by, text=text, label=label, dataset=dataset, out=out, device=device
     )
-    terminal.report(found, reports.neighbours, json)
+    terminal.report(neighbours, reports.neighbours, json)
 
 
 @commands.command()
@@ -142,4 +145,5 @@ def audit(
     json: options.Json = False,
 ) -> None:
     """Find leaks between splits, likely label errors and truncated texts."""
-    terminal.report(memesift.audit(store=store, datasets=dataset or (), report=report), reports.audited, json)
+    findings = memesift.audit(store=store, datasets=dataset or (), report=report)
+    terminal.report(findings, reports.audited, json)

@@ -1,4 +1,4 @@
-"""Results to standard output; progress and messages to standard error. Users' text is never markup."""
+"""Print results to standard output, and messages to standard error. Users' text is never read as markup."""
 
 import io
 import json
@@ -28,11 +28,15 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udf
 
 
 def _safe(value: object) -> str:
+    """Return the value as text, with a space in place of each control character."""
     return _CONTROL.sub(" ", str(value))
 
 
 def show(line: object = "", style: str = "") -> None:
-    """Print one line. A newline at its start or end gives a blank line, and one inside it a space."""
+    """Print one line to standard output.
+
+    A newline at its start or end gives a blank line, and one inside it becomes a space.
+    """
     text = str(line)
     before = "\n" if text.startswith("\n") else ""
     after = "\n" if text.endswith("\n") else ""
@@ -40,11 +44,16 @@ def show(line: object = "", style: str = "") -> None:
 
 
 def show_tinted(pieces: Iterable[tuple[str, str | None]]) -> None:
-    """One line of (text, background colour) pieces."""
-    out.print(Text.assemble(*((_safe(text), f"#000000 on {tint}" if tint else "") for text, tint in pieces)))
+    """Print one line that is made of (text, background colour) pieces. A colour of None leaves the text plain."""
+    line = Text()
+    for text, tint in pieces:
+        style = f"#000000 on {tint}" if tint else ""
+        line.append(_safe(text), style)
+    out.print(line)
 
 
 def say(message: object, style: str = "") -> None:
+    """Print one line to standard error."""
     err.print(_safe(message), style=style, soft_wrap=True)
 
 
@@ -57,14 +66,19 @@ def say_error(error: Exception) -> None:
 
 
 def as_json(record: Any, fields: Callable[[Any], Any] = json_fields) -> str:
+    """Return the record as one line of JSON. `fields` converts the objects that JSON has no type for."""
     return json.dumps(record, default=fields, allow_nan=False)
 
 
-def report(record: Any, render: Callable[[Any], None], json_wanted: bool) -> None:
-    """Ends the command with its exit code if the record lists problems."""
-    for problem in (problems := getattr(record, "problems", ())):
+def report(record: Any, render: Callable[[Any], None], wants_json: bool) -> None:
+    """Print a command's result, as JSON or through `render`, and its problems and notes to standard error.
+
+    If the record lists problems, the program then exits with `SOME_ITEMS_FAILED`.
+    """
+    problems = getattr(record, "problems", ())
+    for problem in problems:
         say(problem, "red")
-    if json_wanted:
+    if wants_json:
         sys.stdout.write(as_json(record) + "\n")
     else:
         render(record)
@@ -75,6 +89,7 @@ def report(record: Any, render: Callable[[Any], None], json_wanted: bool) -> Non
 
 
 def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    """Print a table to standard output. Floats get three decimals, and None is shown as a dash."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for heading in headings:
         grid.add_column(Text(_safe(heading)), overflow="fold")
@@ -84,17 +99,25 @@ def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
 
 
 def _cell(value: object) -> str:
+    """Format a value for a table's cell."""
+    if value is None:
+        return "-"
     if isinstance(value, float):
         return f"{value:.3f}"
-    return "-" if value is None else f"{value:,}" if isinstance(value, int) else _safe(value)
+    if isinstance(value, int):
+        return f"{value:,}"
+    return _safe(value)
 
 
 def clipped(text: str | None, width: int = 60) -> str:
+    """Return the text on one line, cut off with an ellipsis if it is longer than `width`."""
     line = " ".join((text or "").split())
     return line if len(line) <= width else line[: width - 3] + "..."
 
 
-class _Messages(logging.Handler):
+class _MessageHandler(logging.Handler):
+    """This handler prints the library's log to standard error, with its warnings as notes."""
+
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.ERROR:
             say(self.format(record), "red")
@@ -105,11 +128,11 @@ class _Messages(logging.Handler):
 
 
 def set_up() -> None:
-    """Show the library's messages, and let no meme's text be too foreign for the terminal's encoding."""
+    """Send the library's log to the terminal, and replace the characters that standard output can't encode."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    warnings.filterwarnings("ignore", module=r"(PIL|openpyxl)\.")  # on odd metadata, which they then cope with
+    warnings.filterwarnings("ignore", module=r"(PIL|openpyxl)\.")  # they warn of odd metadata, and cope with it
     logger = logging.getLogger("memesift")
-    logger.handlers = [_Messages()]
+    logger.handlers = [_MessageHandler()]
     logger.propagate = False
     logger.setLevel(logging.INFO)

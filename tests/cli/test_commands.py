@@ -1,3 +1,5 @@
+"""The command line's reports, exit codes and imports."""
+
 import json
 import subprocess
 import sys
@@ -8,29 +10,50 @@ from tests.fakes import jsonl
 
 
 def test_the_main_job_as_json(cli, fake_encoders, labels, tmp_path):
-    store, model = ("--store", tmp_path / "s"), tmp_path / "m"
-    report = cli("embed", labels, *store, "--json").json
-    assert [report[field] for field in ("read", "imported", "rejected", "encoded")] == [60, 60, 0, 180]
-    assert cli("info", *store, "--verify", "--json").json.items() >= {"memes": 60, "format": 6, "damage": []}.items()
-    assert cli("train", *store, "--out", model, "--head", "logreg", "--set", "c=10", "--json").json["head"] == "logreg"
-    result = cli("evaluate", *store, "--model", model, "--json").json
-    assert [result[field] for field in ("n", "auroc", "accuracy", "macro_f1")] == [15, 1, 1, 1]
-    assert cli("similar", "m1", *store, "-k", 1, "--json").json["neighbours"][0].keys() >= {"id", "similarity", "label"}
-    lines = cli("score", labels, "--model", model).out
-    assert json.loads(lines.splitlines()[59]).keys() >= {"id", "decision", "score", "text", "evidence"}
-    assert cli("score", labels, "--model", model, "--out", tmp_path / "r.jsonl").out.startswith("Wrote 60 ")
-    assert (tmp_path / "r.jsonl").read_text() == lines
+    store = tmp_path / "store"
+    model = tmp_path / "model"
+
+    embedded = cli("embed", labels, "--store", store, "--json").json
+    assert embedded["read"] == 60
+    assert embedded["imported"] == 60
+    assert embedded["rejected"] == 0
+    assert embedded["encoded"] == 180
+
+    info = cli("info", "--store", store, "--verify", "--json").json
+    assert info["memes"] == 60
+    assert info["format"] == 6
+    assert info["damage"] == []
+
+    trained = cli("train", "--store", store, "--out", model, "--head", "logreg", "--set", "c=10", "--json").json
+    assert trained["head"] == "logreg"
+
+    evaluation = cli("evaluate", "--store", store, "--model", model, "--json").json
+    assert evaluation["n"] == 15
+    assert evaluation["auroc"] == 1
+    assert evaluation["accuracy"] == 1
+    assert evaluation["macro_f1"] == 1
+
+    neighbours = cli("similar", "m1", "--store", store, "-k", 1, "--json").json["neighbours"]
+    assert neighbours[0].keys() >= {"id", "similarity", "label"}
+
+    printed = cli("score", labels, "--model", model).out
+    last_result = json.loads(printed.splitlines()[59])
+    assert last_result.keys() >= {"id", "decision", "score", "text", "evidence"}
+
+    results_file = tmp_path / "results.jsonl"
+    assert cli("score", labels, "--model", model, "--out", results_file).out.startswith("Wrote 60 ")
+    assert results_file.read_text() == printed
 
 
 def test_every_report_prints_both_ways(cli, store, tmp_path):
-    model = ["--model", tmp_path / "m"]
+    model = tmp_path / "model"
     for arguments, field, words in [
         (
-            ["train", "--out", model[1], "--prevalence", "0.5%", "--review", "recall=0.8"],
+            ["train", "--out", model, "--prevalence", "0.5%", "--review", "recall=0.8"],
             "operating_points",
             "prevalence of 0.5%",
         ),
-        (["evaluate", *model, "--by", "third"], "slices", "false pos."),
+        (["evaluate", "--model", model, "--by", "third"], "slices", "false pos."),
         (["compare", "--heads", "logreg,policy", "--seeds", 1], "heads", "logreg, text only"),
         (["audit"], "memes", "Duplicates across splits"),
         (["info"], "features", "sbert"),
@@ -53,14 +76,17 @@ def test_exit_codes(cli, store, model, labels):
         (["info"], 2, "--store"),
     ]:
         run = cli(*arguments)
-        assert (run.code, message in run.err) == (code, True), run
+        assert run.code == code, run
+        assert message in run.err, run
+
     next(store.glob("features/*/c.0.0")).unlink()
     assert cli("info", "--store", store, "--verify").code == 1
 
 
 def test_a_memes_text_stays_text(cli, store, labels):
     text = "[bold]a[/nope] \x1b[2J :smile:"
-    cli("embed", jsonl(labels.with_name("x.jsonl"), [{"id": "x", "img": "img/1.png", "text": text}]), "--store", store)
+    source = jsonl(labels.with_name("x.jsonl"), [{"id": "x", "img": "img/1.png", "text": text}])
+    cli("embed", source, "--store", store)
     shown = cli("similar", "m1", "--store", store, "--by", "image", "-k", 1).out
     assert "[bold]a[/nope] [2J :smile:" in " ".join(shown.split())
     assert "\x1b" not in shown
@@ -73,7 +99,8 @@ def test_quick_commands_import_no_torch(store, labels, command):
         [sys.executable, "-X", "importtime", "-m", "memesift", *arguments], capture_output=True, text=True
     )
     imported = {line.split("|")[-1].strip() for line in run.stderr.splitlines()}
-    assert (run.returncode, "typer" in imported) == (0, True)
+    assert run.returncode == 0
+    assert "typer" in imported
     assert imported.isdisjoint({"torch", "transformers", "sklearn", "onnxruntime"})
     assert ("numpy" in imported) == command.startswith("embed")
 
@@ -105,4 +132,5 @@ def test_the_demo_on_the_real_encoders(default_checkpoints, tmp_path):
         "sunny-cheerful.jpg": "allow",
         "sunny-gloomy.jpg": "allow",
     }
-    assert [line for line in run.stderr.splitlines() if not line.startswith(("Loading", "Embedding"))] == []
+    other_messages = [line for line in run.stderr.splitlines() if not line.startswith(("Loading", "Embedding"))]
+    assert other_messages == []

@@ -29,5 +29,6 @@ def test_it_needs_no_model_and_a_slow_judge_holds_up_no_other_meme(fake_built_in
         quick = client.post("/score", files=files, data={"text": "quick"}).json()
         assert not slow.done()
         may_answer.set()
-    assert (quick["decided_by"], quick["fingerprint"]) == ("judge", shipped.load("default").fingerprint)
+    assert quick["decided_by"] == "judge"
+    assert quick["fingerprint"] == shipped.load("default").fingerprint
     assert slow.result().json()["decision"] == "review"

@@ -19,6 +19,7 @@ NO_POST = digest("")  # its values are those of every meme without a post
 
 
 def flashing(file, seed, colour=RED):
+    """Write a GIF of two frames, a blue one and then one in this colour, and return its path."""
     first = Image.open(square(file.with_suffix(".png"), BLUE, seed)).copy()
     second = Image.open(square(file.with_suffix(".png"), colour, seed + 1000)).copy()
     file.with_suffix(".png").unlink()
@@ -28,6 +29,7 @@ def flashing(file, seed, colour=RED):
 
 @pytest.fixture(params=["given", "read"])
 def rows(request, tmp_path):
+    """Return rows of a still, an animation, a collage and posts. Their texts are given, or left to OCR."""
     folder = tmp_path / "varied"
     square(folder / "blue.png", BLUE, 100)
     square(folder / "foreign.png", FOREIGN, 101)
@@ -43,6 +45,7 @@ def rows(request, tmp_path):
 
 
 def outcomes(results):
+    """Map each result's id to its decision and its approximate score."""
     return {result.id: (result.decision, pytest.approx(result.score, abs=1e-4)) for result in results}
 
 
@@ -95,7 +98,7 @@ def test_the_service_reads_the_image_beside_a_given_text(serve, model, tmp_path)
 
 @pytest.fixture
 def animations(store, tmp_path):
-    """The first frames are all alike, and the second ones differ."""
+    """Embed 40 GIFs whose first frames are all blue, and whose second frames decide their labels."""
     rows = []
     for number in range(40):
         flashing(tmp_path / f"gifs/{number}.gif", 300 + number, RED if number % 2 else BLUE)
@@ -127,7 +130,8 @@ def test_a_model_remembers_that_it_takes_whole_images(store, tmp_path):
     memesift.train(store=store, out=tmp_path / "model", whole_images=True)
     (result,) = memesift.score(flashing(tmp_path / "a.gif", 100), model=tmp_path / "model")
     assert Model.load(tmp_path / "model").whole_images
-    assert (result.decision, len(result.evidence)) == ("allow", 1)
+    assert result.decision == "allow"
+    assert len(result.evidence) == 1
 
 
 def test_a_store_without_views_reads_them_from_the_files_and_gains_them_from_one_embed(model, tmp_path):
@@ -143,17 +147,17 @@ def test_a_store_without_views_reads_them_from_the_files_and_gains_them_from_one
 
 
 def test_forget_reaches_the_values_of_all_views(store, tmp_path):
-    def rows():
+    def count_values():
         with closing(sqlite3.connect(store / "catalog.sqlite")) as catalog:
             return catalog.execute("SELECT count(*) FROM entries WHERE input != ?", [NO_POST]).fetchone()
 
-    before = rows()
+    before = count_values()
     file = flashing(tmp_path / "gifs/a.gif", 100)
     source = jsonl(file.with_name("rows.jsonl"), [{"id": "a", "img": file.name, "post": "one two three four. " * 20}])
     memesift.embed(source, store=store)
-    assert rows() != before
+    assert count_values() != before
     memesift.forget("a", store=store)
-    assert rows() == before
+    assert count_values() == before
 
 
 def test_a_job_that_is_not_fast_makes_exact_values_where_it_can(model, store, tmp_path, monkeypatch):
@@ -162,6 +166,11 @@ def test_a_job_that_is_not_fast_makes_exact_values_where_it_can(model, store, tm
     list(memesift.score(file, fast=True, **job))
     seen = []
     encode = fakes.Pixels.encode
-    monkeypatch.setattr(fakes.Pixels, "encode", lambda self, batch: seen.append(self.identity) or encode(self, batch))
+
+    def record_identity(self, batch):
+        seen.append(self.identity)
+        return encode(self, batch)
+
+    monkeypatch.setattr(fakes.Pixels, "encode", record_identity)
     list(memesift.score(**job))
     assert seen == [Model.load(model).features["image"]]

@@ -18,12 +18,13 @@ at_both_sizes = pytest.mark.parametrize("width", [PHONE, DESKTOP])
 
 
 def entries(store):
+    """Return the number of entries in each bank."""
     return [bank.entries for bank in memesift.Banks(store).list().banks]
 
 
 @pytest.mark.parametrize(("width", "token"), [(PHONE, ""), (DESKTOP, TOKEN)])
 def test_a_days_review(browser, serve, day, width, token):
-    store = day[1]
+    store = day.store
     eve = Rater(browser, serve(*day, token or None), MARKUP, width, token)
     eve.go("review", "#bars")
     eve.until(lambda: eve.text("#open") == "18")  # with three spot checks
@@ -60,9 +61,9 @@ def test_no_vote_is_cast_unseen_or_by_typing_and_the_keys_come_back(browser, ser
     assert "show the meme" in eve.status
     eve.look()
     eve.press("boxing 101")
-    assert vote_log(day[1]) == []
-    eve.until(lambda: eve.press("1") or vote_log(day[1]))  # trying again and again must not keep them off
-    assert len(vote_log(day[1])) == 1
+    assert vote_log(day.store) == []
+    eve.until(lambda: eve.press("1") or vote_log(day.store))  # trying again and again must not keep them off
+    assert len(vote_log(day.store)) == 1
 
 
 def test_only_plain_web_addresses_are_links(browser, serve, day):
@@ -104,7 +105,7 @@ def test_a_banked_meme_can_be_seen_undone_and_taken_out(browser, serve, day, wid
     assert eve.status.endswith("The bank “removed” blocks reposts of this image.")
     eve.press("u")
     assert eve.status.endswith("It has no verdict. No bank blocks its reposts.")
-    assert entries(day[1]) == [0]
+    assert entries(day.store) == [0]
     eve.vote("k")
     client.post("/score", files={"image": day_image(int(banked), 70)}, data={"keep": "true", "id": "re"})
     eve.go("banks", ".rows img")
@@ -115,7 +116,7 @@ def test_a_banked_meme_can_be_seen_undone_and_taken_out(browser, serve, day, wid
     eve.click(".take-out")
     eve.confirm()
     assert eve.status.startswith("The entry is out of the bank “removed”.")
-    assert entries(day[1]) == [0]
+    assert entries(day.store) == [0]
 
 
 def test_the_last_item_is_held_and_a_late_vote_cancels_nothing(browser, second_browser, serve, day):
@@ -136,7 +137,8 @@ def test_the_last_item_is_held_and_a_late_vote_cancels_nothing(browser, second_b
     assert bob.status.startswith("3: Not saved: a colleague voted otherwise")
     bob.vote("0")
     assert "It is disputed: Eve voted Remove, and Bob voted Clear." in bob.status
-    assert (bob.text("#open"), bob.text("#disputes")) == ("", "1")
+    assert bob.text("#open") == ""
+    assert bob.text("#disputes") == "1"
     bob.click("#empty a")
     bob.click(".rows a.button")
     bob.look()
@@ -151,7 +153,7 @@ def test_history_has_one_row_for_each_verdict(browser, serve, day, width):
     send_vote(client, "Ann", "1", "remove")
     send_vote(client, "Bob", "1003", "clear")
     for number in range(2, 30):
-        send_vote(client, "Ann", str(number), ["clear", "remove"][number % 2])
+        send_vote(client, "Ann", str(number), "remove" if number % 2 else "clear")
     eve = Rater(browser, client, "Eve", width)
     eve.go("history", ".rows img")
     assert eve.texts(".rows .title a")[:3] == ["1", "29", "28"]
@@ -168,7 +170,8 @@ def test_history_has_one_row_for_each_verdict(browser, serve, day, width):
 @at_both_sizes
 def test_search_shows_its_query_keeps_it_and_judges_several(browser, serve, day, width, tmp_path):
     def drop(seed):
-        (file := tmp_path / f"query-{seed}.jpg").write_bytes(day_image(seed))
+        file = tmp_path / f"query-{seed}.jpg"
+        file.write_bytes(day_image(seed))
         eve.all("#file")[0].send_keys(str(file))
 
     def wait_for(query):
@@ -189,7 +192,7 @@ def test_search_shows_its_query_keeps_it_and_judges_several(browser, serve, day,
     chosen = eve.texts("#results figure:not(.veiled) a")
     eve.click("#actions .remove")
     assert eve.status == "Saved. The verdict on 2 memes is Remove."
-    assert vote_log(day[1]) == [(id, "Eve", "positive") for id in chosen]
+    assert vote_log(day.store) == [(id, "Eve", "positive") for id in chosen]
     eve.check_layout()
 
     eve.all("#words")[0].send_keys(f"{MARKUP} 12\n")
@@ -216,7 +219,7 @@ def test_search_shows_its_query_keeps_it_and_judges_several(browser, serve, day,
 
 
 def test_two_raters_share_the_labelling_through_a_restart(browser, second_browser, day):
-    store = day[1]
+    store = day.store
     with running(*day) as client:
         port = client.base_url.port
         eve = Rater(browser, client, "Eve")
@@ -226,7 +229,8 @@ def test_two_raters_share_the_labelling_through_a_restart(browser, second_browse
         assert eve.all("#reason, #bars, #standing, #opinion") == []
         cast = [(rater.vote(), rater.name) for _ in range(5) for rater in (eve, bob)]
         assert len({id for id, _ in cast}) == 8
-        assert bob.text("#opinion") == f"The model would {['allow', 'flag'][int(cast[-1][0]) % 2]} it."
+        last_id, _ = cast[-1]
+        assert bob.text("#opinion") == f"The model would {'flag' if int(last_id) % 2 else 'allow'} it."
         assert bob.text("#progress").startswith("8 of 30 memes")
         assert bob.text("#agreement").startswith("Moderators agreed on 2 of 2 memes")
     cast.append((bob.current, "Bob"))
@@ -246,7 +250,7 @@ def test_two_raters_share_the_labelling_through_a_restart(browser, second_browse
             while rater.all("#meme"):
                 cast.append((rater.vote(), rater.name.title()))
     kept = [(id, rater) for id, rater, _ in vote_log(store)]
-    assert [one for one in cast if one in kept] == kept
+    assert [vote for vote in cast if vote in kept] == kept
     assert len(cast) - len(kept) <= 1  # another vote on the forgotten meme
     assert len(set(kept)) == len(kept)
     assert len({id for id, _ in kept} & {"1", "1001", "1003", "1005"}) <= 1
@@ -272,12 +276,12 @@ def test_a_candidate_is_judged_adopted_and_given_up(browser, serve, day, width):
     run("#train")
     assert "no new verdicts" in eve.text("#ended")
     for number in range(12):  # the moderators want the opposite of the policy
-        send_vote(client, "Ann", str(number), ["remove", "clear"][number % 2])
+        send_vote(client, "Ann", str(number), "clear" if number % 2 else "remove")
     run("#train")
     assert eve.text("#conclusion").startswith("It is too early to tell")
     assert eve.text("#adopt") == "Adopt it anyway"
     for number in range(12, 30):
-        send_vote(client, "Ann", str(number), ["remove", "clear"][number % 2])
+        send_vote(client, "Ann", str(number), "clear" if number % 2 else "remove")
     eve.go("model", "#adopt")
     assert eve.text("#outdated-candidate").startswith("18 verdicts")
     run("#train")
@@ -286,7 +290,7 @@ def test_a_candidate_is_judged_adopted_and_given_up(browser, serve, day, width):
     assert in_use() == before
     eve.check_layout()
     eve.click("#adopt")
-    assert in_use() == Model.load(day[0]).fingerprint != before
+    assert in_use() == Model.load(day.model).fingerprint != before
     assert eve.all("#outdated-queue")
     run("#rescore")
     assert eve.all("#outdated-queue") == []
@@ -311,7 +315,7 @@ def test_a_server_that_hangs(browser, serve, day):
     eve.wait()
     assert eve.status.startswith(f"{second}: Saved. The verdict is Clear")
     assert eve.text("#connection") == ""
-    assert len(vote_log(day[1])) == 2
+    assert len(vote_log(day.store)) == 2
 
 
 def test_a_view_comes_back_by_itself_with_the_service(browser, day):
@@ -338,4 +342,4 @@ def test_a_vote_whose_reply_was_lost_outlasts_a_reload_and_can_be_undone(browser
     eve.wait("#meme")
     assert eve.status.startswith(f"{id}: Saved.")
     eve.press("u")
-    assert vote_log(day[1]) == [(id, "Eve", "positive"), (id, "Eve", None)]
+    assert vote_log(day.store) == [(id, "Eve", "positive"), (id, "Eve", None)]

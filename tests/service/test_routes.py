@@ -1,3 +1,5 @@
+"""The routes for programs, who may call them, and how the service behaves under load."""
+
 import io
 import re
 import socket
@@ -24,24 +26,36 @@ def upload(tmp_path):
 
 
 def test_the_routes(serve, model, store, upload, tmp_path):
-    client, before = serve(model, store), fakes.everything(store)
+    client = serve(model, store)
+    before = fakes.everything(store)
+
     result = client.post("/score", files=upload).json()
-    assert (result["id"], result["decision"], result["text"]) == ("new.png", "review", "printed red")
+    assert result["id"] == "new.png"
+    assert result["decision"] == "review"
+    assert result["text"] == "printed red"
     assert result["score"] == pytest.approx(next(memesift.score(tmp_path / "new.png", model=model)).score)
     assert client.get("/health").json() == {"status": "ok", "fingerprint": result["fingerprint"]}
+
     broken = client.post("/score", files={"image": ("b.png", b"junk")}, data={"id": "7", "text": "t"})
-    assert (broken.status_code, broken.json()["decision"], broken.json()["id"]) == (422, "error", "7")
+    assert broken.status_code == 422
+    assert broken.json()["decision"] == "error"
+    assert broken.json()["id"] == "7"
+
     for query in (
         {"files": upload, "data": {"k": 3}},
         {"data": {"id": "m1", "k": 3}},
         {"data": {"text": "warm", "k": 3}},
     ):
-        assert [found["label"] for found in client.post("/similar", **query).json()["neighbours"]] == [1, 1, 1]
+        neighbours = client.post("/similar", **query).json()["neighbours"]
+        assert [neighbour["label"] for neighbour in neighbours] == [1, 1, 1]
+
     assert client.post("/explain", files=upload).json()["score"] == pytest.approx(result["score"])
     assert len(client.post("/explain", files=upload, data={"method": "shap"}).json()["words"]) == 2
+
     public = "/score /similar /explain /health /metrics /queue /queue/next /item /votes /verdicts.csv"
     assert list(client.get("/openapi.json").json()["paths"]) == public.split()
     assert "JSON object" in client.post("/score", files=upload, data={"columns": "[1]"}).json()["detail"]
+
     metrics = client.get("/metrics").text
     assert 'memesift_decisions_total{decision="error"} 1.0' in metrics
     assert 'memesift_requests_total{route="/similar",status="200"} 3.0' in metrics
@@ -49,7 +63,8 @@ def test_the_routes(serve, model, store, upload, tmp_path):
 
 
 def test_it_opens_no_path_that_a_client_names(serve, model, store, labels):
-    client, path = serve(model, store), str(labels.parent / "img/1.png")
+    client = serve(model, store)
+    path = str(labels.parent / "img/1.png")
     for route, field in (("/score", "image"), ("/similar", "image"), ("/similar", "id"), ("/explain", "id")):
         assert client.post(route, data={field: path}).status_code == 422
     assert client.post("/score", files={"image": (path, b"")}).json()["decision"] == "error"
@@ -66,10 +81,8 @@ def test_uploads_are_capped(serve, model, monkeypatch):
     client = serve(model)
     assert client.post("/score", files={"image": bytes(20_000)}).status_code == 413
     unsized = iter([b'--b\r\nContent-Disposition: form-data; name="image"; filename="a"\r\n\r\n', bytes(20_000)])
-    assert (
-        client.post("/score", content=unsized, headers={"Content-Type": "multipart/form-data; boundary=b"}).status_code
-        == 413
-    )
+    headers = {"Content-Type": "multipart/form-data; boundary=b"}
+    assert client.post("/score", content=unsized, headers=headers).status_code == 413
 
 
 def test_other_sites_cant_post(serve, model, store):
@@ -91,27 +104,42 @@ def test_a_token(serve, model, upload, cli, monkeypatch):
     client = serve(model, token=TOKEN)
     for header, status in (("", 401), (f"Bearer {TOKEN}!", 401), (f"Digest {TOKEN}", 401), (f"Bearer {TOKEN}", 200)):
         assert client.post("/score", files=upload, headers={"Authorization": header}).status_code == status
-    assert (client.get("/metrics").status_code, client.get("/").status_code) == (401, 200)
+    assert client.get("/metrics").status_code == 401
+    assert client.get("/").status_code == 200
     monkeypatch.delenv("MEMESIFT_TOKEN", raising=False)
     monkeypatch.setattr(server, "_listen", None)  # were the check to fail, nothing would listen
     run = cli("serve", "--model", model, "--host", "0.0.0.0")
-    assert (run.code, "MEMESIFT_TOKEN" in run.err) == (2, True)
+    assert run.code == 2
+    assert "MEMESIFT_TOKEN" in run.err
 
 
 def test_requests_share_batches_and_overload_is_refused_at_once(serve, model, tmp_path, monkeypatch):
-    client, gate, encode = serve(model), threading.Event(), fakes.Pixels.encode
-    monkeypatch.setattr(fakes.Pixels, "encode", lambda self, batch: gate.wait(60) and encode(self, batch))
-    contents = [fakes.square(tmp_path / "s.png", [fakes.BLUE, fakes.RED][n % 2], n).read_bytes() for n in range(80)]
+    client = serve(model)
+    gate = threading.Event()
+    encode = fakes.Pixels.encode
+
+    def encode_once_the_gate_opens(self, batch):
+        assert gate.wait(60)
+        return encode(self, batch)
+
+    monkeypatch.setattr(fakes.Pixels, "encode", encode_once_the_gate_opens)
+    images = [fakes.square(tmp_path / "s.png", fakes.RED if n % 2 else fakes.BLUE, n).read_bytes() for n in range(80)]
     with ThreadPoolExecutor(80) as pool:
-        sent = [pool.submit(client.post, "/score", files={"image": (str(n), c)}) for n, c in enumerate(contents)]
+        sent = [pool.submit(client.post, "/score", files={"image": (str(n), image)}) for n, image in enumerate(images)]
         first = next(as_completed(sent)).result()
-        assert (first.status_code, first.headers["Retry-After"], client.get("/health").status_code) == (503, "1", 200)
+        assert first.status_code == 503
+        assert first.headers["Retry-After"] == "1"
+        assert client.get("/health").status_code == 200
         gate.set()
+
     replies = [future.result() for future in sent]
     assert {reply.status_code for reply in replies} == {200, 503}
     served = {n: reply.json() for n, reply in enumerate(replies) if reply.is_success}
-    assert all((r["id"], r["decision"]) == (str(n), ["allow", "review"][n % 2]) for n, r in served.items())
-    assert float(re.search(r"batch_size_count (.*)", client.get("/metrics").text)[1]) < len(served) * 0.75
+    for n, result in served.items():
+        assert result["id"] == str(n)
+        assert result["decision"] == ("review" if n % 2 else "allow")
+    batches = float(re.search(r"batch_size_count (.*)", client.get("/metrics").text)[1])
+    assert batches < len(served) * 0.75
 
 
 def test_a_changed_model_is_taken_up_unless_it_is_damaged(serve, model, store, upload):
@@ -125,17 +153,20 @@ def test_a_changed_model_is_taken_up_unless_it_is_damaged(serve, model, store, u
 
 
 def test_a_candidate_takes_votes_from_outside_the_models_datasets(serve, store, tmp_path):
-    memesift.train(store=store, out=(model := tmp_path / "model"), datasets="squares")
+    model = tmp_path / "model"
+    memesift.train(store=store, out=model, datasets="squares")
     memesift.embed(fakes.square(tmp_path / "other/a.png", seed=77), store=store)
     client = serve(model, store)
     send_vote(client, "a", "a.png", "remove", "other")
     assert run_task(client, "train")["candidate"]
-    assert (Model.load(model).training.n, Model.load(model / "candidate").training.n) == (45, 46)
+    assert Model.load(model).training.n == 45
+    assert Model.load(model / "candidate").training.n == 46
     assert client.post("/page/use", json={"name": "candidate", "fingerprint": "another"}).status_code == 422
     assert memesift.forget("a.png", store=store, models=model).retrain[0].folder == str(model / "candidate")
 
 
 def half_sent(client):
+    """Open a connection to the test's server, and send only the start of an upload on it."""
     connection = socket.create_connection((client.base_url.host, client.base_url.port), timeout=30)
     connection.sendall(b"POST /score HTTP/1.1\r\nHost: localhost\r\nContent-Length: 5000\r\n\r\nsome")
     return connection
@@ -152,10 +183,16 @@ def test_stalled_uploads_hold_up_nobody_and_are_ended(serve, model, upload, monk
 
 
 def test_no_work_is_done_for_a_client_that_has_left(serve, model, tmp_path, monkeypatch):
-    client, gate, entered, seen, encode = serve(model), threading.Event(), threading.Event(), [], fakes.Pixels.encode
+    client = serve(model)
+    gate = threading.Event()
+    entered = threading.Event()
+    seen = []
+    encode = fakes.Pixels.encode
 
     def slowly(self, batch):
-        entered.set(), seen.extend(batch), gate.wait(60)
+        entered.set()
+        seen.extend(batch)
+        gate.wait(60)
         return encode(self, batch)
 
     monkeypatch.setattr(fakes.Pixels, "encode", slowly)
@@ -163,22 +200,34 @@ def test_no_work_is_done_for_a_client_that_has_left(serve, model, tmp_path, monk
     with ThreadPoolExecutor(1) as pool:
         first = pool.submit(client.post, "/score", files=files[0])
         entered.wait(60)
-        for one in files[1:4]:
+        for abandoned in files[1:4]:
             with pytest.raises(httpx2.TimeoutException):
-                client.post("/score", files=one, timeout=0.3)
+                client.post("/score", files=abandoned, timeout=0.3)
         time.sleep(0.5)
         gate.set()
-    assert (first.result().status_code, client.post("/score", files=files[4]).status_code, len(seen)) == (200, 200, 2)
+    assert first.result().status_code == 200
+    assert client.post("/score", files=files[4]).status_code == 200
+    assert len(seen) == 2
 
 
 def test_a_long_animation_does_not_hold_up_a_still(serve, model, upload, monkeypatch):
-    client, gate, entered = serve(model), threading.Event(), threading.Event()
-    monkeypatch.setattr("memesift.sources.frames.other_frames", lambda _: [entered.set(), gate.wait(60)][:0])
+    client = serve(model)
+    gate = threading.Event()
+    entered = threading.Event()
+
+    def stall(_):
+        entered.set()
+        gate.wait(60)
+        return []
+
+    monkeypatch.setattr("memesift.sources.frames.other_frames", stall)
     stills = [Image.new("RGB", (32, 32), colour) for colour in ("red", "blue")]
-    stills[0].save(gif := io.BytesIO(), "GIF", save_all=True, append_images=stills[1:])
+    gif = io.BytesIO()
+    stills[0].save(gif, "GIF", save_all=True, append_images=stills[1:])
     with ThreadPoolExecutor(1) as pool:
         slow = pool.submit(client.post, "/score", files={"image": gif.getvalue()})
         entered.wait(60)
-        assert (client.post("/score", files=upload).status_code, slow.done()) == (200, False)
+        assert client.post("/score", files=upload).status_code == 200
+        assert not slow.done()
         gate.set()
     assert slow.result().status_code == 200

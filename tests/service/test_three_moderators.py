@@ -27,13 +27,14 @@ class Vote(NamedTuple):
 
 
 class Ledger:
-    """What must hold, worked out from the moderators' actions alone."""
+    """The ledger works out what must hold from the moderators' actions alone."""
 
     def __init__(self):
         self.votes = defaultdict(dict)  # by meme, and then by rater in the order in which they were cast
         self.undoing = defaultdict(list)  # by rater and view
 
     def set(self, id, rater, vote):
+        """Record a rater's vote, or take it back if it is None. A repeat keeps its place, unless it settles."""
         if vote is None or vote.settles or vote != self.votes[id].get(rater):
             self.votes[id].pop(rater, None)
         if vote:
@@ -43,11 +44,16 @@ class Ledger:
         votes = self.votes[id].values()
         settling = [vote.answer for vote in votes if vote.settles]
         counts = Counter(vote.answer for vote in votes)
-        if settling or not counts:
-            return settling[-1] if settling else None
-        return "disputed" if counts["remove"] == counts["clear"] else counts.most_common(1)[0][0]
+        if settling:
+            return settling[-1]
+        if not counts:
+            return None
+        if counts["remove"] == counts["clear"]:
+            return "disputed"
+        return max(counts, key=counts.get)
 
     def blocks(self, id):
+        """Tell whether a bank must block this meme's reposts."""
         return self.verdict(id) == "remove" and any(vote.banks for vote in self.votes[id].values())
 
     def take_out(self, id):
@@ -55,10 +61,13 @@ class Ledger:
 
 
 def original(id):
+    """Return the id of the meme that this one is a copy of, or its own id."""
     return "1" if int(id) > 100 else id
 
 
 class Team:
+    """Three raters, each in a window of their own, act on one service while a ledger follows them."""
+
     def __init__(self, browser, day, servers, seed):
         self.browser = browser
         self.day = day
@@ -75,6 +84,7 @@ class Team:
             self.raters[browser.current_window_handle] = Rater(browser, self.client, name)
 
     def step(self):
+        """Have a random rater do a random thing, and check that everything still agrees."""
         window, rater = self.random.choice(list(self.raters.items()))
         self.browser.switch_to.window(window)
         rater.wait()
@@ -85,14 +95,18 @@ class Team:
         self.check_all()
 
     def view(self, rater):
+        """Return the key of this rater's undo history in the open view."""
         return rater.name, self.browser.current_url.partition("#")[2] or "review"
 
     def move(self, rater):
+        """Go to Review, or to the page of a random meme."""
         id = self.random.choice(["1", "1003", "2"])
-        rater.go(self.random.choice(["review", *[f"meme?dataset=day&id={id}"] * 3]))
+        address = f"meme?dataset=day&id={id}"
+        rater.go(self.random.choice(["review", address, address, address]))
         self.note_shown(rater)
 
     def note_shown(self, rater):
+        """Remember the votes on the meme in view, as this rater has now seen them."""
         self.shown[rater.name] = dict(self.ledger.votes[original(rater.current)]) if rater.current else {}
 
     def vote(self, rater):
@@ -150,6 +164,7 @@ class Team:
         self.happened["restart"] += 1
 
     def check_message(self, rater):
+        """Check that the page's status line gives the verdict and the bank's effect that the ledger expects."""
         id = original(rater.text("#status a"))
         said = re.search(r"The verdict is (\w+)|It is (disputed)|It has no verdict", rater.status)
         assert (said[1].lower() if said[1] else said[2]) == self.ledger.verdict(id), rater.status
@@ -158,9 +173,10 @@ class Team:
         self.happened["disputed"] += self.ledger.verdict(id) == "disputed"
 
     def check_all(self):
+        """Check the store, the export and each repost's decision against the ledger."""
         exported = csv.DictReader(io.StringIO(self.client.get("/verdicts.csv").content.decode("utf-8-sig")))
         actions = {row["id"]: row["action"] or "disputed" for row in exported}
-        with Store(self.day[1]) as store:
+        with Store(self.day.store) as store:
             stored = {meme.id: STORED[meme.verdict] for meme in store.memes}
         expected = {id: self.ledger.verdict(original(id)) for id in stored}
         assert stored == expected
@@ -177,4 +193,4 @@ def test_everything_agrees_after_every_step(fake_encoders, second_browser, tmp_p
         for _ in range(STEPS):
             team.step()
     wanted = {"lost reply", "settled", "banked", "conflict", "undone", "taken out", "restart", "disputed"}
-    assert set(+team.happened) == wanted
+    assert {event for event, count in team.happened.items() if count > 0} == wanted

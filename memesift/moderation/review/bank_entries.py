@@ -1,4 +1,4 @@
-"""The banks' entries as moderators see them: who added each and why, and what it has matched."""
+"""Describe a bank's entry for moderators: who added it and why, and what it has matched."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,8 @@ from memesift.store.banks import Listed
 
 @dataclass(frozen=True)
 class EntryReport:
+    """This is one entry of a bank, as the page shows it."""
+
     key: int
     bank: str
     action: Action
@@ -25,14 +27,12 @@ class EntryReport:
     some_matched: list[Summary]  # the newest
 
 
-def report_on(store: Store, listed: Listed, max_matched: int) -> EntryReport:
+def describe_entry(store: Store, listed: Listed, max_matched: int) -> EntryReport:
+    """Return a bank's entry with its meme, who added it, and the newest `max_matched` memes that it has matched."""
     entry = listed.entry
     with store.catalog.reading():
         meme = store.memes.get(entry.dataset or "", entry.id) if entry.id is not None else None
         count, matched = store.decisions.matches_of(listed.key, max_matched)
-        raters = [listed.rater] if listed.rater else []
-        if listed.follows:
-            raters = [cast.rater for cast in store.votes.standing(listed.follows) if cast.bank == listed.bank]
         return EntryReport(
             key=listed.key,
             bank=listed.bank,
@@ -40,7 +40,7 @@ def report_on(store: Store, listed: Listed, max_matched: int) -> EntryReport:
             is_live=listed.is_live,
             follows_verdict=listed.follows is not None,
             added=listed.added,
-            raters=raters,
+            raters=_added_by(store, listed),
             reason=listed.reason,
             pdq=entry.pdq,
             text=entry.printed or entry.text,
@@ -48,3 +48,10 @@ def report_on(store: Store, listed: Listed, max_matched: int) -> EntryReport:
             matched=count,
             some_matched=summaries_of(store, matched),
         )
+
+
+def _added_by(store: Store, listed: Listed) -> list[str]:
+    """Return the raters whose votes keep the entry in its bank, or else whoever added it directly, if that is known."""
+    if listed.follows:
+        return [cast.rater for cast in store.votes.standing(listed.follows) if cast.bank == listed.bank]
+    return [listed.rater] if listed.rater else []

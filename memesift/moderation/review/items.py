@@ -1,4 +1,4 @@
-"""One stored meme, with all that a moderator needs to judge it."""
+"""Gather all that a moderator needs to judge one stored meme."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -47,6 +47,7 @@ class StoredDecision:
 
     @classmethod
     def of(cls, stored: Decision) -> "StoredDecision":
+        """Copy the fields that moderators see out of a decision in the store."""
         result = stored.result
         return cls(
             decision=result["decision"],
@@ -78,27 +79,29 @@ class Item(Summary):
 
 
 def item_of(store: Store, scoring: ScoringSession, meme: Meme) -> Item:
-    (now,) = scoring.preview([meme])
+    """Return the meme with its image, verdict, votes, copies and stored decision, and what the banks do to it now."""
+    (current,) = scoring.preview([meme])
     image = image_of(meme)
     with store.catalog.reading():
         summary = summary_of(store, store.memes.get(meme.dataset, meme.id) or meme)
         stored = store.decisions.of([meme]).get((meme.dataset, meme.id))
         _, copies = store.memes.copies(meme, MAX_COPIES)
+        entries = store.banks.with_image_of(meme)
         return Item(
             **vars(summary),
             image=image,
             columns=meme.columns,
             decision=StoredDecision.of(stored) if stored else None,
-            standing=f"{verdict_sentence(summary)} {bank_sentence(now.match, store.banks.with_image_of(meme))}",
-            matched_entry=now.match.entry if now.match else None,
+            standing=f"{verdict_sentence(summary)} {bank_sentence(current.match, entries)}",
+            matched_entry=current.match.entry if current.match else None,
             not_bankable=why_not_bankable(store, meme, scoring.ocr),
-            some_copies=[Copy(copy.id, copy.columns) for copy in copies],
-            history=list(map(RaterVote.of, store.votes.history(meme.content_key))),
+            some_copies=[Copy(id=copy.id, columns=copy.columns) for copy in copies],
+            history=[RaterVote.of(cast) for cast in store.votes.history(meme.content_key)],
         )
 
 
 def image_of(meme: Meme) -> str | None:
-    """Return all its frames side by side, as a data: address."""
+    """Return the meme's frames side by side as a JPEG `data:` address, or None if it has no readable image."""
     if not meme.has_image:
         return None
     try:
@@ -108,7 +111,10 @@ def image_of(meme: Meme) -> str | None:
 
 
 def thumbnail_of(store: Store, meme: Meme) -> str | None:
-    """Return a data: address. A bank's miniature stands in for a file that is gone."""
+    """Return a small image of the meme as a `data:` address, or None if there is no image.
+
+    If its file is gone or has changed, the miniature that a bank keeps of it stands in.
+    """
     if not meme.has_image:
         return None
     image = image_decoding.decode_if_unchanged(meme.image, meme.image_hash, _THUMBNAIL_SIDE)

@@ -1,6 +1,6 @@
 """Share the memes that are most worth labelling out among the raters."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -12,32 +12,44 @@ from memesift.pipeline.engine import stored
 from memesift.store import Store
 
 BATCH = 25
-OVERLAP_EVERY = 5  # each such meme has one other rater's vote, so that agreement shows
+OVERLAP_EVERY = 5  # one meme in so many already has a colleague's vote, so that agreement can be measured
 POOL = 1000  # unlabelled memes that each batch is chosen from
-MAX_KNOWN = 400
+MAX_KNOWN = 400  # labelled memes that the pool is compared with
 LEASE = 1800  # seconds
 
 
 def next_to_label(store: Store, model: Model, leases: Leases, rater: str, skipped: Collection[str]) -> Meme | None:
-    """Hand out a meme without a label, or in its turn one that a colleague has voted on. `skipped` are contents."""
+    """Return the next meme for this rater to label, or None if none is left. `skipped` holds content keys.
+
+    It is an unlabelled meme from the batch that is leased to the rater, except that every fifth is one that a single
+    colleague has voted on.
+    """
     with leases.lock:
         if (store.votes.count(rater) + 1) % OVERLAP_EVERY == 0:
-            voted_once = store.memes.by_keys(store.votes.lone(rater, len(skipped) + 1)).values()
-            second_opinions = [meme for meme in voted_once if meme.content_key not in skipped]
+            keys = store.votes.lone(rater, len(skipped) + 1)
+            second_opinions = _without(store.memes.by_keys(keys).values(), skipped)
             if second_opinions:
                 return second_opinions[0]
-        batch = [
-            meme for meme in store.labelling.still_open(leases.of(rater), rater) if meme.content_key not in skipped
-        ]
-        batch = batch or _new_batch(store, model, rater, skipped, leases.held_by_others(rater))
+        batch = _without(store.labelling.still_open(leases.of(rater), rater), skipped)
+        if not batch:
+            batch = _new_batch(store, model, rater, skipped, leases.held_by_others(rater))
         leases.hand(batch, rater)
     return batch[0] if batch else None
 
 
+def _without(memes: Iterable[Meme], content_keys: Collection[str]) -> list[Meme]:
+    """Return the memes whose content key is not among `content_keys`."""
+    return [meme for meme in memes if meme.content_key not in content_keys]
+
+
 def _new_batch(store: Store, model: Model, rater: str, skipped: Collection[str], held: Collection[str]) -> list[Meme]:
-    """Of the last memes each rater takes a part, and then those that colleagues have not come to."""
-    pool = [meme for meme in store.labelling.sample(POOL + len(skipped), rater) if meme.content_key not in skipped]
-    free = [meme for meme in pool if meme.content_key not in held]
+    """Choose a rater's next unlabelled memes, leaving out the content keys that are `skipped` or `held` by colleagues.
+
+    A batch takes at most a third of the free memes, so that the last ones are shared out. Once none is free, it takes
+    memes that colleagues hold and have not labelled yet.
+    """
+    pool = _without(store.labelling.sample(POOL + len(skipped), rater), skipped)
+    free = _without(pool, held)
     size = min(BATCH, max(1, len(free) // 3))
     pool = (free or pool)[:POOL]
     scorable = stored.with_features(store, model.features, pool)
@@ -45,16 +57,15 @@ def _new_batch(store: Store, model: Model, rater: str, skipped: Collection[str],
 
 
 def _most_useful(store: Store, model: Model, pool: list[Meme], count: int) -> list[Meme]:
+    """Return the `count` memes of the pool whose labels would teach the model most, as active learning ranks them."""
     features = model.features
     known = stored.with_features(store, features, store.memes.some_labelled(MAX_KNOWN))
     inputs = stored.whole_inputs(store, features, pool + known)
-    scores = model.predict({name: array[: len(pool)] for name, array in inputs.items()})[0]
+    pool_inputs = {name: array[: len(pool)] for name, array in inputs.items()}
+    scores = model.predict(pool_inputs)[0]
     vectors = {name: array for name, array in inputs.items() if features[name].kind == "vector"}
-    chosen = active_learning.next_to_label(
-        [array for name, array in vectors.items() if features[name].reads == "image"],
-        [array for name, array in vectors.items() if features[name].reads != "image"],
-        active_learning.priority(scores, calibrated=model.calibrated),
-        count,
-        np.random.default_rng(),
-    )
+    image_vectors = [array for name, array in vectors.items() if features[name].reads == "image"]
+    text_vectors = [array for name, array in vectors.items() if features[name].reads != "image"]
+    priority = active_learning.priority(scores, calibrated=model.calibrated)
+    chosen = active_learning.next_to_label(image_vectors, text_vectors, priority, count, np.random.default_rng())
     return [pool[row] for row, _ in chosen]

@@ -1,4 +1,4 @@
-"""Who has been handed what, so that two raters don't do the same work."""
+"""Remember which memes each rater has been handed, so that two raters don't do the same work."""
 
 import threading
 import time
@@ -10,11 +10,15 @@ from memesift._core.records import Meme
 
 class _Lease(NamedTuple):
     memes: list[Meme]
-    until: float
+    expires: float  # by `time.monotonic`
 
 
 class Leases:
-    """They are not stored, so after a restart two raters may get one meme. Hold `lock` from choosing to handing out."""
+    """A lease reserves some memes for one rater, and expires after `seconds`.
+
+    Hold `lock` from choosing memes until they are handed out. Leases are not stored, so after a restart two raters may
+    get the same meme.
+    """
 
     def __init__(self, seconds: float) -> None:
         self.lock = threading.RLock()
@@ -22,21 +26,27 @@ class Leases:
         self._by_rater: dict[str, _Lease] = {}
 
     def hand(self, memes: Iterable[Meme], rater: str) -> None:
-        """Give the rater these, in place of any earlier ones."""
+        """Reserve these memes for the rater, in place of any earlier ones."""
         with self.lock:
-            self._by_rater[rater] = _Lease(list(memes), time.monotonic() + self._seconds)
+            self._by_rater[rater] = _Lease(memes=list(memes), expires=time.monotonic() + self._seconds)
 
     def of(self, rater: str) -> list[Meme]:
+        """Return the memes that are reserved for this rater."""
         lease = self._current().get(rater)
         return lease.memes if lease else []
 
     def held_by_others(self, rater: str | None) -> dict[str, str]:
-        """Return another rater's name for each content that one holds."""
-        others = {name: lease for name, lease in self._current().items() if name != rater}
-        return {meme.content_key: name for name, lease in others.items() for meme in lease.memes}
+        """Map the content key of each meme that another rater holds to that rater. For None, all raters count."""
+        holders = {}
+        for holder, lease in self._current().items():
+            if holder != rater:
+                for meme in lease.memes:
+                    holders[meme.content_key] = holder
+        return holders
 
     def _current(self) -> dict[str, _Lease]:
+        """Drop the leases that have expired, and return the others by rater."""
         with self.lock:
             now = time.monotonic()
-            self._by_rater = {rater: lease for rater, lease in self._by_rater.items() if lease.until > now}
+            self._by_rater = {rater: lease for rater, lease in self._by_rater.items() if lease.expires > now}
             return dict(self._by_rater)

@@ -8,6 +8,7 @@ from memesift.store.banks import Listed
 
 
 def verdict_sentence(summary: Summary) -> str:
+    """Say what a meme's verdict is, whose votes made it, and how many copies it covers."""
     votes = summary.votes
     if summary.verdict is None:
         if summary.label:
@@ -19,7 +20,9 @@ def verdict_sentence(summary: Summary) -> str:
     if settlers:
         cause = f"as {settlers[-1]} has settled it"
     elif all(vote.vote == summary.verdict for vote in votes):
-        cause = f"by the {'votes' if len(votes) > 1 else 'vote'} of {_listed([vote.rater for vote in votes])}"
+        noun = "votes" if len(votes) > 1 else "vote"
+        raters = _join_names([vote.rater for vote in votes])
+        cause = f"by the {noun} of {raters}"
     elif summary.verdict == "not a meme":
         cause = f"since one such vote is enough: {_who_says_what(votes)}"
     else:
@@ -31,7 +34,10 @@ def verdict_sentence(summary: Summary) -> str:
 
 
 def bank_sentence(match: Match | None, entries: Sequence[Listed]) -> str:
-    """`match` is what a repost would get now, and `entries` are those that hold its image."""
+    """Say whether a bank blocks or allows reposts of a meme.
+
+    `match` is what a repost would match now, and `entries` are the banks' entries that hold the meme's image.
+    """
     if match and match.certain:
         effect = "blocks" if match.action == "block" else "allows"
         entry = next((listed.entry for listed in entries if listed.key == match.entry), None)
@@ -48,13 +54,16 @@ def bank_sentence(match: Match | None, entries: Sequence[Listed]) -> str:
 
 
 def _who_says_what(votes: Sequence[RaterVote]) -> str:
+    """Return a phrase such as `Eve voted Remove, and Bob and Ann voted Clear`."""
     raters: dict[str, list[str]] = {}
     for vote in votes:
-        raters.setdefault((vote.vote or "").capitalize(), []).append(vote.rater)
-    return ", and ".join(f"{_listed(names)} voted {answer}" for answer, names in raters.items())
+        answer = (vote.vote or "").capitalize()
+        raters.setdefault(answer, []).append(vote.rater)
+    return ", and ".join(f"{_join_names(names)} voted {answer}" for answer, names in raters.items())
 
 
-def _listed(names: Sequence[str]) -> str:
+def _join_names(names: Sequence[str]) -> str:
+    """Join names as `A, B and C`. Of five or more, only the first three are named."""
     *others, last = names
     if len(others) > 3:
         return f"{', '.join(others[:3])} and {len(names) - 3:,} others"
@@ -62,4 +71,5 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _quoted(name: str) -> str:
+    """Put a name in curly quotation marks."""
     return f"\u201c{name}\u201d"

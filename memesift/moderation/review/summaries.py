@@ -1,4 +1,4 @@
-"""A stored meme with its verdict, in the words that moderators use."""
+"""Summarise a stored meme and its verdict in the words that moderators use."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,6 +23,7 @@ class RaterVote:
 
     @classmethod
     def of(cls, cast: Cast) -> "RaterVote":
+        """Translate a stored vote into the words that moderators use, such as `remove` for `positive`."""
         vote = ANSWERS[cast.vote] if cast.vote else None
         return cls(rater=cast.rater, vote=vote, settles=cast.settles, bank=cast.bank, time=cast.time)
 
@@ -44,12 +45,17 @@ class Summary:
 
 
 def content_of(meme: Meme) -> str:
+    """Return a digest of the meme's image, given text and post, by which a vote names what its rater saw."""
     return digest(meme.content_key)
 
 
 def summary_of(store: Store, meme: Meme) -> Summary:
+    """Return the meme with its verdict, each rater's vote and the number of its copies."""
     with store.catalog.reading():
-        verdict, is_disputed = store.votes.outcome(meme.content_key) if meme.verdict else (None, False)
+        verdict = None
+        is_disputed = False
+        if meme.verdict:
+            verdict, is_disputed = store.votes.outcome(meme.content_key)
         casts = store.votes.standing(meme.content_key)
         copies, _ = store.memes.copies(meme, 0)
     label: Answer | None = None
@@ -62,7 +68,7 @@ def summary_of(store: Store, meme: Meme) -> Summary:
         post=meme.post,
         verdict="disputed" if is_disputed else ANSWERS.get(verdict or ""),
         label=label,
-        votes=list(map(RaterVote.of, casts)),
+        votes=[RaterVote.of(cast) for cast in casts],
         copies=copies,
         content=content_of(meme),
         step=max((cast.step for cast in casts), default=0),
@@ -70,7 +76,10 @@ def summary_of(store: Store, meme: Meme) -> Summary:
 
 
 def summaries_of(store: Store, memes: Sequence[Meme]) -> list[Summary]:
-    """Read them again, so that each verdict goes with its votes. Those that are gone are left out."""
+    """Summarise these memes as the store has them now, and leave out those that are gone.
+
+    They are read again in one transaction, so that each verdict agrees with its votes.
+    """
     names = [(meme.dataset, meme.id) for meme in memes]
     with store.catalog.reading():
         stored = store.memes.get_many(names)

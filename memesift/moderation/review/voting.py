@@ -15,7 +15,7 @@ from memesift.moderation.scoring.session import ScoringSession
 from memesift.pipeline.engine.stored import stored_values
 from memesift.pipeline.results import Result
 from memesift.store import Store
-from memesift.store.votes import Ballot
+from memesift.store.votes import Ballot, Cast
 
 DEFAULT_BANK = "removed"  # the only one that a vote makes
 
@@ -51,8 +51,17 @@ class Outcome:
     model_flags: bool | None  # by the score of the model in use. None if it has none
 
 
+def known_spelling(store: Store, rater: str) -> str:
+    """Return a rater's name as the store's earlier votes spell it, so that `eve` and `Eve` are one rater."""
+    spell = store.votes.raters()
+    return spell(rater)
+
+
 def why_not_bankable(store: Store, meme: Meme, ocr: Identity) -> str | None:
-    """A bank blocks an image whatever comes with it, so it must not take one that only its words made hateful."""
+    """Return a sentence on why a vote can't put this meme into a bank, or None if it can.
+
+    A bank blocks an image whatever comes with it, so it must not take one that only its words made hateful.
+    """
     if not meme.has_image:
         return "It is a post without an image."
     stored = store.decisions.of([meme]).get((meme.dataset, meme.id))
@@ -60,52 +69,87 @@ def why_not_bankable(store: Store, meme: Meme, ocr: Identity) -> str | None:
     if view == Role.POST.value:
         return "It was flagged for its post, and the image alone may be harmless."
     if view == Role.GIVEN_TEXT.value:
-        (read,) = stored_values(store, ocr, [meme])
-        if read and words.similarity(meme.text or "", read.text or "") < MIN_TEXT:
+        (ocr_value,) = stored_values(store, ocr, [meme])
+        if ocr_value and words.similarity(meme.text or "", ocr_value.text or "") < MIN_TEXT:
             return _FOR_GIVEN_TEXT
     return None
 
 
 def cast_votes(store: Store, scoring: ScoringSession, rater: str, votes: Sequence[NewVote]) -> list[Outcome]:
-    """Cast them in one commit, with their banks' entries. To send the same votes again changes nothing."""
+    """Cast a rater's votes in one commit, with the bank entries that they ask for, and return each one's outcome.
+
+    Sending the same votes again changes nothing.
+    """
     entries = [_entry_for(store, scoring, vote) for vote in votes]  # it may encode, so no lock is held yet
     with store.catalog.writing():
-        rater = store.votes.raters()(rater)
-        statuses = [_cast(store, rater, vote, entry) for vote, entry in zip(votes, entries, strict=True)]
+        rater = known_spelling(store, rater)
+        statuses = [_cast_vote(store, rater, vote, entry) for vote, entry in zip(votes, entries, strict=True)]
     stored = store.memes.get_many((vote.dataset, vote.id) for vote in votes)
     results = dict(zip(stored, scoring.preview(list(stored.values())), strict=True))
     outcomes = []
     for vote, entry, status in zip(votes, entries, statuses, strict=True):
-        with store.catalog.reading():
-            meme = store.memes.get(vote.dataset, vote.id)
-            result = results.get((vote.dataset, vote.id))
-            if meme is None or result is None:
-                outcomes.append(Outcome(vote.dataset, vote.id, "gone", _NOT_SAVED["gone"], None, None))
-                continue
-            summary = summary_of(store, meme)
-            sentences = [_NOT_SAVED.get(status, "Saved." if vote.vote else "Your vote is taken back.")]
-            sentences.append(verdict_sentence(summary))
-            if status == "saved" and isinstance(entry, str):
-                sentences.append(f"The image was not put into a bank. {entry}")
-            sentences.append(bank_sentence(result.match, store.banks.with_image_of(meme)))
-        model_flags = _model_flags(scoring, result)
-        outcomes.append(Outcome(vote.dataset, vote.id, status, " ".join(sentences), summary, model_flags))
+        result = results.get((vote.dataset, vote.id))
+        refusal = entry if isinstance(entry, str) else None
+        outcomes.append(_outcome_of(store, scoring, vote, status=status, result=result, bank_refusal=refusal))
     return outcomes
 
 
+def _outcome_of(
+    store: Store,
+    scoring: ScoringSession,
+    vote: NewVote,
+    *,
+    status: Status,
+    result: Result | None,
+    bank_refusal: str | None,
+) -> Outcome:
+    """Tell a rater whether a vote was saved, what the verdict now is, and what the banks do to the meme's reposts.
+
+    `result` is what the meme would get if it were scored now, and `bank_refusal` says why it went into no bank.
+    """
+    with store.catalog.reading():
+        meme = store.memes.get(vote.dataset, vote.id)
+        if meme is None or result is None:
+            message = _NOT_SAVED["gone"]
+            return Outcome(
+                dataset=vote.dataset, id=vote.id, status="gone", message=message, meme=None, model_flags=None
+            )
+        summary = summary_of(store, meme)
+        entries = store.banks.with_image_of(meme)
+
+    confirmation = "Saved." if vote.vote else "Your vote is taken back."
+    sentences = [_NOT_SAVED.get(status, confirmation), verdict_sentence(summary)]
+    if status == "saved" and bank_refusal is not None:
+        sentences.append(f"The image was not put into a bank. {bank_refusal}")
+    sentences.append(bank_sentence(result.match, entries))
+    return Outcome(
+        dataset=vote.dataset,
+        id=vote.id,
+        status=status,
+        message=" ".join(sentences),
+        meme=summary,
+        model_flags=_model_flags(scoring, result),
+    )
+
+
 def _action_of(vote: NewVote) -> Action:
+    """Return the action of the banks that this vote may fill: `block` for Remove, and `allow` for Clear."""
     if vote.vote not in ("remove", "clear"):
         raise InputError("bank: only a vote to remove or to clear puts a meme into a bank.")
     return "block" if vote.vote == "remove" else "allow"
 
 
 def _entry_for(store: Store, scoring: ScoringSession, vote: NewVote) -> BankEntry | str | None:
-    """Return the entry that the vote asks for, or why there can be none."""
+    """Return the bank entry that the vote asks for, or a sentence on why it is refused.
+
+    Return None if the vote names no bank, or if its meme is gone.
+    """
     meme = store.memes.get(vote.dataset, vote.id)
     if vote.bank is None or meme is None:
         return None
     action = _action_of(vote)
-    if {DEFAULT_BANK: "block", **store.banks.actions()}.get(vote.bank) != action:
+    actions = {DEFAULT_BANK: "block", **store.banks.actions()}
+    if actions.get(vote.bank) != action:
         return f"No bank to {action} is called \u201c{vote.bank}\u201d."
     refusal = why_not_bankable(store, meme, scoring.ocr)
     if refusal:
@@ -121,38 +165,59 @@ def _entry_for(store: Store, scoring: ScoringSession, vote: NewVote) -> BankEntr
 
 
 def _is_flagged_only_with_text(scoring: ScoringSession, meme: Meme) -> bool:
-    """A trusted text takes the place of what is printed, so no stored decision tells which of the two was flagged."""
-    bare = meme.changed(text=None, text_source=None, plain_text=None, post=None)
-    with_text, without = (_model_flags(scoring, result) for result in scoring.preview([meme.changed(post=None), bare]))
-    return bool(with_text and not without)
+    """Tell whether the model flags the meme with its given text, and allows the image without it.
+
+    A trusted text takes the place of OCR's, so no stored decision tells which of the two was flagged.
+    """
+    with_text = meme.changed(post=None)
+    image_alone = meme.changed(text=None, text_source=None, plain_text=None, post=None)
+    result_with_text, result_of_image = scoring.preview([with_text, image_alone])
+    return bool(_model_flags(scoring, result_with_text)) and not _model_flags(scoring, result_of_image)
 
 
 def _model_flags(scoring: ScoringSession, result: Result) -> bool | None:
+    """Tell whether the model's score alone would flag this result. Return None if it has no score."""
     return None if result.score is None else scoring.model.thresholds.decide(result.score) != "allow"
 
 
-def _cast(store: Store, rater: str, vote: NewVote, entry: BankEntry | str | None) -> Status:
+def _cast_vote(store: Store, rater: str, vote: NewVote, entry: BankEntry | str | None) -> Status:
+    """Save one vote and its bank entry, unless the meme has changed or a colleague has voted otherwise meanwhile.
+
+    Call it while the catalog is being written. `entry` is what `_entry_for` returned.
+    """
     meme = store.memes.get(vote.dataset, vote.id)
     if meme is None:
         return "gone"
     if vote.content not in (None, content_of(meme)):
         return "changed"
-    ballot = Ballot(meme, rater, VOTES[vote.vote] if vote.vote else None, settles=vote.settles and bool(vote.vote))
-    if vote.step is not None and ballot.vote:
+    answer = VOTES[vote.vote] if vote.vote else None
+    bank = vote.bank if isinstance(entry, BankEntry) else None
+    ballot = Ballot(meme=meme, rater=rater, vote=answer, settles=vote.settles and answer is not None, bank=bank)
+
+    if vote.step is not None and answer:
         unseen = [cast for cast in store.votes.standing(meme.content_key) if cast.step > vote.step]
-        bank = vote.bank if isinstance(entry, BankEntry) else None
-        asked = rater, ballot.vote, ballot.settles, bank
-        if any((cast.rater, cast.vote, cast.settles, cast.bank) == asked for cast in unseen):
+        if any(_is_same_vote(cast, ballot) for cast in unseen):
             return "saved"  # by an earlier request, whose reply was lost
-        if any(cast.rater != rater and cast.vote != ballot.vote for cast in unseen):
+        if any(cast.rater != rater and cast.vote != answer for cast in unseen):
             return "conflict"
-    if vote.bank and isinstance(entry, BankEntry):
+
+    if bank and isinstance(entry, BankEntry):
         if entry.image_hash != meme.image_hash:
             return "changed"
-        in_bank = [listed for listed in store.banks.with_image_of(meme) if listed.bank == vote.bank]
-        if all(listed.follows for listed in in_bank):  # else it is there for good
-            store.banks.create(vote.bank, _action_of(vote))
-            store.banks.add_for_votes(vote.bank, meme, entry)
-            ballot = ballot._replace(bank=vote.bank)
+        if _is_in_bank_for_good(store, meme, bank):
+            ballot = ballot._replace(bank=None)
+        else:
+            store.banks.create(bank, _action_of(vote))
+            store.banks.add_for_votes(bank, meme, entry)
     store.votes.cast_all([ballot])
     return "saved"
+
+
+def _is_same_vote(cast: Cast, ballot: Ballot) -> bool:
+    """Tell whether a stored vote is exactly what this ballot would store."""
+    return (cast.rater, cast.vote, cast.settles, cast.bank) == (ballot.rater, ballot.vote, ballot.settles, ballot.bank)
+
+
+def _is_in_bank_for_good(store: Store, meme: Meme, bank: str) -> bool:
+    """Tell whether the bank has an entry for this image that was added directly, and so follows no verdict."""
+    return any(listed.bank == bank and not listed.follows for listed in store.banks.with_image_of(meme))

@@ -1,4 +1,4 @@
-"""What several routes' requests have in common."""
+"""Declare the parts of requests that several routes share."""
 
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -22,6 +22,7 @@ class MemeId:
     id: Text
 
     def find(self, store: Store) -> Meme:
+        """Return the stored meme that has this dataset and id, or raise `NotFoundError`."""
         meme = store.memes.get(self.dataset, self.id)
         if meme is None:
             raise NotFoundError(f"No meme in {self.dataset} has the id {self.id!r}. It may have been deleted.")
@@ -34,9 +35,11 @@ class NextRequest:
     skipped: Annotated[list[MemeId], Field(max_length=5000)] = field(default_factory=list)
     wanted: MemeId | None = None  # to get this one, even if a colleague holds it
 
-    def skipped_contents(self, store: Store) -> set[str]:
+    def skipped_content_keys(self, store: Store) -> set[str]:
+        """Return the content keys of the skipped memes, which their copies share."""
         memes = store.memes.get_many((meme.dataset, meme.id) for meme in self.skipped)
         return {meme.content_key for meme in memes.values()}
 
     def wanted_meme(self, store: Store) -> Meme | None:
+        """Return the meme that the rater asked for by id. Return None if none was asked for, or if it is gone."""
         return store.memes.get(self.wanted.dataset, self.wanted.id) if self.wanted else None

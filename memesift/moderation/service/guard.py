@@ -1,4 +1,4 @@
-"""What every request must pass before a route sees it: who sends it, and that all of it comes in time."""
+"""Check every request before a route sees it: who sends it, how large it is, and that all of it comes in time."""
 
 import asyncio
 import ipaddress
@@ -16,8 +16,9 @@ from memesift.moderation.service.page_routes import FILES
 MAX_REQUESTS = 64  # that have come in whole, and wait for their answers
 MAX_UPLOAD = 25_000_000
 MAX_HELD = 1_000_000_000  # bytes of all the open requests
-SILENCE, DEADLINE = 10, 60  # seconds: without a byte of an upload, and for all of it
-_OPEN = (*FILES, "/health", "/openapi.json")  # they hold nothing of the user's
+SILENCE = 10  # seconds that an upload may go without a byte
+DEADLINE = 60  # seconds for a whole upload
+_PATHS_WITHOUT_TOKEN = (*FILES, "/health", "/openapi.json")  # they hold nothing of the user's
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
     "img-src data:; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
@@ -26,9 +27,11 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
+_CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
 
 def is_loopback(host: str | None) -> bool:
+    """Tell whether the host is `localhost` or a loopback address."""
     try:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     except ValueError:
@@ -36,6 +39,7 @@ def is_loopback(host: str | None) -> bool:
 
 
 def _hostname(header: str) -> str | None:
+    """Return the name in a `Host` header without its port, or None if the header is malformed."""
     try:
         return urlsplit(f"//{header}").hostname
     except ValueError:
@@ -43,22 +47,33 @@ def _hostname(header: str) -> str | None:
 
 
 def overloaded() -> JSONResponse:
+    """Return the 503 reply that asks a client to try again in a second."""
     return JSONResponse({"detail": "Overloaded. Try again shortly."}, 503, {"Retry-After": "1"})
 
 
+def _too_large() -> JSONResponse:
+    """Return the reply to a request whose body is over `MAX_UPLOAD`."""
+    return JSONResponse({"detail": f"A request may have {MAX_UPLOAD // 10**6} MB at the most."}, 413)
+
+
 class Guard:
+    """This middleware refuses unwanted requests, receives each body whole, and counts and secures every reply."""
+
     def __init__(self, app: ASGIApp, token: str | None, metrics: ServiceMetrics) -> None:
         self._app = app
         self._token = token
         self._metrics = metrics
-        self._requests = self._held = 0
+        self._open_requests = 0
+        self._held_bytes = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Refuse a request, or receive its whole body and pass it on to the routes."""
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         start = time.perf_counter()
 
-        async def marked(message: Message) -> None:
+        async def send_and_count(message: Message) -> None:
+            """Send a part of the reply. At its start, add the security headers and update the metrics."""
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
                 route = getattr(scope.get("route"), "path", "none")  # never a client's own path, which has no bound
@@ -68,85 +83,99 @@ class Guard:
 
         refusal = self._refusal(scope)
         if refusal:
-            return await refusal(scope, receive, marked)
+            return await refusal(scope, receive, send_and_count)
         parts: list[Message] = []
         try:
-            refusal = await self._upload(scope, receive, parts)
+            refusal = await self._receive_body(scope, receive, parts)
             if refusal:
-                return await refusal(scope, receive, marked)
-            if parts[-1]["type"] == "http.request":
-                await self._answer(scope, receive, marked, parts)
+                return await refusal(scope, receive, send_and_count)
+            if parts[-1]["type"] == "http.request":  # else the client has left
+                await self._run_route(scope, receive, send_and_count, parts)
         finally:
-            self._held -= sum(len(part.get("body", b"")) for part in parts)
+            self._held_bytes -= sum(len(part.get("body", b"")) for part in parts)
 
-    async def _upload(self, scope: Scope, receive: Receive, parts: list[Message]) -> JSONResponse | None:
-        """One that stalls takes no other request's place, since only whole ones count."""
+    async def _receive_body(self, scope: Scope, receive: Receive, parts: list[Message]) -> JSONResponse | None:
+        """Append the request's body to `parts`. Return a refusal if it is too large or slow, or the service is full.
+
+        Only whole requests count towards `MAX_REQUESTS`, so an upload that stalls takes no other request's place.
+        """
+        stated_size = Headers(scope=scope).get("content-length", "")
+        if stated_size.isdecimal() and int(stated_size) > MAX_UPLOAD:
+            return _too_large()
         size = 0
-        stated = Headers(scope=scope).get("content-length", "")
         try:
             async with asyncio.timeout(DEADLINE):
                 while not parts or parts[-1].get("more_body"):
-                    if max(size, int(stated) if stated.isdecimal() else 0) > MAX_UPLOAD:
-                        break
-                    parts.append(await asyncio.wait_for(receive(), SILENCE))
-                    size = size + (new := len(parts[-1].get("body", b"")))
-                    self._held += new
-                    if new and self._held > MAX_HELD:
+                    part = await asyncio.wait_for(receive(), SILENCE)
+                    parts.append(part)
+                    part_size = len(part.get("body", b""))
+                    size += part_size
+                    self._held_bytes += part_size
+                    if part_size and self._held_bytes > MAX_HELD:
                         return overloaded()
+                    if size > MAX_UPLOAD:
+                        return _too_large()
         except TimeoutError:
-            return JSONResponse({"detail": "The upload took too long."}, 408, _CLOSE)
-        if size > MAX_UPLOAD or not parts:
-            return JSONResponse({"detail": f"A request may have {MAX_UPLOAD // 10**6} MB at the most."}, 413)
-        return overloaded() if self._requests >= MAX_REQUESTS and scope["path"] not in ("/health", "/metrics") else None
+            return JSONResponse({"detail": "The upload took too long."}, 408, {"Connection": "close"})
+        if self._open_requests >= MAX_REQUESTS and scope["path"] not in ("/health", "/metrics"):
+            return overloaded()
+        return None
 
-    async def _answer(self, scope: Scope, receive: Receive, send: Send, parts: list[Message]) -> None:
-        """If the client leaves, its work is taken out of the queue."""
+    async def _run_route(self, scope: Scope, receive: Receive, send: Send, parts: list[Message]) -> None:
+        """Run the route on a body that was already received, and cancel it if the client leaves before the reply."""
         body = iter(parts)
-        gone = asyncio.ensure_future(receive())
+        disconnect = asyncio.ensure_future(receive())
 
         async def replay() -> Message:
-            return next(body, None) or await asyncio.shield(gone)
+            """Give the route the next part of the body. After the last, wait until the client disconnects."""
+            return next(body, None) or await asyncio.shield(disconnect)
 
-        async def marked(message: Message) -> None:
-            gone.remove_done_callback(cancel)  # a finished response counts as a disconnect too
+        async def send_reply(message: Message) -> None:
+            """Send a part of the reply. From then on, a disconnect no longer cancels the route."""
+            disconnect.remove_done_callback(cancel)  # a finished response counts as a disconnect too
             await send(message)
 
         def cancel(_: object) -> None:
             work.cancel()
 
-        work = asyncio.ensure_future(self._app(scope, replay, marked))
-        gone.add_done_callback(cancel)
-        self._requests += 1
+        work = asyncio.ensure_future(self._app(scope, replay, send_reply))
+        disconnect.add_done_callback(cancel)
+        self._open_requests += 1
         try:
             await asyncio.wait([work])
             if not work.cancelled():
                 work.result()
         finally:
-            self._requests -= 1
-            gone.cancel()
+            self._open_requests -= 1
+            disconnect.cancel()
             work.cancel()
 
     def _refusal(self, scope: Scope) -> JSONResponse | None:
+        """Return the reply to a request with a foreign host, a foreign origin or a wrong token, or else None."""
         headers = Headers(scope=scope)
         host = headers.get("host", "")
         # Another site can point its own name at 127.0.0.1, and would then count as the same origin.
         if not self._token and not is_loopback(_hostname(host)):
             return JSONResponse({"detail": "Without a token, only localhost is served."}, 403)
-        if scope["method"] not in ("GET", "HEAD") and _is_from_elsewhere(headers):
+        if scope["method"] not in ("GET", "HEAD") and _is_from_another_site(headers):
             return JSONResponse({"detail": "Other sites may not post here."}, 403)
-        if self._token and scope["path"] not in _OPEN:
-            shown = headers.get("authorization", "").encode("latin-1")
-            if shown[:7].lower() != b"bearer " or not secrets.compare_digest(shown[7:], self._token.encode()):
-                return JSONResponse({"detail": "Send the token as: Authorization: Bearer TOKEN"}, 401, _CHALLENGE)
+        needs_token = scope["path"] not in _PATHS_WITHOUT_TOKEN
+        if self._token and needs_token and not _has_token(headers, self._token):
+            return JSONResponse({"detail": "Send the token as: Authorization: Bearer TOKEN"}, 401, _CHALLENGE)
         return None
 
 
-_CHALLENGE = {"WWW-Authenticate": "Bearer"}
-_CLOSE = {"Connection": "close"}
+def _has_token(headers: Headers, token: str) -> bool:
+    """Tell whether the request carries this bearer token. The comparison takes constant time."""
+    scheme, _, credentials = headers.get("authorization", "").encode("latin-1").partition(b" ")
+    return scheme.lower() == b"bearer" and secrets.compare_digest(credentials, token.encode())
 
 
-def _is_from_elsewhere(headers: Headers) -> bool:
-    """Browsers say where a request comes from, and other clients say nothing."""
+def _is_from_another_site(headers: Headers) -> bool:
+    """Tell whether a browser says that another site sent this request. Other clients say nothing, and pass."""
     if "sec-fetch-site" in headers:
         return headers["sec-fetch-site"] != "same-origin"
-    return "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host")
+    if "origin" not in headers:
+        return False
+    _, _, origin_host = headers["origin"].partition("://")
+    return origin_host != headers.get("host")

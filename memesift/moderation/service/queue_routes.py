@@ -1,4 +1,4 @@
-"""The public routes for reading the review queue and sending votes. The page uses them as any other tool may.
+"""These public routes read the review queue and take votes. The page uses them as any other tool may.
 
 Ids travel in bodies, and never in addresses, which a proxy would log.
 """
@@ -15,7 +15,7 @@ from memesift.moderation.review import review_queue
 from memesift.moderation.review.items import Item, StoredDecision, item_of
 from memesift.moderation.review.leases import Leases
 from memesift.moderation.review.summaries import Summary, summary_of
-from memesift.moderation.review.voting import NewVote, Outcome, cast_votes
+from memesift.moderation.review.voting import NewVote, Outcome, cast_votes, known_spelling
 from memesift.moderation.service.bodies import Count, MemeId, Name, NextRequest, Text
 from memesift.moderation.service.workers import ServiceWorkers
 from memesift.pipeline.result_files import writer_for
@@ -68,29 +68,31 @@ class VotesRequest:
 
 
 def queue_routes(workers: ServiceWorkers, leases: Leases) -> APIRouter:
+    """Return the public routes of the review queue, of votes and of verdicts."""
     router = APIRouter(responses={503: {"description": "Overloaded"}})
 
     @router.get("/queue", response_model=Queue)
     async def queue(limit: Annotated[int, Query(ge=0, le=1000)] = 100) -> object:
         """List the flagged memes that wait for a verdict. This hands nothing out, and leaves out the spot checks."""
-        return await workers.reading(lambda: _queue(workers.store, leases, limit))
+        return await workers.reading(lambda: _list_queue(workers.store, leases, limit))
 
     @router.post("/queue/next", response_model=NextItem)
     async def next_item(request: NextRequest, afterwards: BackgroundTasks) -> object:
         """Hand a rater the next item, which no colleague then gets for five minutes. Every fifth is a spot check."""
 
         def draw() -> None:
-            with Store(workers.store.folder) as own:  # it reads for a while, and the shared connection must not
-                review_queue.draw_spot_checks(own)
+            """Draw the spot checks that are due, through a connection of their own."""
+            with Store(workers.store.folder) as store:  # a draw would hold up the shared connection
+                review_queue.draw_spot_checks(store)
 
-        found = await workers.reading(lambda: _next(workers, leases, request))
+        reply = await workers.reading(lambda: _next_item(workers, leases, request))
         if not await workers.reading(lambda: review_queue.spot_checks_due(workers.store)):
-            return found
-        if found.item:  # a draw goes through all the new memes, and nobody need wait for that
+            return reply
+        if reply.item:  # a draw goes through all the new memes, and nobody need wait for that
             afterwards.add_task(workers.writing, draw)
-            return found
+            return reply
         await workers.writing(draw)
-        return await workers.reading(lambda: _next(workers, leases, request))
+        return await workers.reading(lambda: _next_item(workers, leases, request))
 
     @router.post("/item", response_model=Item, responses={404: {"description": "No such meme"}})
     async def item(meme: MemeId) -> object:
@@ -102,8 +104,9 @@ def queue_routes(workers: ServiceWorkers, leases: Leases) -> APIRouter:
         """Cast or take back votes. Each outcome says whether it was saved, and the verdict. A repeat counts once."""
 
         def cast() -> list[Outcome]:
-            with Store(workers.store.folder) as own:  # the shared one remembers what was forgotten earlier
-                return cast_votes(own, workers.scoring, request.rater, request.votes)
+            """Cast the request's votes, through a connection of their own."""
+            with Store(workers.store.folder) as store:  # the shared store remembers what was forgotten earlier
+                return cast_votes(store, workers.scoring, request.rater, request.votes)
 
         return await workers.writing(cast)
 
@@ -122,7 +125,8 @@ def queue_routes(workers: ServiceWorkers, leases: Leases) -> APIRouter:
     return router
 
 
-def _queue(store: Store, leases: Leases, limit: int) -> Queue:
+def _list_queue(store: Store, leases: Leases, limit: int) -> Queue:
+    """Return the worst `limit` flagged memes without a verdict, each with the rater who has it open."""
     holders = leases.held_by_others(None)
     with store.catalog.reading():
         memes = store.decisions.queue(limit)
@@ -138,20 +142,21 @@ def _queue(store: Store, leases: Leases, limit: int) -> Queue:
         return Queue(open=store.decisions.open_items(), items=items)
 
 
-def _next(workers: ServiceWorkers, leases: Leases, request: NextRequest) -> NextItem:
+def _next_item(workers: ServiceWorkers, leases: Leases, request: NextRequest) -> NextItem:
+    """Lease the meme that the rater asked for, or else the next in the queue, and return it in full."""
     store = workers.store
-    rater = store.votes.raters()(request.rater)
+    rater = known_spelling(store, request.rater)
     meme = request.wanted_meme(store)
     if meme:
         leases.hand([meme], rater)
         holder = leases.held_by_others(rater).get(meme.content_key)
         held = [(meme, holder)] if holder else []
     else:
-        meme, held = review_queue.next_to_review(store, leases, rater, request.skipped_contents(store))
+        meme, held = review_queue.next_to_review(store, leases, rater, request.skipped_content_keys(store))
     item = item_of(store, workers.scoring, meme) if meme else None
     is_flagged = bool(item and item.decision and item.decision.decision != "allow")
     return NextItem(
         item=item,
         is_spot_check=meme is not None and not is_flagged and store.spot_checks.has(meme),
-        held=[Held(other.dataset, other.id, name) for other, name in held],
+        held=[Held(dataset=other.dataset, id=other.id, rater=name) for other, name in held],
     )

@@ -1,4 +1,7 @@
-"""The routes for programs. An image comes as an upload or a stored id, and never as a path or an address."""
+"""These routes let programs score, search and explain.
+
+An image comes as an upload or a stored id, and never as a path or an address.
+"""
 
 import asyncio
 import json
@@ -39,29 +42,35 @@ class Health:
     fingerprint: str  # the model's
 
 
-async def _uploaded(upload: UploadFile, id: str | None) -> Meme:
-    return Meme("", id or upload.filename or "upload", Path(), content=await upload.read(), needs_copy=True)
+async def _meme_of_upload(upload: UploadFile, id: str | None) -> Meme:
+    """Read an uploaded image into a meme without a dataset. Without `id`, it is named after the file."""
+    name = id or upload.filename or "upload"
+    content = await upload.read()
+    return Meme(dataset="", id=name, image=Path(), content=content, needs_copy=True)
 
 
-async def _posted(uploads: Sequence[UploadFile], id: str | None, text: str, post: str) -> list[Meme]:
+async def _memes_of_post(uploads: Sequence[UploadFile], id: str | None, text: str, post: str) -> list[Meme]:
     """Return a meme for each image of a post, or one for its words if it has no image."""
     if len(uploads) > MAX_IMAGES:
         raise InputError(f"image: expected {MAX_IMAGES} at the most, and got {len(uploads)}")
     if not uploads and not post.strip():
         raise InputError("Send an image, a post, or both.")
-    memes = [without_image(Meme("", id or "post", Path()))] if not uploads else []
+    memes = []
+    if not uploads:
+        memes.append(without_image(Meme(dataset="", id=id or "post", image=Path())))
     for number, upload in enumerate(uploads, 1):
-        memes.append(await _uploaded(upload, f"{id}/{number}" if id and number > 1 else id))
+        image_id = f"{id}/{number}" if id and number > 1 else id
+        memes.append(await _meme_of_upload(upload, image_id))
     return [with_post(with_text(meme, text), post) for meme in memes]
 
 
 def _joined(parts: Sequence[str] | None) -> str:
-    """A field that comes twice counts twice, or its last value could hide the first."""
+    """Join the values of a repeated form field with newlines, so that the last one can't hide the others."""
     return "\n".join(parts or ())
 
 
-def _cells(metadata: str | None) -> dict[str, str]:
-    """As those of a label file's row: all text, with nested fields as `outer.inner`."""
+def _parse_columns(metadata: str | None) -> dict[str, str]:
+    """Parse a JSON object into columns like a label file's: all are text, and nested fields are named `outer.inner`."""
     try:
         cells = flatten(parse_object(metadata or "{}"))
     except ItemError as error:
@@ -70,19 +79,26 @@ def _cells(metadata: str | None) -> dict[str, str]:
 
 
 def api(workers: ServiceWorkers) -> APIRouter:
+    """Return the routes `/score`, `/similar`, `/explain`, `/health` and `/metrics`."""
     router = APIRouter(responses={503: {"description": "Overloaded"}})
     scoring = workers.scoring
 
-    async def finder(
+    async def meme_finder(
         upload: UploadFile | None, id: str | None, dataset: str | None, text: str | None
     ) -> Callable[[], Meme]:
-        """The store is asked only in a worker, since it may have to wait for a writer."""
+        """Read the upload, and return a function that gives the request's meme: the upload, or the stored one with
+        `id`.
+
+        Call that function in a worker, since the store may have to wait for a writer.
+        """
         if (upload is None) == (id is None):
             raise InputError("Send an image or an id, and not both.")
-        uploaded = None if upload is None else await _uploaded(upload, None)
+        uploaded = None if upload is None else await _meme_of_upload(upload, None)
 
         def find() -> Meme:
-            meme = with_text(uploaded or by_id(workers.store, id or "", dataset), text)
+            """Return the uploaded or stored meme, with the request's text if it has one."""
+            meme = uploaded or by_id(workers.store, id or "", dataset)
+            meme = with_text(meme, text)
             return meme.changed(text_is_trusted=scoring.options.trust_text) if text else meme
 
         return find
@@ -107,9 +123,11 @@ def api(workers: ServiceWorkers) -> APIRouter:
             raise InputError("keep: the store is read-only")
         if keep and not id:
             id = uuid.uuid4().hex
-        memes = await _posted(image or [], id, _joined(text), _joined(post))
-        own = {"dataset": printable(dataset) if keep else "", "columns": _cells(columns)}
-        results = await asyncio.gather(*(workers.score(meme.changed(**own)) for meme in memes))
+        memes = await _memes_of_post(image or [], id, _joined(text), _joined(post))
+        kept_in = printable(dataset) if keep else ""
+        cells = _parse_columns(columns)
+        memes = [meme.changed(dataset=kept_in, columns=cells) for meme in memes]
+        results = await asyncio.gather(*(workers.score(meme) for meme in memes))
         result = worst_of(results)
         if id:
             result = replace(result, id=id)
@@ -132,8 +150,8 @@ def api(workers: ServiceWorkers) -> APIRouter:
             return await workers.encoding(
                 lambda: near_words(workers.store, printable(text), k, scoring.runner, by, label)
             )
-        meme = await finder(image, id, dataset, text)
-        return await workers.encoding(lambda: near(workers.store, meme(), k, scoring.runner, by, label))
+        find_meme = await meme_finder(image, id, dataset, text)
+        return await workers.encoding(lambda: near(workers.store, find_meme(), k, scoring.runner, by, label))
 
     @router.post("/explain", response_model=Explanation)
     async def explain(
@@ -145,15 +163,15 @@ def api(workers: ServiceWorkers) -> APIRouter:
         method: Annotated[Literal["cached", "shap"], Form(description="`shap` adds words and regions.")] = "cached",
     ) -> Any:
         """Why the model gives a meme its score."""
-        meme = await finder(image, id, dataset, text)
+        find_meme = await meme_finder(image, id, dataset, text)
         worker = workers.encoding if method == "cached" else workers.masking
-        return await worker(lambda: scoring.explain(with_post(meme(), post), method))
+        return await worker(lambda: scoring.explain(with_post(find_meme(), post), method))
 
     @router.get("/health")
     def health() -> Health:
         """It answers only once the model and its encoders are loaded."""
         workers.watch.refresh()
-        return Health("ok", scoring.model.fingerprint)
+        return Health(status="ok", fingerprint=scoring.model.fingerprint)
 
     @router.get("/metrics", response_class=Response)
     async def metrics() -> Response:

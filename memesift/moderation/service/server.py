@@ -1,4 +1,4 @@
-"""`serve`: put the routes together, and listen."""
+"""Put the routes together into an application, and serve it."""
 
 import logging
 import os
@@ -10,7 +10,6 @@ from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from types import FrameType
-from typing import Any
 
 import uvicorn
 from fastapi import FastAPI, Request
@@ -27,13 +26,14 @@ from memesift.moderation.service.model_routes import model_routes
 from memesift.moderation.service.page_routes import page_routes
 from memesift.moderation.service.queue_routes import queue_routes
 from memesift.moderation.service.routes import api
-from memesift.moderation.service.watch import ModelWatch, state_of
+from memesift.moderation.service.watch import ModelWatch, folder_state
 from memesift.moderation.service.workers import OverloadError, ServiceWorkers
 from memesift.pipeline.built_in import choose_model, folder_of
 
 log = logging.getLogger(__name__)
 
-GRACE, LATEST = 10, 15  # seconds after a signal: for the open requests, and until the process ends whatever it does
+GRACE = 10  # seconds after a signal that the open requests get
+FORCED_EXIT = 15  # seconds after a signal, when the process ends whatever it is doing
 _SHORTEST_TOKEN = 16
 
 
@@ -48,7 +48,9 @@ def serve(
     options: ScoreOptions,
     device: str,
 ) -> None:
-    if (token or not is_loopback(host)) and len(token or "") < _SHORTEST_TOKEN:
+    """Load the model, and serve it over HTTP until a signal stops the process. Beyond loopback, it needs a token."""
+    needs_token = bool(token) or not is_loopback(host)
+    if needs_token and len(token or "") < _SHORTEST_TOKEN:
         raise InputError(
             f"Set MEMESIFT_TOKEN to a secret of {_SHORTEST_TOKEN} characters or more. Only loopback can do without."
         )
@@ -56,23 +58,31 @@ def serve(
         application(model, store, policy=policy, token=token, options=options, device=device) as app,
         _listen(host, port) as listener,
     ):
-        log.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
-        settings: dict[str, Any] = {"access_log": False, "proxy_headers": False, "timeout_graceful_shutdown": GRACE}
-        _Server(uvicorn.Config(app, log_level="warning", **settings)).run([listener])
+        url_host = f"[{host}]" if ":" in host else host
+        log.info("Serving on http://%s:%d", url_host, listener.getsockname()[1])
+        config = uvicorn.Config(
+            app, log_level="warning", access_log=False, proxy_headers=False, timeout_graceful_shutdown=GRACE
+        )
+        _Server(config).run([listener])
 
 
 class _Server(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """A thread can't be stopped, and stores and models are whole whenever a process ends."""
-        last = threading.Timer(LATEST, os._exit, [128 + sig])
-        last.daemon = True
-        last.start()
+        """Begin to shut down, and end the process after `FORCED_EXIT` seconds even if a worker is still busy.
+
+        A thread can't be stopped, and stores and models are whole whenever a process ends.
+        """
+        timer = threading.Timer(FORCED_EXIT, os._exit, [128 + sig])
+        timer.daemon = True
+        timer.start()
         super().handle_exit(sig, frame)
 
 
 def _listen(host: str, port: int) -> socket.socket:
+    """Open a listening socket, or raise an error that names the host and the port."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        return socket.create_server((host, port), family=family)
     except OSError as error:
         raise MemesiftError(f"Can't listen on {host}, port {port}: {error.strerror}") from error
 
@@ -87,9 +97,10 @@ def application(
     options: ScoreOptions | None = None,
     device: str = "auto",
 ) -> Iterator[FastAPI]:
+    """Load the model, start the workers and yield the ASGI application. Without `model`, the built-in one is used."""
     metrics = ServiceMetrics()
     folder = folder_of(model)
-    state = state_of(folder)
+    state = folder_state(folder)
     options = replace(options or ScoreOptions(), keep=True)  # only the uploads that ask for it
     with (
         open_scoring(choose_model(model, policy, store, device), store, options, device) as scoring,
@@ -104,7 +115,7 @@ def application(
             docs_url=None,  # both pages would load scripts from elsewhere
             redoc_url=None,
             telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-            exception_handlers={MemesiftError: _failed, OverloadError: _failed, RequestValidationError: _failed},
+            exception_handlers=dict.fromkeys((MemesiftError, OverloadError, RequestValidationError), _error_reply),
         )
         app.include_router(api(workers))
         in_review = Leases(review_queue.LEASE)
@@ -115,13 +126,16 @@ def application(
         yield app
 
 
-async def _failed(request: Request, error: Exception) -> JSONResponse:
+async def _error_reply(request: Request, error: Exception) -> JSONResponse:
+    """Turn a route's error into a JSON reply with the fitting status, and log it if it is the service's own fault."""
     if isinstance(error, OverloadError):
         return overloaded()
     if isinstance(error, NotFoundError):
         return JSONResponse({"detail": str(error)}, 404)
     if isinstance(error, RequestValidationError):
-        error = InputError("; ".join(f"{one['loc'][-1]}: {one['msg']}" for one in error.errors()))
-    if not isinstance(error, InputError):
-        log.error("%s", error)
-    return JSONResponse({"detail": str(error)}, 422 if isinstance(error, InputError) else 500)
+        problems = [f"{problem['loc'][-1]}: {problem['msg']}" for problem in error.errors()]
+        return JSONResponse({"detail": "; ".join(problems)}, 422)
+    if isinstance(error, InputError):
+        return JSONResponse({"detail": str(error)}, 422)
+    log.error("%s", error)
+    return JSONResponse({"detail": str(error)}, 500)

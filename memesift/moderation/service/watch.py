@@ -11,33 +11,41 @@ from memesift.moderation.scoring.session import ScoringSession
 log = logging.getLogger(__name__)
 
 
-def state_of(folder: Path | None) -> object:
-    """It changes with any of the model's files, so one that is copied in piece by piece is tried again."""
+def folder_state(folder: Path | None) -> object:
+    """Return a value that changes whenever one of the model's files does, or None if there is no model to read.
+
+    It covers every file, so that a model that is copied in piece by piece is tried again.
+    """
     if folder is None:
         return None
     try:
         files = [folder / "model.json", *sorted(folder.glob("head-*.safetensors"))]
-        return [(stat.st_ino, stat.st_mtime_ns, stat.st_size) for stat in map(Path.stat, files)]
+        stats = [file.stat() for file in files]
     except OSError:
         return None
+    return [(stat.st_ino, stat.st_mtime_ns, stat.st_size) for stat in stats]
 
 
 class ModelWatch:
+    """A watch keeps a scoring session on the model that its folder holds now."""
+
     def __init__(self, folder: Path | None, scoring: ScoringSession, state: object) -> None:
-        """`state` is that of the folder before the model in use was read. A built-in model has no folder."""
+        """Watch `folder`, which is None for a built-in model. `state` is its state before the model was read."""
         self.folder = folder
         self._scoring = scoring
         self._state = state
         self._lock = threading.Lock()
 
     def refresh(self) -> None:
+        """Load the folder's model if its files have changed. If it is damaged, log that and keep the model in use."""
         with self._lock:
-            state = state_of(self.folder)
+            state = folder_state(self.folder)
             if state == self._state or self.folder is None:
                 return
             self._state = state
             try:
-                self._scoring.use(model := Model.load(self.folder), load=True)
+                model = Model.load(self.folder)
+                self._scoring.use(model, load=True)
             except MemesiftError as error:
                 log.error("Still serving the model %s: %s", self._scoring.model.fingerprint, error)
             else:

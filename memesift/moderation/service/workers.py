@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -26,91 +27,110 @@ R = TypeVar("R")
 
 
 class OverloadError(Exception):
-    pass
+    """A worker's queue is full."""
+
+
+@dataclass(frozen=True)
+class _Job(Generic[T, R]):
+    item: T
+    answer: Future[R]
 
 
 class Worker(Generic[T, R]):
-    """`work` gets all that is waiting, up to `batch`, and gives one answer for each."""
+    """A worker's threads take items from a bounded queue.
+
+    `work` gets all the items that are waiting, up to `batch` of them, and returns one answer for each.
+    """
 
     def __init__(
         self, work: Callable[[Sequence[T]], Sequence[R]], *, max_waiting: int, batch: int = 1, threads: int = 1
     ) -> None:
         self._work = work
         self._batch = batch
-        self._queue: queue.Queue[tuple[T, Future[R]] | None] = queue.Queue(max_waiting)
+        self._queue: queue.Queue[_Job[T, R] | None] = queue.Queue(max_waiting)  # None stops a thread
         self._threads = [
-            threading.Thread(target=self._serve, name="memesift-worker", daemon=True) for _ in range(threads)
+            threading.Thread(target=self._work_until_closed, name="memesift-worker", daemon=True)
+            for _ in range(threads)
         ]
         for thread in self._threads:
             thread.start()
 
     @property
     def waiting(self) -> int:
+        """Return how many items are in the queue."""
         return self._queue.qsize()
 
     async def __call__(self, item: T) -> R:
+        """Queue an item, and wait for its answer without blocking the event loop."""
         return await asyncio.wrap_future(self.submit(item))
 
     def submit(self, item: T) -> Future[R]:
+        """Queue an item and return the future of its answer, or raise `OverloadError` if the queue is full."""
         answer: Future[R] = Future()
         try:
-            self._queue.put_nowait((item, answer))
+            self._queue.put_nowait(_Job(item=item, answer=answer))
         except queue.Full:
             raise OverloadError from None
         return answer
 
     def close(self) -> None:
-        """It waits only for the work in hand."""
+        """Cancel the items that are waiting, and stop the threads once they have finished the work in hand."""
         with suppress(queue.Empty):
             while job := self._queue.get_nowait():
-                job[1].cancel()
+                job.answer.cancel()
         self._queue.put(None)
         for thread in self._threads:
             thread.join()
 
-    def _serve(self) -> None:
+    def _work_until_closed(self) -> None:
+        """Take batches from the queue and answer them, until the worker is closed. Cancelled items are skipped."""
         while True:
             taken = [self._queue.get()]
             with suppress(queue.Empty):
                 while len(taken) < self._batch:
                     taken.append(self._queue.get_nowait())
-            jobs = [job for job in taken if job and job[1].set_running_or_notify_cancel()]
+            jobs = [job for job in taken if job and job.answer.set_running_or_notify_cancel()]
             if jobs:
-                self._answer(jobs)
+                self._run_batch(jobs)
             if None in taken:
                 self._queue.put(None)  # for the next thread
                 return
 
-    def _answer(self, jobs: list[tuple[T, Future[R]]]) -> None:
+    def _run_batch(self, jobs: list[_Job[T, R]]) -> None:
+        """Do the work for these jobs, and give each its result. If the work fails, all of them get the error."""
         try:
-            answers = list(zip(jobs, self._work([item for item, _ in jobs]), strict=True))
+            results = self._work([job.item for job in jobs])
+            finished = list(zip(jobs, results, strict=True))
         except Exception as error:  # it is raised again in each request
-            for _, future in jobs:
-                future.set_exception(error)
+            for job in jobs:
+                job.answer.set_exception(error)
         else:
-            for (_, future), answer in answers:
-                future.set_result(answer)
+            for job, result in finished:
+                job.answer.set_result(result)
 
 
-class _Upload(NamedTuple):
+class _UploadKind(NamedTuple):
     is_animated: bool
     is_kept: bool
 
 
 class ServiceWorkers:
-    """Work that may be slow, or may wait for the store's lock, has its own worker, and so holds up no other kind."""
+    """These are the service's workers, with the scoring session, model watch and metrics that routes share.
+
+    Each kind of work that may be slow, or may wait for the store's lock, has its own worker, and so holds up no other.
+    """
 
     def __init__(self, scoring: ScoringSession, watch: ModelWatch, metrics: ServiceMetrics) -> None:
         self.scoring = scoring
         self.watch = watch
         self.metrics = metrics
         threads = scoring.cascade.judge.concurrency if scoring.cascade else 1  # some may wait for a judge's server
-        self._scorers: dict[_Upload, Worker[Meme, Result]] = {}
+        self._scorers: dict[_UploadKind, Worker[Meme, Result]] = {}
         for is_kept in (False, True):
             stills = Worker(self._score, max_waiting=32, batch=32, threads=threads)
             animations = Worker(partial(self._score, takes_turns=True), max_waiting=8)
-            self._scorers[_Upload(is_animated=False, is_kept=is_kept)] = stills
-            self._scorers[_Upload(is_animated=True, is_kept=is_kept)] = animations
+            self._scorers[_UploadKind(is_animated=False, is_kept=is_kept)] = stills
+            self._scorers[_UploadKind(is_animated=True, is_kept=is_kept)] = animations
         self.reading = Worker(self._call, max_waiting=32, threads=4)
         self.writing = Worker(self._call, max_waiting=16)  # one thread, so that votes keep their order
         self.encoding = Worker(self._call, max_waiting=16)  # searches and cached explanations
@@ -119,10 +139,13 @@ class ServiceWorkers:
         metrics.waiting.set_function(lambda: sum(scorer.waiting for scorer in self._scorers.values()))
 
     async def score(self, meme: Meme) -> Result:
+        """Score an uploaded meme in the worker for its kind. A meme that names a dataset is also kept in the store."""
         is_animated = await asyncio.to_thread(frames.has_frames, meme.content or b"")
-        return await self._scorers[_Upload(is_animated, is_kept=bool(meme.dataset))](meme)
+        scorer = self._scorers[_UploadKind(is_animated=is_animated, is_kept=bool(meme.dataset))]
+        return await scorer(meme)
 
     def _score(self, memes: Sequence[Meme], *, takes_turns: bool = False) -> list[Result]:
+        """Score a batch with the folder's latest model. With `takes_turns`, other batches may encode in between."""
         self.watch.refresh()
         self.metrics.batches.observe(len(memes))
         if self.scoring.store:  # an id that was forgotten before this request may be used again
@@ -130,16 +153,19 @@ class ServiceWorkers:
         return [scored.result for scored in self.scoring.run([memes], takes_turns=takes_turns)]
 
     def _call(self, calls: Sequence[Callable[[], Any]]) -> list[Any]:
+        """Take up the model if it has changed, and then call each function and return the results."""
         self.watch.refresh()
         return [call() for call in calls]
 
     @property
     def store(self) -> Store:
+        """Return the service's store, or raise `InputError` if it was started without one."""
         if self.scoring.store is None:
             raise InputError("This needs a store. Start the service with --store.")
         return self.scoring.store
 
     def close(self) -> None:
+        """Stop all workers, once they have finished the work in hand."""
         for scorer in self._scorers.values():
             scorer.close()
         for worker in (self.reading, self.writing, self.encoding, self.masking, self.tasks):

@@ -1,22 +1,23 @@
-// What all views are built of. Users' text goes into the page only as text nodes.
+// All views are built from these helpers. Users' text goes into the page only as text nodes.
 export const $ = (selector) => document.querySelector(selector);
 
-// Leaves out what is false, null or empty, so that a part can be written as `condition && part`.
+// Flattens the children and drops those that are false, null or empty, so that a part can be `condition && part`.
 export const present = (children) => children.flat(Infinity).filter(Boolean);
 
+// Returns a new element with these properties and children.
 export function h(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
   element.append(...present(children));
   return element;
 }
 
-// These outlast a reload, and not the tab.
+// These read and write values that outlast a reload, but not the tab.
 export const saved = (key, otherwise) => JSON.parse(sessionStorage.getItem(key)) ?? otherwise;
 export const save = (key, value) => sessionStorage.setItem(key, JSON.stringify(value));
 
 export const nameOf = ({ dataset, id }) => ({ dataset, id });
 export const number = (count) => count.toLocaleString("en");
-export const counted = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
+export const counted = (count, noun, plural = `${noun}s`) => `${number(count)} ${count === 1 ? noun : plural}`;
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const moment = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 export const capitalised = (word) => word[0].toUpperCase() + word.slice(1);
@@ -26,6 +27,7 @@ export const notice = (...content) => h("p", { className: "notice" }, content);
 export const panel = (title, ...content) => h("section", { className: "panel" }, h("h2", {}, title), content);
 export const heading = (title, ...about) => h("div", { className: "heading" }, h("h1", {}, title), hint(about));
 
+// Returns the address of a view, such as `#banks?bank=removed`. Empty parameters are left out.
 export function address(view, parameters = {}) {
   const filled = Object.entries(parameters).filter(([, value]) => value);
   return filled.length ? `#${view}?${new URLSearchParams(filled)}` : `#${view}`;
@@ -34,14 +36,16 @@ export function address(view, parameters = {}) {
 export const link = (href, ...label) => h("a", { href }, label);
 export const memeLink = (meme, label = h("bdi", {}, meme.id)) => link(address("meme", nameOf(meme)), label);
 
-// Only a plain web address becomes a link. It shows where it really leads, and the site learns nothing of this page.
+// Returns a link if the text is a plain web address, and else the text. The link shows where it really leads, and the
+// site learns nothing of this page.
 export function linkOrText(text) {
   const url = /^https?:\/\/\S+$/i.test(text) && URL.canParse(text) && new URL(text);
   if (!url || url.username || url.password) return h("bdi", {}, text);
   return h("a", { href: url.href, target: "_blank", rel: "noopener noreferrer", className: "outside" }, url.href);
 }
 
-// After a click it gives up the focus, so that Space shows the meme and does not press it again.
+// Returns a button that calls `work`. After a click it gives up the focus, so that Space shows the meme and does not
+// press it again.
 export function button(label, work, properties = {}) {
   const onclick = (event) => {
     if (event.detail) event.currentTarget.blur();
@@ -58,6 +62,7 @@ export function form(submit, ...content) {
   return h("form", { onsubmit }, content);
 }
 
+// Returns a drop-down list of `[value, text]` options, with `value` selected.
 export function select(label, options, value, onchange = null) {
   const choices = options.map(([key, text]) => h("option", { value: key }, text));
   const element = h("select", { ariaLabel: label, onchange }, choices);
@@ -71,12 +76,14 @@ export function table(rows, head = null) {
   return h("table", {}, top, body);
 }
 
+// Returns links to the first page of a view, and to the page that starts at `next`.
 export function pager(view, query, next) {
   const first = query.start && link(address(view, { ...query, start: null }), "Back to the first");
   const older = next && link(address(view, { ...query, start: next }), "Older");
   return h("nav", { className: "row" }, first, older);
 }
 
+// Asks a question in a dialog, and resolves to whether the button labelled `yes` was pressed.
 export function isConfirmed(question, yes) {
   const choices = [h("button", { value: "" }, "Cancel"), h("button", { value: "yes", className: "primary" }, yes)];
   const dialog = h("dialog", {}, h("p", {}, question), h("form", { method: "dialog", className: "row" }, choices));

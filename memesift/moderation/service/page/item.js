@@ -1,21 +1,42 @@
-// One meme in full: its image, its verdict, why the machine flagged it, and the buttons that judge it.
+// Show one meme in full: its image, its verdict, why the machine flagged it, and the buttons that judge it.
 import { cards, figure, grid, isShown, setShown, showAllButton, verdictChip, voteText } from "./cards.js";
-import { $, address, button, capitalised, counted, h, hint, link, linkOrText, moment, nameOf, notice, panel } from "./dom.js";
-import { present, quoted, save, saved, select, table } from "./dom.js";
+import {
+  $,
+  address,
+  button,
+  capitalised,
+  counted,
+  h,
+  hint,
+  link,
+  linkOrText,
+  moment,
+  nameOf,
+  notice,
+  panel,
+  present,
+  quoted,
+  save,
+  saved,
+  select,
+  table,
+} from "./dom.js";
 import { action, team } from "./screen.js";
 import { act, request, say } from "./service.js";
 
 const SEEN_FOR = 250; // milliseconds, after which a meme that was shown counts as seen
 const QUIET = { isQuiet: true, patience: 60000 };
 
-// `decide` is called with a choice, and only once the meme has been seen.
+// This holds a meme's figure and its voting buttons. It calls `decide` with a choice, but only once the meme has been
+// seen.
 export class Judging {
   constructor(item, decide, { wasShown = false } = {}) {
     this.item = item;
     this.decide = decide;
     this.shownAt = wasShown ? -Infinity : Infinity;
     const similar = link(address("search", nameOf(item)), "Find similar memes");
-    const name = h("small", {}, h("bdi", { id: "id" }, item.id), " · source: ", h("bdi", {}, item.dataset), " · ", similar);
+    const id = h("bdi", { id: "id" }, item.id);
+    const name = h("small", {}, id, " · source: ", h("bdi", {}, item.dataset), " · ", similar);
     this.figure = Object.assign(figure(item.image, item, name), { id: "meme" });
     setShown(this.figure, wasShown);
     this.showButton = action(" ", wasShown ? "Blur" : "Show", () => setShown(this.figure, !isShown(this.figure)));
@@ -25,11 +46,13 @@ export class Judging {
     });
   }
 
-  // The message on the last meme makes way, unless it is a warning, and the foot must hide none of this one's words.
+  // Records when the meme was first shown, clears the message on the last one unless it is a warning, and scrolls so
+  // that the foot of the page hides none of the words.
   noteShown() {
     this.shownAt = Math.min(this.shownAt, performance.now());
     if (!$("#status.warning, #status.failed")) say("");
-    const hidden = this.figure.querySelector(".words").getBoundingClientRect().bottom - $("footer").getBoundingClientRect().top;
+    const wordsEnd = this.figure.querySelector(".words").getBoundingClientRect().bottom;
+    const hidden = wordsEnd - $("footer").getBoundingClientRect().top;
     if (hidden > 0) scrollBy(0, Math.min(hidden + 8, this.figure.getBoundingClientRect().top));
   }
 
@@ -37,11 +60,13 @@ export class Judging {
     return performance.now() - this.shownAt >= SEEN_FOR;
   }
 
+  // Passes a choice on to `decide`, or refuses it if the meme has not been seen.
   choose(choice) {
     if (this.hasBeenSeen) act(() => this.decide(choice));
     else say("Not saved: show the meme and look at it before you vote.", "unseen");
   }
 
+  // Returns the buttons Show, Remove and Clear.
   verdictActions() {
     return [
       this.showButton,
@@ -50,6 +75,7 @@ export class Judging {
     ];
   }
 
+  // Returns the button that removes the meme and blocks its reposts.
   bankAction() {
     const refusal = this.item.not_bankable;
     const work = () => {
@@ -60,13 +86,21 @@ export class Judging {
   }
 }
 
+// Returns the bank that this rater last chose, or else the first that blocks.
 function chosenBank() {
   const chosen = saved("bank", "removed");
   return team.banks.includes(chosen) ? chosen : team.banks[0];
 }
 
+// Returns the hint that names the bank and lets the rater choose another, or says why the meme can't go into one.
 function bankHint({ not_bankable: refusal }) {
-  if (refusal) return hint("Its reposts can't be blocked from this page. ", refusal, " If the image itself is bad, whoever runs the service can add it to a bank.");
+  if (refusal) {
+    return hint(
+      "Its reposts can't be blocked from this page. ",
+      refusal,
+      " If the image itself is bad, whoever runs the service can add it to a bank.",
+    );
+  }
   const names = team.banks.map((name) => [name, name]);
   const choose = (event) => {
     save("bank", event.target.value);
@@ -76,30 +110,45 @@ function bankHint({ not_bankable: refusal }) {
   return hint("“Remove and block reposts” also puts its image on a list of known memes, the bank ", bank, ".");
 }
 
-// memesift takes nothing down itself: the platform acts on its decisions and on the verdicts.
+// Says what the verdict means for the post. memesift takes nothing down itself: the platform acts on its decisions and
+// on the verdicts.
 function consequence({ verdict, label, decision }) {
   if (verdict === "remove") return "The exported verdicts tell your platform to take this post down.";
-  if (verdict === "clear") return "The exported verdicts tell your platform that this post may stay, even if it was blocked before.";
-  if (decision?.decision === "block") return "It was blocked without a person. Remove confirms that, and Clear lifts it.";
+  if (verdict === "clear") {
+    return "The exported verdicts tell your platform that this post may stay, even if it was blocked before.";
+  }
+  if (decision?.decision === "block") {
+    return "It was blocked without a person. Remove confirms that, and Clear lifts it.";
+  }
   return !label && "Until it has a verdict, nothing tells your platform to take it down.";
 }
 
-// Where a colleague has voted, one can overrule that at once, instead of adding a vote against it.
+// Returns the buttons that overrule colleagues' votes at once, or null if no colleague has voted.
 function settling(judging) {
   const { verdict, votes } = judging.item;
   if (votes.every((vote) => vote.rater === team.rater)) return null;
-  const settle = (vote) => button(`Settle as ${capitalised(vote)}`, () => judging.choose({ vote, settles: true }), { className: `settle ${vote}` });
-  const about = verdict === "disputed" ? "Add your vote below, or settle it, which overrules the other votes." : "If this verdict is a mistake, settling overrules it.";
-  return [hint(about), h("div", { className: "row" }, ["remove", "clear"].filter((vote) => vote !== verdict).map(settle))];
+  const settle = (vote) =>
+    button(
+      `Settle as ${capitalised(vote)}`,
+      () => judging.choose({ vote, settles: true }),
+      { className: `settle ${vote}` },
+    );
+  const about = verdict === "disputed"
+    ? "Add your vote below, or settle it, which overrules the other votes."
+    : "If this verdict is a mistake, settling overrules it.";
+  const otherVerdicts = ["remove", "clear"].filter((vote) => vote !== verdict);
+  return [hint(about), h("div", { className: "row" }, otherVerdicts.map(settle))];
 }
 
+// Returns the panel with the meme's verdict and every vote on it. `news` is the place for colleagues' changes.
 function verdictPanel(judging, news) {
   const { item } = judging;
   const log = item.history.map((vote) => h("li", {}, voteText(vote), " ", h("small", {}, moment(vote.time))));
+  const entryLink = item.matched_entry && link(address("entry", { key: item.matched_entry }), "See the entry");
   return panel(
     ["Verdict ", verdictChip(item)],
     news,
-    h("p", { id: "standing" }, item.standing, " ", item.matched_entry && link(address("entry", { key: item.matched_entry }), "See the entry")),
+    h("p", { id: "standing" }, item.standing, " ", entryLink),
     h("p", { id: "consequence" }, consequence(item)),
     settling(judging),
     log.length > 0 && h("ol", { className: "log" }, log),
@@ -107,60 +156,96 @@ function verdictPanel(judging, news) {
   );
 }
 
+// Returns a sentence on what made the machine's decision: a bank, unread text, a judge or the model.
 function cause({ decision, decided_by: decidedBy, bank, view, frame, rule }) {
   const done = { allow: "Allowed", review: "Flagged", block: "Blocked" }[decision];
   if (decidedBy === "bank" && decision === "review") {
-    return [`${done}, because it resembled an entry of the bank `, quoted(bank), ", but was not certainly the same. Something may have been added or changed."];
+    return [
+      `${done}, because it resembled an entry of the bank `,
+      quoted(bank),
+      ", but was not certainly the same. Something may have been added or changed.",
+    ];
   }
-  if (decidedBy === "bank") return [`${done}, because it was the same meme as an entry of the bank `, quoted(bank), "."];
+  if (decidedBy === "bank") {
+    return [`${done}, because it was the same meme as an entry of the bank `, quoted(bank), "."];
+  }
   if (decidedBy === "unread") return `${done}, because some of its words could not be read.`;
-  if (decidedBy === "judge") return [`${done} by a second, larger model`, rule && [", under the rule ", quoted(rule)], "."];
+  if (decidedBy === "judge") {
+    return [`${done} by a second, larger model`, rule && [", under the rule ", quoted(rule)], "."];
+  }
   if (decision === "allow") return "Allowed by the model.";
   if (view === "post") return `${done} by the model, for the words posted with it.`;
   if (view === "given text") return `${done} by the model, for the text that came with it.`;
-  const where = frame ? `, for frame ${frame + 1} of the animation` : view?.match(/^(panel|tile)/) && ", for one part of the image";
+  let where = "";
+  if (frame) where = `, for frame ${frame + 1} of the animation`;
+  else if (view?.match(/^(panel|tile)/)) where = ", for one part of the image";
   return [`${done} by the model`, where, rule && [", as ", quoted(rule)], "."];
 }
 
+// Returns the hint that gives the score and its threshold.
 function scoreLine({ score, calibrated, threshold, decision, decided_by: decidedBy }) {
   const meaning = calibrated ? ", which is the model's estimate of the chance that it is one to remove" : "";
-  const limit = threshold === null ? "" : ` The model ${decision === "block" && decidedBy !== "bank" ? "blocks" : "flags"} memes from ${threshold.toFixed(2)} up.`;
+  const verb = decision === "block" && decidedBy !== "bank" ? "blocks" : "flags";
+  const limit = threshold === null ? "" : ` The model ${verb} memes from ${threshold.toFixed(2)} up.`;
   return hint(`Score ${score.toFixed(2)} of 1${meaning}.${limit}`);
 }
 
+// Returns a bar for each modality, which shows whether it raises or lowers the score.
 function bars(modalities) {
   const full = Math.max(0.2, ...Object.values(modalities).map(Math.abs));
   const rows = Object.entries(modalities).map(([part, value]) => {
     const bar = h("i", { className: value > 0 ? "up" : "down" });
     bar.style.width = `${(50 * Math.abs(value)) / full}%`;
-    const effect = value > 0 ? "raises" : "lowers";
-    return [h("span", {}, part), h("span", { className: "track" }, bar), h("small", {}, Math.abs(value) < 0.05 ? "no effect" : effect)];
+    const direction = value > 0 ? "raises" : "lowers";
+    const effect = Math.abs(value) < 0.05 ? "no effect" : direction;
+    return [h("span", {}, part), h("span", { className: "track" }, bar), h("small", {}, effect)];
   });
   return h("div", { id: "bars" }, rows);
 }
 
-// These take longer than the meme itself, so they follow it.
+// Appends the score's explanation to `why`, and the nearest judged memes to `similar`. They take longer than the meme
+// itself, so they follow it.
 async function addExplanation(item, why, similar) {
   const explanation = await request("page/explanation", nameOf(item), QUIET);
   const isOfSameModel = item.decision?.fingerprint === explanation.fingerprint;
-  const now = `The model now in use would score it ${explanation.score.toFixed(2)}, and flags memes from ${explanation.thresholds.review.toFixed(2)} up.`;
+  const now =
+    `The model now in use would score it ${explanation.score.toFixed(2)}, ` +
+    `and flags memes from ${explanation.thresholds.review.toFixed(2)} up.`;
   const about = explanation.view === "post" ? "What moved the post's score:" : "What moved the score:";
   why.append(...present([!isOfSameModel && hint(now), hint(about), bars(explanation.modalities)]));
   if (!explanation.neighbours.length) return;
-  const figures = await cards(await request("page/summaries", explanation.neighbours.map(nameOf), QUIET), undefined, QUIET);
+  const neighbours = await request("page/summaries", explanation.neighbours.map(nameOf), QUIET);
+  const figures = await cards(neighbours, undefined, QUIET);
   const showAll = showAllButton(figures);
   if (!showAll) return;
   showAll.dataset.key = "n";
   similar.append(panel("The most similar memes that have been judged", showAll, grid(figures)));
 }
 
-function copiesPanel({ copies, some_copies: some }) {
-  const rows = some.map((copy) => [h("bdi", {}, copy.id), Object.values(copy.columns).map((cell) => h("div", {}, linkOrText(cell)))]);
+// Returns a folded list of the meme's exact copies.
+function copiesPanel({ copies, some_copies: examples }) {
+  const rows = examples.map((copy) => {
+    const cells = Object.values(copy.columns).map((cell) => h("div", {}, linkOrText(cell)));
+    return [h("bdi", {}, copy.id), cells];
+  });
   const title = `${counted(copies, "exact copy", "exact copies")}, with the same verdict`;
   return h("details", { className: "panel" }, h("summary", {}, title), table(rows));
 }
 
-// Returns the page's content, and what keeps it true while it is in view.
+// Returns the panel that says what the machine decided and why.
+function decisionPanel(decision, isSpotCheck) {
+  const aboutSpotChecks =
+    "It was not flagged, but drawn at random to count what the model misses. Judge it like any other.";
+  return panel(
+    "What the machine decided",
+    isSpotCheck && h("p", { id: "spot-check" }, h("b", {}, "A spot check. "), aboutSpotChecks),
+    decision && [h("p", { id: "reason" }, cause(decision)), scoreLine(decision)],
+    !decision && hint("No decision on it is stored, so it has never been in Review."),
+    decision?.target && hint("Its words name a group: ", h("bdi", {}, decision.target), "."),
+  );
+}
+
+// Returns the `content` that shows a meme in full, and `watched`, which keeps it true while it is in view.
 export function inFull(judging, { isSpotCheck = false, holder = null } = {}) {
   const { item } = judging;
   const news = h("div", { id: "news", role: "status" });
@@ -174,12 +259,7 @@ export function inFull(judging, { isSpotCheck = false, holder = null } = {}) {
     news.replaceChildren(...present(lines));
   };
   update({ held_by: holder });
-  const why = panel(
-    "What the machine decided",
-    isSpotCheck && h("p", { id: "spot-check" }, h("b", {}, "A spot check. "), "It was not flagged, but drawn at random to count what the model misses. Judge it like any other."),
-    item.decision ? [h("p", { id: "reason" }, cause(item.decision)), scoreLine(item.decision)] : hint("No decision on it is stored, so it has never been in Review."),
-    item.decision?.target && hint("Its words name a group: ", h("bdi", {}, item.decision.target), "."),
-  );
+  const why = decisionPanel(item.decision, isSpotCheck);
   const similar = h("div", { id: "neighbours" });
   addExplanation(item, why, similar).catch(() => why.append(hint("No explanation of the score is available.")));
   const columns = Object.entries(item.columns).map(([key, cell]) => [h("bdi", {}, key), linkOrText(cell)]);

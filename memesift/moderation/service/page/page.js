@@ -1,4 +1,4 @@
-// The page's views by their addresses, its keys, and what keeps it up to date.
+// Open the view that the address names, handle the keys, and keep the page up to date.
 import { banks, entry } from "./banks.js";
 import { $, form, h, heading, save, saved } from "./dom.js";
 import { verdicts } from "./history.js";
@@ -10,10 +10,11 @@ import { act, isUnreachable, rater, request, say, whileBusy } from "./service.js
 import { finishPending } from "./votes.js";
 
 const VIEWS = { review, label, meme, search, history: verdicts, banks, entry, model };
-const TABS = { meme: "history", entry: "banks" };
+const TABS = { meme: "history", entry: "banks" }; // for the views without a tab of their own
 const POLL = 5000; // milliseconds
 const TYPING = 1500; // milliseconds after a key that means nothing here, in which no key counts
 
+// Draws the welcome form, which asks for the rater's name, and for the token if the service needs one.
 async function start(screen) {
   const refusal = await request("page/status", { rater: "?" }).then(() => null, (error) => error.status);
   const name = h("input", { id: "rater", required: true, maxLength: 100, pattern: ".*\\S.*", value: rater() ?? "" });
@@ -33,10 +34,18 @@ async function start(screen) {
     refusal === 401 && h("label", {}, asksToken, token),
     h("button", { className: "primary" }, "Start"),
   );
-  screen.show(h("div", { id: "start", className: "panel" }, heading("Welcome", "The memes here may be offensive. Each stays blurred until you show it."), fields));
+  screen.show(
+    h(
+      "div",
+      { id: "start", className: "panel" },
+      heading("Welcome", "The memes here may be offensive. Each stays blurred until you show it."),
+      fields,
+    ),
+  );
   (name.value && refusal === 401 ? token : name).focus();
 }
 
+// Draws the view that the address names. Without a rater or a known view, it draws the welcome form.
 function route() {
   const [view, query] = (location.hash.slice(1) || "review").split(/\?(.*)/s);
   const screen = new Screen();
@@ -44,17 +53,20 @@ function route() {
   if (Object.hasOwn(VIEWS, view)) save("address", location.hash || "#review");
   if (!saved("pending", null)) say("");
   $("#tabs").hidden = isStart;
-  for (const tab of $("#tabs").children) tab.ariaCurrent = tab.hash === `#${TABS[view] ?? view}` ? "page" : null;
+  const currentTab = `#${TABS[view] ?? view}`;
+  for (const tab of $("#tabs").children) tab.ariaCurrent = tab.hash === currentTab ? "page" : null;
   scrollTo(0, 0);
-  whileBusy(() => (isStart ? start(screen) : VIEWS[view](screen, Object.fromEntries(new URLSearchParams(query)))));
+  const parameters = Object.fromEntries(new URLSearchParams(query));
+  whileBusy(() => (isStart ? start(screen) : VIEWS[view](screen, parameters)));
 }
 
-// Colleagues vote, memes arrive and a service comes back, all without a key being pressed here.
+// Polls the service, since colleagues vote, memes arrive and a service comes back without a key being pressed here.
 async function keepUpToDate() {
   const screen = Screen.current;
   const isIdle = !document.body.ariaBusy && !document.hidden && !$("#tabs").hidden;
   const wasUnreachable = isUnreachable();
-  if (isIdle && (await refreshCounts({ isQuiet: true }).then(() => true, () => false)) && screen.isCurrent) {
+  const hasAnswered = isIdle && (await refreshCounts({ isQuiet: true }).then(() => true, () => false));
+  if (hasAnswered && screen.isCurrent) {
     if (wasUnreachable && $("#status.passing")) {
       route();
       say("The service is back, and the page shows how things stand.");
@@ -65,25 +77,29 @@ async function keepUpToDate() {
 
 let typingEnds = null;
 
-// Someone who types a word here must not vote by accident. Only a key that means nothing makes the pause longer.
+// Turns the keys off for a moment, so that someone who types a word here does not vote by accident. Only a key that
+// means nothing makes the pause longer.
 function pauseKeys() {
   clearTimeout(typingEnds);
   $("#actions").dataset.paused = "That key does nothing here, so keys are off for a moment.";
   typingEnds = setTimeout(() => delete $("#actions").dataset.paused, TYPING);
 }
 
+// Clicks the button that belongs to the pressed key, unless the key is meant for a control or for the browser.
 function press(event) {
   const isForControl = event.target.matches("input:not([type=checkbox]), select") || $("dialog");
   const pressesControl = event.key === " " && event.target.matches("button, summary, input");
   if (isForControl || pressesControl || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key.length > 1 || !$("#actions button")) return;
-  const target = [...document.querySelectorAll("[data-key]")].find((other) => other.dataset.key === event.key.toLowerCase());
+  const buttons = [...document.querySelectorAll("[data-key]")];
+  const target = buttons.find((other) => other.dataset.key === event.key.toLowerCase());
   if (!target && event.key === " ") return;
   event.preventDefault();
   if (!target) pauseKeys();
   else if (!event.repeat && !$("#actions").dataset.paused) target.click();
 }
 
+// Applies the theme `light` or `dark`, or the system's for null, and lets the button switch to the other.
 function setTheme(theme) {
   const isDark = theme ? theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   document.documentElement.style.colorScheme = theme ?? "";
@@ -99,7 +115,7 @@ setTheme(localStorage.getItem("theme"));
 document.addEventListener("keydown", press);
 for (const kind of ["dragover", "drop"]) document.addEventListener(kind, (event) => event.preventDefault());
 await act(finishPending);
-const answer = [...$("#status").childNodes];
+const answer = [...$("#status").childNodes]; // `route` would clear what was said of the pending votes
 addEventListener("hashchange", route);
 route();
 say(answer);

@@ -1,4 +1,4 @@
-// The views that put one meme before a rater: Review, Label, and a meme by its address.
+// These views put one meme before a rater: Review, Label, and a meme by its address.
 import { address, button, counted, h, heading, hint, link, memeLink, nameOf, number, panel, percent } from "./dom.js";
 import { Judging, inFull } from "./item.js";
 import { action, team } from "./screen.js";
@@ -7,7 +7,7 @@ import { addStep, cast, ownVote, setSteps, stepsOf, undo } from "./votes.js";
 
 const LOOK_AGAIN = 60000; // milliseconds, after which what a colleague held may be free
 
-// What Review and Label share. `draw` shows the next meme, or the one that is wanted.
+// A queue holds what Review and Label share. `route` hands out the memes, and `draw` shows its reply.
 class Queue {
   constructor(screen, view, route, draw) {
     Object.assign(this, { screen, view, route, draw });
@@ -17,16 +17,21 @@ class Queue {
     return stepsOf(this.view).flatMap((step) => step.skipped ?? []);
   }
 
+  // Asks for the next meme, or for the one that is `wanted`, and draws it.
   async show(wanted = null, options = {}) {
     if (!this.screen.isCurrent) return;
     await this.screen.load(async () => {
-      const reply = await request(this.route, { rater: rater(), skipped: this.skipped, wanted: wanted && nameOf(wanted) });
+      const reply = await request(
+        this.route,
+        { rater: rater(), skipped: this.skipped, wanted: wanted && nameOf(wanted) },
+      );
       this.draw(reply, options);
       if (this.screen.isCurrent) scrollTo(0, 0);
     });
   }
 
-  // Unless the vote was saved, the rater stays at the meme, and sees what has become of it.
+  // Returns the `Judging` of an item. After a vote it goes on to the next. If the vote was not saved, the rater stays
+  // at the meme, and sees what has become of it.
   judging(item, options) {
     const decide = async (choice) => {
       const [{ status }] = await cast(this.view, [item], choice);
@@ -36,12 +41,13 @@ class Queue {
   }
 
   skipAction(item) {
+    const isDecided = item.verdict && item.verdict !== "disputed";
     const skip = async () => {
-      if (!item.verdict || item.verdict === "disputed") addStep(this.view, { skipped: nameOf(item) });
+      if (!isDecided) addStep(this.view, { skipped: nameOf(item) });
       say(["Skipped ", memeLink(item), "."]);
       await this.show();
     };
-    return action("s", item.verdict && item.verdict !== "disputed" ? "Next" : "Skip", () => act(skip));
+    return action("s", isDecided ? "Next" : "Skip", () => act(skip));
   }
 
   undoAction() {
@@ -52,20 +58,32 @@ class Queue {
     return action("u", "Undo", () => act(back), { ariaDisabled: String(!stepsOf(this.view).length) });
   }
 
+  // Draws the empty queue, with the ways to the skipped memes and to the disputes.
   showEnd(top, title, ...more) {
     const again = () => {
       setSteps(this.view, stepsOf(this.view).filter((step) => !step.skipped));
       return this.show();
     };
-    const { length } = this.skipped;
-    const skipped = length > 0 && h("p", {}, `You skipped ${counted(length, "meme")}. `, button("Go through them", () => act(again), { id: "again" }));
-    const disputes = team.disputes > 0 && h("p", {}, link(address("history", { verdict: "disputed" }), `${counted(team.disputes, "dispute")} to settle`));
-    this.screen.show([top, h("div", { id: "empty", className: "empty" }, h("h2", {}, title), more, skipped, disputes)], [this.undoAction()]);
+    const skipCount = this.skipped.length;
+    const againButton = button("Go through them", () => act(again), { id: "again" });
+    const skipped = skipCount > 0 && h("p", {}, `You skipped ${counted(skipCount, "meme")}. `, againButton);
+    const toSettle = link(
+      address("history", { verdict: "disputed" }),
+      `${counted(team.disputes, "dispute")} to settle`,
+    );
+    const disputes = team.disputes > 0 && h("p", {}, toSettle);
+    const end = h("div", { id: "empty", className: "empty" }, h("h2", {}, title), more, skipped, disputes);
+    this.screen.show([top, end], [this.undoAction()]);
   }
 }
 
+// Draws the Review view, which hands out flagged memes and spot checks.
 export function review(screen) {
-  const top = () => heading("Review", "Flagged memes, the worst first, and some spot checks. Remove takes a meme down, and Clear lets it stay.");
+  const top = () =>
+    heading(
+      "Review",
+      "Flagged memes, the worst first, and some spot checks. Remove takes a meme down, and Clear lets it stay.",
+    );
   const draw = ({ item, is_spot_check: isSpotCheck, held }, options) => {
     if (!item) {
       const taken = held.map((meme) => {
@@ -87,26 +105,43 @@ export function review(screen) {
   return queue.show();
 }
 
+// Returns the panel that says how much is labelled, and how often moderators agree.
 function progress({ done, total, shared, agreed }) {
-  const agreement = shared
-    ? `Moderators agreed on ${number(agreed)} of ${counted(shared, "meme")} with more than one vote (${percent(agreed / shared)}).`
-    : "No meme has been judged by two moderators yet.";
+  let agreement = "No meme has been judged by two moderators yet.";
+  if (shared) {
+    const counts = `${number(agreed)} of ${counted(shared, "meme")}`;
+    agreement = `Moderators agreed on ${counts} with more than one vote (${percent(agreed / shared)}).`;
+  }
   return panel(
     "Progress",
     h("progress", { max: total || 1, value: done, ariaLabel: "Labelled memes" }),
     h("p", { id: "progress" }, `${number(done)} of ${counted(total, "meme")} are labelled, with copies counted once.`),
     h("p", { id: "agreement" }, agreement),
-    hint("One meme in five has already been judged by a colleague, to measure that. You see their vote and the model's opinion after you have voted."),
+    hint(
+      "One meme in five has already been judged by a colleague, to measure that. " +
+        "You see their vote and the model's opinion after you have voted.",
+    ),
   );
 }
 
+// Draws the Label view, which hands out the memes that would teach the model most.
 export function label(screen) {
-  const top = () => heading("Label", "Memes that would teach the model most, flagged or not. Your votes count as they do in Review: Remove takes a meme down.");
+  const top = () =>
+    heading(
+      "Label",
+      "Memes that would teach the model most, flagged or not. Your votes count as they do in Review: " +
+        "Remove takes a meme down.",
+    );
   const draw = (reply, options) => {
     if (!reply.item) return queue.showEnd([top(), progress(reply)], "No meme is left for you to label.");
     const judging = queue.judging(reply.item, options);
     const notMeme = action("x", "Not a meme", () => judging.choose({ vote: "not a meme" }), { className: "long" });
-    const aside = h("aside", {}, progress(reply), hint("“Not a meme” leaves an image out of training, and takes no action on it."));
+    const aside = h(
+      "aside",
+      {},
+      progress(reply),
+      hint("“Not a meme” leaves an image out of training, and takes no action on it."),
+    );
     const actions = [judging.verdictActions(), notMeme, queue.skipAction(reply.item), queue.undoAction()];
     screen.show([top(), h("div", { id: "item" }, judging.figure, aside)], actions);
   };
@@ -114,6 +149,7 @@ export function label(screen) {
   return queue.show();
 }
 
+// Draws the meme that the query names, where its verdict can be changed.
 export function meme(screen, query) {
   const view = address("meme", nameOf(query));
   const show = (options) => screen.load(async () => draw(await request("item", nameOf(query)), options));

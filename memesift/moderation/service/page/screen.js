@@ -1,4 +1,4 @@
-// The part of the page that one visit to a view draws on, and the counts in the header.
+// Each visit to a view draws on a screen of its element. The counts in the header are kept here too.
 import { $, button, counted, h, nameOf, number, present } from "./dom.js";
 import { Silence, rater, request, whileBusy } from "./service.js";
 
@@ -15,7 +15,8 @@ export class Screen {
     return Screen.current === this;
   }
 
-  // `watched` is the meme in view, with an `update` for what colleagues have done to it.
+  // Replaces the page's content and its actions. `watched` is the meme in view, with an `update` function for what
+  // colleagues have done to it.
   show(content, actions = [], watched = null) {
     if (!this.isCurrent) return;
     this.watched = watched;
@@ -28,7 +29,8 @@ export class Screen {
     if (this.isCurrent) $("#actions").replaceChildren(...present(actions));
   }
 
-  // If `draw` fails, the screen says so in place of what is out of date, and tries again once the service is back.
+  // Refreshes the counts, and runs `draw`. If that fails, the screen says so in place of what is out of date, and tries
+  // again once the service is back.
   async load(draw) {
     try {
       await whileBusy(() => refreshCounts().then(draw));
@@ -40,8 +42,10 @@ export class Screen {
   }
 }
 
+// This holds the service's latest status: the rater's name, the banks that block, and the counts.
 export const team = { rater: null, banks: [], disputes: 0 };
 
+// Fetches the status, and updates the header and the meme in view with it.
 export async function refreshCounts(options) {
   const { watched } = Screen.current;
   const status = await request("page/status", { rater: rater(), in_view: watched && nameOf(watched.meme) }, options);
@@ -52,10 +56,10 @@ export async function refreshCounts(options) {
   watched?.update(status.in_view);
 }
 
-// A button of the bar at the foot of the page, with the key that also presses it.
+// Returns a button for the bar at the foot of the page, which `key` also presses.
 export function action(key, label, work, properties = {}) {
   const keyName = key === " " ? "Space" : key.toUpperCase();
-  const own = button([h("span", {}, label), h("kbd", {}, keyName)], work, properties);
-  own.dataset.key = key;
-  return own;
+  const element = button([h("span", {}, label), h("kbd", {}, keyName)], work, properties);
+  element.dataset.key = key;
+  return element;
 }

@@ -10,10 +10,12 @@ const MAX_UPLOAD = 10e6; // bytes, which every browser keeps in its history
 const SLOW = { patience: 60000 }; // an image has to be read and encoded first
 const WAYS = [["text", "in the meme's text"], ["image", "in what the image shows"], ["id", "as an id or a user"]];
 
-// A file can't stand in an address, so it goes with that entry of the tab's history.
+// Opens a search for this file. A file can't stand in an address, so it is kept in the tab's history.
 function searchByImage(file) {
   if (!file) return;
-  if (file.size > MAX_UPLOAD) return say(`That file is too large to search with: the limit is ${MAX_UPLOAD / 1e6} MB.`, "failed");
+  if (file.size > MAX_UPLOAD) {
+    return say(`That file is too large to search with: the limit is ${MAX_UPLOAD / 1e6} MB.`, "failed");
+  }
   const reader = new FileReader();
   reader.onerror = () => say("That file can't be read.", "failed");
   reader.onload = () => {
@@ -23,18 +25,26 @@ function searchByImage(file) {
   reader.readAsDataURL(file);
 }
 
+// Returns the form for searching by words, and the place to drop an image.
 function searchForm(query) {
-  const words = h("input", { id: "words", type: "search", required: true, value: query.text ?? "", placeholder: "Words", ariaLabel: "Words" });
+  const words = h(
+    "input",
+    { id: "words", type: "search", required: true, value: query.text ?? "", placeholder: "Words", ariaLabel: "Words" },
+  );
   const by = select("Where", WAYS, query.by);
   const submit = () => {
     location.hash = address("search", { text: words.value.trim(), by: by.value });
   };
-  const file = h("input", { id: "file", type: "file", accept: "image/*", onchange: () => searchByImage(file.files[0]) });
+  const file = h(
+    "input",
+    { id: "file", type: "file", accept: "image/*", onchange: () => searchByImage(file.files[0]) },
+  );
   const drop = h("label", { id: "drop" }, "Or choose or drop an image", file);
   drop.ondrop = (event) => searchByImage(event.dataTransfer.files[0]);
   return h("div", { className: "row" }, form(submit, words, by, h("button", { className: "primary" }, "Search")), drop);
 }
 
+// Decodes a base64 `data:` address into a file that can be uploaded.
 function asFile(dataAddress) {
   const bytes = atob(dataAddress.slice(dataAddress.indexOf(",") + 1));
   return new File([Uint8Array.from(bytes, (byte) => byte.charCodeAt(0))], "upload");
@@ -45,18 +55,25 @@ async function describe(query) {
   if (query.upload) {
     const image = history.state?.image;
     if (!image) return { title: ["This tab no longer has ", quoted(query.upload), ". Choose it again."] };
-    return { fields: { image: asFile(image), by: "image" }, title: ["Memes like your image ", quoted(query.upload)], image };
+    return {
+      fields: { image: asFile(image), by: "image" },
+      title: ["Memes like your image ", quoted(query.upload)],
+      image,
+    };
   }
   if (query.id) {
     const [image] = await thumbnails([query]);
     return { fields: nameOf(query), title: ["Memes like ", memeLink(query)], image };
   }
   if (!query.text) return null;
-  if (query.by === "id") return { fields: { words: query.text }, title: ["Memes with the id or the user ", quoted(query.text)] };
+  if (query.by === "id") {
+    return { fields: { words: query.text }, title: ["Memes with the id or the user ", quoted(query.text)] };
+  }
   const [by, way] = WAYS.find(([key]) => key === query.by) ?? WAYS[0];
   return { fields: { text: query.text, by }, title: ["Memes like ", quoted(query.text), ` ${way}, the nearest first`] };
 }
 
+// Returns the memes that these fields find: by id or user if they have `words`, and else by similarity.
 async function find(fields) {
   if (fields.words) return request("page/find", fields);
   const body = new FormData();
@@ -65,7 +82,7 @@ async function find(fields) {
   return neighbours;
 }
 
-// Copies share a verdict, so the first stands for them all.
+// Returns these memes with their verdicts. Copies share a verdict, so the first stands for them all.
 async function withVerdicts(neighbours) {
   const firsts = new Map();
   for (const meme of await request("page/summaries", neighbours.map(nameOf))) {
@@ -74,7 +91,8 @@ async function withVerdicts(neighbours) {
   return [...firsts.values()];
 }
 
-// To select a meme shows it, so that none is judged unseen.
+// Returns cards with checkboxes, and functions that select all and return the selected memes. To select a meme shows
+// it, so that none is judged unseen. `changed` is called after each change.
 async function selectable(memes, changed) {
   const boxes = memes.map(() => h("input", { type: "checkbox" }));
   const caption = (meme) => {
@@ -95,8 +113,12 @@ async function selectable(memes, changed) {
   return { figures, selectAll, selected: () => memes.filter((_, place) => boxes[place].checked) };
 }
 
+// Draws the Search view, with the results of the query if there is one.
 export function search(screen, query) {
-  const top = [heading("Search", "Find stored memes by their words, by an id or a user, or by an image."), searchForm(query)];
+  const top = [
+    heading("Search", "Find stored memes by their words, by an id or a user, or by an image."),
+    searchForm(query),
+  ];
   const shown = new Set(); // the contents that stay unblurred when the results are drawn again
   const view = address("search", query); // so that Undo reaches only what was done to these results
   let count = COUNT;
@@ -106,9 +128,13 @@ export function search(screen, query) {
     const all = await withVerdicts(neighbours);
     const memes = all.slice(0, count);
     const results = await selectable(memes, () => screen.showActions(actions()));
-    results.figures.forEach((one, place) => {
-      setShown(one, shown.has(memes[place].content));
-      one.addEventListener("toggle", () => shown[isShown(one) ? "add" : "delete"](memes[place].content));
+    results.figures.forEach((card, place) => {
+      const { content } = memes[place];
+      setShown(card, shown.has(content));
+      card.addEventListener("toggle", () => {
+        if (isShown(card)) shown.add(content);
+        else shown.delete(content);
+      });
     });
     const redraw = () => screen.load(() => drawResults(asked, neighbours));
     const judge = (vote) => async () => {
@@ -128,19 +154,21 @@ export function search(screen, query) {
         stepsOf(view).length > 0 && action("u", "Undo", () => act(back)),
       ];
     };
-    const found = memes.length ? grid(results.figures) : h("p", { className: "empty" }, "No meme was found.");
+    const resultGrid = memes.length ? grid(results.figures) : h("p", { className: "empty" }, "No meme was found.");
     const showMore = () => {
       count += COUNT;
       redraw();
     };
-    const more = all.length > count && h("div", { className: "row" }, button("Show more results", showMore, { id: "more" }));
-    screen.show([top, asked, h("div", { id: "results" }, showAllButton(results.figures), found, more)], actions());
+    const moreButton = button("Show more results", showMore, { id: "more" });
+    const more = all.length > count && h("div", { className: "row" }, moreButton);
+    screen.show([top, asked, h("div", { id: "results" }, showAllButton(results.figures), resultGrid, more)], actions());
   }
 
   return screen.load(async () => {
     const described = await describe(query);
     if (!described) return screen.show(top);
-    const asked = h("div", { id: "asked" }, described.image && figure(described.image, {}), h("h2", {}, described.title));
+    const image = described.image && figure(described.image, {});
+    const asked = h("div", { id: "asked" }, image, h("h2", {}, described.title));
     screen.show([top, asked, described.fields && hint("Searching…")]);
     if (!described.fields) return;
     try {

@@ -16,13 +16,15 @@ export const ownVote = (meme) => meme.votes?.find((vote) => vote.rater === team.
 
 // Returns the rater's vote as it could be cast again. Once a colleague has settled anew, it no longer settles.
 function standingVote(meme) {
-  const own = ownVote(meme);
-  if (!own) return { vote: null };
-  return { vote: own.vote, bank: own.bank, settles: own === meme.votes.findLast((vote) => vote.settles) };
+  const ratersVote = ownVote(meme);
+  if (!ratersVote) return { vote: null };
+  const lastSettling = meme.votes.findLast((vote) => vote.settles);
+  return { vote: ratersVote.vote, bank: ratersVote.bank, settles: ratersVote === lastSettling };
 }
 
-// `choice` has the `vote`, and may have `bank` and `settles`. It counts only for each meme as it was shown.
-// To vote the same way again takes nothing away: the meme stays in its bank.
+// Casts the same vote on each of the memes, and returns the outcomes. It counts only for each meme as it was shown.
+// `choice` has the `vote`, and may have `bank` and `settles`. To vote the same way again takes nothing away: the meme
+// stays in its bank.
 export function cast(view, memes, choice) {
   const undoing = memes.map((meme) => ({ ...nameOf(meme), content: meme.content, ...standingVote(meme) }));
   const votes = memes.map((meme, place) => {
@@ -32,7 +34,7 @@ export function cast(view, memes, choice) {
   return deliver({ view, rater: rater(), votes, undoing });
 }
 
-// Returns the meme that the view's last step was about, or null if there is no step.
+// Undoes the view's last step, and returns the meme that it was about, or null if there is no step.
 export async function undo(view) {
   const last = stepsOf(view).at(-1);
   if (!last) {
@@ -48,13 +50,14 @@ export async function undo(view) {
   return last.skipped;
 }
 
-// After a reload, a vote that had no answer yet is sent again.
+// Sends again the votes that had no answer yet when the page was reloaded.
 export async function finishPending() {
   const pending = saved("pending", null);
   if (pending) await deliver(pending);
 }
 
-// Without `undoing`, the votes undo the view's last step.
+// Sends the pending votes, updates the view's steps, and returns the outcomes. Without `undoing`, the votes themselves
+// undo the view's last step.
 async function deliver(pending) {
   const { view, votes, undoing } = pending;
   save("pending", pending);
@@ -75,6 +78,7 @@ async function deliver(pending) {
   return outcomes;
 }
 
+// Sends votes again and again until the service answers, and returns their outcomes.
 async function untilAnswered(body) {
   for (;;) {
     try {
@@ -87,6 +91,7 @@ async function untilAnswered(body) {
   }
 }
 
+// Says what became of the votes, with a line for each meme whose verdict is not the one that was asked for.
 function report({ view, votes, undoing }, outcomes) {
   const isAsAsked = (outcome, place) => {
     const asked = votes[place].vote;
@@ -97,8 +102,9 @@ function report({ view, votes, undoing }, outcomes) {
   const kind = surprises.length ? "warning" : "";
   if (outcomes.length === 1) {
     const [{ model_flags: flags }] = outcomes;
-    const opinion = view === "label" && undoing && flags !== null && `The model would ${flags ? "flag" : "allow"} it.`;
-    return say([line(outcomes[0]), opinion && h("span", { id: "opinion" }, opinion)], kind);
+    const showsOpinion = view === "label" && undoing && flags !== null;
+    const opinion = showsOpinion && h("span", { id: "opinion" }, `The model would ${flags ? "flag" : "allow"} it.`);
+    return say([line(outcomes[0]), opinion], kind);
   }
   const done = counted(outcomes.length - surprises.length, "meme");
   const summary = undoing ? `Saved. The verdict on ${done} is ${capitalised(votes[0].vote)}.` : `Undone for ${done}.`;
