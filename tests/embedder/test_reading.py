@@ -15,9 +15,9 @@ from memesift._core.regions import TURNS, Region
 from memesift.embedder import registry
 from memesift.embedder.encoders.ocr import Ocr, _bundled
 from memesift.embedder.ocr import recognisers
-from memesift.embedder.ocr.networks import ModelFiles
+from memesift.embedder.ocr.model_files import ModelFiles
 from memesift.embedder.ocr.reading_order import reading_order
-from memesift.embedder.ocr.transcripts import _as_written
+from memesift.embedder.ocr.text_boxes import in_logical_order
 from memesift.pipeline.demo import draw
 from memesift.pipeline.engine.feature_specs import ocr_identity
 from memesift.sources import image_decoding
@@ -30,32 +30,43 @@ def ocr():
 
 
 def read(ocr, image):
-    image.save(file := io.BytesIO(), "PNG", compress_level=1)
-    found = ocr.encode([ocr.preprocess(image_decoding.decode(file.getvalue()))])
-    return found.texts[0], found.details[0]
+    """Return the text and the details that OCR gives for an image, after a round trip through PNG."""
+    file = io.BytesIO()
+    image.save(file, "PNG", compress_level=1)
+    encoded = ocr.encode([ocr.preprocess(image_decoding.decode(file.getvalue()))])
+    return encoded.texts[0], encoded.details[0]
 
 
-def printed(size, lines, ground="white", ink="black", font_size=26):
-    image = Image.new("RGBA", size, ground)
+def printed(size, lines, background="white", ink="black", font_size=26):
+    """Return an image with each of `lines` written at the position that is its key."""
+    image = Image.new("RGBA", size, background)
     for place, line in lines.items():
         ImageDraw.Draw(image).text(place, line, ink, ImageFont.load_default(font_size))
     return image
 
 
-def test_any_ground_turn_size_and_aspect_is_read_or_else_marked(ocr):
-    outcomes = []
-    for seed in range(40):
+@pytest.mark.parametrize("seeds", [range(20), range(20, 40)], ids=["first half", "second half"])
+def test_any_background_orientation_size_and_aspect_is_read_or_else_marked(ocr, seeds):
+    marked = []
+    misread_in_silence = []
+    for seed in seeds:
         image, sentence = sentences.drawn(random.Random(seed), max_pixels=1_500_000)
         text, details = read(ocr, image)
-        outcomes.append("read" if sentences.is_read(sentence, text) else "unread" if details["unread"] else seed)
-    assert set(outcomes) <= {"read", "unread"}
-    assert outcomes.count("read") >= 38
+        if sentences.is_read(sentence, text):
+            continue
+        if details["unread"]:
+            marked.append(seed)
+        else:
+            misread_in_silence.append(seed)
+    assert misread_in_silence == []
+    assert len(marked) <= 1
 
 
 @pytest.mark.parametrize("turn", [name for name in TURNS if name])
 def test_a_turned_meme_is_read_upright_and_its_view_undoes_the_turn(ocr, turn):
     meme = draw(False, "hello there\nsunny day", random.Random(0))
-    lying = next(one for one in map(meme.transpose, Image.Transpose) if Region(turn=turn).of(one) == meme)
+    transposed = [meme.transpose(transposition) for transposition in Image.Transpose]
+    lying = next(image for image in transposed if Region(turn=turn).of(image) == meme)
     text, details = read(ocr, lying)
     assert text == "HELLO THERE\nSUNNY DAY"
     assert [line["turn"] for line in details["lines"]] == [turn] * 2
@@ -67,14 +78,14 @@ def test_a_mirrored_meme_under_an_upright_remark(ocr):
     assert read(ocr, page)[0] == "my cousin sent me this\nHELLO THERE\nSUNNY DAY"
 
 
-def test_a_long_screenshot_keeps_its_small_print(ocr):
+def test_a_long_screenshot_keeps_its_small_text(ocr):
     lines = {(30, top): f"the kettle is on shelf {top}" for top in (300, 1310, 1400, 6000, 11900)}
     text, details = read(ocr, printed((720, 12_000), lines))
     assert text.splitlines() == list(lines.values())
     assert 11_880 < details["words"][-1]["box"][1] < 11_920
 
 
-def test_both_grounds_of_a_sticker_are_read(ocr):
+def test_both_backgrounds_of_a_sticker_are_read(ocr):
     sticker = printed((500, 200), {(30, 30): "green apples in white"}, (0, 0, 0, 0), "white")
     sticker.alpha_composite(printed((500, 200), {(30, 130): "wet socks in black"}, (0, 0, 0, 0)))
     sticker.alpha_composite(printed((500, 200), {(30, 80): "seen on both"}, (0, 0, 0, 0), "red"))
@@ -110,7 +121,7 @@ def test_a_thumbnail_is_too_small_to_judge(ocr, side):
 
 def test_arabic_runs_from_right_to_left():
     words = "\u0635\u0628\u0627\u062d \u0627\u0644\u062e\u064a\u0631"
-    assert _as_written(f"2024 {words[::-1]}") == f"{words} 2024"
+    assert in_logical_order(f"2024 {words[::-1]}") == f"{words} 2024"
     box = np.array([[0, 0], [90, 0], [90, 30], [0, 30]])
     corners = np.array([box, box + np.array([100, 0]), box + np.array([0, 35])])
     assert reading_order(corners, np.ones(3, bool)) == [[1, 0], [2]]
@@ -118,9 +129,13 @@ def test_arabic_runs_from_right_to_left():
 
 
 def recogniser(folder, letter, sign):
-    """In PaddleOCR's published form. It reads one letter over and over, and is sure on a red ground, or a blue one."""
+    """Save a recogniser in PaddleOCR's published form that reads one letter over and over.
+
+    It is sure on a red background if `sign` is 1, and on a blue one if it is -1.
+    """
     weights = np.zeros((3, 3, 48, 8), np.float32)
-    weights[1, 0], weights[1, 2] = -sign / 48, sign / 48  # of blue and of red
+    weights[1, 0] = -sign / 48  # of blue
+    weights[1, 2] = sign / 48  # of red
     pairs = np.zeros((3, 6), np.float32)
     pairs[1, 1] = 1  # the letter, and then a step of nothing
     constants = {"weights": weights, "pairs": pairs, "bias": np.float32([3, 0, 0, 9, 0, 0]), "shape": [0, -1, 3]}
@@ -132,9 +147,11 @@ def recogniser(folder, letter, sign):
         onnx.helper.make_node("Reshape", ["d", "shape"], ["e"]),
         onnx.helper.make_node("Softmax", ["e"], ["y"], axis=-1),
     ]
-    ends = ([onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)] for name in "xy")
+    inputs = [onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, None)]
+    outputs = [onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)]
     arrays = [onnx.numpy_helper.from_array(np.array(value), name) for name, value in constants.items()]
-    graph, opsets = onnx.helper.make_graph(nodes, "small", *ends, arrays), [onnx.helper.make_opsetid("", 13)]
+    graph = onnx.helper.make_graph(nodes, "small", inputs, outputs, arrays)
+    opsets = [onnx.helper.make_opsetid("", 13)]
     folder.mkdir(parents=True)
     onnx.save(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8), folder / "inference.onnx")
     (folder / "inference.yml").write_text(yaml.safe_dump({"PostProcess": {"character_dict": [letter]}}), "utf-8")
@@ -148,13 +165,18 @@ def test_each_line_goes_to_the_recogniser_that_reads_it_best(tmp_path, monkeypat
     }
     monkeypatch.setattr("memesift.embedder.checkpoints.hub.snapshot", lambda name, *_: hub[name])
     identity = ocr_identity(None, "th, RU,uk,en")
-    assert (identity.checkpoint, identity.revision.split("+")[1:]) == ("cyrillic+th", ["c0ffee", "decade"])
-    assert ocr_identity({"ocr": identity}) == identity != ocr_identity(None, "ru") != ocr_identity(None, "en,de")
+    assert identity.checkpoint == "cyrillic+th"
+    assert identity.revision.split("+")[1:] == ["c0ffee", "decade"]
+    assert ocr_identity({"ocr": identity}) == identity
+    assert ocr_identity(None, "ru") != identity
+    assert ocr_identity(None, "ru") != ocr_identity(None, "en,de")
     page = Image.new("RGB", (400, 300))
-    for row, ground in enumerate(["red", "white", "#4040ff"]):
-        page.paste(printed((400, 100), {(30, 30): "the bus is late"}, ground), (0, 100 * row))
+    for row, background in enumerate(["red", "white", "#4040ff"]):
+        page.paste(printed((400, 100), {(30, 30): "the bus is late"}, background), (0, 100 * row))
     first, second, third = read(registry.load(identity, "cpu"), page)[0].splitlines()
-    assert (set(first), second, set(third)) == ({"\u0436"}, "the bus is late", {"\u0e01"})
+    assert set(first) == {"\u0436"}
+    assert second == "the bus is late"
+    assert set(third) == {"\u0e01"}
 
 
 def test_a_recogniser_as_paddleocr_publishes_it(tmp_path):
@@ -163,8 +185,8 @@ def test_a_recogniser_as_paddleocr_publishes_it(tmp_path):
     del model.metadata_props[:]
     onnx.save(model, tmp_path / "inference.onnx")
     (tmp_path / "inference.yml").write_text(yaml.safe_dump({"PostProcess": {"character_dict": characters}}), "utf-8")
-    own = registry.load(ocr_identity(None, tmp_path), "cpu")
-    assert read(own, printed((400, 100), {(30, 30): "bus 42 is late"}))[0] == "bus 42 is late"
+    custom = registry.load(ocr_identity(None, tmp_path), "cpu")
+    assert read(custom, printed((400, 100), {(30, 30): "bus 42 is late"}))[0] == "bus 42 is late"
 
 
 def test_a_byte_order_mark_is_no_character_of_an_alphabet(tmp_path):
@@ -182,11 +204,13 @@ def test_the_plain_reading_is_what_the_full_one_keeps_of_it(ocr, shared):
     plain = registry.load(Ocr(ocr.identity).plain(), "cpu")
     ocr = registry.load(Ocr(ocr.identity).earlier_versions()[0], "cpu")  # whose detector sees the same shapes
     for file in sorted(shared.glob("multioff/Labelled Images/*"))[:4]:
-        text, details = read(ocr, image := Image.open(file))
+        image = Image.open(file)
+        text, details = read(ocr, image)
         assert details.get("plain", text) == read(plain, image)[0]
 
 
 def arched(text, degrees, size=34, side=600):
+    """Return an image with the text on an arch that spans this many degrees."""
     image = Image.new("RGB", (side, side), "white")
     font = ImageFont.load_default(size)
     length = font.getlength(text)
@@ -203,12 +227,12 @@ def arched(text, degrees, size=34, side=600):
 
 
 @pytest.mark.parametrize(("degrees", "size"), [(25, 34), (55, 34), (90, 34), (170, 34), (300, 34), (55, 44)])
-def test_print_on_an_arch_is_read_or_else_marked(ocr, degrees, size):
+def test_text_on_an_arch_is_read_or_else_marked(ocr, degrees, size):
     text, details = read(ocr, arched("THE SNAILS ATE MY LETTUCE", degrees, size))
     assert details["unread"] or text.replace(" ", "") == "THESNAILSATEMYLETTUCE"
 
 
-def test_shapes_without_print_are_not_taken_for_a_curved_line(ocr):
+def test_shapes_without_text_are_not_taken_for_a_curved_line(ocr):
     rng = random.Random(0)
     for _ in range(8):
         image = Image.new("RGB", (224, 224), tuple(rng.randbytes(3)))

@@ -1,4 +1,4 @@
-"""Find the lines that the detector sees and that fit no straight box, such as print on an arch or a wave."""
+"""Find the lines that the detector sees and that fit no straight box, such as text on an arch or a wave."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 from memesift._core.records import Array
 
 _MIN_PROBABILITY = 0.3  # as for the boxes
-# In an image without print, the detector often marks a face or a shape. That fades out, and a line ends sharply.
+# In an image without text, the detector often marks a face or a shape. That fades out, and a line ends sharply.
 _SHARP_FALL = 0.7  # of the probability
 _SHARP_WITHIN = np.ones((7, 7), np.uint8)  # pixels
 _MIN_SHARP_SHARE = 0.3  # of the outline
@@ -23,7 +23,7 @@ class Curve(NamedTuple):
 
 
 def find_curves(probabilities: Array, shape: tuple[int, int]) -> list[Curve]:
-    """`probabilities` (h, w) are the detector's, for a page of the height and width in `shape`."""
+    """Find the curved lines in the detector's `probabilities` (h, w), for a page whose height and width are `shape`."""
     mask = (probabilities > _MIN_PROBABILITY).astype(np.uint8)
     scale = np.array(shape[::-1]) / mask.shape[::-1]
     outlines, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
@@ -31,7 +31,8 @@ def find_curves(probabilities: Array, shape: tuple[int, int]) -> list[Curve]:
     for outline in outlines:
         rectangle = cv2.minAreaRect(outline)
         area = cv2.contourArea(outline)
-        if not area or area > _MAX_FILL * rectangle[1][0] * rectangle[1][1]:
+        _, (width, height), _ = rectangle
+        if not area or area > _MAX_FILL * width * height:
             continue
         sharp_share = _sharp_share(probabilities, outline)
         if sharp_share < _MIN_SHARP_SHARE:

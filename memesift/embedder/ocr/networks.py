@@ -1,20 +1,20 @@
-"""OCR's detector and recogniser: their files, and the runtime for a device."""
+"""Run OCR's detector and recogniser: choose the runtime for a device, and use ONNX Runtime on a CPU."""
 
 import logging
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 import numpy as np
-import onnx
 import onnxruntime
-import yaml
 
 from memesift._core.records import Array
+from memesift.embedder.ocr.line_reading import favour_spaces
+from memesift.embedder.ocr.model_files import ModelFiles
 from memesift.embedder.ocr.pages import LINE_HEIGHT, Line
 from memesift.embedder.runtime.cores import cores
+
+__all__ = ["ModelFiles", "Networks", "OnnxNetworks", "load"]
 
 log = logging.getLogger(__name__)
 
@@ -22,60 +22,31 @@ _MAX_THREADS = 8  # a large page takes each some hundred MB
 _LEVELS = ((np.arange(256, dtype=np.float32) / 255 - 0.5) / 0.5).astype(np.float32)  # both networks take -1 to 1
 
 
-@dataclass(frozen=True)
-class ModelFiles:
-    detector: Path
-    recogniser: Path
-    characters: Path | None  # unless the recogniser holds them
-
-    @classmethod
-    def find(cls, bundled: Path, own: Path | None) -> Self:
-        """`own` has a recogniser, with its characters inside or in a file beside it, and perhaps a `*det*.onnx`."""
-        detector = bundled / "PP-OCRv6_det_small.onnx"
-        if own is None:
-            return cls(detector, bundled / "PP-OCRv6_rec_small.onnx", None)
-        if (own / "inference.onnx").exists() and not any(own.glob("*rec*.onnx")):  # as PaddleOCR publishes it
-            return cls(detector, own / "inference.onnx", own / "inference.yml")
-        recognisers, detectors, lists = (sorted(own.glob(name)) for name in ("*rec*.onnx", "*det*.onnx", "*.txt"))
-        if len(recognisers) != 1 or len(detectors) > 1 or len(lists) > 1:
-            raise ValueError("expected one *rec*.onnx, and at most one *det*.onnx and one .txt file of characters")
-        return cls(next(iter(detectors), detector), recognisers[0], next(iter(lists), None))
-
-    def alphabet(self) -> str:
-        """One character on each line."""
-        inside = {entry.key: entry.value for entry in onnx.load(self.recogniser).metadata_props}
-        if "character" in inside:
-            return "\n".join(inside["character"].splitlines())
-        if self.characters is None:
-            raise ValueError("it lacks the .txt file of its characters")
-        text = self.characters.read_text(encoding="utf-8-sig")
-        if self.characters.suffix == ".yml":
-            return "\n".join(yaml.load(text, yaml.BaseLoader)["PostProcess"]["character_dict"])  # all as strings
-        return text.removesuffix("\n")
-
-
 class Networks(Protocol):
-    """Each method takes several batches, so that a device can be given all of them before it is waited for."""
+    """A detector and a recogniser on some runtime.
+
+    Each method takes several batches, so that a device can be given all of them before it is waited for.
+    """
 
     threads: int  # that may call it at once
     pages_at_once: int  # for each thread
     max_pixels: int  # of one batch
 
     def in_float32(self) -> AbstractContextManager[object]:
-        """The other methods are called inside it."""
+        """Return a context that keeps the networks in full float32. Call the other methods inside it."""
 
     def batch_width(self, padded_width: int) -> int:
-        """Lines for which this is the same can share a batch."""
+        """Return the width that a line has in a batch. Lines for which it is the same can share one."""
 
     def detect(self, batches: Sequence[Sequence[Array]]) -> list[Array]:
-        """Pages (h, w, 3) uint8, to each pixel's probability of text: (n, h, w) for each batch."""
+        """Return each pixel's probability of text, as (n, h, w) for each batch of pages (h, w, 3) uint8."""
 
     def recognise(self, batches: Sequence[Sequence[Line]], space_odds: float) -> list[list[tuple[Array, Array]]]:
-        """For each line, the likeliest character of each step and its probability."""
+        """Return, for each line of each batch, the likeliest character at each step and its probability."""
 
 
 def load(files: ModelFiles, device: str, *, fast: bool) -> Networks:
-    """torch on a GPU. On a CPU, ONNX Runtime is the faster: see `bench.ocr_runtimes`."""
+    """Load the networks in torch for a GPU, and otherwise in ONNX Runtime, which is the faster on a CPU."""
     if device != "cpu":
         from memesift.embedder.runtime import devices
 
@@ -90,14 +61,8 @@ def load(files: ModelFiles, device: str, *, fast: bool) -> Networks:
     return OnnxNetworks(files, keep_memory=fast)
 
 
-def favour_spaces(steps: Any, odds: float) -> None:
-    """Meme fonts set words so tight that the recogniser prefers "nothing" to "space", and runs them together."""
-    nothing, space = steps[..., 0], steps[..., -1]  # of (lines, steps, characters) probabilities, in NumPy or torch
-    steps[..., -1] = (space * (1 + (odds - 1) * (nothing + space > 0.5))).clip(max=1)
-
-
 class OnnxNetworks:
-    """These networks are too small to keep several cores busy, so each core takes whole pages."""
+    """The networks in ONNX Runtime. They are too small to keep several cores busy, so each core takes whole pages."""
 
     pages_at_once = 1
     max_pixels = 6 * LINE_HEIGHT * 1024
@@ -109,10 +74,9 @@ class OnnxNetworks:
         options.log_severity_level = 4
         options.enable_cpu_mem_arena = keep_memory
         options.intra_op_num_threads = 1 + cores() - self.threads  # the callers' threads, and the spare cores
-        self._detector, self._recogniser = (
-            onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
-            for file in (files.detector, files.recogniser)
-        )
+        providers = ["CPUExecutionProvider"]
+        self._detector = onnxruntime.InferenceSession(files.detector, options, providers=providers)
+        self._recogniser = onnxruntime.InferenceSession(files.recogniser, options, providers=providers)
 
     def in_float32(self) -> AbstractContextManager[object]:
         return nullcontext()
@@ -121,19 +85,27 @@ class OnnxNetworks:
         return padded_width
 
     def detect(self, batches: Sequence[Sequence[Array]]) -> list[Array]:
-        return [_run(self._detector, _LEVELS[np.stack(pages).transpose(0, 3, 1, 2)])[:, 0] for pages in batches]
+        maps = []
+        for pages in batches:
+            inputs = _LEVELS[np.stack(pages).transpose(0, 3, 1, 2)]
+            maps.append(_run(self._detector, inputs)[:, 0])
+        return maps
 
     def recognise(self, batches: Sequence[Sequence[Line]], space_odds: float) -> list[list[tuple[Array, Array]]]:
-        found = []
+        readings = []
         for lines in batches:
             inputs = np.zeros((len(lines), 3, LINE_HEIGHT, lines[0].padded_width), np.float32)
             for row, line in zip(inputs, lines, strict=True):
                 row[..., : line.pixels.shape[1]] = _LEVELS[line.pixels.transpose(2, 0, 1)]
-            favour_spaces(steps := _run(self._recogniser, inputs), space_odds)
-            found.append(list(zip(steps.argmax(axis=2), steps.max(axis=2), strict=True)))
-        return found
+            probabilities = _run(self._recogniser, inputs)
+            favour_spaces(probabilities, space_odds)
+            characters = probabilities.argmax(axis=2)
+            confidences = probabilities.max(axis=2)
+            readings.append(list(zip(characters, confidences, strict=True)))
+        return readings
 
 
 def _run(session: Any, inputs: Array) -> Array:
+    """Run an ONNX Runtime session that has one input, and return its first output."""
     outputs: Array = session.run(None, {session.get_inputs()[0].name: np.ascontiguousarray(inputs)})[0]
     return outputs

@@ -21,33 +21,38 @@ class PaddingMask:
         self.widths = np.array(widths)  # at the layer that has been reached
         self._columns = inputs.shape[-1]
         self._device = inputs.device
-        self._beyond = self._mask()
+        self._is_padding = self._find_padding()
 
-    def _mask(self) -> Tensor:
-        beyond = np.arange(self._columns) >= self.widths[:, None, None, None]  # (n, 1, 1, columns)
-        return devices.send(torch.from_numpy(beyond), self._device)
+    def _find_padding(self) -> Tensor:
+        """Return a mask (n, 1, 1, columns) that is true beyond each line's width."""
+        is_padding = np.arange(self._columns) >= self.widths[:, None, None, None]
+        return devices.send(torch.from_numpy(is_padding), self._device)
 
     def run(
         self, operator: str, attributes: Mapping[str, Any], function: Callable[..., Any], x: Any, *rest: Any
     ) -> Any:
-        if not (isinstance(x, Tensor) and x.ndim == 4 and x.shape[-1] == self._columns):
+        """Call an ONNX operator's `function` on `x`, so that the padding has no effect on a line's own columns."""
+        has_columns = isinstance(x, Tensor) and x.ndim == 4 and x.shape[-1] == self._columns
+        if not has_columns:
             return function(x, *rest)
         if operator == "GlobalAveragePool" or (operator == "ReduceMean" and attributes["axes"] == [2, 3]):
-            inside = (~self._beyond).sum(dim=3, keepdim=True)
-            return function(x.masked_fill(self._beyond, 0)) * (self._columns / inside)
+            real_columns = (~self._is_padding).sum(dim=3, keepdim=True)
+            return function(x.masked_fill(self._is_padding, 0)) * (self._columns / real_columns)
         if operator == "Softmax":  # attention, with the keys last
-            return function(x.masked_fill(self._beyond, -torch.inf))
+            return function(x.masked_fill(self._is_padding, -torch.inf))
         if operator not in ("Conv", "MaxPool", "AveragePool"):
             return function(x, *rest)
         kernel = attributes["kernel_shape"][1]
         stride = attributes.get("strides", (1, 1))[1]
         fill = torch.finfo(x.dtype).min if operator == "MaxPool" else 0
-        outputs = function(x.masked_fill(self._beyond, fill) if kernel > 1 else x, *rest)
+        if kernel > 1:
+            x = x.masked_fill(self._is_padding, fill)
+        outputs = function(x, *rest)
         if operator == "MaxPool":
             outputs = outputs.masked_fill(outputs == fill, 0)  # or it would overflow further on
         if stride > 1:
             _, left, _, right = attributes.get("pads", (0, 0, 0, 0))
             self.widths = (self.widths + left + right - kernel) // stride + 1
             self._columns = outputs.shape[-1]
-            self._beyond = self._mask()
+            self._is_padding = self._find_padding()
         return outputs

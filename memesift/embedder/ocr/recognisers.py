@@ -24,8 +24,14 @@ _ALIASES = {"hangul": "korean", "tamil": "ta", "telugu": "te", "thai": "th"}
 
 
 def scripts_of(languages: str) -> list[str]:
-    """Those that the bundled recogniser lacks. `languages` are codes or scripts, with commas or plus signs between."""
-    known = {code: script for script, codes in SCRIPTS.items() for code in (script, *codes.split())} | _ALIASES
+    """Return the scripts of these languages that the bundled recogniser can't read.
+
+    `languages` are codes or scripts, with commas or plus signs between them.
+    """
+    known = dict(_ALIASES)
+    for script, script_codes in SCRIPTS.items():
+        for code in (script, *script_codes.split()):
+            known[code] = script
     codes = re.split(r"[,+\s]+", languages.strip().lower())
     unknown = [code for code in codes if code not in known and code not in _BUNDLED.split()]
     if unknown:
@@ -37,7 +43,7 @@ def scripts_of(languages: str) -> list[str]:
 
 
 def folder_of(script: str, revision: str | None = None) -> Path:
-    """It is named for its commit."""
+    """Return the folder of a script's recogniser, and download it if need be. The folder is named for its commit."""
     return hub.snapshot(
         f"PaddlePaddle/{script}_PP-OCRv5_mobile_rec_onnx", revision, ("inference.onnx", "inference.yml")
     )

@@ -1,61 +1,37 @@
-"""From the recognisers' steps to an image's text, its word boxes, and whether it was read. Runs in workers."""
+"""Turn the recognisers' readings into an image's text, its word boxes, and whether it was read. Runs in workers."""
 
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from bidi.algorithm import get_display
 from rapidfuzz import fuzz
 
-from memesift._core.records import Array
 from memesift._core.regions import TURNS, Box
-from memesift.embedder import boxes
-from memesift.embedder.ocr.pages import Frame, Scan, extent
-from memesift.embedder.ocr.panel_text import ordering_panels, split_by_panel
+from memesift.embedder.ocr.line_reading import LineReading
+from memesift.embedder.ocr.orientation import needs_second_look, orientation_of
+from memesift.embedder.ocr.pages import Placement, Scan
+from memesift.embedder.ocr.panel_text import panels_with_own_text, split_by_panel
 from memesift.embedder.ocr.reading_order import Rows, reading_order, rows_of
-from memesift.embedder.ocr.steps import Steps
-from memesift.embedder.ocr.turns import axes, needs_second_look
+from memesift.embedder.ocr.text_boxes import TextBox, bounding_box, corners_of, in_logical_order, is_right_to_left
+from memesift.embedder.ocr.unread import UnreadChecks
 from memesift.embedder.ocr.words import characters_of, letters_of, words_of
 
 Transcript = tuple[str, dict[str, Any]]  # the text and the details of a value
 
-_UNREAD_SHARE = 0.4  # of all the text: one line of two is enough
-_UNREAD_AREA = 0.003  # of the image
-_UNREAD_PANEL = 0.04  # of a panel's area, where the rest of the image is read
-# A line of real size: its least height in pixels and as a share of the image's short side, and its length in heights.
-_REAL_HEIGHT = 14
-_REAL_SHARE = 0.025
-_REAL_LENGTH = 3.5
-_COVERED = 0.6  # of a curve, by lines that were read. Straight lines that touch look like one curve
 _MAX_LINES = 900  # of a page: the detector gives no more than 1,000
-_MIN_HEIGHT = 9  # pixels, of a thumbnail's lines
-_TURN_NAMES = list(TURNS)
-_TURN_AXES = np.array([turn.axes for turn in TURNS.values()]).reshape(-1, 4)
+_ORIENTATION_NAMES = list(TURNS)
+_ORIENTATIONS = np.array([orientation.axes for orientation in TURNS.values()]).reshape(-1, 4)
 
 
-@dataclass(frozen=True)
-class Piece:
-    text: str
-    confidence: float
-    corners: Array  # (4, 2), in the image's own pixels
-    words: Sequence["Piece"] = ()
+class ScanReading(NamedTuple):
+    """What the networks read of one image."""
 
-    @cached_property
-    def box(self) -> Box:
-        across, down = self.corners.T.tolist()
-        return round(min(across)), round(min(down)), round(max(across)), round(max(down))
-
-    @property
-    def is_steep(self) -> bool:
-        left, top, right, bottom = self.box
-        return bottom - top > right - left
-
-    def to_json(self) -> dict[str, Any]:
-        return {"word": self.text, "box": [*self.box], "confidence": round(float(self.confidence), 3)}
+    scan: Scan
+    pages: Sequence[list[LineReading]]  # each page's lines
+    first_reading: Sequence[LineReading]  # the first page's lines as they were found, before any was set upright
 
 
 @dataclass(frozen=True)
@@ -64,165 +40,157 @@ class Transcriber:
     min_confidence: float
     counts_each_line: bool  # False for the first version of `unread`, which older stores name
 
-    def plain(self, page: tuple[Frame, Sequence[Steps]]) -> Transcript:
-        """The whole image as one page, upright, with its rows running across."""
-        frame, lines = page
-        pieces = [self._piece(frame, line) for line in lines]
-        sure = list(filter(self._is_sure, pieces))
-        unread = self._is_unread(pieces, _UNREAD_AREA * frame.height * frame.width * frame.scale**2)
-        return self._transcript(pieces, sure, rows_of(_corners(sure)), unread)
+    def transcribe_plain(self, page: tuple[Placement, Sequence[LineReading]]) -> Transcript:
+        """Transcribe an image as a single upright page, with its rows running across any panels."""
+        placement, readings = page
+        lines = [self._decode(placement, reading) for reading in readings]
+        sure_lines = self._sure(lines)
+        rows = rows_of(corners_of(sure_lines))
+        is_unread = UnreadChecks(self.min_confidence).is_page_unread(placement, lines)
+        return _text(sure_lines, rows), self._details(lines, rows, is_unread=is_unread)
 
-    def unless_doubtful(self, read: tuple[Scan, Sequence[Sequence[Steps]]]) -> Transcript | None:
-        """Transcribe each page's lines as they were found. Return None if some may be turned or mirrored."""
-        scan, pages = read
-        if any(map(needs_second_look, scan.frames, pages)):
-            return None
-        return self((scan, pages[0], pages))
+    def transcribe_unless_doubtful(self, reading: ScanReading) -> Transcript | None:
+        """Transcribe an image, or return None if some of its lines may be rotated or mirrored."""
+        for placement, lines in zip(reading.scan.placements, reading.pages, strict=True):
+            if needs_second_look(placement, lines):
+                return None
+        return self.transcribe(reading)
 
-    def __call__(self, read: tuple[Scan, Sequence[Steps], Sequence[Sequence[Steps]]]) -> Transcript:
-        """`read` has the first page's lines as they were found, and then each page's lines upright."""
-        scan, first, pages = read
-        placed = ((at.in_image(line.corners), line) for at, own in zip(scan.frames, pages, strict=True) for line in own)
-        panels = ordering_panels(scan.panels, scan.size, list(placed)) if scan.panels else []
-        pieces: list[Piece] = []
-        for frame, lines in zip(scan.frames, pages, strict=True):
-            parts = [part for line in lines for part in split_by_panel(frame, line, panels)]
-            pieces = self._merged(pieces, [self._piece(frame, part) for part in parts])
-        sure = list(filter(self._is_sure, pieces))
-        rows = reading_order(_corners(sure), np.array([_is_right_to_left(one.text) for one in sure], bool), panels)
-        unread = max(map(len, pages)) > _MAX_LINES or self._has_lost_text(scan, pieces, panels)
-        unread = unread or (self.counts_each_line and self._has_lost_line(scan, pieces))
-        text, details = self._transcript(pieces, sure, rows, unread)
+    def transcribe(self, reading: ScanReading) -> Transcript:
+        """Merge the lines of an image's pages into one text, in reading order.
+
+        The details have the text of `transcribe_plain` as "plain", where that differs.
+        """
+        panels = _panels_of(reading)
+        lines = self._lines_of(reading, panels)
+        sure_lines = self._sure(lines)
+        right_to_left = np.array([is_right_to_left(line.text) for line in sure_lines], bool)
+        rows = reading_order(corners_of(sure_lines), right_to_left, panels)
+        text = _text(sure_lines, rows)
+        details = self._details(lines, rows, is_unread=self._is_unread(reading, lines, panels))
         if rows:
-            details["lines"] = [_line([sure[place] for place in row]) for row in rows]
-        if len(pages) == 1 and pages[0] is first and len(pieces) == len(first):  # so they are those very lines
-            plain = _text(sure, rows_of(_corners(sure)))
-        else:
-            plain = self._plain_text(scan.frames[0], first)
-        if plain != text:
-            details["plain"] = plain
+            details["lines"] = [_row_details(sure_lines, row) for row in rows]
+        plain_text = self._plain_text(reading, lines)
+        if plain_text != text:
+            details["plain"] = plain_text
         return text, details
 
-    def _plain_text(self, frame: Frame, lines: Sequence[Steps]) -> str:
-        sure = list(filter(self._is_sure, (self._piece(frame, line, words=False) for line in lines)))
-        return _text(sure, rows_of(_corners(sure)))
+    def _lines_of(self, reading: ScanReading, panels: Sequence[Box]) -> list[TextBox]:
+        """Return the lines of all pages as text, split at the panels' edges, and with each line only once."""
+        lines: list[TextBox] = []
+        for placement, page in zip(reading.scan.placements, reading.pages, strict=True):
+            parts = [part for line in page for part in split_by_panel(placement, line, panels)]
+            lines = self._merge(lines, [self._decode(placement, part) for part in parts])
+        return lines
 
-    def _is_sure(self, piece: Piece) -> bool:
-        return bool(piece.text.strip()) and piece.confidence >= self.min_confidence
+    def _is_unread(self, reading: ScanReading, lines: Sequence[TextBox], panels: Sequence[Box]) -> bool:
+        """Tell whether the image has text that is missing from its transcript."""
+        if any(len(page) > _MAX_LINES for page in reading.pages):
+            return True
+        checks = UnreadChecks(self.min_confidence)
+        if checks.has_lost_text(reading.scan, lines, panels):
+            return True
+        return self.counts_each_line and checks.has_lost_line(reading.scan, lines)
 
-    def _transcript(self, pieces: Sequence[Piece], sure: Sequence[Piece], rows: Rows, unread: bool) -> Transcript:
-        return _text(sure, rows), {
-            "words": [word.to_json() for place in chain(*rows) for word in sure[place].words or [sure[place]]],
-            "unsure": [piece.to_json() for piece in pieces if piece.text.strip() and not self._is_sure(piece)],
-            "unread": unread,
+    def _plain_text(self, reading: ScanReading, lines: Sequence[TextBox]) -> str:
+        """Return the text of the first reading, row by row. The final `lines` are reused if they are the same."""
+        first = reading.first_reading
+        is_unchanged = len(reading.pages) == 1 and reading.pages[0] is first and len(lines) == len(first)
+        if not is_unchanged:
+            lines = [self._decode(reading.scan.placements[0], line, with_words=False) for line in first]
+        sure_lines = self._sure(lines)
+        return _text(sure_lines, rows_of(corners_of(sure_lines)))
+
+    def _sure(self, lines: Sequence[TextBox]) -> list[TextBox]:
+        """Return the lines that are confident enough to go into the text."""
+        return [line for line in lines if line.is_sure(self.min_confidence)]
+
+    def _details(self, lines: Sequence[TextBox], rows: Rows, *, is_unread: bool) -> dict[str, Any]:
+        """Return what is stored beside the text: its words, and the unsure lines. `rows` index the sure lines."""
+        sure_lines = self._sure(lines)
+        words: list[TextBox] = []
+        for index in chain(*rows):
+            line = sure_lines[index]
+            words += line.words or [line]
+        unsure = [line for line in lines if line.text.strip() and not line.is_sure(self.min_confidence)]
+        return {
+            "words": [word.to_json() for word in words],
+            "unsure": [line.to_json() for line in unsure],
+            "unread": is_unread,
         }
 
-    def _piece(self, frame: Frame, steps: Steps, *, words: bool = True) -> Piece:
-        letters = letters_of(steps, characters_of(self.alphabets[steps.recogniser]))
-        corners = frame.in_image(steps.corners)
-        text = _as_written(letters.text)
-        if not words:
-            return Piece(text, letters.confidence, corners)
-        own = [Piece(_as_written(w.text), w.confidence, w.corners) for w in words_of(letters, steps, corners)]
-        return Piece(text, letters.confidence, corners, own[::-1] if _is_right_to_left(text) else own)
+    def _decode(self, placement: Placement, reading: LineReading, *, with_words: bool = True) -> TextBox:
+        """Turn a line's reading into text, and place it and its words in the image."""
+        letters = letters_of(reading, characters_of(self.alphabets[reading.recogniser]))
+        corners = placement.in_image(reading.corners)
+        text = in_logical_order(letters.text)
+        words = words_of(letters, reading, corners) if with_words else []
+        if is_right_to_left(text):
+            words.reverse()
+        return TextBox(text=text, confidence=letters.confidence, corners=corners, words=words)
 
-    def _merged(self, known: list[Piece], new: list[Piece]) -> list[Piece]:
-        """Of two readings of one place the fuller stays. Both do if they say different things, as two grounds may."""
-        if not known or not new:
-            return known + new
-        pieces = known + new
-        split = len(known)
-        low = _corners(pieces).min(axis=1)
-        high = _corners(pieces).max(axis=1)
-        common = np.minimum(high[:split, None], high[split:]) - np.maximum(low[:split, None], low[split:])
-        sizes = (high - low).prod(axis=1)
+    def _merge(self, old_lines: list[TextBox], new_lines: list[TextBox]) -> list[TextBox]:
+        """Join the lines of two pages, and keep only the fuller of two lines in one place.
+
+        Both stay if they say different things, as they may on a light and on a dark background.
+        """
+        lines = old_lines + new_lines
+        if not old_lines or not new_lines:
+            return lines
+        texts = ["".join(line.text.split()).casefold() for line in lines]
+        fullness = [len(text) * (line.confidence - 0.7) for text, line in zip(texts, lines, strict=True)]
         dropped = set()
-        overlaps = common.clip(min=0).prod(axis=2) > 0.5 * np.minimum(sizes[:split, None], sizes[split:])
-        texts = ["".join(piece.text.split()).casefold() for piece in pieces]
-        for pair in (np.argwhere(overlaps) + np.array([0, split])).tolist():
-            worse, better = sorted(pair, key=lambda n: len(texts[n]) * (pieces[n].confidence - 0.7))
-            is_scrap = not self._is_sure(pieces[worse]) or len(texts[worse]) < 3
+        for old_index, new_index in _overlapping_pairs(old_lines, new_lines):
+            worse, better = sorted([old_index, len(old_lines) + new_index], key=lambda index: fullness[index])
+            is_scrap = not lines[worse].is_sure(self.min_confidence) or len(texts[worse]) < 3
             if is_scrap or fuzz.partial_ratio(texts[worse], texts[better]) > 50:
                 dropped.add(worse)
-        return [piece for place, piece in enumerate(pieces) if place not in dropped]
-
-    def _has_lost_text(self, scan: Scan, pieces: Sequence[Piece], panels: Sequence[Box]) -> bool:
-        heights = [extent(piece.corners)[1] for piece in pieces if self._is_sure(piece)]
-        if scan.is_thumbnail and (len(heights) < max(1, len(pieces)) or min(heights) < _MIN_HEIGHT):
-            return True
-        if not heights and any(length >= 4 * height for length, height in (extent(one.corners) for one in pieces)):
-            return True  # however small, it is all the text that there is
-        short, long = sorted(scan.size)
-        return self._is_unread(pieces, _UNREAD_AREA * short * min(long, 3 * short)) or any(
-            self._is_unread([one for one in pieces if boxes.share_inside(one.box, box) > 0.5], least)
-            for box in panels
-            if (least := _UNREAD_PANEL * boxes.area(box)) and boxes.area(box) >= boxes.MIN_PICTURE**2
-        )
-
-    def _has_lost_line(self, scan: Scan, pieces: Sequence[Piece]) -> bool:
-        """Tell whether any one line of real size was seen and not read, be it straight or curved."""
-        # A large arch may give one wide box with a single letter.
-        read = [piece.box for piece in pieces if self._is_read(piece) and len(piece.text.strip()) > 2]
-        lost = [extent(piece.corners) for piece in pieces if not self._is_read(piece)]
-        steep = [piece for piece in pieces if piece.box in read and piece.is_steep]
-        for frame, curves in zip(scan.frames, scan.curves, strict=True):
-            for curve in curves:
-                box = Piece("", 0, frame.in_image(curve.corners)).box
-                if sum(boxes.share_inside(box, other) for other in read) >= _COVERED:
-                    continue
-                # The sides of a deep arch are read as steep lines, and its top is the rest of the same line.
-                sides = sum(extent(piece.corners)[0] for piece in steep if boxes.share_inside(box, piece.box))
-                lost.append((curve.length * frame.scale + sides, curve.height * frame.scale))
-        least_height = max(_REAL_HEIGHT, _REAL_SHARE * min(scan.size))
-        # A deep arch gives a squat box with a few letters of nonsense.
-        unsure = [extent(piece.corners) for piece in pieces if not self._is_sure(piece) and len(piece.text.strip()) > 5]
-        if any(height >= 4 * least_height for _, height in unsure):
-            return True
-        return any(height >= least_height and length >= _REAL_LENGTH * height for length, height in lost)
-
-    def _is_read(self, piece: Piece) -> bool:
-        """A line that gave far fewer letters than it has room for was not read."""
-        length, height = extent(piece.corners)
-        return self._is_sure(piece) and sum(map(str.isalnum, piece.text)) >= 0.3 * length / height
-
-    def _is_unread(self, pieces: Sequence[Piece], min_area: float) -> bool:
-        """By the area of the lines that gave nothing, nonsense, or far fewer letters than they have room for."""
-        read = lost = 0.0
-        for piece in pieces:
-            length, height = extent(piece.corners)
-            if self._is_read(piece):
-                read += length * height
-            elif length >= 2.5 * height:  # a squat piece is more often a face or a pattern than a line
-                lost += length * height
-        return lost >= max(_UNREAD_SHARE * (read + lost), min_area)
+        return [line for index, line in enumerate(lines) if index not in dropped]
 
 
-def _corners(pieces: Sequence[Piece]) -> Array:
-    return np.array([piece.corners for piece in pieces]).reshape(-1, 4, 2)
+def _panels_of(reading: ScanReading) -> list[Box]:
+    """Return the image's panels whose text is read by itself."""
+    scan = reading.scan
+    if not scan.panels:
+        return []
+    placed_lines = []
+    for placement, page in zip(scan.placements, reading.pages, strict=True):
+        placed_lines += [(placement.in_image(line.corners), line) for line in page]
+    return panels_with_own_text(scan.panels, scan.size, placed_lines)
 
 
-def _text(pieces: Sequence[Piece], rows: Rows) -> str:
-    return "\n".join(" ".join(word for place in row for word in pieces[place].text.split()) for row in rows)
+def _overlapping_pairs(first_lines: Sequence[TextBox], second_lines: Sequence[TextBox]) -> list[list[int]]:
+    """Return an index into each list for all the pairs whose boxes share over half of the smaller one's area."""
+    split = len(first_lines)
+    corners = corners_of([*first_lines, *second_lines])
+    low = corners.min(axis=1)
+    high = corners.max(axis=1)
+    areas = (high - low).prod(axis=1)
+    shared_sides = np.minimum(high[:split, None], high[split:]) - np.maximum(low[:split, None], low[split:])
+    shared_areas = shared_sides.clip(min=0).prod(axis=2)
+    smaller_areas = np.minimum(areas[:split, None], areas[split:])
+    return list(np.argwhere(shared_areas > 0.5 * smaller_areas).tolist())
 
 
-def _as_written(seen: str) -> str:
-    """A recogniser gives the letters from left to right. The bidirectional algorithm undoes itself."""
-    if seen.isascii() or not any(unicodedata.bidirectional(letter) in ("AL", "R") for letter in seen):
-        return seen
-    return str(get_display(seen, base_dir="R" if _is_right_to_left(seen) else "L"))
+def _text(lines: Sequence[TextBox], rows: Rows) -> str:
+    """Join the lines into one text, with single spaces within a row and a line break between rows."""
+    row_texts = []
+    for row in rows:
+        words = [word for index in row for word in lines[index].text.split()]
+        row_texts.append(" ".join(words))
+    return "\n".join(row_texts)
 
 
-def _is_right_to_left(text: str) -> bool:
-    if text.isascii():
-        return False
-    kinds = list(map(unicodedata.bidirectional, text))
-    return kinds.count("AL") + kinds.count("R") > kinds.count("L")
-
-
-def _line(row: Sequence[Piece]) -> dict[str, Any]:
-    """Its box, and the turn that sets the image upright for it. Chinese and Japanese are also written downwards."""
-    longest = max(row, key=lambda piece: len(piece.text))
-    turn = _TURN_NAMES[int((_TURN_AXES @ axes(longest.corners).ravel()).argmax())]
-    is_column = turn == "turned right" and unicodedata.east_asian_width(longest.text[len(longest.text) // 2]) == "W"
-    box = Piece("", 0, _corners(row).reshape(-1, 2)).box
-    return {"box": [*box]} | ({"turn": turn} if turn and not is_column else {})
+def _row_details(lines: Sequence[TextBox], row: Sequence[int]) -> dict[str, Any]:
+    """Return a row's box and, unless it is upright, the name of the turn that sets the image upright for it."""
+    members = [lines[index] for index in row]
+    details: dict[str, Any] = {"box": [*bounding_box(corners_of(members).reshape(-1, 2))]}
+    longest = max(members, key=lambda line: len(line.text))
+    agreements = _ORIENTATIONS @ orientation_of(longest.corners).ravel()
+    name = _ORIENTATION_NAMES[int(agreements.argmax())]
+    middle_letter = longest.text[len(longest.text) // 2]
+    # Chinese and Japanese are also written downwards.
+    is_column = name == "turned right" and unicodedata.east_asian_width(middle_letter) == "W"
+    if name and not is_column:
+        details["turn"] = name
+    return details
