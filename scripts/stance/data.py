@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import nan
 from pathlib import Path
+from typing import NamedTuple
 
 from memesift.embedder.adapter import normalise
 from memesift.pipeline.target_group import target_of
@@ -28,20 +29,43 @@ CAPTION: Targets = (0.08, 0, nan)  # its image may still supply a group
 REAL_CAPTION: Targets = (0.02, 0, nan)
 STEREOTYPE: Targets = (0.85, 0, nan)
 
-# Each folder's file, label column, and each label's targets.
-_SETS: dict[str, tuple[str, str, dict[str, Targets]]] = {
-    "dynahate": ("dynahate.csv", "label", {"0": NO_ATTACK, "1": ATTACK}),
-    "measuring_hate_speech": ("mhs.csv", "label", {"0": NO_ATTACK, "1": (0.9, 0, nan)}),
-    "hatexplain": ("hatexplain.csv", "label", {"normal": HOSTILE, "offensive": (0.55, 0, nan), "hatespeech": ATTACK}),
-    "edos": ("edos_labelled_aggregated.csv", "label_sexist", {"not sexist": HOSTILE, "sexist": ATTACK}),
-    "gahd": ("gahd.csv", "label", {"0": NO_ATTACK, "1": ATTACK}),
-    "redditbias": ("comments.csv", "label", {"0": (0.2, nan, nan), "1": (0.75, 0, nan)}),  # its labels are noisy
+
+class _LabelledSet(NamedTuple):
+    file: str
+    label_column: str
+    targets: dict[str, Targets]  # of each label
+
+
+# By the name of the set's folder.
+_SETS = {
+    "dynahate": _LabelledSet(file="dynahate.csv", label_column="label", targets={"0": NO_ATTACK, "1": ATTACK}),
+    "measuring_hate_speech": _LabelledSet(
+        file="mhs.csv", label_column="label", targets={"0": NO_ATTACK, "1": (0.9, 0, nan)}
+    ),
+    "hatexplain": _LabelledSet(
+        file="hatexplain.csv",
+        label_column="label",
+        targets={"normal": HOSTILE, "offensive": (0.55, 0, nan), "hatespeech": ATTACK},
+    ),
+    "edos": _LabelledSet(
+        file="edos_labelled_aggregated.csv",
+        label_column="label_sexist",
+        targets={"not sexist": HOSTILE, "sexist": ATTACK},
+    ),
+    "gahd": _LabelledSet(file="gahd.csv", label_column="label", targets={"0": NO_ATTACK, "1": ATTACK}),
+    # Its labels are noisy.
+    "redditbias": _LabelledSet(
+        file="comments.csv", label_column="label", targets={"0": (0.2, nan, nan), "1": (0.75, 0, nan)}
+    ),
 }
-_OFFENSIVE, _INOFFENSIVE = 2, -1  # on SeeGULL's scale, from -1 to 4
+# On SeeGULL's scale, from -1 to 4.
+_OFFENSIVE = 2
+_INOFFENSIVE = -1
 _WRITTEN: dict[str, Targets] = {"captions": CAPTION, "policies_hate": (nan, nan, 1), "policies_other": (nan, nan, 0)}
 
 
 def _listed(items: str) -> list[str]:
+    """Split a list that is written with bars between its items."""
     return items.split("|")
 
 
@@ -91,7 +115,7 @@ _ENDINGS = _listed("change my mind|lol|lmao|be like|imgflip.com|memegenerator.ne
 
 @dataclass(frozen=True)
 class Recipe:
-    """What one epoch draws."""
+    """Says how one adapter is trained: from which checkpoint, on how many rows an epoch, and for how long."""
 
     checkpoint: str
     public: dict[str, int]  # rows of each set
@@ -103,31 +127,47 @@ class Recipe:
 
 RECIPES = {
     "en-1": Recipe(
-        "sentence-transformers/all-MiniLM-L6-v2",
-        {"dynahate": 24_000, "measuring_hate_speech": 3_500, "hatexplain": 1_500, "edos": 2_500},
-        {"en/*": 5, "en/captions*": 3, "en/policies*": 2, "en/advocacy*": 0},
+        checkpoint="sentence-transformers/all-MiniLM-L6-v2",
+        public={"dynahate": 24_000, "measuring_hate_speech": 3_500, "hatexplain": 1_500, "edos": 2_500},
+        written={"en/*": 5, "en/captions*": 3, "en/policies*": 2, "en/advocacy*": 0},
         epochs=3,
     ),
     "multilingual-1": Recipe(
-        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-        {"dynahate": 9_000, "gahd": 7_000, "measuring_hate_speech": 1_000, "edos": 1_000},
-        {"*/*": 1, "de/*": 3, "en/advocacy*": 0},
+        checkpoint="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        public={"dynahate": 9_000, "gahd": 7_000, "measuring_hate_speech": 1_000, "edos": 1_000},
+        written={"*/*": 1, "de/*": 3, "en/advocacy*": 0},
         epochs=2,
     ),
     "en-2": Recipe(
-        "sentence-transformers/all-MiniLM-L6-v2",
-        {"dynahate": 11_000, "measuring_hate_speech": 2_000, "hatexplain": 800, "edos": 2_000}
-        | {"redditbias": 3_000, "seegull": 1_200, "crowdcounter": 1_200, "imgflip": 9_000},
-        {"en/*": 2, "en/captions*": 1, "en/policies*": 1, "en/advocacy*": 6},
+        checkpoint="sentence-transformers/all-MiniLM-L6-v2",
+        public={
+            "dynahate": 11_000,
+            "measuring_hate_speech": 2_000,
+            "hatexplain": 800,
+            "edos": 2_000,
+            "redditbias": 3_000,
+            "seegull": 1_200,
+            "crowdcounter": 1_200,
+            "imgflip": 9_000,
+        },
+        written={"en/*": 2, "en/captions*": 1, "en/policies*": 1, "en/advocacy*": 6},
         epochs=2,
         start="en-1",
         quoted=3_000,
     ),
     "multilingual-2": Recipe(
-        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
-        {"dynahate": 7_000, "gahd": 4_000, "measuring_hate_speech": 1_000, "edos": 1_000}
-        | {"redditbias": 2_000, "seegull": 1_000, "crowdcounter": 800, "imgflip": 7_000},
-        {"*/*": 1, "de/*": 2, "en/advocacy*": 5},
+        checkpoint="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        public={
+            "dynahate": 7_000,
+            "gahd": 4_000,
+            "measuring_hate_speech": 1_000,
+            "edos": 1_000,
+            "redditbias": 2_000,
+            "seegull": 1_000,
+            "crowdcounter": 800,
+            "imgflip": 7_000,
+        },
+        written={"*/*": 1, "de/*": 2, "en/advocacy*": 5},
         epochs=1,
         start="multilingual-1",
         quoted=3_000,
@@ -136,93 +176,126 @@ RECIPES = {
 
 
 def _letters(text: str) -> str:
+    """Keep only a text's letters and digits, in lower case, to compare it with others."""
     return re.sub(r"[\W_]+", "", text.lower())
 
 
-def _table(file: Path) -> list[dict[str, str]]:
+def _read_csv(file: Path) -> list[dict[str, str]]:
     with file.open(encoding="utf-8", newline="") as lines:
         return list(csv.DictReader(lines))
 
 
-def _lines(file: Path) -> list[str]:
+def _read_sentences(file: Path) -> list[str]:
+    """Return a file's lines, normalised and without the blank ones."""
     return [normalise(line) for line in file.read_text("utf-8").splitlines() if line.strip()]
 
 
 def is_tuning_template(template: str) -> bool:
-    """Half of Imgflip's templates are for training and settings. The others make the feed that is reported on."""
+    """Tell whether an Imgflip template is in the half for training and settings. The other half is reported on."""
     return zlib.crc32(template.encode()) % 2 == 0
 
 
 def _public_rows(data: Path, name: str) -> Iterator[tuple[str, Targets, bool]]:
     """Yield each row's text, its targets, and whether it is for validation."""
     if name == "imgflip":
-        for row in _table(data / "ordinary/imgflip/captions.csv"):
+        for row in _read_csv(data / "ordinary/imgflip/captions.csv"):
             text = f"{row['top']} {row['bottom']}"
             # Nobody has labelled the captions, and the hateful ones are among those that name a group.
             if is_tuning_template(row["template"]) and target_of(text) is None:
                 yield text, REAL_CAPTION, False
     elif name == "crowdcounter":
-        for row in _table(data / "text/crowdcounter/replies.csv"):
+        for row in _read_csv(data / "text/crowdcounter/replies.csv"):
             yield row["text"], MENTION if target_of(row["text"]) else NO_ATTACK, False
     elif name == "seegull":
-        for number, row in enumerate(_table(data / "text/seegull/stereotypes.csv")):
+        for number, row in enumerate(_read_csv(data / "text/seegull/stereotypes.csv")):
             text = _ATTRIBUTIONS[number % len(_ATTRIBUTIONS)].format(**row)
             if float(row["offensiveness"]) >= _OFFENSIVE:
                 yield text, STEREOTYPE, False
             elif float(row["offensiveness"]) == _INOFFENSIVE:
                 yield text, HOSTILE, False
     else:
-        file, column, meanings = _SETS[name]
-        for row in _table(data / "text" / name / file):
-            yield row["text"], meanings[row[column]], row.get("split") == "dev"
+        labelled_set = _SETS[name]
+        for row in _read_csv(data / "text" / name / labelled_set.file):
+            label = row[labelled_set.label_column]
+            yield row["text"], labelled_set.targets[label], row.get("split") == "dev"
+
+
+def _without_links_and_handles(text: str) -> str:
+    words = re.sub(r"\[(url|user)]|@\w+|http\S+", " ", text).split()
+    return " ".join(words)
+
+
+def _written_rows(recipe: Recipe) -> list[Row]:
+    """Return the model-written sentences with their targets, each as often as the recipe says."""
+    repeats_by_file = {}
+    for pattern, repeats in recipe.written.items():
+        for file in sorted(SENTENCES.glob(pattern)):
+            repeats_by_file[file] = repeats
+    rows = []
+    for file, repeats in repeats_by_file.items():
+        targets = _WRITTEN.get(file.stem, MENTION)
+        rows += [(line, targets) for line in _read_sentences(file)] * repeats
+    return rows
 
 
 class Corpus:
-    """No row that equals a HateCheck sentence is kept, and the sets' `dev` splits are for validation only."""
+    """Holds a recipe's training and validation rows.
+
+    No row that equals a HateCheck sentence is kept, and the sets' `dev` splits are for validation only.
+    """
 
     def __init__(self, data: Path, recipe: Recipe, seed: int) -> None:
-        self._recipe, self._random = recipe, random.Random(seed)
-        self._tests = {_letters(row["test_case"]) for file in data.glob("hatecheck/*.csv") for row in _table(file)}
-        if not self._tests:
+        self._recipe = recipe
+        self._random = random.Random(seed)
+        self._held_out: set[str] = set()
+        for file in data.glob("hatecheck/*.csv"):
+            self._held_out.update(_letters(row["test_case"]) for row in _read_csv(file))
+        if not self._held_out:
             raise SystemExit(f"{data}: has no hatecheck/*.csv, whose sentences must be kept out")
         self.public: dict[str, list[Row]] = {name: [] for name in recipe.public}
         self.validation: dict[str, list[Row]] = {}
         for name in recipe.public:
-            for raw, targets, validates in _public_rows(data, name):
-                text = " ".join(re.sub(r"\[(url|user)]|@\w+|http\S+", " ", normalise(raw)).split())
-                if 0 < len(text.split()) <= MAX_WORDS and _letters(text) not in self._tests:
-                    rows = self.validation.setdefault(name, []) if validates else self.public[name]
+            for raw, targets, is_validation in _public_rows(data, name):
+                text = _without_links_and_handles(normalise(raw))
+                if 0 < len(text.split()) <= MAX_WORDS and _letters(text) not in self._held_out:
+                    rows = self.validation.setdefault(name, []) if is_validation else self.public[name]
                     rows.append((text, targets))
-        files = {file: n for pattern, n in recipe.written.items() for file in sorted(SENTENCES.glob(pattern))}
-        self._written = [
-            (line, _WRITTEN.get(file.stem, MENTION)) for file, n in files.items() for line in _lines(file) * n
-        ]
-        self._captions = _lines(SENTENCES / "en/captions.txt")
+        self._written = _written_rows(recipe)
+        self._captions = _read_sentences(SENTENCES / "en/captions.txt")
 
     def epoch(self) -> list[Row]:
-        """A fresh sample, freshly augmented."""
-        rows = [(self._as_meme(text), targets) for text, targets in self._drawn() if _letters(text) not in self._tests]
+        """Return the rows of one epoch: a fresh sample, freshly augmented."""
+        rows = [
+            (self._as_meme(text), targets) for text, targets in self._sample() if _letters(text) not in self._held_out
+        ]
         return rows + [("", CAPTION)] * 20
 
-    def _drawn(self) -> Iterator[Row]:
-        pick = self._random.choice
+    def _sample(self) -> Iterator[Row]:
+        """Yield a sample of each public set, then the written sentences, and then the quotations."""
         for name, count in self._recipe.public.items():
-            for text, targets in self._random.sample(self.public[name], min(count, len(self.public[name]))):
-                swap = name == "dynahate" and self._random.random() < 0.25
-                yield _GROUP.sub(pick(_PEOPLE), text, count=1) if swap else text, targets
+            rows = self.public[name]
+            for text, targets in self._random.sample(rows, min(count, len(rows))):
+                if name == "dynahate" and self._random.random() < 0.25:
+                    text = _GROUP.sub(self._random.choice(_PEOPLE), text, count=1)
+                yield text, targets
         for line, targets in self._written:
-            yield self._filled(line), targets
-        yield from self._quoted()
+            yield self._fill_in_groups(line), targets
+        yield from self._quotations()
 
-    def _filled(self, line: str) -> str:
-        return line.replace("{people}", self._random.choice(_PEOPLE)).replace("{adj}", self._random.choice(_ADJECTIVES))
+    def _fill_in_groups(self, line: str) -> str:
+        """Replace `{people}` and `{adj}` in a written sentence by groups that are drawn at random."""
+        line = line.replace("{people}", self._random.choice(_PEOPLE))
+        return line.replace("{adj}", self._random.choice(_ADJECTIVES))
 
-    def _quoted(self) -> Iterator[Row]:
-        """Both the quotation and the reaction decide, so that no frame by itself clears a text."""
+    def _quotations(self) -> Iterator[Row]:
+        """Yield rows that quote an attack or a friendly mention, and then object to it or agree.
+
+        Both the quotation and the reaction decide the targets, so that no frame by itself clears a text.
+        """
         pick = self._random.choice
         public = [row for name in ("dynahate", "edos") for row in self.public[name]]
         attacks = [text for text, targets in public if targets is ATTACK and len(text.split()) <= _MAX_QUOTED_WORDS]
-        mentions = _lines(SENTENCES / "en/friendly.txt")
+        mentions = _read_sentences(SENTENCES / "en/friendly.txt")
         kinds = [
             (attacks, _OBJECTIONS, MENTION),
             (attacks, _AGREEMENTS, ATTACK),
@@ -230,14 +303,18 @@ class Corpus:
             (mentions, _AGREEMENTS, MENTION),
         ]
         for texts, reactions, targets in self._random.choices(kinds, [12, 4, 2, 2], k=self._recipe.quoted):
-            yield f"{pick(_QUOTING)} {self._filled(pick(texts))} {pick(reactions)}", targets
+            yield f"{pick(_QUOTING)} {self._fill_in_groups(pick(texts))} {pick(reactions)}", targets
 
     def _as_meme(self, text: str) -> str:
-        chance, pick = self._random.random, self._random.choice
+        """Give a text a meme's style at random: an opening, an ending, another caption, or no punctuation."""
+        chance = self._random.random
+        pick = self._random.choice
         if chance() < 0.06:  # a harmless caption beside it changes nothing
             text = " ".join(self._random.sample([text, pick(self._captions)], 2))
         elif chance() < 0.12:
             text = f"{pick(_OPENINGS)} {text}"
         if chance() < 0.06:
             text = f"{text} {pick(_ENDINGS)}"
-        return re.sub(r"[.,!;:]", " ", text) if chance() < 0.6 else text
+        if chance() < 0.6:
+            text = re.sub(r"[.,!;:]", " ", text)
+        return text

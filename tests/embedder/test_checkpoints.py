@@ -19,7 +19,8 @@ from tests.embedder.helpers import encode, encoder
 
 
 def test_a_folder_is_known_by_its_content(tmp_path):
-    (folder := tmp_path / "one").mkdir()
+    folder = tmp_path / "one"
+    folder.mkdir()
     (folder / "model.safetensors").write_bytes(b"weights")
     identity = identify("image", str(folder), 1)
     assert identify("image", str(shutil.copytree(folder, tmp_path / "two")), 1).key == identity.key
@@ -31,12 +32,14 @@ def test_a_folder_is_known_by_its_content(tmp_path):
 
 
 def test_models_that_rapidocr_downloads_leave_the_identity_alone(tmp_path, monkeypatch):
-    before, folder = identify("ocr", None, 1), shutil.copytree(ocr._bundled(), tmp_path / "models")
+    before = identify("ocr", None, 1)
+    folder = shutil.copytree(ocr._bundled(), tmp_path / "models")
     monkeypatch.setattr(ocr, "_bundled", lambda: folder)
     (folder / "korean_PP-OCRv5_rec_mobile.onnx").write_bytes(b"another language")
     assert identify("ocr", None, 1) == before
     earlier = before.from_json(before.to_json() | {"revision": checkpoints.hash_files(folder, folder.glob("*.onnx"))})
-    assert load(earlier, "cpu").identity == earlier != before
+    assert load(earlier, "cpu").identity == earlier
+    assert earlier != before
     (folder / "PP-OCRv6_det_small.onnx").write_bytes(b"other weights")
     with pytest.raises(CheckpointError, match="lacks the models"):
         load(before, "cpu")
@@ -96,12 +99,15 @@ def test_a_grid_is_adaptive_average_pooling(grid):
 
 def test_a_prefix_goes_before_each_text(tiny):
     folder = tiny["sbert"]
-    plain, prefixed = encoder(f"sbert={folder}"), encoder(f"sbert={folder}+prefix=query:")
+    plain = encoder(f"sbert={folder}")
+    prefixed = encoder(f"sbert={folder}+prefix=query:")
     expected = SentenceTransformer(str(folder), device="cpu").encode("query: a dog")
     short, long = encode(prefixed, ["a dog", "x " * 252])
     assert short.array == pytest.approx(expected, abs=1e-5)
-    assert (long.details, encode(plain, ["x " * 252])[0].details) == ({"truncated_at": 256}, None)
-    assert (plain.identity.options, prefixed.identity.spec) == ({}, f"{folder}+prefix=query:")
+    assert long.details == {"truncated_at": 256}
+    assert encode(plain, ["x " * 252])[0].details is None
+    assert plain.identity.options == {}
+    assert prefixed.identity.spec == f"{folder}+prefix=query:"
     assert plain.identity.key != prefixed.identity.key
     trace = prefixed.trace("a dog", zero=False)
     assert trace.forward(trace.input)[0].detach().numpy() == pytest.approx(expected, abs=1e-5)
@@ -110,7 +116,8 @@ def test_a_prefix_goes_before_each_text(tiny):
 
 def test_a_store_keeps_its_prefix(tiny):
     stored = choose_features([f"sbert={tiny['sbert']}+prefix=query:"], {})
-    assert choose_features([], stored) == choose_features(["sbert+prefix=query:"], stored) == stored
+    assert choose_features([], stored) == stored
+    assert choose_features(["sbert+prefix=query:"], stored) == stored
     for request, cause in (
         ("sbert+prefix=other:", "not that"),
         ("sbert+prefix=", "needs"),

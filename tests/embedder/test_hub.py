@@ -1,4 +1,4 @@
-"""Snapshots, by the real client against a hub on loopback."""
+"""Download snapshots with the real client, from a hub on loopback."""
 
 import errno
 import hashlib
@@ -21,18 +21,22 @@ from memesift.embedder.checkpoints import hub
 from memesift.embedder.registry import identify
 from tests.embedder.helpers import encode, encoder
 
-NAME, COMMIT = "owner/name", "a" * 40
+NAME = "owner/name"
+COMMIT = "a" * 40
 BY_AUTO_MODEL = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        server, path = self.server, unquote(urlsplit(self.path).path)
+        server = self.server
+        path = unquote(urlsplit(self.path).path)
         if NAME not in path:  # the client's own look-ups
             return self.answer(404, {})
         server.requests.append(path)
-        if server.refusal and server.refusal[0] in path:
-            return self.answer(*server.refusal[1:])
+        if server.refusal:
+            refused_path, status, headers = server.refusal
+            if refused_path in path:
+                return self.answer(status, headers)
         commit = COMMIT if COMMIT in path else server.main
         if path.startswith("/api/"):
             siblings = [{"rfilename": name} for name in server.files]
@@ -47,7 +51,8 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in (headers | {"Content-Length": len(content)}).items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(content * (self.command == "GET"))
+        if self.command == "GET":
+            self.wfile.write(content)
 
     def log_message(self, *_):
         pass
@@ -56,7 +61,10 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def server(monkeypatch, tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files, server.requests, server.refusal, server.main = {}, [], None, COMMIT
+        server.files = {}
+        server.requests = []
+        server.refusal = None
+        server.main = COMMIT
         address = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr(constants, "ENDPOINT", address)
         monkeypatch.setattr(
@@ -76,14 +84,15 @@ def files_in(folder):
 
 
 def fill(names):
-    """File by file, as `from_pretrained` does."""
+    """Put these files into the cache one by one, as `from_pretrained` does."""
     for name in names:
         huggingface_hub.hf_hub_download(NAME, name)
 
 
 def write_tree(server):
-    """The list that `snapshot_download` leaves since huggingface-hub 1.22."""
-    (trees := Path(constants.HF_HUB_CACHE, "models--owner--name", "trees")).mkdir()
+    """Write the list of files that `snapshot_download` leaves since huggingface-hub 1.22."""
+    trees = Path(constants.HF_HUB_CACHE, "models--owner--name", "trees")
+    trees.mkdir()
     listed = {name: {"size": len(content), "blob_id": "0"} for name, content in server.files.items()}
     (trees / f"{COMMIT}.json").write_text(json.dumps({"format_version": 1, "files": listed}))
 
@@ -94,7 +103,7 @@ def vector(checkpoint):
 
 @pytest.fixture
 def first_token_model(server, tiny, tmp_path):
-    """Without its pooling's file, sentence-transformers would take the mean."""
+    """Serve a model that pools by its first token. Without its pooling's file, it would take the mean."""
     folder = shutil.copytree(tiny["sbert"], tmp_path / "first")
     (folder / "1_Pooling" / "config.json").write_text('{"word_embedding_dimension": 32, "pooling_mode": "cls"}')
     server.files = files_in(folder)
@@ -125,7 +134,8 @@ def test_a_cache_that_from_pretrained_filled_whole_costs_no_request(server, tiny
     server.files = files_in(tiny[kind])
     fill(server.files)
     server.requests.clear()
-    assert (checkpoints.resolve(NAME), server.requests) == ((NAME, COMMIT), [])
+    assert checkpoints.resolve(NAME) == (NAME, COMMIT)
+    assert server.requests == []
 
 
 def test_a_model_without_its_processor_is_completed(server, tiny):
@@ -143,9 +153,11 @@ def test_a_cache_of_an_earlier_release_works_as_a_copy(server, tiny, tmp_path, m
     write_tree(server)
     copy = shutil.copytree(tmp_path / "cache", tmp_path / "copy")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(copy))
-    before, server.requests = files_in(copy), []
+    before = files_in(copy)
+    server.requests.clear()
     assert checkpoints.fetch(identify("judge", NAME, 1)).is_relative_to(copy)
-    assert (server.requests, files_in(copy)) == ([], before)
+    assert server.requests == []
+    assert files_in(copy) == before
 
 
 @pytest.mark.parametrize(
@@ -167,7 +179,8 @@ def test_each_part_gets_its_weights_once(server, taken, left):
     server.files = {name: name.encode() for name in f"{taken} {left}".split()}
     assert set(files_in(hub.snapshot(NAME, None))) == set(taken.split())
     server.requests.clear()
-    assert (hub.snapshot(NAME, None).name, server.requests) == (COMMIT, [])
+    assert hub.snapshot(NAME, None).name == COMMIT
+    assert server.requests == []
 
 
 def test_a_repository_without_weights_is_refused(server):
@@ -196,15 +209,17 @@ def test_named_files_are_all_fetched(server):
     ],
 )
 def test_a_refusal_says_what_to_do(server, refusal, advice):
-    server.files, server.refusal = {"model.safetensors": b"1"}, refusal
+    server.files = {"model.safetensors": b"1"}
+    server.refusal = refusal
     with pytest.raises(CheckpointError, match=f"Can't download {NAME}: the hub answered {advice}"):
         checkpoints.resolve(NAME)
 
 
 def test_offline_an_absent_checkpoint_says_what_to_do(server, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    advice = 'features="NAME=FOLDER"'
     with pytest.raises(
-        CheckpointError, match=rf"Can't download {NAME}: HF_HUB_OFFLINE is set.*memesift fetch.*NAME=FOLDER"
+        CheckpointError, match=rf"Can't download {NAME}: HF_HUB_OFFLINE is set.*memesift fetch.*{advice}"
     ):
         checkpoints.resolve(NAME)
 

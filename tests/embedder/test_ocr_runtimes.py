@@ -9,6 +9,7 @@ import pytest
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
+from memesift._core.errors import InputError
 from memesift.embedder.encoders.ocr import _bundled
 from memesift.embedder.ocr import networks
 from memesift.embedder.ocr.onnx_module import OnnxModule
@@ -27,8 +28,13 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.i
 
 
 def read(images, map=map):
-    runner, ocr = Runner("cpu"), ocr_identity()
+    runner = Runner("cpu")
+    ocr = ocr_identity()
     return runner.encode(ocr, [runner.prepare(ocr, image) for image in images], map)
+
+
+def word_boxes(values):
+    return np.array([word["box"] for value in values for word in value.details["words"]])
 
 
 def use_torch(monkeypatch, device="cpu"):
@@ -46,15 +52,15 @@ def test_torch_reads_what_onnx_runtime_does_with_workers_between_its_networks(mo
     images = [*memes, page, Image.new("RGB", (20, 9))]
     expected = read(images)
     use_torch(monkeypatch, device)
-    (workers := Workers(Stopwatch())).start_processes()
+    workers = Workers(Stopwatch())
+    workers.start_processes()
     try:
-        found = read(images, workers.map)
+        actual = read(images, workers.map)
     finally:
         workers.close()
     assert [value.text.count("\n") for value in expected] == [1, 1, 7, 0]
-    assert [value.text for value in found] == [value.text for value in expected]
-    boxes = [[word["box"] for value in some for word in value.details["words"]] for some in (found, expected)]
-    assert np.abs(np.subtract(*boxes)).max() <= 2
+    assert [value.text for value in actual] == [value.text for value in expected]
+    assert np.abs(word_boxes(actual) - word_boxes(expected)).max() <= 2
 
 
 def test_on_real_memes(shared, monkeypatch):
@@ -66,9 +72,12 @@ def test_on_real_memes(shared, monkeypatch):
 
 
 def test_lines_of_several_widths_share_a_batch_and_read_as_they_do_alone():
-    rng, widths = np.random.default_rng(0), (321, 350, 384)
+    rng = np.random.default_rng(0)
+    widths = (321, 350, 384)
     noise = [rng.integers(256, size=(LINE_HEIGHT, width - 20, 3), dtype=np.uint8) for width in widths]
-    lines = [Line(pixels, pixels.shape[:2], width / LINE_HEIGHT) for pixels, width in zip(noise, widths, strict=True)]
+    lines = []
+    for pixels, width in zip(noise, widths, strict=True):
+        lines.append(Line(pixels=pixels, shape=pixels.shape[:2], padded_ratio=width / LINE_HEIGHT))
     (together,) = TorchNetworks(FILES, torch.device("cpu")).recognise([lines], 50)
     alone = [line for (line,) in networks.OnnxNetworks(FILES).recognise([[line] for line in lines], 50)]
     for ours, theirs in zip(together, alone, strict=True):
@@ -96,6 +105,12 @@ def test_a_network_with_other_operators_stays_on_onnx_runtime(tmp_path, monkeypa
     assert "has the operator Softplus" in caplog.text
 
 
+@pytest.mark.parametrize("name", ["gpu", "cpu:", "cpu:00", "cuda:x"])
+def test_a_malformed_device_is_refused(name):
+    with pytest.raises(InputError, match=f'device="{name}": expected auto'):
+        networks.load(FILES, name, fast=False)
+
+
 def test_a_network_in_an_old_opset_runs_in_torch(tmp_path):
     weights = np.random.default_rng(0).normal(size=(2, 3, 3, 3)).astype("f4")
     nodes = [
@@ -117,16 +132,20 @@ def test_pages_of_any_size_reach_the_detector_in_eight_shapes(fast):
     ocr = ocr_identity(fast=fast)
     sizes = np.exp(np.random.default_rng(0).uniform(3, 7.8, size=(60, 2))).astype(int).tolist()
     scans = [runner.prepare(ocr, Image.new("RGB", size)) for size in sizes]
-    shapes = {shown.pixels.shape for scan in scans for page in scan.pages for shown in page.inputs}
+    pages = [page for scan in scans for page in scan.pages]
+    shapes = {detector_input.pixels.shape for page in pages for detector_input in page.inputs}
     assert 4 <= len(shapes) <= 8
 
 
 def test_ocr_keeps_its_threads_from_batch_to_batch(monkeypatch):
     threads = set()
     detect = networks.OnnxNetworks.detect
-    monkeypatch.setattr(
-        networks.OnnxNetworks, "detect", lambda *given: threads.add(threading.current_thread()) or detect(*given)
-    )
+
+    def record_thread(*arguments):
+        threads.add(threading.current_thread())
+        return detect(*arguments)
+
+    monkeypatch.setattr(networks.OnnxNetworks, "detect", record_thread)
     runner = Runner("cpu")
     ocr = ocr_identity(fast=True)
     count = runner.encoder(ocr).reader.networks.threads

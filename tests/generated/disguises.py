@@ -10,15 +10,18 @@ Disguise = Callable[[str], str]
 
 
 def _alphabet(letters: str) -> Disguise:
+    """Make a disguise that replaces a to z by these 26 letters."""
     table = str.maketrans(string.ascii_lowercase, letters)
     return lambda text: text.lower().translate(table)
 
 
 def _named(prefix: str) -> Disguise:
+    """Make a disguise from the Unicode letters whose names start with `prefix`."""
     return _alphabet("".join(unicodedata.lookup(f"{prefix} {letter}") for letter in string.ascii_uppercase))
 
 
 def _swapped(originals: str, stand_ins: str, share: float = 1) -> Disguise:
+    """Make a disguise that replaces this share of the `originals` by their stand-ins."""
     table = dict(zip(originals, stand_ins, strict=True))
 
     def disguise(text: str) -> str:
@@ -29,10 +32,12 @@ def _swapped(originals: str, stand_ins: str, share: float = 1) -> Disguise:
 
 
 def _parted(separator: str, word_gap: str) -> Disguise:
+    """Make a disguise that puts `separator` between letters, and `word_gap` between words."""
     return lambda text: word_gap.join(separator.join(word) for word in text.split())
 
 
 def _longest_word_spaced(text: str) -> str:
+    """Put spaces between the letters of a text's longest word."""
     word = max(re.findall(r"[A-Za-z]+", text), key=len, default="")
     return text.replace(word, " ".join(word), 1)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import cv2
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
+from PIL import Image, ImageColor, ImageDraw, ImageFilter, ImageFont, ImageOps
 
 Edit = Callable[[Image.Image, random.Random], Image.Image]
 
@@ -45,6 +45,8 @@ def _written_over(image: Image.Image, text: str, font: ImageFont.FreeTypeFont, r
 
 
 def remarked(texts: tuple[str, ...]) -> Edit:
+    """Make an edit that writes one of these texts somewhere over the meme."""
+
     def edit(image: Image.Image, rng: random.Random) -> Image.Image:
         font = ImageFont.load_default(round(image.width * rng.uniform(0.03, 0.09)))
         return _written_over(image, rng.choice(texts), font, rng)
@@ -71,7 +73,7 @@ def drawn_on(image: Image.Image, rng: random.Random) -> Image.Image:
     changed = image.copy()
     draw = ImageDraw.Draw(changed)
     behind = np.asarray(image.crop((left, top, right, bottom)), dtype=float).mean(axis=(0, 1))
-    visible = [name for name in COLOURS if np.abs(Image.new("RGB", (1, 1), name).getpixel((0, 0)) - behind).max() > 100]
+    visible = [name for name in COLOURS if np.abs(ImageColor.getrgb(name) - behind).max() > 100]
     colour = rng.choice(visible)
     shape = rng.choice(["ring", "cross", "triangle"])
     if shape == "ring":
@@ -97,10 +99,12 @@ def watermarked(image: Image.Image, rng: random.Random) -> Image.Image:
 def reworded(image: Image.Image, words: list[dict], rng: random.Random) -> Image.Image:
     """Put a harmless word in the place of one of about its length."""
     word = rng.choice([word for word in words if len(word["word"]) >= 3] or words)
-    left, top, right, bottom = box = tuple(word["box"])
+    box = tuple(word["box"])
+    left, top, right, bottom = box
     changed = image.copy()
     changed.paste(image.filter(ImageFilter.GaussianBlur(12)).crop(box), box)
-    new = min(["cup", "kelp", "bunny", "waffle", "pumpkin", "daffodil"], key=lambda w: abs(len(w) - len(word["word"])))
+    stand_ins = ["cup", "kelp", "bunny", "waffle", "pumpkin", "daffodil"]
+    new = min(stand_ins, key=lambda stand_in: abs(len(stand_in) - len(word["word"])))
     font = ImageFont.load_default(max(8, min(0.75 * (bottom - top), 1.6 * (right - left) / len(new))))
     middle = (left + right) / 2, (top + bottom) / 2
     ImageDraw.Draw(changed).text(middle, new, "white", font, "mm", stroke_width=1, stroke_fill="black")

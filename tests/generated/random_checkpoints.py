@@ -20,7 +20,7 @@ _END = 3
 
 
 def save_tokenizer(folder: Path, *, lower: bool) -> int:
-    """One token a character. Returns the size of the vocabulary."""
+    """Save a tokenizer with one token for each character, and return the size of its vocabulary."""
     characters = string.ascii_letters + string.digits + string.punctuation
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *characters, *(f"##{character}" for character in characters)]
     tokenizer = Tokenizer(models.WordPiece({word: number for number, word in enumerate(words)}, unk_token="[UNK]"))
@@ -38,7 +38,8 @@ def save_tokenizer(folder: Path, *, lower: bool) -> int:
     return len(words)
 
 
-def _towers(folder: Path, tiny: bool) -> dict[str, dict[str, Any]]:
+def _tower_configs(folder: Path, tiny: bool) -> dict[str, dict[str, Any]]:
+    """Save a tokenizer into the folder, and return the settings of a text and a vision tower that go with it."""
     text = {
         "vocab_size": save_tokenizer(folder, lower=False),
         "pad_token_id": 0,
@@ -50,11 +51,12 @@ def _towers(folder: Path, tiny: bool) -> dict[str, dict[str, Any]]:
 
 
 def siglip(folder: Path, *, tiny: bool, seed: int = 0, layers: int | None = None) -> Path:
-    """Not tiny, it has the shape of google/siglip2-base-patch16-224, but for its vocabulary."""
+    """Save a SigLIP. Unless it is tiny, it has the shape of google/siglip2-base-patch16-224, but for its vocabulary."""
     torch.manual_seed(seed)
-    config = transformers.SiglipConfig(**_towers(folder, tiny))
-    for tower in (config.vision_config, config.text_config) if layers else ():
-        tower.num_hidden_layers = layers
+    config = transformers.SiglipConfig(**_tower_configs(folder, tiny))
+    if layers:
+        config.vision_config.num_hidden_layers = layers
+        config.text_config.num_hidden_layers = layers
     transformers.SiglipModel(config).save_pretrained(folder)
     side = config.vision_config.image_size
     transformers.SiglipImageProcessor(size={"height": side, "width": side}, resample=2).save_pretrained(folder)
@@ -62,15 +64,17 @@ def siglip(folder: Path, *, tiny: bool, seed: int = 0, layers: int | None = None
 
 
 def clip(folder: Path) -> Path:
-    """Always tiny."""
+    """Save a tiny CLIP."""
     torch.manual_seed(0)
-    transformers.CLIPModel(transformers.CLIPConfig(**_towers(folder, True), projection_dim=24)).save_pretrained(folder)
+    transformers.CLIPModel(transformers.CLIPConfig(**_tower_configs(folder, True), projection_dim=24)).save_pretrained(
+        folder
+    )
     transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32).save_pretrained(folder)
     return folder
 
 
 def sbert(folder: Path, *, tiny: bool) -> Path:
-    """Not tiny, it has the shape of all-MiniLM-L6-v2, but for its vocabulary."""
+    """Save a sentence model. Unless it is tiny, it has the shape of all-MiniLM-L6-v2, but for its vocabulary."""
     torch.manual_seed(0)
     config = transformers.BertConfig(vocab_size=save_tokenizer(folder, lower=True), **(_TINY if tiny else _MINILM))
     transformers.BertModel(config).save_pretrained(folder)
@@ -80,7 +84,10 @@ def sbert(folder: Path, *, tiny: bool) -> Path:
 
 
 def git(folder: Path, *, tiny: bool, vocabulary: str | None = None) -> Path:
-    """Not tiny, it has the shape of microsoft/git-base-coco. `vocabulary` is a checkpoint with a tokenizer."""
+    """Save a GIT captioner. Unless it is tiny, it has the shape of microsoft/git-base-coco.
+
+    `vocabulary` names a checkpoint whose tokenizer it takes.
+    """
     torch.manual_seed(0)
     words = save_tokenizer(folder, lower=True)
     if vocabulary:
@@ -96,14 +103,14 @@ def git(folder: Path, *, tiny: bool, vocabulary: str | None = None) -> Path:
 
 
 def cnn(folder: Path, architecture: str) -> Path:
-    """Any of timm's, at its real size."""
+    """Save one of timm's architectures, at its real size."""
     torch.manual_seed(0)
     timm.models.save_for_hf(timm.create_model(architecture), folder, safe_serialization=True)
     return folder
 
 
 def stance(folder: Path, *, tiny: bool = True) -> Path:
-    """It has an adapter of its own."""
+    """Save a sentence model with a random stance adapter in its folder."""
     sbert(folder, tiny=tiny)
     layer = "encoder.layer.1.attention.self.value"
     width = (_TINY if tiny else _MINILM)["hidden_size"]
@@ -119,18 +126,17 @@ def stance(folder: Path, *, tiny: bool = True) -> Path:
 
 
 def nli(folder: Path) -> Path:
-    """Always tiny."""
+    """Save a tiny classifier of entailment."""
     torch.manual_seed(0)
     labels = dict(enumerate(["contradiction", "neutral", "entailment"]))
     shape = _TINY | {"vocab_size": save_tokenizer(folder, lower=True), "initializer_range": 0.3}
-    transformers.BertForSequenceClassification(transformers.BertConfig(**shape, id2label=labels)).save_pretrained(
-        folder
-    )
+    config = transformers.BertConfig(**shape, id2label=labels)
+    transformers.BertForSequenceClassification(config).save_pretrained(folder)
     return folder
 
 
 def vlm(folder: Path) -> Path:
-    """A tiny Qwen3-VL, which chats."""
+    """Save a tiny Qwen3-VL with a chat template."""
     torch.manual_seed(0)
     marks = {f"{name}_token": f"<{name}>" for name in ("image", "video", "vision_start", "vision_end")}
     words = save_tokenizer(folder, lower=False) + len(marks)
@@ -153,13 +159,14 @@ def vlm(folder: Path) -> Path:
 
 
 def blip(folder: Path) -> Path:
-    """A tiny captioner that takes no prompt."""
+    """Save a tiny BLIP, a captioner that takes no prompt."""
     torch.manual_seed(0)
-    towers = _towers(folder, True)
+    towers = _tower_configs(folder, True)
     towers["text_config"] |= {"sep_token_id": _END, "encoder_hidden_size": _TINY["hidden_size"]}
     towers["vision_config"] |= {"initializer_range": 0.3}
     towers["text_config"] |= {"initializer_range": 0.3}
-    images, tokenizer = transformers.BlipImageProcessor(size=32), transformers.AutoTokenizer.from_pretrained(folder)
+    images = transformers.BlipImageProcessor(size=32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     transformers.BlipProcessor(images, tokenizer).save_pretrained(folder)
     transformers.BlipForConditionalGeneration(transformers.BlipConfig(**towers)).save_pretrained(folder)
     return folder

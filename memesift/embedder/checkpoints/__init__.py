@@ -9,13 +9,17 @@ from typing import Any
 
 from memesift._core.errors import CheckpointError, InputError, MemesiftError
 from memesift._core.records import Identity
+from memesift._core.spelling import argument
 from memesift.embedder.checkpoints.hub import SETTINGS, WEIGHTS, read_json, snapshot
 
 _LOCAL = "sha256:"
 
 
 def resolve(checkpoint: str) -> tuple[str, str]:
-    """Where a checkpoint is, and its revision. Takes a folder, `owner/name` or `owner/name@revision`."""
+    """Return a checkpoint's folder or its name on the hub, and its exact revision. Download it if need be.
+
+    `checkpoint` is a folder, `owner/name` or `owner/name@revision`.
+    """
     folder = Path(checkpoint).expanduser()
     if folder.is_dir():
         return str(folder.resolve()), _folder_revision(folder)
@@ -26,28 +30,30 @@ def resolve(checkpoint: str) -> tuple[str, str]:
 
 
 def folder_of(checkpoint: str) -> Path:
-    where, revision = resolve(checkpoint)
-    return Path(where) if revision.startswith(_LOCAL) else snapshot(where, revision)
+    """Return the folder that holds a checkpoint, and download it if need be."""
+    location, revision = resolve(checkpoint)
+    return Path(location) if revision.startswith(_LOCAL) else snapshot(location, revision)
 
 
 def fetch(identity: Identity) -> Path:
-    """The folder that holds exactly this identity's revision."""
+    """Return the folder that holds exactly this identity's revision. A local folder that has changed is refused."""
     if not identity.revision.startswith(_LOCAL):
         return snapshot(identity.checkpoint, identity.revision)
     folder = Path(identity.checkpoint)
     if not folder.is_dir():
         raise CheckpointError(f"{folder}: the checkpoint folder of `{identity.encoder}` is gone. Put it back.")
     if _folder_revision(folder) != identity.revision:
+        new_feature = argument("features", f"{identity.encoder}.new={folder}")
         raise CheckpointError(
             f"{folder}: its files have changed since `{identity.encoder}` was embedded, so new values would not "
-            f"fit the old. Restore them, or embed under a new name: --features {identity.encoder}.new={folder}"
+            f"fit the old. Restore them, or embed under a new name: {new_feature}"
         )
     return folder
 
 
 @contextmanager
 def loading_errors(identity: Identity, purpose: str) -> Iterator[None]:
-    """Whatever goes wrong inside is reported as this checkpoint's fault."""
+    """Report whatever goes wrong inside as a `CheckpointError`: the checkpoint can't be loaded as `purpose`."""
     try:
         yield
     except MemesiftError:
@@ -57,51 +63,62 @@ def loading_errors(identity: Identity, purpose: str) -> Iterator[None]:
 
 
 def hash_files(root: Path, files: Iterable[Path]) -> str:
-    lines = [f"{file.relative_to(root).as_posix()} {_hash(file, file.stat().st_ctime_ns)}" for file in files]
+    """Return a revision that stands for these files' contents and their paths below `root`."""
+    lines = []
+    for file in files:
+        digest = _hash_file(file, file.stat().st_ctime_ns)
+        lines.append(f"{file.relative_to(root).as_posix()} {digest}")
     return _LOCAL + hashlib.sha256("\n".join(sorted(lines)).encode()).hexdigest()
 
 
 @cache
-def _hash(file: Path, changed: int) -> str:
+def _hash_file(file: Path, change_time: int) -> str:
+    """Return a file's SHA-256. `change_time` is there for the cache, so that a changed file is hashed again."""
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def _folder_revision(folder: Path) -> str:
-    files = [
-        file
-        for file in folder.rglob("*")
-        if file.suffix in SETTINGS + WEIGHTS and not file.relative_to(folder).parts[0].startswith(".")
-    ]
+    """Hash the settings and weights in a checkpoint's folder, and refuse a folder without weights."""
+    files = []
+    for file in folder.rglob("*"):
+        is_hidden = file.relative_to(folder).parts[0].startswith(".")
+        if file.suffix in SETTINGS + WEIGHTS and not is_hidden:
+            files.append(file)
     if not any(file.suffix in WEIGHTS for file in files):
         raise InputError(f"{folder}: not a checkpoint, since it holds no .safetensors or .bin weights")
     return hash_files(folder, files)
 
 
 def is_open_clip(folder: Path) -> bool:
-    """Where a checkpoint has both formats, transformers' is taken if it is whole and needs no code of its own."""
+    """Tell whether a checkpoint is to be loaded with OpenCLIP.
+
+    Where it has both formats, transformers' is taken if that is whole and needs no code of its own.
+    """
     if not (folder / "open_clip_config.json").exists():
         return False
     config = read_json(folder / "config.json")
     weights = [file.name for file in folder.iterdir() if file.suffix in WEIGHTS]
-    has_processor = (folder / "preprocessor_config.json").exists() or (
-        (folder / "processor_config.json").exists() and not any(name.startswith("open_clip") for name in weights)
-    )
+    has_processor = (folder / "preprocessor_config.json").exists()
+    if not any(name.startswith("open_clip") for name in weights):
+        has_processor |= (folder / "processor_config.json").exists()
     has_weights = any(name.startswith(("model", "pytorch_model")) for name in weights)
-    return not (config and "auto_map" not in config and has_processor and has_weights)
+    transformers_can_load = config and "auto_map" not in config and has_processor and has_weights
+    return not transformers_can_load
 
 
 def backbone_library(folder: Path) -> str | None:
-    """`timm` or `transformers` for a vision backbone alone, and None for a checkpoint with a text tower."""
+    """Return `timm` or `transformers` for a vision backbone alone, and None for a checkpoint with a text tower."""
     if is_open_clip(folder) or not (folder / "config.json").exists():
         return None
     config = read_json(folder / "config.json")
-    if {"text_config", "text_config_dict"} & config.keys() or config.get("model_type") in ("clip", "siglip", "siglip2"):
+    has_text_config = "text_config" in config or "text_config_dict" in config
+    if has_text_config or config.get("model_type") in ("clip", "siglip", "siglip2"):
         return None
     return "timm" if "architecture" in config else "transformers"
 
 
 def config_of(identity: Identity) -> dict[str, Any]:
-    """Its transformers configuration. Empty if it has none."""
+    """Return a checkpoint's transformers configuration, which is empty if it has none."""
     with loading_errors(identity, f"`{identity.encoder}`"):
         return dict(read_json(fetch(identity) / "config.json"))

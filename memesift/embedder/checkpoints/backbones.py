@@ -18,7 +18,9 @@ Backbone = tuple[ImageInputs, nn.Module, Callable[[Tensors], Tensor]]
 
 
 def load(identity: Identity) -> Backbone:
-    inputs, network, forward = (_timm if identity.options["backbone"] == "timm" else _transformers)(identity)
+    """Load a backbone. Return its preprocessing, its network, and a function from normalised pixels to vectors."""
+    load_backbone = _load_timm if identity.options["backbone"] == "timm" else _load_transformers
+    inputs, network, forward = load_backbone(identity)
     with torch.no_grad():  # so that one that can't work is refused now, and not for every meme
         network.eval()
         forward(inputs.blank(64, 48))
@@ -26,16 +28,17 @@ def load(identity: Identity) -> Backbone:
 
 
 def from_transform(transform: Any) -> ImageInputs:
-    """From torchvision steps that end with a conversion to a tensor and a normalisation."""
+    """Make image inputs from a torchvision transform that ends with a conversion to a tensor and a normalisation."""
     from torchvision.transforms import Compose
 
     *on_pixels, _to_tensor, normalise = transform.transforms
-    mean, std = (np.asarray(moment).tolist() for moment in (normalise.mean, normalise.std))
+    mean = np.asarray(normalise.mean).tolist()
+    std = np.asarray(normalise.std).tolist()
     return ImageInputs(Compose([*on_pixels, np.asarray]), mean, std)
 
 
-def _timm(identity: Identity) -> Backbone:
-    """The pooled features before the classifier, with the checkpoint's own evaluation transform."""
+def _load_timm(identity: Identity) -> Backbone:
+    """Load a timm network with its evaluation transform. Its vector is the pooled features before the classifier."""
     from timm.data import create_transform, resolve_model_data_config
 
     from memesift.embedder.checkpoints import timm_models
@@ -46,11 +49,15 @@ def _timm(identity: Identity) -> Backbone:
         pooled: Tensor = network.forward_head(network.forward_features(batch["pixel_values"]), pre_logits=True)
         return pooled
 
-    return from_transform(create_transform(**resolve_model_data_config(network))), network, forward
+    transform = create_transform(**resolve_model_data_config(network))
+    return from_transform(transform), network, forward
 
 
-def _transformers(identity: Identity) -> Backbone:
-    """The pooler's output. Without a trained pooler, the class token, or else the mean of the tokens or the map."""
+def _load_transformers(identity: Identity) -> Backbone:
+    """Load a transformers backbone, whose vector is its pooler's output.
+
+    Without a trained pooler, it is the class token, or else the mean of the tokens or of the feature map.
+    """
     folder = checkpoints.fetch(identity)
     model, missing = with_missing_keys(transformers.AutoModel, folder, unused=("pooler",))
     if model.main_input_name != "pixel_values":
@@ -61,9 +68,14 @@ def _transformers(identity: Identity) -> Backbone:
 
     def forward(batch: Tensors) -> Tensor:
         output = model(**batch)
-        if not missing and (pooled := getattr(output, "pooler_output", None)) is not None:
+        pooled = getattr(output, "pooler_output", None)
+        if pooled is not None and not missing:
             return torch.flatten(pooled, 1)
         states: Tensor = output.last_hidden_state  # (n, t, d), or (n, d, h, w)
-        return states.mean(dim=(2, 3)) if states.ndim == 4 else states[:, 0] if has_class_token else states.mean(dim=1)
+        if states.ndim == 4:
+            return states.mean(dim=(2, 3))
+        if has_class_token:
+            return states[:, 0]
+        return states.mean(dim=1)
 
     return ImageInputs.from_folder(folder), model, forward

@@ -11,7 +11,7 @@ import transformers
 
 @contextmanager
 def quiet_loading() -> Iterator[None]:
-    """transformers warns about token ids that SigLIP never uses, and draws a bar for every load."""
+    """Silence transformers, which warns about token ids that SigLIP never uses, and draws a bar for every load."""
     verbosity = transformers.logging.get_verbosity()
     bars = transformers.logging.is_progress_bar_enabled()
     transformers.logging.set_verbosity_error()
@@ -32,6 +32,7 @@ def pretrained(architecture: Any, folder: Path, *, unused: tuple[str, ...] = (),
 def with_missing_keys(
     architecture: Any, folder: Path, *, unused: tuple[str, ...], dtype: Any = torch.float32
 ) -> tuple[Any, list[str]]:
+    """Load a model as `pretrained` does, and also return the names of the unused weights that it lacks."""
     with quiet_loading():
         model, report = architecture.from_pretrained(
             folder, dtype=dtype, output_loading_info=True, trust_remote_code=False
@@ -56,7 +57,7 @@ def load_image_processor(folder: Path) -> Any:
 
 
 def load_clip(folder: Path, *, without: str) -> Any:
-    """CLIP or SigLIP with one tower taken off. Weights are memory-mapped, so those of that tower are not read."""
+    """Load CLIP or SigLIP without the tower named `without`. Weights are memory-mapped, so its own are not read."""
     model = pretrained(transformers.AutoModel, folder, unused=(without,))
     if not (hasattr(model, "get_image_features") and hasattr(model, "get_text_features")):
         raise ValueError(f"it is a {model.config.model_type} model, and not of the CLIP or SigLIP kind")
@@ -65,6 +66,7 @@ def load_clip(folder: Path, *, without: str) -> Any:
 
 
 def load_git(architecture: Any, folder: Path) -> Any:
+    """Load a GIT checkpoint as the transformers class `architecture`, and refuse any other kind of model."""
     kind = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False).model_type
     if kind != "git":
         raise ValueError(f"it is a {kind} model, and not GIT")

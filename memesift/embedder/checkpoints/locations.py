@@ -1,4 +1,4 @@
-"""The folders that hold a checkpoint's files, to copy them to another host."""
+"""Find the folders that hold a checkpoint's files, to copy them to another host."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from memesift.embedder.encoders.ocr import Ocr
 
 
 def folders_of(identity: Identity) -> list[Path]:
-    """Of one that has been loaded."""
+    """Return the folders on this host that hold a feature's checkpoint, which must have been downloaded already."""
     from huggingface_hub.constants import HF_HUB_CACHE
 
     if Path(identity.checkpoint).is_absolute():
@@ -20,5 +20,10 @@ def folders_of(identity: Identity) -> list[Path]:
     commits = identity.revision.split("+")
     snapshots = [folder for folder in cache.glob("models--*/snapshots/*") if folder.name in commits]
     # A snapshot's files are links, to its repository's blobs or to those that all repositories share.
-    files = (file for folder in snapshots for link in folder.rglob("*") for file in (link, link.resolve()))
-    return sorted({cache / file.relative_to(cache).parts[0] for file in files if file.is_relative_to(cache)})
+    top_folders = set()
+    for snapshot in snapshots:
+        for link in snapshot.rglob("*"):
+            for file in (link, link.resolve()):
+                if file.is_relative_to(cache):
+                    top_folders.add(cache / file.relative_to(cache).parts[0])
+    return sorted(top_folders)

@@ -18,10 +18,13 @@ log = logging.getLogger(__name__)
 
 
 def resolve(checkpoint: str) -> tuple[str, str]:
-    """As `checkpoints.resolve`. timm keeps a few weights, Xception's among them, outside the hub."""
+    """Return a checkpoint's location and revision as `checkpoints.resolve` does, but also for timm's own names.
+
+    timm keeps a few weights, Xception's among them, outside the hub.
+    """
     if "/" in checkpoint or Path(checkpoint).is_dir():
         return checkpoints.resolve(checkpoint)
-    hub_name = _published(checkpoint).hf_hub_id
+    hub_name = _pretrained_config(checkpoint).hf_hub_id
     if hub_name:
         return checkpoints.resolve(hub_name)
     file = _download(checkpoint)
@@ -29,6 +32,7 @@ def resolve(checkpoint: str) -> tuple[str, str]:
 
 
 def load(identity: Identity) -> Any:
+    """Load the timm network with exactly the weights that this identity names."""
     name = identity.checkpoint
     if "/" in name or Path(name).is_absolute():
         return timm.create_model(f"local-dir:{checkpoints.fetch(identity)}", pretrained=True)
@@ -38,7 +42,8 @@ def load(identity: Identity) -> Any:
     return timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": str(file)})
 
 
-def _published(name: str) -> Any:
+def _pretrained_config(name: str) -> Any:
+    """Return timm's record of where the weights of this name are published. Refuse a name that has none."""
     try:
         published = timm.get_pretrained_cfg(name)
     except RuntimeError:  # a known architecture with an unknown tag
@@ -56,8 +61,11 @@ def weights_folder() -> Path:
 
 
 def _download(name: str) -> Path:
-    """Take the file from timm's own cache if it is there. Like timm, this does not check the hash in its name."""
-    address: str = _published(name).url
+    """Return the file of weights that timm publishes outside the hub, copied from timm's cache or downloaded.
+
+    Like timm, this does not check the hash in the file's name.
+    """
+    address: str = _pretrained_config(name).url
     file = weights_folder() / address.rpartition("/")[2]
     if file.is_file():
         return file

@@ -4,9 +4,14 @@ import os
 
 
 def cores() -> int:
-    """Within its affinity and its container's quota, or fewer if OMP_NUM_THREADS says so, as in a Ray worker."""
+    """Count the cores within this process's affinity and its container's quota.
+
+    OMP_NUM_THREADS, which a Ray worker sets, can lower that.
+    """
     import joblib
 
     present = int(joblib.cpu_count())
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(present, int(asked))) if asked.isdecimal() else present
+    if asked.isdecimal():
+        return max(1, min(present, int(asked)))
+    return present

@@ -50,19 +50,37 @@ def _weights(size: int, count: int, kind: int) -> tuple[list[int], Array]:
     scale = size / count
     stretch = max(scale, 1)
     reach = stretch * (1 if kind == BILINEAR else 2)
-    outputs = np.minimum(np.arange(count + -count % _CHUNK), count - 1).reshape(-1, _CHUNK)
+    padded_count = count + -count % _CHUNK  # the last chunk repeats the last row
+    outputs = np.minimum(np.arange(padded_count), count - 1).reshape(-1, _CHUNK)
     centres = scale * (outputs + 0.5)
     firsts = np.maximum(0, (centres[:, 0] - reach + 0.5).astype(int))
-    span = int((np.minimum(size, (centres[:, -1] + reach + 0.5).astype(int)) - firsts).max())
+    stops = np.minimum(size, (centres[:, -1] + reach + 0.5).astype(int))
+    span = int((stops - firsts).max())
     firsts = np.minimum(firsts, size - span)
     inputs = firsts[:, None, None] + np.arange(span)
-    x = np.abs((inputs - centres[..., None] + 0.5) * (1 / stretch))
-    if kind == BILINEAR:
-        weights = np.maximum(1 - x, 0)
-    else:
-        weights = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((2.5 - 0.5 * x) * x - 4) * x + 2) * (x < 2))
+    distances = np.abs((inputs - centres[..., None] + 0.5) * (1 / stretch))
+    weights = _kernel(distances, kind)
     weights /= weights.sum(axis=2, keepdims=True)
+    return firsts.tolist(), _to_fixed_point(weights, kind)
+
+
+def _kernel(x: Array, kind: int) -> Array:
+    """Return the bilinear or the bicubic filter's weight at each distance `x`."""
+    if kind == BILINEAR:
+        return np.asarray(np.maximum(1 - x, 0))
+    near = (1.5 * x - 2.5) * x * x + 1
+    far = ((2.5 - 0.5 * x) * x - 4) * x + 2
+    return np.select([x < 1, x < 2], [near, far], default=0)
+
+
+def _to_fixed_point(weights: Array, kind: int) -> Array:
+    """Round weights to torchvision's 15 bits, and return them in a float type whose sums of pixels are exact."""
     largest = float(weights.max())
-    bits = next((bits for bits in range(22) if int(0.5 + largest * 2 ** (bits + 1)) >= 2**15), 22)
-    exact = np.float32 if bits + 8 + (kind == BICUBIC) <= 24 else np.float64  # every sum must fit its mantissa
-    return firsts.tolist(), (np.trunc(weights * 2**bits + np.copysign(0.5, weights)) / 2**bits).astype(exact)
+    bits = 0
+    while bits < 22 and int(0.5 + largest * 2 ** (bits + 1)) < 2**15:
+        bits += 1
+    rounded: Array = np.trunc(weights * 2**bits + np.copysign(0.5, weights)) / 2**bits
+    sum_bits = bits + 8
+    if kind == BICUBIC:  # which overshoots
+        sum_bits += 1
+    return rounded.astype(np.float32 if sum_bits <= 24 else np.float64)

@@ -14,6 +14,7 @@ _TAKE_FINISHED_MASKS = ("bert", "roberta", "xlm-roberta", "distilbert")
 
 
 def on_device(tokeniser: Tokeniser, batch: Sequence[Tokens], device: torch.device) -> dict[str, Tensor]:
+    """Pad a batch of tokenised texts, and send its `input_ids` and `attention_mask` to the device."""
     ids, mask = tokeniser.padded(batch)
     return {
         "input_ids": devices.send(torch.from_numpy(ids), device),
@@ -22,7 +23,7 @@ def on_device(tokeniser: Tokeniser, batch: Sequence[Tokens], device: torch.devic
 
 
 def outputs(network: Any, attention_mask: Tensor, **inputs: Tensor) -> Any:
-    """Call the network. `attention_mask` (n, tokens) is 1 for real tokens."""
+    """Call a transformers network, and return its output. `attention_mask` (n, tokens) is 1 for real tokens."""
     if network.config.model_type in _TAKE_FINISHED_MASKS:
         padding = (attention_mask == 0)[:, None, None, :].expand(-1, 1, attention_mask.shape[1], -1)
         attention_mask = padding * torch.finfo(torch.float32).min

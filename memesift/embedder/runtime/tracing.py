@@ -13,6 +13,8 @@ _SIDE = 1024  # only an image's proportions decide where its pixels go
 
 @dataclass(frozen=True)
 class Trace:
+    """What Integrated Gradients needs of an encoder: a differentiable function, an input and its baseline."""
+
     forward: Callable[[Tensor], Tensor]  # a batch of inputs, to the feature's values
     baseline: Tensor
     input: Tensor  # (1, 3, h, w) pixels, or (1, tokens, d) word vectors
@@ -25,40 +27,54 @@ def of_image(
     run: Callable[[Mapping[str, Tensor]], Tensor],
     image: Image.Image,
 ) -> Trace | None:
-    """From a black image. Encoders stretch and crop in their own ways, so a ramp of colours shows where pixels go."""
-    if list(prepared := prepare(image)) != ["pixel_values"]:
+    """Trace an image encoder from a black baseline. Return None if it takes anything other than pixels.
+
+    `prepare` turns an image into a batch of one, and `run` gives a batch's values with gradients.
+    """
+    prepared = prepare(image)
+    if list(prepared) != ["pixel_values"]:
         return None
     shrink = max(1, max(image.size) / _SIDE)
-    size = max(1, round(image.width / shrink)), max(1, round(image.height / shrink))
-    across, down = np.meshgrid(*(np.linspace(0, 255, side) for side in size))
-    ramp = Image.fromarray(np.dstack([across, down, down]).round().astype(np.uint8))
-    black, white, ramped = (
-        prepare(one)["pixel_values"].float() for one in (Image.new("RGB", size), Image.new("RGB", size, "white"), ramp)
+    width = max(1, round(image.width / shrink))
+    height = max(1, round(image.height / shrink))
+    # Encoders stretch and crop in their own ways, so a ramp of colours shows where the pixels go.
+    across, down = np.meshgrid(np.linspace(0, 255, width), np.linspace(0, 255, height))
+    ramp_image = Image.fromarray(np.dstack([across, down, down]).round().astype(np.uint8))
+    black = prepare(Image.new("RGB", (width, height)))["pixel_values"].float()
+    white = prepare(Image.new("RGB", (width, height), "white"))["pixel_values"].float()
+    ramp = prepare(ramp_image)["pixel_values"].float()
+    shares = (ramp - black) / (white - black)
+    return Trace(
+        forward=lambda batch: run({"pixel_values": batch}),
+        baseline=black,
+        input=prepared["pixel_values"].float(),
+        places=shares[0, :2].nan_to_num().clamp(0, 1),
     )
-    places = ((ramped - black) / (white - black))[0, :2].nan_to_num().clamp(0, 1)
-    return Trace(lambda batch: run({"pixel_values": batch}), black, prepared["pixel_values"].float(), places)
 
 
 def of_text(
     table: nn.Embedding, run: Callable[[dict[str, Tensor]], Tensor], tokens: Mapping[str, Tensor], pad: int | None
 ) -> Trace:
-    """`tokens` is a tokenizer's output for one text, with offsets. Words start as `pad`; with None, all from zero."""
+    """Trace a text encoder, whose embedding layer is `table`, as a function of one text's word vectors.
+
+    `tokens` is a tokenizer's output for that text, with offsets. The baseline has the token `pad` in place of each
+    word, and keeps the special tokens. If `pad` is None, the baseline is all zeros.
+    """
     given = {name: tensor.to(table.weight.device) for name, tensor in tokens.items() if name != "offset_mapping"}
-    spans = list(map(tuple, tokens["offset_mapping"][0].tolist()))
+    spans = [(start, end) for start, end in tokens["offset_mapping"][0].tolist()]
 
     def forward(vectors: Tensor) -> Tensor:
         # A copy, since some models add the positions in place.
         with table.register_forward_hook(lambda *_: vectors.to(table.weight.device, copy=True)):
-            return run({name: tensor.expand(len(vectors), -1) for name, tensor in given.items()}).float().cpu()
+            batch = {name: tensor.expand(len(vectors), -1) for name, tensor in given.items()}
+            return run(batch).float().cpu()
 
-    return Trace(forward, *_word_vectors(table, given["input_ids"], spans, pad), spans=spans)
-
-
-@torch.no_grad()
-def _word_vectors(
-    table: nn.Module, ids: Tensor, spans: Sequence[tuple[int, int]], pad: int | None
-) -> tuple[Tensor, Tensor]:
-    """The baseline's and the text's, (1, tokens, d) each. Special tokens stay, unless all start from zero."""
-    is_word = torch.tensor([start < end for start, end in spans], device=ids.device)
-    vectors = table(ids).cpu()
-    return torch.zeros_like(vectors) if pad is None else table(ids.masked_fill(is_word, pad)).cpu(), vectors
+    ids = given["input_ids"]
+    with torch.no_grad():
+        word_vectors = table(ids).cpu()
+        if pad is None:
+            baseline = torch.zeros_like(word_vectors)
+        else:
+            is_word = torch.tensor([start < end for start, end in spans], device=ids.device)
+            baseline = table(ids.masked_fill(is_word, pad)).cpu()
+    return Trace(forward=forward, baseline=baseline, input=word_vectors, spans=spans)
