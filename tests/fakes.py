@@ -21,7 +21,9 @@ from memesift.sources import image_decoding
 
 _load = registry.load
 
-RED, BLUE, FOREIGN = (200, 30, 30), (30, 30, 200), (0, 250, 200)
+RED = (200, 30, 30)
+BLUE = (30, 30, 200)
+FOREIGN = (0, 250, 200)
 
 
 def thumbnail(image):
@@ -58,7 +60,8 @@ class FakeStance(Words):
 
     def encode(self, batch):
         def vector(text):
-            attack, about_hate = 0.9 if "rude" in text else 0.1, 0.9 if "meme" in text else 0.1
+            attack = 0.9 if "rude" in text else 0.1
+            about_hate = 0.9 if "meme" in text else 0.1
             rest = l2_normalise(np.random.default_rng(zlib.crc32(text.encode())).normal(size=28))
             return [attack, attack - 0.5, 0, about_hate, *1.7 * rest]
 
@@ -90,6 +93,7 @@ class Pair(Pixels):
 
 
 def install(patch):
+    """Put the fakes in place of the hub and of every encoder with a network. `patch` works like `setattr`."""
     encoders = {"image": Pixels, "segments": Pixels, "ocr": FakeOcr, "git": Pair}
     encoders |= {"stance": FakeStance, "judge": FakeJudge}
     patch(checkpoints, "resolve", lambda name: (name, f"{zlib.crc32(name.encode()):040x}"))
@@ -99,9 +103,8 @@ def install(patch):
     patch(checkpoints, "backbone_library", lambda folder: "transformers" if "dino" in folder.name else None)
 
     def load(identity, device):
-        if (
-            identity.encoder in ("pdq", "tags", "layout", "outlines", "miniature") or identity.plugin
-        ):  # these need no torch
+        needs_no_torch = identity.encoder in ("pdq", "tags", "layout", "outlines", "miniature") or identity.plugin
+        if needs_no_torch:
             return _load(identity, device)
         return encoders.get(identity.encoder, Words)(identity)
 
@@ -119,7 +122,7 @@ def forbid_networks(patch):
 
 
 def square(path, colour=RED, seed=0):
-    """Noisy enough that no two seeds are near-duplicates."""
+    """Save a PNG file of a coloured square, so noisy that no two seeds are near-duplicates, and return its path."""
     noise = np.random.default_rng(seed).integers(-90, 90, size=(4, 4, 3))
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray((noise + colour).clip(0, 255).astype(np.uint8)).resize((32, 32), 0).save(path, "PNG")
@@ -127,7 +130,7 @@ def square(path, colour=RED, seed=0):
 
 
 def scene(colour, seed, quality=95, *, patchy=False):
-    """A JPEG file with enough detail to be hashed. With another quality, it is a repost.
+    """Return a JPEG file's bytes with enough detail to be hashed. With another quality, it is a repost.
 
     To the image encoder all of one colour are near-duplicates, unless they are `patchy`.
     """
@@ -142,7 +145,7 @@ def scene(colour, seed, quality=95, *, patchy=False):
 
 
 def vote_log(store):
-    """Every vote that was cast or taken back, as (id, rater, vote), the oldest first."""
+    """Return every vote that was cast or taken back, as (id, rater, vote), the oldest first."""
     from memesift.store import Store
 
     with Store(store) as opened, opened.catalog.reading() as db:
@@ -157,7 +160,7 @@ def jsonl(path, rows):
 
 
 def collection(folder, count=60):
-    """Red squares are positive. The last quarter is the test split."""
+    """Write squares and their label file, and return its path. Red is positive, and the last quarter is `test`."""
     rows = []
     for number in range(count):
         red = number % 2
@@ -176,7 +179,7 @@ def collection(folder, count=60):
 
 
 def retrained(store, model):
-    """The report of a candidate, after one new vote."""
+    """Cast one new vote, train a candidate, and return its report."""
     from memesift.moderation.retraining import train_candidate
     from memesift.store import Store
 
@@ -199,16 +202,20 @@ def before_each_commit(db, step):
 
 
 def everything(folder):
+    """Return the bytes of all files under a folder, joined."""
     return b"".join(file.read_bytes() for file in sorted(folder.rglob("*")) if file.is_file())
 
 
 def install_in_worker():
-    """In a Ray worker. The first to come to its 12th batch of images kills itself, and so does any on a green one.
+    """Install the fakes in a Ray worker, and make it fail in three ways.
 
-    None can read a folder called `private`.
+    The first worker to reach its 12th batch of images kills itself, and so does any on a green image. None can read
+    a folder called `private`.
     """
     install(setattr)
-    batches, encode, read = itertools.count(1), Pixels.encode, image_decoding.read
+    batches = itertools.count(1)
+    encode = Pixels.encode
+    read = image_decoding.read
 
     def mortal(self, batch):
         if any(pixels[1::3].min() > 0.49 for pixels in batch):
@@ -219,7 +226,8 @@ def install_in_worker():
                 os.kill(os.getpid(), signal.SIGKILL)
         return encode(self, batch)
 
-    Pixels.encode, image_decoding.read = mortal, lambda path: read(str(path).replace("private", "elsewhere"))
+    Pixels.encode = mortal
+    image_decoding.read = lambda path: read(str(path).replace("private", "elsewhere"))
 
 
 def scores_of(scorer, rows, images):

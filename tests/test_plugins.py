@@ -45,7 +45,8 @@ for line in sys.argv[1:]:
 
 def test_the_example_is_short_and_imports_nothing_private():
     for file in EXAMPLE.glob("*/c*.py"):
-        nodes = list(ast.walk(ast.parse(source := file.read_text())))
+        source = file.read_text()
+        nodes = list(ast.walk(ast.parse(source)))
         assert len(source.splitlines()) < 40
         assert not [node for node in nodes if isinstance(node, ast.ImportFrom) and "memesift" in node.module]
         used = {node.attr for node in nodes if getattr(getattr(node, "value", None), "id", "") == "memesift"}
@@ -69,11 +70,13 @@ def test_the_installed_example_works_in_every_command_and_is_named_when_absent(l
     run = subprocess.run([sys.executable, "-c", TOUR, *commands], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     embedded, compared, _, _, scored, explained, similar = map(json.loads, run.stdout.splitlines())
-    assert (embedded["features"], embedded["imported"]) == (["colours"], 60)
+    assert embedded["features"] == ["colours"]
+    assert embedded["imported"] == 60
     assert {row["head"]: row["auroc"] for row in compared["heads"]}["centroid, chosen in folds"] == 1
-    assert (scored["decision"], scored["score"]) == ("review", pytest.approx(explained["score"]))
+    assert scored["decision"] == "review"
+    assert scored["score"] == pytest.approx(explained["score"])
     assert sum(region["value"] for region in explained["regions"]) != 0
-    assert [one["label"] for one in similar["neighbours"]] == [1, 1, 1]
+    assert [neighbour["label"] for neighbour in similar["neighbours"]] == [1, 1, 1]
 
     for model, plugin in (("model", "head `centroid`"), ("plain", "encoder `colours`")):
         with pytest.raises(memesift.InputError, match=f"{plugin} from the package memesift-example"):
@@ -132,8 +135,8 @@ def test_a_broken_entry_point_stops_only_what_needs_it(store, tmp_path, monkeypa
     (info / "METADATA").write_text("Name: broken\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[memesift.heads]\nbad = no.such:Head\n[memesift.encoders]\nbad = no:No\n")
     monkeypatch.syspath_prepend(tmp_path / "site")
-    for one in (HEADS, ENCODERS):
-        monkeypatch.setitem(vars(one), "_entry_points", type(one)._entry_points.func(one))
+    for registry in (HEADS, ENCODERS):
+        monkeypatch.setitem(vars(registry), "_entry_points", type(registry)._entry_points.func(registry))
     assert memesift.compare(store=store, settings={"c": [1, 2]}, seeds=1).n == 45
     with pytest.raises(memesift.InputError, match="`bad` of the package broken can't be loaded"):
         memesift.train(store=store, out=tmp_path / "m", head="bad")
@@ -157,12 +160,14 @@ ESTIMATORS = [
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda estimator: type(estimator).__name__)
 def test_any_classifier_is_saved_calibrated_and_explained(store, tmp_path, estimator):
     report = memesift.train(store=store, out=tmp_path / "m", head=estimator)
-    assert (report.head, report.calibrated) == (type(estimator).__name__, True)
+    assert report.head == type(estimator).__name__
+    assert report.calibrated is True
     assert not any("TRUSTED" in note for note in report.notes)
     measured = memesift.evaluate(store=store, model=tmp_path / "m")
-    assert (measured.auroc > 0.9, measured.fingerprint) == (True, report.fingerprint)
-    found = memesift.explain("m45", model=tmp_path / "m", store=store, method="cached")
-    assert found.score == pytest.approx(measured.predictions[0].score, abs=1e-4)
+    assert measured.auroc > 0.9
+    assert measured.fingerprint == report.fingerprint
+    explanation = memesift.explain("m45", model=tmp_path / "m", store=store, method="cached")
+    assert explanation.score == pytest.approx(measured.predictions[0].score, abs=1e-4)
 
 
 def test_a_saved_svc_gives_the_same_scores_in_a_new_process(store, labels, tmp_path):
@@ -180,7 +185,8 @@ def doubled(x):
 
 
 def test_outside_code_runs_only_once_it_is_allowed(store, tmp_path, monkeypatch):
-    doubled.calls, name = 0, f"{__name__}.doubled"
+    doubled.calls = 0
+    name = f"{__name__}.doubled"
     report = memesift.train(store=store, out=tmp_path / "m", head=make_pipeline(FunctionTransformer(doubled), SVC()))
     assert f"loading this model needs MEMESIFT_TRUSTED_TYPES={name}" in report.notes
     doubled.calls = 0
@@ -193,7 +199,8 @@ def test_outside_code_runs_only_once_it_is_allowed(store, tmp_path, monkeypatch)
 
 @pytest.mark.parametrize("name", ["os.system", "sklearn.base.clone", "sklearn.base.defaultdict", "sklearnx.SVC"])
 def test_only_classes_of_our_own_libraries_are_trusted(name):
-    assert (_is_own(name), _is_own("sklearn.tree._tree.Tree")) == (False, True)
+    assert _is_own(name) is False
+    assert _is_own("sklearn.tree._tree.Tree") is True
 
 
 @pytest.mark.parametrize(

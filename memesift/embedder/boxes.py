@@ -11,13 +11,16 @@ _CLEAR_EDGE = 0.65
 
 @dataclass(frozen=True)
 class Panel:
+    """A rectangle in an image that is set off by straight edges."""
+
     box: Box
     edge: float  # the share of its weakest side that is a visible edge
     is_picture: bool  # and not a piece of the page around one
-    is_inset: bool  # whether most of the image around it is plain ground
+    is_inset: bool  # whether most of the image around it is plain background
 
     @property
     def is_clear(self) -> bool:
+        """Tell whether all four of its sides are clearly visible edges."""
         return self.edge >= _CLEAR_EDGE
 
 
@@ -36,7 +39,7 @@ def share_inside(box: Box, other: Box) -> float:
 
 
 def without_overlaps(boxes: Iterable[Box]) -> list[Box]:
-    """An earlier box rules out the later ones that it overlaps."""
+    """Drop each box that overlaps an earlier, kept one by a fifth or more of either's area."""
     kept: list[Box] = []
     for box in boxes:
         if all(max(share_inside(other, box), share_inside(box, other)) < 0.2 for other in kept):

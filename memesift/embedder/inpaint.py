@@ -13,7 +13,7 @@ _SIDE = 192  # holes are filled at this size. The fill has no detail anyway, and
 
 
 def text_boxes(ocr: Mapping[str, Any]) -> list[tuple[int, int, int, int]]:
-    """Left, top, right and bottom of all the text in an `ocr` value's details, with a margin."""
+    """Return (left, top, right, bottom) for each piece of text in an `ocr` value's details, with a margin."""
     boxes = []
     for piece in (*ocr["words"], *ocr["unsure"]):
         left, top, right, bottom = piece["box"]
@@ -23,6 +23,7 @@ def text_boxes(ocr: Mapping[str, Any]) -> list[tuple[int, int, int, int]]:
 
 
 def text_mask(size: tuple[int, int], ocr: Mapping[str, Any]) -> Image.Image:
+    """Return a grey image of this size that is 255 where `ocr` found text, and 0 elsewhere."""
     mask = Image.new("L", size)
     for box in text_boxes(ocr):
         ImageDraw.Draw(mask).rectangle(box, fill=255)
@@ -30,7 +31,7 @@ def text_mask(size: tuple[int, int], ocr: Mapping[str, Any]) -> Image.Image:
 
 
 def inpaint(image: Image.Image, ocr: Mapping[str, Any]) -> Image.Image:
-    """Each box is filled from its surroundings by Telea's method. All other pixels stay as they are."""
+    """Fill each box of text that `ocr` found from its surroundings, by Telea's method. Other pixels stay the same."""
     mask = text_mask(image.size, ocr)
     if mask.getbbox() is None:
         return image

@@ -4,7 +4,6 @@ A panel is the meme in a screenshot or a border, or a cell of a collage. It take
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 import cv2
@@ -25,13 +24,15 @@ _EDGES = 10  # that are tried across the short side
 _GRID = np.array([1 / 4, 1 / 3, 1 / 2, 2 / 3, 3 / 4])
 _SQUARE = np.ones((3, 3), np.uint8)
 _MAX_TILES = 10
-_LONG = 3, 1000  # the aspect and the length from which an image is cut into tiles
+# An image with at least this aspect and this length is cut into tiles.
+_LONG_ASPECT = 3
+_LONG_SIDE = 1000
 
 
 def find_tiles(image: Image.Image) -> list[Box]:
-    """Of a very tall or wide image: overlapping parts, without the blank ones."""
+    """Cut a very tall or wide image into overlapping tiles, and drop the blank ones. Other images have no tiles."""
     short, long = sorted(image.size)
-    if long < max(_LONG[0] * short, _LONG[1]):
+    if long < max(_LONG_ASPECT * short, _LONG_SIDE):
         return []
     count = min(_MAX_TILES, math.ceil(long / max(1.3 * short, 400)))
     step = long / count
@@ -41,7 +42,7 @@ def find_tiles(image: Image.Image) -> list[Box]:
 
 
 def find_panels(image: Image.Image) -> list[Panel]:
-    """Pictures come first. Panels may overlap, since two cells together are one too. The image itself is none."""
+    """Return an image's panels, pictures first. Two cells together are a panel too, but the whole image is not."""
     # Three features ask of one decoded image. Not in its `info`, which crops and copies would inherit.
     if "memesift_panels" not in vars(image):
         vars(image)["memesift_panels"] = _panels(image)
@@ -49,45 +50,70 @@ def find_panels(image: Image.Image) -> list[Panel]:
 
 
 def _panels(image: Image.Image) -> list[Panel]:
+    """Search a small grey copy of an image for panels, and return them in the image's own pixels, the best first."""
     step = max(1, round((image.width * image.height) ** 0.5 / _SIDE))
     grey = np.asarray(image.convert("L").reduce(step))
     if min(grey.shape) < _MIN_SIDE:
         return []
-    ground = _ground(grey)
-    content = cv2.absdiff(grey, np.full_like(grey, ground or 0)) > (-1 if ground is None else 3)
+    background = _background(grey)
     detail = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, _SQUARE) > 16
-    filled = grey.size if ground is None else np.count_nonzero(content)
+    content = None if background is None else cv2.absdiff(grey, np.full_like(grey, background)) > 3
 
-    def scaled(box: Sequence[int]) -> Box:
-        return box[0] * step, box[1] * step, min(box[2] * step, image.width), min(box[3] * step, image.height)
+    def scaled(box: Box) -> Box:
+        left, top, right, bottom = box
+        return left * step, top * step, min(right * step, image.width), min(bottom * step, image.height)
 
-    panels = []
-    rectangles = _rectangles(grey)
-    if rectangles:
-        boxes = np.array([box for box, _ in rectangles])
-        busy = _Counts(detail).shares(boxes + np.array([3, 3, -3, -3]))
-        is_picture = busy > 0.04
-        is_inset = np.zeros(len(boxes), bool)
-        if ground is not None:
-            counts = _Counts(content)
-            is_picture &= _are_filled(counts, boxes)
-            is_inset = filled - counts.within(boxes) < 0.25 * (grey.size - _areas(boxes))
-        for place in np.flatnonzero(busy).tolist():
-            box, edge = rectangles[place]
-            is_shown = bool(is_picture[place] or (busy[place] > 0.15 and _is_in_grid(box, grey.shape)))
-            panels.append(Panel(box=scaled(box), edge=edge, is_picture=is_shown, is_inset=bool(is_inset[place])))
-    panels.sort(key=lambda one: (not one.is_picture, not one.is_inset, not _is_cell(one.box, image.size)))
-    island = _island(detail if ground is None else detail | (content & (filled < 0.6 * grey.size)))
+    panels = [replace(panel, box=scaled(panel.box)) for panel in _edged_panels(grey, detail, content)]
+    panels.sort(key=lambda panel: (not panel.is_picture, not panel.is_inset, not _is_cell(panel.box, image.size)))
+    if content is not None and np.count_nonzero(content) < 0.6 * grey.size:
+        island = _island(detail | content)
+    else:
+        island = _island(detail)
     if island:
-        around = scaled(island)
-        if not any(one.is_picture and one.is_inset and share_inside(around, one.box) > 0.7 for one in panels):
-            alike = (one for one in panels if min(share_inside(around, one.box), share_inside(one.box, around)) > 0.8)
-            panels.insert(0, replace(next(alike, Panel(around, 0, True, True)), is_picture=True, is_inset=True))
+        panels = _with_island_first(panels, scaled(island))
     return panels[:MAX_PANELS]
 
 
+def _edged_panels(grey: Array, detail: Array, content: Array | None) -> list[Panel]:
+    """Return the rectangles with visible edges and some detail inside, in the pixels of `grey`.
+
+    `detail` marks where the brightness changes, and `content` what differs from a plain background, if there is one.
+    """
+    rectangles = _rectangles(grey)
+    if not rectangles:
+        return []
+    boxes = np.array([box for box, _ in rectangles])
+    detail_shares = _Counts(detail).shares(boxes + np.array([3, 3, -3, -3]))
+    is_picture = detail_shares > 0.04
+    is_inset = np.zeros(len(boxes), bool)
+    if content is not None:
+        counts = _Counts(content)
+        is_picture &= _are_filled(counts, boxes)
+        content_outside = np.count_nonzero(content) - counts.within(boxes)
+        is_inset = content_outside < 0.25 * (grey.size - _areas(boxes))
+    panels = []
+    for index in np.flatnonzero(detail_shares).tolist():
+        box, edge = rectangles[index]
+        is_shown = is_picture[index] or (detail_shares[index] > 0.15 and _is_in_grid(box, grey.shape))
+        panels.append(Panel(box=box, edge=edge, is_picture=bool(is_shown), is_inset=bool(is_inset[index])))
+    return panels
+
+
+def _with_island_first(panels: list[Panel], island: Box) -> list[Panel]:
+    """Put an island first as an inset picture, unless one covers it. A panel that nearly matches lends it its box."""
+    if any(panel.is_picture and panel.is_inset and share_inside(island, panel.box) > 0.7 for panel in panels):
+        return panels
+    for panel in panels:
+        if min(share_inside(island, panel.box), share_inside(panel.box, island)) > 0.8:
+            return [replace(panel, is_picture=True, is_inset=True), *panels]
+    return [Panel(box=island, edge=0, is_picture=True, is_inset=True), *panels]
+
+
 def _rectangles(grey: Array) -> list[tuple[Box, float]]:
-    """Each with the share of its weakest side that is an edge, the highest first. The image's own sides are edges."""
+    """Return the boxes whose four sides follow edges, each with the visible share of its weakest side.
+
+    The highest share comes first. The image's own sides count as edges.
+    """
     ys, across = _edges(grey)
     xs, down = _edges(cv2.transpose(grey))
     if len(xs) == len(ys) == 2:  # the image's own sides
@@ -110,13 +136,14 @@ def _rectangles(grey: Array) -> list[tuple[Box, float]]:
 
 
 def _island(content: Array) -> Box | None:
-    """The box of the one dense patch in a mostly empty image: a meme that is tilted, or that blends into its page."""
+    """Return the box of the one dense patch in a mostly empty mask: a meme that is tilted, or blends into its page."""
     reach = np.ones((2 * (min(content.shape) // 40) + 1,) * 2, np.uint8)
     joined = cv2.morphologyEx(content.view(np.uint8), cv2.MORPH_CLOSE, reach)
     outlines, _ = cv2.findContours(joined, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     if not outlines:
         return None
-    x, y, width, height = cv2.boundingRect(largest := max(outlines, key=cv2.contourArea))
+    largest = max(outlines, key=cv2.contourArea)
+    x, y, width, height = cv2.boundingRect(largest)
     elsewhere = np.count_nonzero(joined) - np.count_nonzero(joined[y : y + height, x : x + width])
     is_dense = cv2.contourArea(largest) > 0.55 * width * height and min(width, height) >= _MIN_SIDE
     is_alone = width * height < 0.56 * joined.size and elsewhere < 0.15 * (joined.size - width * height)
@@ -124,14 +151,14 @@ def _island(content: Array) -> Box | None:
 
 
 def _is_cell(box: Box, size: tuple[int, int]) -> bool:
-    """And not a row of them, or two by two: a grid of nine has 35 rectangles."""
+    """Tell whether a box is a roughly square cell of a grid, and not a row of cells. `size` is (width, height)."""
     width = box[2] - box[0]
     height = box[3] - box[1]
     return max(width, height) < 1.9 * min(width, height) and _is_in_grid(box, size[::-1])
 
 
 def _is_in_grid(box: Box, shape: tuple[int, ...]) -> bool:
-    """Whether it is one of several equal cells, with up to four on a side."""
+    """Tell whether a box is one of several equal cells, up to four on a side, of an image of (height, width)."""
     columns = _cells_along(box[0] / shape[1], box[2] / shape[1])
     if not columns:
         return False
@@ -147,7 +174,10 @@ def _cells_along(start: float, stop: float) -> int:
 
 
 def _edges(grey: Array) -> tuple[Array, Array]:
-    """The rows (k,) with long edges, the first and the last among them, and their running counts of edge pixels."""
+    """Find the long horizontal edges, with the image's top and bottom among them.
+
+    Return their rows (k,), and along each the running count of its edge pixels (k, width + 1).
+    """
     padded = cv2.copyMakeBorder(grey, 4, 4, 0, 0, cv2.BORDER_REPLICATE)
     change = cv2.absdiff(padded[2:], padded[:-2])  # over two rows, since resizing smears an edge
     beside = cv2.min(change[1:-5], change[5:-1])
@@ -159,13 +189,14 @@ def _edges(grey: Array) -> tuple[Array, Array]:
     for row in _grid_seams(grey):
         straight[row] = 1
         lengths[row] = width + 1
-    found = [0, height]
-    most = 2 + _EDGES * min(6, max(1, height / width / 2))
+    edge_rows = [0, height]
+    max_edges = 2 + _EDGES * min(6, max(1, height / width / 2))
     for row in np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths >= _MIN_SIDE)].tolist():
-        if len(found) < most and all(abs(row - known) > 2 for known in found):
-            above, below = (_change(padded[at], padded[at + 1], straight[row]) for at in (row + 3, row + 4))
-            found.append(row + int(below > above))
-    places = np.sort(found)
+        if len(edge_rows) < max_edges and all(abs(row - known) > 2 for known in edge_rows):
+            above = _change(padded[row + 3], padded[row + 4], straight[row])
+            below = _change(padded[row + 4], padded[row + 5], straight[row])
+            edge_rows.append(row + int(below > above))
+    places = np.sort(edge_rows)
     is_edge = straight[places - 1] | straight[places % height]
     is_edge[(places == 0) | (places >= height)] = 1
     counts = np.zeros((len(places), width + 1), int)
@@ -174,11 +205,13 @@ def _edges(grey: Array) -> tuple[Array, Array]:
 
 
 def _change(row: Array, next_row: Array, mask: Array) -> float:
+    """Sum the absolute differences between two rows of pixels where the mask is set."""
     return float(cv2.norm(row, next_row, cv2.NORM_L1, mask))
 
 
 def _grid_seams(grey: Array) -> list[int]:
-    """Between like cells the edge is faint. Text would pass this test too, but seldom lies at a grid's places."""
+    """Return the rows at quarters, thirds or half of the height where similar cells meet in a faint edge."""
+    # Text would pass this test too, but seldom lies at a grid's places.
     rows = np.round(len(grey) * _GRID).astype(int)
     bands = grey[rows[:, None] + np.arange(-6, 6), ::2].astype(np.int16)
     changes = np.abs(bands[:, 1:] - bands[:, :-1])  # (places, 11, w / 2), with the place's own in the middle
@@ -189,11 +222,12 @@ def _grid_seams(grey: Array) -> list[int]:
 
 
 def _pairs(places: Array) -> tuple[Array, ...]:
+    """Return the indices (first, second) of all pairs of edge positions that are a panel's least side apart."""
     return np.nonzero(places - places[:, None] >= _MIN_SIDE)
 
 
-def _ground(grey: Array) -> int | None:
-    """The one brightness that much of the image's rim has, if there is such a one."""
+def _background(grey: Array) -> int | None:
+    """Return the brightness that much of the image's rim has, or None if the rim is not plain."""
     rim = np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]])
     counts = np.convolve(np.bincount(rim, minlength=256), [1, 2, 1], "same") / 2
     return int(counts.argmax()) if counts.max() >= 0.2 * len(rim) else None
@@ -206,11 +240,13 @@ class _Counts:
         self._sums = cv2.integral(mask.view(np.uint8))
 
     def within(self, boxes: Array) -> Array:
+        """Return the number of marked pixels in each box."""
         left, top, right, bottom = boxes.T
         sums = self._sums
         return np.asarray(sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left])
 
     def shares(self, boxes: Array) -> Array:
+        """Return the share of each box's pixels that are marked."""
         return np.asarray(self.within(boxes) / _areas(boxes))
 
 

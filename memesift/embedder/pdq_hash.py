@@ -18,28 +18,30 @@ _LUMA = np.array([299, 587, 114], np.float32)  # in thousandths, so that the sum
 
 
 def pdq(pixels: Array) -> tuple[Array, int]:
-    """From (height, width, 3) uint8: the 256 bits, highest first, and a quality from 0 to 100."""
+    """Hash (height, width, 3) uint8 pixels. Return the 256 bits, highest first, and a quality from 0 to 100."""
     spectrum, quality = _spectrum(pixels, downsample=pixels.shape[:2] != (_SIDE, _SIDE))
     return _bits(spectrum), quality
 
 
 def dihedral_pdq(pixels: Array) -> tuple[list[Array], int]:
-    """The bits for each orientation in `PDQ_TURNS`, and the quality."""
+    """Return an image's hash bits for each of the eight orientations in `PDQ_TURNS`, and its quality."""
     spectrum, quality = _spectrum(pixels, downsample=True)
     flipped = spectrum * _MIRROR
     mirrored = spectrum * _MIRROR.T
     both = spectrum * _MIRROR * _MIRROR.T
-    turns = spectrum, mirrored.T, both, flipped.T, flipped, mirrored, spectrum.T, both.T
-    return [_bits(turn) for turn in turns], quality
+    orientations = spectrum, mirrored.T, both, flipped.T, flipped, mirrored, spectrum.T, both.T
+    return [_bits(oriented) for oriented in orientations], quality
 
 
 def _bits(spectrum: Array) -> Array:
+    """Return the 256 bits that say which coefficients of a (16, 16) spectrum lie above the median, highest first."""
     values = spectrum.ravel()[::-1]
     bits: Array = values > np.sort(values)[127]
     return bits
 
 
 def _spectrum(pixels: Array, *, downsample: bool) -> tuple[Array, int]:
+    """Return the (16, 16) low frequencies of an image's luminance, and a quality from 0 to 100 by its gradients."""
     if min(pixels.shape[:2]) < _MIN_SIDE:
         return np.zeros((16, 16), np.float32), 0
     luma = pixels.astype(np.float32) @ _LUMA / 1000
@@ -51,13 +53,14 @@ def _spectrum(pixels: Array, *, downsample: bool) -> tuple[Array, int]:
 
 
 def _blurred(rows: Array) -> Array:
-    """A box filter down the columns, by a running sum that takes in one row and then drops another."""
+    """Apply a box filter down the columns, by a running sum that takes in one row and then drops another."""
     count, width = rows.shape
     window = -(-count // (2 * _SIDE))
     ahead = window // 2
     padded = np.zeros((window + count + ahead, width), np.float32)
     padded[window : window + count] = rows
-    entering, sums = padded[window:], padded[:-window]  # each sum takes the place of the row that it dropped
+    entering = padded[window:]
+    sums = padded[:-window]  # each sum takes the place of the row that it dropped
     if width < 256 and width % 2 == 0:  # too narrow to pay for a loop. A complex number adds two columns at once
         steps = np.stack([entering, -sums], axis=1).reshape(-1, width)
         sums = steps.view(np.complex64).cumsum(axis=0).view(np.float32)[1::2]
@@ -71,11 +74,12 @@ def _blurred(rows: Array) -> Array:
 
 
 def _sampled(rows: Array) -> Array:
-    """The middle row of each of 64 bands."""
+    """Return the middle row of each of 64 equal bands."""
     return rows[(2 * np.arange(_SIDE) + 1) * len(rows) // (2 * _SIDE)]
 
 
 def _dct(rows: Array) -> Array:
-    """(64, n) to (16, n). NumPy adds in order along any axis but the fastest in memory."""
+    """Return frequencies 1 to 16 of the cosine transform down the columns: (64, n) becomes (16, n)."""
+    # NumPy adds in order along any axis but the fastest in memory.
     spectrum: Array = np.multiply(_DCT.T[:, :, None], rows[:, None], order="C").sum(axis=0)
     return spectrum

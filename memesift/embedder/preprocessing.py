@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Resize:
-    """To (height, width, 3)."""
+    """Resizes an image to a (height, width, 3) array."""
 
     height: int
     width: int
@@ -24,11 +24,16 @@ class Resize:
     short_side: int | None = None  # scale the short side to this and crop the centre, instead of stretching
 
     def geometry(self, height: int, width: int) -> tuple[int, int, int, int]:
-        """The height and width to scale an image to, and the top and left of the crop."""
+        """Return the height and width to scale an image of this size to, and the top and left of the crop."""
         if self.short_side is None:
             return self.height, self.width, 0, 0
         long_side = int(self.short_side * max(height, width) / min(height, width))
-        height, width = (long_side, self.short_side) if width <= height else (self.short_side, long_side)
+        if width <= height:
+            height = long_side
+            width = self.short_side
+        else:
+            height = self.short_side
+            width = long_side
         return height, width, (height - self.height) // 2, (width - self.width) // 2
 
     def __call__(self, image: Image.Image) -> Array:
@@ -36,12 +41,14 @@ class Resize:
 
         height, width, top, left = self.geometry(image.height, image.width)
         pixels = resize(image, height, width, self.resample)
-        return pixels if self.short_side is None else pixels[top : top + self.height, left : left + self.width].copy()
+        if self.short_side is None:
+            return pixels
+        return pixels[top : top + self.height, left : left + self.width].copy()
 
 
 @dataclass(frozen=True)
 class Shrink:
-    """To (h, w, 3) in the image's own proportions, with no side above `max_side`."""
+    """Turns an image into an (h, w, 3) array in its own proportions, with no side above `max_side`."""
 
     max_side: int
 
@@ -54,7 +61,7 @@ class Shrink:
 
 
 def prepare(preprocess: Callable[[Image.Image], Any], image: Image.Image, ocr: Mapping[str, Any] | None) -> Any:
-    """`ocr` holds the boxes of the text to inpaint first, for a feature with +inpaint."""
+    """Preprocess an image. If `ocr` holds boxes of text, as for a feature with +inpaint, paint those out first."""
     if ocr is not None:
         from memesift.embedder.inpaint import inpaint
 
@@ -63,8 +70,10 @@ def prepare(preprocess: Callable[[Image.Image], Any], image: Image.Image, ocr: M
 
 
 def failure(encoder: str, error: Exception) -> EncodingError:
+    """Make the error for one meme on which the encoder of this name raised an exception."""
     return EncodingError(f"`{encoder}` failed on it: {cause(error)}")
 
 
 def cause(error: Exception) -> str:
+    """Describe an exception by its type and the start of its message."""
     return f"{type(error).__name__}: {str(error)[:300]}"

@@ -8,6 +8,7 @@ from typing import TypeVar
 from memesift._core.errors import PluginError
 from memesift._core.plugins import Registry
 from memesift._core.records import Identity
+from memesift._core.spelling import argument
 from memesift.embedder import checkpoints
 from memesift.embedder.encoder import Encoder, Traits, is_outdated
 
@@ -18,15 +19,15 @@ _PACKAGES = ("memesift.embedder.encoders", "memesift.papers.encoders")
 
 
 def _built_in() -> dict[str, type[Encoder]]:
-    names = []
-    for package in map(importlib.import_module, _PACKAGES):
-        names += [module.name for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")]
-    members = [member for name in names for member in vars(importlib.import_module(name)).values()]
-    return {
-        member.name: member
-        for member in members
-        if isinstance(member, type) and issubclass(member, Encoder) and hasattr(member, "name")
-    }
+    """Import every module of the packages of encoders, and return their named subclasses of `Encoder` by name."""
+    encoders = {}
+    for package_name in _PACKAGES:
+        package = importlib.import_module(package_name)
+        for module in pkgutil.iter_modules(package.__path__, f"{package_name}."):
+            for member in vars(importlib.import_module(module.name)).values():
+                if isinstance(member, type) and issubclass(member, Encoder) and hasattr(member, "name"):
+                    encoders[member.name] = member
+    return encoders
 
 
 ENCODERS = Registry("encoder", Encoder, _built_in)
@@ -46,17 +47,21 @@ def register_encoder(cls: E) -> E:
 
 
 class _Absent(Encoder):
-    """Its stored values can still be used."""
+    """Stands for an encoder that is not installed, so that its stored values can still be used."""
 
     def load(self, device: str) -> None:
+        """Load a feature's encoder onto a device. Refuse a plug-in that has changed since it made the feature."""
         raise ENCODERS.absent(self.identity.encoder, self.identity.plugin)
 
 
 def with_origin(identity: Identity) -> Identity:
-    return replace(identity, plugin=origin) if (origin := ENCODERS.origin(identity.encoder)) else identity
+    """Record in an identity which plug-in its encoder comes from. A built-in encoder's identity is unchanged."""
+    origin = ENCODERS.origin(identity.encoder)
+    return replace(identity, plugin=origin) if origin else identity
 
 
 def identify(encoder: str, checkpoint: str | None, decoder_version: int) -> Identity:
+    """Make a new identity for the encoder of this name, with this checkpoint or its default one."""
     cls = ENCODERS.get(encoder)
     if cls is None:
         raise ENCODERS.absent(encoder, "")
@@ -69,15 +74,17 @@ def encoder_of(identity: Identity) -> Encoder:
 
 
 def traits_of(identity: Identity) -> Traits:
+    """Return the traits of a feature's encoder, without loading it."""
     return encoder_of(identity).traits
 
 
 def load(identity: Identity, device: str) -> Encoder:
     encoder = encoder_of(identity)
     if not isinstance(encoder, _Absent) and is_outdated(type(encoder), identity):
+        request = argument("features", f"{identity.encoder}.new")
         raise PluginError(
             f"The encoder `{identity.encoder}` of {identity.plugin} has another version or other options than this "
-            f"feature was made with. Go back to that one, or embed under a new name: --features {identity.encoder}.new"
+            f"feature was made with. Go back to that one, or embed under a new name: {request}"
         )
     with checkpoints.loading_errors(identity, f"`{identity.encoder}`"):
         encoder.load(device)

@@ -13,6 +13,7 @@ from PIL import Image
 
 from memesift._core.errors import ItemError, MemesiftError
 from memesift._core.records import Identity, Value, to_float16
+from memesift._core.spelling import argument
 from memesift.embedder import preprocessing, registry
 from memesift.embedder.encoder import Encoded, Encoder, Map
 from memesift.embedder.memory_cache import MemoryCache
@@ -33,9 +34,10 @@ class NotFiniteError(ValueError):
 
 
 class Runner:
-    """Several threads may share one. With `remember`, `memory_cache` keeps recent values.
+    """Loads encoders and runs them on one device. Several threads may share a runner.
 
-    `ocr` reads the memes that come without text, in place of the store's.
+    With `remember`, `memory_cache` keeps recent values. `ocr` reads the memes that come without text, in place of
+    the store's.
     """
 
     def __init__(self, device: str = "auto", *, remember: bool = False, ocr: Identity | None = None) -> None:
@@ -49,11 +51,11 @@ class Runner:
 
     @cached_property
     def thread(self) -> ThreadPoolExecutor:
-        """Where jobs encode. It outlives them, since torch keeps its thread pool and its caches for each thread."""
+        """Return the thread in which jobs encode. It outlives them, since torch keeps pools and caches per thread."""
         return ThreadPoolExecutor(1, "memesift-encode")
 
     def encoder(self, identity: Identity) -> Encoder:
-        """Load it on first use. A load that fails is tried again by the next caller."""
+        """Return a feature's encoder, and load it on first use. A load that fails is tried again by the next caller."""
         if identity.reads == "post":  # the same network reads both
             identity = replace(identity, reads="text")
         if identity.key not in self._encoders:
@@ -61,6 +63,7 @@ class Runner:
         return self._encoders[identity.key]
 
     def _load(self, identity: Identity) -> None:
+        """Load a feature's encoder and keep it, unless another thread has just done so."""
         with self._loading:
             if identity.key in self._encoders:
                 return
@@ -69,6 +72,7 @@ class Runner:
             self._encoders[identity.key] = registry.load(identity, self.device)
 
     def compile(self, identity: Identity) -> None:
+        """Compile a feature's network for speed, if it can be compiled and has not been yet."""
         if identity.key not in self._compiled:
             self._compiled.add(identity.key)
             encoder = self.encoder(identity)
@@ -78,7 +82,7 @@ class Runner:
     def prepare(
         self, identity: Identity, image: Image.Image | None = None, text: str = "", parents: Sequence[Value] = ()
     ) -> Any:
-        """One input for `encode`, made in the caller's thread. `parents` are its values of `identity.parents`."""
+        """Make one input for `encode` in the caller's thread. `parents` are the meme's values of `identity.parents`."""
         encoder = self.encoder(identity)
         prepared = None
         if image is not None and needs_image(encoder):
@@ -91,7 +95,7 @@ class Runner:
     def encode(
         self, identity: Identity, inputs: Sequence[Any], map: Map = map, stop: threading.Event | None = None
     ) -> list[Value | ItemError]:
-        """Values as a store holds them, so that a meme scores the same from the cache and afresh.
+        """Return each input's value or error. Values are rounded as in a store, so that cached and fresh scores agree.
 
         `map` runs work on the job's workers. Once `stop` is set, it raises `CancelledError` before the next batch.
         """
@@ -112,13 +116,15 @@ class Runner:
         queued = self._queue(identity, ordered, map, stop)
 
         def finish() -> list[Value | ItemError]:
-            values = self._isolating(identity, ordered, queued, partial(self._queue, identity, map=map, stop=stop))
+            values = self._wait_isolating_failures(
+                identity, ordered, queued, partial(self._queue, identity, map=map, stop=stop)
+            )
             by_row = dict(zip(order, values, strict=True))
             return [by_row[row] for row in range(len(order))]
 
         return finish
 
-    def _isolating(
+    def _wait_isolating_failures(
         self, identity: Identity, inputs: Sequence[Any], queued: Queued, queue: Callable[[Sequence[Any]], Queued]
     ) -> list[Value | ItemError]:
         """Wait for the queued values. After a failure, each half is tried alone, to find the inputs at fault."""
@@ -132,22 +138,26 @@ class Runner:
             is_short_of_memory = is_out_of_memory(error)
             has_overflowed = isinstance(error, NotFiniteError)
         if is_short_of_memory:
-            _halve(identity, encoder, min(len(inputs), encoder.batch_size))
+            _halve_batch_size(identity, encoder, min(len(inputs), encoder.batch_size))
         if is_short_of_memory or (has_overflowed and self._give_up_float16(encoder)):
-            return self._isolating(identity, inputs, queue(inputs), queue)
+            return self._wait_isolating_failures(identity, inputs, queue(inputs), queue)
         self.check_health(identity)
         if len(inputs) == 1:
             return [item_error]
-        halves = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
-        return [value for half in halves for value in self._isolating(identity, half, queue(half), queue)]
+        middle = len(inputs) // 2
+        outcomes = []
+        for half in (inputs[:middle], inputs[middle:]):
+            outcomes += self._wait_isolating_failures(identity, half, queue(half), queue)
+        return outcomes
 
     def _give_up_float16(self, encoder: Encoder) -> bool:
+        """Move an encoder's network from float16 to a wider type, and tell whether there was one to move."""
         tower = getattr(encoder, "tower", None)
         with self._encoding:
             return bool(tower and tower.give_up_float16())
 
     def _queue(self, identity: Identity, inputs: Sequence[Any], map: Map, stop: threading.Event | None) -> Queued:
-        """Queue every batch. An error is raised only once the values are waited for."""
+        """Queue the inputs in batches. Return a function that waits for the values, or raises any error."""
         encoder = self.encoder(identity)
         batches: list[tuple[Callable[[], Encoded], int]] = []
         errors: list[Exception] = []
@@ -158,7 +168,7 @@ class Runner:
                     raise CancelledError
                 batch = inputs[start : start + size]
                 with self._encoding:
-                    batches.append((_started(encoder, batch, map), len(batch)))
+                    batches.append((_start_batch(encoder, batch, map), len(batch)))
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # they hold the device's memory
             errors.append(error)
@@ -166,12 +176,12 @@ class Runner:
         def wait() -> list[Value]:
             if errors:
                 raise errors.pop()
-            return [value for encoded, count in batches for value in _values(encoded(), count)]
+            return [value for encoded, count in batches for value in _as_values(encoded(), count)]
 
         return wait
 
     def check_health(self, identity: Identity) -> None:
-        """An encoder that fails on a plain input is broken, as after a CUDA error, and no meme is to blame."""
+        """Raise `MemesiftError` if an encoder fails on a plain input, as after a CUDA error: no meme is to blame."""
         try:
             self._plain_value(identity)
         except Exception as error:
@@ -180,25 +190,32 @@ class Runner:
             ) from error
 
     def _plain_value(self, identity: Identity) -> Value:
+        """Encode a generated image and a short text, on which no working encoder fails."""
         parents = [self._plain_value(parent) for parent in identity.parents]
         plain = self.prepare(identity, probes(1)[0], "a plain text", parents)
         return self._queue(identity, [plain], map, None)()[0]
 
 
 def needs_image(encoder: Encoder) -> bool:
+    """Tell whether an encoder takes a decoded image, and not just a text or its parents' values."""
     return encoder.identity.reads in ("image", "both") and not encoder.traits.derived
 
 
 def boxes_to_inpaint(identity: Identity, parents: Sequence[Value]) -> Any:
+    """Return the OCR details whose text is painted out for a feature with +inpaint, and None for any other."""
     return parents[0].details if "inpaint" in identity.options else None
 
 
 def input_of(encoder: Encoder, prepared: Any, text: str | None, parents: Sequence[Value]) -> Any:
-    """What `Encoder.encode` takes for one meme."""
+    """Return what an encoder takes for one meme: its preprocessed image, its text, both, or its parents' values."""
     if encoder.traits.derived:
         return parents
     reads = encoder.identity.reads
-    return prepared if reads == "image" else (prepared, text) if reads == "both" else text
+    if reads == "image":
+        return prepared
+    if reads == "both":
+        return prepared, text
+    return text
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -206,11 +223,12 @@ def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or "out of memory" in message or "allocate memory" in message
 
 
-def _halve(identity: Identity, encoder: Encoder, size: int) -> None:
+def _halve_batch_size(identity: Identity, encoder: Encoder, size: int) -> None:
+    """Give an encoder that ran out of memory on `size` inputs half as many. Raise if it was a single input."""
     if size == 1:
         raise MemesiftError(
             f"`{identity.encoder}` ran out of memory on a single input. "
-            "Free some, or use a smaller checkpoint or another --device."
+            f"Free some, or use a smaller checkpoint or another {argument('device')}."
         )
     from memesift.embedder.runtime.devices import release_memory
 
@@ -219,20 +237,22 @@ def _halve(identity: Identity, encoder: Encoder, size: int) -> None:
     log.warning("Out of memory: `%s` goes on in batches of %d", identity.encoder, encoder.batch_size)
 
 
-def _started(encoder: Encoder, batch: Sequence[Any], map: Map) -> Callable[[], Encoded]:
+def _start_batch(encoder: Encoder, batch: Sequence[Any], map: Map) -> Callable[[], Encoded]:
+    """Start to encode one batch, and return a function that waits until its values are on the host."""
     if isinstance(encoder, Overlapping):
         return encoder.start(batch, map)
     return Encoded.of(encoder.encode(batch)).start_fetch()
 
 
-def _values(encoded: Encoded, count: int) -> list[Value]:
+def _as_values(encoded: Encoded, count: int) -> list[Value]:
+    """Split a batch into `count` values in float16. Raise if the count is wrong or a number is not finite."""
     arrays = None
     if encoded.arrays is not None:
         arrays = to_float16(encoded.to_numpy())
         if arrays is None:
             raise NotFiniteError("its values are not finite in float16")
     columns = [[None] * count if part is None else part for part in (arrays, encoded.texts, encoded.details)]
-    wrong = [len(column) for column in columns if len(column) != count]
-    if wrong:
-        raise ValueError(f"it gave {wrong[0]} values for {count} inputs")
+    for column in columns:
+        if len(column) != count:
+            raise ValueError(f"it gave {len(column)} values for {count} inputs")
     return [Value(*row) for row in zip(*columns, strict=True)]

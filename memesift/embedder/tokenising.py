@@ -30,7 +30,7 @@ class Tokeniser:
 
     @classmethod
     def of(cls, tokenizer: Any, max_tokens: int, prepare: Callable[[str], str]) -> Tokeniser:
-        """Take it from one of transformers' fast tokenizers."""
+        """Make a tokeniser from one of transformers' fast tokenizers, and save its state to a temporary file."""
         from tokenizers import Tokenizer
 
         backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
@@ -41,10 +41,16 @@ class Tokeniser:
         if not file.exists():
             file.write_text(state, "utf-8")
         ignores_case = bool(backend.normalizer) and backend.normalizer.normalize_str("Word") == "word"
-        return cls(str(file), max_tokens, tokenizer.pad_token_id, ignores_case, prepare)
+        return cls(
+            file=str(file),
+            max_tokens=max_tokens,
+            pad_id=tokenizer.pad_token_id,
+            ignores_case=ignores_case,
+            prepare=prepare,
+        )
 
     def __call__(self, texts: Sequence[str | Tokens]) -> list[Tokens]:
-        """Tokenise those that a worker has not."""
+        """Return each text's tokens. Those that a worker has already made are passed through."""
         return [text if isinstance(text, Tokens) else tokenise((self,), text)[0] for text in texts]
 
     def padded(self, batch: Sequence[Tokens]) -> tuple[Array, Array]:
@@ -80,6 +86,7 @@ def tokenise(tokenisers: Sequence[Tokeniser], text: str) -> list[Tokens]:
 
 @lru_cache(8)
 def _backend(file: str) -> Any:
+    """Load the `tokenizers.Tokenizer` that is saved in this file, once in each process."""
     from tokenizers import Tokenizer
 
     return Tokenizer.from_file(file)
@@ -87,7 +94,7 @@ def _backend(file: str) -> Any:
 
 @cache
 def _folder() -> tempfile.TemporaryDirectory[str]:
-    """It is removed when the program ends."""
+    """Return the temporary folder for tokenisers' files, which is removed when the program ends."""
     import atexit
 
     folder = tempfile.TemporaryDirectory(prefix="memesift-tokenisers-")

@@ -14,8 +14,10 @@ from memesift.embedder.checkpoints.loading import pretrained, quiet_loading
 
 
 class VisionLanguageModel:
+    """A transformers model that writes text about an image, with its processor and its tokenizer."""
+
     def __init__(self, folder: Path, dtype: Any = torch.float32) -> None:
-        """With the `dtype` "auto", the weights keep the precision that they were published in."""
+        """Load a checkpoint. With the `dtype` "auto", the weights keep the precision that they were published in."""
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
             raise ValueError(f"it is a {config.model_type} model, which writes no text about an image")
@@ -30,10 +32,11 @@ class VisionLanguageModel:
 
     @property
     def chats(self) -> bool:
+        """Tell whether the model has a chat template, and so can be asked a question."""
         return bool(getattr(self._processor, "chat_template", None))
 
     def prompt(self, text: str) -> str:
-        """A user's turn of an image and this text, and the start of an answer that comes without thinking."""
+        """Render a user's turn of an image and this text, and the start of an answer that comes without thinking."""
         turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": text}]}
         options = {"add_generation_prompt": True, "tokenize": False}
         if "enable_thinking" in str(self._processor.chat_template):  # transformers warns of one that it does not use
@@ -41,6 +44,7 @@ class VisionLanguageModel:
         return str(self._processor.apply_chat_template([turn], **options))
 
     def inputs(self, images: Sequence[Array], prompts: Sequence[str] | None = None) -> dict[str, torch.Tensor]:
+        """Return the network's input tensors for RGB arrays, with one rendered prompt for each if it takes prompts."""
         opened = [Image.fromarray(pixels) for pixels in images]
         if prompts is None:
             return dict(self._processor(images=opened, return_tensors="pt"))
@@ -51,7 +55,7 @@ class VisionLanguageModel:
 
 
 def as_data(text: str, tokenizer: Any) -> str:
-    """Without the tokens that would end a turn, start another, or stand for an image."""
+    """Remove from a text the special tokens that would end a turn, start another, or stand for an image."""
     control = sorted({*tokenizer.all_special_tokens, *tokenizer.get_added_vocab()} - {""}, key=len, reverse=True)
     pattern = "|".join(re.escape(token) for token in control if not token.isspace())
     return " ".join(re.sub(pattern, " ", text).split())

@@ -14,7 +14,10 @@ _UNKNOWN = "\n"  # no word of the file can be this
 
 
 def word_table(path: Path) -> dict[str, Array]:
-    """`table` (words, d) and its `tokenizer`. Unknown words get zeros, and of a word that repeats the first counts."""
+    """Read a file into a `table` (words, d) and its `tokenizer`.
+
+    Unknown words get zeros, and a word that repeats keeps its first vector.
+    """
     vectors: dict[str, Array] = {}
     width = 0
     for number, fields in _lines(path):
@@ -22,14 +25,10 @@ def word_table(path: Path) -> dict[str, Array]:
             continue  # word2vec's and fastText's header
         width = width or len(fields) - 1
         word = " ".join(fields[:-width])  # a few of GloVe's words hold spaces
-        try:
-            vector = np.array(fields[-width:], dtype=np.float64)
-        except ValueError:
-            vector = np.full(width, np.nan)
-        too_many = len(fields) > width + 1 and _is_number(fields[-width - 1])
-        if width < 2 or len(fields) <= width or too_many or not (np.abs(vector) <= np.finfo(np.float16).max).all():
+        vector = _vector(fields, width)
+        if vector is None:
             raise InputError(f"{path}:{number}: expected a word and {width if width > 1 else 'its'} numbers")
-        vectors.setdefault(word, vector.astype(np.float16))
+        vectors.setdefault(word, vector)
     if not vectors:
         raise InputError(f"{path}: holds no word vectors")
     vectors[_UNKNOWN] = np.zeros(width, dtype=np.float16)
@@ -39,11 +38,27 @@ def word_table(path: Path) -> dict[str, Array]:
     return {"table": np.array(list(vectors.values())), "tokenizer": text_to_array(tokenizer.to_str())}
 
 
+def _vector(fields: list[str], width: int) -> Array | None:
+    """Return a line's last `width` fields in float16, or None unless it is a word and just that many numbers."""
+    if width < 2 or len(fields) <= width:
+        return None
+    if len(fields) > width + 1 and _is_number(fields[-width - 1]):
+        return None
+    try:
+        vector = np.array(fields[-width:], dtype=np.float64)
+    except ValueError:
+        return None
+    fits_float16 = (np.abs(vector) <= np.finfo(np.float16).max).all()
+    return vector.astype(np.float16) if fits_float16 else None
+
+
 def _is_number(field: str) -> bool:
+    """Tell whether a field is a number with a decimal point, such as "-0.5"."""
     return "." in field and field.lstrip("-").replace(".", "", 1).isdecimal()
 
 
 def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Yield the number and the fields of each line that is not empty."""
     for number, raw in enumerate(read_lines(path), 1):
         line = raw.rstrip(" \t\n")
         if line:

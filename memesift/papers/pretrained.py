@@ -31,16 +31,21 @@ _FROM_DISTILBERT = {
 
 @contextmanager
 def _loading(identity: Identity, purpose: str) -> Iterator[Path]:
+    """Give a checkpoint's folder, and turn any failure in the block into an error that names the `purpose`."""
     with checkpoints.loading_errors(identity, purpose):
         yield checkpoints.fetch(identity)
 
 
 def is_git(identity: Identity) -> bool:
+    """Tell whether a feature's checkpoint has GIT's architecture."""
     return checkpoints.config_of(identity).get("model_type") == "git"
 
 
 def decoder(source: Identity, tokens: Identity, *, with_tower: bool) -> dict[str, Array]:
-    """`config`, `tokenizer`, and weights under GIT's names. The projection comes only with that GIT's own tokens."""
+    """Return the start of a GIT head from `source`: `config`, `tokenizer`, and weights under GIT's names.
+
+    The visual projection comes along only if `tokens` are from that same GIT. `with_tower` adds their image encoder.
+    """
     with _loading(source, "a decoder") as folder:
         model = pretrained(AutoModel, folder, unused=("pooler",))
         tokenizer = load_tokenizer(folder)
@@ -67,24 +72,28 @@ def decoder(source: Identity, tokens: Identity, *, with_tower: bool) -> dict[str
 
 
 def _arrays(module: Any, prefix: str = "") -> dict[str, Array]:
+    """Return a torch module's weights as NumPy arrays, with a prefix before each name."""
     return {prefix + name: tensor.numpy() for name, tensor in module.state_dict().items()}
 
 
 def _as_git(model: Any) -> dict[str, Array]:
+    """Return a BERT-family model's embeddings and layers as arrays, under the names that GIT gives them."""
     weights = {}
     for name, array in _arrays(model).items():
-        for pattern, replacement in _FROM_DISTILBERT.items() if model.config.model_type == "distilbert" else ():
-            name = re.sub(pattern, replacement, name)
+        if model.config.model_type == "distilbert":
+            for pattern, replacement in _FROM_DISTILBERT.items():
+                name = re.sub(pattern, replacement, name)
         if name.startswith(("embeddings.", "encoder.")):
             weights[name] = array
     # GIT has no token types, so the first is folded into the positions. RoBERTa counts those from its padding's id.
-    first = getattr(model.embeddings, "padding_idx", -1) + 1
+    first_position = getattr(model.embeddings, "padding_idx", -1) + 1
     first_type = weights.pop("embeddings.token_type_embeddings.weight", np.zeros(1, dtype=np.float32))[0]
     positions = "embeddings.position_embeddings.weight"
-    return weights | {positions: weights[positions][first:] + first_type}
+    return weights | {positions: weights[positions][first_position:] + first_type}
 
 
 def _shape_of(config: Any, weights: dict[str, Array]) -> dict[str, Any]:
+    """Return the settings of a GIT decoder that fits these weights and their model's configuration."""
     return {
         "vocab_size": len(weights["embeddings.word_embeddings.weight"]),
         "max_position_embeddings": len(weights["embeddings.position_embeddings.weight"]),
@@ -99,7 +108,7 @@ def _shape_of(config: Any, weights: dict[str, Array]) -> dict[str, Any]:
 
 
 def word_table(sbert: Identity) -> dict[str, Array]:
-    """`table` (words, d) and its `tokenizer`."""
+    """Return a sentence encoder's input embeddings as a `table` (words, d), with its `tokenizer`."""
     with _loading(sbert, "a word table") as folder:
         table = pretrained(AutoModel, folder, unused=("pooler",)).get_input_embeddings().weight.detach().numpy()
         tokenizer = load_tokenizer(folder).backend_tokenizer.to_str()

@@ -14,18 +14,19 @@ from memesift.embedder.checkpoints.loading import pretrained
 
 class VisionTokens(nn.Module):
     def __init__(self, tower: Any, grid: int) -> None:
-        """A `grid` above 0 averages the patches down to that many on each side."""
+        """Wrap a vision transformer. A `grid` above 0 averages its patches down to that many on each side."""
         super().__init__()
         self.tower = tower
         self.grid = grid
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """(n, 3, h, w) to (n, t, d)."""
+        """Turn normalised images (n, 3, h, w) into tokens (n, t, d)."""
         tokens: Tensor = self.tower(pixel_values=pixels).last_hidden_state
         side = math.isqrt(tokens.shape[1])
         if not 0 < self.grid < side:
             return tokens
-        extras, patches = tokens[:, : -(side**2)], tokens[:, -(side**2) :]  # a class token comes first
+        extras = tokens[:, : -(side**2)]  # a class token comes first
+        patches = tokens[:, -(side**2) :]
         # The windows of `adaptive_avg_pool2d`, which MPS refuses unless the grid divides the side.
         windows = [slice(i * side // self.grid, math.ceil((i + 1) * side / self.grid)) for i in range(self.grid)]
         patches = patches.reshape(len(tokens), side, side, -1)
@@ -34,12 +35,13 @@ class VisionTokens(nn.Module):
         return torch.cat([extras, pooled.flatten(1, 2)], dim=1)
 
     def to_json(self) -> dict[str, Any]:
-        """The architecture, without weights."""
+        """Describe the architecture, without its weights."""
         config = {name: value for name, value in self.tower.config.to_dict().items() if name != "_name_or_path"}
         return {"class": type(self.tower).__name__, "config": config, "grid": self.grid}
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        """Build the architecture that `to_json` described, with random weights."""
         architecture = getattr(transformers, fields["class"], None)
         if not (isinstance(architecture, type) and issubclass(architecture, transformers.PreTrainedModel)):
             raise ValueError(f"transformers has no model called {fields['class']}")
@@ -50,6 +52,7 @@ class VisionTokens(nn.Module):
 
 
 def load_vision(folder: Path, grid: int) -> VisionTokens:
+    """Load the vision transformer of a checkpoint, and leave out any text model."""
     model = pretrained(transformers.AutoModel, folder, unused=("text_model", "pooler"))
     tower = getattr(model, "image_encoder", getattr(model, "vision_model", model))
     if not hasattr(tower.config, "patch_size"):

@@ -13,13 +13,15 @@ def encoder(request, device="cpu"):
 
 
 def encode(loaded, items):
-    encoded = Encoded.of(
-        loaded.encode([loaded.preprocess(one) if isinstance(one, Image.Image) else one for one in items])
-    )
-    parts = None if encoded.arrays is None else encoded.to_numpy(), encoded.texts, encoded.details
-    return [Value(*(None if part is None else part[row] for part in parts)) for row in range(len(items))]
+    """Return a `Value` for each item. Images are preprocessed first."""
+    batch = [loaded.preprocess(item) if isinstance(item, Image.Image) else item for item in items]
+    encoded = Encoded.of(loaded.encode(batch))
+    absent = [None] * len(items)
+    arrays = absent if encoded.arrays is None else encoded.to_numpy()
+    rows = zip(arrays, encoded.texts or absent, encoded.details or absent, strict=True)
+    return [Value(array=array, text=text, details=details) for array, text, details in rows]
 
 
 def pixels(loaded, images):
-    """As its network takes them."""
+    """Return images as the encoder's network takes them."""
     return loaded.inputs.normalised(loaded.inputs.tensors(list(map(loaded.preprocess, images))))["pixel_values"]

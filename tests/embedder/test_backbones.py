@@ -35,23 +35,24 @@ def saved(folder, kind):
     with torch.no_grad():
         expected = pool(model, processor(images=IMAGES, return_tensors="pt").pixel_values).numpy()
     model.config.mask_ratio = 0.75
-    model.save_pretrained(folder), processor.save_pretrained(folder)
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
     return expected
 
 
 @pytest.mark.parametrize("kind", BACKBONES)
 def test_transformers(tmp_path, kind):
     expected = saved(tmp_path, kind)
-    found = np.array([value.array for value in encode(encoder(f"image={tmp_path}"), IMAGES)])
-    assert found == pytest.approx(expected, abs=1e-4)
+    vectors = np.array([value.array for value in encode(encoder(f"image={tmp_path}"), IMAGES)])
+    assert vectors == pytest.approx(expected, abs=1e-4)
 
 
 def test_timm(tiny):
     network = timm.create_model(f"local-dir:{tiny['cnn']}", pretrained=True, num_classes=0).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
     expected = network(torch.stack(list(map(transform, IMAGES)))).detach().numpy()
-    found = np.array([value.array for value in encode(encoder(f"image={tiny['cnn']}"), IMAGES)])
-    assert l2_normalise(found) == pytest.approx(l2_normalise(expected), abs=1e-4)
+    vectors = np.array([value.array for value in encode(encoder(f"image={tiny['cnn']}"), IMAGES)])
+    assert l2_normalise(vectors) == pytest.approx(l2_normalise(expected), abs=1e-4)
     memesift.check_encoder("image", str(tiny["cnn"]))
 
 
@@ -59,7 +60,8 @@ def test_the_policy_does_without_it_and_says_so(store, labels, tmp_path):
     memesift.embed(store=store, features="image.dino=facebook/dinov2-small")
     note = "the policy does without `image.dino`: there is no text tower to embed its lines"
     report = memesift.train(store=store, out=tmp_path / "m", head="policy")
-    assert (report.features, note in report.notes) == (["image", "sbert", "stance"], True)
+    assert report.features == ["image", "sbert", "stance"]
+    assert note in report.notes
     assert note in memesift.compare(store=store, heads="auto", seeds=1).notes
     assert memesift.train(store=store, out=tmp_path / "m", features="image.dino").held_out.auroc == 1
     assert next(memesift.score(labels, model=tmp_path / "m", fast=True)).decision == "allow"

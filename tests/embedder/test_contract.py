@@ -38,7 +38,7 @@ def identity(request, tiny):
         return requested(request.param)
     (tag_names,) = tags_as_captions({"tags": requested("tags")}).values()
     others = WORDS, LAYOUT, OUTLINES, MINIATURE, Pixels.of(requested("tokens")), tag_names
-    return next(one for one in others if one.encoder == request.param)
+    return next(other for other in others if other.encoder == request.param)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -121,18 +121,20 @@ def test_bfloat16_stays_only_where_vectors_agree(tiny, monkeypatch, least, dtype
     monkeypatch.setattr(devices, "has_bfloat16", lambda device: True)
     monkeypatch.setattr(tower, "MIN_COSINE", least)
     encoder = load(identify("image", str(tiny["siglip"]), 1), "cpu")
-    found = np.array([value.array for value in encode(encoder, IMAGES)])
+    actual = np.array([value.array for value in encode(encoder, IMAGES)])
     vision = encoder.tower.network.vision_model
-    assert (vision.encoder.layers[1].mlp.fc1.weight.dtype, vision.head.mlp.fc1.weight.dtype) == (dtype, torch.float32)
-    assert least_cosine(found, exact) > 0.999
-    assert np.array_equal(found, exact) == (dtype == torch.float32)
+    assert vision.encoder.layers[1].mlp.fc1.weight.dtype == dtype
+    assert vision.head.mlp.fc1.weight.dtype == torch.float32
+    assert least_cosine(actual, exact) > 0.999
+    assert np.array_equal(actual, exact) == (dtype == torch.float32)
 
 
 @pytest.mark.parametrize(("least", "dtype"), [(0.9995, torch.float16), (2, torch.float32)])
 def test_a_gpu_tries_float16_first(tiny, monkeypatch, least, dtype):
     monkeypatch.setattr(devices, "half_types", lambda device: [torch.float16, torch.bfloat16])
     monkeypatch.setattr(tower, "MIN_COSINE", least)
-    encode(encoder := load(identify("image", str(tiny["siglip"]), 1), "cpu"), IMAGES)
+    encoder = load(identify("image", str(tiny["siglip"]), 1), "cpu")
+    encode(encoder, IMAGES)
     assert encoder.tower.dtype == dtype
 
 
@@ -144,15 +146,19 @@ def test_a_compiled_tower_takes_the_full_batches_if_it_agrees(tiny, monkeypatch,
     def backend(graph, inputs):
         if outcome == "fails":
             raise RuntimeError("no compiler")
-        return lambda *inputs: (
-            runs.append(1) or [one if outcome == "agrees" else one.flip(-1) for one in graph(*inputs)]
-        )
+
+        def compiled(*inputs):
+            runs.append(1)
+            return [output if outcome == "agrees" else output.flip(-1) for output in graph(*inputs)]
+
+        return compiled
 
     torch.compiler.reset()
     monkeypatch.setattr(devices, "compiles", lambda device: True)
     monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=backend))
     encoder = load(identify("image", str(tiny["siglip"]), 1), "cpu")
-    encoder.batch_size, expected = 3, [value.array for value in encode(encoder, IMAGES)]
+    encoder.batch_size = 3
+    expected = [value.array for value in encode(encoder, IMAGES)]
     encoder.compile()
     encode(encoder, IMAGES)
     runs.clear()
@@ -175,9 +181,9 @@ def test_a_processor_that_does_more_than_resize_runs_itself(tmp_path, settings, 
     processor = transformers.CLIPImageProcessor(size={"shortest_edge": 40}, crop_size=32, **settings)
     processor.save_pretrained(tmp_path)
     inputs = ImageInputs.from_folder(tmp_path)
-    found = inputs.normalised(inputs.tensors(list(map(inputs.preprocess, IMAGES))))["pixel_values"]
+    actual = inputs.normalised(inputs.tensors(list(map(inputs.preprocess, IMAGES))))["pixel_values"]
     assert isinstance(inputs.preprocess, Resize) == plain
-    assert torch.equal(found, processor(images=IMAGES, return_tensors="pt").pixel_values)
+    assert torch.equal(actual, processor(images=IMAGES, return_tensors="pt").pixel_values)
 
 
 def test_checkpoints_that_would_give_noise_are_refused(tiny, tmp_path):
@@ -211,15 +217,19 @@ def test_ocr_reads_print_and_boxes_it_in_the_images_own_pixels():
     assert value.text == "HELLO THERE\nSUNNY DAY"
     last = value.details["words"][-1]
     left, top, right, bottom = last["box"]
-    assert (last["word"], last["confidence"] > 0.9) == ("DAY", True)
+    assert last["word"] == "DAY"
+    assert last["confidence"] > 0.9
     assert 960 < left < right < 1500
     assert top < 1760 < bottom
-    assert (blank.text, blank.details, sliver.text) == ("", {"words": [], "unsure": [], "unread": False}, "")
+    assert blank.text == ""
+    assert blank.details == {"words": [], "unsure": [], "unread": False}
+    assert sliver.text == ""
     assert not value.details["unread"]
 
 
 def test_ocr_says_when_it_cant_read_the_print():
-    ocr, image = load(identify("ocr", None, 1), "cpu"), Image.new("RGB", (512, 256), "steelblue")
+    ocr = load(identify("ocr", None, 1), "cpu")
+    image = Image.new("RGB", (512, 256), "steelblue")
     font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans-Bold.ttf"), 28)
     ImageDraw.Draw(image).text((256, 60), "дождь идёт целый день", font=font, anchor="mm", fill="white")
     assert encode(ocr, [image])[0].details["unread"]
@@ -229,7 +239,8 @@ def test_other_ocr_models_come_from_a_folder(tmp_path):
     with pytest.raises(InputError, match="recogniser"):
         identify("ocr", str(tmp_path), 1)
     shutil.copy(next(Path(rapidocr.__file__).with_name("models").glob("*rec*.onnx")), tmp_path / "my_rec.onnx")
-    identity, image = identify("ocr", str(tmp_path), 1), draw(False, "hello there\nsunny day", random.Random(0))
+    identity = identify("ocr", str(tmp_path), 1)
+    image = draw(False, "hello there\nsunny day", random.Random(0))
     ocr = load(identity, "cpu")
     assert encode(ocr, [image])[0].text == "HELLO THERE\nSUNNY DAY"
     (tmp_path / "my_rec.onnx").write_text("junk")

@@ -43,11 +43,9 @@ def test_a_vision_language_model_keeps_the_contract_as_judge_and_captioner(tiny,
 
 
 def test_one_pass_over_the_meme_gives_the_answers_of_a_pass_for_each_rule(tiny, any_answer):
-    identity, runner, memes = (
-        judge_of(tiny["vlm"]),
-        Runner("cpu"),
-        list(zip(probes(2), ["hi", "a longer one"], strict=True)),
-    )
+    identity = judge_of(tiny["vlm"])
+    runner = Runner("cpu")
+    memes = list(zip(probes(2), ["hi", "a longer one"], strict=True))
     judge = runner.encoder(identity)._judge
     runner.encoder(identity).batch_size = 2
     shared = [value.array for value in answers(identity, runner, *memes)]
@@ -59,7 +57,9 @@ def test_one_pass_over_the_meme_gives_the_answers_of_a_pass_for_each_rule(tiny, 
 @pytest.mark.parametrize("name", ["nli", "vlm"])
 def test_there_is_one_answer_for_each_rule_and_a_cut_text_is_marked(tiny, any_answer, name):
     short, long = answers(judge_of(tiny[name]), Runner("cpu"), (probes(1)[0], "hi"), (probes(1)[0], "word " * 500))
-    assert (short.array.shape, short.details, long.details) == ((2,), None, {"truncated_at": MAX_TOKENS})
+    assert short.array.shape == (2,)
+    assert short.details is None
+    assert long.details == {"truncated_at": MAX_TOKENS}
 
 
 def test_a_model_that_begins_with_neither_yes_nor_no_is_an_error(tiny):

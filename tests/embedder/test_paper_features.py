@@ -34,11 +34,11 @@ def float32(monkeypatch):
 
 @torch.no_grad()
 def test_git_is_the_last_token_of_a_full_pass_whatever_the_padding(tiny):
-    loaded, texts = encoder(f"git={tiny['git']}"), ["a", "a longer text", "", "x " * 300]
+    loaded = encoder(f"git={tiny['git']}")
+    texts = ["a", "a longer text", "", "x " * 300]
     values = encode(loaded, [(loaded.preprocess(image), text) for image, text in zip(IMAGES, texts, strict=False)])
-    model, tokenizer = (
-        kind.from_pretrained(tiny["git"]) for kind in (transformers.GitModel, transformers.AutoTokenizer)
-    )
+    model = transformers.GitModel.from_pretrained(tiny["git"])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny["git"])
     processor = transformers.AutoImageProcessor.from_pretrained(tiny["git"])
     for value, image, text in zip(values, IMAGES, texts[:3], strict=False):
         pixels = processor(images=image, return_tensors="pt").pixel_values
@@ -62,7 +62,8 @@ def test_batched_captions_equal_single_ones_and_a_plain_beam_search(tiny):
 @pytest.mark.parametrize(("kind", "extras"), [("git", 1), ("siglip", 0), ("clip", 1)])
 def test_tokens_from_any_vision_transformer_and_on_a_smaller_grid(tiny, kind, extras):
     full, pooled = (encode(encoder(f"tokens={tiny[kind]}{grid}"), IMAGES)[2].array for grid in ("", "+grid=2"))
-    assert (full.shape, pooled.shape) == ((extras + 16, 32), (extras + 4, 32))
+    assert full.shape == (extras + 16, 32)
+    assert pooled.shape == (extras + 4, 32)
     assert pooled[:extras] == pytest.approx(full[:extras], abs=1e-5)
     assert pooled[extras + 1] == pytest.approx(full[extras:].reshape(4, 4, 32)[:2, 2:].mean(axis=(0, 1)), abs=1e-5)
 
@@ -81,7 +82,8 @@ def test_the_wrong_kind_of_checkpoint(tiny, name, kind, cause):
 
 
 def planted(*boxes):
-    image, noise = Image.new("RGB", (600, 400), (124, 116, 104)), np.random.default_rng(0)
+    image = Image.new("RGB", (600, 400), (124, 116, 104))
+    noise = np.random.default_rng(0)
     for left, top, right, bottom in boxes:
         patch = Image.fromarray(255 * noise.integers(2, size=(12, 12, 3), dtype=np.uint8))
         image.paste(patch.resize((right - left, bottom - top), 0), (left, top))
@@ -89,7 +91,8 @@ def planted(*boxes):
 
 
 def test_segments_find_planted_objects_largest_first(tiny):
-    loaded, objects = encoder(f"segments={tiny['cnn']}"), [(370, 190, 580, 390), (20, 20, 170, 130)]
+    loaded = encoder(f"segments={tiny['cnn']}")
+    objects = [(370, 190, 580, 390), (20, 20, 170, 130)]
     (value,) = encode(loaded, [planted(*objects)])
     assert len(value.details["boxes"]) == 2
     assert np.abs(np.subtract(value.details["boxes"], objects)).max() < 100  # a cell of its map is 120 wide
@@ -146,7 +149,8 @@ def test_the_default_cnn_comes_from_timms_own_address(tmp_path, monkeypatch):
 
 
 def test_tags_name_the_concepts_nearest_to_a_vector(tiny):
-    identity, words = identify("tags", str(tiny["siglip"]), 1), encoder(f"text={tiny['siglip']}")
+    identity = identify("tags", str(tiny["siglip"]), 1)
+    words = encoder(f"text={tiny['siglip']}")
     (value,) = encode(load(identity, "cpu"), [[Value(encode(words, ["a picture of a goat."])[0].array * 7)]])
     names = tags.Tags(identity).concepts()
     assert value.array[names.index("a goat")] == pytest.approx(1, abs=1e-4)
@@ -157,10 +161,12 @@ def test_tags_name_the_concepts_nearest_to_a_vector(tiny):
 
 
 def test_inpainting_hides_the_print_and_keeps_the_rest():
-    ocr, image = encoder("ocr"), draw(False, "lovely weather\nfor a picnic", random.Random(0))
+    ocr = encoder("ocr")
+    image = draw(False, "lovely weather\nfor a picnic", random.Random(0))
     (before,) = encode(ocr, [image])
     clean = inpaint(image, before.details)
-    assert (before.text, encode(ocr, [clean])[0].text) == ("LOVELY WEATHER\nFOR A PICNIC", "")
+    assert before.text == "LOVELY WEATHER\nFOR A PICNIC"
+    assert encode(ocr, [clean])[0].text == ""
     kept = np.asarray(text_mask(image.size, before.details)) == 0
     assert kept.mean() > 0.7
     assert np.array_equal(np.asarray(clean)[kept], np.asarray(image)[kept])
@@ -168,7 +174,8 @@ def test_inpainting_hides_the_print_and_keeps_the_rest():
 
 def test_inpainting_follows_a_gradient_and_survives_an_image_that_is_all_print():
     original = Image.linear_gradient("L").rotate(90).convert("RGB")
-    ImageDraw.Draw(printed := original.copy()).rectangle((30, 100, 220, 120), "red")
+    printed = original.copy()
+    ImageDraw.Draw(printed).rectangle((30, 100, 220, 120), "red")
     clean = inpaint(printed, {"words": [], "unsure": [{"box": [30, 100, 220, 120]}]})
     assert np.abs(np.asarray(clean, dtype=int) - original).max() < 25
     assert inpaint(printed, {"words": [{"box": [0, 0, 256, 256]}], "unsure": []}).size == printed.size

@@ -52,10 +52,12 @@ def image(form, height, width):
 @pytest.mark.parametrize(("form", "height", "width", "quality", "expected"), HASHES)
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_hashes(form, height, width, quality, expected, order):
-    bits, found = pdq(np.asarray(image(form, height, width), order=order))
-    assert (hex_of(bits), found) == (expected, quality)
+    bits, actual_quality = pdq(np.asarray(image(form, height, width), order=order))
+    assert hex_of(bits) == expected
+    assert actual_quality == quality
 
 
 def test_orientations():
     hashes, quality = dihedral_pdq(image("blocks", 128, 128))
-    assert ([hex_of(bits) for bits in hashes], quality) == (ORIENTATIONS, 100)
+    assert [hex_of(bits) for bits in hashes] == ORIENTATIONS
+    assert quality == 100

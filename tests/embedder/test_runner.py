@@ -20,7 +20,8 @@ class Hungry(Encoder):
 
     def __init__(self, fits):
         super().__init__(IDENTITY)
-        self.fits, self.batches = fits, []
+        self.fits = fits
+        self.batches = []
 
     def encode(self, batch):
         self.batches.append(len(batch))
@@ -87,7 +88,8 @@ def test_every_batch_is_queued_before_the_first_is_fetched(monkeypatch):
 
 
 def test_it_stops_between_batches(monkeypatch):
-    encoder, stop = Hungry(8), threading.Event()
+    encoder = Hungry(8)
+    stop = threading.Event()
     encoder.encode = lambda batch: stop.set() or Hungry.encode(encoder, batch)
     with pytest.raises(CancelledError):
         run(monkeypatch, encoder, range(20), stop=stop)

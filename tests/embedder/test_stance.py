@@ -16,7 +16,8 @@ from memesift.pipeline.engine.feature_specs import choose_features
 
 @pytest.fixture(scope="module")
 def stance(default_checkpoints):
-    identity, runner = choose_features(["stance"], {})["stance"], Runner("cpu")
+    identity = choose_features(["stance"], {})["stance"]
+    runner = Runner("cpu")
     return lambda *texts: np.array([value.array for value in runner.encode(identity, texts)], dtype=np.float32)
 
 
@@ -51,6 +52,6 @@ def test_a_copy_of_the_checkpoint_finds_its_adapter_and_other_weights_are_refuse
 def test_explanations_reach_through_it(tiny, labels, tmp_path, method):
     memesift.embed(labels, store=tmp_path / "store", features=f"stance={tiny['stance']}")
     memesift.train(store=tmp_path / "store", out=tmp_path / "m", features="stance")
-    found = memesift.explain("m1", model=tmp_path / "m", store=tmp_path / "store", method=method)
-    assert max(abs(word.value) for word in found.words) > 0.01
-    assert sum(found.shares.values()) == pytest.approx(found.logit - found.baseline, abs=0.05)
+    explanation = memesift.explain("m1", model=tmp_path / "m", store=tmp_path / "store", method=method)
+    assert max(abs(word.value) for word in explanation.words) > 0.01
+    assert sum(explanation.shares.values()) == pytest.approx(explanation.logit - explanation.baseline, abs=0.05)

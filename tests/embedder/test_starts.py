@@ -35,9 +35,8 @@ def test_the_decoder_on_cached_tokens_equals_a_full_git_pass(tiny, monkeypatch, 
     network.load(start, whole=False).eval().classifier = torch.nn.Identity()
     ours = network.predict(TEXTS | {"tokens": image})
 
-    model, tokenizer = (
-        kind.from_pretrained(tiny["git"]) for kind in (transformers.GitModel, transformers.AutoTokenizer)
-    )
+    model = transformers.GitModel.from_pretrained(tiny["git"])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny["git"])
     for row, (caption, text) in enumerate(zip(*TEXTS.values(), strict=True)):
         ids = tokenizer(f"[CLS] {text} [SEP] {caption}", return_tensors="pt").input_ids  # it adds the last [SEP]
         expected = model(input_ids=ids, pixel_values=pixels[row : row + 1]).last_hidden_state[0, -1]
@@ -51,7 +50,8 @@ def test_a_bert_family_checkpoint_keeps_its_function_as_a_decoder(tiny, tmp_path
     shape = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "initializer_range": 0.2}
     model = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(family, vocab_size=words, **shape))
     model.eval().save_pretrained(tmp_path)
-    source, tokens = identify("sbert", str(tmp_path), 1), identify("tokens", str(tiny["siglip"]), 1)
+    source = identify("sbert", str(tmp_path), 1)
+    tokens = identify("tokens", str(tiny["siglip"]), 1)
     if family == "gpt2":
         with pytest.raises(CheckpointError, match="gpt2 model, and none of git, bert"):
             pretrained.decoder(source, tokens, with_tower=False)
@@ -65,7 +65,8 @@ def test_a_bert_family_checkpoint_keeps_its_function_as_a_decoder(tiny, tmp_path
 
 @pytest.mark.parametrize("header", ["", "\ufeff", "4 2\n"])
 def test_glove(tmp_path, header):
-    (file := tmp_path / "glove.txt").write_bytes(f"{header}rain 1 2 \r\n\n. . . 0 0\n! 3 -4e0\nrain 9 9".encode())
+    file = tmp_path / "glove.txt"
+    file.write_bytes(f"{header}rain 1 2 \r\n\n. . . 0 0\n! 3 -4e0\nrain 9 9".encode())
     start = glove.word_table(file)
     ids = Tokenizer.from_str(start["tokenizer"].tobytes().decode()).encode("RAIN, again!").ids
     assert start["table"][ids].tolist() == [[1, 2], [0, 0], [0, 0], [3, -4]]
@@ -85,6 +86,7 @@ def test_glove(tmp_path, header):
     ],
 )
 def test_bad_glove(tmp_path, content, cause):
-    (file := tmp_path / "glove.txt").write_bytes(content)
+    file = tmp_path / "glove.txt"
+    file.write_bytes(content)
     with pytest.raises(InputError, match=f"glove.txt{cause}"):
         glove.word_table(file)

@@ -16,7 +16,8 @@ class Centroid(memesift.Head):
 
     def fit_weights(self, inputs: Mapping[str, np.ndarray], y: np.ndarray, groups: np.ndarray) -> dict[str, np.ndarray]:
         x = np.hstack(list(inputs.values()))
-        mean, scale = x.mean(axis=0), x.std(axis=0) + 1e-3
+        mean = x.mean(axis=0)
+        scale = x.std(axis=0) + 1e-3
         means = np.array([((x[y == label] - mean) / scale).mean(axis=0) for label in range(y.max() + 1)])
         return {"mean": mean, "scale": scale, "means": np.sign(means) * (np.abs(means) - self.shrinkage).clip(min=0)}
 
@@ -24,12 +25,14 @@ class Centroid(memesift.Head):
         return _closeness(np.hstack(list(inputs.values())), self.weights_)
 
     def torch_logits(self, weights: Mapping[str, Any], vectors: Mapping[str, Any]) -> Any:
-        """Optional: it lets Integrated Gradients through."""
+        """Compute the same logits in torch. This is optional, and lets Integrated Gradients through."""
         import torch
 
         return _closeness(torch.hstack(list(vectors.values())), weights)
 
 
 def _closeness(x: Any, weights: Mapping[str, Any]) -> Any:
-    x, means = (x - weights["mean"]) / weights["scale"], weights["means"]
+    """Return logits (n, classes) that rise as a row nears a class mean, in NumPy or in torch."""
+    x = (x - weights["mean"]) / weights["scale"]
+    means = weights["means"]
     return (x @ means.T - (means**2).sum(1) / 2) / x.shape[1] ** 0.5

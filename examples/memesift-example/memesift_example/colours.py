@@ -17,10 +17,10 @@ class Colours(memesift.Encoder):
 
     @staticmethod
     def preprocess(image: Image.Image) -> np.ndarray:
-        """Runs in worker processes."""
+        """Shrink an image to (64, 64, 3). This runs in worker processes."""
         return np.asarray(image.resize((64, 64)))
 
     def encode(self, batch: Sequence[np.ndarray]) -> np.ndarray:
         levels = np.array(batch, dtype=int) * LEVELS // 256  # (n, 64, 64, 3)
         bins = (levels @ [LEVELS**2, LEVELS, 1]).reshape(len(batch), -1)
-        return np.sqrt([np.bincount(one, minlength=LEVELS**3) / len(one) for one in bins])
+        return np.sqrt([np.bincount(row, minlength=LEVELS**3) / len(row) for row in bins])

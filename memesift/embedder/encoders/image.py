@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from memesift._core.records import Identity
+from memesift._core.spelling import argument
 from memesift.embedder import checkpoints
 from memesift.embedder.encoder import Traits
 from memesift.embedder.protocols import HasFastPath
@@ -30,6 +31,7 @@ class ImageEncoder(ImageTower, HasFastPath):
 
     @classmethod
     def resolve(cls, checkpoint: str) -> tuple[str, str]:
+        """Return a checkpoint's location and revision. A name without a slash that is no folder is a timm model."""
         if "/" in checkpoint or Path(checkpoint).expanduser().is_dir():
             return checkpoints.resolve(checkpoint)
         from memesift.embedder.checkpoints import timm_models
@@ -38,7 +40,7 @@ class ImageEncoder(ImageTower, HasFastPath):
 
     @classmethod
     def identify(cls, checkpoint: str | None, decoder_version: int) -> Identity:
-        """The option `backbone` marks a checkpoint without a text tower, so that `train` knows it without its files."""
+        """Make an identity whose option `backbone` marks a checkpoint without a text tower, for `train` to see."""
         identity = super().identify(checkpoint, decoder_version)
         if identity.checkpoint == SIGLIP2:
             return identity
@@ -49,6 +51,7 @@ class ImageEncoder(ImageTower, HasFastPath):
 
     @property
     def _is_backbone(self) -> bool:
+        """Tell whether the checkpoint is a plain vision model, without a text tower."""
         return "backbone" in self.identity.options
 
     def fast(self) -> Identity:
@@ -69,7 +72,8 @@ class ImageEncoder(ImageTower, HasFastPath):
         folder = self.folder
         if self._is_fast:
             if is_open_clip(folder):
-                raise ValueError("--fast takes checkpoints in transformers' format, and this is in OpenCLIP's")
+                fast = argument("fast", True)
+                raise ValueError(f"{fast} takes checkpoints in transformers' format, and this is in OpenCLIP's")
             self._load_fast(folder, device)
         elif is_open_clip(folder):
             self._load_open_clip(folder, device)
@@ -79,7 +83,7 @@ class ImageEncoder(ImageTower, HasFastPath):
             self.set_up(inputs, model, lambda batch: model.get_image_features(**batch).pooler_output, device)
 
     def _load_fast(self, folder: Path, device: str) -> None:
-        """Both paths merge the same number of tokens. A CPU also multiplies in int8."""
+        """Load the tower that merges tokens, as many on every device. On a CPU it also multiplies in int8."""
         from memesift.embedder.checkpoints.loading import load_clip
         from memesift.embedder.runtime import devices
         from memesift.embedder.runtime.image_inputs import ImageInputs

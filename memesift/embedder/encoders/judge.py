@@ -7,6 +7,7 @@ from typing import Any
 
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Identity, PolicyScore, PolicyText
+from memesift._core.spelling import argument
 from memesift.embedder import checkpoints
 from memesift.embedder.encoder import Encoded, Encoder, Traits
 from memesift.embedder.preprocessing import Shrink
@@ -31,8 +32,12 @@ class Judge(Encoder, AnswersPolicy):
 
     @classmethod
     def identify(cls, checkpoint: str | None, decoder_version: int) -> Identity:
+        """Make an identity that reads the text for an NLI checkpoint, and both sides for a vision-language model."""
         if checkpoint and "://" in checkpoint:
-            raise InputError("A judge on a server can't be a feature. Give its address to `score --judge` or `teach`.")
+            raise InputError(
+                "A judge on a server can't be a feature. "
+                f"Give its address to `score` or `teach`, as {argument('judge')}."
+            )
         identity = super().identify(checkpoint, decoder_version)
         config = checkpoints.config_of(identity)
         if "vision_config" in config:
@@ -53,27 +58,29 @@ class Judge(Encoder, AnswersPolicy):
 
     @property
     def policy(self) -> PolicyText:
+        """Return the policy that this judge is asked about."""
         return PolicyText(**json.loads(str(self.identity.options["policy"])))
 
     def load(self, device: str) -> None:
         from memesift.embedder.judges import EntailmentJudge, VisionJudge
 
-        kind = EntailmentJudge if self.identity.reads == "text" else VisionJudge
-        self._judge = kind(self.folder, self.policy, device)
+        judge_class = EntailmentJudge if self.identity.reads == "text" else VisionJudge
+        self._judge = judge_class(self.folder, self.policy, device)
         self.batch_size = self._judge.batch_size
 
     def encode(self, batch: Sequence[Any]) -> Encoded:
         return self._judge(batch)
 
     def for_heads(self, answers: Array) -> Array:
-        """Heads scale each vector to length 1. Beside a large constant, the log-odds keep their sizes."""
+        """Append a large constant, so that the log-odds keep their sizes when a head scales each row to length 1."""
         import numpy as np
 
         return np.pad(answers, [(0, 0), (0, 1)], constant_values=_ANCHOR) if answers.size else answers
 
     def policy_score(self, policy: PolicyText, flagged: Array | None) -> PolicyScore:
-        """The mean over its rules. It counts for the share of the policy's lines that it was asked about."""
+        """Score by the mean over its rules, weighted by the share of this policy's lines that it was asked about."""
         import numpy as np
 
         direction = np.r_[np.ones(len(self.policy.rules)), 0].astype(np.float32)
-        return PolicyScore(direction, POLICY_WEIGHT * float(np.isin(policy.flag, self.policy.flag).mean()))
+        share_asked = float(np.isin(policy.flag, self.policy.flag).mean())
+        return PolicyScore(direction=direction, weight=POLICY_WEIGHT * share_asked)

@@ -41,15 +41,17 @@ class Frame:
 
 
 def _layout_of_still(image: Image.Image) -> str:
+    """Return the layout of a single frame, as JSON."""
     return json.dumps([describe(image)])
 
 
 def with_later_frames(layout: str, later: Sequence[dict[str, Any]]) -> str:
+    """Append the fields of an animation's later frames to the JSON layout of its first."""
     return json.dumps([*json.loads(layout), *later]) if later else layout
 
 
 def describe(image: Image.Image) -> dict[str, Any]:
-    """Return the fields of one `Frame`, without those that are empty."""
+    """Find an image's panels and tiles, and return the fields of its `Frame` without those that are empty."""
     fields: dict[str, Any] = {"size": image.size}
     if ON_DARK in image.info:
         fields["is_transparent"] = True
@@ -68,7 +70,7 @@ def describe(image: Image.Image) -> dict[str, Any]:
 
 @lru_cache(1024)
 def frames_of(layout: str) -> tuple[Frame, ...]:
-    """Parse a value's text."""
+    """Parse a layout's JSON into its frames."""
     frames = []
     for fields in json.loads(layout):
         fields["size"] = tuple(fields["size"])

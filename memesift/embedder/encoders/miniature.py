@@ -38,7 +38,7 @@ class Crop(NamedTuple):
 
 
 def crops_of(value: Value) -> list[Crop]:
-    """Return the whole image first, and then the image without any plain border."""
+    """Decode a `miniature` value: the whole image first, and then the image without any plain border."""
     from PIL import Image
 
     crops = []
@@ -49,7 +49,7 @@ def crops_of(value: Value) -> list[Crop]:
 
 
 def _margins(image: Image.Image) -> list[int]:
-    """Return how much has the rim's colour on the left, at the top, on the right and at the bottom."""
+    """Return the widths of the plain border on the left, at the top, on the right and at the bottom."""
     import numpy as np
     from PIL import Image, ImageChops
 
@@ -65,13 +65,17 @@ def _margins(image: Image.Image) -> list[int]:
         margin = _first_row(np.rot90(differs, quarters))
         # JPEG rings beside an edge, and keeps colour less sharp than brightness.
         strengths = np.rot90(brightness, quarters)[margin : margin + _RINGING].mean(axis=1)
-        margin += int((strengths >= strengths.max() / 2).argmax()) if margin else 0
+        if margin:
+            margin += int((strengths >= strengths.max() / 2).argmax())
         by_colour = _first_row(np.rot90(is_coloured, quarters))
-        margins.append(by_colour if is_coloured.any() and by_colour < margin - _BLEED else margin)
+        if is_coloured.any() and by_colour < margin - _BLEED:
+            margin = by_colour
+        margins.append(margin)
     return margins
 
 
 def _first_row(marked: Array) -> int:
+    """Return the index of the first row of a mask that has a marked pixel, or 0 if none has."""
     return int(marked.any(axis=1).argmax())
 
 
@@ -94,6 +98,7 @@ def _boxes(image: Image.Image) -> list[Box]:
 
 
 def _miniature(image: Image.Image) -> dict[str, Any]:
+    """Return the details of an image's `miniature` value: small JPEGs of it, with and without its border."""
     from PIL import Image
 
     crops = []

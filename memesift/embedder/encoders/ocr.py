@@ -22,9 +22,9 @@ _MODELS = ("PP-OCRv6_det_small.onnx", "PP-OCRv6_rec_small.onnx", "ch_ppocr_mobil
 class Ocr(Encoder, Overlapping, HasFastPath, HasEarlierVersions):
     """A value's details hold `words`, and `unsure`: the pieces whose confidence is too low to go into the text.
 
-    `unread` says that print of real size was seen and not read. `lines` has the box and any turn of each line of the
-    text, and `plain` the text of the plain reading, where that differs. A checkpoint names languages, or a folder of
-    other models than RapidOCR's own.
+    `unread` says that text of real size was seen and not read. `lines` has the box and any orientation of each line
+    of the text, and `plain` the text of the plain reading, where that differs. A checkpoint names languages, or a
+    folder of other models than RapidOCR's own.
     """
 
     name = "ocr"
@@ -51,18 +51,22 @@ class Ocr(Encoder, Overlapping, HasFastPath, HasEarlierVersions):
 
     @classmethod
     def resolve(cls, checkpoint: str) -> tuple[str, str]:
-        """With languages, the revision is that of the bundled models and then each recogniser's commit."""
+        """Return the location and revision of a folder of models, of a list of languages, or of the bundled models.
+
+        With languages, the revision is that of the bundled models and then each recogniser's commit.
+        """
         folder = Path(checkpoint).expanduser().resolve()
         if checkpoint != cls.checkpoint and any(folder.glob("*.onnx")):
             return str(folder), checkpoints.hash_files(folder, [*folder.glob("*.onnx"), *folder.glob("*.txt")])
         scripts = [] if checkpoint == cls.checkpoint else recognisers.scripts_of(checkpoint)
         revisions = [recognisers.folder_of(script).name for script in scripts]
-        bundled = checkpoints.hash_files(_bundled(), [file for name in _MODELS for file in _bundled().glob(name)])
+        bundled_files = [file for name in _MODELS for file in _bundled().glob(name)]
+        bundled = checkpoints.hash_files(_bundled(), bundled_files)
         return "+".join(scripts) or cls.checkpoint, "+".join([bundled, *revisions])
 
     @classmethod
     def choose(cls, name: str, checkpoint: str | None, known: Mapping[str, Identity], decoder_version: int) -> Identity:
-        """A store keeps the earlier version that it has, until a checkpoint is named."""
+        """Return the current version of `ocr`, or the earlier one that a store has if no checkpoint is named."""
         identity = cls.among(known, checkpoint, decoder_version)
         stored = known.get(cls.name)
         if stored and not checkpoint and stored in cls(identity).earlier_versions():
@@ -77,45 +81,62 @@ class Ocr(Encoder, Overlapping, HasFastPath, HasEarlierVersions):
         decoder_version: int,
         fast: bool | None = None,
     ) -> Identity:
-        """With these languages or this folder, or those of `ocr` among the `known` features, or RapidOCR's own models.
+        """Return the `ocr` identity that suits the `known` features.
 
-        Unless `fast` says, it takes the path that `ocr` does among them, or else `image`.
+        Its models are the languages or the folder in `models`, or else those of the known `ocr`, or else RapidOCR's.
+        Unless `fast` says, it is fast if the known `ocr` is, or without one the known `image`.
         """
         stored = known.get(cls.name)
-        identity = cls.identify(os.fspath(models) if models else stored.checkpoint if stored else None, decoder_version)
-        like = stored or known.get("image")
-        return cls(identity).fast() if (like and "fast" in like.options if fast is None else fast) else identity
+        checkpoint = stored.checkpoint if stored else None
+        if models:
+            checkpoint = os.fspath(models)
+        identity = cls.identify(checkpoint, decoder_version)
+        if fast is None:
+            precedent = stored or known.get("image")
+            fast = precedent is not None and "fast" in precedent.options
+        return cls(identity).fast() if fast else identity
 
     def fast(self) -> Identity:
         return replace(self.identity, options={**self.identity.options, **self.fast_options})
 
     def plain(self) -> Identity:
-        """The reading of the whole image alone: upright, on white, and with its rows running across any panels."""
+        """Return the identity that reads only the whole image: upright, on white, and in rows across any panels."""
         options = {name: value for name, value in self.identity.options.items() if name not in ("views", "shapes")}
         return replace(self.identity, options=options | {"unread": 1})
 
     def earlier_versions(self) -> list[Identity]:
-        """Without `shapes`, each page has a shape of its own. Version 1 of `unread` misses single and curved lines."""
+        """Return the identities under which older stores hold this reading, the newest first."""
         options = {name: value for name, value in self.identity.options.items() if name != "shapes"}
-        earlier = [replace(self.identity, options=own) for own in (options, options | {"unread": 1})]
-        return [identity for identity in (*earlier, self.plain()) if identity != self.identity]
+        unshaped = replace(self.identity, options=options)  # each page had a shape of its own
+        first_unread = replace(self.identity, options=options | {"unread": 1})  # it missed single and curved lines
+        return [identity for identity in (unshaped, first_unread, self.plain()) if identity != self.identity]
 
     def load(self, device: str) -> None:
         from memesift.embedder.ocr import networks, pages, reader
 
-        where = self.identity.checkpoint
         options = self.identity.options
-        revision, *commits = self.identity.revision.split("+")
-        own = None if commits or where == self.checkpoint else Path(where)
-        if revision != self.resolve(where if own else self.checkpoint)[1] and (own or revision != _with_downloads()):
-            raise CheckpointError(f"{own or 'The installed RapidOCR'} lacks the models that this feature was made with")
-        folders = [own, *map(recognisers.folder_of, where.split("+"), commits)]
+        folders = self._model_folders()
         fast = "fast" in options
         models = [networks.ModelFiles.find(_bundled(), folder) for folder in folders]
         self.reader = reader.Reader(options, [(files, networks.load(files, device, fast=fast)) for files in models])
         scan = pages.scan if "views" in options else pages.plain_scan
         self.preprocess = partial(self.reader.detecting.scan, partial(scan, int(options["max_side"]), fast=fast))
         self.batch_size = self.reader.batch_size
+
+    def _model_folders(self) -> list[Path | None]:
+        """Return the user's folder of models, or None for the bundled ones, and then each further script's folder.
+
+        Raise `CheckpointError` if the models are no longer those that the feature was made with.
+        """
+        checkpoint = self.identity.checkpoint
+        revision, *commits = self.identity.revision.split("+")
+        if not commits and checkpoint != self.checkpoint:
+            if revision != self.resolve(checkpoint)[1]:
+                raise CheckpointError(f"{Path(checkpoint)} lacks the models that this feature was made with")
+            return [Path(checkpoint)]
+        if revision != self.resolve(self.checkpoint)[1] and revision != _with_downloads():
+            raise CheckpointError("The installed RapidOCR lacks the models that this feature was made with")
+        return [None, *map(recognisers.folder_of, checkpoint.split("+"), commits)]
 
     def encode(self, batch: Sequence[Any]) -> Encoded:
         return self.start(batch, map)()
@@ -131,11 +152,12 @@ class Ocr(Encoder, Overlapping, HasFastPath, HasEarlierVersions):
 
 
 def _with_downloads() -> str:
-    """The revision that earlier releases gave the bundled models, where RapidOCR had downloaded others beside them."""
+    """Return the revision that older stores give the bundled models, where RapidOCR had downloaded others too."""
     return checkpoints.hash_files(_bundled(), _bundled().glob("*.onnx"))
 
 
 def _bundled() -> Path:
+    """Return the folder of the models that come with RapidOCR, without importing it."""
     package = importlib.util.find_spec("rapidocr")
     if package is None or package.origin is None:
         raise CheckpointError("OCR needs RapidOCR: pip install rapidocr")

@@ -38,7 +38,7 @@ class Pdq(Encoder, PerceptualHash):
         return Encoded(texts=batch)
 
     def as_vectors(self, values: Sequence[Value]) -> tuple[Array, float]:
-        """Bits as +1 and -1, and the cosine of a distance of 31 bits. An image without a hash is near none."""
+        """Return the bits as +1 and -1, and the cosine of a distance of 31 bits. An empty hash is near no other."""
         import numpy as np
 
         signs = np.zeros((len(values), 256), np.float32)
@@ -49,6 +49,7 @@ class Pdq(Encoder, PerceptualHash):
 
 
 def _hash(shrink: Shrink, min_quality: int, image: Image.Image) -> str:
+    """Return an image's PDQ hash in hex, or "" if its quality is below `min_quality`."""
     from memesift.embedder.pdq_hash import pdq
 
     bits, quality = pdq(shrink(image))
@@ -56,6 +57,7 @@ def _hash(shrink: Shrink, min_quality: int, image: Image.Image) -> str:
 
 
 def hex_of(bits: Array) -> str:
+    """Spell an array of bits as hex digits."""
     import numpy as np
 
     return np.packbits(bits).tobytes().hex()

@@ -31,7 +31,7 @@ _PROBES = ("A meme", "", " Two LINES,\nna\u00efve \u732b [SEP] </s> ", "a long t
 
 
 class Sbert(Encoder, SentenceEncoder, Differentiable):
-    """In float32 everywhere: it is a small share of the work. `+prefix=WORDS` puts those before each text."""
+    """It runs in float32 everywhere, as a small share of the work. `+prefix=WORDS` puts those before each text."""
 
     name = "sbert"
     reads = "text"
@@ -56,10 +56,10 @@ class Sbert(Encoder, SentenceEncoder, Differentiable):
         self.batch_size = devices.batch_size(chosen)
         self._prefix = f"{self.identity.options['prefix']} " if "prefix" in self.identity.options else ""
         self._device = chosen
-        self.tokeniser = self._own_tokeniser()
+        self.tokeniser = self._worker_tokeniser()
 
-    def _own_tokeniser(self) -> Tokeniser | None:
-        """Return one for the workers, if the model's modules then give what the library's own `encode` does."""
+    def _worker_tokeniser(self) -> Tokeniser | None:
+        """Return a tokeniser for worker processes, or None if its tokens would give other vectors than the library."""
         import torch
 
         from memesift.embedder.tokenising import Tokeniser
@@ -79,6 +79,7 @@ class Sbert(Encoder, SentenceEncoder, Differentiable):
         return self._encode_tokens(self.tokeniser, batch) if self.tokeniser else self._encode_texts(batch)
 
     def _encode_tokens(self, tokeniser: Tokeniser, texts: Sequence[str | Tokens]) -> Encoded:
+        """Encode texts, or the tokens that workers made of them, by running the model's modules directly."""
         from memesift.embedder.runtime import text_tower
 
         tokens = tokeniser(texts)
@@ -86,6 +87,7 @@ class Sbert(Encoder, SentenceEncoder, Differentiable):
         return Encoded(vectors, details=tokeniser.truncations(tokens))
 
     def _forward(self, tokens: dict[str, Any]) -> Any:
+        """Return the sentence vectors (n, d) for `input_ids` and an `attention_mask`."""
         from memesift.embedder.runtime import text_tower
 
         transformer, *others = self._model
@@ -95,6 +97,7 @@ class Sbert(Encoder, SentenceEncoder, Differentiable):
         return features["sentence_embedding"]
 
     def _encode_texts(self, batch: Sequence[str]) -> Encoded:
+        """Encode texts through the library's own `encode`, which works for any model."""
         model = self._model
         vectors = model.encode(
             list(batch),

@@ -49,7 +49,7 @@ class Stance(Encoder, SentenceEncoder, ScoresPolicy, Advises, Differentiable):
 
     @classmethod
     def identify(cls, checkpoint: str | None, decoder_version: int) -> Identity:
-        """A folder's own adapter comes first. A copy of a known checkpoint gets that one's."""
+        """Make an identity that names its adapter: that in the checkpoint's folder, or else a shipped one."""
         from memesift.embedder import adapter
 
         identity = super().identify(checkpoint, decoder_version)
@@ -67,7 +67,7 @@ class Stance(Encoder, SentenceEncoder, ScoresPolicy, Advises, Differentiable):
 
     @classmethod
     def choose(cls, name: str, checkpoint: str | None, known: Mapping[str, Identity], decoder_version: int) -> Identity:
-        """A store's feature keeps its adapter, and a new name gets the newest."""
+        """Return the identity for a request. A store's feature keeps its adapter, and a new name gets the newest."""
         identity = super().choose(name, checkpoint, known, decoder_version)
         if name in known or identity.checkpoint not in ADAPTERS:
             return identity
@@ -94,7 +94,8 @@ class Stance(Encoder, SentenceEncoder, ScoresPolicy, Advises, Differentiable):
             raise ValueError(f"the adapter {file.name} was trained on other weights")
         network = pretrained(AutoModel, folder, unused=("pooler",)).eval().requires_grad_(False)
         tensors = {key: tensor.float() for key, tensor in load_file(file).items()}
-        for layer in (key.removesuffix(".up") for key in tensors if key.endswith(".up")):
+        adapted_layers = [key.removesuffix(".up") for key in tensors if key.endswith(".up")]
+        for layer in adapted_layers:
             merged = network.get_submodule(layer)
             merged.weight.data = merged.weight + tensors[f"{layer}.up"] @ tensors[f"{layer}.down"]
         self._network = network.to(self._device)
@@ -105,6 +106,7 @@ class Stance(Encoder, SentenceEncoder, ScoresPolicy, Advises, Differentiable):
         self.batch_size = devices.batch_size(self._device)
 
     def _tokens(self, texts: Sequence[str], **extra: bool) -> Any:
+        """Normalise and tokenise texts into padded tensors. `extra` goes to the tokenizer."""
         from memesift.embedder.adapter import normalise
 
         texts = list(map(normalise, texts))
@@ -113,7 +115,7 @@ class Stance(Encoder, SentenceEncoder, ScoresPolicy, Advises, Differentiable):
         )
 
     def _forward(self, tokens: Mapping[str, Tensor]) -> Tensor:
-        """Heads scale each vector to length 1. These have one length, so that their probabilities stay comparable."""
+        """Return the values (n, 32). All have one length, so that a head's scaling keeps them comparable."""
         import torch
 
         from memesift.embedder.runtime import text_tower
@@ -137,7 +139,7 @@ class Stance(Encoder, SentenceEncoder, ScoresPolicy, Advises, Differentiable):
         return Encoded(vectors, details=self.tokeniser.truncations(tokens))
 
     def policy_score(self, policy: PolicyText, flagged: Array | None) -> PolicyScore | None:
-        """A mention in good faith counts against, since the other features count any mention in favour.
+        """Score by the attack logit, less a penalty for a mention in good faith, which other features count in favour.
 
         That penalty is not standardised, or it would depend on how many memes are such mentions. Both terms follow the
         share of the policy's lines that are about hate.
@@ -148,7 +150,8 @@ class Stance(Encoder, SentenceEncoder, ScoresPolicy, Advises, Differentiable):
             return None
         axes = np.eye(flagged.shape[1], dtype=np.float32)
         share = float((flagged[:, ABOUT_HATE] > 0.5).mean())
-        return PolicyScore(axes[LOGIT], share * POLICY_WEIGHT, -share * MENTION_PENALTY * LENGTH * axes[MENTION])
+        penalty = -share * MENTION_PENALTY * LENGTH * axes[MENTION]
+        return PolicyScore(direction=axes[LOGIT], weight=share * POLICY_WEIGHT, unscaled=penalty)
 
     @property
     def languages(self) -> frozenset[str]:

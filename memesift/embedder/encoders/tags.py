@@ -37,6 +37,7 @@ class Tags(Encoder, HasFastPath, SplitsIntoParts):
 
     @classmethod
     def of(cls, image: Identity) -> Identity:
+        """Return the identity of the tags that are made from this image feature, which must have a text tower."""
         if prompt_encoder(image) is None:
             raise InputError(f"`tags` needs a text tower, and {image.checkpoint} has none. Use CLIP or SigLIP.")
         return replace(image, encoder=cls.name, options=cls.options, parents=(image,))
@@ -47,7 +48,7 @@ class Tags(Encoder, HasFastPath, SplitsIntoParts):
 
     @classmethod
     def choose(cls, name: str, checkpoint: str | None, known: Mapping[str, Identity], decoder_version: int) -> Identity:
-        """`tags.X` is of `image.X`, or else of `image`."""
+        """Return the identity for a request. A new `tags.X` is made from a known `image.X`, or else from `image`."""
         image = known.get(name.replace(cls.name, ImageEncoder.name, 1)) or known.get(ImageEncoder.name)
         if image and name not in known and not checkpoint:
             return cls.of(image)
@@ -55,21 +56,24 @@ class Tags(Encoder, HasFastPath, SplitsIntoParts):
 
     @property
     def _image(self) -> Identity:
+        """Return the image feature that these tags are made from."""
         return self.identity.parents[0]
 
     def fast(self) -> Identity:
         return replace(self.identity, parents=(fast_form(self._image),))
 
     def concepts(self) -> list[str]:
-        """In the order of a value's scores. A list never changes: stores and models depend on it by its number."""
+        """Return the concepts' names in the order of a value's scores. A numbered list never changes."""
         file = Path(__file__).with_name(f"concepts-{self.identity.options['concepts']}.txt")
         lines = [line for line in file.read_text(encoding="utf-8").splitlines() if not line.startswith("#")]
-        return [name.strip() for line in lines for name in line.split(",") if name.strip()]
+        names = [name.strip() for name in ",".join(lines).split(",")]
+        return [name for name in names if name]
 
     def load(self, device: str) -> None:
         import numpy as np
 
-        self._names, tower = self.concepts(), registry.load(cast(Identity, prompt_encoder(self._image)), device)
+        self._names = self.concepts()
+        tower = registry.load(cast(Identity, prompt_encoder(self._image)), device)
         prompts = [f"a picture of {name}." for name in self._names]
         size = tower.batch_size
         batches = [Encoded.of(tower.encode(prompts[start : start + size])) for start in range(0, len(prompts), size)]
@@ -80,13 +84,15 @@ class Tags(Encoder, HasFastPath, SplitsIntoParts):
 
         cosines = l2_normalise(np.array([image.array for (image,) in batch])) @ self._vectors.T  # (n, concepts)
         nearest = np.argsort(-cosines)[:, : int(self.identity.options["named"])].tolist()
-        return Encoded(cosines, [", ".join(self._names[place] for place in row) for row in nearest])
+        texts = [", ".join(self._names[index] for index in row) for row in nearest]
+        return Encoded(arrays=cosines, texts=texts)
 
     def parts(self, value: Array, *, detailed: bool) -> list[Part]:
+        """Return one part for all tags, or if `detailed` one for each of the nearest few and one for the rest."""
         order = (-value).argsort()
-        names = self.concepts() if detailed else []
         if not detailed:
             return [Part("tags", order)]
+        names = self.concepts()
         named = [Part(f"tag: {names[order[rank]]}", order[rank : rank + 1]) for rank in range(_EXPLAINED)]
         return [*named, Part("other tags", order[_EXPLAINED:])]
 

@@ -28,7 +28,10 @@ class TextEncoder(Encoder, Compilable, Differentiable):
 
         folder = self.folder
         self._is_open_clip = is_open_clip(folder)
-        (self._load_open_clip if self._is_open_clip else self._load_transformers)(folder, device)
+        if self._is_open_clip:
+            self._load_open_clip(folder, device)
+        else:
+            self._load_transformers(folder, device)
         self.batch_size = 2 * devices.batch_size(self.tower.device)
 
     def _load_transformers(self, folder: Path, device: str) -> None:
@@ -38,7 +41,7 @@ class TextEncoder(Encoder, Compilable, Differentiable):
         model = load_clip(folder, without="vision_model")
         self._tokenizer = load_tokenizer(folder)
         self._embeddings = model.text_model.embeddings
-        self._siglip = model.config.model_type.startswith("siglip")
+        self._is_siglip = model.config.model_type.startswith("siglip")
         self._length = model.config.text_config.max_position_embeddings
         self.tower: Tower = Tower(model, lambda batch: model.get_text_features(**batch).pooler_output, device)
 
@@ -63,26 +66,27 @@ class TextEncoder(Encoder, Compilable, Differentiable):
     def _encode_open_clip(self, texts: list[str]) -> Encoded:
         tokens = self._tokenizer(texts)  # (n, limit)
         limit = tokens.shape[1]
-        # It gives no lengths. A text was cut if more room changes its last token.
+        # It gives no lengths. A text was cut if a longer limit changes its last token.
         cut = self._tokenizer(texts, context_length=limit + 1)[:, limit - 1] != tokens[:, -1]
         details = [{"truncated_at": limit} if is_cut else None for is_cut in cut.tolist()]
         return Encoded(self.tower({"tokens": tokens}), details=details)
 
     def _tokens(self, texts: list[str], **extra: bool) -> Any:
+        """Tokenise texts into tensors, padded as the model was trained. `extra` goes to the tokenizer."""
         # SigLIP pools the last position, and was trained on unmasked padding up to it.
         return self._tokenizer(
             texts,
-            padding="max_length" if self._siglip else "longest",
+            padding="max_length" if self._is_siglip else "longest",
             padding_side="right",
             max_length=self._length,
             truncation=True,
-            return_attention_mask=not self._siglip,
+            return_attention_mask=not self._is_siglip,
             return_tensors="pt",
             **extra,
         )
 
     def compile(self) -> None:
-        if self._is_open_clip or self._siglip:  # CLIP's batches differ in length
+        if self._is_open_clip or self._is_siglip:  # CLIP's batches differ in length
             self.tower.compile(self.batch_size)
 
     def trace(self, item: str, *, zero: bool) -> Trace | None:

@@ -6,9 +6,9 @@ from memesift._core.records import Identity, Value, View
 from memesift.embedder.encoder import Encoder, Traits
 from memesift.embedder.protocols import Advises, TakesGivenValues
 
-WORDS = Identity("words", "text", "text", revision="", checkpoint="the meme's text")
+WORDS = Identity(encoder="words", kind="text", reads="text", revision="", checkpoint="the meme's text")
 # Captions that only a label file can give.
-GIVEN_CAPTION = Identity("caption", "text", "image", revision="", checkpoint="the caption column")
+GIVEN_CAPTION = Identity(encoder="caption", kind="text", reads="image", revision="", checkpoint="the caption column")
 
 
 class Words(Encoder, TakesGivenValues, Advises):

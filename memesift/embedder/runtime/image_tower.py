@@ -18,12 +18,15 @@ if TYPE_CHECKING:
 
 
 class ImageTower(Encoder, Compilable, Differentiable):
-    """A subclass's `load` calls `set_up`. It then has half precision, compilation and Integrated Gradients."""
+    """An image encoder with half precision, compilation and Integrated Gradients, once its `load` calls `set_up`."""
 
     def set_up(
         self, inputs: ImageInputs, network: nn.Module, forward: Callable[[Tensors], Tensor], device: str
     ) -> None:
-        """`forward` takes normalised `pixel_values`."""
+        """Put a network on the device, and take its preprocessing and batch size.
+
+        `forward` runs the network on a batch of normalised `pixel_values`.
+        """
         from memesift.embedder.runtime.tower import Tower
 
         self.inputs = inputs

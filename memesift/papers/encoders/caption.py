@@ -28,6 +28,7 @@ class Caption(Encoder, TakesGivenValues, Advises):
 
     @classmethod
     def identify(cls, checkpoint: str | None, decoder_version: int) -> Identity:
+        """Make an identity with the options of GIT's beam search, or with a prompt for any other captioner."""
         identity = super().identify(checkpoint, decoder_version)
         is_git = identity.checkpoint == GIT or checkpoints.config_of(identity).get("model_type", "git") == "git"
         return identity if is_git else replace(identity, options={"length": 40, "prompt": _PROMPT})
@@ -39,8 +40,8 @@ class Caption(Encoder, TakesGivenValues, Advises):
         self._device = devices.choose(device)
         self.batch_size = devices.batch_size(self._device) // 2  # GIT has each image once for every beam
         if "prompt" in self.identity.options:
-            self._other = VisionLanguageModel(self.folder)
-            self._other.network.to(self._device)
+            self._captioner = VisionLanguageModel(self.folder)
+            self._captioner.network.to(self._device)
         else:
             self._load_git()
 
@@ -70,19 +71,24 @@ class Caption(Encoder, TakesGivenValues, Advises):
         from memesift.embedder.runtime import devices
 
         with devices.full_float32():
-            texts = self._by_other(batch) if "prompt" in self.identity.options else self._by_git(batch)
+            texts = (
+                self._caption_greedily(batch) if "prompt" in self.identity.options else self._caption_with_git(batch)
+            )
         return Encoded(texts=[text.strip() for text in texts])
 
-    def _by_other(self, batch: Sequence[Any]) -> list[str]:
-        model = self._other
+    def _caption_greedily(self, batch: Sequence[Any]) -> list[str]:
+        """Caption images with a model other than GIT, always taking the likeliest next token."""
+        model = self._captioner
         options = self.identity.options
         prompts = [model.prompt(str(options["prompt"]))] * len(batch) if model.chats else None
         inputs = {name: tensor.to(self._device) for name, tensor in model.inputs(batch, prompts).items()}
         ids = model.network.generate(**inputs, do_sample=False, num_beams=1, max_new_tokens=options["length"])
-        start = inputs["input_ids"].shape[1] if prompts and not model.network.config.is_encoder_decoder else 0
+        repeats_prompt = prompts and not model.network.config.is_encoder_decoder
+        start = inputs["input_ids"].shape[1] if repeats_prompt else 0
         return list(model.tokenizer.batch_decode(ids[:, start:], skip_special_tokens=True))
 
-    def _by_git(self, batch: Sequence[Any]) -> list[str]:
+    def _caption_with_git(self, batch: Sequence[Any]) -> list[str]:
+        """Caption preprocessed images by GIT's beam search."""
         import torch
 
         starts = torch.full((len(batch), 1), self._model.config.bos_token_id, device=self._device)
@@ -91,10 +97,13 @@ class Caption(Encoder, TakesGivenValues, Advises):
         return list(self._tokenizer.batch_decode(ids, skip_special_tokens=True))
 
     def given(self, view: View) -> Value | None:
+        """Return the meme's cell in a label file's caption column, unless the feature is of an inpainted image."""
         if self.identity.parents:  # an inpainted one is always made
             return None
-        cells = view.meme.columns.items()
-        return next((Value(text=cell) for column, cell in cells if cell and is_caption(column)), None)
+        for column, cell in view.meme.columns.items():
+            if cell and is_caption(column):
+                return Value(text=cell)
+        return None
 
     def refusal(self) -> str | None:
         if self.identity == GIVEN_CAPTION:

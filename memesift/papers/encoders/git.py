@@ -57,7 +57,9 @@ class GitEncoder(Encoder):
         return Encoded(vectors, details=truncations(self._tokenizer, texts, self._length))
 
     def _pooled(self, batch: Tensors) -> Tensor:
-        ids, real = batch["input_ids"], batch["attention_mask"]  # (n, length)
-        output = self._model(input_ids=ids, attention_mask=real, pixel_values=batch["pixel_values"], use_cache=False)
+        """Run GIT on images with their texts, and return its state (n, d) at each text's last token."""
+        ids = batch["input_ids"]  # (n, length)
+        mask = batch["attention_mask"]
+        output = self._model(input_ids=ids, attention_mask=mask, pixel_values=batch["pixel_values"], use_cache=False)
         text: Tensor = output.last_hidden_state[:, -ids.shape[1] :]
-        return text.take_along_dim((real.sum(dim=1) - 1)[:, None, None], dim=1)[:, 0]
+        return text.take_along_dim((mask.sum(dim=1) - 1)[:, None, None], dim=1)[:, 0]

@@ -24,13 +24,15 @@ Box = tuple[float, float, float, float]  # left, top, right and bottom, as share
 
 @dataclass(frozen=True)
 class Scene:
+    """An image as `Segments.encode` takes it."""
+
     whole: Array  # (h, w, 3), at the network's size
     for_crops: Array  # about twice as large
     size: tuple[int, int]  # of the original
 
 
 def _stretched(size: tuple[int, int], image: Image.Image) -> Array:
-    """Not cropped: a meme's edges matter, and a box must map back."""
+    """Resize an image to (width, height) without cropping, since a meme's edges matter and a box must map back."""
     import numpy as np
     from PIL import Image
 
@@ -38,10 +40,11 @@ def _stretched(size: tuple[int, int], image: Image.Image) -> Array:
 
 
 def _scene(size: tuple[int, int], image: Image.Image) -> Scene:
+    """Preprocess an image for a network whose input has this (width, height)."""
     import numpy as np
 
     for_crops = image.reduce(max(1, max(image.size) // (2 * size[1])))
-    return Scene(_stretched(size, image), np.asarray(for_crops), image.size)
+    return Scene(whole=_stretched(size, image), for_crops=np.asarray(for_crops), size=image.size)
 
 
 class Segments(Encoder, SplitsIntoParts):
@@ -73,18 +76,21 @@ class Segments(Encoder, SplitsIntoParts):
         from memesift.embedder.runtime import devices
         from memesift.embedder.runtime.image_inputs import ImageInputs
 
-        self._device, network = devices.choose(device), timm_models.load(self.identity)
+        self._device = devices.choose(device)
+        network = timm_models.load(self.identity)
         self._network = network.eval().requires_grad_(False).to(self._device, memory_format=torch.channels_last)
         config = resolve_model_data_config(network)
         _, height, width = config["input_size"]
         self._resize = partial(_stretched, (width, height))
         self._inputs = ImageInputs(self._resize, config["mean"], config["std"])
-        self.preprocess, self.batch_size = partial(_scene, (width, height)), devices.batch_size(self._device)
+        self.preprocess = partial(_scene, (width, height))
+        self.batch_size = devices.batch_size(self._device)
         maps = self._maps([self._resize(Image.new("RGB", (8, 8)))])
         if maps.ndim != 4 or maps.shape[1] != network.num_features:
             raise ValueError("it gives no activation map, so it is no CNN")
 
     def _maps(self, images: list[Array]) -> Tensor:
+        """Return the CNN's last activation maps (n, channels, rows, columns) for images of its input size."""
         import torch
 
         from memesift.embedder.runtime import devices
@@ -92,9 +98,10 @@ class Segments(Encoder, SplitsIntoParts):
         pixels = self._inputs.normalised(self._inputs.tensors(images, self._device))["pixel_values"]
         with devices.full_float32():
             maps: Tensor = self._network.forward_features(pixels.contiguous(memory_format=torch.channels_last))
-        return maps  # (n, channels, rows, columns)
+        return maps
 
     def _vectors(self, maps: Tensor) -> Array:
+        """Pool activation maps into one vector (d,) for each image."""
         vectors: Array = self._network.forward_head(maps, pre_logits=True).cpu().numpy()
         return vectors
 
@@ -105,21 +112,24 @@ class Segments(Encoder, SplitsIntoParts):
         threshold = float(self.identity.options["threshold"])
         count = int(self.identity.options["regions"])
         maps = self._maps([scene.whole for scene in batch])
-        found = [regions(one, threshold)[:count] for one in maps.relu().mean(dim=1).cpu().numpy()]
-        crops = [
-            self._resize(image.crop(_in_pixels(box, image.size)))
-            for image, boxes in zip((Image.fromarray(scene.for_crops) for scene in batch), found, strict=True)
-            for box in boxes
-        ]
-        of_crops = iter(self._vectors(self._maps(crops)) if crops else ())
+        activations = maps.relu().mean(dim=1).cpu().numpy()
+        boxes_by_scene = [regions(activation, threshold)[:count] for activation in activations]
+        crops = []
+        for scene, boxes in zip(batch, boxes_by_scene, strict=True):
+            image = Image.fromarray(scene.for_crops)
+            crops += [self._resize(image.crop(_in_pixels(box, image.size))) for box in boxes]
+        crop_vectors = iter(self._vectors(self._maps(crops)) if crops else ())
         vectors = []
         details = []
-        for scene, whole, boxes in zip(batch, self._vectors(maps), found, strict=True):
-            vectors.append(np.concatenate([whole, *(next(of_crops) for _ in boxes), *[whole] * (count - len(boxes))]))
+        for scene, whole, boxes in zip(batch, self._vectors(maps), boxes_by_scene, strict=True):
+            of_regions = [next(crop_vectors) for _ in boxes]
+            padding = [whole] * (count - len(boxes))
+            vectors.append(np.concatenate([whole, *of_regions, *padding]))
             details.append({"boxes": [list(_in_pixels(box, scene.size)) for box in boxes]})
         return Encoded(vectors, details=details)
 
     def parts(self, value: Array, *, detailed: bool) -> list[Part]:
+        """Return one part for the whole image's vector, and one for each region's."""
         import numpy as np
 
         whole, *crops = np.split(np.arange(len(value)), 1 + int(self.identity.options["regions"]))
@@ -127,7 +137,10 @@ class Segments(Encoder, SplitsIntoParts):
 
 
 def regions(activation: Array, threshold: float) -> list[Box]:
-    """The connected regions of a map (rows, columns) that lie `threshold` spreads above its mean, largest first."""
+    """Return the boxes of a map's connected regions that lie `threshold` standard deviations above its mean.
+
+    The map is (rows, columns), and the largest region comes first.
+    """
     import numpy as np
     from scipy import ndimage
 
@@ -145,5 +158,7 @@ def regions(activation: Array, threshold: float) -> list[Box]:
 
 
 def _in_pixels(box: Box, size: tuple[int, int]) -> tuple[int, int, int, int]:
-    left, top, right, bottom = (share * side for share, side in zip(box, size * 2, strict=True))
-    return int(left), int(top), math.ceil(right), math.ceil(bottom)
+    """Convert a box from shares of an image's (width, height) to whole pixels, rounding outwards."""
+    left, top, right, bottom = box
+    width, height = size
+    return int(left * width), int(top * height), math.ceil(right * width), math.ceil(bottom * height)

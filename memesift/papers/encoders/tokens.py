@@ -54,6 +54,7 @@ class Pixels(Encoder, Differentiable):
 
     @classmethod
     def of(cls, tokens: Identity) -> Identity:
+        """Return the identity of the pixels from which this `tokens` feature is made."""
         return replace(tokens, encoder=cls.name)
 
     def load(self, device: str) -> None:
@@ -66,6 +67,7 @@ class Pixels(Encoder, Differentiable):
         return self._normalised(batch)["pixel_values"]
 
     def _normalised(self, batch: Sequence[Any]) -> Tensors:
+        """Turn preprocessed images into the normalised `pixel_values` that the network takes."""
         return self._inputs.normalised(self._inputs.tensors(batch))
 
     def trace(self, item: Image.Image, *, zero: bool) -> Trace | None:
