@@ -1,4 +1,4 @@
-# The service, with the default checkpoints. See docs/operations.md.
+# The service, with the default checkpoints. See docs/reference/install.md.
 FROM python:3.11-slim
 
 # LightGBM needs OpenMP.

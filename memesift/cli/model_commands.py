@@ -191,9 +191,12 @@ def explain(
         )
         terminal.report(explanation, explanation_reports.explained, json)
         return
-    has_options_for_one_meme = text is not None or method != "shap" or baseline != "pad" or steps != 256
+    has_words = text is not None or post is not None
+    has_options_for_one_meme = has_words or method != "shap" or baseline != "pad" or steps != 256
     if query is not None or split is None or store is None or has_options_for_one_meme:
-        raise InputError("Name one image or id. Or give --split and --store, without --text, --method and its options.")
+        raise InputError(
+            "Name one image or id. Or give --split and --store, without --text, --post, --method and its options."
+        )
     with progress_bar("Explaining") as progress:
         split_explanation = memesift.explain_split(
             store=store,

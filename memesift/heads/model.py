@@ -1,4 +1,4 @@
-"""A model: a trained head, with all that is needed to embed and score new memes. See docs/store.md."""
+"""A model: a trained head, with all that is needed to embed and score new memes. See docs/reference/store.md."""
 
 import json
 import math

@@ -143,7 +143,8 @@ class Transcriber:
         for old_index, new_index in _overlapping_pairs(old_lines, new_lines):
             worse, better = sorted([old_index, len(old_lines) + new_index], key=lambda index: fullness[index])
             is_scrap = not lines[worse].is_sure(self.min_confidence) or len(texts[worse]) < 3
-            if is_scrap or fuzz.partial_ratio(texts[worse], texts[better]) > 50:
+            is_read_backwards = texts[worse][::-1] in texts[better]  # as letters such as T, W and O can be
+            if is_scrap or is_read_backwards or fuzz.partial_ratio(texts[worse], texts[better]) > 50:
                 dropped.add(worse)
         return [line for index, line in enumerate(lines) if index not in dropped]
 
