@@ -198,7 +198,7 @@ def test_checkpoints_that_would_give_noise_are_refused(tiny, tmp_path):
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:99", "cuda:x"])
 def test_unknown_devices(name):
-    with pytest.raises(InputError, match=f"--device {name}"):
+    with pytest.raises(InputError, match=f'device="{name}"'):
         devices.choose(name)
 
 
