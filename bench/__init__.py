@@ -1,1 +1,3 @@
-"""The scripts behind every published figure. Run them from the checkout: python -m bench.NAME"""
+"""The commands behind the figures of docs/evidence.md. Run one from the checkout: python -m bench.accuracy.heads"""
+
+import memesift  # noqa: F401  # It turns other libraries' telemetry off, which works only before they are imported.

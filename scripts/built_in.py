@@ -3,7 +3,7 @@
     python -m scripts.built_in --data FOLDER --work FOLDER
 
 The data folder holds `ordinary/imgflip/`. Real captions are drawn on the tuning half of its templates, and embedded
-into the work folder's store, which may be that of `bench.prepare_feed`. No label is used.
+into the work folder's store, which may be the one that `bench.accuracy.feed` uses. No label is used.
 """
 
 import argparse
@@ -17,7 +17,6 @@ import numpy as np
 import safetensors.numpy
 
 import memesift
-from bench import common, prepare_feed
 from memesift._core.records import Array
 from memesift.heads import ordinary, policy
 from memesift.heads.model import Model
@@ -61,14 +60,16 @@ def _directions(model: Model, feature: str) -> Array:
 
 
 def main() -> None:
+    from bench import datasets  # not at the top, since the tests import `make`
+
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--work", type=Path, required=True)
     args = parser.parse_args()
-    drawn = prepare_feed.imgflip(args.data, args.work / "imgflip")
-    rows = prepare_feed.without_labels([row for row in drawn if is_tuning_template(row["template"])])
-    source = common.write_rows(args.work / f"{DATASET}.jsonl", rows)
-    memesift.embed(source, store=args.work / "store", dataset=DATASET, features=prepare_feed.FEATURES, strict=True)
+    drawn = datasets.imgflip(args.data, args.work / "imgflip")
+    rows = datasets.without_labels([row for row in drawn if is_tuning_template(row["template"])])
+    source = datasets.write_rows(args.work / f"{DATASET}.jsonl", rows)
+    memesift.embed(source, store=args.work / "store", dataset=DATASET, features=datasets.FEED_FEATURES, strict=True)
     make(args.work / "store", DATASET, shipped.FOLDER)
 
 

@@ -1,32 +1,84 @@
-"""The benchmarks use private modules, so a rename can break one unseen."""
+"""Every benchmark runs at a tiny size, since they use private modules and a rename could break one unseen."""
 
+import json
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import memesift
-from bench import papers
-from tests import fakes
+import pytest
 
 ROOT = Path(__file__).parents[1]
+COMMANDS = sorted(f"{file.parent.name}.{file.stem}" for file in ROOT.glob("bench/*/[!_]*.py"))
+PAPERS_ROWS = 7 + 2 + 1  # Nguyen's, Badour and Brown's, and `auto`
+
+# Each command patches memesift, and so needs a process of its own. Forking saves importing the libraries for each.
+RUN_EACH = """
+import multiprocessing, runpy, sys
+import memesift, matplotlib.figure, rapidocr, tests.generated.random_checkpoints
+from memesift import Banks, Scorer, compare
+from transformers import AutoImageProcessor, AutoModel, BertModel, SiglipModel
+
+out, *commands = sys.argv[1:]
+for command in commands:
+    sys.argv = [command, "--tiny", "--out", out]
+    if command == "accuracy.heads":
+        sys.argv += ["--store", f"{out}/store"]
+    job = {"mod_name": f"bench.{command}", "run_name": "__main__", "alter_sys": True}
+    process = multiprocessing.get_context("fork").Process(target=runpy.run_module, kwargs=job, name=command)
+    process.start()
+    process.join()
+"""
 
 
-def test_every_benchmark_imports():
-    modules = ", ".join(f"bench.{file.stem}" for file in ROOT.glob("bench/[!_]*.py"))
-    done = subprocess.run([sys.executable, "-c", f"import {modules}"], cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+def python(*arguments):
+    environment = os.environ | {"HF_HUB_OFFLINE": "1"}
+    return subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True)
 
 
-def test_the_papers_benchmark_runs_every_row(tiny, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(
-        "memesift.heads.evaluation.duplicates.NEAR_DUPLICATE", 2
-    )  # to random weights, all images look alike
-    store = tmp_path / "store"
-    for name, count in (("own", 12), ("other", 8)):
-        features = f"image={tiny['siglip']},sbert={tiny['sbert']}"
-        memesift.embed(fakes.collection(tmp_path / name, count), store=store, features=features)
-    flags = f"--target own --mix other --epochs 1 --git {tiny['git']} --git-base {tiny['git']} --cnn {tiny['cnn']}"
-    monkeypatch.setattr("sys.argv", ["papers", "--store", str(store), "--models", str(tmp_path), *flags.split()])
-    papers.main()
-    rows = [line for line in capsys.readouterr().out.splitlines() if " to " in line and line.startswith(" |")]
-    assert len(rows) == 7 + 2 + 1
+def check_result(command, result):
+    assert result["command"].startswith(f"python -m bench.{command} ")
+    assert result["commit"]
+    assert result["machine"]
+    assert result["date"]
+    assert result["tiny"]
+    assert result["tables"]
+    for table in result["tables"]:
+        assert table["split"]
+        assert isinstance(table["seeds"], list)
+        assert {len(row) for row in table["rows"]} == {len(table["columns"])}
+
+
+def check_that_results_fill_the_page(folder):
+    page = shutil.copy(ROOT / "docs" / "evidence.md", folder / "page.md")
+    tables = ("-m", "bench.tables", "--results", folder, "--page", page)
+    assert "is stale" in python(*tables, "--check").stderr
+    assert python(*tables).returncode == 0
+    assert python(*tables, "--check").returncode == 0
+    text = page.read_text("utf-8")
+    for command in COMMANDS:
+        assert f"`python -m bench.{command} --tiny" in text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the commands fork, and read /proc")
+def test_every_command_writes_its_result(tmp_path):
+    """It is one test, so that one worker alone pays for the imports."""
+    run = python("-c", RUN_EACH, tmp_path, *COMMANDS)
+    texts = {file.stem: file.read_text("utf-8") for file in tmp_path.glob("*.json")}
+    assert sorted(texts) == COMMANDS, run.stderr
+    results = {command: json.loads(text) for command, text in texts.items()}
+    for command, result in results.items():
+        check_result(command, result)
+        assert str(tmp_path) not in texts[command]
+    assert results["accuracy.heads"]["command"].endswith(" --store STORE")
+    (papers,) = results["accuracy.papers"]["tables"]
+    assert len(papers["rows"]) == PAPERS_ROWS
+    for _, auroc, *_ in papers["rows"]:
+        assert auroc["interval"]
+    check_that_results_fill_the_page(tmp_path)
+
+
+def test_the_page_shows_the_committed_results():
+    run = python("-m", "bench.tables", "--check")
+    assert run.returncode == 0, run.stderr

@@ -1,0 +1,1 @@
+"""How often memesift is right."""

@@ -1,0 +1,1 @@
+"""What edits and disguises do to a decision."""
