@@ -18,7 +18,7 @@ from rapidfuzz.distance import Levenshtein
 from bench import command, datasets, intervals
 from bench.report import Cell, Figure, Table
 from memesift._core.records import Identity
-from memesift.embedder import registry
+from memesift.embedder.protocols import fast_form
 from memesift.embedder.runner import Runner
 from memesift.pipeline.engine.feature_specs import ocr_identity
 from memesift.sources import image_decoding
@@ -37,7 +37,7 @@ def readers() -> dict[str, Identity]:
     return {
         "the default": default,
         "a shape for each page": replace(default, options=free_shapes),
-        "`--fast`": registry.encoder_of(default).fast(),
+        "`--fast`": fast_form(default),
     }
 
 

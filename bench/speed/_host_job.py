@@ -131,13 +131,13 @@ def stub_networks(records: Path) -> None:
     stubs = [
         (devices, "batch_size", lambda device: GPU_BATCH),
         (tower.Tower, "__call__", lambda self, tensors: random_vectors(tensors, 768)),
+        (Stance, "_forward", lambda self, tokens: random_vectors(tokens, 32)),
         (Sbert, "load", load_and_stub_sbert),
         (registry, "load", load_once),
         (networks, "load", lambda files, device, fast: RecordedNetworks(networks.OnnxNetworks(files), records)),
     ]
     for owner, name, stub in stubs:
         patch.object(owner, name, stub).start()
-    Stance._forward = lambda self, tokens: random_vectors(tokens, 32)
 
 
 def children_seconds() -> float:
