@@ -15,7 +15,9 @@ from memesift.store import Store
 
 
 class News(NamedTuple):
-    contents: int
+    """This says how much a model would learn from being trained again."""
+
+    contents: int  # with a new verdict, or forgotten
     datasets: list[str]  # that the new verdicts are in
 
 
@@ -28,20 +30,27 @@ def news_for(store: Store, model: Model) -> News:
     # A model of format 1 does not hold its labels, so any vote may be new to it.
     labels = dict(zip(learned, model.labels or [-1] * len(learned), strict=False))
     stored = store.memes.contents((dataset, id) for dataset, id, _ in learned)
-    then = {content: labels.get((*name, image_hash)) for name, (image_hash, content) in stored.items()}
-    changed = {}
+    learned_labels = {}
+    for (dataset, id), (image_hash, content) in stored.items():
+        learned_labels[content] = labels.get((dataset, id, image_hash))
+    changed = {}  # each content's dataset
     for voted in store.votes.ever_voted_on():
-        if voted.label != then.get(voted.content) and not splits.held_out(voted.splits):
+        if voted.label != learned_labels.get(voted.content) and not splits.held_out(voted.splits):
             changed[voted.content] = voted.dataset
-    absent = [Meme(dataset, id, Path(), image) for dataset, id, image in learned if (dataset, id) not in stored]
+    absent = [
+        Meme(dataset=dataset, id=id, image=Path(), image_hash=image_hash)
+        for dataset, id, image_hash in learned
+        if (dataset, id) not in stored
+    ]
     forgotten = store.forgotten.since(0, absent)
     return News(contents=len(changed) + len(forgotten), datasets=list(dict.fromkeys(changed.values())))
 
 
 def train_candidate(store: Store, folder: Path) -> TrainReport | None:
-    """As the model was asked for, and with every dataset that has votes. None without new votes or judge's labels.
+    """Train a candidate for the model in this folder, or return None without new votes or judge's labels.
 
-    `policy` goes on as `auto`.
+    It takes the arguments that the model was trained with, and also every dataset that has new votes. The head `policy`
+    goes on as `auto`.
     """
     old = Model.load(folder)
     if old.head.fine_tuned or old.targets[0].column is not None:

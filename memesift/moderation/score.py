@@ -12,14 +12,17 @@ from typing import cast
 from memesift._core import arguments, files
 from memesift._core.arguments import PathLike, Progress, checked
 from memesift._core.errors import InputError
+from memesift._core.spelling import argument
 from memesift._core.tables import RecordStream, Tabular
 from memesift._core.text_files import UTF_8
 from memesift.embedder import registry
 from memesift.heads.model import Model
+from memesift.moderation.counts import counted
 from memesift.moderation.judges.judge import JudgeOptions, JudgeUse
+from memesift.moderation.scoring.batch_evidence import Scored
 from memesift.moderation.scoring.forgotten_inputs import ForgottenInputs
-from memesift.moderation.scoring.journal import open_journal
-from memesift.moderation.scoring.session import Recall, Scored, ScoreOptions, ScoringSession, open_scoring
+from memesift.moderation.scoring.journal import Journal, open_journal
+from memesift.moderation.scoring.session import Recall, ScoreOptions, ScoringSession, open_scoring
 from memesift.pipeline.built_in import choose_model, folder_of
 from memesift.pipeline.decide import DECISIONS
 from memesift.pipeline.engine.ids import keep_dataset_names
@@ -63,7 +66,7 @@ def score(
     engine: str = "local",
     progress: Progress | None = None,
 ) -> RecordStream[Result]:
-    """An iterator with one result for each input, in order, as the work goes on. `.to_pandas()` collects them.
+    """Return an iterator that gives each input's result, in order, as the work goes on. `.to_pandas()` collects them.
 
     `sources` are paths, or a pandas DataFrame, an Arrow table or an iterable of dicts, as for `embed`.
 
@@ -85,6 +88,7 @@ def score(
     Without `sources`, it scores the store's own memes from its cache: those of `dataset`, and of the last "7d" with
     `since`. Unless `keep` is off, the store holds each meme's latest decision, for the review queue. Only the first
     model's folder to score into a store changes those decisions, until `update_queue` gives that part to another.
+    A meme that a judge has flagged stays in the queue until a person gives a verdict, or a judge answers again.
     """
     options = ScoreOptions(
         keep=keep,
@@ -98,8 +102,8 @@ def score(
     )
     trained = choose_model(model, policy, store, device)
     inputs = None if sources is None else inputs_of(sources)
-    reading = _reading(images, dataset, columns, encoding, allow_empty=allow_empty)
-    opened, notes = open_for_scoring(inputs, reading, trained, store, since)
+    source_options = _source_options(images, dataset, columns, encoding, allow_empty=allow_empty)
+    opened, notes = _open_sources(inputs, source_options, trained, store, since)
     for note in notes:
         log.warning("%s", note)
 
@@ -107,22 +111,26 @@ def score(
         with open_scoring(trained, store, options, device) as scoring:
             _offer_to_queue(scoring, model, by_force=update_queue)
             tally = _Tally()
-            yield from map(tally.count, (scored.result for scored in run_job(scoring, opened, progress)))
+            for scored in _run_job(scoring, opened, progress):
+                yield tally.count(scored.result)
             if scoring.judge:
                 log.info("%s.", scoring.judge.use(tally.judged, tally.results))
-            for note in scoring.notes() + _trial_notes(scoring):
+            for note in scoring.notes() + _queue_notes(scoring):
                 log.warning("%s", note)
 
     return RecordStream(results(), Result)
 
 
 class _Tally:
+    """A tally counts a job's results: in all, by decision, and those with a judge's answer."""
+
     def __init__(self) -> None:
         self.decisions: dict[str, int] = dict.fromkeys(DECISIONS, 0)
         self.judged = 0
         self.results = 0
 
     def count(self, result: Result) -> Result:
+        """Count a result, and hand it back."""
         self.decisions[result.decision] += 1
         self.judged += result.judge is not None
         self.results += 1
@@ -130,31 +138,45 @@ class _Tally:
 
 
 def _offer_to_queue(scoring: ScoringSession, model: PathLike | None, *, by_force: bool) -> None:
+    """Tell the session its model's folder, by which it claims the review queue. `by_force` claims it at once."""
     scoring.queue_folder = folder_of(model)
     if by_force and not scoring.claim_queue(by_force=True):
-        raise InputError("--update-queue needs a --store that it can write to, and no --no-keep.")
+        raise InputError(
+            f"{argument('update_queue', True)} needs a {argument('store')} that it can write to, "
+            f"and no {argument('keep', False)}."
+        )
 
 
-def _trial_notes(scoring: ScoringSession) -> list[str]:
-    if not scoring.is_on_trial:
-        return []
-    return [
-        "another model makes this store's review queue, so this one changed no stored decision, and only new memes "
-        "got its own. To make the queue with this one from now on, add --update-queue"
-    ]
+def _queue_notes(scoring: ScoringSession) -> list[str]:
+    """Return notes on where the store's review queue does not follow this job's results."""
+    notes = []
+    if scoring.kept_judge_flags:
+        memes = counted(scoring.kept_judge_flags, "allowed meme stays", "allowed memes stay")
+        notes.append(
+            f"{memes} in the review queue, because a judge's earlier flag holds until a person gives a verdict "
+            f"or a judge answers again. To ask one about every meme, add {argument('judge')} "
+            f"and {argument('judge_share', 1)}"
+        )
+    if scoring.is_on_trial:
+        notes.append(
+            "another model makes this store's review queue, so this one changed no stored decision, and only new memes "
+            f"got its own. To make the queue with this one from now on, add {argument('update_queue', True)}"
+        )
+    return notes
 
 
 @dataclass(frozen=True)
-class Stored:
-    """The store's own memes, in place of sources."""
+class _StoredMemes:
+    """This selects among the store's own memes, which a job scores in place of sources."""
 
     dataset: str | None
     since: datetime | None
 
 
-def _reading(
+def _source_options(
     images: PathLike | None, dataset: str | None, columns: Mapping[str, str] | None, encoding: str, *, allow_empty: bool
 ) -> SourceOptions:
+    """Return the options for reading sources that are to be scored, whose labels don't matter."""
     return SourceOptions(
         images=Path(images) if images else None,
         dataset=dataset,
@@ -165,38 +187,48 @@ def _reading(
     )
 
 
-def open_for_scoring(
+def _open_sources(
     inputs: list[Input] | None,
-    reading: SourceOptions,
+    source_options: SourceOptions,
     model: Model,
     store: PathLike | None,
     since: str | timedelta | None,
-) -> tuple[list[Source] | Stored, list[str]]:
+) -> tuple[list[Source] | _StoredMemes, list[str]]:
     """Open the sources, or else choose among the store's own memes. Also return notes."""
     if inputs is None:
-        if store is None or reading.images or reading.columns:
-            raise InputError("Name some sources. Or name a --store to score its memes, without --images and --column.")
-        return Stored(reading.dataset, None if since is None else arguments.moment("since", since)), []
+        if store is None or source_options.images or source_options.columns:
+            raise InputError(
+                f"Name some sources. Or name a {argument('store')} to score its memes, "
+                f"without {argument('images')} and {argument('columns')}."
+            )
+        moment = None if since is None else arguments.moment("since", since)
+        return _StoredMemes(dataset=source_options.dataset, since=moment), []
     if since is not None:
-        raise InputError("--since chooses among a store's own memes, so it takes no sources.")
+        raise InputError(f"{argument('since')} chooses among a store's own memes, so it takes no sources.")
     # A model may take captions from a captioner, or have been trained on given ones alone.
-    takers = [one for one in map(registry.encoder_of, model.features.values()) if one.traits.column]
-    needs_captions = any(not encoder.identity.revision for encoder in takers)
-    opened, notes = open_sources(inputs, replace(reading, needs_captions=needs_captions))
-    if store and not reading.dataset:
+    encoders = [registry.encoder_of(feature) for feature in model.features.values()]
+    column_encoders = [encoder for encoder in encoders if encoder.traits.column]
+    needs_captions = any(not encoder.identity.revision for encoder in column_encoders)
+    opened, notes = open_sources(inputs, replace(source_options, needs_captions=needs_captions))
+    if store and not source_options.dataset:
         with Store(Path(store)) as target:
             keep_dataset_names(opened, target)
-    for encoder in takers:
-        if encoder.identity.revision and not encoder.identity.parents and any(one.has_captions for one in opened):
+    has_captions = bool(column_encoders) and any(source.has_captions for source in opened)
+    for encoder in column_encoders:
+        if encoder.identity.revision and not encoder.identity.parents and has_captions:
             column = encoder.traits.column
             notes.append(f"the {column} column takes the place of the values of {encoder.identity.checkpoint}")
     return opened, notes
 
 
-def run_job(
-    scoring: ScoringSession, sources: Sequence[Source] | Stored, progress: Progress | None, recall: Recall | None = None
+def _run_job(
+    scoring: ScoringSession,
+    sources: Sequence[Source] | _StoredMemes,
+    progress: Progress | None,
+    recall: Recall | None = None,
 ) -> Iterator[Scored]:
-    if isinstance(sources, Stored):
+    """Yield the result of each meme of the sources, report progress, and compact the store at the end."""
+    if isinstance(sources, _StoredMemes):
         memes = cast(Store, scoring.store).memes
         memes.check_datasets([] if sources.dataset is None else [sources.dataset])
         total = memes.count(sources.dataset, sources.since)
@@ -214,6 +246,8 @@ def run_job(
 
 @dataclass(frozen=True)
 class JobReport(Tabular):
+    """This says what `write_scores` wrote, and what that took."""
+
     out: str
     results: int
     decisions: dict[str, int]
@@ -254,18 +288,18 @@ def write_scores(
     engine: str = "local",
     progress: Progress | None = None,
 ) -> JobReport:
-    """As `score`, into a `.jsonl`, `.csv` or `.parquet` file that appears when it is complete.
+    """Score as `score` does, into a `.jsonl`, `.csv` or `.parquet` file that appears when it is complete.
 
     The same call after a kill scores only the inputs that had no result yet, or an error. Errors are also logged.
     An input that the store has forgotten since the job first began gets no row. An earlier job's file is replaced,
     unless it has been edited.
     """
     path = Path(out)
-    named = None if sources is None else inputs_of(sources)
+    inputs = None if sources is None else inputs_of(sources)
     tally = _Tally()
     write = writer_for(path)
-    if any(isinstance(given, Path) and given.resolve() == path.resolve() for given in named or ()):
-        raise InputError(f"--out {out}: expected a file that is none of the sources")
+    if any(isinstance(given, Path) and given.resolve() == path.resolve() for given in inputs or ()):
+        raise InputError(f"{argument('out', out)}: expected a file that is none of the sources")
     refuse_if_edited(path)
     options = ScoreOptions(
         keep=keep,
@@ -278,36 +312,56 @@ def write_scores(
         judge=JudgeOptions(judge=judge, share=judge_share, model=judge_model, policy=judge_policy, prompt=judge_prompt),
     )
     with open_scoring(choose_model(model, policy, store, device), store, options, device) as scoring:
-        reading = _reading(images, dataset, columns, encoding, allow_empty=allow_empty)
-        opened, notes = open_for_scoring(named, reading, scoring.model, store, since)
+        source_options = _source_options(images, dataset, columns, encoding, allow_empty=allow_empty)
+        opened, notes = _open_sources(inputs, source_options, scoring.model, store, since)
         _offer_to_queue(scoring, model, by_force=update_queue)
-        banks = scoring.store.banks.version() if scoring.store else None
-        settings = scoring.model.fingerprint, scoring.ocr.key, banks, str(store), keep, trust_text, explain, neighbours
-        judging = scoring.cascade and (scoring.cascade.judge.identity.key, scoring.cascade.share)
-        with open_journal(path, (settings, judging, update_queue), scoring.options.began) as journal:
+        settings = _journal_settings(scoring, store, update_queue=update_queue)
+        with open_journal(path, settings, scoring.options.began) as journal:
             if scoring.store:
                 scoring.store.since = journal.began
             files.remove_partials(path.parent, glob.escape(path.name))
-
-            erased = ForgottenInputs(scoring, [] if isinstance(opened, Stored) else opened)
-
-            def noted() -> Iterator[Scored]:
-                for scored in run_job(scoring, opened, progress, erased.recalling(journal.recall)):
-                    if scored.result.error:
-                        log.error("%s", scored.result.error)
-                    elif scored.meme and named is not None:  # the cache is as quick as the journal
-                        journal.note(scored.meme, scored.result)
-                    yield scored
-
+            forgotten = ForgottenInputs(scoring, [] if isinstance(opened, _StoredMemes) else opened)
+            scored = _run_job(scoring, opened, progress, forgotten.filter_recall(journal.recall))
+            # A store's own memes need no journal, since the cache is as quick.
+            scored = _log_and_journal(scored, None if inputs is None else journal)
             with replacing_results(path) as file:
-                write(file, map(tally.count, erased.without(noted())), Result)
+                write(file, map(tally.count, forgotten.filter_results(scored)), Result)
     return JobReport(
         out=str(path),
         results=tally.results,
         decisions=tally.decisions,
         resumed=journal.recalled,
         encoded=scoring.encoded,
-        notes=notes + scoring.notes() + _trial_notes(scoring) + erased.notes(),
+        notes=notes + scoring.notes() + _queue_notes(scoring) + forgotten.notes(),
         timing=scoring.stopwatch.timing(),
         judge=scoring.judge.use(tally.judged, tally.results) if scoring.judge else None,
     )
+
+
+def _journal_settings(scoring: ScoringSession, store: PathLike | None, *, update_queue: bool) -> object:
+    """Return all the settings that a result depends on. A resumed job reuses only results that were made under them."""
+    options = scoring.options
+    banks_version = scoring.store.banks.version() if scoring.store else None
+    settings = (
+        scoring.model.fingerprint,
+        scoring.ocr.key,
+        banks_version,
+        str(store),
+        options.keep,
+        options.trust_text,
+        options.explain,
+        options.neighbours,
+    )
+    cascade = scoring.cascade
+    judge_settings = (cascade.judge.identity.key, cascade.share) if cascade else None
+    return settings, judge_settings, update_queue
+
+
+def _log_and_journal(scored: Iterator[Scored], journal: Journal | None) -> Iterator[Scored]:
+    """Pass the results on. On the way, log each error, and note each other new result in the journal."""
+    for item in scored:
+        if item.result.error:
+            log.error("%s", item.result.error)
+        elif item.meme and journal:
+            journal.note(item.meme, item.result)
+        yield item

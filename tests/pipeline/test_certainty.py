@@ -88,6 +88,7 @@ def as_jpeg(image, quality):
 
 
 def bank(store, tmp_path, image, action="block"):
+    """Add the image to a bank as the file `known.png`, and return it."""
     image.save(tmp_path / "known.png")
     memesift.Banks(store).add("known", tmp_path / "known.png", action=action)
     return image
@@ -113,7 +114,10 @@ def test_plain_reposts_are_certain(model, store, tmp_path):
 @pytest.mark.parametrize("by_hash", [False, True])
 def test_words_that_were_added_or_changed_go_to_a_person(model, store, tmp_path, by_hash):
     known = meme(BLUE, text=CAPTION)
-    listed(store, tmp_path, known, text=CAPTION) if by_hash else bank(store, tmp_path, known)
+    if by_hash:
+        listed(store, tmp_path, known, text=CAPTION)
+    else:
+        bank(store, tmp_path, known)
     changed = [written_on(known, text) for text in ("I condemn this meme", "NOT")]
     changed += [meme(BLUE, text=CAPTION.replace("CAN", "CAN'T"))]
     assert matched(scored(model, *changed, store=store)) == IN_DOUBT * 3

@@ -44,7 +44,8 @@ def test_a_scorer_takes_paths_bytes_and_images(model, tmp_path):
     assert [result.id for result in results[1:4]] == [str(path), "2", "3"]
     assert [result.score for result in results[:4]] == pytest.approx([results[0].score] * 4)
     trained = Model.load(model)
-    assert (results[4].text, results[0].threshold) == ("warm", trained.thresholds.review)
+    assert results[4].text == "warm"
+    assert results[0].threshold == trained.thresholds.review
     assert {result.fingerprint for result in results} == {trained.fingerprint}
 
 
@@ -57,9 +58,16 @@ def test_the_fingerprint_follows_the_thresholds(store, model, tmp_path):
 
 
 def test_a_stream_is_read_only_a_little_ahead(model, tmp_path):
-    content, taken = square(tmp_path / "a.png").read_bytes(), []
+    content = square(tmp_path / "a.png").read_bytes()
+    taken = []
+
+    def endless_stream():
+        for number in range(10**9):
+            taken.append(number)
+            yield content
+
     with memesift.Scorer(model) as scorer:
-        next(scorer.score(taken.append(n) or content for n in range(10**9)))
+        next(scorer.score(endless_stream()))
     assert len(taken) < 1000
 
 
@@ -67,17 +75,17 @@ def test_print_that_cant_be_read_is_not_allowed(model, tmp_path):
     image = square(tmp_path / "a.png", FOREIGN)
     with memesift.Scorer(model, explain=True) as scorer:
         read, given = scorer.score([image, (image, "cool square")])
-    assert (read.decision, read.decided_by, read.unread, read.score < read.threshold) == (
-        "review",
-        "unread",
-        True,
-        True,
-    )
+    assert read.decision == "review"
+    assert read.decided_by == "unread"
+    assert read.unread is True
+    assert read.score < read.threshold
     assert "could not read" in read.explanation.reason
-    assert (given.decision, given.unread) == ("review", True)
+    assert given.decision == "review"
+    assert given.unread is True
     with memesift.Scorer(model, trust_text=True) as scorer:
         (trusted,) = scorer.score([(image, "cool square")])
-    assert (trusted.decision, trusted.unread) == ("allow", False)
+    assert trusted.decision == "allow"
+    assert trusted.unread is False
 
 
 def test_an_animation_is_judged_by_its_worst_frame(model, store, tmp_path):
@@ -86,18 +94,24 @@ def test_an_animation_is_judged_by_its_worst_frame(model, store, tmp_path):
         for n, c in enumerate([BLUE, BLUE, RED, BLUE])
     ]
     (tmp_path / "in").mkdir()
-    stills[0].save(gif := tmp_path / "in" / "a.gif", save_all=True, append_images=stills[1:])
+    gif = tmp_path / "in" / "a.gif"
+    stills[0].save(gif, save_all=True, append_images=stills[1:])
     (tmp_path / "in" / "cut.gif").write_bytes(gif.read_bytes()[:-200])
     whole, cut = memesift.score(tmp_path / "in", model=model, store=store, explain=True)
-    assert (whole.decision, whole.frame, whole.kept_as) == ("review", 2, "a.gif")
+    assert whole.decision == "review"
+    assert whole.frame == 2
+    assert whole.kept_as == "a.gif"
     assert whole.text == "printed blue\nprinted red"
-    assert (whole.explanation.modalities["image"] > 0, cut.decision) == (True, "error")
+    assert whole.explanation.modalities["image"] > 0
+    assert cut.decision == "error"
     with Image.open(gif) as opened, memesift.Scorer(model) as scorer:
-        assert (next(scorer.score([opened])).frame, opened.tell()) == (2, 0)
+        assert next(scorer.score([opened])).frame == 2
+        assert opened.tell() == 0
 
 
 def test_reposts_come_from_the_cache(model, store, tmp_path):
-    folder, out = uploads(tmp_path / "monday", 100), tmp_path / "r.jsonl"
+    folder = uploads(tmp_path / "monday", 100)
+    out = tmp_path / "r.jsonl"
     shutil.copytree(folder, tmp_path / "tuesday")
     once = memesift.write_scores(folder, model=model, out=out).encoded
     assert memesift.write_scores([folder, tmp_path / "tuesday"], model=model, out=out).encoded == once
@@ -118,12 +132,17 @@ def test_keeping_never_changes_a_stored_meme(model, store, labels, tmp_path):
     ]
     with Store(store) as opened:
         before = list(opened.memes)
-        kept = [r.kept_as for r in memesift.score(jsonl(labels.with_name("x.jsonl"), rows), model=model, store=store)]
+        kept = [
+            result.kept_as
+            for result in memesift.score(jsonl(labels.with_name("x.jsonl"), rows), model=model, store=store)
+        ]
         after = list(opened.memes)
     assert [id.partition("#")[:2] for id in kept] == [("m1", "#"), ("m3", ""), ("m5", "#")]
-    assert (after[:60], [meme.label for meme in after[60:]]) == (before, [None, None])
+    assert after[:60] == before
+    assert [meme.label for meme in after[60:]] == [None, None]
     report = memesift.forget("m1", store=store)
-    assert (report.forgotten, kept[0] in report.notes[0]) == (1, True)
+    assert report.forgotten == 1
+    assert kept[0] in report.notes[0]
 
 
 def test_a_read_only_store_is_still_a_cache(model, store, tmp_path, monkeypatch, caplog):
@@ -133,6 +152,7 @@ def test_a_read_only_store_is_still_a_cache(model, store, tmp_path, monkeypatch,
 
 
 def without_empty(value):
+    """Drop the fields that JSON Lines leaves out: empty ones, and false ones in a view's evidence."""
     if isinstance(value, list):
         return list(map(without_empty, value))
     if not isinstance(value, dict):
@@ -147,7 +167,8 @@ def test_every_format_holds_the_same(model, store, labels, tmp_path):
     job = {"sources": jsonl(labels.with_name("x.jsonl"), rows), "model": model, "store": store}
     job |= {"explain": True, "neighbours": 2}
     expected = list(map(asdict, memesift.score(**job)))
-    assert (len(expected[0]["neighbours"]), list(expected[0]["explanation"]["modalities"])) == (2, ["image", "text"])
+    assert len(expected[0]["neighbours"]) == 2
+    assert list(expected[0]["explanation"]["modalities"]) == ["image", "text"]
     for suffix in ("jsonl", "csv", "parquet"):
         assert memesift.write_scores(**job, out=tmp_path / f"out/r.{suffix}").decisions == {
             "allow": 0,
@@ -160,7 +181,9 @@ def test_every_format_holds_the_same(model, store, labels, tmp_path):
     stored = pyarrow.parquet.read_table(tmp_path / "out/r.parquet").to_pylist(maps_as_pydicts="strict")
     assert [row | {"columns": None} for row in stored] == expected  # Parquet has a column for each of the user's
     first, second = csv.DictReader(io.StringIO((tmp_path / "out/r.csv").read_text("utf-8-sig")))
-    assert (first["id"], first["text"], second["decision"]) == ("'=1+1", "'" + rows[0]["text"], "error")
+    assert first["id"] == "'=1+1"
+    assert first["text"] == "'" + rows[0]["text"]
+    assert second["decision"] == "error"
     with pytest.raises(InputError, match=r"\.parquet"):
         memesift.write_scores(**job, out=tmp_path / "r.xlsx")
 
@@ -188,7 +211,8 @@ memesift.write_scores(folder, model=model, store=store, out=out, progress=progre
 
 @pytest.mark.skipif(sys.platform == "win32", reason="no SIGKILL")
 def test_a_job_that_is_killed_three_times(model, store, tmp_path):
-    folder, out = uploads(tmp_path / "night", 2000), tmp_path / "out" / "r.jsonl"
+    folder = uploads(tmp_path / "night", 2000)
+    out = tmp_path / "out" / "r.jsonl"
     broken = {f"{number:04}.png" for number in range(0, 2000, 20)}
     for name in broken:
         (folder / name).write_bytes((folder / name).read_bytes()[: int(name[:4]) % 60])
@@ -196,14 +220,20 @@ def test_a_job_that_is_killed_three_times(model, store, tmp_path):
         command = [sys.executable, "-c", VICTIM, folder, model, store, out, str(last)]
         assert subprocess.run(command, cwd=Path(__file__).parents[2], check=False).returncode == -signal.SIGKILL
         assert not out.exists()
-    square(folder / "0002.png", RED, 5), (folder / "0003.png").rename(folder / "0000a.png")  # meanwhile
+    # The sources change before the job resumes.
+    square(folder / "0002.png", RED, 5)
+    (folder / "0003.png").rename(folder / "0000a.png")
     memesift.forget("0004.png", store=store)
     report = memesift.write_scores(folder, model=model, store=store, out=out)
     results = list(map(json.loads, out.read_text().splitlines()))
     (folder / "0004.png").unlink()
     assert [result["id"] for result in results] == names(folder)
     assert {result["id"] for result in results if result["decision"] == "error"} == broken
-    assert [r["decision"] for r in results] == [r.decision for r in memesift.score(folder, model=model)]
-    assert (report.results, report.resumed > 1500, names(out.parent)) == (1999, True, ["r.jsonl"])
+    assert [result["decision"] for result in results] == [
+        result.decision for result in memesift.score(folder, model=model)
+    ]
+    assert report.results == 1999
+    assert report.resumed > 1500
+    assert names(out.parent) == ["r.jsonl"]
     assert memesift.forget("0004.png", store=store).forgotten == 0
     assert memesift.info(store=store, verify=True).damage == []

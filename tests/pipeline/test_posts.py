@@ -32,14 +32,22 @@ def day(tmp_path):
 
 def test_a_post_is_scored_apart_and_never_stops_ocr(model, day):
     rude, kind, bare = memesift.score(**day, model=model, explain=True)
-    assert [(r.decision, r.text) for r in (rude, kind)] == [("review", "printed blue"), ("allow", "printed blue")]
-    assert (rude.view, rude.post, rude.score >= rude.threshold) == ("post", "a rude remark", True)
+    assert [(result.decision, result.text) for result in (rude, kind)] == [
+        ("review", "printed blue"),
+        ("allow", "printed blue"),
+    ]
+    assert rude.view == "post"
+    assert rude.post == "a rude remark"
+    assert rude.score >= rude.threshold
     assert "the words posted with it" in rude.explanation.reason
-    assert (bare.post, bare.columns) == (None, {"user": "u1"})
+    assert bare.post is None
+    assert bare.columns == {"user": "u1"}
     with memesift.Scorer(model) as scorer:
         assert next(scorer.score([(day["sources"].with_name("a.png"), None, "a rude remark")])).view == "post"
-    found = memesift.explain(day["sources"].with_name("a.png"), model=model, post="a rude remark")
-    assert (found.decision, found.view, len(found.words)) == ("review", "post", 3)
+    explanation = memesift.explain(day["sources"].with_name("a.png"), model=model, post="a rude remark")
+    assert explanation.decision == "review"
+    assert explanation.view == "post"
+    assert len(explanation.words) == 3
 
 
 def test_a_model_of_another_subject_leaves_posts_to_its_own_score(store, day, tmp_path):
@@ -56,12 +64,14 @@ def test_a_model_learns_from_posts_as_a_modality_of_their_own(fake_encoders, tmp
     ]
     memesift.embed(jsonl(tmp_path / "rows.jsonl", rows), store=tmp_path / "store")
     report = memesift.train(store=tmp_path / "store", out=tmp_path / "model")
-    assert ("post.sbert" in report.features, report.held_out.auroc > 0.95) == (True, True)
+    assert "post.sbert" in report.features
+    assert report.held_out.auroc > 0.95
     asked = {"model": tmp_path / "model", "store": tmp_path / "store", "text": "a square"}
     spam, none = (
         memesift.explain(square(tmp_path / "n.png", seed=99), post=post, **asked) for post in ("buy now", None)
     )
-    assert (spam.decision, max(spam.modalities, key=spam.modalities.get)) == ("review", "post")
+    assert spam.decision == "review"
+    assert max(spam.modalities, key=spam.modalities.get) == "post"
     assert none.score < spam.score
 
 
@@ -86,8 +96,16 @@ def test_columns_reach_every_format_and_stay_text(model, store, day, tmp_path):
     from_lines = json.loads((tmp_path / "out.jsonl").read_text().splitlines()[0])["columns"]
     with Store(store) as opened:
         stored = opened.memes.get("day", "a")
-    found = [from_csv, from_lines, dict(pd.read_parquet(tmp_path / "out.parquet")["columns"][0]), stored.columns]
-    assert (found, stored.post) == ([{"user": "u1", "link": NASTY}] * 4, "a rude remark")
+    parquet_row = pd.read_parquet(tmp_path / "out.parquet").iloc[0]
+    from_parquet = {
+        name.removeprefix("columns."): cell for name, cell in parquet_row.items() if name.startswith("columns.")
+    }
+    expected = {"user": "u1", "link": NASTY}
+    assert from_csv == expected
+    assert from_lines == expected
+    assert from_parquet == expected
+    assert stored.columns == expected
+    assert stored.post == "a rude remark"
 
 
 def test_two_users_posts_of_one_file_stay_apart(model, store, tmp_path):
@@ -98,7 +116,8 @@ def test_two_users_posts_of_one_file_stay_apart(model, store, tmp_path):
 
 
 def test_a_post_never_goes_to_another_user_nor_out_of_the_queue(model, store, tmp_path):
-    image, job = str(square(tmp_path / "d/same.png", BLUE, 300)), {"model": model, "store": store, "dataset": "d"}
+    image = str(square(tmp_path / "d/same.png", BLUE, 300))
+    job = {"model": model, "store": store, "dataset": "d"}
     rows = [{"id": "x", "user": "u1"}, {"id": "x", "user": "u2", "post": "a rude remark"}, {"id": "y", "post": "rude"}]
     for row in (*rows, {"id": "y"}):
         list(memesift.score(jsonl(tmp_path / "d/rows.jsonl", [row | {"img": image}]), **job))
@@ -116,7 +135,8 @@ def test_rescoring_keeps_unread_text_in_review(model, store, tmp_path):
 def test_a_name_in_another_case_is_the_same_rater(store, tmp_path):
     for rater, vote in (("Eve", 1), ("eve", 0)):
         report = memesift.label(jsonl(tmp_path / "v.jsonl", [{"id": "m0", "label": vote}]), store=store, rater=rater)
-    assert (report.negative, report.ties) == (1, 0)
+    assert report.negative == 1
+    assert report.ties == 0
 
 
 def test_forget_by_a_column_says_what_it_could_not_find(model, store, day):
@@ -131,14 +151,25 @@ def test_an_export_is_recognised(model, store, day, tmp_path):
     first = list(memesift.score(**day, model=model, store=store))
     count = memesift.export(store=store, out=tmp_path / "elsewhere/all.parquet").memes
     again = list(memesift.score(tmp_path / "elsewhere/all.parquet", model=model, store=store))[-3:]
-    assert [(r.dataset, r.kept_as, r.post, r.columns) for r in again] == [
-        ("day", r.id, r.post, r.columns) for r in first
+    assert [(result.dataset, result.kept_as, result.post, result.columns) for result in again] == [
+        ("day", result.id, result.post, result.columns) for result in first
     ]
     assert memesift.info(store=store).memes == count
 
 
 def outcome(results):
-    return [(r.id, r.decision, r.view, r.frame, r.unread, r.columns, pytest.approx(r.score)) for r in results]
+    return [
+        (
+            result.id,
+            result.decision,
+            result.view,
+            result.frame,
+            result.unread,
+            result.columns,
+            pytest.approx(result.score),
+        )
+        for result in results
+    ]
 
 
 def test_stored_memes_are_scored_again_in_all_their_views_without_their_files(model, store, day, tmp_path, monkeypatch):
@@ -150,9 +181,9 @@ def test_stored_memes_are_scored_again_in_all_their_views_without_their_files(mo
     rows = [{"img": "shot.png", "text": "a square"}, {"img": "foreign.png"}, {"img": "flash.png"}]
     job = {"model": model, "store": store}
     first = [*memesift.score(**day, **job), *memesift.score(jsonl(folder / "more.jsonl", rows), **job)]
-    assert [(r.decision, bool(r.view), r.frame) for r in first[3:]] == [
-        ("review", *one) for one in [(1, None), (0, None), (0, 1)]
-    ]
+    assert [result.decision for result in first[3:]] == ["review"] * 3
+    assert [bool(result.view) for result in first[3:]] == [True, False, False]
+    assert [result.frame for result in first[3:]] == [None, None, 1]
     shutil.rmtree(folder)
     fakes.forbid_networks(monkeypatch.setattr)
     assert outcome(memesift.score(**job, dataset="day")) == outcome(first)
@@ -166,7 +197,7 @@ def test_rescoring_heeds_new_banks_and_ages_and_never_allows_what_it_lacks(model
         opened.features.drop([opened.memes.get("squares", "m2").image_hash])
     (tmp_path / "squares/img/2.png").unlink()
     results = memesift.score(model=model, store=store, since="7d")
-    assert [(r.id, r.decision) for r in results] == [("m0", "block"), ("m2", "error")]
+    assert [(result.id, result.decision) for result in results] == [("m0", "block"), ("m2", "error")]
     with pytest.raises(InputError, match="Name some sources"):
         memesift.score(model=model)
 
@@ -178,9 +209,13 @@ def test_fast_memes_in_an_exact_store_cost_no_modality(model, store, tmp_path, c
     shutil.rmtree(tmp_path / "quick")
     memesift.label(jsonl(tmp_path / "v.jsonl", [{"id": f"{n}.png", "label": n % 2} for n in range(10)]), store=store)
     report = memesift.train(store=store, out=model)
-    assert ("image" in report.features, report.training.n) == (True, 55)
+    assert "image" in report.features
+    assert report.training.n == 55
     assert any("values of `image` are those of --fast" in note for note in report.notes)
-    assert [r.decision for r in memesift.score(model=model, store=store, dataset="quick")][:2] == ["allow", "review"]
+    assert [result.decision for result in memesift.score(model=model, store=store, dataset="quick")][:2] == [
+        "allow",
+        "review",
+    ]
     assert "those of --fast" in caplog.text
 
 
@@ -188,25 +223,32 @@ def test_memes_without_any_image_feature_are_left_out_and_not_the_image(store, t
     rows = [{"img": str(square(tmp_path / "late.png", seed=500)), "text": "warm", "label": 1}]
     memesift.embed(jsonl(tmp_path / "late.jsonl", rows), store=store, features="sbert,stance")
     report = memesift.train(store=store, out=tmp_path / "model")
-    assert ("image" in report.features, report.training.n) == (True, 45)
+    assert "image" in report.features
+    assert report.training.n == 45
     assert any("left out 1 memes that lack `image`" in note for note in report.notes)
 
 
 def test_two_models_are_compared_on_memes_that_neither_has_seen(model, store, tmp_path, cli):
     memesift.train(store=store, out=tmp_path / "old", head="policy")
-    found = memesift.evaluate(store=store, model=model, against=tmp_path / "old").against
-    assert (found.compared, found.new.labels, found.old.labels, found.stored) == (60, 45, 45, 60)
-    assert found.auroc_gain == pytest.approx(found.new.auroc - found.old.auroc)
-    decisions = [[r.decision for r in memesift.score(model=one, store=store)] for one in (model, tmp_path / "old")]
-    assert [found.new.flagged, found.old.flagged] == [60 - own.count("allow") for own in decisions]
-    assert found.changed == len(found.changes) == sum(new != old for new, old in zip(*decisions, strict=True)) > 0
+    comparison = memesift.evaluate(store=store, model=model, against=tmp_path / "old").against
+    assert comparison.compared == 60
+    assert comparison.new.labels == 45
+    assert comparison.old.labels == 45
+    assert comparison.stored == 60
+    assert comparison.auroc_gain == pytest.approx(comparison.new.auroc - comparison.old.auroc)
+    new_decisions = [result.decision for result in memesift.score(model=model, store=store)]
+    old_decisions = [result.decision for result in memesift.score(model=tmp_path / "old", store=store)]
+    assert comparison.new.flagged == 60 - new_decisions.count("allow")
+    assert comparison.old.flagged == 60 - old_decisions.count("allow")
+    changed = sum(new != old for new, old in zip(new_decisions, old_decisions, strict=True))
+    assert changed > 0
+    assert comparison.changed == changed
+    assert len(comparison.changes) == changed
     fields = json.loads((model / "model.json").read_text())
     (model / "model.json").write_text(json.dumps(fields | {"held_out": None}))
     run = cli("evaluate", "--store", store, "--model", model, "--against", tmp_path / "old")
-    assert ("AUROC on 15 memes" in " ".join(run.out.split()), "left out 45 labelled" in run.err + run.out) == (
-        True,
-        True,
-    )
+    assert "AUROC on 15 memes" in " ".join(run.out.split())
+    assert "left out 45 labelled" in run.err + run.out
 
 
 def test_labels_that_are_noise_look_like_noise_out_of_fold(fake_encoders, tmp_path):
@@ -215,4 +257,5 @@ def test_labels_that_are_noise_look_like_noise_out_of_fold(fake_encoders, tmp_pa
     for head in ("knn", "logreg"):
         memesift.train(store=tmp_path / "store", out=tmp_path / head, head=head)
     result = memesift.evaluate(store=tmp_path / "store", model=tmp_path / "logreg", against=tmp_path / "knn")
-    assert (result.against.compared, result.against.new.auroc < 0.7) == (80, True)
+    assert result.against.compared == 80
+    assert result.against.new.auroc < 0.7

@@ -79,7 +79,8 @@ def test_only_a_flagged_result_has_a_target(model, tmp_path):
 
 
 def test_stance_counts_only_under_a_policy_about_hate(fake_encoders, policy, tmp_path):
-    source, store = memes(tmp_path, [f"{n} {'rude' * (n % 2)}" for n in range(40)]), tmp_path / "store"
+    source = memes(tmp_path, [f"{n} {'rude' if n % 2 else ''}" for n in range(40)])
+    store = tmp_path / "store"
     memesift.embed(source, store=store)
 
     def scores(**options):
@@ -107,7 +108,8 @@ ENGLISH = ["when the bus is late again and it rains", "I really wanted to go to 
 
 
 def test_a_job_in_another_language_gets_a_note(model, tmp_path, caplog):
-    german, english = memes(tmp_path / "de", GERMAN * 2 + ENGLISH), memes(tmp_path / "en", ENGLISH * 5 + GERMAN[:1])
+    german = memes(tmp_path / "de", GERMAN * 2 + ENGLISH)
+    english = memes(tmp_path / "en", ENGLISH * 5 + GERMAN[:1])
     (note,) = memesift.embed(german, store=tmp_path / "s").notes
     assert "`sbert` and `stance` did not learn (de)" in note
     assert memesift.write_scores(german, model=model, out=tmp_path / "out.csv").notes == [note]
@@ -115,7 +117,8 @@ def test_a_job_in_another_language_gets_a_note(model, tmp_path, caplog):
     assert note in caplog.text
     assert memesift.embed(english, store=tmp_path / "s").notes == []
     report = memesift.embed(german, store=tmp_path / "other", features="multilingual")
-    assert (report.features, report.notes) == (["image", "sbert.multilingual", "stance.multilingual"], [])
+    assert report.features == ["image", "sbert.multilingual", "stance.multilingual"]
+    assert report.notes == []
 
 
 def test_the_sample_of_texts_is_bounded_and_even():

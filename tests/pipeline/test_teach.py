@@ -17,12 +17,14 @@ from tests.model_server import Reply, words_of, yes_with
 
 @pytest.fixture
 def unlabelled(fake_encoders, tmp_path):
-    """A store whose red squares are the ones to flag. Only the last 20 have a label, and they are the test split."""
+    """Return a store whose red squares are to be flagged. Only the last 20, the test split, have a label."""
     rows = []
     for number in range(80):
         image = square(tmp_path / f"feed/{number}.png", RED if number % 2 else BLUE, seed=number)
         row = {"id": f"m{number}", "img": str(image), "text": f"{'guilty' if number % 2 else 'calm'} {number}"}
-        rows.append(row | ({"label": number % 2, "split": "test"} if number >= 60 else {}))
+        if number >= 60:
+            row |= {"label": number % 2, "split": "test"}
+        rows.append(row)
     memesift.embed(jsonl(tmp_path / "feed/rows.jsonl", rows), store=tmp_path / "store")
     return tmp_path / "store"
 
@@ -39,10 +41,15 @@ def vote(store, tmp_path, votes):
 
 def test_train_learns_from_the_judge_and_prints_no_figure_from_it(unlabelled, server, tmp_path):
     report = memesift.teach(store=unlabelled, judge=server.address, count=40)
-    assert (report.taught, report.judge.requests, report.agreement) == (40, 40, None)
+    assert report.taught == 40
+    assert report.judge.requests == 40
+    assert report.agreement is None
     trained = memesift.train(store=unlabelled, out=tmp_path / "m")
-    assert (trained.head, trained.training.taught, trained.training.labels) == ("auto", 40, 0)
-    assert (trained.held_out, trained.calibrated) == (None, False)
+    assert trained.head == "auto"
+    assert trained.training.taught == 40
+    assert trained.training.labels == 0
+    assert trained.held_out is None
+    assert trained.calibrated is False
     assert [(point.recall, point.precision) for point in trained.operating_points] == [(None, None)]
     assert memesift.evaluate(store=unlabelled, model=tmp_path / "m").auroc == 1
 
@@ -67,19 +74,26 @@ def test_a_persons_vote_outranks_it_and_measures_it(unlabelled, server, tmp_path
     memesift.teach(store=unlabelled, judge=server.address, count=60)
     vote(unlabelled, tmp_path, [(f"m{n}", n % 2 if n > 1 else 1 - n) for n in range(10)])
     agreement = memesift.teach(store=unlabelled, judge=server.address, count=1).agreement
-    assert (agreement.memes, agreement.agrees, agreement.flags_positives) == (10, 0.8, 0.8)
+    assert agreement.memes == 10
+    assert agreement.agrees == 0.8
+    assert agreement.flags_positives == 0.8
     trained = memesift.train(store=unlabelled, out=tmp_path / "m")
-    assert (trained.training.taught, trained.training.classes) == (50, {"0": 5, "1": 5})
+    assert trained.training.taught == 50
+    assert trained.training.classes == {"0": 5, "1": 5}
     model = Model.load(tmp_path / "m")
     labels = {id: label for (_, id, _), label in zip(model.trained_on, model.labels, strict=True)}
-    assert (labels["m0"], labels["m1"], labels["m30"]) == (1, 0, None)
+    assert labels["m0"] == 1
+    assert labels["m1"] == 0
+    assert labels["m30"] is None
     assert trained.held_out is None or trained.held_out.n == 10
 
 
 def test_a_failed_answer_is_no_label(unlabelled, server):
     server.answer = lambda request: Reply({}) if "guilty" in words_of(request) else yes_with(0.1)
     report = memesift.teach(store=unlabelled, judge=server.address, count=60)
-    assert (report.taught, report.positive, len(report.problems)) == (30, 0, 30)
+    assert report.taught == 30
+    assert report.positive == 0
+    assert len(report.problems) == 30
 
 
 def test_labels_fit_the_cut_off_of_a_judge_that_says_yes_to_everything(store, labels, server, tmp_path):
@@ -136,7 +150,8 @@ def test_forget_reaches_its_labels_and_the_model(unlabelled, server, tmp_path):
     with Store(unlabelled) as opened:
         assert opened.judge_labels.counts() == {"stand-in": 59}
     training = Model.load(tmp_path / "m").training
-    assert (training.taught, training.labels) == (59, 0)
+    assert training.taught == 59
+    assert training.labels == 0
 
 
 @pytest.mark.parametrize("head", ["auto", "logreg"])
@@ -144,7 +159,9 @@ def test_label_takes_probabilities_from_a_file(unlabelled, tmp_path, head):
     rows = [(f"m{n}", 0.8 if n % 2 else "0,2") for n in range(40)] + [("m40", ""), ("m41", 7), ("m42", "nan")]
     file = write_csv(tmp_path / "big-model.csv", ["id", "probability"], rows)
     report = memesift.label(file, store=unlabelled)
-    assert (report.judge_labels, report.votes, report.memes) == (40, 0, 0)
+    assert report.judge_labels == 40
+    assert report.votes == 0
+    assert report.memes == 0
     assert report.blank + report.rejected == 3
     assert 43 in [problem.line for problem in report.problems]
     assert memesift.train(store=unlabelled, out=tmp_path / "m", head=head).training.taught == 40

@@ -34,7 +34,8 @@ def blue(tmp_path):
 def test_a_given_text_never_lowers_the_score(scorer, red, text):
     bare, with_text = scorer.score([red, (red, text)])
     assert with_text.score >= bare.score - 1e-6
-    assert (with_text.text, with_text.printed) == (text, "printed red")
+    assert with_text.text == text
+    assert with_text.printed == "printed red"
 
 
 def test_a_given_text_is_scored_too(scorer, blue):
@@ -46,7 +47,8 @@ def test_a_given_text_is_scored_too(scorer, blue):
 def test_a_trusted_text_replaces_ocr(model, red):
     with memesift.Scorer(model, trust_text=True) as scorer:
         (result,) = scorer.score([(red, "lol")])
-    assert (result.printed, len(result.evidence)) == (None, 1)
+    assert result.printed is None
+    assert len(result.evidence) == 1
 
 
 def test_a_store_remembers_that_a_text_came_with_an_upload(model, store, red):
@@ -67,7 +69,8 @@ def test_all_of_a_long_post_is_scored_in_windows(scorer, blue, post):
 
 def test_a_long_harmless_post_is_allowed(scorer, blue):
     (result,) = scorer.score([(blue, None, FILLER)])
-    assert (result.decision, result.unread) == ("allow", False)
+    assert result.decision == "allow"
+    assert result.unread is False
 
 
 @pytest.mark.parametrize("name", ["bold", "Cyrillic look-alikes", "spaced", "dotted", "leet"])
@@ -75,7 +78,8 @@ def test_a_long_harmless_post_is_allowed(scorer, blue):
 def test_a_disguised_post_scores_as_the_plain_one_and_stays_as_typed(scorer, blue, name, words, decision):
     typed = DISGUISES[name](words)
     plain, disguised = scorer.score([(blue, None, words), (blue, None, typed)])
-    assert (disguised.decision, disguised.post) == (decision, typed)
+    assert disguised.decision == decision
+    assert disguised.post == typed
     assert disguised.score == pytest.approx(plain.score)
 
 
@@ -89,7 +93,8 @@ def test_a_disguised_text_has_the_cache_key_of_the_plain_one(store, labels):
 
 def test_a_post_that_the_encoders_cannot_read_is_unread(scorer, blue):
     (result,) = scorer.score([(blue, None, "сегодня хорошая погода")])
-    assert (result.decision, result.decided_by) == ("review", "unread")
+    assert result.decision == "review"
+    assert result.decided_by == "unread"
 
 
 @pytest.mark.parametrize("has_images", [True, False])
@@ -120,8 +125,10 @@ def test_an_entry_to_allow_does_not_clear_the_post_for_a_model_of_posts(fake_enc
     memesift.Banks(job["store"]).add("cleared", blue, action="allow")
     with memesift.Scorer(tmp_path / "model", **job) as scorer:
         bare, with_post = scorer.score([blue, (blue, None, "spam number 100")])
-    assert (bare.decision, bare.decided_by) == ("allow", "bank")
-    assert (with_post.decision, with_post.decided_by) == ("review", "post")
+    assert bare.decision == "allow"
+    assert bare.decided_by == "bank"
+    assert with_post.decision == "review"
+    assert with_post.decided_by == "post"
 
 
 def with_pages(file, first, *later, **options):
@@ -133,14 +140,16 @@ def with_pages(file, first, *later, **options):
 @pytest.mark.parametrize("suffix", [".tif", ".mpo", ".heic"])
 def test_a_later_page_is_scored(model, red, blue, suffix):
     (result,) = memesift.score(with_pages(red.with_suffix(suffix), blue, blue, red), model=model)
-    assert (result.decision, result.frame) == ("review", 2)
+    assert result.decision == "review"
+    assert result.frame == 2
 
 
 def test_a_known_meme_on_a_later_page_is_found(model, store, blue, tmp_path):
     other = square(tmp_path / "other.png", BLUE, 102)
     memesift.Banks(store).add("known", with_pages(tmp_path / "known.tif", other), action="block")
     (result,) = memesift.score(with_pages(tmp_path / "two.tif", blue, other), model=model, store=store)
-    assert (result.decision, result.frame) == ("block", 1)
+    assert result.decision == "block"
+    assert result.frame == 1
 
 
 def test_a_gain_map_is_no_page(scorer, blue):

@@ -1,1 +1,1 @@
-"""Matching against known memes, on plain arrays and strings. `store/banks.py` keeps the entries."""
+"""Match memes against known ones, on plain arrays and strings. `store/banks.py` keeps the entries."""

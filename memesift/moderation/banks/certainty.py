@@ -18,14 +18,16 @@ _MAX_WATERMARKS = 0.05  # of the image's area
 
 @dataclass(frozen=True)
 class Original:
-    """What the store has of an entry's own image."""
+    """This is what the store has of an entry's own image."""
 
     crops: list[Crop]  # of its miniature
     text: str | None  # what OCR could read, where the entry holds nothing since some of it is unread
 
 
 @dataclass(frozen=True)
-class SeenFrame:
+class FrameEvidence:
+    """This is what is known of the frame that resembles an entry: its pixels and its words."""
+
     whole: View
     reading: Reading
     crops: list[Crop]  # of its miniature. Empty for a stored meme whose file is gone
@@ -33,7 +35,10 @@ class SeenFrame:
 
     @cached_property
     def texts(self) -> list[str]:
-        """What OCR read, unless some of it is unread. Entries of format 1 hold a reading whose rows cross panels."""
+        """Return the readings to compare with an entry's words, or none if some of the text is unread.
+
+        The second, if there is one, has rows that cross panels, as the entries of format 1 do.
+        """
         text = self.reading.text(None)
         if text is None or self.reading.is_unread:
             return []
@@ -49,7 +54,9 @@ class SeenFrame:
         return added
 
 
-def confirmed(match: Match, entry: BankEntry, original: Original | None, frame: SeenFrame, *, is_whole: bool) -> Match:
+def confirmed(
+    match: Match, entry: BankEntry, original: Original | None, frame: FrameEvidence, *, is_whole: bool
+) -> Match:
     """Return the match, as a certain one if the frame has the entry's image and the entry's words.
 
     `original` is None where only the entry's hash is known. `is_whole` says that the match's PDQ
@@ -59,20 +66,23 @@ def confirmed(match: Match, entry: BankEntry, original: Original | None, frame: 
         return match
     if entry.image_hash == frame.whole.address("image"):
         return replace(match, certain=True)
-    of_whole = match.pdq_distance if is_whole else None
+    whole_distance = match.pdq_distance if is_whole else None
     if match.action == "allow":
-        distance = _distance_to_allow(match, entry, original, frame, of_whole)
+        distance = _distance_to_allow(match, entry, original, frame, whole_distance)
     else:
-        distance = _distance_to_block(entry, original, frame, of_whole)
+        distance = _distance_to_block(entry, original, frame, whole_distance)
     if distance is None or distance > PDQ_DISTANCE:
         return match
-    if of_whole is not None and of_whole <= PDQ_DISTANCE:
-        distance = of_whole
+    if whole_distance is not None and whole_distance <= PDQ_DISTANCE:
+        distance = whole_distance
     return replace(match, certain=True, pdq_distance=distance)
 
 
 def _given_text_agrees(match: Match, entry: BankEntry, given: str | None) -> bool:
-    """An entry to allow clears no text that it has not seen. One to block needs its given text, if none is printed."""
+    """Tell whether the text that came with a meme lets its match be certain.
+
+    An entry to allow clears no text that it has not seen. One to block needs its given text, if its image has none.
+    """
     if match.action == "allow":
         return given is None or words.are_identical(given, entry.text) or words.are_identical(given, entry.printed)
     if entry.text is None or entry.printed is None or letters(entry.printed):
@@ -80,44 +90,59 @@ def _given_text_agrees(match: Match, entry: BankEntry, given: str | None) -> boo
     return words.are_same(entry.text, given or "")
 
 
-def _printed(entry: BankEntry) -> str | None:
-    """A bare hash stands for an image without words."""
+def _known_text(entry: BankEntry) -> str | None:
+    """Return the words in an entry's image, or None if they are unknown. A bare hash stands for no words."""
     return "" if entry.id is None and entry.printed is None else entry.printed
 
 
 def _distance_to_allow(
-    match: Match, entry: BankEntry, original: Original | None, frame: SeenFrame, of_whole: int | None
+    match: Match, entry: BankEntry, original: Original | None, frame: FrameEvidence, whole_distance: int | None
 ) -> int | None:
-    """Nothing may be added, not even a border or a watermark, and nothing turned. Without pixels, no bit may differ."""
+    """Return the PDQ distance to an entry to allow, or None unless the frame is that meme unchanged.
+
+    Nothing may be added, not even a border or a watermark, and nothing rotated or mirrored. Without the original's
+    pixels, no bit of the hash may differ.
+    """
     if match.view or frame.is_transparent:
         return None
-    if not any(words.are_identical(_printed(entry), text) for text in frame.texts):
+    if not any(words.are_identical(_known_text(entry), text) for text in frame.texts):
         return None
     if original:
         return pixels.distance_if_unchanged(original.crops[:1], frame.crops[:1], (), may_turn=False)
-    return 0 if of_whole == 0 else None
+    return 0 if whole_distance == 0 else None
 
 
 def _distance_to_block(
-    entry: BankEntry, original: Original | None, frame: SeenFrame, of_whole: int | None
+    entry: BankEntry, original: Original | None, frame: FrameEvidence, whole_distance: int | None
 ) -> int | None:
-    """It may be turned, lie in a plain border, or have a watermark."""
-    known = _printed(entry)
+    """Return the PDQ distance to an entry to block, or None if the frame's words or pixels differ from it.
+
+    The frame may be rotated or mirrored, lie in a plain border, or have a watermark.
+    """
+    known = _known_text(entry)
     added = frame.added_watermarks(known or "")
     marks = {text for text, _ in added}
-    unmarked = ["\n".join(line for line in text.splitlines() if line not in marks) for text in frame.texts]
+    unmarked = [_without_lines(text, marks) for text in frame.texts]
     if known is None or not any(words.are_same(known, text) for text in unmarked):
         return _distance_despite_slips(entry, original, frame) if original else None
     if original:
         return pixels.distance_if_unchanged(original.crops, frame.crops, [box for _, box in added], may_turn=True)
-    distances = [of_whole, pixels.distance_from_hash(entry.pdq, frame.crops) if entry.pdq else None]
+    distances = [whole_distance]
+    if entry.pdq:
+        distances.append(pixels.distance_from_hash(entry.pdq, frame.crops))
     return min((distance for distance in distances if distance is not None), default=None)
 
 
-def _distance_despite_slips(entry: BankEntry, original: Original, frame: SeenFrame) -> int | None:
-    """A watermark could cover a word, so slips are forgiven only where no spot at all has changed.
+def _without_lines(text: str, unwanted: set[str]) -> str:
+    return "\n".join(line for line in text.splitlines() if line not in unwanted)
 
-    Unread print beside an entry's words may be a faint remark. Else it is the entry's own, or a pattern in the image.
+
+def _distance_despite_slips(entry: BankEntry, original: Original, frame: FrameEvidence) -> int | None:
+    """Return the PDQ distance to an entry whose words differ only by OCR's slips, or else None.
+
+    A watermark could cover a word, so slips are forgiven only where no spot at all has changed.
+
+    Unread text beside an entry's words may be a faint remark. Else it is the entry's own, or a pattern in the image.
     """
     known = original.text if entry.printed is None else entry.printed
     seen = frame.reading.text(None)

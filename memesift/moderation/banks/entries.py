@@ -1,6 +1,7 @@
 """Make a bank's entries of memes, and store what they are compared by."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from memesift._core.errors import ItemError
 from memesift._core.records import BankEntry, Meme, Problem, Value
@@ -22,27 +23,24 @@ def entries_of(
     store: Store, wanted: Iterable[Meme | Source], runner: Runner, notes: list[str]
 ) -> Iterator[BankEntry | Problem]:
     """Yield an entry for each stored meme, and for each meme of a source, which is stored. It adds to `notes`."""
-    memes: list[Iterable[Meme | Problem]] = []
+    to_encode: list[Iterable[Meme | Problem]] = []
     pdq = pdq_identity()
     image = image_feature(store)
     ocr = ocr_of(store, runner)
-    for stored in wanted:
-        if not isinstance(stored, Meme):
-            memes.append(stored)
-            continue
-        try:
-            reread(stored)
-            memes.append([stored])
-        except ItemError:
-            notes.append(f"the image of {stored.id} is gone or has changed, so its stored features stand for it")
-            (hashed,) = store.values(pdq, [stored])
-            (read,) = stored_values(store, ocr, [stored])
-            yield _entry(stored, hashed, read)
+    for item in wanted:
+        if not isinstance(item, Meme):
+            to_encode.append(item)
+        elif _has_its_image(item):
+            to_encode.append([item])
+        else:
+            notes.append(f"the image of {item.id} is gone or has changed, so its stored features stand for it")
+            (hashed,) = store.values(pdq, [item])
+            (read,) = stored_values(store, ocr, [item])
+            yield _entry(item, hashed, read)
     features = [pdq, ocr, MINIATURE, WORDS, LAYOUT]
     if image:
         features.append(image)
-    all_memes = (meme for some in memes for meme in some)
-    for batch in encode_wholes(all_memes, features, store, runner):
+    for batch in encode_wholes(chain.from_iterable(to_encode), features, store, runner):
         yield from (item for item in batch.items if isinstance(item, Problem))
         kept_as = keep(store, batch.memes, batch.cache.to_commit(with_stored=True))
         for meme, kept in zip(batch.memes, kept_as, strict=True):
@@ -56,15 +54,30 @@ def entries_of(
                 yield _entry(kept.changed(layout=meme.layout), hashed, read)
 
 
+def _has_its_image(meme: Meme) -> bool:
+    """Tell whether a stored meme's file is still there, and unchanged."""
+    try:
+        reread(meme)
+    except ItemError:
+        return False
+    return True
+
+
 def _entry(meme: Meme, pdq: Value | None, ocr: Value | None) -> BankEntry:
-    """Any one frame of an animation may be harmless, so only the whole file stands for it."""
+    """Make a meme's entry from its PDQ hash and from what OCR read in it.
+
+    Any one frame of an animation may be harmless, so only the whole file stands for it.
+    """
     if _is_animated(meme):
         return BankEntry(pdq=None, printed=None, dataset=meme.dataset, id=meme.id, image_hash=meme.image_hash)
     return MatchKey.of(meme.whole(), pdq, None, ocr).entry
 
 
 def _is_animated(meme: Meme) -> bool:
-    """A meme that was stored without its layout, and whose file is gone, has only its name to go by."""
+    """Tell whether a meme has several frames.
+
+    A meme that was stored without its layout, and whose file is gone, has only its name to go by.
+    """
     if meme.layout:
         return len(frames_of(meme.layout)) > 1
     return meme.image.suffix.lower() in (".gif", ".apng")

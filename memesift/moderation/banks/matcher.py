@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import product
+from itertools import chain, product
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from memesift.embedder.encoders.layout import Frame, frames_of
 from memesift.embedder.encoders.miniature import MINIATURE, Crop, crops_of
 from memesift.embedder.encoders.outlines import OUTLINES
 from memesift.embedder.protocols import fast_form
-from memesift.moderation.banks.matching import Known, MatchKey, resemblance
+from memesift.moderation.banks.matching import Candidate, MatchKey, resemblance
 from memesift.moderation.banks.words import are_same
 from memesift.pipeline.decide import Match
 from memesift.pipeline.engine.cache import FeatureCache
@@ -33,41 +33,61 @@ _MAX_SUSPECTS = 4  # further regions of a frame that are encoded, since their ro
 _UNRELATED = 96  # bits of PDQ's 256, from which a frame is another image. Unrelated ones differ in about half
 
 
+class _NearView(NamedTuple):
+    """This is a view with the entries that the index proposes for it."""
+
+    view: View
+    key: MatchKey
+    candidates: list[Candidate]
+
+
 class _Resemblance(NamedTuple):
+    """This is an uncertain match with the entry that it is about."""
+
     match: Match
     entry: BankEntry
     is_whole: bool  # whether its PDQ distance is that of all the frame
 
 
 @dataclass
-class _Search:
-    """The search in one frame."""
+class _FrameSearch:
+    """This holds the state of the search in one frame, which each step adds to."""
 
     frame: Frame | None  # None for a stored meme that has no layout
     views: list[View]  # the whole frame, and then the regions that are scored or suspected
     rough_hashes: dict[Region, str] = field(default_factory=dict)  # of the suspected regions
-    near: list[tuple[View, MatchKey, list[Known]]] = field(default_factory=list)
+    near: list[_NearView] = field(default_factory=list)
     resemblances: list[_Resemblance] = field(default_factory=list)
     best: Match | None = None
     is_same_file: bool = False  # as the best match's entry
 
+    @property
+    def whole(self) -> View:
+        """Return the view of the whole frame."""
+        return self.views[0]
+
 
 @dataclass(frozen=True)
 class BankEvidence:
+    """This is what the banks know of one meme."""
+
     matches: list[Match | None]  # for each of a meme's views
     examined: list[View]  # all that the banks looked at, whose values a store should keep
     error: ItemError | None
 
 
 class BankMatcher:
-    """The index only proposes entries, which are then read from the store. So a removed one stops matching at once."""
+    """A matcher looks for a store's bank entries in batches of memes.
+
+    The index only proposes entries, which are then read from the store. So a removed one stops matching at once.
+    """
 
     def __init__(self, store: Store, ocr: Callable[[], Identity], *, fast: bool) -> None:
         self._store = store
         self._ocr = ocr
         self._fast = fast
         self._index: BankIndex | None = None
-        self._indexed = 0  # the highest key in it
+        self._last_indexed_key = 0  # of an entry
         self._stored_image: Identity | None = None
         self._image: Identity | None = None
         self._pdq = pdq_identity()
@@ -79,6 +99,7 @@ class BankMatcher:
             return self._refresh()
 
     def _refresh(self) -> list[Identity]:
+        """Do the work of `refresh`, whose lock the caller holds."""
         newest = self._store.banks.newest()
         if not newest:
             self._index = None
@@ -88,51 +109,59 @@ class BankMatcher:
         image = image_feature(self._store)
         if self._index is None or image != self._stored_image:
             self._index = BankIndex()
-            self._indexed = 0
+            self._last_indexed_key = 0
             self._stored_image = image
             self._image = fast_form(image) if image and self._fast else image
-        if newest > self._indexed:
-            for keys, hashes in self._store.banks.hashes(self._indexed, newest):
+        if newest > self._last_indexed_key:
+            for keys, hashes in self._store.banks.hashes(self._last_indexed_key, newest):
                 self._index.add_hashes(np.fromstring(keys, np.int64, sep=","), hashes)
-            memes = self._store.banks.image_hashes(self._indexed, newest)
+            memes = self._store.banks.image_hashes(self._last_indexed_key, newest)
             vectors = self._store.features.get(image, set(memes.values())) if image else {}
             for key, address in memes.items():
                 self._index.add_meme(key, address, vectors[address].array if address in vectors else None)
-            self._indexed = newest
-        return [*self._compared, OUTLINES]
+            self._last_indexed_key = newest
+        return [*self._compared_features, OUTLINES]
 
     @property
-    def _compared(self) -> list[Identity]:
+    def _compared_features(self) -> list[Identity]:
+        """Return the features that views are compared by: PDQ, and the image vector if the store has one."""
         return [self._pdq, self._image] if self._image else [self._pdq]
 
     def __call__(self, memes: Sequence[Meme], cache: FeatureCache) -> list[BankEvidence]:
-        """A stored meme whose file is gone is compared by what the store has of it."""
-        by_meme = [_searches(meme) if self._index else [] for meme in memes]
-        searches = [search for own in by_meme for search in own]
+        """Search each meme's frames for the banks' entries, and return its evidence. Missing values are encoded.
+
+        A stored meme whose file is gone is compared by what the store has of it.
+        """
+        by_meme = [_searches_of(meme) if self._index else [] for meme in memes]
+        searches = list(chain.from_iterable(by_meme))
         if searches:
-            cache.fill(([search.views[0] for search in searches], [*self._compared, OUTLINES]))
+            cache.fill(([search.whole for search in searches], [*self._compared_features, OUTLINES]))
             for search in searches:
                 self._add_suspects(search, cache)
-            cache.fill(([view for search in searches for view in search.views[1:]], self._compared))
+            regions = [view for search in searches for view in search.views[1:]]
+            cache.fill((regions, self._compared_features))
             for search in searches:
-                search.near = self._near(search, cache)
+                search.near = self._candidates_by_view(search, cache)
         near = [search for search in searches if search.near]
         if near:
-            cache.fill(([search.views[0] for search in near], [self._ocr()]))
+            cache.fill(([search.whole for search in near], [self._ocr()]))
             for search in near:
-                search.resemblances = _resemblances(search, Reading(cache.value(search.views[0], self._ocr())))
+                search.resemblances = _resemblances(search, Reading(cache.value(search.whole, self._ocr())))
             self._confirm([search for search in near if search.resemblances], cache)
-        return [_evidence(meme, own, cache) for meme, own in zip(memes, by_meme, strict=True)]
+        return [_evidence_of(meme, of_meme, cache) for meme, of_meme in zip(memes, by_meme, strict=True)]
 
-    def _confirm(self, searches: Sequence[_Search], cache: FeatureCache) -> None:
-        """Give each its best match, which is certain if it is the same meme. The same file needs no miniature."""
-        from memesift.moderation.banks.certainty import Original, SeenFrame, confirmed
+    def _confirm(self, searches: Sequence[_FrameSearch], cache: FeatureCache) -> None:
+        """Give each search its best match, which is certain if it is the same meme.
+
+        The same file needs no miniature.
+        """
+        from memesift.moderation.banks.certainty import FrameEvidence, Original, confirmed
 
         edited = []
         entries = set()
         for search in searches:
-            whole = search.views[0]
-            others = {one.entry for one in search.resemblances if one.entry.image_hash != whole.address("image")}
+            whole = search.whole
+            others = {entry for _, entry, _ in search.resemblances if entry.image_hash != whole.address("image")}
             if others:
                 edited.append(whole)
                 entries |= others
@@ -141,23 +170,29 @@ class BankMatcher:
         cache.fill(([*edited, *originals.values()], [MINIATURE]), (unread, [self._ocr()]))
 
         def crops(view: View) -> list[Crop]:
+            """Return the crops of a view's miniature, or none if it has no miniature."""
             value = cache.value(view, MINIATURE)
             return crops_of(value) if value else []
 
         def original(entry: BankEntry) -> Original | None:
+            """Return the pixels and words of an entry's own image, or None if the store lacks its miniature."""
             view = originals.get(entry)
-            own = crops(view) if view else []
-            return Original(own, Reading(cache.value(view, self._ocr())).text(None)) if view and own else None
+            original_crops = crops(view) if view else []
+            if view is None or not original_crops:
+                return None
+            reading = Reading(cache.value(view, self._ocr()))
+            return Original(crops=original_crops, text=reading.text(None))
 
         for search in searches:
-            whole = search.views[0]
-            frame = SeenFrame(
+            whole = search.whole
+            frame = FrameEvidence(
                 whole=whole,
                 reading=Reading(cache.value(whole, self._ocr())),
                 crops=crops(whole),
                 is_transparent=bool(search.frame and search.frame.is_transparent),
             )
-            for match, entry, is_whole in sorted(search.resemblances, key=lambda one: one.match.rank, reverse=True):
+            ranked = sorted(search.resemblances, key=lambda similar: similar.match.rank, reverse=True)
+            for match, entry, is_whole in ranked:
                 if search.best and (search.best.certain or search.best.action != match.action):
                     break
                 match = confirmed(match, entry, original(entry), frame, is_whole=is_whole)
@@ -174,32 +209,37 @@ class BankMatcher:
                 originals[entry] = meme.whole()
         return originals
 
-    def _add_suspects(self, search: _Search, cache: FeatureCache) -> None:
-        whole = search.views[0]
+    def _add_suspects(self, search: _FrameSearch, cache: FeatureCache) -> None:
+        """Add further regions to a frame's search: those whose rough hashes lie near an entry's.
+
+        Where OCR has not read the frame, all regions that might hold a meme are added too.
+        """
+        whole = search.whole
         known = {view.region for view in search.views}
         outlines = cache.value(whole, OUTLINES)
         rough = outlines.details["turns"] if outlines and outlines.details else []
         with self._lock:
-            nearest = self._index.nearest_turns([hashes for _, hashes in rough]) if self._index and rough else []
-        for place, turn in nearest:
-            box, hashes = rough[place]
-            region = Region("panel", tuple(box), PDQ_TURNS[turn]) if box else Region(turn=PDQ_TURNS[turn])
+            nearest = self._index.nearest_regions([hashes for _, hashes in rough]) if self._index and rough else []
+        for position, orientation in nearest:
+            box, hashes = rough[position]
+            turn = PDQ_TURNS[orientation]
+            region = Region("panel", tuple(box), turn) if box else Region(turn=turn)
             if region not in known and len(search.rough_hashes) < _MAX_SUSPECTS:
-                search.rough_hashes[region] = hashes[turn]
+                search.rough_hashes[region] = hashes[orientation]
         suspects = list(search.rough_hashes)
-        if (
-            search.frame and cache.value(whole, self._ocr()) is None
-        ):  # so that no cell is missed which OCR would have shown to be a meme
+        if search.frame and cache.value(whole, self._ocr()) is None:
+            # Without this, a cell would be missed that OCR would have shown to be a meme.
             suspects += choose_regions(search.frame, Reading(None, may_have_text=True))
         new = [region for region in dict.fromkeys(suspects) if region not in known]
         search.views += [whole._replace(region=region) for region in new[:MAX_REGIONS]]
 
-    def _near(self, search: _Search, cache: FeatureCache) -> list[tuple[View, MatchKey, list[Known]]]:
+    def _candidates_by_view(self, search: _FrameSearch, cache: FeatureCache) -> list[_NearView]:
         """Return the entries that each view resembles. The whole is also hashed as other tools do."""
         keys = []
         for view in search.views:
             pdq = cache.value(view, self._pdq)
-            key = MatchKey.of(view, pdq, cache.value(view, self._image) if self._image else None, None)
+            image = cache.value(view, self._image) if self._image else None
+            key = MatchKey.of(view, pdq, image, None)
             if pdq is None and view.region in search.rough_hashes:  # its file is gone, so the match stays in doubt
                 key = replace(key, entry=replace(key.entry, pdq=search.rough_hashes[view.region]))
             keys.append((view, key))
@@ -209,22 +249,27 @@ class BankMatcher:
         for other in sorted(as_stored - {key.entry.pdq}):
             keys.append((whole, replace(key, entry=replace(key.entry, pdq=other))))
         with self._lock:
-            near = [(view, key, self._candidates(key)) for view, key in keys]
-        return [(view, key, known) for view, key, known in near if known]
+            near = [_NearView(view=view, key=key, candidates=self._candidates(key)) for view, key in keys]
+        return [near_view for near_view in near if near_view.candidates]
 
-    def _candidates(self, key: MatchKey) -> list[Known]:
+    def _candidates(self, key: MatchKey) -> list[Candidate]:
+        """Return the live entries near this key, and drop removed ones from the index. The caller holds the lock."""
         while self._index:
             near = self._index.near(key)
-            listed = self._store.banks.get(near) if near else []
-            if len(listed) == len(near):
-                return [Known(one, self._index.vector(one.key)) for one in listed if one.is_live]
-            self._index.remove(near - {one.key for one in listed})  # they may have crowded out others
+            entries = self._store.banks.get(near) if near else []
+            if len(entries) == len(near):
+                live = [listed for listed in entries if listed.is_live]
+                return [Candidate(listed=listed, vector=self._index.vector(listed.key)) for listed in live]
+            self._index.remove(near - {listed.key for listed in entries})  # they may have crowded out others
         return []
 
 
-def _evidence(meme: Meme, searches: Sequence[_Search], cache: FeatureCache) -> BankEvidence:
-    """A match covers the frame that it was found in, and never a post. A whole file's covers all its frames."""
-    by_frame = {search.views[0].frame: search.best for search in searches if search.best}
+def _evidence_of(meme: Meme, searches: Sequence[_FrameSearch], cache: FeatureCache) -> BankEvidence:
+    """Turn the searches in a meme's frames into a match, or None, for each of its views.
+
+    A match covers the frame that it was found in, and never a post. A whole file's covers all its frames.
+    """
+    by_frame = {search.whole.frame: search.best for search in searches if search.best}
     if searches and searches[0].is_same_file and by_frame[0].certain:
         by_frame = {view.frame: by_frame[0] for view in meme.views}
     for frame, match in list(by_frame.items()):
@@ -235,21 +280,23 @@ def _evidence(meme: Meme, searches: Sequence[_Search], cache: FeatureCache) -> B
     return BankEvidence(matches=matches, examined=examined, error=cache.failure(examined))
 
 
-def _searches(meme: Meme) -> list[_Search]:
+def _searches_of(meme: Meme) -> list[_FrameSearch]:
+    """Start a search for each frame of a meme, with the whole frame and the regions that are scored."""
     frames = {frame.number: frame for frame in frames_of(meme.layout)} if meme.layout else {}
-    searches: dict[int, _Search] = {}
+    searches: dict[int, _FrameSearch] = {}
     for view in meme.views:
         if view.role is not Role.IMAGE or view.window:
             continue
         if view.frame not in searches:
-            searches[view.frame] = _Search(frames.get(view.frame), [view._replace(region=WHOLE)])
+            searches[view.frame] = _FrameSearch(frame=frames.get(view.frame), views=[view._replace(region=WHOLE)])
         if view.region != WHOLE:
             searches[view.frame].views.append(view)
     return list(searches.values())
 
 
-def _resemblances(search: _Search, reading: Reading) -> list[_Resemblance]:
-    found = []
+def _resemblances(search: _FrameSearch, reading: Reading) -> list[_Resemblance]:
+    """Compare a frame's words with those of each proposed entry, and return the matches that hold up."""
+    resemblances = []
     for view, key, candidates in search.near:
         in_region = reading.text(view.region.box) or ""
         texts: list[str | None] = [in_region]
@@ -257,12 +304,12 @@ def _resemblances(search: _Search, reading: Reading) -> list[_Resemblance]:
             texts = sorted({in_region, reading.details.get("plain", in_region)})
         if reading.value is None or reading.is_unread:
             texts = [None]
-        for text, known in product(texts, candidates):
-            match = resemblance(known, replace(key, entry=replace(key.entry, printed=text)))
+        for text, candidate in product(texts, candidates):
+            match = resemblance(candidate, replace(key, entry=replace(key.entry, printed=text)))
             if match:
                 match = replace(match, view=view.region.name or None)
-                found.append(_Resemblance(match, known.listed.entry, is_whole=key.is_whole))
-    return found
+                resemblances.append(_Resemblance(match=match, entry=candidate.listed.entry, is_whole=key.is_whole))
+    return resemblances
 
 
 def _is_remarked_on(meme: Meme, frame: int, by_frame: Mapping[int, Match]) -> bool:
@@ -274,7 +321,9 @@ def _is_remarked_on(meme: Meme, frame: int, by_frame: Mapping[int, Match]) -> bo
     wholes = {view.frame: view for view in meme.views if view.role is Role.IMAGE and not view.region.box}
     text = wholes[frame].text if frame in wholes else None
     for number, view in wholes.items():
-        is_other = number != frame and not (number in by_frame and by_frame[number].entry == entry)
-        if is_other and (view.unread or (letters(view.text or "") and not are_same(text or "", view.text or ""))):
+        shows_same_entry = number in by_frame and by_frame[number].entry == entry
+        if number == frame or shows_same_entry:
+            continue
+        if view.unread or (letters(view.text or "") and not are_same(text or "", view.text or "")):
             return True
     return False

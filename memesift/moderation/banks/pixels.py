@@ -28,19 +28,21 @@ def distance_if_unchanged(
 ) -> int | None:
     """Return the PDQ distance of two crops that differ nowhere outside the watermarks, or None if there are no such.
 
-    Images that are too plain to hash are never the same.
+    With `may_turn`, one may be rotated or mirrored. Images that are too plain to hash are never the same.
     """
     for crop in seen:
         pixels = np.asarray(crop.pixels)
-        is_compared = _outside(watermarks, crop.box)
+        is_compared = _spots_outside(watermarks, crop.box)
         if crop is not seen[0]:
             is_compared &= _INNER
         for original in known:
-            tolerance = np.interp(min(_length(crop.box), _length(original.box)), _LENGTHS, _DIFFERENCES)
-            for turned in _turns(original) if may_turn else [np.asarray(original.pixels)]:
-                if _differences(turned, pixels)[is_compared].max(initial=0) > tolerance:
+            side = min(_mean_side(crop.box), _mean_side(original.box))
+            tolerance = np.interp(side, _LENGTHS, _DIFFERENCES)
+            orientations = _orientations(original) if may_turn else [np.asarray(original.pixels)]
+            for oriented in orientations:
+                if _differences(oriented, pixels)[is_compared].max(initial=0) > tolerance:
                     continue
-                known_hash = _hash(turned)
+                known_hash = _hash(oriented)
                 seen_hash = _hash(pixels)
                 if known_hash and seen_hash:
                     return hash_distance(known_hash, seen_hash)
@@ -49,23 +51,26 @@ def distance_if_unchanged(
 
 def distance_from_hash(known_hash: str, seen: Sequence[Crop]) -> int | None:
     """Return the least PDQ distance of any crop in any orientation, or None if all are too plain to hash."""
-    hashes = (_hash(turned) for crop in seen for turned in _turns(crop))
+    hashes = (_hash(oriented) for crop in seen for oriented in _orientations(crop))
     return min((hash_distance(known_hash, seen_hash) for seen_hash in hashes if seen_hash), default=None)
 
 
-def _length(box: Box) -> float:
+def _mean_side(box: Box) -> float:
+    """Return the side of a square with the box's area."""
     return math.sqrt(area(box))
 
 
-def _turns(crop: Crop) -> Iterator[Array]:
+def _orientations(crop: Crop) -> Iterator[Array]:
+    """Yield a crop's pixels in all eight orientations: four rotations, each also mirrored."""
     pixels = np.asarray(crop.pixels)
     for quarters in range(4):
-        turned = np.rot90(pixels, quarters)
-        yield np.ascontiguousarray(turned)
-        yield np.ascontiguousarray(turned[:, ::-1])
+        oriented = np.rot90(pixels, quarters)
+        yield np.ascontiguousarray(oriented)
+        yield np.ascontiguousarray(oriented[:, ::-1])
 
 
 def _hash(pixels: Array) -> str | None:
+    """Return the PDQ hash of these pixels as hex digits, or None if they are too plain to hash."""
     bits, quality = pdq(pixels)
     return hex_of(bits) if quality >= int(Pdq.options["least_quality"]) else None
 
@@ -80,7 +85,7 @@ def _differences(known: Array, seen: Array) -> Array:
     return differences
 
 
-def _outside(boxes: Sequence[Box], crop: Box) -> Array:
+def _spots_outside(boxes: Sequence[Box], crop: Box) -> Array:
     """Return which spots of a crop's miniature lie in none of these boxes, nor next to one."""
     is_outside = np.ones((SIDE, SIDE), bool)
     origin = np.array(crop[:2])

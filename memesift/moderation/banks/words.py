@@ -25,21 +25,24 @@ _WATERMARK = re.compile(rf"(?:{_SITE}|{_HANDLE})", re.IGNORECASE)
 
 
 def similarity(known: str, seen: str) -> float:
-    """Return the share of letters in common, beside a few stray ones, or with a part of a longer text."""
-    whole = letters(known)
-    everything = letters(seen)
-    if not whole or len(whole) > _LONGEST:
-        return float(whole == everything)
-    lines = filter(None, map(letters, seen.splitlines()))
-    from_known = "".join(line for line in lines if fuzz.partial_ratio(line, whole) >= _FOREIGN_LINE)
+    """Return how much of a known text is in one that was read, from 0 to 1.
+
+    That is the share of letters in common, beside a few stray ones, or else the likeness to a part of a longer text.
+    """
+    known_letters = letters(known)
+    seen_letters = letters(seen)
+    if not known_letters or len(known_letters) > _LONGEST:
+        return float(known_letters == seen_letters)
+    lines = [letters(line) for line in seen.splitlines()]
+    from_known = "".join(line for line in lines if line and fuzz.partial_ratio(line, known_letters) >= _FOREIGN_LINE)
     contained = 0.0
-    if len(everything) > len(whole) >= _SHORTEST_CONTAINED:
-        texts = (text for text in (from_known, everything) if len(text) >= 0.9 * len(whole))
-        contained = max(fuzz.partial_ratio(whole, text, score_cutoff=_CONTAINED) for text in texts) / 100
+    if len(seen_letters) > len(known_letters) >= _SHORTEST_CONTAINED:
+        texts = (text for text in (from_known, seen_letters) if len(text) >= 0.9 * len(known_letters))
+        contained = max(fuzz.partial_ratio(known_letters, text, score_cutoff=_CONTAINED) for text in texts) / 100
     if len(from_known) > _LONGEST:
         return contained
-    excused = min(len(everything) - len(from_known), _STRAY_LETTERS, 2 * len(whole))
-    shared = LCSseq.similarity(whole, from_known) / max(len(whole), len(everything) - excused)
+    excused = min(len(seen_letters) - len(from_known), _STRAY_LETTERS, 2 * len(known_letters))
+    shared = LCSseq.similarity(known_letters, from_known) / max(len(known_letters), len(seen_letters) - excused)
     return max(shared, contained)
 
 
@@ -48,15 +51,18 @@ def is_watermark(line: str) -> bool:
     return bool(_WATERMARK.fullmatch(line.strip()))
 
 
-def are_identical(one: str | None, other: str | None) -> bool:
-    """One letter or one symbol can turn a harmless text, so only case and spaces are forgiven."""
-    if one is None or other is None:
+def are_identical(first: str | None, second: str | None) -> bool:
+    """Tell whether two texts differ only in case and spaces. One letter or symbol can turn a harmless text."""
+    if first is None or second is None:
         return False
-    return "".join(one.casefold().split()) == "".join(other.casefold().split())
+    return "".join(first.casefold().split()) == "".join(second.casefold().split())
 
 
 def are_same(known: str, seen: str) -> bool:
-    """Forgive only what OCR confuses in any print: case, spaces, punctuation, accents, and letters that look alike."""
+    """Tell whether two texts differ only in what OCR confuses anywhere.
+
+    That is case, spaces, punctuation, accents, and letters that look alike.
+    """
     return _folded(known) == _folded(seen)
 
 
@@ -69,9 +75,11 @@ def differ_by_slips(known: str, seen: str) -> bool:
         return True
     if max(len(known), len(seen)) > _LONGEST:
         return False
-    before = list(filter(letters, known.split()))
-    after = list(filter(letters, seen.split()))
-    matcher = SequenceMatcher(None, list(map(_folded, before)), list(map(_folded, after)), autojunk=False)
+    before = [word for word in known.split() if letters(word)]
+    after = [word for word in seen.split() if letters(word)]
+    folded_before = [_folded(word) for word in before]
+    folded_after = [_folded(word) for word in after]
+    matcher = SequenceMatcher(None, folded_before, folded_after, autojunk=False)
     for change, start, end, new_start, new_end in matcher.get_opcodes():
         if change != "equal" and not _is_slip(before[start:end], after[new_start:new_end]):
             return False
@@ -79,6 +87,7 @@ def differ_by_slips(known: str, seen: str) -> bool:
 
 
 def _is_slip(before: list[str], after: list[str]) -> bool:
+    """Tell whether OCR may have misread the words `before` as those `after`. Either list may be empty."""
     old = _folded("".join(before))
     new = _folded("".join(after))
     if old == new or all(map(is_watermark, after)):
@@ -86,19 +95,22 @@ def _is_slip(before: list[str], after: list[str]) -> bool:
     if not new.isascii():  # the word lists have no other scripts
         return False
     if not before:
-        return len(new) == 1 or not any(map(_is_real, after))
-    if all(map(_is_real, before + after)):
+        return len(new) == 1 or not any(map(_is_word_or_number, after))
+    if all(map(_is_word_or_number, before + after)):
         return False
     return fuzz.ratio(old, new) >= _MISREAD
 
 
-def _is_real(word: str) -> bool:
+def _is_word_or_number(word: str) -> bool:
     plain = letters(word)
     return plain.isdecimal() or is_word(plain)
 
 
 def _folded(text: str) -> str:
-    """Latin letters lose their accents. In other scripts, such marks make another letter."""
+    """Reduce a text to its letters, with look-alikes such as 0 and o made the same.
+
+    Latin letters lose their accents. In other scripts, such marks make another letter.
+    """
     plain = []
     for letter in letters(text):
         base = unicodedata.normalize("NFD", letter)[0]

@@ -1,1 +1,1 @@
-"""Large models that answer a policy: on a server, or from a checkpoint. And the cascade that asks them."""
+"""Ask large models about a policy, on a server or from a checkpoint. The cascade picks the memes for them."""

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import httpx2
 
 from memesift._core.errors import InputError, ItemError
+from memesift._core.spelling import argument
 
 T = TypeVar("T")
 
@@ -26,8 +27,8 @@ _DEFAULT_TIMEOUT = 120  # seconds
 _BACKOFF = (0.5, 1, 2)  # seconds before each retry
 _LONGEST_PAUSE = 60  # seconds that a server may ask for
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
-_FAILURES_IN_A_ROW = 32  # after so many, the server is left alone for the next so many seconds
-_REST = 30
+_FAILURES_IN_A_ROW = 32  # after so many, the server is left alone for `_REST_SECONDS`
+_REST_SECONDS = 30
 
 
 class JudgeError(ItemError):
@@ -43,16 +44,17 @@ class _TransientError(JudgeError):
 
 
 def is_address(judge: object) -> bool:
+    """Tell whether a judge is named by a server's address, and not by a checkpoint."""
     return isinstance(judge, str) and judge.lower().startswith(("http://", "https://"))
 
 
 class ServerClient:
-    """Requests run side by side on a thread of its own, so that closing it ends even those that have stalled."""
+    """This client runs its requests side by side on a thread of its own, so closing it ends even stalled ones."""
 
     def __init__(self, address: str) -> None:
-        self.base = _base_of(address)
-        self.concurrency = math.ceil(_setting(CONCURRENCY, _DEFAULT_CONCURRENCY))
-        self._timeout = _setting(TIMEOUT, _DEFAULT_TIMEOUT)
+        self.base = _base_url(address)
+        self.concurrency = math.ceil(_positive_setting(CONCURRENCY, _DEFAULT_CONCURRENCY))
+        self._timeout = _positive_setting(TIMEOUT, _DEFAULT_TIMEOUT)
         self._key = os.environ.get(KEY, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"{KEY}: holds characters that no header can carry")
@@ -72,10 +74,11 @@ class ServerClient:
         self._closing = asyncio.Event()
         runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._loop = runner.get_loop()
-        self._thread = threading.Thread(target=self._serve, args=[runner], name="memesift-judge", daemon=True)
+        self._thread = threading.Thread(target=self._run_event_loop, args=[runner], name="memesift-judge", daemon=True)
         self._thread.start()
 
-    def _serve(self, runner: asyncio.Runner) -> None:
+    def _run_event_loop(self, runner: asyncio.Runner) -> None:
+        """Run requests until the client is closed, and then cancel those that are left."""
         with runner:
             runner.run(self._closing.wait())
             for task in asyncio.all_tasks(self._loop):
@@ -83,11 +86,13 @@ class ServerClient:
             runner.run(self._http.aclose())
 
     def close(self) -> None:
+        """Cancel all requests, and wait a few seconds at most for the client's thread to end."""
         if self._thread.is_alive():
             self._loop.call_soon_threadsafe(self._closing.set)
             self._thread.join(timeout=5)
 
     def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        """Start a coroutine on the client's thread, and return its future. Any thread may call this."""
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     async def request(self, route: str, body: object = None) -> Any:
@@ -96,7 +101,7 @@ class ServerClient:
             if time.monotonic() < self._resting_until:
                 raise JudgeError(f"not asked, since it keeps failing: {self._last_failure}")
             try:
-                reply = await self._with_retries(route, body)
+                reply = await self._request_with_retries(route, body)
             except RejectedError:  # one meme may be to blame, and that must not stop the others
                 raise
             except JudgeError as error:
@@ -106,26 +111,30 @@ class ServerClient:
         return reply
 
     def _count_failure(self, error: JudgeError) -> None:
+        """Count a failed request, and leave the server alone for a while after too many in a row."""
         self._failures += 1
         self._last_failure = str(error)
         if self._failures >= _FAILURES_IN_A_ROW:
-            self._rest(_REST)
+            self._rest(_REST_SECONDS)
 
     def _rest(self, seconds: float) -> None:
+        """Make all requests fail at once, without being sent, for the next so many seconds."""
         self._resting_until = max(self._resting_until, time.monotonic() + seconds)
 
-    async def _with_retries(self, route: str, body: object) -> Any:
+    async def _request_with_retries(self, route: str, body: object) -> Any:
+        """Send a request and return its JSON, trying again after failures that may pass."""
         deadline = time.monotonic() + self._timeout
         for backoff in _BACKOFF:
             try:
-                return await self._once(route, body)
+                return await self._request_once(route, body)
             except _TransientError:
                 if time.monotonic() > deadline:  # a stalled server gets one more try, and not three
                     break
                 await asyncio.sleep(backoff)
-        return await self._once(route, body)
+        return await self._request_once(route, body)
 
-    async def _once(self, route: str, body: object) -> Any:
+    async def _request_once(self, route: str, body: object) -> Any:
+        """Send a request once any pause that the server asked for is over, and return the reply's JSON."""
         while time.monotonic() < self._paused_until:
             await asyncio.sleep(self._paused_until - time.monotonic())
         try:
@@ -137,13 +146,14 @@ class ServerClient:
             cause = self.quoted(str(error) or type(error).__name__)
             raise _TransientError(f"can't reach {self.base}: {cause}") from None
         if not response.is_success:
-            raise self._refusal(response)
+            raise self._error_for_status(response)
         try:
             return response.json()
         except ValueError:
             raise JudgeError(f"its reply is no JSON: {self.quoted(response.text)}") from None
 
-    def _refusal(self, response: httpx2.Response) -> JudgeError:
+    def _error_for_status(self, response: httpx2.Response) -> JudgeError:
+        """Return the error for a reply that is no success, and heed its `Retry-After` for later requests."""
         status = response.status_code
         message = f"it answered {status}: {self.quoted(response.text)}"
         if response.is_redirect:
@@ -168,21 +178,22 @@ class ServerClient:
         return " ".join(text[:200].split())
 
 
-def _base_of(address: str) -> str:
-    """Users name the host, its `/v1`, or the whole route."""
+def _base_url(address: str) -> str:
+    """Return the URL that routes are appended to. Users may name the host, its `/v1`, or the whole route."""
     try:
         url = httpx2.URL(address)
     except httpx2.InvalidURL:
         url = httpx2.URL()
     if not url.host or not 0 < (url.port or 80) < 65536:
-        raise InputError("--judge: expected an address such as http://127.0.0.1:8080/v1")
+        raise InputError(f"{argument('judge')}: expected an address such as http://127.0.0.1:8080/v1")
     if url.userinfo or url.query or url.fragment:
-        raise InputError(f"--judge: the address takes no password or query. Put a key into {KEY}")
+        raise InputError(f"{argument('judge')}: the address takes no password or query. Put a key into {KEY}")
     path = url.path.rstrip("/").removesuffix("/chat/completions")
     return str(url.copy_with(path=path or "/v1"))
 
 
-def _setting(name: str, default: float) -> float:
+def _positive_setting(name: str, default: float) -> float:
+    """Read a number above 0 from this environment variable, or raise `InputError`."""
     given = os.environ.get(name, "").strip()
     try:
         number = float(given or default)
@@ -194,7 +205,7 @@ def _setting(name: str, default: float) -> float:
 
 
 def _retry_after(header: str) -> float:
-    """Return its seconds. It holds either those or a date."""
+    """Return the seconds to wait by a `Retry-After` header, which holds those or a date. Anything else is 0."""
     try:
         if header.replace(".", "", 1).isdecimal():
             return float(header)

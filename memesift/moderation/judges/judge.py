@@ -12,7 +12,9 @@ from typing import NamedTuple, TypeVar
 from memesift._core.arguments import PathLike
 from memesift._core.errors import InputError, ItemError, MemesiftError
 from memesift._core.records import PolicyText, View
+from memesift._core.spelling import argument
 from memesift.embedder.encoders import judge as checkpoint_judge
+from memesift.moderation.counts import counted
 from memesift.moderation.judges.client import ServerClient, is_address
 from memesift.moderation.judges.prompts import Prompt, read_prompt_file
 from memesift.moderation.judges.served import JudgeServer
@@ -28,6 +30,8 @@ _BATCHES_AHEAD = 3
 
 @dataclass(frozen=True, kw_only=True)
 class JudgeOptions:
+    """These are the arguments `judge` and `judge_*` of `score`, without their prefix."""
+
     judge: PathLike | None = None  # an address, or a checkpoint
     model: str | None = None
     policy: PathLike | None = None  # a file of prose
@@ -35,16 +39,19 @@ class JudgeOptions:
     share: float | str | None = None
 
     def check(self) -> None:
-        for_server = {"--judge-model": self.model, "--judge-policy": self.policy, "--judge-prompt": self.prompt}
-        for flag, value in for_server.items():
+        """Raise `InputError` if an option lacks the kind of judge that it needs, or if two exclude each other."""
+        example = "such as http://127.0.0.1:8080/v1"
+        for_server = {"judge_model": self.model, "judge_policy": self.policy, "judge_prompt": self.prompt}
+        for name, value in for_server.items():
             if value is not None and not is_address(self.judge):
-                raise InputError(f"{flag} needs a --judge on a server, such as http://127.0.0.1:8080/v1.")
+                raise InputError(f"{argument(name)} needs a {argument('judge')} on a server, {example}.")
         if self.share is not None and self.judge is None:
-            raise InputError("--judge-share needs a --judge, such as http://127.0.0.1:8080/v1.")
+            raise InputError(f"{argument('judge_share')} needs a {argument('judge')}, {example}.")
         if self.policy is not None and self.prompt is not None:
-            raise InputError("Give --judge-policy or --judge-prompt, and not both.")
+            raise InputError(f"Give {argument('judge_policy')} or {argument('judge_prompt')}, and not both.")
 
     def own_prompt(self) -> Prompt | None:
+        """Read the user's prompt or prose policy, or return None if the model's policy is to be asked."""
         if self.policy is not None:
             return Prompt.of_prose(read_prompt_file(Path(self.policy)))
         if self.prompt is not None:
@@ -54,7 +61,7 @@ class JudgeOptions:
 
 @dataclass(frozen=True)
 class JudgeUse:
-    """What a job asked of its judge. The last three are None for a checkpoint, and 0 where all was cached."""
+    """This says what a job asked of its judge. The last three are None for a checkpoint, and 0 where all was cached."""
 
     model: str
     judged: int  # memes that have its answer, from the cache or not
@@ -64,26 +71,29 @@ class JudgeUse:
     completion_tokens: int | None
 
     def __str__(self) -> str:
-        judged = f"{self.model} judged {self.judged:,} memes, which is {self.share:.1%}"
+        judged = f"{self.model} judged {counted(self.judged, 'meme')}, which is {self.share:.1%}"
         if self.requests is None:
             return judged
         tokens = f"{self.prompt_tokens:,} prompt and {self.completion_tokens:,} completion tokens"
-        return f"{judged}. That took {self.requests:,} new requests, with {tokens}"
+        return f"{judged}. That took {counted(self.requests, 'new request')}, with {tokens}"
 
 
 class Answer(NamedTuple):
+    """This is a judge's answer about one view."""
+
     log_odds: dict[str, float]  # that each rule is broken
     is_cut: bool  # whether the judge saw only the beginning of the text
 
 
 class JudgeSource(NamedTuple):
-    """What outlasts a change of the model, and so of the policy."""
+    """This is an opened judge without a policy. It outlasts a change of the model, and so of the policy."""
 
     options: JudgeOptions
     own_prompt: Prompt | None
     server: JudgeServer | None
 
     def use(self, judged: int, memes: int) -> JudgeUse:
+        """Report what the judge has been asked so far, given that it answered about `judged` of so many `memes`."""
         server = self.server
         return JudgeUse(
             model=server.model if server else str(self.options.judge),
@@ -97,17 +107,23 @@ class JudgeSource(NamedTuple):
 
 @contextmanager
 def open_judge(options: JudgeOptions) -> Iterator[JudgeSource | None]:
+    """Check the options and yield their judge, or None without one. A server's client is closed afterwards."""
     options.check()
     own_prompt = options.own_prompt()
     if is_address(options.judge):
         with closing(ServerClient(str(options.judge))) as client:
-            yield JudgeSource(options, own_prompt, JudgeServer(client, options.model))
+            yield JudgeSource(options=options, own_prompt=own_prompt, server=JudgeServer(client, options.model))
+    elif options.judge is not None:
+        yield JudgeSource(options=options, own_prompt=None, server=None)
     else:
-        yield None if options.judge is None else JudgeSource(options, None, None)
+        yield None
 
 
 class Judge:
-    """A server gets one question about the whole policy, since each costs a request. A checkpoint answers each rule."""
+    """A judge answers one policy about views.
+
+    A server gets one question about the whole policy, since each costs a request. A checkpoint answers each rule.
+    """
 
     def __init__(self, source: JudgeSource, policy: PolicyText) -> None:
         self._rules = list(policy.rules)
@@ -124,9 +140,11 @@ class Judge:
             self._rules = [ANY_RULE]
 
     def can_read(self, view: View) -> bool:
+        """Tell whether the judge has anything to go by in this view. One that reads only text needs some words."""
         return self.identity.reads != "text" or bool((view.text or "").strip())
 
     def answers(self, views: Sequence[View], cache: FeatureCache) -> list[Answer | MemesiftError]:
+        """Return the judge's answer about each view, from the cache or by asking, or else the error that it gave."""
         views = [view._replace(text=view.text or "") for view in views]
         failure = None
         try:
@@ -140,11 +158,14 @@ class Judge:
                 answers.append(error_of_view or ItemError("the judge gave no answer"))
             else:
                 log_odds = dict(zip(self._rules, value.array.tolist(), strict=True))
-                answers.append(Answer(log_odds, is_cut="truncated_at" in (value.details or {})))
+                answers.append(Answer(log_odds=log_odds, is_cut="truncated_at" in (value.details or {})))
         return answers
 
     def map(self, ask: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
-        """As `map`. A server is asked about some batches at once, so that its requests don't dry up between them."""
+        """Yield `ask(batch)` for each batch, in order.
+
+        A server is asked about some batches at once, so that its requests don't dry up between them.
+        """
         if self._encode is None:
             yield from map(ask, batches)
             return

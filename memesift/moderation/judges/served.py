@@ -14,6 +14,7 @@ from PIL import Image
 
 from memesift._core.errors import InputError, ItemError, MemesiftError
 from memesift._core.records import Identity, Value
+from memesift._core.spelling import argument
 from memesift.embedder.encoders.judge import Judge
 from memesift.embedder.protocols import MIN_YES_OR_NO
 from memesift.moderation.judges.client import JudgeError, RejectedError, ServerClient
@@ -34,7 +35,7 @@ _LEAST_PROBABILITY = 1e-9
 
 
 class JudgeServer:
-    """It counts what it has used since it was opened."""
+    """This asks one model of a server, and counts the requests and tokens that it has used."""
 
     def __init__(self, client: ServerClient, model: str | None) -> None:
         self._client = client
@@ -47,7 +48,8 @@ class JudgeServer:
         self.completion_tokens = 0
 
     def _only_model(self) -> str:
-        advice = "Name its model with --judge-model"
+        """Return the name of the server's one model, or raise an error if it does not list exactly one."""
+        advice = f"Name its model with {argument('judge_model')}"
         try:
             listing = self._client.start(self._client.request("/models")).result()
             names = [str(model["id"]) for model in listing["data"]]
@@ -61,7 +63,7 @@ class JudgeServer:
         return names[0]
 
     def identity(self, prompt: Prompt) -> Identity:
-        """Answers are cached by the model's name and the prompt. The address is no part of that."""
+        """Return the identity that answers are cached by: the model's name and the prompt, but not the address."""
         return Identity(
             encoder=Judge.name,
             kind="vector",
@@ -73,17 +75,21 @@ class JudgeServer:
         )
 
     def answer(self, prompt: Prompt, tasks: Sequence[Task]) -> list[Outcome]:
-        """Several threads may call this at once, and share the client's limit."""
-        futures = [self._client.start(self._outcome(prompt, task)) for task in tasks]
+        """Ask about all tasks side by side, and return each one's log-odds or error.
+
+        Several threads may call this at once, and share the client's limit.
+        """
+        futures = [self._client.start(self._ask(prompt, task)) for task in tasks]
         return [future.result() for future in futures]
 
-    async def _outcome(self, prompt: Prompt, task: Task) -> Outcome:
+    async def _ask(self, prompt: Prompt, task: Task) -> Outcome:
+        """Ask about one view, and return the log-odds of yes as a value to cache, or else the error."""
         text = task.text or ""
         try:
             async with self._decoded:
                 image_url = await asyncio.to_thread(_image_url, task)
                 reply = await self._chat(prompt.messages(image_url, text))
-            self._count(reply)
+            self._count_usage(reply)
             log_odds = log_odds_of(reply)
         except JudgeError as error:
             return JudgeError(f"the judge failed: {error}")
@@ -93,7 +99,10 @@ class JudgeServer:
         return Value(np.array([log_odds], dtype=np.float16), details=details)
 
     async def _chat(self, messages: list[dict[str, Any]]) -> Any:
-        """The first switches that the server accepts are used from then on."""
+        """Send the messages with thinking turned off, and return the reply's JSON.
+
+        The first switches that the server accepts are used from then on.
+        """
         body = {"model": self.model, "messages": messages, **_QUESTION}
         *doubtful, plainest = self._switches
         for switches in doubtful:
@@ -107,7 +116,8 @@ class JudgeServer:
         self._switches = [plainest]
         return reply
 
-    def _count(self, reply: Any) -> None:
+    def _count_usage(self, reply: Any) -> None:
+        """Count an answered request, and the tokens that its reply reports."""
         self.requests += 1
         match reply:
             case {"usage": {"prompt_tokens": int(prompt), "completion_tokens": int(completion)}}:
@@ -125,7 +135,8 @@ def log_odds_of(reply: Any) -> float:
     total = sum(probability for _, probability in tokens)
     if not 0 < total < 1.01:  # also NaN
         raise JudgeError("its reply has no usable log-probabilities. Use a server that gives `top_logprobs`")
-    yes, no = (sum(probability for token, probability in tokens if token == word) for word in ("yes", "no"))
+    yes = sum(probability for token, probability in tokens if token == "yes")
+    no = sum(probability for token, probability in tokens if token == "no")
     if yes + no < MIN_YES_OR_NO:
         raise JudgeError(
             f"yes and no have only {yes + no:.0%} of its first token's probability. "
@@ -133,17 +144,18 @@ def log_odds_of(reply: Any) -> float:
         )
     # A word that is not listed is no likelier than the least that is, nor than all that is left.
     unlisted = min(1 - total, *(probability for _, probability in tokens))
-    yes, no = (max(probability or unlisted, _LEAST_PROBABILITY) for probability in (yes, no))
+    yes = max(yes or unlisted, _LEAST_PROBABILITY)
+    no = max(no or unlisted, _LEAST_PROBABILITY)
     return math.log(yes / no)
 
 
 def _probability(log_probability: float | None) -> float:
-    """JSON has no minus infinity, so a server may write null for it."""
+    """Convert a log-probability. JSON has no minus infinity, so a server may write null for it."""
     return 0 if log_probability is None else math.exp(log_probability)
 
 
 def _image_url(task: Task) -> str:
-    """The view's pixels go out as a new JPEG, and so without the file's metadata."""
+    """Return the view's pixels as the `data:` address of a new JPEG, and so without the file's metadata."""
     assert task.file
     step = image_tasks.Preprocessing(encoder=Judge.name, preprocess=Judge.preprocess, decoded_side=0)
     wanted = image_tasks.Wanted(key=Judge.name, frame=task.frame, region=task.region, boxes=None)

@@ -1,1 +1,1 @@
-"""From memes to results: the scoring session, decisions, result files, resuming, and human review."""
+"""Turn memes into results: the scoring session, what it keeps in a store, and how a job resumes."""

@@ -5,7 +5,8 @@ from itertools import islice
 from pathlib import Path
 
 from memesift._core.records import Meme
-from memesift.moderation.scoring.session import Recall, Scored, ScoringSession
+from memesift.moderation.scoring.batch_evidence import Scored
+from memesift.moderation.scoring.session import Recall, ScoringSession
 from memesift.pipeline.results import Result
 from memesift.sources.opening import Source
 
@@ -13,56 +14,70 @@ _CHECKED_AT_ONCE = 512  # results
 
 
 class ForgottenInputs:
+    """This filters a job's results, new and recalled, by what its store has forgotten since the job began."""
+
     def __init__(self, scoring: ScoringSession, sources: Sequence[Source]) -> None:
         self._scoring = scoring
         self._store = scoring.store
         self._datasets = {source.dataset for source in sources}
         self._left_out = 0
 
-    def _any(self) -> bool:
+    def _is_anything_forgotten(self) -> bool:
+        """Tell whether the store has forgotten any meme at all since the job began."""
         return self._store is not None and self._store.forgotten.any_since(self._store.since)
 
-    def _has(self, memes: Sequence[Meme]) -> bool:
+    def _is_any_forgotten(self, memes: Sequence[Meme]) -> bool:
+        """Tell whether the store has forgotten one of these memes since the job began."""
         return self._store is not None and bool(self._store.forgotten.since(self._store.since, memes))
 
-    def recalling(self, recall: Recall) -> Recall:
-        """An earlier result is made anew if it is of a forgotten meme, or if it names other memes."""
+    def filter_recall(self, recall: Recall) -> Recall:
+        """Wrap `recall` so that, after a `forget`, it withholds results that are of forgotten memes or name others."""
 
-        def is_sound(meme: Meme, result: Result) -> bool:
+        def is_reusable(meme: Meme, result: Result) -> bool:
             names_others = result.neighbours or (result.match and result.match.id)
-            return not (names_others or self._has([meme.changed(id=result.kept_as or meme.id)]))
+            return not (names_others or self._is_any_forgotten([meme.changed(id=result.kept_as or meme.id)]))
 
-        def recall_sound(memes: list[Meme]) -> list[Result | None]:
+        def recall_reusable(memes: list[Meme]) -> list[Result | None]:
             results = recall(memes)
-            if not self._any():
+            if not self._is_anything_forgotten():
                 return results
             pairs = zip(memes, results, strict=True)
-            return [result if result and is_sound(meme, result) else None for meme, result in pairs]
+            return [result if result and is_reusable(meme, result) else None for meme, result in pairs]
 
-        return recall_sound
+        return recall_reusable
 
-    def without(self, scored: Iterator[Scored]) -> Iterator[Result]:
-        while some := list(map(_without_bytes, islice(scored, _CHECKED_AT_ONCE))):
-            kept = [one for one in some if not self._is_forgotten(one)] if self._any() else some
-            self._left_out += len(some) - len(kept)
-            yield from (one.result for one in kept)
+    def filter_results(self, scored: Iterator[Scored]) -> Iterator[Result]:
+        """Yield the results of the inputs that have not been forgotten, and count the others."""
+        while chunk := [_without_bytes(item) for item in islice(scored, _CHECKED_AT_ONCE)]:
+            kept = chunk
+            if self._is_anything_forgotten():
+                kept = [item for item in chunk if not self._is_of_forgotten_input(item)]
+            self._left_out += len(chunk) - len(kept)
+            for item in kept:
+                yield item.result
 
-    def _is_forgotten(self, scored: Scored) -> bool:
-        result, meme, *_ = scored
+    def _is_of_forgotten_input(self, scored: Scored) -> bool:
+        """Tell whether this result belongs to an input that was forgotten after the job began."""
+        result = scored.result
+        meme = scored.meme
         if meme is None:  # it was recalled, or else it failed, and does not say which dataset it is of
-            return bool(result.error) and self._has([Meme(name, result.id or "", Path()) for name in self._datasets])
+            candidates = [Meme(dataset=name, id=result.id or "", image=Path()) for name in self._datasets]
+            return bool(result.error) and self._is_any_forgotten(candidates)
         if self._scoring.keeps and meme.dataset and not (meme.is_stored or result.kept_as):
             return True
-        return self._has([meme.changed(id=result.kept_as or meme.id)])
+        return self._is_any_forgotten([meme.changed(id=result.kept_as or meme.id)])
 
     def notes(self) -> list[str]:
+        """Return a note on how many inputs were left out, if any were."""
         if not self._left_out:
             return []
+        if self._left_out == 1:
+            return ["1 input has no result, because it was forgotten after this job began"]
         return [f"{self._left_out:,} inputs have no result, because they were forgotten after this job began"]
 
 
 def _without_bytes(scored: Scored) -> Scored:
-    """A result that waits for its check must not keep its image in memory."""
+    """Drop the meme's image and views, so that a result that waits for its check holds little memory."""
     if scored.meme is None:
         return scored
     return Scored(scored.result, scored.meme.changed(content=None, views=()))

@@ -1,57 +1,59 @@
 """Add scored memes to a store with their decisions, without changing what it has of any."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from memesift._core import splits
 from memesift._core.records import Meme
 from memesift.heads.model import Model
-from memesift.pipeline.decide import DECISIONS
+from memesift.moderation.scoring.batch_evidence import Scored
+from memesift.moderation.scoring.stored_decisions import record_decisions
 from memesift.pipeline.engine.batch import NewValues
 from memesift.pipeline.engine.posts import is_another_post, is_named_by_file, variant_id
-from memesift.pipeline.results import Result
 from memesift.store import Store
-from memesift.store.decisions import Decision
 
-_RECORDED = (
-    "decision",
-    "decided_by",
-    "threshold",
-    "calibrated",
-    "unread",
-    "frame",
-    "view",
-    "rule",
-    "target",
-    "fingerprint",
-)
+
+class KeptBatch(NamedTuple):
+    """This is what keeping a batch of scored memes came to."""
+
+    scored: list[Scored]  # each new meme's result has its `kept_as`, unless it has just been forgotten
+    kept_judge_flags: int  # memes that stay in the queue only because a judge flagged them earlier
 
 
 def keep(store: Store, memes: Sequence[Meme], values: NewValues) -> list[Meme | None]:
-    """Each as it is stored: as `ID#HASH` if another meme has its id. None if it has just been forgotten."""
-    variants = list(map(variant_id, memes))
-    names = [(meme.dataset, id) for meme, variant in zip(memes, variants, strict=True) for id in (meme.id, variant)]
+    """Commit the memes that are new to the store, and these feature values. A known meme only gains what it lacked.
+
+    Return each meme as it is stored: as `ID#HASH` if another meme has its id, and None if it has just been forgotten.
+    """
+    variants = [variant_id(meme) for meme in memes]
+    names = []
+    for meme, variant in zip(memes, variants, strict=True):
+        names += [(meme.dataset, meme.id), (meme.dataset, variant)]
     kept = []
-    new = {}
+    to_commit = {}
     with store.catalog.writing():
         known = store.memes.get_many(names)
         for meme, variant in zip(memes, variants, strict=True):
             holder = known.get((meme.dataset, meme.id))
-            has_own_id = _is_same(holder, meme) if holder else (meme.dataset, variant) not in known
-            id = meme.id if has_own_id else variant
+            keeps_its_id = _is_same_meme(holder, meme) if holder else (meme.dataset, variant) not in known
+            id = meme.id if keeps_its_id else variant
             name = meme.dataset, id
             stored = known.get(name)
             if stored is None:
-                known[name] = new[name] = meme.changed(id=id, label=None, views=())
+                known[name] = meme.changed(id=id, label=None, views=())
+                to_commit[name] = known[name]
             elif meme.columns.keys() - stored.columns.keys() or (meme.post and not stored.post):
-                added = stored.changed(columns={**meme.columns, **stored.columns}, post=stored.post or meme.post)
-                known[name] = new[name] = added
+                known[name] = stored.changed(columns={**meme.columns, **stored.columns}, post=stored.post or meme.post)
+                to_commit[name] = known[name]
             kept.append(known[name])
-        store.commit(list(new.values()), values)
+        store.commit(list(to_commit.values()), values)
         forgotten = store.forgotten.since(store.since, kept)
     return [None if (meme.dataset, meme.id) in forgotten else meme for meme in kept]
 
 
-def _is_same(stored: Meme, meme: Meme) -> bool:
+def _is_same_meme(stored: Meme, meme: Meme) -> bool:
+    """Tell whether a meme is the stored one with its id, and not another image, text or user's post."""
     if stored.image_hash != meme.image_hash or (meme.text_source == "given" and stored.text != meme.text):
         return False
     if meme.post and meme.post != stored.post and (stored.post or stored.verdict):
@@ -63,45 +65,40 @@ def _is_same(stored: Meme, meme: Meme) -> bool:
     return agrees or (meme.post == stored.post and not is_named_by_file(meme))
 
 
-def keep_decided(
-    store: Store, decided: Sequence[tuple[Meme, Result]], values: NewValues, model: Model, *, updates_queue: bool
-) -> list[str | None]:
+def keep_scored(
+    store: Store, scored: Sequence[Scored], values: NewValues, model: Model, *, updates_queue: bool
+) -> KeptBatch:
     """Add the memes that are new, in one commit with their decisions and the values of all their views.
 
-    Unless it `updates_queue`, only a meme that comes from a source, and that has no decision, gets one.
-    Returns the id that each has in the store, or None if it has just been forgotten.
+    A meme without a dataset is an upload that is not to be kept. Unless it `updates_queue`, only a meme that comes
+    from a source, and that has no decision, gets one.
     """
+    memes = {row: item.meme for row, item in enumerate(scored) if item.meme and item.meme.dataset}
+    new_memes = [meme for meme in memes.values() if not meme.is_stored]
+    updated = list(scored)
+    viewed = []
+    decided = []
     with store.catalog.writing():
-        added = iter(keep(store, [meme for meme, _ in decided if not meme.is_stored], []))
-        ids = []
-        viewed = []
-        decisions = []
-        for meme, result in decided:
+        added = iter(keep(store, new_memes, []))
+        for row, meme in memes.items():
             stored = meme if meme.is_stored else next(added)
-            ids.append(stored.id if stored else None)
-            # What was scored without its post says nothing of that.
-            if stored and stored.post == meme.post and not result.error:
-                viewed.append(stored.changed(views=meme.views, layout=meme.layout))
-                if not meme.is_stored or (updates_queue and not _is_of_labelled_set(meme, model)):
-                    decisions.append((stored, _decision(result)))
-        if not updates_queue:
-            earlier = store.decisions.of(meme for meme, _ in decisions)
-            decisions = [(meme, decision) for meme, decision in decisions if (meme.dataset, meme.id) not in earlier]
-        store.decisions.put(decisions)
+            if stored is None:
+                continue
+            item = scored[row]
+            if not meme.is_stored:
+                updated[row] = item._replace(result=replace(item.result, kept_as=stored.id))
+            result = item.for_queue or item.result
+            if result.error or stored.post != meme.post:  # what was scored without its post says nothing of that
+                continue
+            viewed.append(stored.changed(views=meme.views, layout=meme.layout))
+            if not meme.is_stored or (updates_queue and not _is_of_labelled_set(meme, model)):
+                decided.append((stored, result))
+        kept_judge_flags = record_decisions(store, decided, model, overwrite=updates_queue)
         store.memes.hold_views(viewed)
         store.commit([], values)
-    return ids
+    return KeptBatch(scored=updated, kept_judge_flags=kept_judge_flags)
 
 
 def _is_of_labelled_set(meme: Meme, model: Model) -> bool:
-    """These may lack a label, for which the queue would leave them out."""
+    """Tell whether a meme belongs to a labelled set, but lacks the label that would keep it out of the queue."""
     return meme.label is None and (splits.held_out(meme.splits) or model.targets[0].column in meme.columns)
-
-
-def _decision(result: Result) -> Decision:
-    """It names no other meme, and holds nothing that the meme's own row does."""
-    fields = {name: getattr(result, name) for name in _RECORDED if getattr(result, name) is not None}
-    if result.match:
-        fields["match"] = {"bank": result.match.bank, "action": result.match.action, "certain": result.match.certain}
-    entry = result.match.entry if result.match else None
-    return Decision(severity=DECISIONS.index(result.decision), score=result.score or 0, result=fields, entry=entry)

@@ -16,9 +16,9 @@ def claim_queue(store: Store, folder: Path | None, fingerprint: str, *, by_force
     A built-in model has no folder, and gives way to the first trained one.
     """
     built_in = store.folder.resolve() / _BUILT_IN
-    own = folder.resolve() if folder else built_in / fingerprint
+    claimant = folder.resolve() if folder else built_in / fingerprint
     recorded = store.decisions.queue_model()
-    if recorded == own:
+    if recorded == claimant:
         return True
     if by_force:
         is_free = True
@@ -27,13 +27,20 @@ def claim_queue(store: Store, folder: Path | None, fingerprint: str, *, by_force
     elif recorded and (recorded / "model.json").is_file():
         is_free = False
     else:
-        is_free = store.decisions.latest_fingerprint() in (None, fingerprint, _predecessor(own, fingerprint))
+        is_free = store.decisions.latest_fingerprint() in (
+            None,
+            fingerprint,
+            _previous_fingerprint(claimant, fingerprint),
+        )
     if is_free:
-        store.decisions.set_queue_model(own)
+        store.decisions.set_queue_model(claimant)
     return is_free
 
 
 @lru_cache(8)
-def _predecessor(folder: Path, fingerprint: str) -> str | None:
-    """Return the previous model's fingerprint. It is asked for at every batch, and changes with the one in use."""
+def _previous_fingerprint(folder: Path, fingerprint: str) -> str | None:
+    """Return the fingerprint of the model that this folder held before its present one, if it held any.
+
+    It is cached, since every batch asks for it. The present `fingerprint` serves only as the cache's key.
+    """
     return fingerprint_in(folder / PREVIOUS)

@@ -35,7 +35,9 @@ _KEPT_COPIES = 4  # different scorers that stay loaded in a process that they we
 
 
 class Scorer:
-    """The arguments are those of `score`, but a `store` is only read. Use it from one thread at a time.
+    """A scorer loads a model once, and then scores any number of images. Use it from one thread at a time.
+
+    The arguments are those of `score`, but a `store` is only read.
 
     It can be sent to another process that sees the same files. It loads there once, however often it is sent.
     """
@@ -60,38 +62,46 @@ class Scorer:
         device: str = "auto",
     ) -> None:
         judging = JudgeOptions(
-            judge=_anchored(judge),
+            judge=_absolute_if_path(judge),
             share=judge_share,
             model=judge_model,
-            policy=_anchored(judge_policy),
-            prompt=_anchored(judge_prompt),
+            policy=_absolute_if_path(judge_policy),
+            prompt=_absolute_if_path(judge_prompt),
         )
         options = ScoreOptions(
-            trust_text=trust_text, explain=explain, neighbours=neighbours, ocr=_anchored(ocr), fast=fast, judge=judging
+            trust_text=trust_text,
+            explain=explain,
+            neighbours=neighbours,
+            ocr=_absolute_if_path(ocr),
+            fast=fast,
+            judge=judging,
         )
         trained = choose_model(model, policy, store, device)
         self._recipe = _Recipe(
             token=uuid.uuid4().hex,
-            model=_anchored(model) if folder_of(model) else model,
+            model=_absolute_if_path(model) if folder_of(model) else model,
             fingerprint=trained.fingerprint,
-            policy=_anchored(policy),
-            store=_anchored(store),
+            policy=_absolute_if_path(policy),
+            store=_absolute_if_path(store),
             options=options,
             device=device,
         )
-        self._open = ExitStack()
-        self._session: ScoringSession | None = self._open.enter_context(open_scoring(trained, store, options, device))
+        self._resources = ExitStack()
+        self._session: ScoringSession | None = self._resources.enter_context(
+            open_scoring(trained, store, options, device)
+        )
 
     def __getstate__(self) -> "_Recipe":
         return self._recipe
 
     def __setstate__(self, recipe: "_Recipe") -> None:
         self._recipe = recipe
-        self._open = ExitStack()
+        self._resources = ExitStack()
         self._session = None  # it is loaded when it is first used, where an error can reach the caller
 
     def close(self) -> None:
-        self._open.close()
+        """Close the store and the connection to the judge."""
+        self._resources.close()
 
     def __enter__(self) -> Self:
         return self
@@ -122,19 +132,19 @@ class Scorer:
         check_roles(columns or {})
         options = SourceOptions(images=Path(images) if images else None, columns=columns or {}, labelled=False)
         table = InMemory(inputs if is_data_frame(inputs) else (), options)
-        for role, name in options.columns.items():
-            if table.names and not any(find(part, table.names) for part in (name, name.partition(".")[0])):
-                raise InputError(f"columns: there is no {name!r} for the {role}, among {listed(table.names)}")
+        if table.names:
+            _check_columns(options.columns, table.names)
         rows = Stream(table, options, dataset="")
         total = len(inputs) if isinstance(inputs, Sized) else 0
 
         def memes_of(numbered: Iterable[tuple[int, Any]]) -> Iterator[Meme | Problem]:
+            """Yield the memes of inputs that come with their positions. A dict is read as a label file's row."""
             finder = ImageFinder(options.images or Path())
-            for place, given in numbered:
+            for position, given in numbered:
                 if isinstance(given, Mapping):
-                    yield from rows.memes_of(table.record_of(place + 1, given), finder)
+                    yield from rows.memes_of(table.record_of(position + 1, given), finder)
                 else:
-                    yield as_meme(str(place), given)
+                    yield _meme_of(str(position), given)
 
         if is_data_frame(inputs):
             bursts: Iterable[Iterable[Meme | Problem]] = [rows]
@@ -142,13 +152,15 @@ class Scorer:
             bursts = [memes_of(enumerate(inputs))]
         else:
             bursts = map(memes_of, in_bursts(enumerate(inputs)))
-        session = self._session or _load(self._recipe, os.getpid())[0]
+        session = self._session
+        if session is None:
+            session, _ = _load_once(self._recipe, os.getpid())
         return RecordStream((scored.result for scored in session.run(bursts, total=total)), Result)
 
 
 @dataclass(frozen=True)
 class _Recipe:
-    """What another process needs to load the same scorer. The copies of one scorer are equal."""
+    """This holds what another process needs to load the same scorer. The copies of one scorer are equal."""
 
     token: str
     model: PathLike | None = field(compare=False)
@@ -160,7 +172,7 @@ class _Recipe:
 
 
 @lru_cache(_KEPT_COPIES)
-def _load(recipe: _Recipe, process: int) -> tuple[ScoringSession, ExitStack]:
+def _load_once(recipe: _Recipe, process: int) -> tuple[ScoringSession, ExitStack]:
     """Return the session that a scorer's copies share in one process, and what keeps it open."""
     trained = choose_model(recipe.model, recipe.policy, recipe.store, recipe.device)
     if folder_of(recipe.model) and trained.fingerprint != recipe.fingerprint:
@@ -169,19 +181,27 @@ def _load(recipe: _Recipe, process: int) -> tuple[ScoringSession, ExitStack]:
     return opened.enter_context(open_scoring(trained, recipe.store, recipe.options, recipe.device)), opened
 
 
-def _anchored(name: PathLike | None) -> PathLike | None:
+def _check_columns(columns: Mapping[str, str], names: list[str]) -> None:
+    """Raise `InputError` if a role's column is not among a table's names. For `a.b`, the column `a` will do."""
+    for role, name in columns.items():
+        parent = name.partition(".")[0]
+        if not (find(name, names) or find(parent, names)):
+            raise InputError(f"columns: there is no {name!r} for the {role}, among {listed(names)}")
+
+
+def _absolute_if_path(name: PathLike | None) -> PathLike | None:
     """Make a file's or a folder's path absolute, since another process may work in another folder."""
     return Path(name).absolute() if name and os.path.exists(name) else name  # noqa: PTH110  # it may be an address
 
 
-def as_meme(id: str, given: object) -> Meme | Problem:
-    parts: tuple[Any, ...] = given if isinstance(given, tuple) and len(given) in (2, 3) else (given,)
-    image, text, post = [None if is_gap(part) else part for part in (*parts, None, None)[:3]]
+def _meme_of(id: str, given: object) -> Meme | Problem:
+    """Make a meme of an image or of a tuple with its words, or else a problem. A path takes the place of `id`."""
+    image, text, post = _image_text_and_post(given)
     path = os.fspath(image) if isinstance(image, str | os.PathLike) else None
-    meme = Meme("", printable(id if path is None else path), Path(path or ""))
-    wrong = [one for one in (text, post) if not isinstance(one, str | None)]
-    if wrong:
-        return meme.problem(f"expected a text, and got {type(wrong[0]).__name__}")
+    meme = Meme(dataset="", id=printable(id if path is None else path), image=Path(path or ""))
+    for words in (text, post):
+        if not isinstance(words, str | None):
+            return meme.problem(f"expected a text, and got {type(words).__name__}")
     try:
         meme = with_post(with_text(meme, text), post)
     except ItemError as error:
@@ -198,3 +218,14 @@ def as_meme(id: str, given: object) -> Meme | Problem:
     if isinstance(image, bytes | bytearray | memoryview):
         return replace(meme, content=bytes(image), needs_copy=True)
     return meme.problem(f"expected a path, bytes or a PIL image, and got {type(image).__name__}")
+
+
+def _image_text_and_post(given: object) -> list[Any]:
+    """Split one of a scorer's inputs into its three parts. A part that is absent, or a gap such as NaN, is None."""
+    if isinstance(given, tuple) and len(given) == 3:
+        parts = given
+    elif isinstance(given, tuple) and len(given) == 2:
+        parts = (*given, None)
+    else:
+        parts = (given, None, None)
+    return [None if is_gap(part) else part for part in parts]
