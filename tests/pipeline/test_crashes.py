@@ -18,7 +18,7 @@ import os, signal, sqlite3, sys
 import memesift
 from tests import fakes
 
-labels, store, features, left = *sys.argv[1:4], int(sys.argv[4])
+labels, store, features, die_at = sys.argv[1:]
 if not features:
     fakes.install(setattr)
 steps = 0
@@ -26,11 +26,14 @@ steps = 0
 def step():
     global steps
     steps += 1
-    if steps == left:
+    if steps == int(die_at):
         os.kill(os.getpid(), signal.SIGKILL)
 
 def fatal(function):
-    return lambda *args: (step(), function(*args))[1]
+    def after_a_step(*args):
+        step()
+        return function(*args)
+    return after_a_step
 
 class Spilling(sqlite3.Connection):  # and so a kill leaves a hot journal
     def execute(self, sql, *values):
@@ -39,7 +42,9 @@ class Spilling(sqlite3.Connection):  # and so a kill leaves a hot journal
 def connect(*args, real=sqlite3.connect, **options):
     return fakes.before_each_commit(real(*args, factory=Spilling, **options), step)
 
-os.fsync, os.replace, sqlite3.connect = fatal(os.fsync), fatal(os.replace), connect
+os.fsync = fatal(os.fsync)
+os.replace = fatal(os.replace)
+sqlite3.connect = connect
 memesift.embed(labels, store=store, features=features, device="cpu")
 print(steps)
 """
@@ -48,16 +53,21 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="no SIGKILL")
 
 
 def run(labels, store, features, die_at):
+    """Embed in a process of its own, which kills itself at the step `die_at`, or never if that is 0."""
     command = [sys.executable, "-c", VICTIM, labels, store, features, str(die_at)]
     return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
 
 
 def content(folder):
+    """Check a store for damage, and return its memes, values, prompts and files."""
     assert memesift.info(store=folder, verify=True).damage == []
     with Store(folder) as store:
-        memes, named = list(store.memes), store.features.named()
+        memes = list(store.memes)
+        named = store.features.named()
         prompts = [sorted(store.prompts.get(prompt_encoder(identity))) for identity in named.values()]
-        values = {name: [value.array.tobytes() for value in store.values(i, memes)] for name, i in named.items()}
+        values = {}
+        for name, identity in named.items():
+            values[name] = [value.array.tobytes() for value in store.values(identity, memes)]
     files = {file.relative_to(folder): file.read_bytes() for file in folder.glob("*/**/*") if file.is_file()}
     return memes, values, prompts, files
 
@@ -65,7 +75,8 @@ def content(folder):
 def test_a_kill_at_any_step(fake_encoders, tmp_path):
     labels = fakes.collection(tmp_path / "squares", 80)
     steps = int(run(labels, tmp_path / "whole", "", 0).stdout)
-    expected, resumed = content(tmp_path / "whole"), set()
+    expected = content(tmp_path / "whole")
+    resumed = set()
     for die_at in range(1, steps + 1, 2):
         store = tmp_path / f"killed{die_at}"
         assert run(labels, store, "", die_at).returncode == -signal.SIGKILL
@@ -75,7 +86,8 @@ def test_a_kill_at_any_step(fake_encoders, tmp_path):
 
 
 def test_repeated_kills_with_real_encoders(tiny, tmp_path):
-    labels, features = fakes.collection(tmp_path / "squares", 200), f"image={tiny['siglip']},sbert={tiny['sbert']}"
+    labels = fakes.collection(tmp_path / "squares", 200)
+    features = f"image={tiny['siglip']},sbert={tiny['sbert']}"
     memesift.embed(labels, store=tmp_path / "whole", features=features, device="cpu")
     for die_at in (32, 20):
         assert run(labels, tmp_path / "killed", features, die_at).returncode == -signal.SIGKILL

@@ -1,3 +1,5 @@
+"""`embed` encodes only what is missing, settles ids, and lists the rows that it can't use."""
+
 import shutil
 
 import pytest
@@ -13,6 +15,7 @@ pytestmark = pytest.mark.usefixtures("fake_encoders")
 
 
 def stored(folder):
+    """Return a store's memes by id."""
     with Store(folder) as store:
         return {meme.id: meme for meme in store.memes}
 
@@ -26,12 +29,12 @@ def test_only_what_is_missing_is_encoded(labels, tmp_path):
     assert memesift.embed(store=store, features="image,text").encoded == 60
     copy = shutil.copytree(labels.parent, tmp_path / "copy")
     report = memesift.embed(copy / labels.name, store=store)
-    assert (report.encoded, report.memes, report.features) == (0, 120, ["image", "sbert", "stance", "text"])
+    assert report.encoded == 0
+    assert report.memes == 120
+    assert report.features == ["image", "sbert", "stance", "text"]
     square(copy / "new.png", seed=999)
-    assert (
-        memesift.embed(jsonl(copy / "more.jsonl", [{"img": "new.png", "text": "warm square 1"}]), store=store).encoded
-        == 1
-    )
+    more = jsonl(copy / "more.jsonl", [{"img": "new.png", "text": "warm square 1"}])
+    assert memesift.embed(more, store=store).encoded == 1
 
 
 def test_reposts_are_encoded_once_and_keep_their_own_labels(tmp_path):
@@ -42,7 +45,8 @@ def test_reposts_are_encoded_once_and_keep_their_own_labels(tmp_path):
 
 
 def test_ocr_runs_only_for_memes_without_text(tmp_path):
-    square(tmp_path / "a.png"), square(tmp_path / "b.png", BLUE)
+    square(tmp_path / "a.png")
+    square(tmp_path / "b.png", BLUE)
     file = jsonl(tmp_path / "a.jsonl", [{"img": "a.png", "text": "null"}, {"img": "b.png", "text": " "}])
     assert memesift.embed(file, store=tmp_path / "s", features="image").encoded == 2
     assert memesift.embed(store=tmp_path / "s", features="sbert").encoded == 1 + 2
@@ -53,7 +57,8 @@ def test_ocr_runs_only_for_memes_without_text(tmp_path):
 
 @pytest.fixture
 def messy(tmp_path):
-    square(tmp_path / "a.png"), square(tmp_path / "b.png", BLUE)
+    square(tmp_path / "a.png")
+    square(tmp_path / "b.png", BLUE)
     (tmp_path / "cut.png").write_bytes((tmp_path / "a.png").read_bytes()[:60])
     pairs = [(1, "a.png"), (2, "cut.png"), (3, "gone.png"), (1, "b.png"), (4, "b.png")]
     file = jsonl(tmp_path / "a.jsonl", [{"id": id, "img": name, "text": "hi"} for id, name in pairs])
@@ -64,7 +69,10 @@ def messy(tmp_path):
 @pytest.mark.parametrize("features", ["image,sbert", "sbert"])
 def test_bad_rows_are_listed_while_the_rest_go_on(messy, tmp_path, features):
     report = memesift.embed(messy, store=tmp_path / "s", features=features)
-    assert (report.read, report.imported, report.rejected, list(stored(tmp_path / "s"))) == (6, 2, 4, ["1", "4"])
+    assert report.read == 6
+    assert report.imported == 2
+    assert report.rejected == 4
+    assert list(stored(tmp_path / "s")) == ["1", "4"]
     causes = {2: "damaged", 3: "no such image", 4: "repeats line 1", 6: "invalid JSON"}
     for problem, (line, cause) in zip(report.problems, causes.items(), strict=True):
         assert str(problem).startswith(f"{messy}:{line}: ")
@@ -104,14 +112,18 @@ def test_a_name_that_recurs_with_another_image_is_another_meme(tmp_path):
 
 def test_a_later_job_corrects_and_never_erases(tmp_path):
     square(tmp_path / "a.png")
-    file, store = tmp_path / "a.jsonl", tmp_path / "s"
+    file = tmp_path / "a.jsonl"
+    store = tmp_path / "s"
     memesift.embed(
         jsonl(file, [{"img": "a.png", "text": "hi", "label": 0, "mood": "calm", "split": "train"}]), store=store
     )
     assert memesift.embed(jsonl(file, [{"img": "a.png", "label": 1, "split": "test"}]), store=store).encoded == 0
     assert memesift.embed(tmp_path / "a.png", store=store).encoded == 0
     meme = stored(store)["a.png"]
-    assert (meme.text, meme.label, meme.splits, meme.columns) == ("hi", 1, ["test"], {"label": "1", "mood": "calm"})
+    assert meme.text == "hi"
+    assert meme.label == 1
+    assert meme.splits == ["test"]
+    assert meme.columns == {"label": "1", "mood": "calm"}
 
 
 def test_a_split_outlives_a_job_that_names_none(tmp_path):
@@ -132,8 +144,11 @@ def test_files_join_by_id_without_ocr(tmp_path):
 
 
 def test_swapped_images_keep_their_vectors(store, labels):
-    one, two, spare = (labels.parent / "img" / f"{name}.png" for name in (0, 59, "spare"))
-    one.rename(spare), two.rename(one), spare.rename(two)
+    first = labels.parent / "img/0.png"
+    last = labels.parent / "img/59.png"
+    spare = first.rename(labels.parent / "img/spare.png")
+    last.rename(first)
+    spare.rename(last)
     assert "2 images have changed" in memesift.embed(labels, store=store).notes[0]
     assert [feature.memes for feature in memesift.info(store=store).features] == [60, 60, 60]
 
@@ -141,11 +156,12 @@ def test_swapped_images_keep_their_vectors(store, labels):
 def test_an_image_that_changed_is_not_encoded_under_its_old_hash(store, labels):
     square(labels.parent / "img/3.png", seed=999)
     (problem,) = memesift.embed(store=store, features="image.other=owner/other").problems
-    assert (problem.id, "has changed" in problem.cause) == ("m3", True)
+    assert problem.id == "m3"
+    assert "has changed" in problem.cause
 
 
 def test_a_name_keeps_its_checkpoint_and_variants_sit_beside_it(store, labels, monkeypatch):
-    with pytest.raises(InputError, match=r"--features image\.NAME=owner/other"):
+    with pytest.raises(InputError, match=r'features="image\.NAME=owner/other'):
         memesift.embed(labels, store=store, features="image=owner/other")
     assert memesift.embed(labels, store=store, features="image.other=owner/other").encoded == 60
     monkeypatch.setattr(checkpoints, "resolve", lambda name: (name, "a newer commit"))
@@ -170,11 +186,11 @@ def test_repair_encodes_only_what_was_damaged(store):
 
 
 def test_a_store_leaves_a_users_images_alone(store, tmp_path):
-    own = [square(folder / "pictures/01/a.png") for folder in (tmp_path, store)]
+    images = [square(folder / "pictures/01/a.png") for folder in (tmp_path, store)]
     with pytest.raises(InputError, match="Name a new folder"):
         memesift.embed(tmp_path / "pictures", store=tmp_path)
     assert memesift.embed(store / "pictures", store=store).imported == 1
-    assert [file.exists() for file in own] == [True, True]
+    assert [file.exists() for file in images] == [True, True]
 
 
 def test_features_of_an_earlier_image_decoder_stay_in_use(model, store, labels, monkeypatch):

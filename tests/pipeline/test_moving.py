@@ -22,14 +22,16 @@ SOURCES = ("memes.jsonl", "data/more.zip", "data/table.parquet")
 
 
 def fill(folder, seed=0):
-    """Its label file lies at the top, so that a dataset is named after the project."""
+    """Make a project of 26 memes. Its label file lies at the top, so that a dataset is named after the project."""
     fakes.collection(folder, 24)
-    for number in range(24) if seed else ():
-        fakes.square(folder / f"img/{number}.png", seed=seed + number)
-    one, other = (fakes.square(folder / "data/loose.png", seed=seed + n).read_bytes() for n in (50, 51))
+    if seed:
+        for number in range(24):
+            fakes.square(folder / f"img/{number}.png", seed=seed + number)
+    zipped = fakes.square(folder / "data/loose.png", seed=seed + 50).read_bytes()
+    in_table = fakes.square(folder / "data/loose.png", seed=seed + 51).read_bytes()
     with zipfile.ZipFile(folder / "data/more.zip", "w") as archive:
-        archive.writestr("deep/zipped.png", one)
-    pyarrow.parquet.write_table(pyarrow.table({"id": ["row"], "image": [other]}), folder / "data/table.parquet")
+        archive.writestr("deep/zipped.png", zipped)
+    pyarrow.parquet.write_table(pyarrow.table({"id": ["row"], "image": [in_table]}), folder / "data/table.parquet")
     return folder
 
 
@@ -44,16 +46,18 @@ def project(fake_encoders, tmp_path):
 
 
 def images(store):
-    """Each is checked against its hash."""
+    """Return the paths of a store's images, after checking each against its hash."""
     with Store(store) as opened:
         return [meme.image for meme in opened.memes if reread(meme)]
 
 
 def all_below(folder, store):
+    """Tell whether the store has all 26 images, and finds each below this folder."""
     return [image.is_relative_to(folder) for image in images(store)] == [True] * 26
 
 
 def as_released(store):
+    """Make a store like those of the releases that did not record where a store had been."""
     with closing(sqlite3.connect(store / "catalog.sqlite", isolation_level=None)) as db:
         db.execute("DROP TABLE places")
 
@@ -82,7 +86,9 @@ def moved_and_followed_by_another(old, new):
 def test_everything_works_at_the_new_place(project, tmp_path, move):
     memesift.train(store=project / "work/store", out=project / "model")
     new = move(project, tmp_path / "far/away/renamed")
-    store, model, before = new / "work/store", new / "model", fakes.everything(new)
+    store = new / "work/store"
+    model = new / "model"
+    before = fakes.everything(new)
     assert all_below(new, store)
     assert memesift.explain("m1", model=model, store=store).image == str(new / "img/1.png")
     memesift.similar("m1", store=store, out=tmp_path / "similar.html")
@@ -90,20 +96,21 @@ def test_everything_works_at_the_new_place(project, tmp_path, move):
     assert fakes.everything(new) == before  # so a read-only mount would do
 
     added = memesift.embed(store=store, features="image.second=another/checkpoint")
-    assert (added.encoded, added.problems) == (26, [])
+    assert added.encoded == 26
+    assert added.problems == []
     assert memesift.Banks(store).add("known", ["m3", new / "img/5.png"], action="block").notes == []
     memesift.forget("5.png", store=store)
     assert [result.decision for result in memesift.score(model=model, store=store) if result.id == "m3"] == ["block"]
-    assert {result.kept_as for result in memesift.score(new / "memes.jsonl", model=model, store=store)} == {
-        f"m{number}" for number in range(24)
-    }
+    results = memesift.score(new / "memes.jsonl", model=model, store=store)
+    assert {result.kept_as for result in results} == {f"m{number}" for number in range(24)}
 
     rows = [json.loads(line) | {"split": "val"} for line in (new / "memes.jsonl").read_text().splitlines()]
     fakes.jsonl(new / "memes.jsonl", rows)
     fakes.square(new / "img/0.png", seed=77)
     again = embed(new)
-    assert (again.memes, again.problems) == (26, [])
-    splits = [(one.dataset, one.split, one.memes) for one in memesift.info(store=store).splits]
+    assert again.memes == 26
+    assert again.problems == []
+    splits = [(split.dataset, split.split, split.memes) for split in memesift.info(store=store).splits]
     assert splits == [("data", None, 2), ("project", "val", 24)]
     assert memesift.forget("m2", store=store).memes == 25
 
@@ -117,7 +124,7 @@ def test_a_store_that_goes_alone_into_a_like_project_keeps_its_own_images(projec
     assert all_below(project, store)
     assert embed(other).memes == 52
     assert sum(image.is_relative_to(project) for image in images(store)) == 26
-    assert {one.dataset for one in memesift.info(store=store).splits} == {"data", "other", "project"}
+    assert {split.dataset for split in memesift.info(store=store).splits} == {"data", "other", "project"}
 
 
 def test_on_another_machine_other_images_of_the_same_names_are_not_taken_for_edits(project, tmp_path):
@@ -166,6 +173,6 @@ def test_a_checkpoint_folder_moves_with_the_project(tiny, tmp_path):
     new = moved(tmp_path / "project", tmp_path / "a/b")
     model = Model.load(new / "models/first")
     assert model.fingerprint == trained.fingerprint
-    assert {Path(one.checkpoint) for one in model.features.values()} == {new / "weights/siglip"}
+    assert {Path(feature.checkpoint) for feature in model.features.values()} == {new / "weights/siglip"}
     fresh = fakes.jsonl(new / "new.jsonl", [{"img": str(fakes.square(new / "new.png", seed=70)), "text": "words"}])
     assert memesift.embed(fresh, store=new / "store", device="cpu").encoded == 2

@@ -36,8 +36,13 @@ class Own(memesift.Encoder):
         return [[pixels.mean(), os.getpid() == driver, len(ray.get_gpu_ids())] for pixels in batch]
 
 driver = os.getpid()
-read_here, read = set(), image_decoding.read
-image_decoding.read = lambda path: read_here.add(os.path.basename(path)) or read(path)
+read_here = set()
+
+def read(path, real=image_decoding.read):
+    read_here.add(os.path.basename(path))
+    return real(path)
+
+image_decoding.read = read
 folder, labels, model, gpus = sys.argv[1:]
 hook = {"worker_process_setup_hook": "tests.fakes.install_in_worker"}
 cluster.connect(num_cpus=2, num_gpus=int(gpus), runtime_env=hook)  # Ray takes the number of GPUs on trust
@@ -57,44 +62,59 @@ print(json.dumps([asdict(first), again.encoded, results, sorted(listening), sort
 
 
 def content(folder):
+    """Return a store's memes, the texts of all their values, and the numbers of all their values in one array."""
     with Store(folder) as store:
         memes = list(store.memes)
-        values = [value for one in store.features.named().values() for value in store.values(one, memes)]
+        values = []
+        for identity in store.features.named().values():
+            values += store.values(identity, memes)
     return memes, [value.text for value in values], np.concatenate([value.array for value in values])
 
 
 @pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="needs the extra `ray`")
 @pytest.mark.parametrize("gpus", [0, 1])
 def test_it_equals_the_local_engine_though_a_worker_is_killed(model, labels, tmp_path, gpus):
-    for number in range(600):
-        fakes.square(tmp_path / "bare" / f"{number}.png", fakes.RED if number % 2 else fakes.BLUE, number % 550)
+    # 600 images fill more than one of the driver's batches. Batching is alike with a GPU, so fewer will do there.
+    count = 200 if gpus else 600
+    for number in range(count):
+        colour = fakes.RED if number % 2 else fakes.BLUE
+        fakes.square(tmp_path / "bare" / f"{number}.png", colour, seed=number % (count - 50))  # 50 are reposts
     (tmp_path / "bare" / "77.png").write_text("broken")
-    fakes.square(tmp_path / "bare" / "private" / "own.png", seed=999), fakes.square(tmp_path / "fatal" / "a.png")
+    fakes.square(tmp_path / "bare" / "private" / "own.png", seed=999)
+    fakes.square(tmp_path / "fatal" / "a.png")
     Image.new("RGB", (9, 9), (0, 255, 0)).save(tmp_path / "fatal" / "green.png")
-    root, sources = Path(__file__).parents[2], [labels, tmp_path / "bare"]
-    own = {"PYTHONPATH": str(root), "DIES_ONCE": str(tmp_path / "died"), "RAY_ADDRESS": "local"}
+    root = Path(__file__).parents[2]
+    sources = [labels, tmp_path / "bare"]
+    variables = {"PYTHONPATH": str(root), "DIES_ONCE": str(tmp_path / "died"), "RAY_ADDRESS": "local"}
     command = [sys.executable, "-c", DRIVER, tmp_path, labels, model, str(gpus)]
     run = subprocess.run(
-        command, cwd=root, env=os.environ | own, capture_output=True, text=True, timeout=400, check=False
+        command, cwd=root, env=os.environ | variables, capture_output=True, text=True, timeout=400, check=False
     )
-    assert (run.returncode, run.stdout[:1]) == (0, "["), run.stdout[:1000] + run.stderr
+    assert run.returncode == 0, run.stdout[:1000] + run.stderr
+    assert run.stdout[:1] == "[", run.stdout[:1000] + run.stderr
     report, encoded_again, results, listening, read_by_driver, fatal = json.loads(run.stdout)
     assert (tmp_path / "died").exists()
     assert set(listening) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert read_by_driver == ["own.png"]
     assert fatal == [None, f"{tmp_path}/fatal/green.png: a Ray worker crashed on it, also when it was tried alone"]
 
-    own = memesift.load(store=tmp_path / "own").features["own"]
-    assert (own.shape, own[:, 0].min() > 0, own[:, 1].any()) == ((60, 3), True, False)
-    assert set(own[:, 2]) == {gpus}
+    of_plug_in = memesift.load(store=tmp_path / "own").features["own"]
+    assert of_plug_in.shape == (60, 3)
+    brightness, is_in_driver, gpu_count = of_plug_in.T
+    assert brightness.min() > 0
+    assert not is_in_driver.any()
+    assert set(gpu_count) == {gpus}
 
     local = memesift.embed(sources, store=tmp_path / "local", features="image,sbert,tags")
-    assert (report | {"timing": 0}, encoded_again) == (asdict(local) | {"timing": 0}, 0)
-    (*there, numbers), (*here, own_numbers) = content(tmp_path / "ray"), content(tmp_path / "local")
-    assert there == here
-    np.testing.assert_allclose(numbers, own_numbers, rtol=1e-3, atol=1e-6)  # the last bit depends on a batch's size
+    assert report | {"timing": 0} == asdict(local) | {"timing": 0}
+    assert encoded_again == 0
+    memes, texts, numbers = content(tmp_path / "ray")
+    local_memes, local_texts, local_numbers = content(tmp_path / "local")
+    assert memes == local_memes
+    assert texts == local_texts
+    np.testing.assert_allclose(numbers, local_numbers, rtol=1e-3, atol=1e-6)  # the last bit depends on a batch's size
     expected = list(map(asdict, memesift.score(sources, model=model)))
-    assert [result.pop("score") for result in results] == pytest.approx(
-        [result.pop("score") for result in expected], abs=1e-6
-    )
+    scores = [result.pop("score") for result in results]
+    expected_scores = [result.pop("score") for result in expected]
+    assert scores == pytest.approx(expected_scores, abs=1e-6)
     assert results == expected

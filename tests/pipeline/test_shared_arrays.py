@@ -9,7 +9,7 @@ from memesift.pipeline.engine.shared_arrays import Arena
 
 @pytest.fixture
 def arenas(monkeypatch):
-    """A job's arena of two small blocks, and a worker's map of it."""
+    """Return a job's arena of two small blocks, and a worker's map of it."""
     monkeypatch.setattr(shared_arrays, "_BLOCK", 1 << 20)
     monkeypatch.setattr(shared_arrays, "_BLOCKS", 2)
     job = Arena.create()
@@ -19,6 +19,7 @@ def arenas(monkeypatch):
 
 
 def doubled(arenas, array):
+    """Have the worker double an array. Return the result, and the bytes that came through the pipe."""
     job, worker = arenas
     message, _block = job.send(array)
     answer = worker.answer(lambda given: 2 * given, message)

@@ -24,6 +24,7 @@ pytestmark = pytest.mark.usefixtures("fake_encoders")
 
 
 def listed(folder, count, **cells):
+    """Write so many images, and return a label file that lists them. `cells` go into every row."""
     rows = [{"id": str(n), "img": f"{n}.png", "text": f"words {n}", "label": n % 2} | cells for n in range(count)]
     for number in range(count):
         fakes.square(folder / f"{number}.png", seed=1000 + number)
@@ -31,7 +32,8 @@ def listed(folder, count, **cells):
 
 
 def test_the_catalog_gets_no_statement_for_each_meme(model, tmp_path, monkeypatch):
-    labels, statements = listed(tmp_path / "many", 3000), []
+    labels = listed(tmp_path / "many", 3000)
+    statements = []
 
     def connect(*arguments, real=sqlite3.connect, **options):
         db = real(*arguments, **options)
@@ -50,19 +52,28 @@ def test_the_catalog_gets_no_statement_for_each_meme(model, tmp_path, monkeypatc
 
 @pytest.mark.parametrize(("text", "joint"), [("", ""), ("some words", ",git")])
 def test_an_image_is_decoded_once_for_all_features(tmp_path, monkeypatch, text, joint):
-    decoded, real = [], image_decoding.decode
-    monkeypatch.setattr(
-        image_decoding, "decode", lambda content, *rest: decoded.append(content) or real(content, *rest)
-    )
+    decoded = []
+    real = image_decoding.decode
+
+    def decode(content, *rest):
+        decoded.append(content)
+        return real(content, *rest)
+
+    monkeypatch.setattr(image_decoding, "decode", decode)
     labels = listed(tmp_path, 70, text=text)
     report = memesift.embed(
         labels, store=tmp_path / "s", features=f"image,sbert,pdq,tags,image.other=owner/other{joint}"
     )
-    assert (report.imported, len(decoded), len(set(decoded))) == (70, 70, 70)
+    assert report.imported == 70
+    assert len(decoded) == 70
+    assert len(set(decoded)) == 70
 
 
 def test_decoding_and_writing_go_on_while_the_device_works(tmp_path, monkeypatch):
-    decoded, ahead, written, calls = [], threading.Event(), threading.Event(), []
+    decoded = []
+    ahead = threading.Event()
+    written = threading.Event()
+    calls = []
 
     def preprocess(image):
         decoded.append(1)
@@ -86,7 +97,8 @@ def test_decoding_and_writing_go_on_while_the_device_works(tmp_path, monkeypatch
         fakes.thumbnail(image_decoding.decode((tmp_path / f"{n}.png").read_bytes())).tobytes() for n in range(32)
     }
     report = memesift.embed(labels, store=tmp_path / "s", features="image", progress=lambda *_: written.set())
-    assert (report.imported, len(calls)) == (400, 100)
+    assert report.imported == 400
+    assert len(calls) == 100
     assert max(count - 4 * call for call, count in enumerate(calls)) <= 32 * (local.LocalExecutor.batches_ahead + 1)
 
 
@@ -96,7 +108,8 @@ def test_a_repost_is_encoded_though_its_first_file_is_gone(tmp_path):
     memesift.embed(tmp_path / "in", store=tmp_path / "s", features="pdq")
     (tmp_path / "in/a.png").unlink()
     report = memesift.embed(store=tmp_path / "s", features="image")
-    assert ([problem.id for problem in report.problems], report.encoded) == ([], 1)
+    assert [problem.id for problem in report.problems] == []
+    assert report.encoded == 1
 
 
 def test_each_copy_of_a_broken_image_is_listed(tmp_path):
@@ -107,7 +120,8 @@ def test_each_copy_of_a_broken_image_is_listed(tmp_path):
 
 
 def test_rows_must_agree_with_those_that_are_long_committed(tmp_path):
-    fakes.square(tmp_path / "a.png"), fakes.square(tmp_path / "other" / "a.png", seed=1)
+    fakes.square(tmp_path / "a.png")
+    fakes.square(tmp_path / "other" / "a.png", seed=1)
     rows = [{"id": f"{n:04}", "img": "a.png", "text": "hi\0there", "label": 0, "split": "val"} for n in range(6000)]
     late = [
         rows[0] | {"label": 1},
@@ -123,8 +137,12 @@ def test_rows_must_agree_with_those_that_are_long_committed(tmp_path):
         f"the id '0001' has another text at {files[0]}:2",
     ]
     with Store(tmp_path / "s") as store:
-        twice, renamed = (store.memes.named(id)[0] for id in ("0002", "val/0003"))
-        assert (len(store.memes), twice.splits, twice.text, twice.label) == (6001, ["test", "val"], "hi\0there", 0)
+        twice = store.memes.named("0002")[0]
+        renamed = store.memes.named("val/0003")[0]
+        assert len(store.memes) == 6001
+        assert twice.splits == ["test", "val"]
+        assert twice.text == "hi\0there"
+        assert twice.label == 0
     assert renamed.image.parent.name == "other"
 
 
@@ -141,12 +159,17 @@ def test_a_lasting_fault_stops_the_job_and_blames_no_meme(model, tmp_path, cli, 
     monkeypatch.setattr(fakes.Pixels, "encode", encode)
     where = ["--store", tmp_path / "new"] if command_name == "embed" else ["--model", model]
     run = cli(command_name, listed(tmp_path / "many", 300), *where)
-    assert (run.code, "illegal memory access" in run.err, "failed on it" in run.err + run.out) == (1, True, False)
+    assert run.code == 1
+    assert "illegal memory access" in run.err
+    assert "failed on it" not in run.err + run.out
     assert len(calls) < 25
-    assert (memesift.info(store=tmp_path / "new").memes if command_name == "embed" else run.out.count("\n")) == 32
+    if command_name == "embed":
+        assert memesift.info(store=tmp_path / "new").memes == 32
+    else:
+        assert run.out.count("\n") == 32
 
 
-def test_so_does_preprocessing_that_fails_on_every_image(labels, tmp_path, monkeypatch):
+def test_preprocessing_that_fails_on_every_image_stops_the_job(labels, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "memesift.embedder.pdq_hash", None)
     with pytest.raises(memesift.MemesiftError, match=r"`pdq` fails on every input.*pdq_hash"):
         memesift.embed(labels, store=tmp_path / "s", features="pdq")
@@ -164,7 +187,8 @@ def test_batches_that_wait_for_a_commit_are_saved_when_the_job_is_stopped(tmp_pa
 
 
 def test_encoders_load_where_ctrl_c_can_stop_them(tmp_path, monkeypatch):
-    loaders, real = {}, registry.load
+    loaders = {}
+    real = registry.load
 
     def load(identity, device):
         loaders.setdefault(identity.encoder, threading.current_thread())
@@ -176,7 +200,9 @@ def test_encoders_load_where_ctrl_c_can_stop_them(tmp_path, monkeypatch):
 
 
 def test_a_trickle_is_answered_at_once_and_read_in_the_callers_thread(model, tmp_path):
-    content, results, readers = fakes.square(tmp_path / "a.png").read_bytes(), [], set()
+    content = fakes.square(tmp_path / "a.png").read_bytes()
+    results = []
+    readers = set()
 
     def trickle():
         for number in range(3):
@@ -188,7 +214,8 @@ def test_a_trickle_is_answered_at_once_and_read_in_the_callers_thread(model, tmp
     with memesift.Scorer(model) as scorer:
         for result in scorer.score(trickle()):
             results.append(result.id)
-    assert (results, readers) == (["0", "1", "2"], {threading.current_thread()})
+    assert results == ["0", "1", "2"]
+    assert readers == {threading.current_thread()}
 
 
 def test_a_report_holds_the_stages_times(labels, model, tmp_path, cli, monkeypatch):
@@ -213,7 +240,8 @@ def test_stages_that_share_a_thread_are_the_bottleneck_together():
 def test_only_a_job_that_repays_it_compiles(tmp_path, monkeypatch, repays, compiled):
     asked = []
     monkeypatch.setattr(fakes.Pixels, "compile", lambda self: asked.append(self.identity.encoder), raising=False)
-    monkeypatch.setattr(local, "_COMPILE_REPAYS", repays), monkeypatch.setattr(local, "_WARM_UP", 0)
+    monkeypatch.setattr(local, "_COMPILE_REPAYS", repays)
+    monkeypatch.setattr(local, "_WARM_UP", 0)
     memesift.embed(listed(tmp_path, 300), store=tmp_path / "s", features="image")
     assert asked == compiled
 

@@ -70,13 +70,15 @@ print("started", flush=True)
 def preprocess(image):
     return os.getpid(), "torch" in sys.modules, Resize(4, 4)(image).ravel()
 def encode(self, batch):
-    seen.update(one[:2] for one in batch)
-    return [one[2] for one in batch]
+    seen.update((pid, has_torch) for pid, has_torch, _ in batch)
+    return [pixels for _, _, pixels in batch]
 def progress(done, total):
     if "kill" in sys.argv:
         print(*{pid for pid, _ in seen}, flush=True)
         os.kill(os.getpid(), signal.SIGKILL)
-seen, fakes.Pixels.preprocess, fakes.Pixels.encode = set(), staticmethod(preprocess), encode
+seen = set()
+fakes.Pixels.preprocess = staticmethod(preprocess)
+fakes.Pixels.encode = encode
 fakes.install(setattr)
 report = memesift.embed("uploads", store="store", features="image", progress=progress)
 print(report.imported, os.getpid() in dict(seen), any(dict(seen).values()))
@@ -87,9 +89,9 @@ def run_script(folder, *arguments):
     for number in range(600):
         fakes.square(folder / "uploads" / f"{number}.png", seed=number)
     (folder / "script.py").write_text(UNGUARDED)
-    own = os.environ | {"PYTHONPATH": str(ROOT)}
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
     return subprocess.run(
-        [sys.executable, *arguments], cwd=folder, env=own, capture_output=True, text=True, timeout=120
+        [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True, timeout=120
     )
 
 
@@ -97,20 +99,24 @@ def run_script(folder, *arguments):
 @pytest.mark.parametrize("arguments", [["script.py"], ["-c", UNGUARDED]], ids=["script", "no file, as in a notebook"])
 def test_a_program_without_a_main_guard_runs_once_and_its_workers_import_no_torch(tmp_path, arguments):
     run = run_script(tmp_path, *arguments)
-    assert (run.stdout, run.stderr) == ("started\n600 False False\n", "")
+    assert run.stdout == "started\n600 False False\n"
+    assert run.stderr == ""
 
 
 @pytest.mark.skipif(joblib.cpu_count() < 2 or sys.platform != "linux", reason="needs two cores and /proc")
 def test_workers_end_when_their_parent_is_killed(tmp_path):
     run = run_script(tmp_path, "script.py", "kill")  # it returns only once no process holds its output open
     states = [Path(f"/proc/{pid}/stat") for pid in run.stdout.split()[1:]]
-    assert (run.returncode, bool(states)) == (-signal.SIGKILL, True)
+    assert run.returncode == -signal.SIGKILL
+    assert states
     time.sleep(0.5)
     assert [file for file in states if file.exists() and file.read_text().split()[2] != "Z"] == []
 
 
 @pytest.fixture
 def poisoned(fake_encoders, processes, labels, monkeypatch):
+    """Return a function that replaces the images of these numbers with ones that kill their worker."""
+
     def preprocess(image):  # by value, since a worker can't import this module by its name
         if image.getpixel((0, 0)) == (0, 255, 0):
             os._exit(1)
@@ -127,7 +133,8 @@ def poisoned(fake_encoders, processes, labels, monkeypatch):
 def test_an_image_that_kills_its_worker_fails_alone(poisoned, labels, tmp_path):
     poisoned(7)
     (problem,) = memesift.embed(labels, store=tmp_path / "s").problems
-    assert (problem.id, "crashed on it" in problem.cause) == ("m7", True)
+    assert problem.id == "m7"
+    assert "crashed on it" in problem.cause
     with Store(tmp_path / "s") as store:
         assert len(store.memes) == 59
 
@@ -140,11 +147,13 @@ def test_workers_that_keep_dying_end_the_job(poisoned, labels, tmp_path, monkeyp
 
 
 def test_the_pixels_in_flight_stay_within_the_limit():
-    held, peaks, lock = [], [], threading.Lock()
+    held = []
+    peaks = []
+    lock = threading.Lock()
 
     def decode(pixels):
-        with pixel_limit.Room() as room:
-            room.reserve(pixels)
+        with pixel_limit.Reservation() as reservation:
+            reservation.reserve(pixels)
             with lock:
                 held.append(pixels)
                 peaks.append(sum(held))

@@ -153,7 +153,7 @@ def test_a_row_that_names_two_memes_is_rejected_until_a_column_is_chosen(vote):
     text = "id,image,annotator,choice / 1,img/2.png,7,Hateful / 2,img/1.png,7,Not hateful"
     labels, report = vote(text)
     assert labels == [None] * 2
-    assert ["--column id=NAME" in problem.cause for problem in report.problems] == [True] * 2
+    assert ['columns={"id": "NAME"}' in problem.cause for problem in report.problems] == [True] * 2
     assert vote("id,image,label / 1,img/9.png,1")[1].rejected == 1
     assert vote(text, columns={"image": "image"})[0] == [0, 1]
     assert vote(text, columns={"id": "id"})[0] == [1, 0]

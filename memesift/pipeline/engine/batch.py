@@ -23,20 +23,24 @@ Outcome = Value | ItemError  # of a task
 
 
 class ImageFile(NamedTuple):
+    """An image as a worker gets it, with the hash that its content should have."""
+
     source: str | bytes  # a path, or the content of an image that has none
     hash: str | None
 
     @classmethod
     def of(cls, meme: Meme) -> ImageFile:
+        """Return the meme's image: its content if the meme holds that, and else its path."""
         return cls(str(meme.image) if meme.content is None else meme.content, meme.image_hash)
 
     @property
     def name(self) -> str:
+        """Return what a message calls this image."""
         return self.source if isinstance(self.source, str) else f"the image with the hash {self.hash}"
 
 
 class Task(NamedTuple):
-    """One value to encode. It holds all that a worker on another machine needs."""
+    """A task is one value to encode. It holds all that a worker on another machine needs."""
 
     identity: Identity
     file: ImageFile | None  # None if the encoder takes no pixels
@@ -47,11 +51,12 @@ class Task(NamedTuple):
 
     @property
     def name(self) -> str:
+        """Return what a message calls this task's input."""
         return self.file.name if self.file else "a text"
 
 
 class Batch(NamedTuple):
-    """One item for each input, in order. Memes have their views, and `cache` has the values of those."""
+    """A batch holds one item for each input, in order. Its memes have their views, and `cache` has their values."""
 
     items: list[object]
     cache: FeatureCache
@@ -66,15 +71,16 @@ def memes_among(items: Iterable[object]) -> list[Meme]:
 
 
 def batched(items: Iterable[T]) -> Iterator[list[T]]:
+    """Group items into lists of `BATCH_SIZE`, or into shorter ones where memes hold many bytes of images."""
     batch = []
-    held = 0
+    held_bytes = 0
     for item in items:
         batch.append(item)
         if isinstance(item, Meme) and item.content:
-            held += len(item.content)
-        if len(batch) == BATCH_SIZE or held >= _MAX_BYTES:
+            held_bytes += len(item.content)
+        if len(batch) == BATCH_SIZE or held_bytes >= _MAX_BYTES:
             yield batch
             batch = []
-            held = 0
+            held_bytes = 0
     if batch:
         yield batch

@@ -30,7 +30,7 @@ _NOT_READ = Value()  # the store has it, and that is all that `embed` needs to k
 
 
 class Slot:
-    """The place of one value. All the batches in flight that need it share one, so it is encoded once."""
+    """A slot holds one value. All the batches in flight that need the value share its slot, so it is encoded once."""
 
     __slots__ = ("claim", "is_in_store", "value")
 
@@ -41,7 +41,7 @@ class Slot:
 
 
 class Need(NamedTuple):
-    """A value that has to be encoded."""
+    """A need is one feature of one view that has to be encoded, with the slot that awaits the value."""
 
     view: View
     feature: Identity
@@ -50,7 +50,7 @@ class Need(NamedTuple):
 
 @dataclass
 class Job:
-    """What the caches of one job's batches share."""
+    """A job holds the settings, counts and lock that the caches of its batches share."""
 
     store: Store | None
     memory: MemoryCache | None
@@ -67,7 +67,7 @@ class Job:
 
 
 class FeatureCache:
-    """The values of one batch. It holds the new ones until they are committed. One thread uses it at a time."""
+    """It holds the values of one batch, and the new ones until they are committed. One thread uses it at a time."""
 
     def __init__(self, job: Job, parent: FeatureCache | None = None) -> None:
         """A `parent` stays in flight as long as this cache, so that what it has looked up is not asked for again."""
@@ -104,7 +104,10 @@ class FeatureCache:
         return [need for need in needs if id(need.view) not in self._failures]
 
     def values(self, views: Sequence[View], feature: Identity) -> list[Value | None]:
-        """Return what `fill` has found. A value that a meme brings along, such as its caption, comes first."""
+        """Return each view's value as `fill` has found it, or None.
+
+        A value that a meme brings along, such as its caption, comes first.
+        """
         key = stored_form(feature).key
         slots = self._slots.get(key, {})
         borrowed = self._stand_ins[key]
@@ -112,10 +115,12 @@ class FeatureCache:
         for view, given in zip(views, given_values(feature, views), strict=True):
             address = view.address(feature.reads) or ""
             slot = slots.get(address)
-            values.append(given or (slot and slot.value) or borrowed.get(address))
+            value = slot.value if slot else None
+            values.append(given or value or borrowed.get(address))
         return values
 
     def value(self, view: View, feature: Identity) -> Value | None:
+        """Return one view's value as `fill` has found it, or None."""
         return self.values([view], feature)[0]
 
     def inputs(self, views: Sequence[View], features: Mapping[str, Identity]) -> dict[str, Array]:
@@ -124,11 +129,16 @@ class FeatureCache:
 
     @property
     def has_errors(self) -> bool:
+        """Tell whether any view could not be encoded, or any stored meme's file could not be read."""
         return bool(self._failures) or any(self._file_errors.values())
 
     def failure(self, views: Iterable[View]) -> ItemError | None:
         """Return why one of these views could not be encoded, if that is so."""
-        return next((self._failures[id(view)][1] for view in views if id(view) in self._failures), None)
+        for view in views:
+            if id(view) in self._failures:
+                _, error = self._failures[id(view)]
+                return error
+        return None
 
     def file_error(self, meme: Meme) -> ItemError | None:
         """Return why a stored meme's file could not be read, if it was needed and that is so."""
@@ -136,26 +146,32 @@ class FeatureCache:
 
     def to_commit(self, *, with_stored: bool = False) -> NewValues:
         """Return the values that the store lacked. `with_stored` adds the others, which it may have lost since."""
-        found = []
+        new_values = []
         for key, identity in self._identities.items():
-            slots = self._slots[key].items()
-            values = {at: slot.value for at, slot in slots if slot.value and (with_stored or not slot.is_in_store)}
+            values = {
+                address: slot.value
+                for address, slot in self._slots[key].items()
+                if slot.value and (with_stored or not slot.is_in_store)
+            }
             if values and traits_of(identity).stored:
-                found.append((identity, values))
-        return found
+                new_values.append((identity, values))
+        return new_values
 
     def found_in_store(self, feature: Identity) -> set[str]:
         """Return the hashes of the inputs whose values the store had when they were looked up."""
         return {address for address, slot in self._slots.get(feature.key, {}).items() if slot.is_in_store}
 
     def _needs_of(self, feature: Identity, views: Sequence[View]) -> list[Need]:
+        """Look one feature up for these views. Return what has to be encoded, with the needs of its parents first."""
         source = stored_form(feature)
         given = given_values(feature, views)
-        addressed = [(view, view.address(feature.reads)) for view, value in zip(views, given, strict=True) if not value]
+        not_given = [view for view, value in zip(views, given, strict=True) if not value]
+        addressed = [(view, view.address(feature.reads)) for view in not_given]
         slots = self._look_up(source, [address for _, address in addressed if address])
         lacking = [(view, address) for view, address in addressed if address and slots[address].value is None]
         if any(view.meme.is_stored for view, _ in lacking):
             lacking = self._without_stand_ins(source, lacking)
+
         # The cache keeps a post's values as those of a text, and a need remembers which words to read.
         wanted = feature if feature.reads == "post" else source
         encoder = encoder_of(feature)
@@ -166,46 +182,50 @@ class FeatureCache:
                 self._failures[id(view)] = view, ItemError(refusal)
             else:
                 needs.append(Need(view, wanted, slots[address]))
-        of_parents = []
+
+        parent_needs = []
         for parent in source.parents:
-            of_parents += self._needs_of(parent, [need.view for need in needs])
-        return of_parents + needs
+            parent_needs += self._needs_of(parent, [need.view for need in needs])
+        return parent_needs + needs
 
     def _look_up(self, identity: Identity, addresses: Sequence[str]) -> dict[str, Slot]:
-        """Give each address a slot, which stays empty if nobody has its value."""
+        """Give each input's hash a slot, and return all the feature's slots by hash.
+
+        The value comes from another batch, from memory or from the store. A slot stays empty if none has it.
+        """
         job = self._job
         slots = self._slots.get(identity.key, {})
-        new = [address for address in dict.fromkeys(addresses) if address not in slots]
-        if not new:
+        new_addresses = [address for address in dict.fromkeys(addresses) if address not in slots]
+        if not new_addresses:
             return slots
-        found: dict[str, Slot] = {}
-        unknown = set(new)
+        known_slots: dict[str, Slot] = {}
+        unknown = set(new_addresses)
         with job.lock:
             # The batches come before the store: one that is gone by now has been committed.
             for other in list(job.in_flight):
-                theirs = other._slots.get(identity.key, {})
-                shared = theirs.keys() & unknown
-                found.update({address: theirs[address] for address in shared})
+                other_slots = other._slots.get(identity.key, {})
+                shared = other_slots.keys() & unknown
+                known_slots.update({address: other_slots[address] for address in shared})
                 unknown -= shared
             if job.memory and unknown:
                 remembered = job.memory.get(identity, unknown)
-                found.update({address: Slot(value) for address, value in remembered.items()})
+                known_slots.update({address: Slot(value) for address, value in remembered.items()})
                 unknown -= remembered.keys()
             if job.store and unknown:
                 stored = _from_store(job.store, identity, unknown, is_read=identity.key not in job.unread)
-                found.update({address: Slot(value, is_in_store=True) for address, value in stored.items()})
-            slots.update({address: found.get(address) or Slot() for address in new})
+                known_slots.update({address: Slot(value, is_in_store=True) for address, value in stored.items()})
+            slots.update({address: known_slots.get(address) or Slot() for address in new_addresses})
             self._slots[identity.key] = slots
             self._identities[identity.key] = identity
         return slots
 
     def _without_stand_ins(self, identity: Identity, lacking: list[tuple[View, str]]) -> list[tuple[View, str]]:
-        """Return the views that still have to be encoded, and can be."""
+        """Borrow stand-ins for stored memes. Return the views, with their hashes, that remain and can be encoded."""
         if identity.key not in self._job.embedded:
-            of_stored = {address for view, address in lacking if view.meme.is_stored}
-            self._borrow(identity, stand_ins.equivalents(identity), of_stored)
+            stored_addresses = {address for view, address in lacking if view.meme.is_stored}
+            self._borrow(identity, stand_ins.equivalents(identity), stored_addresses)
             if self._job.is_rough:
-                self._approximate(identity, of_stored)
+                self._approximate(identity, stored_addresses)
         borrowed = self._stand_ins[identity.key]
         lacking = [(view, address) for view, address in lacking if address not in borrowed]
         if not needs_image(encoder_of(identity)):
@@ -216,12 +236,13 @@ class FeatureCache:
         return [(view, address) for view, address in lacking if not self._is_gone(view.meme)]
 
     def _approximate(self, identity: Identity, addresses: set[str]) -> None:
+        """Let stored fast values stand in for the exact ones of these inputs, and count them for the job's notes."""
         count = self._borrow(identity, stand_ins.approximations(identity), addresses)
         with self._job.lock:
             self._job.approximated += Counter({identity.encoder: count})
 
     def _borrow(self, identity: Identity, others: Sequence[Identity], addresses: set[str]) -> int:
-        """Take the stored values of the `others` for this feature's, and return how many there were."""
+        """Let the stored values of the `others` stand in for this feature's, and return how many there were."""
         borrowed = self._stand_ins[identity.key]
         before = len(borrowed)
         for other in others:
@@ -230,6 +251,7 @@ class FeatureCache:
         return len(borrowed) - before
 
     def _is_gone(self, meme: Meme) -> bool:
+        """Tell whether a stored meme's file is missing or has changed, and remember the error for `file_error`."""
         if not meme.is_stored:
             return False
         file = ImageFile.of(meme)
@@ -242,14 +264,14 @@ class FeatureCache:
         return self._file_errors[file] is not None
 
     def _parent_values(self, need: Need) -> list[Value]:
-        """Return them all, or none while one is lacking."""
+        """Return the values that the needed feature is computed from, or an empty list while any of them is lacking."""
         values = [self.value(need.view, parent) for parent in need.feature.parents]
         return [value for value in values if value] if all(values) else []
 
     def _encode(self, needs: Sequence[Need], encode: Encode) -> None:
-        """Encode those that no other batch is at, and then wait for the others."""
+        """Encode the needs that no other batch has claimed, and then wait for the batches that claimed the rest."""
         claim = threading.Event()
-        own = []
+        to_encode = []
         awaited = set()
         with self._job.lock:
             for need in needs:
@@ -258,20 +280,21 @@ class FeatureCache:
                     continue
                 if slot.claim is None:
                     slot.claim = claim
-                    own.append(need)
+                    to_encode.append(need)
                 elif slot.claim.is_set():  # it failed for another meme, and may still work from this one's file
-                    own.append(need)
+                    to_encode.append(need)
                 else:
                     awaited.add(slot.claim)
         try:
-            if own:
-                self._record(own, encode(self._tasks(own)))
+            if to_encode:
+                self._record(to_encode, encode(self._tasks(to_encode)))
         finally:
             claim.set()
         for other in awaited:
             other.wait()
 
     def _tasks(self, needs: Sequence[Need]) -> list[Task]:
+        """Turn each need into a task that an executor can run."""
         features = {need.feature.key: need.feature for need in needs}
         takes_pixels = {key: needs_image(encoder_of(feature)) for key, feature in features.items()}
         tasks = []
@@ -279,10 +302,13 @@ class FeatureCache:
             view, feature, _ = need
             file = ImageFile.of(view.meme) if takes_pixels[feature.key] else None
             parents = self._parent_values(need) if feature.parents else ()
-            tasks.append(Task(feature, file, view.frame, view.region, view.words(feature.reads), parents))
+            text = view.words(feature.reads)
+            task = Task(identity=feature, file=file, frame=view.frame, region=view.region, text=text, parents=parents)
+            tasks.append(task)
         return tasks
 
     def _record(self, needs: Sequence[Need], outcomes: Sequence[Outcome]) -> None:
+        """Put each new value in its slot and in the memory cache, and record each error as its view's failure."""
         made = []
         for need, outcome in zip(needs, outcomes, strict=True):
             if isinstance(outcome, ItemError):
@@ -298,6 +324,7 @@ class FeatureCache:
 
 
 def _from_store(store: Store, identity: Identity, addresses: set[str], *, is_read: bool) -> dict[str, Value]:
+    """Return the store's values of these inputs, by hash. Unless `is_read`, a placeholder marks each as present."""
     if identity.key == LAYOUT.key:
         return {address: Value(text=layout) for address, layout in store.memes.layouts(addresses).items()}
     if is_read:
@@ -306,7 +333,7 @@ def _from_store(store: Store, identity: Identity, addresses: set[str], *, is_rea
 
 
 def as_input(feature: Identity, values: Sequence[Value | None]) -> Array:
-    """Stack the values as a head takes them. None may be lacking. Tokens, which are large, stay in float16."""
+    """Stack the values as a head takes them, and refuse any that is None. Tokens, being large, stay in float16."""
     present = [value for value in values if value is not None]
     if len(present) < len(values):
         raise ValueError(f"{len(values) - len(present)} values of `{feature.encoder}` were never filled in")

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import ray
@@ -15,7 +15,10 @@ from memesift._core.errors import MemesiftError
 
 
 def connect(**options: Any) -> None:
-    """To the cluster that the program has joined, else that of RAY_ADDRESS, else a new one until the program ends."""
+    """Join the cluster at RAY_ADDRESS, or else start a local one that lasts until the program ends.
+
+    A program that has joined a cluster already stays with it. `options` go to `ray.init`.
+    """
     if ray.is_initialized():
         return
     address = os.environ.get("RAY_ADDRESS", "local")
@@ -23,14 +26,18 @@ def connect(**options: Any) -> None:
     options |= {"address": address, "log_to_driver": False, "logging_level": logging.ERROR}
     ray._private.worker._worker_logs_enabled = False  # it would report a dead worker among `score`'s results
     try:
-        with _private_cluster() if address == "local" else nullcontext():
-            ray.init(**options, **({"include_dashboard": False} if address == "local" else {}))
+        if address == "local":
+            with _private_cluster():
+                ray.init(**options, include_dashboard=False)
+        else:
+            ray.init(**options)
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise MemesiftError(f"Can't reach or start the Ray cluster ({address}): {error}") from error
 
 
 @contextmanager
 def _private_cluster() -> Iterator[None]:
+    """Make a cluster that starts within this block listen on loopback only, and contact no other host."""
     # On any system, this keeps every port on loopback. Ray reads the variable when it is imported, which for this
     # process may be long past, so the constant that it makes of it is set too.
     os.environ[ray._private.ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Self
 
 from memesift._core.errors import InputError, ItemError
 from memesift._core.records import Identity, Meme
+from memesift._core.spelling import argument
 from memesift.embedder.runner import Runner
 from memesift.pipeline.engine.batch import BATCH_SIZE, Batch, ImageFile, Item, batched, memes_among
 from memesift.pipeline.engine.cache import FeatureCache, Job
@@ -37,19 +38,22 @@ _FIRST_SIZE = 32  # memes to encode, and then twice as many each time, so that t
 
 
 def executor_named(name: str) -> type[LocalExecutor | RayExecutor]:
+    """Return the class of the executor `local` or `ray`. Refuse any other name, and Ray where it is not installed."""
     if name == "local":
         return LocalExecutor
     if name != "ray":
-        raise InputError(f"--engine {name}: expected local or ray")
+        raise InputError(f"{argument('engine', name)}: expected local or ray")
     try:
         from memesift.pipeline.engine.on_ray import RayExecutor
     except ModuleNotFoundError as error:
-        raise InputError(f"--engine ray needs {error.name}. In memesift's folder, run: pip install '.[ray]'") from error
+        raise InputError(
+            f"{argument('engine', 'ray')} needs {error.name}. In memesift's folder, run: pip install '.[ray]'"
+        ) from error
     return RayExecutor
 
 
 class Engine:
-    """One job, of about `total` memes if that is known.
+    """An engine runs one job, of about `total` memes if that is known.
 
     `embeds` are the features that the job is to store. `is_rough` lets fast values stand in for exact ones.
     """
@@ -96,7 +100,7 @@ class Engine:
 
     @property
     def encoded(self) -> int:
-        """The inputs that it has run through a network."""
+        """Return how many inputs the job has run through a network."""
         return self.job.encoded
 
     def cache(self) -> FeatureCache:
@@ -104,11 +108,15 @@ class Engine:
         return FeatureCache(self.job)
 
     def run(self, items: Iterable[Item], viewer: Viewer, admit: Admit | None = None) -> Iterator[Batch]:
-        """It reads `items` in the caller's thread, and some batches ahead. For a trickle, call it for each burst."""
-        admitted: Iterable[object] = chain.from_iterable(map(admit or iter, self._hashed(items)))
+        """Yield the items in batches, in order, with the views that `viewer` gives each meme and their values.
+
+        It reads `items` in the caller's thread, and some batches ahead. For a trickle, call it for each burst.
+        """
+        hashed = self._hashed(items)
+        admitted: Iterable[object] = chain.from_iterable(map(admit, hashed) if admit else hashed)
         queue: deque[Future[Batch]] = deque()
-        for some in batched(admitted):
-            for future in self._start(some, viewer):
+        for batch in batched(admitted):
+            for future in self._start(batch, viewer):
                 queue.append(future)
                 while queue and (queue[0].done() or len(queue) > self.executor.batches_ahead):
                     yield self._finish(queue.popleft())
@@ -116,7 +124,7 @@ class Engine:
             yield self._finish(queue.popleft())
 
     def _hashed(self, items: Iterable[Item]) -> Iterator[list[Item]]:
-        """Hash each image whose hash is not yet known."""
+        """Yield the items in batches, after hashing each image whose hash is not yet known."""
         queue: deque[tuple[list[Item], Callable[[], list[str | ItemError]]]] = deque()
         if self._total >= LONG_JOB:
             self._expect_many()
@@ -131,49 +139,61 @@ class Engine:
             yield _with_hashes(*queue.popleft())
 
     def _expect_many(self) -> None:
+        """Prepare for a long job, once: start worker processes, and make garbage collections rare."""
         if not self._is_long:
             self._is_long = True
             self.executor.expect_many()
             self._to_restore.enter_context(rare_collections())
 
     def _start(self, items: list[object], viewer: Viewer) -> Iterator[Future[Batch]]:
-        """Cut a batch to what its encoders take at once, so that a slow job still commits and answers often."""
+        """Start to find and encode the views of these items, and yield a future for each part of them, in order.
+
+        A part is what the encoders take at once, so that a slow job still commits and answers often.
+        """
         items = [viewer.with_whole(item) if isinstance(item, Meme) else item for item in items]
         cache = self.cache()
         needs = cache.needs(*viewer.first_requests(memes_among(items)))
         if not needs:
             cached: Future[Batch] = Future()
-            cached.set_result(Batch(viewer(items, cache), cache))
+            cached.set_result(_viewed(viewer, items, cache))
             yield cached
             return
-        limit = self.executor.load(viewer.with_followers({need.feature.key: need.feature for need in needs}.values()))
-        busy = {id(need.view) for need in needs}
-        rows = [row for row, item in enumerate(items) if isinstance(item, Meme) and id(item.views[0]) in busy]
+
+        features = {need.feature.key: need.feature for need in needs}
+        max_size = self.executor.load(viewer.with_followers(features.values()))
+        views_to_encode = {id(need.view) for need in needs}
+        rows_to_encode = [
+            row for row, item in enumerate(items) if isinstance(item, Meme) and id(item.views[0]) in views_to_encode
+        ]
         start = 0
-        while rows:
-            size = min(self._next_size, limit)
-            self._next_size = min(BATCH_SIZE, self._next_size + len(rows[:size]))
-            rows = rows[size:]
-            stop = rows[0] if rows else len(items)
+        while rows_to_encode:
+            size = min(self._next_size, max_size, len(rows_to_encode))
+            self._next_size = min(BATCH_SIZE, self._next_size + size)
+            rows_to_encode = rows_to_encode[size:]
+            stop = rows_to_encode[0] if rows_to_encode else len(items)
             part_cache = cache if stop - start == len(items) else FeatureCache(self.job, cache)
             yield self._threads.submit(_viewed, viewer, items[start:stop], part_cache)
             start = stop
 
     def _finish(self, future: Future[Batch]) -> Batch:
+        """Wait for a batch and return it. Sample its texts, and tell the executor how much of the job is left."""
         batch = future.result()
         self._done += len(batch.items)
         self.texts.add(batch.memes)
         # Where the end is unknown, a job is taken to be half done.
-        self.executor.left = (self._total or 2 * self._done) / self._done - 1
+        total = self._total or 2 * self._done
+        self.executor.left = total / self._done - 1
         return batch
 
 
 def _viewed(viewer: Viewer, items: list[object], cache: FeatureCache) -> Batch:
+    """Return a batch of these items, after finding and encoding their views."""
     return Batch(viewer(items, cache), cache)
 
 
-def _with_hashes(items: list[Item], results: Callable[[], list[str | ItemError]]) -> list[Item]:
-    hashes = iter(results())
+def _with_hashes(items: list[Item], wait_for_hashes: Callable[[], list[str | ItemError]]) -> list[Item]:
+    """Give each unhashed meme its image's hash, in place. A meme whose image can't be read becomes a problem."""
+    hashes = iter(wait_for_hashes())
     for row, item in enumerate(items):
         if isinstance(item, Meme) and item.image_hash is None:
             image_hash = next(hashes)

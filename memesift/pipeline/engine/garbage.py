@@ -9,9 +9,10 @@ _THRESHOLD = 100_000  # new objects
 
 @contextmanager
 def rare_collections() -> Iterator[None]:
-    """The batches in flight would set off a full collection every second or so.
+    """Raise the cycle collector's threshold within this block.
 
-    With torch's objects, each stops the device's thread for a third of a second.
+    Otherwise the batches in flight set off a full collection every second or so. With torch's objects, each stops the
+    device's thread for a third of a second.
     """
     before = gc.get_threshold()
     is_changed = 0 < before[0] < _THRESHOLD

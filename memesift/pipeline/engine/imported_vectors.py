@@ -1,4 +1,4 @@
-"""`embed --vectors`: store vectors that were computed elsewhere, as a feature of the memes that they name."""
+"""Store vectors that were computed elsewhere, as a feature of the memes that they name."""
 
 import os
 import re
@@ -12,6 +12,7 @@ import numpy as np
 from memesift._core.arguments import PRESETS, PathLike
 from memesift._core.errors import InputError, ItemError
 from memesift._core.records import Array, Identity, Meme, Problem, Reads, Value
+from memesift._core.spelling import argument
 from memesift.embedder.encoders.vectors import Vectors
 from memesift.pipeline.engine.meme_lookup import MemeLookup
 from memesift.sources.readers.vector_file import VectorFile, from_arrays, read_vectors
@@ -20,29 +21,35 @@ from memesift.store import Store
 _COMMIT = 4096
 _TOLERANCE = 0.045  # of the distance between two vectors of one input, over their length: a cosine of 0.999
 
-# By `--features`, and by the columns of an export. `text` is exported as `feature.text`.
-_TAKEN = {*PRESETS, "words", "none", "all"} | {
-    *("dataset", "id", "path", "text_source", "post", "verdict", "label", "splits", "votes", "columns")
-}
+# `text` is not among them, since that feature is exported as `feature.text`.
+_EXPORT_COLUMNS = {"dataset", "id", "path", "text_source", "post", "verdict", "label", "splits", "votes", "columns"}
+# These names mean something else among features, or in an export.
+_TAKEN = {*PRESETS, "words", "none", "all", *_EXPORT_COLUMNS}
 
 
 @dataclass
 class Imported:
+    """It reports on the import of one feature's vectors."""
+
     vectors: int = 0  # rows whose meme now has its vector
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
 def open_vectors(given: Mapping[str, Any], ids: PathLike | None) -> dict[str, VectorFile]:
-    """Each is a file, or a pair of ids and an array."""
+    """Open the vectors that are given for each feature's name: a file, or a pair of ids and an array.
+
+    `ids` is a file with the ids of a `.npy` file's rows.
+    """
     if ids and not given:
-        raise InputError("--ids names the rows of --vectors, and none were given.")
+        raise InputError(f"{argument('ids')} names the rows of {argument('vectors')}, and none were given.")
     opened = {}
     for name, source in given.items():
         if not re.fullmatch(r"\w+(\.[\w-]+)?", name) or name in _TAKEN:
             taken = ", which is taken" if name in _TAKEN else ""
             raise InputError(
-                f"--vectors {name}=: expected a feature's name, such as mine or text.mine, and not this{taken}"
+                f"{argument('vectors')} {name}: expected a feature's name, such as mine or text.mine, "
+                f"and not this{taken}"
             )
         if isinstance(source, str | os.PathLike):
             opened[name] = read_vectors(Path(source), name, Path(ids) if ids else None)
@@ -54,57 +61,77 @@ def open_vectors(given: Mapping[str, Any], ids: PathLike | None) -> dict[str, Ve
 
 
 def check_fits(store: Store, name: str, file: VectorFile) -> None:
+    """Refuse vectors whose name the store has for a computed feature, or for vectors of another length."""
     known = store.features.named().get(name)
     if known is None:
         return
     if known.encoder != Vectors.name:
-        raise InputError(f"--vectors {name}: `{name}` is {known.spec} in this store. Choose another name.")
+        raise InputError(f"{argument('vectors')} {name}: `{name}` is {known.spec} in this store. Choose another name.")
     shape = store.features.shape(known)
-    if shape not in ([], [width := file.vectors.shape[1]]):
+    width = file.vectors.shape[1]
+    if shape not in ([], [width]):
         raise InputError(f"{file.origin}: its vectors have {width} values, and this store's `{name}` have {shape[0]}")
 
 
 def import_vectors(store: Store, name: str, file: VectorFile, dataset: str | None, *, strict: bool) -> Imported:
-    done = Imported()
+    """Store each row's vector as the feature `name` of the meme that the row names.
+
+    Rows that can't be used are listed in the result. With `strict`, they raise `InputError` and nothing is stored.
+    """
+    problems = []
     memes = {}
-    for row, found in _matched(store, file, dataset):
-        if isinstance(found, Meme):
-            memes[row] = found
+    for row, match in _match_rows(store, file, dataset):
+        if isinstance(match, Meme):
+            memes[row] = match
         else:
-            done.problems.append(file.problem(row, found))
-    identity = store.features.named().get(name) or _identity(name, file, memes)
-    rows, conflicts = _by_input(identity.reads, file, memes)
-    done.problems = sorted(done.problems + conflicts, key=lambda problem: problem.line or 0)
-    if strict and done.problems:
-        listing = "\n".join(map(str, done.problems))
-        raise InputError(f"--strict: {len(done.problems)} vectors can't be used, so none was stored.\n{listing}")
+            problems.append(file.problem(row, match))
+    identity = store.features.named().get(name) or _choose_identity(name, file, memes)
+    rows, conflicts = _rows_by_input(identity.reads, file, memes)
+    problems = sorted(problems + conflicts, key=lambda problem: problem.line or 0)
+    if strict and problems:
+        listing = "\n".join(map(str, problems))
+        raise InputError(
+            f"{argument('strict', True)}: {len(problems)} vectors can't be used, so none was stored.\n{listing}"
+        )
+
     addresses = list(rows)
     changed = 0
     for start in range(0, len(addresses), _COMMIT):
-        new = {one: Value(file.vectors[rows[one]].astype(np.float16)) for one in addresses[start : start + _COMMIT]}
-        with store.catalog.writing():
-            store.features.name(name, identity)
-            old = store.features.get(identity, new)
-            stale = [one for one, value in old.items() if not np.array_equal(value.array, new[one].array)]  # type: ignore[arg-type]
-            store.features.drop(stale, identity)
-            store.commit([], [(identity, new)])
-        changed += len(stale)
+        batch = addresses[start : start + _COMMIT]
+        vectors = {address: file.vectors[rows[address]].astype(np.float16) for address in batch}
+        changed += _commit(store, name, identity, vectors)
+    notes = []
     if changed:
-        done.notes.append(f"{changed:,} vectors of `{name}` have changed. Train the models that use it again")
-    done.vectors = len(memes) - len(conflicts)
-    return done
+        notes.append(f"{changed:,} vectors of `{name}` have changed. Train the models that use it again")
+    return Imported(vectors=len(memes) - len(conflicts), problems=problems, notes=notes)
 
 
-def _matched(store: Store, file: VectorFile, dataset: str | None) -> Iterator[tuple[int, Meme | str]]:
-    """Each row's meme, or why the row can't be used."""
+def _commit(store: Store, name: str, identity: Identity, vectors: Mapping[str, Array]) -> int:
+    """Commit vectors by their inputs' hashes, and return how many of them replaced a different one."""
+    values = {address: Value(vector) for address, vector in vectors.items()}
+    with store.catalog.writing():
+        store.features.name(name, identity)
+        stale = []
+        for address, stored in store.features.get(identity, values).items():
+            if stored.array is None or not np.array_equal(stored.array, vectors[address]):
+                stale.append(address)
+        store.features.drop(stale, identity)
+        store.commit([], [(identity, values)])
+    return len(stale)
+
+
+def _match_rows(store: Store, file: VectorFile, dataset: str | None) -> Iterator[tuple[int, Meme | str]]:
+    """Yield each row's number with its meme, or with the reason why the row can't be used."""
     lookup = MemeLookup(store)
     for start in range(0, len(file.ids), _COMMIT):
+        stop = min(start + _COMMIT, len(file.ids))
         with store.catalog.reading():
-            found = [_meme(lookup, file, row, dataset) for row in range(start, min(start + _COMMIT, len(file.ids)))]
-        yield from enumerate(found, start)
+            matches = [_match_row(lookup, file, row, dataset) for row in range(start, stop)]
+        yield from enumerate(matches, start)
 
 
-def _meme(lookup: MemeLookup, file: VectorFile, row: int, dataset: str | None) -> Meme | str:
+def _match_row(lookup: MemeLookup, file: VectorFile, row: int, dataset: str | None) -> Meme | str:
+    """Return the meme that a row names, or the reason why its vector or its id can't be used."""
     vector = file.vectors[row]
     id = file.ids[row]
     largest = float(np.abs(vector).max())
@@ -114,30 +141,42 @@ def _meme(lookup: MemeLookup, file: VectorFile, row: int, dataset: str | None) -
         return f"the vector of {id!r} holds NaN or infinity"
     if largest > 65504 or 0 < largest < 1e-4:
         return f"the vector of {id!r} reaches {largest:.2g}, which float16 can't hold. Scale the vectors"
+    if not dataset:
+        dataset = file.datasets[row] if file.datasets else None
     try:
-        return lookup.by_id(id, dataset or (file.datasets[row] if file.datasets else None))
+        return lookup.by_id(id, dataset)
     except ItemError as error:
         return str(error)
 
 
-def _identity(name: str, file: VectorFile, memes: Mapping[int, Meme]) -> Identity:
-    """A store keeps values by their input. That is the image, unless the name or the vectors say otherwise."""
-    if name.partition(".")[0] in ("text", "sbert"):
+def _choose_identity(name: str, file: VectorFile, memes: Mapping[int, Meme]) -> Identity:
+    """Return the identity for new vectors, which says by which input the store keeps them.
+
+    That is the image, unless the name says text, or the vectors of one image differ with its texts.
+    """
+    family = name.partition(".")[0]
+    if family in ("text", "sbert"):
         return Vectors.named(name, "text")
-    by_image, by_both = (len(_by_input(reads, file, memes)[1]) for reads in ("image", "both"))
-    return Vectors.named(name, "both" if by_both < by_image and name.partition(".")[0] != "image" else "image")
+    _, conflicts_by_image = _rows_by_input("image", file, memes)
+    _, conflicts_by_both = _rows_by_input("both", file, memes)
+    if family != "image" and len(conflicts_by_both) < len(conflicts_by_image):
+        return Vectors.named(name, "both")
+    return Vectors.named(name, "image")
 
 
-def _by_input(reads: Reads, file: VectorFile, memes: Mapping[int, Meme]) -> tuple[dict[str, int], list[Problem]]:
-    """The first row for each input's hash, and the later rows that disagree with it."""
+def _rows_by_input(reads: Reads, file: VectorFile, memes: Mapping[int, Meme]) -> tuple[dict[str, int], list[Problem]]:
+    """Return the first row for each input's hash, and the problems of rows that lack an input or contradict it."""
+    input_name = "image and text" if reads == "both" else reads
     rows: dict[str, int] = {}
     problems = []
     for row, meme in memes.items():
         address = meme.address(reads)
         if address is None:
             problems.append(file.problem(row, f"{meme.id!r} has no text, and these vectors are kept by the text"))
-        elif (first := rows.setdefault(address, row)) != row and not _agree(file.vectors[row], file.vectors[first]):
-            same = "id" if memes[first] == meme else {"both": "image and text"}.get(reads, reads)
+            continue
+        first = rows.setdefault(address, row)
+        if first != row and not _agree(file.vectors[row], file.vectors[first]):
+            same = "id" if memes[first] == meme else input_name
             cause = (
                 f"{meme.id!r} has the same {same} as row {first + 1} and another vector. That row's is kept for both"
             )
@@ -145,5 +184,7 @@ def _by_input(reads: Reads, file: VectorFile, memes: Mapping[int, Meme]) -> tupl
     return rows, problems
 
 
-def _agree(one: Array, other: Array) -> bool:
-    return bool(np.linalg.norm(one.astype(float) - other) <= _TOLERANCE * np.linalg.norm(other.astype(float)))
+def _agree(vector: Array, reference: Array) -> bool:
+    """Tell whether two vectors are near enough to be of the same input."""
+    distance = np.linalg.norm(vector.astype(float) - reference)
+    return bool(distance <= _TOLERANCE * np.linalg.norm(reference.astype(float)))

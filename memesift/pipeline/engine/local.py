@@ -23,9 +23,10 @@ from memesift.pipeline.engine.timing import Stopwatch
 from memesift.pipeline.engine.workers import Workers
 
 T = TypeVar("T")
-Lot = dict[ImageFile | None, list[int]]  # the places of the tasks that are encoded together, by their file
-Prepared = Callable[[], dict[int, Any]]  # it waits for a lot's pixels and tokens or their errors, by place
-Finish = Callable[[], dict[int, Outcome]]  # it waits for a lot's values, by place
+# A lot is the tasks that are decoded and encoded together. It holds their positions in the list of tasks, by file.
+Lot = dict[ImageFile | None, list[int]]
+Prepared = Callable[[], dict[int, Any]]  # it waits for a lot's pixels and tokens or their errors, by position
+Finish = Callable[[], dict[int, Outcome]]  # it waits for a lot's values, by position
 
 _MIN_HASHED = 64  # files for one worker
 _MIN_LOT = 32  # images
@@ -36,7 +37,10 @@ _COMPILE_REPAYS = 200  # seconds of encoding still to come: it takes up to a min
 
 
 class LocalExecutor:
-    """Several batches may call it at once. `RayExecutor` has the same methods, and runs this one on its workers."""
+    """It hashes, decodes and encodes on this machine. Several batches may call it at once.
+
+    `RayExecutor` has the same methods, and runs this one on its workers.
+    """
 
     batches_ahead = 3
 
@@ -51,16 +55,18 @@ class LocalExecutor:
         self.takes_turns = False  # whether another job's batch should wait for one image at the most
 
     def expect_many(self) -> None:
+        """Start worker processes, since the job is long enough to repay them."""
         self._workers.start_processes()
 
     def close(self) -> None:
+        """Cancel the work that has not started, and end the workers."""
         self._stop.set()
         self._workers.close()
 
     def hash(self, files: Sequence[ImageFile]) -> Callable[[], list[str | ItemError]]:
         """Start to hash these files. Calling what it returns waits for the hashes."""
-        in_hand = any(isinstance(file.source, bytes) for file in files)  # hashing them is quicker than sending them
-        in_threads = in_hand or not self._workers.are_ready
+        in_memory = any(isinstance(file.source, bytes) for file in files)  # hashing them is quicker than sending them
+        in_threads = in_memory or not self._workers.are_ready
         return self._workers.submit("read", image_tasks.hash_file, files, in_threads=in_threads, min_share=_MIN_HASHED)
 
     def load(self, features: Iterable[Identity]) -> int:
@@ -68,7 +74,7 @@ class LocalExecutor:
         with self._stopwatch("load"):
             encoders = [self._runner.encoder(feature) for feature in features]
         encoders = [encoder for encoder in encoders if encoder.identity.revision]  # the others have no network
-        slowest = list(filter(needs_image, encoders)) or encoders
+        slowest = [encoder for encoder in encoders if needs_image(encoder)] or encoders
         lot_sizes = [encoder.traits.batches_at_once * encoder.batch_size for encoder in slowest]
         return max(_MIN_LOT, min(lot_sizes, default=BATCH_SIZE))
 
@@ -78,44 +84,52 @@ class LocalExecutor:
         size = self.load(features.values())
         encoders = {key: self._runner.encoder(feature) for key, feature in features.items()}
         prepared = ((lot, self._prepare(tasks, lot, encoders)) for lot in _lots(tasks, size))
-        queued = (self._queue_lot(tasks, lot, inputs()) for lot, inputs in _one_ahead(prepared))
+        queued = (self._queue_lot(tasks, lot, wait_for_inputs()) for lot, wait_for_inputs in _one_ahead(prepared))
         outcomes: dict[int, Outcome] = {}
         for finish in _one_ahead(queued):
             outcomes |= finish()
-        return [outcomes[place] for place in range(len(tasks))]
+        return [outcomes[position] for position in range(len(tasks))]
 
     def _prepare(self, tasks: Sequence[Task], lot: Lot, encoders: dict[str, Encoder]) -> Prepared:
+        """Start to decode a lot's images and tokenise its texts. Calling what it returns waits for both."""
         images = self._decode(tasks, lot, encoders)
         tokens = self._tokenise(tasks, lot.get(None, []), encoders)
         return lambda: images() | tokens()
 
-    def _tokenise(self, tasks: Sequence[Task], places: list[int], encoders: dict[str, Encoder]) -> Prepared:
-        """Each text goes to a worker once, for all its features."""
+    def _tokenise(self, tasks: Sequence[Task], positions: list[int], encoders: dict[str, Encoder]) -> Prepared:
+        """Start to tokenise the texts of the tasks at these positions. Calling what it returns waits for the tokens.
+
+        Each text goes to a worker once, for all its features.
+        """
         tokenisers = {}
         for key, encoder in encoders.items():
             tokeniser = tokeniser_of(encoder)
             if tokeniser:
                 tokenisers[key] = tokeniser
         columns = {key: column for column, key in enumerate(tokenisers)}
-        places = [place for place in places if tasks[place].identity.key in tokenisers]
-        texts = list(dict.fromkeys(tasks[place].text or "" for place in places))
-        results = self._workers.submit(
-            "decode", partial(tokenise, list(tokenisers.values())), texts, min_share=_MIN_TEXTS
-        )
+        positions = [position for position in positions if tasks[position].identity.key in tokenisers]
+        texts = list(dict.fromkeys(tasks[position].text or "" for position in positions))
+        tokenise_text = partial(tokenise, list(tokenisers.values()))
+        results = self._workers.submit("decode", tokenise_text, texts, min_share=_MIN_TEXTS)
 
         def collect() -> dict[int, Any]:
             by_text = dict(zip(texts, results(), strict=True))
             tokens = {}
-            for place in places:
-                result = by_text[tasks[place].text or ""]
-                tokens[place] = result if isinstance(result, ItemError) else result[columns[tasks[place].identity.key]]
+            for position in positions:
+                task = tasks[position]
+                result = by_text[task.text or ""]
+                tokens[position] = result if isinstance(result, ItemError) else result[columns[task.identity.key]]
             return tokens
 
         return collect
 
     def _decode(self, tasks: Sequence[Task], lot: Lot, encoders: dict[str, Encoder]) -> Prepared:
-        files = {file: places for file, places in lot.items() if file}
-        decodings = [Decoding(file, [_wanted(tasks[place]) for place in places]) for file, places in files.items()]
+        """Start to decode and preprocess a lot's images. Calling what it returns waits for the pixels."""
+        files = {file: positions for file, positions in lot.items() if file}
+        decodings = []
+        for file, positions in files.items():
+            wanted = [_wanted(tasks[position]) for position in positions]
+            decodings.append(Decoding(file, wanted))
         steps = {key: _preprocessing(encoder) for key, encoder in encoders.items() if needs_image(encoder)}
         # A method would take its encoder's model along to each process.
         in_threads = any(isinstance(getattr(step.preprocess, "__self__", None), Encoder) for step in steps.values())
@@ -126,53 +140,61 @@ class LocalExecutor:
 
         def collect() -> dict[int, Any]:
             images: dict[int, Any] = {}
-            for places, result in zip(files.values(), results(), strict=True):
+            for positions, result in zip(files.values(), results(), strict=True):
                 if isinstance(result, ItemError):
-                    images.update(dict.fromkeys(places, result))
+                    images.update(dict.fromkeys(positions, result))
                 else:
-                    images.update(zip(places, result, strict=True))
+                    images.update(zip(positions, result, strict=True))
             return images
 
         return collect
 
     def _queue_lot(self, tasks: Sequence[Task], lot: Lot, prepared: dict[int, Any]) -> Finish:
-        """Have the one thread that feeds the device queue a lot. It does not wait for the values: the caller does."""
-        places = list(chain.from_iterable(lot.values()))
-        turns = [[place] for place in places] if self.takes_turns else [places]
-        waiting = [self._runner.thread.submit(self._queue, tasks, turn, prepared).result() for turn in turns]
-        return lambda: {place: outcome for finish in waiting for place, outcome in finish().items()}
+        """Have the one thread that feeds the device queue a lot. Calling what it returns waits for the values."""
+        positions = list(chain.from_iterable(lot.values()))
+        groups = [[position] for position in positions] if self.takes_turns else [positions]
+        queued = [self._runner.thread.submit(self._queue, tasks, group, prepared).result() for group in groups]
 
-    def _queue(self, tasks: Sequence[Task], places: Sequence[int], prepared: dict[int, Any]) -> Finish:
-        """Queue all the features of these tasks, before any is fetched."""
+        def finish() -> dict[int, Outcome]:
+            outcomes: dict[int, Outcome] = {}
+            for finish_group in queued:
+                outcomes |= finish_group()
+            return outcomes
+
+        return finish
+
+    def _queue(self, tasks: Sequence[Task], positions: Sequence[int], prepared: dict[int, Any]) -> Finish:
+        """Queue the tasks at these positions on the device. Calling what it returns waits for their outcomes.
+
+        All their features are queued before any is fetched. A task whose preparation failed keeps that error.
+        """
         outcomes: dict[int, Outcome] = {}
         by_feature: defaultdict[str, list[int]] = defaultdict(list)
         suspects = {}
-        for place in places:
-            identity = tasks[place].identity
-            error = prepared.get(place)
+        for position in positions:
+            identity = tasks[position].identity
+            error = prepared.get(position)
             if not isinstance(error, ItemError):
-                by_feature[identity.key].append(place)
+                by_feature[identity.key].append(position)
                 continue
-            outcomes[place] = error
+            outcomes[position] = error
             if isinstance(error, EncodingError):
                 suspects[identity.key] = identity
         for identity in suspects.values():
             self._runner.check_health(identity)
         started = []
-        for alike in by_feature.values():
-            identity = tasks[alike[0]].identity
+        for group in by_feature.values():
+            identity = tasks[group[0]].identity
             encoder = self._runner.encoder(identity)
-            if tokeniser_of(encoder):
-                inputs = [prepared.pop(place) for place in alike]
-            else:
-                inputs = [input_of(encoder, prepared.pop(n, None), tasks[n].text, tasks[n].parents) for n in alike]
+            inputs = _take_inputs(encoder, tasks, group, prepared)
             with self._timed(identity):
-                started.append((alike, identity, self._runner.start(identity, inputs, self._workers.map, self._stop)))
+                wait_for_values = self._runner.start(identity, inputs, self._workers.map, self._stop)
+            started.append((group, identity, wait_for_values))
 
         def finish() -> dict[int, Outcome]:
-            for alike, identity, values in started:
+            for group, identity, wait_for_values in started:
                 with self._timed(identity):
-                    outcomes.update(zip(alike, values(), strict=True))
+                    outcomes.update(zip(group, wait_for_values(), strict=True))
             return outcomes
 
         return finish
@@ -186,12 +208,27 @@ class LocalExecutor:
         now = time.perf_counter()
         self._busy[identity.key] += now - max(start, self._counted_until)  # several batches may wait at once
         self._counted_until = now
-        if self._busy[identity.key] > _WARM_UP and self._busy[identity.key] * self.left > _COMPILE_REPAYS:
+        seconds = self._busy[identity.key]
+        if seconds > _WARM_UP and seconds * self.left > _COMPILE_REPAYS:
             self._runner.compile(identity)
 
 
+def _take_inputs(
+    encoder: Encoder, tasks: Sequence[Task], positions: Sequence[int], prepared: dict[int, Any]
+) -> list[Any]:
+    """Return the encoder's input for the task at each position, and remove their pixels or tokens from `prepared`."""
+    if tokeniser_of(encoder):
+        return [prepared.pop(position) for position in positions]
+    inputs = []
+    for position in positions:
+        task = tasks[position]
+        pixels = prepared.pop(position, None)
+        inputs.append(input_of(encoder, pixels, task.text, task.parents))
+    return inputs
+
+
 def _one_ahead(items: Iterable[T]) -> Iterator[T]:
-    """Give each item once the next has been made."""
+    """Yield each item only once the next has been made, so that work on the next has started."""
     held: list[T] = []
     for item in items:
         yield from held
@@ -200,35 +237,40 @@ def _one_ahead(items: Iterable[T]) -> Iterator[T]:
 
 
 def _lots(tasks: Sequence[Task], size: int) -> Iterator[Lot]:
-    """Gather about `size` images for each feature. A file's tasks stay together, so that it is decoded once."""
+    """Split tasks into lots of about `size` images for each feature.
+
+    A file's tasks stay together, so that it is decoded once.
+    """
     by_file: Lot = defaultdict(list)
-    for place, task in enumerate(tasks):
-        by_file[task.file].append(place)
-    features = len({task.identity.key for task in tasks if task.file})
+    for position, task in enumerate(tasks):
+        by_file[task.file].append(position)
+    feature_count = len({task.identity.key for task in tasks if task.file})
     lot: Lot = {}
     count = 0
-    for file, places in by_file.items():
-        if file and count >= size * features:
+    for file, positions in by_file.items():
+        if file and count >= size * feature_count:
             yield lot
             lot = {}
             count = 0
-        lot[file] = places
+        lot[file] = positions
         if file:
-            count += len(places)
+            count += len(positions)
     yield lot
 
 
 def _wanted(task: Task) -> Wanted:
+    """Return what a task wants from its image: the feature, frame and region, and any text to inpaint."""
     wanted = _shared_wanted(task.identity.key, task.frame, task.region)
     return wanted._replace(boxes=boxes_to_inpaint(task.identity, task.parents)) if task.parents else wanted
 
 
 @lru_cache(64)
 def _shared_wanted(key: str, frame: int, region: Region) -> Wanted:
-    """Return one object for all images, which is then sent to a worker once."""
+    """Return one `Wanted` object for all images with these arguments, so that it is sent to a worker once."""
     return Wanted(key=key, frame=frame, region=region, boxes=None)
 
 
 def _preprocessing(encoder: Encoder) -> Preprocessing:
+    """Return what a worker needs to preprocess images for this encoder, without the encoder's model."""
     side = int(encoder.identity.options.get("decoded_side", 0))
     return Preprocessing(encoder=encoder.identity.encoder, preprocess=encoder.preprocess, decoded_side=side)

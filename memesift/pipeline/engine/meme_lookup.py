@@ -5,6 +5,7 @@ from functools import cached_property
 from memesift._core import splits
 from memesift._core.errors import ItemError
 from memesift._core.records import Meme
+from memesift._core.spelling import argument
 from memesift.sources.image_decoding import has_image_suffix
 from memesift.sources.image_names import looks_like_image, parts_of
 from memesift.sources.retyped_ids import NumberIndex, number_range
@@ -12,31 +13,33 @@ from memesift.sources.suffix_index import SuffixIndex, is_same_file_name
 from memesift.store import Store
 
 Name = tuple[str, str]  # a dataset and an id
-_BY_TASK = "If the task's number is the meme's id, use --column id=id"
+_MAX_CANDIDATES = 100
 
 
 class MemeLookup:
-    """Exact ids need only the catalog's index. Anything else goes through all the memes, once."""
+    """It finds stored memes. Exact ids need only the catalog's index, and anything else reads all the memes, once."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self.by_image = 0  # rows whose own id was not their meme's
+        self._suffix_indexes: dict[str | None, SuffixIndex[Name]] = {}  # by dataset
+        self.by_image = 0  # rows whose id was not their meme's
 
     @cached_property
-    def _all(self) -> list[tuple[Name, str]]:
+    def _paths(self) -> list[tuple[Name, str]]:
+        """Return the dataset and id of every stored meme, with the path of its image."""
         return [((meme.dataset, meme.id), meme.image.as_posix()) for meme in self._store.memes.every()]
 
     @cached_property
     def _numbers(self) -> NumberIndex[Name]:
-        return NumberIndex((name[1], name) for name, _ in self._all)
-
-    @cached_property
-    def _endings(self) -> dict[str | None, SuffixIndex[Name]]:
-        return {}
+        """Return an index of the memes by the numbers that their ids spell."""
+        return NumberIndex((name[1], name) for name, _ in self._paths)
 
     def _with_id(self, id: str, dataset: str | None) -> list[Meme]:
-        guarded = id.startswith("'") and not self._store.memes.named(id)  # as `score` writes some ids in CSV
-        exact = [meme for meme in self._store.memes.named(id[guarded:]) if dataset in (None, meme.dataset)]
+        """Return the memes that have this id, or else a numeric id that a spreadsheet may have retyped as this one."""
+        memes = self._store.memes.named(id)
+        if not memes and id.startswith("'"):  # as `score` writes some ids in CSV
+            memes = self._store.memes.named(id[1:])
+        exact = [meme for meme in memes if dataset in (None, meme.dataset)]
         if exact or not number_range(id):
             return exact
         return self._memes([name for name in self._numbers.find(id) if dataset in (None, name[0])])
@@ -44,26 +47,39 @@ class MemeLookup:
     def _with_image(
         self, image: str, image_hash: str | None, dataset: str | None, split: str | None = None
     ) -> list[Meme]:
-        same = self._store.memes.reading("image", [image_hash]) if image_hash else []
-        same = [meme for meme in same if dataset in (None, meme.dataset)]
-        if len(same) == 1:
-            return same
-        if dataset not in self._endings:
-            own = [(name, path) for name, path in self._all if dataset in (None, name[0])]
+        """Return the memes whose image has this hash, or else whose path ends as `image` does.
+
+        Where several have the hash, the path chooses among them.
+        """
+        by_hash = self._store.memes.reading("image", [image_hash]) if image_hash else []
+        by_hash = [meme for meme in by_hash if dataset in (None, meme.dataset)]
+        if len(by_hash) == 1:
+            return by_hash
+        names = self._suffix_index(dataset).find(image, split)[0]
+        by_path = self._memes(names)
+        by_both = [meme for meme in by_path if meme in by_hash]
+        return by_both or by_hash or by_path
+
+    def _suffix_index(self, dataset: str | None) -> SuffixIndex[Name]:
+        """Return an index of the paths of a dataset's images, or of all. It is built on first use."""
+        if dataset not in self._suffix_indexes:
+            paths = [(name, path) for name, path in self._paths if dataset in (None, name[0])]
             # A store's own copy of an image has no name, but its id has.
-            self._endings[dataset] = SuffixIndex(
-                (path if has_image_suffix(path) else name[1], name) for name, path in own
+            self._suffix_indexes[dataset] = SuffixIndex(
+                (path if has_image_suffix(path) else name[1], name) for name, path in paths
             )
-        named = self._memes(self._endings[dataset].find(image, split)[0])
-        return [meme for meme in named if meme in same] or same or named
+        return self._suffix_indexes[dataset]
 
     def _memes(self, names: list[Name]) -> list[Meme]:
-        return list(self._store.memes.get_many(names[:100]).values())
+        """Fetch the memes with these datasets and ids, up to `_MAX_CANDIDATES` of them."""
+        return list(self._store.memes.get_many(names[:_MAX_CANDIDATES]).values())
 
     def by_id(self, id: str, dataset: str | None) -> Meme:
-        """An id that is a file's name may also be its image's."""
-        found = self._with_id(id, dataset) or (self._with_image(id, None, dataset) if looks_like_image(id) else [])
-        return _only(found, f"the id {id!r}", dataset)
+        """Return the one meme with this id, or raise `ItemError`. An id that is a file's name may name its image."""
+        memes = self._with_id(id, dataset)
+        if not memes and looks_like_image(id):
+            memes = self._with_image(id, None, dataset)
+        return _only(memes, f"the id {id!r}", dataset)
 
     def by_both(
         self,
@@ -75,52 +91,71 @@ class MemeLookup:
         is_task: bool,
         split: str | None = None,
     ) -> Meme:
-        """The two must agree, unless the id is a labelling tool's own number for the task."""
-        if id and split and self._with_id(in_split := f"{splits.canonical(split)}/{id}", dataset):
-            id = in_split  # as `embed` names it where another split has the id
-        if id and not (image_hash or looks_like_image(image or "")):
-            if is_task and image:
-                return _only(self._with_id(image, dataset), f"the image {image!r}. {_BY_TASK}", dataset)
-            return self.by_id(id, dataset)
+        """Return the one meme that a row names by its id, its image or both, or raise `ItemError`.
+
+        The two must agree, unless `is_task` says that the id is a labelling tool's own number for the task.
+        """
         image = image or ""
+        if id and split:
+            longer_id = f"{splits.canonical(split)}/{id}"  # as `embed` names it where another split has the id
+            if self._with_id(longer_id, dataset):
+                id = longer_id
+        if id and not (image_hash or looks_like_image(image)):
+            if is_task and image:
+                advice = f"If the task's number is the meme's id, use {argument('columns', {'id': 'id'})}"
+                return _only(self._with_id(image, dataset), f"the image {image!r}. {advice}", dataset)
+            return self.by_id(id, dataset)
+
         if id:
             with_id = self._with_id(id, dataset)
-        elif image_hash:
-            with_id = []
+            agreeing = [meme for meme in with_id if _is_image_of(meme, image, image_hash)]
         else:
-            with_id = self._with_id(image, dataset)
-        if split and not id and not image_hash:
-            with_id = self._with_id(f"{splits.canonical(split)}/{image}", dataset) or with_id
-        agreeing = [meme for meme in with_id if not id or _is_image_of(meme, image, image_hash)]
+            with_id = [] if image_hash else self._with_image_as_id(image, dataset, split)
+            agreeing = with_id
         with_image = agreeing or self._with_image(image, image_hash, dataset, split)
-        found = [meme for meme in with_id if meme in with_image] or with_image
-        if with_id and not is_task and not any(meme in with_id for meme in found):
+        with_both = [meme for meme in with_id if meme in with_image]
+        if with_id and not with_both and not is_task:
             meme = _only(with_id, f"the id {id!r}", dataset)
-            is_nameless = "://" in image or not has_image_suffix(meme.image.name) or image_hash
-            if not found and (is_nameless or is_same_file_name(parts_of(image)[-1], meme.image.name)):
+            if not with_image and _may_be_image_of(meme, image, image_hash):
                 return meme
             raise ItemError(
                 f"the meme with the id {id!r} has the image {meme.image}, and this row names {image}. "
-                "Say which of the two counts, with --column id=NAME or --column image=NAME."
+                f"Say which of the two counts, with {argument('columns', {'id': 'NAME'})} "
+                f"or {argument('columns', {'image': 'NAME'})}."
             )
-        meme = _only(found, f"the image {image!r}", dataset)
-        self.by_image += bool(id and not is_task and meme not in with_id)
+        meme = _only(with_both or with_image, f"the image {image!r}", dataset)
+        if id and not is_task and meme not in with_id:
+            self.by_image += 1
         return meme
+
+    def _with_image_as_id(self, image: str, dataset: str | None, split: str | None) -> list[Meme]:
+        """Return the memes whose id is `SPLIT/IMAGE`, or else the image's name alone."""
+        in_split = self._with_id(f"{splits.canonical(split)}/{image}", dataset) if split else []
+        return in_split or self._with_id(image, dataset)
 
 
 def _is_image_of(meme: Meme, image: str, image_hash: str | None) -> bool:
+    """Tell whether the meme's image has this hash or, without a hash, whether its path ends in `image`."""
     if image_hash:
         return meme.image_hash == image_hash
     return meme.image.as_posix().endswith("/" + "/".join(parts_of(image)))
 
 
-def _only(found: list[Meme], named: str, dataset: str | None) -> Meme:
-    if not found:
-        raise ItemError(f"no meme in {dataset or 'the store'} has {named}")
-    datasets = sorted({meme.dataset for meme in found})
+def _may_be_image_of(meme: Meme, image: str, image_hash: str | None) -> bool:
+    """Tell whether an image that no meme has could be this meme's: their file names match, or can't be compared."""
+    if image_hash or "://" in image or not has_image_suffix(meme.image.name):
+        return True
+    return is_same_file_name(parts_of(image)[-1], meme.image.name)
+
+
+def _only(memes: list[Meme], description: str, dataset: str | None) -> Meme:
+    """Return the only meme in the list, or raise an `ItemError` that says that none or several fit the description."""
+    if not memes:
+        raise ItemError(f"no meme in {dataset or 'the store'} has {description}")
+    datasets = sorted({meme.dataset for meme in memes})
     if len(datasets) > 1:
-        raise ItemError(f"{named} is in {' and '.join(datasets)}. Choose with --dataset.")
-    if len(found) > 1:
-        ids = ", ".join(repr(meme.id) for meme in found[:5])
-        raise ItemError(f"{named} fits several memes, such as {ids}. Give the whole id, as text.")
-    return found[0]
+        raise ItemError(f"{description} is in {' and '.join(datasets)}. Choose with {argument('dataset')}.")
+    if len(memes) > 1:
+        ids = ", ".join(repr(meme.id) for meme in memes[:5])
+        raise ItemError(f"{description} fits several memes, such as {ids}. Give the whole id, as text.")
+    return memes[0]

@@ -1,4 +1,4 @@
-"""`--engine ray`: the same stages, with reading, decoding and encoding on a cluster's workers."""
+"""The engine `ray` runs the same stages, with reading, decoding and encoding on a cluster's workers."""
 
 import os
 import threading
@@ -29,21 +29,24 @@ _making_executor = threading.Lock()
 
 
 class _FileTasks(NamedTuple):
+    """It holds all the tasks of one image file, or one task without a file."""
+
     tasks: list[Task]
 
     @property
     def name(self) -> str:
+        """Return what a message calls these tasks' input."""
         return self.tasks[0].name
 
 
 class RayExecutor:
-    """Workers read the files that they can reach. The driver sends them the others."""
+    """It hashes and encodes on a Ray cluster. Workers read the files that they can reach, and are sent the others."""
 
     def __init__(self, runner: Runner, stopwatch: Stopwatch) -> None:
         cluster.connect()
         self._device = runner.device
         self._stopwatch = stopwatch
-        gpus, cpus_for_each = gpus_in_cluster() if runner.device != "cpu" else (0, 0)
+        gpus, cpus_for_each = (0, 0) if runner.device == "cpu" else gpus_in_cluster()
         self._gpus = GpuActors(gpus, cpus_for_each, self._get) if gpus else None
         self._slots = gpus or max(1, int(ray.cluster_resources().get("CPU", 0)))
         self._workers = Workers(stopwatch)  # the driver's own, for the files that only it can reach
@@ -54,15 +57,17 @@ class RayExecutor:
         self.takes_turns = False
 
     def expect_many(self) -> None:
-        """Its workers are there already."""
+        """Do nothing, since the cluster's workers are there already."""
 
     def close(self) -> None:
+        """Cancel the work that is waited for, and give the GPUs back to the cluster."""
         self._stop.set()
         self._workers.close()
         if self._gpus:
             self._gpus.close()
 
     def hash(self, files: Sequence[ImageFile]) -> Callable[[], list[str | ItemError]]:
+        """Start to hash these files. Calling what it returns waits, and hashes here what no worker could."""
         paths = {row: _absolute(file) for row, file in enumerate(files) if isinstance(file.source, str)}
         # It asks for no CPU, so that it never waits behind the encoders.
         remote = self._submit(_hash, [(file, _stamp(file.source)) for file in paths.values()], cpus=0)
@@ -77,10 +82,11 @@ class RayExecutor:
         return collect
 
     def load(self, features: Iterable[Identity]) -> int:
-        """Workers load their own encoders. Return how many images to gather for one."""
+        """Return how many images to gather for one worker. Nothing is loaded here: workers load their own encoders."""
         return 512 if self._gpus else 32
 
     def encode(self, tasks: Sequence[Task]) -> list[Outcome]:
+        """Return one outcome for each task. A task whose file a worker can't reach is sent again with the content."""
         outcomes = self._encode([task._replace(file=task.file and _absolute(task.file)) for task in tasks])
         unreached = {row: task for row, task in enumerate(tasks) if isinstance(outcomes[row], _Unreached)}
         files = list({task.file for task in unreached.values() if task.file})
@@ -98,7 +104,10 @@ class RayExecutor:
         return outcomes
 
     def _encode(self, tasks: Sequence[Task]) -> list[Outcome]:
-        """One file's tasks travel as one item, so that an image which kills workers counts once."""
+        """Run tasks on one worker, and return one outcome for each.
+
+        One file's tasks travel as one item, so that an image which kills workers counts once.
+        """
         by_file: defaultdict[object, list[int]] = defaultdict(list)
         for row, task in enumerate(tasks):
             by_file[task.file or row].append(row)
@@ -116,7 +125,10 @@ class RayExecutor:
         return [outcomes[row] for row in range(len(tasks))]
 
     def _submit(self, function: Callable[[Any], Any], items: Sequence[Any], cpus: int) -> Callable[[], list[Any]]:
-        """Ray runs a dead worker's task once more. If that dies too, the items that kill workers are sought out."""
+        """Start a function on the items as a Ray task. Calling what it returns waits for the results.
+
+        Ray runs a dead worker's task once more. If that dies too, the items that kill workers are sought out.
+        """
         if not items:
             return list
         remote = _call.options(num_cpus=cpus)
@@ -128,12 +140,13 @@ class RayExecutor:
             except CRASHES:
                 once = remote if len(items) == 1 else _call.options(num_cpus=cpus, max_retries=0)
                 return isolate_crashes(
-                    lambda some: self._get(once.remote(function, some)), items, CRASHES, "Ray worker"
+                    lambda part: self._get(once.remote(function, part)), items, CRASHES, "Ray worker"
                 )
 
         return collect
 
     def _get(self, reference: Any) -> list[Any]:
+        """Wait for a Ray task's results, and add its times to the stopwatch. Closing the executor cancels the wait."""
         while not ray.wait([reference], timeout=0.2)[0]:
             if self._stop.is_set():
                 ray.cancel(reference)
@@ -151,7 +164,7 @@ class RayExecutor:
 
 
 def _stamp(path: Any) -> tuple[int, int] | None:
-    """Tells a shared file from another that a worker has at the same path."""
+    """Return a file's size and time, or None. They tell a shared file from another that a worker has at its path."""
     try:
         status = os.stat(path)  # noqa: PTH116
     except OSError:
@@ -160,6 +173,7 @@ def _stamp(path: Any) -> tuple[int, int] | None:
 
 
 def _absolute(file: ImageFile) -> ImageFile:
+    """Return the file with an absolute path, since a worker has another working directory."""
     return file._replace(source=str(Path(file.source).absolute())) if isinstance(file.source, str) else file
 
 
@@ -168,6 +182,7 @@ def _absolute(file: ImageFile) -> ImageFile:
 
 @ray.remote(max_retries=1)  # type: ignore[untyped-decorator]
 def _call(function: Callable[[Any], Any], items: Sequence[Any]) -> Any:
+    """Call a function on the items, as a Ray task."""
     return function(items)
 
 
@@ -176,6 +191,8 @@ class _Unreached(ItemError):
 
 
 def _hash(files: Sequence[tuple[ImageFile, Any]]) -> tuple[list[Any], dict[str, float]]:
+    """Return each file's hash, or an error if its stamp here is not the driver's, and the seconds by stage."""
+
     def hash_if_shared(stamped: tuple[ImageFile, Any]) -> str:
         file, stamp = stamped
         if stamp is None or _stamp(file.source) != stamp:
@@ -187,7 +204,7 @@ def _hash(files: Sequence[tuple[ImageFile, Any]]) -> tuple[list[Any], dict[str, 
 
 
 def _executor(device: str) -> tuple[LocalExecutor, Stopwatch]:
-    """A worker keeps its encoders and its decoding processes from one task to the next."""
+    """Return this worker's executor and stopwatch. They keep encoders and processes from one task to the next."""
     with _making_executor:
         if device not in _executors:
             stopwatch = Stopwatch()
@@ -200,6 +217,10 @@ def _executor(device: str) -> tuple[LocalExecutor, Stopwatch]:
 def _encode(
     device: str, left: float, registered: Sequence[type[Encoder]], items: Sequence[_FileTasks]
 ) -> tuple[list[Any], dict[str, float]]:
+    """Return each item's outcomes, or `_Unreached` if its file can't be read here, and the seconds by stage.
+
+    `left` is what remains of the job, as a multiple of what has been done.
+    """
     for cls in registered:  # by a call in the driver, which the workers have not run
         ENCODERS.register(cls)
     executor, stopwatch = _executor(device)
@@ -207,11 +228,12 @@ def _encode(
     outcomes = iter(executor.encode([task for item in items for task in item.tasks]))
     results: list[Any] = []
     for item in items:
-        own = list(islice(outcomes, len(item.tasks)))
-        is_unreached = isinstance(own[0], ItemError) and not _is_readable(item.tasks[0].file)
-        results.append(_Unreached() if is_unreached else own)
+        item_outcomes = list(islice(outcomes, len(item.tasks)))
+        is_unreached = isinstance(item_outcomes[0], ItemError) and not _is_readable(item.tasks[0].file)
+        results.append(_Unreached() if is_unreached else item_outcomes)
     return results, stopwatch.take()
 
 
 def _is_readable(file: ImageFile | None) -> bool:
+    """Tell whether this worker can read the file, and finds it unchanged. A task without a file counts as readable."""
     return file is None or isinstance(work(image_tasks.read_unchanged, [file])[0][0], bytes)

@@ -8,14 +8,18 @@ _UNIT = 2_000_000  # smaller images don't count
 
 
 class PixelLimit:
-    """`context` is `threading`, or a multiprocessing context for a limit that processes share."""
+    """It counts the pixels that may still be decoded, in units of two million.
+
+    `context` is `threading`, or a multiprocessing context for a limit that processes share.
+    """
 
     def __init__(self, context: Any = threading) -> None:
         self._free = context.Semaphore(MAX_PIXELS // _UNIT)
-        self._turn = context.Lock()
+        self._acquiring = context.Lock()
 
     def acquire(self, units: int) -> None:
-        with self._turn:  # or two could each hold half of what they need
+        """Wait until so many units are free, and take them."""
+        with self._acquiring:  # or two could each hold half of what they need
             for _ in range(units):
                 self._free.acquire()
 
@@ -27,8 +31,8 @@ class PixelLimit:
 current = PixelLimit()  # a worker process puts its pool's here
 
 
-class Room:
-    """What one image holds of the current limit, from `reserve` to the end of the `with` block."""
+class Reservation:
+    """It holds one image's share of the current limit, from `reserve` to the end of the `with` block."""
 
     _units = 0
 

@@ -28,21 +28,22 @@ def is_another_post(known: Meme, meme: Meme) -> bool:
 
 
 def is_named_by_file(meme: Meme) -> bool:
-    """Its id then does not tell two users' posts of one file apart."""
+    """Tell whether the meme's id is just its file's name, which does not tell two users' posts of one file apart."""
     return str(meme.image).endswith(meme.id)
 
 
 def variant_id(meme: Meme) -> str:
     """Return `ID#HASH`, which a meme gets where another has its id."""
-    mark = meme.image_hash or ""
+    fingerprint = meme.image_hash or ""
     if meme.text is not None and meme.text_source == "given":
-        mark = both_address(mark, digest(meme.text))
+        fingerprint = both_address(fingerprint, digest(meme.text))
     cells = meme.columns if meme.post or is_named_by_file(meme) else _authors(meme)
-    beside = [meme.post or "", *sorted(cells.items())]
-    if any(beside):
-        mark = digest(repr([mark, beside]))
-    return f"{meme.id}#{mark[:8]}"
+    context = [meme.post or "", *sorted(cells.items())]
+    if any(context):
+        fingerprint = digest(repr([fingerprint, context]))
+    return f"{meme.id}#{fingerprint[:8]}"
 
 
 def _authors(meme: Meme) -> dict[str, str]:
+    """Return the meme's cells that say who posted it, by column."""
     return {name: cell for name, cell in meme.columns.items() if _AUTHOR.fullmatch(plain(name))}

@@ -39,7 +39,7 @@ class _Actor:
 
 
 class _Gpu:
-    """One GPU's actor. It starts with its first batch, and again after a crash."""
+    """It runs batches in one GPU's actor, which starts with the first batch, and again after a crash."""
 
     def __init__(self, cpus: int, get: Get) -> None:
         self._cpus = cpus
@@ -47,12 +47,13 @@ class _Gpu:
         self._actor: Any = None
         self._is_closed = False
         self._lock = threading.Lock()
-        self._turns = threading.Semaphore(BATCHES_AT_ONCE)
-        self._taking_all_turns = threading.Lock()
+        self._slots = threading.Semaphore(BATCHES_AT_ONCE)
+        self._taking_all_slots = threading.Lock()
 
     def run(self, work: Work, items: Sequence[Any]) -> list[Any]:
+        """Run the work on the items. If the actor crashes, seek out the items that kill it, and fail only those."""
         try:
-            with self._turns:
+            with self._slots:
                 return self._call(work, items)
         except CRASHES:
             with self._alone():  # or another batch's input could be the cause
@@ -60,12 +61,14 @@ class _Gpu:
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
-        with self._taking_all_turns, ExitStack() as turns:
+        """Wait for this GPU's other batches to end, and keep new ones out within the block."""
+        with self._taking_all_slots, ExitStack() as slots:
             for _ in range(BATCHES_AT_ONCE):
-                turns.enter_context(self._turns)
+                slots.enter_context(self._slots)
             yield
 
     def _call(self, work: Work, items: Sequence[Any]) -> list[Any]:
+        """Run the work once in the actor, which is started if need be. After a crash, the next call gets a new one."""
         with self._lock:
             if self._is_closed:
                 raise CancelledError
@@ -92,22 +95,23 @@ class _Gpu:
 
 
 class GpuActors:
-    """Hands each batch to a GPU that has room for it. Several threads may call `run`."""
+    """It hands each batch to a GPU that has a free slot. Several threads may call `run`."""
 
     def __init__(self, count: int, cpus_for_each: int, get: Get) -> None:
         self._gpus = [_Gpu(cpus_for_each, get) for _ in range(count)]
-        self._with_room: SimpleQueue[_Gpu] = SimpleQueue()
+        self._with_free_slot: SimpleQueue[_Gpu] = SimpleQueue()
         for gpu in self._gpus * BATCHES_AT_ONCE:
-            self._with_room.put(gpu)
+            self._with_free_slot.put(gpu)
 
     def run(self, work: Work, items: Sequence[Any]) -> list[Any]:
+        """Wait for a GPU with a free slot, and return the results of the work on the items there."""
         if not items:
             return []
-        gpu = self._with_room.get()
+        gpu = self._with_free_slot.get()
         try:
             return gpu.run(work, items)
         finally:
-            self._with_room.put(gpu)
+            self._with_free_slot.put(gpu)
 
     def close(self) -> None:
         """Give the GPUs back to the cluster."""

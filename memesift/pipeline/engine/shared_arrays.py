@@ -24,7 +24,7 @@ _ALIGNMENT = 64
 
 
 class Message(NamedTuple):
-    """An object on its way to another process. Its large arrays lie in the arena."""
+    """A message is an object on its way to another process. Its large arrays lie in the arena."""
 
     content: bytes
     spans: list[tuple[int, int]]  # each array's start and stop
@@ -33,7 +33,7 @@ class Message(NamedTuple):
 
 
 class Arena:
-    """Memory that a job and its workers both map. It has no name, so nothing is left of it after a kill.
+    """An arena is memory that a job and its workers both map. It has no name, so nothing is left of it after a kill.
 
     Each task leases a block, for its inputs and then its results. A block is free again once no array lies in it. An
     array that already lies in the arena is passed on by its place, and never copied.
@@ -52,7 +52,7 @@ class Arena:
 
     @classmethod
     def create(cls) -> Arena | None:
-        """Return None where the system has no such memory. It needs Linux, but no room in /dev/shm."""
+        """Make an arena, or return None where the system can't. It needs Linux, but no space in /dev/shm."""
         if not hasattr(os, "memfd_create"):
             return None
         try:
@@ -64,11 +64,12 @@ class Arena:
 
     @property
     def path(self) -> str:
+        """Return the path by which a worker can `attach` this arena."""
         return f"/proc/{os.getpid()}/fd/{self._descriptor}"
 
     @classmethod
     def attach(cls, path: str) -> Arena | None:
-        """Map a job's arena in a worker."""
+        """Map a job's arena in a worker, or return None if that fails."""
         try:
             return cls(os.open(path, os.O_RDWR))
         except OSError:
@@ -102,9 +103,11 @@ class Arena:
         return self._pack(results, message.free, message.end)
 
     def _pack(self, value: object, free: int, end: int) -> Message:
+        """Serialise a value, and copy its large arrays into the arena between the offsets `free` and `end`."""
         spans = []
 
         def goes_through_pipe(buffer: pickle.PickleBuffer) -> bool:
+            """Put a buffer in the arena if it is large and fits. Tell whether it must go through the pipe instead."""
             nonlocal free
             array = np.frombuffer(buffer.raw(), np.uint8)
             if len(array) < _MIN_SHARED:
@@ -115,13 +118,15 @@ class Arena:
                     return True
                 start = free
                 self._bytes[start : start + len(array)] = array
-                free += len(array) + -len(array) % _ALIGNMENT
+                padding = -len(array) % _ALIGNMENT
+                free += len(array) + padding
             spans.append((start, start + len(array)))
             return False
 
         content = cloudpickle.dumps(value, protocol=5, buffer_callback=goes_through_pipe)
-        return Message(content, spans, free, end)
+        return Message(content=content, spans=spans, free=free, end=end)
 
 
 def _address_of(array: Array) -> int:
+    """Return the address in memory of the array's first byte."""
     return int(array.__array_interface__["data"][0])

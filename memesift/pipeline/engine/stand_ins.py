@@ -16,8 +16,8 @@ from memesift.embedder.protocols import earlier_versions, exact_form, fast_form
 def equivalents(identity: Identity) -> list[Identity]:
     """Return the features whose values serve as well as this one's, the best first."""
     exact = exact_form(identity)
-    found = [*earlier_versions(identity), exact, *earlier_versions(exact)]
-    return _others(found, identity)
+    candidates = [*earlier_versions(identity), exact, *earlier_versions(exact)]
+    return _others(candidates, identity)
 
 
 def approximations(identity: Identity) -> list[Identity]:
@@ -29,4 +29,5 @@ def approximations(identity: Identity) -> list[Identity]:
 
 
 def _others(identities: list[Identity], identity: Identity) -> list[Identity]:
+    """Return the identities in order, without repeats and without `identity` itself."""
     return list({other.key: other for other in identities if other != identity}.values())

@@ -1,4 +1,4 @@
-"""What a store has of its memes' whole images, for the commands that only read it."""
+"""Read what a store has of its memes' whole images, for the commands that only read it."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,7 +13,10 @@ from memesift.store import Store
 
 
 def with_features(store: Store, features: Mapping[str, Identity], memes: Sequence[Meme]) -> list[Meme]:
-    """Return those that have all these features, or stand-ins for them. A post's and a file's can always be made."""
+    """Return the memes that have all these features in the store, or stand-ins for them.
+
+    A feature of the post, or one that is never stored, can always be made, and so excludes no meme.
+    """
     kept = list(memes)
     for feature in features.values():
         if feature.reads == "post" or not traits_of(feature).stored:
@@ -61,36 +64,40 @@ def whole_inputs(
 
 
 def stored_values(store: Store, feature: Identity, memes: Sequence[Meme]) -> list[Value | None]:
-    """Return the values of the whole images, and encode nothing. One that a meme brings along comes first."""
+    """Return each meme's stored value for its whole image, or None. A value that a meme brings along comes first."""
     values = given_values(feature, [meme.whole() for meme in memes])
     for identity in _with_stand_ins(stored_form(feature)):
         lacking = [row for row, value in enumerate(values) if value is None]
-        for row, value in zip(lacking, store.values(identity, [memes[row] for row in lacking]), strict=True):
+        stored = store.values(identity, [memes[row] for row in lacking])
+        for row, value in zip(lacking, stored, strict=True):
             values[row] = value
     return values
 
 
 def _with_stand_ins(identity: Identity) -> list[Identity]:
+    """Return the feature, and then all those whose values may stand in for its own, the best first."""
     return [identity, *stand_ins.equivalents(identity), *stand_ins.approximations(identity)]
 
 
 def search_features(named: Mapping[str, Identity], side: Reads) -> list[str]:
-    """The features that tell how alike two memes are on this side, the best first."""
-    ranks = {
-        name: search_rank(identity)
-        for name, identity in named.items()
-        if (identity.reads, identity.kind) == (side, "vector")
-    }
-    return sorted((name for name, rank in ranks.items() if rank is not None), key=lambda name: ranks[name] or 0)
+    """Return the names of the features by which memes can be compared on their image or text, the best first."""
+    ranks = {}
+    for name, identity in named.items():
+        if identity.reads == side and identity.kind == "vector":
+            rank = search_rank(identity)
+            if rank is not None:
+                ranks[name] = rank
+    return sorted(ranks, key=lambda name: ranks[name])
 
 
 def image_feature(store: Store) -> Identity | None:
-    """The store's CLIP or SigLIP image vectors, which the banks' cosines were chosen for."""
+    """Return the store's CLIP or SigLIP image feature, which the banks' cosines were chosen for, if it has one."""
     named = store.features.named()
     ranked = (named[name] for name in search_features(named, "image"))
     return next((identity for identity in ranked if search_rank(identity) == 0), None)
 
 
 def search_feature(store: Store, side: Reads) -> Identity | None:
+    """Return the store's best feature for comparing memes on their image or text, if it has one."""
     named = store.features.named()
     return next((named[name] for name in search_features(named, side)), None)

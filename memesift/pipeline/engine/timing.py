@@ -1,4 +1,4 @@
-"""Where a job's time goes."""
+"""Measure where a job's time goes."""
 
 import threading
 import time
@@ -11,7 +11,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 STAGES = ("load", "list", "read", "look up", "decode", "encode", "write", "score", "judge", "index")
-_IN_TURN = ("list", "look up", "write", "score", "judge")  # in one thread, or waiting for each other at the catalog
+_SERIAL = ("list", "look up", "write", "score", "judge")  # in one thread, or waiting for each other at the catalog
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Timing:
 
 
 class Stopwatch:
+    """It adds up the seconds that a job spends in each stage. Several threads may use it."""
+
     def __init__(self) -> None:
         self._began = time.perf_counter()
         self._lock = threading.Lock()
@@ -42,7 +44,7 @@ class Stopwatch:
 
     @contextmanager
     def __call__(self, stage: str) -> Iterator[None]:
-        """Time during which several threads are in one stage counts once."""
+        """Count the time within this block for a stage. Time during which several threads are in it counts once."""
         with self._lock:
             if not self._threads_in[stage]:
                 self._entered[stage] = time.perf_counter()
@@ -56,7 +58,7 @@ class Stopwatch:
                     self.seconds[stage] += time.perf_counter() - self._entered[stage]
 
     def each(self, stage: str, items: Iterable[T]) -> Iterator[T]:
-        """Counts the time that it takes to produce them."""
+        """Yield the items, and count the time that it takes to produce them for a stage."""
         start = time.perf_counter()
         for item in items:
             self.add(stage, time.perf_counter() - start)
@@ -64,10 +66,18 @@ class Stopwatch:
             start = time.perf_counter()
 
     def timing(self) -> Timing:
-        """Stages that take turns hold a job up together. The largest of them is named."""
+        """Return the job's times so far, and its bottleneck.
+
+        Stages that can't overlap hold a job up together. If they are the bottleneck, the longest of them is named.
+        """
         stages = {stage: round(self.seconds[stage], 3) for stage in STAGES if stage in self.seconds}
-        shared = sum(stages.get(stage, 0) for stage in _IN_TURN)
-        bottleneck = max(
-            stages, key=lambda one: (shared if one in _IN_TURN else stages[one], stages[one]), default=None
-        )
-        return Timing(round(time.perf_counter() - self._began, 3), stages, bottleneck)
+        serial_seconds = sum(stages.get(stage, 0) for stage in _SERIAL)
+
+        def delay(stage: str) -> tuple[float, float]:
+            """Return how long the stage holds the job up, and then, to break ties, how long it was busy itself."""
+            held_up = serial_seconds if stage in _SERIAL else stages[stage]
+            return held_up, stages[stage]
+
+        bottleneck = max(stages, key=delay, default=None)
+        seconds = round(time.perf_counter() - self._began, 3)
+        return Timing(seconds=seconds, stages=stages, bottleneck=bottleneck)

@@ -21,8 +21,9 @@ _MAX_BYTES = 100_000_000  # of images and new values
 
 
 class Writer:
-    """It has a thread and a connection of its own, so that the next batches are looked up during a large commit.
+    """A writer commits a job's batches to the store.
 
+    It has a thread and a connection of its own, so that the next batches are looked up during a large commit.
     In the caller's thread, `on_commit` is told the memes of each commit, and `progress` how many inputs are done.
     """
 
@@ -56,22 +57,23 @@ class Writer:
         self._store.catalog.close()
 
     def write(self, batches: Iterable[Batch]) -> None:
-        """Batches that are done are committed even if the job is then stopped, or fails."""
+        """Commit the batches as they come, several at a time. Finished ones are kept even if the job then stops."""
         waiting: list[tuple[Batch, NewValues]] = []
-        count = held = 0
+        count = 0
+        held_bytes = 0
         try:
             for batch in batches:
                 values = batch.cache.to_commit()
                 waiting.append((batch, values))
                 count += len(batch.items)
-                held += _bytes(batch, values)
+                held_bytes += _bytes(batch, values)
                 is_overdue = time.monotonic() - self._last_commit > _MAX_SECONDS
-                if count >= self._commit_size() or held > _MAX_BYTES or is_overdue:
+                if count >= self._commit_size() or held_bytes > _MAX_BYTES or is_overdue:
                     due = waiting
                     is_small = count < _USUAL_COMMIT / 2
                     waiting = []
                     count = 0
-                    held = 0
+                    held_bytes = 0
                     self._start(due)
                     del due
                     if is_small:  # so that a slow job's progress does not lag
@@ -82,12 +84,16 @@ class Writer:
             self._finish()
 
     def _commit_size(self) -> float:
-        """A commit holds up readers while it writes. So beside a service, each batch is one, which is slower."""
+        """Return how many inputs to gather before the next commit.
+
+        A commit holds up readers while it writes. So beside a service, each batch is one, which is slower.
+        """
         if self._store.is_served:
             return 0
         return max(min(self.read, _USUAL_COMMIT), _COMMIT_SHARE * max(self._size, self.read))
 
     def _start(self, due: list[tuple[Batch, NewValues]]) -> None:
+        """Wait for the last commit, and start to commit these batches in the writer's thread."""
         self._finish()
         batches = [batch for batch, _ in due]
         values = _joined(values for _, values in due)
@@ -95,6 +101,7 @@ class Writer:
         self._last_commit = time.monotonic()
 
     def _commit(self, batches: list[Batch], values: NewValues) -> list[Meme]:
+        """Write the batches' memes and new values in one transaction, and return the memes that were stored."""
         store = self._store
         memes = [meme for batch in batches for meme in batch.memes]
         with self._stopwatch("write"), store.catalog.writing():
@@ -111,9 +118,12 @@ class Writer:
         return stored
 
     def _note_incomplete(self, batch: Batch) -> None:
+        """Add to `incomplete` the batch's memes that have lost a stored value since it was looked up."""
         for identity in self._features.values():
-            found = batch.cache.found_in_store(identity)
-            gone = found - self._store.features.present(identity, found) if found else set()
+            looked_up = batch.cache.found_in_store(identity)
+            if not looked_up:
+                continue
+            gone = looked_up - self._store.features.present(identity, looked_up)
             if not gone:
                 continue
             for meme in batch.memes:
@@ -139,14 +149,19 @@ class Writer:
 
 
 def _bytes(batch: Batch, values: NewValues) -> int:
-    arrays = [(next(iter(some.values())).array, len(some)) for _, some in values]
-    images = sum(len(meme.content) for meme in batch.memes if meme.content)
-    return images + sum(array.nbytes * count for array, count in arrays if array is not None)
+    """Estimate the memory that a batch's images and new values take."""
+    total = sum(len(meme.content) for meme in batch.memes if meme.content)
+    for _, by_address in values:
+        first = next(iter(by_address.values()))
+        if first.array is not None:
+            total += first.array.nbytes * len(by_address)
+    return total
 
 
 def _joined(all_values: Iterable[NewValues]) -> NewValues:
+    """Merge the new values of several batches, so that each feature occurs once."""
     joined: dict[str, tuple[Identity, dict[str, Value]]] = {}
-    for values in all_values:
-        for identity, some in values:
-            joined.setdefault(identity.key, (identity, {}))[1].update(some)
+    for identity, by_address in chain.from_iterable(all_values):
+        _, merged = joined.setdefault(identity.key, (identity, {}))
+        merged.update(by_address)
     return list(joined.values())

@@ -39,7 +39,8 @@ def plain_letters(text: str) -> tuple[str, bool]:
     """Return the text in plain letters, and whether disguised words are left that could not be made plain."""
     if _SMALL_CAPITAL.search(text):
         text = text.translate(_BORROWED_SMALL_CAPITALS)
-    text = "".join(map(_unstyled, _spell_out_indicators(text)))
+    text = _spell_out_indicators(text)
+    text = "".join(map(_unstyled, text))
     text = _without_decoration(text)
     if len(set(text) & set(_TURNED)) >= 3 and _share_of_words(_upright(text)) > _share_of_words(text):
         text = _upright(text)
@@ -47,11 +48,12 @@ def plain_letters(text: str) -> tuple[str, bool]:
 
 
 def count_foreign_letters(text: str) -> int:
+    """Count the letters of other scripts than Latin."""
     return len(_OTHER_SCRIPT.findall(text))
 
 
 def _spell_out_indicators(text: str) -> str:
-    """Regional indicators come in pairs when they are flags, and in any number when they are letters."""
+    """Turn regional indicator symbols into letters, unless they all come in pairs, as flags do."""
     if all(len(run) % 2 == 0 for run in _INDICATORS.findall(text)):
         return text
     return str(_INDICATORS.sub(lambda run: anyascii(run[0]).lower(), text))
@@ -59,6 +61,7 @@ def _spell_out_indicators(text: str) -> str:
 
 @cache
 def _unstyled(character: str) -> str:
+    """Return the plain form of a bold, circled, fullwidth or otherwise styled letter. Others stay as they are."""
     if not _STYLED.fullmatch(unicodedata.name(character, "")):
         return character
     compatible = unicodedata.normalize("NFKC", character)
@@ -76,6 +79,7 @@ def _without_decoration(text: str) -> str:
 
 
 def _upright(text: str) -> str:
+    """Turn a text that is written in upside-down letters the right way up."""
     return text.translate(_UPRIGHT)[::-1]
 
 
@@ -88,6 +92,10 @@ def _share_of_words(text: str) -> float:
 
 
 def _without_look_alikes(text: str) -> tuple[str, bool]:
+    """Respell words that imitate Latin ones with other scripts or accents.
+
+    Return the text, and whether many words are left that mix scripts and spell nothing known.
+    """
     words = _WORD.findall(text)
     latin = {word: _as_latin(word) for word in words if not word.isascii()}
     foreign = [word for word in words if word in latin and not _LATIN.search(word)]
@@ -97,6 +105,7 @@ def _without_look_alikes(text: str) -> tuple[str, bool]:
     obscure = [word for word in mixed if len(word) > 3 and not is_word(latin[word])]
     is_mostly_latin = len(words) > 2 * len(foreign)
     replaced = set(recognised)
+
     # A few real Cyrillic or Greek words can pass for Latin ones by chance, and a sentence of them can't.
     as_latin = " ".join(latin[word] for word in foreign)
     least_share = 0.5 if len(recognised) > 1 else 0.8
@@ -105,15 +114,18 @@ def _without_look_alikes(text: str) -> tuple[str, bool]:
         is_mostly_latin = True
     if is_mostly_latin and recognised:
         replaced.update(mixed)
+
     # Real words with accents are in the lexicon, or else are no words without their accents either.
     decorated = [word for word in accented if len(word) > 2 and not zipf(word) and is_word(latin[word])]
     if len(decorated) >= max(2, len(words) / 4) and len(decorated) > len(accented) / 3:
         replaced.update(accented)
     text = _WORD.sub(lambda word: latin[word[0]] if word[0] in replaced else word[0], text)
-    return text, is_mostly_latin and len(obscure) > max(len(recognised), len(words) / 5)
+    has_obscure_words = is_mostly_latin and len(obscure) > max(len(recognised), len(words) / 5)
+    return text, has_obscure_words
 
 
 def _as_latin(word: str) -> str:
+    """Return the commonest Latin word that this word's letters look like."""
     spelled = likeliest([_look_alikes(letter) for letter in word])
     return spelled.upper() if word.isupper() else spelled
 
@@ -127,11 +139,11 @@ def _look_alikes(letter: str) -> str:
         return letter
     if letter in _RESEMBLANCES:
         return _RESEMBLANCES[letter]
-    found = _RESEMBLANCES.get(letter.lower(), "")
+    candidates = _RESEMBLANCES.get(letter.lower(), "")
     bare = unicodedata.normalize("NFD", letter)[0]
     for glyph in (bare, *(homoglyph["c"][0] for homoglyph in confusables_data.get(bare, ()))):
         if _LATIN.match(glyph):
-            found += anyascii(glyph)[:1].lower()
-    if "l" in found:  # Unicode files every upright stroke under this letter
-        found = f"i{found}"
-    return "".join(dict.fromkeys(found)) or letter
+            candidates += anyascii(glyph)[:1].lower()
+    if "l" in candidates:  # Unicode files every upright stroke under this letter
+        candidates = f"i{candidates}"
+    return "".join(dict.fromkeys(candidates)) or letter

@@ -14,6 +14,7 @@ _LONGEST_WORD = 20
 
 @cache
 def _frequencies() -> dict[str, float]:
+    """Load each known word's frequency on Zipf's scale. Words of other languages than English count as rarer."""
     from wordfreq import get_frequency_list
 
     lists = [(get_frequency_list("en", "large"), 0.0)]
@@ -31,7 +32,10 @@ def zipf(word: str) -> float:
 
 
 def is_word(word: str) -> bool:
-    """The lists hold nearly every string of up to three letters, so a short word must also be common."""
+    """Tell whether a word is known.
+
+    The lists hold nearly every string of up to three letters, so a short word must also be common.
+    """
     least = {1: 6.5, 2: 4.0, 3: 3.0}.get(len(word), 1.0)
     return zipf(word) >= least
 
@@ -61,6 +65,7 @@ def split_into_words(letters: str) -> list[str]:
 
 
 def _cost(word: str) -> float:
+    """Return how unlikely a word is, as minus the decimal logarithm of its share. An unknown one pays by its length."""
     if is_word(word):
         return 9 - zipf(word)
     return 7 + 1.3 * len(word)

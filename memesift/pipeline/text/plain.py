@@ -13,7 +13,10 @@ class PlainText(NamedTuple):
 
 
 def make_plain(typed: str) -> PlainText:
-    """An ordinary text comes back as it is, and so keeps its cache key."""
+    """Remove markup, and undo look-alike letters, spaced letters and leet.
+
+    An ordinary text comes back as it is, and so keeps its cache key.
+    """
     text = without_markup(typed)
     has_obscure_words = False
     if not text.isascii():
@@ -25,5 +28,8 @@ def make_plain(typed: str) -> PlainText:
 
 
 def letters(text: str) -> str:
-    """Return its letters and digits, for comparing texts. OCR can't be trusted with spaces, case and punctuation."""
+    """Return a text's letters and digits in lower case, for comparing texts.
+
+    OCR can't be trusted with spaces, case and punctuation.
+    """
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))

@@ -30,7 +30,7 @@ _LONGEST_UNKNOWN_WORD = 12
 
 
 def undo_leet(text: str) -> str:
-    """Signs become letters where that spells a word. Numbers and names change only in a text that is full of leet."""
+    """Turn signs into letters where that spells a word. Numbers and names change only in a text full of leet."""
     if not _MAY_BE_LEET.search(text):
         return text
     tokens = _TOKEN.findall(text)
@@ -43,15 +43,18 @@ def undo_leet(text: str) -> str:
 
 
 def _has_signs(token: str) -> bool:
+    """Tell whether a token is short enough to be a word, and holds a sign that may stand for a letter."""
     return len(token) <= _MAX_LEET_LENGTH and not _LEET.keys().isdisjoint(token)
 
 
 def _decoded(token: str) -> str:
+    """Return the commonest word that a token spells when its signs are read as letters."""
     word = likeliest([_LEET.get(sign, sign) for sign in token])
     return word.upper() if token.isupper() and sum(map(str.isalpha, token)) > 1 else word
 
 
 def _is_surely_leet(token: str, word: str) -> bool:
+    """Tell whether a token must be leet for `word`, whatever the rest of its text is like."""
     if not any(map(str.isalpha, token)) or _ORDINAL_OR_DECADE.fullmatch(token):
         return False
     if _QUANTITY_OR_NAME.fullmatch(token):
@@ -60,6 +63,7 @@ def _is_surely_leet(token: str, word: str) -> bool:
 
 
 def _may_be_leet(token: str, word: str) -> bool:
+    """Tell whether to read a token as leet for `word`, in a text that is full of leet."""
     if "/" in token or "." in token or _ORDINAL_OR_DECADE.fullmatch(token):
         return False
     if token.isdecimal():
@@ -74,28 +78,38 @@ def join_letters(text: str) -> tuple[str, bool]:
     """
     if not _has_three_singles(text):
         return text, False
-    gaps = Counter(gap for run in _RUN.findall(text) for gap in re.findall(f"{_GAP}+", run))
+    runs = _RUN.findall(text)
+    gaps = Counter(gap for run in runs for gap in re.findall(f"{_GAP}+", run))
     separators = [gap for gap, count in gaps.most_common() if count > 1 and gap not in _APOSTROPHES]
     if not separators:
         return text, False
-    joined = {run: _joined(run, separators[0]) for run in _RUN.findall(text)}
-    joined = {run: words for run, words in joined.items() if _is_spelled_out(run, words, separators[0])}
+    separator = separators[0]
+    joined = {}
+    for run in runs:
+        words = _joined(run, separator)
+        if _is_spelled_out(run, words, separator):
+            joined[run] = words
     spelled = [word for words in joined.values() for word in re.findall(r"[^\W\d_]+(?:'\w+)?", words)]
     lost = sum(len(word) for word in spelled if not is_word(word))
     if lost > max(_SHORT_RUN, sum(map(str.isalpha, text)) / 2):
-        return _RUN.sub(lambda run: "" if run[0] in joined else run[0], text).strip(), True
-    return _RUN.sub(lambda run: joined.get(run[0], run[0]), text), lost >= _MANY_LOST_LETTERS
+        without_runs = _RUN.sub(lambda run: "" if run[0] in joined else run[0], text)
+        return without_runs.strip(), True
+    with_words = _RUN.sub(lambda run: joined.get(run[0], run[0]), text)
+    return with_words, lost >= _MANY_LOST_LETTERS
 
 
 def _has_three_singles(text: str) -> bool:
-    """Counting the lone letters first spares most texts the slower search."""
+    """Tell whether three lone letters stand in a row. Counting them first spares most texts the slower search."""
     if text.isascii() and text.translate(_ASCII_SHAPES).split().count("x") < 2:
         return False
     return bool(_THREE_SINGLES.search(f" {text}"))
 
 
 def _is_spelled_out(run: str, words: str, separator: str) -> bool:
-    """Numbers in a row are no word, and single signs of Chinese or Korean are words already."""
+    """Tell whether a run of single signs really spells these words.
+
+    Numbers in a row are no word, and single signs of Chinese or Korean are words already.
+    """
     latin = sum(sign.isalpha() and sign < "\u0250" for sign in run)
     singles = len(re.findall(_SINGLE, run))
     if singles < 3 or separator not in run or latin < singles / 3:
@@ -104,7 +118,10 @@ def _is_spelled_out(run: str, words: str, separator: str) -> bool:
 
 
 def _joined(run: str, separator: str) -> str:
-    """Any other gap than the usual `separator` ends a word, and keeps its punctuation."""
+    """Join a run of single letters into words.
+
+    Any other gap than the usual `separator` ends a word, and keeps its punctuation.
+    """
     pieces = re.split(f"({_GAP}+)", run)
     words = [pieces[0]]
     punctuation = []
@@ -123,7 +140,10 @@ def _joined(run: str, separator: str) -> str:
 
 
 def _as_words(letters: str, *, has_word_gaps: bool) -> str:
-    """Between gaps that mark words, an unknown word is more likely a name or a slip than several words."""
+    """Undo leet in letters that were joined, and put spaces among them if they are likely to be several words.
+
+    Between gaps that mark words, an unknown word is more likely a name or a slip than several words.
+    """
     if any(map(str.isalpha, letters)):
         letters = _decoded(letters)
     is_short = len(letters) <= _LONGEST_UNKNOWN_WORD

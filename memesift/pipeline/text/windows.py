@@ -23,4 +23,5 @@ def windows_of(text: str) -> list[str]:
 
 
 def _is_window(sentence: str) -> bool:
+    """Tell whether a sentence is neither too short nor too long to be a window."""
     return _SHORTEST_SENTENCE <= len(_WORD.findall(sentence)) <= LONG_TEXT

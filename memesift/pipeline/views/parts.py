@@ -21,7 +21,7 @@ _FEW_LETTERS = 12  # a watermark may have so many
 
 @dataclass(frozen=True)
 class Reading:
-    """What OCR read of a frame, if it ran."""
+    """A reading is what OCR read of a frame, if it ran."""
 
     value: Value | None
     may_have_text: bool = False  # in any panel, since OCR did not run
@@ -29,14 +29,16 @@ class Reading:
 
     @cached_property
     def details(self) -> dict[str, Any]:
+        """Return what OCR recorded beside the text, such as the box of each line."""
         return dict(self.value.details or {}) if self.value else {}
 
     @property
     def is_unread(self) -> bool:
+        """Tell whether OCR saw text that it could not read."""
         return bool(self.details.get("unread"))
 
     def text(self, box: Box | None) -> str | None:
-        """Return the lines that lie in the box, or all of them."""
+        """Return the text that lies in the box, or all of it without a box. Return None if OCR did not run."""
         if self.value is None:
             return None
         if box is None or "lines" not in self.details:
@@ -47,8 +49,11 @@ class Reading:
         """Tell whether a side of the box runs through a line."""
         return any(0.2 < share < 0.85 for share in self._shares(box))
 
-    def turn(self, box: Box) -> tuple[str, bool] | None:
-        """Return how most of the text in a box lies, and whether that is all and much. None if there is too little."""
+    def orientation(self, box: Box) -> tuple[str, bool] | None:
+        """Return the orientation of most text in a box, and whether nearly all has it and covers much of the box.
+
+        The orientation of upright text is "". Return None if there is too little text to tell.
+        """
         if not self._lines:
             return None
         areas: Counter[str] = Counter()
@@ -56,8 +61,9 @@ class Reading:
             areas[line.get("turn", "")] += area(line["box"])
         if areas.total() <= 0.005 * area(box):
             return None
-        ((turn, most),) = areas.most_common(1)
-        return turn, most > max(0.9 * areas.total(), _MUCH_TEXT * area(box))
+        orientation, largest_area = areas.most_common(1)[0]
+        is_decisive = largest_area > max(0.9 * areas.total(), _MUCH_TEXT * area(box))
+        return orientation, is_decisive
 
     def lines(self, box: Box | None) -> list[tuple[str, dict[str, Any]]]:
         """Return the text and the details of each line that lies in the box, or of all."""
@@ -67,6 +73,7 @@ class Reading:
 
     @cached_property
     def _lines(self) -> list[tuple[str, dict[str, Any]]]:
+        """Return the text and the details of every line."""
         texts = (self.value.text or "").split("\n") if self.value else []
         return list(zip(texts, self.details.get("lines", ()), strict=False))
 
@@ -81,46 +88,54 @@ NOT_READ = Reading(None)
 
 
 def choose_regions(frame: Frame, reading: Reading) -> list[Region]:
-    """Return them with the weightiest first. That is the whole, set upright if all its text is turned."""
+    """Return the regions of a frame to score, with the most important first.
+
+    That is the whole frame, set upright if all its text is turned.
+    """
     if not (reading.value or frame.panels or frame.tiles or frame.is_transparent):
         return [WHOLE]
     whole: Box = (0, 0, *frame.size)
-    turn, is_all_turned = reading.turn(whole) or ("", False)
+    orientation, is_all_turned = reading.orientation(whole) or ("", False)
     regions = []
-    if not (turn and is_all_turned):
+    if not (orientation and is_all_turned):
         regions.append(WHOLE)
-    if turn:
-        regions.append(Region(turn=turn))
+    if orientation:
+        regions.append(Region(turn=orientation))
     if frame.is_transparent:
-        regions.append(Region(turn=turn, on_dark=True))
+        regions.append(Region(turn=orientation, on_dark=True))
     parts = [Region("tile", box) for box in frame.tiles]
-    parts += [Region("panel", box) for box in _panels(frame.panels, whole, reading, turn)]
+    parts += [Region("panel", box) for box in _panels(frame.panels, whole, reading, orientation)]
     for part in parts:
-        own_turn, _ = reading.turn(part.box or whole) or (turn, False)
-        regions.append(replace(part, turn=own_turn))
+        part_orientation, _ = reading.orientation(part.box or whole) or (orientation, False)
+        regions.append(replace(part, turn=part_orientation))
     return regions
 
 
-def _panels(panels: tuple[Panel, ...], whole: Box, reading: Reading, turn: str) -> list[Box]:
-    """Return the memes that lie on a page or in a border, and the cells of a collage."""
+def _panels(panels: tuple[Panel, ...], whole: Box, reading: Reading, orientation: str) -> list[Box]:
+    """Return the boxes of the memes that lie on a page or in a border, and of the cells of a collage."""
     if not panels:
         return []
     insets = without_overlaps(sorted((panel.box for panel in panels if panel.is_inset), key=area, reverse=True))
 
     def has_text(box: Box) -> bool:
+        """Tell whether the box may hold more text than a watermark, and cuts through no line."""
         return reading.may_have_text or (len(reading.text(box) or "") > _FEW_LETTERS and not reading.cuts(box))
 
     def differs_from_whole(box: Box) -> bool:
-        """A photo under its own caption does not, and a meme under someone's remark does."""
+        """Tell whether an inset says something else than the whole frame.
+
+        A photo under its own caption does not, and a meme under someone's remark does.
+        """
         share = area(box) / area(whole)
         if share <= _SMALL_PART:
             return True
-        own_turn, _ = reading.turn(box) or (turn, False)
-        if own_turn != turn:
+        part_orientation, _ = reading.orientation(box) or (orientation, False)
+        if part_orientation != orientation:
             return True
         return share <= _LARGE_PART and has_text(box) and reading.text(box) != reading.text(None)
 
     def is_cell(box: Box) -> bool:
+        """Tell whether the box has the size, shape and content of a collage's cell."""
         size = area(box)
         if size > _SMALL_PART * area(whole) or _aspect(box) > _MAX_ASPECT:
             return False
@@ -131,10 +146,12 @@ def _panels(panels: tuple[Panel, ...], whole: Box, reading: Reading, turn: str) 
 
     cells = [panel for panel in panels if panel.is_clear and is_cell(panel.box)]
     cells.sort(key=lambda panel: math.log(_aspect(panel.box)) - panel.edge)
-    boxes = [*filter(differs_from_whole, insets), *without_overlaps(panel.box for panel in cells)]
+    boxes = [inset for inset in insets if differs_from_whole(inset)]
+    boxes += without_overlaps(panel.box for panel in cells)
     return list(dict.fromkeys(boxes))
 
 
 def _aspect(box: Box) -> float:
+    """Return the ratio of a box's long side to its short side."""
     short, long = sorted((box[2] - box[0], box[3] - box[1]))
     return long / short

@@ -18,18 +18,23 @@ from memesift.store import Store
 
 
 def ocr_for(features: Mapping[str, Identity], store: Store | None, models: str | None) -> Callable[[], Identity]:
-    """Return what chooses the OCR for a model of these features. It is fast where they are."""
+    """Return a function that chooses the OCR for a model of these features, once. The OCR is fast if they are."""
 
     @functools.cache
     def choose() -> Identity:
-        named = {**features, **(store.features.named() if store else {})}
+        named = dict(features)
+        if store:
+            named.update(store.features.named())
         return ocr_identity(named, models, fast=any(map(is_fast, features.values())))
 
     return choose
 
 
 class StoredViews:
-    """It encodes the views that the store lacks. With `is_rough`, fast values serve, and failures are left out."""
+    """It gives stored memes their views, and encodes those that the store lacks.
+
+    With `is_rough`, fast values stand in for exact ones, and memes that fail are left out.
+    """
 
     def __init__(self, store: Store, runner: Runner, *, is_rough: bool = False) -> None:
         self._store = store
@@ -40,6 +45,7 @@ class StoredViews:
 
     @property
     def notes(self) -> list[str]:
+        """Return notes on the stand-ins and missing files so far, and on the values that were encoded but not kept."""
         notes = list(dict.fromkeys(self._notes))
         if self._encoded:
             notes.append(
@@ -49,6 +55,7 @@ class StoredViews:
         return notes
 
     def batches(self, memes: Sequence[Meme], features: Mapping[str, Identity], viewer: Viewer) -> Iterator[Batch]:
+        """Yield the memes in batches with their views and values. Refuse memes whose whole images lack a feature."""
         require_features(self._store, features, memes)
         with Engine(self._store, self._runner, is_rough=self._is_rough) as engine:
             for batch in engine.run(memes, viewer):
@@ -60,6 +67,7 @@ class StoredViews:
         self._notes += viewer.notes(engine.job)
 
     def evidence(self, model: Model, memes: Sequence[Meme]) -> Iterator[tuple[Meme, list[Evidence]]]:
+        """Yield each meme with the model's evidence from each of its views."""
         scorer = ViewScorer(model)
         viewer = scorer.viewer(self._store, ocr_for(model.features, self._store, model.ocr))
         for batch in self.batches(memes, model.features, viewer):

@@ -1,4 +1,4 @@
-"""The values of whole images, for the commands that look at no other view: searches, banks and checks."""
+"""Get the values of whole images, for the commands that look at no other view: searches, banks and checks."""
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,17 +15,19 @@ from memesift.store import Store
 
 
 def ocr_of(store: Store | None, runner: Runner) -> Identity:
-    """Return what reads the memes that come without text."""
+    """Return the identity of the OCR that reads the memes that come without text."""
     return runner.ocr or ocr_identity(store.features.named() if store else None)
 
 
 def whole_viewer(features: Sequence[Identity], store: Store | None, runner: Runner) -> Viewer:
+    """Return a viewer that looks at the whole first frame alone, without regions or windows."""
     return Viewer(features, ocr=functools.cache(lambda: ocr_of(store, runner)), has_regions=False, has_windows=False)
 
 
 def encode_wholes(
     items: Iterable[Item], features: Sequence[Identity], store: Store | None, runner: Runner
 ) -> Iterator[Batch]:
+    """Yield the items in batches, with the features of each meme's whole image. Nothing is stored."""
     with Engine(store, runner) as engine:
         yield from engine.run(items, whole_viewer(features, store, runner))
 
@@ -45,6 +47,7 @@ def values_of_meme(meme: Meme, features: Sequence[Identity], store: Store | None
 
 
 def values_of_view(view: View, features: Sequence[Identity], store: Store | None, runner: Runner) -> list[Value]:
+    """Look up or encode one view's value of each feature. Raise `InputError` if any can't be made."""
     with Engine(store, runner) as engine:
         cache = engine.cache()
         cache.fill(([view], features))
@@ -52,6 +55,7 @@ def values_of_view(view: View, features: Sequence[Identity], store: Store | None
 
 
 def _all_values(cache: FeatureCache, view: View, features: Sequence[Identity]) -> list[Value]:
+    """Return the view's value of each feature from a filled cache, or raise an `InputError` that says why not."""
     values = [cache.value(view, feature) for feature in features]
     if not all(values):
         cause = cache.failure([view]) or cache.file_error(view.meme) or "has no text"
