@@ -1,16 +1,10 @@
-"""What moves through the engine: batches of memes, and the tasks that make the values which they lack."""
+"""Memes move through the engine in batches."""
 
-from __future__ import annotations
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
-
-from memesift._core.errors import ItemError
-from memesift._core.records import Identity, Meme, Problem, Value
-from memesift._core.regions import WHOLE, Region
-
-if TYPE_CHECKING:
-    from memesift.pipeline.engine.cache import FeatureCache
+from memesift._core.records import Meme, Problem
+from memesift.pipeline.engine.cache import FeatureCache
 
 T = TypeVar("T")
 
@@ -18,41 +12,6 @@ BATCH_SIZE = 512
 _MAX_BYTES = 64_000_000  # of the images in a batch that have no file of their own
 
 Item = Meme | Problem
-NewValues = list[tuple[Identity, dict[str, Value]]]  # by the hash of the input
-Outcome = Value | ItemError  # of a task
-
-
-class ImageFile(NamedTuple):
-    """An image as a worker gets it, with the hash that its content should have."""
-
-    source: str | bytes  # a path, or the content of an image that has none
-    hash: str | None
-
-    @classmethod
-    def of(cls, meme: Meme) -> ImageFile:
-        """Return the meme's image: its content if the meme holds that, and else its path."""
-        return cls(str(meme.image) if meme.content is None else meme.content, meme.image_hash)
-
-    @property
-    def name(self) -> str:
-        """Return what a message calls this image."""
-        return self.source if isinstance(self.source, str) else f"the image with the hash {self.hash}"
-
-
-class Task(NamedTuple):
-    """A task is one value to encode. It holds all that a worker on another machine needs."""
-
-    identity: Identity
-    file: ImageFile | None  # None if the encoder takes no pixels
-    frame: int = 0
-    region: Region = WHOLE
-    text: str | None = None
-    parents: Sequence[Value] = ()  # the values of `identity.parents`
-
-    @property
-    def name(self) -> str:
-        """Return what a message calls this task's input."""
-        return self.file.name if self.file else "a text"
 
 
 class Batch(NamedTuple):

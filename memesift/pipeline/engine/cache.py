@@ -19,11 +19,12 @@ from memesift.embedder.protocols import Advises, for_heads, given_values, stored
 from memesift.embedder.registry import encoder_of, traits_of
 from memesift.embedder.runner import needs_image
 from memesift.pipeline.engine import image_tasks, stand_ins
-from memesift.pipeline.engine.batch import ImageFile, NewValues, Outcome, Task
+from memesift.pipeline.engine.tasks import ImageFile, Outcome, Task
 from memesift.pipeline.engine.timing import Stopwatch
 from memesift.store import Store
 
 Request = tuple[Sequence[View], Sequence[Identity]]  # these features of each of these views
+NewValues = list[tuple[Identity, dict[str, Value]]]  # by the hash of the input
 Encode = Callable[[Sequence[Task]], list[Outcome]]
 
 _NOT_READ = Value()  # the store has it, and that is all that `embed` needs to know

@@ -17,11 +17,12 @@ from memesift._core.errors import InputError, ItemError
 from memesift._core.records import Identity, Meme
 from memesift._core.spelling import argument
 from memesift.embedder.runner import Runner
-from memesift.pipeline.engine.batch import BATCH_SIZE, Batch, ImageFile, Item, batched, memes_among
+from memesift.pipeline.engine.batch import BATCH_SIZE, Batch, Item, batched, memes_among
 from memesift.pipeline.engine.cache import FeatureCache, Job
 from memesift.pipeline.engine.garbage import rare_collections
 from memesift.pipeline.engine.languages import TextSample
 from memesift.pipeline.engine.local import LocalExecutor
+from memesift.pipeline.engine.tasks import ImageFile
 from memesift.pipeline.engine.timing import Stopwatch
 from memesift.store import Store
 

@@ -11,7 +11,7 @@ from memesift._core.regions import Region
 from memesift.embedder import preprocessing
 from memesift.embedder.encoders.layout import LAYOUT, describe, with_later_frames
 from memesift.pipeline.engine import pixel_limit
-from memesift.pipeline.engine.batch import ImageFile
+from memesift.pipeline.engine.tasks import ImageFile
 from memesift.sources import frames, image_decoding
 
 

@@ -17,8 +17,9 @@ from memesift.embedder.protocols import tokeniser_of
 from memesift.embedder.runner import Runner, boxes_to_inpaint, input_of, needs_image
 from memesift.embedder.tokenising import tokenise
 from memesift.pipeline.engine import image_tasks
-from memesift.pipeline.engine.batch import BATCH_SIZE, ImageFile, Outcome, Task
+from memesift.pipeline.engine.batch import BATCH_SIZE
 from memesift.pipeline.engine.image_tasks import Decoding, Preprocessing, Wanted
+from memesift.pipeline.engine.tasks import ImageFile, Outcome, Task
 from memesift.pipeline.engine.timing import Stopwatch
 from memesift.pipeline.engine.workers import Workers
 

@@ -18,9 +18,9 @@ from memesift.embedder.encoder import Encoder
 from memesift.embedder.registry import ENCODERS
 from memesift.embedder.runner import Runner
 from memesift.pipeline.engine import cluster, image_tasks
-from memesift.pipeline.engine.batch import ImageFile, Outcome, Task
 from memesift.pipeline.engine.local import LocalExecutor
 from memesift.pipeline.engine.ray_gpus import BATCHES_AT_ONCE, CRASHES, GpuActors, gpus_in_cluster
+from memesift.pipeline.engine.tasks import ImageFile, Outcome, Task
 from memesift.pipeline.engine.timing import Stopwatch
 from memesift.pipeline.engine.workers import Workers, isolate_crashes, work
 

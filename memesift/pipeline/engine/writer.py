@@ -7,7 +7,8 @@ from itertools import chain
 
 from memesift._core.records import Identity, Meme, Problem, Value
 from memesift.embedder import registry
-from memesift.pipeline.engine.batch import Batch, NewValues
+from memesift.pipeline.engine.batch import Batch
+from memesift.pipeline.engine.cache import NewValues
 from memesift.pipeline.engine.timing import Stopwatch
 from memesift.store import Store
 from memesift.store.memes import Name
