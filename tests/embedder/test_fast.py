@@ -94,7 +94,7 @@ def test_fast_values_have_an_identity_of_their_own(store, model, labels, tmp_pat
     assert memesift.info(store=tmp_path / "quick").features[0].checkpoint.endswith("+fast")
     assert "were encoded for this run" in " ".join(memesift.evaluate(store=tmp_path / "quick", model=model).notes)
     shutil.rmtree(labels.parent)
-    assert "those of --fast" in " ".join(memesift.evaluate(store=tmp_path / "quick", model=model).notes)
+    assert "those of fast=True" in " ".join(memesift.evaluate(store=tmp_path / "quick", model=model).notes)
 
 
 def test_a_large_jpeg_is_decoded_at_a_fraction_of_its_size(tmp_path):

@@ -211,12 +211,12 @@ def test_fast_memes_in_an_exact_store_cost_no_modality(model, store, tmp_path, c
     report = memesift.train(store=store, out=model)
     assert "image" in report.features
     assert report.training.n == 55
-    assert any("values of `image` are those of --fast" in note for note in report.notes)
+    assert any("values of `image` are those of fast=True" in note for note in report.notes)
     assert [result.decision for result in memesift.score(model=model, store=store, dataset="quick")][:2] == [
         "allow",
         "review",
     ]
-    assert "those of --fast" in caplog.text
+    assert "those of fast=True" in caplog.text
 
 
 def test_memes_without_any_image_feature_are_left_out_and_not_the_image(store, tmp_path):

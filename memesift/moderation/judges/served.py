@@ -20,7 +20,7 @@ from memesift.embedder.protocols import MIN_YES_OR_NO
 from memesift.moderation.judges.client import JudgeError, RejectedError, ServerClient
 from memesift.moderation.judges.prompts import MAX_TEXT, Prompt
 from memesift.pipeline.engine import image_tasks
-from memesift.pipeline.engine.batch import Outcome, Task
+from memesift.pipeline.engine.tasks import Outcome, Task
 from memesift.sources.image_decoding import DECODER_VERSION
 
 _QUESTION = {"max_tokens": 1, "temperature": 0, "logprobs": True, "top_logprobs": 20}  # Ollama gives no more than 20

@@ -9,7 +9,7 @@ from memesift._core.records import Meme
 from memesift.heads.model import Model
 from memesift.moderation.scoring.batch_evidence import Scored
 from memesift.moderation.scoring.stored_decisions import record_decisions
-from memesift.pipeline.engine.batch import NewValues
+from memesift.pipeline.engine.cache import NewValues
 from memesift.pipeline.engine.posts import is_another_post, is_named_by_file, variant_id
 from memesift.store import Store
 

@@ -1,5 +1,6 @@
 """Keep each GPU of a Ray cluster with one actor. A plain task may get another GPU than the one that holds its model."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -11,6 +12,8 @@ from typing import Any
 import ray
 
 from memesift.pipeline.engine.workers import isolate_crashes
+
+log = logging.getLogger(__name__)
 
 BATCHES_AT_ONCE = 3  # in one actor, so that some are decoded while one is encoded
 CRASHES = (
@@ -98,6 +101,9 @@ class GpuActors:
     """It hands each batch to a GPU that has a free slot. Several threads may call `run`."""
 
     def __init__(self, count: int, cpus_for_each: int, get: Get) -> None:
+        free = int(ray.available_resources().get("GPU", 0))
+        if free < count:
+            log.warning("Only %d of the cluster's %d GPUs are free yet, so this job may wait for the rest", free, count)
         self._gpus = [_Gpu(cpus_for_each, get) for _ in range(count)]
         self._with_free_slot: SimpleQueue[_Gpu] = SimpleQueue()
         for gpu in self._gpus * BATCHES_AT_ONCE:
