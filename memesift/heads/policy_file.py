@@ -13,9 +13,7 @@ BUILT_IN = Path(__file__).with_name("hate.txt")
 MAX_LINES = 500
 
 # A line may follow a plain heading. A rule's heading stands alone, so that "flag burning: photos" is a line.
-_HEADING = re.compile(
-    r"(?P<side>flag|allow) ?:(?P<line>.*)|(flag|rule) (?P<rule>.+?) ?:|(?P<groups>groups) ?:", re.IGNORECASE
-)
+_HEADING = re.compile(r"(?P<section>flag|allow|groups) ?:(?P<line>.*)|(flag|rule) (?P<rule>.+?) ?:", re.IGNORECASE)
 
 
 @dataclass
@@ -47,7 +45,7 @@ def _read_sections(path: Path) -> _Sections:
         line = " ".join(raw.split())
         heading = _HEADING.fullmatch(line)
         if heading:
-            section = (heading["side"] or heading["groups"] or "flag").lower()
+            section = (heading["section"] or "flag").lower()
             rule = heading["rule"] or ""
             line = heading["line"] or ""
             if rule:

@@ -94,6 +94,12 @@ def test_policy_files(tmp_path):
     assert len(read_policy(BUILT_IN).lines) == 26
 
 
+def test_a_group_may_follow_its_heading_on_one_line(tmp_path):
+    file = tmp_path / "policy.txt"
+    file.write_text("Flag: rain\nAllow: sun\nGroups: cats\ndogs\n")
+    assert read_policy(file) == PolicyText(flag=["rain"], allow=["sun"], groups=["cats", "dogs"])
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

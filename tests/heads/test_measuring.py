@@ -13,9 +13,9 @@ from memesift.heads.evaluation import cross_validation
 from memesift.heads.evaluation.calibration import Calibration
 from memesift.heads.evaluation.duplicates import duplicate_groups, join_groups
 from memesift.heads.evaluation.folds import grouped_folds
-from memesift.heads.evaluation.goals import Goals, choose_thresholds
+from memesift.heads.evaluation.goals import Goals, choose_thresholds, parse_share
 from memesift.heads.evaluation.metrics import Predictions, measure
-from memesift.heads.evaluation.operating_points import HeldOut, Measurements
+from memesift.heads.evaluation.operating_points import HeldOut, Measurements, ThresholdCurve
 from memesift.heads.evaluation.thresholds import Thresholds
 from memesift.heads.head import binary_logits
 from memesift.heads.registry import make_head
@@ -209,3 +209,34 @@ def test_the_shortcut_to_near_duplicates_misses_none():
     groups = duplicate_groups(names, dict(zip(names, vectors, strict=True)))
     assert 500 < len(set(expected)) < 1400
     assert np.unique(groups, return_inverse=True)[1].tolist() == expected.tolist()
+
+
+def curve_with_low_positives(weights=None):
+    """Return the curve of 50 labels with scores from 0 to 0.98, of which the 10 lowest are the positives."""
+    rows = np.arange(50)
+    labels = HeldOut(scores=rows / 50, positive=rows < 10, unread=np.zeros(50, dtype=bool), weights=weights)
+    return ThresholdCurve(labels, "review")
+
+
+@pytest.mark.parametrize("weights", [None, np.full(50, 3.0)], ids=["fair", "weighted"])
+def test_a_threshold_that_catches_nothing_has_intervals_from_zero_to_more(weights):
+    point = curve_with_low_positives(weights).point(0.9)
+    assert point.recall_interval == (0, pytest.approx(0.227, abs=0.001))
+    assert point.precision_interval[0] == 0
+    assert 0.3 < point.precision_interval[1] < 0.7  # none of 5 flagged memes is positive
+
+
+@pytest.mark.parametrize("weights", [None, np.full(50, 3.0)], ids=["fair", "weighted"])
+def test_a_threshold_beyond_all_labels_claims_no_certainty(weights):
+    curve = curve_with_low_positives(weights)
+    assert curve.point(1).precision is None
+    assert curve.point(1).recall_interval[1] > 0.2
+    assert curve.point(0).recall_interval[0] < 0.8
+
+
+def test_a_share_that_may_be_zero_says_so():
+    assert parse_share("share ", "0", may_be_zero=True) == 0
+    with pytest.raises(InputError, match="share 2: expected a share from 0 to 1"):
+        parse_share("share ", "2", may_be_zero=True)
+    with pytest.raises(InputError, match="above 0"):
+        parse_share("share ", "0")

@@ -104,7 +104,8 @@ def _parse_share(given: str | float, *, spelled: str, may_be_zero: bool = False)
     if text.endswith("%"):
         share /= 100
     if not (0 < share <= 1 or (may_be_zero and share == 0)):
-        raise InputError(f"{spelled}: expected a share above 0 and up to 1, such as 0.05 or 5%")
+        limits = "from 0 to 1" if may_be_zero else "above 0 and up to 1"
+        raise InputError(f"{spelled}: expected a share {limits}, such as 0.05 or 5%")
     return share
 
 

@@ -15,6 +15,7 @@ _FEWEST_POSITIVES = 5  # and so does a recall that rests on fewer positives
 _WIDER = 3  # a label's usual weight is also read at a threshold that flags this many times as many memes
 _TAIL = 0.025  # of a 95% interval
 _ABOVE_ALL = 2.0  # as a score
+_NEGLIGIBLE = 1e-6  # an interval that starts below this share starts at 0
 
 
 @dataclass(frozen=True)
@@ -186,8 +187,7 @@ class ThresholdCurve:
         """Return the precision's lower and upper bounds at each threshold, with the chance `tail` beyond each."""
         if not self.is_weighted:
             low = self.rates(thresholds, 1 - tail)["precision"]
-            high = self.rates(thresholds, tail)["precision"]
-            return low, high
+            return low, self._highest_precision(thresholds, tail)
         true = self.positives.above(thresholds)
         false = self.negatives.above(thresholds)
         # Unchecked memes lie above a threshold even if no check does. The checks just below it show what they weigh.
@@ -196,6 +196,16 @@ class ThresholdCurve:
         weight = np.maximum((true + false).usual_weight, by_level.usual_weight[wider])
         return _share_bounds(true, false, weight, weight, tail)
 
+    def _highest_precision(self, thresholds: Array, tail: float) -> Array:
+        """Return the upper bound of a fair sample's precision at each threshold."""
+        rates = self.rates(thresholds, tail)
+        # A threshold that catches none of n positives may still have this recall, so its precision need not be 0.
+        unnoticed_recall = betaincinv(0.5, self.positives.count, 1 - tail)
+        true_share = self.prevalence * np.maximum(rates["recall"], unnoticed_recall)
+        flagged = true_share + (1 - self.prevalence) * rates["false_positive_rate"]
+        precision: Array = true_share / flagged.clip(min=1e-12)
+        return precision
+
     def recall_interval(self, threshold: float) -> Interval | None:
         """Return the recall's 95% interval at this threshold, or None if the labels say too little."""
         thresholds = np.array([threshold])
@@ -203,8 +213,12 @@ class ThresholdCurve:
         missed = self.positives.all - caught
         if self.is_weighted:
             flagged = caught + self.negatives.above(thresholds)
-            allowed = self.positives.all + self.negatives.all - flagged
-            bounds = _share_bounds(caught, missed, hit_weight=flagged.usual_weight, miss_weight=allowed.usual_weight)
+            everything = self.positives.all + self.negatives.all
+            allowed = everything - flagged
+            # A side without any label has no weight of its own, and a weight of 0 would leave no doubt.
+            hit_weight = (flagged if flagged.total[0] > _NEGLIGIBLE else everything).usual_weight
+            miss_weight = (allowed if allowed.total[0] > _NEGLIGIBLE else everything).usual_weight
+            bounds = _share_bounds(caught, missed, hit_weight=hit_weight, miss_weight=miss_weight)
         else:
             bounds = _share_bounds(caught, missed, hit_weight=np.ones(1), miss_weight=np.ones(1))
         low, high = _as_interval(bounds)
@@ -224,7 +238,8 @@ class ThresholdCurve:
         thresholds = np.array([threshold])
         rates = {name: float(rate[0]) for name, rate in self.rates(thresholds).items()}
         recall_interval = self.recall_interval(threshold)
-        has_precision = rates["flagged"] > 0
+        flagged_labels = self.positives.above(thresholds) + self.negatives.above(thresholds)
+        has_precision = flagged_labels.total[0] > 0
         return OperatingPoint(
             decision=self.decision,
             threshold=threshold,
@@ -241,8 +256,11 @@ class ThresholdCurve:
 
 def _as_interval(bounds: tuple[Array, Array]) -> Interval:
     """Turn the lower and the upper bounds at a single threshold, (1,) each, into two floats."""
-    low, high = bounds
-    return float(low[0]), float(high[0])
+    low = float(bounds[0][0])
+    high = float(bounds[1][0])
+    if low < _NEGLIGIBLE:
+        low = 0.0
+    return low, high
 
 
 @dataclass(frozen=True)
