@@ -11,11 +11,12 @@ from memesift._core import arguments, files, splits
 from memesift._core.arguments import Names, PathLike, Progress, checked
 from memesift._core.errors import InputError
 from memesift._core.records import Array
+from memesift._core.spelling import argument
 from memesift._core.tables import Tabular
 from memesift.embedder.runner import Runner
 from memesift.heads import settings as head_settings
 from memesift.heads.classifier import any_flagged
-from memesift.heads.evaluation.goals import Goals, choose_thresholds, review_everything, with_daily_budget
+from memesift.heads.evaluation.goals import Choice, Goals, choose_thresholds, review_everything, with_daily_budget
 from memesift.heads.evaluation.metrics import Metrics
 from memesift.heads.evaluation.operating_points import OperatingPoint
 from memesift.heads.evaluation.thresholds import Thresholds
@@ -37,6 +38,7 @@ from memesift.pipeline.training.judge_answers import fit_cutoffs
 from memesift.pipeline.training.plan import Plan, make_plan
 from memesift.pipeline.training.population import Basis, Population
 from memesift.pipeline.training.view_table import ViewReader
+from memesift.pipeline.training.wording import counted
 from memesift.pipeline.views.stored_views import StoredViews
 from memesift.store import Store
 
@@ -45,6 +47,8 @@ _CHECKPOINTS = "training*.safetensors"
 
 @dataclass(frozen=True)
 class TrainReport(Tabular):
+    """It says which model `train` saved, what the model learned from, and how it did on held-out memes."""
+
     out: str
     fingerprint: str  # as each of its results gives it
     head: str
@@ -59,8 +63,8 @@ class TrainReport(Tabular):
     replaced: ModelSummary | None = None  # the model that was in `out`, to which `rollback` goes back
 
     def _rows(self) -> list[dict[str, object]]:
-        first: dict[str, object] = {"model": self.out, "head": self.head, "features": self.features}
-        return self.held_out.table_rows(**first) if self.held_out else [first]
+        columns: dict[str, object] = {"model": self.out, "head": self.head, "features": self.features}
+        return self.held_out.table_rows(**columns) if self.held_out else [columns]
 
 
 @checked
@@ -128,7 +132,7 @@ def train(
     with Store(Path(store)) as source:
         runner = Runner(device, remember=True)
         plan = make_plan(source, estimator, asked, policy)
-        goals, notes = _goals_for(source, plan, goals)
+        goals, goal_notes = _resolve_goals(source, plan, goals)
         options = replace(
             fit_options(plan.memes, [plan.head], then, balance, device),
             validation=np.arange(len(plan.memes)) >= len(plan.learned),
@@ -138,27 +142,30 @@ def train(
         )
         posts = PostReading(plan.head, plan.features, plan.targets[0], plan.policy)
         reader = ViewReader(source, runner, [posts], whole_images=whole_images)
-        data = _examples(plan, reader, runner)
+        data = _read_examples(plan, reader, runner)
         if group and plan.classes:
             data = examples.regrouped(data, group)
         fit = CalibratedFit.of(plan.head, data, plan.targets, options, posts)
         population = measuring.population_of(source, plan, fit)
         fit = fit.recalibrated(population.weights)
-        model = _model(source, plan, data, fit, asked, options.taught(len(plan.memes)))
-        sampled = StoredViews(source, runner, is_rough=True)
-        if plan.targets[0].allowed:
-            measured, population, memes = measuring.measure(source, sampled, plan, fit, model, population, goals)
-            model = replace(model, only_ranks=not population.calibrates(fit.positive), quantiles=measured.quantiles())
-            gate, of_gate = fit_gate(source, model, plan.context, ScoredMemes(memes, *measured.in_use()))
-            cutoffs, of_judges = fit_cutoffs(source, plan.labelled if plan.targets[0].column is None else [], memes)
-            model = replace(model, gate=gate, judge_cutoffs=cutoffs)
-            notes += of_gate + of_judges
-            choice = choose_thresholds(goals, measured, calibrated=model.calibrated)
-        else:
-            choice = review_everything(goals)
-    model = replace(model, thresholds=choice.thresholds)
+        model = _assemble_model(source, plan, data, fit, asked, options.taught(len(plan.memes)))
+        traffic_views = StoredViews(source, runner, is_rough=True)
+        measurer = measuring.Measurer(store=source, views=traffic_views, plan=plan, fit=fit, goals=goals)
+        finished = _finish_model(model, measurer, population)
+    model = finished.model
+    population = finished.population
     replaced = _save(model, Path(out))
-    notes += _notes(model, len(fit.groups)) + reader.stored.notes + sampled.notes + data.grouping.notes
+    notes = [
+        *plan.notes,
+        *goal_notes,
+        *finished.notes,
+        *_model_notes(model, held_out=len(fit.groups)),
+        *reader.stored.notes,
+        *traffic_views.notes,
+        *data.grouping.notes,
+        *population.notes,
+        *finished.choice.notes,
+    ]
     return TrainReport(
         out=str(out),
         fingerprint=model.fingerprint,
@@ -167,24 +174,59 @@ def train(
         calibrated=model.calibrated,
         training=model.training,
         held_out=fit.metrics(population.weights, calibrated=model.calibrated),
-        operating_points=choice.points,
-        notes=list(dict.fromkeys(plan.notes + notes + population.notes + choice.notes)),
-        alternatives=choice.alternatives,
-        protocol=_protocol(plan, data, population) if fit.held_out else None,
+        operating_points=finished.choice.points,
+        notes=list(dict.fromkeys(notes)),
+        alternatives=finished.choice.alternatives,
+        protocol=_describe_protocol(plan, data, population) if fit.held_out else None,
         replaced=replaced,
     )
 
 
-def _goals_for(store: Store, plan: Plan, goals: Goals) -> tuple[Goals, list[str]]:
+@dataclass(frozen=True)
+class _FinishedModel:
+    """A model that is ready to save, with what was learned in measuring it."""
+
+    model: Model
+    choice: Choice  # of its thresholds
+    population: Population  # what its labels turned out to stand for
+    notes: list[str]
+
+
+def _finish_model(model: Model, measurer: measuring.Measurer, population: Population) -> _FinishedModel:
+    """Measure a fitted model, and give it its thresholds, its scores' quantiles, and a gate and cut-offs for judges."""
+    plan = measurer.plan
+    target = plan.targets[0]
+    if not target.allowed:
+        choice = review_everything(measurer.goals)
+        model = replace(model, thresholds=choice.thresholds)
+        return _FinishedModel(model=model, choice=choice, population=population, notes=[])
+
+    measured, population, memes = measurer.measure(model, population)
+    model = replace(model, only_ranks=not population.calibrates(measurer.fit.positive), quantiles=measured.quantiles())
+    scores, counts = measured.in_use()
+    sample = ScoredMemes(memes=memes, scores=scores, counts=counts)
+    gate, gate_notes = fit_gate(measurer.store, model, plan.context, sample)
+    labelled = plan.labelled if target.column is None else []
+    cutoffs, cutoff_notes = fit_cutoffs(measurer.store, labelled, memes)
+    choice = choose_thresholds(measurer.goals, measured, calibrated=model.calibrated)
+    model = replace(model, gate=gate, judge_cutoffs=cutoffs, thresholds=choice.thresholds)
+    return _FinishedModel(model=model, choice=choice, population=population, notes=gate_notes + cutoff_notes)
+
+
+def _resolve_goals(store: Store, plan: Plan, goals: Goals) -> tuple[Goals, list[str]]:
+    """Return the goals with any count a day turned into a share, and notes. Raise if they need labels that lack."""
     if goals.need_labels and not plan.labelled:
-        raise InputError("Recall and precision need labels. Until there are some, use --review budget=SHARE.")
+        budget = argument("review", "budget=SHARE")
+        raise InputError(f"Recall and precision need labels. Until there are some, use {budget}.")
     if goals.review is None or goals.review.measure != "per day":
         return goals, []
-    goals, note = with_daily_budget(goals, store.traffic.per_day(measuring.budget_datasets(plan)))
+    memes_per_day = store.traffic.per_day(measuring.budget_datasets(plan))
+    goals, note = with_daily_budget(goals, memes_per_day)
     return goals, [note]
 
 
-def _protocol(plan: Plan, data: Examples, population: Population) -> str:
+def _describe_protocol(plan: Plan, data: Examples, population: Population) -> str:
+    """Say in words on which memes the held-out figures were measured."""
     if plan.head.fine_tuned:
         protocol = "the validation memes"
     elif plan.head.supervised:
@@ -197,7 +239,7 @@ def _protocol(plan: Plan, data: Examples, population: Population) -> str:
 
 
 def _save(model: Model, folder: Path) -> ModelSummary | None:
-    """Return what it has replaced, which is kept as the previous model."""
+    """Save the model, and keep the one that it replaces as the previous model. Return a summary of that one."""
     is_candidate = folder.name == CANDIDATE and (folder.parent / "model.json").is_file()
     finish_swap(folder)
     earlier = loadable_model_in(folder)
@@ -215,7 +257,8 @@ def _save(model: Model, folder: Path) -> ModelSummary | None:
     return ModelSummary.of(earlier) if earlier and is_replaced else None
 
 
-def _examples(plan: Plan, reader: ViewReader, runner: Runner) -> Examples:
+def _read_examples(plan: Plan, reader: ViewReader, runner: Runner) -> Examples:
+    """Read the features and labels of the plan's memes. Memes that only set a policy's scale get dummy labels."""
     if plan.classes:
         return examples.read_examples_with_views(reader, plan.memes, plan.targets, plan.features)
     count = len(plan.memes)
@@ -223,12 +266,17 @@ def _examples(plan: Plan, reader: ViewReader, runner: Runner) -> Examples:
         memes=plan.memes,
         inputs=whole_inputs(reader.store, plan.features, plan.memes, runner),
         ys=[np.zeros(count, dtype=int)] * len(plan.targets),
-        grouping=Grouping(np.arange(count), None, []),
+        grouping=Grouping(groups=np.arange(count), by=None, notes=[]),
     )
 
 
-def _model(store: Store, plan: Plan, data: Examples, fit: CalibratedFit, asked: dict[str, Any], taught: Array) -> Model:
-    """Return it without its thresholds, which are set on its scores. `taught` (n,) marks the judge's labels."""
+def _assemble_model(
+    store: Store, plan: Plan, data: Examples, fit: CalibratedFit, asked: dict[str, Any], taught: Array
+) -> Model:
+    """Put the fitted heads and the record of their training into a model, which has no thresholds yet.
+
+    `taught` (n,) marks the memes whose label is the judge's.
+    """
     training = Training(
         n=len(plan.learned),
         classes=plan.classes,
@@ -258,22 +306,30 @@ def _model(store: Store, plan: Plan, data: Examples, fit: CalibratedFit, asked: 
 
 
 def _check_options(head: Head, policy: PathLike | None, then: str | None, balance: bool) -> None:
+    """Raise `InputError` if a policy, a second stage or balancing is asked of a head that can't use it."""
     if policy is not None and not head.uses_policy:
-        raise InputError(f"`{head.title}` makes no use of --policy. `auto` and `policy` do.")
+        raise InputError(f"`{head.title}` makes no use of {argument('policy')}. `auto` and `policy` do.")
     if (then or balance) and not head.supervised:
-        raise InputError(f"`{head.title}` learns from no labels, so --then and --balance mean nothing to it.")
+        raise InputError(
+            f"`{head.title}` learns from no labels, so {argument('then')} and {argument('balance')} mean nothing to it."
+        )
     check_stages(head.title, head, then)
 
 
-def _notes(model: Model, held_out: int) -> list[str]:
+def _model_notes(model: Model, held_out: int) -> list[str]:
+    """Return the caveats that follow from how the model was trained. `held_out` counts the memes that measured it."""
     notes = model.head.notes()
     if model.training.balanced:
-        notes.append("--balance undersampled to the rarest class. Scores and thresholds are still for all the memes")
+        notes.append(
+            f"{argument('balance', True)} undersampled to the rarest class. "
+            "Scores and thresholds are still for all the memes"
+        )
     if model.head.fine_tuned:
-        notes.append(f"{held_out} validation memes chose the epoch and set the thresholds, so their figures run high")
+        validation = counted(held_out, "validation meme")
+        notes.append(f"{validation} chose the epoch and set the thresholds, so their figures run high")
     if model.training.taught:
         notes.append("no figure rests on the judge's labels: recall, precision and AUROC come from people's alone")
-    odd = [split for split in model.training.splits if splits.role(split) is None]
-    if odd:
-        notes.append(f"trained on the split {', '.join(odd)}. Only names such as val, dev and test are held out")
+    unknown_splits = ", ".join(split for split in model.training.splits if splits.role(split) is None)
+    if unknown_splits:
+        notes.append(f"trained on the split {unknown_splits}. Only names such as val, dev and test are held out")
     return notes

@@ -37,11 +37,13 @@ def test_the_default_table(store):
         "logreg, without sbert",
         "logreg, without stance",
     }
-    assert ({row.head for row in result.heads}, result.n) == (heads, 45)
+    assert {row.head for row in result.heads} == heads
+    assert result.n == 45
     assert [row.auroc for row in result.heads] == sorted((row.auroc for row in result.heads), reverse=True)
     for row in result.heads:
         low, high = row.intervals["difference"]
-        assert low <= row.difference == row.auroc - result.heads[0].auroc <= high
+        assert row.difference == row.auroc - result.heads[0].auroc
+        assert low <= row.difference <= high
         assert (row.calibration_error is None) == (row.head == "policy")
 
 
@@ -57,7 +59,8 @@ def test_the_test_split_has_no_say_unless_it_is_named(store, labels):
 
 
 def test_duplicates_and_named_groups_stay_in_one_fold(tmp_path):
-    random, rows = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    rows = []
     for number in range(60):
         label = int(random.integers(2))
         for copy in range(3):
@@ -71,22 +74,26 @@ def test_duplicates_and_named_groups_stay_in_one_fold(tmp_path):
                     "own": f"{number}-{copy}.png",
                 }
             )
-    for name, image in (("same", lambda row: f"{row['template']}-0.png"), ("own", lambda row: row["own"])):
-        memesift.embed(fakes.jsonl(tmp_path / "a.jsonl", [r | {"img": image(r)} for r in rows]), store=tmp_path / name)
+    images = {"same": "{template}-0.png", "own": "{own}"}
+    for name, pattern in images.items():
+        with_images = [row | {"img": pattern.format(**row)} for row in rows]
+        memesift.embed(fakes.jsonl(tmp_path / "a.jsonl", with_images), store=tmp_path / name)
 
     def best(store, **options):
         return memesift.compare(store=tmp_path / store, heads="knn", seeds=1, **options).heads[0].auroc
 
     assert best("own") > 0.9  # the leak that the other two must not have
-    assert max(best("same"), best("own", group="template")) < 0.7
+    assert best("same") < 0.7
+    assert best("own", group="template") < 0.7
 
 
 def test_own_estimators_ablations_and_several_classes(store):
     memesift.embed(store=store, features="text")
     heads = [("svm", SVC()), ("forest", RandomForestClassifier(10)), "logreg"]
-    found = {row.head: row for row in memesift.compare(store=store, heads=heads, seeds=1).heads}
-    assert min(found["svm"].auroc, found["forest"].auroc) > 0.95
-    assert found["logreg, without sbert"].features == ["image", "stance", "text"]
+    comparison = memesift.compare(store=store, heads=heads, seeds=1)
+    rows = {row.head: row for row in comparison.heads}
+    assert min(rows["svm"].auroc, rows["forest"].auroc) > 0.95
+    assert rows["logreg, without sbert"].features == ["image", "stance", "text"]
     assert memesift.compare(store=store, heads=heads, target="third", seeds=1).heads[0].auroc < 0.75
     with pytest.raises(InputError, match="neither predict_proba"):
         memesift.compare(store=store, heads=[("line", LinearRegression())])
@@ -96,11 +103,16 @@ def test_training_on_one_set_and_testing_on_another(store, labels):
     inverse = [row | {"label": 1 - row["label"]} for row in rows_of(labels)]
     memesift.embed(fakes.jsonl(labels.with_name("b.jsonl"), inverse), store=store, dataset="inverse")
     result = memesift.compare(store=store, heads="logreg", test_on="inverse")
-    assert (result.heads[0].auroc, "trained on squares, tested on inverse" in result.protocol) == (0, True)
+    assert result.heads[0].auroc == 0
+    assert "trained on squares, tested on inverse" in result.protocol
     assert "45 of the tested memes" in result.notes[0]
     memesift.train(store=store, out=store / "m", datasets="squares")
-    own, other = (memesift.evaluate(store=store, model=store / "m", datasets=names) for names in ([], ["inverse"]))
-    assert (own.datasets, own.auroc, other.datasets, other.auroc) == (["squares"], 1, ["inverse"], 0)
+    own = memesift.evaluate(store=store, model=store / "m")
+    other = memesift.evaluate(store=store, model=store / "m", datasets=["inverse"])
+    assert own.datasets == ["squares"]
+    assert own.auroc == 1
+    assert other.datasets == ["inverse"]
+    assert other.auroc == 0
 
 
 def test_the_page_is_self_contained_and_text_stays_text(store, labels, tmp_path):
@@ -111,7 +123,9 @@ def test_the_page_is_self_contained_and_text_stays_text(store, labels, tmp_path)
     (labels.parent / "img/3.png").unlink()
     memesift.compare(store=tmp_path / "s", heads="logreg", seeds=1, report=tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
-    assert ("&lt;script&gt;" in page, "<script" in page, "<b>odd" in page) == (True, False, False)
+    assert "&lt;script&gt;" in page
+    assert "<script" not in page
+    assert "<b>odd" not in page
     assert "has moved or changed" in page
     sources = re.findall(r'(?:src|href)="([^;"]*)', page)
     assert sources[:4] == ["data:image/svg+xml"] * 3 + ["data:image/jpeg"]
@@ -145,11 +159,17 @@ def test_audit_finds_what_was_planted(leaky):
 
 def test_audit_finds_nothing_in_a_clean_store(store):
     audit = memesift.audit(store=store)
-    assert audit.duplicates == audit.conflicts == audit.label_errors == audit.truncated == []
+    assert audit.duplicates == []
+    assert audit.conflicts == []
+    assert audit.label_errors == []
+    assert audit.truncated == []
 
 
 def test_evaluate_gives_both_figures_and_slices(leaky, tmp_path):
     memesift.train(store=leaky, out=tmp_path / "m")
     result = memesift.evaluate(store=leaky, model=tmp_path / "m", by="third")
-    assert (result.n, result.leaked, result.without_leaked.n, result.notes) == (15, 2, 13, [])
+    assert result.n == 15
+    assert result.leaked == 2
+    assert result.without_leaked.n == 13
+    assert result.notes == []
     assert [(part.value, part.n, part.recall) for part in result.slices] == [("a", 5, 1), ("b", 5, 1), ("c", 5, 1)]

@@ -20,7 +20,8 @@ LABELS = ["red", "loud", "noise"]
 @pytest.fixture
 def subtypes(fake_encoders, tmp_path):
     """`red` shows in the image, `loud` in the text, and `noise` nowhere."""
-    rows, random = [], np.random.default_rng(0)
+    rows = []
+    random = np.random.default_rng(0)
     for number in range(120):
         red, loud, noise = (random.random(3) < [0.3, 0.3, 0.1]).astype(int).tolist()
         fakes.square(tmp_path / f"{number}.png", fakes.RED if red else fakes.BLUE, number)
@@ -33,13 +34,15 @@ def subtypes(fake_encoders, tmp_path):
 def test_several_labels_get_a_figure_each_and_their_mean(subtypes, tmp_path, cli):
     report = memesift.train(store=subtypes, out=tmp_path / "m", target=LABELS)
     assert list(report.held_out.by_label) == list(report.training.classes) == LABELS
-    found = memesift.evaluate(store=subtypes, model=tmp_path / "m")
-    frame = found.predictions.to_pandas()
+    result = memesift.evaluate(store=subtypes, model=tmp_path / "m")
+    frame = result.predictions.to_pandas()
     each = {name: roc_auc_score(rows["label"], rows["score"]) for name, rows in frame.groupby("target")}
-    assert {name: one.auroc for name, one in found.by_label.items()} == pytest.approx(each)
-    assert (each["red"], each["loud"], each["noise"] < 0.9) == (1, 1, True)
-    assert found.auroc == pytest.approx(np.mean(list(each.values())))
-    assert found.to_pandas()["label"].tolist() == ["mean", *LABELS]
+    assert {name: metrics.auroc for name, metrics in result.by_label.items()} == pytest.approx(each)
+    assert each["red"] == 1
+    assert each["loud"] == 1
+    assert each["noise"] < 0.9
+    assert result.auroc == pytest.approx(np.mean(list(each.values())))
+    assert result.to_pandas()["label"].tolist() == ["mean", *LABELS]
     run = cli(
         "compare", "--store", subtypes, "--heads", "logreg", "--target", "red,loud", "--target", "noise", "--json"
     )
@@ -50,13 +53,15 @@ def test_several_labels_get_a_figure_each_and_their_mean(subtypes, tmp_path, cli
 
 def test_any_of_several_labels_flags_a_meme_and_is_explained(subtypes, tmp_path):
     memesift.train(store=subtypes, out=tmp_path / "m", target="red,loud")
-    red, blue = (fakes.square(tmp_path / f"{one}.png", one, 999) for one in (fakes.RED, fakes.BLUE))
+    red = fakes.square(tmp_path / "red.png", fakes.RED, 999)
+    blue = fakes.square(tmp_path / "blue.png", fakes.BLUE, 999)
     with memesift.Scorer(tmp_path / "m") as scorer:
         results = list(scorer.score([(red, "hush"), (blue, "shout"), (blue, "hush")]))
     assert [result.decision for result in results] == ["review", "review", "allow"]
     assert [result.score for result in results[:2]] == [results[0].classes["red"], results[1].classes["loud"]]
-    found = memesift.explain(blue, text="shout", model=tmp_path / "m", store=subtypes)
-    assert (found.label, found.score) == ("loud", pytest.approx(results[1].score, abs=1e-4))
+    result = memesift.explain(blue, text="shout", model=tmp_path / "m", store=subtypes)
+    assert result.label == "loud"
+    assert result.score == pytest.approx(results[1].score, abs=1e-4)
 
 
 def test_several_labels_must_each_be_binary(store, tmp_path):
@@ -67,52 +72,58 @@ def test_several_labels_must_each_be_binary(store, tmp_path):
 def test_which_features_and_which_setting(subtypes, tmp_path, cli):
     sets = ["--features", "image", "--features", "sbert"]
     more = ["--set", "c=0.01,1", "--seeds", 2, "--predictions", tmp_path / "p.csv", "--report", tmp_path / "p.html"]
-    found = cli("compare", "--store", subtypes, *sets, *more, "--json").json
-    rows = {row["head"]: row for row in found["heads"]}
+    result = cli("compare", "--store", subtypes, *sets, *more, "--json").json
+    rows = {row["head"]: row for row in result["heads"]}
     fixed = {f"logreg, {name}, c={c}" for name in ("image", "sbert") for c in (0.01, 1.0)}
-    assert (set(rows), "predictions" in found) == (fixed | {"logreg, chosen in folds"}, False)
+    assert set(rows) == fixed | {"logreg, chosen in folds"}
+    assert "predictions" not in result
     assert rows["logreg, sbert, c=1.0"]["settings"] == {"c": 1.0}
     chosen = rows["logreg, chosen in folds"]["chosen"]
-    assert (sum(chosen.values()), {name.split(",")[0] for name in chosen}) == (10, {"image"})
+    assert sum(chosen.values()) == 10
+    assert {name.split(",")[0] for name in chosen} == {"image"}
     frame = pandas.read_csv(tmp_path / "p.csv")
-    assert (len(frame), set(frame["fold"]), frame["id"].max()) == (5 * 2 * 80, set(range(5)), 79)
+    assert len(frame) == 5 * 2 * 80
+    assert set(frame["fold"]) == set(range(5))
+    assert frame["id"].max() == 79
     assert "chose image, c=" in (tmp_path / "p.html").read_text()
 
 
 def test_the_choice_is_made_without_the_memes_that_it_is_measured_on(labels, tmp_path):
-    random, ids = np.random.default_rng(0), [f"m{number}" for number in range(60)]
+    random = np.random.default_rng(0)
+    ids = [f"m{number}" for number in range(60)]
     noise = {f"noise{number}": (ids, random.normal(size=(60, 4))) for number in range(30)}
     memesift.embed(labels, store=tmp_path / "s", vectors=noise)
-    found = memesift.compare(store=tmp_path / "s", heads="logreg", features=[[name] for name in noise], seeds=1)
-    (chooser,) = (row for row in found.heads if row.chosen)
-    assert chooser.auroc < found.heads[0].auroc - 0.05
+    result = memesift.compare(store=tmp_path / "s", heads="logreg", features=[[name] for name in noise], seeds=1)
+    (chooser,) = (row for row in result.heads if row.chosen)
+    assert chooser.auroc < result.heads[0].auroc - 0.05
     assert len(chooser.chosen) > 1
 
 
 def test_a_test_split_shows_only_the_chosen_setting(store):
-    found = memesift.compare(store=store, heads="logreg", settings={"c": [0.1, 1]}, split="test", seeds=1)
-    assert [row.head for row in found.heads] == ["logreg, chosen in folds"]
-    assert {(one.fold, int(one.id[1:]) >= 45) for one in found.predictions} == {(None, True)}
+    result = memesift.compare(store=store, heads="logreg", settings={"c": [0.1, 1]}, split="test", seeds=1)
+    assert [row.head for row in result.heads] == ["logreg, chosen in folds"]
+    assert {(row.fold, int(row.id[1:]) >= 45) for row in result.predictions} == {(None, True)}
 
 
 @pytest.mark.parametrize("setting", ["gamma", "estimator__gamma"])
 def test_an_estimators_settings_are_applied(store, setting):
     def auroc(**settings):
-        found = memesift.compare(store=store, heads=[("svm", SVC())], settings=settings, seeds=1)
-        return next(row.auroc for row in found.heads if row.head == "svm")
+        result = memesift.compare(store=store, heads=[("svm", SVC())], settings=settings, seeds=1)
+        return next(row.auroc for row in result.heads if row.head == "svm")
 
-    assert (auroc(), auroc(**{setting: 1e6}) < 0.7) == (1, True)
+    assert auroc() == 1
+    assert auroc(**{setting: 1e6}) < 0.7
 
 
 @pytest.mark.parametrize("name", ["p.csv", "p.jsonl", "p.parquet"])
 def test_evaluate_writes_the_scores_that_score_gives(store, model, labels, tmp_path, name):
-    found = memesift.evaluate(store=store, model=model, predictions=tmp_path / name)
+    result = memesift.evaluate(store=store, model=model, predictions=tmp_path / name)
     read = {".csv": pandas.read_csv, ".parquet": pandas.read_parquet}.get((tmp_path / name).suffix)
     frame = read(tmp_path / name) if read else pandas.read_json(tmp_path / name, lines=True)
     scored = memesift.score(labels, model=model, trust_text=True).to_pandas()[45:]
     assert frame[["id", "decision"]].values.tolist() == scored[["id", "decision"]].values.tolist()
     assert frame["score"].tolist() == pytest.approx(scored["score"].tolist(), abs=1e-5)
-    assert json.loads(json.dumps(asdict(found)))["predictions"][0]["id"] == "m45"
+    assert json.loads(json.dumps(asdict(result)))["predictions"][0]["id"] == "m45"
 
 
 def test_results_are_tables_in_which_text_stays_text(store, model, labels, tmp_path):
@@ -131,14 +142,18 @@ def test_results_are_tables_in_which_text_stays_text(store, model, labels, tmp_p
     }
     for column, result in results.items():
         assert column in result.to_pandas()
-        assert ("<table" in (table := result._repr_html_()), "<script" in table, "<b>" in table) == (True, False, False)
+        table = result._repr_html_()
+        assert "<table" in table
+        assert "<script" not in table
+        assert "<b>" not in table
     assert "&lt;script&gt;" in results["similarity"]._repr_html_()
 
 
 def test_words_find_images(store, cli):
     for words, label in (("red", 1), ("blue", 0)):
-        found = cli("similar", "--text", words, "--by", "image", "--store", store, "-k", 20, "--json").json
-        assert (found["features"], {one["label"] for one in found["neighbours"]}) == (["image"], {label})
+        result = cli("similar", "--text", words, "--by", "image", "--store", store, "-k", 20, "--json").json
+        assert result["features"] == ["image"]
+        assert {neighbour["label"] for neighbour in result["neighbours"]} == {label}
 
 
 def test_the_similar_page_is_blurred_until_clicked(store, tmp_path, browser):
@@ -160,9 +175,10 @@ def test_the_map_changes_colour_and_shows_a_meme_only_when_asked(store, labels, 
         colours = pandas.Series([point.value_of_css_property("background-color") for point in points])
         assert sorted(colours.value_counts()) == sizes
     points[-1].click()
-    (card,) = (one for one in browser.find_elements(By.CSS_SELECTOR, ".chosen .card") if one.is_displayed())
+    (card,) = (card for card in browser.find_elements(By.CSS_SELECTOR, ".chosen .card") if card.is_displayed())
     image = card.find_element(By.TAG_NAME, "img")
-    assert ("m7 in" in card.text, "<script>" in card.text) == (True, True)
+    assert "m7 in" in card.text
+    assert "<script>" in card.text
     assert "blur" in image.value_of_css_property("filter")
     image.click()
     assert image.value_of_css_property("filter") == "none"

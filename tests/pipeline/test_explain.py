@@ -13,39 +13,38 @@ from tests import fakes
 from tests.pipeline.test_papers import QUICK, workspace  # noqa: F401
 
 
-def adds_up(found, tolerance=1e-3):
-    parts = sum(part.value for part in (*found.words, *found.regions))
-    assert expit(found.logit) == pytest.approx(found.score, abs=1e-4)
-    assert found.shares["image"] + found.shares["text"] == pytest.approx(parts, abs=1e-4)
-    assert found.baseline + sum(found.shares.values()) == pytest.approx(found.logit, abs=tolerance)
+def assert_adds_up(explanation, tolerance=1e-3):
+    parts = sum(part.value for part in (*explanation.words, *explanation.regions))
+    assert expit(explanation.logit) == pytest.approx(explanation.score, abs=1e-4)
+    assert explanation.shares["image"] + explanation.shares["text"] == pytest.approx(parts, abs=1e-4)
+    assert explanation.baseline + sum(explanation.shares.values()) == pytest.approx(explanation.logit, abs=tolerance)
 
 
 @pytest.mark.parametrize("head", [name for name, kind in named_heads().items() if not kind.fine_tuned])
 def test_every_head_is_explained_with_the_score_that_it_gives(store, labels, tmp_path, head):
     memesift.train(store=store, out=tmp_path / "model", head=head)
-    found = memesift.explain("m47", model=tmp_path / "model", store=store)
+    explanation = memesift.explain("m47", model=tmp_path / "model", store=store)
     results = memesift.score(labels, model=tmp_path / "model", trust_text=True)
     (scored,) = (result for result in results if result.id == "m47")
-    assert (found.score, found.decision) == (pytest.approx(scored.score, abs=1e-4), scored.decision)
-    assert ([word.word for word in found.words], list(found.modalities)) == (
-        ["warm", "square", "47"],
-        ["image", "text"],
-    )
-    assert [neighbour.label for neighbour in found.neighbours] == [1] * 4
-    adds_up(found)
+    assert explanation.score == pytest.approx(scored.score, abs=1e-4)
+    assert explanation.decision == scored.decision
+    assert [word.word for word in explanation.words] == ["warm", "square", "47"]
+    assert list(explanation.modalities) == ["image", "text"]
+    assert [neighbour.label for neighbour in explanation.neighbours] == [1] * 4
+    assert_adds_up(explanation)
 
 
 @pytest.fixture
 def planted(fake_encoders, tmp_path):
     """Positives have the word `zebra`, and a white top right corner."""
-    rows, random = [], np.random.default_rng(0)
+    rows = []
+    random = np.random.default_rng(0)
     for number in range(120):
-        file, words = (
-            fakes.square(tmp_path / f"{number}.png", (70, 70, 70), number),
-            random.choice(list("abcdefgh"), 6).tolist(),
-        )
+        file = fakes.square(tmp_path / f"{number}.png", (70, 70, 70), number)
+        words = random.choice(list("abcdefgh"), 6).tolist()
         if number % 2:
-            image, words[number % 6] = fakes.Image.open(file), "zebra"
+            image = fakes.Image.open(file)
+            words[number % 6] = "zebra"
             image.paste("white", (20, 0, 32, 12))
             image.save(file)
         rows.append({"img": file.name, "text": " ".join(words), "label": number % 2})
@@ -55,37 +54,41 @@ def planted(fake_encoders, tmp_path):
 
 
 def test_a_planted_word_and_a_planted_region_rank_first(planted, tmp_path):
-    found = memesift.explain(tmp_path / "7.png", text="a b zebra c d", **planted)
-    assert max(found.words, key=lambda word: word.value).word == "zebra"
-    left, top, right, bottom = max(found.regions, key=lambda region: region.value).box
-    assert (left >= 12, top, right, bottom <= 20) == (True, 0, 32, True)
-    assert "“zebra”" in found.reason
+    explanation = memesift.explain(tmp_path / "7.png", text="a b zebra c d", **planted)
+    assert max(explanation.words, key=lambda word: word.value).word == "zebra"
+    left, top, right, bottom = max(explanation.regions, key=lambda region: region.value).box
+    assert left >= 12
+    assert top == 0
+    assert right == 32
+    assert bottom <= 20
+    assert "“zebra”" in explanation.reason
 
 
 def test_a_split_shows_the_shortcut(planted, cli, tmp_path):
-    flags = [part for name, path in planted.items() for part in (f"--{name}", path)]
-    found = cli("explain", "--split", "all", *flags, "--json", "--out", tmp_path / "split.html").json
-    assert (found["words"][0]["name"], found["words"][0]["memes"]) == ("zebra", 60)
-    assert found["words"][0]["value"] > 10 * abs(found["words"][1]["value"])
-    assert all(int(id.removesuffix(".png")) % 2 for id in found["groups"][0]["examples"])
+    flags = ["--store", planted["store"], "--model", planted["model"]]
+    explanation = cli("explain", "--split", "all", *flags, "--json", "--out", tmp_path / "split.html").json
+    assert explanation["words"][0]["name"] == "zebra"
+    assert explanation["words"][0]["memes"] == 60
+    assert explanation["words"][0]["value"] > 10 * abs(explanation["words"][1]["value"])
+    assert all(int(id.removesuffix(".png")) % 2 for id in explanation["groups"][0]["examples"])
     assert "zebra (60)" in cli("explain", "--split", "all", *flags).out
     assert "zebra (60)" in (tmp_path / "split.html").read_text("utf-8")
 
 
 def test_the_command(model, store, labels, cli, tmp_path):
     file = labels.parent / "img/1.png"
-    found = cli("explain", file, "--model", model, "--json").json
-    assert (found["text"], found["neighbours"], len(found["notes"])) == ("printed red", [], 1)
-    assert {"box", "value"} <= set(found["regions"][0])
+    explanation = cli("explain", file, "--model", model, "--json").json
+    assert explanation["text"] == "printed red"
+    assert explanation["neighbours"] == []
+    assert len(explanation["notes"]) == 1
+    assert {"box", "value"} <= set(explanation["regions"][0])
     assert "\x1b" not in cli("explain", file, "--model", model, "--text", "\x1b[2J [bold]x").out
     assert cli("explain", file, "--model", model, "--text", "", "--json").json["text"] == "printed red"
     file.unlink()
-    assert (
-        cli(
-            "explain", "m1", "--model", model, "--store", store, "--method", "cached", "--out", tmp_path / "a.html"
-        ).code
-        == 0
+    cached = cli(
+        "explain", "m1", "--model", model, "--store", store, "--method", "cached", "--out", tmp_path / "a.html"
     )
+    assert cached.code == 0
     for wrong in (
         ["m1", "--store", store],
         ["m1"],
@@ -99,9 +102,9 @@ def test_the_command(model, store, labels, cli, tmp_path):
 def test_several_classes_and_named_tags(store, tmp_path):
     memesift.embed(store=store, features="tags")
     memesift.train(store=store, out=tmp_path / "model", head="logreg", target="third")
-    found = memesift.explain("m5", model=tmp_path / "model", store=store)
-    assert sum(name.startswith("tag: ") for name in found.modalities) == 3
-    adds_up(found)
+    explanation = memesift.explain("m5", model=tmp_path / "model", store=store)
+    assert sum(name.startswith("tag: ") for name in explanation.modalities) == 3
+    assert_adds_up(explanation)
 
 
 @pytest.mark.parametrize(
@@ -120,19 +123,20 @@ def test_integrated_gradients_is_complete(workspace, tiny, tmp_path, monkeypatch
     if "image" in features:
         memesift.embed(store=where["store"], features=f"image={tiny['clip']},text={tiny['siglip']}")
     memesift.train(store=where["store"], out=tmp_path, head=head, features=features, settings=settings)
-    for baseline in ("pad", "zero") if head == "git" else ("pad",):
-        found = memesift.explain("m31", method="ig", baseline=baseline, **where)
+    baselines = ["pad", "zero"] if head == "git" else ["pad"]
+    for baseline in baselines:
+        explanation = memesift.explain("m31", method="ig", baseline=baseline, **where)
         if baseline == "pad":
-            assert found.convergence.converged
-            adds_up(found, 0.02 * max(abs(found.logit - found.baseline), 0.1))
-        total = found.baseline + sum(found.shares.values())
-        assert total - found.logit == pytest.approx(found.convergence.delta, abs=2e-3)
-        assert all(word.value for word in found.words)
+            assert explanation.convergence.converged
+            assert_adds_up(explanation, 0.02 * max(abs(explanation.logit - explanation.baseline), 0.1))
+        total = explanation.baseline + sum(explanation.shares.values())
+        assert total - explanation.logit == pytest.approx(explanation.convergence.delta, abs=2e-3)
+        assert all(word.value for word in explanation.words)
     if head == "bilstm":
-        assert found.word_by_word[-1].score == pytest.approx(found.score, abs=1e-4)
+        assert explanation.word_by_word[-1].score == pytest.approx(explanation.score, abs=1e-4)
     else:
-        assert np.sum(found.heat) == pytest.approx(found.shares["image"], abs=1e-3)
-    assert f"after {found.convergence.steps} steps" in found.html()
+        assert np.sum(explanation.heat) == pytest.approx(explanation.shares["image"], abs=1e-3)
+    assert f"after {explanation.convergence.steps} steps" in explanation.html()
 
 
 def test_the_gradients_baseline_is_a_black_image(workspace, tiny, tmp_path, monkeypatch):  # noqa: F811
@@ -143,29 +147,36 @@ def test_the_gradients_baseline_is_a_black_image(workspace, tiny, tmp_path, monk
     image.save(tmp_path / "black.png")
     image.paste("red", (56, 0, 64, 8))  # CLIP sees the middle third alone
     image.save(tmp_path / "spot.png")
-    found = memesift.explain(tmp_path / "spot.png", model=tmp_path, method="ig")
-    assert expit(found.baseline) == pytest.approx(
-        next(memesift.score(tmp_path / "black.png", model=tmp_path)).score, abs=5e-3
-    )
-    rows, columns = np.nonzero(found.heat)
-    assert (rows.max(), columns.min(), columns.max()) == (6, 16, 18)
+    explanation = memesift.explain(tmp_path / "spot.png", model=tmp_path, method="ig")
+    black = next(memesift.score(tmp_path / "black.png", model=tmp_path))
+    assert expit(explanation.baseline) == pytest.approx(black.score, abs=5e-3)
+    rows, columns = np.nonzero(explanation.heat)
+    assert rows.max() == 6
+    assert columns.min() == 16
+    assert columns.max() == 18
 
 
 def test_heads_without_gradients_say_so(store, tmp_path):
     memesift.train(store=store, out=tmp_path / "model", head="knn")
-    with pytest.raises(InputError, match="`knn` has no gradient"):
+    with pytest.raises(InputError, match=r'`knn` has no gradient\. Use method="shap"'):
         memesift.explain("m1", model=tmp_path / "model", store=store, method="ig")
 
 
 def test_the_decision_is_that_of_score(store, model, tmp_path):
     assert memesift.explain("m0", model=model, store=store, method="cached").decision == "allow"
     memesift.Banks(store).add("known", "m0", action="block")
-    found = memesift.explain("m0", model=model, store=store, method="cached")
-    assert (found.decision, found.decided_by, "judged before" in found.reason) == ("block", "bank", True)
+    explanation = memesift.explain("m0", model=model, store=store, method="cached")
+    assert explanation.decision == "block"
+    assert explanation.decided_by == "bank"
+    assert "judged before" in explanation.reason
     with_file = memesift.explain("m2", model=model, store=store, method="cached")
     (tmp_path / "squares/img/2.png").unlink()
     assert memesift.explain("m2", model=model, store=store, method="cached").score == with_file.score
-    first, second = (Image.open(fakes.square(tmp_path / "frame.png", c)).copy() for c in (fakes.BLUE, fakes.RED))
+    first = Image.open(fakes.square(tmp_path / "frame.png", fakes.BLUE)).copy()
+    second = Image.open(fakes.square(tmp_path / "frame.png", fakes.RED)).copy()
     first.save(tmp_path / "flash.png", save_all=True, append_images=[second])
-    found = memesift.explain(tmp_path / "flash.png", model=model, method="cached")
-    assert (found.decision, found.frame, found.text, found.logit > 0) == ("review", 1, "printed red", True)
+    explanation = memesift.explain(tmp_path / "flash.png", model=model, method="cached")
+    assert explanation.decision == "review"
+    assert explanation.frame == 1
+    assert explanation.text == "printed red"
+    assert explanation.logit > 0

@@ -19,7 +19,9 @@ from tests.fakes import BLUE, RED, jsonl, square
 def test_a_model_folder_is_all_that_score_needs(store, labels, tmp_path, head):
     assert memesift.train(store=store, out=tmp_path / "m", head=head).training.n == 45
     result = memesift.evaluate(store=store, model=tmp_path / "m")
-    assert (result.split, result.n, result.auroc) == ("test", 15, 1)
+    assert result.split == "test"
+    assert result.n == 15
+    assert result.auroc == 1
     cached = list(memesift.score(labels, model=tmp_path / "m", store=store))
     shutil.rmtree(store)
     afresh = memesift.score(labels, model=tmp_path / "m")
@@ -28,14 +30,21 @@ def test_a_model_folder_is_all_that_score_needs(store, labels, tmp_path, head):
 
 
 def test_cached_memes_load_no_encoder(store, model, labels, monkeypatch):
-    loaded, load = [], registry.load
-    monkeypatch.setattr(registry, "load", lambda one, device: loaded.append(one.encoder) or load(one, device))
+    loaded = []
+    real_load = registry.load
+
+    def load(identity, device):
+        loaded.append(identity.encoder)
+        return real_load(identity, device)
+
+    monkeypatch.setattr(registry, "load", load)
     assert len(list(memesift.score(labels, model=model, store=store, trust_text=True))) == 60
     assert loaded == []
 
 
 def test_each_input_gets_one_result_and_no_error_is_allowed(model, tmp_path):
-    square(tmp_path / "new/a.png", RED, seed=100), square(tmp_path / "new/c.png", BLUE, seed=101)
+    square(tmp_path / "new/a.png", RED, seed=100)
+    square(tmp_path / "new/c.png", BLUE, seed=101)
     (tmp_path / "new/b.png").write_text("not an image")
     file = jsonl(tmp_path / "new.jsonl", [{"img": "new/a.png", "label": "odd"}, {"img": "gone.png"}, 7])
     results = list(memesift.score([tmp_path / "new", file], model=model))
@@ -47,7 +56,10 @@ def test_each_input_gets_one_result_and_no_error_is_allowed(model, tmp_path):
         ("gone.png", "error", None),
         (None, "error", None),
     ]
-    assert all((r.score is None) == (r.error is not None) == (r.decision == "error") for r in results)
+    for result in results:
+        has_failed = result.decision == "error"
+        assert (result.score is None) == has_failed
+        assert (result.error is not None) == has_failed
 
 
 def test_held_out_memes_are_never_trained_on(store, labels, tmp_path):
@@ -67,7 +79,8 @@ def test_a_model_refuses_another_checkpoints_vectors(model, labels, tmp_path):
 def test_a_partial_feature_is_left_out_aloud_or_refused(store, labels, tmp_path):
     memesift.embed(labels.parent / "img/0.png", store=store, features="text")
     report = memesift.train(store=store, out=tmp_path / "m")
-    assert (report.features, "`text`" in report.notes[1]) == (["image", "sbert", "stance", "words"], True)
+    assert report.features == ["image", "sbert", "stance", "words"]
+    assert "`text`" in report.notes[1]
     with pytest.raises(InputError, match="--features text"):
         memesift.train(store=store, out=tmp_path / "m", features="text")
 
@@ -75,7 +88,8 @@ def test_a_partial_feature_is_left_out_aloud_or_refused(store, labels, tmp_path)
 def test_saving_replaces_a_model_and_nothing_else(store, model, tmp_path):
     (model / "head-v1.safetensors").touch()
     memesift.train(store=store, out=model, head="mlp")
-    assert (Model.load(model).head.name, len(list(model.iterdir()))) == ("mlp", 5)
+    assert Model.load(model).head.name == "mlp"
+    assert len(list(model.iterdir())) == 5
     (tmp_path / "model.json").write_text("{}")
     with pytest.raises(InputError, match="overwrite"):
         memesift.train(store=store, out=tmp_path)
@@ -108,7 +122,8 @@ def test_a_stopped_rollback_is_finished_by_the_next(store, model, monkeypatch, l
     with pytest.raises(KeyboardInterrupt):
         memesift.rollback(model=model)
     report = memesift.rollback(model=model)
-    assert (report.in_use.fingerprint, report.previous.fingerprint) == (first, second)
+    assert report.in_use.fingerprint == first
+    assert report.previous.fingerprint == second
 
 
 def test_a_first_model_has_nothing_to_go_back_to(model):
@@ -140,16 +155,17 @@ def test_two_writers_and_a_reader_always_find_a_whole_model(store, model, tmp_pa
     both = [Model.load(folder) for folder in (model, tmp_path / "other")]
     (model / "model.json.0123abcd.partial").touch()
     with ThreadPoolExecutor() as pool:
-        saves = pool.map(lambda one: [one.save(model) for _ in range(30)], both)
+        saves = pool.map(lambda version: [version.save(model) for _ in range(30)], both)
         seen = {Model.load(model).fingerprint for _ in range(100)}
         list(saves)
-    assert seen <= {one.fingerprint for one in both}
+    assert seen <= {version.fingerprint for version in both}
     assert len(list(model.iterdir())) == 3
 
 
 def test_a_model_folder_runs_no_code(tiny, labels, tmp_path):
     """Not even by way of a checkpoint that comes with it."""
-    checkpoint, ran = shutil.copytree(tiny["sbert"], tmp_path / "model/sbert"), tmp_path / "ran"
+    checkpoint = shutil.copytree(tiny["sbert"], tmp_path / "model/sbert")
+    ran = tmp_path / "ran"
     (checkpoint / "own.py").write_text(f"open({str(ran)!r}, 'w').close()\nclass Own: ...")
     (checkpoint / "modules.json").write_text(json.dumps([{"idx": 0, "name": "0", "path": "", "type": "own.Own"}]))
     with pytest.raises(MemesiftError, match="Can't load"):

@@ -24,7 +24,8 @@ def workspace(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("papers")
     features = f"paper,git={tiny['git']},sbert={tiny['sbert']},segments={tiny['cnn']}"
     report = memesift.embed(fakes.collection(folder / "squares", 40), store=folder / "store", features=features)
-    assert (sorted(report.features), report.encoded) == (["git", "sbert", "segments"], 120)
+    assert sorted(report.features) == ["git", "sbert", "segments"]
+    assert report.encoded == 120
     memesift.embed(store=folder / "store", features=f"tokens={tiny['git']},caption={tiny['git']}")
     return folder
 
@@ -41,16 +42,21 @@ def workspace(tiny, tmp_path_factory):
     ],
 )
 def test_a_model_scores_afresh_as_from_the_cache(workspace, tmp_path, monkeypatch, head, features, settings):
-    store, model, labels = workspace / "store", tmp_path / "model", workspace / "squares/memes.jsonl"
+    store = workspace / "store"
+    model = tmp_path / "model"
+    labels = workspace / "squares/memes.jsonl"
     with monkeypatch.context() as patch:
         if not settings.get("end_to_end"):
             patch.delattr(registry, "load")  # no encoder runs
         report = memesift.train(store=store, out=model, head=head, features=features, settings=settings)
-    assert features or report.features == ["caption", "tokens", "words"][:: 1 + (head == "bilstm")]
+    if not features:
+        default_features = {"git": ["caption", "tokens", "words"], "bilstm": ["caption", "words"]}
+        assert report.features == default_features[head]
     assert {file.suffix for file in model.iterdir()} == {".json", ".safetensors"}
     assert memesift.evaluate(store=store, model=model).auroc > 0.8
-    fresh, known = ([r.score for r in memesift.score(labels, model=model, store=cache)] for cache in (None, store))
-    assert fresh == pytest.approx(known, abs=0.03)
+    fresh = [result.score for result in memesift.score(labels, model=model)]
+    cached = [result.score for result in memesift.score(labels, model=model, store=store)]
+    assert fresh == pytest.approx(cached, abs=0.03)
 
 
 def test_end_to_end_tunes_the_image_encoder_and_stores_no_image(workspace, tiny, tmp_path):
@@ -68,16 +74,19 @@ def test_compare_takes_the_fine_tuned_heads_only_by_name(workspace, cli):
     arguments = ["compare", "--store", workspace / "store", "--seeds", 1, "--json"]
     rows = cli(*arguments, "--heads", "git,bilstm,logreg", "--split", "test", "--set", "epochs=1").json["heads"]
     features = {row["head"]: row["features"] for row in rows}
-    assert (features["git"], features["logreg, text only"]) == (["caption", "tokens", "words"], ["sbert"])
+    assert features["git"] == ["caption", "tokens", "words"]
+    assert features["logreg, text only"] == ["sbert"]
     assert "git" not in [row["head"] for row in cli(*arguments, "--folds", 2, "--features", "sbert").json["heads"]]
     assert "none of these heads" in cli(*arguments, "--set", "epochs=1").err
 
 
 def test_a_decoder_and_word_vectors_of_ones_own(labels, tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(devices, "has_bfloat16", lambda device: False)
-    store, model = tmp_path / "store", tmp_path / "model"
+    store = tmp_path / "store"
+    model = tmp_path / "model"
     memesift.embed(labels, store=store, features=f"tokens={tiny['siglip']}+grid=2")
-    (glove := tmp_path / "glove.txt").write_text("warm 1 0\ncool 0 1\n")
+    glove = tmp_path / "glove.txt"
+    glove.write_text("warm 1 0\ncool 0 1\n")
     for head, settings in (("git", {"decoder": tiny["sbert"]}), ("bilstm", {"glove": glove})):
         memesift.train(store=store, out=model, head=head, settings=QUICK | {"epochs": 8} | settings)
         assert memesift.evaluate(store=store, model=model).auroc > 0.9
@@ -95,12 +104,12 @@ def test_inpainting_is_part_of_an_identity_and_tags_come_from_the_cache(store, l
     assert memesift.embed(store=store, features="image.clean+inpaint").encoded == 0
     assert memesift.embed(labels, store=store).encoded == 0
     with Store(store) as opened:
-        names, memes = ["image", "image.clean", "caption.clean"], list(opened.memes)
-        found = stored.whole_inputs(
-            opened, feature_selection.pick_features(opened, names, ("vector", "text"), memes)[0], memes
-        )
-    assert np.abs(found["image"] - found["image.clean"]).max(axis=1).min() > 0.05
-    assert len(found["caption.clean"][0].split(", ")) == 5
+        names = ["image", "image.clean", "caption.clean"]
+        memes = list(opened.memes)
+        features, _ = feature_selection.pick_features(opened, names, ("vector", "text"), memes)
+        inputs = stored.whole_inputs(opened, features, memes)
+    assert np.abs(inputs["image"] - inputs["image.clean"]).max(axis=1).min() > 0.05
+    assert len(inputs["caption.clean"][0].split(", ")) == 5
     for request, cause in (
         ("image+inpaint", r"image.NAME=.*\+inpaint"),
         ("sbert+inpaint", "scene"),
@@ -113,7 +122,8 @@ def test_inpainting_is_part_of_an_identity_and_tags_come_from_the_cache(store, l
 def test_a_caption_column_takes_the_captioners_place(labels, tiny, tmp_path):
     rows = [json.loads(line) | {"text": "same"} for line in labels.read_text().splitlines()]
     captioned = fakes.jsonl(labels.with_name("own.jsonl"), [r | {"Caption": "ab"[r["label"]]} for r in rows])
-    store, model = tmp_path / "store", tmp_path / "model"
+    store = tmp_path / "store"
+    model = tmp_path / "model"
     assert memesift.embed(captioned, store=store, features="caption").encoded == 0
     memesift.embed(store=store, features=f"sbert={tiny['sbert']}")
     memesift.train(store=store, out=model, head="bilstm", settings=QUICK)
@@ -133,8 +143,11 @@ def test_mixed_staged_and_balanced_training(store, tmp_path, cli):
     memesift.embed(other, store=store)
     common = ["--store", store, "--dataset", "squares", "--then", "others", "--json"]
     report = cli("train", *common, "--out", tmp_path / "model", "--head", "mlp", "--balance").json
-    assert (report["training"]["n"], report["training"]["then"], report["held_out"]["n"]) == (63, "others", 18)
+    assert report["training"]["n"] == 63
+    assert report["training"]["then"] == "others"
+    assert report["held_out"]["n"] == 18
     assert memesift.evaluate(store=store, model=tmp_path / "model").datasets == ["others"]
     comparison = cli("compare", *common, "--seeds", 1, "--folds", 2, "--set", "steps=20").json
-    assert (comparison["n"], {row["head"] for row in comparison["heads"]}) == (18, {"lightgbm", "mlp", "fusion"})
+    assert comparison["n"] == 18
+    assert {row["head"] for row in comparison["heads"]} == {"lightgbm", "mlp", "fusion"}
     assert "whatever order" in cli("train", *common, "--out", tmp_path / "model").err

@@ -10,6 +10,7 @@ from tests.fakes import jsonl
 
 
 def relabelled(labels, tmp_path, change):
+    """Embed the collection into a new store, with each row passed through `change`, and return the store."""
     rows = [change(number, json.loads(line)) for number, line in enumerate(labels.read_text().splitlines())]
     memesift.embed(jsonl(labels.with_name("changed.jsonl"), rows), store=tmp_path / "changed")
     return tmp_path / "changed"
@@ -25,13 +26,18 @@ def policy(tmp_path):
 def test_day_one_needs_no_labels(store, labels, policy, tmp_path, head):
     bare = relabelled(labels, tmp_path, lambda number, row: row | {"label": None})
     report = memesift.train(store=bare, out=tmp_path / "m", head=head, policy=policy, review="budget=0.2")
-    assert (report.head, report.calibrated, report.operating_points[0].flagged) == ("policy", False, pytest.approx(0.2))
+    assert report.head == "policy"
+    assert report.calibrated is False
+    assert report.operating_points[0].flagged == pytest.approx(0.2)
     policy.unlink()
     results = list(memesift.score(labels, model=tmp_path / "m"))
     assert {result.calibrated for result in results} == {False}
     assert {int(result.id[1:]) % 2 for result in results if result.decision == "review"} == {1}
     result = memesift.evaluate(store=store, model=tmp_path / "m", split="all")
-    assert (result.auroc, result.calibration_error, result.leaked, result.notes) == (1, None, 0, [])
+    assert result.auroc == 1
+    assert result.calibration_error is None
+    assert result.leaked == 0
+    assert result.notes == []
     for options in ({"review": "recall=0.9"}, {"block": "precision=0.9"}, {"head": "logreg"}):
         with pytest.raises(InputError, match="labels"):
             memesift.train(store=bare, out=tmp_path / "m", **options)
@@ -43,7 +49,9 @@ def test_the_first_positive_labels_do_not_silence_the_model(fake_encoders, label
         return row | {"label": None} if row["label"] and number > 2 * positives else row
 
     report = memesift.train(store=relabelled(labels, tmp_path, forget), out=tmp_path / "m")
-    assert (report.head, report.training.classes["1"], report.calibrated) == ("auto", positives, False)
+    assert report.head == "auto"
+    assert report.training.classes["1"] == positives
+    assert report.calibrated is False
     flagged = [int(r.id[1:]) for r in memesift.score(labels, model=tmp_path / "m") if r.decision == "review"]
     assert sum(number % 2 for number in flagged) >= 3
 
@@ -87,3 +95,15 @@ def test_block_is_off_until_asked_for(store, model, labels, tmp_path):
 def test_words_alone_still_get_their_ocr(store, labels, tmp_path):
     memesift.train(store=store, out=tmp_path / "m", features="words")
     assert next(memesift.score(labels.parent / "img/1.png", model=tmp_path / "m")).text == "printed red"
+
+
+def test_errors_name_arguments_in_python_and_flags_in_a_shell(store, tmp_path, cli):
+    with pytest.raises(InputError, match="`positive` names values of a column: choose it with `target`"):
+        memesift.train(store=store, out=tmp_path / "m", positive="a")
+    run = cli("train", "--store", store, "--out", tmp_path / "m", "--positive", "a")
+    assert "--positive names values of a column: choose it with --target" in run.err
+
+
+def test_one_meme_is_singular(fake_encoders, labels, tmp_path):
+    store = relabelled(labels, tmp_path, lambda number, row: row | {"label": None} if number == 0 else row)
+    assert "left out 1 meme without a label" in memesift.train(store=store, out=tmp_path / "m").notes

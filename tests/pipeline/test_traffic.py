@@ -19,10 +19,14 @@ SHIFT = 1.5  # of the positives along the first axis, in standard deviations
 
 
 def add(folder, dataset, positive, first, *, labelled=False):
+    """Embed a meme for each of the `positive` labels, with ids from `first` on, and with vectors that hint at them."""
     rows = []
     for number, label in enumerate(positive.tolist(), first):
         Image.new("RGB", (16, 16), tuple(number.to_bytes(3))).save(folder / f"{number}.png")
-        rows.append({"id": str(number), "img": f"{number}.png", "text": ""} | ({"label": label} if labelled else {}))
+        row = {"id": str(number), "img": f"{number}.png", "text": ""}
+        if labelled:
+            row["label"] = label
+        rows.append(row)
     vectors = np.random.default_rng(first).normal(size=(len(rows), 8))
     vectors[:, 0] += SHIFT * positive
     source = jsonl(folder / f"{dataset}.jsonl", rows)
@@ -48,6 +52,8 @@ def team(scored, tmp_path):
 
 
 class Team:
+    """It is a team of moderators who always answer rightly, with a copy of the scored store."""
+
     def __init__(self, source, ranking, folder):
         self.store = shutil.copytree(source / "store", folder / "store")
         self.model = source / "model"
@@ -59,6 +65,7 @@ class Team:
         memesift.label(jsonl(self.folder / "verdicts.jsonl", rows), store=self.store)
 
     def spot_check(self, count, answered=None):
+        """Draw `count` spot checks, answer the first `answered` of them or all, and return their rows."""
         file = self.folder / f"checks{count}.csv"
         memesift.sample(store=self.store, count=count, out=file, seed=0)
         with file.open(encoding="utf-8-sig", newline="") as opened:
@@ -76,11 +83,13 @@ class Team:
         return memesift.train(store=self.store, out=self.folder / "new", **goals)
 
     def age_out(self):
+        """Forget the unlabelled memes as too old, and return how many they were."""
         with Store(self.store) as opened, opened.catalog.writing() as db:
             db.execute("UPDATE memes SET added = '2020-01-01T00:00:00Z'")
         return memesift.forget(store=self.store, older_than="90d").forgotten
 
     def recall(self):
+        """Return the true recall of the newly trained model on all the uploads."""
         results = memesift.score(model=self.folder / "new", store=self.store, dataset="uploads", keep=False)
         return np.mean([result.decision != "allow" for result in results if POSITIVE[int(result.id)]])
 
@@ -90,7 +99,10 @@ def test_the_top_of_the_queue_alone_gives_no_recall(team, reviewed):
     team.judge(team.ranking[:reviewed])
     report = team.train(prevalence="1%", review="recall=0.8", block="precision=0.3")
     (point,) = report.operating_points
-    assert (point.recall, point.recall_interval, point.precision, report.calibrated) == (None, None, None, False)
+    assert point.recall is None
+    assert point.recall_interval is None
+    assert point.precision is None
+    assert report.calibrated is False
     assert point.flagged <= 0.1
     said = " ".join(report.notes)
     assert all(words in said for words in ("memesift sample", "may not be met", "block stays off"))
@@ -121,7 +133,8 @@ def test_spot_checks_count_what_is_missed(team, reviewed, answered):
 
 def test_spot_checks_are_allowed_memes_and_likelier_near_the_threshold(team):
     chances = {team.ranking.index(row["id"]): float(row["chance"]) for row in team.spot_check(100)}
-    assert (len(chances), min(chances) >= 150) == (100, True)
+    assert len(chances) == 100
+    assert min(chances) >= 150
     assert chances[min(chances)] > 5 * chances[max(chances)]
     assert sum(1 / chance for chance in chances.values()) == pytest.approx(COUNT - 150)
 
@@ -133,7 +146,8 @@ def test_spot_checks_without_the_queues_verdicts_give_no_recall(team):
 
 def test_a_second_draw_adds_to_the_first_and_overwrites_no_file(team):
     team.judge(team.ranking[:150])
-    first, second = ({row["id"] for row in team.spot_check(count)} for count in (100, 101))
+    first = {row["id"] for row in team.spot_check(100)}
+    second = {row["id"] for row in team.spot_check(101)}
     assert first.isdisjoint(second)
     assert "201 spot checks" in " ".join(team.train().notes)
     with pytest.raises(InputError, match="exists"):
@@ -146,7 +160,8 @@ def test_the_figures_outlast_the_unlabelled_memes(team):
     before = team.train(review=0.3).operating_points[0]
     assert team.age_out() == COUNT - 450
     after = team.train(review=0.3).operating_points[0]
-    assert (after.recall, after.prevalence) == (before.recall, before.prevalence)
+    assert after.recall == before.recall
+    assert after.prevalence == before.prevalence
     assert after.flagged == pytest.approx(before.flagged, abs=0.03)
 
 
@@ -157,7 +172,7 @@ def test_old_verdicts_alone_do_not_pass_for_a_labelled_set(team, scored):
     evaluation = memesift.evaluate(
         store=team.store, model=scored[0] / "model", split="all", datasets="uploads", by="dataset"
     )
-    assert [one.recall for one in (*evaluation.operating_points, *evaluation.slices)] == [None] * 2
+    assert [figures.recall for figures in (*evaluation.operating_points, *evaluation.slices)] == [None] * 2
 
 
 @pytest.mark.parametrize("judged", [False, True])
@@ -170,7 +185,8 @@ def test_reposts_with_other_bytes_move_no_figure(team, judged):
     source = jsonl(team.folder / "reposts.jsonl", [{"id": id, "img": f"{id}.png", "text": ""} for id in ids])
     memesift.embed(source, store=team.store, dataset="uploads", vectors={"mine": (ids, np.tile(vector, (400, 1)))})
     list(memesift.score(model=team.model, store=team.store, dataset="uploads", update_queue=True))
-    team.judge(team.ranking[:150] + ids * judged)
+    judged_reposts = ids if judged else []
+    team.judge(team.ranking[:150] + judged_reposts)
     team.spot_check(300)
     (point,) = team.train(review="budget=10%").operating_points
     assert point.prevalence_interval[0] < 0.1 < point.prevalence_interval[1]
@@ -186,9 +202,8 @@ def test_evaluate_gives_no_recall_on_the_top_of_a_queue(team, scored):
 def test_a_count_a_day_is_a_share_of_what_comes_in_on_one(team):
     with Store(team.store) as opened, opened.catalog.writing() as db:
         db.execute("UPDATE memes SET added = strftime('%Y-%m-%dT%H:%M:%SZ', '2026-01-01', (key % 5) || ' days')")
-        db.execute(
-            "UPDATE memes SET added = strftime('%Y-%m-%dT%H:%M:%SZ') WHERE key % 500 = 0"
-        )  # today has just begun
+        # Today has just begun.
+        db.execute("UPDATE memes SET added = strftime('%Y-%m-%dT%H:%M:%SZ') WHERE key % 500 = 0")
     assert team.train(review="30/day").operating_points[0].flagged == pytest.approx(30 / 300, abs=0.002)
 
 
@@ -223,7 +238,8 @@ def test_a_budget_counts_posts_and_unread_memes(store, tmp_path):
     memesift.embed(source, store=store, dataset="posts")
     report = memesift.train(store=store, out=tmp_path / "model", review="budget=20%")
     causes = [r.decided_by for r in memesift.score(source, model=tmp_path / "model") if r.decision == "review"]
-    assert (len(causes), report.operating_points[0].flagged) == (20, 0.2)
+    assert len(causes) == 20
+    assert report.operating_points[0].flagged == 0.2
     assert "post" in causes
     notes = memesift.train(store=store, out=tmp_path / "model", review="budget=5%").notes
     assert any("budget is exceeded: 8.0%" in note for note in notes)
@@ -236,6 +252,7 @@ def test_seven_labels_support_no_claim(fake_encoders, tmp_path):
         rows.append({"img": f"{number}.png"} | ({"label": number // 2 % 2} if number < 7 else {}))
     memesift.embed(fakes.jsonl(tmp_path / "memes.jsonl", rows), store=tmp_path / "store")
     report = memesift.train(store=tmp_path / "store", out=tmp_path / "model")
-    assert (report.calibrated, report.operating_points[0].recall) == (False, None)
-    assert any("stays near" in note for note in report.notes)
+    assert report.calibrated is False
+    assert report.operating_points[0].recall is None
+    assert "a class has only 3 labels, which is too few to tell whether the model beats the policy" in report.notes
     assert sum(r.decision != "allow" for r in memesift.score(model=tmp_path / "model", store=tmp_path / "store")) <= 5

@@ -1,1 +1,1 @@
-"""Joins encoders and heads to the methods in `memesift.explain`."""
+"""This package joins encoders and heads to the methods in `memesift.explain`."""

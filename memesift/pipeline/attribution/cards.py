@@ -1,4 +1,4 @@
-"""A stored meme as a card on a page."""
+"""Show a stored meme as a card on a page."""
 
 from typing import Any
 
@@ -7,8 +7,7 @@ from memesift.sources import image_decoding
 
 
 def card_of(meme: Any, remark: str, side: int = pages.SIDE) -> pages.Card:
-    """Of a `Meme` or a `Neighbour`."""
+    """Make a card of a `Meme` or a `Neighbour`, with a thumbnail of up to `side` pixels if its file is unchanged."""
     image = image_decoding.decode_if_unchanged(meme.image, meme.image_hash, side)
-    return pages.Card(
-        f"{meme.id} in {meme.dataset}" if meme.dataset else meme.id, remark, meme.text, pages.thumbnail(image, side)
-    )
+    title = f"{meme.id} in {meme.dataset}" if meme.dataset else meme.id
+    return pages.Card(title=title, remark=remark, text=meme.text, image=pages.thumbnail(image, side))

@@ -1,4 +1,4 @@
-"""Why a model gave one meme its score: in modalities, words, regions and similar memes."""
+"""Explain why a model gave one meme its score: by modalities, words, regions and similar memes."""
 
 import html
 import time
@@ -13,6 +13,7 @@ from scipy.special import expit
 from memesift._core.errors import InputError
 from memesift._core.records import Array, View
 from memesift._core.regions import Region
+from memesift._core.spelling import argument
 from memesift._core.tables import Tabular
 from memesift.embedder.protocols import is_given
 from memesift.embedder.registry import traits_of
@@ -37,12 +38,14 @@ _NEIGHBOURS = 4
 
 @dataclass(frozen=True)
 class PrefixScore:
+    """It is the score of a text up to and including this word."""
+
     word: str
     score: float
 
 
 class Split(NamedTuple):
-    """How a meme's score comes about: the `parts` take the logit from `start` to the meme's own."""
+    """It shows how a meme's score comes about: the `parts` take the logit from `start` to the meme's own."""
 
     compared_with: str
     start: float
@@ -50,12 +53,16 @@ class Split(NamedTuple):
 
     @property
     def start_score(self) -> float:
+        """The score of what the meme is compared with."""
         return float(expit(self.start))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation(Attributions, Tabular):
-    """Values are in logits, and a positive one raises the score. A notebook shows it as its page."""
+    """It says why a model gave one meme its score. A notebook shows it as its page.
+
+    Values are in logits, and a positive one raises the score.
+    """
 
     id: str
     dataset: str | None
@@ -87,14 +94,21 @@ class Explanation(Attributions, Tabular):
     @property
     def seen_in(self) -> str:
         """The frame and the view in words. Empty for the whole of a still image."""
-        return ", ".join(filter(None, [f"frame {self.frame}" * bool(self.frame), self.view]))
+        places = []
+        if self.frame:
+            places.append(f"frame {self.frame}")
+        if self.view:
+            places.append(self.view)
+        return ", ".join(places)
 
     @property
     def split(self) -> Split:
         """The one split that a reader is shown: that of the words and regions if there are any, which add up to it."""
         if self.baseline is not None:
-            return Split("this meme with every word and region taken away", self.baseline, self.shares)
-        return Split("a blank meme" if self.is_against_blank else "a typical meme", self.base, self.modalities)
+            emptied = "this meme with every word and region taken away"
+            return Split(compared_with=emptied, start=self.baseline, parts=self.shares)
+        background = "a blank meme" if self.is_against_blank else "a typical meme"
+        return Split(compared_with=background, start=self.base, parts=self.modalities)
 
     def _rows(self) -> list[dict[str, object]]:
         parts = [("modality", name, value) for name, value in self.modalities.items()]
@@ -115,14 +129,15 @@ class Explanation(Attributions, Tabular):
         return shap_objects.of_words_and_regions(self, self.baseline)
 
     def html(self) -> str:
-        """One self-contained page. It shows other people's memes: send the poster only `reason`."""
+        """Return one self-contained page. It shows other people's memes: send the poster only `reason`."""
         cards = [card_of(other, other.remark) for other in self.neighbours]
         image = image_decoding.decode_if_unchanged(self.image or "", self.image_hash)
         if image and self.frame:
-            image = image_decoding.decode(
-                frames.frames_at(image_decoding.read(self.image or ""), [self.frame])[self.frame]
-            )
-        return pages.explanation_page(self, image and Region.named(self.view or "").of(image), cards)
+            content = image_decoding.read(self.image or "")
+            image = image_decoding.decode(frames.frames_at(content, [self.frame])[self.frame])
+        if image:
+            image = Region.named(self.view or "").of(image)
+        return pages.explanation_page(self, image, cards)
 
     def _repr_html_(self) -> str:
         frame = 'sandbox title="Explanation" style="width: 100%; height: 60rem; border: 0"'
@@ -130,7 +145,10 @@ class Explanation(Attributions, Tabular):
 
 
 class Explainer:
-    """Keeps the encoders and the background between memes. `trained` is the model before any `--fast`."""
+    """It explains one model's scores, and keeps the encoders and the background from meme to meme.
+
+    `trained` is the model as it was trained, if `model` is its variant with faster encoders.
+    """
 
     def __init__(self, model: Model, store: Store | None, runner: Runner, trained: Model | None = None) -> None:
         self.trained = trained or model
@@ -142,17 +160,23 @@ class Explainer:
 
     @cached_property
     def _background(self) -> Inputs | None:
+        """The inputs of some training memes to compare with, or None if no store holds them."""
         return background_of(self.trained, self.store, self.runner) if self.store else None
 
     def instance(self, view: View) -> Instance:
+        """Encode a view for this model, so that it can be explained or perturbed."""
         return Instance(view, self.model, self.store, self.runner)
 
     def __call__(
         self, view: View, method: str, *, zero: bool = False, steps: int = 256, neighbours: int = _NEIGHBOURS
     ) -> Explanation:
+        """Explain the view's score by its modalities, and with the method `shap` or `ig` by its words and regions.
+
+        `zero` and `steps` are the baseline and the most steps of `ig`. `neighbours` is how many labelled memes to show.
+        """
         instance = self.instance(view)
         detail = Attributions()
-        notes = list[str]()
+        notes: list[str] = []
         if method == "ig":
             from memesift.pipeline.attribution.integrated_gradients import by_gradients
 
@@ -162,7 +186,7 @@ class Explainer:
         background = self._background
         if background is None:
             background = self._blank_meme(instance)
-            cause = "no --store holds the training memes, so " if self.model.trained_on else ""
+            cause = f"no {argument('store')} holds the training memes, so " if self.model.trained_on else ""
             notes.append(f"{cause}modalities are against a blank image without text")
         label = instance.log_odds.label
         if label:
@@ -200,8 +224,10 @@ class Explainer:
         )
 
     def _blank_meme(self, instance: Instance) -> Inputs:
-        """A grey image without text. Only what is encoded from that is kept for the next meme."""
-        blank = Perturbations(instance, lambda _: Image.new("RGB", (224, 224), "grey"), lambda _: "", (True, True))
+        """Return the inputs of a grey image without text. Only what is encoded from that is kept for the next meme."""
+        blank = Perturbations(
+            instance, image=lambda _: Image.new("RGB", (224, 224), "grey"), text=lambda _: "", original=(True, True)
+        )
         inputs = {}
         for name, identity in self.model.features.items():
             if is_given(identity, instance.view) or not traits_of(identity).perturbed:
@@ -215,20 +241,22 @@ class Explainer:
 
 
 def _by_masking(instance: Instance) -> Attributions:
+    """Attribute the logit to the meme's words and regions, by Shapley values of masking them."""
     parts = instance.parts
     areas = len(parts.areas)
     words = len(parts.spans)
-    perturbations = Perturbations(instance, parts.image_with, parts.text_with, ((True,) * areas, (True,) * words))
-    joint = any(one.reads == "both" or one.kind == "tokens" for one in instance.model.features.values())
+    unmasked = ((True,) * areas, (True,) * words)
+    perturbations = Perturbations(instance, image=parts.image_with, text=parts.text_with, original=unmasked)
+    joint = any(feature.reads == "both" or feature.kind == "tokens" for feature in instance.model.features.values())
     by_area, by_word, baseline = masked_values(perturbations.logits, areas, words, joint=joint)
     return replace(Attributions.of(parts, by_area, by_word), baseline=baseline)
 
 
 def _word_by_word(instance: Instance) -> list[PrefixScore]:
-    """The score of each beginning of the text, after the whole caption."""
+    """Return the score after each word of the text, for a head that reads the whole caption and then the text."""
     text = instance.view.text or ""
     spans = word_spans(text) if "words" in instance.inputs else []
     inputs = {name: array.repeat(len(spans)) for name, array in instance.inputs.items()}
     inputs["words"] = np.array([text[:end] for _, end in spans], dtype=object)
     scores = expit(instance.log_odds(inputs)).tolist() if spans else []
-    return [PrefixScore(text[start:end], score) for (start, end), score in zip(spans, scores, strict=True)]
+    return [PrefixScore(word=text[start:end], score=score) for (start, end), score in zip(spans, scores, strict=True)]

@@ -1,4 +1,4 @@
-"""Shapley values of the modalities (image, text, caption, segments, tags), from cached features alone."""
+"""Compute Shapley values of the modalities (image, text, caption, segments, tags) from cached features alone."""
 
 import random
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ _FINE_TUNED_ROWS = 64
 
 
 def background_of(model: Model, store: Store, runner: Runner) -> Inputs | None:
-    """Some of the training memes, always the same. None if the store has none of them with the model's features."""
+    """Return the inputs of some training memes, always the same ones, or None if the store has none or no features."""
     memes = []
     for dataset, id, image in random.Random(0).sample(model.trained_on, min(len(model.trained_on), 2000)):
         meme = store.memes.get(dataset, id)
@@ -38,21 +38,29 @@ def background_of(model: Model, store: Store, runner: Runner) -> Inputs | None:
 
 
 def modalities(log_odds: LogOdds, meme: Inputs, background: Inputs, *, detailed: bool = True) -> ShapleyValues:
+    """Return the Shapley value of each of one meme's modalities, against the memes of the `background`.
+
+    With `detailed`, parts of a feature that have names, such as its top tags, get values of their own.
+    """
     groups = _feature_groups(log_odds.model.features, meme, detailed)
-    size = max(2, (_FINE_TUNED_ROWS if log_odds.model.head.fine_tuned else _ROWS) >> len(groups))
-    rows = np.arange(min(size, len(next(iter(background.values())))))
+    max_rows = _FINE_TUNED_ROWS if log_odds.model.head.fine_tuned else _ROWS
+    coalitions = 2 ** len(groups)
+    size = max(2, max_rows // coalitions)
+    available = len(next(iter(background.values())))
+    rows = np.arange(min(size, available))
     return explain_groups(log_odds, groups, meme, take(background, rows))
 
 
 def _feature_groups(features: Mapping[str, Identity], meme: Inputs, detailed: bool) -> list[FeatureGroup]:
-    """Features that say the same thing, such as `sbert` and `words`, are one group."""
+    """Group the features into modalities. Those that say the same thing, such as `sbert` and `words`, are one."""
     parts: dict[tuple[str, str], dict[str, Array | None]] = {}
     described: set[str] = set()
     for name, identity in sorted(features.items(), key=lambda pair: traits_of(pair[1]).derived):
-        own = parts_of(identity, meme[name][0], detailed=detailed)
+        feature_parts = parts_of(identity, meme[name][0], detailed=detailed)
         if detailed and identity.encoder in described and traits_of(identity).derived:
-            own = [Part(own[-1].name)]  # only an encoder's first feature gets parts by name: each doubles the work
+            # Only an encoder's first feature gets parts by name, since each part doubles the work.
+            feature_parts = [Part(feature_parts[-1].name)]
         described.add(identity.encoder)
-        for part in own:
+        for part in feature_parts:
             parts.setdefault((part.name, identity.reads), {})[name] = part.columns
     return [FeatureGroup(group, side, columns) for (group, side), columns in parts.items()]

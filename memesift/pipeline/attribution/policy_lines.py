@@ -1,4 +1,4 @@
-"""The lines of a model's policy that lie nearest to a meme, for someone who edits that policy."""
+"""Find the lines of a model's policy that lie nearest to a meme, for someone who edits that policy."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,13 +12,18 @@ _FOR_EACH_SIDE = 2
 
 @dataclass(frozen=True)
 class NearLine:
+    """It is a line of a policy, with how near a meme lies to it."""
+
     side: Literal["flag", "allow"]
     line: str
     nearness: float  # in standard deviations above that of the usual meme
 
 
 def nearest_lines(instance: Instance) -> list[NearLine]:
-    """A policy that names groups is compared with a meme's words alone, so a meme without any has no lines."""
+    """Return the policy's two lines to flag and two to allow that lie nearest to the meme, the nearest first.
+
+    A policy that names groups is compared with a meme's words alone, so a meme without any has no lines.
+    """
     policy = instance.model.policy
     weights = instance.log_odds.classifier.head.weights_
     if policy is None or SHOWN_LINES not in weights:
@@ -31,8 +36,10 @@ def nearest_lines(instance: Instance) -> list[NearLine]:
     values = nearness(weights, SHOWN_LINES, instance.inputs)[0].tolist()
     flag = [NearLine("flag", line, value) for line, value in zip(policy.flag, values, strict=False)]
     allow = [NearLine("allow", line, value) for line, value in zip(policy.allow, values[len(flag) :], strict=True)]
-    return _by_nearness(_by_nearness(flag)[:_FOR_EACH_SIDE] + _by_nearness(allow)[:_FOR_EACH_SIDE])
+    nearest_flag = _nearest_first(flag)[:_FOR_EACH_SIDE]
+    nearest_allow = _nearest_first(allow)[:_FOR_EACH_SIDE]
+    return _nearest_first(nearest_flag + nearest_allow)
 
 
-def _by_nearness(lines: list[NearLine]) -> list[NearLine]:
+def _nearest_first(lines: list[NearLine]) -> list[NearLine]:
     return sorted(lines, key=lambda line: -line.nearness)

@@ -1,1 +1,1 @@
-"""What `train`, `evaluate` and `compare` share: choosing rows and features, candidates, reports."""
+"""The steps that `train`, `evaluate`, `compare` and `audit` are made of."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -23,6 +22,8 @@ from memesift.pipeline.training.examples import Examples
 
 @dataclass(frozen=True)
 class CalibratedFit:
+    """It holds a fitted and calibrated head for each label, and their predictions for the held-out memes."""
+
     classifiers: list[Classifier]
     held_out: list[Predictions] | None  # for each label. None without labels, or with too few to hold any out
     ys: list[Array]  # of the held-out memes
@@ -30,20 +31,23 @@ class CalibratedFit:
     rows: Array  # their places among all
     is_unread: Array  # booleans, of all the memes
     raw_spread: Spread  # of the first label's log-odds, before its calibration
-    of_taught: dict[int, Array]  # the held-out logits (k,) of the memes whose label is a judge's, by their places
+    taught_logits: dict[int, Array]  # held-out, (k,) each, of the memes whose label is a judge's, by their rows
 
     @classmethod
     def of(cls, head: Head, data: Examples, targets: Sequence[Target], options: FitOptions, posts: PostReading) -> Self:
+        """Fit and calibrate a copy of the head for each target. Each copy gets a checkpoint file of its own."""
         fits = []
         for number, (target, y) in enumerate(zip(targets, data.ys, strict=True)):
             file = options.checkpoint
             if file and number:
                 file = file.with_stem(f"{file.stem}-{number + 1}")
             views = data.views.further(target, posts) if data.views else None
-            own = replace(options, checkpoint=file, views=views)
-            fits.append(cross_validation.fit(head, data.inputs, y, data.groups, own))
+            label_options = replace(options, checkpoint=file, views=views)
+            fits.append(cross_validation.fit(head, data.inputs, y, data.groups, label_options))
         classifiers = [Classifier(fit.head, target, fit.calibration) for fit, target in zip(fits, targets, strict=True)]
-        rows = reduce(np.intersect1d, (fit.rows for fit in fits))  # fine-tuned heads may each hold out their own
+        rows = fits[0].rows
+        for fit in fits[1:]:  # fine-tuned heads may each hold out their own
+            rows = np.intersect1d(rows, fit.rows)
         held_out = [fit.held_out.take(np.isin(fit.rows, rows)) for fit in fits if fit.held_out]
         ys = [y[rows] for y in data.ys]
         is_usable = len(held_out) == len(fits) and all(len(set(y)) > 1 for y in ys)
@@ -55,7 +59,7 @@ class CalibratedFit:
             rows=rows,
             is_unread=data.views.unread if data.views else np.zeros(len(data.memes), dtype=bool),
             raw_spread=fits[0].spread,
-            of_taught=fits[0].of_taught,
+            taught_logits=fits[0].of_taught,
         )
 
     @property
@@ -64,14 +68,19 @@ class CalibratedFit:
 
     @property
     def spread(self) -> Spread:
+        """How the first label's calibrated log-odds are spread."""
         return self.raw_spread.calibrated(self.classifiers[0].calibration)
 
     @property
     def positive(self) -> Array:
+        """Which held-out memes should be flagged, by any of their labels."""
         return any_flagged(self.targets, self.ys)
 
     def recalibrated(self, weights: Array) -> Self:
-        """Calibrate it for the memes that the held-out ones stand for, each by its weight (n,). It has one label."""
+        """Return the fit calibrated anew, with each held-out meme counted by its weight (n,).
+
+        Only a fit of one label may have weights other than 1.
+        """
         first = self.classifiers[0]
         if self.held_out is None or first.calibration is None or (weights == 1).all():
             return self
@@ -82,28 +91,35 @@ class CalibratedFit:
         return replace(self, classifiers=[replace(first, calibration=calibration)], held_out=[held_out])
 
     def labels(self) -> HeldOut | None:
+        """Return each held-out meme's one score beside its one label, or None if no memes were held out."""
         if self.held_out is None:
             return None
         return HeldOut(joint_scores(self.targets, self.held_out), self.positive, self.is_unread[self.rows])
 
     def held_out_scores(self, count: int) -> list[float | None] | None:
-        """For each of all the memes: its score by a head that was not trained on it, if it has one."""
+        """Return each of the `count` memes' score by a head that was not trained on it, or None if none has one."""
         scores = self.taught_scores()
         if self.held_out is not None:
-            scores |= zip(self.rows.tolist(), joint_scores(self.targets, self.held_out).round(6).tolist(), strict=True)
-        return list(map(scores.get, range(count))) if scores else None
+            held_out_scores = joint_scores(self.targets, self.held_out).round(6).tolist()
+            scores |= zip(self.rows.tolist(), held_out_scores, strict=True)
+        if not scores:
+            return None
+        return [scores.get(row) for row in range(count)]
 
     def taught_scores(self) -> dict[int, float]:
         """Return the held-out scores of the memes whose label is a judge's, by their places."""
-        if not self.of_taught:
+        if not self.taught_logits:
             return {}
-        run = cross_validation.predictions(np.array(list(self.of_taught.values())), self.classifiers[0].calibration)
-        return dict(zip(self.of_taught, joint_scores(self.targets, [run]).round(6).tolist(), strict=True))
+        logits = np.array(list(self.taught_logits.values()))
+        run = cross_validation.predictions(logits, self.classifiers[0].calibration)
+        scores = joint_scores(self.targets, [run]).round(6).tolist()
+        return dict(zip(self.taught_logits, scores, strict=True))
 
     def metrics(self, weights: Array, *, calibrated: bool) -> Metrics | None:
-        """They are of the labelled memes, except for the calibration error, which is of those that these stand for.
+        """Return the metrics on the held-out memes, or None if there are none.
 
-        A weighted AUROC would hang on the few misses that spot checks find, and a bootstrap can't show that.
+        Only the calibration error uses the `weights` (n,), and so is of the memes that these stand for. A weighted
+        AUROC would hang on the few misses that spot checks find, and a bootstrap can't show that.
         """
         if self.held_out is None:
             return None

@@ -1,4 +1,4 @@
-"""What a head is told of its features: which show the image, and where a policy's lines lie in each one's space."""
+"""Tell a head about its features: which show the image, and where a policy's lines lie in each one's space."""
 
 import logging
 from collections.abc import Mapping
@@ -21,7 +21,13 @@ log = logging.getLogger(__name__)
 def feature_context(
     store: Store | None, features: Mapping[str, Identity], policy: PolicyText | None, runner: Runner | None = None
 ) -> FeatureContext:
-    images = frozenset(name for name, one in features.items() if one.reads == "image" and one.kind != "text")
+    """Return what a head needs to know of these features, with the policy's lines embedded for each that can be.
+
+    The lines' vectors come from the store where it has them, and else from `runner`.
+    """
+    images = frozenset(
+        name for name, feature in features.items() if feature.reads == "image" and feature.kind != "text"
+    )
     if policy is None:
         return FeatureContext(images)
     runner = runner or Runner()
@@ -59,6 +65,7 @@ def _with_groups(
     policy: PolicyText,
     runner: Runner,
 ) -> dict[str, PolicyVectors]:
+    """Return each feature's policy vectors with those of the policy's groups added."""
     with_groups = {}
     for name, lines in prompts.items():
         text_encoder = prompt_encoder(features[name])
@@ -68,15 +75,16 @@ def _with_groups(
 
 
 def policy_notes(features: Mapping[str, Identity], context: FeatureContext) -> list[str]:
-    """For a head that uses a policy."""
-    unused = [name for name, one in features.items() if one.kind == "vector" and one.reads != "post"]
-    unused = [name for name in unused if name not in context.policy_features]
+    """Return notes that name the features which the policy can't be compared with, and say why."""
+    vectors = [name for name, feature in features.items() if feature.kind == "vector" and feature.reads != "post"]
+    unused = [name for name in vectors if name not in context.policy_features]
     causes = {
         "there is no text tower to embed its lines": [name for name in unused if name not in context.scores],
         "it was made for another subject": [name for name in unused if name in context.scores],
     }
-    return [
-        f"the policy does without {', '.join(f'`{name}`' for name in names)}: {cause}"
-        for cause, names in causes.items()
-        if names
-    ]
+    notes = []
+    for cause, names in causes.items():
+        if names:
+            listed = ", ".join(f"`{name}`" for name in names)
+            notes.append(f"the policy does without {listed}: {cause}")
+    return notes

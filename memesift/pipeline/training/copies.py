@@ -1,13 +1,12 @@
 """Count copies once, so that a meme which is reposted a thousand times is one meme."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from memesift._core.records import Meme
 from memesift.heads.target import Target
 from memesift.pipeline.text.plain import letters
 from memesift.pipeline.training.examples import encode_label
-from memesift.pipeline.training.grouping import group_reposts
+from memesift.pipeline.training.grouping import group_reposts, memes_by_key
 from memesift.store import Store
 
 MAX_REPOSTS = 10  # with other bytes, that still count each for itself. Published datasets have such small sets
@@ -22,9 +21,11 @@ def counted_once(
     """
 
     def labels(meme: Meme) -> Hashable:
-        return *(encode_label(meme, target) for target in targets), meme.dataset == then
+        classes = tuple(encode_label(meme, target) for target in targets)
+        return classes, meme.dataset == then
 
-    distinct = [copies[0] for copies in _sets(memes, ((meme.content_key, labels(meme)) for meme in memes))]
+    keys = [(meme.content_key, labels(meme)) for meme in memes]
+    distinct = [copies[0] for copies in memes_by_key(memes, keys)]
     left_out = near_copies(store, distinct, labels)
     names = {(meme.dataset, meme.id) for meme in left_out}
     return [meme for meme in distinct if (meme.dataset, meme.id) not in names], left_out
@@ -33,16 +34,10 @@ def counted_once(
 def near_copies(store: Store, memes: Sequence[Meme], labels: Callable[[Meme], Hashable] = lambda _: None) -> list[Meme]:
     """Return all but the first of each large set that has the same words and labels, and near-duplicate images."""
     later = []
-    for same_words in _sets(memes, ((letters(meme.text or ""), meme.post, labels(meme)) for meme in memes)):
+    keys = [(letters(meme.text or ""), meme.post, labels(meme)) for meme in memes]
+    for same_words in memes_by_key(memes, keys):
         if len(same_words) > MAX_REPOSTS:
-            for reposts in _sets(same_words, group_reposts(store, same_words).tolist()):
+            for reposts in memes_by_key(same_words, group_reposts(store, same_words).tolist()):
                 if len(reposts) > MAX_REPOSTS:
                     later += reposts[1:]
     return later
-
-
-def _sets(memes: Sequence[Meme], keys: Iterable[Hashable]) -> list[list[Meme]]:
-    sets = defaultdict(list)
-    for meme, key in zip(memes, keys, strict=True):
-        sets[key].append(meme)
-    return list(sets.values())

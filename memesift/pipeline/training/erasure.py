@@ -20,12 +20,16 @@ from memesift.pipeline.training import examples
 from memesift.pipeline.training.context import feature_context
 from memesift.pipeline.training.taught import as_labelled, probabilities_of
 from memesift.pipeline.training.view_table import ViewReader
+from memesift.pipeline.training.wording import counted
 from memesift.store import Store
+from memesift.store.judge_labels import JudgeLabel
 from memesift.store.memes import Name
 
 
 @dataclass(frozen=True)
 class SavedModel:
+    """It is a loaded model with the folder that it came from."""
+
     folder: Path
     model: Model
     is_spare: bool  # whether it is a candidate or a predecessor, and not in use
@@ -56,11 +60,12 @@ def forgotten_rows(store: Store, model: Model, names: Collection[Name], images: 
 
 
 def erase(store: Store, saved: SavedModel, rows: Sequence[int]) -> str | None:
-    """Save it without these of its training memes, with its calibration and its thresholds. Returns any note.
+    """Save the model without these rows of its training memes, and return a note if it could not be fitted again.
 
-    Raises `InputError` if its head holds their vectors, and can't be fitted again.
+    It keeps its calibration and its thresholds. If its head holds their vectors and can't be fitted again, a spare
+    model is deleted, and one in use raises `InputError`.
     """
-    model = _without(saved.model, rows)
+    model = _without_records(saved.model, rows)
     note = None
     if model.head.supervised and not model.head.fine_tuned:
         try:
@@ -79,11 +84,13 @@ def erase(store: Store, saved: SavedModel, rows: Sequence[int]) -> str | None:
 
 def remove_leftovers(folder: Path) -> None:
     """Remove the earlier weights and the half-written files that a killed writer left, here and beside this model."""
-    for one in (folder, *filter(Path.is_dir, folder.iterdir())):
-        tidy(one)
+    subfolders = [path for path in folder.iterdir() if path.is_dir()]
+    for model_folder in (folder, *subfolders):
+        tidy(model_folder)
 
 
-def _without(model: Model, rows: Sequence[int]) -> Model:
+def _without_records(model: Model, rows: Sequence[int]) -> Model:
+    """Return the model without the ids, labels and scores of these rows of its training memes, but with its head."""
     kept = np.delete(np.arange(len(model.trained_on)), rows).tolist()
     return replace(
         model,
@@ -94,26 +101,35 @@ def _without(model: Model, rows: Sequence[int]) -> Model:
     )
 
 
-def _refitted(store: Store, model: Model) -> Model:
-    """Fit its heads again on the training memes that the store still has."""
+def _remaining_memes(store: Store, model: Model) -> tuple[list[Meme], list[JudgeLabel]]:
+    """Return the training memes that the store still has: those with people's labels, and the judge's labels."""
     stored = store.memes.get_many((dataset, id) for dataset, id, _ in model.trained_on)
-    judge_labels = (
-        {label.meme.content_key: label for label in store.judge_labels.all()} if model.training.taught else {}
-    )
+    judge_labels = {}
+    if model.training.taught:
+        judge_labels = {label.meme.content_key: label for label in store.judge_labels.all()}
     taught = []
     memes = []
     for row, (dataset, id, image) in enumerate(model.trained_on):
         meme = stored.get((dataset, id))
         if meme is None or meme.image_hash != image:
             continue
-        if not model.labels or model.labels[row] is not None:
-            memes.append(meme.changed(label=model.labels[row]) if model.labels else meme)
+        if not model.labels:
+            memes.append(meme)
+        elif model.labels[row] is not None:
+            memes.append(meme.changed(label=model.labels[row]))
         elif meme.content_key in judge_labels:
             taught.append(judge_labels[meme.content_key])
-    of_people, _ = examples.labelled(memes, model.targets)
-    memes = of_people + as_labelled(taught)
+    labelled_by_people, _ = examples.labelled(memes, model.targets)
+    return labelled_by_people, taught
+
+
+def _refitted(store: Store, model: Model) -> Model:
+    """Return the model with its heads fitted again, on the training memes that the store still has."""
+    labelled_by_people, taught = _remaining_memes(store, model)
+    memes = labelled_by_people + as_labelled(taught)
     if 2 * len(memes) < len(model.trained_on):
-        raise InputError(f"the store has only {len(memes):,} of its other {len(model.trained_on):,} training memes")
+        others = counted(len(model.trained_on), "training meme")
+        raise InputError(f"the store has only {len(memes):,} of its other {others}")
     _, lacking = examples.class_counts(memes, model.targets)
     if lacking:
         raise InputError(f"there are {lacking} left")
@@ -131,6 +147,6 @@ def _refitted(store: Store, model: Model) -> Model:
     for classifier, y in zip(model.classifiers, data.ys, strict=True):
         fitted = clone_with(head).fit(data.inputs, y, data.groups, options)
         classifiers.append(replace(classifier, head=fitted))
-    counts, _ = examples.class_counts(of_people, model.targets)
+    counts, _ = examples.class_counts(labelled_by_people, model.targets)
     training = replace(model.training, n=len(memes), classes=counts, taught=len(taught))
     return replace(model, classifiers=classifiers, training=training)

@@ -30,7 +30,10 @@ class ScoredMemes:
 
 
 def fit_gate(store: Store, model: Model, context: FeatureContext, sample: ScoredMemes) -> tuple[Gate | None, list[str]]:
-    """Without a policy, or a feature to compare with one, there is no gate but the score. Also returns notes."""
+    """Fit the gate that picks which memes a judge sees, and return it with notes.
+
+    Without a policy, or a feature to compare with one, the gate is None, and the score alone picks them.
+    """
     if model.policy is None and model.targets[0].column is None:
         try:
             context = feature_context(store, model.features, read_policy(BUILT_IN))
@@ -47,7 +50,7 @@ def fit_gate(store: Store, model: Model, context: FeatureContext, sample: Scored
 
 
 def by_relevance(store: Store, policy: PolicyText, memes: Sequence[Meme]) -> list[Meme]:
-    """Return those that have the features for it, in the order in which the policy's gate would let them pass."""
+    """Return the memes in the order in which the policy's gate would let them pass, without any that lack features."""
     features = _comparable(store.features.named())
     memes = with_features(store, features, memes)
     context = feature_context(store, features, policy)
@@ -57,8 +60,10 @@ def by_relevance(store: Store, policy: PolicyText, memes: Sequence[Meme]) -> lis
     scores = policy_scores(fit_policy(context, inputs), inputs)
     ranks = share_above(scores, np.sort(scores))
     gate = Gate.fit(fit_topics(context, inputs), inputs, ranks)
-    return [memes[row] for row in np.argsort(gate.ranks(gate.topics(inputs), ranks), kind="stable")]
+    gate_ranks = gate.ranks(gate.topics(inputs), ranks)
+    return [memes[row] for row in np.argsort(gate_ranks, kind="stable")]
 
 
 def _comparable(features: Mapping[str, Identity]) -> dict[str, Identity]:
+    """Return the features in whose space a policy's lines can be embedded."""
     return {name: feature for name, feature in features.items() if prompt_encoder(feature)}

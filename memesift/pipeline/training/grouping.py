@@ -1,7 +1,7 @@
 """Group a store's memes by near-duplicates: by their images' vectors, by their hashes and by their texts."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +25,8 @@ _COMPARED_AT_ONCE = 1000
 
 @dataclass(frozen=True)
 class Grouping:
+    """It gives each of n memes a group, which near-duplicates share."""
+
     groups: Array  # (n,)
     by: str | None  # the feature. None if only identical files are grouped
     notes: list[str]
@@ -32,50 +34,64 @@ class Grouping:
 
     @property
     def description(self) -> str:
+        """What a group holds, in words."""
         duplicates = f"near-duplicates by `{self.by}`" if self.by else "identical files"
         return f"{duplicates} and each value of `{self.column}`" if self.column else duplicates
 
 
+def memes_by_key(memes: Sequence[Meme], keys: Iterable[Hashable]) -> list[list[Meme]]:
+    """Return a list of memes for each distinct key, in order of first appearance. `keys` has one for each meme."""
+    by_key = defaultdict(list)
+    for meme, key in zip(memes, keys, strict=True):
+        by_key[key].append(meme)
+    return list(by_key.values())
+
+
 def group_memes(store: Store, memes: Sequence[Meme]) -> Grouping:
+    """Group the memes whose images are near-duplicates."""
     return group_images(store, [meme.image_hash or "" for meme in memes])
 
 
 def group_images(store: Store, images: Sequence[str]) -> Grouping:
-    """Whichever features a head uses."""
+    """Group near-duplicate images, given by their hashes, by the store's best feature for that and not a head's."""
     distinct, places = np.unique(np.array(images, dtype=str), return_inverse=True)
     hashes: list[str] = distinct.tolist()
-    finders = _finders(store, hashes)
+    finders = _duplicate_finders(store, hashes)
     for name, feature in finders.items():
-        vectors, min_cosine = _space(store, feature, hashes)
+        vectors, min_cosine = _duplicate_vectors(store, feature, hashes)
         groups = duplicate_groups(hashes, vectors, min_cosine)
         is_best = search_rank(feature) == 0
         if not (is_best or _tells_apart(groups)):
             continue
-        further = [_by_text(hashes, store.memes.texts_of(hashes), vectors)] if is_best else []
+        further = []
+        if is_best:
+            further.append(_group_by_text(hashes, store.memes.texts_of(hashes), vectors))
         for other in finders.values():
             if other is not feature and other.kind == "text":  # a perceptual hash
-                further.append(duplicate_groups(hashes, *_space(store, other, hashes)))
-        for others in filter(_tells_apart, further):
-            groups = join_groups(groups, others)
-        return Grouping(groups[places], name, [] if is_best else [f"near-duplicates are found by `{name}`"])
+                further.append(duplicate_groups(hashes, *_duplicate_vectors(store, other, hashes)))
+        for other_groups in further:
+            if _tells_apart(other_groups):
+                groups = join_groups(groups, other_groups)
+        notes = [] if is_best else [f"near-duplicates are found by `{name}`"]
+        return Grouping(groups=groups[places], by=name, notes=notes)
     note = "no feature here finds near-duplicates, so only identical files count as such. `image` and `pdq` do"
-    return Grouping(places, None, [note])
+    return Grouping(groups=places, by=None, notes=[note])
 
 
 def group_reposts(store: Store, memes: Sequence[Meme]) -> Array:
-    """Return (n,) groups of memes that have the same words. One group may well hold them all."""
+    """Return groups (n,) of near-duplicate images, for memes that have the same words. One may well hold them all."""
     images = [meme.image_hash or "" for meme in memes]
     groups = duplicate_groups(images, {})
-    for number, feature in enumerate(_finders(store, images).values()):
+    for number, feature in enumerate(_duplicate_finders(store, images).values()):
         if number == 0 or feature.kind == "text":
-            vectors, min_cosine = _space(store, feature, images)
+            vectors, min_cosine = _duplicate_vectors(store, feature, images)
             if search_rank(feature) != 0 and feature.kind != "text":
                 min_cosine = _SAME_VECTOR
             groups = join_groups(groups, duplicate_groups(images, vectors, min_cosine))
     return groups
 
 
-def _finders(store: Store, images: Sequence[str]) -> dict[str, Identity]:
+def _duplicate_finders(store: Store, images: Sequence[str]) -> dict[str, Identity]:
     """Return the features that find near-duplicates. Of those that cover the most images, CLIP's or SigLIP's lead."""
     features = store.features.named()
     covered = {
@@ -88,20 +104,23 @@ def _finders(store: Store, images: Sequence[str]) -> dict[str, Identity]:
         rank = search_rank(features[name])
         return -covered[name], np.inf if rank is None else rank
 
-    return {name: features[name] for name in sorted(filter(covered.get, covered), key=preference)}
+    useful = [name for name, count in covered.items() if count]
+    return {name: features[name] for name in sorted(useful, key=preference)}
 
 
-def _space(store: Store, feature: Identity, images: Sequence[str]) -> tuple[dict[str, Array], float | None]:
+def _duplicate_vectors(store: Store, feature: Identity, images: Sequence[str]) -> tuple[dict[str, Array], float | None]:
+    """Return this feature's vector for each image that has one, and the cosine from which two are near-duplicates."""
     values = store.features.get(feature, set(images))
     vectors, min_cosine = duplicate_space(feature, list(values.values()))
     return dict(zip(values, vectors, strict=True)), min_cosine
 
 
 def _tells_apart(groups: Array) -> bool:
+    """Tell whether even the largest group is small enough to be reposts, and no chain of unrelated images."""
     return bool(np.bincount(groups).max() <= max(_ALWAYS_FINE, MAX_GROUP_SHARE * len(groups)))
 
 
-def _by_text(images: Sequence[str], texts: Mapping[str, str], vectors: Mapping[str, Array]) -> Array:
+def _group_by_text(images: Sequence[str], texts: Mapping[str, str], vectors: Mapping[str, Array]) -> Array:
     """Return (n,) groups of the images that are alike and have the same text, as a turned or shrunken repost does."""
     spelled = {row: letters(texts[image]) for row, image in enumerate(images) if image in texts and image in vectors}
     candidates = defaultdict(list)
@@ -110,7 +129,9 @@ def _by_text(images: Sequence[str], texts: Mapping[str, str], vectors: Mapping[s
             candidates["first", text[:_KEY]].append(row)
             candidates["last", text[-_KEY:]].append(row)
     links = [np.zeros((2, 0), dtype=int)]
-    for sharing in (rows for rows in candidates.values() if len(rows) > 1):
+    for sharing in candidates.values():
+        if len(sharing) < 2:
+            continue
         sharing.sort(key=spelled.__getitem__)
         for start in range(0, len(sharing), _COMPARED_AT_ONCE // 2):  # overlapping, so that time stays linear
             rows = np.array(sharing[start : start + _COMPARED_AT_ONCE])
@@ -118,6 +139,8 @@ def _by_text(images: Sequence[str], texts: Mapping[str, str], vectors: Mapping[s
             needed = np.array([_SAME_TEXT if len(text) >= _LONG_TEXT else 100 for text in words])
             is_same_text = process.cdist(words, words, scorer=fuzz.ratio, score_cutoff=_SAME_TEXT) >= needed
             units = l2_normalise(np.array([vectors[images[row]] for row in rows]))
-            links.append(rows[np.array(np.nonzero(is_same_text & (units @ units.T >= _LIKE_IMAGE)))])
+            is_like_image = units @ units.T >= _LIKE_IMAGE
+            pairs = np.array(np.nonzero(is_same_text & is_like_image))  # (2, pairs)
+            links.append(rows[pairs])
     starts, ends = np.hstack(links)
     return components(starts, ends, len(images))

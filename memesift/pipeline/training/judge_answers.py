@@ -19,7 +19,7 @@ class Agreement:
 
     memes: int
     positive: int  # by people's labels
-    agrees: float  # the share on which they are at one, at the judge's own cut-off
+    agrees: float  # the share on which they agree, at the judge's own cut-off
     flags_positives: float | None  # the share of people's positives that it flags there
     flags_negatives: float | None
     auroc: float | None
@@ -27,7 +27,8 @@ class Agreement:
 
 
 def agreement(store: Store, judge: Identity, labelled: Sequence[Meme]) -> Agreement | None:
-    log_odds, positive = _beside_labels(store, judge, labelled)
+    """Compare a judge's cached answers with people's labels. Return None if it has answered none of these memes."""
+    log_odds, positive = _answers_and_labels(store, judge, labelled)
     if not len(positive):
         return None
     flags = log_odds >= 0
@@ -46,7 +47,7 @@ def agreement(store: Store, judge: Identity, labelled: Sequence[Meme]) -> Agreem
     )
 
 
-def _beside_labels(store: Store, judge: Identity, labelled: Sequence[Meme]) -> tuple[Array, Array]:
+def _answers_and_labels(store: Store, judge: Identity, labelled: Sequence[Meme]) -> tuple[Array, Array]:
     """Return the judge's highest log-odds (n,) for those memes that it has answered, and which (n,) are positive."""
     log_odds = []
     positive = []
@@ -58,15 +59,16 @@ def _beside_labels(store: Store, judge: Identity, labelled: Sequence[Meme]) -> t
 
 
 def fit_cutoffs(store: Store, labelled: Sequence[Meme], traffic: Sequence[Meme]) -> tuple[dict[str, float], list[str]]:
-    """Return a cut-off for each judge that has answered enough labelled memes, by its identity's key. Also notes."""
+    """Return a cut-off for each judge that has answered enough labelled memes, by its identity's key, and notes."""
     unlabelled = [meme for meme in traffic if meme.label is None]
     cutoffs = {}
     notes = []
     for judge in store.features.identities():
         if judge.encoder != Judge.name:
             continue
-        log_odds, positive = _beside_labels(store, judge, labelled)
-        cutoff = fit_cutoff(log_odds, positive, _beside_labels(store, judge, unlabelled)[0])
+        log_odds, positive = _answers_and_labels(store, judge, labelled)
+        unlabelled_log_odds, _ = _answers_and_labels(store, judge, unlabelled)
+        cutoff = fit_cutoff(log_odds, positive, unlabelled_log_odds)
         if cutoff is not None:
             cutoffs[judge.key] = cutoff
             notes.append(

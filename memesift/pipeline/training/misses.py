@@ -14,6 +14,8 @@ from memesift.store import Store
 
 @dataclass(frozen=True)
 class Misses:
+    """It estimates the share of the hateful memes that was allowed."""
+
     share: float | None  # None while the spot checks are too few to tell
     interval: Interval | None  # 95%
     checks: int  # that have been answered
@@ -21,24 +23,26 @@ class Misses:
 
 
 def estimate_misses(store: Store) -> Misses:
-    """It is of the decisions as they were made at the time, by whichever model was then in use."""
+    """Estimate what share of the hateful memes was allowed, by whichever model was in use at the time."""
     labels = store.spot_checks.labels()
-    draws = {content: draw for drawn in store.spot_checks.rounds(None) for content, draw in drawn if content in labels}
+    draws = {}
+    for round_draws in store.spot_checks.rounds(None):
+        draws.update({content: draw for content, draw in round_draws if content in labels})
     checks = {content: draw for content, draw in draws.items() if draw.stratum > FLAGGED}
     missed_keys = sorted((draw.meme for content, draw in checks.items() if labels[content]), reverse=True)
     unknown = Misses(share=None, interval=None, checks=len(checks), missed_keys=missed_keys)
     if len(checks) < MIN_SPOT_CHECKS:
         return unknown
-    by_content, counted = label_weights(store, None, labels)
-    contents = [content for content in draws if by_content.get(content)]
+    weights, weighted_checks = label_weights(store, None, labels)
+    contents = [content for content in draws if weights.get(content)]
     positive = np.array([labels[content] for content in contents], dtype=bool)
-    if counted < MIN_SPOT_CHECKS or positive.all() or not positive.any():
+    if weighted_checks < MIN_SPOT_CHECKS or positive.all() or not positive.any():
         return unknown
     judged = HeldOut(
         scores=np.array([draws[content].stratum == FLAGGED for content in contents], dtype=float),
         positive=positive,
         unread=np.zeros(len(contents), dtype=bool),
-        weights=np.array([by_content[content] for content in contents]),
+        weights=np.array([weights[content] for content in contents]),
     )
     point = ThresholdCurve(judged, "review").point(0.5)
     if point.recall is None or point.recall_interval is None:

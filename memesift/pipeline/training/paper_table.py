@@ -1,4 +1,4 @@
-"""A table of figures with a caption, as Markdown or LaTeX. Users' text stays text in both."""
+"""Write a table of figures with a caption as Markdown or LaTeX. Users' text stays text in both."""
 
 import re
 from collections.abc import Sequence
@@ -24,16 +24,20 @@ class PaperTable:
     caption: str
 
     def markdown(self) -> str:
-        lines = [f"| {' | '.join(map(_as_markdown, cells))} |" for cells in (self.headings, *self.rows)]
-        lines.insert(1, "|" + "---|" * len(self.headings))
-        return "\n".join([*lines, "", _as_markdown(self.caption), ""])
+        """Return the table as Markdown, with its caption below it."""
+        lines = [_markdown_row(self.headings), "|" + "---|" * len(self.headings)]
+        lines += [_markdown_row(cells) for cells in self.rows]
+        lines += ["", _escape_markdown(self.caption)]
+        return "\n".join(lines) + "\n"
 
     def latex(self) -> str:
-        headings, *rows = (" & ".join(map(_as_latex, cells)) + r" \\" for cells in (self.headings, *self.rows))
+        """Return the table as a LaTeX `table`, which needs the package `booktabs`."""
+        headings = _latex_row(self.headings)
+        rows = [_latex_row(cells) for cells in self.rows]
         lines = [
             r"\begin{table}",
             r"\centering",
-            rf"\caption{{{_as_latex(self.caption)}}}",
+            rf"\caption{{{_escape_latex(self.caption)}}}",
             rf"\begin{{tabular}}{{l{'c' * (len(self.headings) - 1)}}}",
             r"\toprule",
             headings,
@@ -46,9 +50,19 @@ class PaperTable:
         return "\n".join(lines) + "\n"
 
 
-def _as_markdown(text: str) -> str:
+def _markdown_row(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(_escape_markdown(cell) for cell in cells) + " |"
+
+
+def _latex_row(cells: Sequence[str]) -> str:
+    return " & ".join(_escape_latex(cell) for cell in cells) + r" \\"
+
+
+def _escape_markdown(text: str) -> str:
+    """Put the text on one line, and escape what Markdown would take for markup."""
     return re.sub(r"[\\`*_|<>\[\]&$]", r"\\\g<0>", " ".join(text.split()))
 
 
-def _as_latex(text: str) -> str:
+def _escape_latex(text: str) -> str:
+    """Put the text on one line, and escape what LaTeX would take for markup."""
     return " ".join(text.split()).translate(str.maketrans(_LATEX))

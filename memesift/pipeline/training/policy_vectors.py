@@ -14,7 +14,7 @@ from memesift.store import Store
 
 
 def line_vectors(store: Store | None, encoder: Identity, lines: Sequence[str], runner: Runner) -> Array:
-    """Return (lines, d), from the store where it has them. Writes nothing."""
+    """Return the vectors (lines, d) of a policy's lines, from the store or else newly encoded. It writes nothing."""
     vectors = store.prompts.get(encoder) if store else {}
     missing = [line for line in lines if line not in vectors]
     for line, value in zip(missing, runner.encode(encoder, missing), strict=True):
@@ -25,14 +25,17 @@ def line_vectors(store: Store | None, encoder: Identity, lines: Sequence[str], r
 
 
 def cache_built_in(store: Store, runner: Runner) -> list[str]:
-    """Done by `embed`, so that a store can be trained on without torch or any checkpoint. Returns notes."""
+    """Store the vectors of the built-in policy's lines for each feature, and return notes on those that fail.
+
+    `embed` does this, so that a store can be trained on without torch or any checkpoint.
+    """
     policy = read_policy(BUILT_IN)
     lines = [*policy.lines, *policy.group_lines]
     notes = []
     for name, identity in store.features.named().items():
-        own = encoder_of(identity)
+        feature_encoder = encoder_of(identity)
         encoder = prompt_encoder(identity)
-        is_usual = identity.checkpoint in (own.checkpoint, *own.traits.variants.values())
+        is_usual = identity.checkpoint in (feature_encoder.checkpoint, *feature_encoder.traits.variants.values())
         needed = policy.lines if is_usual else lines  # a built-in model has the groups for the usual checkpoints
         if encoder and not set(needed) <= set(store.prompts.get(encoder)):
             try:

@@ -1,4 +1,4 @@
-"""Per-meme predictions, as `evaluate` and `compare` hand them over."""
+"""Build and save the predictions for each meme that `evaluate` and `compare` hand over."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from memesift.pipeline.result_files import refuse_if_edited, replacing_results, 
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction:
-    """Of one meme, for one label."""
+    """It is a model's prediction for one meme and one label."""
 
     dataset: str
     id: str
@@ -32,6 +32,7 @@ class Prediction:
 def prediction_fields(
     memes: Sequence[Meme], target: Target, y: Array, groups: Array, run: Predictions
 ) -> Iterator[dict[str, Any]]:
+    """Yield the fields of a `Prediction` for each meme, from which a subclass's records are built."""
     class_scores = run.class_scores
     scores = target.scores(class_scores).tolist()
     for row, meme in enumerate(memes):
@@ -51,7 +52,10 @@ def prediction_fields(
 
 
 def saver(file: PathLike | None) -> Callable[[Sequence[Prediction]], None]:
-    """A wrong name is refused now, before the work."""
+    """Return a function that writes predictions to this file, or does nothing without one.
+
+    A wrong name is refused now, before the work.
+    """
     if file is None:
         return lambda _: None
     path = Path(file)

@@ -1,4 +1,4 @@
-"""How a comparison measures a candidate: by cross-validation, or on held-out memes."""
+"""Measure a candidate of a comparison: by cross-validation, or on held-out memes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +8,7 @@ import numpy as np
 from memesift._core import splits
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Meme
+from memesift._core.spelling import argument
 from memesift.heads.evaluation import cross_validation
 from memesift.heads.evaluation.metrics import Predictions
 from memesift.heads.fit_options import FitOptions
@@ -19,10 +20,22 @@ from memesift.store import Store
 
 @dataclass(frozen=True)
 class Partition:
+    """It divides a comparison's memes into those to train on, to stop early on, and to test on."""
+
     training: list[Meme]
     validation: list[Meme]
     test: list[Meme]
     description: str | None  # None for cross-validation on `training`
+
+    @property
+    def has_test(self) -> bool:
+        """Whether the candidates are measured on `test`, and not by cross-validation."""
+        return self.description is not None
+
+    @property
+    def memes(self) -> list[Meme]:
+        """The training, the validation and the test memes, in that order."""
+        return self.training + self.validation + self.test
 
 
 @dataclass(frozen=True)
@@ -38,52 +51,80 @@ class Run:
 def partition(
     store: Store, datasets: Sequence[str], split: str | None, test_on: Sequence[str], then: str | None
 ) -> Partition:
+    """Divide the memes for a test on `split` or on the datasets `test_on`, or without either for cross-validation."""
     both = set(datasets) & set(test_on)
     if both:
-        raise InputError(f"--test-on {both.pop()}: it is also trained on. Test on one of its splits with --split.")
-    own = [meme for meme in selection.memes_of(store, datasets) if meme.dataset not in test_on]
+        raise InputError(
+            f"{argument('test_on', both.pop())}: it is also trained on. "
+            f"Test on one of its splits with {argument('split')}."
+        )
+    members = [meme for meme in selection.memes_of(store, datasets) if meme.dataset not in test_on]
     if not (split or test_on):
-        return Partition(_outside_test(own), [], [], None)
-    others = selection.memes_of(store, test_on or [then or ""]) if test_on or then else own
-    name, test = selection.in_split(others, split) if split else ("all but any test split", _outside_test(others))
-    taken = {(meme.dataset, meme.id) for meme in test}
-    rest = [meme for meme in own if (meme.dataset, meme.id) not in taken]
-    training = [meme for meme in rest if not splits.held_out(meme.splits)]
-    description = f"trained on {dataset_names(training)}, tested on {dataset_names(test)} ({name})"
-    return Partition(training, list(filter(is_validation, rest)), test, description)
+        return Partition(training=_outside_test(members), validation=[], test=[], description=None)
+
+    if test_on:
+        testable = selection.memes_of(store, test_on)
+    elif then:
+        testable = selection.memes_of(store, [then])
+    else:
+        testable = members
+    if split:
+        split_name, test = selection.in_split(testable, split)
+    else:
+        split_name = "all but any test split"
+        test = _outside_test(testable)
+    tested = {(meme.dataset, meme.id) for meme in test}
+    untested = [meme for meme in members if (meme.dataset, meme.id) not in tested]
+    training = [meme for meme in untested if not splits.held_out(meme.splits)]
+    return Partition(
+        training=training,
+        validation=[meme for meme in untested if is_validation(meme)],
+        test=test,
+        description=f"trained on {dataset_names(training)}, tested on {dataset_names(test)} ({split_name})",
+    )
 
 
 def dataset_names(memes: Sequence[Meme]) -> str:
+    """Return the names of these memes' datasets, in order and joined by commas."""
     return ", ".join(sorted({meme.dataset for meme in memes}))
 
 
 def _outside_test(memes: Sequence[Meme]) -> list[Meme]:
+    """Return the memes that are in no test split."""
     return [meme for meme in memes if "test" not in map(splits.role, meme.splits)]
 
 
 def cross_validate(
     head: Head, inputs: Inputs, y: Array, groups: Array, options: FitOptions, count: int, seed: int
 ) -> Run:
+    """Predict each meme by a head that was fitted on the other folds, of which there are up to `count` in all."""
     folds = cross_validation.staged_folds(y, groups, count, seed, options)
     if not folds:
         raise InputError(
             "There are too few memes for folds: each class needs at least two that are no near-duplicates. "
-            "Add labels, or merge rare classes with --positive."
+            f"Add labels, or merge rare classes with {argument('positive')}."
         )
-    predictions, found = cross_validation.cross_validate(head, inputs, y, groups, folds, options)
+    predictions, fits = cross_validation.cross_validate(head, inputs, y, groups, folds, options)
     fold_of = np.zeros(len(y), dtype=int)
-    for number, (_, held) in enumerate(folds):
-        fold_of[held] = number
-    return Run(predictions, found.seconds, found.chosen, fold_of[options.last_stage(len(y))])
+    for number, (_, held_out) in enumerate(folds):
+        fold_of[held_out] = number
+    measured_folds = fold_of[options.last_stage(len(y))]
+    return Run(predictions=predictions, seconds=fits.seconds, chosen=fits.chosen, folds=measured_folds)
 
 
 def train_and_test(head: Head, inputs: Inputs, y: Array, groups: Array, options: FitOptions, parts: Partition) -> Run:
-    """The rows are the training, the validation and the test memes, in that order."""
-    rows = np.arange(len(parts.training) + len(parts.validation) * head.fine_tuned)
+    """Fit the head as `train` does, and predict the test memes. The arrays have a row for each of `parts.memes`."""
+    fitted_count = len(parts.training)
+    if head.fine_tuned:
+        fitted_count += len(parts.validation)
+    rows = np.arange(fitted_count)
     tested = np.arange(len(y) - len(parts.test), len(y))
-    of_training = replace(options.take(rows), validation=rows >= len(parts.training))
-    fitted = cross_validation.fit(head, take(inputs, rows), y[rows], groups[rows], of_training)
+    training_options = replace(options.take(rows), validation=rows >= len(parts.training))
+    fitted = cross_validation.fit(head, take(inputs, rows), y[rows], groups[rows], training_options)
     logits = fitted.head.logits(take(inputs, tested))
     logits = cross_validation.worst_logits(fitted.head, logits, options.take(tested).views, fitted.spread)
-    chosen = cross_validation.choices(fitted.head)
-    return Run(cross_validation.predictions(logits, fitted.calibration), fitted.seconds, chosen)
+    return Run(
+        predictions=cross_validation.predictions(logits, fitted.calibration),
+        seconds=fitted.seconds,
+        chosen=cross_validation.choices(fitted.head),
+    )

@@ -20,6 +20,8 @@ _FOR_FAIRNESS = 3000  # unlabelled memes
 
 @dataclass(frozen=True)
 class TrafficSample:
+    """It holds memes that were drawn regardless of their labels, with their scores."""
+
     memes: list[Meme]
     scored: ScoredTraffic
 
@@ -32,27 +34,35 @@ class TrafficSample:
         memes: Sequence[Meme],
         held_out: Mapping[str, tuple[float, bool]],
     ) -> Self:
-        """`held_out` has the score of each content that the model was fitted to, and whether it is unread."""
+        """Score the memes with the model, and drop those that can't be scored.
+
+        `held_out` has the score to use for each content that the model was fitted to, and whether it is unread.
+        """
         scores = dict(held_out)
-        for meme, evidence in views.evidence(model, [meme for meme in memes if meme.content_key not in held_out]):
-            scores[meme.content_key] = max(view.score for view in evidence), any(view.unread for view in evidence)
+        unseen = [meme for meme in memes if meme.content_key not in held_out]
+        for meme, evidence in views.evidence(model, unseen):
+            worst_score = max(view.score for view in evidence)
+            scores[meme.content_key] = (worst_score, any(view.unread for view in evidence))
         scored = [meme for meme in memes if meme.content_key in scores]
-        values = np.array([scores[meme.content_key] for meme in scored]).reshape(-1, 2)
+        values, unread = np.array([scores[meme.content_key] for meme in scored]).reshape(-1, 2).T
         doubtful = store.decisions.flagged_by_bank()
         in_doubt = np.array([meme.content_key in doubtful for meme in scored], dtype=bool)
-        return cls(scored, ScoredTraffic(values[:, 0], is_forced=(values[:, 1] > 0) | in_doubt))
+        return cls(memes=scored, scored=ScoredTraffic(scores=values, is_forced=(unread > 0) | in_doubt))
 
     def comparisons(
         self, store: Store, model: Model, context: FeatureContext, labelled: Sequence[Meme], scores: Array
     ) -> list[tuple[Array, Array]]:
-        """Return what may have chosen the labelled memes, each as its scores of those and of the unlabelled ones.
+        """Return pairs of scores, of the labelled and of the unlabelled memes, that differ if the labels are biased.
 
-        That is a model like this one, whose held-out `scores` these are, the policy, or the review queue.
+        There is a pair for each thing that may have chosen what was labelled: a model like this one, whose held-out
+        `scores` these are, the policy, and the review queue.
         """
         known = {meme.content_key for meme in labelled}
         rows = [row for row, meme in enumerate(self.memes) if meme.label is None and meme.content_key not in known]
         pairs = [(scores, self.scored.scores[rows])]
-        memes = [*labelled, *(self.memes[row] for row in rows[:: 1 + len(rows) // _FOR_FAIRNESS])]
+        step = 1 + len(rows) // _FOR_FAIRNESS
+        unlabelled = [self.memes[row] for row in rows[::step]]
+        memes = [*labelled, *unlabelled]
         others = []
         features = {name: feature for name, feature in model.features.items() if name in context.policy_features}
         if features:

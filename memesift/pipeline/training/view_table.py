@@ -33,8 +33,10 @@ class ViewTable:
 
     def further(self, target: Target, posts: PostReading) -> FurtherViews | None:
         """Return the views that a model which reads posts like this would score. None if there are none."""
-        pairs = enumerate(zip(self.owners.tolist(), self.roles, strict=True))
-        rows = [row for row, (meme, role) in pairs if not role.is_post or role in posts.roles(self.memes[meme])]
+        rows = []
+        for row, (owner, role) in enumerate(zip(self.owners.tolist(), self.roles, strict=True)):
+            if not role.is_post or role in posts.roles(self.memes[owner]):
+                rows.append(row)
         attacks = self.attacks if posts.is_about_hate else np.full(len(self.memes), -np.inf)
         if not rows and not np.isfinite(attacks).any():
             return None
@@ -60,12 +62,12 @@ class ViewReader:
             store=self.store,
             has_regions=not self._whole_images,
             has_windows=not self._whole_images,
-            post_roles=self._roles,
-            post_feature=self._stance,
+            post_roles=self._post_roles,
+            post_feature=self._stance_feature,
         )
         reads_posts = any(feature.reads == "post" for feature in features.values())
-        firsts = []
-        others = []
+        training_batches = []
+        further_batches = []
         owners: list[int] = []
         roles: list[Role] = []
         attacks: list[float] = []
@@ -73,7 +75,7 @@ class ViewReader:
         for batch in self.stored.batches(memes, features, viewer):
             trained_on = [_training_view(meme) for meme in batch.memes]
             batch.cache.fill((trained_on, list(features.values())))
-            firsts.append(batch.cache.inputs(trained_on, features))
+            training_batches.append(batch.cache.inputs(trained_on, features))
             views = []
             for meme in batch.memes:
                 further = [view for view in meme.views if view.role is not Role.POST]
@@ -81,13 +83,13 @@ class ViewReader:
                     del further[0]
                 views += further
                 owners += [len(attacks)] * len(further)
-                attacks.append(self._attack(meme, batch))
+                attacks.append(self._attack_log_odds(meme, batch))
                 unread.append(any(view.unread for view in meme.views))
             roles += [view.role for view in views]
             if views:
-                others.append(batch.cache.inputs(views, features))
-        inputs = _joined(firsts)
-        further_inputs = _joined(others) if others else take(inputs, np.arange(0))
+                further_batches.append(batch.cache.inputs(views, features))
+        inputs = _concatenate(training_batches)
+        further_inputs = _concatenate(further_batches) if further_batches else take(inputs, np.arange(0))
         return inputs, ViewTable(
             memes=memes,
             inputs=further_inputs,
@@ -97,25 +99,29 @@ class ViewReader:
             unread=np.array(unread),
         )
 
-    def _roles(self, meme: Meme) -> list[Role]:
+    def _post_roles(self, meme: Meme) -> list[Role]:
+        """Return the kinds of view that any of the models makes of this meme's post."""
         return list(dict.fromkeys(role for reading in self._readings for role in reading.roles(meme)))
 
-    def _stance(self) -> Identity:
+    def _stance_feature(self) -> Identity:
+        """Return the feature that tells whether a post is an attack."""
         return next(reading for reading in self._readings if reading.is_about_hate).stance
 
-    def _attack(self, meme: Meme, batch: Batch) -> float:
+    def _attack_log_odds(self, meme: Meme, batch: Batch) -> float:
+        """Return the highest log-odds that the meme's post alone is an attack, or minus infinity without a post."""
         alone = [view for view in meme.views if view.role is Role.POST]
         if not alone:
             return -np.inf
-        vectors = batch.cache.inputs(alone, {"stance": self._stance()})["stance"]
+        vectors = batch.cache.inputs(alone, {"stance": self._stance_feature()})["stance"]
         return float(post_scale(Spread(0, 1)).attack_log_odds(vectors.astype(float)).max())
 
 
 def _training_view(meme: Meme) -> View:
-    """Heads train on the first view, which is the whole image with its printed text. Some also take the post."""
+    """Return the view that heads train on: the whole image with its printed text, and with the post for some."""
     first = meme.views[0] if meme.has_image else meme.whole()
     return first._replace(post=make_plain(meme.post).text) if meme.post else first
 
 
-def _joined(parts: Sequence[Inputs]) -> dict[str, Array]:
+def _concatenate(parts: Sequence[Inputs]) -> dict[str, Array]:
+    """Join several batches' inputs into one array for each feature."""
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
