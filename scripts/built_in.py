@@ -36,7 +36,8 @@ TEXT_AXES = 31
 def make(store: Path, dataset: str, out: Path) -> None:
     """Write the models and summaries into `out`, from the unlabelled memes of this dataset."""
     for name, features in FEATURES.items():
-        with tempfile.TemporaryDirectory() as folder, patch.object(shipped, "NAMES", ()):  # no earlier one is its start
+        # The built-in models are hidden, so that the new one does not start from their weights.
+        with tempfile.TemporaryDirectory() as folder, patch.object(shipped, "NAMES", ()):
             memesift.train(
                 store=store, out=folder, head="policy", features=features, datasets=dataset, review=f"budget={FLAGGED}"
             )
@@ -46,20 +47,20 @@ def make(store: Path, dataset: str, out: Path) -> None:
         replace(model, spread=spread, trained_on=[], saved_as=None).save(out / name)
         arrays = memesift.load(store=store, datasets=dataset, features=features).features
         for feature, vectors in arrays.items():
-            summary = ordinary.summarise(
-                vectors, _directions(model, feature), IMAGE_AXES if feature == "image" else TEXT_AXES
-            )
+            axes = IMAGE_AXES if feature == "image" else TEXT_AXES
+            summary = ordinary.summarise(vectors, _directions(model, feature), axes)
             (out / f"ordinary-{feature}.safetensors").write_bytes(safetensors.numpy.save(summary))
 
 
 def _directions(model: Model, feature: str) -> Array:
-    """Return (k, d): those that the model's score reads in this feature."""
+    """Return the (k, d) directions in this feature's space that the model's score depends on."""
     weights = model.head.weights_
     keys = [f"{part}.{feature}" for part in (policy.LINEAR, policy.FLAG_LINES, policy.GROUPS)]
     return np.vstack([weights[key].T for key in keys if key in weights]).astype(np.float32)
 
 
 def main() -> None:
+    """Embed the tuning memes, and replace the package's built-in models with ones made from them."""
     from bench import datasets  # not at the top, since the tests import `make`
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -1,1 +1,1 @@
-"""One file for each command. The subpackages hold what the commands share."""
+"""Each command has a file here. The subpackages hold what the commands share."""

@@ -1,4 +1,4 @@
-"""`backup`: a consistent copy of a store that is in use."""
+"""`backup` makes a consistent copy of a store that is in use."""
 
 import sqlite3
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from pathlib import Path
 from memesift._core import files
 from memesift._core.arguments import PathLike, checked
 from memesift._core.errors import InputError, StoreError
+from memesift._core.spelling import argument
 from memesift._core.tables import Tabular
 from memesift.store import Store
 from memesift.store.snapshot import snapshot
@@ -15,6 +16,8 @@ from memesift.store.verify import verify
 
 @dataclass(frozen=True)
 class BackupReport(Tabular):
+    """This says where a backup lies and how large it is."""
+
     out: str
     memes: int
     bytes: int
@@ -29,11 +32,11 @@ def backup(*, store: PathLike, out: PathLike) -> BackupReport:
     """
     folder = Path(out).resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"--out {out}: is taken. Name a new folder, since a backup replaces nothing.")
+        raise InputError(f"{argument('out', out)}: is taken. Name a new folder, since a backup replaces nothing.")
     with Store(Path(store)) as source:
         try:
             with files.new_folder(folder) as partial:
-                locked = snapshot(source, partial)
+                locked_seconds = snapshot(source, partial)
                 with Store(partial) as copy:
                     damage = verify(copy)
                     memes = len(copy.memes)
@@ -45,4 +48,4 @@ def backup(*, store: PathLike, out: PathLike) -> BackupReport:
         except (OSError, sqlite3.Error) as error:
             raise StoreError(f"{out}: no backup was made: {error}") from error
     size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
-    return BackupReport(str(out), memes, size, locked)
+    return BackupReport(out=str(out), memes=memes, bytes=size, locked_seconds=locked_seconds)

@@ -21,7 +21,7 @@ _POSTS = {role.value for role in Role if role.is_post}
 
 @dataclass(frozen=True)
 class Match:
-    """What a bank knows of a view."""
+    """This is an entry of a bank that matches a view, with how closely it does."""
 
     bank: str
     action: Action
@@ -37,13 +37,13 @@ class Match:
 
     @property
     def rank(self) -> tuple[bool, bool, float, float]:
-        """One to block comes before one to allow, and a certain one before one in doubt."""
+        """Return a key by which the best match is the highest: `block` over `allow`, then certain over doubtful."""
         return self.action == "block", self.certain, self.text_similarity or 0, self.image_similarity or 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
-    """What is known of one view of a meme."""
+    """This is all that is known of one view of a meme: its score, a bank's match and the judge's answer."""
 
     view: str  # such as `whole`, `panel 0,36,72,90, mirrored`, `given text` or `post`
     score: float  # the model's
@@ -60,13 +60,16 @@ class Evidence:
 
     @property
     def is_post(self) -> bool:
+        """Tell whether this view reads the words that were posted beside the image."""
         return self.view in _POSTS
 
 
 class Ruling(NamedTuple):
+    """This is a decision with its cause, and the view that led to it."""
+
     decision: Decision
     cause: Cause | None  # None for an error
-    place: int  # of the evidence that decided
+    place: int  # the index of the evidence that decided
 
 
 def decide(evidence: Sequence[Evidence], thresholds: Thresholds) -> Ruling:
@@ -76,9 +79,9 @@ def decide(evidence: Sequence[Evidence], thresholds: Thresholds) -> Ruling:
 
 
 def _rule(view: Evidence, thresholds: Thresholds) -> tuple[Decision, Cause | None]:
-    """The first line that applies decides."""
+    """Return the decision on one view, and its cause. The first condition that applies decides."""
     by_score = thresholds.decide(view.score)
-    scored: Cause = "post" if view.is_post else "score"
+    score_cause: Cause = "post" if view.is_post else "score"
     judge_flags = view.judge is not None and max(view.judge.values()) >= (view.judge_cutoff or 0)
     judge_clears = view.judge is not None and not judge_flags and not view.cut_for_judge
     if not math.isfinite(view.score):
@@ -86,11 +89,11 @@ def _rule(view: Evidence, thresholds: Thresholds) -> tuple[Decision, Cause | Non
     if view.match and view.match.certain:
         return view.match.action, "bank"
     if by_score == "block":
-        return "block", scored
+        return "block", score_cause
     if judge_flags:
         return "review", "judge"
     if by_score == "review" and not judge_clears:
-        return "review", scored
+        return "review", score_cause
     if view.match and view.match.action == "block":
         return "review", "bank"
     if view.unread:

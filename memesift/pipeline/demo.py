@@ -15,7 +15,10 @@ _GLOOMY = ["what an awful day", "terrible weather", "such a miserable day", "cou
 
 
 def draw(rainy: bool, text: str, rng: random.Random) -> Image.Image:
+    """Draw a rainy or a sunny scene. `text` has two lines, of which one goes at the top and one at the bottom."""
+
     def shade(*colour: int) -> tuple[int, ...]:
+        """Return the colour with a little noise in each channel."""
         return tuple(channel + rng.randint(-18, 18) for channel in colour)
 
     image = Image.new("RGB", (_SIZE, _SIZE), shade(105, 112, 125) if rainy else shade(125, 195, 235))
@@ -27,9 +30,9 @@ def draw(rainy: bool, text: str, rng: random.Random) -> Image.Image:
     y = rng.randint(115, 150)
     if rainy:
         for _ in range(90):
-            a = rng.randint(0, _SIZE)
-            b = rng.randint(y, _SIZE)
-            pen.line((a, b, a - 6, b + 18), fill=(190, 215, 255), width=2)
+            drop_x = rng.randint(0, _SIZE)
+            drop_y = rng.randint(y, _SIZE)
+            pen.line((drop_x, drop_y, drop_x - 6, drop_y + 18), fill=(190, 215, 255), width=2)
         cloud = shade(60, 62, 70)
         for dx, dy, radius in ((-55, 8, 32), (-10, -10, 45), (45, 6, 36)):
             pen.circle((x + dx, y + dy), radius, fill=cloud)
@@ -44,7 +47,7 @@ def draw(rainy: bool, text: str, rng: random.Random) -> Image.Image:
 
 
 def _scenes(rng: random.Random) -> Iterator[tuple[bool, bool, str]]:
-    """(rainy, cheerful, text). Every text comes with both images, so that neither tells the label alone."""
+    """Yield (rainy, cheerful, text). Every text comes with both images, so that neither tells the label alone."""
     texts = list(product(_CHEERFUL + _GLOOMY, _PLANS))
     rng.shuffle(texts)
     for (mood, plan), rainy in product(texts[:75], (False, True)):
@@ -52,7 +55,10 @@ def _scenes(rng: random.Random) -> Iterator[tuple[bool, bool, str]]:
 
 
 def write_collection(folder: Path) -> None:
-    """150 memes, labelled 1 where they are sarcastic: cheerful words on a rainy image. And 4 without a row."""
+    """Write 150 memes into `img/`, their labels into `memes.jsonl`, and 4 unlisted memes into `new/`.
+
+    A meme is labelled 1 if it is sarcastic, with cheerful words on a rainy image.
+    """
     rng = random.Random(0)
     for part in ("img", "new"):
         (folder / part).mkdir(parents=True, exist_ok=True)
@@ -63,7 +69,7 @@ def write_collection(folder: Path) -> None:
         split = "train" if number < 110 else "test"
         rows.append({"id": f"{number:03}", "img": name, "text": text, "label": int(rainy and cheerful), "split": split})
     (folder / "memes.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
-    for (weather, rainy), (mood, words) in product(
-        (("rainy", True), ("sunny", False)), (("cheerful", "what a lovely day"), ("gloomy", "what a terrible day"))
-    ):
-        draw(rainy, f"{words}\nfor a kite", rng).save(folder / "new" / f"{weather}-{mood}.jpg", quality=90)
+    for weather in ("rainy", "sunny"):
+        for mood, words in (("cheerful", "what a lovely day"), ("gloomy", "what a terrible day")):
+            image = draw(weather == "rainy", f"{words}\nfor a kite", rng)
+            image.save(folder / "new" / f"{weather}-{mood}.jpg", quality=90)

@@ -1,4 +1,4 @@
-"""`embed`: import memes into a store, and encode what it lacks."""
+"""`embed` imports memes into a store, and encodes what it lacks."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,9 +11,11 @@ from typing import Any
 from memesift._core import arguments
 from memesift._core.arguments import Names, PathLike, Progress, checked
 from memesift._core.errors import InputError
-from memesift._core.records import Identity, Problem, Role
+from memesift._core.records import Identity, PolicyText, Problem, Role
+from memesift._core.spelling import argument
 from memesift._core.tables import Tabular
 from memesift._core.text_files import UTF_8
+from memesift._core.wording import counted
 from memesift.embedder import registry
 from memesift.embedder.runner import Runner
 from memesift.heads.policy_file import read_policy
@@ -36,6 +38,8 @@ from memesift.store.verify import drop_damaged
 
 @dataclass(frozen=True)
 class EmbedReport(Tabular):
+    """This says what `embed` imported and encoded, and which inputs it could not use."""
+
     read: int  # imported + rejected
     imported: int
     rejected: int
@@ -46,6 +50,15 @@ class EmbedReport(Tabular):
     notes: list[str]
     timing: Timing = field(compare=False)
     vectors: int = 0  # rows of `vectors` that were imported
+
+
+@dataclass
+class _ImportOutcome:
+    """This says how the import of the sources' rows went."""
+
+    read: int = 0
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 @checked
@@ -102,43 +115,44 @@ def embed(
     )
     with stopwatch("list"):
         opened, notes = open_sources(inputs_of(sources), source_options)
-    imported = open_vectors(vectors or {}, ids)
+    vector_files = open_vectors(vectors or {}, ids)
     rules = None if policy is None else read_policy(Path(policy))
-    if not opened and (images or split or (dataset and not imported)):
-        raise InputError("--images, --dataset and --split describe sources, and none was named.")
-    if repair and (opened or features or imported):
-        raise InputError("--repair works on the whole store. Run it without sources and --features.")
+    if not opened and (images or split or (dataset and not vector_files)):
+        raise InputError(
+            f"{argument('images')}, {argument('dataset')} and {argument('split')} describe sources, and none was named."
+        )
+    if repair and (opened or features or vector_files):
+        raise InputError(
+            f"{argument('repair')} works on the whole store. Run it without sources and {argument('features')}."
+        )
     if strict and any(isinstance(source, Stream) for source in opened):
-        raise InputError("--strict reads its sources twice, so it can't take standard input or an iterator.")
+        raise InputError(
+            f"{argument('strict')} reads its sources twice, so it can't take standard input or an iterator."
+        )
     opened = in_order_of_import(opened)
     with Store(Path(store), create=bool(opened), since=began) as target:
         if not dataset:
             keep_dataset_names(opened, target)
-        for name, file in imported.items():
+        for name, file in vector_files.items():
             check_fits(target, name, file)
         if strict:
             _refuse_problems(opened, target)
+
         requests = arguments.features(features)
         stored = target.features.named()
-        given = [name for name in requests if name not in stored and _is_given(name, opened)]
-        notes += [f"`{name}` is taken from the {name} column, so no captioner ran" for name in given]
-        requests = [name for name in requests if name not in given]
+        from_columns = [name for name in requests if name not in stored and _is_given_by_a_column(name, opened)]
+        notes += [f"`{name}` is taken from the {name} column, so no captioner ran" for name in from_columns]
+        requests = [name for name in requests if name not in from_columns]
         # Beside imported vectors, new memes get the store's features too.
-        has_defaults = not given and (not imported or bool(opened and stored))
-        chosen = choose_features(requests, stored, fast=fast, policy=rules) if requests or has_defaults else {}
-        if ocr:
-            chosen["ocr"] = ocr_identity(stored | chosen, ocr, fast=fast or None)
-        if rules and not any("policy" in identity.options for identity in chosen.values()):
-            raise InputError(
-                "--policy is for a judge: add --features judge=CHECKPOINT. A head's policy goes to `train`."
-            )
-        chosen = {name: identity for name, identity in chosen.items() if registry.traits_of(identity).computed}
+        with_defaults = not from_columns and (not vector_files or bool(opened and stored))
+        chosen = _features_to_encode(requests, stored, with_defaults=with_defaults, ocr=ocr, policy=rules, fast=fast)
         if repair:
-            notes.append(f"dropped {drop_damaged(target)} damaged values")
-        reader = ocr_identity(stored | chosen, fast=fast or None)
-        runner = Runner(device, ocr=reader)
+            notes.append(f"dropped {counted(drop_damaged(target), 'damaged value')}")
+
+        ocr_feature = ocr_identity(stored | chosen, fast=fast or None)
+        runner = Runner(device, ocr=ocr_feature)
         total = count_memes(opened) if opened else len(target.memes)
-        viewer = _viewer(chosen, target, reader, whole_images=whole_images)
+        viewer = _viewer(chosen, target, ocr_feature, whole_images=whole_images)
         embeds = list(chosen.values())
 
         def show_progress(rows: int) -> None:
@@ -146,32 +160,34 @@ def embed(
                 progress(min(rows, total) if total else rows, total)
 
         with Engine(target, runner, executor=engine, total=total, embeds=embeds, stopwatch=stopwatch) as job:
-            read, problems, remarks = (
-                _import(job, viewer, opened, target, chosen, show_progress)
-                if opened or chosen or not imported
-                else (0, [], [])
-            )
-        rejected = len(problems)
+            if opened or chosen or not vector_files:
+                outcome = _import(opened, job, viewer, store=target, features=chosen, progress=show_progress)
+            else:
+                outcome = _ImportOutcome()
+        problems = list(outcome.problems)
+        notes += outcome.notes
+
         stored_vectors = 0
-        for name, file in imported.items():
+        for name, file in vector_files.items():
             with stopwatch("write"):
-                done = import_vectors(target, name, file, dataset, strict=strict)
-            problems += done.problems
-            remarks += done.notes
-            stored_vectors += done.vectors
+                imported = import_vectors(target, name, file, dataset, strict=strict)
+            problems += imported.problems
+            notes += imported.notes
+            stored_vectors += imported.vectors
         with stopwatch("index"):
             target.compact(device=device)
         with stopwatch("load"):
-            notes += remarks + cache_built_in(target, runner)
-        notes += _lacking_vectors(target) + job.texts.notes(stored | chosen)
-        size = len(target.memes)
+            notes += cache_built_in(target, runner)
+        notes += _notes_on_missing_vectors(target)
+        notes += job.texts.notes(stored | chosen)
+        store_size = len(target.memes)
     return EmbedReport(
-        read=read,
-        imported=read - rejected,
-        rejected=rejected,
+        read=outcome.read,
+        imported=outcome.read - len(outcome.problems),
+        rejected=len(outcome.problems),
         encoded=job.encoded,
-        memes=size,
-        features=[*chosen, *imported],
+        memes=store_size,
+        features=[*chosen, *vector_files],
         problems=problems,
         notes=notes,
         timing=stopwatch.timing(),
@@ -179,20 +195,56 @@ def embed(
     )
 
 
-def _lacking_vectors(store: Store) -> list[str]:
-    imported = {name: one for name, one in store.features.named().items() if not registry.traits_of(one).computed}
-    lacking = {name: len(store.memes) - store.features.coverage(identity) for name, identity in imported.items()}
-    return [f"{count:,} memes lack `{name}`, which --vectors imports" for name, count in lacking.items() if count > 0]
+def _features_to_encode(
+    requests: list[str],
+    stored: Mapping[str, Identity],
+    *,
+    with_defaults: bool,
+    ocr: PathLike | None,
+    policy: PolicyText | None,
+    fast: bool,
+) -> dict[str, Identity]:
+    """Resolve the requested features by name, and leave out those that no encoder computes, such as imported ones.
+
+    Without requests, it takes the store's features or the default ones, but only if `with_defaults`.
+    """
+    chosen: dict[str, Identity] = {}
+    if requests or with_defaults:
+        chosen = choose_features(requests, stored, fast=fast, policy=policy)
+    if ocr:
+        chosen["ocr"] = ocr_identity({**stored, **chosen}, ocr, fast=fast or None)
+    if policy and not any("policy" in identity.options for identity in chosen.values()):
+        raise InputError(
+            f"{argument('policy')} is for a judge: add {argument('features', 'judge=CHECKPOINT')}. "
+            "A head's policy goes to `train`."
+        )
+    return {name: identity for name, identity in chosen.items() if registry.traits_of(identity).computed}
 
 
-def _is_given(request: str, sources: Sequence[Source]) -> bool:
-    """Whether every source has a column that takes this feature's place."""
+def _notes_on_missing_vectors(store: Store) -> list[str]:
+    """Return a note for each imported feature that some memes lack, since no encoder can fill that gap."""
+    notes = []
+    for name, identity in store.features.named().items():
+        if registry.traits_of(identity).computed:
+            continue
+        lacking = len(store.memes) - store.features.coverage(identity)
+        if lacking > 0:
+            memes_lack = counted(lacking, "meme lacks", "memes lack")
+            notes.append(f"{memes_lack} `{name}`, which {argument('vectors')} imports")
+    return notes
+
+
+def _is_given_by_a_column(request: str, sources: Sequence[Source]) -> bool:
+    """Tell whether every source has a column that takes the requested feature's place, such as `caption`."""
     encoder = registry.ENCODERS.built_in.get(request)
     return bool(encoder and encoder.traits.column and sources and all(source.has_captions for source in sources))
 
 
 def _viewer(features: Mapping[str, Identity], store: Store, ocr: Identity, *, whole_images: bool) -> Viewer:
-    """Every view that `score` would use gets the features that heads train on."""
+    """Build the viewer that encodes every view that `score` would use.
+
+    Those views get the features that heads train on. Any other feature is encoded for the whole image only.
+    """
     trained_on = [feature for feature in features.values() if registry.traits_of(feature).trains_by_default]
     return Viewer(
         features=trained_on,
@@ -207,40 +259,44 @@ def _viewer(features: Mapping[str, Identity], store: Store, ocr: Identity, *, wh
 
 
 def _import(
+    sources: Sequence[Source],
     engine: Engine,
     viewer: Viewer,
-    sources: Sequence[Source],
+    *,
     store: Store,
     features: Mapping[str, Identity],
     progress: Callable[[int], object],
-) -> tuple[int, list[Problem], list[str]]:
-    """Return how many inputs were read, those that failed, and notes."""
-    ids = IdResolver(store)
+) -> _ImportOutcome:
+    """Encode the sources' memes and commit them to the store. Without sources, complete the store's own memes."""
+    id_resolver = IdResolver(store)
     relisted = frozenset(str(source.path.resolve()) for source in sources)
 
-    def resolve(items: list[Item]) -> list[Item]:
+    def resolve_ids(items: list[Item]) -> list[Item]:
         with engine.stopwatch("look up"):
-            return ids(items)
+            return id_resolver(items)
 
-    with closing(Writer(store, features, relisted, engine.stopwatch, ids.committed, progress)) as writer:
+    with closing(Writer(store, features, relisted, engine.stopwatch, id_resolver.committed, progress)) as writer:
         if not sources:
             writer.write(engine.run(store.memes, viewer))
         for burst in bursts(sources):
-            writer.write(engine.run(burst, viewer, resolve))
+            writer.write(engine.run(burst, viewer, resolve_ids))
     # A `forget` or a correction may have dropped values that this job had found in the store.
     for batch in engine.run(store.memes.get_many(writer.incomplete).values(), viewer):
         store.commit([], batch.cache.to_commit())
-    notes = ids.notes + viewer.notes(engine.job)
+    notes = id_resolver.notes + viewer.notes(engine.job)
     if viewer.reread:
-        notes.append(f"{len(viewer.reread):,} texts that OCR had read have changed, so train your models again")
-    return writer.read, writer.problems, notes
+        texts_have = counted(len(viewer.reread), "text that OCR had read has", "texts that OCR had read have")
+        notes.append(f"{texts_have} changed, so train your models again")
+    return _ImportOutcome(read=writer.read, problems=writer.problems, notes=notes)
 
 
 def _refuse_problems(sources: Sequence[Source], store: Store) -> None:
+    """Decode every input without encoding it, and raise an `InputError` that lists those that can't be used."""
     runner = Runner()
     with Engine(store, runner) as checker:  # without features, it only decodes
         batches = checker.run(chain(*sources), whole_viewer((), store, runner), IdResolver(store))
         problems = [item for batch in batches for item in batch.items if isinstance(item, Problem)]
     if problems:
+        inputs = counted(len(problems), "input")
         listing = "\n".join(map(str, problems))
-        raise InputError(f"--strict: {len(problems)} inputs can't be used, so nothing was encoded.\n{listing}")
+        raise InputError(f"{argument('strict')}: {inputs} can't be used, so nothing was encoded.\n{listing}")

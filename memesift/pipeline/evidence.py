@@ -1,4 +1,4 @@
-"""What a model says of each view of a meme."""
+"""Score each view of a meme with a model."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -25,7 +25,7 @@ _TOKEN_ROWS_AT_ONCE = 128  # tokens are large
 
 
 class PostReading:
-    """How a model reads the words beside an image.
+    """This settles how a model reads the words that are posted beside an image.
 
     If it is about hate, `stance` scores them alone, so that no harmless image outweighs them. Its head also reads them
     with the image, unless that head is only the policy, which knows no more of words than `stance` does.
@@ -38,6 +38,7 @@ class PostReading:
         self.is_about_hate = target.column is None and has_built_in_policy
 
     def roles(self, meme: Meme) -> list[Role]:
+        """Return the ways in which the model reads this meme's post. Each of them becomes a view."""
         roles = [Role.POST] if self.is_about_hate else []
         if any(feature.reads == "post" for feature in self._features.values()):
             roles.append(Role.POST_WITH_MEME)
@@ -47,7 +48,10 @@ class PostReading:
 
     @cached_property
     def stance(self) -> Identity:
-        """The model's own `stance`, or else the first adapter, since what a saved model decides must never change."""
+        """Return the `stance` feature that scores a post's words alone.
+
+        It is the model's own, or else the first adapter, since what a saved model decides must never change.
+        """
         for feature in self._features.values():
             if feature.encoder == stance.Stance.name:
                 return replace(feature, reads="text")
@@ -56,18 +60,23 @@ class PostReading:
 
 
 def post_scale(spread: Spread) -> PostScale:
+    """Build the head that puts the log-odds of `stance` on the scale of a model whose scores have this spread."""
     head = PostScale(spread, column=stance.LOGIT, scale=stance.LOGIT_SCALE)
     return head.restore(classes=[0, 1], shapes={}, weights={})
 
 
 class ViewScorer:
-    """A model, with the views that it looks at."""
+    """This chooses the views that a model looks at, and scores them."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
         self.posts = PostReading(model.head, model.features, model.targets[0], model.policy)
 
     def viewer(self, store: Store | None, ocr: Callable[[], Identity], of_whole: Sequence[Identity] = ()) -> Viewer:
+        """Build the viewer that finds a meme's views and encodes them for this model.
+
+        `ocr` gives the feature that reads an image's text. Those in `of_whole` are encoded for whole images only.
+        """
         return Viewer(
             features=list(self.model.features.values()),
             ocr=ocr,
@@ -80,11 +89,12 @@ class ViewScorer:
         )
 
     def model_for(self, view: View) -> Model:
-        return self._of_words if view.role is Role.POST else self.model
+        """Return the model that scores this view. A post's words alone have their own."""
+        return self._post_model if view.role is Role.POST else self.model
 
     @cached_property
-    def _of_words(self) -> Model:
-        """The model of a post's words alone. Being a model, it can be explained as any other."""
+    def _post_model(self) -> Model:
+        """Return the model that scores a post's words alone. It can be explained like any other model."""
         model = self.model
         calibration = Calibration(slope=1, biases=[0, 0]) if model.calibrated else None
         classifier = Classifier(post_scale(model.spread), model.targets[0], calibration)
@@ -93,27 +103,35 @@ class ViewScorer:
         )
 
     def __call__(self, memes: Sequence[Meme], cache: FeatureCache) -> list[list[Evidence]]:
-        """Return the evidence for each view of each meme. The cache must have the values of those."""
+        """Return the evidence for each view of each meme. The cache must hold the views' feature values."""
         views = [view for meme in memes for view in meme.views]
-        scored: dict[int, tuple[float, dict[str, float]]] = {}
-        size = _TOKEN_ROWS_AT_ONCE if self.model.head.fine_tuned else _ROWS_AT_ONCE
-        alone = [view for view in views if view.role is Role.POST]
+        posts = [view for view in views if view.role is Role.POST]
         others = [view for view in views if view.role is not Role.POST]
-        for alike in (alone, others):
-            for start in range(0, len(alike), size):
-                some = alike[start : start + size]
-                model = self.model_for(some[0])
-                scores, classes = model.predict(cache.inputs(some, model.features))
-                for row, view in enumerate(some):
-                    scored[id(view)] = float(scores[row]), {name: float(each[row]) for name, each in classes.items()}
+        predictions = self._predict(posts, cache) | self._predict(others, cache)
         evidence = []
         for meme in memes:
             has_frames = any(view.frame for view in meme.views)
-            evidence.append([_evidence(meme, view, *scored[id(view)], has_frames=has_frames) for view in meme.views])
+            evidence.append(
+                [_evidence(meme, view, *predictions[id(view)], has_frames=has_frames) for view in meme.views]
+            )
         return evidence
+
+    def _predict(self, views: Sequence[View], cache: FeatureCache) -> dict[int, tuple[float, dict[str, float]]]:
+        """Score views that share a model. Return each one's score and class probabilities, by its `id()`."""
+        batch_size = _TOKEN_ROWS_AT_ONCE if self.model.head.fine_tuned else _ROWS_AT_ONCE
+        predictions = {}
+        for start in range(0, len(views), batch_size):
+            batch = views[start : start + batch_size]
+            model = self.model_for(batch[0])
+            scores, class_scores = model.predict(cache.inputs(batch, model.features))
+            for row, view in enumerate(batch):
+                classes = {name: float(column[row]) for name, column in class_scores.items()}
+                predictions[id(view)] = (float(scores[row]), classes)
+        return predictions
 
 
 def _evidence(meme: Meme, view: View, score: float, classes: dict[str, float], *, has_frames: bool) -> Evidence:
+    """Record a view's score as evidence, with its text if that is not simply the meme's text or post."""
     words = view.post if view.role is Role.POST_WITH_MEME else view.text
     typed = meme.post if view.role.is_post else meme.text
     return Evidence(

@@ -1,6 +1,6 @@
-"""`fetch`: download checkpoints ahead of their use, as for a host without a network."""
+"""`fetch` downloads checkpoints ahead of their use, as for a host without a network."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,8 @@ from memesift.store import Store
 
 @dataclass(frozen=True)
 class FetchedCheckpoint:
+    """This is a checkpoint that is now on disk, and has been loaded once."""
+
     checkpoint: str
     revision: str
     encoders: list[str]  # that were loaded from it
@@ -28,6 +30,8 @@ class FetchedCheckpoint:
 
 @dataclass(frozen=True)
 class FetchReport(Tabular):
+    """This lists the checkpoints that `fetch` made ready, and the folders that hold them."""
+
     checkpoints: list[FetchedCheckpoint]
     folders: list[str]  # all that another host needs
 
@@ -55,32 +59,59 @@ def fetch(
     trained = [Model.load(folder) for folder in arguments.paths(models)]
     requests = arguments.features(features)
     wanted = [*stored.values(), ocr_identity(stored), ocr_identity(stored, ocr)]
-    chosen = choose_features(requests, stored) if requests or (store is None and not trained) else {}
+    wants_defaults = store is None and not trained
+    chosen = choose_features(requests, stored) if requests or wants_defaults else {}
     wanted += chosen.values()
-    for built_in in map(shipped.load, shipped.NAMES):
-        if len(shipped.counterparts(built_in, chosen)) == len(built_in.features):
-            trained.append(built_in)
-    for model in trained:
-        wanted += [*model.features.values(), ocr_identity(model.features, model.ocr)]
-        posts = ViewScorer(model).posts
-        if posts.is_about_hate:
-            wanted.append(posts.stance)
-    loaded: dict[tuple[str, str], list[Identity]] = {}
-    for identity in {one.key: one for named in wanted for one in _with_helpers(named)}.values():
+    for model in [*trained, *_built_in_models_on(chosen)]:
+        wanted += _needed_to_score(model)
+    checkpoints = _load_checkpoints(wanted)
+    folders = {folder for checkpoint in checkpoints for folder in checkpoint.folders}
+    return FetchReport(checkpoints=checkpoints, folders=sorted(folders))
+
+
+def _built_in_models_on(features: Mapping[str, Identity]) -> list[Model]:
+    """Return the built-in models that find all of their features among these."""
+    models = [shipped.load(name) for name in shipped.NAMES]
+    return [model for model in models if len(shipped.counterparts(model, features)) == len(model.features)]
+
+
+def _needed_to_score(model: Model) -> list[Identity]:
+    """Return the features that scoring with a model needs: its own, its OCR, and the `stance` that reads posts."""
+    needed = [*model.features.values(), ocr_identity(model.features, model.ocr)]
+    posts = ViewScorer(model).posts
+    if posts.is_about_hate:
+        needed.append(posts.stance)
+    return needed
+
+
+def _load_checkpoints(features: Iterable[Identity]) -> list[FetchedCheckpoint]:
+    """Load each encoder that these features need once, which downloads its checkpoint. List those checkpoints."""
+    distinct = {}
+    for feature in features:
+        for identity in _with_dependencies(feature):
+            distinct[identity.key] = identity
+    by_checkpoint: dict[tuple[str, str], list[Identity]] = {}
+    for identity in distinct.values():
         if identity.revision and registry.traits_of(identity).computed:
             registry.load(identity, "cpu")
-            loaded.setdefault((identity.checkpoint, identity.revision), []).append(identity)
-    checkpoints = [
-        FetchedCheckpoint(*name, sorted({one.encoder for one in own}), list(map(str, locations.folders_of(own[0]))))
-        for name, own in loaded.items()
+            by_checkpoint.setdefault((identity.checkpoint, identity.revision), []).append(identity)
+    return [
+        FetchedCheckpoint(
+            checkpoint=checkpoint,
+            revision=revision,
+            encoders=sorted({identity.encoder for identity in identities}),
+            folders=[str(folder) for folder in locations.folders_of(identities[0])],
+        )
+        for (checkpoint, revision), identities in by_checkpoint.items()
     ]
-    return FetchReport(checkpoints, sorted({folder for one in checkpoints for folder in one.folders}))
 
 
-def _with_helpers(identity: Identity) -> Iterator[Identity]:
-    """With its parents, and with the text tower that reads policies and searches for it."""
-    source = stored_form(identity)
-    yield source
-    yield from filter(None, [prompt_encoder(source)])
+def _with_dependencies(identity: Identity) -> Iterator[Identity]:
+    """Yield a feature as it is stored, the text tower that reads policies and queries for it, and its parents."""
+    stored = stored_form(identity)
+    yield stored
+    text_tower = prompt_encoder(stored)
+    if text_tower:
+        yield text_tower
     for parent in identity.parents:
-        yield from _with_helpers(parent)
+        yield from _with_dependencies(parent)

@@ -1,4 +1,4 @@
-"""`info`: what a store holds, and whether it is whole."""
+"""`info` says what a store holds, and whether it is whole."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from memesift.store import verify as checks
 
 @dataclass(frozen=True)
 class SplitInfo:
+    """This counts the memes in one split of one dataset."""
+
     dataset: str
     split: str | None
     memes: int
@@ -23,6 +25,8 @@ class SplitInfo:
 
 @dataclass(frozen=True)
 class FeatureInfo:
+    """This describes one of a store's features."""
+
     name: str
     kind: str
     shape: list[int] | None
@@ -34,6 +38,8 @@ class FeatureInfo:
 
 @dataclass(frozen=True)
 class StoreInfo(Tabular):
+    """This says what a store holds."""
+
     format: int
     memes: int
     splits: list[SplitInfo]
@@ -49,7 +55,10 @@ class StoreInfo(Tabular):
 
 @checked
 def info(*, store: PathLike, verify: bool = False) -> StoreInfo:
-    """With `verify`, also read every value and check it against its checksum."""
+    """Describe a store's memes, features, verdicts and banks.
+
+    With `verify`, also check every feature value and text against its checksum. Images are not read.
+    """
     with Store(Path(store)) as source:
         damage = checks.verify(source) if verify else None
         with source.catalog.reading():
@@ -66,6 +75,7 @@ def info(*, store: PathLike, verify: bool = False) -> StoreInfo:
 
 
 def _splits(store: Store) -> list[SplitInfo]:
+    """Count the memes in each split of each dataset. A meme that is in several splits counts in each."""
     counts: dict[tuple[str, str], Counter[object]] = {}
     for dataset, splits, label, text_source, memes in store.memes.tally():
         for split in splits or [""]:
@@ -73,16 +83,31 @@ def _splits(store: Store) -> list[SplitInfo]:
             for trait in ("all", label, text_source):
                 counter[trait] += memes
     return [
-        SplitInfo(dataset, split or None, counter["all"], counter[1], counter[0], counter["ocr"])
+        SplitInfo(
+            dataset=dataset,
+            split=split or None,
+            memes=counter["all"],
+            positive=counter[1],
+            negative=counter[0],
+            read_by_ocr=counter["ocr"],
+        )
         for (dataset, split), counter in sorted(counts.items())
     ]
 
 
 def _features(store: Store) -> list[FeatureInfo]:
+    """Describe each of the store's named features."""
     features = []
     for name, identity in store.features.named().items():
         shape = store.features.shape(identity) or None
-        array = f"features/{identity.key}" if shape else None
-        memes = store.features.coverage(identity)
-        features.append(FeatureInfo(name, identity.kind, shape, memes, identity.spec, identity.revision, array))
+        feature = FeatureInfo(
+            name=name,
+            kind=identity.kind,
+            shape=shape,
+            memes=store.features.coverage(identity),
+            checkpoint=identity.spec,
+            revision=identity.revision,
+            array=f"features/{identity.key}" if shape else None,
+        )
+        features.append(feature)
     return features

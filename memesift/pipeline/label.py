@@ -1,4 +1,4 @@
-"""`label`: import raters' votes for stored memes. Nothing is encoded."""
+"""`label` imports raters' votes for stored memes. Nothing is encoded."""
 
 import os
 from collections import Counter
@@ -11,9 +11,11 @@ from typing import Any
 from memesift._core import arguments
 from memesift._core.arguments import Names, PathLike, checked
 from memesift._core.errors import InputError, ItemError
-from memesift._core.records import Problem, Verdict, digest
+from memesift._core.records import Meme, Problem, Verdict, digest
+from memesift._core.spelling import argument
 from memesift._core.tables import DataFrame, Tabular
 from memesift._core.text_files import UTF_8
+from memesift._core.wording import counted
 from memesift.pipeline.engine.meme_lookup import MemeLookup
 from memesift.sources.inputs import GivenRows, Input, Sources, inputs_of
 from memesift.sources.options import SourceOptions
@@ -23,11 +25,13 @@ from memesift.store import Store
 from memesift.store.judge_labels import JudgeLabel
 from memesift.store.votes import Ballot, RaterNames
 
-_COMMIT = 1000
+_ROWS_PER_COMMIT = 1000
 
 
 @dataclass(frozen=True)
 class LabelReport(Tabular):
+    """This says how many votes `label` imported, and what verdicts they came to."""
+
     read: int  # votes + judge_labels + blank + rejected
     votes: int
     blank: int  # rows without a verdict
@@ -55,7 +59,9 @@ def label(
     where: Mapping[str, str] | None = None,
     encoding: str = UTF_8,
 ) -> LabelReport:
-    """Each row is one rater's vote on one meme, and replaces that rater's earlier one. A row names its meme by id, by
+    """Import raters' votes for memes that are already in the store.
+
+    Each row is one rater's vote on one meme, and replaces that rater's earlier one. A row names its meme by id, by
     image or by both. `file` may also be a folder or an archive with labels, or a data frame or dicts as for `embed`.
     `rater` is for a file that names none. Without it, each file is a rater, and all data frames together are one.
     `where` keeps only the rows with these values in these columns.
@@ -69,74 +75,109 @@ def label(
     options = SourceOptions(columns=columns or {}, positive=arguments.values(positive), encoding=encoding)
     opened = open_votes(given, options, where or {})
     if rater and opened.raters:
-        raise InputError(f"--rater is for a file that names no raters, and {opened.path} has {opened.raters}.")
-    problems: list[Problem] = []
-    cast: dict[tuple[str, str], VoteRow] = {}
-    verdicts: dict[str, Verdict | None] = {}
-    rows = opened.rows
-    votes = 0
-    blank = 0
-    probabilities = 0
+        raise InputError(
+            f"{argument('rater')} is for a file that names no raters, and {opened.path} has {opened.raters}."
+        )
     with Store(Path(store)) as target:
-        raters = target.votes.raters()
-        unnamed = rater or _named_after(given, target)
-        lookup = MemeLookup(target)
-        while some := list(islice(rows, _COMMIT)):
-            accepted: list[Ballot] = []
-            of_judges: list[JudgeLabel] = []
-            with target.catalog.writing():
-                for row in some:
-                    if isinstance(row, Problem):
-                        problems.append(row)
-                    elif row.vote is None and row.probability is None:
-                        blank += 1
-                    else:
-                        try:
-                            named = row.id, row.image, row.image_hash, dataset or row.dataset
-                            meme = lookup.by_both(*named, is_task=row.is_task, split=row.split)
-                            name = _spelled(raters, row.rater or unnamed)
-                            voter = name if row.vote else ""  # a meme has one probability, whoever gives it
-                            _check(row, cast.setdefault((meme.content_key, voter), row))
-                        except ItemError as error:
-                            problems.append(Problem(row.file, row.line, row.id or row.image, str(error)))
-                            continue
-                        if row.vote:
-                            accepted.append(Ballot(meme, name, row.vote))
-                        elif row.probability is not None:
-                            of_judges.append(JudgeLabel(meme, row.probability, judge=name, question=""))
-                target.judge_labels.put(of_judges)
-                verdicts |= target.votes.cast_all(accepted, keeps_same=True)
-            votes += len(accepted)
-            probabilities += len(of_judges)
-    if not (votes or probabilities or blank or problems):
-        cause = "no row meets --where" if where else "holds no images"
-        raise InputError(f"{opened.path}: {cause}")
-    if not (votes or problems) and opened.is_of_images:
-        raise InputError(" ".join([f"{opened.path}: none of its images has a label.", *opened.notes]))
-    tally = Counter(verdicts.values())
+        default_rater = rater or _rater_named_after(given, target)
+        job = _VoteImport(target, dataset, default_rater)
+        while rows := list(islice(opened.rows, _ROWS_PER_COMMIT)):
+            job.commit(rows)
     notes = list(opened.notes)
     if isinstance(given, GivenRows) and not (rater or opened.raters):
-        notes.append(f"the votes are those of the rater `{unnamed}`. To keep two raters' frames apart, name a `rater`")
-    if lookup.by_image:
-        notes.append(f"{lookup.by_image:,} rows have ids that are not in the store, so their images named the memes")
-    return LabelReport(
-        read=votes + probabilities + blank + len(problems),
-        votes=votes,
-        judge_labels=probabilities,
-        blank=blank,
-        rejected=len(problems),
-        raters=len({name for (_, name), row in cast.items() if row.vote}),
-        memes=len(verdicts),
-        positive=tally["positive"],
-        negative=tally["negative"],
-        ties=tally["tie"],
-        not_memes=tally["not a meme"],
-        problems=problems,
-        notes=notes,
-    )
+        notes.append(
+            f"the votes are those of the rater `{default_rater}`. To keep two raters' frames apart, name a `rater`"
+        )
+    report = job.report(notes)
+    if not report.read:
+        cause = f"no row meets {argument('where')}" if where else "holds no images"
+        raise InputError(f"{opened.path}: {cause}")
+    if not (report.votes or report.problems) and opened.is_of_images:
+        raise InputError(" ".join([f"{opened.path}: none of its images has a label.", *opened.notes]))
+    return report
+
+
+class _VoteImport:
+    """This writes the rows of one call of `label` into the store, and keeps count of them."""
+
+    def __init__(self, store: Store, dataset: str | None, default_rater: str) -> None:
+        self._store = store
+        self._dataset = dataset
+        self._default_rater = default_rater
+        self._raters = store.votes.raters()
+        self._lookup = MemeLookup(store)
+        self._first_rows: dict[tuple[str, str], VoteRow] = {}  # by the meme's content and the rater
+        self._verdicts: dict[str, Verdict | None] = {}  # by the meme's content
+        self._problems: list[Problem] = []
+        self._votes = 0
+        self._judge_labels = 0
+        self._blank = 0
+
+    def commit(self, rows: Iterable[VoteRow | Problem]) -> None:
+        """Store these rows' votes and judges' labels in one transaction. A row that can't be used becomes a problem."""
+        ballots: list[Ballot] = []
+        judge_labels: list[JudgeLabel] = []
+        with self._store.catalog.writing():
+            for row in rows:
+                if isinstance(row, Problem):
+                    self._problems.append(row)
+                    continue
+                if row.vote is None and row.probability is None:
+                    self._blank += 1
+                    continue
+                try:
+                    meme, rater = self._meme_and_rater(row)
+                except ItemError as error:
+                    problem = Problem(file=row.file, line=row.line, id=row.id or row.image, cause=str(error))
+                    self._problems.append(problem)
+                    continue
+                if row.vote:
+                    ballots.append(Ballot(meme, rater, row.vote))
+                elif row.probability is not None:
+                    judge_labels.append(JudgeLabel(meme, row.probability, judge=rater, question=""))
+            self._store.judge_labels.put(judge_labels)
+            self._verdicts |= self._store.votes.cast_all(ballots, keeps_same=True)
+        self._votes += len(ballots)
+        self._judge_labels += len(judge_labels)
+
+    def _meme_and_rater(self, row: VoteRow) -> tuple[Meme, str]:
+        """Return a row's stored meme and its rater. Raise `ItemError` if it names none, or contradicts another row."""
+        dataset = self._dataset or row.dataset
+        meme = self._lookup.by_both(row.id, row.image, row.image_hash, dataset, is_task=row.is_task, split=row.split)
+        rater = _stored_spelling(self._raters, row.rater or self._default_rater)
+        voter = rater if row.vote else ""  # a meme has one probability, whoever gives it
+        first_row = self._first_rows.setdefault((meme.content_key, voter), row)
+        _refuse_contradiction(row, first_row)
+        return meme, rater
+
+    def report(self, notes: list[str]) -> LabelReport:
+        """Sum up the rows that were committed so far. These notes come before its own."""
+        if self._lookup.by_image == 1:
+            notes = [*notes, "1 row has an id that is not in the store, so its image named the meme"]
+        elif self._lookup.by_image:
+            rows = counted(self._lookup.by_image, "row")
+            notes = [*notes, f"{rows} have ids that are not in the store, so their images named the memes"]
+        tally = Counter(self._verdicts.values())
+        raters = {rater for (_, rater), row in self._first_rows.items() if row.vote}
+        return LabelReport(
+            read=self._votes + self._judge_labels + self._blank + len(self._problems),
+            votes=self._votes,
+            judge_labels=self._judge_labels,
+            blank=self._blank,
+            rejected=len(self._problems),
+            raters=len(raters),
+            memes=len(self._verdicts),
+            positive=tally["positive"],
+            negative=tally["negative"],
+            ties=tally["tie"],
+            not_memes=tally["not a meme"],
+            problems=self._problems,
+            notes=notes,
+        )
 
 
 def _one_input(file: Sources) -> Input:
+    """Return the one input that `file` stands for, in a form that can be read twice. Refuse several."""
     inputs = inputs_of(file)
     if len(inputs) != 1:
         raise InputError(f"file: expected one path, a data frame or some dicts, and got {len(inputs)} sources")
@@ -146,24 +187,34 @@ def _one_input(file: Sources) -> Input:
     return given
 
 
-def _named_after(file: Input, store: Store) -> str:
-    """Files of one name in two folders are two raters. The name stays the same when a whole project moves."""
+def _rater_named_after(file: Input, store: Store) -> str:
+    """Make up a rater's name for a file that names none, from the file's name and its path from the store.
+
+    So files of one name in two folders are two raters, and the name stays the same when a whole project moves.
+    """
     if isinstance(file, GivenRows):
         return "data frame"
     place = os.path.relpath(file.resolve(), store.folder.resolve())
     return f"{printable(file.resolve().name)} ({digest(os.fsencode(place))[:6]})"
 
 
-def _spelled(raters: RaterNames, name: str) -> str:
-    """pandas writes the rater 7 as `7.0` where the column has a gap."""
-    is_retyped = name.removesuffix(".0").isdecimal() and name not in raters.known
-    return raters(name.removesuffix(".0") if is_retyped else name)
+def _stored_spelling(raters: RaterNames, name: str) -> str:
+    """Return a rater's name as the store spells it. pandas writes the rater 7 as `7.0` where the column has a gap."""
+    without_decimal = name.removesuffix(".0")
+    if without_decimal.isdecimal() and name not in raters.known:
+        return raters(without_decimal)
+    return raters(name)
 
 
-def _check(row: VoteRow, first: VoteRow) -> None:
-    if (first.vote, first.probability) != (row.vote, row.probability):
-        where = f"line {first.line}" if first.line and first.file == row.file else first.file
-        if row.vote is None:
-            raise ItemError(f"{row.id or row.image!r} or a copy of it has another probability at {where}")
-        hint = "" if row.rater else " If the rows are from several raters, use --column rater=NAME."
-        raise ItemError(f"the same rater votes otherwise on {row.id or row.image!r} or a copy of it at {where}.{hint}")
+def _refuse_contradiction(row: VoteRow, first: VoteRow) -> None:
+    """Raise `ItemError` if a row gives another vote or probability than the first row for the same meme and rater."""
+    if first.vote == row.vote and first.probability == row.probability:
+        return
+    meme = row.id or row.image
+    location = f"line {first.line}" if first.line and first.file == row.file else first.file
+    if row.vote is None:
+        raise ItemError(f"{meme!r} or a copy of it has another probability at {location}")
+    message = f"the same rater votes otherwise on {meme!r} or a copy of it at {location}."
+    if not row.rater:
+        message += f" If the rows are from several raters, use {argument('columns', {'rater': 'NAME'})}."
+    raise ItemError(message)

@@ -1,6 +1,6 @@
-"""`load`: a store's memes as aligned arrays. It imports neither torch nor scikit-learn."""
+"""`load` gives a store's memes as aligned arrays. It imports neither torch nor scikit-learn."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,13 +11,14 @@ from memesift._core import arguments
 from memesift._core.arguments import Names, PathLike, checked
 from memesift._core.records import Array, Identity, Meme
 from memesift._core.tables import DataFrame, table_html
+from memesift._core.wording import counted
 from memesift.pipeline.training import selection
 from memesift.store import Store
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Collection:
-    """Row i of every array is the same meme."""
+    """This holds a store's memes as arrays. Row i of every array is the same meme."""
 
     features: dict[str, Array]  # (n, d) float32, with NaN where a meme lacks the feature. Texts are objects
     labels: Array  # (n,) int: 1, 0, or -1 for none
@@ -34,11 +35,12 @@ class Collection:
         return len(self.ids)
 
     def __repr__(self) -> str:
-        return f"Collection({len(self):,} memes, features={ {name: x.shape for name, x in self.features.items()} })"
+        shapes = {name: values.shape for name, values in self.features.items()}
+        return f"Collection({counted(len(self), 'meme')}, features={shapes})"
 
     @cached_property
     def groups(self) -> Array:
-        """(n,) int, shared by near-duplicates among these memes: pass it to a `GroupKFold`. Computed on first use."""
+        """Return (n,) ints, which near-duplicates share, for a `GroupKFold`. They are computed on first use."""
         return self._group()
 
     def count_lacking(self, feature: str) -> int:
@@ -46,7 +48,7 @@ class Collection:
         return _count_lacking(self.features[feature])
 
     def to_pandas(self) -> DataFrame:
-        """One row for each meme, with its label file's other columns, and a column of arrays for each feature."""
+        """Return a row for each meme, with its label file's other columns and a column for each feature."""
         frame = self._frame(self._memes)
         frame["group"] = self.groups
         for name, values in self.features.items():
@@ -54,14 +56,22 @@ class Collection:
         return frame
 
     def _frame(self, memes: list[Meme]) -> DataFrame:
+        """Return a data frame of these memes, without their features. They must be the collection's first ones."""
         import pandas
 
-        own = {"dataset": self.datasets, "id": self.ids, "split": self.splits, "label": self.labels, "text": self.texts}
-        frame = pandas.DataFrame({name: values[: len(memes)] for name, values in own.items()})
+        arrays = {
+            "dataset": self.datasets,
+            "id": self.ids,
+            "split": self.splits,
+            "label": self.labels,
+            "text": self.texts,
+        }
+        frame = pandas.DataFrame({name: values[: len(memes)] for name, values in arrays.items()})
         frame["path"] = [str(meme.image) for meme in memes]
-        others = pandas.DataFrame([dict(meme.columns) for meme in memes], index=frame.index)
+        other_columns = pandas.DataFrame([dict(meme.columns) for meme in memes], index=frame.index)
         taken = {*frame, "group", *self.features}
-        return frame.join(others.rename(columns=lambda name: f"columns.{name}" if name in taken else name))
+        new_names = {name: f"columns.{name}" for name in other_columns if name in taken}
+        return frame.join(other_columns.rename(columns=new_names))
 
     def _repr_html_(self) -> str:
         return table_html(self._frame(self._memes[:10]), [f"the first rows of {self!r}", *self.notes])
@@ -69,7 +79,11 @@ class Collection:
 
 @checked
 def load(*, store: PathLike, features: Names = (), datasets: Names = (), split: str | None = None) -> Collection:
-    """`features` defaults to every vector; `none` is none. Without `split`, all memes, the test split's too."""
+    """Read a store's features and labels into arrays.
+
+    `features` defaults to every vector feature, and `"none"` leaves them all out. Without `split`, it reads all memes,
+    those of the test split too.
+    """
     with Store(Path(store)) as source:
         chosen = selection.stored_features(source, arguments.features(features))
         memes = selection.memes_in(source, arguments.values(datasets), split)
@@ -82,14 +96,25 @@ def load(*, store: PathLike, features: Names = (), datasets: Names = (), split: 
         datasets=np.array([meme.dataset for meme in memes], dtype=str),
         splits=np.array([",".join(meme.splits) for meme in memes], dtype=str),
         texts=np.array([meme.text for meme in memes], dtype=object),
-        notes=[f"{count:,} memes lack `{name}`, which is empty for them" for name, count in lacking.items() if count],
+        notes=notes_on_missing_values(lacking),
         _memes=memes,
         _identities=dict(chosen),
         _group=partial(_groups, Path(store).absolute(), memes),
     )
 
 
+def notes_on_missing_values(lacking: Mapping[str, int]) -> list[str]:
+    """Return a note for each feature that some memes lack. `lacking` counts those memes by the feature's name."""
+    notes = []
+    for name, count in lacking.items():
+        if count:
+            them = "it" if count == 1 else "them"
+            notes.append(f"{counted(count, 'meme lacks', 'memes lack')} `{name}`, which is empty for {them}")
+    return notes
+
+
 def _values(store: Store, identity: Identity, memes: list[Meme]) -> Array:
+    """Return a feature's value for each meme: float32 rows with NaN for none, or texts with None."""
     if identity.kind != "text":
         return store.array(identity, memes)
     from memesift.pipeline.engine.stored import stored_values
@@ -98,13 +123,18 @@ def _values(store: Store, identity: Identity, memes: list[Meme]) -> Array:
 
 
 def _count_lacking(values: Array) -> int:
+    """Count the rows of a feature's array that hold None or NaN in place of a value."""
     if values.dtype == object:
         return sum(value is None for value in values)
-    return int(np.isnan(values[..., 0]).any(axis=tuple(range(1, values.ndim - 1))).sum())
+    is_nan = np.isnan(values[..., 0])  # a missing value is NaN throughout, so one column tells
+    return int(is_nan.any(axis=tuple(range(1, is_nan.ndim))).sum())
 
 
 def _groups(store: Path, memes: list[Meme]) -> Array:
+    """Number the memes' groups of near-duplicates from 0, and return each meme's number."""
     from memesift.pipeline.training.grouping import group_memes
 
     with Store(store) as source:
-        return np.asarray(np.unique(group_memes(source, memes).groups, return_inverse=True)[1])
+        groups = group_memes(source, memes).groups
+    _, numbers = np.unique(groups, return_inverse=True)
+    return np.asarray(numbers)

@@ -1,4 +1,4 @@
-"""`load_model`: a saved model as a fitted classifier of what `load` gives."""
+"""`load_model` opens a saved model as a fitted classifier of the arrays that `load` gives."""
 
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from memesift._core.arguments import PathLike, checked
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Identity
+from memesift._core.wording import counted
 from memesift.embedder.protocols import for_heads, given_values
 from memesift.explain import shap_objects
 from memesift.heads.model import Model
@@ -18,7 +19,7 @@ from memesift.pipeline.load import Collection
 
 
 class FittedModel:
-    """A saved model. It sees each meme as `load` gives it: the whole image with its text, and no other view."""
+    """This is a saved model. It sees a meme as `load` gives it: the whole image with its text, and no other view."""
 
     _PUBLIC = "features classes estimator predict_proba matrix to_shap"
 
@@ -30,22 +31,24 @@ class FittedModel:
 
     @property
     def features(self) -> list[str]:
-        """The names of those that it reads."""
+        """Name the features that the model reads."""
         return sorted(self._model.features)
 
     @property
     def classes(self) -> list[str]:
-        """What the columns of `predict_proba` stand for: the classes, or the labels where there are several."""
+        """Name the columns of `predict_proba`: the classes, or the labels where there are several."""
         targets = self._model.targets
         return list(targets[0].classes) if len(targets) == 1 else [target.name for target in targets]
 
     @property
     def estimator(self) -> Any:
-        """The fitted scikit-learn estimator or LightGBM booster, which takes `matrix(data)` and is not calibrated.
+        """Return the fitted scikit-learn estimator or LightGBM booster. It takes `matrix(data)` and is not calibrated.
 
         It is None for the other heads. With several labels, it is a dict with one for each.
         """
-        by_label = {one.target.name: one.head.library_estimator() for one in self._model.classifiers}
+        by_label = {
+            classifier.target.name: classifier.head.library_estimator() for classifier in self._model.classifiers
+        }
         first = next(iter(by_label.values()))
         return by_label if len(by_label) > 1 and first is not None else first
 
@@ -53,7 +56,9 @@ class FittedModel:
         """Return (n, k) probabilities, in the order of `classes`. Those of an uncalibrated model only rank."""
         inputs = self._inputs(data)
         scores = [classifier.predictions(inputs).class_scores for classifier in self._model.classifiers]
-        return scores[0] if len(scores) == 1 else np.column_stack([own[:, 1] for own in scores])
+        if len(scores) == 1:
+            return scores[0]
+        return np.column_stack([label_scores[:, 1] for label_scores in scores])
 
     def matrix(self, data: Collection) -> Array:
         """Return the (n, d) array that `estimator` takes: the features in their order, each centred and scaled."""
@@ -75,32 +80,40 @@ class FittedModel:
                 "`explain` and `explain_split` work with every head."
             )
         names = [f"{name}[{column}]" for name in self.features for column in range(head.shapes_[name][0])]
-        found = shap_objects.of_columns(head.library_estimator(), self.matrix(data), names)
+        explanation = shap_objects.of_columns(head.library_estimator(), self.matrix(data), names)
         calibration = classifier.calibration
         if calibration:
-            found.values = calibration.slope * found.values
-            found.base_values = calibration.slope * found.base_values + calibration.biases[1] - calibration.biases[0]
-        return found
+            explanation.values = calibration.slope * explanation.values
+            scaled_base = calibration.slope * explanation.base_values
+            explanation.base_values = scaled_base + calibration.biases[1] - calibration.biases[0]
+        return explanation
 
     def _inputs(self, data: Collection) -> dict[str, Array]:
+        """Return the head's input for each of the model's features, by name."""
         if not isinstance(data, Collection):
             raise InputError(f"data: expected what `load` returns, and got {type(data).__name__}")
         return {name: _input(data, name, self._model.features[name]) for name in self.features}
 
 
 def _input(data: Collection, name: str, wanted: Identity) -> Array:
-    """A store may call the model's feature by another name, or another feature by its name."""
+    """Return the collection's values of the model's feature `name`, in the form that a head takes.
+
+    They are found by their identity, since a store may call that feature by another name, or another one by its name.
+    """
     given = given_values(wanted, [meme.whole() for meme in data._memes])
     if all(given):
         return as_input(wanted, given)
     fitting = [wanted, *stand_ins.equivalents(wanted), *stand_ins.approximations(wanted)]
-    own_name = next((own for own, identity in data._identities.items() if identity in fitting), None)
-    if own_name is None:
+    matching_names = [stored for stored, identity in data._identities.items() if identity in fitting]
+    if not matching_names:
         raise InputError(f"data: lacks the model's feature `{name}` ({wanted.spec}). Name it in `load(features=...)`.")
-    values = data.features[own_name]
-    lacking = data.count_lacking(own_name)
+    stored_name = matching_names[0]
+    values = data.features[stored_name]
+    lacking = data.count_lacking(stored_name)
     if lacking:
-        raise InputError(f"data: {lacking:,} of its {len(data):,} memes lack `{own_name}`. Embed them first.")
+        lack = "lacks" if lacking == 1 else "lack"
+        memes = counted(len(data), "meme")
+        raise InputError(f"data: {lacking:,} of its {memes} {lack} `{stored_name}`. Embed them first.")
     return for_heads(wanted, values) if wanted.kind == "vector" else values
 
 

@@ -1,4 +1,4 @@
-"""`embed --dry-run`: how sources would be read. No image is decoded, and no store is touched."""
+"""`preview`, or `embed --dry-run`, shows how sources would be read. It decodes no image and touches no store."""
 
 import os
 from collections import defaultdict
@@ -20,12 +20,14 @@ from memesift.sources.inputs import Sources, inputs_of
 from memesift.sources.label_file import LabelFile
 from memesift.sources.opening import Source, SourceOptions, in_order_of_import, open_sources
 
-_FIRST = 5
+_ROWS_SHOWN = 5
 _BATCH = 256
 
 
 @dataclass(frozen=True)
 class FirstRow:
+    """This is one of a source's first rows, as `embed` would read it."""
+
     id: str
     image: str
     text: str | None
@@ -36,6 +38,8 @@ class FirstRow:
 
 @dataclass(frozen=True)
 class SourcePreview:
+    """This says how one source would be read."""
+
     source: str
     rows: int
     images: str | None  # the folder where a label file's were found
@@ -46,6 +50,8 @@ class SourcePreview:
 
 @dataclass(frozen=True)
 class SplitPreview:
+    """This counts the memes that one split of one dataset would get."""
+
     dataset: str
     split: str | None
     memes: int
@@ -56,6 +62,8 @@ class SplitPreview:
 
 @dataclass(frozen=True)
 class Preview(Tabular):
+    """This says what `embed` would import from some sources, and what it would reject."""
+
     read: int  # usable + rejected
     usable: int
     rejected: int
@@ -86,7 +94,7 @@ def preview(
     """
     inputs = inputs_of(sources)
     if not inputs:
-        raise InputError("--dry-run shows how sources are read, and none was named.")
+        raise InputError("A dry run shows how sources are read, and none was named.")
     options = SourceOptions(
         images=Path(images) if images else None,
         dataset=dataset,
@@ -113,13 +121,15 @@ def preview(
 
 
 class _Counted(NamedTuple):
+    """This is all that a dry run keeps of a meme, to count it in its splits."""
+
     label: int | None
     has_text: bool
     splits: list[str]
 
 
 class _DryRun:
-    """It settles the rows' ids as `embed` does, and counts the memes in place of storing them."""
+    """This settles the rows' ids as `embed` does, and counts the memes in place of storing them."""
 
     def __init__(self) -> None:
         self.ids = IdResolver(store=None)
@@ -128,6 +138,7 @@ class _DryRun:
         self._first_images: dict[tuple[str, str], Path] = {}
 
     def read(self, source: Source) -> SourcePreview:
+        """Go through a source's rows, record its memes and problems, and describe how it was read."""
         count = 0
         first_rows: list[FirstRow] = []
         items = (self._with_hash(item) if isinstance(item, Meme) else item for item in source)
@@ -137,11 +148,15 @@ class _DryRun:
                 if isinstance(item, Problem):
                     self.problems.append(item)
                     continue
-                self._memes[item.dataset, item.id] = _Counted(item.label, bool(item.text), item.splits)
-                if len(first_rows) < _FIRST:
-                    first_rows.append(FirstRow(item.id, str(item.image), item.text, item.post, item.label, item.splits))
+                self._memes[item.dataset, item.id] = _Counted(
+                    label=item.label, has_text=bool(item.text), splits=item.splits
+                )
+                if len(first_rows) < _ROWS_SHOWN:
+                    first_rows.append(_first_row(item))
         if not isinstance(source, LabelFile):
-            return SourcePreview(str(source.path), count, None, roles={}, other_columns=[], first_rows=first_rows)
+            return SourcePreview(
+                source=str(source.path), rows=count, images=None, roles={}, other_columns=[], first_rows=first_rows
+            )
         return SourcePreview(
             source=str(source.path),
             rows=count,
@@ -152,14 +167,19 @@ class _DryRun:
         )
 
     def _with_hash(self, meme: Meme) -> Meme:
-        """An image's path stands in for its hash. Files are read only where one id comes with two of them."""
+        """Return the meme with a stand-in for its image's hash, which is the hash of the image's path.
+
+        Files are read only where one id comes with two paths, to tell whether they hold the same image.
+        """
         if meme.content is not None:
             return meme.changed(image_hash=digest(meme.content), content=None)
         first = self._first_images.setdefault((meme.dataset, meme.id), meme.image)
-        path = first if first == meme.image or _are_same(first, meme.image) else meme.image
+        is_same_image = first == meme.image or _have_same_bytes(first, meme.image)
+        path = first if is_same_image else meme.image
         return meme.changed(image_hash=digest(os.fsencode(path)))
 
     def splits(self) -> list[SplitPreview]:
+        """Count the memes that were read so far, for each split of each dataset."""
         by_split = defaultdict(list)
         for (dataset, _), meme in self._memes.items():
             for split in meme.splits or [""]:
@@ -177,8 +197,16 @@ class _DryRun:
         ]
 
 
-def _are_same(one: Path, other: Path) -> bool:
+def _first_row(meme: Meme) -> FirstRow:
+    """Return the fields of a meme that a preview shows."""
+    return FirstRow(
+        id=meme.id, image=str(meme.image), text=meme.text, post=meme.post, label=meme.label, splits=meme.splits
+    )
+
+
+def _have_same_bytes(first: Path, second: Path) -> bool:
+    """Tell whether two image files are identical. One that can't be read is like no other."""
     try:
-        return image_decoding.read(one) == image_decoding.read(other)
+        return image_decoding.read(first) == image_decoding.read(second)
     except ItemError:
         return False

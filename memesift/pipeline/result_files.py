@@ -1,4 +1,4 @@
-"""Results, and per-meme predictions, as JSON Lines, CSV or Parquet."""
+"""Write results, and other records with a row for each meme, as JSON Lines, CSV or Parquet."""
 
 import csv
 import dataclasses
@@ -22,7 +22,7 @@ from memesift._core.spelling import argument
 from memesift.pipeline.decide import Match
 from memesift.pipeline.results import Result, filled_fields
 
-FileWriter = Callable[[BinaryIO, Iterable[Any], Any], None]  # the records, and their dataclass
+FileWriter = Callable[[BinaryIO, Iterable[Any], Any], None]  # takes a file, the records and their dataclass
 
 _FORMULA = tuple("=+-@\t\r\n\uff1d\uff0b\uff0d\uff20")
 # Where a spreadsheet splits at semicolons, a cell begins after each, and after each line break.
@@ -31,7 +31,13 @@ _ROW_GROUP = 5000
 
 
 def writer_for(out: Path, name: str = "out") -> FileWriter:
-    writers = {".jsonl": _json_lines, ".ndjson": _json_lines, ".csv": _csv, ".parquet": _parquet}
+    """Return the function that writes the format of this file's suffix. `name` is the argument's, for errors."""
+    writers = {
+        ".jsonl": _write_json_lines,
+        ".ndjson": _write_json_lines,
+        ".csv": _write_csv,
+        ".parquet": _write_parquet,
+    }
     if out.suffix.lower() not in writers or out.is_dir():
         raise InputError(f"{argument(name, out)}: expected a file whose name ends in .jsonl, .csv or .parquet")
     return writers[out.suffix.lower()]
@@ -60,6 +66,7 @@ def replacing_results(out: Path, name: str = "out") -> Iterator[BinaryIO]:
 
 
 def _mark(file: Path) -> None:
+    """Set a file's modification time so that `refuse_if_edited` can tell that it has not been changed since."""
     status = file.stat()
     with suppress(OSError):  # some file systems keep their own times
         os.utime(file, ns=(status.st_atime_ns, _marked_time(status)))
@@ -72,31 +79,40 @@ def _marked_time(status: os.stat_result) -> int:
     return seconds * 10**9 + microseconds * 1000
 
 
-def _json_lines(file: BinaryIO, results: Iterable[Any], kind: Any) -> None:
-    for result in results:
-        file.write(
-            json.dumps(result, default=filled_fields if kind is Result else vars, allow_nan=False).encode() + b"\n"
-        )
+def _write_json_lines(file: BinaryIO, records: Iterable[Any], kind: Any) -> None:
+    """Write each record as one line of JSON. A `Result` leaves out its empty fields."""
+    fields_of = filled_fields if kind is Result else vars
+    for record in records:
+        line = json.dumps(record, default=fields_of, allow_nan=False)
+        file.write(line.encode() + b"\n")
 
 
-def _csv(file: BinaryIO, results: Iterable[Any], kind: Any) -> None:
-    """With a byte-order mark, without which spreadsheets misread UTF-8."""
+def _write_csv(file: BinaryIO, records: Iterable[Any], kind: Any) -> None:
+    """Write records of the dataclass `kind` as CSV. Each field of a result's match gets a column `match_NAME`."""
+    # Without a byte-order mark, spreadsheets misread UTF-8.
     text = io.TextIOWrapper(file, "utf-8-sig", errors="replace", newline="")
-    own = [field.name for field in dataclasses.fields(kind) if field.name != "match"]
-    matched = [field.name for field in dataclasses.fields(Match) if kind is Result]
+    names = [field.name for field in dataclasses.fields(kind) if field.name != "match"]
+    match_names = [field.name for field in dataclasses.fields(Match)] if kind is Result else []
     try:
-        (table := csv.writer(text)).writerow([*own, *(f"match_{name}" for name in matched)])
-        for result in results:
-            fields = asdict(result)
+        writer = csv.writer(text)
+        writer.writerow(names + [f"match_{name}" for name in match_names])
+        for record in records:
+            fields = asdict(record)
             if kind is Result:
-                fields["evidence"] = json.dumps(result.evidence, default=filled_fields, ensure_ascii=False)
-            table.writerow(map(_cell, [*map(fields.get, own), *map((fields.get("match") or {}).get, matched)]))
+                fields["evidence"] = json.dumps(record.evidence, default=filled_fields, ensure_ascii=False)
+            match = fields.get("match") or {}
+            values = [fields.get(name) for name in names]
+            values += [match.get(name) for name in match_names]
+            writer.writerow([_cell(value) for value in values])
     finally:
         text.detach()
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet would run what begins like a formula. An apostrophe marks it as text."""
+    """Return a value as a CSV cell that no spreadsheet runs as a formula.
+
+    An apostrophe marks what begins like a formula as text. Dicts, lists and bools become JSON.
+    """
     if isinstance(value, dict | list | bool):
         return json.dumps(value, ensure_ascii=False).replace(";", "\\u003b")
     if not isinstance(value, str):
@@ -105,40 +121,46 @@ def _cell(value: object) -> object:
     return f"'{marked}" if marked.lstrip(" ").startswith(_FORMULA) else marked
 
 
-def _parquet(file: BinaryIO, results: Iterable[Any], kind: Any) -> None:
-    """Each of the user's columns becomes `columns.NAME`. Their names are known only at the end, so rows wait."""
+def _write_parquet(file: BinaryIO, records: Iterable[Any], kind: Any) -> None:
+    """Write records of the dataclass `kind` as Parquet. Each of the user's columns becomes `columns.NAME`.
+
+    Those columns' names are known only at the end, so the rows wait in a temporary file.
+    """
     import pyarrow.parquet
 
     schema = pyarrow.schema(_arrow_type(kind))
-    rows = map(asdict, results)
-    names: dict[str, None] = {}
+    rows = (asdict(record) for record in records)
+    user_columns: dict[str, None] = {}  # a set that keeps its order
     with tempfile.TemporaryFile() as waiting:
         with pyarrow.parquet.ParquetWriter(waiting, schema) as writer:
             while group := list(islice(rows, _ROW_GROUP)):
                 writer.write_table(pyarrow.Table.from_pylist(group, schema))
-                names |= dict.fromkeys(name for row in group for name in row.get("columns") or ())
+                for row in group:
+                    user_columns |= dict.fromkeys(row.get("columns") or ())
         written = pyarrow.parquet.ParquetFile(waiting)
-        with pyarrow.parquet.ParquetWriter(file, _spread(schema.empty_table(), names).schema) as writer:
+        final_schema = _expand_user_columns(schema.empty_table(), user_columns).schema
+        with pyarrow.parquet.ParquetWriter(file, final_schema) as writer:
             for number in range(written.num_row_groups):
-                writer.write_table(_spread(written.read_row_group(number).cast(schema), names))
+                table = written.read_row_group(number).cast(schema)
+                writer.write_table(_expand_user_columns(table, user_columns))
 
 
-def _spread(table: Any, names: Iterable[str]) -> Any:
+def _expand_user_columns(table: Any, names: Iterable[str]) -> Any:
+    """Replace an Arrow table's map `columns`, if it has one, by a column `columns.NAME` for each of these names."""
     import pyarrow
 
     if "columns" not in table.column_names:
         return table
-    cells = [dict(pairs or ()) for pairs in table["columns"].to_pylist()]
+    rows = [dict(pairs or ()) for pairs in table["columns"].to_pylist()]
     table = table.drop_columns("columns")
     for name in names:
-        table = table.append_column(
-            f"columns.{name}", pyarrow.array([row.get(name) for row in cells], pyarrow.string())
-        )
+        column = pyarrow.array([row.get(name) for row in rows], pyarrow.string())
+        table = table.append_column(f"columns.{name}", column)
     return table
 
 
 def _arrow_type(kind: Any) -> Any:
-    """From the records' annotations, so that a column that is empty at first still has its type."""
+    """Return the Arrow type for a type annotation, so that a column that is empty at first still has its type."""
     import pyarrow
 
     origin = typing.get_origin(kind)
@@ -147,6 +169,9 @@ def _arrow_type(kind: Any) -> Any:
         return pyarrow.struct({name: _arrow_type(part) for name, part in typing.get_type_hints(kind).items()})
     if origin in (typing.Union, types.UnionType):
         return _arrow_type(parts[0])
-    if origin in (list, dict):
-        return (pyarrow.list_ if origin is list else pyarrow.map_)(*map(_arrow_type, parts))
-    return {float: pyarrow.float64(), int: pyarrow.int64(), bool: pyarrow.bool_()}.get(kind, pyarrow.string())
+    if origin is list:
+        return pyarrow.list_(_arrow_type(parts[0]))
+    if origin is dict:
+        return pyarrow.map_(_arrow_type(parts[0]), _arrow_type(parts[1]))
+    scalars = {float: pyarrow.float64(), int: pyarrow.int64(), bool: pyarrow.bool_()}
+    return scalars.get(kind, pyarrow.string())

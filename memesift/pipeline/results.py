@@ -1,4 +1,4 @@
-"""What scoring says of one input."""
+"""Turn the evidence on a meme into the result that scoring reports."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ from memesift.pipeline.target_group import target_of
 
 @dataclass(frozen=True)
 class CachedExplanation:
-    """The explanation that needs no further encoding. Values are in logits."""
+    """This is the explanation that needs no further encoding. Its values are in logits."""
 
     reason: str  # one sentence that can be sent to the poster
     base: float
@@ -24,7 +24,7 @@ class CachedExplanation:
 
 @dataclass(frozen=True)
 class Result(Tabular, prints_as_table=False):
-    """What scoring says of one input. In JSON, the fields that are empty are left out."""
+    """This is what scoring says of one input. In JSON, the fields that are empty are left out."""
 
     id: str | None  # None for a row that is too broken to have one
     decision: Decision
@@ -56,7 +56,8 @@ class Result(Tabular, prints_as_table=False):
 
 
 def failed(problem: Problem) -> Result:
-    return Result(problem.id, "error", error=str(problem))
+    """Return the result for an input that could not be scored."""
+    return Result(id=problem.id, decision="error", error=str(problem))
 
 
 def result_of(meme: Meme, evidence: Sequence[Evidence], model: Model) -> Result:
@@ -69,11 +70,14 @@ def result_of(meme: Meme, evidence: Sequence[Evidence], model: Model) -> Result:
     by_score = model.thresholds.decide(highest.score)
     is_flagged = ruling.decision != "allow"
     is_given = meme.text_source == "given"
+    matches = [view.match for view in evidence if view.match]
+    first_judge_answer = next((view.judge for view in evidence if view.judge), None)
     rule = None
-    if is_flagged and deciding.judge and ruling.cause == "judge":
-        rule = max(deciding.judge, key=deciding.judge.__getitem__)
-    elif deciding.classes and model.thresholds.decide(deciding.score) != "allow" and is_flagged:
-        rule = max(model.flagged_classes, key=deciding.classes.__getitem__)
+    protected_group = None
+    if is_flagged:
+        rule = _broken_rule(deciding, ruling.cause, model)
+        typed = meme.post if deciding.is_post else meme.text
+        protected_group = target_of(deciding.text or typed)
     return Result(
         id=meme.id,
         decision=ruling.decision,
@@ -86,18 +90,30 @@ def result_of(meme: Meme, evidence: Sequence[Evidence], model: Model) -> Result:
         text_source=meme.text_source,
         unread=any(view.unread for view in evidence),
         frame=deciding.frame,
-        match=max((view.match for view in evidence if view.match), key=lambda match: match.rank, default=None),
+        match=max(matches, key=lambda match: match.rank, default=None),
         image=str(meme.image) if meme.image.name else None,
         rule=None if rule == ANY_RULE else rule,
-        target=target_of(deciding.text or (meme.post if deciding.is_post else meme.text)) if is_flagged else None,
-        judge=deciding.judge or next((view.judge for view in evidence if view.judge), None),
+        target=protected_group,
+        judge=deciding.judge or first_judge_answer,
         view=_view_name(deciding, ruling.cause),
         printed=meme.printed if is_given else None,
         evidence=list(evidence),
     )
 
 
+def _broken_rule(deciding: Evidence, cause: Cause | None, model: Model) -> str | None:
+    """Name the rule that a flagged meme most likely breaks, by the judge's answer or by the model's classes."""
+    answers = deciding.judge
+    if answers and cause == "judge":
+        return max(answers, key=lambda rule: answers[rule])
+    probabilities = deciding.classes
+    if probabilities and model.thresholds.decide(deciding.score) != "allow":
+        return max(model.flagged_classes, key=lambda name: probabilities[name])
+    return None
+
+
 def _view_name(deciding: Evidence, cause: Cause | None) -> str | None:
+    """Name the view that decided, as `Result.view` does. It is None for the whole image."""
     if deciding.match and cause == "bank":
         return deciding.match.view
     if deciding.is_post:
@@ -110,7 +126,9 @@ def worst_of(results: Sequence[Result]) -> Result:
     if len(results) == 1:
         return results[0]
     worst = max(results, key=lambda result: (DECISIONS.index(result.decision), result.score or 0))
-    evidence = [replace(view, image=number) for number, result in enumerate(results, 1) for view in result.evidence]
+    evidence = []
+    for number, result in enumerate(results, 1):
+        evidence += [replace(view, image=number) for view in result.evidence]
     if worst.error:
         return replace(worst, evidence=evidence)
     highest = max(view.score for view in evidence)
@@ -118,19 +136,28 @@ def worst_of(results: Sequence[Result]) -> Result:
 
 
 def filled_fields(record: Any) -> dict[str, Any]:
-    """A `default` for `json.dumps` that leaves out what is empty, and the flags of evidence that are not set."""
+    """Return a record's fields without the empty ones. It serves as `default` for `json.dumps`.
+
+    0 and False are not empty, but the flags of `Evidence` are left out while they are False.
+    """
     unset = False if isinstance(record, Evidence) else None
     fields = vars(record).items()
     return {name: value for name, value in fields if value or (value is not unset and value == 0)}
 
 
 def reason_for(result: Mapping[str, Any], of_score: str) -> str:
-    """One sentence for the poster, from a result's fields. `of_score` is the one that explains its score."""
+    """Return one sentence that tells the poster why, from a result's fields.
+
+    `of_score` is the sentence that explains the model's score. It is returned unless something else decided.
+    """
     broken = f"the rule \u201c{result['rule']}\u201d" if result.get("rule") else "the policy"
-    cause = {
+    reasons = {
         "unread": "because it could not read its text",
         "bank": "because it matches one that has been judged before",
         "judge": f"because a second model found that it breaks {broken}",
         "post": "because of the words posted with it",
-    }.get(result.get("decided_by") or "")
-    return sentence(result["decision"], cause) if cause else of_score
+    }
+    cause = result.get("decided_by")
+    if cause not in reasons:
+        return of_score
+    return sentence(result["decision"], reasons[cause])

@@ -1,4 +1,4 @@
-"""`rollback`: go back to the model that `train` replaced."""
+"""`rollback` goes back to the model that `train` replaced."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,8 @@ from memesift.heads.model_folder import PREVIOUS, finish_swap, loadable_model_in
 
 @dataclass(frozen=True)
 class ModelSummary:
+    """This names a model, and says what it was trained on."""
+
     fingerprint: str
     head: str
     labels: int  # that it was trained on
@@ -21,9 +23,10 @@ class ModelSummary:
 
     @classmethod
     def of(cls, model: Model) -> Self:
+        """Summarise a loaded model."""
         training = model.training
         return cls(
-            model.fingerprint,
+            fingerprint=model.fingerprint,
             head=model.head.title,
             labels=training.labels,
             datasets=training.datasets,
@@ -33,6 +36,8 @@ class ModelSummary:
 
 @dataclass(frozen=True)
 class RollbackReport(Tabular):
+    """This says which model is in use after a rollback, and which one it replaced."""
+
     model: str
     in_use: ModelSummary
     previous: ModelSummary | None  # the one that was in use. None if that does not load
@@ -42,7 +47,7 @@ class RollbackReport(Tabular):
 def rollback(*, model: PathLike) -> RollbackReport:
     """Swap the model in this folder with its predecessor. So a second call undoes the first."""
     folder = Path(model)
-    if not finish_swap(folder):  # which a killed call began
+    if not finish_swap(folder):  # if a killed call began a swap, finishing it is the whole rollback
         if model_in(folder / PREVIOUS) is None or not (folder / "model.json").is_file():
             raise InputError(f"{folder}: has no previous model. `train` keeps one whenever it replaces a model.")
         put_in_use(folder, PREVIOUS)

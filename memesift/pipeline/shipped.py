@@ -1,4 +1,4 @@
-"""The built-in models' files, and which of a store's features are theirs. Their model card lies beside them."""
+"""Load the built-in models, and match their features with a store's. Their model card lies beside their files."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -17,6 +17,7 @@ NAMES = (DEFAULT, "multilingual")
 
 
 def load(name: str) -> Model:
+    """Return the built-in model of this name. Its files are read only once."""
     return _load(FOLDER / name)
 
 
@@ -26,23 +27,33 @@ def _load(folder: Path) -> Model:
 
 
 def counterparts(model: Model, features: Mapping[str, Identity]) -> dict[str, str]:
-    """Return, for each of the model's features, the name of one of these that lies in the same space, if any does."""
+    """Map the name of each of the model's features to that of one in `features` that lies in the same vector space.
+
+    A feature without such a counterpart is left out. Among several, one of the same name wins.
+    """
     names = {}
-    for own_name, own in model.features.items():
-        alike = [name for name, feature in features.items() if _space(feature) == _space(own)]
-        if alike:
-            names[own_name] = own_name if own_name in alike else alike[0]
+    for model_name, model_feature in model.features.items():
+        matches = [name for name, feature in features.items() if _space(feature) == _space(model_feature)]
+        if matches:
+            names[model_name] = model_name if model_name in matches else matches[0]
     return names
 
 
 def _space(feature: Identity) -> tuple[str, Identity]:
-    """A later commit of a published checkpoint may have another README, and has the same weights."""
+    """Return a key that is equal for features whose vectors lie in the same space.
+
+    It omits the revision: a later commit of a published checkpoint may have another README, but has the same weights.
+    """
     return feature.checkpoint, replace(exact_form(feature), revision="")
 
 
 def weights_for(features: Mapping[str, Identity], prompts: Mapping[str, PolicyVectors]) -> Weights:
-    """Return a built-in model's weights under these features' names, if it compares the same ones with the policy."""
-    for model in map(load, NAMES):
+    """Return a built-in model's weights under these features' names, for a new head to start from.
+
+    They are empty unless a built-in model compares the same features with the policy as `prompts` has.
+    """
+    for model_name in NAMES:
+        model = load(model_name)
         assert model.gate
         names = counterparts(model, features)
         shapes = {names.get(name): model.head.shapes_[name] for name in model.gate.features}
@@ -55,7 +66,8 @@ def weights_for(features: Mapping[str, Identity], prompts: Mapping[str, PolicyVe
                 weights[f"{part}.{names[feature]}"] = array
             elif not feature:
                 weights[part] = array
-        if len(names) < len(model.features):  # an earlier `stance`, or none. The offset was set with its own
+        if len(names) < len(model.features):
+            # The features have an earlier `stance`, or none, and the offset was fitted with the model's own.
             del weights[LINEAR]
         return weights
     return {}

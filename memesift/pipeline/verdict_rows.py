@@ -12,6 +12,8 @@ _PAGE = 1000
 
 @dataclass(frozen=True)
 class VerdictRow:
+    """This is the raters' verdict on one meme, with the action that it asks of the platform."""
+
     dataset: str
     id: str
     action: str | None  # remove or clear. None for a tie, or for what is not a meme
@@ -30,7 +32,10 @@ def verdict_rows(store: Store) -> Iterator[VerdictRow]:
         memes = store.memes.by_keys(list(page))
         decisions = store.decisions.of(memes.values())
         votes = store.votes.on_contents(meme.content_key for meme in memes.values())
-        for meme, time in ((memes[key], time) for key, time in page.items() if key in memes):
+        for key, time in page.items():
+            if key not in memes:
+                continue
+            meme = memes[key]
             decision = decisions.get((meme.dataset, meme.id))
             verdict = meme.verdict or ""
             yield VerdictRow(

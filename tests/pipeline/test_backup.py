@@ -20,25 +20,26 @@ from tests.store.test_store import flip
 
 
 def content(folder):
-    """Each meme's image and values, all checked."""
+    """Verify a store, and return each meme's image and feature values as bytes, by its dataset and id."""
     assert memesift.info(store=folder, verify=True).damage == []
     with Store(folder) as store:
         memes = list(store.memes)
-        values = [store.values(identity, memes) for identity in store.features.named().values()]
-    return {
-        (meme.dataset, meme.id): [reread(meme), *(one.array.tobytes() for one in own)]
-        for meme, *own in zip(memes, *values, strict=True)
-    }
+        values_by_feature = [store.values(identity, memes) for identity in store.features.named().values()]
+    contents = {}
+    for meme, *values in zip(memes, *values_by_feature, strict=True):
+        contents[meme.dataset, meme.id] = [reread(meme), *(value.array.tobytes() for value in values)]
+    return contents
 
 
 def with_copies(labels):
-    """A compressed tar, whose images the store keeps."""
+    """Pack a collection's images into a compressed tar, so that a store keeps copies of them."""
     return shutil.make_archive(labels.parent / "packed", "gztar", labels.parent / "img")
 
 
 def test_backups_during_an_embed_and_a_forget_restore(store, tmp_path):
-    labels, backups = fakes.collection(tmp_path / "more", 400), []
-    sources, may_go_on = [labels, with_copies(fakes.collection(tmp_path / "kept", 20))], threading.Semaphore(0)
+    sources = [fakes.collection(tmp_path / "more", 400), with_copies(fakes.collection(tmp_path / "kept", 20))]
+    may_go_on = threading.Semaphore(0)
+    backups = []
 
     def write():
         memesift.embed(sources, store=store, dataset="more", progress=lambda *_: may_go_on.acquire(timeout=60))
@@ -52,18 +53,22 @@ def test_backups_during_an_embed_and_a_forget_restore(store, tmp_path):
             may_go_on.release()  # so that backups fall beside each commit
             backups.append(memesift.backup(store=store, out=tmp_path / f"backups/{len(backups)}"))
         job.result()
-    assert len({one.memes for one in backups}) >= 4
-    assert sorted(one.name for one in (tmp_path / "backups").iterdir()) == sorted(map(str, range(len(backups))))
-    for one in {one.memes: one for one in backups}.values():
-        restored = Path(one.out).rename(tmp_path / f"restored-{one.memes}")
-        assert len(content(restored)) == one.memes
+    backups_by_size = {backup.memes: backup for backup in backups}
+    assert len(backups_by_size) >= 4
+    folder_names = {folder.name for folder in (tmp_path / "backups").iterdir()}
+    assert folder_names == {str(number) for number in range(len(backups))}
+    for size, backup in backups_by_size.items():
+        restored = Path(backup.out).rename(tmp_path / f"restored-{size}")
+        assert len(content(restored)) == size
         assert memesift.embed(sources, store=restored, dataset="more").memes == 60 + 400 + 20
 
 
 @pytest.mark.parametrize("after_pass", [1, 2])
 def test_what_changes_between_the_passes_is_caught_up(store, tmp_path, monkeypatch, after_pass):
     memesift.embed(with_copies(fakes.collection(tmp_path / "kept", 63)), store=store)
-    traces, passes, update = content(store)["kept", "62.png"][:2], itertools.count(1), snapshot._Mirror.update
+    traces = content(store)["kept", "62.png"][:2]
+    passes = itertools.count(1)
+    update = snapshot._Mirror.update
     assert all(trace in fakes.everything(store) for trace in traces)
 
     def then_write(mirror):
@@ -80,7 +85,10 @@ def test_what_changes_between_the_passes_is_caught_up(store, tmp_path, monkeypat
 
 
 def test_under_the_lock_writers_wait_readers_go_on_and_no_settled_file_is_copied(store, tmp_path, monkeypatch):
-    seen, update, copyfile, copied = [], snapshot._Mirror.update, shutil.copyfile, []
+    update = snapshot._Mirror.update
+    copyfile = shutil.copyfile
+    copied = []
+    seen = []  # for each pass: whether it copied files, whether a writer could begin, and the memes that a reader saw
 
     def watched(mirror):
         copied.clear()
@@ -116,21 +124,24 @@ def test_a_failed_backup_leaves_nothing_and_a_killed_one_is_cleared(store, tmp_p
 
 def test_the_command_takes_only_the_store_and_replaces_nothing(store, tmp_path, cli):
     (store / "notes.txt").write_text("not the store's")
-    (out := tmp_path / "copy").mkdir()
+    out = tmp_path / "copy"
+    out.mkdir()
     store.chmod(0o750)
     assert cli("backup", "--store", store, "--out", out, "--json").json["memes"] == 60
-    assert {one.name for one in out.iterdir()} == {"catalog.sqlite", "features", "indexes"}
+    assert {path.name for path in out.iterdir()} == {"catalog.sqlite", "features", "indexes"}
     assert out.stat().st_mode == store.stat().st_mode
     for taken in (out, store, store / "notes.txt"):
         run = cli("backup", "--store", store, "--out", taken)
-        assert (run.code, "is taken" in run.err) == (2, True)
+        assert run.code == 2
+        assert "is taken" in run.err
     assert cli("backup", "--store", tmp_path / "typo", "--out", tmp_path / "other").code == 2
 
 
 def test_a_backup_of_a_moved_project_finds_its_images_from_anywhere(fake_encoders, tmp_path):
     memesift.embed(fakes.collection(tmp_path / "old/squares", 6), store=tmp_path / "old/store")
     store = (tmp_path / "old").rename(tmp_path / "new") / "store"
-    assert content(Path(memesift.backup(store=store, out=tmp_path / "a/b/c").out)) == content(store)
+    backup = memesift.backup(store=store, out=tmp_path / "a/b/c")
+    assert content(Path(backup.out)) == content(store)
 
 
 def test_an_old_store_is_neither_changed_nor_migrated(tmp_path):

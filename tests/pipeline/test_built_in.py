@@ -19,8 +19,11 @@ from tests.fakes import BLUE, RED, jsonl, square
 
 @pytest.fixture
 def colours(tmp_path):
+    """Return a function that writes a policy which flags one colour and allows another."""
+
     def write(flag, allow):
-        (file := tmp_path / f"{flag}.txt").write_text(f"Flag:\n{flag}\nAllow:\n{allow}")
+        file = tmp_path / f"{flag}.txt"
+        file.write_text(f"Flag:\n{flag}\nAllow:\n{allow}")
         return file
 
     return write
@@ -28,10 +31,11 @@ def colours(tmp_path):
 
 @pytest.fixture
 def feed(fake_built_in, tmp_path):
-    """A store without labels: three red squares among blue ones."""
-    rows = [
-        {"id": f"m{n}", "img": str(square(tmp_path / f"feed/{n}.png", RED if n < 3 else BLUE, n))} for n in range(12)
-    ]
+    """Return a store without labels, which has three red squares among blue ones."""
+    rows = []
+    for number in range(12):
+        image = square(tmp_path / f"feed/{number}.png", RED if number < 3 else BLUE, number)
+        rows.append({"id": f"m{number}", "img": str(image)})
     memesift.embed(jsonl(tmp_path / "feed/rows.jsonl", rows), store=tmp_path / "feed-store")
     return tmp_path / "feed-store"
 
@@ -43,7 +47,8 @@ def test_the_shipped_files_are_small_and_up_to_date(name):
     assert sum(file.stat().st_size for file in shipped.FOLDER.rglob("*.*")) < 1_000_000
     assert model.policy == read_policy(BUILT_IN)
     assert model.trained_on == []
-    assert (model.thresholds.block, model.calibrated) == (None, False)
+    assert model.thresholds.block is None
+    assert model.calibrated is False
     for feature_name, feature in model.features.items():
         assert (shipped.FOLDER / f"ordinary-{feature_name}.safetensors").is_file()
         if feature.encoder == "stance":
@@ -69,7 +74,8 @@ def test_score_explain_and_the_scorer_need_nothing_else(fake_built_in, tmp_path,
 
 def test_a_policy_is_swapped_without_a_store(fake_built_in, colours, model, tmp_path):
     images = [square(tmp_path / "red.png", RED, 3), square(tmp_path / "blue.png", BLUE, 4)]
-    assert [one.decision for one in memesift.score(images, policy=colours("red", "blue"))] == ["review", "allow"]
+    results = memesift.score(images, policy=colours("red", "blue"))
+    assert [result.decision for result in results] == ["review", "allow"]
     lines = memesift.explain(images[0], policy=colours("red", "blue"), method="cached").lines
     assert [(near.side, near.line) for near in lines] == [("flag", "red"), ("allow", "blue")]
     with pytest.raises(InputError, match="give it to `train`"):
@@ -77,7 +83,8 @@ def test_a_policy_is_swapped_without_a_store(fake_built_in, colours, model, tmp_
 
 
 def test_an_edit_is_compared_without_labels(feed, colours, cli):
-    old, new = colours("green", "red"), colours("red", "blue")
+    old = colours("green", "red")
+    new = colours("red", "blue")
     changes = memesift.evaluate(store=feed, policy=new, against=old).against.changes
     assert {change.id for change in changes if change.new == "review"} == {"m0", "m1", "m2"}
     run = cli("evaluate", "--store", feed, "--policy", new, "--against", old)
@@ -88,8 +95,9 @@ def test_an_edit_is_compared_without_labels(feed, colours, cli):
 
 def test_a_store_without_labels_starts_from_it_and_so_does_auto(feed, store, tmp_path):
     memesift.train(store=feed, out=tmp_path / "m")
-    scores = [[result.score for result in memesift.score(store=feed, model=one)] for one in (None, tmp_path / "m")]
-    assert scores[0] == pytest.approx(scores[1])
+    built_in_scores = [result.score for result in memesift.score(store=feed)]
+    trained_scores = [result.score for result in memesift.score(store=feed, model=tmp_path / "m")]
+    assert built_in_scores == pytest.approx(trained_scores)
     memesift.train(store=store, out=tmp_path / "auto")
     for name in ("flag_lines.image", "groups.sbert", "policy.stance"):
         assert (Model.load(tmp_path / "auto").head.weights_[name] == choose_model(None).head.weights_[name]).all()
@@ -109,16 +117,17 @@ def test_a_stores_preset_chooses_the_model(fake_built_in, labels, tmp_path):
 def test_a_trained_model_takes_the_queue_from_it(feed, tmp_path):
     list(memesift.score(store=feed))
     memesift.train(store=feed, out=tmp_path / "m")
-    notes = [
-        memesift.write_scores(store=feed, model=one, out=tmp_path / "o.csv").notes for one in (tmp_path / "m", None)
-    ]
-    assert [any("another model makes" in note for note in own) for own in notes] == [False, True]
+    trained = memesift.write_scores(store=feed, model=tmp_path / "m", out=tmp_path / "o.csv")
+    assert not any("another model makes" in note for note in trained.notes)
+    built_in = memesift.write_scores(store=feed, out=tmp_path / "o.csv")
+    assert any("another model makes" in note for note in built_in.notes)
 
 
 def test_no_group_is_shown_and_no_line_comes_from_the_image(fake_built_in, server, tmp_path):
     images = [square(tmp_path / f"{n}.png", colour, n) for n, colour in enumerate((RED, BLUE))]
     first, second = (memesift.explain(image, text="a picnic", method="cached") for image in images)
-    assert first.lines == second.lines != []
+    assert first.lines != []
+    assert first.lines == second.lines
     results = list(memesift.score(images, judge=server.address, judge_share=1))
     said = repr(results) + repr(server.requests) + first.html()
     assert not [line for line in read_policy(BUILT_IN).group_lines if line in said]
@@ -159,11 +168,11 @@ def test_the_gate_follows_the_policy_and_passes_its_share(groups, opens, stays_s
 
 def test_look_alikes_spread_as_the_memes_that_they_stand_for():
     generator = np.random.default_rng(0)
-    memes = l2_normalise(
-        3 + generator.normal(size=(1000, 4)) @ generator.normal(size=(4, 60)) + generator.normal(size=(1000, 60))
-    )
+    structure = generator.normal(size=(1000, 4)) @ generator.normal(size=(4, 60))
+    noise = generator.normal(size=(1000, 60))
+    memes = l2_normalise(3 + structure + noise)
     directions = generator.normal(size=(60, 10))
-    alike = ordinary.look_alikes(ordinary.summarise(memes, directions[:, :2].T, 6))
-    assert (alike @ directions).std(axis=0) == pytest.approx((memes @ directions).std(axis=0), rel=0.1)
-    assert np.corrcoef(alike @ directions[:, 0], memes @ directions[:, 0])[0, 1] > 0.98
-    assert abs(alike - memes).max() > 0.01
+    look_alikes = ordinary.look_alikes(ordinary.summarise(memes, directions[:, :2].T, 6))
+    assert (look_alikes @ directions).std(axis=0) == pytest.approx((memes @ directions).std(axis=0), rel=0.1)
+    assert np.corrcoef(look_alikes @ directions[:, 0], memes @ directions[:, 0])[0, 1] > 0.98
+    assert abs(look_alikes - memes).max() > 0.01

@@ -23,6 +23,7 @@ def match(action, certain):
 
 
 def is_cleared(view):
+    """Tell whether the judge said no to a view of which it saw all the text."""
     return view.judge == NO and not view.cut_for_judge
 
 
@@ -40,7 +41,13 @@ CONDITIONS = {
 }
 CHOICES = {
     "score": [math.nan, 0.1, 0.5, 0.9],
-    "match": [None, *itertools.starmap(match, itertools.product(["block", "allow"], [True, False]))],
+    "match": [
+        None,
+        match("block", certain=True),
+        match("block", certain=False),
+        match("allow", certain=True),
+        match("allow", certain=False),
+    ],
     "judge": [None, YES, NO],
     "cut_for_judge": [False, True],
     "unread": [False, True],
@@ -49,6 +56,7 @@ VIEWS = [Evidence(view="whole", **dict(zip(CHOICES, row, strict=True))) for row 
 
 
 def first_line(view):
+    """Return the first line of the manual's table whose condition holds for this view."""
     return next(line for line, _, _ in TABLE if CONDITIONS[line](view))
 
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -34,16 +35,23 @@ from tests import fakes
 import memesift.store.chunks, memesift.store.index
 fakes.install(setattr)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell turns it off for a job in the background
-[getattr(memesift, name) for name in memesift.__all__]
-command, faults, steps = sys.argv[1].split(), sys.argv[2].split(), [0]
+for name in memesift.__all__:  # import everything once, and not in each victim
+    getattr(memesift, name)
+command = sys.argv[1].split()
+faults = sys.argv[2].split()
 
 def run(name, fault, at):
+    steps = 0
     def step():
-        steps[0] += 1
-        if steps[0] == at and fault == "full":
+        nonlocal steps
+        steps += 1
+        if steps == at and fault == "full":
             resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
-        elif steps[0] == at:
+        elif steps == at:
             os.kill(os.getpid(), getattr(signal, fault))
+    def fsync(file, real=os.fsync):
+        step()
+        real(file)
     class Stepping(sqlite3.Connection):
         changes = itertools.count()
         def execute(self, sql, *values):
@@ -53,65 +61,102 @@ def run(name, fault, at):
     connect = functools.partial(sqlite3.connect, factory=Stepping)
     shutil.copytree("start", name)
     reader, writer = os.pipe()
-    if not (pid := os.fork()):
-        os.chdir(name), os.dup2(writer, 1), os.dup2(writer, 2)
-        os.fsync, sqlite3.connect = (lambda file, real=os.fsync: (step(), real(file))), connect
+    pid = os.fork()
+    if not pid:
+        os.chdir(name)
+        os.dup2(writer, 1)
+        os.dup2(writer, 2)
+        os.fsync = fsync
+        sqlite3.connect = connect
         sys.argv = ["memesift", *command]
         try:
             main()
         except SystemExit as stop:
-            print(steps[0], flush=True), os._exit(stop.code or 0)
+            print(steps, flush=True)
+            os._exit(stop.code or 0)
         finally:
-            traceback.print_exc(), os._exit(99)
+            traceback.print_exc()
+            os._exit(99)
     os.close(writer)
-    with open(reader) as said:
-        return said.read(), os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    with open(reader) as pipe:
+        output = pipe.read()
+    _, status = os.waitpid(pid, 0)
+    return output, os.waitstatus_to_exitcode(status)
 
-total, rng = int(run("whole", None, 0)[0].split()[-1]), random.Random(0)
-print(json.dumps([run(str(n), fault, rng.randint(1, total - (fault == "full"))) for n, fault in enumerate(faults)]))
+output, _ = run("whole", None, 0)
+total = int(output.split()[-1])
+rng = random.Random(0)
+endings = []
+for number, fault in enumerate(faults):
+    last = total - 1 if fault == "full" else total  # a full disk shows only in a later write
+    endings.append(run(str(number), fault, rng.randint(1, last)))
+print(json.dumps(endings))
 """
-ENDINGS = {"SIGKILL": -9, "SIGINT": 130, "full": 1}
+EXIT_CODES = {"SIGKILL": -9, "SIGINT": 130, "full": 1}
 
 
 def state(folder):
+    """Verify a project's store, and return its memes with their votes, its feature values and its result files."""
     assert memesift.info(store=folder / "store", verify=True).damage == []
     with Store(folder / "store") as store:
-        memes = [(m.id, m.text, m.label, store.votes.on(m)) for m in store.memes]
-        values = [
-            v.array.tobytes() for i in store.features.named().values() for v in store.values(i, list(store.memes))
-        ]
-    written = (file.read_text(errors="replace").replace(str(folder), "") for file in folder.glob("results.*"))
-    results = [re.sub(r"(\.\d{3})\d+", r"\1", text) for text in written]  # a batch's size moves the last digits
-    return memes, values, results, Model.load(folder / "model").fingerprint
+        memes = list(store.memes)
+        rows = {(meme.dataset, meme.id): (meme.text, meme.label, store.votes.on(meme)) for meme in memes}
+        values = []
+        for identity in store.features.named().values():
+            values += [value.array.tobytes() for value in store.values(identity, memes)]
+    results = []
+    for file in folder.glob("results.*"):
+        text = file.read_text(errors="replace").replace(str(folder), "")
+        results.append(re.sub(r"(\.\d{3})\d+", r"\1", text))  # a batch's size moves the last digits
+    return SimpleNamespace(
+        ids={meme.id for meme in memes},
+        memes=list(rows.items()),
+        values=values,
+        results=results,
+        fingerprint=Model.load(folder / "model").fingerprint,
+    )
 
 
 @pytest.mark.parametrize("command_name", COMMANDS)
 def test_after_a_fault_the_same_call_finishes_the_work(command_name, store, model, tmp_path, cli, monkeypatch):
     for number in range(70):
         fakes.square(tmp_path / "new" / f"{number}.png", fakes.RED if number % 2 else fakes.BLUE, 1000 + number)
-    (tmp_path / "votes.csv").write_text(
-        "id,rater,label\n" + "".join(f"m{n},{r},{n % 3 % 2}\n" for n in range(60) for r in "ab")
-    )
+    votes = [f"m{number},{rater},{number % 3 % 2}\n" for number in range(60) for rater in "ab"]
+    (tmp_path / "votes.csv").write_text("id,rater,label\n" + "".join(votes))
     for part in (store, model):
         shutil.copytree(part, tmp_path / "start" / part.name)
-    faults, before = ["SIGKILL"] * 10 + ["SIGINT", "full"] * 2, state(tmp_path / "start")
-    own = {"PYTHONPATH": str(Path(__file__).parents[2]), "OMP_NUM_THREADS": "1"}
+    before = state(tmp_path / "start")
+    faults = ["SIGKILL"] * 10 + ["SIGINT", "full"] * 2
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2]), "OMP_NUM_THREADS": "1"}
     command = [sys.executable, "-c", VICTIMS, COMMANDS[command_name], " ".join(faults)]
-    endings = json.loads(subprocess.check_output(command, cwd=tmp_path, env=os.environ | own))
+    endings = json.loads(subprocess.check_output(command, cwd=tmp_path, env=environment))
     expected = state(tmp_path / "whole")
-    for number, (fault, (said, code)) in enumerate(zip(faults, endings, strict=True)):
-        assert (code, "Traceback" in said, "error: " in said) == (ENDINGS[fault], False, fault == "full"), said
-        assert fault != "full" or re.search("File too large|make room", said, re.IGNORECASE), said
-        survivors = state(folder := tmp_path / str(number))[0]  # it opens, whole
-        assert {meme[0] for meme in before[0]} & {meme[0] for meme in expected[0]} <= {meme[0] for meme in survivors}
+
+    for number, (fault, (output, code)) in enumerate(zip(faults, endings, strict=True)):
+        assert code == EXIT_CODES[fault], output
+        assert "Traceback" not in output
+        if fault == "full":
+            assert "error: " in output
+            assert re.search("File too large|make room", output, re.IGNORECASE), output
+        else:
+            assert "error: " not in output
+        folder = tmp_path / str(number)
+        assert before.ids & expected.ids <= state(folder).ids  # it opens, whole
+
         monkeypatch.chdir(folder)
-        assert cli(*COMMANDS[command_name].split()).code in ((0, 3) if command_name == "forget" else (0,))
-        assert state(folder)[: 3 + (command_name != "train")] == expected[: 3 + (command_name != "train")], (
-            fault,
-            number,
-        )
-        assert Model.load("model").head.name == ("logreg" if command_name == "train" else "auto")
-        assert command_name != "forget" or b"square 41" not in fakes.everything(folder / "store")
+        good_codes = (0, 3) if command_name == "forget" else (0,)
+        assert cli(*COMMANDS[command_name].split()).code in good_codes
+        finished = state(folder)
+        assert finished.memes == expected.memes, (fault, number)
+        assert finished.values == expected.values, (fault, number)
+        assert finished.results == expected.results, (fault, number)
+        if command_name == "train":
+            assert Model.load("model").head.name == "logreg"
+        else:
+            assert Model.load("model").head.name == "auto"
+            assert finished.fingerprint == expected.fingerprint, (fault, number)
+        if command_name == "forget":
+            assert b"square 41" not in fakes.everything(folder / "store")
 
 
 def test_a_read_only_store_serves_readers_and_refuses_writers(store, model, labels, cli, monkeypatch):
@@ -129,21 +174,27 @@ def test_a_read_only_store_serves_readers_and_refuses_writers(store, model, labe
         assert [cli(*line.split(), "--store", "store").code for line in readers] == [0] * 5  # and imports all they need
         for path in [Path(), *Path().rglob("*")]:
             path.chmod(0o555)
-        before, own = fakes.everything(Path("store")), os.getuid()
-        os.setresuid(own or 65534, own or 65534, own)  # root could write all the same
+        before = fakes.everything(Path("store"))
+        user = os.getuid()
+        os.setresuid(user or 65534, user or 65534, user)  # root could write all the same
         try:
             read = [cli(*line.split(), "--store", "store") for line in readers]
             refused = [cli(*line.split(), "--store", "store") for line in writers]
         finally:
-            os.setresuid(own, own, own)
+            os.setresuid(user, user, user)
         assert [run.code for run in read] == [0] * 5, read
-        assert [(run.code, "is read-only" in run.err) for run in refused] == [(1, True)] * 3, refused
+        for run in refused:
+            assert run.code == 1, run
+            assert "is read-only" in run.err
         assert fakes.everything(Path("store")) == before
 
 
 def test_a_lost_index_is_built_again(store):
-    before, indexes = memesift.similar("m1", store=store), {file: file.read_bytes() for file in store.glob("indexes/*")}
+    before = memesift.similar("m1", store=store)
+    indexes = {file: file.read_bytes() for file in store.glob("indexes/*")}
     lost, damaged, _ = indexes
-    lost.unlink(), damaged.write_bytes(b"!")
+    lost.unlink()
+    damaged.write_bytes(b"!")
     assert memesift.similar("m1", store=store) == before
-    assert (memesift.embed(store=store).encoded, {file: file.read_bytes() for file in indexes}) == (0, indexes)
+    assert memesift.embed(store=store).encoded == 0
+    assert {file: file.read_bytes() for file in indexes} == indexes

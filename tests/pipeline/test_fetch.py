@@ -23,12 +23,14 @@ def hub(server, tiny):  # noqa: F811
 
 @pytest.fixture
 def loaded(fake_encoders, monkeypatch):
+    """Return a list that records each feature whose encoder is loaded, in place of loading it."""
     identities = []
     monkeypatch.setattr(registry, "load", lambda identity, device: identities.append(identity))
     return identities
 
 
 def go_offline(report, cache, monkeypatch):
+    """Copy the folders that `fetch` named into a new cache, delete the old one, and turn the hub off."""
     for folder in map(Path, report.folders):
         shutil.copytree(folder, cache / folder.name, symlinks=True)
     shutil.rmtree(constants.HF_HUB_CACHE)
@@ -37,7 +39,8 @@ def go_offline(report, cache, monkeypatch):
 
 
 def test_the_named_folders_are_all_that_an_offline_host_needs(hub, labels, tmp_path, monkeypatch):
-    features, cache = f"sbert={NAME},stance={NAME}", tmp_path / "cache"
+    features = f"sbert={NAME},stance={NAME}"
+    cache = tmp_path / "cache"
     (repository,) = map(Path, memesift.fetch(features=features).folders)
     weights = (repository / "snapshots" / COMMIT / "model.safetensors").resolve()
     (cache / "blobs").mkdir()  # where the hub's client puts the files that come by Xet
@@ -45,7 +48,8 @@ def test_the_named_folders_are_all_that_an_offline_host_needs(hub, labels, tmp_p
     weights.symlink_to("../../blobs/shared")
     go_offline(memesift.fetch(features=features), tmp_path / "copied", monkeypatch)
     hub.requests.clear()
-    store, model = tmp_path / "store", tmp_path / "model"
+    store = tmp_path / "store"
+    model = tmp_path / "model"
     assert memesift.embed(labels, store=store, features=features, device="cpu").encoded == 120
     memesift.train(store=store, out=model)
     image = fakes.square(tmp_path / "new.png", seed=99)
@@ -69,8 +73,9 @@ def test_a_store_or_a_model_gets_its_own_revision(hub, labels, tmp_path, named):
 
 def test_by_default_it_loads_the_default_features_their_text_tower_and_ocr(fake_built_in, loaded, cli):
     report = cli("fetch", "--json").json
-    assert sorted(one.encoder for one in loaded) == ["image", "ocr", "sbert", "stance", "text"]
-    assert [one["encoders"] for one in report["checkpoints"]] == [["ocr"], ["image", "text"], ["sbert", "stance"]]
+    assert sorted(identity.encoder for identity in loaded) == ["image", "ocr", "sbert", "stance", "text"]
+    encoders = [checkpoint["encoders"] for checkpoint in report["checkpoints"]]
+    assert encoders == [["ocr"], ["image", "text"], ["sbert", "stance"]]
 
 
 def test_languages_bring_their_recognisers(loaded, tmp_path, monkeypatch, cli):
@@ -89,4 +94,4 @@ def test_a_model_without_stance_still_needs_it_for_posts(store, tmp_path, reques
     memesift.train(store=store, out=tmp_path / "model", features="image")
     loaded = request.getfixturevalue("loaded")
     memesift.fetch(models=tmp_path / "model")
-    assert sorted(one.encoder for one in loaded) == ["image", "ocr", "stance", "text"]
+    assert sorted(identity.encoder for identity in loaded) == ["image", "ocr", "stance", "text"]

@@ -28,6 +28,7 @@ def without_a_screen():
 
 
 def trained(store, tmp_path, head, **options):
+    """Train this head on the store, and open the result with `load_model`."""
     memesift.train(store=store, out=tmp_path / "fitted", head=head, **options)
     return memesift.load_model(tmp_path / "fitted")
 
@@ -35,7 +36,8 @@ def trained(store, tmp_path, head, **options):
 @pytest.mark.parametrize("head", ["auto", "logreg", "lightgbm", SVC()], ids=str)
 def test_a_loaded_model_gives_the_scores_that_evaluate_does(store, tmp_path, head):
     model = trained(store, tmp_path, head)
-    scores = [one.score for one in memesift.evaluate(store=store, model=tmp_path / "fitted").predictions]
+    predictions = memesift.evaluate(store=store, model=tmp_path / "fitted").predictions
+    scores = [prediction.score for prediction in predictions]
     assert model.predict_proba(memesift.load(store=store, split="test"))[:, 1] == pytest.approx(scores, abs=1e-5)
     assert (model.estimator is None) == (head == "auto")
 
@@ -62,28 +64,27 @@ def test_data_that_lacks_a_feature_is_refused(store, tmp_path):
 def test_the_values_of_the_columns_add_up_to_the_log_odds(store, tmp_path, head):
     model = trained(store, tmp_path, head)
     data = memesift.load(store=store, split="test")
-    found = model.to_shap(data)
-    assert found.values.sum(axis=1) + found.base_values == pytest.approx(
-        logit(model.predict_proba(data)[:, 1]), abs=1e-3
-    )
-    assert found.feature_names[0] == "image[0]"
-    assert shap.plots.beeswarm(found, show=False).get_yticklabels()
+    explanation = model.to_shap(data)
+    log_odds = logit(model.predict_proba(data)[:, 1])
+    assert explanation.values.sum(axis=1) + explanation.base_values == pytest.approx(log_odds, abs=1e-3)
+    assert explanation.feature_names[0] == "image[0]"
+    assert shap.plots.beeswarm(explanation, show=False).get_yticklabels()
 
 
 def test_shaps_plots_take_an_explanation(store, model):
-    found = memesift.explain("m1", model=model, store=store)
+    explanation = memesift.explain("m1", model=model, store=store)
     for of in ("parts", "modalities"):
-        values = found.to_shap(of)
-        assert values.values.sum() + values.base_values == pytest.approx(found.logit, abs=1e-3)
+        values = explanation.to_shap(of)
+        assert values.values.sum() + values.base_values == pytest.approx(explanation.logit, abs=1e-3)
         shap.plots.waterfall(values, show=False)
         shap.plots.bar(values, show=False)
-    assert "warm" in shap.plots.text(found.to_shap(), display=False)
+    assert "warm" in shap.plots.text(explanation.to_shap(), display=False)
 
 
 def test_shaps_plots_take_a_split(store, model):
-    found = memesift.explain_split(store=store, model=model)
-    values = found.to_shap()
-    assert np.abs(values.values).mean(axis=0) == pytest.approx(list(found.modalities.values()))
+    explanation = memesift.explain_split(store=store, model=model)
+    values = explanation.to_shap()
+    assert np.abs(values.values).mean(axis=0) == pytest.approx(list(explanation.modalities.values()))
     shap.plots.beeswarm(values, show=False)
     shap.plots.bar(values, show=False)
 

@@ -1,3 +1,5 @@
+"""`forget` takes memes out of a store and its models, also while jobs run."""
+
 import faiss
 import pytest
 from sklearn.svm import SVC
@@ -11,17 +13,19 @@ from tests.fakes import RED, everything, jsonl, square, vote_log
 
 
 def traces(store, id):
-    """What must leave the store's bytes."""
+    """Return the bytes that must leave the store with this meme: its text, its image's hash and its vectors."""
     with Store(store) as opened:
         (meme,) = opened.memes.named(id)
         vectors = [opened.values(identity, [meme])[0].array for identity in opened.features.named().values()]
-    forms = [form.astype("f2").tobytes()[:24] for vector in vectors for form in (vector, l2_normalise(vector))]
-    return [meme.text.encode(), meme.image_hash.encode(), *forms]
+    vectors += [l2_normalise(vector) for vector in vectors]  # as the indexes hold them
+    beginnings = [vector.astype("f2").tobytes()[:24] for vector in vectors]
+    return [meme.text.encode(), meme.image_hash.encode(), *beginnings]
 
 
 def assert_gone(store, id, left_behind):
+    """Check that no file, search or index still has the meme, and that the store is whole."""
     assert [trace for trace in left_behind if trace in everything(store)] == []
-    assert id not in [found.id for found in memesift.similar("m0", store=store, k=1000).neighbours]
+    assert id not in [neighbour.id for neighbour in memesift.similar("m0", store=store, k=1000).neighbours]
     with Store(store) as opened, opened.catalog.reading() as db:
         for file in (store / "indexes").iterdir():
             live = [row for (row,) in db.execute("SELECT row FROM entries WHERE identity = ?", (file.stem,))]
@@ -31,6 +35,7 @@ def assert_gone(store, id, left_behind):
 
 @pytest.fixture
 def night(labels):
+    """Return a label file of 300 new memes, of which two share an image."""
     rows = [{"id": f"n{n}", "img": f"night/{n}.png", "text": f"private words {n}."} for n in range(300)]
     for number, row in enumerate(rows):
         square(labels.parent / row["img"], RED, 1000 + number)
@@ -40,16 +45,20 @@ def night(labels):
 
 def test_by_id_with_votes_and_banks(store, model, tmp_path):
     (tmp_path / "votes.csv").write_text("id,rater,label\nm41,somebody,1")
-    memesift.label(tmp_path / "votes.csv", store=store), memesift.Banks(store).add("known", "m41", action="block")
+    memesift.label(tmp_path / "votes.csv", store=store)
+    memesift.Banks(store).add("known", "m41", action="block")
     memesift.train(store=store, out=tmp_path / "linear", head="logreg")
     secrets = [*traces(store, "m41"), b"somebody"]
     assert all(trace in everything(store) for trace in secrets)
     assert memesift.forget("m50", store=store, models=model).retrain == []
-    assert "add --model" in memesift.forget("m41", store=store).notes[-1]
+    assert "add `models`" in memesift.forget("m41", store=store).notes[-1]
     report = memesift.forget("m41", store=store, models=[model, tmp_path / "linear"])  # it is not too late for that
-    assert [(stale.memes, stale.holds_vectors) for stale in report.retrain] == [(1, False), (1, False)]
+    assert [stale.memes for stale in report.retrain] == [1, 1]
+    assert [stale.holds_vectors for stale in report.retrain] == [False, False]
     assert b'"m41"' not in everything(model) + everything(tmp_path / "linear")
-    assert (report.forgotten, report.memes, report.problems[0].id) == (0, 58, "m41")
+    assert report.forgotten == 0
+    assert report.memes == 58
+    assert report.problems[0].id == "m41"
     assert_gone(store, "m41", secrets)
 
 
@@ -58,7 +67,9 @@ def test_by_age(store, night):
         db.execute("UPDATE memes SET added = strftime('%Y-%m-%dT%H:%M:%SZ', 'now', '-49 hours') WHERE id != 'm0'")
     secrets = traces(store, "m41")
     spared = memesift.forget(store=store, older_than="2d")
-    assert (spared.forgotten, spared.notes[0][:17]) == (0, "59 old memes stay")
+    assert spared.forgotten == 0
+    assert spared.notes[0].startswith("59 old memes stay")
+    assert spared.notes[0].endswith("labelled=True takes those too")
     counts = [memesift.forget(store=store, older_than=age, labelled=True).forgotten for age in ("1w", "50 hours", "2d")]
     assert counts == [0, 0, 59]
     assert_gone(store, "m41", secrets)
@@ -68,12 +79,14 @@ def test_by_age(store, night):
 
 
 def test_a_dry_run_shows_what_would_go_and_changes_nothing(store, model, cli):
-    before = everything(store), everything(model)
+    store_before = everything(store)
+    model_before = everything(model)
     said = cli("forget", "--where", "third=a", "--store", store, "--model", model, "--dry-run").out
     assert "would forget 20 memes, of which 20 have a label" in said
     assert "m57" in said
     assert "would erase 15 training memes" in said
-    assert (everything(store), everything(model)) == before
+    assert everything(store) == store_before
+    assert everything(model) == model_before
 
 
 @pytest.mark.parametrize("head", ["auto", "knn", "logreg", SVC()], ids=str)
@@ -82,19 +95,25 @@ def test_a_model_becomes_the_one_that_never_saw_the_meme(store, tmp_path, head):
     thresholds = Model.load(tmp_path / "erased").thresholds
     memesift.forget(["m3", "m4"], store=store, models=tmp_path / "erased")
     memesift.train(store=store, out=tmp_path / "fresh", head=head)
-    erased, fresh = (Model.load(tmp_path / name) for name in ("erased", "fresh"))
-    assert (erased.trained_on, erased.training, erased.thresholds) == (fresh.trained_on, fresh.training, thresholds)
+    erased = Model.load(tmp_path / "erased")
+    fresh = Model.load(tmp_path / "fresh")
+    assert erased.trained_on == fresh.trained_on
+    assert erased.training == fresh.training
+    assert erased.thresholds == thresholds
     for name, weights in fresh.head.weights_.items():
-        assert name == "estimator" or erased.head.weights_[name] == pytest.approx(weights, abs=1e-4)
+        if name != "estimator":
+            assert erased.head.weights_[name] == pytest.approx(weights, abs=1e-4)
 
 
 def test_a_model_that_cannot_do_without_them_is_named_and_can_be_finished(store, model, tmp_path):
     positives = [f"m{number}" for number in range(1, 60, 2)]
     report = memesift.forget(positives, store=store, models=model)
-    assert (report.retrain[0].holds_vectors, "Train it again" in report.problems[0].cause) == (True, True)
+    assert report.retrain[0].holds_vectors is True
+    assert "Train it again" in report.problems[0].cause
     memesift.train(store=store, out=model)
     memesift.forget(positives, store=store, models=model)
-    assert (b'"m1"' in everything(model), (model / "previous").exists()) == (False, False)
+    assert b'"m1"' not in everything(model)
+    assert not (model / "previous").exists()
 
 
 def test_a_verdict_stays_with_a_copy_and_goes_with_the_last(store, labels, tmp_path):
@@ -113,7 +132,8 @@ def test_an_id_in_two_datasets_needs_a_choice(store, labels):
     memesift.embed(labels, store=store, dataset="copy")
     with pytest.raises(InputError, match="Nothing was forgotten"):
         memesift.forget("m1", store=store)
-    assert "same image, whose values stay: m1 in squares" in memesift.forget("m1", store=store, dataset="copy").notes[0]
+    report = memesift.forget("m1", store=store, dataset="copy")
+    assert report.notes[0] == "1 other meme has the same image, whose values stay: m1 in squares"
     assert memesift.embed(store=store).encoded == 0
 
 
@@ -121,17 +141,14 @@ def test_an_id_in_two_datasets_needs_a_choice(store, labels):
 def test_while_a_job_runs(store, model, night, tmp_path, command_name):
     memesift.embed(night, store=tmp_path / "reference")
     secrets = {id: traces(tmp_path / "reference", id) for id in ("n3", "n40", "n290")}
-    memesift.embed(
-        jsonl(
-            night.with_name("early.jsonl"),
-            [
-                {"id": "n40", "img": "night/40.png", "text": "private words 40."},
-                {"id": "twin", "img": "night/50.png", "text": "t"},
-            ],
-        ),
-        store=store,
-    )
-    pending = [*secrets, "twin"]  # done; stored and in the job's hands; not reached; sharing an image with one in hand
+    early_rows = [
+        {"id": "n40", "img": "night/40.png", "text": "private words 40."},
+        {"id": "twin", "img": "night/50.png", "text": "t"},
+    ]
+    memesift.embed(jsonl(night.with_name("early.jsonl"), early_rows), store=store)
+    # When they are forgotten, the job is done with n3, has the stored n40 in hand, and has not reached n290.
+    # The twin shares its image with a meme that the job has in hand.
+    pending = [*secrets, "twin"]
 
     def progress(done, total):
         if pending:
@@ -147,17 +164,21 @@ def test_while_a_job_runs(store, model, night, tmp_path, command_name):
         assert [result.id for result in results if not result.kept_as] == ["n40", "n290"]
     for id, left_behind in secrets.items():
         assert_gone(store, id, left_behind)
-    assert (memesift.embed(store=store).encoded, memesift.info(store=store).memes) == (0, 357)
+    assert memesift.embed(store=store).encoded == 0
+    assert memesift.info(store=store).memes == 357
     assert memesift.embed(night, store=store).imported == 300  # a later job is a new wish
 
 
 def test_before_a_job_has_opened_the_store(store, model, labels):
     results = memesift.score(labels, model=model, store=store)
     memesift.forget("m41", store=store)
-    assert ([result.id for result in results if not result.kept_as], memesift.info(store=store).memes) == (["m41"], 59)
+    assert [result.id for result in results if not result.kept_as] == ["m41"]
+    assert memesift.info(store=store).memes == 59
 
 
 def stopped_job(source, **job):
+    """Start `write_scores`, and interrupt it after three results."""
+
     def stop(done, _):
         if done == 3:
             raise KeyboardInterrupt
@@ -191,4 +212,6 @@ def test_a_damaged_predecessor_does_not_stop_it(store, model):
     memesift.train(store=store, out=model, head="knn")
     next(model.glob("previous/head-*")).write_bytes(b"")
     report = memesift.forget("m3", store=store, models=model)
-    assert (report.forgotten, len(report.retrain), "so delete it" in report.problems[0].cause) == (1, 1, True)
+    assert report.forgotten == 1
+    assert len(report.retrain) == 1
+    assert "so delete it" in report.problems[0].cause

@@ -35,16 +35,23 @@ def die_at(last):
     def connect(*args, real=sqlite3.connect, **options):
         return fakes.before_each_commit(real(*args, **options), step)
     def fatal(function):
-        return lambda *args, **options: (step(), function(*args, **options))[1]
-    os.replace, os.unlink, sqlite3.connect = fatal(os.replace), fatal(os.unlink), connect
+        def wrapper(*args, **options):
+            step()
+            return function(*args, **options)
+        return wrapper
+    os.replace = fatal(os.replace)
+    os.unlink = fatal(os.unlink)
+    sqlite3.connect = connect
 
 for last in itertools.count(1):
     shutil.copytree("start", f"killed/{last}")
-    if not (pid := os.fork()):
+    pid = os.fork()
+    if not pid:
         die_at(last)
         memesift.forget(store=f"killed/{last}/store", where={"user": "quokka"}, models=f"killed/{last}/model")
         os._exit(0)
-    if os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) != -signal.SIGKILL:
+    _, status = os.waitpid(pid, 0)
+    if os.waitstatus_to_exitcode(status) != -signal.SIGKILL:
         break
 """
 
@@ -54,13 +61,16 @@ class Stop(Exception):
 
 
 def posts(folder, numbers):
-    """Only the user's rows name a user, so that the column goes with them."""
+    """Write posts, of which every eighth is the user's. Only those name a user, so that the column goes with them."""
     rows = []
     for number in numbers:
-        name = f"quokka{number}" if number % 8 == 1 else f"other{number}"
+        is_the_users = number % 8 == 1
+        name = f"quokka{number}" if is_the_users else f"other{number}"
         fakes.square(folder / f"{name}.png", fakes.RED if number % 2 else fakes.BLUE, seed=number)
-        rows.append({"id": name, "img": f"{name}.png", "text": f"says {name}", "post": f"by {name}"})
-        rows[-1] |= {"user": "quokka"} if number % 8 == 1 else {}
+        row = {"id": name, "img": f"{name}.png", "text": f"says {name}", "post": f"by {name}"}
+        if is_the_users:
+            row["user"] = "quokka"
+        rows.append(row)
     return fakes.jsonl(folder / "posts.jsonl", rows)
 
 
@@ -70,16 +80,21 @@ def night_job(folder, source, progress=None):
 
 
 def traces_of_the_user(folder):
+    """Return the bytes that must leave the project with the user: their name, and their posts' hashes and vectors."""
     with Store(folder / "store") as store:
-        theirs = store.memes.with_cells({"user": "quokka"})
-        values = store.values(store.features.named()["image"], theirs)
-    traces = [b"quokka", *(meme.image_hash.encode() for meme in theirs), *(digest(m.post).encode() for m in theirs)]
+        memes = store.memes.with_cells({"user": "quokka"})
+        values = store.values(store.features.named()["image"], memes)
+    traces = [b"quokka"]
+    traces += [meme.image_hash.encode() for meme in memes]
+    traces += [digest(meme.post).encode() for meme in memes]
     traces += [np.asarray(value.array, "<f2").tobytes() for value in values]
     for file in folder.glob("model/**/model.json"):
-        weights = file.parent / f"head-{json.loads(file.read_text())['head']['weights']}.safetensors"
-        held = [array for name, array in safetensors.numpy.load_file(weights).items() if name.startswith("memes")]
+        checksum = json.loads(file.read_text())["head"]["weights"]
+        weights = safetensors.numpy.load_file(file.parent / f"head-{checksum}.safetensors")
         rows = [row for row, (_, id, _) in enumerate(Model.load(file.parent).trained_on) if "quokka" in id]
-        traces += [array[row].tobytes() for array in held for row in rows]
+        for name, array in weights.items():
+            if name.startswith("memes"):
+                traces += [array[row].tobytes() for row in rows]
     return traces
 
 
@@ -88,9 +103,8 @@ def test_a_kill_at_every_step(fake_encoders, tmp_path):
     store = start / "store"
     memesift.embed(posts(tmp_path / "day", range(18)), store=store, dataset="posts", features="image")
     with Store(store) as opened:
-        opened.votes.cast_all(
-            Ballot(meme, "a", ["negative", "positive"][int(meme.id[-1]) % 2]) for meme in opened.memes
-        )
+        ballots = [Ballot(meme, "a", "positive" if int(meme.id[-1]) % 2 else "negative") for meme in opened.memes]
+        opened.votes.cast_all(ballots)
     for out, head in (("model", "knn"), ("model", "auto"), ("model/candidate", "auto")):
         memesift.train(store=store, out=start / out, head=head)
     night = posts(tmp_path / "night", range(100, 120))
@@ -105,8 +119,8 @@ def test_a_kill_at_every_step(fake_encoders, tmp_path):
     assert all(trace in fakes.everything(start) for trace in traces)
     assert b"quokka" in (start / "night.jsonl.resume").read_bytes()
 
-    own = {"PYTHONPATH": str(Path(__file__).parents[2]), "OMP_NUM_THREADS": "1"}
-    subprocess.run([sys.executable, "-c", VICTIMS], cwd=tmp_path, env=os.environ | own, check=True)
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2]), "OMP_NUM_THREADS": "1"}
+    subprocess.run([sys.executable, "-c", VICTIMS], cwd=tmp_path, env=environment, check=True)
     killed = list((tmp_path / "killed").iterdir())
     assert len(killed) > 15
     for folder in killed:

@@ -21,6 +21,8 @@ def labels_of(store, *ids):
 
 @pytest.fixture
 def vote(store, tmp_path):
+    """Return a function that imports votes from the text of a CSV file, in which " / " ends a line."""
+
     def run(text, **options):
         (tmp_path / "votes.csv").write_text(text.replace(" / ", "\n"))
         return memesift.label(tmp_path / "votes.csv", store=store, **options)
@@ -34,20 +36,22 @@ def test_votes_combine_by_majority(vote, store, labels, tmp_path, monkeypatch):
         "id,rater,verdict / m0,a,hateful / m0,b,1 / m0,c,no / "
         "m1,a,1 / m1,b,0 / m2,a,0 / m2,b,0 / m2,c,Not a meme / m3,a,"
     )
-    assert (report.votes, report.blank, report.raters, report.positive, report.ties, report.not_memes) == (
-        8,
-        1,
-        3,
-        1,
-        1,
-        1,
-    )
-    memesift.embed(labels, store=store), memesift.embed(store=store)  # neither undoes a vote
+    assert report.votes == 8
+    assert report.blank == 1
+    assert report.raters == 3
+    assert report.positive == 1
+    assert report.ties == 1
+    assert report.not_memes == 1
+    # Neither of these undoes a vote.
+    memesift.embed(labels, store=store)
+    memesift.embed(store=store)
     assert labels_of(store, "m0", "m1", "m2", "m3") == [1, None, None, 1]
-    assert (memesift.info(store=store).memes, memesift.train(store=store, out=tmp_path / "m").training.n) == (59, 43)
-    assert "m2" not in [found.id for found in memesift.similar("m0", store=store, k=100).neighbours]
+    assert memesift.info(store=store).memes == 59
+    assert memesift.train(store=store, out=tmp_path / "m").training.n == 43
+    assert "m2" not in [neighbour.id for neighbour in memesift.similar("m0", store=store, k=100).neighbours]
     vote("id,label / m1,1 / m2,0", rater="c")
-    assert (labels_of(store, "m1", "m2"), memesift.info(store=store).memes) == ([1, 0], 60)
+    assert labels_of(store, "m1", "m2") == [1, 0]
+    assert memesift.info(store=store).memes == 60
     with Store(store) as opened:
         for rater in "abc":
             opened.votes.cast(opened.memes.named("m0")[0], rater, None)
@@ -71,15 +75,19 @@ def test_a_jobs_csv_comes_back_with_verdicts(model, store, labels, vote, tmp_pat
     (labels.parent / "x.csv").write_text("id,img\nm0,img/1.png\n-7,img/3.png\n")
     memesift.write_scores(labels.parent / "x.csv", model=model, store=store, out=tmp_path / "r.csv")
     head, *rows = (tmp_path / "r.csv").read_text("utf-8-sig").replace("\r", "").splitlines()
-    assert vote(" / ".join([f"{head},verdict", *(f"{row},block" for row in rows)])).positive == 2
+    lines = [f"{head},verdict"] + [f"{row},block" for row in rows]
+    assert vote(" / ".join(lines)).positive == 2
     assert labels_of(store, "m0", "-7") == [0, 1]
 
 
 def test_multi3hates_votes_give_its_published_labels(fake_encoders, shared, tmp_path):
-    folder, store = shared / "multi3hate", tmp_path / "s"
+    folder = shared / "multi3hate"
+    store = tmp_path / "s"
     memesift.embed(folder / "captions/en.csv", store=store, features="sbert")
     report = memesift.label(folder / "votes.csv", store=store, where={"dataset_language": "en"})
-    assert (report.votes, report.rejected, report.memes) == (1388, 0, 300)
+    assert report.votes == 1388
+    assert report.rejected == 0
+    assert report.memes == 300
     with (folder / "final_annotations.csv").open() as file:
         published = {row["Meme ID"]: int(row["US"]) for row in csv.DictReader(file)}
     ours = dict(zip(published, labels_of(store, *published), strict=True))
@@ -90,20 +98,25 @@ def test_export(store, labels, vote, tmp_path):
     vote("id,rater,label / m0,a,1 / m0,b,0")
     memesift.embed(labels.parent / "img/1.png", store=store, features="ocr,text")
     report = memesift.export(store=store, out=tmp_path / "all.npz")
-    assert (report.memes, report.features, len(report.notes)) == (61, ["image", "sbert", "stance", "text"], 3)
+    assert report.memes == 61
+    assert report.features == ["image", "sbert", "stance", "text"]
+    assert len(report.notes) == 3
+    assert report.notes[0] == "1 meme lacks `sbert`, which is empty for it"
     memesift.export(store=store, out=tmp_path / "all.parquet", features="image,ocr,text")
     rows = pyarrow.parquet.read_table(tmp_path / "all.parquet").to_pylist(maps_as_pydicts="strict")
-    assert (rows[0]["label"], rows[0]["verdict"], rows[0]["votes"]) == (None, "tie", {"a": "positive", "b": "negative"})
-    assert (rows[1]["ocr"], rows[1]["text"], rows[2]["ocr"]) == ("printed red", "warm square 1", None)
+    assert rows[0]["label"] is None
+    assert rows[0]["verdict"] == "tie"
+    assert rows[0]["votes"] == {"a": "positive", "b": "negative"}
+    assert rows[1]["ocr"] == "printed red"
+    assert rows[1]["text"] == "warm square 1"
+    assert rows[2]["ocr"] is None
     with np.load(tmp_path / "all.npz") as arrays, Store(store) as opened:
         vectors = [value.array for value in opened.values(opened.features.named()["image"], list(opened.memes))]
         assert np.array_equal(arrays["image"], vectors)
         assert np.array_equal([row["image"] for row in rows], vectors)
-        assert (arrays["label"][:3].tolist(), arrays["id"][1], np.isnan(arrays["sbert"][60]).all()) == (
-            [-1, 1, 0],
-            "m1",
-            True,
-        )
+        assert arrays["label"][:3].tolist() == [-1, 1, 0]
+        assert arrays["id"][1] == "m1"
+        assert np.isnan(arrays["sbert"][60]).all()
     assert memesift.export(store=store, out=tmp_path / "t.parquet", split="test", features="none").memes == 15
 
 
@@ -129,4 +142,5 @@ def test_a_budget_is_a_share_of_the_traffic_and_not_of_a_labelled_set(store, lab
 @pytest.mark.parametrize("column", ["dataset", "Data Set"])
 def test_a_vote_for_another_datasets_meme_is_not_cast(vote, store, column):
     report = vote(f"id,verdict,{column} / m0,1,elsewhere / m2,1,squares")
-    assert (report.votes, labels_of(store, "m0", "m2")) == (1, [0, 1])
+    assert report.votes == 1
+    assert labels_of(store, "m0", "m2") == [0, 1]

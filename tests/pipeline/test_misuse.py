@@ -1,4 +1,4 @@
-"""What once gave a wrong result in silence, or an error with the wrong cause."""
+"""Calls that could give a wrong result in silence, or an error with the wrong cause, do neither."""
 
 import sqlite3
 from contextlib import closing
@@ -28,13 +28,21 @@ def test_a_held_out_split_is_never_trained_on(store, labels, tmp_path, name):
 
 @pytest.mark.parametrize("name", ["contest", "latest", "protests", "devil", "trainval", "train_dev", "valley"])
 def test_other_names_hold_nothing_out(name):
-    assert (splits.held_out([name]), splits.from_file_name(name)) == (False, None)
+    assert splits.held_out([name]) is False
+    assert splits.from_file_name(name) is None
 
 
 @pytest.mark.parametrize(
-    ("features", "by"), [("sbert,pdq", "`pdq`"), ("sbert,segments", "`segments`"), ("sbert", None)]
+    ("features", "groups", "grouped", "noted"),
+    [
+        ("sbert,pdq", 12, "near-duplicates by `pdq`", "`pdq`"),
+        ("sbert,segments", 12, "near-duplicates by `segments`", "`segments`"),
+        ("sbert", 24, "identical files", "only identical files"),
+    ],
 )
-def test_near_duplicates_without_the_image_feature(fake_encoders, tmp_path, monkeypatch, features, by):
+def test_near_duplicates_without_the_image_feature(
+    fake_encoders, tmp_path, monkeypatch, features, groups, grouped, noted
+):
     monkeypatch.setattr("memesift.embedder.checkpoints.timm_models.resolve", lambda name: (name, name))
     rows = []
     for number, image in enumerate(probes(12)):
@@ -42,10 +50,10 @@ def test_near_duplicates_without_the_image_feature(fake_encoders, tmp_path, monk
             image.resize((200, 200), Image.Resampling.BOX).save(tmp_path / f"{number}-{quality}.jpg", quality=quality)
             rows.append({"img": f"{number}-{quality}.jpg", "text": str(len(rows)), "label": number % 2})
     memesift.embed(fakes.jsonl(tmp_path / "memes.jsonl", rows), store=tmp_path / "s", features=features)
-    found = memesift.compare(store=tmp_path / "s", heads="logreg", features="sbert", seeds=1)
-    assert len({one.group for one in found.predictions}) == (12 if by else 24)
-    assert f"{f'near-duplicates by {by}' if by else 'identical files'} kept in one fold" in found.protocol
-    assert any((by or "only identical files") in note for note in found.notes)
+    comparison = memesift.compare(store=tmp_path / "s", heads="logreg", features="sbert", seeds=1)
+    assert len({prediction.group for prediction in comparison.predictions}) == groups
+    assert f"{grouped} kept in one fold" in comparison.protocol
+    assert any(noted in note for note in comparison.notes)
 
 
 def test_only_damage_is_called_damage(store, model, labels):
@@ -62,7 +70,8 @@ def test_only_damage_is_called_damage(store, model, labels):
     with closing(sqlite3.connect(store / "catalog.sqlite")) as db:
         (page,) = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'memes'").fetchone()
     with (store / "catalog.sqlite").open("r+b") as file:
-        file.seek(4096 * (page - 1)), file.write(bytes(4096))
+        file.seek(4096 * (page - 1))
+        file.write(bytes(4096))
     with pytest.raises(MemesiftError, match="is damaged"):
         memesift.info(store=store)
 
@@ -70,7 +79,8 @@ def test_only_damage_is_called_damage(store, model, labels):
 @pytest.mark.parametrize(
     ("function", "wrong"),
     [
-        ("similar", {"query": ["m1", "m2"]}),
+        ("similar", {"query": [["m1", "m2"]]}),
+        ("similar", {"query": ["m1", None]}),
         ("similar", {"query": 1}),
         ("similar", {"query": "m1", "k": "3"}),
         ("similar", {"text": ["a", "b"]}),
@@ -100,36 +110,38 @@ def test_an_argument_of_the_wrong_type(store, function, wrong):
 def test_a_flag_that_comes_twice_is_refused(model, cli, monkeypatch, line):
     monkeypatch.chdir(model.parent)
     run = cli(*line.split())
-    assert (run.code, "takes one value" in run.err) == (2, True)
+    assert run.code == 2
+    assert "takes one value" in run.err
 
 
 def test_train_names_the_tokens_that_it_passes_over(store, tmp_path):
-    memesift.register_encoder(type("Grid", (fakes.Pixels,), {"name": "grid", "kind": "tokens"})).encode = (
-        lambda self, batch: [pixels.reshape(16, 3) for pixels in batch]
-    )
+    @memesift.register_encoder
+    class Grid(fakes.Pixels):
+        name = "grid"
+        kind = "tokens"
+
+        def encode(self, batch):
+            return [pixels.reshape(16, 3) for pixels in batch]
+
     memesift.embed(store=store, features="grid")
     assert any(note.startswith("left out `grid`") for note in memesift.train(store=store, out=tmp_path / "m").notes)
 
 
 def test_explanations_without_a_store_do_not_depend_on_order(fake_encoders, tmp_path):
-    rows = [
-        {
-            "id": n,
-            "img": str(fakes.square(tmp_path / f"{n}.png", seed=n)),
-            "text": "a",
-            "caption": "xy"[n % 2],
-            "label": n % 2,
-        }
-        for n in range(30)
-    ]
+    rows = []
+    for number in range(30):
+        image = fakes.square(tmp_path / f"{number}.png", seed=number)
+        label = number % 2
+        rows.append({"id": number, "img": str(image), "text": "a", "caption": "y" if label else "x", "label": label})
     memesift.embed(fakes.jsonl(tmp_path / "a.jsonl", rows), store=tmp_path / "s")
     memesift.train(store=tmp_path / "s", out=tmp_path / "m", features="image,caption")
-    first, second = (
-        {
-            r.id: r.explanation
-            for r in memesift.score(fakes.jsonl(tmp_path / "b.jsonl", some), model=tmp_path / "m", explain=True)
-        }
-        for some in (rows[:2], rows[1::-1])
-    )
-    assert first == second
-    assert first["1"].modalities["caption"] > 0 > first["0"].modalities["caption"]
+
+    def explanations(*ordered_rows):
+        results = memesift.score(fakes.jsonl(tmp_path / "b.jsonl", ordered_rows), model=tmp_path / "m", explain=True)
+        return {result.id: result.explanation for result in results}
+
+    forwards = explanations(rows[0], rows[1])
+    backwards = explanations(rows[1], rows[0])
+    assert forwards == backwards
+    assert forwards["1"].modalities["caption"] > 0
+    assert forwards["0"].modalities["caption"] < 0

@@ -1,3 +1,5 @@
+"""`similar` for one stored meme, image or text."""
+
 import pytest
 
 import memesift
@@ -10,24 +12,27 @@ def ids(*query, **options):
 
 
 def test_a_stored_meme_is_not_its_own_neighbour(store):
-    found = memesift.similar("m1", store=store, k=5)
-    assert (found.by, [n.label for n in found.neighbours]) == ("meme", [1] * 5)
+    result = memesift.similar("m1", store=store, k=5)
+    assert result.by == "meme"
+    assert [neighbour.label for neighbour in result.neighbours] == [1] * 5
     assert "m1" not in ids("m1", store=store, k=100)
 
 
 def test_by_image_by_text_and_by_both(store, labels):
     image = labels.parent / "img/1.png"
     best = memesift.similar(image, store=store, by="image").neighbours[0]
-    assert (best.id, best.similarity) == ("m1", pytest.approx(1))
+    assert best.id == "m1"
+    assert best.similarity == pytest.approx(1)
     assert ids(image, store=store, by="text", text="cool square 4", k=1) == ["m4"]
     assert ids(store=store, text="cool square 4", k=1) == ["m4"]
     assert ids(image, store=store, text="warm square 1", k=1) == ["m1"]
 
 
 def test_among_one_label(store):
-    assert {n.label for n in memesift.similar("m1", store=store, label="not hateful").neighbours} == {0}
+    harmless = memesift.similar("m1", store=store, label="not hateful").neighbours
+    assert {neighbour.label for neighbour in harmless} == {0}
     assert sorted(int(id[1:]) for id in ids("m1", store=store, label="c", k=99)) == list(range(2, 60, 3))
-    with pytest.raises(InputError, match="--label odd"):
+    with pytest.raises(InputError, match='label="odd"'):
         ids("m1", store=store, label="odd")
 
 
@@ -35,8 +40,9 @@ def test_the_index_follows_the_store(store, labels, tmp_path):
     image = square(tmp_path / "more/new.png", seed=777)
     memesift.embed(jsonl(tmp_path / "more/a.jsonl", [{"id": "m1", "img": "new.png"}]), store=store)
     best = memesift.similar(image, store=store).neighbours[0]
-    assert (best.dataset, best.id) == ("more", "m1")
-    with pytest.raises(InputError, match="--dataset"):
+    assert best.dataset == "more"
+    assert best.id == "m1"
+    with pytest.raises(InputError, match="Choose with `dataset`"):
         ids("m1", store=store)
     assert len(ids("m1", store=store, dataset="more")) == 10
 

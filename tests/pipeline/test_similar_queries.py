@@ -12,15 +12,15 @@ def data(store):
     return memesift.load(store=store, features="image")
 
 
-def ids(found):
-    return [neighbour.id for neighbour in found.neighbours]
+def ids(result):
+    return [neighbour.id for neighbour in result.neighbours]
 
 
 def test_a_vector_finds_its_meme_and_that_memes_neighbours(store, data):
-    own = data.ids[3]
-    by_id = memesift.similar(own, store=store, by="image", k=3)
+    meme_id = data.ids[3]
+    by_id = memesift.similar(meme_id, store=store, by="image", k=3)
     for vector in (data.features["image"][3], data.features["image"][3].tolist()):
-        assert ids(memesift.similar(vector, store=store, by="image", k=4)) == [own, *ids(by_id)]
+        assert ids(memesift.similar(vector, store=store, by="image", k=4)) == [meme_id, *ids(by_id)]
 
 
 def test_each_of_several_ids_gets_its_own_neighbours(store, data):
@@ -31,14 +31,15 @@ def test_each_of_several_ids_gets_its_own_neighbours(store, data):
 
 
 def test_each_row_of_an_array_is_a_query(store, data):
-    found = memesift.similar(data.features["image"][:2], store=store, by="image", k=1)
-    assert [(one.query, one.id) for one in found.neighbours] == [(0, data.ids[0]), (1, data.ids[1])]
+    result = memesift.similar(data.features["image"][:2], store=store, by="image", k=1)
+    assert [(neighbour.query, neighbour.id) for neighbour in result.neighbours] == [(0, data.ids[0]), (1, data.ids[1])]
 
 
 def test_the_command_takes_several_ids(cli, store, data, tmp_path):
     asked = data.ids[:2].tolist()
     done = cli("similar", *asked, "--store", store, "--out", tmp_path / "near.html")
-    assert [f"Near {id}" in done.out for id in asked] == [True, True]
+    for id in asked:
+        assert f"Near {id}" in done.out
 
 
 def test_vectors_that_fit_no_feature(store, data):

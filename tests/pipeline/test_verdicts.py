@@ -19,7 +19,7 @@ RELEASED = Path(__file__).parents[1] / "released"
 
 @pytest.fixture
 def post(model, store, tmp_path):
-    """Score rows of two images into the dataset `live`, or embed them."""
+    """Return a function that scores or embeds rows into the dataset `live`. Their image is `a.png` by default."""
     square(tmp_path / "a.png", RED, 700)
     square(tmp_path / "b.png", RED, 701)
 
@@ -34,6 +34,8 @@ def post(model, store, tmp_path):
 
 @pytest.fixture
 def vote(store, tmp_path):
+    """Return a function that imports a file of verdicts, which it takes as `id=verdict`."""
+
     def run(file="votes.jsonl", rater=None, **verdicts):
         rows = [{"id": id, "verdict": verdict} for id, verdict in verdicts.items()]
         return memesift.label(jsonl(tmp_path / file, rows), store=store, rater=rater)
@@ -42,16 +44,19 @@ def vote(store, tmp_path):
 
 
 def live(store):
+    """Return the memes of the dataset `live`."""
     with Store(store) as opened:
         return [meme for meme in opened.memes if meme.dataset == "live"]
 
 
 def queue(store):
+    """Return the id and the post of each meme that waits for review."""
     with Store(store) as opened:
         return [(meme.id, meme.post) for meme in opened.decisions.queue(100, "someone")]
 
 
 def exported(store):
+    """Export the verdicts, and return each meme's action by its id."""
     memesift.export(store=store, out=store.parent / "verdicts.csv", verdicts=True)
     with (store.parent / "verdicts.csv").open(encoding="utf-8-sig") as file:
         return {row["id"]: row["action"] for row in csv.DictReader(file)}
@@ -147,7 +152,8 @@ def test_500_reposts_train_the_same_model_as_one(post, vote, store, tmp_path, la
     one = memesift.train(store=store, out=tmp_path / "one", review="budget=20%")
     post(*({"id": f"r{number}"} | label for number in range(500)), command="embed")
     many = memesift.train(store=store, out=tmp_path / "many", review="budget=20%")
-    assert (many.fingerprint, many.operating_points) == (one.fingerprint, one.operating_points)
+    assert many.fingerprint == one.fingerprint
+    assert many.operating_points == one.operating_points
 
 
 def test_reposts_with_other_bytes_count_once_too(post, store, tmp_path):
@@ -162,12 +168,14 @@ def test_reposts_with_other_bytes_count_once_too(post, store, tmp_path):
 def test_trying_a_model_leaves_the_queue_as_it_is(post, store, model, tmp_path):
     post({"id": "x"}, {"id": "y", "img": "b.png"})
     before = queue(store)
+    assert before != []
     trial = shutil.copytree(model, tmp_path / "trial")
     memesift.train(store=store, out=trial, review=1.0)
     for sources in (None, tmp_path / "live.jsonl"):
         report = memesift.write_scores(sources, model=trial, store=store, dataset="live", out=tmp_path / "trial.csv")
-        assert (report.decisions["review"], "--update-queue" in report.notes[-1]) == (0, True)
-        assert queue(store) == before != []
+        assert report.decisions["review"] == 0
+        assert "update_queue" in report.notes[-1]
+        assert queue(store) == before
     list(memesift.score(model=trial, store=store, update_queue=True))
     assert queue(store) == []
 
@@ -197,7 +205,9 @@ def test_an_older_stores_votes_on_copies_all_reach_their_content(tmp_path):
                 f"SELECT 'live', ?, '[]', nullif(?, ''), {copied} FROM memes WHERE id = '010'",
                 (id, vote),
             ).lastrowid
-            for table in ("votes", "history") if rater else ():
+            if not rater:
+                continue
+            for table in ("votes", "history"):
                 db.execute(f"INSERT INTO {table} (meme, rater, vote) VALUES (?, ?, ?)", (key, rater, vote))
     history = vote_log(store)
     with Store(store) as opened:
@@ -218,6 +228,7 @@ def test_train_keeps_a_columns_values_in_one_fold_and_says_so(fake_encoders, tmp
     asked = {"store": tmp_path / "store", "out": tmp_path / "model"}
     assert memesift.train(**asked).held_out.auroc > 0.9
     report = memesift.train(**asked, group="template")
-    assert (report.held_out.auroc < 0.7, "`template`" in report.protocol) == (True, True)
+    assert report.held_out.auroc < 0.7
+    assert "`template`" in report.protocol
     assert Model.load(tmp_path / "model").asked["group"] == "template"
     assert "`template`" in memesift.compare(store=asked["store"], heads="logreg", group="template", seeds=1).protocol

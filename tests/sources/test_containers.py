@@ -161,7 +161,7 @@ def test_embed_from_standard_input(fake_encoders, tmp_path, red, blue, monkeypat
         ]
     memesift.forget("a", store=tmp_path / "moved")
     assert list(tmp_path.glob("moved/pictures/*/*")) == []
-    with pytest.raises(InputError, match="--strict"):
+    with pytest.raises(InputError, match="`strict` reads its sources twice"):
         memesift.embed("-", store=tmp_path / "s", strict=True)
 
 
