@@ -48,7 +48,6 @@ class Team:
         self._seed = seed
         self._datasets: list[str] = []
         self._arrived: set[str] = set()
-        self._classes_seen: set[int] = set()
 
     def work_for_a_week(self, rows: Sequence[Row]) -> Week:
         """Score these memes, review some, train again, and measure the new model."""
@@ -63,9 +62,7 @@ class Team:
             memesift.train(**training, features=VECTORS)
         results = list(memesift.score(source, dataset=dataset, trust_text=True, **job))
         self._review(dataset, results)
-        # Without labels of both classes the head is `policy`, which takes no words.
-        features = [*VECTORS, "words"] if len(self._classes_seen) == 2 else VECTORS
-        report = memesift.train(**training, features=features, block=f"precision={BLOCK_PRECISION}")
+        report = memesift.train(**training, features=[*VECTORS, "words"], block=f"precision={BLOCK_PRECISION}")
         positives = memesift.score(dataset="positives", keep=False, **job)
         caught = [result.decision != "allow" for result in positives if result.id not in self._arrived]
         return Week(
@@ -86,7 +83,6 @@ class Team:
         memesift.sample(store=self._store, count=count, out=checks, datasets=self._datasets, seed=seed)
         reviewed += [json.loads(line) for line in checks.read_bytes().splitlines()]
         votes = [{"dataset": row["dataset"], "id": row["id"], "verdict": self._labels[row["id"]]} for row in reviewed]
-        self._classes_seen.update(vote["verdict"] for vote in votes)
         memesift.label(votes, store=self._store, rater="team")
 
 

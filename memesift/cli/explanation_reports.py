@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from memesift._core.wording import counted
 from memesift.cli.terminal import clipped, show, show_tinted, table
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ def _show_words(explanation: Explanation) -> None:
 def explained_split(explanation: SplitExplanation) -> None:
     """Print the modalities, words, tags and groups of images that drive a model's scores on a whole split."""
     datasets = ", ".join(explanation.datasets)
-    show(f"{explanation.n:,} memes of {datasets}, split {explanation.split}. Values are in logits.")
+    show(f"{counted(explanation.n, 'meme')} of {datasets}, split {explanation.split}. Values are in logits.")
     _show_bars("Mean size of each modality's value", explanation.modalities, ".2f")
     for title, terms in (("Words", explanation.words), ("Tags", explanation.tags)):
         if terms:

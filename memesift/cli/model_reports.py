@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from memesift._core.wording import counted
 from memesift.cli.terminal import clipped, show, table
 
 if TYPE_CHECKING:
@@ -131,7 +132,7 @@ def _show_training_memes(report: TrainReport) -> None:
         classes = ", ".join(f"{count:,} {name}" for name, count in training.classes.items())
     if training.taught:
         classes = f"{training.taught:,} with the judge's label, and {training.labels:,} with a person's: {classes}"
-    show(f"From {training.n:,} memes of {origin} ({classes or 'no labels'})")
+    show(f"From {counted(training.n, 'meme')} of {origin} ({classes or 'no labels'})")
 
 
 def evaluated(evaluation: Evaluation) -> None:
@@ -153,7 +154,7 @@ def _show_new_against_old(comparison: Versus) -> None:
     """Print two models side by side, with the new one's gain in AUROC and the first decisions that change."""
     headings = ["", "fingerprint", "head", "labels", f"flags, of {comparison.stored:,}"]
     if comparison.compared:
-        headings.append(f"AUROC on {comparison.compared:,} memes")
+        headings.append(f"AUROC on {counted(comparison.compared, 'meme')}")
     rows = []
     for name, model in (("new", comparison.new), ("old", comparison.old)):
         row = [name, model.fingerprint, model.head, model.labels, model.flagged]
@@ -220,7 +221,7 @@ def _show_slices(evaluation: Evaluation, column: str) -> None:
 def compared(comparison: Comparison) -> None:
     """Print the heads that `compare` measured, the best first, with the settings that each one chose."""
     show(comparison.protocol)
-    show(f"{comparison.n:,} memes, seeds: {comparison.seeds}, 95% intervals in brackets\n")
+    show(f"{counted(comparison.n, 'meme')}, seeds: {comparison.seeds}, 95% intervals in brackets\n")
     _show_ranking(comparison)
     _show_auroc_by_label(comparison)
     for row in comparison.heads:

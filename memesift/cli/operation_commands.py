@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 import memesift
+from memesift._core.wording import counted
 from memesift.cli import options, terminal
 
 if TYPE_CHECKING:
@@ -54,6 +55,6 @@ def backup(
 def _show_backup(report: "BackupReport") -> None:
     """Print the size of a backup, and how long it held up writers."""
     terminal.show(
-        f"{report.out}: {report.memes:,} memes in {report.bytes / 1e6:,.1f} MB, verified. "
+        f"{report.out}: {counted(report.memes, 'meme')} in {report.bytes / 1e6:,.1f} MB, verified. "
         f"Writers had to wait {report.locked_seconds:.2f} s at the most."
     )

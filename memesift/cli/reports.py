@@ -9,6 +9,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from memesift._core.wording import counted
 from memesift.cli.terminal import clipped, show, table
 
 if TYPE_CHECKING:
@@ -37,10 +38,10 @@ def embedded(report: EmbedReport) -> None:
     """Print how many memes `embed` read, imported and encoded."""
     names = ", ".join(report.features) or "no feature"
     if report.read or not report.vectors:
-        show(f"Read {report.read:,} memes: {report.imported:,} imported, {report.rejected:,} rejected.")
+        show(f"Read {counted(report.read, 'meme')}: {report.imported:,} imported, {report.rejected:,} rejected.")
     if report.vectors:
         show(f"Imported {report.vectors:,} vectors.")
-    show(f"Encoded {report.encoded:,} inputs for {names}. The store holds {report.memes:,} memes.")
+    show(f"Encoded {counted(report.encoded, 'input')} for {names}. The store holds {counted(report.memes, 'meme')}.")
     _show_timing(report.timing, report.read)
 
 
@@ -58,12 +59,13 @@ def previewed(preview: Preview) -> None:
             [split.dataset, split.split, split.memes, split.positive, split.negative, unlabelled, split.without_text]
         )
     table(_SPLIT_HEADINGS, rows)
-    show(f"\nRead {preview.read:,} rows: {preview.usable:,} usable, {preview.rejected:,} rejected. Nothing was stored.")
+    outcomes = f"{preview.usable:,} usable, {preview.rejected:,} rejected"
+    show(f"\nRead {counted(preview.read, 'row')}: {outcomes}. Nothing was stored.")
 
 
 def _show_source(source: SourcePreview) -> None:
     """Print the roles of a source's columns, and its first rows as they would be read."""
-    title = f"{source.source}: {source.rows:,} rows"
+    title = f"{source.source}: {counted(source.rows, 'row')}"
     if source.images:
         title += f", with images in {source.images}"
     show(title, "bold")
@@ -99,14 +101,14 @@ def _show_timing(timing: Timing, memes: int) -> None:
 
 def store_info(info: StoreInfo) -> None:
     """Print a store's splits, features, verdicts and banks, and its damage if it was verified."""
-    show(f"{info.memes:,} memes, store format {info.format}\n")
+    show(f"{counted(info.memes, 'meme')}, store format {info.format}\n")
     _show_splits(info)
     show()
     _show_features(info)
     if info.verdicts:
         show("\nBy their votes: " + ", ".join(f"{count:,} {verdict}" for verdict, count in info.verdicts.items()))
     for judge, count in info.judge_labels.items():
-        show(f"\nThe judge {judge} has labelled {count:,} memes. Those labels are not counted above.")
+        show(f"\nThe judge {judge} has labelled {counted(count, 'meme')}. Those labels are not counted above.")
     if info.banks:
         show()
         _show_banks(info.banks)
@@ -139,7 +141,7 @@ def _show_features(info: StoreInfo) -> None:
 
 def audited(audit: Audit) -> None:
     """Print the counts and first examples of an audit's duplicates, conflicts, label errors and truncated texts."""
-    show(f"{audit.memes:,} memes. Each list shows its first {_MAX_EXAMPLES}; --json gives all.")
+    show(f"{counted(audit.memes, 'meme')}. Each list shows its first {_MAX_EXAMPLES}; --json gives all.")
 
     duplicates = [f"{_describe_meme(pair.meme)} and {_describe_meme(pair.twin)}" for pair in audit.duplicates]
     _show_findings("Duplicates across splits", duplicates, summary=_summarise_duplicates(audit))
@@ -200,7 +202,7 @@ def scored(report: JobReport) -> None:
     """Print how many results of each decision a scoring job wrote to its file."""
     counts = ", ".join(f"{count:,} {name}" for name, count in report.decisions.items())
     resumed = f" {report.resumed:,} are from an earlier run." if report.resumed else ""
-    show(f"Wrote {report.results:,} results to {report.out}: {counts}.{resumed}")
+    show(f"Wrote {counted(report.results, 'result')} to {report.out}: {counts}.{resumed}")
     if report.judge:
         show(f"{report.judge}.")
     _show_timing(report.timing, report.results)
@@ -213,7 +215,7 @@ def taught(report: TeachReport) -> None:
     agreement = report.agreement
     if agreement is None:
         return
-    show(f"It agrees with people on {agreement.agrees:.1%} of {agreement.memes:,} memes.")
+    show(f"It agrees with people on {agreement.agrees:.1%} of {counted(agreement.memes, 'meme')}.")
     if agreement.auroc_interval:
         low, high = agreement.auroc_interval
         show(
@@ -226,11 +228,12 @@ def labelled(report: LabelReport) -> None:
     """Print how many votes or judge's labels `label` imported, and the verdicts that the votes come to."""
     if report.judge_labels:
         others = f"{report.blank:,} blank, {report.rejected:,} rejected"
-        show(f"Read {report.read:,} rows: {report.judge_labels:,} labels of a judge, {others}.")
+        show(f"Read {counted(report.read, 'row')}: {report.judge_labels:,} labels of a judge, {others}.")
         return
-    show(f"Read {report.read:,} rows: {report.votes:,} votes, {report.blank:,} blank, {report.rejected:,} rejected.")
+    unused = f"{report.blank:,} blank, {report.rejected:,} rejected"
+    show(f"Read {counted(report.read, 'row')}: {counted(report.votes, 'vote')}, {unused}.")
     show(
-        f"Raters: {report.raters:,}. Of {report.memes:,} memes, {report.positive:,} are now positive, "
+        f"Raters: {report.raters:,}. Of {counted(report.memes, 'meme')}, {report.positive:,} are now positive, "
         f"{report.negative:,} negative, {report.ties:,} tied and left open, and {report.not_memes:,} not a meme."
     )
 
@@ -256,7 +259,7 @@ def sampled(report: SampleReport) -> None:
 
 def forgotten(report: ForgetReport) -> None:
     """Print what `forget` erased from the store and from models, or what it would erase if this was a dry run."""
-    memes = f"{report.forgotten:,} memes, of which {report.labelled:,} have a label"
+    memes = f"{counted(report.forgotten, 'meme')}, of which {counted(report.labelled, 'has', 'have')} a label"
     if report.dry_run:
         show(f"It would forget {memes}. Nothing was changed.")
         if report.listed:
@@ -277,4 +280,4 @@ def forgotten(report: ForgetReport) -> None:
 
 def exported(report: ExportReport) -> None:
     """Print how many memes `export` wrote, and with which features."""
-    show(f"Wrote {report.memes:,} memes to {report.out}, with {', '.join(report.features) or 'no feature'}.")
+    show(f"Wrote {counted(report.memes, 'meme')} to {report.out}, with {', '.join(report.features) or 'no feature'}.")

@@ -11,9 +11,9 @@ from memesift._core.errors import InputError
 from memesift._core.records import Action, Bank, BankEntry, Meme, Problem
 from memesift._core.spelling import argument
 from memesift._core.tables import Tabular
+from memesift._core.wording import counted
 from memesift.embedder.runner import Runner
 from memesift.moderation.banks.entries import entries_of
-from memesift.moderation.counts import counted
 from memesift.pipeline.engine.feature_specs import ocr_identity
 from memesift.pipeline.engine.ids import keep_dataset_names
 from memesift.sources.opening import Source, SourceOptions, open_sources

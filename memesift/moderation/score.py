@@ -15,9 +15,9 @@ from memesift._core.errors import InputError
 from memesift._core.spelling import argument
 from memesift._core.tables import RecordStream, Tabular
 from memesift._core.text_files import UTF_8
+from memesift._core.wording import counted
 from memesift.embedder import registry
 from memesift.heads.model import Model
-from memesift.moderation.counts import counted
 from memesift.moderation.judges.judge import JudgeOptions, JudgeUse
 from memesift.moderation.scoring.batch_evidence import Scored
 from memesift.moderation.scoring.forgotten_inputs import ForgottenInputs

@@ -14,9 +14,9 @@ from memesift._core.errors import InputError, MemesiftError
 from memesift._core.records import Meme, PolicyText, Problem
 from memesift._core.spelling import argument
 from memesift._core.tables import Tabular
+from memesift._core.wording import counted
 from memesift.embedder.runner import Runner
 from memesift.heads.policy_file import BUILT_IN, read_policy
-from memesift.moderation.counts import counted
 from memesift.moderation.judges.judge import Answer, Judge, JudgeOptions, JudgeUse, open_judge
 from memesift.pipeline.engine.cache import FeatureCache
 from memesift.pipeline.engine.engine import Engine

@@ -14,6 +14,7 @@ from memesift._core.arguments import Names, PathLike, Progress, checked
 from memesift._core.errors import InputError
 from memesift._core.records import Identity, Meme
 from memesift._core.tables import Records, Tabular, flat, json_fields
+from memesift._core.wording import counted
 from memesift.embedder.runner import Runner
 from memesift.heads.evaluation.metrics import Metrics, interval, mean_of_labels, summarise_labels
 from memesift.heads.target import Target
@@ -29,7 +30,6 @@ from memesift.pipeline.training.paper_table import PaperTable
 from memesift.pipeline.training.predictions import Prediction, prediction_fields, saver
 from memesift.pipeline.training.protocols import Partition, Run
 from memesift.pipeline.training.view_table import ViewReader
-from memesift.pipeline.training.wording import counted
 from memesift.store import Store
 
 _PAPER_HEADINGS = {

@@ -13,6 +13,7 @@ from memesift._core.errors import InputError
 from memesift._core.records import Array
 from memesift._core.spelling import argument
 from memesift._core.tables import Tabular
+from memesift._core.wording import counted
 from memesift.embedder.runner import Runner
 from memesift.heads import settings as head_settings
 from memesift.heads.classifier import any_flagged
@@ -38,7 +39,6 @@ from memesift.pipeline.training.judge_answers import fit_cutoffs
 from memesift.pipeline.training.plan import Plan, make_plan
 from memesift.pipeline.training.population import Basis, Population
 from memesift.pipeline.training.view_table import ViewReader
-from memesift.pipeline.training.wording import counted
 from memesift.pipeline.views.stored_views import StoredViews
 from memesift.store import Store
 

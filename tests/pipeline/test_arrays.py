@@ -25,7 +25,7 @@ def test_load_gives_aligned_arrays(store, labels):
     assert data.labels.tolist() == [number % 2 for number in range(45, 60)] + [-1]
     assert np.array_equal(data.features["image"][:15, ::3].mean(axis=1) > 0, data.labels[:15] == 1)
     assert np.isnan(data.features["sbert"]).all(axis=1).tolist() == [False] * 15 + [True]
-    assert data.notes == [f"1 memes lack `{name}`, which is empty for them" for name in ("sbert", "stance")]
+    assert data.notes == [f"1 meme lacks `{name}`, which is empty for it" for name in ("sbert", "stance")]
     assert data.groups[2] == data.groups[-1]
     assert len(set(data.groups)) == 15
     frame = data.to_pandas()
@@ -95,7 +95,7 @@ def test_bad_rows_are_named_and_the_rest_go_on(store, tmp_path, form):
     for problem in report.problems:
         assert causes[problem.line] in problem.cause
     assert report.vectors == 56
-    assert report.notes == ["4 memes lack `mine`, which --vectors imports"]
+    assert report.notes == ["4 memes lack `mine`, which `vectors` imports"]
 
 
 def test_wrong_lengths(store, tmp_path, cli):

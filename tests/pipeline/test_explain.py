@@ -180,3 +180,9 @@ def test_the_decision_is_that_of_score(store, model, tmp_path):
     assert explanation.frame == 1
     assert explanation.text == "printed red"
     assert explanation.logit > 0
+
+
+def test_a_post_beside_a_split_is_refused(model, store, cli):
+    run = cli("explain", "--split", "all", "--post", "hello", "--model", model, "--store", store)
+    assert run.code == 2
+    assert "without --text, --post" in run.err

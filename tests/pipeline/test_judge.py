@@ -233,7 +233,7 @@ def test_misuse_is_named(model, store, labels, tmp_path):
             list(memesift.score(labels, model=model, **options))
     policy = tmp_path / "policy.txt"
     policy.write_text("Flag: red\nAllow: blue")
-    with pytest.raises(InputError, match="--policy is for a judge"):
+    with pytest.raises(InputError, match="`policy` is for a judge"):
         memesift.embed(store=store, policy=policy)
     memesift.embed(store=store, features="judge=some/nli")
     with pytest.raises(InputError, match="answers another policy"):

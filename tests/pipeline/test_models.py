@@ -178,3 +178,9 @@ def test_a_custom_policy_survives_retraining(store, tmp_path):
     memesift.train(store=store, out=tmp_path / "m", head="policy", policy=tmp_path / "policy.txt")
     assert fakes.retrained(store, tmp_path / "m").head == "auto"
     assert Model.load(tmp_path / "m/candidate").policy.lines == ["#red", "flag: blue", "cool"]
+
+
+def test_the_default_features_may_be_named_before_there_are_labels(fake_built_in, labels, tmp_path):
+    memesift.embed(labels.parent / "img", store=tmp_path / "bare")
+    report = memesift.train(store=tmp_path / "bare", out=tmp_path / "model", features="image,sbert,stance,words")
+    assert report.model.head == "policy"

@@ -225,7 +225,7 @@ def test_memes_without_any_image_feature_are_left_out_and_not_the_image(store, t
     report = memesift.train(store=store, out=tmp_path / "model")
     assert "image" in report.features
     assert report.training.n == 45
-    assert any("left out 1 memes that lack `image`" in note for note in report.notes)
+    assert any("left out 1 meme that lacks `image`" in note for note in report.notes)
 
 
 def test_two_models_are_compared_on_memes_that_neither_has_seen(model, store, tmp_path, cli):

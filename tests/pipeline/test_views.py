@@ -250,7 +250,7 @@ def test_naming_an_ocr_reads_stored_texts_again(model, store, tmp_path, monkeypa
     (tmp_path / "other").mkdir()
     (tmp_path / "other/rec.onnx").touch()
     monkeypatch.setattr(fakes.FakeOcr, "encode", lambda self, batch: ["a better reading"] * len(batch))
-    assert "1 texts that OCR had read" in memesift.embed(store=store, ocr=tmp_path / "other").notes[0]
+    assert "1 text that OCR had read" in memesift.embed(store=store, ocr=tmp_path / "other").notes[0]
     memesift.train(store=store, out=model)
     assert json.loads((model / "model.json").read_text())["ocr"] == str(tmp_path / "other")
     assert memesift.similar(text="a better reading", store=store, k=1).neighbours[0].text == "a better reading"

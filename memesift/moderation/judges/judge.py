@@ -13,8 +13,8 @@ from memesift._core.arguments import PathLike
 from memesift._core.errors import InputError, ItemError, MemesiftError
 from memesift._core.records import PolicyText, View
 from memesift._core.spelling import argument
+from memesift._core.wording import counted
 from memesift.embedder.encoders import judge as checkpoint_judge
-from memesift.moderation.counts import counted
 from memesift.moderation.judges.client import ServerClient, is_address
 from memesift.moderation.judges.prompts import Prompt, read_prompt_file
 from memesift.moderation.judges.served import JudgeServer

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from memesift._core.errors import InputError
 from memesift._core.spelling import argument
+from memesift._core.wording import counted
 from memesift.embedder.inpaint import inpaint
 from memesift.embedder.protocols import is_differentiable, trace_of
 from memesift.embedder.runtime.tracing import Trace
 from memesift.explain.attributions import Attributions, Convergence
 from memesift.explain.gradients import integrate
 from memesift.pipeline.attribution.instance import Instance
-from memesift.pipeline.training.wording import counted
 
 _HEAT = 28  # cells on each side
 _TEXTS = "texts"  # the key of a fine-tuned head's own word vectors

@@ -9,6 +9,7 @@ import numpy as np
 
 from memesift._core.errors import InputError, MemesiftError
 from memesift._core.records import Meme, Problem
+from memesift._core.wording import counted
 from memesift.embedder.runner import Runner
 from memesift.heads.classifier import Classifier
 from memesift.heads.fit_options import FitOptions
@@ -20,7 +21,6 @@ from memesift.pipeline.training import examples
 from memesift.pipeline.training.context import feature_context
 from memesift.pipeline.training.taught import as_labelled, probabilities_of
 from memesift.pipeline.training.view_table import ViewReader
-from memesift.pipeline.training.wording import counted
 from memesift.store import Store
 from memesift.store.judge_labels import JudgeLabel
 from memesift.store.memes import Name

@@ -11,13 +11,13 @@ from memesift._core.arguments import Names, PathLike
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Identity, Meme, PolicyText
 from memesift._core.spelling import argument
+from memesift._core.wording import counted
 from memesift.heads.evaluation.duplicates import join_groups
 from memesift.heads.policy_file import BUILT_IN, read_policy
 from memesift.heads.target import Target
 from memesift.pipeline.engine.stored import whole_inputs
 from memesift.pipeline.training.grouping import Grouping, group_memes
 from memesift.pipeline.training.view_table import ViewReader, ViewTable
-from memesift.pipeline.training.wording import counted
 from memesift.sources import columns, labels
 from memesift.sources.label_map import LabelMap
 from memesift.store import Store

@@ -7,6 +7,7 @@ import numpy as np
 
 from memesift._core.arguments import Progress
 from memesift._core.records import Array, Meme
+from memesift._core.wording import counted
 from memesift.heads.evaluation.metrics import Draws, bootstrap
 from memesift.heads.fit_options import FitOptions
 from memesift.heads.head import Head, Inputs
@@ -17,7 +18,6 @@ from memesift.pipeline.training import protocols
 from memesift.pipeline.training.candidates import Candidate
 from memesift.pipeline.training.examples import Examples
 from memesift.pipeline.training.protocols import Partition, Run
-from memesift.pipeline.training.wording import counted
 
 MIN_GROUPS = 20
 

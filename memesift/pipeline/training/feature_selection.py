@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from memesift._core.errors import InputError
 from memesift._core.records import Identity, Kind, Meme
+from memesift._core.wording import counted
 from memesift.embedder.encoders.tags import tags_as_captions
 from memesift.embedder.encoders.words import GIVEN_CAPTION, WORDS
 from memesift.embedder.protocols import Advises, given_values
 from memesift.embedder.registry import encoder_of, traits_of
 from memesift.pipeline.engine.stored import with_features
-from memesift.pipeline.training.wording import counted
 from memesift.store import Store
 
 MIN_POSTS = 20

@@ -11,6 +11,7 @@ from memesift._core.arguments import PathLike
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Identity, Meme, PolicyText
 from memesift._core.spelling import argument
+from memesift._core.wording import counted
 from memesift.heads.head import FeatureContext, Head
 from memesift.heads.registry import make_head
 from memesift.heads.target import Target
@@ -20,7 +21,6 @@ from memesift.pipeline.training.copies import counted_once
 from memesift.pipeline.training.feature_selection import pick_features, with_each_side
 from memesift.pipeline.training.initialisation import init_head, is_validation
 from memesift.pipeline.training.taught import as_labelled, probabilities_of
-from memesift.pipeline.training.wording import counted
 from memesift.store import Store
 from memesift.store.judge_labels import JudgeLabel
 from memesift.store.traffic import DatasetCounts
@@ -74,6 +74,7 @@ def make_plan(store: Store, head: Head, asked: Mapping[str, Any], policy: PathLi
     learned, learned_notes = _usable_memes(store, labelled + as_labelled(taught), targets, asked)
     notes += learned_notes
 
+    feature_names = asked["features"]
     classes, lacking = examples.class_counts(learned, targets)
     if lacking:
         if policy_text is None or (head.supervised and not predicts_label):
@@ -85,6 +86,7 @@ def make_plan(store: Store, head: Head, asked: Mapping[str, Any], policy: PathLi
         if taught:
             notes.append(f"{len(taught):,} of those labels {'is' if len(taught) == 1 else 'are'} the judge's")
         head = make_head("policy")
+        feature_names = [name for name in feature_names if name != "words"]  # which only labels can give a meaning
         sample = store.traffic.sample(datasets, _FOR_POLICY) or labelled
         learned, _ = with_each_side(store, asked["features"], sample)
         classes = {}
@@ -99,7 +101,7 @@ def make_plan(store: Store, head: Head, asked: Mapping[str, Any], policy: PathLi
         validation, _ = examples.labelled([meme for meme in members if is_validation(meme)], targets)
         memes += validation
 
-    features, context, feature_notes = _choose_features(store, head, asked["features"], memes, policy_text)
+    features, context, feature_notes = _choose_features(store, head, feature_names, memes, policy_text)
     notes += feature_notes
     if policy is not None and not context.policy_features:
         raise InputError(

@@ -7,6 +7,7 @@ import numpy as np
 
 from memesift._core import splits
 from memesift._core.records import Array, Meme
+from memesift._core.wording import counted
 from memesift.embedder.runner import Runner
 from memesift.heads.evaluation.operating_points import HeldOut, Measurements
 from memesift.heads.evaluation.sampling import look_alike
@@ -14,7 +15,6 @@ from memesift.heads.model import Model
 from memesift.pipeline.engine.stored import with_features
 from memesift.pipeline.training import grouping
 from memesift.pipeline.training.traffic_scores import TrafficSample
-from memesift.pipeline.training.wording import counted
 from memesift.pipeline.views.stored_views import StoredViews
 from memesift.store import Store
 

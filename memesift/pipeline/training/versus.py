@@ -9,6 +9,7 @@ import numpy as np
 
 from memesift._core.errors import InputError
 from memesift._core.records import Array, Meme
+from memesift._core.wording import counted
 from memesift.embedder.runner import Runner
 from memesift.heads.evaluation.metrics import Interval, interval
 from memesift.heads.model import Model
@@ -24,7 +25,6 @@ from memesift.pipeline.training.decision_changes import (
 )
 from memesift.pipeline.training.paired_scores import PairedScores, pair_scores
 from memesift.pipeline.training.population import MIN_PER_CLASS, MIN_SPOT_CHECKS, Basis, Population
-from memesift.pipeline.training.wording import counted
 from memesift.pipeline.views.stored_views import StoredViews
 from memesift.store import Store
 
