@@ -117,7 +117,7 @@ class Encoder:
     def encode(self, batch: Sequence[Any]) -> Encoded | Any:
         """Return one value for each input, as an array, a tensor or a list. No value may depend on the other inputs.
 
-        An input is a preprocessed image, a text, or for `both` a pair of the two.
+        An input is a preprocessed image, a text, or a pair of the two if `reads` is "both".
         """
         raise NotImplementedError
 

@@ -164,7 +164,7 @@ class VisionJudge:
         return torch.stack(answers, dim=1)
 
     def _next_token(self, inputs: Mapping[str, Any]) -> Any:
-        """Return the next token's logits and the cache, by `generate`, which knows each architecture's masks."""
+        """Generate one token, and return transformers' output with its logits and the key-value cache."""
         options = {
             "max_new_tokens": 1,
             "do_sample": False,

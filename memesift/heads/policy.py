@@ -41,7 +41,8 @@ _HIGH = 0.99  # the quantile of ordinary memes that gets a score of 0.5
 def fit_policy(context: FeatureContext, inputs: Inputs) -> Weights:
     """Return the weights with which `policy_scores` scores memes against the context's policy.
 
-    A built-in model's weights are taken where they suit the features. Otherwise the memes in `inputs` set the scale.
+    It needs no labels. A shipped model's weights are reused if they were made for the same features and lines.
+    Otherwise the memes in `inputs` count as ordinary ones, and the scores are shifted so that few of them are high.
     """
     linear = _fit_linear(context, inputs)
     lines: Weights = {}

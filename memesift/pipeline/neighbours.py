@@ -121,7 +121,10 @@ def meme_of_words(text: str | None) -> Meme:
 
 
 def _features_for_words(store: Store, by: str) -> dict[str, Identity]:
-    """Choose the features that words are compared with. Among image features, it prefers one with a text tower."""
+    """Return the stored features, by name, that a text query is compared with.
+
+    `by` is "image", "text", "both" or a feature's name. For "image", one that also encodes texts is preferred.
+    """
     if by == "image":
         stored = store.features.named()
         for name in search_features(stored, "image"):

@@ -191,7 +191,7 @@ def file_of(image: Image.Image) -> bytes:
 
 
 def side_by_side(content: bytes) -> Image.Image:
-    """Return all the frames that are scored, in one image. A transparent first frame is on both backgrounds."""
+    """Return all the frames that are scored, in one image. A transparent first frame is on white and on dark."""
     others = other_frames(content)
     first = image_decoding.decode(content)
     frames = [first]

@@ -46,7 +46,10 @@ class SuffixIndex(Generic[T]):
         self._by_folder: dict[tuple[str, ...], dict[str, list[tuple[str, T]]]] = {}
 
     def find(self, written: str, split: str | None = None) -> tuple[list[T], Fit]:
-        """Return all that fit best, and their fit. `split` settles a tie, such as that between two splits' `1.png`."""
+        """Return the entries whose paths best match a path that a label file has `written`, and how well they match.
+
+        The list is empty if none matches. `split` settles a tie, such as that between two splits' `1.png`.
+        """
         raw_parts = parts_of(written)
         if not raw_parts or may_be_several(written):
             return [], Fit()

@@ -59,6 +59,7 @@ class MemeTable:
     """A meme is known by its name, which is its dataset and id, and inside the catalog by an integer key."""
 
     def __init__(self, catalog: Catalog, converter: RowConverter) -> None:
+        """Read from the store's SQLite `catalog`, whose rows `converter` turns into memes."""
         self._catalog = catalog
         self._to_meme = converter.to_meme
 

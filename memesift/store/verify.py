@@ -38,7 +38,7 @@ def verify(store: Store) -> list[str]:
 
 
 def drop_damaged(store: Store) -> int:
-    """Delete the damaged values, so that they count as missing, and return how many there were."""
+    """Delete the feature values that fail their checksum, so that they count as missing, and return their number."""
     count = 0
     for identity in store.features.identities():
         inputs = list(damaged_inputs(store, identity))

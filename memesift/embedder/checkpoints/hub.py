@@ -88,7 +88,7 @@ def _download(name: str, revision: str, wanted: Sequence[str]) -> Path:
 
 
 def _commit_info(name: str, revision: str) -> Any:
-    """Ask for a revision's commit and files. By itself, the client would wait for ever, and ask only once."""
+    """Return the hub's `ModelInfo` with a revision's commit and files. This adds a timeout and retries."""
     from huggingface_hub import HfApi, constants
     from huggingface_hub.errors import HfHubHTTPError
 

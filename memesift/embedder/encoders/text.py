@@ -35,6 +35,7 @@ class TextEncoder(Encoder, Compilable, Differentiable):
         self.batch_size = 2 * devices.batch_size(self.tower.device)
 
     def _load_transformers(self, folder: Path, device: str) -> None:
+        """Load the text tower and the tokenizer of a CLIP or SigLIP checkpoint in transformers' format."""
         from memesift.embedder.checkpoints.loading import load_clip, load_tokenizer
         from memesift.embedder.runtime.tower import Tower
 

@@ -98,7 +98,7 @@ class Reader:
         return transcripts
 
     def _detect_boxes(self, on_workers: Map, pages: Sequence[Page]) -> list[Array]:
-        """Return the corners (n, 4, 2) of each page's lines, for pages that have no detector inputs yet."""
+        """Prepare each page for the detector, run that, and return the corners (n, 4, 2) of each page's lines."""
         pages = list(on_workers(self.detecting.with_inputs, pages))
         return [detection.boxes for detection in self._detect(pages, on_workers)]
 

@@ -33,6 +33,7 @@ class Network(nn.Module):
     """
 
     def __init__(self, weights: Weights, length: int) -> None:
+        """Set up the tokenizer that `weights` hold, so that it cuts each text at `length` tokens."""
         super().__init__()
         self.tokenizer = Tokenizer.from_str(weights["tokenizer"].tobytes().decode())
         self.tokenizer.no_padding()

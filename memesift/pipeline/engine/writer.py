@@ -119,7 +119,7 @@ class Writer:
         return stored
 
     def _note_incomplete(self, batch: Batch) -> None:
-        """Add to `incomplete` the batch's memes that have lost a stored value since it was looked up."""
+        """Add to `incomplete` the batch's memes whose stored values another job has deleted since the look-up."""
         for identity in self._features.values():
             looked_up = batch.cache.found_in_store(identity)
             if not looked_up:

@@ -67,7 +67,7 @@ def _map_features(store: Store) -> dict[str, Identity]:
 
 
 def _point_card(meme: Meme, score: float | None) -> pages.Card:
-    """Return the small card that a point of the map shows when it is chosen."""
+    """Return the small card for a meme's point on the audit's map, with its held-out score if it has one."""
     held_out = "" if score is None else f", held-out score {score:.2f}"
     return card_of(meme, f"{_label_name(meme)}, {_split_name(meme)}{held_out}", _POINT_SIDE)
 
