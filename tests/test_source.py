@@ -8,7 +8,7 @@ import grimp
 
 PACKAGE = Path(__file__).parents[1] / "memesift"
 FLAG = re.compile(r"(?<![\w-])--[a-z]{2}")
-WHOLE_COMMAND = re.compile(r"\b(memesift [a-z]+|`(score|embed) --|it with: )")
+WHOLE_COMMAND = re.compile(r"\b(memesift [a-z]+|it with: )")
 # These speak to someone who is in a shell.
 FOR_A_SHELL = ("cli/", "moderation/service/", "_core/spelling.py")
 

@@ -14,6 +14,7 @@ from memesift._core.spelling import argument, spelled_as_flags
         ("method", "ig", 'method="ig"', "--method ig"),
         ("steps", 0, "steps=0", "--steps 0"),
         ("out", Path("a.csv"), 'out="a.csv"', "--out a.csv"),
+        ("action", "block", 'action="block"', "--block"),
         ("fast", True, "fast=True", "--fast"),
         ("keep", False, "keep=False", "--no-keep"),
         ("positive", ["a b", "c"], 'positive=["a b", "c"]', "--positive 'a b' --positive c"),

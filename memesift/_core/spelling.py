@@ -43,6 +43,8 @@ def argument(name: str, value: object = None) -> str:
 
 def _as_flag(name: str, value: object) -> str:
     """Spell an argument and its value as they are typed in a shell."""
+    if name == "action" and value:  # each of a bank's actions has a flag of its own
+        return f"--{value}"
     flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
     if value is None or value is True:
         return flag

@@ -131,9 +131,8 @@ def _banks_of(store: Store) -> list[Bank]:
 
 
 def _action_choice() -> str:
-    """Spell the choice between a bank's two actions, each of which has a flag of its own on the command line."""
-    choice = f"{argument('action', 'block')} or {argument('action', 'allow')}"
-    return choice.replace("--action ", "--")
+    """Spell the choice between a bank's two actions."""
+    return f"{argument('action', 'block')} or {argument('action', 'allow')}"
 
 
 def _memes_and_sources(store: Store, ids_or_paths: list[str], dataset: str | None) -> Iterator[Meme | Source]:

@@ -123,7 +123,8 @@ def meme_of_words(text: str | None) -> Meme:
 def _features_for_words(store: Store, by: str) -> dict[str, Identity]:
     """Return the stored features, by name, that a text query is compared with.
 
-    `by` is "image", "text", "both" or a feature's name. For "image", one that also encodes texts is preferred.
+    `by` is "image", "text", "meme" for both, or a feature's name.
+    For "image", it prefers one that encodes texts too.
     """
     if by == "image":
         stored = store.features.named()

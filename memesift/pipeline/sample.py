@@ -67,7 +67,8 @@ def sample(
         waiting = source.decisions.open_items()
     notes = []
     if all(check.score is None for check in checks):
-        notes.append("no decision on these memes is stored, so all had the same chance. `score --store` stores them")
+        advice = f"`score` with a {argument('store')} stores them"
+        notes.append(f"no decision on these memes is stored, so all had the same chance. {advice}")
     if waiting:
         notes.append(
             f"recall also needs the verdicts on the flagged memes, of which {counted(waiting, 'is', 'are')} waiting"

@@ -183,4 +183,4 @@ def test_a_custom_policy_survives_retraining(store, tmp_path):
 def test_the_default_features_may_be_named_before_there_are_labels(fake_built_in, labels, tmp_path):
     memesift.embed(labels.parent / "img", store=tmp_path / "bare")
     report = memesift.train(store=tmp_path / "bare", out=tmp_path / "model", features="image,sbert,stance,words")
-    assert report.model.head == "policy"
+    assert report.head == "policy"

@@ -71,6 +71,15 @@ def content(folder):
     return memes, [value.text for value in values], np.concatenate([value.array for value in values])
 
 
+def pop_scores(results):
+    """Take each result's score and those of its views out of it. Their last digits depend on a batch's size."""
+    scores = []
+    for result in results:
+        scores.append(result.pop("score"))
+        scores += [evidence.pop("score") for evidence in result["evidence"] or ()]
+    return scores
+
+
 @pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="needs the extra `ray`")
 @pytest.mark.parametrize("gpus", [0, 1])
 def test_it_equals_the_local_engine_though_a_worker_is_killed(model, labels, tmp_path, gpus):
@@ -114,7 +123,5 @@ def test_it_equals_the_local_engine_though_a_worker_is_killed(model, labels, tmp
     assert texts == local_texts
     np.testing.assert_allclose(numbers, local_numbers, rtol=1e-3, atol=1e-6)  # the last bit depends on a batch's size
     expected = list(map(asdict, memesift.score(sources, model=model)))
-    scores = [result.pop("score") for result in results]
-    expected_scores = [result.pop("score") for result in expected]
-    assert scores == pytest.approx(expected_scores, abs=1e-6)
+    assert pop_scores(results) == pytest.approx(pop_scores(expected), abs=1e-6)
     assert results == expected
