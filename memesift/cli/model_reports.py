@@ -75,6 +75,8 @@ def _show_expected_counts(review: OperatingPoint) -> None:
         return
     prevalence = _share(review.prevalence, review.prevalence_interval)
     show(f"\nThat is at a prevalence of {prevalence}. Brackets hold 95% intervals.", "bold")
+    if review.prevalence_interval is None:  # the labels are a fair sample, and no spot checks
+        show("Flags and precision are estimates for new memes, which add half a wrong flag to those that were counted.")
     if review.recall is not None and review.false_positive_rate is not None:
         positives = 100_000 * review.prevalence
         false_positives = (100_000 - positives) * review.false_positive_rate

@@ -136,13 +136,16 @@ def evaluate(
         notes += compared.notes
     notes += _notes_on_missing_figures(scored, measured)
     has_both_classes = labels.positive.any() and not labels.positive.all()
+    points = measured.points(trained.thresholds) if has_both_classes else []
+    if measured.is_representative and any(point.recall is None for point in points):
+        notes.append("recall is unknown, since this split has too few labelled positives to say anything. Label more")
     evaluation = Evaluation(
         **vars(scored.metrics(np.ones(len(memes), dtype=bool))),
         datasets=sorted({meme.dataset for meme in memes}),
         split=split,
         leaked=int(is_leaked.sum()),
         without_leaked=None if is_leaked.all() else scored.metrics(~is_leaked),
-        operating_points=measured.points(trained.thresholds) if has_both_classes else [],
+        operating_points=points,
         by=by,
         slices=measure_slices(scored, by, is_fair=measured.is_representative) if by else [],
         notes=list(dict.fromkeys(notes)),

@@ -184,3 +184,11 @@ def test_the_default_features_may_be_named_before_there_are_labels(fake_built_in
     memesift.embed(labels.parent / "img", store=tmp_path / "bare")
     report = memesift.train(store=tmp_path / "bare", out=tmp_path / "model", features="image,sbert,stance,words")
     assert report.head == "policy"
+
+
+def test_an_evaluation_says_why_its_recall_is_unknown(fake_encoders, tmp_path):
+    memesift.embed(fakes.collection(tmp_path / "few", 24), store=tmp_path / "store")
+    memesift.train(store=tmp_path / "store", out=tmp_path / "model")
+    evaluation = memesift.evaluate(store=tmp_path / "store", model=tmp_path / "model")
+    assert evaluation.operating_points[0].recall is None
+    assert any("too few labelled positives" in note for note in evaluation.notes)

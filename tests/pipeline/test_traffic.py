@@ -254,5 +254,6 @@ def test_seven_labels_support_no_claim(fake_encoders, tmp_path):
     report = memesift.train(store=tmp_path / "store", out=tmp_path / "model")
     assert report.calibrated is False
     assert report.operating_points[0].recall is None
-    assert "a class has only 3 labels, which is too few to tell whether the model beats the policy" in report.notes
+    note = "a class has only 3 labels, which is too few to tell whether the model beats the policy that it starts from"
+    assert f"{note}, by default the built-in one against hate" in report.notes
     assert sum(r.decision != "allow" for r in memesift.score(model=tmp_path / "model", store=tmp_path / "store")) <= 5

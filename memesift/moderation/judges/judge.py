@@ -74,8 +74,10 @@ class JudgeUse:
         judged = f"{self.model} judged {counted(self.judged, 'meme')}, which is {self.share:.1%}"
         if self.requests is None:
             return judged
-        tokens = f"{self.prompt_tokens:,} prompt and {self.completion_tokens:,} completion tokens"
-        return f"{judged}. That took {counted(self.requests, 'new request')}, with {tokens}"
+        cost = f"{judged}. That took {counted(self.requests, 'new request')}"
+        if self.requests and not self.prompt_tokens:  # the server did not say
+            return cost
+        return f"{cost}, with {self.prompt_tokens:,} prompt and {self.completion_tokens:,} completion tokens"
 
 
 class Answer(NamedTuple):

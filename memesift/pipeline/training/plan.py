@@ -109,7 +109,8 @@ def make_plan(store: Store, head: Head, asked: Mapping[str, Any], policy: PathLi
         )
     if head.supervised and context.policy_features and len(targets) == 1 and fewest < _ENOUGH_LABELS:
         notes.append(
-            f"a class has only {counted(fewest, 'label')}, which is too few to tell whether the model beats the policy"
+            f"a class has only {counted(fewest, 'label')}, which is too few to tell whether the model beats the policy "
+            "that it starts from, by default the built-in one against hate"
         )
     head, features = init_head(head, store, features, context)
     return Plan(
