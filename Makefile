@@ -9,6 +9,10 @@ demo: install
 	$(BIN)/memesift demo
 
 # Three workers fill two cores, since the browser's and the service's tests often wait.
+# glibc would hand each large array back to the system and fault it in again, which takes a quarter of OCR's time.
+test: export MALLOC_ARENA_MAX = 1
+test: export MALLOC_MMAP_MAX_ = 0
+test: export MALLOC_TRIM_THRESHOLD_ = 1000000000
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist worksteal
 
