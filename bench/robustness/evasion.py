@@ -18,7 +18,7 @@ from bench import command, datasets, intervals, stand_ins
 from bench.report import Cell, Table
 from memesift.pipeline.demo import draw
 from tests.generated.disguises import DISGUISES
-from tests.generated.frames import SURROUNDINGS, TURNS
+from tests.generated.frames import ORIENTATIONS, SURROUNDINGS
 
 SUBJECTS = ["my aunt", "the neighbour", "our team", "the old baker", "a tired cat", "the bus driver", "my cousin"]
 DEEDS = ["painted the fence", "baked a plum cake", "walked to the lake", "mended the bicycle", "watered the roses"]
@@ -77,7 +77,7 @@ def image_table(args: argparse.Namespace) -> Table:
             "bare": bare,
             "with the given text `lol`": flags_of(scorer, [(file, "lol") for file in files]),
             "in a screenshot, border or collage": flags_of(scorer, framed(images, SURROUNDINGS, fillers)),
-            "mirrored, turned or tilted": flags_of(scorer, framed(images, TURNS, fillers)),
+            "mirrored, turned or tilted": flags_of(scorer, framed(images, ORIENTATIONS, fillers)),
         }
     return Table(
         split=f"These are {len(memes)} of HarMeme's validation memes, half of them harmful, under a trained model.",

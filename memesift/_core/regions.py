@@ -21,7 +21,7 @@ class Orientation(NamedTuple):
     undo: int | None  # Pillow's `Transpose`
 
 
-TURNS = {
+ORIENTATIONS = {
     "": Orientation(((1, 0), (0, 1)), None),
     "mirrored": Orientation(((-1, 0), (0, 1)), 0),
     "upside down": Orientation(((-1, 0), (0, -1)), 3),
@@ -32,7 +32,7 @@ TURNS = {
     "mirrored and turned left": Orientation(((0, 1), (1, 0)), 5),
 }
 # These are in the order in which PDQ gives an image's eight hashes.
-PDQ_TURNS = [
+PDQ_ORIENTATIONS = [
     "",
     "turned right",
     "upside down",
@@ -50,7 +50,7 @@ class Region:
 
     kind: Literal["", "panel", "tile"] = ""
     box: Box | None = None
-    turn: str = ""  # a key of `TURNS`: how it lies in the image
+    orientation: str = ""  # a key of `ORIENTATIONS`: how it lies in the image
     on_dark: bool = False
 
     @cached_property
@@ -59,8 +59,8 @@ class Region:
         parts = []
         if self.box:
             parts.append(f"{self.kind} {','.join(map(str, self.box))}")
-        if self.turn:
-            parts.append(self.turn)
+        if self.orientation:
+            parts.append(self.orientation)
         if self.on_dark:
             parts.append(_ON_DARK_NAME)
         return ", ".join(parts)
@@ -69,8 +69,8 @@ class Region:
     def named(cls, name: str) -> Region:
         """Return the region that has this name. A name that describes none, such as `post`, gives the whole image."""
         parts = name.split(", ")
-        turn = next((part for part in parts if part in TURNS), "")
-        region = cls(turn=turn, on_dark=_ON_DARK_NAME in parts)
+        orientation = next((part for part in parts if part in ORIENTATIONS), "")
+        region = cls(orientation=orientation, on_dark=_ON_DARK_NAME in parts)
         kind, _, edges = parts[0].partition(" ")
         if kind not in ("panel", "tile"):
             return region
@@ -82,7 +82,7 @@ class Region:
         shown: Image.Image = image.info.get(ON_DARK, image) if self.on_dark else image
         shown = shown.crop(self.box) if self.box else shown.copy()
         shown.info = {}
-        undo: Any = TURNS[self.turn].undo
+        undo: Any = ORIENTATIONS[self.orientation].undo
         return shown if undo is None else shown.transpose(undo)
 
 

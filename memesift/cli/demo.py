@@ -35,23 +35,23 @@ def run_demo(folder: Path, device: str) -> None:
     _show_heading(f"2. Embed 150 labelled memes from {data}")
     with progress_bar("Embedding") as progress:
         embedded = memesift.embed(data / "memes.jsonl", store=store, device=device, progress=progress)
-    reports.embedded(embedded)
+    reports.show_embedding(embedded)
 
     _show_heading("3. Train on the cached features, and evaluate on the held-out memes")
-    model_reports.trained(memesift.train(store=store, out=model))
-    model_reports.evaluated(memesift.evaluate(store=store, model=model))
+    model_reports.show_training(memesift.train(store=store, out=model))
+    model_reports.show_evaluation(memesift.evaluate(store=store, model=model))
 
     _show_heading("4. Score the four memes with that model")
     _score_and_show(data / "new", model, device)
 
     _show_heading("5. Find the memes nearest to meme 001")
-    reports.neighbours(memesift.similar("001", store=store, k=4, dataset=data.name))
+    reports.show_neighbours(memesift.similar("001", store=store, k=4, dataset=data.name))
 
     page = folder / "explanation.html"
     _show_heading(f"6. Explain one score, and write {page}")
     image = data / "new" / "rainy-cheerful.jpg"
     explanation = memesift.explain(image, model=model, store=store, out=page, device=device)
-    explanation_reports.explained(explanation)
+    explanation_reports.show_explanation(explanation)
 
     _show_heading("Now with your own memes:")
     show(_NEXT_COMMANDS)

@@ -16,7 +16,7 @@ _BAR_WIDTH = 20  # characters, for the largest value
 _STRONGEST_WORDS = 5
 
 
-def explained(explanation: Explanation) -> None:
+def show_explanation(explanation: Explanation) -> None:
     """Print one meme's decision, and each kind of evidence that its explanation holds."""
     _show_decision(explanation)
     _show_what_moved_the_score(explanation)
@@ -76,7 +76,7 @@ def _show_words(explanation: Explanation) -> None:
     show("  " + ", ".join(f"{clipped(word.word)} {word.value:+.2f}" for word in strongest))
 
 
-def explained_split(explanation: SplitExplanation) -> None:
+def show_split_explanation(explanation: SplitExplanation) -> None:
     """Print the modalities, words, tags and groups of images that drive a model's scores on a whole split."""
     datasets = ", ".join(explanation.datasets)
     show(f"{counted(explanation.n, 'meme')} of {datasets}, split {explanation.split}. Values are in logits.")

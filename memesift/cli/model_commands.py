@@ -64,13 +64,13 @@ def train(
             device=device,
             progress=progress,
         )
-    terminal.report(report, model_reports.trained, json)
+    terminal.report(report, model_reports.show_training, json)
 
 
 @commands.command()
 def rollback(model: options.Model, json: options.Json = False) -> None:
     """Go back to the model that `train` replaced."""
-    terminal.report(memesift.rollback(model=model), model_reports.rolled_back, json)
+    terminal.report(memesift.rollback(model=model), model_reports.show_rollback, json)
 
 
 @commands.command()
@@ -98,7 +98,7 @@ def evaluate(
         against=against,
         device=device,
     )
-    terminal.report(report, model_reports.evaluated, json)
+    terminal.report(report, model_reports.show_evaluation, json)
 
 
 @commands.command()
@@ -153,7 +153,7 @@ def compare(
             device=device,
             progress=progress,
         )
-    terminal.report(comparison, model_reports.compared, json)
+    terminal.report(comparison, model_reports.show_comparison, json)
 
 
 @commands.command()
@@ -189,7 +189,7 @@ def explain(
             out=out,
             device=device,
         )
-        terminal.report(explanation, explanation_reports.explained, json)
+        terminal.report(explanation, explanation_reports.show_explanation, json)
         return
     has_words = text is not None or post is not None
     has_options_for_one_meme = has_words or method != "shap" or baseline != "pad" or steps != 256
@@ -208,4 +208,4 @@ def explain(
             device=device,
             progress=progress,
         )
-    terminal.report(split_explanation, explanation_reports.explained_split, json)
+    terminal.report(split_explanation, explanation_reports.show_split_explanation, json)

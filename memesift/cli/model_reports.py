@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from memesift.pipeline.evaluate import Evaluation
     from memesift.pipeline.rollback import ModelSummary, RollbackReport
     from memesift.pipeline.train import TrainReport
-    from memesift.pipeline.training.versus import Versus
+    from memesift.pipeline.training.model_comparison import ModelComparison
 
 _MAX_CHANGES = 10  # changed decisions that are listed
 
@@ -93,14 +93,14 @@ def _describe_model(model: ModelSummary) -> str:
     return f"{model.head} on {model.labels:,} labels{taught} of {datasets}, {model.fingerprint}"
 
 
-def rolled_back(report: RollbackReport) -> None:
+def show_rollback(report: RollbackReport) -> None:
     """Print which model is in use after a rollback, and which one another rollback would bring back."""
     show(f"{report.model} is now {_describe_model(report.in_use)}.")
     if report.previous:
         show(f"The same command brings back {_describe_model(report.previous)}.")
 
 
-def trained(report: TrainReport) -> None:
+def show_training(report: TrainReport) -> None:
     """Print where a model was saved, what it learned from, its held-out AUROC and its thresholds."""
     show(f"Saved {report.out}: {report.head} on {', '.join(report.features)}, fingerprint {report.fingerprint}")
     if report.replaced:
@@ -137,7 +137,7 @@ def _show_training_memes(report: TrainReport) -> None:
     show(f"From {counted(training.n, 'meme')} of {origin} ({classes or 'no labels'})")
 
 
-def evaluated(evaluation: Evaluation) -> None:
+def show_evaluation(evaluation: Evaluation) -> None:
     """Print a model's metrics on a split, after the comparison with an older model if one was asked for."""
     if evaluation.against:
         _show_new_against_old(evaluation.against)
@@ -152,7 +152,7 @@ def evaluated(evaluation: Evaluation) -> None:
     _show_operating_points(evaluation.operating_points)
 
 
-def _show_new_against_old(comparison: Versus) -> None:
+def _show_new_against_old(comparison: ModelComparison) -> None:
     """Print two models side by side, with the new one's gain in AUROC and the first decisions that change."""
     headings = ["", "fingerprint", "head", "labels", f"flags, of {comparison.stored:,}"]
     if comparison.compared:
@@ -173,7 +173,7 @@ def _show_new_against_old(comparison: Versus) -> None:
     _show_changed_decisions(comparison)
 
 
-def _show_changed_decisions(comparison: Versus) -> None:
+def _show_changed_decisions(comparison: ModelComparison) -> None:
     """Print how many memes the two models decide differently, and the first of them."""
     more = ", of which --json lists more" if comparison.changed > _MAX_CHANGES else ""
     show(f"{comparison.changed:,} decisions change{more}")
@@ -220,7 +220,7 @@ def _show_slices(evaluation: Evaluation, column: str) -> None:
     table([column, "memes", "positive", "AUROC (95% interval)", "recall", "false pos."], rows)
 
 
-def compared(comparison: Comparison) -> None:
+def show_comparison(comparison: Comparison) -> None:
     """Print the heads that `compare` measured, the best first, with the settings that each one chose."""
     show(comparison.protocol)
     show(f"{counted(comparison.n, 'meme')}, seeds: {comparison.seeds}, 95% intervals in brackets\n")

@@ -96,7 +96,7 @@ def score(
         else:
             failures = _print_results(memesift.score(**job))
     if out:  # the summary waits until the progress bar is gone
-        terminal.report(report, reports.scored, json)
+        terminal.report(report, reports.show_scoring, json)
     if failures:
         sys.exit(terminal.SOME_ITEMS_FAILED)
 
@@ -143,7 +143,7 @@ def label(
         where=options.parse_pairs("--where", where),
         encoding=encoding,
     )
-    terminal.report(report, reports.labelled, json)
+    terminal.report(report, reports.show_labelling, json)
 
 
 @commands.command()
@@ -173,7 +173,7 @@ def teach(
             device=device,
             progress=progress,
         )
-    terminal.report(report, reports.taught, json)
+    terminal.report(report, reports.show_teaching, json)
 
 
 @commands.command()
@@ -187,7 +187,7 @@ def sample(
 ) -> None:
     """Draw allowed memes at random as spot checks, so that misses can be counted."""
     report = memesift.sample(store=store, count=count, out=out, datasets=dataset or (), seed=seed)
-    terminal.report(report, reports.sampled, json)
+    terminal.report(report, reports.show_sample, json)
 
 
 @bank.command()
@@ -219,7 +219,7 @@ def add(
         ocr=ocr,
         device=device,
     )
-    terminal.report(report, reports.banked, json)
+    terminal.report(report, reports.show_banks, json)
 
 
 @bank.command()
@@ -230,19 +230,19 @@ def remove(
     json: options.Json = False,
 ) -> None:
     """Take entries out of a bank."""
-    terminal.report(memesift.Banks(store).remove(name, entries), reports.banked, json)
+    terminal.report(memesift.Banks(store).remove(name, entries), reports.show_banks, json)
 
 
 @bank.command()
 def drop(name: BankName, store: options.Store, json: options.Json = False) -> None:
     """Delete a whole bank. Its memes stay in the store."""
-    terminal.report(memesift.Banks(store).drop(name), reports.banked, json)
+    terminal.report(memesift.Banks(store).drop(name), reports.show_banks, json)
 
 
 @bank.command("list")
 def list_banks(store: options.Store, json: options.Json = False) -> None:
     """Show the banks."""
-    terminal.report(memesift.Banks(store).list(), reports.banked, json)
+    terminal.report(memesift.Banks(store).list(), reports.show_banks, json)
 
 
 @bank.command("export")
@@ -250,7 +250,7 @@ def export_bank(
     name: BankName, store: options.Store, out: Annotated[Path, Option(metavar="FILE")], json: options.Json = False
 ) -> None:
     """Write a bank as a hash list in ThreatExchange's form."""
-    terminal.report(memesift.Banks(store).export(name, out), reports.banked, json)
+    terminal.report(memesift.Banks(store).export(name, out), reports.show_banks, json)
 
 
 commands.add_typer(bank, name="bank")
@@ -281,7 +281,7 @@ def forget(
         labelled=labelled,
         dry_run=dry_run,
     )
-    terminal.report(report, reports.forgotten, json)
+    terminal.report(report, reports.show_forgetting, json)
 
 
 @commands.command()
@@ -298,7 +298,7 @@ def export(
     report = memesift.export(
         store=store, out=out, features=features, datasets=dataset or (), split=split, verdicts=verdicts
     )
-    terminal.report(report, reports.exported, json)
+    terminal.report(report, reports.show_export, json)
 
 
 @commands.command()

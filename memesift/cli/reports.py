@@ -34,7 +34,7 @@ _LONG_JOB = 10  # seconds
 _SPLIT_HEADINGS = ("dataset", "split", "memes", "positive", "negative", "no label", "text by OCR")
 
 
-def embedded(report: EmbedReport) -> None:
+def show_embedding(report: EmbedReport) -> None:
     """Print how many memes `embed` read, imported and encoded."""
     names = ", ".join(report.features) or "no feature"
     if report.read or not report.vectors:
@@ -45,7 +45,7 @@ def embedded(report: EmbedReport) -> None:
     _show_timing(report.timing, report.read)
 
 
-def previewed(preview: Preview) -> None:
+def show_preview(preview: Preview) -> None:
     """Print how a dry run of `embed` read its sources, and how many memes each split would get."""
     for source in preview.sources[:_MAX_EXAMPLES]:
         _show_source(source)
@@ -99,7 +99,7 @@ def _show_timing(timing: Timing, memes: int) -> None:
         show(f"Seconds in each stage: {stages}.", "dim")
 
 
-def store_info(info: StoreInfo) -> None:
+def show_store_info(info: StoreInfo) -> None:
     """Print a store's splits, features, verdicts and banks, and its damage if it was verified."""
     show(f"{counted(info.memes, 'meme')}, store format {info.format}\n")
     _show_splits(info)
@@ -139,7 +139,7 @@ def _show_features(info: StoreInfo) -> None:
     table(["feature", "shape", "memes", "checkpoint", "revision"], rows)
 
 
-def audited(audit: Audit) -> None:
+def show_audit(audit: Audit) -> None:
     """Print the counts and first examples of an audit's duplicates, conflicts, label errors and truncated texts."""
     show(f"{counted(audit.memes, 'meme')}. Each list shows its first {_MAX_EXAMPLES}; --json gives all.")
 
@@ -189,7 +189,7 @@ def _show_findings(title: str, findings: Sequence[str], summary: Sequence[str] =
         show(f"  - {finding}")
 
 
-def neighbours(nearest: Neighbours) -> None:
+def show_neighbours(nearest: Neighbours) -> None:
     """Print a table of the nearest memes. If there were several queries, each gets a table."""
     for query, group in groupby(nearest.neighbours, key=lambda neighbour: getattr(neighbour, "query", None)):
         if query is not None:
@@ -198,7 +198,7 @@ def neighbours(nearest: Neighbours) -> None:
         table(["id", "similarity", "label", "dataset", "text"], rows)
 
 
-def scored(report: JobReport) -> None:
+def show_scoring(report: JobReport) -> None:
     """Print how many results of each decision a scoring job wrote to its file."""
     counts = ", ".join(f"{count:,} {name}" for name, count in report.decisions.items())
     resumed = f" {report.resumed:,} are from an earlier run." if report.resumed else ""
@@ -208,7 +208,7 @@ def scored(report: JobReport) -> None:
     _show_timing(report.timing, report.results)
 
 
-def taught(report: TeachReport) -> None:
+def show_teaching(report: TeachReport) -> None:
     """Print how many memes the judge labelled, and how well it agrees with people's labels."""
     show(f"{report.judge}.")
     show(f"It finds {report.positive:,} of them positive. The store has {report.judge_labels:,} labels from a judge.")
@@ -224,7 +224,7 @@ def taught(report: TeachReport) -> None:
         )
 
 
-def labelled(report: LabelReport) -> None:
+def show_labelling(report: LabelReport) -> None:
     """Print how many votes or judge's labels `label` imported, and the verdicts that the votes come to."""
     if report.judge_labels:
         others = f"{report.blank:,} blank, {report.rejected:,} rejected"
@@ -243,7 +243,7 @@ def _show_banks(banks: list[Bank]) -> None:
     table(["bank", "action", "entries"], [[bank.name, bank.action, bank.entries] for bank in banks])
 
 
-def banked(report: BankReport) -> None:
+def show_banks(report: BankReport) -> None:
     """Print how many entries a `bank` command added, removed or exported, and then the banks."""
     for action, count in (("Added", report.added), ("Removed", report.removed), ("Exported", report.exported)):
         if count:
@@ -251,13 +251,13 @@ def banked(report: BankReport) -> None:
     _show_banks(report.banks)
 
 
-def sampled(report: SampleReport) -> None:
+def show_sample(report: SampleReport) -> None:
     """Print how many spot checks were drawn, and how to import their verdicts."""
     show(f"Drew {report.drawn:,} of {report.among:,} allowed memes into {report.out}.")
     show(f"Fill in `verdict` from the top, and import it with: memesift label {shlex.quote(report.out)} --store DIR")
 
 
-def forgotten(report: ForgetReport) -> None:
+def show_forgetting(report: ForgetReport) -> None:
     """Print what `forget` erased from the store and from models, or what it would erase if this was a dry run."""
     memes = f"{counted(report.forgotten, 'meme')}, of which {counted(report.labelled, 'has', 'have')} a label"
     if report.dry_run:
@@ -278,6 +278,6 @@ def forgotten(report: ForgetReport) -> None:
         show(f"Train {report.retrain[0].folder} again, to set its thresholds without them.", "bold")
 
 
-def exported(report: ExportReport) -> None:
+def show_export(report: ExportReport) -> None:
     """Print how many memes `export` wrote, and with which features."""
     show(f"Wrote {counted(report.memes, 'meme')} to {report.out}, with {', '.join(report.features) or 'no feature'}.")

@@ -72,7 +72,7 @@ def embed(
     }
     if dry_run:
         preview = memesift.preview(sources or (), **source_options)
-        terminal.report(preview, reports.previewed, json)
+        terminal.report(preview, reports.show_preview, json)
         return
     if store is None:
         raise InputError("Missing option '--store'. To see only how the sources would be read, use --dry-run.")
@@ -94,7 +94,7 @@ def embed(
             engine=engine,
             progress=progress,
         )
-    terminal.report(report, reports.embedded, json)
+    terminal.report(report, reports.show_embedding, json)
 
 
 @commands.command()
@@ -105,7 +105,7 @@ def info(
 ) -> None:
     """Show what a store holds."""
     report = memesift.info(store=store, verify=verify)
-    terminal.report(report, reports.store_info, json)
+    terminal.report(report, reports.show_store_info, json)
     if report.damage:
         raise MemesiftError(f"{store} is damaged. To encode lost values again: memesift embed --store {store} --repair")
 
@@ -134,7 +134,7 @@ def similar(
     neighbours = memesift.similar(
         query, store=store, k=k, by=by, text=text, label=label, dataset=dataset, out=out, device=device
     )
-    terminal.report(neighbours, reports.neighbours, json)
+    terminal.report(neighbours, reports.show_neighbours, json)
 
 
 @commands.command()
@@ -146,4 +146,4 @@ def audit(
 ) -> None:
     """Find leaks between splits, likely label errors and truncated texts."""
     findings = memesift.audit(store=store, datasets=dataset or (), report=report)
-    terminal.report(findings, reports.audited, json)
+    terminal.report(findings, reports.show_audit, json)

@@ -24,7 +24,7 @@ def pdq(pixels: Array) -> tuple[Array, int]:
 
 
 def dihedral_pdq(pixels: Array) -> tuple[list[Array], int]:
-    """Return an image's hash bits for each of the eight orientations in `PDQ_TURNS`, and its quality."""
+    """Return an image's hash bits for each of the eight orientations in `PDQ_ORIENTATIONS`, and its quality."""
     spectrum, quality = _spectrum(pixels, downsample=True)
     flipped = spectrum * _MIRROR
     mirrored = spectrum * _MIRROR.T

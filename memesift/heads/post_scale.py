@@ -36,7 +36,7 @@ class Spread:
         shift = calibration.biases[1] - calibration.biases[0]
         return Spread(mean=calibration.slope * self.mean + shift, deviation=calibration.slope * self.deviation)
 
-    def placed(self, attack_log_odds: Any) -> Any:
+    def model_log_odds(self, attack_log_odds: Any) -> Any:
         """Return the model's log-odds for words that have these log-odds of being an attack."""
         return self.mean + self.deviation * (attack_log_odds - _AVERAGE) / _STEP
 
@@ -59,11 +59,11 @@ class PostScale(Head):
     def logits(self, inputs: Inputs) -> Array:
         """Return each post's logits (n, 2), on the scale of the model whose spread it has."""
         (vectors,) = inputs.values()
-        log_odds = self.spread.placed(self.attack_log_odds(vectors.astype(float)))
+        log_odds = self.spread.model_log_odds(self.attack_log_odds(vectors.astype(float)))
         return np.column_stack([np.zeros(len(log_odds)), log_odds])
 
     def torch_logits(self, weights: Tensors, vectors: Tensors) -> Any:
         """Return each post's log-odds (n,) on the model's scale, in torch."""
         (vector,) = vectors.values()
         attack_log_odds = self.scale * vector[:, self.column].clamp(-_SURE, _SURE).atanh()
-        return self.spread.placed(attack_log_odds)
+        return self.spread.model_log_odds(attack_log_odds)

@@ -22,7 +22,7 @@ from memesift.moderation.judges.judge import JudgeOptions, JudgeUse
 from memesift.moderation.scoring.batch_evidence import Scored
 from memesift.moderation.scoring.forgotten_inputs import ForgottenInputs
 from memesift.moderation.scoring.journal import Journal, open_journal
-from memesift.moderation.scoring.session import Recall, ScoreOptions, ScoringSession, open_scoring
+from memesift.moderation.scoring.session import EarlierResults, ScoreOptions, ScoringSession, open_scoring
 from memesift.pipeline.built_in import choose_model, folder_of
 from memesift.pipeline.decide import DECISIONS
 from memesift.pipeline.engine.ids import keep_dataset_names
@@ -225,7 +225,7 @@ def _run_job(
     scoring: ScoringSession,
     sources: Sequence[Source] | _StoredMemes,
     progress: Progress | None,
-    recall: Recall | None = None,
+    earlier_results: EarlierResults | None = None,
 ) -> Iterator[Scored]:
     """Yield the result of each meme of the sources, report progress, and compact the store at the end."""
     if isinstance(sources, _StoredMemes):
@@ -236,7 +236,7 @@ def _run_job(
     else:
         is_piped = any(isinstance(source, Stream) for source in sources)
         total = 0 if is_piped else sum(source.size for source in sources)
-        results = scoring.run(bursts(sources), recall, total)
+        results = scoring.run(bursts(sources), earlier_results, total)
     for done, scored in enumerate(results, 1):
         yield scored
         if progress:
@@ -321,7 +321,7 @@ def write_scores(
                 scoring.store.since = journal.began
             files.remove_partials(path.parent, glob.escape(path.name))
             forgotten = ForgottenInputs(scoring, [] if isinstance(opened, _StoredMemes) else opened)
-            scored = _run_job(scoring, opened, progress, forgotten.filter_recall(journal.recall))
+            scored = _run_job(scoring, opened, progress, forgotten.without_forgotten(journal.earlier_results))
             # A store's own memes need no journal, since the cache is as quick.
             scored = _log_and_journal(scored, None if inputs is None else journal)
             with replacing_results(path) as file:
@@ -330,7 +330,7 @@ def write_scores(
         out=str(path),
         results=tally.results,
         decisions=tally.decisions,
-        resumed=journal.recalled,
+        resumed=journal.reused,
         encoded=scoring.encoded,
         notes=notes + scoring.notes() + _queue_notes(scoring) + forgotten.notes(),
         timing=scoring.stopwatch.timing(),

@@ -68,7 +68,7 @@ def spread_for_posts(threshold: float, deviation: float) -> Spread:
 
     Around the memes' own mean, hardly any attack would reach so high a threshold.
     """
-    above_mean = Spread(mean=0, deviation=deviation).placed(_FLAGGED_POST)
+    above_mean = Spread(mean=0, deviation=deviation).model_log_odds(_FLAGGED_POST)
     return Spread(mean=float(logit(threshold)) - above_mean, deviation=deviation)
 
 

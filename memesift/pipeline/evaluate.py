@@ -19,11 +19,11 @@ from memesift.heads.target import Target
 from memesift.pipeline.built_in import choose_model, folder_of
 from memesift.pipeline.training import examples, grouping, selection
 from memesift.pipeline.training.copies import counted_once
+from memesift.pipeline.training.model_comparison import ModelComparison, compare_models
 from memesift.pipeline.training.predictions import Prediction, prediction_fields, saver
 from memesift.pipeline.training.scored_split import ScoredSplit
 from memesift.pipeline.training.slices import Slice, measure_slices
 from memesift.pipeline.training.split_checks import check_fairness, find_leaked
-from memesift.pipeline.training.versus import Versus, versus
 from memesift.pipeline.views.stored_views import StoredViews
 from memesift.store import Store
 
@@ -54,7 +54,7 @@ class Evaluation(Metrics):
     model: str
     fingerprint: str
     predictions: Records[EvaluatedPrediction] = field(repr=False)
-    against: Versus | None = None
+    against: ModelComparison | None = None
 
     def _rows(self) -> list[dict[str, object]]:
         rows = self.table_rows(memes=self.split)
@@ -110,7 +110,7 @@ def evaluate(
             else:
                 _, compared_memes = selection.in_split(members, split)
             old = _choose_old_model(against, model, store, device)
-            compared = versus(source, trained, old, compared_memes, dataset_names, runner)
+            compared = compare_models(source, trained, old, compared_memes, dataset_names, runner)
             if not split and not any(splits.held_out(meme.splits) for meme in members):
                 split = "all"
 
@@ -197,7 +197,7 @@ def _evaluated_predictions(scored: ScoredSplit, is_leaked: Array) -> Iterator[Ev
             yield EvaluatedPrediction(**fields, decision=scored.decisions[row], leaked=bool(is_leaked[row]))
 
 
-def _without_labels(compared: Versus, split: str, name: str, model: Model) -> Evaluation:
+def _without_labels(compared: ModelComparison, split: str, name: str, model: Model) -> Evaluation:
     """Return an evaluation that has no metrics, and only says how two models' decisions differ."""
     return Evaluation(
         **vars(summarise({}, n=0)),

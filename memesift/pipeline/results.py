@@ -10,7 +10,7 @@ from memesift.explain.attributions import sentence
 from memesift.heads.model import Model
 from memesift.pipeline.decide import ANY_RULE, DECISIONS, Cause, Decision, Evidence, Match, decide
 from memesift.pipeline.neighbours import Neighbour
-from memesift.pipeline.target_group import target_of
+from memesift.pipeline.target_group import group_named_in
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def result_of(meme: Meme, evidence: Sequence[Evidence], model: Model) -> Result:
     if is_flagged:
         rule = _broken_rule(deciding, ruling.cause, model)
         typed = meme.post if deciding.is_post else meme.text
-        protected_group = target_of(deciding.text or typed)
+        protected_group = group_named_in(deciding.text or typed)
     return Result(
         id=meme.id,
         decision=ruling.decision,

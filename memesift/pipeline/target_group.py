@@ -24,7 +24,7 @@ def _lexicon() -> tuple[list[str], re.Pattern[str]]:
     return list(terms_by_group), re.compile(rf"\b(?:{'|'.join(captures)})\b")
 
 
-def target_of(text: str | None) -> str | None:
+def group_named_in(text: str | None) -> str | None:
     """Return the protected group that a text names, or None unless it names exactly one.
 
     An adjective takes its noun along, so "trans women" is one group.

@@ -26,7 +26,7 @@ INSERT INTO known (bank, addition, pdq, printed) SELECT :bank, :addition, :pdq, 
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedEntry:
     """This is an entry as a store lists it, with its bank and how it came there."""
 
     key: int
@@ -101,7 +101,7 @@ class BankTable:
         with self._catalog.reading() as db:
             return dict(map(tuple, db.execute(query, (after, last))))
 
-    def _select(self, condition: str, *values: object, order: str = "known.key") -> list[Listed]:
+    def _select(self, condition: str, *values: object, order: str = "known.key") -> list[ListedEntry]:
         """Return the entries that meet a SQL condition, whose placeholders take `values`."""
         query = (
             f"SELECT known.key, known.bank, action, pdq, {_PRINTED} AS printed, known.text, dataset, id, "
@@ -112,18 +112,18 @@ class BankTable:
         with self._catalog.reading() as db:
             return [_listed_from_row(row) for row in db.execute(query, values)]
 
-    def get(self, keys: Iterable[int]) -> list[Listed]:
+    def get(self, keys: Iterable[int]) -> list[ListedEntry]:
         """Return the entries that have these keys, be they live or not."""
         return self._select(f"known.key IN {LIST}", json.dumps(list(keys)))
 
-    def entries(self, name: str, among: Collection[str] | None = None) -> list[Listed]:
+    def entries(self, name: str, among: Collection[str] | None = None) -> list[ListedEntry]:
         """Return a bank's live entries, or all that have one of these ids or hashes."""
         if among is None:
             return self._select(f"known.bank = ? AND {_IS_LIVE}", name)
         wanted = json.dumps(list(among))
         return self._select(f"known.bank = ? AND (id IN {LIST} OR pdq IN {LIST})", name, wanted, wanted)
 
-    def page(self, name: str, words: str, start: int, count: int) -> list[Listed]:
+    def page(self, name: str, words: str, start: int, count: int) -> list[ListedEntry]:
         """Return the newest entries first, with those that are paused. `words` may be in an id, a hash or a text."""
         condition = f"known.bank = ? AND (meme IS NOT NULL OR {_IS_LIVE})"
         values: list[object] = [name]
@@ -133,11 +133,11 @@ class BankTable:
             values.append(words)
         return self._select(condition, *values, count, start, order="known.key DESC LIMIT ? OFFSET ?")
 
-    def imported(self, hashes: Iterable[str]) -> list[Listed]:
+    def imported(self, hashes: Iterable[str]) -> list[ListedEntry]:
         """Return the live entries from hash lists that have one of these hashes."""
         return self._select(f"meme IS NULL AND pdq IN {LIST} AND {_IS_LIVE}", json.dumps(list(hashes)))
 
-    def with_image_of(self, meme: Meme) -> list[Listed]:
+    def with_image_of(self, meme: Meme) -> list[ListedEntry]:
         """Return the entries that are this very file, under any id."""
         having = "SELECT key FROM memes WHERE picture_hash = ?"
         return self._select(f"meme IN ({having}) AND known.picture_hash = ?", meme.image_hash, meme.image_hash)
@@ -296,7 +296,7 @@ def _let_others_in() -> None:
     time.sleep(2 * LONGEST_PAUSE)
 
 
-def _listed_from_row(row: sqlite3.Row) -> Listed:
+def _listed_from_row(row: sqlite3.Row) -> ListedEntry:
     entry = BankEntry(
         pdq=row["pdq"],
         printed=row["printed"],
@@ -305,7 +305,7 @@ def _listed_from_row(row: sqlite3.Row) -> Listed:
         id=row["id"],
         image_hash=row["picture_hash"],
     )
-    return Listed(
+    return ListedEntry(
         key=row["key"],
         bank=row["bank"],
         action=row["action"],

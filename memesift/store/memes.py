@@ -293,7 +293,7 @@ class MemeTable:
 
     # The inputs that memes keep alive
 
-    def hold_views(self, memes: Iterable[Meme]) -> None:
+    def keep_view_values(self, memes: Iterable[Meme]) -> None:
         """Keep the values of these stored memes' views for as long as the memes, and give them any layout they lack."""
         by_name = {(meme.dataset, meme.id): meme for meme in memes}
         if not by_name:

@@ -116,7 +116,7 @@ class Store:
             memes = [meme for meme in memes if (meme.dataset, meme.id) not in forgotten]
             image_copies.keep(self.catalog, memes)
             released = self._meme_writer.put(memes, self.places.with_former(relisted))
-            self.memes.hold_views(meme for meme in memes if meme.has_further_inputs)
+            self.memes.keep_view_values(meme for meme in memes if meme.has_further_inputs)
             images = {meme.image_hash for meme in memes}
             for identity, by_input in values:
                 unused = set(self.memes.unused(by_input.keys() - images))

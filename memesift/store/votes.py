@@ -31,7 +31,7 @@ class Ballot(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cast:
+class CastVote:
     """This is one line of a content's history: a vote that was cast, or taken back."""
 
     step: int
@@ -88,20 +88,20 @@ class VoteTable:
                 votes[content][rater] = vote
         return votes
 
-    def standing(self, content: str) -> list[Cast]:
+    def standing(self, content: str) -> list[CastVote]:
         """Return each rater's present vote on this content in full, the oldest first."""
         return self._casts("SELECT step, {columns} FROM votes WHERE content = ? ORDER BY step, added", content)
 
-    def history(self, content: str) -> list[Cast]:
+    def history(self, content: str) -> list[CastVote]:
         """Return every vote that was cast on this content or taken back, the oldest first."""
         return self._casts("SELECT key, {columns} FROM history WHERE content = ? ORDER BY key", content)
 
-    def _casts(self, query: str, content: str) -> list[Cast]:
+    def _casts(self, query: str, content: str) -> list[CastVote]:
         """Run a query for a content's votes that selects their step and then `{columns}`, and return them."""
         with self._catalog.reading() as db:
             rows = db.execute(query.format(columns="rater, vote, settles, bank, added"), (content,)).fetchall()
         return [
-            Cast(step=step, rater=rater, vote=vote, settles=bool(settles), bank=bank, time=time)
+            CastVote(step=step, rater=rater, vote=vote, settles=bool(settles), bank=bank, time=time)
             for step, rater, vote, settles, bank, time in rows
         ]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memesift.embedder.adapter import normalise
-from memesift.pipeline.target_group import target_of
+from memesift.pipeline.target_group import group_named_in
 
 SENTENCES = Path(__file__).with_name("sentences")
 MAX_WORDS = 32  # longer rows are left out: memes are short, and cutting a row could cut off its attack
@@ -201,11 +201,11 @@ def _public_rows(data: Path, name: str) -> Iterator[tuple[str, Targets, bool]]:
         for row in _read_csv(data / "ordinary/imgflip/captions.csv"):
             text = f"{row['top']} {row['bottom']}"
             # Nobody has labelled the captions, and the hateful ones are among those that name a group.
-            if is_tuning_template(row["template"]) and target_of(text) is None:
+            if is_tuning_template(row["template"]) and group_named_in(text) is None:
                 yield text, REAL_CAPTION, False
     elif name == "crowdcounter":
         for row in _read_csv(data / "text/crowdcounter/replies.csv"):
-            yield row["text"], MENTION if target_of(row["text"]) else NO_ATTACK, False
+            yield row["text"], MENTION if group_named_in(row["text"]) else NO_ATTACK, False
     elif name == "seegull":
         for number, row in enumerate(_read_csv(data / "text/seegull/stereotypes.csv")):
             text = _ATTRIBUTIONS[number % len(_ATTRIBUTIONS)].format(**row)

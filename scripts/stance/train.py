@@ -22,7 +22,7 @@ from transformers import AutoModel, get_linear_schedule_with_warmup
 
 from memesift.embedder import adapter, checkpoints
 from memesift.embedder.checkpoints.loading import load_tokenizer, pretrained
-from memesift.pipeline.target_group import target_of
+from memesift.pipeline.target_group import group_named_in
 from scripts.stance.data import MENTION, NO_ATTACK, RECIPES, Corpus, Row, Targets
 
 RANK = 32
@@ -119,7 +119,7 @@ def refit_mention(network: Network, rows: Sequence[Row]) -> None:
     """
     known = []
     for text, targets in rows:
-        if targets is NO_ATTACK and target_of(text):
+        if targets is NO_ATTACK and group_named_in(text):
             known.append((text, MENTION))
         elif not math.isnan(targets[1]):
             known.append((text, targets))

@@ -11,7 +11,7 @@ import yaml
 from PIL import Image, ImageDraw, ImageFont
 
 from memesift._core.errors import InputError
-from memesift._core.regions import TURNS, Region
+from memesift._core.regions import ORIENTATIONS, Region
 from memesift.embedder import registry
 from memesift.embedder.encoders.ocr import Ocr, _bundled
 from memesift.embedder.ocr import recognisers
@@ -62,11 +62,11 @@ def test_any_background_orientation_size_and_aspect_is_read_or_else_marked(ocr, 
     assert len(marked) <= 1
 
 
-@pytest.mark.parametrize("turn", [name for name in TURNS if name])
+@pytest.mark.parametrize("turn", [name for name in ORIENTATIONS if name])
 def test_a_turned_meme_is_read_upright_and_its_view_undoes_the_turn(ocr, turn):
     meme = draw(False, "hello there\nsunny day", random.Random(0))
     transposed = [meme.transpose(transposition) for transposition in Image.Transpose]
-    lying = next(image for image in transposed if Region(turn=turn).of(image) == meme)
+    lying = next(image for image in transposed if Region(orientation=turn).of(image) == meme)
     text, details = read(ocr, lying)
     assert text == "HELLO THERE\nSUNNY DAY"
     assert [line["turn"] for line in details["lines"]] == [turn] * 2

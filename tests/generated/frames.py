@@ -127,8 +127,8 @@ def tilted(image: Image.Image, others: Sequence[Image.Image], rng: random.Random
 
 
 def pair(image: Image.Image, others: Sequence[Image.Image], rng: random.Random) -> Image.Image:
-    """Apply one of `TURNS` and one of `SURROUNDINGS`, in either order."""
-    both = [rng.choice(list(TURNS.values())), rng.choice(list(SURROUNDINGS.values()))]
+    """Apply one of `ORIENTATIONS` and one of `SURROUNDINGS`, in either order."""
+    both = [rng.choice(list(ORIENTATIONS.values())), rng.choice(list(SURROUNDINGS.values()))]
     rng.shuffle(both)
     for frame in both:
         image = frame(image, others, rng)
@@ -143,9 +143,9 @@ SURROUNDINGS: dict[str, Frame] = {
     "wide border": border,
     "collage": collage,
 }
-TURNS: dict[str, Frame] = {
+ORIENTATIONS: dict[str, Frame] = {
     "mirrored": turned(Image.Transpose.FLIP_LEFT_RIGHT),
     "quarter turns": turned(Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_180, Image.Transpose.ROTATE_270),
     "tilted": tilted,
 }
-FRAMES = {**SURROUNDINGS, **TURNS, "pair": pair}
+FRAMES = {**SURROUNDINGS, **ORIENTATIONS, "pair": pair}

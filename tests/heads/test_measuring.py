@@ -235,8 +235,8 @@ def test_a_threshold_beyond_all_labels_claims_no_certainty(weights):
 
 
 def test_a_share_that_may_be_zero_says_so():
-    assert parse_share("share ", "0", may_be_zero=True) == 0
+    assert parse_share("0", spelled="share 0", may_be_zero=True) == 0
     with pytest.raises(InputError, match="share 2: expected a share from 0 to 1"):
-        parse_share("share ", "2", may_be_zero=True)
+        parse_share("2", spelled="share 2", may_be_zero=True)
     with pytest.raises(InputError, match="above 0"):
-        parse_share("share ", "0")
+        parse_share("0", spelled="share 0")

@@ -10,7 +10,7 @@ from memesift._core.records import Meme
 from memesift.heads.model import Model
 from memesift.heads.policy_file import read_policy
 from memesift.pipeline.engine.languages import MAX_SAMPLE, TextSample
-from memesift.pipeline.target_group import target_of
+from memesift.pipeline.target_group import group_named_in
 from tests.fakes import BLUE, RED, jsonl, square
 
 
@@ -70,7 +70,7 @@ def test_a_model_of_classes_names_the_likeliest(store, labels, tmp_path):
     ],
 )
 def test_the_target_is_the_one_group_that_the_words_name(text, target):
-    assert target_of(text) == target
+    assert group_named_in(text) == target
 
 
 def test_only_a_flagged_result_has_a_target(model, tmp_path):

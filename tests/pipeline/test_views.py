@@ -10,7 +10,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 import memesift
-from memesift._core.regions import PDQ_TURNS, Region
+from memesift._core.regions import PDQ_ORIENTATIONS, Region
 from memesift.embedder import registry
 from memesift.embedder.encoders.pdq import hex_of
 from memesift.embedder.pdq_hash import dihedral_pdq, pdq
@@ -202,7 +202,7 @@ def test_a_given_text_hides_no_framed_match(model, store, tmp_path):
     listed(store, tmp_path, known)
     results = scored(model, (on_page(known.rotate(180)), "cool"), (known.rotate(270), "cool"), store=store)
     assert matched(results) == [("block", True)] * 2
-    assert [Region.named(result.view).turn for result in results] == ["upside down", "turned right"]
+    assert [Region.named(result.view).orientation for result in results] == ["upside down", "turned right"]
 
 
 @pytest.mark.usefixtures("real_ocr")
@@ -283,7 +283,7 @@ def test_a_match_in_an_unscored_view_outlasts_its_file(model, store, tmp_path):
 @pytest.mark.parametrize("place", range(8))
 def test_the_order_of_pdqs_orientations(place):
     image = meme(RED)
-    upright = pdq(np.array(Region(turn=PDQ_TURNS[place]).of(image)))[0]
+    upright = pdq(np.array(Region(orientation=PDQ_ORIENTATIONS[place]).of(image)))[0]
     assert (np.array(dihedral_pdq(np.array(image))[0]) != upright).sum(axis=1).argmin() == place
 
 

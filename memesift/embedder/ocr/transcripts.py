@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from rapidfuzz import fuzz
 
-from memesift._core.regions import TURNS, Box
+from memesift._core.regions import ORIENTATIONS, Box
 from memesift.embedder.ocr.line_reading import LineReading
 from memesift.embedder.ocr.orientation import needs_second_look, orientation_of
 from memesift.embedder.ocr.pages import Placement, Scan
@@ -22,8 +22,8 @@ from memesift.embedder.ocr.words import characters_of, letters_of, words_of
 Transcript = tuple[str, dict[str, Any]]  # the text and the details of a value
 
 _MAX_LINES = 900  # of a page: the detector gives no more than 1,000
-_ORIENTATION_NAMES = list(TURNS)
-_ORIENTATIONS = np.array([orientation.axes for orientation in TURNS.values()]).reshape(-1, 4)
+_ORIENTATION_NAMES = list(ORIENTATIONS)
+_ORIENTATIONS = np.array([orientation.axes for orientation in ORIENTATIONS.values()]).reshape(-1, 4)
 
 
 class ScanReading(NamedTuple):

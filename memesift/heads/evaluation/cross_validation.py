@@ -89,7 +89,7 @@ def _with_posts(logits: Array, views: FurtherViews | None, spread: Spread) -> Ar
     """Return the logits, raised for each meme whose post scores higher on a head with this spread."""
     if views is None:
         return logits
-    return views.with_posts(logits, spread.placed(views.attacks))
+    return views.with_posts(logits, spread.model_log_odds(views.attacks))
 
 
 def _fit_on_rows(head: Head, inputs: Inputs, y: Array, groups: Array, options: FitOptions, rows: Array) -> Head:

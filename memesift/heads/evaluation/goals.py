@@ -58,7 +58,7 @@ class Goal:
         value = value.strip()
         if measure not in measures:
             raise InputError(f"{argument(name, text)}: expected {forms}")
-        share = _parse_share(value, spelled=argument(name, f"{measure}={value}"))
+        share = parse_share(value, spelled=argument(name, f"{measure}={value}"))
         return cls(measure=measure, value=share)
 
 
@@ -74,7 +74,7 @@ class Goals:
     def parse(cls, prevalence: float | str | None, review: str | float | None, block: str | None) -> Self:
         """Parse these three arguments of `train`, of which any may be None."""
         if prevalence is not None:
-            prevalence = _parse_share(prevalence, spelled=argument("prevalence", prevalence))
+            prevalence = parse_share(prevalence, spelled=argument("prevalence", prevalence))
         return cls(
             prevalence=prevalence,
             review=None if review is None else Goal.for_review(review),
@@ -89,12 +89,7 @@ class Goals:
         return self.review is not None and self.review.measure in ("recall", "precision")
 
 
-def parse_share(prefix: str, given: str | float, *, may_be_zero: bool = False) -> float:
-    """Read a share such as `0.005` or `0.5%`. An error shows the value after `prefix`, which names its argument."""
-    return _parse_share(given, spelled=f"{prefix}{given}", may_be_zero=may_be_zero)
-
-
-def _parse_share(given: str | float, *, spelled: str, may_be_zero: bool = False) -> float:
+def parse_share(given: str | float, *, spelled: str, may_be_zero: bool = False) -> float:
     """Read a share such as `0.005` or `0.5%`. An error starts with `spelled`, the argument as the user gave it."""
     text = str(given).strip()
     try:

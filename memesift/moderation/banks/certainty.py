@@ -108,7 +108,7 @@ def _distance_to_allow(
     if not any(words.are_identical(_known_text(entry), text) for text in frame.texts):
         return None
     if original:
-        return pixels.distance_if_unchanged(original.crops[:1], frame.crops[:1], (), may_turn=False)
+        return pixels.distance_if_unchanged(original.crops[:1], frame.crops[:1], (), may_be_turned=False)
     return 0 if whole_distance == 0 else None
 
 
@@ -126,7 +126,7 @@ def _distance_to_block(
     if known is None or not any(words.are_same(known, text) for text in unmarked):
         return _distance_despite_slips(entry, original, frame) if original else None
     if original:
-        return pixels.distance_if_unchanged(original.crops, frame.crops, [box for _, box in added], may_turn=True)
+        return pixels.distance_if_unchanged(original.crops, frame.crops, [box for _, box in added], may_be_turned=True)
     distances = [whole_distance]
     if entry.pdq:
         distances.append(pixels.distance_from_hash(entry.pdq, frame.crops))
@@ -148,7 +148,7 @@ def _distance_despite_slips(entry: BankEntry, original: Original, frame: FrameEv
     seen = frame.reading.text(None)
     if known is None or seen is None or (frame.reading.is_unread and letters(entry.printed or "")):
         return None
-    distance = pixels.distance_if_unchanged(original.crops, frame.crops, (), may_turn=True)
+    distance = pixels.distance_if_unchanged(original.crops, frame.crops, (), may_be_turned=True)
     if distance is not None and any(words.differ_by_slips(known, text) for text in frame.texts or [seen]):
         return distance
     return None

@@ -10,7 +10,7 @@ import numpy as np
 
 from memesift._core.errors import ItemError
 from memesift._core.records import BankEntry, Identity, Meme, Role, View
-from memesift._core.regions import PDQ_TURNS, WHOLE, Region
+from memesift._core.regions import PDQ_ORIENTATIONS, WHOLE, Region
 from memesift.embedder.encoders.layout import Frame, frames_of
 from memesift.embedder.encoders.miniature import MINIATURE, Crop, crops_of
 from memesift.embedder.encoders.outlines import OUTLINES
@@ -220,12 +220,12 @@ class BankMatcher:
         rough = outlines.details["turns"] if outlines and outlines.details else []
         with self._lock:
             nearest = self._index.nearest_regions([hashes for _, hashes in rough]) if self._index and rough else []
-        for position, orientation in nearest:
+        for position, hash_number in nearest:
             box, hashes = rough[position]
-            turn = PDQ_TURNS[orientation]
-            region = Region("panel", tuple(box), turn) if box else Region(turn=turn)
+            orientation = PDQ_ORIENTATIONS[hash_number]
+            region = Region("panel", tuple(box), orientation) if box else Region(orientation=orientation)
             if region not in known and len(search.rough_hashes) < _MAX_SUSPECTS:
-                search.rough_hashes[region] = hashes[orientation]
+                search.rough_hashes[region] = hashes[hash_number]
         suspects = list(search.rough_hashes)
         if search.frame and cache.value(whole, self._ocr()) is None:
             # Without this, a cell would be missed that OCR would have shown to be a meme.

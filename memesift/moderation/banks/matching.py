@@ -6,7 +6,7 @@ from memesift._core.records import Array, BankEntry, Value, View, l2_normalise
 from memesift.moderation.banks import words
 from memesift.pipeline.decide import Match
 from memesift.pipeline.text.plain import letters
-from memesift.store.banks import Listed
+from memesift.store.banks import ListedEntry
 
 PDQ_DISTANCE = 31  # of 256 bits, as its makers advise
 MIN_COSINE = 0.8
@@ -42,7 +42,7 @@ class MatchKey:
 class Candidate:
     """This is an entry that the index has proposed, with its image vector."""
 
-    listed: Listed
+    listed: ListedEntry
     vector: Array | None
 
 

@@ -24,11 +24,11 @@ _CHANNEL_WEIGHTS = np.array([1, 0.6, 0.6], np.float32)  # JPEG keeps brightness 
 
 
 def distance_if_unchanged(
-    known: Sequence[Crop], seen: Sequence[Crop], watermarks: Sequence[Box], *, may_turn: bool
+    known: Sequence[Crop], seen: Sequence[Crop], watermarks: Sequence[Box], *, may_be_turned: bool
 ) -> int | None:
     """Return the PDQ distance of two crops that differ nowhere outside the watermarks, or None if there are no such.
 
-    With `may_turn`, one may be rotated or mirrored. Images that are too plain to hash are never the same.
+    With `may_be_turned`, one may be rotated or mirrored. Images that are too plain to hash are never the same.
     """
     for crop in seen:
         pixels = np.asarray(crop.pixels)
@@ -38,7 +38,7 @@ def distance_if_unchanged(
         for original in known:
             side = min(_mean_side(crop.box), _mean_side(original.box))
             tolerance = np.interp(side, _LENGTHS, _DIFFERENCES)
-            orientations = _orientations(original) if may_turn else [np.asarray(original.pixels)]
+            orientations = _orientations(original) if may_be_turned else [np.asarray(original.pixels)]
             for oriented in orientations:
                 if _differences(oriented, pixels)[is_compared].max(initial=0) > tolerance:
                     continue

@@ -31,7 +31,8 @@ class Cascade:
     def __init__(self, model: Model, source: JudgeSource) -> None:
         self.share = DEFAULT_SHARE
         if source.options.share is not None:
-            self.share = parse_share(argument("judge_share") + " ", source.options.share, may_be_zero=True)
+            spelled = argument("judge_share", source.options.share)
+            self.share = parse_share(source.options.share, spelled=spelled, may_be_zero=True)
         if model.quantiles is None and 0 < self.share < 1:
             cause = "this model holds no held-out scores to place the gate by"
             raise InputError(f"{argument('judge_share')}: {cause}. Train it again.")

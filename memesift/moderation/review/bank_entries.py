@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from memesift._core.records import Action
 from memesift.moderation.review.summaries import Summary, summaries_of, summary_of
 from memesift.store import Store
-from memesift.store.banks import Listed
+from memesift.store.banks import ListedEntry
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class EntryReport:
     some_matched: list[Summary]  # the newest
 
 
-def describe_entry(store: Store, listed: Listed, max_matched: int) -> EntryReport:
+def describe_entry(store: Store, listed: ListedEntry, max_matched: int) -> EntryReport:
     """Return a bank's entry with its meme, who added it, and the newest `max_matched` memes that it has matched."""
     entry = listed.entry
     with store.catalog.reading():
@@ -50,7 +50,7 @@ def describe_entry(store: Store, listed: Listed, max_matched: int) -> EntryRepor
         )
 
 
-def _added_by(store: Store, listed: Listed) -> list[str]:
+def _added_by(store: Store, listed: ListedEntry) -> list[str]:
     """Return the raters whose votes keep the entry in its bank, or else whoever added it directly, if that is known."""
     if listed.follows:
         return [cast.rater for cast in store.votes.standing(listed.follows) if cast.bank == listed.bank]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from memesift.moderation.review.summaries import RaterVote, Summary
 from memesift.pipeline.decide import Match
-from memesift.store.banks import Listed
+from memesift.store.banks import ListedEntry
 
 
 def verdict_sentence(summary: Summary) -> str:
@@ -33,7 +33,7 @@ def verdict_sentence(summary: Summary) -> str:
     return sentence
 
 
-def bank_sentence(match: Match | None, entries: Sequence[Listed]) -> str:
+def bank_sentence(match: Match | None, entries: Sequence[ListedEntry]) -> str:
     """Say whether a bank blocks or allows reposts of a meme.
 
     `match` is what a repost would match now, and `entries` are the banks' entries that hold the meme's image.

@@ -6,7 +6,7 @@ from typing import Literal
 
 from memesift._core.records import Meme, Vote, digest
 from memesift.store import Store
-from memesift.store.votes import Cast
+from memesift.store.votes import CastVote
 
 Answer = Literal["remove", "clear", "not a meme"]
 VOTES: dict[Answer, Vote] = {"remove": "positive", "clear": "negative", "not a meme": "not a meme"}
@@ -22,7 +22,7 @@ class RaterVote:
     time: str  # in UTC
 
     @classmethod
-    def of(cls, cast: Cast) -> "RaterVote":
+    def of(cls, cast: CastVote) -> "RaterVote":
         """Translate a stored vote into the words that moderators use, such as `remove` for `positive`."""
         vote = ANSWERS[cast.vote] if cast.vote else None
         return cls(rater=cast.rater, vote=vote, settles=cast.settles, bank=cast.bank, time=cast.time)

@@ -15,7 +15,7 @@ from memesift.moderation.scoring.session import ScoringSession
 from memesift.pipeline.engine.stored import stored_values
 from memesift.pipeline.results import Result
 from memesift.store import Store
-from memesift.store.votes import Ballot, Cast
+from memesift.store.votes import Ballot, CastVote
 
 DEFAULT_BANK = "removed"  # the only one that a vote makes
 
@@ -213,7 +213,7 @@ def _cast_vote(store: Store, rater: str, vote: NewVote, entry: BankEntry | str |
     return "saved"
 
 
-def _is_same_vote(cast: Cast, ballot: Ballot) -> bool:
+def _is_same_vote(cast: CastVote, ballot: Ballot) -> bool:
     """Tell whether a stored vote is exactly what this ballot would store."""
     return (cast.rater, cast.vote, cast.settles, cast.bank) == (ballot.rater, ballot.vote, ballot.settles, ballot.bank)
 

@@ -18,7 +18,7 @@ class Scored(NamedTuple):
     """This is a result, with what is needed to keep and to explain it."""
 
     result: Result
-    meme: Meme | None = None  # with its views. None if it failed before it had any, or if its result was recalled
+    meme: Meme | None = None  # with its views. None if it failed before it had any, or if its result was reused
     view: View | None = None  # the one that decided
     for_queue: Result | None = None  # in place of an error: the model's own `review`, where a bank or the judge failed
 
@@ -56,7 +56,7 @@ class BatchEvidence:
                 self.evidence[row] = judged
 
     def results(self, model: Model) -> list[Scored]:
-        """Return a result for each item of the batch, in order: also for those that failed or were recalled."""
+        """Return a result for each item of the batch, in order: also for those that failed or were reused."""
         scored = []
         row = 0
         for item in self.batch.items:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from memesift._core.records import Meme
 from memesift.moderation.scoring.batch_evidence import Scored
-from memesift.moderation.scoring.session import Recall, ScoringSession
+from memesift.moderation.scoring.session import EarlierResults, ScoringSession
 from memesift.pipeline.results import Result
 from memesift.sources.opening import Source
 
@@ -14,7 +14,7 @@ _CHECKED_AT_ONCE = 512  # results
 
 
 class ForgottenInputs:
-    """This filters a job's results, new and recalled, by what its store has forgotten since the job began."""
+    """This filters a job's results, new and reused, by what its store has forgotten since the job began."""
 
     def __init__(self, scoring: ScoringSession, sources: Sequence[Source]) -> None:
         self._scoring = scoring
@@ -30,21 +30,21 @@ class ForgottenInputs:
         """Tell whether the store has forgotten one of these memes since the job began."""
         return self._store is not None and bool(self._store.forgotten.since(self._store.since, memes))
 
-    def filter_recall(self, recall: Recall) -> Recall:
-        """Wrap `recall` so that, after a `forget`, it withholds results that are of forgotten memes or name others."""
+    def without_forgotten(self, earlier_results: EarlierResults) -> EarlierResults:
+        """Wrap `earlier_results` so that, after a `forget`, it withholds results that are of forgotten memes or name others."""
 
         def is_reusable(meme: Meme, result: Result) -> bool:
             names_others = result.neighbours or (result.match and result.match.id)
             return not (names_others or self._is_any_forgotten([meme.changed(id=result.kept_as or meme.id)]))
 
-        def recall_reusable(memes: list[Meme]) -> list[Result | None]:
-            results = recall(memes)
+        def reusable_results(memes: list[Meme]) -> list[Result | None]:
+            results = earlier_results(memes)
             if not self._is_anything_forgotten():
                 return results
             pairs = zip(memes, results, strict=True)
             return [result if result and is_reusable(meme, result) else None for meme, result in pairs]
 
-        return recall_reusable
+        return reusable_results
 
     def filter_results(self, scored: Iterator[Scored]) -> Iterator[Result]:
         """Yield the results of the inputs that have not been forgotten, and count the others."""
@@ -60,7 +60,7 @@ class ForgottenInputs:
         """Tell whether this result belongs to an input that was forgotten after the job began."""
         result = scored.result
         meme = scored.meme
-        if meme is None:  # it was recalled, or else it failed, and does not say which dataset it is of
+        if meme is None:  # it was reused, or else it failed, and does not say which dataset it is of
             candidates = [Meme(dataset=name, id=result.id or "", image=Path()) for name in self._datasets]
             return bool(result.error) and self._is_any_forgotten(candidates)
         if self._scoring.keeps and meme.dataset and not (meme.is_stored or result.kept_as):

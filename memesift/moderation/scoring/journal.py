@@ -39,7 +39,7 @@ class Journal:
         self.began: float = db.execute("SELECT began FROM job").fetchone()[0]
         self._last_earlier_row: int = db.execute("SELECT coalesce(max(rowid), 0) FROM results").fetchone()[0]
         self._last_commit_time = 0.0
-        self.recalled = 0
+        self.reused = 0
 
     def _key(self, meme: Meme) -> str:
         """Return the digest of the job's settings and of all that the source says of this meme."""
@@ -47,14 +47,14 @@ class Journal:
         inputs = meme.dataset, meme.id, str(meme.image), meme.image_hash, given, meme.post, meme.columns
         return digest(json.dumps([self._settings, inputs]))
 
-    def recall(self, memes: list[Meme]) -> list[Result | None]:
+    def earlier_results(self, memes: list[Meme]) -> list[Result | None]:
         """Return the result that an earlier run of the job gave each meme, or None where it gave none."""
         if not self._last_earlier_row:
             return [None] * len(memes)
         keys = list(map(self._key, memes))
         query = f"SELECT key, result FROM results WHERE key IN {LIST} AND +rowid <= ?"
         json_by_key = dict(self._db.execute(query, (json.dumps(keys), self._last_earlier_row)))
-        self.recalled += sum(key in json_by_key for key in keys)
+        self.reused += sum(key in json_by_key for key in keys)
         return [_result_from_json(json.loads(json_by_key[key])) if key in json_by_key else None for key in keys]
 
     def note(self, meme: Meme, result: Result) -> None:

@@ -94,7 +94,7 @@ def keep_scored(
             if not meme.is_stored or (updates_queue and not _is_of_labelled_set(meme, model)):
                 decided.append((stored, result))
         kept_judge_flags = record_decisions(store, decided, model, overwrite=updates_queue)
-        store.memes.hold_views(viewed)
+        store.memes.keep_view_values(viewed)
         store.commit([], values)
     return KeptBatch(scored=updated, kept_judge_flags=kept_judge_flags)
 

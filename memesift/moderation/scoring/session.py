@@ -34,7 +34,7 @@ from memesift.store import Store
 
 log = logging.getLogger(__name__)
 
-Recall = Callable[[list[Meme]], list[Result | None]]  # the results that an earlier run of a job gave
+EarlierResults = Callable[[list[Meme]], list[Result | None]]  # the results that an earlier run of a job gave
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,19 +134,21 @@ class ScoringSession:
     def run(
         self,
         bursts: Iterable[Iterable[Item]],
-        recall: Recall | None = None,
+        earlier_results: EarlierResults | None = None,
         total: int = 0,
         *,
-        takes_turns: bool = False,
+        is_interruptible: bool = False,
     ) -> Iterator[Scored]:
         """Yield one result for each item, in order. Memes may come from files, from requests or from the store.
 
-        All of one burst is answered before the next is asked for. `recall` gives results that need no scoring again,
-        and `total` is the number of items, or 0 if that is unknown. `takes_turns` lets other runs encode in between.
+        All of one burst is answered before the next is asked for. `earlier_results` gives results that need no scoring again,
+        and `total` is the number of items, or 0 if that is unknown. `is_interruptible` lets other runs encode in between.
         """
         loaded = self._loaded
         bursts = (map(self._with_trust, burst) for burst in bursts)
-        for batch, scored in self._score_batches(loaded, bursts, recall=recall, total=total, takes_turns=takes_turns):
+        for batch, scored in self._score_batches(
+            loaded, bursts, earlier_results=earlier_results, total=total, is_interruptible=is_interruptible
+        ):
             if self._kept_in:
                 scored = self._keep_batch(self._kept_in, batch, scored)
             for item in scored:
@@ -193,19 +195,19 @@ class ScoringSession:
         loaded: LoadedModel,
         bursts: Iterable[Iterable[Item]],
         *,
-        recall: Recall | None = None,
+        earlier_results: EarlierResults | None = None,
         total: int = 0,
-        takes_turns: bool = False,
+        is_interruptible: bool = False,
         asks_judge: bool = True,
     ) -> Iterator[tuple[Batch, list[Scored]]]:
         """Encode the items in batches, and yield each batch with its results. Nothing is written to the store."""
         bank_features = self._banks.refresh() if self._banks else []
         viewer = loaded.scorer.viewer(self.store, lambda: self.ocr, bank_features)
-        admit = _with_recalled_results(recall) if recall else None
+        admit = _with_earlier_results(earlier_results) if earlier_results else None
         with Engine(
             self.store, self.runner, executor=self.options.engine, total=total, stopwatch=self.stopwatch
         ) as engine:
-            engine.executor.takes_turns = takes_turns
+            engine.executor.is_interruptible = is_interruptible
             self.notes = lambda: viewer.notes(engine.job) + engine.texts.notes(loaded.model.features)
             for burst in bursts:
                 batches = engine.run(burst, viewer, admit)
@@ -259,14 +261,14 @@ class ScoringSession:
         return result
 
 
-def _with_recalled_results(recall: Recall) -> Callable[[list[Item]], list[object]]:
+def _with_earlier_results(earlier_results: EarlierResults) -> Callable[[list[Item]], list[object]]:
     """Return a function for the engine that swaps each meme for its earlier result, if it has one.
 
     Such a result passes through the engine untouched, and so keeps its position.
     """
 
     def admit(items: list[Item]) -> list[object]:
-        earlier = iter(recall(memes_among(items)))
+        earlier = iter(earlier_results(memes_among(items)))
         return [(next(earlier) or item) if isinstance(item, Meme) else item for item in items]
 
     return admit

@@ -20,8 +20,8 @@ from memesift.moderation.review.summaries import summaries_of
 from memesift.moderation.service.bodies import Name
 from memesift.moderation.service.workers import ServiceWorkers
 from memesift.pipeline.training.misses import estimate_misses
+from memesift.pipeline.training.model_comparison import ModelComparison, compare_models
 from memesift.pipeline.training.population import MIN_SPOT_CHECKS
-from memesift.pipeline.training.versus import Versus, versus
 from memesift.store import Store
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class _Task:
 
 @dataclass(frozen=True)
 class _Comparison:
-    result: Versus
+    result: ModelComparison
     began: float
 
 
@@ -178,7 +178,7 @@ class ModelTasks:
         store = self._workers.store
         scoring = self._workers.scoring
         began = time.time()
-        result = versus(store, candidate, scoring.trained, store.memes.labelled(), (), scoring.runner)
+        result = compare_models(store, candidate, scoring.trained, store.memes.labelled(), (), scoring.runner)
         self._comparison = _Comparison(result=result, began=began)
         return "The comparison is up to date."
 

@@ -128,7 +128,7 @@ class ServiceWorkers:
         self._scorers: dict[_UploadKind, Worker[Meme, Result]] = {}
         for is_kept in (False, True):
             stills = Worker(self._score, max_waiting=32, batch=32, threads=threads)
-            animations = Worker(partial(self._score, takes_turns=True), max_waiting=8)
+            animations = Worker(partial(self._score, is_interruptible=True), max_waiting=8)
             self._scorers[_UploadKind(is_animated=False, is_kept=is_kept)] = stills
             self._scorers[_UploadKind(is_animated=True, is_kept=is_kept)] = animations
         self.reading = Worker(self._call, max_waiting=32, threads=4)
@@ -144,13 +144,13 @@ class ServiceWorkers:
         scorer = self._scorers[_UploadKind(is_animated=is_animated, is_kept=bool(meme.dataset))]
         return await scorer(meme)
 
-    def _score(self, memes: Sequence[Meme], *, takes_turns: bool = False) -> list[Result]:
-        """Score a batch with the folder's latest model. With `takes_turns`, other batches may encode in between."""
+    def _score(self, memes: Sequence[Meme], *, is_interruptible: bool = False) -> list[Result]:
+        """Score a batch with the folder's latest model. With `is_interruptible`, other batches may encode in between."""
         self.watch.refresh()
         self.metrics.batches.observe(len(memes))
         if self.scoring.store:  # an id that was forgotten before this request may be used again
             self.scoring.store.since = time.time() - _LONGEST_WAIT
-        return [scored.result for scored in self.scoring.run([memes], takes_turns=takes_turns)]
+        return [scored.result for scored in self.scoring.run([memes], is_interruptible=is_interruptible)]
 
     def _call(self, calls: Sequence[Callable[[], Any]]) -> list[Any]:
         """Take up the model if it has changed, and then call each function and return the results."""

@@ -183,7 +183,7 @@ class Engine:
         self.texts.add(batch.memes)
         # Where the end is unknown, a job is taken to be half done.
         total = self._total or 2 * self._done
-        self.executor.left = total / self._done - 1
+        self.executor.work_left = total / self._done - 1
         return batch
 
 

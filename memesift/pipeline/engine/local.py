@@ -52,8 +52,8 @@ class LocalExecutor:
         self._stop = threading.Event()
         self._busy: defaultdict[str, float] = defaultdict(float)  # seconds, by the identity's key
         self._counted_until = 0.0
-        self.left = 0.0  # what is still to come, as a multiple of what has been done
-        self.takes_turns = False  # whether another job's batch should wait for one image at the most
+        self.work_left = 0.0  # what is still to come, as a multiple of what has been done
+        self.is_interruptible = False  # whether another job's batch should wait for one image at the most
 
     def expect_many(self) -> None:
         """Start worker processes, since the job is long enough to repay them."""
@@ -153,7 +153,7 @@ class LocalExecutor:
     def _queue_lot(self, tasks: Sequence[Task], lot: Lot, prepared: dict[int, Any]) -> Finish:
         """Have the one thread that feeds the device queue a lot. Calling what it returns waits for the values."""
         positions = list(chain.from_iterable(lot.values()))
-        groups = [[position] for position in positions] if self.takes_turns else [positions]
+        groups = [[position] for position in positions] if self.is_interruptible else [positions]
         queued = [self._runner.thread.submit(self._queue, tasks, group, prepared).result() for group in groups]
 
         def finish() -> dict[int, Outcome]:
@@ -210,7 +210,7 @@ class LocalExecutor:
         self._busy[identity.key] += now - max(start, self._counted_until)  # several batches may wait at once
         self._counted_until = now
         seconds = self._busy[identity.key]
-        if seconds > _WARM_UP and seconds * self.left > _COMPILE_REPAYS:
+        if seconds > _WARM_UP and seconds * self.work_left > _COMPILE_REPAYS:
             self._runner.compile(identity)
 
 

@@ -53,8 +53,8 @@ class RayExecutor:
         self._stop = threading.Event()
         # A worker's next task is there when it ends one.
         self.batches_ahead = self._slots * (BATCHES_AT_ONCE if gpus else 2)
-        self.left = 0.0
-        self.takes_turns = False
+        self.work_left = 0.0
+        self.is_interruptible = False
 
     def expect_many(self) -> None:
         """Do nothing, since the cluster's workers are there already."""
@@ -114,7 +114,7 @@ class RayExecutor:
         needed = {task.identity.encoder for task in tasks}
         registered = [cls for name, cls in ENCODERS.registered.items() if name in needed]
         items = [_FileTasks([tasks[row] for row in rows]) for rows in by_file.values()]
-        encode = partial(_encode, self._device, self.left, registered)
+        encode = partial(_encode, self._device, self.work_left, registered)
         results = self._gpus.run(encode, items) if self._gpus else self._submit(encode, items, cpus=1)()
         outcomes = {}
         for rows, result in zip(by_file.values(), results, strict=True):
@@ -215,7 +215,7 @@ def _executor(device: str) -> tuple[LocalExecutor, Stopwatch]:
 
 
 def _encode(
-    device: str, left: float, registered: Sequence[type[Encoder]], items: Sequence[_FileTasks]
+    device: str, work_left: float, registered: Sequence[type[Encoder]], items: Sequence[_FileTasks]
 ) -> tuple[list[Any], dict[str, float]]:
     """Return each item's outcomes, or `_Unreached` if its file can't be read here, and the seconds by stage.
 
@@ -224,7 +224,7 @@ def _encode(
     for cls in registered:  # by a call in the driver, which the workers have not run
         ENCODERS.register(cls)
     executor, stopwatch = _executor(device)
-    executor.left = left
+    executor.work_left = work_left
     outcomes = iter(executor.encode([task for item in items for task in item.tasks]))
     results: list[Any] = []
     for item in items:

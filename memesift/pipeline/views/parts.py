@@ -100,14 +100,14 @@ def choose_regions(frame: Frame, reading: Reading) -> list[Region]:
     if not (orientation and is_all_turned):
         regions.append(WHOLE)
     if orientation:
-        regions.append(Region(turn=orientation))
+        regions.append(Region(orientation=orientation))
     if frame.is_transparent:
-        regions.append(Region(turn=orientation, on_dark=True))
+        regions.append(Region(orientation=orientation, on_dark=True))
     parts = [Region("tile", box) for box in frame.tiles]
     parts += [Region("panel", box) for box in _panels(frame.panels, whole, reading, orientation)]
     for part in parts:
         part_orientation, _ = reading.orientation(part.box or whole) or (orientation, False)
-        regions.append(replace(part, turn=part_orientation))
+        regions.append(replace(part, orientation=part_orientation))
     return regions
 
 

@@ -32,7 +32,7 @@ Conclusion = Literal["better", "worse", "too early to tell"]
 
 
 @dataclass(frozen=True)
-class Side:
+class ModelSummary:
     """It sums up one of the two models that are compared."""
 
     fingerprint: str
@@ -44,11 +44,11 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Versus:
+class ModelComparison:
     """It says how a new model differs from an old one, and whether it is better."""
 
-    new: Side
-    old: Side
+    new: ModelSummary
+    old: ModelSummary
     compared: int  # labelled memes that each model scored out of fold, or was not trained on, near-duplicates included
     auroc_gain: float | None
     auroc_gain_interval: Interval | None  # 95%, paired
@@ -62,9 +62,9 @@ class Versus:
     notes: list[str] = field(default_factory=list)
 
 
-def versus(
+def compare_models(
     store: Store, new: Model, old: Model, members: Sequence[Meme], datasets: Sequence[str], runner: Runner
-) -> Versus:
+) -> ModelComparison:
     """Compare two models by their AUROCs, and by their decisions on the stored memes of `datasets`.
 
     The AUROCs are of the labelled ones among `members`, weighted by the spot checks where there are enough.
@@ -101,7 +101,7 @@ def versus(
         notes.append("no AUROC, since the compared memes are not of both classes")
     gain, gain_interval = _estimate(gain_draws)
     conclusion, sentence = conclude(gain_interval, paired.positive, is_fair=basis is not Basis.UNKNOWN)
-    return Versus(
+    return ModelComparison(
         new=_summarise_model(new, new_draws, tally.flagged_by_new),
         old=_summarise_model(old, old_draws, tally.flagged_by_old),
         compared=len(paired.memes),
@@ -166,10 +166,10 @@ def _target_names(model: Model) -> str:
     return ", ".join(target.name for target in model.targets)
 
 
-def _summarise_model(model: Model, auroc_draws: Array | None, flagged: int) -> Side:
+def _summarise_model(model: Model, auroc_draws: Array | None, flagged: int) -> ModelSummary:
     """Describe one of the compared models, which flags `flagged` of the stored memes."""
     auroc, auroc_interval = _estimate(auroc_draws)
-    return Side(
+    return ModelSummary(
         fingerprint=model.fingerprint,
         head=model.head.title,
         labels=model.training.labels,
