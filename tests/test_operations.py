@@ -149,6 +149,8 @@ def test_the_units_command_behind_the_proxy(project, token):
         upstream = announcement.split("//")[1].strip()
         with proxy(project, upstream) as client:
             assert client.post("/similar", data={"id": "m1"}).status_code == (401 if token else 403)
+            posing_as_local = {"Host": "localhost", "Origin": "https://localhost"}
+            assert client.get("/queue", headers=posing_as_local).status_code == (401 if token else 403)
             if token:
                 reply = client.post("/score", files=large, headers={"Authorization": f"Bearer {token}"})
                 assert reply.json()["decision"] == "review"

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from memesift._core.wording import counted
+from memesift._core.wording import counted, percentage
 from memesift.cli.terminal import clipped, show, table
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def _with_interval(metrics: Metrics, name: str, number_format: str = ".3f") -> s
 
 def _percent(share: float | None) -> str | None:
     """Format a share between 0 and 1 as a percentage with three significant digits."""
-    return None if share is None else f"{100 * share:.3g}%"
+    return None if share is None else f"{percentage(share)}%"
 
 
 def _share(share: float | None, interval: tuple[float, float] | None) -> str:
@@ -41,7 +41,7 @@ def _share(share: float | None, interval: tuple[float, float] | None) -> str:
     if interval is None:
         return f"{_percent(share)}"
     low, high = interval
-    return f"{_percent(share)} ({100 * low:.3g} to {100 * high:.3g})"
+    return f"{_percent(share)} ({percentage(low)} to {percentage(high)})"
 
 
 def _estimate(value: float | None, interval: tuple[float, float] | None, number_format: str = ".3f") -> str:

@@ -100,14 +100,16 @@ def embed(
 @commands.command()
 def info(
     store: options.Store,
-    verify: Annotated[bool, Option("--verify", help="Check every value against its checksum.")] = False,
+    verify: Annotated[bool, Option("--verify", help="Check every value and kept image against its checksum.")] = False,
     json: options.Json = False,
 ) -> None:
     """Show what a store holds."""
     report = memesift.info(store=store, verify=verify)
     terminal.report(report, reports.show_store_info, json)
     if report.damage:
-        raise MemesiftError(f"{store} is damaged. To encode lost values again: memesift embed --store {store} --repair")
+        from memesift.store.verify import how_to_repair
+
+        raise MemesiftError(f"{store} is damaged. {how_to_repair(store)}")
 
 
 @commands.command()

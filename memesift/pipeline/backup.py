@@ -11,7 +11,7 @@ from memesift._core.spelling import argument
 from memesift._core.tables import Tabular
 from memesift.store import Store
 from memesift.store.snapshot import snapshot
-from memesift.store.verify import verify
+from memesift.store.verify import how_to_repair, verify
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,8 @@ def backup(*, store: PathLike, out: PathLike) -> BackupReport:
                     damage = verify(copy)
                     memes = len(copy.memes)
                 if damage:
-                    raise StoreError(
-                        f"{store} is damaged, so no backup was made: {'; '.join(damage[:5])}. "
-                        f"To encode lost values again: memesift embed --store {store} --repair"
-                    )
+                    listing = "; ".join(damage[:5])
+                    raise StoreError(f"{store} is damaged, so no backup was made: {listing}. {how_to_repair(store)}")
         except (OSError, sqlite3.Error) as error:
             raise StoreError(f"{out}: no backup was made: {error}") from error
     size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from memesift._core import files
-from memesift._core.records import Meme
+from memesift._core.records import Meme, digest
 from memesift.store.catalog import Catalog
 
 _COPY_NAME = re.compile(r"[0-9a-f]{32}(\.[0-9a-f]{8}\.partial)?")
@@ -16,17 +16,23 @@ def copy_of(image_hash: str) -> str:
     return f"pictures/{image_hash[:2]}/{image_hash}"
 
 
+def is_sound(store_folder: Path, image_hash: str) -> bool:
+    """Tell whether a store's copy of an image is there, and still has the hash that it is named for."""
+    file = store_folder / copy_of(image_hash)
+    return file.is_file() and digest(file.read_bytes()) == image_hash
+
+
 def keep(catalog: Catalog, memes: Iterable[Meme]) -> None:
-    """Write a copy of each image that needs one.
+    """Write a copy of each image that needs one, unless a sound copy is there.
 
     Call it inside the commit that adds the memes, so that `remove_orphans` can't come between.
     """
     for meme in memes:
         if not meme.needs_copy:
             continue
-        file = catalog.folder / copy_of(meme.image_hash or "")
-        if not file.exists():
-            files.write(file, meme.content or b"")
+        image_hash = meme.image_hash or ""
+        if not is_sound(catalog.folder, image_hash):
+            files.write(catalog.folder / copy_of(image_hash), meme.content or b"")
 
 
 def remove_orphans(catalog: Catalog, unused: Callable[[Iterable[str]], list[str]]) -> None:

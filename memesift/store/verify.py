@@ -1,11 +1,14 @@
-"""Check a store's catalog and feature values against their checksums."""
+"""Check a store's catalog, feature values and copies of images against their checksums."""
 
 from collections.abc import Iterator
 
+from memesift._core.arguments import PathLike
 from memesift._core.records import Identity, digest
+from memesift.store import image_copies
 from memesift.store.store import Store
 
 _PAGE = 2000
+_IMAGES_IN_A_PAGE = 50
 
 
 def damaged_inputs(store: Store, identity: Identity) -> Iterator[str]:
@@ -22,6 +25,21 @@ def damaged_inputs(store: Store, identity: Identity) -> Iterator[str]:
         yield from (address for address, value in values.items() if value is None)
 
 
+def _damaged_images(store: Store) -> Iterator[str]:
+    """Describe each meme whose image the store keeps a copy of, if that copy is damaged or gone."""
+    query = "SELECT * FROM memes WHERE key > ? AND picture GLOB 'pictures/*' ORDER BY key LIMIT ?"
+    after = 0
+    while True:
+        with store.catalog.reading() as db:  # so that no `forget` comes between a row and its file
+            rows = db.execute(query, (after, _IMAGES_IN_A_PAGE)).fetchall()
+            damaged = [row for row in rows if not image_copies.is_sound(store.folder, row["picture_hash"])]
+        if not rows:
+            return
+        after = rows[-1]["key"]
+        for row in damaged:
+            yield f"{row['picture']}: the image of {row['id']} in {row['dataset']} is damaged or gone"
+
+
 def verify(store: Store) -> list[str]:
     """Describe each piece of damage in a sentence. Indexes are left out: one that fails its checksum is never used."""
     with store.catalog.reading() as db:
@@ -34,7 +52,16 @@ def verify(store: Store) -> list[str]:
         count = sum(1 for _ in damaged_inputs(store, identity))
         if count:
             faults.append(f"{names.get(identity.key, identity.encoder)}: {count} values are damaged")
+    faults += _damaged_images(store)
     return faults
+
+
+def how_to_repair(store_folder: PathLike) -> str:
+    """Return the advice for a store in which `verify` has found damage."""
+    return (
+        f"To encode lost values again: memesift embed --store {store_folder} --repair. "
+        "Copy a lost image from a backup, or import or forget its meme."
+    )
 
 
 def drop_damaged(store: Store) -> int:

@@ -9,6 +9,7 @@ from sklearn import metrics
 from memesift._core.errors import InputError
 from memesift._core.records import l2_normalise
 from memesift._core.spelling import spelled_as_flags
+from memesift._core.wording import percentage
 from memesift.heads.evaluation import cross_validation
 from memesift.heads.evaluation.calibration import Calibration
 from memesift.heads.evaluation.duplicates import duplicate_groups, join_groups
@@ -232,6 +233,13 @@ def test_a_threshold_beyond_all_labels_claims_no_certainty(weights):
     assert curve.point(1).precision is None
     assert curve.point(1).recall_interval[1] > 0.2
     assert curve.point(0).recall_interval[0] < 0.8
+
+
+@pytest.mark.parametrize(
+    ("share", "shown"), [(0, "0"), (0.00125, "0.125"), (0.8, "80"), (0.999, "99.9"), (0.999999, "99.99"), (1, "100")]
+)
+def test_only_the_whole_is_shown_as_a_hundred_percent(share, shown):
+    assert percentage(share) == shown
 
 
 def test_a_share_that_may_be_zero_says_so():

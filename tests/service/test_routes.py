@@ -100,6 +100,19 @@ def test_other_sites_cant_post(serve, model, store):
     assert "frame-ancestors 'none'" in client.get("/").headers["Content-Security-Policy"]
 
 
+def test_without_a_token_nothing_is_served_through_a_proxy(serve, model, store):
+    client = serve(model, store)
+    assert client.get("/queue").status_code == 200
+    for name in ("Forwarded", "Via", "X-Forwarded-For", "X-Real-IP"):
+        reply = client.get("/queue", headers={name: "192.0.2.1"})
+        assert reply.status_code == 403
+        assert "MEMESIFT_TOKEN" in reply.json()["detail"]
+    assert client.get("/health", headers={"Via": "1.1 balancer"}).status_code == 200
+    with socket.create_connection((client.base_url.host, client.base_url.port), timeout=30) as connection:
+        connection.sendall(b"GET /queue HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")  # as a bare proxy_pass of nginx asks
+        assert b" 403 " in connection.recv(1000)
+
+
 def test_a_token(serve, model, upload, cli, monkeypatch):
     client = serve(model, token=TOKEN)
     for header, status in (("", 401), (f"Bearer {TOKEN}!", 401), (f"Digest {TOKEN}", 401), (f"Bearer {TOKEN}", 200)):

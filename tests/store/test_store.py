@@ -18,6 +18,7 @@ from memesift._core.records import Identity, Meme, Value, digest, l2_normalise
 from memesift._core.spelling import spelled_as_flags
 from memesift.store import Store
 from memesift.store.find import by_id
+from memesift.store.image_copies import copy_of
 from memesift.store.memes import EVERY, MemeFilter
 from memesift.store.search import search
 from memesift.store.verify import drop_damaged, verify
@@ -139,6 +140,22 @@ def test_damage_is_noticed_and_can_be_repaired(store, harm):
     add(store, memes)
     assert verify(store) == []
     assert all(store.values(IMAGE, memes))
+
+
+@pytest.mark.parametrize("harm", [flip, Path.unlink, truncate])
+def test_a_damaged_copy_of_an_image_is_noticed_and_written_again(store, harm):
+    contents = [f"image {number}".encode() * 200 for number in range(60)]
+    uploads = [
+        Meme("live", str(number), Path(), digest(content), content=content, needs_copy=True)
+        for number, content in enumerate(contents)
+    ]
+    add(store, uploads, [IMAGE])
+    assert verify(store) == []
+    copy = copy_of(uploads[55].image_hash)
+    harm(store.folder / copy)
+    assert verify(store) == [f"{copy}: the image of 55 in live is damaged or gone"]
+    add(store, uploads[55:56], [IMAGE])
+    assert (store.folder / copy).read_bytes() == contents[55]
 
 
 def test_damaged_text_is_noticed(store):

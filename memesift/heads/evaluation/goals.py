@@ -9,6 +9,7 @@ import numpy as np
 
 from memesift._core.errors import InputError
 from memesift._core.spelling import argument
+from memesift._core.wording import percentage
 from memesift.heads.evaluation.operating_points import Measurements, OperatingPoint, ScoredTraffic, ThresholdCurve
 from memesift.heads.evaluation.thresholds import Thresholds
 
@@ -258,8 +259,8 @@ def _shortfall(curve: ThresholdCurve, goal: Goal) -> str:
 def _describe_best(curve: ThresholdCurve, measure: str, best: float) -> str:
     """Say which value of a measure the labels show at best, and on how many memes."""
     return (
-        f"at a prevalence of {100 * curve.prevalence:.3g}%, {curve.positives.count:,} positive and "
-        f"{curve.negatives.count:,} negative memes show a {measure} of {100 * best:.3g}% at best"
+        f"at a prevalence of {percentage(curve.prevalence)}%, {curve.positives.count:,} positive and "
+        f"{curve.negatives.count:,} negative memes show a {measure} of {percentage(best)}% at best"
     )
 
 
@@ -277,7 +278,7 @@ def _notes_on_figures(goals: Goals, measured: Measurements, point: OperatingPoin
         notes.append(f"recall is unknown, since its interval would be too wide to say anything. Label more {more}")
     if labels.weights is None and goals.prevalence is None:
         notes.append(
-            f"precision is at the training memes' prevalence of {100 * point.prevalence:.3g}%. "
+            f"precision is at the training memes' prevalence of {percentage(point.prevalence)}%. "
             f"Where positives are rarer it is far lower: state yours with {argument('prevalence')}"
         )
     if labels.weights is not None and goals.prevalence is not None:
@@ -291,5 +292,6 @@ def with_daily_budget(goals: Goals, per_day: float) -> tuple[Goals, str]:
     """Turn a review goal such as 200/day into a share of `per_day` memes. Return the new goals, and a note."""
     assert goals.review
     budget = min(1, goals.review.value / per_day)
-    note = f"the store gains {per_day:,.0f} new memes a day, so {goals.review.value:,.0f} a day are {100 * budget:.3g}%"
+    traffic = f"the store gains {per_day:,.0f} new memes a day"
+    note = f"{traffic}, so {goals.review.value:,.0f} a day are {percentage(budget)}%"
     return replace(goals, review=Goal("budget", budget)), note

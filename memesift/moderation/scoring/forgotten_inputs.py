@@ -31,7 +31,7 @@ class ForgottenInputs:
         return self._store is not None and bool(self._store.forgotten.since(self._store.since, memes))
 
     def without_forgotten(self, earlier_results: EarlierResults) -> EarlierResults:
-        """Wrap `earlier_results` so that, after a `forget`, it withholds results that are of forgotten memes or name others."""
+        """Wrap `earlier_results`, so that it withholds any result that is of a forgotten meme, or may name one."""
 
         def is_reusable(meme: Meme, result: Result) -> bool:
             names_others = result.neighbours or (result.match and result.match.id)

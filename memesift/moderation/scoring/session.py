@@ -141,14 +141,16 @@ class ScoringSession:
     ) -> Iterator[Scored]:
         """Yield one result for each item, in order. Memes may come from files, from requests or from the store.
 
-        All of one burst is answered before the next is asked for. `earlier_results` gives results that need no scoring again,
-        and `total` is the number of items, or 0 if that is unknown. `is_interruptible` lets other runs encode in between.
+        All of one burst is answered before the next is asked for. `earlier_results` gives the results that need
+        no scoring again, and `total` is the number of items, or 0 if that is unknown. With `is_interruptible`, other
+        runs may encode in between.
         """
         loaded = self._loaded
         bursts = (map(self._with_trust, burst) for burst in bursts)
-        for batch, scored in self._score_batches(
+        batches = self._score_batches(
             loaded, bursts, earlier_results=earlier_results, total=total, is_interruptible=is_interruptible
-        ):
+        )
+        for batch, scored in batches:
             if self._kept_in:
                 scored = self._keep_batch(self._kept_in, batch, scored)
             for item in scored:

@@ -27,6 +27,7 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
+_PROXY_HEADERS = ("forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip")
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
 
@@ -151,7 +152,7 @@ class Guard:
             work.cancel()
 
     def _refusal(self, scope: Scope) -> JSONResponse | None:
-        """Return the reply to a request with a foreign host, a foreign origin or a wrong token, or else None."""
+        """Return the reply to a request from another host or site, or with a wrong token. Otherwise return None."""
         headers = Headers(scope=scope)
         host = headers.get("host", "")
         # Another site can point its own name at 127.0.0.1, and would then count as the same origin.
@@ -160,6 +161,9 @@ class Guard:
         if scope["method"] not in ("GET", "HEAD") and _is_from_another_site(headers):
             return JSONResponse({"detail": "Other sites may not post here."}, 403)
         needs_token = scope["path"] not in _PATHS_WITHOUT_TOKEN
+        if not self._token and needs_token and _is_from_a_proxy(scope):
+            detail = "A request through a proxy, or in HTTP/1.0, needs a token. Start the service with MEMESIFT_TOKEN."
+            return JSONResponse({"detail": detail}, 403)
         if self._token and needs_token and not _has_token(headers, self._token):
             return JSONResponse({"detail": "Send the token as: Authorization: Bearer TOKEN"}, 401, _CHALLENGE)
         return None
@@ -169,6 +173,15 @@ def _has_token(headers: Headers, token: str) -> bool:
     """Tell whether the request carries this bearer token. The comparison takes constant time."""
     scheme, _, credentials = headers.get("authorization", "").encode("latin-1").partition(b" ")
     return scheme.lower() == b"bearer" and secrets.compare_digest(credentials, token.encode())
+
+
+def _is_from_a_proxy(scope: Scope) -> bool:
+    """Tell whether a proxy seems to have passed this request on, so that its sender could be anywhere.
+
+    Most proxies add a header. Unless it is told to, nginx adds none, but many of its releases speak HTTP/1.0.
+    """
+    headers = Headers(scope=scope)
+    return scope["http_version"] == "1.0" or any(name in headers for name in _PROXY_HEADERS)
 
 
 def _is_from_another_site(headers: Headers) -> bool:

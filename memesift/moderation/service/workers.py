@@ -145,7 +145,7 @@ class ServiceWorkers:
         return await scorer(meme)
 
     def _score(self, memes: Sequence[Meme], *, is_interruptible: bool = False) -> list[Result]:
-        """Score a batch with the folder's latest model. With `is_interruptible`, other batches may encode in between."""
+        """Score a batch with the folder's latest model. With `is_interruptible`, others may encode in between."""
         self.watch.refresh()
         self.metrics.batches.observe(len(memes))
         if self.scoring.store:  # an id that was forgotten before this request may be used again
