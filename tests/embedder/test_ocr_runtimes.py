@@ -137,6 +137,14 @@ def test_pages_of_any_size_reach_the_detector_in_eight_shapes(fast):
     assert 4 <= len(shapes) <= 8
 
 
+@pytest.mark.parametrize("size", [(1500, 500), (390, 1941), (1080, 1920), (1920, 1080), (1080, 1350)])
+def test_a_banner_or_a_screenshot_is_not_padded_to_a_far_larger_shape(size):
+    page = Runner("cpu").prepare(ocr_identity(), Image.new("RGB", size)).pages[0]
+    (detector_input,) = page.inputs
+    height, width, _ = detector_input.pixels.shape
+    assert height * width < 1.3 * size[0] * size[1]
+
+
 def test_ocr_keeps_its_threads_from_batch_to_batch(monkeypatch):
     threads = set()
     detect = networks.OnnxNetworks.detect

@@ -18,7 +18,7 @@ from memesift.embedder.ocr.pages import DetectorInput, Line, Page, Scan, extent
 
 _NO_BOXES = np.empty((0, 4, 2), np.float32)
 # cuDNN makes a plan for each shape, and only inputs of one shape share a batch. Each is a height and a width.
-SHAPES = ((512, 512), (576, 576), (512, 704), (768, 512), (640, 1024), (1024, 640), (1024, 1024), (1600, 1600))
+SHAPES = ((512, 512), (576, 576), (576, 832), (832, 576), (1024, 1024), (1280, 1280), (512, 1600), (1600, 512))
 FAST_SHAPES = ((384, 384), (320, 480), (480, 320), (544, 544), (448, 896), (896, 448), (768, 768), (1024, 1024))
 
 _MIN_FIT = 0.8  # of the size that a side should have
@@ -157,10 +157,12 @@ class Detecting:
         return DetectorInput(pixels=np.ascontiguousarray(pixels), size=size, tile=tile)
 
     def _shape_for(self, height: float, width: float) -> tuple[int, int]:
-        """Return the smallest of the detector's shapes that is at least this large, or else the largest."""
-        shapes = FAST_SHAPES if self._is_fast else SHAPES
-        large_enough = [shape for shape in shapes if shape[0] >= height and shape[1] >= width]
-        return min(large_enough, key=lambda shape: shape[0] * shape[1], default=shapes[-1])
+        """Return the smallest of the detector's shapes that is at least this large, or else the nearest to that."""
+
+        def shrinking_and_area(shape: tuple[int, int]) -> tuple[float, int]:
+            return max(1, height / shape[0], width / shape[1]), shape[0] * shape[1]
+
+        return min(FAST_SHAPES if self._is_fast else SHAPES, key=shrinking_and_area)
 
 
 def _square_side(page: Page) -> float:
