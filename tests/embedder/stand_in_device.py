@@ -116,6 +116,7 @@ def install():
     torch.optim.Adam = lambda parameters, lr, fused: adam(parameters, lr)
     threading.Thread.run = run_in_mode
     judges.MIN_YES_OR_NO = 0  # random weights don't answer the question
+    devices.has_bfloat16 = lambda device: False  # or the CPU alone would round its values
     devices.choose = lambda name: CPU if name == "cpu" else DEVICE
     Factories().__enter__()
 

@@ -19,6 +19,22 @@ from tests import fakes
 QUICK = {"epochs": 2, "learning_rate": 3e-3}
 
 
+class BlankOcr(fakes.Pixels):
+    def encode(self, batch):
+        return fakes.Encoded(None, [""] * len(batch), [{"words": [], "unsure": []}] * len(batch))
+
+
+@pytest.fixture(autouse=True)
+def blank_ocr(monkeypatch):
+    """The squares have no print, and searching them for it would take most of these tests' time."""
+    load = registry.load
+
+    def load_with_blank_ocr(identity, device):
+        return BlankOcr(identity) if identity.encoder == "ocr" else load(identity, device)
+
+    monkeypatch.setattr(registry, "load", load_with_blank_ocr)
+
+
 @pytest.fixture(scope="module")
 def workspace(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("papers")
