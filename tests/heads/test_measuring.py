@@ -133,6 +133,12 @@ def choose(prevalence=None, review=None, block=None, step=1):
     return choose_on(SCORES[::step], CODES[::step] == 1, Goals.parse(prevalence, review, block))
 
 
+def test_no_threshold_parts_scores_that_differ_by_rounding():
+    scores = np.array([0.3] * 10 + [0.7 - 5e-8] + [0.7] * 9)
+    choice = choose_on(scores, scores > 0.5, Goals.parse(None, "recall=0.8", None))
+    assert choice.thresholds.review == pytest.approx(0.5)
+
+
 def test_precision_is_at_the_stated_prevalence():
     choice = choose(prevalence="0.5%", review="recall=0.8")
     (point,) = choice.points

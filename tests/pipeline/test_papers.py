@@ -144,7 +144,7 @@ def test_a_caption_column_takes_the_captioners_place(labels, tiny, tmp_path):
     memesift.embed(store=store, features=f"sbert={tiny['sbert']}")
     memesift.train(store=store, out=model, head="bilstm", settings=QUICK)
     assert memesift.evaluate(store=store, model=model).auroc == 1
-    assert {result.decision for result in memesift.score(captioned, model=model)} == {"allow", "review"}
+    assert [result.decision for result in memesift.score(captioned, model=model)] == ["allow", "review"] * 30
     assert all("has no caption" in result.error for result in memesift.score(labels, model=model))
 
     fakes.square(labels.with_name("new.png"), seed=99)

@@ -15,6 +15,7 @@ _FEWEST_POSITIVES = 5  # and so does a recall that rests on fewer positives
 _WIDER = 3  # a label's usual weight is also read at a threshold that flags this many times as many memes
 _TAIL = 0.025  # of a 95% interval
 _ABOVE_ALL = 2.0  # as a score
+_ROUNDING = 1e-5  # in log-odds: how far a network's score may move with the size of its batch
 _NEGLIGIBLE = 1e-6  # an interval that starts below this share starts at 0
 
 
@@ -35,9 +36,14 @@ class OperatingPoint:
 
 
 def levels_between(scores: Array) -> Array:
-    """Return thresholds midway between scores, so that a new meme on either side of a gap is like its neighbours."""
+    """Return thresholds midway between scores, so that a new meme on either side of a gap is like its neighbours.
+
+    Scores that differ by rounding alone get none between them, since such a meme's decision would depend on its batch.
+    """
     distinct = np.unique(scores)
-    levels: Array = np.r_[distinct[0] / 2, (distinct[:-1] + distinct[1:]) / 2]
+    middles = (distinct[:-1] + distinct[1:]) / 2
+    is_gap = np.diff(distinct) > _ROUNDING * middles * (1 - middles)
+    levels: Array = np.r_[distinct[0] / 2, middles[is_gap]]
     return levels
 
 
