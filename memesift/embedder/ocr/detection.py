@@ -18,7 +18,7 @@ from memesift.embedder.ocr.pages import DetectorInput, Line, Page, Scan, extent
 
 _NO_BOXES = np.empty((0, 4, 2), np.float32)
 # cuDNN makes a plan for each shape, and only inputs of one shape share a batch. Each is a height and a width.
-SHAPES = ((512, 512), (576, 576), (576, 832), (832, 576), (1024, 1024), (1280, 1280), (512, 1600), (1600, 512))
+SHAPES = ((512, 512), (576, 576), (576, 832), (832, 576), (1024, 1024), (1344, 1344), (512, 1600), (1600, 512))
 FAST_SHAPES = ((384, 384), (320, 480), (480, 320), (544, 544), (448, 896), (896, 448), (768, 768), (1024, 1024))
 
 _MIN_FIT = 0.8  # of the size that a side should have
