@@ -2,19 +2,23 @@ PYTHON ?= python3
 VENV ?= .venv
 CONSTRAINTS ?= constraints.txt
 BIN = $(VENV)/bin
+MARKS ?= not slow
 
-.PHONY: demo test test-oldest lint install faiss-gpu
+.PHONY: demo test test-all test-oldest lint install faiss-gpu
 
 demo: install
 	$(BIN)/memesift demo
 
-# Three workers fill two cores, since the browser's and the service's tests often wait.
+# Four workers fill two cores, since tests often wait for the disk, the browser or the service.
 # glibc would hand each large array back to the system and fault it in again, which takes a quarter of OCR's time.
 test: export MALLOC_ARENA_MAX = 1
 test: export MALLOC_MMAP_MAX_ = 0
 test: export MALLOC_TRIM_THRESHOLD_ = 1000000000
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 4 --dist worksteal -m '$(MARKS)'
+
+test-all:
+	$(MAKE) test MARKS=
 
 # Every dependency at its lower bound, in an environment of its own. They use what others have deprecated since.
 test-oldest: $(VENV)-oldest.txt

@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import os
@@ -20,6 +21,12 @@ from memesift.pipeline import shipped
 from scripts import built_in
 from tests import fakes
 from tests.model_server import model_server
+
+gc.set_threshold(50_000)  # as the command line does
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would go through all the libraries that the tests import
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """Encoders without torch, and small collections of coloured squares."""
 
 import contextlib
+import functools
 import io
 import itertools
 import json
@@ -41,16 +42,19 @@ class Pixels(Encoder, Compilable):
         pass
 
 
+@functools.cache
+def meaning(word):
+    """Return a word's random vector. The two colours mean what they look like, as in a CLIP model."""
+    colours = {"red": [3.0, 0, -3], "blue": [-3.0, 0, 3]}
+    if word in colours:
+        return np.tile(colours[word], 16)
+    return np.random.default_rng(zlib.crc32(word.encode())).normal(size=48)
+
+
 class Words(Encoder):
     batch_size = 4
 
     def encode(self, batch):
-        def vector(word):
-            return np.random.default_rng(zlib.crc32(word.encode())).normal(size=48)
-
-        def meaning(word):  # the two colours mean what they look like, as in a CLIP model
-            return {"red": np.tile([3.0, 0, -3], 16), "blue": np.tile([-3.0, 0, 3], 16)}.get(word, vector(word))
-
         vectors = [sum(map(meaning, ["start", *text.split()])) for text in batch]
         return Encoded(vectors, details=[{"truncated_at": 100} if len(text.split()) > 100 else None for text in batch])
 

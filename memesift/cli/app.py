@@ -1,5 +1,6 @@
 """Put the commands together into one program, and turn its errors into exit codes."""
 
+import gc
 import signal
 import sys
 from pathlib import Path
@@ -57,6 +58,7 @@ make_strict(app)
 def main() -> None:
     """Run the command that `sys.argv` names, and exit with its code."""
     terminal.set_up()
+    gc.set_threshold(50_000)  # at Python's own, a sixth of the time to import torch and transformers is collecting
     # Unwind as for Ctrl-C, so that what is done is saved. Without a handler, process 1 would ignore it.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

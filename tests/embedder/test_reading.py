@@ -45,7 +45,7 @@ def printed(size, lines, background="white", ink="black", font_size=26):
     return image
 
 
-@pytest.mark.parametrize("seeds", [range(20), range(20, 40)], ids=["first half", "second half"])
+@pytest.mark.parametrize("seeds", [range(20), pytest.param(range(20, 40), marks=pytest.mark.slow)])
 def test_any_background_orientation_size_and_aspect_is_read_or_else_marked(ocr, seeds):
     marked = []
     misread_in_silence = []

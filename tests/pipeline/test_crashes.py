@@ -85,6 +85,7 @@ def test_a_kill_at_any_step(fake_encoders, tmp_path):
     assert resumed == {240, 144, 48, 0}  # before the first commit, and after each of the three
 
 
+@pytest.mark.slow
 def test_repeated_kills_with_real_encoders(tiny, tmp_path):
     labels = fakes.collection(tmp_path / "squares", 200)
     features = f"image={tiny['siglip']},sbert={tiny['sbert']}"

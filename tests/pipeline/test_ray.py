@@ -81,7 +81,7 @@ def pop_scores(results):
 
 
 @pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="needs the extra `ray`")
-@pytest.mark.parametrize("gpus", [0, 1])
+@pytest.mark.parametrize("gpus", [pytest.param(0, marks=pytest.mark.slow), 1])
 def test_it_equals_the_local_engine_though_a_worker_is_killed(model, labels, tmp_path, gpus):
     # 600 images fill more than one of the driver's batches. Batching is alike with a GPU, so fewer will do there.
     count = 200 if gpus else 600
