@@ -6,7 +6,6 @@ real widths. A view's time is that of all the requests that it makes before it i
 
 import argparse
 import random
-import socket
 import subprocess
 import sys
 import threading
@@ -24,7 +23,7 @@ from PIL import Image
 import memesift
 from bench import command, datasets, stand_ins
 from bench.report import ROOT, Cell, Figure, Table
-from memesift.moderation.service.server import application
+from memesift.moderation.service.server import application, listen
 
 FULL_SIZE = 25
 CARDS = 24  # that a view shows at first
@@ -69,7 +68,7 @@ def build(store: Path, model: Path, count: int) -> None:
 @contextmanager
 def serving(store: Path, model: Path) -> Iterator[httpx2.Client]:
     """Run the service on loopback, and yield a client of it."""
-    with application(model, store) as app, socket.create_server(("127.0.0.1", 0)) as listener:
+    with application(model, store) as app, listen("127.0.0.1", 0) as listener:
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()

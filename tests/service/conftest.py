@@ -1,5 +1,4 @@
 import asyncio
-import socket
 import threading
 import time
 from contextlib import ExitStack, contextmanager
@@ -11,7 +10,7 @@ import pytest
 import uvicorn
 
 import memesift
-from memesift.moderation.service.server import application
+from memesift.moderation.service.server import application, listen
 from tests import fakes
 
 MARKUP = "<b>x</b> <img src=x>"
@@ -54,7 +53,7 @@ def running(model, store=None, token=None, port=0, options=None, faults=None):
     """Run the real server on a loopback port, and yield a client for it."""
     with (
         application(model, store, token=token, options=options) as app,
-        socket.create_server(("127.0.0.1", port)) as listener,
+        listen("127.0.0.1", port) as listener,
     ):
         server = uvicorn.Server(uvicorn.Config(faults.around(app) if faults else app, log_config=None))
         thread = threading.Thread(target=server.run, args=[[listener]])

@@ -113,6 +113,13 @@ def test_without_a_token_nothing_is_served_through_a_proxy(serve, model, store):
         assert b" 403 " in connection.recv(1000)
 
 
+def test_a_connection_sends_the_end_of_a_reply_without_waiting_for_an_acknowledgement():
+    with server.listen("127.0.0.1", 0) as listener, socket.create_connection(listener.getsockname()):
+        connection, _ = listener.accept()
+        with connection:
+            assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+
+
 def test_a_token(serve, model, upload, cli, monkeypatch):
     client = serve(model, token=TOKEN)
     for header, status in (("", 401), (f"Bearer {TOKEN}!", 401), (f"Digest {TOKEN}", 401), (f"Bearer {TOKEN}", 200)):
@@ -120,7 +127,7 @@ def test_a_token(serve, model, upload, cli, monkeypatch):
     assert client.get("/metrics").status_code == 401
     assert client.get("/").status_code == 200
     monkeypatch.delenv("MEMESIFT_TOKEN", raising=False)
-    monkeypatch.setattr(server, "_listen", None)  # were the check to fail, nothing would listen
+    monkeypatch.setattr(server, "listen", None)  # were the check to fail, nothing would listen
     run = cli("serve", "--model", model, "--host", "0.0.0.0")
     assert run.code == 2
     assert "MEMESIFT_TOKEN" in run.err

@@ -29,6 +29,7 @@ from memesift.moderation.service.routes import api
 from memesift.moderation.service.watch import ModelWatch, folder_state
 from memesift.moderation.service.workers import OverloadError, ServiceWorkers
 from memesift.pipeline.built_in import choose_model, folder_of
+from memesift.pipeline.engine.garbage import rare_collections
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ def serve(
         )
     with (
         application(model, store, policy=policy, token=token, options=options, device=device) as app,
-        _listen(host, port) as listener,
+        listen(host, port) as listener,
     ):
         url_host = f"[{host}]" if ":" in host else host
         log.info("Serving on http://%s:%d", url_host, listener.getsockname()[1])
@@ -78,13 +79,16 @@ class _Server(uvicorn.Server):
         super().handle_exit(sig, frame)
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     """Open a listening socket, or raise an error that names the host and the port."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         raise MemesiftError(f"Can't listen on {host}, port {port}: {error.strerror}") from error
+    # Connections inherit this. asyncio does not set it on such a socket, and each reply's body would wait for 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 @contextmanager
@@ -106,6 +110,7 @@ def application(
         open_scoring(choose_model(model, policy, store, device), store, options, device) as scoring,
         closing(ServiceWorkers(scoring, ModelWatch(folder, scoring, state), metrics)) as workers,
         scoring.store.served() if scoring.store else nullcontext(),
+        rare_collections(),
     ):
         scoring.use(scoring.trained, load=True)
         scoring.queue_folder = folder

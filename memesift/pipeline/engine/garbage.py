@@ -1,4 +1,4 @@
-"""Keep Python's cycle collector from stopping a long job."""
+"""Keep Python's cycle collector from stopping a long job or the service."""
 
 import gc
 from collections.abc import Iterator
